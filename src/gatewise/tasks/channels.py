@@ -1,0 +1,42 @@
+"""The learned half of numeric preparation: a scale and shift, and embeddings of categories."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+WIDEST_EMBEDDING = 8
+
+
+class Channels(nn.Module):
+    """Turns what `Preparation.transform` gives, numbers and then codes, into features.
+
+    Code 0, a missing or new category, is always the zero vector.
+    """
+
+    def __init__(self, numbers: int, category_sizes: Sequence[int] = (), affine: bool = False):
+        super().__init__()
+        self.numbers = numbers
+        self.affine = affine and numbers > 0
+        if self.affine:
+            self.scale = nn.Parameter(torch.ones(numbers))
+            self.shift = nn.Parameter(torch.zeros(numbers))
+        widths = [min(WIDEST_EMBEDDING, (size + 1) // 2) for size in category_sizes]
+        self.embeddings = nn.ModuleList(
+            nn.Embedding(size, width, padding_idx=0)
+            for size, width in zip(category_sizes, widths, strict=True)
+        )
+        # A rare category then starts close to "unknown", not as loud noise.
+        for weight in self.embeddings.parameters():
+            weight.data.mul_(0.1)
+        self.output_size = numbers + sum(widths)
+
+    def forward(self, prepared: Tensor) -> Tensor:
+        """(..., numbers + categories) to (..., output_size)."""
+        numbers = prepared[..., : self.numbers]
+        if self.affine:
+            numbers = numbers * self.scale + self.shift
+        parts = [numbers] if self.numbers or not self.embeddings else []
+        for position, embedding in enumerate(self.embeddings, self.numbers):
+            parts.append(embedding(prepared[..., position].long()))
+        return torch.cat(parts, dim=-1)
