@@ -1,0 +1,173 @@
+"""How a setting is declared, and how a value from Python, a flag or a TOML file becomes one."""
+
+import csv
+import math
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
+from functools import cache
+from numbers import Integral, Real
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from gatewise.errors import GatewiseError
+
+_BOUNDS = {
+    "at least": lambda value, bound: value >= bound,
+    "above": lambda value, bound: value > bound,
+    "at most": lambda value, bound: value <= bound,
+    "below": lambda value, bound: value < bound,
+}
+_EXPECTED = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+def setting(
+    default: Any,
+    help: str,
+    *,
+    at_least: float | None = None,
+    above: float | None = None,
+    at_most: float | None = None,
+    below: float | None = None,
+    metavar: str | None = None,
+    adaptive: bool = False,
+) -> Any:
+    """Declare a field of a `Settings` group.
+
+    The bounds hold for the value, or for each item of a tuple. `adaptive` marks a default that
+    tasks replace to suit the data, so that `--help` does not promise it.
+    """
+    limits = zip(_BOUNDS, (at_least, above, at_most, below), strict=True)
+    bounds = {name: bound for name, bound in limits if bound is not None}
+    metadata = {"help": help, "bounds": bounds, "metavar": metavar, "adaptive": adaptive}
+    if isinstance(default, dict):
+        return field(default_factory=default.copy, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A group of settings. Each value is converted to its annotated type and checked."""
+
+    def __post_init__(self) -> None:
+        for declared in fields(self):
+            name, given = declared.name, getattr(self, declared.name)
+            hint = hints(type(self))[name]
+            try:
+                value = _convert(given, hint)
+            except (TypeError, ValueError, OverflowError):
+                raise GatewiseError(
+                    f"{flag(name)} must be {_expected(hint)}, not {given!r}."
+                ) from None
+            _check_bounds(name, value, declared.metadata.get("bounds", {}))
+            object.__setattr__(self, name, value)
+
+
+@cache
+def hints(cls: type) -> dict[str, Any]:
+    """The annotation of each field of a dataclass."""
+    annotations = get_type_hints(cls)
+    return {declared.name: annotations[declared.name] for declared in fields(cls)}
+
+
+def alternatives(hint: Any) -> tuple[Any, ...]:
+    """The members of a union other than None, or the type itself."""
+    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    return tuple(member for member in members if member is not NoneType)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or nothing when none is near."""
+    nearest = get_close_matches(name, list(known), n=1, cutoff=0.5)
+    return f' Did you mean "{nearest[0]}"?' if nearest else ""
+
+
+def _convert(value: Any, hint: Any) -> Any:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if hint is Any or (value is None and NoneType in arguments):
+        return value
+    if origin in (Union, UnionType):
+        for member in alternatives(hint):
+            with suppress(TypeError, ValueError):
+                return _convert(value, member)
+        raise ValueError
+    if origin is Literal:
+        spellings = {str(choice): choice for choice in arguments}
+        if (spelling := str(value).strip().lower()) not in spellings:
+            raise ValueError
+        return spellings[spelling]
+    if origin is tuple:
+        return tuple(_convert(item, arguments[0]) for item in _items(value))
+    if origin in (Mapping, dict):
+        return _mapping(value, arguments[1])
+    return _scalar(value, hint)
+
+
+def _scalar(value: Any, kind: type) -> Any:
+    if kind is bool:
+        return ["false", "true"].index(str(value).lower()) == 1
+    if isinstance(value, bool):
+        raise TypeError
+    if kind is int and isinstance(value, str | Real) and float(value).is_integer():
+        return int(value) if isinstance(value, Integral) else int(float(value))
+    if kind is float and math.isfinite(float(value)):
+        return float(value)
+    # Columns of a file with no header are numbered, so a number may stand for a name.
+    if kind is str and isinstance(value, str | Real | os.PathLike):
+        return str(value)
+    if kind not in _EXPECTED and isinstance(value, kind):
+        return value
+    raise TypeError
+
+
+def _items(value: Any) -> list[Any]:
+    """A list as it is, or text split at commas. Quotes protect an item that holds a comma."""
+    if isinstance(value, str):
+        rows = csv.reader(value.splitlines(), skipinitialspace=True)
+        return [item.strip() for row in rows for item in row if item.strip()]
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) else [value]
+
+
+def _mapping(value: Any, hint: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        pairs = (str(item).split("=", 1) for item in _items(value))
+        read = _literal if hint is Any else str.strip
+        value = {key.strip(): read(text) for key, text in pairs}
+    return {str(key): _convert(item, hint) for key, item in value.items()}
+
+
+def _literal(text: str) -> Any:
+    """The number or truth value that `text` spells, or else the text."""
+    try:
+        return tomllib.loads(f"value = {text.lower()}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text.strip()
+
+
+def _expected(hint: Any) -> str:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):
+        return " or ".join(_expected(member) for member in alternatives(hint))
+    if origin is Literal:
+        return " or ".join(f'"{choice}"' for choice in arguments)
+    if origin is tuple:
+        return f"a list separated by commas, each item {_expected(arguments[0])}"
+    if origin in (Mapping, dict):
+        return "NAME=VALUE pairs separated by commas"
+    return _EXPECTED.get(hint, "a class")
+
+
+def _check_bounds(name: str, value: Any, bounds: Mapping[str, float]) -> None:
+    for item in value if isinstance(value, tuple) else (value,):
+        if isinstance(item, Real) and not all(_BOUNDS[k](item, b) for k, b in bounds.items()):
+            wanted = " and ".join(f"{kind} {bound:,}" for kind, bound in bounds.items())
+            raise GatewiseError(f"{flag(name)} must be {wanted}, not {item}.")

@@ -1,0 +1,51 @@
+"""Settings of the network that every task shares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gatewise.errors import GatewiseError
+from gatewise.settings.fields import Settings, setting
+
+WIDEST_LAYER = 8192
+MOST_LAYERS = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings(Settings):
+    """The recurrent layers."""
+
+    cell: str | type = setting(
+        "lstm",
+        "A built-in cell (lstm, gru, rnn, layernorm-lstm, peephole-lstm, slstm, lstm-2.5, "
+        "event-lstm), or your own.",
+        metavar="NAME|FILE.py:CLASS",
+    )
+    cell_options: Mapping[str, Any] = setting(
+        {}, "Keywords for the cell's constructor, such as forget_bias=2,init=orthogonal."
+    )
+    hidden: tuple[int, ...] = setting(
+        (64,),
+        "The width of each recurrent layer, such as 64,32.",
+        at_least=1,
+        at_most=WIDEST_LAYER,
+        adaptive=True,
+    )
+    dropout: float = setting(
+        0.0,
+        "Dropout between layers and before the head, never on the carried state.",
+        at_least=0,
+        below=1,
+        adaptive=True,
+    )
+    checkpoint: bool = setting(
+        False, "Recompute activations going backward, to train long sequences in less memory."
+    )
+    backend: Literal["auto", "eager", "fused", "triton"] = setting(
+        "auto", "What runs the cell: the fastest that works, the Python loop, or a kernel."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 1 <= len(self.hidden) <= MOST_LAYERS:
+            raise GatewiseError(f"--hidden takes 1 to {MOST_LAYERS} widths, such as 64,32.")

@@ -1,0 +1,86 @@
+"""A task's settings: groups kept apart, and one flat set of names over them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import Field, dataclass, fields, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+from gatewise.errors import GatewiseError
+from gatewise.settings.fields import hints, suggestion
+from gatewise.settings.model import ModelSettings
+from gatewise.settings.training import RunSettings, TrainSettings
+
+
+class Declared(NamedTuple):
+    """Where a setting lives, its type, and its default and help."""
+
+    group: str
+    hint: Any
+    field: Field[Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSettings:
+    """Each task subclasses this and adds its groups. `given` holds the names the user set."""
+
+    model: ModelSettings
+    training: TrainSettings
+    run: RunSettings
+    given: frozenset[str] = frozenset()
+
+    unused: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def groups(cls) -> dict[str, Any]:
+        """Each group's class, the task's own first."""
+        shared = hints(TaskSettings)
+        ordered = sorted(hints(cls).items(), key=lambda group: group[0] in shared)
+        return {name: group for name, group in ordered if name != "given"}
+
+    @classmethod
+    def declared(cls) -> dict[str, Declared]:
+        """Every setting of the task, by name."""
+        return {
+            field.name: Declared(name, hints(group)[field.name], field)
+            for name, group in cls.groups().items()
+            for field in fields(group)
+            if field.name not in cls.unused
+        }
+
+    @classmethod
+    def check_names(cls, names: Iterable[str], where: str = "") -> None:
+        known = cls.declared()
+        for name in names:
+            if name not in known:
+                raise GatewiseError(
+                    f'{where}"{name}" is not a setting of this task.{suggestion(name, known)}'
+                )
+
+    @classmethod
+    def from_keywords(cls, **keywords: Any) -> Self:
+        """Build the groups from flat keywords. None stands for the default."""
+        cls.check_names(keywords)
+        given = {name: value for name, value in keywords.items() if value is not None}
+        groups = {name: group(**_of(group, given)) for name, group in cls.groups().items()}
+        return cls(**groups, given=frozenset(given))
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        """These settings, with new values for those names that the user did not set."""
+        free = {name: value for name, value in defaults.items() if name not in self.given}
+        groups = {
+            name: replace(getattr(self, name), **_of(group, free))
+            for name, group in self.groups().items()
+        }
+        self.check_names(name for name in defaults if name not in self.unused)
+        return replace(self, **groups)
+
+    def keywords(self, without: Iterable[str] = ("run",)) -> dict[str, Any]:
+        """The flat keywords that rebuild these settings, leaving out some groups."""
+        return {
+            name: getattr(getattr(self, declared.group), name)
+            for name, declared in self.declared().items()
+            if declared.group not in without
+        }
+
+
+def _of(group: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if name in hints(group)}
