@@ -20,7 +20,13 @@ class Declared(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class TaskSettings:
-    """Each task subclasses this and adds its groups. `given` holds the names the user set."""
+    """Each task subclasses this and adds its groups.
+
+    Attributes:
+        given: The names that the user set.
+        unused: Shared settings that do not apply to the task.
+        free: Data and model settings that may differ from those of an `init_from` model.
+    """
 
     model: ModelSettings
     training: TrainSettings
@@ -28,6 +34,7 @@ class TaskSettings:
     given: frozenset[str] = frozenset()
 
     unused: ClassVar[tuple[str, ...]] = ()
+    free: ClassVar[tuple[str, ...]] = ("dropout", "checkpoint", "backend")
 
     @classmethod
     def groups(cls) -> dict[str, Any]:

@@ -1,0 +1,60 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import json
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from gatewise.errors import GatewiseError
+
+if TYPE_CHECKING:
+    from gatewise.tasks.report import Report
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        typer.echo(prefix + record.getMessage(), err=True)
+
+
+def speaks() -> bool:
+    """Under torchrun, only the first process reports."""
+    return "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("RANK") == "0"
+
+
+@contextmanager
+def showing_log() -> Iterator[None]:
+    """Show what the library logs while a command runs."""
+    log, handler = logging.getLogger("gatewise"), _Lines()
+    level = log.level
+    log.setLevel(logging.INFO if speaks() else logging.ERROR)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def check_output(path: Path | None, *inputs: Any) -> None:
+    """Before the work starts, refuse a path that cannot be written or that is an input."""
+    from gatewise import data
+
+    if path is not None:
+        data.check_output(path, inputs)
+
+
+def only_for(task: str, actual: str, **options: Any) -> None:
+    """Refuse options that were given for a model of another task."""
+    for name, value in options.items():
+        if value is not None and actual != task:
+            raise GatewiseError(f"--{name} is for {task} models, and this one is a {actual} model.")
+
+
+def show(report: "Report", as_json: bool = False) -> None:
+    typer.echo(json.dumps(report.to_dict(), indent=2, ensure_ascii=False) if as_json else report)

@@ -1,0 +1,329 @@
+"""What every task's estimator shares: settings, fitting, predicting and the model file."""
+
+import logging
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from gatewise import train
+from gatewise.artifact import Artifact, blaming_file
+from gatewise.cells import CELLS
+from gatewise.data import check_output, write_table
+from gatewise.errors import GatewiseError
+from gatewise.nn import Stack
+from gatewise.pipelines import Network, Pipeline
+from gatewise.settings import TaskSettings, TrainSettings, settings_of
+from gatewise.settings.fields import flag
+from gatewise.tasks import load
+from gatewise.tasks.report import Report
+from gatewise.tasks.resuming import ResumeFolder
+from gatewise.tasks.runner import TorchRunner
+from gatewise.train import Batch, Callback, History, Interrupted, Validation, distributed
+from gatewise.train.loop import seeded
+from gatewise.train.objective import device_of
+
+S = TypeVar("S", bound=TaskSettings)
+P = TypeVar("P", bound=Pipeline)
+FilePath = str | os.PathLike[str]
+
+PROBE_BATCH, PROBE_STEPS = 3, 24
+CPU = torch.device("cpu")
+
+log = logging.getLogger("gatewise")
+
+
+class Estimator(ABC, Generic[S, P]):
+    """The base of `Forecaster`, `Classifier` and the rest. It takes settings as flat keywords.
+
+    Attributes:
+        settings: After `fit`, they include the defaults that were chosen from the data.
+        pipeline: Takes raw values to the network, and its output to the result table.
+        network: The torch module.
+        history: One `History` for each stage of training.
+        report: The scores on validation data, beside the baselines'.
+    """
+
+    task: ClassVar[str]
+    network: nn.Module
+
+    def __init__(self, **settings: Any) -> None:
+        self._keywords = settings
+        self.settings = self._settings_from(settings)
+        self.history: list[History] = []
+        self.report: Report | None = None
+        self.parent: Self | None = None
+        self._pipeline: P | None = None
+        self._runner: Network | None = None
+        self._callbacks: Sequence[Callback] = ()
+        self._resume: ResumeFolder | None = None
+
+    @abstractmethod
+    def _fit(self, data: Any, y: Any) -> None:
+        """Set `pipeline`, then `network` from `_new_network`; call `_train`; set `report`."""
+
+    @abstractmethod
+    def _build(self) -> nn.Module:
+        """An untrained network, from `settings` and `pipeline` alone."""
+
+    @abstractmethod
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        """The training loss, not reduced."""
+
+    @abstractmethod
+    def batch(self, data: Any, rows: int = 32) -> Batch:
+        """Some examples from `data`, as the network and the loss take them."""
+
+    @abstractmethod
+    def evaluate(self, data: Any, **options: Any) -> Report:
+        """Score the model on `data`, beside trivial baselines."""
+
+    def fit(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        output: FilePath | None = None,
+        callbacks: Sequence[Callback] = (),
+        **settings: Any,
+    ) -> Self:
+        """Train on a file, a DataFrame or arrays. A failure leaves the estimator as it was.
+
+        Args:
+            y: Labels or targets, when `data` does not hold them.
+            output: Where to save the model. It also lets `resume=True` continue a killed run.
+            callbacks: Watchers of the training loop, such as `gatewise.train.ProgressBar()`.
+            settings: Further settings, for this fit alone.
+        """
+        fresh = self._unfitted({**self._keywords, **settings})
+        run = fresh.settings.run
+        if output is not None:
+            cell_file = str(fresh.settings.model.cell).rpartition(":")[0]
+            check_output(output, (data, run.valid, run.init_from, cell_file or None))
+            fresh._resume = ResumeFolder(output, data, y)
+        fresh._callbacks = callbacks
+        device = distributed.choose_device(run.device)
+        distributed.join(device)
+        try:
+            with seeded(fresh.settings.training.seed, device):
+                fresh._fit(data, y)
+        except GatewiseError:
+            if fresh._resume and fresh._resume.begun and not run.resume:
+                fresh._resume.remove()
+            raise
+        vars(self).update(
+            vars(fresh), _keywords=self._keywords, parent=None, _callbacks=(), _resume=None
+        )
+        self._conclude(output, fresh._resume)
+        return self
+
+    def predict(self, data: Any, **options: Any) -> Any:
+        """Predict from a file, a DataFrame or arrays like those that the model was trained on."""
+        return self.predict_table(data, **options)
+
+    def predict_table(self, data: Any, **options: Any) -> pd.DataFrame:
+        """The table that `gatewise predict` writes."""
+        return self.pipeline.predict(data, self.runner, **options)
+
+    def write(self, table: pd.DataFrame, path: FilePath | None) -> None:
+        """Write a result table, or print it when there is no path."""
+        write_table(table, path)
+
+    def save(self, path: FilePath) -> None:
+        """Write the model file, which `gatewise.load` opens."""
+        check_output(path)
+        probe = self.pipeline.probe(PROBE_BATCH, PROBE_STEPS)
+        model = self.settings.model
+        # A kernel that was asked for here may not exist where the file is opened.
+        backend = "eager" if model.backend == "eager" else "auto"
+        portable = self
+        if device_of(self.network) != CPU:
+            portable = copy(self)
+            portable.settings = replace(self.settings, model=replace(model, backend=backend))  # type: ignore[arg-type]
+            portable.network = portable._network_with(self.weights)
+        Artifact(
+            task=self.task,
+            settings={**self.settings.keywords(), "cell": _name(model.cell), "backend": backend},
+            pipeline=self.pipeline,
+            weights=self.weights,
+            probe_inputs=probe,
+            probe_output=TorchRunner(portable.network)(probe),
+            history=[stage.state() for stage in self.history],
+            report=self.report.to_dict(tables=False) if self.report else None,
+        ).write(path)
+
+    @classmethod
+    def from_artifact(
+        cls, artifact: Artifact, path: FilePath, cell: str | type | None, device: str
+    ) -> Self:
+        """The estimator that a model file describes, checked against the file's probe."""
+        with blaming_file(path):
+            self = cls(**artifact.settings)
+            self.pipeline = cast(P, artifact.pipeline)
+            self.history = [History.from_state(stage) for stage in artifact.history]
+            self.report = Report.from_dict(artifact.report) if artifact.report else None
+        trained_with = self.settings.model.cell
+        if cell is None and trained_with not in CELLS:
+            raise GatewiseError(
+                f"{path} was trained with a cell of its own, {trained_with}, and a model file "
+                "holds no code. Name the cell again: --cell FILE.py:CLASS, or cell= in Python."
+            )
+        self.set_params(cell=cell or trained_with)
+        self.network = self._network_with(artifact.weights)
+        if not TorchRunner(self.network).reproduces(artifact.probe_inputs, artifact.probe_output):
+            raise GatewiseError(
+                f"{path} does not give the output that it gave when it was saved, so its cell has "
+                f"changed. Use {trained_with} as it was then, or train again."
+            )
+        self.network.to(distributed.choose_device(device))
+        return self
+
+    @property
+    def pipeline(self) -> P:
+        if self._pipeline is None:
+            raise GatewiseError(f"this {type(self).__name__} is not trained yet. Call fit first.")
+        return self._pipeline
+
+    @pipeline.setter
+    def pipeline(self, pipeline: P) -> None:
+        self._pipeline = pipeline
+
+    @property
+    def weights(self) -> dict[str, NDArray[Any]]:
+        return {name: w.cpu().numpy() for name, w in self.network.state_dict().items()}
+
+    @property
+    def runner(self) -> Network:
+        """The network as a pipeline calls it."""
+        return self._runner or TorchRunner(self.network)
+
+    def with_runner(self, runner: Network) -> Self:
+        """A copy that predicts and evaluates through another network, such as an exported one."""
+        twin = copy(self)
+        twin._runner = runner
+        return twin
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The keywords that were given, as scikit-learn's `clone` wants them."""
+        return dict(self._keywords)
+
+    def set_params(self, **settings: Any) -> Self:
+        keywords = {**self._keywords, **settings}
+        self.settings, self._keywords = self._settings_from(keywords), keywords
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._pipeline is not None
+
+    def __repr__(self) -> str:
+        keywords = ", ".join(f"{name}={value!r}" for name, value in self._keywords.items())
+        return f"{type(self).__name__}({keywords})"
+
+    def _stack(self, input_size: int, **overrides: Any) -> Stack:
+        """The recurrent layers that the model settings describe, batch first."""
+        model = self.settings.model
+        shared = ("hidden", "cell_options", "dropout", "checkpoint", "backend")
+        arguments = {name: getattr(model, name) for name in shared} | overrides
+        try:
+            return Stack(model.cell, input_size, batch_first=True, **arguments)
+        except TypeError as error:
+            raise GatewiseError(
+                f"cannot build {_name(model.cell)} as CLASS(input_size, hidden_size, "
+                f"**cell_options): {error}. Check --cell and --cell-options."
+            ) from error
+
+    def _new_network(self) -> nn.Module:
+        """A network to train: random, or the parent's under `init_from`."""
+        network = self._network_with(self.parent.weights) if self.parent else self._build()
+        return network.to(distributed.choose_device(self.settings.run.device))
+
+    def _network_with(self, weights: dict[str, NDArray[Any]]) -> nn.Module:
+        with seeded(self.settings.training.seed, CPU):
+            network = self._build()
+        try:
+            network.load_state_dict({name: torch.tensor(w) for name, w in weights.items()})
+        except RuntimeError as error:
+            reason = str(error).splitlines()[1].strip()
+            raise GatewiseError(
+                f"the saved weights do not fit the cell {_name(self.settings.model.cell)}. "
+                f"Use the cell that the model was trained with. ({reason})"
+            ) from None
+        return network.eval()
+
+    def _train(
+        self,
+        batches: Callable[[int], Batch],
+        valid: Validation | None = None,
+        training: TrainSettings | None = None,
+    ) -> History:
+        """Run one stage of training on `network`. After Ctrl-C, start no further stage."""
+        stage = len(self.history) + 1
+        snapshot = self._resume.snapshot(stage, self.settings) if self._resume else None
+        training = training or self.settings.training
+        try:
+            history = train.fit(
+                self.network, batches, self.loss, training, valid, self._callbacks, snapshot
+            )
+        except Interrupted as interrupt:
+            history = interrupt.history
+        self.history.append(history)
+        return history
+
+    def _conclude(self, output: FilePath | None, resume: ResumeFolder | None) -> None:
+        interrupted = next((stage for stage in self.history if stage.interrupted), None)
+        if output is not None and distributed.rank() == 0:
+            # An unfinished model must not take the place of a finished one.
+            path = Path(output)
+            path = path.with_stem(f"{path.stem}.interrupted") if interrupted else path
+            self.save(path)
+            if interrupted:
+                log.warning(
+                    f"Interrupted. The best model so far is in {path}. "
+                    "Run the same command with --resume to finish."
+                )
+        if interrupted:
+            raise Interrupted(interrupted)
+        if resume:
+            resume.remove()
+
+    def _settings_from(self, keywords: dict[str, Any]) -> S:
+        return cast(S, settings_of(self.task).from_keywords(**keywords))
+
+    def _unfitted(self, keywords: dict[str, Any]) -> Self:
+        """A new estimator. Under `init_from`, it takes what defines the model from its parent."""
+        fresh = copy(self)
+        Estimator.__init__(fresh, **keywords)
+        source = fresh.settings.run.init_from
+        if source is None:
+            return fresh
+        parent = source if isinstance(source, Estimator) else load(source, keywords.get("cell"))
+        if parent.task != self.task:
+            raise GatewiseError(f"--init-from names a {parent.task} model, not a {self.task} one.")
+        inherited = parent.settings.keywords(without=("training", "run"))
+        asked = fresh.settings.keywords(without=("training", "run", "reading"))
+        for name in sorted(asked.keys() & fresh.settings.given - {"cell", *fresh.settings.free}):
+            if asked[name] != inherited[name]:
+                raise GatewiseError(
+                    f"{flag(name)} is {asked[name]}, but the --init-from model has "
+                    f"{inherited[name]}. Leave {flag(name)} out, or train a new model."
+                )
+        given = {name: value for name, value in keywords.items() if value is not None}
+        fresh.settings = self._settings_from(inherited | given)
+        fresh.parent = cast(Self, parent)
+        return fresh
+
+
+def _name(cell: str | type) -> str:
+    """What a model file calls a cell: a built-in name, or a reminder that holds no folder."""
+    if isinstance(cell, str):
+        return Path(cell).name
+    built_in = (name for name, candidate in CELLS.items() if candidate is cell)
+    return next(built_in, f"{cell.__module__}:{cell.__name__}")

@@ -1,0 +1,86 @@
+"""The folder beside a model file that lets a killed `fit` go on."""
+
+import hashlib
+import json
+import logging
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import joblib
+
+from gatewise.data import replacing
+from gatewise.errors import GatewiseError
+from gatewise.settings import TaskSettings
+from gatewise.train import Snapshot, distributed
+from gatewise.train.resume import refuse_changes
+
+log = logging.getLogger("gatewise")
+
+
+class ResumeFolder:
+    """Holds a snapshot of each training stage, and what the run was started with."""
+
+    def __init__(self, output: str | os.PathLike[str], data: Any, y: Any) -> None:
+        self.folder = Path(f"{output}.resume")
+        self.manifest = self.folder / "run.json"
+        self.sources = (data, y)
+        self.begun = False
+
+    def snapshot(self, stage: int, settings: TaskSettings) -> Snapshot:
+        if not self.begun:
+            self._begin(settings)
+            self.begun = True
+        return Snapshot(self.folder / f"stage-{stage}.pt")
+
+    def remove(self) -> None:
+        if distributed.rank() == 0:
+            for path in (*self.folder.glob("*stage-*"), self.manifest):
+                path.unlink(missing_ok=True)
+            with suppress(OSError):
+                self.folder.rmdir()
+
+    def _begin(self, settings: TaskSettings) -> None:
+        identity = json.loads(json.dumps(self._identity(settings), default=str))
+        # Every process looks before the first one writes.
+        found = distributed.gathered(self.manifest.exists())[0]
+        if settings.run.resume and found:
+            refuse_changes(self._started_with(), identity)
+            log.info(f"Resuming from {self.folder}.")
+            return
+        if settings.run.resume:
+            log.info(f"There is no {self.folder} to resume from, so training starts at step 0.")
+        self.remove()
+        if distributed.rank() == 0:
+            self.folder.mkdir(exist_ok=True)
+            with replacing(self.manifest) as temporary:
+                Path(temporary).write_text(json.dumps(identity), encoding="utf-8")
+        distributed.gathered(None)
+
+    def _started_with(self) -> dict[str, Any]:
+        try:
+            return json.loads(self.manifest.read_bytes())
+        except ValueError:
+            raise GatewiseError(f"{self.manifest} is damaged. Train without --resume.") from None
+
+    def _identity(self, settings: TaskSettings) -> dict[str, Any]:
+        cell_file = str(settings.model.cell).rpartition(":")[0]
+        parent = settings.run.init_from
+        return {
+            "the data's checksum": "".join(map(_digest, self.sources)),
+            "the validation data's checksum": _digest(settings.run.valid),
+            "the starting model's checksum": _digest(getattr(parent, "weights", parent)),
+            "the cell file's checksum": _digest(cell_file or None),
+            "the number of processes": distributed.world_size(),
+            **settings.keywords(),
+        }
+
+
+def _digest(source: Any) -> str:
+    if source is None:
+        return ""
+    if isinstance(source, str | os.PathLike) and Path(source).is_file():
+        with open(source, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return joblib.hash(source)[:16]

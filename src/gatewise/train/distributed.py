@@ -1,0 +1,73 @@
+"""Training under `torchrun`. With one process, each function here does the trivial thing."""
+
+import atexit
+import os
+from typing import Any
+
+import torch
+from torch import distributed, nn
+
+from gatewise.errors import GatewiseError
+from gatewise.train.batches import Batch
+
+
+def choose_device(name: str) -> torch.device:
+    """The device for "auto", "cpu" or "cuda". Under torchrun, each process has its own GPU."""
+    if name == "cuda" and not torch.cuda.is_available():
+        raise GatewiseError("--device cuda: torch finds no GPU here. Use --device cpu or auto.")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+
+
+def join(device: torch.device) -> None:
+    """Join the other processes, if torchrun started some."""
+    if distributed.is_available() and distributed.is_torchelastic_launched() and not _joined():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        atexit.register(distributed.destroy_process_group)
+
+
+def world_size() -> int:
+    return distributed.get_world_size() if _joined() else 1
+
+
+def rank() -> int:
+    return distributed.get_rank() if _joined() else 0
+
+
+def replicated(model: nn.Module) -> nn.Module:
+    return nn.parallel.DistributedDataParallel(model) if world_size() > 1 else model
+
+
+def shard(batch: Batch) -> tuple[Batch, float]:
+    """This process's rows of the global batch, and their mass."""
+    if world_size() == 1:
+        return batch, batch.mass
+    if rank() >= len(batch.target):
+        # Every process must take part in every backward pass, so a spare one runs a row for nothing.
+        return batch.rows(slice(1)), 0.0
+    mine = batch.rows(slice(rank(), None, world_size()))
+    return mine, mine.mass
+
+
+def summed(*values: float) -> list[float]:
+    """Each value's sum over the processes, so that all of them decide alike."""
+    if world_size() == 1:
+        return list(values)
+    totals = torch.tensor(values, dtype=torch.float64)
+    distributed.all_reduce(totals)
+    return totals.tolist()
+
+
+def gathered(value: Any) -> list[Any]:
+    """Every process's value, by rank."""
+    values = [value] * world_size()
+    if world_size() > 1:
+        distributed.all_gather_object(values, value)
+    return values
+
+
+def _joined() -> bool:
+    return distributed.is_available() and distributed.is_initialized()

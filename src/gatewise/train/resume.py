@@ -1,0 +1,80 @@
+"""A run's whole state on disk, so that a killed run can go on to the same result."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+import torch
+
+from gatewise.data import replacing
+from gatewise.errors import GatewiseError
+from gatewise.train import distributed
+from gatewise.train.objective import device_of
+from gatewise.train.run import History, Run
+
+PLAIN_FIELDS = ("best_weights", "lowest", "since_gain", "skipped_in_a_row", "recent", "stop")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The file that a run saves itself to at each validation, and starts from if it exists."""
+
+    path: str | os.PathLike[str]
+
+    def save(self, run: Run) -> None:
+        device = device_of(run.model)
+        gpu_random = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
+        each_process = distributed.gathered(
+            (torch.get_rng_state(), gpu_random, run.objective.state)
+        )
+        if distributed.rank() > 0:
+            return
+        state = {
+            "settings": vars(run.settings),
+            "weights": run.model.state_dict(),
+            "updater": run.updater.state_dict(),
+            "history": run.history.state(),
+            "each_process": each_process,
+            **{name: getattr(run, name) for name in PLAIN_FIELDS},
+        }
+        with replacing(self.path) as temporary:
+            torch.save(state, temporary)
+
+    def restore(self, run: Run) -> None:
+        if not Path(self.path).exists():
+            return
+        device = device_of(run.model)
+        state = self._read(device)
+        refuse_changes(state["settings"], vars(run.settings))
+        run.model.load_state_dict(state["weights"])
+        run.updater.load_state_dict(state["updater"])
+        run.history = History.from_state(state["history"])
+        vars(run).update({name: state[name] for name in PLAIN_FIELDS})
+        random, gpu_random, run.objective.state = state["each_process"][distributed.rank()]
+        torch.set_rng_state(random.cpu())
+        if gpu_random is not None and device.type == "cuda":
+            torch.cuda.set_rng_state(gpu_random.cpu(), device)
+
+    def _read(self, device: torch.device) -> dict[str, Any]:
+        try:
+            return torch.load(self.path, map_location=device, weights_only=True)
+        except (RuntimeError, UnpicklingError, EOFError, OSError):
+            raise GatewiseError(
+                f"{self.path} is damaged, so the run cannot resume. Train without --resume."
+            ) from None
+
+
+def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
+    """Refuse to resume a run whose settings or data differ from those it started with."""
+    changes = [
+        f"{name} was {before.get(name)} and is now {now.get(name)}"
+        for name in {**before, **now}
+        if before.get(name) != now.get(name)
+    ]
+    if changes:
+        raise GatewiseError(
+            f"cannot resume, because the run has changed: {'; '.join(changes)}. "
+            "Put that back, or train without --resume to start again."
+        )
