@@ -1,0 +1,159 @@
+"""Split delimited text into columns of cells, each kept as typed."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice, zip_longest
+
+import pyarrow as pa
+import pyarrow.csv
+
+from gatewise.data.layout import HEAD_ROWS, Row, kind_of
+from gatewise.data.limits import LIMITS, check_limit
+from gatewise.data.notes import quoted
+from gatewise.errors import GatewiseError
+
+SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
+_NO_SEPARATOR = "\x1f"
+_SAMPLE = 1 << 18
+_CHUNK_CELLS = 500_000
+
+
+def find_separator(text: str, given: str | None, hint: str | None = None) -> str:
+    """The separator that gives the most rows the same number of cells.
+
+    `hint` is the one that a model's training file needed.
+    """
+    if given is not None:
+        return _named(given)
+    if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):
+        return declared[1]
+    sample = text[: max(text.rfind("\n", 0, _SAMPLE), text.find("\n")) + 1] or text
+    marks = [mark for mark in (*SEPARATORS, *([_named(hint)] if hint else [])) if mark in sample]
+    scores = {mark: _regularity(sample, mark) for mark in marks}
+    lines = [line.split() for line in islice(_lines(sample), 1, 21) if line.strip()]
+    numeric = bool(lines) and all(kind_of(cell) == "number" for line in lines for cell in line)
+    spaces = scores.pop(" ", 0)
+    best = max(scores, key=scores.__getitem__, default=",")
+    if best == "," and numeric and _has_decimal_commas(sample):
+        return " " if spaces else _NO_SEPARATOR
+    if scores.get(best, 0) >= 0.5:
+        return best
+    return " " if spaces >= 0.8 or (spaces and numeric) else best
+
+
+def _named(separator: str) -> str:
+    names = {"\\t": "\t"} | {name: mark for mark, name in SEPARATORS.items()}
+    mark = names.get(separator.lower(), separator)
+    if len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
+        raise GatewiseError(f"--separator is one character, tab or space, not {quoted(separator)}.")
+    return mark
+
+
+def _has_decimal_commas(sample: str) -> bool:
+    """Whether the commas lie inside numbers: in one named column, or between spaces."""
+    first, *rest = sample.strip().split("\n", 20)[:20]
+    if "," in first and " " not in first.strip():
+        return False
+    return all(re.fullmatch(r"(\s*-?[\d.]+(,\d+)?(\s+|$))*", line[:200].strip()) for line in rest)
+
+
+def _regularity(sample: str, separator: str) -> float:
+    """The share of rows that have the usual number of cells, if that is more than one."""
+    rows = []
+    with suppress(GatewiseError):
+        for row in islice(records(sample, separator, ""), HEAD_ROWS):
+            rows += [row] if row else []
+    widths = Counter(len(row) for row in reversed(rows))
+    width, count = widths.most_common(1)[0] if rows else (1, 0)
+    if width == 1 and (not rows or len(rows[0]) == 1 or len(rows) > 3):
+        return 0
+    # Sequences of unequal length have no usual width, but their cells are numbers.
+    cells = [cell.strip() for row in rows[-5:] for cell in row[-5:]]
+    ragged = sum(kind_of(cell) == "number" for cell in cells) > 0.8 * len(cells)
+    return max(count / len(rows), 0.5 * ragged)
+
+
+def _lines(text: str, start: int = 0) -> Iterator[str]:
+    while start < len(text):
+        end = text.find("\n", start) + 1 or len(text)
+        yield text[start:end]
+        start = end
+
+
+def records(text: str, separator: str, name: str) -> Iterator[Row]:
+    """Every row of `text`, blank ones included, so that rows count as in a spreadsheet."""
+    csv.field_size_limit(LIMITS["bytes"])
+    taken: list[str] = []
+
+    def feed(start: int) -> Iterator[str]:
+        for line in _lines(text, start):
+            taken.append(line)
+            yield line.replace("\t", " ").strip() + "\n" if separator == " " else line
+
+    offset, number = 0, 1
+    while offset < len(text):
+        try:
+            for row in csv.reader(
+                feed(offset), delimiter=separator, skipinitialspace=True, strict=True
+            ):
+                yield row
+                offset, number = offset + sum(map(len, taken)), number + 1
+                taken.clear()
+            return
+        except csv.Error:
+            yield _loosely_quoted(taken, separator, f"{name}, row {number}")
+            offset, number = offset + len(taken[0]), number + 1
+            taken.clear()
+
+
+def _loosely_quoted(lines: list[str], separator: str, where: str) -> Row:
+    """A row whose quotes break the rules. It never swallows the rows after it."""
+    line = lines[0].removesuffix("\n")
+    if separator == "\t":  # most programs that write tabs never quote
+        return line.split("\t")
+    if line.count('"') % 2:
+        raise GatewiseError(f"{where}: a quote opens and never closes in {quoted(line)}. Close it.")
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+
+
+def split(text: str, separator: str, head: list[Row], start: int, name: str) -> list[pa.Array]:
+    """The columns of the rows from `start` on. `head` holds the first rows, already split."""
+    width = max(map(len, head[start:]), default=0)
+    loose_quotes = separator == "\t" or f'{separator} "' in text[:_SAMPLE]
+    if separator != " " and width > 1 and not (loose_quotes and '"' in text):
+        with suppress(pa.ArrowInvalid):
+            columns = _split_rectangle(text, separator, start, width)
+            # Arrow lets a stray quote run on over line ends, and says nothing.
+            if len(columns[0]) == text.count("\n") + (not text.endswith("\n")) - start:
+                return columns
+    return to_columns(islice(records(text, separator, name), start, None), name)
+
+
+def _split_rectangle(text: str, separator: str, start: int, width: int) -> list[pa.Array]:
+    """Ten times as fast as `records`, for text with one full row on every line."""
+    names = [str(column) for column in range(width)]
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(text.encode()),
+        pyarrow.csv.ReadOptions(skip_rows=start, column_names=names, block_size=1 << 24),
+        pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+    )
+    return table.columns
+
+
+def to_columns(rows: Iterator[Row], name: str) -> list[pa.Array]:
+    """Turn rows into columns. A cell that a short row lacks is null."""
+    chunks: list[list[pa.Array]] = []
+    count, size = 0, 1
+    while batch := list(islice(rows, size)):
+        width = max(map(len, batch))
+        check_limit("columns", width, name)
+        check_limit("cells", max(width, len(chunks)) * (count + len(batch)), name)
+        chunks += [[pa.nulls(count, pa.large_string())] for _ in range(width - len(chunks))]
+        for chunk, cells in zip_longest(chunks, zip_longest(*batch)):
+            chunk.append(pa.array(cells or [None] * len(batch), pa.large_string()))
+        count, size = count + len(batch), _CHUNK_CELLS // max(len(chunks), 10)
+    return [pa.chunked_array(chunk) for chunk in chunks]

@@ -1,0 +1,177 @@
+"""Find the table among a sheet's rows: below titles and units, above totals and footnotes."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+
+from gatewise.data.numbers import MISSING
+
+Row = list[str]
+HEAD_ROWS = 200
+
+_KINDS = {
+    "number": r"[-+−(]?[$€£¥₹]? ?[-−]?(\d+([.,' \xa0\u202f]\d{3})*([.,]\d*)?|[.,]\d+)"
+    r"(e[-+]?\d+)? ?[%$€£)-]?|true|false|-?inf(inity)?",
+    "clock": r"\d\d?[:.]\d\d([:.]\d\d([.,]\d+)?)? ?([ap]m)?( ?- ?\d\d?:\d\d)?",
+    "date": r"\d{1,4}[-/.年]\d\d?([-/.月]\d.*|月)?|\d\d?/\d{4}|\d{8}[t ]\d.*|\d{4}\W?[qw]\d\d?"
+    r"|q\d\W?\d{4}|(\w+,? )?(\d\d?\W{0,2})?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    r"[a-z]{0,6}\W{0,2}\d[\d\W]*([a-z]{1,3}[\d\W]*){0,3}",
+}
+_PATTERNS = {kind: re.compile(pattern, re.IGNORECASE) for kind, pattern in _KINDS.items()}
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|-+|.{0,5}[°%/²³].{0,8}|units?|[kmg]?(w|wh|va|var|v|a|hz|pa|g|m|s|l)|[cfkth]"
+    r"|hpa|m?bar|psi|rpm|ppm|pcs|deg ?[cf]?|usd|eur|gbp|utc|[$€£]",
+    re.IGNORECASE,
+)
+_TOTAL = re.compile(
+    r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|average|mean|avg"
+    r"|合计|总计|合計|平均|итого)\W*",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the data starts, and what its columns are called and hold."""
+
+    names: Row | None  # None when no row names the columns
+    start: int  # the index of the first data row
+    skipped: int  # rows of titles and units, blank ones not counted
+    kinds: dict[int, str]  # for each column that holds numbers, dates or clock times
+
+
+def kind_of(cell: str) -> str:
+    """What a cell looks like: a "number", "clock", "date", "word" or "blank"."""
+    if cell.lower() in MISSING:
+        return "blank"
+    if len(cell) > 48:
+        return "word"
+    return next((kind for kind, pattern in _PATTERNS.items() if pattern.fullmatch(cell)), "word")
+
+
+def find_layout(rows: list[Row], header: bool | None) -> Layout:
+    """Read the layout from a sheet's first rows, of which at least one is not blank."""
+    filled = [index for index, row in enumerate(rows) if any(row)]
+    kinds = _column_kinds([rows[index] for index in filled[len(filled) // 2 :][-20:]])
+    width = Counter(_extent(rows[index]) for index in reversed(filled)).most_common(1)[0][0]
+    first = _first_data_row(rows, filled, kinds, width)
+    above = [index for index in filled if index < first]
+    named = _header_row(rows, above, kinds, width)
+    if named is None and (header or (header is None and _names_text(rows[first:], kinds))):
+        named, first = first, first + 1
+        above.append(named)
+    if named is None or header is False:
+        return Layout(
+            None, first if named is None else named, len(above) - (named is not None), kinds
+        )
+    # Rows between the header and the first clean row are data, unless they give units.
+    start = named + 1
+    while start < first and (not any(rows[start]) or _is_units(rows[start])):
+        start += 1
+    return Layout(rows[named], start, sum(index < start for index in above) - 1, kinds)
+
+
+def _extent(row: Row) -> int:
+    return next((i for i in range(len(row), 0, -1) if row[i - 1]), 0)
+
+
+def _column_kinds(rows: list[Row]) -> dict[int, str]:
+    kinds = {}
+    for column in range(min(max(map(len, rows)), 200)):
+        seen = Counter(kind_of(row[column]) for row in rows if column < len(row))
+        del seen["blank"]
+        if seen and seen["word"] * 2 < seen.total():
+            del seen["word"]
+            kinds[column] = seen.most_common(1)[0][0]
+    return kinds
+
+
+def _agreement(row: Row, kinds: dict[int, str]) -> tuple[int, int]:
+    """How many of a row's cells hold their column's kind of value, and how many do not."""
+    pairs = [(kind_of(row[i]), kind) for i, kind in kinds.items() if i < len(row)]
+    same = sum(found == kind for found, kind in pairs)
+    return same, sum(found != "blank" for found, _ in pairs) - same
+
+
+def _counts_up(row: Row) -> bool:
+    """Whether a row numbers its columns, as with hours 1 to 24 or years."""
+    cells = row[: _extent(row)]
+    cells = cells[-max(3, len(cells) - 4) :]
+    if len(cells) < 3 or not all(cell.isdecimal() and len(cell) < 9 for cell in cells):
+        return False
+    return all(int(b) - int(a) == 1 for a, b in pairwise(cells))
+
+
+def _first_data_row(rows: list[Row], filled: list[int], kinds: dict[int, str], width: int) -> int:
+    """The row that starts the first run of rows that fit their columns."""
+
+    def fits(index: int) -> bool:
+        same, other = _agreement(rows[index], kinds)
+        if not kinds:
+            return sum(map(bool, rows[index])) >= min(width, 2)
+        wide_enough = len(rows[index]) >= min(width, 3)
+        return wide_enough and same > 0 and other == 0
+
+    for order, index in enumerate(filled):
+        # A few lines such as "latitude,52.5" fit too, but a header soon follows them.
+        ahead = [_agreement(rows[i], kinds) for i in filled[order + 1 : order + 8]]
+        preamble = len(kinds) < width and any(not same and other for same, other in ahead[:-4])
+        if fits(index) and not (preamble and order == 0):
+            numbered = _counts_up(rows[index]) and not any(map(_counts_up, rows[index + 1 :][:3]))
+            return index + (numbered and index + 1 < len(rows))
+    return len(rows)
+
+
+def _header_row(rows: list[Row], above: list[int], kinds: dict[int, str], width: int) -> int | None:
+    """Of the rows above the data, the one that best names the columns."""
+
+    def merit(index: int) -> tuple[bool, bool, int, int]:
+        row = rows[index]
+        same, other = _agreement(row, kinds)
+        naming = other > same or _counts_up(row)
+        return (
+            naming,
+            not _is_units(row),
+            min(len(set(row) - {""}), width),
+            index if naming else -index,
+        )
+
+    wide_enough = [
+        i for i in above if len(rows[i]) >= width and 2 * sum(map(bool, rows[i])) >= width
+    ]
+    candidates = wide_enough or [i for i in above[-1:] if sum(map(bool, rows[i])) > 1]
+    if not candidates:
+        return None
+    best = max(candidates, key=merit)
+    return next(index for index in candidates if rows[index] == rows[best])
+
+
+def _is_units(row: Row) -> bool:
+    cells = [cell for cell in row if cell]
+    units = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
+    return 2 * units >= len(cells) and all(kind_of(cell) in ("word", "blank") for cell in cells)
+
+
+def _names_text(rows: list[Row], kinds: dict[int, str]) -> bool:
+    """Whether the first row of a table of words is its header: no name recurs as a value."""
+    if kinds or not rows:
+        return False
+    others = [row for row in rows[1:] if row != rows[0]]
+    return not any(
+        name == row[i] != "" for row in others for i, name in enumerate(rows[0][: len(row)])
+    )
+
+
+def is_footer(row: Row, kinds: dict[int, str]) -> bool:
+    """Whether a last row is a total or a footnote, and no data."""
+    cells = [(i, cell) for i, cell in enumerate(row) if cell]
+    column, first = cells[0]
+    if len(cells) == 1:
+        return len(row) > 1 and column == 0 and 0 in kinds and kind_of(first) == "word"
+    rest_are_numbers = all(kind_of(cell) in ("number", "blank") for _, cell in cells[1:])
+    return rest_are_numbers and is_total(first)
+
+
+def is_total(label: str) -> bool:
+    return bool(_TOTAL.fullmatch(label))

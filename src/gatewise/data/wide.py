@@ -1,0 +1,111 @@
+"""Wide tables, which hold one series a row or one day a row, turned into long ones."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+import numpy as np
+import pandas as pd
+
+from gatewise.data.arrays import Floats, Ints
+from gatewise.data.layout import is_total, kind_of
+from gatewise.data.notes import counted, listed
+from gatewise.data.sheets import distinct
+from gatewise.data.table import Table
+
+_ID_NAME = re.compile(r"(.*[ _])?(id|sku|no|series|item|store|meter)", re.IGNORECASE)
+
+
+def value_columns(table: Table, taken: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The columns that describe a row and are not `taken`, and the columns of values."""
+    named = {table.find(name) for name in taken}
+    free = [name for name in table.columns if name not in named]
+    describing = list(
+        takewhile(lambda n: _ID_NAME.fullmatch(n) or table.kind(n) in ("category", "time"), free)
+    )
+    values = free[len(describing) :]
+    if totals := [name for name in values if is_total(name)]:
+        table.notes.add(f"Left out the summary in {listed(totals)}.")
+    if not (values := [name for name in values if name not in totals]):
+        raise table.error(
+            None, None, f"--wide finds no columns of numbers in {listed(table.columns)}."
+        )
+    return describing, values
+
+
+def filled_lengths(values: Floats) -> Ints:
+    """The length of each row, without the empty cells at its end."""
+    filled = ~np.isnan(values)
+    return np.where(filled.any(axis=1), values.shape[1] - filled[:, ::-1].argmax(axis=1), 0)
+
+
+def to_long(
+    table: Table,
+    targets: Sequence[str],
+    others: Sequence[str],
+    time: Sequence[str],
+    id: Sequence[str],
+) -> tuple[Table, list[str], list[str], list[str]]:
+    """The long table, and the names of its target, its time columns and its id columns."""
+    if len(targets) > 1:
+        raise table.error(None, None, "a --wide table holds one target, not several.")
+    describing, names = value_columns(table, [*others, *time, *id])
+    if (
+        not time
+        and describing
+        and table.kind(describing[0]) == "time"
+        and kind_of(names[0]) == "clock"
+    ):
+        time, describing = describing[:1], describing[1:]
+    if not id and not time:
+        id, describing = describing[:1], describing[1:]
+    if describing:
+        table.notes.add(f"Left out {listed(describing)}, which --wide cannot read as values.")
+    values = table.matrix(names, pooled=True)
+    lengths = np.full(len(table), len(names)) if time else filled_lengths(values)
+    if not lengths.any():
+        raise table.error(None, None, "every cell of values is empty.")
+    if empty := np.count_nonzero(lengths == 0):
+        table.notes.add(f"Dropped {counted(empty, 'series')} with no values.")
+    rows, places = np.nonzero(np.arange(len(names)) < lengths[:, None])
+    cells = {str(name): _repeated(table.column(name), rows) for name in (*id, *time, *others)}
+    *_, target, step, number = distinct(
+        [*cells, targets[0] if targets else "value", "step", "series"]
+    )
+    cells[target] = pd.Series(values[rows, places])
+    cells[step] = _repeated(_clock_times(table, names) if time else _steps(table, names), places)
+    if not id and not time:
+        cells[number], id = pd.Series(rows + 1), [number]
+    if not time and cells[step].dtype.kind == "i":
+        table.formats["time"] = "count"
+    return replace(table, cells=cells, rows=table.rows[rows]), [target], [*time, step], list(id)
+
+
+def _repeated(cells: pd.Series, rows: Ints) -> pd.Series:
+    return cells.take(rows).reset_index(drop=True)
+
+
+def _steps(table: Table, names: list[str]) -> pd.Series:
+    """The times that the header gives, or else the steps counted from 1."""
+    years = all(
+        re.fullmatch(r"(1[6-9]|2[01])\d\d((0[1-9]|1[012])(\d\d)?)?", name) for name in names
+    )
+    if years or np.mean([kind_of(name) == "date" for name in names]) > 0.5:
+        return pd.Series(names, dtype="str")
+    return pd.Series(np.arange(1, len(names) + 1))
+
+
+def _clock_times(table: Table, names: list[str]) -> pd.Series:
+    """The time of day of each column. Numbered columns divide the day evenly, from midnight."""
+    if all(kind_of(name) == "clock" or re.fullmatch("[A-Za-z]{3,9}", name) for name in names):
+        return pd.Series(names, dtype="str")
+    if len(names) not in (2, 3, 4, 6, 8, 12, 24, 48, 96, 144, 288, 1440):
+        raise table.error(
+            None,
+            None,
+            f"with --time, --wide reads one day a row, but these {len(names)} columns do not divide "
+            f"a day evenly: {listed(names)}. Name each by its time, such as 13:00.",
+        )
+    minutes = range(0, 1440, 1440 // len(names))
+    return pd.Series([f"{minute // 60:02}:{minute % 60:02}" for minute in minutes], dtype="str")

@@ -1,0 +1,55 @@
+"""How a file is read, and how its rows are laid on a time grid."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gatewise.settings.fields import Settings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadSettings(Settings):
+    """Each of these is found from the file itself when it is left unset."""
+
+    encoding: str | None = setting(None, "The text encoding, such as gbk.", metavar="NAME")
+    missing: tuple[str, ...] = setting(
+        (),
+        "Values that stand for a gap, such as -999; or none, if such values are real.",
+        metavar="VALUES",
+    )
+    time_format: str | None = setting(
+        None, "How times are written: %d/%m/%Y, say, or epoch, excel or count.", metavar="FORMAT"
+    )
+    decimal: Literal["point", "comma"] | None = setting(None, "The decimal mark.")
+    separator: str | None = setting(
+        None, "The character between cells, or tab, or space.", metavar="CHAR"
+    )
+    header: bool | None = setting(None, "Whether a row names the columns.")
+    sheet: str | None = setting(None, "The sheet of a workbook.", metavar="NAME")
+
+    def remembered(self) -> "ReadSettings":
+        """What holds for later files too. The rest only settles what they leave ambiguous."""
+        return ReadSettings(missing=self.missing, header=self.header)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GridSettings(Settings):
+    freq: str | None = setting(
+        None, "Resample to this step: 15min, h, D, B (trading days), W, MS, QS or YS.", metavar="F"
+    )
+    timezone: str | None = setting(
+        None, "The zone of the local clock, such as Europe/Berlin.", metavar="TZ"
+    )
+    aggregate: tuple[str, ...] = setting(
+        (),
+        "How --freq combines a column: mean (the default), sum, min, max, first or last.",
+        metavar="COL=HOW",
+    )
+    duplicates: Literal["mean", "sum", "first", "last"] | None = setting(
+        None, "How to merge rows that share a time but differ."
+    )
+    min_coverage: float = setting(
+        1.0,
+        "The share of its readings that a --freq bin needs, or it is a gap.",
+        above=0,
+        at_most=1,
+    )
