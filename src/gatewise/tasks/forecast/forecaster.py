@@ -1,0 +1,198 @@
+"""`gatewise.Forecaster`."""
+
+import inspect
+import logging
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from torch import Tensor, nn
+
+from gatewise.cells import find_cell
+from gatewise.data.notes import counted
+from gatewise.errors import GatewiseError
+from gatewise.pipelines.forecast import ForecastPipeline, intervals
+from gatewise.pipelines.forecast.cautions import note_gaps, note_short
+from gatewise.pipelines.forecast.columns import Columns
+from gatewise.pipelines.forecast.extent import Seen
+from gatewise.pipelines.forecast.panel import spans
+from gatewise.pipelines.forecast.source import Source
+from gatewise.settings.forecast import ForecastSettings
+from gatewise.tasks.estimator import Estimator, FilePath
+from gatewise.tasks.forecast import plan, training
+from gatewise.tasks.forecast.backtest import Backtest, flattery, replay
+from gatewise.tasks.forecast.examples import Examples
+from gatewise.tasks.forecast.network import Stateful, Windowed, forecast_loss
+from gatewise.tasks.report import Report
+from gatewise.train import Batch
+
+# The final fit's share of the steps, its share of the learning rate, and of each batch the
+# share drawn from the latest data.
+REFIT_STEPS, REFIT_RATE, REFIT_RECENCY = 0.25, 0.5, 0.3
+
+log = logging.getLogger("gatewise")
+
+
+class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
+    """Forecasts one series or many, with calibrated intervals.
+
+    The keywords are the flags of `gatewise train forecast`.
+
+    Example:
+        >>> model = Forecaster(target="load", time="time", known="temperature", horizon=24)
+        >>> model.fit("load.csv", holdout=720).evaluate("load.csv")["mae"]  # doctest: +SKIP
+        >>> model.predict("load.csv", future="weather.csv")  # doctest: +SKIP
+    """
+
+    task: ClassVar[str] = "forecast"
+
+    def backtest(self, data: Any, **options: Any) -> pd.DataFrame:
+        """The forecasts that the model would have made in the past, beside what happened.
+
+        Args:
+            options: `last`, `stride`, `origin_at`, `refit_every` and `include_seen`, as in
+                `gatewise backtest`, and reading options such as `encoding`.
+        """
+        return self.replay(data, **options).table()
+
+    def evaluate(self, data: Any, **options: Any) -> Report:
+        """Score a `backtest`, overall, by step and by series."""
+        return self.replay(data, **options).report()
+
+    def replay(self, data: Any, **options: Any) -> Backtest:
+        """One backtest, from which both the `table()` and the `report()` can be had."""
+        return replay(self, data, options)
+
+    def plot(self, data: Any, table: pd.DataFrame, path: FilePath, **options: Any) -> None:
+        """Draw a table from `predict` or `backtest` after the history in `data`."""
+        from gatewise.tasks.forecast.plot import draw
+
+        options.pop("future", None)
+        draw(self.pipeline, self.pipeline.source.read(data, **options), table, path)
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        return forecast_loss(output, target, self.pipeline, self.settings.model.loss)
+
+    def batch(self, data: Any, rows: int = 32) -> Batch:
+        panel = self.pipeline.panel(self.pipeline.source.read(data))
+        lengths = np.diff(panel.grid.offsets) - self.pipeline.layout.reach
+        # Whole windows, unless the series are too short to hold any.
+        layout = self.pipeline.layout
+        whole = np.where(lengths > layout.lookback + layout.reach, layout.lookback + layout.gap, 0)
+        examples = Examples(self.pipeline, panel, whole, lengths)
+        if not len(examples):
+            raise GatewiseError(f"{panel.grid.name}: too few rows to hold a window and a forecast.")
+        return examples.batch(examples.spread_out(rows))
+
+    def _build(self) -> nn.Module:
+        model, events = self.settings.model, len(self.pipeline.columns.events)
+        options = _event_options(model.cell, events) | dict(model.cell_options)
+        stack = partial(self._stack, cell_options=options)
+        if not model.stateful:
+            return Windowed(self.pipeline, model, stack)
+        network = Stateful(self.pipeline, model, stack)
+        self.pipeline.memory_size = network.memory_size
+        return network
+
+    def _fit(self, data: Any, y: Any) -> None:
+        if y is not None:
+            raise GatewiseError("a forecaster takes its target from the data: name it in target=.")
+        plan.reach_of(self.settings)
+        split = self._fit_pipeline(data)
+        panel, start = self.pipeline.panel(split.grid), np.zeros_like(split.train)
+        note_gaps(
+            panel,
+            spans(panel.grid.offsets[:-1], panel.grid.offsets[:-1] + split.seen),
+            self.pipeline.columns,
+        )
+        layout = self.pipeline.layout
+        note_short(panel, np.flatnonzero(split.seen < layout.lookback), layout)
+        train = Examples(self.pipeline, panel, start, split.train)
+        valid = Examples(self.pipeline, panel, split.train, split.seen)
+        if not len(train) or not len(valid):
+            raise GatewiseError(
+                f"{split.grid.name}: too few values to {'validate' if len(train) else 'train'} on: "
+                "no window has one both before and after its origin. Check --freq and "
+                "--valid-size, or give more rows."
+            )
+        self.settings = self.settings.with_defaults(
+            **plan.training_defaults(len(train), layout, self.settings)
+        )
+        log.info(plan.describe(split, layout, self.settings))
+        self.network = self._new_network()
+        if not self.parent:
+            training.start_skip_path(self.network, train)
+        self._learn(train, valid, Examples(self.pipeline, panel, start, split.seen))
+
+    def _fit_pipeline(self, data: Any) -> plan.Split:
+        settings, asked = self.settings, self.settings.data
+        if self.parent:
+            parent = self.parent.pipeline
+            reading = {k: v for k, v in vars(settings.reading).items() if k in settings.given}
+            split = plan.split(parent.source.read(data, **reading), settings)
+            columns = parent.columns.including(split.grid)
+            seen = parent.seen.including(split.grid, columns.numbers_of(split.grid))
+            self.pipeline = replace(parent, columns=columns, seen=seen)
+            return split
+        source, grid = Source.fit(data, settings)
+        log.info(grid.describe())
+        split = plan.split(grid, settings)
+        layout = plan.choose_layout(split, settings)
+        self.settings = settings.with_defaults(
+            lookback=layout.lookback, segment=layout.segment, season=layout.seasons or (1,)
+        )
+        self.pipeline = ForecastPipeline(
+            source,
+            Columns.fit(split.grid, split.train, asked, settings.preparation, layout.lookback),
+            layout,
+            Seen.of(split.grid),
+            head=settings.model.head,
+            quantiles=asked.quantiles,
+            allow_negative=asked.allow_negative,
+            stretch=np.ones((layout.horizon, len(intervals.coverages(asked.quantiles)))),
+        )
+        return split
+
+    def _learn(self, train: Examples, valid: Examples, everything: Examples) -> None:
+        """Train, calibrate and score on the validation rows, and then learn from those too."""
+        settings, model = self.settings.training, self.settings.model
+        spare = int(settings.max_steps * REFIT_STEPS) * model.refit
+        first = replace(settings, max_steps=settings.max_steps - spare)
+        batches = partial(train.draw, size=settings.batch_size, seed=settings.seed, recency=0.0)
+        history = self._train(batches, training.validation(valid, model.loss), first)
+        # A model that soon stopped improving has little to gain from more steps.
+        spare = 0 if history.interrupted else spare * history.best_step // first.max_steps
+        notes = flattery(self.pipeline)
+        if spare:
+            notes.append(
+                "These scores are from before the final fit, which learns those steps too."
+            )
+        title = f"Validation: the last {counted((valid.stops - valid.starts).max(), 'step')}"
+        title += " before the holdout" * bool(self.settings.data.holdout)
+        self.report = training.calibrate(valid, self.runner).report(title, notes, tables=False)
+        if spare:
+            final = replace(
+                settings, max_steps=spare, learning_rate=settings.learning_rate * REFIT_RATE
+            )
+            batches = partial(
+                everything.draw, size=final.batch_size, seed=final.seed + 1, recency=REFIT_RECENCY
+            )
+            self._train(batches, None, final)
+
+
+def _event_options(cell: str | type, events: int) -> dict[str, int]:
+    """Tell a cell how many events it gets, if it asks. Refuse one that cannot take them."""
+    found = find_cell(cell)
+    inputs = list(inspect.signature(found.forward).parameters.values())[3:]
+    needed = any(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in inputs)
+    if events and not inputs:
+        raise GatewiseError(
+            f"--events feeds a cell's extra input, and {found.__name__} has none. Use --cell "
+            "event-lstm, or name those columns in --known or --past."
+        )
+    if needed and not events:
+        raise GatewiseError(f"{found.__name__} takes an extra input. Name its columns in --events.")
+    asks = "event_size" in inspect.signature(found).parameters
+    return {"event_size": events} if events and asks else {}

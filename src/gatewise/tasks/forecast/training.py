@@ -1,0 +1,76 @@
+"""The steps of fitting a forecaster that lie around the training loop."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import nn
+
+from gatewise.pipelines import Network
+from gatewise.pipelines.forecast import intervals
+from gatewise.tasks.forecast.examples import Examples
+from gatewise.tasks.forecast.heads import Decoder
+from gatewise.tasks.forecast.scores import Scores
+from gatewise.tasks.runner import TorchRunner
+
+# Forecast steps used to start the skip path, to validate, and to calibrate and score.
+SKIP_STEPS, VALIDATION_STEPS, CALIBRATION_STEPS = 50_000, 30_000, 200_000
+MOST_WINDOWS = 4096
+# A stateful network is called once for each origin of a series, so it validates on fewer.
+STATEFUL_SHARE = 12
+RIDGE = 0.003
+REWEIGHTINGS = 4
+
+
+def start_skip_path(network: nn.Module, examples: Examples) -> None:
+    """Start each decoder at the weighting of its references with the least absolute error."""
+    decoders = [module for module in network.modules() if isinstance(module, Decoder)]
+    if not decoders:
+        return
+    batch = examples.batch(examples.spread_out(_windows(examples, SKIP_STEPS)))
+    scored = batch.weight > 0
+    references = batch.inputs["references"][scored].astype(np.float64)
+    target, weights = batch.target[scored], np.ones(scored.sum())
+    for _ in range(REWEIGHTINGS):
+        weighted = references.T * weights / weights.sum()
+        ridge = RIDGE * np.eye(references.shape[1])
+        skip = np.linalg.solve(weighted @ references + ridge, weighted @ target)
+        weights = 1 / np.maximum(abs(references @ skip - target), 0.05)
+    for decoder in decoders:
+        decoder.skip.data.copy_(torch.from_numpy(skip))
+
+
+def validation(examples: Examples, loss: str) -> Callable[[nn.Module], float]:
+    """The error of the averaged members, in units of each series' usual swing."""
+    pipeline, panel = examples.pipeline, examples.panel
+    count = _windows(examples, VALIDATION_STEPS)
+    origins = examples.spread_out(count // STATEFUL_SHARE + 1 if pipeline.stateful else count)
+    truth = examples.truth(panel.level, origins, pipeline.layout.gap)
+    swing = panel.swing[panel.series_of(origins.rows), origins.targets]
+    # Series that never moved in training have no unit of their own, and count only when alone.
+    scored = np.isfinite(truth) & ((swing > 0) | (swing == 0).all())[:, None]
+    unit = np.where(swing > 0, swing, 1.0)[:, None]
+
+    def error(network: nn.Module) -> float:
+        forecast = pipeline.levels(panel, origins, TorchRunner(network))[..., 0]
+        errors = abs((forecast - truth) / unit)[scored] ** (2 if loss == "mse" else 1)
+        return float(errors.sum() / max(1, len(errors)))
+
+    return error
+
+
+def calibrate(examples: Examples, network: Network) -> Scores:
+    """Set the pipeline's intervals from the validation errors, and score those forecasts."""
+    pipeline, panel = examples.pipeline, examples.panel
+    origins = examples.spread_out(_windows(examples, CALIBRATION_STEPS))
+    levels = pipeline.levels(panel, origins, network)
+    truth = examples.truth(panel.level, origins, pipeline.layout.gap)
+    pipeline.stretch = intervals.calibrate(levels, truth, pipeline.quantiles)
+    forecasts = pipeline.finish(panel, origins, levels)
+    return Scores(forecasts, panel.grid.offsets[:-1] + examples.starts)
+
+
+def _windows(examples: Examples, steps: int) -> int:
+    """How many windows hold about this many forecast steps. Long look-backs count too."""
+    layout = examples.pipeline.layout
+    return int(np.clip(steps // max(layout.reach, layout.lookback // 32), 32, MOST_WINDOWS))
