@@ -42,7 +42,7 @@ def _task_command(task: str, function: Callable[..., None]) -> Callable[..., Non
         function(task, settings, **arguments)
 
     own = list(inspect.signature(function).parameters.values())[2:]
-    flags = {"config": Config} | {name: _flag(name, entry) for name, entry in declared.items()}
+    flags = {"config": Config} | {name: flag_for(name, entry) for name, entry in declared.items()}
     generated = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         for name, annotation in flags.items()
@@ -54,7 +54,7 @@ def _task_command(task: str, function: Callable[..., None]) -> Callable[..., Non
     return command
 
 
-def _flag(name: str, declared: Declared) -> Any:
+def flag_for(name: str, declared: Declared) -> Any:
     """Values stay text here. The settings convert them, as they do from Python and TOML."""
     metadata, kinds = declared.field.metadata, alternatives(declared.hint)
     text = metadata["help"] + _default(declared)

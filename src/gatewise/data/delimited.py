@@ -17,6 +17,7 @@ from gatewise.errors import GatewiseError
 
 SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
 _NO_SEPARATOR = "\x1f"
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _SAMPLE = 1 << 18
 _CHUNK_CELLS = 500_000
 
@@ -85,6 +86,21 @@ def _lines(text: str, start: int = 0) -> Iterator[str]:
 
 def records(text: str, separator: str, name: str) -> Iterator[Row]:
     """Every row of `text`, blank ones included, so that rows count as in a spreadsheet."""
+    tabs = (line.count("\t") for line in _lines(text) if line.strip())
+    if separator == "\t" and '"' in text and len(set(tabs)) == 1:
+        return map(_split_at_tabs, _lines(text))
+    return _quoted_records(text, separator, name)
+
+
+def _split_at_tabs(line: str) -> Row:
+    """Most programs that write tabs never quote, so a quote counts only around a whole cell."""
+    return [
+        cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell
+        for cell in line.removesuffix("\n").split("\t")
+    ]
+
+
+def _quoted_records(text: str, separator: str, name: str) -> Iterator[Row]:
     csv.field_size_limit(LIMITS["bytes"])
     taken: list[str] = []
 
@@ -112,8 +128,8 @@ def records(text: str, separator: str, name: str) -> Iterator[Row]:
 def _loosely_quoted(lines: list[str], separator: str, where: str) -> Row:
     """A row whose quotes break the rules. It never swallows the rows after it."""
     line = lines[0].removesuffix("\n")
-    if separator == "\t":  # most programs that write tabs never quote
-        return line.split("\t")
+    if separator == "\t":
+        return _split_at_tabs(line)
     if line.count('"') % 2:
         raise GatewiseError(f"{where}: a quote opens and never closes in {quoted(line)}. Close it.")
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True))

@@ -30,6 +30,7 @@ class Grid:
         starts: The step, on `clock`, at which each series starts.
         columns: Numbers with NaN for a gap, or categories with code -1.
         native: The frequency of the file before resampling; None if its times are irregular.
+        repeats: How many rows were dropped or merged because they shared a time.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Grid:
     columns: dict[str, Any] = field(repr=False)
     clock: Clock
     native: Frequency | None
+    repeats: int
     notes: Notes
 
     @property
@@ -66,6 +68,9 @@ class Grid:
             f"{counted(self.n_series, 'series')}, {counted(self.offsets[-1], 'step')}{size}, "
             f"from {self.clock.show(first)} to {self.clock.show(last)}"
         )
+
+    def headline(self) -> str:
+        return f"{self.name}: {self.describe()}."
 
     def state(self) -> dict[str, Any]:
         """What `make_grid` needs to read a later file in the same way, as JSON."""
@@ -216,7 +221,16 @@ def _spread(placed: Placed, ids: pd.DataFrame, targets: list[str]) -> Grid:
     ids = ids.iloc[readings.series[firsts]].reset_index(drop=True)
     table = readings.table
     return Grid(
-        table.name, ids, offsets, starts, targets, columns, placed.clock, placed.native, table.notes
+        table.name,
+        ids,
+        offsets,
+        starts,
+        targets,
+        columns,
+        placed.clock,
+        placed.native,
+        readings.repeats,
+        table.notes,
     )
 
 
@@ -238,7 +252,7 @@ def _check_size(placed: Placed, total: float) -> None:
 
 def _report(grid: Grid, filled: int) -> None:
     notes = grid.notes
-    notes.add(f"{grid.name}: {grid.describe()}.")
+    notes.add(grid.headline())
     if isinstance(grid.clock, TradingClock):
         days = [
             day

@@ -27,6 +27,7 @@ class Readings:
     times: Times
     columns: dict[str, Floats]
     categories: dict[str, pd.Index]
+    repeats: int = 0  # rows dropped or merged because they shared a time
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -103,6 +104,7 @@ def merge_repeats(readings: Readings, rules: Mapping[str, str] | None, fix: str)
     starts = run_starts(readings.series, readings.times.values)
     if len(starts) == len(readings):
         return readings
+    readings = replace(readings, repeats=readings.repeats + len(readings) - len(starts))
     sizes = np.diff(starts, append=len(readings))
     # In a log of sales most times have several rows, and two that are alike are two sales.
     if not (rules and "sum" in rules.values() and np.mean(sizes > 1) > 0.1):

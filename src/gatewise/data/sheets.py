@@ -5,7 +5,7 @@ import io
 import zipfile
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from itertools import islice
 
 import numpy as np
@@ -56,14 +56,15 @@ def from_workbook(
         if raw.startswith(b"PK"):
             members = zipfile.ZipFile(io.BytesIO(raw)).infolist()
             check_limit("bytes", sum(member.file_size for member in members), name)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(raw), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
         titles = {title.casefold(): title for title in book.sheet_names}
         if reading.sheet and reading.sheet.casefold() not in titles:
             raise GatewiseError(
                 f"{name} has no sheet {quoted(reading.sheet)}, only {listed(book.sheet_names)}."
             )
         wanted = titles.get((reading.sheet or hint or "").casefold())
-        sheets = map(book.get_sheet_by_name, [wanted] if wanted else book.sheet_names)
+        load = partial(book.get_sheet_by_name, load_merged_cells=False)
+        sheets = map(load, [wanted] if wanted else book.sheet_names)
         chosen = max(sheets, key=lambda sheet: sheet.height * sheet.width)
         rows = [[cell_text(cell) for cell in row] for row in chosen.to_python(False)]
     except (CalamineError, zipfile.BadZipFile) as why:

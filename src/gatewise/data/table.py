@@ -9,12 +9,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gatewise.data import numbers
 from gatewise.data.arrays import Flags, Floats, Ints
 from gatewise.data.layout import kind_of
 from gatewise.data.notes import Notes, counted, listed, quoted
+from gatewise.data.quantities import Quantities, is_numeric
 from gatewise.data.sheets import cell_text
 from gatewise.data.times import Times, read_times
 from gatewise.errors import GatewiseError
@@ -92,12 +92,16 @@ class Table:
             return "time"
         if isinstance(cells.dtype, pd.CategoricalDtype):
             return "category"
-        if _is_numeric(cells):
+        if is_numeric(cells):
             return "number" if cells.notna().any() else "empty"
-        text = self._present(self.strings(name)).drop_null()
+        text = self.strings(name)
+        text = (
+            self.quantities.present(_spread(text, 2000)).drop_null()
+            or self.quantities.present(text).drop_null()
+        )
         if not len(text):
             return "empty"
-        sample = text.take(np.linspace(0, len(text) - 1, min(len(text), 101)).astype(int))
+        sample = _spread(text, 51)
         if np.mean([kind_of(cell) in ("date", "clock") for cell in sample.to_pylist()]) > 0.5:
             return "time"
         simple = numbers.simplify(sample)
@@ -122,7 +126,7 @@ class Table:
             cells.map(str, na_action="ignore") if _is_nested(cells) else cells
         )
         typed = np.array([cell_text(value) for value in values], dtype=object)
-        typed[pd.Index(typed).isin(["", *self._markers])] = None
+        typed[pd.Index(typed).isin(["", *self.quantities.markers])] = None
         merged, names = pd.factorize(typed)
         return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(names, dtype="str"))
 
@@ -136,38 +140,9 @@ class Table:
             return np.empty((len(self), 0))
         if not pooled:
             return np.column_stack([self.numbers(name) for name in names])
-        values = self.unscreened(names)
-        if suspects := self.suspects(values):
-            flags = np.isin(values, suspects)
-            shown = ",".join(f"{value:.10g}" for value in suspects)
-            raise self._bad_cell(
-                names,
-                flags,
-                "lies far from the other values and looks like a placeholder",
-                f"Pass --missing {','.join([*self._markers, shown])} to read it as a gap, or "
-                f"--missing {','.join([*self._markers, 'none'])} if it is real.",
-            )
+        values = self.quantities.read(names)
+        self.quantities.refuse_placeholders(names, values)
         return values.reshape(len(names), len(self)).T
-
-    def suspects(self, values: Floats) -> list[float]:
-        """The values that look like placeholders, unless the user has said that none is."""
-        waived = len(self._markers) < len(self.reading.missing)
-        return [] if waived else numbers.placeholders(values)
-
-    def unscreened(self, names: Sequence[object]) -> Floats:
-        """The numbers of some columns, end to end, with any placeholders left in."""
-        columns = [self.column(name) for name in names]
-        if all(map(_is_numeric, columns)):
-            values = np.concatenate([c.to_numpy(np.float64, na_value=np.nan) for c in columns])
-        else:
-            values = self._parse(names)
-        if (infinite := np.isinf(values) & ~np.isin(values, self._marker_values)).any():
-            raise self._bad_cell(names, infinite, "is not a finite number")
-        if (marked := np.isin(values, self._marker_values)).any():
-            values[marked] = np.nan
-            where = f" in {quoted(self.find(names[0]))}" if len(names) == 1 else ""
-            self.notes.add(f"Read {counted(marked.sum(), 'placeholder')}{where} as missing.")
-        return values
 
     def times(self, names: Sequence[object] | str, timezone: str | None = None) -> Times:
         """The time of each row, from one column or several (date and hour, say)."""
@@ -191,6 +166,10 @@ class Table:
         return codes, ids
 
     @cached_property
+    def quantities(self) -> Quantities:
+        return Quantities(self)
+
+    @cached_property
     def _spellings(self) -> dict[str, list[str]]:
         spellings: dict[str, list[str]] = {}
         for name in self.cells:
@@ -208,84 +187,23 @@ class Table:
             text += f". The file was read as {encoding}; if the names look garbled, pass --encoding"
         return self.error(None, None, f"{text}.")
 
-    @cached_property
-    def _markers(self) -> list[str]:
-        return [value for value in self.reading.missing if value.lower() != "none"]
-
-    @cached_property
-    def _marker_values(self) -> Floats:
-        return np.array(pd.to_numeric(pd.Series(self._markers, dtype=object), errors="coerce"))
-
-    def _present(self, text: pa.Array) -> pa.Array:
-        """The same cells, null where they say that the value is missing."""
-        words = pa.array([*numbers.MISSING, *map(str.lower, self._markers)], text.type)
-        text = pc.utf8_trim_whitespace(text)
-        return pc.if_else(pc.is_in(pc.utf8_lower(text), words), None, text)
-
-    def _parse(self, names: Sequence[object]) -> Floats:
-        chunks = [chunk for name in names for chunk in self.strings(name).chunks]
-        text = pa.chunked_array(chunks, pa.large_string())
-        # In a semicolon file 1.234 may be a thousand and more, so there it is never plain.
-        points = self.reading.decimal or (self.format.get("separator") != "semicolon" and "point")
-        if points == "point":
-            for prepare in (lambda cells: cells, self._present):
-                if (values := numbers.plain_numbers(prepare(text))) is not None:
-                    if self._plain_is_certain(text, values):
-                        return values
-                    break
-        distinct = self._present(text).combine_chunks().dictionary_encode()
-        simple = numbers.simplify(distinct.dictionary)
-        codes = np.array(distinct.indices.fill_null(-1))
-        mark = self._decimal_mark(names, simple, codes)
-        values = np.append(numbers.to_floats(simple, mark), np.nan)[codes]
-        if (bad := np.isnan(values) & (codes >= 0)).any():
-            raise self._bad_cell(names, bad, "is not a number")
-        return values
-
-    def _plain_is_certain(self, text: pa.Array, values: Floats) -> bool:
-        """False for 1.234 in a file whose other columns have decimal commas."""
-        if self.reading.decimal or self.format.get("separator") not in ("tab", "bar", "space"):
-            return True
-        return self._mark_of_file != "comma"
-
-    @cached_property
-    def _mark_of_file(self) -> str | None:
-        heads = [self.strings(name)[:500] for name in self.columns[:50]]
-        sample = pa.chunked_array([c for head in heads for c in head.chunks], pa.large_string())
-        return numbers.evident_mark(numbers.simplify(sample))
-
-    def _decimal_mark(self, names: Sequence[object], simple: pa.Array, codes: Ints) -> str:
-        if mark := self.reading.decimal or numbers.evident_mark(simple):
-            self.formats["decimal"] = mark
-            return mark
-        open_ = numbers.to_floats(simple, "point") - numbers.to_floats(simple, "comma")
-        if not (ambiguous := np.append(np.abs(open_) > 0, False)[codes]).any():
-            return "point"
-        usual = "point" if self.format.get("separator", "comma") == "comma" else None
-        if mark := self._mark_of_file or self.formats.get("decimal") or usual:
-            self.formats["decimal"] = mark
-            return mark
-        fix = "Pass --decimal point or --decimal comma."
-        raise self._bad_cell(names, ambiguous, "may have a decimal mark or a thousands mark", fix)
-
-    def _bad_cell(
-        self, names: Sequence[object], bad: Flags, fault: str, fix: str = ""
-    ) -> GatewiseError:
-        column, position = divmod(int(bad.argmax()), len(self))
-        value = quoted(cell_text(self.column(names[column]).iloc[position]))
-        count = int(bad.sum())
-        more = f" The same goes for {counted(count - 1, 'more cell')}." if count > 1 else ""
-        fix = fix or f"Correct it, or pass --missing {value} to read it as a gap."
-        return self.error(names[column], position, f"{value} {fault}.{more} {fix}")
-
 
 def _key(name: object) -> str:
     return "".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("_", " ").split())
 
 
-def _is_numeric(cells: pd.Series) -> bool:
-    return cells.dtype.kind in "biuf"
-
-
 def _is_nested(cells: pd.Series) -> bool:
     return cells.dtype == object and not all(map(pd.api.types.is_scalar, cells))
+
+
+def _spread(cells: pa.Array, most: int) -> pa.Array:
+    """Some cells, evenly spaced from first to last."""
+    places = np.linspace(0, len(cells) - 1, min(len(cells), most)).astype(np.int64)
+    # Chunk by chunk, as Arrow would otherwise copy the whole column first.
+    ends = np.cumsum([len(chunk) for chunk in cells.chunks])
+    parts = np.split(places, np.searchsorted(places, ends[:-1]))
+    taken = [
+        chunk.take(part - (end - len(chunk)))
+        for chunk, part, end in zip(cells.chunks, parts, ends, strict=True)
+    ]
+    return pa.chunked_array(taken, cells.type)

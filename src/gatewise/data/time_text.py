@@ -124,7 +124,7 @@ def _since_midnight(table: Table, names: list[str]) -> Floats:
         raise table.error(names[3], None, "--time has more columns than a date and a time need.")
     total = np.zeros(len(table))
     for name, unit, most in zip(names, (HOUR, MINUTE, SECOND), (24, 60, 60), strict=False):
-        values = table.unscreened([name])
+        values = table.quantities.read([name])
         top = np.quantile(np.nan_to_num(values), 0.999)
         if len(names) == 1 and top in (48, 96):  # numbered periods, the first from midnight
             values = (values - 1) * 24 / top

@@ -126,7 +126,7 @@ def _typed(index: pd.DatetimeIndex) -> Written:
 
 
 def _from_numbers(table: Table, name: str) -> Written:
-    values = table.unscreened([name])
+    values = table.quantities.read([name])
     refuse_times(table, [name], np.isnan(values))
     form = table.reading.time_format or _number_format(table, name, values)
     if form == "count":

@@ -53,3 +53,24 @@ class GridSettings(Settings):
         above=0,
         at_most=1,
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnSettings(Settings):
+    """The column options of every task, as `gatewise inspect` takes them."""
+
+    time: tuple[str, ...] = setting(
+        (), "The time column, or its parts; by default, the first that holds dates.", metavar="COLS"
+    )
+    id: tuple[str, ...] = setting((), "Columns that tell one series from another.", metavar="COLS")
+    wide: bool = setting(False, "Each row is a series or, with --time, a day.")
+    target: tuple[str, ...] = setting((), "The columns to predict.", metavar="COLS")
+    known: tuple[str, ...] = setting((), "Inputs known for the forecast period.", metavar="COLS")
+    past: tuple[str, ...] = setting((), "Inputs known only up to the origin.", metavar="COLS")
+    inputs: tuple[str, ...] = setting((), "A classifier's or regressor's inputs.", metavar="COLS")
+    events: tuple[str, ...] = setting((), "The cell's extra input.", metavar="COLS")
+    exclude: tuple[str, ...] = setting((), "Columns to leave out.", metavar="COLS")
+    label: str | None = setting(None, "The column of labels.", metavar="COL")
+    text: str | None = setting(None, "The column of texts.", metavar="COL")
+    downtime: str | None = setting(None, "The column that marks downtime.", metavar="COL")
+    failed: str | None = setting(None, "The column that marks units that failed.", metavar="COL")

@@ -1,0 +1,31 @@
+import json
+from dataclasses import fields
+from typing import Any
+
+import typer
+
+from gatewise.cli.groups import with_flags
+from gatewise.cli.options import DataFile, Json
+from gatewise.errors import GatewiseError
+from gatewise.settings.reading import ColumnSettings, GridSettings, ReadSettings
+
+GROUPS = (ColumnSettings, ReadSettings, GridSettings)
+
+
+@with_flags(*GROUPS)
+def command(data: DataFile, as_json: Json = False, **options: Any) -> None:
+    """Show how a file is read: its columns, times, gaps, repeats and series."""
+    groups: list[Any] = [
+        group(
+            **{field.name: options[field.name] for field in fields(group) if field.name in options}
+        )
+        for group in GROUPS
+    ]
+
+    from gatewise.data.inspection import inspect
+    from gatewise.data.inspection_text import as_text
+
+    found = inspect(data, *groups)
+    typer.echo(json.dumps(found, indent=2, ensure_ascii=False) if as_json else as_text(found))
+    if found["problems"]:
+        raise GatewiseError("\n".join(found["problems"]))
