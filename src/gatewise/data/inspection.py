@@ -34,9 +34,9 @@ def inspect(
     """Describe a file or a DataFrame, as JSON holds it.
 
     "problems" lists what training would refuse in the columns that were named, and "warnings"
-    what it would refuse in the others.
+    suspected placeholders and what it would refuse in the other columns.
     """
-    columns, notes = columns or ColumnSettings(), Notes(logging.DEBUG)
+    columns, grid, notes = columns or ColumnSettings(), grid or GridSettings(), Notes(logging.DEBUG)
     facts: Facts = {"problems": [], "warnings": [], "notes": notes.lines}
     if is_ts(source):
         sequences, labels = read_ts(source, reading)
@@ -67,7 +67,11 @@ def inspect(
     with _noting(
         facts["problems" if columns.time or columns.wide or columns.target else "warnings"]
     ):
-        found |= _layout(table, columns, grid or GridSettings(), described)
+        found |= _layout(table, columns, grid, described)
+    if "series" not in found and not grid.duplicates:  # nor must rows that conflict
+        with _noting([]):
+            quiet = replace(table, notes=Notes(logging.DEBUG))
+            found |= _layout(quiet, columns, replace(grid, duplicates="first"), described)
     return found | facts
 
 
@@ -116,7 +120,8 @@ def _column(table: Table, name: str, role: str | None, facts: Facts) -> Facts:
     with _noting(facts["problems" if role not in (None, "exclude") else "warnings"]):
         values = table.quantities.read([name])
         described = _numbers(name, values) | {"placeholders": table.quantities.suspects(values)}
-        table.quantities.refuse_placeholders([name], values)
+        with _noting(facts["warnings"]):
+            table.quantities.refuse_placeholders([name], values)
     return described | {"role": role}
 
 

@@ -58,13 +58,15 @@ def find_layout(rows: list[Row], header: bool | None) -> Layout:
     first = _first_data_row(rows, filled, kinds, width)
     above = [index for index in filled if index < first]
     named = _header_row(rows, above, kinds, width)
-    if named is None and (header or (header is None and _names_text(rows[first:], kinds))):
+    # In a table of words alone, the first row is the header unless its words come again.
+    wordy = not kinds and first < len(rows) and not _recurs(rows[first], rows[first + 1 :])
+    if named is None and first < len(rows) and (header or (header is None and wordy)):
         named, first = first, first + 1
         above.append(named)
     if named is None or header is False:
-        return Layout(
-            None, first if named is None else named, len(above) - (named is not None), kinds
-        )
+        gaps = [i for i in above if all(kind_of(cell) == "blank" for cell in rows[i])]
+        start = min([first if named is None else named, *gaps])
+        return Layout(None, start, sum(index < start for index in above), kinds)
     # Rows between the header and the first clean row are data, unless they give units.
     start = named + 1
     while start < first and (not any(rows[start]) or _is_units(rows[start])):
@@ -74,6 +76,10 @@ def find_layout(rows: list[Row], header: bool | None) -> Layout:
 
 def _extent(row: Row) -> int:
     return next((i for i in range(len(row), 0, -1) if row[i - 1]), 0)
+
+
+def _said(row: Row) -> int:
+    return sum(cell.lower() not in MISSING for cell in row)
 
 
 def _column_kinds(rows: list[Row]) -> dict[int, str]:
@@ -113,34 +119,34 @@ def _first_data_row(rows: list[Row], filled: list[int], kinds: dict[int, str], w
         wide_enough = len(rows[index]) >= min(width, 3)
         return wide_enough and same > 0 and other == 0
 
-    for order, index in enumerate(filled):
-        # A few lines such as "latitude,52.5" fit too, but a header soon follows them.
-        ahead = [_agreement(rows[i], kinds) for i in filled[order + 1 : order + 8]]
-        preamble = len(kinds) < width and any(not same and other for same, other in ahead[:-4])
-        if fits(index) and not (preamble and order == 0):
-            numbered = _counts_up(rows[index]) and not any(map(_counts_up, rows[index + 1 :][:3]))
-            return index + (numbered and index + 1 < len(rows))
-    return len(rows)
+    # With no dates to match, a line such as "latitude,52.5" fits too. A blank line ends those.
+    if kinds and "date" not in kinds.values():
+        after_blank = [b for a, b in pairwise(filled[:30]) if b > a + 1 and rows[b] not in rows[:b]]
+        named = [i for i in after_blank[:1] if _agreement(rows[i], kinds) == (0, len(kinds))]
+        filled = [i for i in filled if i > named[0]] if named and len(filled) > 60 else filled
+    first = next(filter(fits, filled), len(rows))
+    following = rows[first + 1 :][:3]
+    return first + bool(
+        following and _counts_up(rows[first]) and not any(map(_counts_up, following))
+    )
 
 
 def _header_row(rows: list[Row], above: list[int], kinds: dict[int, str], width: int) -> int | None:
     """Of the rows above the data, the one that best names the columns."""
 
-    def merit(index: int) -> tuple[bool, bool, int, int]:
+    def merit(index: int) -> tuple[int, ...]:
         row = rows[index]
         same, other = _agreement(row, kinds)
-        naming = other > same or _counts_up(row)
-        return (
-            naming,
-            not _is_units(row),
-            min(len(set(row) - {""}), width),
-            index if naming else -index,
+        naming = (
+            0
+            if _recurs(row, rows[index + 1 :]) and index > above[0]
+            else 2 * (other > same) or _counts_up(row)
         )
+        names = min(len(set(row) - {""}), width)
+        return naming, names > 1, not _is_units(row), names, index if naming else -index
 
-    wide_enough = [
-        i for i in above if len(rows[i]) >= width and 2 * sum(map(bool, rows[i])) >= width
-    ]
-    candidates = wide_enough or [i for i in above[-1:] if sum(map(bool, rows[i])) > 1]
+    wide_enough = [i for i in above if len(rows[i]) >= width and 2 * _said(rows[i]) >= width]
+    candidates = wide_enough or [i for i in above[-1:] if _said(rows[i]) > 1]
     if not candidates:
         return None
     best = max(candidates, key=merit)
@@ -150,27 +156,24 @@ def _header_row(rows: list[Row], above: list[int], kinds: dict[int, str], width:
 def _is_units(row: Row) -> bool:
     cells = [cell for cell in row if cell]
     units = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
-    return 2 * units >= len(cells) and all(kind_of(cell) in ("word", "blank") for cell in cells)
+    return 2 * units > len(cells) and all(kind_of(cell) in ("word", "blank") for cell in cells)
 
 
-def _names_text(rows: list[Row], kinds: dict[int, str]) -> bool:
-    """Whether the first row of a table of words is its header: no name recurs as a value."""
-    if kinds or not rows:
-        return False
-    others = [row for row in rows[1:] if row != rows[0]]
-    return not any(
-        name == row[i] != "" for row in others for i, name in enumerate(rows[0][: len(row)])
-    )
+def _recurs(row: Row, others: list[Row]) -> bool:
+    """Whether one of a row's words comes again in its column, as an id does and a name does not."""
+    words = [(i, cell) for i, cell in enumerate(row[:20]) if kind_of(cell) == "word"]
+    return any(other[i : i + 1] == [cell] for other in others if other != row for i, cell in words)
 
 
-def is_footer(row: Row, kinds: dict[int, str]) -> bool:
-    """Whether a last row is a total or a footnote, and no data."""
-    cells = [(i, cell) for i, cell in enumerate(row) if cell]
-    column, first = cells[0]
-    if len(cells) == 1:
-        return len(row) > 1 and column == 0 and 0 in kinds and kind_of(first) == "word"
-    rest_are_numbers = all(kind_of(cell) in ("number", "blank") for _, cell in cells[1:])
-    return rest_are_numbers and is_total(first)
+def footer_label(row: Row, kinds: dict[int, str]) -> int | None:
+    """If a last row is a total or a footnote, the column that says so."""
+    words = [i for i, cell in enumerate(row) if kind_of(cell) == "word"]
+    if words == [0] and 0 in kinds and len(row) > 1 and not any(row[1:]):
+        return 0
+    dated = any(kind_of(row[i]) == "date" for i in kinds if i < len(row))
+    totals = [i for i in words if is_total(row[i])]
+    alone = totals == words and totals[:1] == [next(i for i, cell in enumerate(row) if cell)]
+    return next((i for i in totals if not dated and (alone or kinds.get(i) == "date")), None)
 
 
 def is_total(label: str) -> bool:

@@ -33,7 +33,7 @@ _PLACEHOLDER = re.compile(r"-?9{3,}(\.9*)?|-99(\.9+)?|-?3276[78]|65535|-?2147483
 def plain_numbers(cells: pa.Array) -> Floats | None:
     """The values, if every cell is null or a number as programs write them."""
     with suppress(pa.ArrowInvalid):
-        return np.array(pc.cast(cells, pa.float64()), dtype=np.float64)
+        return np.asarray(pc.cast(cells, pa.float64())).copy()  # Arrow's memory is read-only
     return None
 
 

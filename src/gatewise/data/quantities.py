@@ -48,7 +48,7 @@ class Quantities:
         # Single precision too, as a Parquet file's -99.9 may be.
         markers = np.append(self._marker_values, self._marker_values.astype(np.float32))
         if (marked := np.isin(values, markers)).any():
-            values[marked] = np.nan
+            values = np.where(marked, np.nan, values)
             where = f" in {quoted(self.table.find(names[0]))}" if len(names) == 1 else ""
             self.table.notes.add(f"Read {counted(marked.sum(), 'placeholder')}{where} as missing.")
         if (infinite := np.isinf(values)).any():

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from gatewise.data.delimited import records, split, to_columns
 from gatewise.data.formulas import unescape
-from gatewise.data.layout import HEAD_ROWS, Layout, Row, find_layout, is_footer
+from gatewise.data.layout import HEAD_ROWS, Layout, Row, find_layout, footer_label
 from gatewise.data.limits import check_limit
 from gatewise.data.notes import Notes, counted, listed, quoted
 from gatewise.data.arrays import Flags, Ints
@@ -155,9 +155,8 @@ def _tidy(columns: list[pa.Array], layout: Layout, name: str, notes: Notes) -> S
 def _drop_footers(columns: list[pa.Array], keep: Flags, layout: Layout, notes: Notes) -> None:
     for position in np.flatnonzero(keep)[:0:-1][:20]:
         row = [cells[int(position)].as_py() or "" for cells in columns]
-        if not any(row) or not is_footer(row, layout.kinds):
+        if not any(row) or (column := footer_label(row, layout.kinds)) is None:
             return
-        column = next(i for i, cell in enumerate(row) if cell)
         # A label that other rows carry too names a series, such as a region called "Total".
         if (
             column not in layout.kinds

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gatewise.data import numbers
 from gatewise.data.arrays import Flags, Floats, Ints
@@ -86,7 +87,7 @@ class Table:
         return GatewiseError(f"{', '.join(place)}: {text}")
 
     def kind(self, name: object) -> str:
-        """What most of a column's cells are: a "number", "time" or "category", or else "empty"."""
+        """What most of a column's distinct values are: a "number", "time" or "category", or else "empty"."""
         cells = self.column(name)
         if cells.dtype.kind in "Mm" or isinstance(cells.dtype, pd.PeriodDtype):
             return "time"
@@ -95,18 +96,12 @@ class Table:
         if is_numeric(cells):
             return "number" if cells.notna().any() else "empty"
         text = self.strings(name)
-        text = (
-            self.quantities.present(_spread(text, 2000)).drop_null()
-            or self.quantities.present(text).drop_null()
-        )
-        if not len(text):
-            return "empty"
-        sample = _spread(text, 51)
-        if np.mean([kind_of(cell) in ("date", "clock") for cell in sample.to_pylist()]) > 0.5:
-            return "time"
-        simple = numbers.simplify(sample)
-        numeric = numbers.fits(simple, "point") | numbers.fits(simple, "comma")
-        return "number" if numeric.mean() > 0.5 else "category"
+        distinct = pc.unique(_spread(text, 2000))
+        if len(distinct) < 20:  # then a rare value can tip the balance
+            distinct = pc.unique(text)
+        distinct = self.quantities.present(distinct).drop_null()
+        sample = distinct.take(np.arange(0, len(distinct), len(distinct) // 50 + 1))
+        return _kind_of_texts(sample) if len(sample) else "empty"
 
     def strings(self, name: object) -> pa.Array:
         """A column as Arrow text, null where a typed value is missing."""
@@ -127,8 +122,12 @@ class Table:
         )
         typed = np.array([cell_text(value) for value in values], dtype=object)
         typed[pd.Index(typed).isin(["", *self.quantities.markers])] = None
-        merged, names = pd.factorize(typed)
-        return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(names, dtype="str"))
+        # An accent may be one character or two, and nobody can see which.
+        merged, _ = pd.factorize(pd.Series(typed, dtype="str").str.normalize("NFC"))
+        kept, firsts = np.unique(merged, return_index=True)
+        names = pd.Index(typed[firsts[kept >= 0]], dtype="str")
+        self._note_lookalikes(name, names)
+        return pd.Categorical.from_codes(np.append(merged, -1)[codes], names)
 
     def numbers(self, name: object) -> Floats:
         """A column as numbers, with NaN for a gap."""
@@ -176,6 +175,16 @@ class Table:
             spellings.setdefault(_key(name), []).append(name)
         return spellings
 
+    def _note_lookalikes(self, name: object, labels: pd.Index) -> None:
+        short = labels[labels.str.len() <= 40][:20_000]
+        keys = short.str.normalize("NFKC").str.casefold().str.replace(r"\s|\.0*$", "", regex=True)
+        if (again := keys.duplicated()).any():
+            pair = short[keys == keys[again.argmax()]][:2]
+            self.notes.add(
+                f"Column {quoted(self.find(name))} has both {' and '.join(map(quoted, pair))}. They "
+                "are kept apart: if they mean the same, spell them the same."
+            )
+
     def _unknown(self, name: object) -> GatewiseError:
         nearest = difflib.get_close_matches(_key(name), list(self._spellings)[:2000], 1, 0)
         text = f"there is no column {quoted(name)}. The columns are {listed(self.columns)}"
@@ -190,6 +199,18 @@ class Table:
 
 def _key(name: object) -> str:
     return "".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("_", " ").split())
+
+
+def _kind_of_texts(texts: pa.Array) -> str:
+    kinds = [kind_of(text) for text in texts.to_pylist()]
+    if kinds.count("number") == len(kinds):
+        return "number"
+    if 2 * (kinds.count("date") + kinds.count("clock")) > len(kinds):
+        return "time"
+    simple = numbers.simplify(texts)
+    numeric = numbers.fits(simple, "point") | numbers.fits(simple, "comma")
+    answers = np.isin(pc.utf8_lower(texts).to_pylist(), ["yes", "no"])  # "maybe" may follow
+    return "number" if np.mean(numeric & ~answers) > 0.5 else "category"
 
 
 def _is_nested(cells: pd.Series) -> bool:

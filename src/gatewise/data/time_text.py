@@ -6,12 +6,14 @@ import re
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gatewise.data import dates
 from gatewise.data.arrays import Flags, Floats, Ints
 from gatewise.data.frequency import regularity
+from gatewise.data.layout import kind_of
 from gatewise.data.notes import counted, quoted
 from gatewise.data.zones import DAY, HOUR, MINUTE, SECOND, Zone, to_index
 from gatewise.errors import GatewiseError
@@ -19,6 +21,7 @@ from gatewise.errors import GatewiseError
 if TYPE_CHECKING:
     from gatewise.data.table import Table
 
+EXCEL_1970 = 25569
 _ROLES = {
     "year": "years?|yr|yyyy|yy|jahr|年份?",
     "quarter": "quarter|qtr|q|季度",
@@ -77,7 +80,6 @@ def parse_columns(table: Table, names: list[str]) -> Written:
         if whole is not None:
             return whole
     text, rest = _date_text(table, names)
-    text = pc.replace_substring_regex(text, " 00:00:00$", "") if rest else text
     if len(rest) == 1 and (table.kind(rest[0]) != "number" or _is_dotted(table, rest[0])):
         clocks = pc.replace_substring_regex(
             table.strings(rest[0]), r"^(\d\d?:\d\d)-\d\d?:\d\d$", r"\1"
@@ -93,6 +95,10 @@ def _is_dotted(table: Table, name: str) -> bool:
 
 def _date_text(table: Table, names: list[str]) -> tuple[pa.Array, list[str]]:
     """The date of each row, and the columns that are left to give the time of day."""
+    parts = {
+        name: pc.replace_substring_regex(table.strings(name), r"^(\d+)\.0$| 00:00:00$", r"\1")
+        for name in names
+    }
     roles = {
         role: name
         for role, pattern in _ROLES.items()
@@ -100,22 +106,24 @@ def _date_text(table: Table, names: list[str]) -> tuple[pa.Array, list[str]]:
         if re.fullmatch(pattern, name.strip(), re.IGNORECASE)
     }
     if "year" in roles and len(roles) > 1:
-        parts = []
-        for role, name in roles.items():
-            cells = pc.utf8_ltrim(table.strings(name), "QqWw" if role in _PREFIXES else "")
-            parts.append(_joined(_PREFIXES.get(role, ""), cells, by=""))
+        marked = [
+            _joined(_PREFIXES.get(role, ""), pc.utf8_ltrim(parts[name], "QqWw"), by="")
+            for role, name in roles.items()
+        ]
         table.formats.setdefault("date", "%y %m %d")
-        return _joined(*parts), [name for name in names if name not in roles.values()]
+        return _joined(*marked), [name for name in names if name not in roles.values()]
     for name in names:
-        if pc.any(
-            pc.match_substring_regex(
-                table.strings(name)[:20], r"\d{8}|\d[^\d:]+\w+[^\d:]+\d{4}|\d[-/年]"
-            )
-        ).as_py():
-            return table.strings(name), [other for other in names if other != name]
-    whole = table.kind(names[0]) == "time"
-    count = 1 if whole else 3
-    return _joined(*map(table.strings, names[:count])), names[count:]
+        first = next(filter(None, parts[name][:20].to_pylist()), "")
+        rest = [other for other in names if other != name]
+        if re.fullmatch(r"[2-5]\d{4}", first):
+            days = (table.quantities.read([name]) - EXCEL_1970).clip(-1e5, 1e5)
+            return pa.array(pd.to_datetime(days, unit="D").astype("str"), pa.large_string()), rest
+        if re.fullmatch(r"\d{8}", first) or (
+            kind_of(first) == "date" and not _is_dotted(table, name)
+        ):
+            return parts[name], rest
+    count = 1 if table.kind(names[0]) == "time" else 3
+    return _joined(*(parts[name] for name in names[:count])), names[count:]
 
 
 def _since_midnight(table: Table, names: list[str]) -> Floats:

@@ -11,13 +11,12 @@ import pandas as pd
 
 from gatewise.data.arrays import Flags, Floats, Ints
 from gatewise.data.notes import counted, quoted
-from gatewise.data.time_text import Written, parse_columns, parse_text, refuse_times
+from gatewise.data.time_text import EXCEL_1970, Written, parse_columns, parse_text, refuse_times
 from gatewise.data.zones import DAY, MINUTE, SECOND, YEAR, Zone, from_index, to_index
 
 if TYPE_CHECKING:
     from gatewise.data.table import Table
 
-_EXCEL_1970 = 25569
 _EPOCH_UNITS = {1e11: SECOND, 1e14: 1e3, 1e17: 1.0, np.inf: 1e-3}  # by the size of the number
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _DATE_NAME = re.compile("date|datum|fecha|day|week|month|日期", re.IGNORECASE)
@@ -135,7 +134,7 @@ def _from_numbers(table: Table, name: str) -> Written:
         return Written(from_index((values - 1970).astype(np.int64).view("M8[Y]")), "year")
     if form == "excel":
         table.notes.add(f"Read {quoted(name)} as spreadsheet dates (--time-format count if not).")
-        return Written(np.rint((values - _EXCEL_1970) * DAY / SECOND) * SECOND)
+        return Written(np.rint((values - EXCEL_1970) * DAY / SECOND) * SECOND)
     if form == "epoch":
         size = np.median(np.abs(values))
         unit = next(unit for bound, unit in _EPOCH_UNITS.items() if size < bound)

@@ -18,20 +18,30 @@ _ID_NAME = re.compile(r"(.*[ _])?(id|sku|no|series|item|store|meter)", re.IGNORE
 
 
 def value_columns(table: Table, taken: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The columns that describe a row and are not `taken`, and the columns of values."""
+    """Of the columns not `taken`: those at either end that describe a row, and the values between."""
+
+    def describes(name: str) -> bool:
+        return bool(_ID_NAME.fullmatch(name)) or table.kind(name) in ("category", "time")
+
     named = {table.find(name) for name in taken}
-    free = [name for name in table.columns if name not in named]
-    describing = list(
-        takewhile(lambda n: _ID_NAME.fullmatch(n) or table.kind(n) in ("category", "time"), free)
-    )
-    values = free[len(describing) :]
-    if totals := [name for name in values if is_total(name)]:
+    free = [name for name in table.columns if name not in named and not is_total(name)]
+    if totals := [name for name in table.columns if name not in named and is_total(name)]:
         table.notes.add(f"Left out the summary in {listed(totals)}.")
-    if not (values := [name for name in values if name not in totals]):
+    leading = list(takewhile(describes, free))
+    # A last column that is named like its neighbours holds values, however it is spoilt.
+    shape = _shape(free[len(leading)]) if len(leading) < len(free) else ""
+    trailing = list(
+        takewhile(lambda n: _shape(n) != shape and describes(n), free[len(leading) :][::-1])
+    )
+    if not (values := free[len(leading) : len(free) - len(trailing)]):
         raise table.error(
             None, None, f"--wide finds no columns of numbers in {listed(table.columns)}."
         )
-    return describing, values
+    return leading + trailing, values
+
+
+def _shape(name: str) -> str:
+    return re.sub(r"\d+", "0", name)
 
 
 def filled_lengths(values: Floats) -> Ints:
