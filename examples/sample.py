@@ -25,7 +25,7 @@ def synthetic_load(days: int = DAYS, seed: int = 0) -> pd.DataFrame:
     seasonal = 13 - 9 * np.cos(2 * np.pi * (day - 15) / 365)
     temperature = seasonal - 4 * np.cos(2 * np.pi * (hour - 3) / 24) + wander(3.5, 36)
     morning, evening = np.exp(-(((hour - 9) / 3) ** 2)), np.exp(-(((hour - 18.5) / 2.5) ** 2))
-    routine = np.where(time.weekday < 5, 190 * morning + 60, 70 * morning) + 230 * evening
+    routine = np.where(time.day_of_week < 5, 190 * morning + 60, 70 * morning) + 230 * evening
     heating, cooling = np.maximum(14 - temperature, 0), np.maximum(temperature - 20, 0)
     load = 700 + routine + 13 * heating + 22 * cooling + wander(12, 6) + rng.normal(0, 6, len(time))
     load[-24:] = np.nan

@@ -31,7 +31,7 @@ def shops(lengths, seed=0):
     frames = []
     for number, (name, days) in enumerate(lengths.items(), 1):
         time = pd.date_range(end="2023-12-31", periods=days)
-        sales = number * (50 + 10 * (time.weekday >= 5) + rng.normal(0, 1, days))
+        sales = number * (50 + 10 * (time.day_of_week >= 5) + rng.normal(0, 1, days))
         frames.append(pd.DataFrame({"shop": name, "time": time, "sales": sales}))
     return pd.concat(frames, ignore_index=True)
 

@@ -70,7 +70,7 @@ def test_bids_close_at_a_local_time_before_the_day():
 def test_a_refit_is_a_model_trained_up_to_its_first_origin(data, model):
     plain, refitted = model.backtest(data), model.backtest(data, refit_every=48)
     assert_array_equal(numbers(refitted[:48]), numbers(plain[:48]))
-    by_hand = type(model)(**model.settings.keywords()).fit(data[:-48]).backtest(data)
+    by_hand = type(model)(**model.settings.keywords()).fit(data[:-48], holdout=0).backtest(data)
     assert_allclose(numbers(refitted[48:]), numbers(by_hand), rtol=1e-6)
 
 

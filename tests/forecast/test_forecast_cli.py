@@ -47,7 +47,6 @@ def test_train_predict_backtest_and_evaluate(folder, capsys):
         ("--lookback 999999999", "limit"),
         ("--quantiles 90", "--quantiles"),
         ("--events wind", "--cell event-lstm"),
-        ("--cell event-lstm", "--events"),
         ("--reset-every 3", "--head recursive"),
         ("--holidays Atlantis", "not a known place"),
         ("--downtime sky", "--downtime"),

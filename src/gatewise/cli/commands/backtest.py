@@ -3,44 +3,26 @@ from typing import Annotated, Any
 
 import typer
 
-from gatewise.cli.options import (
-    Cell,
-    DataFile,
-    Encoding,
-    Missing,
-    ModelFile,
-    Output,
-    TimeFormat,
-    given,
-)
+from gatewise.cli.groups import with_flags
+from gatewise.cli.options import Cell, DataFile, ModelFile, Output
 from gatewise.cli.output import check_output
 from gatewise.errors import GatewiseError
-from gatewise.settings.fields import flag
+from gatewise.settings.fields import hints
 from gatewise.settings.forecast import BacktestSettings
+from gatewise.settings.reading import ReadSettings
 
 
-def _option(name: str) -> Any:
-    declared = BacktestSettings.__dataclass_fields__[name].metadata
-    return typer.Option(flag(name), metavar=declared["metavar"] or "N", help=declared["help"])
-
-
+@with_flags(BacktestSettings, ReadSettings)
 def command(
     model: ModelFile,
     data: DataFile,
     output: Output = None,
-    last: Annotated[int | None, _option("last")] = None,
-    stride: Annotated[int | None, _option("stride")] = None,
-    origin_at: Annotated[str | None, _option("origin_at")] = None,
-    refit_every: Annotated[int | None, _option("refit_every")] = None,
-    include_seen: Annotated[bool, _option("include_seen")] = False,
     plot: Annotated[
         Path | None,
         typer.Option(metavar="FILE.png", help="Draw the last forecasts against what happened."),
     ] = None,
     cell: Cell = None,
-    encoding: Encoding = None,
-    missing: Missing = None,
-    time_format: TimeFormat = None,
+    **options: Any,
 ) -> None:
     """Replay the forecasts that a model would have made, beside what happened."""
     inputs = (model, data, cell and cell.rpartition(":")[0])
@@ -53,16 +35,9 @@ def command(
     forecaster = load(model, cell)
     if not isinstance(forecaster, Forecaster):
         raise GatewiseError(f"{model} is a {forecaster.task} model. Use gatewise evaluate on it.")
-    reading = given(encoding=encoding, missing=missing, time_format=time_format)
+    reading = {name: options.pop(name) for name in hints(ReadSettings) if name in options}
     source = forecaster.pipeline.source.table(data, **reading)
-    backtest = forecaster.replay(
-        source,
-        last=last,
-        stride=stride,
-        origin_at=origin_at,
-        refit_every=refit_every,
-        include_seen=include_seen,
-    )
+    backtest = forecaster.replay(source, **options)
     table = backtest.table()
     forecaster.write(table, output)
     if plot:

@@ -34,7 +34,7 @@ def _turn_of_year(times: pd.DatetimeIndex) -> Any:
 FIELDS = {
     "minute": Field(12, HOUR, HOUR // 2, lambda times: times.minute // 5),
     "hour": Field(24, DAY, DAY // 2, lambda times: times.hour),
-    "weekday": Field(7, 7 * DAY, 2 * DAY, lambda times: times.weekday),
+    "weekday": Field(7, 7 * DAY, 2 * DAY, lambda times: times.day_of_week),
     "month": Field(12, YEAR, YEAR // 2, lambda times: times.month - 1),
     "turn of year": Field(4, YEAR, 7 * DAY, _turn_of_year),
 }

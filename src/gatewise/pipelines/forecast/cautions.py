@@ -3,7 +3,6 @@
 import logging
 
 import numpy as np
-import pandas as pd
 
 from gatewise.data.notes import counted
 from gatewise.pipelines.forecast.columns import Columns
@@ -29,7 +28,7 @@ def caution(panel: Panel, origins: Indices, columns: Columns, layout: Layout) ->
     starts = np.maximum(earliest + 1 - layout.lookback, grid.offsets[series])
     note_short(panel, series[earliest + 1 - starts < layout.lookback], layout)
     behind, ahead = spans(starts, latest + 1), spans(starts, latest + 1 + layout.reach)
-    note_gaps(panel, behind, columns)
+    note_filled(panel, behind, columns)
     known = frame_of(grid, columns.given_known).iloc[ahead]
     known = known.reindex(columns=columns.known.columns)
     for line in (
@@ -48,15 +47,11 @@ def note_short(panel: Panel, series: Indices, layout: Layout) -> None:
         )
 
 
-def note_gaps(panel: Panel, rows: Indices, columns: Columns) -> None:
-    grid = panel.grid
-    for name in dict.fromkeys((*columns.targets, *columns.given_known, *columns.past.columns)):
-        if not (gaps := int(pd.isna(grid.columns[name][rows]).sum())):
-            continue
-        if name in columns.targets:
-            fate = "Gaps are marked as such for the network, and are never learned or scored."
-        elif isinstance(grid.columns[name], np.ndarray):
-            fate = "They are filled with the value before."
-        else:
-            fate = "They are read as unknown."
-        grid.notes.add(f'"{name}" has no value at {counted(gaps, "step")}. {fate}')
+def note_filled(panel: Panel, rows: Indices, columns: Columns) -> None:
+    """Count the gaps in numeric inputs. Those in a target are marked as gaps, and never filled."""
+    for name in (*columns.known.numeric, *columns.past.numeric):
+        values = panel.grid.columns.get(name)
+        if values is not None and (gaps := np.isnan(values[rows]).sum()):
+            panel.grid.notes.add(
+                f'Filled "{name}" at {counted(gaps, "step")} with the value before.'
+            )

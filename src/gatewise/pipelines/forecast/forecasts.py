@@ -1,11 +1,13 @@
 """Forecasts made at some origins, and the table that users get."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from gatewise.data import Grid
 from gatewise.pipelines.forecast.intervals import quantile_name
 from gatewise.pipelines.forecast.layout import Layout
 from gatewise.pipelines.forecast.panel import Origins, Panel
@@ -54,7 +56,7 @@ class Forecasts:
 
     def _table(self, times: dict[str, pd.Index], actual: dict[str, Floats]) -> pd.DataFrame:
         grid, horizon = self.panel.grid, self.layout.horizon
-        table = id_columns(self.panel, np.repeat(self.series, horizon)).assign(**times)
+        table = id_columns(grid, np.repeat(self.series, horizon)).assign(**times)
         if len(grid.targets) > 1:
             table["target"] = pd.Index(grid.targets)[np.repeat(self.origins.targets, horizon)]
         names = ["forecast", *map(quantile_name, self.quantiles)]
@@ -62,7 +64,7 @@ class Forecasts:
         return table.assign(**actual, **dict(zip(names, values, strict=True)))
 
 
-def id_columns(panel: Panel, series: Indices) -> pd.DataFrame:
-    """The ids of `series`. One that shares its name with a result column gets "_id" added."""
-    ids = panel.grid.ids.iloc[series].reset_index(drop=True)
-    return ids.rename(columns={name: f"{name}_id" for name in RESULT_COLUMNS})
+def id_columns(grid: Grid, series: Indices, taken: Iterable[str] = RESULT_COLUMNS) -> pd.DataFrame:
+    """The ids of `series`. A column whose name is taken gets "_id" added."""
+    ids = grid.ids.iloc[series].reset_index(drop=True)
+    return ids.rename(columns={name: f"{name}_id" for name in taken})

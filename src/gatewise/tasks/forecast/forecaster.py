@@ -1,6 +1,5 @@
 """`gatewise.Forecaster`."""
 
-import inspect
 import logging
 from dataclasses import replace
 from functools import partial
@@ -10,11 +9,10 @@ import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
-from gatewise.cells import find_cell
 from gatewise.data.notes import counted
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.forecast import ForecastPipeline, intervals
-from gatewise.pipelines.forecast.cautions import note_gaps, note_short
+from gatewise.pipelines.forecast.cautions import note_filled, note_short
 from gatewise.pipelines.forecast.columns import Columns
 from gatewise.pipelines.forecast.extent import Seen
 from gatewise.pipelines.forecast.panel import spans
@@ -88,8 +86,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
 
     def _build(self) -> nn.Module:
         model, events = self.settings.model, len(self.pipeline.columns.events)
-        options = _event_options(model.cell, events) | dict(model.cell_options)
-        stack = partial(self._stack, cell_options=options)
+        stack = partial(self._stack, events=events)
         if not model.stateful:
             return Windowed(self.pipeline, model, stack)
         network = Stateful(self.pipeline, model, stack)
@@ -102,7 +99,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         plan.reach_of(self.settings)
         split = self._fit_pipeline(data)
         panel, start = self.pipeline.panel(split.grid), np.zeros_like(split.train)
-        note_gaps(
+        note_filled(
             panel,
             spans(panel.grid.offsets[:-1], panel.grid.offsets[:-1] + split.seen),
             self.pipeline.columns,
@@ -137,7 +134,6 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             self.pipeline = replace(parent, columns=columns, seen=seen)
             return split
         source, grid = Source.fit(data, settings)
-        log.info(grid.describe())
         split = plan.split(grid, settings)
         layout = plan.choose_layout(split, settings)
         self.settings = settings.with_defaults(
@@ -180,19 +176,3 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
                 everything.draw, size=final.batch_size, seed=final.seed + 1, recency=REFIT_RECENCY
             )
             self._train(batches, None, final)
-
-
-def _event_options(cell: str | type, events: int) -> dict[str, int]:
-    """Tell a cell how many events it gets, if it asks. Refuse one that cannot take them."""
-    found = find_cell(cell)
-    inputs = list(inspect.signature(found.forward).parameters.values())[3:]
-    needed = any(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in inputs)
-    if events and not inputs:
-        raise GatewiseError(
-            f"--events feeds a cell's extra input, and {found.__name__} has none. Use --cell "
-            "event-lstm, or name those columns in --known or --past."
-        )
-    if needed and not events:
-        raise GatewiseError(f"{found.__name__} takes an extra input. Name its columns in --events.")
-    asks = "event_size" in inspect.signature(found).parameters
-    return {"event_size": events} if events and asks else {}

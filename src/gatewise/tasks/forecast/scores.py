@@ -160,8 +160,8 @@ class Scores:
         tables = {"by_step": by_step.reset_index(names="step")}
         if len(grid.ids.columns):
             means = _means(terms, np.repeat(forecasts.series, layout.horizon))
-            ids = id_columns(forecasts.panel, means.index.to_numpy())
-            tables["by_series"] = ids.join(means.reset_index(drop=True), lsuffix="_id")
+            ids = id_columns(grid, means.index.to_numpy(), taken=means.columns)
+            tables["by_series"] = ids.join(means.reset_index(drop=True))
         if len(grid.targets) > 1:
             names = np.repeat(np.array(grid.targets)[forecasts.origins.targets], layout.horizon)
             tables["by_target"] = _means(terms, names).reset_index(names="target")
