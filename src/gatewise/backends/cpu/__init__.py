@@ -1,0 +1,1 @@
+"""The CPU backend: a step becomes a vectorised, threaded loop over time, through LLVM."""

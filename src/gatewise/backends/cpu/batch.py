@@ -1,0 +1,53 @@
+"""Deal a batch's rows out to workers, so that padding costs nothing and none is left idle."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+
+MOST_ROWS = 48  # of a part, so that one step's values stay in the cache
+
+
+class Batch:
+    """The order in which a kernel visits rows and times.
+
+    Each part holds its rows longest first, so those that are active at a step come first.
+    """
+
+    def __init__(self, lengths: Indices, steps: int, workers: int, reverse: bool) -> None:
+        self.workers = workers
+        self.steps = int(lengths.max())
+        self.is_padded = bool(lengths.min() < steps)
+        rounds = -(-len(lengths) // workers)
+        self.parts_each = -(-rounds // MOST_ROWS)
+        self.part_rows = -(-rounds // self.parts_each)
+        self.parts = workers * self.parts_each
+
+        dealt = np.full(self.parts * self.part_rows, -1)
+        dealt[: len(lengths)] = np.argsort(-lengths, kind="stable")
+        dealt = dealt.reshape(-1, workers)
+        # Dealing back and forth keeps the first worker from always getting the longer row.
+        dealt[1::2] = dealt[1::2, ::-1].copy()
+        self.rows = np.ascontiguousarray(dealt.T).reshape(self.parts, self.part_rows)
+        if not self.is_padded:
+            # Neighbouring rows share cache lines, so each worker does better with a run of them.
+            self.rows[self.rows >= 0] = np.arange(len(lengths))
+
+        self.times = np.arange(self.steps)[:: -1 if reverse else 1].copy()
+        self.slots = np.zeros((self.steps + 1, self.parts), np.int64)
+        for part, rows in enumerate(self.rows):
+            ending = np.bincount(lengths[rows[rows >= 0]], minlength=self.steps + 1)
+            active = ending.sum() - ending.cumsum()
+            self.slots[1:, part] = active[self.times].cumsum()
+
+    def tape(self, first: int, last: int) -> tuple[Indices, int]:
+        """For these steps: where each part's slot 0 would lie on the tape, and its length."""
+        ends = (self.slots[last] - self.slots[first]).cumsum()
+        return ends - self.slots[last], int(ends[-1])
+
+
+@lru_cache(maxsize=32)
+def full_batch(rows: int, steps: int, workers: int, reverse: bool) -> Batch:
+    return Batch(np.full(rows, steps), steps, workers, reverse)

@@ -1,0 +1,136 @@
+"""Matrix products, compiled once for each processor and shared by every cell's kernel.
+
+Each routine works on panels `begin` to `end` of its result's columns, so threads can share one.
+The sums of a tile of rows by one panel stay in registers for the whole depth.
+"""
+
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from gatewise.backends.cpu.code import Function, Pointer, Value, Variable
+from gatewise.backends.cpu.target import Target
+
+ROUTINES = ("pack", "multiply", "accumulate")
+# Two FMA units with a latency of four cycles are kept busy by this many independent sums.
+SUMS_IN_FLIGHT = 8
+
+
+def build_routines(target: Target) -> ir.Module:
+    module = ir.Module()
+    for name, emit in zip(ROUTINES, (_pack, _multiply, _accumulate), strict=True):
+        code = Function(module, name, target)
+        emit(code)
+        code.finish()
+    return module
+
+
+@dataclass(frozen=True)
+class _Product:
+    """c = a @ b, or c += a @ b. Strides count floats."""
+
+    c: Pointer
+    a: Pointer
+    b: Pointer
+    rows: Value
+    depth: Value
+    c_row: Value
+    a_row: Value | int
+    a_depth: Value | int
+    b_depth: Value | int
+    b_panel: Value | int
+    adds: bool
+
+
+def _pack(code: Function) -> None:
+    """Copy a (depth, width) matrix to (panels, depth, panel), the order a tile reads it in."""
+    lanes, panel = code.target.lanes, code.target.panel
+    packed, source = code.arguments.pointer(0), code.arguments.pointer(1)
+    depth, width, depth_stride, column_stride = (code.arguments[n] for n in range(2, 6))
+    with code.loop(code.begin, code.end) as index:
+        into, start = packed + index * depth * panel, source + index * panel * column_stride
+        present = (width - index * panel).at_most(panel)
+        copied = Variable(code.index(0))
+        with code.when(present.equals(panel) & column_stride.equals(1)):
+            with code.loop(0, depth) as k:
+                (into + k * panel).store((start + k * depth_stride).load(panel))
+            copied.value = depth
+        with code.when(present.equals(panel) & depth_stride.equals(1)):
+            with code.loop(0, depth - lanes + 1, lanes) as k, code.loop(0, panel, lanes) as column:
+                square = [start + (column + n) * column_stride + k for n in range(lanes)]
+                for n, row in enumerate(_transposed([line.load(lanes) for line in square])):
+                    (into + (k + n) * panel + column).store(row)
+            copied.value = depth // lanes * lanes
+        with code.loop(copied.value, depth) as k:
+            (into + k * panel).store(code.floats(0, panel))
+            with code.loop(0, present) as column:
+                value = (start + k * depth_stride + column * column_stride).load(1)
+                (into + k * panel + column).store(value)
+
+
+def _transposed(rows: list[Value]) -> list[Value]:
+    """Interleaving the two halves of the rows, log2(n) times over, transposes a square."""
+    n, half = len(rows), len(rows) // 2
+    low = [lane for first in range(half) for lane in (first, n + first)]
+    for _ in range(half.bit_length()):
+        pairs = zip(rows[:half], rows[half:], strict=True)
+        rows = [a.shuffled([lane + at for lane in low], b) for a, b in pairs for at in (0, half)]
+    return rows
+
+
+def _multiply(code: Function) -> None:
+    """c = a @ b, where b is packed."""
+    c, a, b = (code.arguments.pointer(n) for n in range(3))
+    rows, depth, c_row, a_row = (code.arguments[n] for n in range(3, 7))
+    panel = code.target.panel
+    product = _Product(c, a, b, rows, depth, c_row, a_row, 1, panel, depth * panel, adds=False)
+    with code.denormals_flushed():
+        first = Variable(code.begin)
+        # A few rows have too few sums in one panel, so they take several at once.
+        for height in range(1, SUMS_IN_FLIGHT // 2):
+            count = -(-SUMS_IN_FLIGHT // (2 * height))
+            with code.when(rows.equals(height)):
+                with code.loop(code.begin, code.end - count + 1, count) as index:
+                    _tile(code, product, code.index(0), height, index, count)
+                    first.value = index + count
+        _tiles(code, product, first.value)
+
+
+def _accumulate(code: Function) -> None:
+    """c += a.T @ b, where a and b hold one record for each of `depth` slots."""
+    c, a, b = (code.arguments.pointer(n) for n in range(3))
+    rows, depth, c_row, a_slot, b_slot = (code.arguments[n] for n in range(3, 8))
+    product = _Product(c, a, b, rows, depth, c_row, 1, a_slot, b_slot, code.target.panel, adds=True)
+    with code.denormals_flushed():
+        _tiles(code, product, code.begin)
+
+
+def _tiles(code: Function, product: _Product, first_panel: Value) -> None:
+    """Cover the rows with tiles of nearly equal height, since one short tile would run slowly."""
+    most = code.target.tile_rows
+    count = ((product.rows + most - 1) // most).at_least(1)
+    short = product.rows // count
+    taller = product.rows - short * count
+    with code.loop(first_panel, code.end) as index, code.loop(0, count) as tile:
+        row, wanted = tile * short + tile.at_most(taller), short.unless(tile < taller, short + 1)
+        for height in range(1, most + 1):
+            with code.when(wanted.equals(height)):
+                _tile(code, product, row, height, index, 1)
+
+
+def _tile(code: Function, p: _Product, row: Value, height: int, first: Value, panels: int) -> None:
+    lanes, panel = code.target.lanes, code.target.panel
+    halves = [(first + n, half) for n in range(panels) for half in (0, lanes)]
+    a_rows = [p.a + (row + r) * p.a_row for r in range(height)]
+    b_columns = [p.b + index * p.b_panel + half for index, half in halves]
+    sums = [[Variable(code.floats(0, lanes)) for _ in halves] for _ in a_rows]
+    with code.loop(0, p.depth) as k:
+        weights = [(column + k * p.b_depth).load(lanes) for column in b_columns]
+        for a_row, row_sums in zip(a_rows, sums, strict=True):
+            factor = (a_row + k * p.a_depth).broadcast(lanes)
+            for total, weight in zip(row_sums, weights, strict=True):
+                total.value = factor.fma(weight, total.value)
+    for r, row_sums in enumerate(sums):
+        for (index, half), total in zip(halves, row_sums, strict=True):
+            into = p.c + (row + r) * p.c_row + index * panel + half
+            into.store(total.value + into.load(lanes) if p.adds else total.value)

@@ -1,0 +1,154 @@
+"""Compile a step, and call its kernels on raw memory.
+
+Nothing here can check an address. Callers vouch for every buffer's shape, type and strides.
+"""
+
+import ctypes
+from array import array
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+
+from gatewise.backends.cpu import workspace
+from gatewise.backends.cpu.batch import Batch, Indices, full_batch
+from gatewise.backends.cpu.jit import TASK, Library
+from gatewise.backends.cpu.kernel import WORTH_SHARING, Header, build_kernel, interface_of
+from gatewise.backends.cpu.matmul import ROUTINES, build_routines
+from gatewise.backends.cpu.target import Target
+from gatewise.backends.cpu.workspace import Floats, address
+from gatewise.backends.plan import make_plan
+from gatewise.backends.schedule import Pass, Product
+from gatewise.graph import Node, Step, walk
+
+# An address, and the strides in floats for time and row. Columns are always adjacent.
+Buffer = tuple[int, int, int]
+
+# The slots of a block. Going forward it should be small, for the input's projection to stay in
+# the cache. Going backward it is the depth of the weights' gradients, which should be large.
+FORWARD_BLOCK, BACKWARD_BLOCK = 24, 96
+WORTH_A_THREAD = 1 << 19  # multiply-adds
+_PARALLEL_FOR = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 2)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Threads, as the address of a function like torch_parallel_for."""
+
+    parallel_for: int
+    threads: int
+
+
+@cache
+def _routines(target: Target) -> tuple[Library, list[int]]:
+    library = Library("routines", partial(build_routines, target), target)
+    return library, [library.address(name) for name in ROUTINES]
+
+
+class Kernel:
+    """One compiled pass."""
+
+    def __init__(self, work: Pass, backward: bool, target: Target) -> None:
+        self.sizes, self.interface = work.sizes, interface_of(work, target)
+        self.block_slots = BACKWARD_BLOCK if backward else FORWARD_BLOCK
+        self.routines = _routines(target)[1]
+        build = partial(build_kernel, work, backward, target)
+        self.library = Library(f"{backward} {work.describe()}", build, target)
+        self.prepare = TASK(self.library.address("prepare"))
+        self.entry = self.library.address("run")
+        self.run = TASK(self.entry)
+
+    def block_steps(self, batch: Batch) -> int:
+        return -(-self.block_slots // batch.part_rows)
+
+
+class Launch:
+    """A kernel with its weights packed and its scratch memory in hand, ready to run."""
+
+    def __init__(
+        self, kernel: Kernel, batch: Batch, buffers: Mapping[str, Buffer], pool: Pool
+    ) -> None:
+        self.kernel, self.batch, self.pool = kernel, batch, pool
+        sizes, block_steps = kernel.sizes, kernel.block_steps(batch)
+        each = batch.part_rows * (sizes["step"] + block_steps * sizes["block"])
+        packed_size = kernel.interface.packed_size
+        self._memory = workspace.empty(packed_size + batch.workers * each)
+        self.totals = workspace.zeros(batch.workers, sizes["totals"]) if sizes["totals"] else None
+        packed = address(self._memory)
+        threads = pool.parallel_for if pool.threads > 1 else 0
+        header = Header(
+            0,
+            batch.steps,
+            block_steps,
+            batch.parts_each,
+            batch.part_rows,
+            address(batch.rows),
+            address(batch.times),
+            address(batch.slots),
+            batch.parts,
+            address(batch.slots),  # without a tape, any table will do
+            0,
+            packed,
+            packed + packed_size * self._memory.itemsize,
+            each,
+            0 if self.totals is None else address(self.totals),
+            threads,
+            *kernel.routines,
+        )
+        self._table = array("q", header)
+        for name in kernel.interface.buffers:
+            self._table.extend(buffers[name])
+        self._arguments = self._table.buffer_info()[0]
+        kernel.prepare(0, 0, self._arguments)
+        if batch.workers > 1:
+            self._set(parallel_for=0)
+
+    def _set(self, **fields: int) -> None:
+        for name, value in fields.items():
+            self._table[Header._fields.index(name)] = value
+
+    def bound(self) -> Callable[[], None]:
+        """The cheapest way to run the same steps again. It is valid while this object lives."""
+        workers = self.batch.workers
+        if workers == 1:
+            return partial(self.kernel.run, 0, 1, self._arguments)
+        parallel_for = _PARALLEL_FOR(self.pool.parallel_for)
+        return partial(parallel_for, 0, workers, 1, self.kernel.entry, self._arguments)
+
+    def run(self, first: int, last: int, tape: Floats | None = None) -> Floats:
+        """Run these steps on `tape`, or on a new one, and return it."""
+        starts, slots = self.batch.tape(first, last)
+        if tape is None:
+            tape = workspace.empty(slots * self.kernel.sizes["tape"])
+        self._set(first_step=first, last_step=last, tape_starts=address(starts), tape=address(tape))
+        self.bound()()
+        return tape
+
+
+class Program:
+    """A step's kernels: forward alone, or both passes for the gradients of the `wanted` leaves."""
+
+    def __init__(self, step: Step, wanted: frozenset[Node] | None, target: Target) -> None:
+        self.step, self.target = step, target
+        self.plan = plan = make_plan(step, wanted, target.panel)
+        self.forward = Kernel(plan.forward, False, target)
+        self.backward = Kernel(plan.backward, True, target) if plan.backward else None
+        products = [each.node for each in plan.forward.loop if isinstance(each, Product)]
+        self._largest = max((node.width * node.args[0].width for node in products), default=0)
+        self._work = self.forward.interface.packed_size + sum(n.width for n in walk(step.results))
+
+    def batch(
+        self, rows: int, steps: int, lengths: Indices | None, reverse: bool, pool: Pool
+    ) -> Batch:
+        """Split the rows between threads, unless they do better to share each product.
+
+        With few rows a product is bound by reading the weights, and sharing it halves the reading.
+        """
+        workers = max(1, min(pool.threads, rows, rows * steps * self._work // WORTH_A_THREAD))
+        if self._largest >= 4 * WORTH_SHARING and rows < pool.threads * self.target.tile_rows:
+            workers = 1
+        if lengths is None:
+            return full_batch(rows, steps, workers, reverse)
+        return Batch(lengths, steps, workers, reverse)
+
+
+compile_step = lru_cache(maxsize=256)(Program)

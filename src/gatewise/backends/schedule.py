@@ -1,0 +1,294 @@
+"""Order one pass's values into loops and products, and give each a place in memory.
+
+Time advances in blocks of a few steps. Only what touches the carried state must run step by
+step. Products that do not (the input's projection, the weights' gradients) run `before` or
+`after` a block's steps, on all its rows at once.
+
+A row at a step is a slot. Intermediate values live in three kinds of record:
+`step` (one for each row), `block` (for each slot of a block) and `tape` (for each slot of the
+sequence, written going forward and read going back).
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gatewise.graph.nodes import (
+    ARITHMETIC,
+    LEAVES,
+    PRODUCTS,
+    REDUCTIONS,
+    Node,
+    dependents,
+    walk,
+)
+from gatewise.graph.simplify import parts_of
+
+BEFORE, LOOP, AFTER = range(3)
+RECORDS = ("step", "block", "tape", "totals")
+CARRIED = ("state", "d_state")
+
+
+@dataclass(eq=False)
+class Field:
+    """A part of a record, or a whole buffer of the caller's."""
+
+    buffer: str
+    size: int = 0
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Place:
+    field: Field
+    column: int = 0
+
+    @property
+    def offset(self) -> int:
+        return self.field.offset + self.column
+
+    def __add__(self, columns: int) -> "Place":
+        return Place(self.field, self.column + columns)
+
+
+@dataclass(frozen=True)
+class Result:
+    """A value that a pass must deliver. The next step reads those that are `carried`."""
+
+    place: Place
+    value: Node
+    carried: bool = False
+    adds: bool = False
+
+
+@dataclass(frozen=True)
+class Write:
+    place: Place
+    value: Node
+    how: Literal["set", "add", "sum", "amax"] = "set"
+
+
+@dataclass
+class Sweep:
+    """One loop over `width` columns of each row. What is not in `reads` is computed.
+
+    An `expand` in `reads` is a single number, to be repeated across the columns.
+    """
+
+    width: int
+    writes: list[Write] = field(default_factory=list)
+    reads: dict[Node, Place] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Product:
+    """`result = operand @ matrix.T` for a `matmul` node, or `operand @ matrix` for `matmul_t`."""
+
+    node: Node
+    operand: Place
+    result: Place
+
+
+@dataclass(frozen=True)
+class Outer:
+    """`total += left.T @ right`, over the slots of a block."""
+
+    total: Place
+    left: Place
+    right: Place
+    height: int
+    width: int
+
+
+Statement = Sweep | Product | Outer
+
+
+@dataclass(frozen=True)
+class Pass:
+    before: list[Statement]
+    loop: list[Statement]
+    after: list[Statement]
+    # The floats in one record of each kind.
+    sizes: dict[str, int]
+
+    @property
+    def statements(self) -> list[Statement]:
+        return [*self.before, *self.loop, *self.after]
+
+    def describe(self) -> str:
+        """The whole pass as text: equal texts mean equal code."""
+        sweeps = [each for each in self.statements if isinstance(each, Sweep)]
+        roots = [write.value for sweep in sweeps for write in sweep.writes]
+        roots += [each.node for each in self.statements if isinstance(each, Product)]
+        number = {node: index for index, node in enumerate(walk(roots))}
+        values = [(node, [number[arg] for arg in node.args]) for node in number]
+        reads = [[number[node] for node in sweep.reads] for sweep in sweeps]
+        return repr((self, values, [number[root] for root in roots], reads))
+
+
+def places_of(statement: Statement) -> list[Place]:
+    if isinstance(statement, Sweep):
+        return [*statement.reads.values(), *(write.place for write in statement.writes)]
+    if isinstance(statement, Product):
+        return [statement.operand, statement.result]
+    return [statement.total, statement.left, statement.right]
+
+
+Moment = tuple[int, int]  # a section, and a position in it
+
+
+class Scheduler:
+    """Schedules one pass. Forward it `saves` values on the tape; backward they are `saved`."""
+
+    def __init__(
+        self,
+        results: Sequence[Result],
+        alignment: int,
+        saves: Mapping[Node, Field] = {},
+        saved: Mapping[Node, Field] = {},
+        outers: Sequence[tuple[Field, Node, Node]] = (),
+    ) -> None:
+        self.results, self.outers, self.saved, self.alignment = results, outers, saved, alignment
+        self.homes = {**saves, **saved}
+        self.factors = [factor for _, *pair in outers for factor in pair]
+        roots = [*(result.value for result in results), *saves, *self.factors]
+        self.nodes = walk(roots, stop_at=saved)
+        self.sweeps: dict[tuple[Moment, int], Sweep] = {}
+        self.products: list[tuple[Moment, Statement]] = []
+        self.ready: dict[Node, Moment] = {}
+
+    def run(self) -> Pass:
+        self._find_moments()
+        self._store_intermediates()
+        for result in self.results:
+            # Position 0 copies the carried state aside, after which it may be overwritten.
+            self._write(result.place, result.value, (LOOP, 1), "add" if result.adds else "set")
+        for total, left, right in self.outers:
+            outer = Outer(
+                Place(total), self._home(left), self._home(right), left.width, right.width
+            )
+            section, position = max(self.ready[left], self.ready[right], (AFTER, 0))
+            self.products.append(((section, position + 1), outer))
+        self._connect_sweeps()
+        timed = [(moment, sweep) for (moment, _), sweep in self.sweeps.items()] + self.products
+        sections: list[list[Statement]] = [[], [], []]
+        for (section, _), statement in sorted(timed, key=lambda pair: pair[0]):
+            sections[section].append(statement)
+        before, loop, after = sections
+        return Pass(before, loop, after, self._lay_out(sections))
+
+    def _find_moments(self) -> None:
+        """The earliest moment at which a sweep can use each value."""
+        products = [node for node in self._computed() if node.op in PRODUCTS]
+        recurrent = dependents(self.nodes, lambda node: node.op in CARRIED) - set(self.saved)
+        early = set(walk((node for node in products if node not in recurrent), self.saved))
+        carried = set(walk((result.value for result in self.results if result.carried), self.saved))
+        for node in self.nodes:
+            section = BEFORE if node in early else LOOP
+            if node in self.saved:
+                self.ready[node] = (section, 0)
+                continue
+            if node.op in PRODUCTS and node not in early and node not in carried:
+                section = AFTER
+            section, position = max([(section, 0), *(self.ready[arg] for arg in node.args)])
+            waits = node.op in REDUCTIONS or node.op in CARRIED or node.op == "expand"
+            self.ready[node] = (section, position + (2 if node.op in PRODUCTS else waits))
+
+    def _computed(self) -> Iterator[Node]:
+        return (node for node in self.nodes if node not in self.saved)
+
+    def _store_intermediates(self) -> None:
+        """Give a home to whatever a product, a reduction or a broadcast takes or makes."""
+        stored = {*self.homes, *self.factors}
+        for node in self._computed():
+            if node.op in PRODUCTS or node.op in REDUCTIONS or node.op in CARRIED:
+                stored.add(node)
+            if node.op in PRODUCTS or (node.op == "expand" and node.args[0].op not in LEAVES):
+                stored.add(node.args[0])
+        for node in self._computed():
+            if node not in stored:
+                continue
+            home, (section, position) = self._home(node), self.ready[node]
+            if node.op in PRODUCTS:
+                product = Product(node, self._home(node.args[0]), home)
+                self.products.append(((section, position - 1), product))
+            elif node.op in REDUCTIONS:
+                write = Write(home, node.args[0], "sum" if node.op == "sum" else "amax")
+                self._sweep((section, position - 1), node.args[0].width).writes.append(write)
+            elif node.op in CARRIED:
+                self._sweep((LOOP, 0), node.width).writes.append(Write(home, node))
+            else:
+                self._write(home, node, (BEFORE, 0), "set")
+
+    def _home(self, node: Node) -> Place:
+        return Place(self.homes.setdefault(node, Field("step", node.width)))
+
+    def _sweep(self, moment: Moment, width: int) -> Sweep:
+        return self.sweeps.setdefault((moment, width), Sweep(width))
+
+    def _write(
+        self, place: Place, value: Node, earliest: Moment, how: Literal["set", "add"]
+    ) -> None:
+        for column, part in [(0, value)] if value in self.saved else parts_of(value):
+            moment = max(earliest, self.ready[part])
+            self._sweep(moment, part.width).writes.append(Write(place + column, part, how))
+
+    def _connect_sweeps(self) -> None:
+        """Decide what each sweep loads. A value needed twice is stored, unless it is one op."""
+        available = {*self.saved, *(node for node in self.nodes if node.op in PRODUCTS)}
+        computed_in: dict[Node, Sweep] = {}
+
+        def locate(node: Node) -> Place | None:
+            if node in available:
+                return self._home(node)
+            if node.op in LEAVES:
+                return Place(Field(node.name))
+            if node.op in ("slice", "expand"):
+                whole = locate(node.args[0])
+                assert whole is not None, f"{node} comes before its argument"
+                return whole + (node.attrs[0] if node.op == "slice" else 0)
+            return None
+
+        def visit(node: Node, sweep: Sweep) -> None:
+            source = computed_in.get(node)
+            if source is sweep:
+                return
+            if source is not None and node not in available and not is_one_op(node):
+                source.writes.append(Write(self._home(node), node))
+                available.add(node)
+            if place := locate(node):
+                sweep.reads[node] = place
+            elif node.op != "const":
+                computed_in[node] = sweep
+                for arg in node.args:
+                    visit(arg, sweep)
+
+        def is_one_op(node: Node) -> bool:
+            return node.op in ARITHMETIC and all(a.op == "const" or locate(a) for a in node.args)
+
+        residents = {home: node for node, home in self.homes.items()}
+        for key in sorted(self.sweeps):
+            sweep = self.sweeps[key]
+            for write in list(sweep.writes):
+                visit(write.value, sweep)
+            available.update(
+                residents[write.place.field]
+                for write in sweep.writes
+                if write.place.field in residents
+            )
+
+    def _lay_out(self, sections: list[list[Statement]]) -> dict[str, int]:
+        """Assign offsets. A value that is used outside the loop needs room for a whole block."""
+        fields: dict[Field, None] = dict.fromkeys(self.homes.values())
+        for section, statements in enumerate(sections):
+            for place in (place for statement in statements for place in places_of(statement)):
+                fields[place.field] = None
+                if section != LOOP and place.field.buffer == "step":
+                    place.field.buffer = "block"
+        sizes = dict.fromkeys(RECORDS, 0)
+        for item in fields:
+            if item.buffer in sizes:
+                item.offset = sizes[item.buffer]
+                sizes[item.buffer] += item.size + -item.size % self.alignment
+        # An odd number of units keeps successive records out of each other's cache sets.
+        return {name: size and size | self.alignment for name, size in sizes.items()}

@@ -1,0 +1,52 @@
+"""One step of a cell, from its leaves to its results."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from gatewise.graph.nodes import PRODUCTS, Node, where
+
+
+@dataclass(frozen=True)
+class Step:
+    """A traced cell. Two cells with the same equations and widths give equal steps.
+
+    `inputs` change with time: the observation, extra inputs, the reset flag and random masks.
+    `operands` do not: they are the weights, and whatever torch computes from weights alone.
+    """
+
+    inputs: tuple[Node, ...]
+    states: tuple[Node, ...]
+    operands: tuple[Node, ...]
+    output: Node
+    new_states: tuple[Node, ...]
+
+    @property
+    def leaves(self) -> tuple[Node, ...]:
+        return (*self.inputs, *self.states, *self.operands)
+
+    @property
+    def results(self) -> tuple[Node, ...]:
+        return (self.output, *self.new_states)
+
+
+def choose(test: Node, chosen: Node, otherwise: Node) -> Node:
+    """`where` for two versions of a whole step, selecting only where the versions differ.
+
+    Every op works on a row at a time, so where(t, f(a), f(b)) is f(where(t, a, b)). A cell's first
+    step and its later ones therefore share their products and gates.
+    """
+
+    @cache
+    def merge(a: Node, b: Node) -> Node:
+        if a is b:
+            return a
+        alike = (a.op, a.attrs) == (b.op, b.attrs) and _widths(a) == _widths(b)
+        if not alike or (a.op in PRODUCTS and a.args[1] is not b.args[1]):
+            return where(test, a, b)
+        return Node(a.op, a.width, tuple(map(merge, a.args, b.args)), a.attrs)
+
+    return merge(chosen, otherwise)
+
+
+def _widths(node: Node) -> list[int]:
+    return [arg.width for arg in node.args]

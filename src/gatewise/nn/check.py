@@ -1,0 +1,129 @@
+"""Tell a cell's author whether it compiles, whether the kernel is right, and how fast it is."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gatewise.errors import CompileError, GatewiseError
+from gatewise.nn.layer import copy_of
+from gatewise.nn.probing import StateSizes, guess_state_sizes
+from gatewise.nn.recurrent import Recurrent
+from gatewise.scan.state import flatten
+
+OUTPUT_TOLERANCE, GRADIENT_TOLERANCE = 1e-5, 1e-4
+
+
+@dataclass(frozen=True)
+class CellReport:
+    """Errors are the largest difference from the loop, as a share of the largest value."""
+
+    name: str
+    compiles: bool
+    reason: str | None = None
+    output_error: float | None = None
+    gradient_error: float | None = None
+    speedup: float | None = None
+
+    @property
+    def agrees(self) -> bool:
+        if self.output_error is None or self.gradient_error is None:
+            return False
+        return self.output_error <= OUTPUT_TOLERANCE and self.gradient_error <= GRADIENT_TOLERANCE
+
+    def __str__(self) -> str:
+        if not self.compiles:
+            return f"{self.name} does not compile, so it runs in the Python loop: {self.reason}"
+        speed = f" It trains {self.speedup:.1f} times as fast as the loop." if self.speedup else ""
+        return (
+            f"{self.name} compiles, and {'agrees' if self.agrees else 'does NOT agree'} with the "
+            f"loop (outputs to {self.output_error:.0e}, gradients to {self.gradient_error:.0e})."
+            + speed
+        )
+
+
+def check_cell(
+    cell: nn.Module,
+    input_size: int | None = None,
+    state_sizes: StateSizes = None,
+    *,
+    extra_sizes: Sequence[int] = (),
+    steps: int = 50,
+    batch: int = 32,
+    backend: str = "fused",
+    repeats: int = 5,
+) -> CellReport:
+    """Run a copy of `cell` on the kernel and in the loop, forward and backward, and compare.
+
+    Args:
+        cell: As for `Recurrent`. It is checked in its present mode, train or eval.
+        input_size: The width of `x`. By default, the cell's attribute of that name.
+        state_sizes: As for `Recurrent`.
+        extra_sizes: The width of each extra input.
+        steps: The length of the random sequences.
+        batch: How many of them. A second run gives them unequal lengths and resets.
+        backend: The backend to hold against the loop.
+        repeats: Timed runs of each side, or 0 for none.
+
+    Example:
+        >>> check_cell(torch.nn.GRUCell(16, 64)).agrees
+        True
+    """
+    width: Any = input_size or getattr(cell, "input_size", None)
+    if width is None:
+        raise GatewiseError("Pass input_size, the width of the cell's input.")
+    name, cell = type(cell).__name__, copy_of(cell)
+    if state_sizes is None and isinstance(hidden := getattr(cell, "hidden_size", None), int):
+        state_sizes = guess_state_sizes(cell, width, hidden)
+    plain, fast = (Recurrent(cell, state_sizes, each) for each in ("eager", backend))
+    device = next((each.device for each in cell.parameters()), "cpu")
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.manual_seed(0)
+        sizes = (width, *extra_sizes)
+        inputs = [torch.randn(steps, batch, n).to(device).requires_grad_() for n in sizes]
+        ragged = {
+            "lengths": torch.randint(steps + 1, (batch,)),
+            "resets": torch.rand(steps, batch) < 0.05,
+        }
+        try:
+            errors = [_compare(plain, fast, inputs, masks) for masks in ({}, ragged)]
+        except CompileError as refusal:
+            return CellReport(name, compiles=False, reason=str(refusal))
+        timings = [[_time(layer, inputs) for layer in (plain, fast)] for _ in range(repeats)]
+    speedup = statistics.median(slow / quick for slow, quick in timings) if timings else None
+    output_error, gradient_error = torch.tensor(errors).amax(0).tolist()
+    return CellReport(name, True, None, output_error, gradient_error, speedup)
+
+
+def _run(
+    layer: Recurrent, inputs: list[Tensor], masks: dict[str, Tensor]
+) -> tuple[Sequence[Tensor], Sequence[Tensor | None]]:
+    torch.manual_seed(1)
+    results = flatten(layer(inputs[0], extra=inputs[1:], **masks))
+    # Equal weights for all outputs would hide a reversed or shifted axis.
+    torch.manual_seed(2)
+    loss = sum((each * torch.randn(each.shape).to(each)).sum() for each in results)
+    leaves = [*inputs, *(each for each in layer.parameters() if each.requires_grad)]
+    return results, torch.autograd.grad(loss, leaves, allow_unused=True, materialize_grads=True)
+
+
+def _compare(
+    plain: Recurrent, fast: Recurrent, inputs: list[Tensor], masks: dict[str, Tensor]
+) -> list[float]:
+    got, expected = _run(fast, inputs, masks), _run(plain, inputs, masks)
+    return [_error(*pair) for pair in zip(got, expected, strict=True)]
+
+
+def _error(got: Sequence[Any], expected: Sequence[Any]) -> float:
+    ours, theirs = (torch.cat([t.detach().flatten() for t in side]) for side in (got, expected))
+    return float((ours - theirs).abs().max() / theirs.abs().max().clamp(min=1e-30))
+
+
+def _time(layer: Recurrent, inputs: list[Tensor]) -> float:
+    began = time.perf_counter()
+    layer(inputs[0], extra=inputs[1:])[0].sum().backward()
+    return time.perf_counter() - began

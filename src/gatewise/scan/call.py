@@ -1,0 +1,58 @@
+"""One pass of one cell over a batch of sequences, as every backend receives it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from gatewise.errors import GatewiseError
+from gatewise.scan.state import State, describe, flatten, is_shaped, unflatten
+
+# The output, and the state as a flat tuple: of one step, or of a whole scan.
+Outcome = tuple[Tensor, tuple[Tensor, ...]]
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Shapes, types and lengths have been checked. Sequences are (time, batch, ...)."""
+
+    layer: nn.Module
+    # Tells a layer's scans apart, as torch does its weights: "", "_reverse", "_l1_reverse".
+    suffix: str
+    cell: Callable[..., State]
+    inputs: tuple[Tensor, ...]
+    state: tuple[Tensor, ...]
+    # The cell's state, nested as the cell takes it. Only the nesting matters.
+    nesting: State
+    # On the CPU, as int64.
+    lengths: Tensor | None = None
+    # (time, batch) bool: the row starts afresh just before this scan reaches that time.
+    resets: Tensor | None = None
+    # Starting afresh means calling the cell with None, not with zeros.
+    has_own_start: bool = False
+    reverse: bool = False
+    checkpoint: bool = False
+    # Only a hint for the layout in memory of the output, which is still (time, batch, ...).
+    batch_first: bool = False
+
+    def step(self, x: Tensor, state: tuple[Tensor, ...] | None, *extra: Tensor) -> Outcome:
+        """Call the cell once, whichever way it returns its result."""
+        result = self.cell(x, None if state is None else unflatten(state, self.nesting), *extra)
+        if is_shaped(result, self.nesting):
+            new_state = flatten(result)
+            output = new_state[0]
+        elif is_shaped(result, (None, self.nesting)):
+            output, new_state = result[0], flatten(result[1])
+        else:
+            raise GatewiseError(self._mismatch(result, "its new state, or (output, new state)"))
+        for old, new in zip(self.state, new_state, strict=True):
+            if new.shape != (len(x), *old.shape[1:]):
+                raise GatewiseError(self._mismatch(result, "a state of the same shapes"))
+        return output, new_state
+
+    def _mismatch(self, result: State, wanted: str) -> str:
+        return (
+            f"{type(self.cell).__name__} returned {describe(result)} for the state "
+            f"{describe(unflatten(self.state, self.nesting))}. It must return {wanted}. "
+            "Check state_sizes."
+        )

@@ -1,0 +1,120 @@
+"""Ops that only move numbers about: views, slices, joins and broadcasts.
+
+None has a rule of its own. Torch performs the op on tensors that hold their own positions, and
+the result says where each number came from.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gatewise.graph import Node, nodes
+from gatewise.scan.state import flatten
+from gatewise.scan.values import MIXES_ROWS, Traced, Unsupported, Values, row_shape
+
+MOVES = frozenset(
+    "view view_as reshape reshape_as flatten unflatten squeeze unsqueeze t T mT transpose permute "
+    "movedim swapaxes expand expand_as broadcast_to repeat tile repeat_interleave getitem select "
+    "narrow index_select chunk unsafe_chunk split split_with_sizes tensor_split hsplit unbind flip "
+    "roll cat concat concatenate hstack column_stack stack".split()
+)
+MOST_RUNS = 16  # beyond this, one product with a matrix of 0s and 1s makes smaller code
+MOST_REMEMBERED = 4096
+
+# For each result of a move: its batch axis, and the (start, stop) runs of columns that it takes.
+Runs = list[tuple[int, int]]
+_remembered: dict[object, list[tuple[int | None, Runs]]] = {}
+
+
+def runs_of(columns: Sequence[int] | np.ndarray[Any, Any]) -> Runs:
+    pieces = np.split(np.asarray(columns), np.flatnonzero(np.diff(columns) != 1) + 1)
+    return [(int(piece[0]), int(piece[-1]) + 1) for piece in pieces if len(piece)]
+
+
+def gather(values: Values, source: Node, runs: Runs) -> Node:
+    if source.width == 1:
+        return nodes.expand(source, len(runs))
+    if len(runs) <= MOST_RUNS:
+        return nodes.cat([nodes.columns(source, start, stop) for start, stop in runs])
+    columns = torch.cat([torch.arange(start, stop) for start, stop in runs])
+    selection = torch.nn.functional.one_hot(columns, source.width).float()
+    return nodes.matmul(source, values.matrix(selection))
+
+
+def broadcast(values: Values, tensor: Tensor, result: Tensor, axis: int | None) -> Node:
+    """`tensor` as an argument of an elementwise op whose `result` has its batch at `axis`."""
+    own_axis = None if axis is None else axis - result.dim() + tensor.dim()
+    if traced := values.find(tensor):
+        if traced.axis != own_axis:
+            raise Unsupported(MIXES_ROWS)
+        node = traced.node
+    else:
+        has_batch = own_axis is not None and own_axis >= 0 and tensor.shape[own_axis] > 1
+        own_axis = own_axis if has_batch else None
+        node = values.constant(tensor, own_axis)
+    if node.width in (1, result.numel() // values.rows):
+        return node
+    columns = np.arange(node.width).reshape(row_shape(tensor, own_axis))
+    return gather(values, node, runs_of(np.broadcast_to(columns, row_shape(result, axis)).ravel()))
+
+
+def move(
+    values: Values,
+    perform: Callable[[list[Tensor]], Any],
+    tensors: Sequence[Tensor],
+    result: Any,
+    signature: object = None,
+) -> None:
+    """Trace `result = perform(tensors)`. A `signature` of the op lets its answer be remembered."""
+    found = [values.find(tensor) for tensor in tensors]
+    axis = next(each.axis for each in found if each)
+    sources = [
+        each or Traced(tensor, _joined_constant(values, tensor, axis), axis)
+        for each, tensor in zip(found, tensors, strict=True)
+    ]
+    key = (signature, *((each.tensor.shape, each.axis) for each in sources))
+    origins = _remembered.get(key)
+    if origins is None:
+        origins = _follow(perform, sources, values.rows)
+        if signature is not None and len(_remembered) < MOST_REMEMBERED:
+            _remembered[key] = origins
+    whole = nodes.cat([each.node for each in sources])
+    for tensor, (new_axis, runs) in zip(flatten(result), origins, strict=True):
+        values.bind(tensor, gather(values, whole, runs), new_axis)
+
+
+def _joined_constant(values: Values, tensor: Tensor, axis: int | None) -> Node:
+    if axis is not None and tensor.shape[axis : axis + 1] != (values.rows,):
+        raise Unsupported(MIXES_ROWS)
+    return values.constant(tensor, axis)
+
+
+def _follow(
+    perform: Callable[[list[Tensor]], Any], sources: list[Traced], rows: int
+) -> list[tuple[int | None, Runs]]:
+    width, start, positions = sum(each.node.width for each in sources), 0, []
+    for each in sources:
+        columns = torch.arange(start, start + each.node.width)
+        numbered = columns.reshape(row_shape(each.tensor, each.axis))
+        positions.append(numbered + _row_numbers(each.tensor, each.axis, rows) * width)
+        start += each.node.width
+    return [_origin(moved, rows, width) for moved in flatten(perform(positions))]
+
+
+def _row_numbers(like: Tensor, axis: int | None, rows: int) -> Tensor:
+    return torch.arange(rows).reshape([rows if dim == axis else 1 for dim in range(like.dim())])
+
+
+def _origin(moved: Tensor, rows: int, width: int) -> tuple[int | None, Runs]:
+    if not moved.numel():
+        raise Unsupported("it gives an empty tensor")
+    if rows == 1:
+        return None, runs_of(moved.flatten().numpy())
+    for axis in (dim for dim, size in enumerate(moved.shape) if size == rows):
+        first = moved.narrow(axis, 0, 1)
+        if (moved == first + _row_numbers(moved, axis, rows) * width).all():
+            return axis, runs_of(first.flatten().numpy())
+    raise Unsupported(MIXES_ROWS)

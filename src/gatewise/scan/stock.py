@@ -1,0 +1,89 @@
+"""The equations of torch's own recurrent layers, with their gates named."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from gatewise.scan.state import State
+from gatewise.scan.watch import watch
+
+Bias = Tensor | None
+
+
+def lstm(
+    x: Tensor,
+    state: tuple[Tensor, Tensor],
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Bias = None,
+    b_hh: Bias = None,
+    w_hr: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    h, c = state
+    i, f, g, o = (linear(x, w_ih, b_ih) + linear(h, w_hh, b_hh)).chunk(4, dim=-1)
+    i, f, o = (
+        watch("input", i.sigmoid()),
+        watch("forget", f.sigmoid()),
+        watch("output", o.sigmoid()),
+    )
+    c = watch("cell", f * c + i * watch("candidate", g.tanh()))
+    h = o * c.tanh()
+    return (h if w_hr is None else linear(h, w_hr)), c
+
+
+def gru(
+    x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Bias = None, b_hh: Bias = None
+) -> Tensor:
+    x_r, x_z, x_n = linear(x, w_ih, b_ih).chunk(3, dim=-1)
+    h_r, h_z, h_n = linear(h, w_hh, b_hh).chunk(3, dim=-1)
+    r = watch("reset", torch.sigmoid(x_r + h_r))
+    z = watch("update", torch.sigmoid(x_z + h_z))
+    n = watch("candidate", torch.tanh(x_n + r * h_n))
+    return n + z * (h - n)
+
+
+def rnn_tanh(
+    x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Bias = None, b_hh: Bias = None
+) -> Tensor:
+    return watch("candidate", torch.tanh(linear(x, w_ih, b_ih) + linear(h, w_hh, b_hh)))
+
+
+def rnn_relu(
+    x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Bias = None, b_hh: Bias = None
+) -> Tensor:
+    return watch("activation", torch.relu(linear(x, w_ih, b_ih) + linear(h, w_hh, b_hh)))
+
+
+# By the `mode` of a torch layer.
+EQUATIONS: dict[str, Callable[..., State]] = {
+    "LSTM": lstm,
+    "GRU": gru,
+    "RNN_TANH": rnn_tanh,
+    "RNN_RELU": rnn_relu,
+}
+
+
+@dataclass(frozen=True)
+class StockCell:
+    """One layer and direction of a torch layer. Its equations are fixed, so its trace is too."""
+
+    mode: str
+    weights: tuple[Tensor | None, ...]
+
+    def __call__(self, x: Tensor, state: State) -> State:
+        return EQUATIONS[self.mode](x, state, *self.weights)
+
+    @classmethod
+    def of(cls, layer: torch.nn.RNNBase, suffix: str) -> "StockCell":
+        """The cell whose weights' names end in `suffix`, such as "_l0_reverse"."""
+        names = ["weight_ih", "weight_hh"]
+        weights = [getattr(layer, name + suffix) for name in names]
+        weights += [
+            getattr(layer, n + suffix) if layer.bias else None for n in ("bias_ih", "bias_hh")
+        ]
+        if layer.proj_size:
+            weights.append(getattr(layer, "weight_hr" + suffix))
+        return cls(layer.mode, tuple(weights))

@@ -1,0 +1,307 @@
+"""Follow the torch calls of one step, and build its graph.
+
+Every call really runs, so torch checks the shapes and autograd sees what is computed from the
+weights alone. Only calls that touch the step's input or state become graph ops.
+"""
+
+import traceback
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter, functional
+from torch.overrides import TorchFunctionMode
+
+from gatewise.errors import CompileError
+from gatewise.graph import Node, nodes
+from gatewise.scan import contract, layout
+from gatewise.scan.composite import COMPOSITE
+from gatewise.scan.pointwise import POINTWISE, TAKES_NUMBERS, is_true
+from gatewise.scan.state import flatten
+from gatewise.scan.values import Traced, Unsupported, Values
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# These read their first argument's shape or type, and never its numbers.
+DESCRIBES = _names(
+    "shape size dim ndim ndimension numel nelement len dtype device layout is_cuda is_cpu "
+    "is_floating_point is_contiguous requires_grad get_device stride hash"
+)
+IMITATES = _names(
+    "zeros_like ones_like empty_like full_like rand_like randn_like "
+    "new new_zeros new_ones new_empty new_full new_tensor"
+)
+CONVERTS = _names("to type type_as float bool cpu contiguous clone")
+DRAWS = _names("rand randn rand_like randn_like bernoulli normal uniform dropout")
+READS_VALUES = _names("__bool__ __float__ __int__ __index__ __array__ item tolist numpy")
+PRODUCTS = _names("matmul mm linalg_matmul")
+AUGMENTED = _names("iadd isub imul idiv itruediv ipow iand ior")
+NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+INTERNAL = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
+
+Call = Callable[..., Any]
+
+
+@lru_cache(maxsize=1024)
+def _identify(function: Any) -> tuple[str, bool]:
+    """The op's plain name, and whether it works in place."""
+    name = function.__name__
+    if name in ("__get__", "__set__"):
+        return getattr(function.__self__, "__name__", name), name == "__set__"
+    if name in READS_VALUES:
+        return name, False
+    plain = name.strip("_")
+    if plain in AUGMENTED:
+        return plain[1:], True
+    return plain, plain == "setitem" or (name.endswith("_") and not name.endswith("__"))
+
+
+class Tracer(TorchFunctionMode):
+    def __init__(self, values: Values) -> None:
+        super().__init__()
+        self.values = values
+        self.records_gradients = torch.is_grad_enabled()
+        # Results of calls on constants alone, and those among them that own their memory.
+        self.derived: dict[int, Tensor] = {}
+        self.scratch: set[int] = set()
+        # Tensors of unknown origin: buffers, globals, or the work of code that torch cannot see.
+        self.strangers: list[Tensor] = []
+
+    def __torch_function__(
+        self, func: Call, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        name, in_place = _identify(func)
+        if name in DESCRIBES and not in_place:
+            return func(*args, **(kwargs or {}))
+        try:
+            return self._follow(func, name, in_place, args, dict(kwargs or {}))
+        except Unsupported as reason:
+            stack = reversed(traceback.extract_stack())
+            caller = next(frame for frame in stack if not frame.filename.startswith(INTERNAL))
+            raise CompileError(
+                f"`{name.strip('_')}` cannot be compiled: {reason} "
+                f"({caller.filename}, line {caller.lineno}: {caller.line})"
+            ) from None
+
+    def _follow(
+        self, func: Call, name: str, in_place: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if "input" in kwargs and not args:
+            args = (kwargs.pop("input"),)
+        in_place = kwargs.pop("inplace", False) or in_place
+        if kwargs.get("out") is not None:
+            raise Unsupported("it writes to `out`")
+        read = flatten((args[1:] if name in IMITATES else args, list(kwargs.values())))
+        tensors = [each for each in read if isinstance(each, Tensor)]
+        traced = [found for each in tensors if (found := self.find(each))]
+        if in_place:
+            self._check_writable(args[0])
+        if not traced:
+            return self._constant(func, name, in_place, args, kwargs)
+
+        for spelling in NUMPY_SPELLINGS.keys() & kwargs.keys():
+            kwargs[NUMPY_SPELLINGS[spelling]] = kwargs.pop(spelling)
+        result = self._translate(func, name, args, kwargs, traced)
+        if in_place and name != "setitem" and result is not args[0]:
+            # torch.nn.functional's `inplace=True` was left out of the call.
+            made = self.values.traced[id(result)]
+            result = self.values.bind(args[0], made.node, made.axis).tensor
+        if in_place:
+            self._overwrite_views(args[0])
+        if self.records_gradients and not torch.is_grad_enabled():
+            self._mark_unrecorded(flatten(result))
+        return result
+
+    def find(self, tensor: Tensor) -> Traced | None:
+        traced = self.values.find(tensor)
+        if not (traced or isinstance(tensor, Parameter) or id(tensor) in self.derived):
+            self.strangers.append(tensor)
+        return traced
+
+    def _check_writable(self, target: Tensor) -> None:
+        if id(target) in self.values.traced:
+            return
+        owner = id(target if target._base is None else target._base)
+        if owner not in self.scratch or any(owner == used for used, _ in self.values.sources):
+            raise Unsupported("it changes a tensor that outlives the step")
+
+    def _overwrite_views(self, target: Tensor) -> None:
+        if target._base is not None and id(target._base) in self.scratch:
+            raise Unsupported("it writes through a view of another tensor")
+        memory = target.untyped_storage().data_ptr()
+        for other in self.values.traced.values():
+            if other.tensor is not target and other.tensor.untyped_storage().data_ptr() == memory:
+                other.overwritten = True
+
+    def _mark_unrecorded(self, results: Iterable[Any]) -> None:
+        for traced in filter(None, (self.values.traced.get(id(each)) for each in results)):
+            traced.node, traced.unrecorded = nodes.apply("detach", traced.node), True
+
+    def _constant(
+        self, func: Call, name: str, in_place: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if name in DRAWS:
+            return self._draw(func, in_place, args, kwargs)
+        if name == "batch_norm" and kwargs.get("training"):
+            raise Unsupported("it compiles only in eval mode")
+        result = func(*args, **kwargs)
+        for tensor in flatten(result):
+            if isinstance(tensor, Tensor) and not any(tensor is each for each in args):
+                self.derived[id(tensor)] = tensor
+                if tensor._base is None and name not in ("data", "detach"):
+                    self.scratch.add(id(tensor))
+        return result
+
+    def _draw(
+        self, func: Call, in_place: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Tensor:
+        """Random numbers become an input, which torch draws for every step before the kernel."""
+        before, rows = torch.get_rng_state(), self.values.rows
+        result = func(*args, **kwargs)
+        if torch.equal(before, torch.get_rng_state()) and not kwargs.get("generator"):
+            return self.derived.setdefault(id(result), result)
+        torch.set_rng_state(before)
+        if result.requires_grad or result.shape[:1] != (rows,) or kwargs.get("generator"):
+            raise Unsupported("only a random mask with one row for each of the batch compiles")
+        copies = [each.detach().clone() if isinstance(each, Tensor) else each for each in args]
+        self.values.draws.append(lambda: func(*copies, **kwargs).reshape(rows, -1).clone())
+        noise = self.values.new_input(result.numel() // rows)
+        return self.values.bind(result, noise, self.values.first_axis).tensor
+
+    def _translate(
+        self,
+        func: Call,
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        traced: list[Traced],
+    ) -> Any:
+        options = {key: value for key, value in kwargs.items() if value is not None}
+        if name in COMPOSITE:
+            with self:
+                return _call_rule(COMPOSITE[name], args, options)
+        if name in POINTWISE:
+            if func is Tensor.where:
+                func, args = torch.where, (args[1], args[0], *args[2:])
+            return self._pointwise(func(*args, **kwargs), name, args, options, traced[0])
+        if name in layout.MOVES:
+            return self._move(func, name, args, kwargs)
+        if name == "linear":
+            return _call_rule(self._linear, args, options)
+        if name in PRODUCTS:
+            return _call_rule(self._matmul, args, options)
+        if name in ("sum", "amax"):
+            reduce = partial(contract.reduction, self.values, name, traced[0])
+            node, axis = _call_rule(reduce, args[1:], options)
+            return self.values.bind(func(*args, **kwargs), node, axis).tensor
+        if name in CONVERTS:
+            return self._convert(func(*args, **kwargs), args[0])
+        if name == "setitem":
+            return self._assign(*args)
+        if name in READS_VALUES:
+            raise Unsupported("Python reads or branches on a tensor's value; use torch.where")
+        raise Unsupported("the compiler has no rule for it")
+
+    def _pointwise(
+        self, result: Tensor, name: str, args: tuple[Any, ...], options: dict[str, Any], by: Traced
+    ) -> Tensor:
+        axis = None if by.axis is None else by.axis + result.dim() - by.tensor.dim()
+        if name == "prelu" and result.dim() != 2:
+            raise Unsupported("it compiles only on (batch, n)")
+
+        def lift(value: Any) -> Any:
+            if isinstance(value, Tensor):
+                return layout.broadcast(self.values, value, result, axis)
+            is_number = name in TAKES_NUMBERS and isinstance(value, int | float)
+            return self.values.number(value) if is_number else value
+
+        lifted = {key: lift(value) for key, value in options.items()}
+        node: Node = _call_rule(POINTWISE[name], [lift(each) for each in args], lifted)
+        node = is_true(node) if result.dtype is torch.bool and name == "add" else node
+        node = nodes.expand(node, result.numel() // self.values.rows)
+        return self.values.bind(result, node, axis).tensor
+
+    def _move(self, func: Call, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        first, *rest = args or [kwargs.pop("tensors")]
+        result, tensors = func(first, *rest, **kwargs), flatten(first)
+        others = [
+            each for each in flatten((rest, list(kwargs.values()))) if isinstance(each, Tensor)
+        ]
+        if not name.endswith("_as") and any(map(self.values.find, others)):
+            raise Unsupported("its index depends on the input or the state")
+        if not any(map(self.values.find, tensors)):
+            return self.derived.setdefault(id(result), result)
+
+        def perform(positions: list[Tensor]) -> Any:
+            return func(positions[0] if isinstance(first, Tensor) else positions, *rest, **kwargs)
+
+        plain = all(isinstance(each, _PLAIN) for each in flatten((rest, list(kwargs.values()))))
+        signature = (name, repr(rest), repr(kwargs)) if plain else None
+        if func.__name__.endswith("_") and not func.__name__.endswith("__"):
+            raise Unsupported("it changes a tensor's shape in place")
+        layout.move(self.values, perform, tensors, result, signature)
+        return result
+
+    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        result, found = functional.linear(x, weight), self.values.find(x)
+        if found:
+            self.values.bind(result, contract.product(self.values, found, weight), found.axis)
+        elif self.values.find(weight):
+            raise Unsupported("its weight depends on the input or the state")
+        else:
+            self.derived[id(result)] = result
+        with self:
+            return result if bias is None else result + bias
+
+    def _matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        weight_is_first = not self.values.find(a)
+        with self:
+            if b.dim() == 1:
+                return (a * b).sum(-1)
+            if weight_is_first and a.dim() == 2:
+                return functional.linear(b.mT, a).mT
+            if b.dim() == 2 and not self.values.find(b):
+                return functional.linear(a, b.t())
+        raise Unsupported("it needs one factor to be a matrix of weights")
+
+    def _convert(self, result: Any, source: Tensor) -> Any:
+        found = self.values.find(source)
+        if found and isinstance(result, Tensor) and result is not source:
+            node = is_true(found.node) if result.dtype is torch.bool else found.node
+            self.values.bind(result, node, found.axis)
+        elif isinstance(result, Tensor) and not found:
+            self.derived[id(result)] = result
+        return result
+
+    def _assign(self, target: Tensor, index: Any, value: Tensor | float) -> None:
+        if any(map(self.values.find, flatten(index))):
+            raise Unsupported("its index depends on the input or the state; use torch.where")
+        if not self.values.find(value):
+            value = torch.as_tensor(value, dtype=target.dtype).expand_as(target[index])
+
+        def perform(tensors: list[Tensor]) -> Tensor:
+            changed = tensors[0].clone()
+            changed[index] = tensors[1]
+            return changed
+
+        assert isinstance(value, Tensor)
+        before = target if self.values.find(target) else target.clone()
+        layout.move(self.values, perform, [before, value], target)
+
+
+_PLAIN = (int, slice, type(None), type(Ellipsis))
+
+
+def _call_rule(rule: Call, args: Iterable[Any], options: dict[str, Any]) -> Any:
+    try:
+        return rule(*args, **options)
+    except (TypeError, ValueError) as error:
+        if isinstance(error, CompileError):
+            raise
+        raise Unsupported("the compiler has no rule for these arguments") from error

@@ -1,0 +1,106 @@
+"""Which graph value stands behind each tensor of a step, and what the graph takes from outside."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gatewise.graph import Node, nodes
+
+
+class Unsupported(Exception):
+    """Why an op cannot be compiled. The tracer adds the op's name and the line that called it."""
+
+
+MIXES_ROWS = "it mixes the rows of the batch"
+
+
+@dataclass
+class Traced:
+    """A tensor that depends on the step's input or state.
+
+    `node` holds one row's numbers, in the tensor's own order with the batch `axis` left out.
+    A batch of one has no axis, since the whole tensor is the row.
+    """
+
+    tensor: Tensor
+    node: Node
+    axis: int | None
+    # Made with gradients off. If it later needs one, a custom autograd.Function made it.
+    unrecorded: bool = False
+    overwritten: bool = False
+
+
+def row_shape(tensor: Tensor, axis: int | None) -> list[int]:
+    return [1 if dim == axis else size for dim, size in enumerate(tensor.shape)]
+
+
+class Values:
+    def __init__(self, rows: int) -> None:
+        self.rows = rows
+        self.first_axis = 0 if rows > 1 else None
+        self.traced: dict[int, Traced] = {}
+        self.inputs: list[Node] = []
+        self.operands: dict[Node, Tensor] = {}
+        # Each gives one step's draw of a random input, as (batch, n).
+        self.draws: list[Callable[[], Tensor]] = []
+        self.sources: dict[tuple[int, str], tuple[Tensor, Node]] = {}
+
+    def bind(self, tensor: Tensor, node: Node, axis: int | None) -> Traced:
+        if tensor.dtype not in (torch.float32, torch.bool):
+            raise Unsupported(f"it gives {tensor.dtype}, and kernels compute in float32")
+        if node.width * self.rows != tensor.numel():
+            raise Unsupported(MIXES_ROWS)
+        traced = self.traced[id(tensor)] = Traced(tensor, node, axis)
+        return traced
+
+    def find(self, tensor: object) -> Traced | None:
+        traced = self.traced.get(id(tensor))
+        if traced is not None:
+            if traced.overwritten:
+                raise Unsupported("it uses a tensor that was changed in place through a view")
+            if traced.unrecorded and traced.tensor.requires_grad:
+                raise Unsupported("a custom autograd.Function before it has its own gradient")
+        return traced
+
+    def new_input(self, width: int) -> Node:
+        self.inputs.append(nodes.leaf("input", len(self.inputs), width))
+        return self.inputs[-1]
+
+    def matrix(self, weight: Tensor) -> Node:
+        if id(weight) in self.traced:
+            raise Unsupported("both factors depend on the input or the state")
+        return self._operand(weight, "matrix", weight)
+
+    def constant(self, tensor: Tensor, axis: int | None) -> Node:
+        """A tensor that is the same at every step. If it has a batch, that is at `axis`."""
+        if axis is None:
+            return self._operand(
+                tensor, "vector", tensor if tensor.dim() == 1 else tensor.flatten()
+            )
+        by_row = tensor.movedim(axis, 0)
+        if by_row.stride(0) == 0 or not (tensor.requires_grad or (by_row != by_row[0]).any()):
+            first = by_row[0].flatten()
+            if not tensor.requires_grad and not first.any():
+                return nodes.const(0, len(first))
+            return self._operand(tensor, "vector", first)
+        return self._operand(tensor, "row", by_row.reshape(self.rows, -1))
+
+    def number(self, value: float) -> Node:
+        """Round numbers go into the code. Others may be tuned or annealed, so they are passed in."""
+        if not math.isfinite(value) or (abs(value) <= 8 and 2 * value == int(2 * value)):
+            return nodes.const(value)
+        return self.constant(torch.tensor([value], dtype=torch.float32), None)
+
+    def _operand(self, source: Tensor, kind: str, value: Tensor) -> Node:
+        if (id(source), kind) not in self.sources:
+            index = len(self.operands)
+            if kind == "matrix":
+                node = nodes.matrix(index, *value.shape)
+            else:
+                node = nodes.leaf(kind, index, value.shape[-1])
+            self.operands[node] = value if value.dtype is torch.float32 else value.float()
+            self.sources[id(source), kind] = source, node
+        return self.sources[id(source), kind][1]
