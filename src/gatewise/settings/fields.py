@@ -22,6 +22,7 @@ _BOUNDS = {
     "below": lambda value, bound: value < bound,
 }
 _EXPECTED = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_annotations = cache(get_type_hints)
 
 
 def setting(
@@ -66,10 +67,9 @@ class Settings:
             object.__setattr__(self, name, value)
 
 
-@cache
-def hints(cls: type) -> dict[str, Any]:
+def hints(cls: Any) -> dict[str, Any]:
     """The annotation of each field of a dataclass."""
-    annotations = get_type_hints(cls)
+    annotations = _annotations(cls)
     return {declared.name: annotations[declared.name] for declared in fields(cls)}
 
 

@@ -49,3 +49,8 @@ class ModelSettings(Settings):
         super().__post_init__()
         if not 1 <= len(self.hidden) <= MOST_LAYERS:
             raise GatewiseError(f"--hidden takes 1 to {MOST_LAYERS} widths, such as 64,32.")
+
+    @property
+    def cell_file(self) -> str | None:
+        """The file that a user's own cell is in."""
+        return self.cell.rpartition(":")[0] or None if isinstance(self.cell, str) else None

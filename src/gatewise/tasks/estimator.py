@@ -24,6 +24,7 @@ from gatewise.pipelines import Network, Pipeline
 from gatewise.settings import TaskSettings, TrainSettings, settings_of
 from gatewise.settings.fields import flag
 from gatewise.tasks import load
+from gatewise.tasks.layers import build_stack, cell_name
 from gatewise.tasks.report import Report
 from gatewise.tasks.resuming import ResumeFolder
 from gatewise.tasks.runner import TorchRunner
@@ -106,8 +107,7 @@ class Estimator(ABC, Generic[S, P]):
         fresh = self._unfitted({**self._keywords, **settings})
         run = fresh.settings.run
         if output is not None:
-            cell_file = str(fresh.settings.model.cell).rpartition(":")[0]
-            check_output(output, (data, run.valid, run.init_from, cell_file or None))
+            check_output(output, (data, run.valid, run.init_from, fresh.settings.model.cell_file))
             fresh._resume = ResumeFolder(output, data, y)
         fresh._callbacks = callbacks
         device = distributed.choose_device(run.device)
@@ -151,7 +151,11 @@ class Estimator(ABC, Generic[S, P]):
             portable.network = portable._network_with(self.weights)
         Artifact(
             task=self.task,
-            settings={**self.settings.keywords(), "cell": _name(model.cell), "backend": backend},
+            settings={
+                **self.settings.keywords(),
+                "cell": cell_name(model.cell),
+                "backend": backend,
+            },
             pipeline=self.pipeline,
             weights=self.weights,
             probe_inputs=probe,
@@ -227,18 +231,8 @@ class Estimator(ABC, Generic[S, P]):
         keywords = ", ".join(f"{name}={value!r}" for name, value in self._keywords.items())
         return f"{type(self).__name__}({keywords})"
 
-    def _stack(self, input_size: int, **overrides: Any) -> Stack:
-        """The recurrent layers that the model settings describe, batch first."""
-        model = self.settings.model
-        shared = ("hidden", "cell_options", "dropout", "checkpoint", "backend")
-        arguments = {name: getattr(model, name) for name in shared} | overrides
-        try:
-            return Stack(model.cell, input_size, batch_first=True, **arguments)
-        except TypeError as error:
-            raise GatewiseError(
-                f"cannot build {_name(model.cell)} as CLASS(input_size, hidden_size, "
-                f"**cell_options): {error}. Check --cell and --cell-options."
-            ) from error
+    def _stack(self, input_size: int, **arguments: Any) -> Stack:
+        return build_stack(self.settings.model, input_size, **arguments)
 
     def _new_network(self) -> nn.Module:
         """A network to train: random, or the parent's under `init_from`."""
@@ -253,7 +247,7 @@ class Estimator(ABC, Generic[S, P]):
         except RuntimeError as error:
             reason = str(error).splitlines()[1].strip()
             raise GatewiseError(
-                f"the saved weights do not fit the cell {_name(self.settings.model.cell)}. "
+                f"the saved weights do not fit the cell {cell_name(self.settings.model.cell)}. "
                 f"Use the cell that the model was trained with. ({reason})"
             ) from None
         return network.eval()
@@ -319,11 +313,3 @@ class Estimator(ABC, Generic[S, P]):
         fresh.settings = self._settings_from(inherited | given)
         fresh.parent = cast(Self, parent)
         return fresh
-
-
-def _name(cell: str | type) -> str:
-    """What a model file calls a cell: a built-in name, or a reminder that holds no folder."""
-    if isinstance(cell, str):
-        return Path(cell).name
-    built_in = (name for name, candidate in CELLS.items() if candidate is cell)
-    return next(built_in, f"{cell.__module__}:{cell.__name__}")

@@ -65,13 +65,12 @@ class ResumeFolder:
             raise GatewiseError(f"{self.manifest} is damaged. Train without --resume.") from None
 
     def _identity(self, settings: TaskSettings) -> dict[str, Any]:
-        cell_file = str(settings.model.cell).rpartition(":")[0]
         parent = settings.run.init_from
         return {
             "the data's checksum": "".join(map(_digest, self.sources)),
             "the validation data's checksum": _digest(settings.run.valid),
             "the starting model's checksum": _digest(getattr(parent, "weights", parent)),
-            "the cell file's checksum": _digest(cell_file or None),
+            "the cell file's checksum": _digest(settings.model.cell_file),
             "the number of processes": distributed.world_size(),
             **settings.keywords(),
         }

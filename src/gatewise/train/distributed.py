@@ -46,7 +46,7 @@ def shard(batch: Batch) -> tuple[Batch, float]:
     if world_size() == 1:
         return batch, batch.mass
     if rank() >= len(batch.target):
-        # Every process must take part in every backward pass, so a spare one runs a row for nothing.
+        # Every process must take part in every backward pass, so a spare one reruns a row.
         return batch.rows(slice(1)), 0.0
     mine = batch.rows(slice(rank(), None, world_size()))
     return mine, mine.mass

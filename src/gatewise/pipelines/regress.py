@@ -1,0 +1,86 @@
+"""Regression on sensor runs, from raw values to a prediction and its interval."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gatewise.data.arrays import Floats
+from gatewise.pipelines.base import Network, Pipeline
+from gatewise.pipelines.preparation import Scaler, take_log, undo_log
+from gatewise.pipelines.sensors import Columns, Recordings, Signals
+
+SMALLEST_SPREAD = 1e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressPipeline(Pipeline):
+    """The network gives two numbers: the standardised value, and the size of its likely error.
+
+    Attributes:
+        cap: For remaining life, the most that is predicted.
+        mean: The mean training target, which is the baseline.
+        quantiles, multiples: Each quantile lies this multiple of the spread from the value.
+        spread_floor: Added to the network's spread, which is too low where it has overfitted.
+        like_scikit_learn: The targets came as `y`, so `Regressor.predict` gives an array.
+    """
+
+    name: ClassVar[str] = "regress"
+
+    columns: Columns
+    signals: Signals
+    scaler: Scaler
+    mean: float
+    log: bool = False
+    cap: float | None = None
+    quantiles: tuple[float, ...] = ()
+    multiples: tuple[float, ...] = ()
+    spread_floor: float = SMALLEST_SPREAD
+    like_scikit_learn: bool = False
+
+    def predict(self, data: Any, network: Network, **options: Any) -> pd.DataFrame:
+        return self.table(self.read(data, **options), network)
+
+    def read(self, data: Any, y: Any = None, targets: bool = False, **reading: Any) -> Recordings:
+        recordings = self.columns.read(data, y, targets, **reading)
+        self.signals.caution(recordings)
+        return recordings
+
+    def table(self, recordings: Recordings, network: Network) -> pd.DataFrame:
+        values = self.values(recordings, network)
+        if not self.signals.framing.per_step:
+            return pd.concat([recordings.ids, values], axis=1)
+        ids = recordings.ids.iloc[recordings.owners].reset_index(drop=True)
+        times = pd.DataFrame({"time": recordings.clock})
+        return recordings.in_given_order(pd.concat([ids, times, values], axis=1))
+
+    def values(self, recordings: Recordings, network: Network) -> pd.DataFrame:
+        """`prediction` and each quantile, for each step or each sequence."""
+        value, spread = self.signals.outputs(self.signals.encode(recordings), network).T
+        offsets = np.outer(spread + self.spread_floor, [0.0, *self.multiples])
+        values = self.scaler.invert(value[:, None] + offsets)
+        values = undo_log(values).clip(min=0) if self.log else values
+        values = values.clip(0, self.cap) if self.cap else values
+        return pd.DataFrame(values, columns=["prediction", *(f"q{q:g}" for q in self.quantiles)])
+
+    def standardised(self, targets: Floats) -> NDArray[Any]:
+        values = take_log(targets, self.columns.answer or "y") if self.log else targets
+        return self.scaler.apply(values)
+
+    def calibrated(self, outputs: Floats, targets: Floats, quantiles: tuple[float, ...]) -> Self:
+        """With an interval that covers its share of these rows, which it was not trained on."""
+        known = ~np.isnan(targets)
+        errors = self.standardised(targets[known]) - outputs[known, 0]
+        floor = max(float(np.abs(errors).mean()) / 2, SMALLEST_SPREAD)
+        # Weibull's rule leaves room for the next error to fall outside those seen so far.
+        multiples = np.quantile(errors / (outputs[known, 1] + floor), quantiles, method="weibull")
+        # However biased the validation errors are, an interval keeps its own prediction inside.
+        side = np.sign(np.array(quantiles) - 0.5)
+        outer = (np.array(quantiles) <= 0.25) | (np.array(quantiles) >= 0.75)
+        multiples = np.sort(np.where(outer & (multiples * side < 0), 0.0, multiples))
+        return replace(self, quantiles=quantiles, multiples=tuple(multiples), spread_floor=floor)
+
+    def probe(self, batch: int, steps: int) -> dict[str, NDArray[Any]]:
+        return self.signals.probe(batch, steps)

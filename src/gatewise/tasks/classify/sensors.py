@@ -1,0 +1,78 @@
+"""The classifier's input side for sensor runs."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from torch import nn
+
+from gatewise.data.arrays import Floats, Ints
+from gatewise.nn import Stack
+from gatewise.pipelines.classes import Classes
+from gatewise.pipelines.classify import SensorClassifyPipeline
+from gatewise.pipelines.sensors import Columns, Recordings
+from gatewise.settings.classify import ClassifySettings
+from gatewise.tasks.classify.side import Prepared
+from gatewise.tasks.sensors import examples as sensor_examples
+from gatewise.tasks.sensors import plan
+from gatewise.tasks.sensors.leaks import refuse_leaks
+from gatewise.tasks.sensors.network import SensorNetwork
+from gatewise.tasks.sensors.survey import describe, survey, with_channels
+from gatewise.train import Batch
+
+
+def prepare(
+    settings: ClassifySettings, data: Any, y: Any, parent: SensorClassifyPipeline | None
+) -> Prepared:
+    reading = asdict(settings.reading)
+    if parent:
+        columns, recordings = parent.columns, parent.read(data, y, labels=True, **reading)
+    else:
+        roles = Columns(layout="", answer=settings.labels.label, labelled=True)
+        columns, source = survey(data, y, settings, roles)
+        recordings = columns.read(source, y, answers=True, **reading)
+        columns, recordings = with_channels(columns, recordings, settings)
+    describe(columns, recordings)
+    per_step = plan.has_answer_for_each_step(recordings, settings)
+    classes = (
+        parent.classes if parent else Classes.fit(recordings.answers_for(per_step), recordings.name)
+    )
+    labels = recordings.answers_for(per_step=True)
+    refuse_leaks(columns, recordings, labels, settings.data.trust)
+
+    valid: Recordings | None
+    if settings.run.valid is None:
+        codes = classes.codes(labels, recordings.name)
+        train, valid = sensor_examples.split(recordings, codes, settings)
+    else:
+        source, answers = sensor_examples.valid_source(settings)
+        train, valid = recordings, columns.read(source, answers, answers=True)
+    settings, signals = sensor_examples.fit_signals(
+        settings, train, per_step, parent.signals if parent else None
+    )
+    pipeline = SensorClassifyPipeline(
+        classes=classes, like_scikit_learn=y is not None, columns=columns, signals=signals
+    )
+    everything = recordings if settings.run.valid is None else None
+    return Prepared(settings, plan.in_recurrent_steps(settings), pipeline, train, valid, everything)
+
+
+def build(
+    settings: ClassifySettings, pipeline: SensorClassifyPipeline, stack: Callable[..., Stack]
+) -> nn.Module:
+    return SensorNetwork(pipeline.signals, settings, stack, len(pipeline.classes))
+
+
+def batches(
+    pipeline: SensorClassifyPipeline,
+    examples: Recordings,
+    codes: Ints,
+    weights: Floats,
+    *,
+    size: int,
+    seed: int,
+    noise: float,
+) -> Callable[[int], Batch]:
+    return sensor_examples.batches(
+        pipeline.signals, examples, codes, weights, size=size, seed=seed, noise=noise
+    )

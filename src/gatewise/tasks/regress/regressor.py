@@ -1,0 +1,238 @@
+"""The regressor."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gatewise.data.arrays import Floats
+from gatewise.errors import GatewiseError
+from gatewise.pipelines.preparation import Scaler, take_log
+from gatewise.pipelines.regress import RegressPipeline
+from gatewise.pipelines.sensors import Columns, Recordings
+from gatewise.pipelines.sensors.arrays import is_array, shaped_like
+from gatewise.settings.regress import RegressSettings
+from gatewise.tasks.regress import life
+from gatewise.tasks.regress.scores import score
+from gatewise.tasks.report import Report
+from gatewise.tasks.sensors import examples, plan
+from gatewise.tasks.sensors.leaks import refuse_leaks
+from gatewise.tasks.sensors.network import SensorNetwork
+from gatewise.tasks.sensors.survey import describe, survey, with_channels
+from gatewise.tasks.supervised import Supervised
+from gatewise.train import Batch
+
+LOSSES: dict[str, Callable[..., Tensor]] = {
+    "mse": functional.mse_loss,
+    "mae": functional.l1_loss,
+    "huber": functional.huber_loss,
+}
+# Small, so that learning the size of the error takes little from learning the value.
+SPREAD_WEIGHT = 0.2
+TINY = 1e-12
+
+log = logging.getLogger("gatewise")
+
+
+class RegressNetwork(SensorNetwork):
+    def forward(
+        self,
+        x: Tensor,
+        lengths: Tensor,
+        events: Tensor | None = None,
+        resets: Tensor | None = None,
+        state: Any = None,
+    ) -> tuple[Tensor, Any]:
+        """The last axis holds the value, and the size of its likely error."""
+        output, state = super().forward(x, lengths, events, resets, state)
+        return torch.stack([output[..., 0], functional.softplus(output[..., 1] - 1)], -1), state
+
+
+class Regressor(Supervised[RegressSettings, RegressPipeline]):
+    """Predicts a value for each sequence or step, with an interval. It takes `train regress`'s
+    settings.
+
+    Example:
+        model = Regressor(remaining_life=125, id="engine", time="cycle").fit(frame)
+        model.predict(frame)  # a table: engine, time, prediction, q0.1, q0.9
+
+        Regressor().fit(x, y).predict(x)  # x is (sequences, steps, channels); an array of values
+    """
+
+    task: ClassVar[str] = "regress"
+    estimator_type: ClassVar[str] = "regressor"
+
+    def predict(self, data: Any, **reading: Any) -> Any:
+        """The result table; or just the predictions, for arrays and after `fit(x, y)`."""
+        if not (self.pipeline.like_scikit_learn or is_array(data)):
+            return self.predict_table(data, **reading)
+        recordings = self.pipeline.read(data, **reading)
+        values = self.pipeline.values(recordings, self.runner)["prediction"].to_numpy()
+        return shaped_like(data, values, recordings) if self._per_step else values
+
+    def evaluate(self, data: Any, y: Any = None, truth: Any = None, **reading: Any) -> Report:
+        """RMSE, MAE, bias, R² and the interval's coverage.
+
+        Args:
+            truth: A file or an array with one true value for each sequence. Where each step has
+                a prediction, the last one is scored.
+        """
+        if truth is None and y is None and self.pipeline.cap:
+            raise GatewiseError(
+                "the remaining life is unknown where a record stops before the failure. Pass "
+                "--truth FILE, with the life left at each unit's last step (0 if it failed there)."
+            )
+        recordings = self.pipeline.read(data, y, targets=truth is None, **reading)
+        values = self.pipeline.values(recordings, self.runner)
+        if truth is None:
+            return score(recordings.name, self.pipeline, values, self._targets(recordings))
+        if self._per_step:
+            values = values.iloc[recordings.offsets[1:] - 1]
+        actual = life.read_truth(truth, recordings, self.pipeline.columns)
+        return score(recordings.name, self.pipeline, values, actual)
+
+    def score(self, data: Any, y: Any = None) -> float:
+        """R², as scikit-learn's regressors give."""
+        return self.evaluate(data, y)["r2"]
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        value, spread = output.unbind(-1)
+        error_size = (value.detach() - target).abs()
+        main = LOSSES[self.settings.targets.loss](value, target, reduction="none")
+        return main + SPREAD_WEIGHT * (spread - error_size) ** 2
+
+    def batch(self, data: Any, rows: int = 32, y: Any = None) -> Batch:
+        return self._batches(self._read(self.pipeline.columns, data, y), rows, noise=0.0)(0)
+
+    @property
+    def _per_step(self) -> bool:
+        return self.pipeline.signals.framing.per_step
+
+    def _build(self) -> nn.Module:
+        return RegressNetwork(self.pipeline.signals, self.settings, self._stack, outputs=2)
+
+    def _fit(self, data: Any, y: Any) -> None:
+        columns, recordings = self._read_training(data, y)
+        valid: Recordings | None
+        if self.settings.run.valid is None:
+            train, valid = examples.split(recordings, None, self.settings)
+        else:
+            train, valid = recordings, self._read(columns, *examples.valid_source(self.settings))
+        self._fit_pipeline(columns, train, plan.has_answer_for_each_step(recordings, self.settings))
+        self.pipeline = replace(self.pipeline, like_scikit_learn=y is not None)
+        if valid is None:
+            log.warning("Nothing is held out for validation, so the interval will be too narrow.")
+
+        self.network = self._new_network()
+        training = plan.in_recurrent_steps(self.settings)
+        size, noise = training.batch_size, self.settings.signals.noise
+        measured = train if valid is None else valid
+        signals, targets = self.pipeline.signals, self._capped(measured)
+        encoded = signals.encode(measured)
+
+        def valid_loss(_: nn.Module) -> float:
+            values = torch.tensor(signals.outputs(encoded, self.runner)[:, 0])
+            wanted = torch.tensor(self.pipeline.standardised(targets))
+            return (
+                LOSSES[self.settings.targets.loss](values, wanted, reduction="none")
+                .nanmean()
+                .item()
+            )
+
+        self._train(self._batches(train, size, noise), valid_loss if valid else None, training)
+        outputs = signals.outputs(encoded, self.runner)
+        self.pipeline = self.pipeline.calibrated(outputs, targets, self.settings.targets.quantiles)
+        if valid is None:
+            return
+        values = self.pipeline.values(valid, self.runner)
+        self.report = score("Validation", self.pipeline, values, self._targets(valid))
+        if self.settings.model.refit and self.settings.run.valid is None:
+            self._refit(self._batches(recordings, size, noise), training)
+
+    def _read_training(self, data: Any, y: Any) -> tuple[Columns, Recordings]:
+        asked, reading = self.settings.targets, asdict(self.settings.reading)
+        if asked.failed and not asked.remaining_life:
+            raise GatewiseError("--failed marks the units for --remaining-life, which is not set.")
+        if asked.remaining_life:
+            if self.settings.data.per_step is False:
+                raise GatewiseError(
+                    "--remaining-life has a value for each step. Drop --no-per-step."
+                )
+            self.settings = self.settings.with_defaults(per_step=True)
+        if self.parent:
+            columns = self.parent.pipeline.columns
+            recordings = self._read(columns, data, y, **reading)
+        else:
+            roles = Columns(layout="", answer=asked.target)
+            columns, source = survey(data, y, self.settings, roles, also_used=asked.failed)
+            recordings = self._read(columns, source, y, **reading)
+            columns, recordings = with_channels(columns, recordings, self.settings)
+        describe(columns, recordings)
+        targets = recordings.answers_for(per_step=True)
+        restatable = [targets]
+        if asked.remaining_life:
+            failure_time = targets + life.elapsed(recordings)
+            restatable += [targets.clip(upper=asked.remaining_life), failure_time]
+        for answers in restatable:
+            refuse_leaks(columns, recordings, answers, self.settings.data.trust)
+        return columns, recordings
+
+    def _read(self, columns: Columns, data: Any, y: Any, **reading: Any) -> Recordings:
+        """Recordings to learn from. Only here is remaining life derived from their ends."""
+        cap, failed = self.settings.targets.remaining_life, self.settings.targets.failed
+        recordings = columns.read(data, y, answers=y is not None or not cap, **reading)
+        if cap and y is None:
+            recordings = replace(recordings, answers=life.life_left(recordings, cap, failed))
+        if recordings.answers_for(per_step=True).isna().all():
+            raise GatewiseError(f"{recordings.name}: every target is empty.")
+        return recordings
+
+    def _fit_pipeline(self, columns: Columns, train: Recordings, per_step: bool) -> None:
+        parent = self.parent.pipeline if self.parent else None
+        self.settings, signals = examples.fit_signals(
+            self.settings, train, per_step, parent.signals if parent else None
+        )
+        cap, logged = self.settings.targets.remaining_life, self.settings.preparation.log
+        targets = train.answers_for(per_step).clip(upper=cap).to_numpy(np.float64)
+        modelled = take_log(targets, columns.answer or "y") if logged else targets
+        scaler = Scaler.fit(modelled[:, None])
+        # A constant has no deviation to scale by, and the network's noise must not show in it.
+        scaler = replace(scaler, scale=np.where(scaler.high > scaler.low, scaler.scale, TINY))
+        self.pipeline = RegressPipeline(
+            columns=columns,
+            signals=signals,
+            scaler=parent.scaler if parent else scaler,
+            mean=float(pd.Series(targets).mean()),
+            log=logged,
+            cap=cap,
+        )
+
+    def _targets(self, recordings: Recordings) -> Floats:
+        return recordings.answers_for(self._per_step).to_numpy(np.float64)
+
+    def _capped(self, recordings: Recordings) -> Floats:
+        targets = np.clip(self._targets(recordings), None, self.pipeline.cap)
+        if np.isnan(targets).all():
+            raise GatewiseError(
+                f"{recordings.name}: one side of the split has no targets. Pass --valid FILE, "
+                "or change --valid-share."
+            )
+        return targets
+
+    def _batches(self, recordings: Recordings, size: int, noise: float) -> Callable[[int], Batch]:
+        targets = self.pipeline.standardised(self._capped(recordings))
+        return examples.batches(
+            self.pipeline.signals,
+            recordings,
+            np.nan_to_num(targets),
+            np.isfinite(targets).astype(np.float64),
+            size=size,
+            seed=self.settings.training.seed,
+            noise=noise,
+        )
