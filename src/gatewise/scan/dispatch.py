@@ -81,7 +81,10 @@ def _is_transformed() -> bool:
 def _run_kernel(scan: Scan) -> Outcome:
     if reason := obstacle(scan.inputs[0]):
         raise CompileError(reason)
-    if not torch.is_autocast_enabled("cpu"):
-        return run_fused(scan, trace(scan))
-    with torch.autocast("cpu", enabled=False):
-        return run_fused(scan, trace(scan))
+    try:
+        if not torch.is_autocast_enabled("cpu"):
+            return run_fused(scan, trace(scan))
+        with torch.autocast("cpu", enabled=False):
+            return run_fused(scan, trace(scan))
+    except RecursionError:
+        raise CompileError("the cell's step is too deep a chain of ops") from None
