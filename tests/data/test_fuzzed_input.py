@@ -87,7 +87,8 @@ def test_a_damaged_ts_file_is_read_or_refused(saved):
 
 
 @pytest.mark.parametrize("separator", ",;\t")
-def test_cells_survive_any_quoting(separator):
+def test_cells_survive_any_quoting(separator, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK", 12)  # so that the fast path hands over midway
     rng = random.Random(1)
     for _ in range(150):
         pieces = [piece for piece in PIECES if piece not in " \0"][rng.choice([0, 6]) :]

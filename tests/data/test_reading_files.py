@@ -206,3 +206,8 @@ def test_a_compressed_file_stops_unpacking_at_the_limit(saved, monkeypatch):
     monkeypatch.setitem(LIMITS, "bytes", 1000)
     with pytest.raises(GatewiseError, match="unpacks to more"):
         read_table(saved(gzip.compress(b"1\n" * 9999), "a.csv.gz"))
+
+
+def test_utf8_is_never_mistaken(read):
+    table = read("t;y\n" + "".join(f"{i};{i}.25 €\n" for i in range(50)))
+    assert (table.format["encoding"], table.numbers("y")[1]) == ("utf-8", 1.25)

@@ -34,7 +34,8 @@ def test_ts(saved):
 
 
 def test_ts_with_times_and_targets(saved):
-    text = "@timeStamps true\n@targetLabel true\n@data\n(2020-01-01 00:00:00,1),(2020-01-01 00:01:00,2):0.5\n"
+    text = "@timeStamps true\n@targetLabel true\n@data\n"
+    text += "(2020-01-01 00:00:00,1),(2020-01-01 00:01:00,2):0.5\n"
     found, targets = read_ts(saved(text, "a.ts"))
     assert (found[0].tolist(), targets.tolist()) == ([[1], [2]], [0.5])
 

@@ -260,3 +260,27 @@ def test_wide_layouts(read):
     months = ",".join(span("2020", 12, "MS").strftime("%b"))
     table = read(f"Year,{months}\n2020{',5' * 12}\n2021{',6' * 12}\n")
     assert ahead(make_grid(table, [], time=["year"], wide=True), 1)[0] == pd.Timestamp("2022")
+
+
+def test_bins_keep_to_trading_hours(grid_of):
+    minutes = span("2024-01-01", 96 * 12, "15min")
+    minutes = minutes[minutes.indexer_between_time("09:30", "15:45")]
+    minutes = minutes[minutes.day_of_week < 5]
+    assert ahead(grid_of(minutes, freq="h"), 1)[0] == pd.Timestamp("2024-01-15 09:00")
+    daily = grid_of(minutes, np.ones(len(minutes)), freq="D", aggregate="sum")
+    assert (daily.clock.freq, list(daily.columns["y"])) == ("B", [26] * 10)
+
+
+def test_series_may_have_different_rates():
+    times = span("2024-01-01", 120, "15min").append(span("2024-01-01", 59, "30min"))
+    table = read_table({"t": times, "id": ["a"] * 120 + ["b"] * 59, "y": 1})
+    settings = GridSettings(freq="h", aggregate="sum")
+    grid = make_grid(table, ["y"], time=["t"], id=["id"], settings=settings)
+    assert_array_equal(grid.columns["y"], [4] * 30 + [2] * 29 + [np.nan])
+
+
+def test_known_values_may_come_at_the_resampled_step():
+    times = span("2024-01-01", 20, "30min").append(span("2024-01-01 10:00", 3))
+    table = read_table({"t": times, "y": [1] * 20 + [None] * 3, "temp": 5})
+    grid = make_grid(table, ["y"], ["temp"], time=["t"], settings=GridSettings(freq="h"))
+    assert list(grid.columns["temp"]) == [5] * 13

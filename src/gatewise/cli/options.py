@@ -5,15 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from gatewise.settings.fields import flag
-from gatewise.settings.reading import ReadSettings
-
-
-def _reading(name: str, metavar: str) -> Any:
-    text = ReadSettings.__dataclass_fields__[name].metadata["help"]
-    return typer.Option(flag(name), metavar=metavar, help=text)
-
-
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 DataFile = Annotated[Path, typer.Argument(metavar="DATA", help="A data file.")]
 Output = Annotated[
@@ -25,9 +16,6 @@ Cell = Annotated[
     typer.Option("--cell", metavar="FILE.py:CLASS", help="Your own cell, if the model has one."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Encoding = Annotated[str | None, _reading("encoding", "NAME")]
-Missing = Annotated[str | None, _reading("missing", "VALUES")]
-TimeFormat = Annotated[str | None, _reading("time_format", "FORMAT")]
 
 
 def given(**options: Any) -> dict[str, Any]:

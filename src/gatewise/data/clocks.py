@@ -56,7 +56,7 @@ class Clock(ABC):
 
     @abstractmethod
     def _position(self, moments: Floats) -> Floats:
-        """Where moments lie, in steps. A moment is a wall-clock time if `on_wall`, else an instant."""
+        """Where moments lie, in steps. They are wall-clock times if `on_wall`, else instants."""
 
     @abstractmethod
     def _moment(self, steps: Ints) -> Floats: ...

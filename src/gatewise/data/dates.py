@@ -43,8 +43,22 @@ _CLOCK = (
     r" ?(?P<zone>[a-z]{1,4})?(?:(?P<sign>[-+])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?)?$"
 )
 _ZONE_HOURS = {
-    **{"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9},
-    **{"est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7, "aest": 10, "aedt": 11},
+    "z": 0,
+    "utc": 0,
+    "gmt": 0,
+    "cet": 1,
+    "cest": 2,
+    "eet": 2,
+    "eest": 3,
+    "jst": 9,
+    "est": -5,
+    "edt": -4,
+    "mst": -7,
+    "mdt": -6,
+    "pst": -8,
+    "pdt": -7,
+    "aest": 10,
+    "aedt": 11,
 }
 
 
@@ -91,7 +105,7 @@ def date_readings(texts: pa.Array) -> dict[str, Floats]:
 
 
 def parse_clocks(texts: pa.Array) -> tuple[Floats, Floats]:
-    """Each text's time since midnight (NaN if it is none), and its UTC offset (NaN if it has none)."""
+    """Each text's time since midnight and its UTC offset, each NaN where it gives none."""
     parts = pc.extract_regex(pc.utf8_lower(texts), _CLOCK)
 
     def text(name: str) -> pd.Series:

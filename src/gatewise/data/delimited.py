@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, zip_longest
 
@@ -19,6 +19,7 @@ SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "spa
 _NO_SEPARATOR = "\x1f"
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _SAMPLE = 1 << 18
+_BLOCK = 1 << 23
 _CHUNK_CELLS = 500_000
 
 
@@ -34,8 +35,8 @@ def find_separator(text: str, given: str | None, hint: str | None = None) -> str
     sample = text[: max(text.rfind("\n", 0, _SAMPLE), text.find("\n")) + 1] or text
     marks = [mark for mark in (*SEPARATORS, *([_named(hint)] if hint else [])) if mark in sample]
     scores = {mark: _regularity(sample, mark) for mark in marks}
-    lines = [line.split() for line in islice(_lines(sample), 1, 21) if line.strip()]
-    numeric = bool(lines) and all(kind_of(cell) == "number" for line in lines for cell in line)
+    rows = [line.split() for line in islice(lines(sample), 1, 21) if line.strip()]
+    numeric = bool(rows) and all(kind_of(cell) == "number" for row in rows for cell in row)
     spaces = scores.pop(" ", 0)
     best = max(scores, key=scores.__getitem__, default=",")
     if best == "," and numeric and _has_decimal_commas(sample):
@@ -77,19 +78,19 @@ def _regularity(sample: str, separator: str) -> float:
     return max(count / len(rows), 0.5 * ragged)
 
 
-def _lines(text: str, start: int = 0) -> Iterator[str]:
+def lines(text: str, start: int = 0) -> Iterator[str]:
     while start < len(text):
         end = text.find("\n", start) + 1 or len(text)
         yield text[start:end]
         start = end
 
 
-def records(text: str, separator: str, name: str) -> Iterator[Row]:
-    """Every row of `text`, blank ones included, so that rows count as in a spreadsheet."""
-    tabs = (line.count("\t") for line in _lines(text) if line.strip())
+def records(text: str, separator: str, name: str, offset: int = 0) -> Iterator[Row]:
+    """Every row from `offset` on, blank ones included, so that rows count as in a spreadsheet."""
+    tabs = (line.count("\t") for line in lines(text) if line.strip())
     if separator == "\t" and '"' in text and len(set(tabs)) == 1:
-        return map(_split_at_tabs, _lines(text))
-    return _quoted_records(text, separator, name)
+        return map(_split_at_tabs, lines(text, offset))
+    return _quoted_records(text, separator, name, offset)
 
 
 def _split_at_tabs(line: str) -> Row:
@@ -100,16 +101,16 @@ def _split_at_tabs(line: str) -> Row:
     ]
 
 
-def _quoted_records(text: str, separator: str, name: str) -> Iterator[Row]:
+def _quoted_records(text: str, separator: str, name: str, offset: int) -> Iterator[Row]:
     csv.field_size_limit(LIMITS["bytes"])
     taken: list[str] = []
 
     def feed(start: int) -> Iterator[str]:
-        for line in _lines(text, start):
+        for line in lines(text, start):
             taken.append(line)
             yield line.replace("\t", " ").strip() + "\n" if separator == " " else line
 
-    offset, number = 0, 1
+    number = text.count("\n", 0, offset) + 1
     while offset < len(text):
         try:
             for row in csv.reader(
@@ -120,14 +121,14 @@ def _quoted_records(text: str, separator: str, name: str) -> Iterator[Row]:
                 taken.clear()
             return
         except csv.Error:
-            yield _loosely_quoted(taken, separator, f"{name}, row {number}")
+            yield _loosely_quoted(taken[0], separator, f"{name}, row {number}")
             offset, number = offset + len(taken[0]), number + 1
             taken.clear()
 
 
-def _loosely_quoted(lines: list[str], separator: str, where: str) -> Row:
+def _loosely_quoted(first: str, separator: str, where: str) -> Row:
     """A row whose quotes break the rules. It never swallows the rows after it."""
-    line = lines[0].removesuffix("\n")
+    line = first.removesuffix("\n")
     if separator == "\t":
         return _split_at_tabs(line)
     if line.count('"') % 2:
@@ -136,34 +137,48 @@ def _loosely_quoted(lines: list[str], separator: str, where: str) -> Row:
 
 
 def split(text: str, separator: str, head: list[Row], start: int, name: str) -> list[pa.Array]:
-    """The columns of the rows from `start` on. `head` holds the first rows, already split."""
+    """The columns of the rows from `start` on. `head` holds the first rows, already split.
+
+    Arrow takes block after block while each line is one full row, ten times as fast as `records`.
+    """
     width = max(map(len, head[start:]), default=0)
     loose_quotes = separator == "\t" or f'{separator} "' in text[:_SAMPLE]
-    if separator != " " and width > 1 and not (loose_quotes and '"' in text):
-        with suppress(pa.ArrowInvalid):
-            columns = _split_rectangle(text, separator, start, width)
-            # Arrow lets a stray quote run on over line ends, and says nothing.
-            if len(columns[0]) == text.count("\n") + (not text.endswith("\n")) - start:
-                return columns
-    return to_columns(islice(records(text, separator, name), start, None), name)
+    above = list(islice(lines(text), start))
+    one_line_each = not any(line.count('"') % 2 for line in above)
+    if separator == " " or width < 2 or (loose_quotes and '"' in text) or not one_line_each:
+        return to_columns(islice(records(text, separator, name), start, None), name)
+    blocks, offset = [], sum(map(len, above))
+    while offset < len(text):
+        end = text.find("\n", offset + _BLOCK) + 1 or len(text)
+        if (block := _split_block(text[offset:end], separator, width)) is None:
+            break
+        blocks.append(block)
+        offset = end
+    done = pa.concat_tables(blocks).columns if blocks else []
+    return to_columns(records(text, separator, name, offset), name, done)
 
 
-def _split_rectangle(text: str, separator: str, start: int, width: int) -> list[pa.Array]:
-    """Ten times as fast as `records`, for text with one full row on every line."""
+def _split_block(text: str, separator: str, width: int) -> pa.Table | None:
     names = [str(column) for column in range(width)]
-    table = pyarrow.csv.read_csv(
-        pa.py_buffer(text.encode()),
-        pyarrow.csv.ReadOptions(skip_rows=start, column_names=names, block_size=1 << 24),
-        pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-    )
-    return table.columns
+    raw = text.encode()
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(raw),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=len(raw) + 1, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    # Arrow lets a stray quote run on over line ends, and says nothing.
+    whole = len(table) == text.count("\n") + (not text.endswith("\n")) and text.count('"') % 2 == 0
+    return table if whole else None
 
 
-def to_columns(rows: Iterator[Row], name: str) -> list[pa.Array]:
-    """Turn rows into columns. A cell that a short row lacks is null."""
-    chunks: list[list[pa.Array]] = []
-    count, size = 0, 1
+def to_columns(rows: Iterator[Row], name: str, done: Sequence[pa.Array] = ()) -> list[pa.Array]:
+    """Turn rows into columns, below any that are `done`. A cell that a short row lacks is null."""
+    chunks = [list(column.chunks) for column in done]
+    count, size = len(done[0]) if done else 0, 1
     while batch := list(islice(rows, size)):
         width = max(map(len, batch))
         check_limit("columns", width, name)
@@ -171,5 +186,5 @@ def to_columns(rows: Iterator[Row], name: str) -> list[pa.Array]:
         chunks += [[pa.nulls(count, pa.large_string())] for _ in range(width - len(chunks))]
         for chunk, cells in zip_longest(chunks, zip_longest(*batch)):
             chunk.append(pa.array(cells or [None] * len(batch), pa.large_string()))
-        count, size = count + len(batch), _CHUNK_CELLS // max(len(chunks), 10)
+        count, size = count + len(batch), max(_CHUNK_CELLS // max(len(chunks), 10), 100)
     return [pa.chunked_array(chunk) for chunk in chunks]

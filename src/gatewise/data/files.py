@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+import chardet
 import pyarrow as pa
 
 from gatewise.data.limits import LIMITS, check_limit
@@ -82,15 +82,14 @@ def _drain(stream: Any, path: FilePath) -> bytes:
 def decode(raw: bytes, name: str, encoding: str | None, hint: str | None = None) -> tuple[str, str]:
     """The text, with no byte-order mark and "\\n" for every line end, and the encoding used.
 
-    `hint` is the encoding that a model's training file needed.
+    `hint` is the encoding of a model's training file. It settles which legacy encoding this is.
     """
     if encoding is None:
-        among = ["utf_8", "utf_16", hint] if hint else None
-        match = charset_normalizer.from_bytes(raw, cp_isolation=among).best()
-        if match is None:
+        era = chardet.EncodingEra.MODERN_WEB
+        encoding = chardet.detect(raw, encoding_era=era, max_bytes=len(raw) or 1)["encoding"]
+        if encoding is None:
             raise GatewiseError(f"{name} does not look like text. If it is, pass --encoding.")
-        encoding = match.encoding
-        del match
+        encoding = hint if hint and is_legacy(hint) and is_legacy(encoding) else encoding
     try:
         text = raw.decode(encoding)
     except LookupError:
@@ -104,6 +103,11 @@ def decode(raw: bytes, name: str, encoding: str | None, hint: str | None = None)
         ) from None
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return text, codecs.lookup(encoding).name
+
+
+def is_legacy(encoding: str) -> bool:
+    """Whether text in this encoding can be mistaken for another, as Unicode and ASCII cannot."""
+    return not encoding.lower().startswith(("utf", "ascii"))
 
 
 def read_text(path: FilePath, reading: ReadSettings | None = None) -> str:

@@ -120,7 +120,7 @@ def _base_step(gaps: Floats) -> float:
 
 
 def _step_sizes(gaps: Floats, dated: bool) -> list[float]:
-    """Steps to try: a round one near the usual gap, that gap, and the mean, for rates like 30 Hz."""
+    """Steps to try: a round one near the usual gap, that gap, and the mean (as for 30 Hz)."""
     base = _base_step(gaps if dated else gaps.round(9))
     if not base:
         return [float(gaps.min())]
@@ -204,7 +204,8 @@ def bin_clock(
         return MonthClock(frequency, zone, True, 0.0)
     if frequency.slots:
         days = np.floor(zone.to_wall(times) / DAY)
-        return TradingClock(frequency, zone, True, 0.0, _holidays(frequency, days, holidays))
+        closed = _holidays(frequency, days, holidays)
+        return TradingClock(frequency, zone, True, frequency.opening, closed)
     if frequency.unit == "time" and frequency.size > HOUR:
         return EvenClock(frequency, zone, True, frequency.opening)
     first = times[:1]

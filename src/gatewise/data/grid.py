@@ -107,6 +107,7 @@ def make_grid(
     series, ids = table.groups(id)
     check_limit("series", len(ids), table.name)
     readings = _as_trained(collect(table, kinds, time, series, settings.timezone), settings, state)
+    readings = replace(readings, targets=targets)
     for name, categories in readings.categories.items():
         check_limit("categories", len(categories), f"{table.name}, column {quoted(name)}")
     rules = _rules(readings, targets, settings, bool(state))
@@ -244,9 +245,10 @@ def _check_size(placed: Placed, total: float) -> None:
     stray, neighbour = (widest, widest + 1) if widest < own.mean() else (widest + 1, widest)
     raise readings.error(
         stray,
-        f"lies far from {readings.times.show(readings.times.values[neighbour])}, and the grid would "
-        f"need {total:,.0f} steps of {placed.clock.freq} for {counted(len(readings), 'row')}. "
-        "If it is mistyped, correct it; if not, pass a longer --freq.",
+        f"lies far from {readings.times.show(readings.times.values[neighbour])}, and the grid "
+        f"would need {total:,.0f} steps of {placed.clock.freq} for "
+        f"{counted(len(readings), 'row')}. If it is mistyped, correct it; if not, pass a longer "
+        "--freq.",
     )
 
 

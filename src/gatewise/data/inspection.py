@@ -181,7 +181,7 @@ def _dated_columns(table: Table, described: list[Facts]) -> list[str]:
     time = dates + (clocks[:1] if not dates or ":" not in firsts[dates[0]] else [])
     if time:
         table.notes.add(
-            f"Took {' and '.join(map(quoted, time))} as the time. Training needs it named, with --time."
+            f"Took {' and '.join(map(quoted, time))} as the time. To train, pass --time."
         )
     return time
 

@@ -64,7 +64,7 @@ def to_floats(cells: pa.Array, mark: str) -> Floats:
 
 
 def placeholders(values: Floats) -> list[float]:
-    """Values such as -999 that loggers write for a failed reading, when they lie far from the rest."""
+    """Values such as -999 that loggers write for a failed reading, if far from the rest."""
     rest, found = values[~np.isnan(values)], []
     for _ in range(4):
         ends = {rest.min(), rest.max()} if len(rest) else set()

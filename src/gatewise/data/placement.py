@@ -1,5 +1,6 @@
 """Give each reading its step on a clock, or say which row has none."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -57,6 +58,7 @@ def place(
     if isinstance(native, MonthClock):
         native = replace(native, as_years=readings.times.style == "year")
     regular = on_grid(native, times)
+    wanted = wanted and _with_closures_of(native.frequency, wanted)
     if wanted is None or (regular == 1 and _same_step(wanted, native.frequency)):
         readings, steps = _snap(readings, native, merge_rules, regular, trained is not None)
         return Placed(readings, steps, native, native.frequency)
@@ -73,9 +75,18 @@ def place(
     return Placed(readings, steps, clock, own_clock and own_clock.frequency)
 
 
+def _with_closures_of(own: Frequency, wanted: Frequency) -> Frequency:
+    """Days and hours on which a market is closed get no bins."""
+    size = wanted.size
+    if not own.slots or wanted.slots or wanted.unit != "time" or DAY % size:
+        return wanted
+    opening = own.opening // size * size
+    slots = min(math.ceil((own.opening + own.slots * own.size - opening) / size), int(DAY // size))
+    return Frequency("time", size, own.weekdays, slots, opening)
+
+
 def _same_step(wanted: Frequency, own: Frequency) -> bool:
-    closures_agree = wanted.size != DAY or wanted.weekdays == own.weekdays
-    return (wanted.unit, wanted.size) == (own.unit, own.size) and closures_agree
+    return (wanted.unit, wanted.size, wanted.weekdays) == (own.unit, own.size, own.weekdays)
 
 
 def _snap(
@@ -128,6 +139,6 @@ def _check_strays(readings: Readings) -> None:
             stray, neighbour = times[[gap, gap - 1]] if gap < 0 else times[[gap, gap + 1]]
             raise readings.error(
                 (readings.times.values == stray).argmax(),
-                f"lies far from all the other times (the nearest is {readings.times.show(neighbour)}). "
+                f"lies far from all other times: the nearest is {readings.times.show(neighbour)}. "
                 "If it is mistyped, correct it; if not, drop the row.",
             )

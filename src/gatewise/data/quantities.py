@@ -108,7 +108,7 @@ class Quantities:
         return False
 
     def _mark(self, names: Names, simple: pa.Array, codes: Ints) -> str:
-        """The decimal mark that the user gave, that the column proves, or that its file suggests."""
+        """The decimal mark that the user gave, the column proves, or its file suggests."""
         mark = self.table.reading.decimal or numbers.evident_mark(simple)
         if mark is None:
             differs = (

@@ -27,6 +27,7 @@ class Readings:
     times: Times
     columns: dict[str, Floats]
     categories: dict[str, pd.Index]
+    targets: Sequence[str] = ()
     repeats: int = 0  # rows dropped or merged because they shared a time
 
     def __len__(self) -> int:
@@ -51,7 +52,7 @@ class Readings:
 def collect(
     table: Table, kinds: Mapping[str, str], time: Sequence[str], series: Ints, timezone: str | None
 ) -> Readings:
-    """Read each column as its kind, "number" or "category", and sort. With no time, rows count from 1."""
+    """Read each column as a "number" or a "category", and sort. With no time, rows count up."""
     names = [table.find(name) for name in time]
     columns, categories = {}, {}
     for name, kind in kinds.items():
@@ -187,7 +188,7 @@ def _conflict(readings: Readings, name: str, rows: Ints, count: int, fix: str) -
             readings.time_names[0],
             skipped[0],
             f"the clock skips this time in {readings.times.zone.name}, so the file seems not to "
-            "follow daylight saving. Give --timezone a fixed offset, such as +01:00, or leave it out.",
+            "follow daylight saving. Give --timezone a fixed offset, like +01:00, or omit it.",
         )
     shown = " and ".join(quoted(table.column(name).iloc[position]) for position in (first, second))
     more = f" The same goes for {counted(count - 1, 'more time')}." if count > 1 else ""

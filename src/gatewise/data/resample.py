@@ -21,7 +21,7 @@ def resample(
 ) -> tuple[Readings, Ints]:
     """One reading for each bin of `clock`, and its step. `native` is None for irregular times."""
     notes, times = readings.table.notes, readings.times.values
-    slots = None
+    slots = np.full(len(times), np.nan)
     if native is not None:
         slots, errors = native.nearest(times)
         times = np.where(errors <= JITTER, native.instants(slots), times)
@@ -31,24 +31,43 @@ def resample(
         raise readings.error(0, "is on a weekend, as every row is. Leave out --freq B.")
     if not inside.all():
         notes.add(f"Dropped {counted(np.count_nonzero(~inside), 'row')} on closed days.")
-        readings, steps = readings.take(inside), steps[inside]
-        slots = None if slots is None else slots[inside]
+        readings, steps, slots = readings.take(inside), steps[inside], slots[inside]
     starts = run_starts(readings.series, steps)
-    notes.add(
-        f"Resampled {counted(len(readings), 'row')} into {counted(len(starts), 'bin')} of {clock.freq}."
-    )
-    distinct, places = np.unique(steps[starts], return_inverse=True)
-    expected = native.count(clock.instants(distinct), clock.ends(distinct))[places] if native else 0
+    bins = counted(len(starts), "bin")
+    notes.add(f"Resampled {counted(len(readings), 'row')} into {bins} of {clock.freq}.")
+    if native is not None:
+        distinct, places = np.unique(steps[starts], return_inverse=True)
+        expected = native.count(clock.instants(distinct), clock.ends(distinct))[places]
+        needed = coverage * (expected // _strides(readings.series, slots)[readings.series[starts]])
+    planned = _planned(readings, starts)
     columns = {}
     for name, values in readings.columns.items():
-        if slots is None:
+        if native is None:
             whole = _between_edges(readings.series, values, starts) | (coverage < 1)
         else:
-            whole = (
-                _slots_filled(readings.series, slots, values, starts) >= coverage * expected - 1e-9
-            )
+            whole = _slots_filled(readings.series, slots, values, starts) >= needed - 1e-9
+        whole |= planned & (rules[name] != "sum")
         columns[name] = _whole_bins(readings, name, combine(values, starts, rules[name]), whole)
     return replace(readings.take(starts), columns=columns), steps[starts]
+
+
+def _strides(series: Ints, slots: Floats) -> Ints:
+    """For each series, how many of the file's steps lie between its readings, as a rule."""
+    apart = np.nan_to_num(np.diff(slots, append=np.nan)).astype(np.int64)
+    firsts = run_starts(series)
+    apart[firsts - 1] = 0
+    strides = np.ones(series[-1] + 1, dtype=np.int64)
+    enough = np.diff(firsts, append=len(series)) >= 20
+    strides[series[firsts[enough]]] = np.gcd.reduceat(apart, firsts)[enough].clip(1)
+    return strides
+
+
+def _planned(readings: Readings, starts: Ints) -> Flags:
+    """Runs of bins with one row each and no target: known values, given at the model's step."""
+    single = np.diff(starts, append=len(readings)) == 1
+    for name in readings.targets:
+        single &= np.isnan(readings.columns[name][starts])
+    return single & (np.append(single[1:], False) | np.append(False, single[:-1]))
 
 
 def _slots_filled(series: Ints, slots: Floats, values: Floats, starts: Ints) -> Ints:

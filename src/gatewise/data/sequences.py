@@ -52,7 +52,7 @@ def read_sequences(
     series, ids = table.groups(id)
     check_limit("series", len(ids), table.name)
     readings = collect(table, dict.fromkeys(inputs, "number"), time, series, None)
-    fix = "If they belong to different sequences, add the column that tells them apart to --id. If not, drop one."
+    fix = "Drop one or, if they belong to different sequences, tell those apart with --id."
     readings = merge_repeats(readings, None, fix)
     values = np.column_stack([np.empty((len(readings), 0)), *readings.columns.values()])
     offsets = offsets_of(np.bincount(readings.series))

@@ -13,12 +13,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gatewise.data.arrays import Flags, Ints
 from gatewise.data.delimited import records, split, to_columns
 from gatewise.data.formulas import unescape
 from gatewise.data.layout import HEAD_ROWS, Layout, Row, find_layout, footer_label
 from gatewise.data.limits import check_limit
 from gatewise.data.notes import Notes, counted, listed, quoted
-from gatewise.data.arrays import Flags, Ints
 from gatewise.errors import GatewiseError
 from gatewise.settings.reading import ReadSettings
 
@@ -41,7 +41,7 @@ def from_text(text: str, separator: str, name: str, header: bool | None, notes: 
     sheet = _tidy(split(text, separator, head, layout.start, name), layout, name, notes)
     if "'" in text:
         names = unescape(pa.array(list(sheet.columns), pa.string())).to_pylist()
-        cells = [_series(unescape(pa.array(cells))) for cells in sheet.columns.values()]
+        cells = [text_series(unescape(pa.array(cells))) for cells in sheet.columns.values()]
         sheet.columns = dict(zip(distinct(names), cells, strict=True))
     return sheet
 
@@ -109,7 +109,7 @@ def _head(rows: list[Row], name: str) -> list[Row]:
     return head
 
 
-def _series(cells: pa.Array) -> pd.Series:
+def text_series(cells: pa.Array) -> pd.Series:
     return pd.Series(pd.array(cells, dtype="str"), copy=False)
 
 
@@ -148,7 +148,7 @@ def _tidy(columns: list[pa.Array], layout: Layout, name: str, notes: Notes) -> S
     names = names + [""] * (len(columns) - len(names))
     wanted = [bool(name) or (i < len(used) and used[i]) for i, name in enumerate(names)]
     named = zip(distinct(names), columns, wanted, strict=True)
-    found = {name: _series(cells) for name, cells, keep_it in named if keep_it}
+    found = {name: text_series(cells) for name, cells, keep_it in named if keep_it}
     return Sheet(found, rows, {"header": layout.names is not None})
 
 

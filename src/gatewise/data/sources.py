@@ -2,24 +2,25 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gatewise.data.delimited import SEPARATORS, find_separator
+from gatewise.data.delimited import SEPARATORS, find_separator, lines, to_columns
 from gatewise.data.files import FilePath, decode, extension, read_bytes
 from gatewise.data.limits import check_limit
 from gatewise.data.notes import Notes, quoted
-from gatewise.data.sheets import Sheet, distinct, from_text, from_workbook
+from gatewise.data.sheets import Sheet, distinct, from_text, from_workbook, text_series
 from gatewise.data.table import Table
 from gatewise.errors import GatewiseError
 from gatewise.settings.reading import ReadSettings
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_HINTS = ("encoding", "separator", "sheet", "time_format", "decimal")
+_CONSTANTS = {"Infinity": "inf", "-Infinity": "-inf"}  # and NaN is a missing value
+_HINTS = ("separator", "sheet", "time_format", "decimal")
 
 
 def read_table(
@@ -59,6 +60,7 @@ def _read_file(path: FilePath, reading: ReadSettings, hints: dict[str, str], not
         found = {"type": "workbook"}
     else:
         text, encoding = decode(raw, name, reading.encoding, hints.get("encoding"))
+        hints["encoding"] = encoding
         del raw
         if extension(path) in (".jsonl", ".ndjson", ".json") or text.startswith('{"'):
             sheet, found = _from_json(text, name), {"type": "JSON Lines", "encoding": encoding}
@@ -86,27 +88,43 @@ def _from_parquet(raw: bytes, name: str) -> Sheet:
 
 
 def _from_json(text: str, name: str) -> Sheet:
-    """One object a line, or one array of objects."""
+    """One object a line, or one array of objects. Values are kept as typed, like any text."""
+    keys: dict[str, None] = {}
+    numbers: list[int] = []
+
+    def rows() -> Iterator[list[Any]]:
+        for number, record in _json_records(text, name):
+            keys.update(dict.fromkeys(record))
+            numbers.append(number)
+            yield [cell if cell is None else str(cell) for cell in map(record.get, keys)]
+
+    try:
+        columns = to_columns(rows(), name)
+        names = distinct(pa.array(list(keys), pa.string()).to_pylist())
+    except UnicodeError:
+        raise GatewiseError(f"{name} holds half of a \\u pair. Remove it.") from None
+    if not columns:
+        raise GatewiseError(f"{name} has no rows of data.")
+    return Sheet(dict(zip(names, map(text_series, columns), strict=True)), np.array(numbers))
+
+
+def _json_records(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=_CONSTANTS.get)
     whole = text.lstrip().startswith("[")
-    numbers, records = [], []
-    for number, line in enumerate([text] if whole else text.split("\n"), 1):
+    for number, line in enumerate([text] if whole else lines(text), 1):
         if not line.strip():
             continue
         try:
-            value = json.loads(line)
+            value = decoder.decode(line)
         except (ValueError, RecursionError):
             value = None
-        items = value if whole and value else [value]
-        if not all(isinstance(item, dict) for item in items):
-            raise GatewiseError(
-                f"{name}, row {number}: {quoted(line)} is not a JSON object. Write one object "
-                'a line, such as {"time": "2024-01-31", "load": 5}.'
-            )
-        records += items
-        numbers.append(number)
-    check_limit("cells", len(records) * len({key for record in records for key in record}), name)
-    sheet = _from_frame(pd.DataFrame(records, dtype=object), name, first_row=1)
-    return sheet if whole else Sheet(sheet.columns, np.array(numbers))
+        for place, record in enumerate(value if whole and value is not None else [value], number):
+            if not isinstance(record, dict):
+                raise GatewiseError(
+                    f"{name}, row {place}: {quoted(line.strip())} is not a JSON object. Write one "
+                    'object a line, such as {"time": "2024-01-31", "load": 5}.'
+                )
+            yield place, record
 
 
 def _as_frame(source: Any) -> pd.DataFrame:

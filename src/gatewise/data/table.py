@@ -87,7 +87,7 @@ class Table:
         return GatewiseError(f"{', '.join(place)}: {text}")
 
     def kind(self, name: object) -> str:
-        """What most of a column's distinct values are: a "number", "time" or "category", or else "empty"."""
+        """What most distinct values are: a "number", "time" or "category"; or else "empty"."""
         cells = self.column(name)
         if cells.dtype.kind in "Mm" or isinstance(cells.dtype, pd.PeriodDtype):
             return "time"
@@ -150,16 +150,16 @@ class Table:
 
     def groups(self, names: Sequence[object]) -> tuple[Ints, pd.DataFrame]:
         """Each row's group, and a table of the groups' ids in order of appearance."""
-        codes, parts = np.zeros(len(self), dtype=np.int64), {}
+        codes = np.zeros(len(self), dtype=np.int64)
         for name in names:
-            labels = parts[str(name)] = self.labels(name)
+            labels = self.labels(name)
             if (blank := labels.codes < 0).any():
                 problem = f"the id is empty, in {counted(blank.sum(), 'row')} in all."
                 raise self.error(name, blank.argmax(), f"{problem} Give every row its id.")
             codes = pd.factorize(codes * len(labels.categories) + labels.codes)[0]
         first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
         ids = pd.DataFrame(index=pd.RangeIndex(len(first)))
-        for name, labels in parts.items():
+        for name in map(str, names):
             cells = self.column(name).take(first).reset_index(drop=True)
             ids[name] = cells.astype(cells.cat.categories.dtype) if hasattr(cells, "cat") else cells
         return codes, ids
@@ -181,8 +181,8 @@ class Table:
         if (again := keys.duplicated()).any():
             pair = short[keys == keys[again.argmax()]][:2]
             self.notes.add(
-                f"Column {quoted(self.find(name))} has both {' and '.join(map(quoted, pair))}. They "
-                "are kept apart: if they mean the same, spell them the same."
+                f"Column {quoted(self.find(name))} has both {' and '.join(map(quoted, pair))}. "
+                "They are kept apart: if they mean the same, spell them the same."
             )
 
     def _unknown(self, name: object) -> GatewiseError:

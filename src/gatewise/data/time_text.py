@@ -165,11 +165,10 @@ def parse_text(
 
 
 def _elapsed(cells: pa.Array) -> Floats:
-    """Clock times with no date, as seconds. A fall of over half a day is a midnight."""
+    """Clock times with no date, as seconds. A jump of over half a day is a midnight."""
     texts, places = dates.distinct_texts(cells)
     clocks = np.where(np.array(pc.equal(texts, "")), np.nan, dates.parse_clocks(texts)[0])[places]
-    midnights = np.cumsum(np.diff(clocks, prepend=clocks[0]) < -DAY / 2)
-    return (clocks + midnights * DAY) / SECOND
+    return np.unwrap(clocks, period=DAY) / SECOND
 
 
 def _by_format(table: Table, cells: pa.Array) -> Written | None:

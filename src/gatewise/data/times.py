@@ -151,7 +151,7 @@ def _compact(values: Floats, form: str) -> Floats:
 
 
 def _number_format(table: Table, name: str, values: Floats) -> str:
-    """Whether numbers are a counter, years, dates such as 20240131, or an epoch's seconds or days."""
+    """Whether numbers are a counter, years, dates such as 20240131, epoch times or serials."""
     remembered = table.formats.get("time_format", table.formats.get("time"))
     if remembered in ("count", "epoch", "excel"):
         return remembered

@@ -18,7 +18,7 @@ _ID_NAME = re.compile(r"(.*[ _])?(id|sku|no|series|item|store|meter)", re.IGNORE
 
 
 def value_columns(table: Table, taken: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Of the columns not `taken`: those at either end that describe a row, and the values between."""
+    """The columns not `taken`: those at either end that describe a row, and the values."""
 
     def describes(name: str) -> bool:
         return bool(_ID_NAME.fullmatch(name)) or table.kind(name) in ("category", "time")
@@ -114,8 +114,8 @@ def _clock_times(table: Table, names: list[str]) -> pd.Series:
         raise table.error(
             None,
             None,
-            f"with --time, --wide reads one day a row, but these {len(names)} columns do not divide "
-            f"a day evenly: {listed(names)}. Name each by its time, such as 13:00.",
+            f"with --time, --wide reads one day a row, but these {len(names)} columns do not "
+            f"divide a day evenly: {listed(names)}. Name each by its time, such as 13:00.",
         )
     minutes = range(0, 1440, 1440 // len(names))
     return pd.Series([f"{minute // 60:02}:{minute % 60:02}" for minute in minutes], dtype="str")

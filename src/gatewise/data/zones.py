@@ -85,7 +85,7 @@ class Zone:
         return from_index(self.written(instants).tz_localize(None))
 
     def to_instant(self, wall: Floats, earlier: Flags | None = None) -> Floats:
-        """A time that the clock shows twice is the `earlier` by default; one that it skips moves on."""
+        """A time shown twice is the `earlier` by default. One that is skipped moves on."""
         if self.from_offsets:
             changes = self.changes + self.offsets[1:]
             return wall - self.offsets[np.searchsorted(changes, wall, "right")]

@@ -1,21 +1,15 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from gatewise.cli.options import (
-    Cell,
-    DataFile,
-    Encoding,
-    Json,
-    Missing,
-    ModelFile,
-    TimeFormat,
-    given,
-)
+from gatewise.cli.groups import with_flags
+from gatewise.cli.options import Cell, DataFile, Json, ModelFile, given
 from gatewise.cli.output import only_for, show
+from gatewise.settings.reading import ReadSettings
 
 
+@with_flags(ReadSettings)
 def command(
     model: ModelFile,
     data: DataFile,
@@ -33,9 +27,7 @@ def command(
         typer.Option(metavar="FILE", help="A regression's true value at each unit's last step."),
     ] = None,
     cell: Cell = None,
-    encoding: Encoding = None,
-    missing: Missing = None,
-    time_format: TimeFormat = None,
+    **reading: Any,
 ) -> None:
     """Score a model on data, beside trivial baselines."""
     from gatewise.tasks import load
@@ -43,6 +35,5 @@ def command(
     estimator = load(model, cell)
     only_for("forecast", estimator.task, last=last, stride=stride)
     only_for("regress", estimator.task, truth=truth)
-    reading = given(encoding=encoding, missing=missing, time_format=time_format)
     options = given(last=last, stride=stride, truth=truth)
     show(estimator.evaluate(data, **options, **reading), as_json)

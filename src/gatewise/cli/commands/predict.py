@@ -1,21 +1,15 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from gatewise.cli.options import (
-    Cell,
-    DataFile,
-    Encoding,
-    Missing,
-    ModelFile,
-    Output,
-    TimeFormat,
-    given,
-)
+from gatewise.cli.groups import with_flags
+from gatewise.cli.options import Cell, DataFile, ModelFile, Output, given
 from gatewise.cli.output import check_output, only_for
+from gatewise.settings.reading import ReadSettings
 
 
+@with_flags(ReadSettings)
 def command(
     model: ModelFile,
     data: DataFile,
@@ -29,9 +23,7 @@ def command(
         typer.Option(metavar="FILE.png", help="Draw the history, the forecast and its interval."),
     ] = None,
     cell: Cell = None,
-    encoding: Encoding = None,
-    missing: Missing = None,
-    time_format: TimeFormat = None,
+    **reading: Any,
 ) -> None:
     """Predict from new data with a trained model."""
     inputs = (model, data, future, cell and cell.rpartition(":")[0])
@@ -42,7 +34,7 @@ def command(
 
     estimator = load(model, cell)
     only_for("forecast", estimator.task, future=future, plot=plot)
-    options = given(future=future, encoding=encoding, missing=missing, time_format=time_format)
+    options = given(future=future, **reading)
     table = estimator.predict_table(data, **options)
     estimator.write(table, output)
     if plot:
