@@ -1,8 +1,9 @@
 """Choose the backend that runs a scan."""
 
+import importlib.util
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from weakref import WeakKeyDictionary
 
@@ -11,11 +12,13 @@ from torch import Tensor, nn
 
 from gatewise.errors import CompileError
 from gatewise.scan.call import Outcome, Scan
+from gatewise.scan.cudnn import run_cudnn, stock_twin, suits_cudnn
 from gatewise.scan.fused import run_fused
 from gatewise.scan.loop import run_loop
+from gatewise.scan.stock import StockCell
 from gatewise.scan.trace import trace
 
-BACKENDS = ("auto", "fused", "eager")
+BACKENDS = ("auto", "fused", "triton", "eager")
 Handler = Callable[[Scan], Outcome]
 
 _HANDLER: ContextVar[Handler | None] = ContextVar("handler", default=None)
@@ -46,7 +49,7 @@ def run(scan: Scan, backend: str) -> Outcome:
     if backend == "eager" or not scan.inputs[0].numel():
         return run_loop(scan)
     try:
-        return _run_kernel(scan)
+        return _run_fast(scan, backend)
     except CompileError as refusal:
         if backend != "auto":
             raise
@@ -64,9 +67,17 @@ def obstacle(x: Tensor) -> str | None:
     """Why the CPU kernel cannot take this input, whatever the cell."""
     if not x.is_cpu:
         return f"the kernel runs on the CPU, and the input is on {x.device}"
-    lowered = torch.is_autocast_enabled("cpu") and x.dtype in (torch.bfloat16, torch.float16)
+    return _wrong_type(x) or _recording(x)
+
+
+def _wrong_type(x: Tensor) -> str | None:
+    lowered = _is_autocast(x) and x.dtype in (torch.bfloat16, torch.float16)
     if x.dtype is not torch.float32 and not lowered:
         return f"kernels compute in float32, and the input is {x.dtype}"
+    return None
+
+
+def _recording(x: Tensor) -> str | None:
     recording = torch.jit.is_tracing() or torch.compiler.is_exporting()
     if recording or type(x) not in (Tensor, nn.Parameter) or _is_transformed():
         return "torch is tracing or transforming the call, and cannot see into a kernel"
@@ -78,13 +89,53 @@ def _is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
-def _run_kernel(scan: Scan) -> Outcome:
-    if reason := obstacle(scan.inputs[0]):
-        raise CompileError(reason)
+def _is_autocast(x: Tensor) -> bool:
+    return (x.is_cpu or x.is_cuda) and torch.is_autocast_enabled(x.device.type)
+
+
+def _has_cudnn(x: Tensor) -> bool:
+    return x.is_cuda
+
+
+@contextmanager
+def _compiling(x: Tensor, refusal: str | None) -> Iterator[None]:
+    """Tracing and kernels work in float32, whatever autocast says."""
+    if refusal:
+        raise CompileError(refusal)
     try:
-        if not torch.is_autocast_enabled("cpu"):
-            return run_fused(scan, trace(scan))
-        with torch.autocast("cpu", enabled=False):
-            return run_fused(scan, trace(scan))
+        with torch.autocast(x.device.type, enabled=False) if _is_autocast(x) else nullcontext():
+            yield
     except RecursionError:
         raise CompileError("the cell's step is too deep a chain of ops") from None
+
+
+def _run_fast(scan: Scan, backend: str) -> Outcome:
+    x = scan.inputs[0]
+    if backend == "triton":
+        return _run_triton(scan)
+    if backend == "auto" and _has_cudnn(x):
+        return _run_cudnn(scan)
+    with _compiling(x, obstacle(x)):
+        return run_fused(scan, trace(scan))
+
+
+def _run_cudnn(scan: Scan) -> Outcome:
+    x, cell = scan.inputs[0], scan.cell if isinstance(scan.cell, StockCell) else None
+    with _compiling(x, _recording(x) or (None if cell else _wrong_type(x))):
+        cell = (cell or stock_twin(scan)) if suits_cudnn(scan) else None
+    if cell is None:
+        raise CompileError(
+            "cuDNN runs only a plain LSTM, GRU or RNN, without resets, extra inputs or "
+            'checkpoints. Try backend="triton".'
+        )
+    return run_cudnn(scan, cell)
+
+
+def _run_triton(scan: Scan) -> Outcome:
+    if not importlib.util.find_spec("triton"):
+        raise CompileError('backend="triton" needs Triton: pip install "gatewise[gpu]"')
+    from gatewise.scan.gpu import run_triton
+
+    x = scan.inputs[0]
+    with _compiling(x, _wrong_type(x) or _recording(x)):
+        return run_triton(scan)

@@ -1,0 +1,103 @@
+"""Run a stock cell's scan through torch's own fused op, which on a GPU is cuDNN."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pack_padded_sequence
+
+from gatewise.graph import nodes
+from gatewise.scan.call import Outcome, Scan
+from gatewise.scan.stock import StockCell
+from gatewise.scan.trace import trace
+
+# By mode: the op, and how many gates and states it has.
+OPS: dict[str, tuple[Callable[..., tuple[Tensor, ...]], int, int]] = {
+    "LSTM": (torch.lstm, 4, 2),
+    "GRU": (torch.gru, 3, 1),
+    "RNN_TANH": (torch.rnn_tanh, 1, 1),
+    "RNN_RELU": (torch.rnn_relu, 1, 1),
+}
+
+
+def suits_cudnn(scan: Scan) -> bool:
+    """Whether torch's op can do all that the scan asks."""
+    plain = scan.resets is None and not scan.checkpoint and len(scan.inputs) == 1
+    return plain and (scan.lengths is None or bool(scan.lengths.any()))
+
+
+def stock_twin(scan: Scan) -> StockCell | None:
+    """The stock cell that has the same graph as the scan's.
+
+    A graph shows every option, hook and override that changes the result, as a class would not.
+    """
+    traced = trace(scan)
+    step, weights = traced.step, dict(zip(traced.step.operands, traced.operands, strict=True))
+    matrices = [leaf for leaf in weights if leaf.op == "matrix"]
+    inputs, hidden = step.inputs[0].width, step.output.width
+    if [leaf.attrs[1] for leaf in matrices] != [inputs, hidden]:
+        return None
+    width = matrices[0].width
+    # A linear layer's bias is the operand after its matrix.
+    biases = [weights.get(nodes.leaf("vector", leaf.attrs[0] + 1, width)) for leaf in matrices]
+    shapes = [matrices[1].width, *(leaf.width for leaf in step.states)]
+    for mode, (_, gates, states) in OPS.items():
+        if width == gates * hidden and shapes == [width, *[hidden] * states]:
+            twin = StockCell(mode, (*map(weights.get, matrices), *biases))
+            nesting = (None, None) if mode == "LSTM" else None
+            if trace(replace(scan, cell=twin, nesting=nesting)).step == step:
+                return twin
+    return None
+
+
+def run_cudnn(scan: Scan, cell: StockCell) -> Outcome:
+    x, lengths = scan.inputs[0], scan.lengths
+    steps, rows = x.shape[:2]
+    if lengths is None or bool((lengths == steps).all()):
+        outputs, state = _call(cell, [x.flip(0) if scan.reverse else x], scan.state)
+        return (outputs.flip(0) if scan.reverse else outputs), state
+
+    # Packing the positions, and not the numbers, reverses each row and drops empty ones for free.
+    live, times = lengths.nonzero()[:, 0], torch.arange(steps)[:, None]
+    positions = (lengths - 1 - times if scan.reverse else times) * rows + torch.arange(rows)
+    packed = pack_padded_sequence(positions[:, live], lengths[live], enforce_sorted=False)
+    positions, ranked = packed.data.to(x.device), live[packed.sorted_indices].to(x.device)
+    outputs, state = _call(
+        cell,
+        [x.flatten(0, 1).index_select(0, positions), packed.batch_sizes],
+        [each.index_select(0, ranked) for each in scan.state],
+    )
+    padded = outputs.new_zeros(steps * rows, outputs.shape[1]).index_copy_(0, positions, outputs)
+    pairs = zip(scan.state, state, strict=True)
+    final = tuple(old.index_copy(0, ranked, new.to(old.dtype)) for old, new in pairs)
+    return padded.unflatten(0, (steps, rows)), final
+
+
+def _call(cell: StockCell, sequence: list[Tensor], state: Sequence[Tensor]) -> Outcome:
+    """`sequence` is a padded input, or a packed one and its batch sizes."""
+    hx = [each[None].contiguous() for each in state]
+    # cuDNN keeps what the backward pass needs only in training mode. There is no dropout here.
+    options = {"num_layers": 1, "dropout": 0.0, "train": torch.is_grad_enabled()}
+    layout = {"batch_first": False} if len(sequence) == 1 else {}
+    outputs, *final = OPS[cell.mode][0](
+        *sequence,
+        hx if cell.mode == "LSTM" else hx[0],
+        _in_one_buffer(cell),
+        has_biases=True,
+        bidirectional=False,
+        **options,
+        **layout,
+    )
+    return outputs, tuple(each[0] for each in final)
+
+
+def _in_one_buffer(cell: StockCell) -> list[Tensor]:
+    """The weights as cuDNN stores them, matrices first. Otherwise torch warns on every call."""
+    w_ih, w_hh, b_ih, b_hh, *projection = cell.weights
+    assert w_ih is not None
+    stored = [w_ih, w_hh, *projection, b_ih, b_hh]
+    filled = [w_ih.new_zeros(len(w_ih)) if each is None else each for each in stored]
+    parts = torch.cat([each.flatten() for each in filled]).split([each.numel() for each in filled])
+    views = [part.view_as(each) for part, each in zip(parts, filled, strict=True)]
+    return [*views[:2], *views[-2:], *views[2:-2]]

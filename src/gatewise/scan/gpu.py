@@ -1,0 +1,174 @@
+"""Run a traced scan on Triton kernels. Torch performs the large matmuls and owns the memory."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gatewise.backends.schedule import Outer, Place, Product
+from gatewise.backends.triton import jit
+from gatewise.backends.triton.program import Kernel, Program, Stage, Stages, lower_step
+from gatewise.backends.triton.source import ROWS, weights_name
+from gatewise.errors import CompileError
+from gatewise.graph import Node
+from gatewise.scan.call import Outcome, Scan
+from gatewise.scan.kernel import Job, leaf_tensors, strides_of
+from gatewise.scan.trace import trace
+
+MOST_BLOCK_FLOATS = 1 << 26  # bounds the memory for values that pass between matmuls and the loop
+MOST_BLOCK_STEPS = 65535  # CUDA's limit on a grid's second dimension
+
+
+def run_triton(scan: Scan) -> Outcome:
+    x = scan.inputs[0]
+    if not (x.is_cuda or (x.is_cpu and jit.is_interpreted())):
+        raise CompileError(
+            f'backend="triton" runs on a CUDA device, and the input is on {x.device}. '
+            "To test it on the CPU, set TRITON_INTERPRET=1."
+        )
+    traced = trace(scan)
+    tensors, wanted = leaf_tensors(scan, traced)
+    return _TritonJob(scan, lower_step(traced.step, wanted)).run(tensors)
+
+
+class Order:
+    """Rows by rank, longest first, so that those active at a step come first.
+
+    Only a row at a step within its length has a slot, so padding costs no work and no memory.
+    """
+
+    def __init__(self, lengths: Sequence[int], reverse: bool, device: torch.device) -> None:
+        ends = np.asarray(lengths)
+        self.steps, self.shortest = int(ends.max()), int(ends.min())
+        times = np.arange(self.steps)[:: -1 if reverse else 1]
+        active = len(ends) - np.bincount(ends).cumsum()
+        slots = np.pad(active[times].cumsum(), (1, 0))
+        rows = np.pad(np.argsort(-ends, kind="stable"), (0, -len(ends) % ROWS))
+        self.slots: list[int] = slots.tolist()
+        tables = {"rows": rows, "times": times, "slots": slots}
+        joined = torch.from_numpy(np.concatenate(list(tables.values()))).to(device)
+        parts = joined.split([len(table) for table in tables.values()])
+        self.tables = dict(zip(tables, parts, strict=True))
+
+
+_order = lru_cache(maxsize=32)(Order)
+
+
+class _TritonJob(Job):
+    def __init__(self, scan: Scan, program: Program) -> None:
+        x = scan.inputs[0]
+        lengths = [len(x)] * x.shape[1] if scan.lengths is None else scan.lengths.tolist()
+        self.program, self.order = program, _order(tuple(lengths), scan.reverse, x.device)
+        super().__init__(scan, program.step, program.plan, self.order.steps)
+
+    def empty(self, *shape: int) -> Tensor:
+        return torch.empty(shape, dtype=torch.float32, device=self.device)
+
+    def allocate(self, *shape: int) -> Tensor:
+        return self.zeros(*shape) if self.order.shortest < self.steps else self.empty(*shape)
+
+    def launch(self, backward: bool, tensors: Mapping[Node, Tensor]) -> "_TritonLaunch":
+        stages = self.program.backward if backward else self.program.forward
+        assert stages is not None
+        return _TritonLaunch(self, stages, tensors)
+
+
+class _TritonLaunch:
+    def __init__(self, job: _TritonJob, stages: Stages, tensors: Mapping[Node, Tensor]) -> None:
+        self.job, self.stages, self.sizes = job, stages, stages.records.sizes
+        self.slots, self.is_wide = job.order.slots, stages.is_wide(job.rows)
+        self.arguments: dict[str, Any] = dict(job.order.tables)
+        for leaf, tensor in tensors.items():
+            names = leaf.name, f"{leaf.name}_time", f"{leaf.name}_row"
+            self.arguments.update(zip(names, (tensor, *strides_of(tensor)), strict=True))
+        for node in () if self.is_wide else stages.products:
+            # Always a copy, since a view of a parameter need not be aligned.
+            packed = self._weights(node).clone(memory_format=torch.contiguous_format)
+            self.arguments[weights_name(node)] = packed
+        self.arguments["step"] = job.empty(job.rows, self.sizes["step"])
+        if stages.backward and job.plan.backward:
+            self.arguments["totals"] = job.zeros(job.rows, self.sizes["totals"])
+            self.summed = job.zeros(job.plan.backward.sizes["totals"])
+
+    def run(self, first: int, last: int, tape: Tensor | None = None) -> Tensor:
+        slots, job = self.slots, self.job
+        if tape is None:
+            tape = job.empty(slots[last] - slots[first], self.sizes["tape"])
+        length = MOST_BLOCK_FLOATS // (job.rows * max(1, self.sizes["block"]))
+        length = min(max(1, length), MOST_BLOCK_STEPS)
+        # A backward pass can be called inside autocast, and a record cannot hold its results.
+        with _on_device(job.device), torch.autocast(job.device.type, enabled=False):
+            for start in self._in_order(range(first, last, length)):
+                stop = min(start + length, last)
+                self.arguments.update(
+                    origin=slots[start],
+                    tape=tape[slots[start] - slots[first] :],
+                    block=job.empty(slots[stop] - slots[start], self.sizes["block"]),
+                )
+                self._run_block(start, stop)
+                # Held here, one segment's memory would still be in use when the next is made.
+                del self.arguments["tape"], self.arguments["block"]
+        return tape
+
+    def totals(self) -> Tensor:
+        by_rows = self.arguments["totals"].sum(0)
+        for field, start in self.stages.records.totals_at.items():
+            self.summed.narrow(0, field.offset, field.size).copy_(by_rows[start:][: field.size])
+        return self.summed
+
+    def _in_order(self, steps: range) -> range:
+        return steps[::-1] if self.stages.backward else steps
+
+    def _run_block(self, first: int, last: int) -> None:
+        self._run_stages(self.stages.before, first, last)
+        if self.is_wide:
+            for step in self._in_order(range(first, last)):
+                self._run_stages(self.stages.tiled, step, step + 1)
+        else:
+            self._run_stages([self.stages.fused], first, last)
+        self._run_stages(self.stages.after, first, last)
+
+    def _run_stages(self, stages: Sequence[Stage], first: int, last: int) -> None:
+        self.arguments.update(first=first, last=last)
+        for stage in stages:
+            if isinstance(stage, Kernel):
+                grid = -(-self.job.rows // ROWS), 1 if stage.is_serial else last - first
+                jit.launch(stage.source, grid, self.arguments)
+            elif isinstance(stage, Product):
+                self._multiply(stage)
+            else:
+                self._accumulate(stage)
+
+    def _multiply(self, product: Product) -> None:
+        operand = self._columns(product.operand, product.node.args[0].width)
+        result = self._columns(product.result, product.node.width)
+        torch.mm(operand, self._weights(product.node), out=result)
+
+    def _accumulate(self, outer: Outer) -> None:
+        total = self.summed.narrow(0, outer.total.offset, outer.total.field.size)
+        left, right = (
+            self._columns(outer.left, outer.height),
+            self._columns(outer.right, outer.width),
+        )
+        total.view(outer.height, -1)[:, : outer.width].addmm_(left.t(), right)
+
+    def _weights(self, product: Node) -> Tensor:
+        """As (depth, width)."""
+        weight = self.arguments[product.args[1].name]
+        return weight.t() if product.op == "matmul" else weight
+
+    def _columns(self, place: Place, width: int) -> Tensor:
+        """A value at every slot of the steps being run, as a matrix."""
+        given, name = self.arguments, place.field.buffer
+        start, stop = self.slots[given["first"]], self.slots[given["last"]]
+        origin = start if name == "step" else given["origin"]
+        return given[name][start - origin : stop - origin, place.offset : place.offset + width]
+
+
+def _on_device(device: torch.device) -> AbstractContextManager[Any]:
+    """Triton launches on the current GPU. Its interpreter computes masked-out values in NumPy."""
+    return torch.cuda.device(device) if device.type == "cuda" else np.errstate(all="ignore")
