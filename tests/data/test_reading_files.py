@@ -48,6 +48,7 @@ SAVINGS = {
     "german.csv": FRAME.to_csv(index=False, sep=";", decimal=","),
     "bars.txt": CSV.replace(",", " | "),
     "spaces.txt": CSV.replace(" ", "T").replace(",", "   "),
+    "printed.txt": FRAME.to_string(index=False),
     "quoted.csv": FRAME.to_csv(index=False, quoting=1).replace(",", ", "),
     "index.csv": FRAME.to_csv(),
     "names.csv": " TIME , Site,Load \n" + BODY,

@@ -100,8 +100,27 @@ def test_offsets_give_the_local_clock(grid_of):
     true = span("2023-03-20", 400, tz=BERLIN)
     grid = grid_of([time.isoformat() for time in true])
     assert grid.clock.local(grid.steps()).equals(true.tz_localize(None))
+    assert ahead(grid, 6000).equals(span("2023-03-20", 6400, tz=BERLIN)[400:])
+    assert list(map(str, grid.clock.times(grid.steps()))) == list(map(str, true))
     in_utc = grid_of(true[-9:].tz_convert("UTC"), state=grid.state())
     assert in_utc.clock.local(in_utc.steps()).equals(true[-9:].tz_localize(None))
+
+
+def test_offsets_of_no_listed_zone_still_give_the_local_clock(grid_of):
+    true = span("2023-03-08", 200, tz="America/St_Johns")
+    grid = grid_of([time.isoformat() for time in true])
+    assert grid.clock.local(grid.steps()).equals(true.tz_localize(None))
+
+
+def test_two_digit_years_lie_in_the_past(grid_of):
+    months = span("1960", 200, "MS")
+    grid = grid_of(months.strftime("%b-%y"))
+    assert grid.clock.times(grid.steps()).equals(months)
+
+
+def test_a_column_may_have_its_own_rate(grid_of):
+    grid = grid_of(span("2024", 60, "30min"), [1, np.nan] * 30, freq="h", aggregate="sum")
+    assert list(grid.columns["y"]) == [1] * 30
 
 
 def test_each_series_has_its_own_repeated_hour():

@@ -105,11 +105,11 @@ class Clock(ABC):
         return to_index(self.zone.to_wall(self.instants(steps))) if self.dated else None
 
     def show(self, step: int | np.integer) -> str:
-        return str(self.times([step])[0]).removesuffix(" 00:00:00" if self.on_wall else "")
+        return str(self.times(step)[0]).removesuffix(" 00:00:00" if self.on_wall else "")
 
     def stamp(self, step: int | np.integer) -> str | float:
         """A step's time, in a form that JSON holds and that means the same in every file."""
-        values = self.instants([step])
+        values = self.instants(step)
         return self.zone.written(values)[0].isoformat() if self.dated else float(values[0])
 
     def step_at(self, stamp: str | float) -> int:
@@ -227,7 +227,8 @@ class TradingClock(Clock):
         before = np.busday_count(_FIRST_DAY, distinct, busdaycal=self._calendar)[places]
         is_open = np.is_busday(distinct, busdaycal=self._calendar)[places]
         slots = self.frequency.slots
-        return before * slots + is_open * np.minimum(rest / self.frequency.size, slots)
+        into_day: Floats = np.minimum(rest / self.frequency.size, slots)
+        return into_day * is_open + before * slots
 
     def _moment(self, steps: Ints) -> Floats:
         days, slots = np.divmod(steps, self.frequency.slots)

@@ -4,6 +4,7 @@ A column has few distinct dates and few distinct clock times, so the two are spl
 distinct text is parsed once.
 """
 
+import datetime
 from contextlib import suppress
 
 import numpy as np
@@ -91,7 +92,11 @@ def split_clock(cells: pa.Array) -> tuple[pa.Array, pa.Array]:
 def parse_format(texts: pa.Array, form: str) -> Floats:
     """The times that a strptime format gives, with NaN where it does not fit."""
     zoned = "%z" in form.lower()
-    return from_index(pd.to_datetime(texts.to_pandas(), format=form, errors="coerce", utc=zoned))
+    times = pd.to_datetime(texts.to_pandas(), format=form, errors="coerce", utc=zoned)
+    if "%y" in form:  # strptime reads 49 as 2049, and data comes from the past
+        too_late = times.dt.year > datetime.date.today().year + 10
+        times = times.mask(too_late, times - pd.DateOffset(years=100))
+    return from_index(times)
 
 
 def date_readings(texts: pa.Array) -> dict[str, Floats]:

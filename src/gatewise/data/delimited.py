@@ -59,7 +59,8 @@ def _has_decimal_commas(sample: str) -> bool:
     first, *rest = sample.strip().split("\n", 20)[:20]
     if "," in first and " " not in first.strip():
         return False
-    return all(re.fullmatch(r"(\s*-?[\d.]+(,\d+)?(\s+|$))*", line[:200].strip()) for line in rest)
+    cells = (cell for line in rest for cell in line.split()[:50])
+    return all(re.fullmatch(r"-?[\d.]+(,\d+)?", cell) for cell in cells)
 
 
 def _regularity(sample: str, separator: str) -> float:

@@ -76,12 +76,7 @@ def infer_frequency(times: Floats, series: Ints, zone: Zone, dated: bool) -> Fre
         return None
     if dated and np.median(gaps) >= 27 * DAY and (months := _months(zone.to_wall(times), within)):
         return Frequency("month", months)
-    candidates = [
-        Frequency("time" if dated else "count", size) for size in _step_sizes(gaps, dated)
-    ]
-    sample = times[:: len(times) // 100_000 + 1]
-    fitting = (f for f in candidates if on_grid(set_clock(f, sample, zone), sample) >= 0.95)
-    frequency = next(fitting, candidates[0])
+    frequency = _best_fit(gaps, times[:: len(times) // 100_000 + 1], zone, dated)
     return _with_closures(frequency, zone.to_wall(times)) if dated else frequency
 
 
@@ -95,7 +90,7 @@ def regularity(times: Floats) -> float:
     if frequency is None:
         return 1.0
     steps, errors = set_clock(frequency, times, Zone()).nearest(times)
-    return len(np.unique(steps[errors <= JITTER])) / float(max(np.ptp(steps) + 1, len(times)))
+    return len(np.unique(steps[errors <= JITTER])) / max(int(np.ptp(steps)) + 1, len(times))
 
 
 def _months(wall: Floats, within: Ints) -> int:
@@ -119,16 +114,22 @@ def _base_step(gaps: Floats) -> float:
     return float(min(sizes[(counts >= 0.1 * len(gaps)) & (usual % sizes == 0)], default=usual))
 
 
-def _step_sizes(gaps: Floats, dated: bool) -> list[float]:
-    """Steps to try: a round one near the usual gap, that gap, and the mean (as for 30 Hz)."""
-    base = _base_step(gaps if dated else gaps.round(9))
-    if not base:
-        return [float(gaps.min())]
+def _best_fit(gaps: Floats, times: Floats, zone: Zone, dated: bool) -> Frequency:
+    """A round step if one fits; else the usual gap or, for a rate such as 30 Hz, the mean one."""
+    unit = "time" if dated else "count"
+    base = _base_step(gaps if dated else gaps.round(9)) or float(gaps.min())
     mean = float(gaps.sum() / np.rint(gaps / base).sum())
     nearest = float(_ROUND_STEPS[np.abs(np.log(_ROUND_STEPS / base)).argmin()])
-    rounded = nearest if dated else float(f"{base:.1g}")
-    near = abs(rounded / base - 1) < 0.05 and commonest(gaps)[1] < 0.9
-    return [rounded, base, mean] if near else [base, mean]
+    nearest = nearest if dated else float(f"{base:.1g}")
+    rounded = nearest if abs(nearest / base - 1) < 0.05 and commonest(gaps)[1] < 0.9 else base
+    sizes = dict.fromkeys([rounded, base] if dated and base >= DAY else [rounded, base, mean])
+    errors = {
+        size: set_clock(Frequency(unit, size), times, zone).nearest(times)[1] for size in sizes
+    }
+    fitting = [size for size in sizes if np.mean(errors[size] <= JITTER) >= 0.95]
+    if not fitting or nearest in fitting:
+        return Frequency(unit, rounded)
+    return Frequency(unit, min(fitting, key=lambda size: float(np.median(errors[size]))))
 
 
 def _with_closures(frequency: Frequency, wall: Floats) -> Frequency:

@@ -263,8 +263,9 @@ def _report(grid: Grid, filled: int) -> None:
         ]
         slots = grid.clock.frequency.slots
         hours = f", {slots} a day" if slots > 1 else ""
-        holidays = counted(len(grid.clock.holidays), "holiday")
-        notes.add(f"Steps fall on trading days only ({', '.join(days)}{hours}), less {holidays}.")
+        closed = len(grid.clock.holidays)
+        holidays = f", less {counted(closed, 'holiday')}" if closed else ""
+        notes.add(f"Steps fall on trading days only ({', '.join(days)}{hours}){holidays}.")
     if absent := grid.offsets[-1] - filled:
         notes.add(f"Found no row for {counted(absent, 'step')}: left as gaps.")
     for name, values in grid.columns.items():

@@ -85,7 +85,7 @@ def _noting(faults: list[str]) -> Iterator[None]:
 
 
 def _roles(table: Table, columns: ColumnSettings) -> dict[str, str]:
-    roles = {}
+    roles: dict[str, str] = {}
     for role, given in vars(columns).items():
         if (
             given

@@ -1,6 +1,7 @@
 """What `inspect` found, laid out for a terminal."""
 
 import unicodedata
+from typing import Any
 
 from gatewise.data.inspection import Facts
 from gatewise.data.notes import counted, quoted
@@ -29,7 +30,7 @@ def as_text(facts: Facts) -> str:
 
 
 def _format(found: Facts) -> str:
-    parts = [
+    parts: list[Any] = [
         f"{found['separator']}-separated" if "separator" in found else found.get("type"),
         found.get("encoding"),
         "sheet" in found and f"sheet {quoted(found['sheet'])}",

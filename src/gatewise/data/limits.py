@@ -9,7 +9,7 @@ LIMITS = {
     "cells": 200_000_000,
     "series": 1_000_000,
     "steps": 50_000_000,
-    "categories": 100_000,
+    "categories": 10_000,
     "lookback": 100_000,
     "horizon": 10_000,
 }

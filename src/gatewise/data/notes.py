@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import SupportsInt
 
 logger = logging.getLogger("gatewise")
 
@@ -19,9 +20,9 @@ class Notes:
             logger.log(self.level, line)
 
 
-def counted(count: float, noun: str) -> str:
+def counted(count: SupportsInt, noun: str) -> str:
     """`counted(1200, "row")` is "1,200 rows"."""
-    return f"{int(count):,} {noun}{'' if count == 1 or noun.endswith('s') else 's'}"
+    return f"{int(count):,} {noun}{'' if int(count) == 1 or noun.endswith('s') else 's'}"
 
 
 def quoted(value: object) -> str:

@@ -72,7 +72,7 @@ def place(
         )
     own_clock = native if regular >= 0.95 else None
     readings, steps = resample(readings, own_clock, clock, rules, settings.min_coverage)
-    return Placed(readings, steps, clock, own_clock and own_clock.frequency)
+    return Placed(readings, steps, clock, own_clock.frequency if own_clock else None)
 
 
 def _with_closures_of(own: Frequency, wanted: Frequency) -> Frequency:

@@ -129,9 +129,10 @@ class Quantities:
 
     def _likely_mark(self, commas: bool) -> str | None:
         """For a column like "1.250" or, with `commas`, "1,250"."""
-        separator = self.table.format.get("separator", "comma")
+        is_text = self.table.format.get("type") == "text"
+        separator = self.table.format.get("separator", None if is_text else "comma")
         if separator == "comma" and not commas:
-            in_doubt = self.table.format.get("type") == "text" and self._mark_of_file == "comma"
+            in_doubt = is_text and self._mark_of_file == "comma"
             return self.table.formats.get("decimal") if in_doubt else "point"
         usual = separator == "comma" or (separator != "semicolon" and not commas)
         return (

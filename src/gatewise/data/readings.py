@@ -67,7 +67,9 @@ def collect(
     elif timezone:
         raise table.error(None, None, "--timezone needs dates: name their column with --time.")
     else:
-        times = Times(pd.Series(series).groupby(series).cumcount().to_numpy() + 1.0, "count")
+        times = Times(
+            pd.Series(series).groupby(series).cumcount().add(1).to_numpy(np.float64), "count"
+        )
     readings = Readings(table, names, np.arange(len(table)), series, times, columns, categories)
     return _in_order(readings)
 
@@ -154,7 +156,7 @@ def _check_conflicts(readings: Readings, starts: Ints, fix: str) -> None:
         run = runs[autumn.argmin()]
         name = next(name for name, differs in differing.items() if differs[run])
         rows = np.arange(starts[run], starts[run] + sizes[run])
-        raise _conflict(readings, name, rows, np.count_nonzero(~autumn), fix)
+        raise _conflict(readings, name, rows, int((~autumn).sum()), fix)
     if len(runs):
         first = readings.times.show(readings.times.values[starts[runs[0]]])
         readings.table.notes.add(

@@ -38,28 +38,33 @@ def resample(
     if native is not None:
         distinct, places = np.unique(steps[starts], return_inverse=True)
         expected = native.count(clock.instants(distinct), clock.ends(distinct))[places]
-        needed = coverage * (expected // _strides(readings.series, slots)[readings.series[starts]])
     planned = _planned(readings, starts)
     columns = {}
     for name, values in readings.columns.items():
         if native is None:
             whole = _between_edges(readings.series, values, starts) | (coverage < 1)
         else:
-            whole = _slots_filled(readings.series, slots, values, starts) >= needed - 1e-9
+            rows = np.flatnonzero(~np.isnan(values) & ~np.isnan(slots))
+            whole = _coverage(readings.series, slots, rows, starts, expected) >= coverage - 1e-9
         whole |= planned & (rules[name] != "sum")
         columns[name] = _whole_bins(readings, name, combine(values, starts, rules[name]), whole)
     return replace(readings.take(starts), columns=columns), steps[starts]
 
 
-def _strides(series: Ints, slots: Floats) -> Ints:
-    """For each series, how many of the file's steps lie between its readings, as a rule."""
-    apart = np.nan_to_num(np.diff(slots, append=np.nan)).astype(np.int64)
-    firsts = run_starts(series)
+def _coverage(series: Ints, slots: Floats, rows: Ints, starts: Ints, expected: Floats) -> Floats:
+    """The share of each bin's `expected` slots that `rows` fill.
+
+    A series, or a column, that is only ever read at every nth slot needs only those.
+    """
+    rows = rows[run_starts(series[rows], slots[rows])]
+    firsts = run_starts(series[rows])
+    apart = np.diff(slots[rows], append=0).astype(np.int64)
     apart[firsts - 1] = 0
     strides = np.ones(series[-1] + 1, dtype=np.int64)
-    enough = np.diff(firsts, append=len(series)) >= 20
-    strides[series[firsts[enough]]] = np.gcd.reduceat(apart, firsts)[enough].clip(1)
-    return strides
+    enough = np.diff(firsts, append=len(rows)) >= 20
+    strides[series[rows[firsts[enough]]]] = np.gcd.reduceat(apart, firsts)[enough]
+    filled = np.diff(np.searchsorted(rows, starts), append=len(rows))
+    return filled / np.maximum(expected // strides[series[starts]], 1)
 
 
 def _planned(readings: Readings, starts: Ints) -> Flags:
@@ -68,13 +73,6 @@ def _planned(readings: Readings, starts: Ints) -> Flags:
     for name in readings.targets:
         single &= np.isnan(readings.columns[name][starts])
     return single & (np.append(single[1:], False) | np.append(False, single[:-1]))
-
-
-def _slots_filled(series: Ints, slots: Floats, values: Floats, starts: Ints) -> Ints:
-    """How many of the file's own steps have a value, in each bin."""
-    rows = np.flatnonzero(~np.isnan(values) & ~np.isnan(slots))
-    distinct = rows[run_starts(series[rows], slots[rows])]
-    return np.diff(np.searchsorted(distinct, starts), append=len(distinct))
 
 
 def _between_edges(series: Ints, values: Floats, starts: Ints) -> Flags:

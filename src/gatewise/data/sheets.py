@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,12 +39,28 @@ def from_text(text: str, separator: str, name: str, header: bool | None, notes: 
     if separator == " " and len(head) > 1:
         head = [row[1:] if row[:1] == ["#"] else row for row in head]  # NumPy's way to name columns
     layout = find_layout(head, header)
-    sheet = _tidy(split(text, separator, head, layout.start, name), layout, name, notes)
+    columns = split(text, separator, head, layout.start, name)
+    if separator == " ":
+        _rejoin_times(columns, layout)
+    sheet = _tidy(columns, layout, name, notes)
     if "'" in text:
         names = unescape(pa.array(list(sheet.columns), pa.string())).to_pylist()
         cells = [text_series(unescape(pa.array(cells))) for cells in sheet.columns.values()]
         sheet.columns = dict(zip(distinct(names), cells, strict=True))
     return sheet
+
+
+def _rejoin_times(columns: list[pa.Array], layout: Layout) -> None:
+    """Under one name, a date and a clock time are one cell, though a space parts them."""
+    dates = [
+        i
+        for i, kind in layout.kinds.items()
+        if (kind, layout.kinds.get(i + 1)) == ("date", "clock")
+    ]
+    if dates and len(columns) - 1 == len(layout.names or ()):
+        pair = slice(dates[0], dates[0] + 2)
+        space = pa.scalar(" ", pa.large_string())
+        columns[pair] = [pc.binary_join_element_wise(*columns[pair], space)]
 
 
 def from_workbook(
@@ -65,7 +82,8 @@ def from_workbook(
         wanted = titles.get((reading.sheet or hint or "").casefold())
         load = partial(book.get_sheet_by_name, load_merged_cells=False)
         sheets = map(load, [wanted] if wanted else book.sheet_names)
-        chosen = max(sheets, key=lambda sheet: sheet.height * sheet.width)
+        chosen = max(sheets, key=_area)
+        check_limit("cells", _area(chosen), name)
         rows = [[cell_text(cell) for cell in row] for row in chosen.to_python(False)]
     except (CalamineError, zipfile.BadZipFile) as why:
         raise GatewiseError(f"{name} is not a readable workbook: {why}. Save it again.") from None
@@ -76,6 +94,10 @@ def from_workbook(
     sheet = _tidy(to_columns(iter(rows[layout.start :]), name), layout, name, notes)
     sheet.format["sheet"] = chosen.name
     return sheet
+
+
+def _area(sheet: Any) -> int:
+    return sheet.height * sheet.width
 
 
 def cell_text(cell: object) -> str:

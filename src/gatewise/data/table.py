@@ -179,7 +179,7 @@ class Table:
         short = labels[labels.str.len() <= 40][:20_000]
         keys = short.str.normalize("NFKC").str.casefold().str.replace(r"\s|\.0*$", "", regex=True)
         if (again := keys.duplicated()).any():
-            pair = short[keys == keys[again.argmax()]][:2]
+            pair = short[keys == keys[int(again.argmax())]][:2]
             self.notes.add(
                 f"Column {quoted(self.find(name))} has both {' and '.join(map(quoted, pair))}. "
                 "They are kept apart: if they mean the same, spell them the same."

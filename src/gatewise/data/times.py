@@ -68,6 +68,13 @@ def read_times(
         if zone:
             raise table.error(names[0], None, "--timezone needs dates, and this is a counter.")
         return Times(values, "count")
+    if (
+        written.zone
+        and not zone
+        and "/" in (written.zone.name or "")
+        and table.column(names[0]).dtype.kind != "M"
+    ):
+        table.notes.add(f"The UTC offsets change as in {written.zone.name}, so its clock is used.")
     if written.zone or not zone:
         return Times(values, written.style, zone or written.zone or Zone())
     instants = zone.to_instant(values, _first_showing(values, zone, series))

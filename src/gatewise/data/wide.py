@@ -21,8 +21,13 @@ def value_columns(table: Table, taken: Sequence[str]) -> tuple[list[str], list[s
     """The columns not `taken`: those at either end that describe a row, and the values."""
 
     def describes(name: str) -> bool:
-        return bool(_ID_NAME.fullmatch(name)) or table.kind(name) in ("category", "time")
+        return (
+            (dated and kind_of(name) == "word")
+            or bool(_ID_NAME.fullmatch(name))
+            or table.kind(name) in ("category", "time")
+        )
 
+    dated = _names_times(table.columns)
     named = {table.find(name) for name in taken}
     free = [name for name in table.columns if name not in named and not is_total(name)]
     if totals := [name for name in table.columns if name not in named and is_total(name)]:
@@ -84,7 +89,7 @@ def to_long(
         [*cells, targets[0] if targets else "value", "step", "series"]
     )
     cells[target] = pd.Series(values[rows, places])
-    cells[step] = _repeated(_clock_times(table, names) if time else _steps(table, names), places)
+    cells[step] = _repeated(_clock_times(table, names) if time else _steps(names), places)
     if not id and not time:
         cells[number], id = pd.Series(rows + 1), [number]
     if not time and cells[step].dtype.kind == "i":
@@ -96,12 +101,16 @@ def _repeated(cells: pd.Series, rows: Ints) -> pd.Series:
     return cells.take(rows).reset_index(drop=True)
 
 
-def _steps(table: Table, names: list[str]) -> pd.Series:
+def _names_times(names: list[str]) -> bool:
+    """Whether most of a header is dates or years."""
+    period = re.compile(r"(1[6-9]|2[01])\d\d((0[1-9]|1[012])(\d\d)?)?")
+    timed = sum(kind_of(name) == "date" or bool(period.fullmatch(name)) for name in names)
+    return 2 * timed > len(names)
+
+
+def _steps(names: list[str]) -> pd.Series:
     """The times that the header gives, or else the steps counted from 1."""
-    years = all(
-        re.fullmatch(r"(1[6-9]|2[01])\d\d((0[1-9]|1[012])(\d\d)?)?", name) for name in names
-    )
-    if years or np.mean([kind_of(name) == "date" for name in names]) > 0.5:
+    if _names_times(names):
         return pd.Series(names, dtype="str")
     return pd.Series(np.arange(1, len(names) + 1))
 

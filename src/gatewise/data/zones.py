@@ -25,6 +25,13 @@ DAY = 24 * HOUR
 WEEK = 7 * DAY
 YEAR = 365.25 * DAY
 
+_DAYLIGHT_RULES = (
+    *(f"Europe/{city}" for city in ("London", "Berlin", "Athens")),
+    *(f"America/{city}" for city in ("New_York", "Chicago", "Denver", "Los_Angeles", "Halifax")),
+    *("America/Anchorage", "America/Santiago", "Asia/Jerusalem", "Pacific/Auckland"),
+    *("Australia/Sydney", "Australia/Adelaide"),
+)
+
 
 def to_index(times: Floats) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(np.rint(times).astype(np.int64).view("M8[us]"))
@@ -64,11 +71,20 @@ class Zone:
 
     @classmethod
     def of_offsets(cls, instants: Floats, offsets: Floats) -> "Zone":
-        """The clock that these offsets trace, named after the last. UTC if they trace none."""
+        """A zone that changes as these offsets do, so that the next change is known too.
+
+        Failing that, the offsets themselves, named after the last; or UTC if they trace no clock.
+        """
         order = np.argsort(instants, kind="stable")
         starts = order[run_starts(offsets[order])]
         if not offsets.any() or len(starts) > 4 * np.ptp(instants) / YEAR + 4:
             return cls("UTC")
+        if len(starts) > 1:
+            ends = np.searchsorted(instants[order], instants[starts]) - 1
+            sample = np.concatenate([starts, order[ends], order[:: len(order) // 200 + 1]])
+            for zone in map(cls, _DAYLIGHT_RULES):
+                if (zone.to_wall(instants[sample]) == instants[sample] + offsets[sample]).all():
+                    return zone
         hours, minutes = divmod(round(abs(last := offsets[starts[-1]]) / MINUTE), 60)
         name = f"{'-' if last < 0 else '+'}{hours:02}:{minutes:02}"
         return cls(name, instants[starts[1:]], offsets[starts])
