@@ -99,14 +99,15 @@ class PeepholeLSTMCell(LSTMCell):
 
     def __init__(self, input_size: int, hidden_size: int, **options: Any) -> None:
         super().__init__(input_size, hidden_size, **options)
-        self.peepholes = nn.Parameter(torch.zeros(3, hidden_size))
+        self.peep_input = nn.Parameter(torch.zeros(hidden_size))
+        self.peep_forget = nn.Parameter(torch.zeros(hidden_size))
+        self.peep_output = nn.Parameter(torch.zeros(hidden_size))
 
     def forward(self, x: Tensor, state: Pair) -> Pair:
         h, c = state
         i, f, g, o = (self.from_input(x) + self.from_hidden(h)).chunk(4, dim=-1)
-        to_input, to_forget, to_output = self.peepholes
-        c = self.remember(c, i + to_input * c, f + to_forget * c, g)
-        return watch("output", torch.sigmoid(o + to_output * c)) * torch.tanh(c), c
+        c = self.remember(c, i + self.peep_input * c, f + self.peep_forget * c, g)
+        return watch("output", torch.sigmoid(o + self.peep_output * c)) * torch.tanh(c), c
 
 
 class LSTM25Cell(LSTMCell):

@@ -39,4 +39,4 @@ class GRUCell(nn.Module):
         r = watch("reset", torch.sigmoid(r + recurrent_r))
         z = watch("update", torch.sigmoid(z + recurrent_z))
         n = watch("candidate", torch.tanh(n + r * recurrent_n))
-        return z * h + (1 - z) * n
+        return n + z * (h - n)

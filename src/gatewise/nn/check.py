@@ -78,10 +78,13 @@ def check_cell(
         raise GatewiseError("Pass input_size, the width of the cell's input.")
     name, cell = type(cell).__name__, copy_of(cell)
     if state_sizes is None and isinstance(hidden := getattr(cell, "hidden_size", None), int):
-        state_sizes = guess_state_sizes(cell, width, hidden)
+        state_sizes = guess_state_sizes(copy_of(cell).cpu(), width, hidden)
     plain, fast = (Recurrent(cell, state_sizes, each) for each in ("eager", backend))
-    device = next((each.device for each in cell.parameters()), "cpu")
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+    device = next((each.device for each in cell.parameters()), torch.device("cpu"))
+    gpus = [device] if device.type == "cuda" else []
+    if backend == "triton" and not gpus:
+        repeats = 0  # the interpreter's speed says nothing
+    with torch.random.fork_rng(devices=gpus), torch.enable_grad():
         torch.manual_seed(0)
         sizes = (width, *extra_sizes)
         inputs = [torch.randn(steps, batch, n).to(device).requires_grad_() for n in sizes]
@@ -126,4 +129,6 @@ def _error(got: Sequence[Any], expected: Sequence[Any]) -> float:
 def _time(layer: Recurrent, inputs: list[Tensor]) -> float:
     began = time.perf_counter()
     layer(inputs[0], extra=inputs[1:])[0].sum().backward()
+    if inputs[0].is_cuda:
+        torch.cuda.synchronize(inputs[0].device)
     return time.perf_counter() - began

@@ -22,8 +22,9 @@ class Recurrent(Layer):
             returns the new state, whose first tensor is the output, or `(output, state)`.
         state_sizes: The state's width, or a tuple of widths for a tuple of tensors. Leave it out
             if the cell accepts `state=None`, or has an attribute `state_sizes`.
-        backend: "fused" is the CPU kernel, and raises if the cell does not compile. "eager" is
-            the Python loop. "auto" takes the kernel, or else warns once and loops.
+        backend: "fused" is the CPU kernel and "triton" the GPU's; both raise if they cannot run.
+            "eager" is the Python loop. "auto" takes the CPU kernel or cuDNN, or else warns once
+            and loops.
         batch_first: Sequences, `resets` and `extra` are (batch, time, ...).
         bidirectional: A copy of the cell, `reverse_cell`, reads each row from its end. The state
             is then a pair: forward, reverse.

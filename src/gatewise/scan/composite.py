@@ -61,7 +61,8 @@ def largest(x: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
     if dim is None or isinstance(dim, Tensor):
         return x.amax() if dim is None else torch.maximum(x, dim)
     top = x.detach().amax(dim, keepdim=True)
-    places = torch.arange(float(x.shape[dim])).reshape(-1, *[1] * (x.dim() - 1 - dim % x.dim()))
+    places = torch.arange(float(x.shape[dim]), device=x.device)
+    places = places.reshape(-1, *[1] * (x.dim() - 1 - dim % x.dim()))
     first = torch.where((x == top) | x.isnan(), places, math.inf).amin(dim, keepdim=True)
     picked = torch.where(places == first, x, 0.0).sum(dim, keepdim)
     return torch.return_types.max((picked, first.reshape(picked.shape)))
@@ -84,7 +85,7 @@ def logsumexp(x: Tensor, dim: int, keepdim: bool = False) -> Tensor:
 
 
 def cumsum(x: Tensor, dim: int) -> Tensor:
-    ones = torch.ones(x.shape[dim], x.shape[dim]).tril()
+    ones = x.new_ones(x.shape[dim], x.shape[dim]).tril()
     return functional.linear(x.movedim(dim, -1), ones).movedim(-1, dim)
 
 
@@ -145,7 +146,7 @@ def batch_norm(
 def dropout(x: Tensor, p: float = 0.5, training: bool = True, train: bool = True) -> Tensor:
     if not (p and training and train):
         return x
-    return x * functional.dropout(torch.ones(x.shape), p)
+    return x * functional.dropout(x.new_ones(x.shape), p)
 
 
 def glu(x: Tensor, dim: int = -1) -> Tensor:
@@ -158,7 +159,7 @@ def pad(
 ) -> Tensor:
     if mode != "constant" or any(pad[2:]) or min(pad) < 0:
         raise Unsupported("only constant padding of the last dimension compiles")
-    left, right = ([torch.full((*x.shape[:-1], n), value or 0.0)] if n else [] for n in pad[:2])
+    left, right = ([x.new_full((*x.shape[:-1], n), value or 0.0)] if n else [] for n in pad[:2])
     return torch.cat([*left, x, *right], dim=-1)
 
 
@@ -188,7 +189,7 @@ COMPOSITE: dict[str, Callable[..., Any]] = {
     "normalize": lambda x, p=2, dim=1, eps=1e-12: x / norm(x, p, dim, True).clamp(min=eps),
     "log_softmax": lambda x, dim, _stacklevel=0: x - logsumexp(x, dim, keepdim=True),
     "addmm": lambda x, a, b, beta=1, alpha=1: alpha * (a @ b) + (beta * x if beta else 0),
-    "bernoulli": lambda p: (torch.rand(p.shape) < p).float(),
+    "bernoulli": lambda p: (torch.rand(p.shape, device=p.device) < p).float(),
     "lstm_cell": stock.lstm,
     "gru_cell": stock.gru,
     "rnn_tanh_cell": stock.rnn_tanh,

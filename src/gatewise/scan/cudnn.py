@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 from gatewise.graph import nodes
 from gatewise.scan.call import Outcome, Scan
+from gatewise.scan.loop import run_loop
 from gatewise.scan.stock import StockCell
 from gatewise.scan.trace import trace
 
@@ -23,8 +24,7 @@ OPS: dict[str, tuple[Callable[..., tuple[Tensor, ...]], int, int]] = {
 
 def suits_cudnn(scan: Scan) -> bool:
     """Whether torch's op can do all that the scan asks."""
-    plain = scan.resets is None and not scan.checkpoint and len(scan.inputs) == 1
-    return plain and (scan.lengths is None or bool(scan.lengths.any()))
+    return scan.resets is None and not scan.checkpoint and len(scan.inputs) == 1
 
 
 def stock_twin(scan: Scan) -> StockCell | None:
@@ -57,6 +57,8 @@ def run_cudnn(scan: Scan, cell: StockCell) -> Outcome:
     if lengths is None or bool((lengths == steps).all()):
         outputs, state = _call(cell, [x.flip(0) if scan.reverse else x], scan.state)
         return (outputs.flip(0) if scan.reverse else outputs), state
+    if not lengths.any():
+        return run_loop(scan)
 
     # Packing the positions, and not the numbers, reverses each row and drops empty ones for free.
     live, times = lengths.nonzero()[:, 0], torch.arange(steps)[:, None]

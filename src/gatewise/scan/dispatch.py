@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from gatewise.errors import CompileError
 from gatewise.scan.call import Outcome, Scan
@@ -85,8 +86,8 @@ def _recording(x: Tensor) -> str | None:
 
 
 def _is_transformed() -> bool:
-    """Inside `torch.func.grad` or `vmap`. Torch has no public test for it."""
-    return torch._C._are_functorch_transforms_active()
+    """Inside `torch.func.grad`, `vmap` or forward-mode AD. Torch has no public test for these."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def _is_autocast(x: Tensor) -> bool:

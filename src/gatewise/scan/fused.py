@@ -1,21 +1,25 @@
 """Run a traced scan on the CPU kernel, as one node of the autograd graph."""
 
 import ctypes
+import math
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from gatewise.backends.cpu import target, workspace
+from gatewise.backends.cpu import target
 from gatewise.backends.cpu.program import Buffer, Launch, Pool, Program, compile_step
+from gatewise.backends.cpu.workspace import Lease
 from gatewise.graph import Node
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.kernel import Job, leaf_tensors, strides_of
 from gatewise.scan.trace import Trace
 
 TORCH_LIBRARIES = ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll")
+SMALLEST_LEASE = 1 << 14  # floats; torch's allocator already reuses smaller blocks
 
 
 @cache
@@ -27,9 +31,12 @@ def _parallel_for() -> int:
     return 0
 
 
+_pool = cache(Pool)
+
+
 def torch_pool() -> Pool:
     """Torch's own threads. A second pool would fight them for the cores."""
-    return Pool(_parallel_for(), torch.get_num_threads() if _parallel_for() else 1)
+    return _pool(_parallel_for(), torch.get_num_threads() if _parallel_for() else 1)
 
 
 def run_fused(scan: Scan, traced: Trace) -> Outcome:
@@ -50,6 +57,10 @@ def buffers_of(leaves: Iterable[Node], tensors: Iterable[Tensor]) -> dict[str, B
     }
 
 
+def _tensor_of(lease: Lease) -> Tensor:
+    return torch.from_numpy(np.asarray(lease))
+
+
 class _CpuJob(Job):
     def __init__(self, scan: Scan, program: Program) -> None:
         steps, rows = scan.inputs[0].shape[:2]
@@ -59,8 +70,10 @@ class _CpuJob(Job):
         super().__init__(scan, program.step, program.plan, self.batch.steps)
 
     def allocate(self, *shape: int) -> Tensor:
-        allocate = workspace.zeros if self.batch.is_padded else workspace.empty
-        return torch.from_numpy(allocate(*shape))
+        if math.prod(shape) < SMALLEST_LEASE:
+            return self.zeros(*shape)
+        sequence = _tensor_of(Lease(*shape))
+        return sequence.zero_() if self.batch.is_padded else sequence
 
     def launch(self, backward: bool, tensors: Mapping[Node, Tensor]) -> "_CpuLaunch":
         kernel = self.program.backward if backward else self.program.forward
@@ -82,12 +95,12 @@ class _CpuLaunch:
 
     def run(self, first: int, last: int, tape: Tensor | None = None) -> Tensor:
         if tape is None:
-            return torch.from_numpy(self.launch.run(first, last))
-        self.launch.run(first, last, tape.numpy())
+            tape = _tensor_of(self.launch.new_tape(first, last))
+        self.launch.run(first, last, tape.data_ptr())
         return tape
 
     def totals(self) -> Tensor:
-        totals, *others = torch.from_numpy(self.launch.totals)
+        totals, *others = map(torch.from_numpy, np.asarray(self.launch.totals))
         for other in others:
             totals += other
         return totals

@@ -136,12 +136,17 @@ class _TritonLaunch:
         self.arguments.update(first=first, last=last)
         for stage in stages:
             if isinstance(stage, Kernel):
-                grid = -(-self.job.rows // ROWS), 1 if stage.is_serial else last - first
-                jit.launch(stage.source, grid, self.arguments)
+                self._launch(stage, last - first)
             elif isinstance(stage, Product):
                 self._multiply(stage)
             else:
                 self._accumulate(stage)
+
+    def _launch(self, kernel: Kernel, steps: int) -> None:
+        # When a checkpoint is replayed, every step writes its output to the same place.
+        overwrites = "output0" in kernel.source.arguments and not self.arguments["output0_time"]
+        grid = -(-self.job.rows // ROWS), 1 if kernel.is_serial or overwrites else steps
+        jit.launch(kernel.source, grid, self.arguments)
 
     def _multiply(self, product: Product) -> None:
         operand = self._columns(product.operand, product.node.args[0].width)

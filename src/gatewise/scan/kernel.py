@@ -53,8 +53,8 @@ def _adjacent_columns(tensor: Tensor) -> Tensor:
 
 def strides_of(tensor: Tensor) -> tuple[int, int]:
     """A sequence has strides for time and row, and a state for the row alone."""
-    *_, time, row = (0, 0, *tensor.stride()[:-1])
-    return time, row
+    strides = (0, 0, *tensor.stride())
+    return strides[-3], strides[-2]
 
 
 class Launch(Protocol):
@@ -88,8 +88,13 @@ class Job(ABC):
         return 1
 
     def run(self, tensors: Sequence[Tensor]) -> Outcome:
-        output, *state = _KernelScan.apply(self, *tensors)
-        return self.by_time(output), tuple(state)
+        if self.plan.backward:
+            output, *state = _KernelScan.apply(self, *tensors)
+            return self.by_time(output), tuple(state)
+        output = self.by_time(self.new_sequence(self.step.output.width))
+        launch, state = self.forward(tensors, output)
+        launch.run(0, self.longest)
+        return output, tuple(state)
 
     def zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=torch.float32, device=self.device)
@@ -104,7 +109,7 @@ class Job(ABC):
 
     def segments(self) -> list[tuple[int, int]]:
         steps = self.longest
-        if not (self.checkpoint and self.plan.backward and steps):
+        if not (self.checkpoint and steps):
             return [(0, steps)]
         length = math.isqrt(steps)
         length += -length % self.block_steps()
@@ -195,8 +200,8 @@ def _replay(job: Job, backward: Launch, tensors: Sequence[Tensor], starts: Tenso
 def _weight_gradients(plan: Plan, totals: Tensor) -> dict[Node, Tensor]:
     gradients = {}
     for leaf, field in plan.totals.items():
-        total = totals[field.offset : field.offset + field.size]
-        if leaf.op == "matrix":
-            total = total.view(leaf.attrs[1], -1)[:, : leaf.width].t()
+        shape = (leaf.width, *leaf.attrs[1:])
+        strides = (1, field.size // shape[-1])[: len(shape)]
+        total = totals.as_strided(shape, strides, totals.storage_offset() + field.offset)
         gradients[leaf] = total.clone(memory_format=torch.contiguous_format)
     return gradients

@@ -101,7 +101,9 @@ def _follow(
         numbered = columns.reshape(row_shape(each.tensor, each.axis))
         positions.append(numbered + _row_numbers(each.tensor, each.axis, rows) * width)
         start += each.node.width
-    return [_origin(moved, rows, width) for moved in flatten(perform(positions))]
+    # The op may hold an index on the step's device.
+    results = perform([each.to(sources[0].tensor.device) for each in positions])
+    return [_origin(moved.cpu(), rows, width) for moved in flatten(results)]
 
 
 def _row_numbers(like: Tensor, axis: int | None, rows: int) -> Tensor:

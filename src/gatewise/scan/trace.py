@@ -1,17 +1,21 @@
-"""Turn a scan's cell into a graph. This happens on every call, so a trace is never stale."""
+"""Turn a scan's cell into a graph. A user's cell is traced on every call, so it is never stale."""
 
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from operator import is_
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gatewise.errors import CompileError
 from gatewise.graph import Node, Step, nodes
 from gatewise.graph.step import choose
+from gatewise.scan.attributes import Attributes, same, sealed_contents
 from gatewise.scan.call import Scan
+from gatewise.scan.random_state import RandomState
 from gatewise.scan.stock import StockCell
 from gatewise.scan.tracer import Tracer
 from gatewise.scan.values import Unsupported, Values
@@ -41,35 +45,64 @@ class Trace:
         return inputs
 
 
+class _Reads(NamedTuple):
+    """What a step took from outside, beyond its parameters and plain numbers."""
+
+    computed: bool  # something that torch computed from those
+    unknown: bool  # a tensor of unknown origin
+
+
 _STOCK_STEPS: dict[object, tuple[Step, list[int]]] = {}
+_SEALED: weakref.WeakKeyDictionary[Any, dict[object, tuple[list[object], Trace]]]
+_SEALED = weakref.WeakKeyDictionary()
 
 
 def trace(scan: Scan) -> Trace:
     """Raises `CompileError` with the op and the line, if the cell cannot become a graph."""
     if any(each.dim() != 3 for each in scan.inputs) or any(each.dim() != 2 for each in scan.state):
         raise CompileError("only inputs and states of shape (batch, n) compile")
-    if isinstance(scan.cell, torch.jit.ScriptModule):
-        raise CompileError("TorchScript hides the cell's ops; pass the plain module")
     if isinstance(scan.cell, StockCell):
         return _trace_stock(scan, scan.cell)
-    attributes = _Attributes(scan.cell)
+    if isinstance(scan.cell, torch.jit.ScriptModule):
+        raise CompileError("TorchScript hides the cell's ops; pass the plain module")
+    contents = sealed_contents(scan.cell)
+    if contents is None:
+        return _trace_afresh(scan)[0]
+    widths = [each.shape[-1] for each in (*scan.inputs, *scan.state)]
+    key = (*widths, scan.resets is None, scan.has_own_start, torch.is_inference_mode_enabled())
+    known = _SEALED.setdefault(scan.cell, {})
+    before, found = known.get(key, ([], None))
+    if found is None or len(before) != len(contents) or not all(map(is_, before, contents)):
+        found, reads = _trace_afresh(scan)
+        if not any(reads):
+            known[key] = contents, found
+    return found
+
+
+def _trace_afresh(scan: Scan) -> tuple[Trace, _Reads]:
+    attributes = Attributes(scan.cell)
     try:
-        first, saw_strangers = _trace_once(scan)
-        if saw_strangers or attributes.changed():
-            # A cache fills once. A counter, or code that torch cannot see, shows on a second step.
-            settled = _Attributes(scan.cell)
-            second, _ = _trace_once(replace(scan, inputs=tuple(map(_unlike, scan.inputs))), _unlike)
-            if name := settled.changed():
-                raise CompileError(f"the cell changes its attribute `{name}` at every step")
-            if first.step != second.step or not all(map(_same, first.operands, second.operands)):
-                raise CompileError(
-                    "the cell computes something outside torch's view (TorchScript, NumPy or "
-                    "an extension), or treats its first call differently"
-                )
+        first, reads = _trace_once(scan)
+        if reads.unknown or attributes.changed():
+            _confirm(scan, first)
     except Exception:
         attributes.restore()
         raise
-    return first
+    return first, reads
+
+
+def _confirm(scan: Scan, first: Trace) -> None:
+    """A cache fills once. A counter, or code that torch cannot see, shows on a second step."""
+    settled = Attributes(scan.cell)
+    inputs = tuple(_unlike(each[:1]) for each in scan.inputs)
+    second, _ = _trace_once(replace(scan, inputs=inputs, state=tuple(map(_unlike, scan.state))))
+    if name := settled.changed():
+        raise CompileError(f"the cell changes its attribute `{name}` at every step")
+    if first.step != second.step or not all(map(same, first.operands, second.operands)):
+        raise CompileError(
+            "the cell computes something outside torch's view (TorchScript, NumPy or an "
+            "extension), or treats its first call differently"
+        )
 
 
 def _trace_stock(scan: Scan, cell: StockCell) -> Trace:
@@ -77,7 +110,8 @@ def _trace_stock(scan: Scan, cell: StockCell) -> Trace:
     key = (cell.mode, *shapes, scan.resets is None)
     if key not in _STOCK_STEPS:
         # Stand-ins, since the real weights may be tied to each other or of another type.
-        blanks = tuple(None if shape is None else torch.zeros(shape) for shape in shapes)
+        zeros = partial(torch.zeros, device=scan.inputs[0].device)
+        blanks = tuple(None if shape is None else zeros(shape) for shape in shapes)
         found, _ = _trace_once(replace(scan, cell=StockCell(cell.mode, blanks)))
         position = {id(blank): index for index, blank in enumerate(blanks)}
         _STOCK_STEPS[key] = found.step, [position[id(each)] for each in found.operands]
@@ -87,23 +121,22 @@ def _trace_stock(scan: Scan, cell: StockCell) -> Trace:
 
 
 def _unlike(tensor: Tensor) -> Tensor:
-    return torch.randn(tensor.shape, generator=torch.Generator().manual_seed(tensor.numel()))
+    generator = torch.Generator().manual_seed(tensor.numel())
+    return torch.randn(tensor.shape, generator=generator).to(tensor.device)
 
 
-def _trace_once(scan: Scan, vary: Callable[[Tensor], Tensor] = Tensor.detach) -> tuple[Trace, bool]:
-    generator = torch.get_rng_state()
-    found, saw_strangers, temporaries = _follow_step(scan, vary)
-    if not torch.equal(generator, torch.get_rng_state()):
-        torch.set_rng_state(generator)
+def _trace_once(scan: Scan) -> tuple[Trace, _Reads]:
+    generator = RandomState()
+    found, reads, temporaries = _follow_step(scan)
+    if generator.changed():
+        generator.restore()
         raise CompileError("the cell draws random numbers in a way that does not compile")
     if any(each() is not None for each in temporaries):
         raise CompileError("the cell or a hook keeps a tensor from each step; use `watch` for that")
-    return found, saw_strangers
+    return found, reads
 
 
-def _follow_step(
-    scan: Scan, vary: Callable[[Tensor], Tensor]
-) -> tuple[Trace, bool, list[weakref.ref[Tensor]]]:
+def _follow_step(scan: Scan) -> tuple[Trace, _Reads, list[weakref.ref[Tensor]]]:
     values = Values(scan.inputs[0].shape[1])
     tracer = Tracer(values)
     inputs = [values.new_input(each.shape[2]) for each in scan.inputs]
@@ -119,7 +152,7 @@ def _follow_step(
 
     def follow(state: list[Node] | None) -> list[Node]:
         x, *extra = map(stand_in, (each[0] for each in scan.inputs), inputs)
-        given = None if state is None else tuple(map(stand_in, map(vary, scan.state), state))
+        given = None if state is None else tuple(map(stand_in, scan.state, state))
         with tracer:
             output, new_state = scan.step(x, given, *extra)
         return [_result(tracer, each) for each in (output, *new_state)]
@@ -136,7 +169,7 @@ def _follow_step(
     )
     found = Trace(step, tuple(values.operands.values()), tuple(values.draws))
     temporaries = [weakref.ref(each.tensor) for each in values.traced.values()]
-    return found, bool(tracer.strangers), temporaries
+    return found, _Reads(bool(tracer.derived), tracer.saw_unknown), temporaries
 
 
 def _result(tracer: Tracer, tensor: Tensor) -> Node:
@@ -149,42 +182,3 @@ def _result(tracer: Tracer, tensor: Tensor) -> Node:
     if not shaped or (traced and traced.axis != values.first_axis):
         raise CompileError("only float32 results of shape (batch, n) compile")
     return traced.node if traced else values.constant(tensor, values.first_axis)
-
-
-def _same(a: object, b: object) -> bool:
-    if a is b:
-        return True
-    if isinstance(a, Tensor) and isinstance(b, Tensor):
-        return a.shape == b.shape and bool(torch.isclose(a, b, 0, 0, equal_nan=True).all())
-    return isinstance(a, int | float | str | torch.Size | torch.device) and a == b
-
-
-class _Attributes:
-    """What a cell holds, to learn whether a step changes it, and to undo that."""
-
-    def __init__(self, cell: object) -> None:
-        modules = cell.modules() if isinstance(cell, nn.Module) else ()
-        holders = [vars(module) for module in modules]
-        holders += [each for own in holders for each in own.values() if type(each) in (dict, list)]
-        self.copies = [(holder, holder.copy()) for holder in holders]
-
-    def changed(self) -> str | None:
-        """The name of an attribute that has changed."""
-        for holder, copy in self.copies:
-            now, then = (
-                each if type(each) is dict else dict(enumerate(each)) for each in (holder, copy)
-            )
-            if len(now) != len(then) or not all(map(_same, now.values(), then.values())):
-                different = (key for key in now if not _same(now[key], then.get(key, self)))
-                return str(self._name_of(holder) or next(different, ""))
-        return None
-
-    def _name_of(self, holder: object) -> str | None:
-        owners = (own for own, _ in self.copies if type(own) is dict)
-        return next((key for own in owners for key, each in own.items() if each is holder), None)
-
-    def restore(self) -> None:
-        if self.changed() is not None:
-            for holder, copy in self.copies:
-                holder.clear()
-                holder.update(copy) if type(holder) is dict else holder.extend(copy)

@@ -20,6 +20,7 @@ from gatewise.graph import Node, nodes
 from gatewise.scan import contract, layout
 from gatewise.scan.composite import COMPOSITE
 from gatewise.scan.pointwise import POINTWISE, TAKES_NUMBERS, is_true
+from gatewise.scan.random_state import RandomState
 from gatewise.scan.state import flatten
 from gatewise.scan.values import Traced, Unsupported, Values
 
@@ -70,8 +71,8 @@ class Tracer(TorchFunctionMode):
         # Results of calls on constants alone, and those among them that own their memory.
         self.derived: dict[int, Tensor] = {}
         self.scratch: set[int] = set()
-        # Tensors of unknown origin: buffers, globals, or the work of code that torch cannot see.
-        self.strangers: list[Tensor] = []
+        # A tensor of unknown origin is a buffer, a global, or the work of code that torch cannot see.
+        self.saw_unknown = False
 
     def __torch_function__(
         self, func: Call, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -121,7 +122,7 @@ class Tracer(TorchFunctionMode):
     def find(self, tensor: Tensor) -> Traced | None:
         traced = self.values.find(tensor)
         if not (traced or isinstance(tensor, Parameter) or id(tensor) in self.derived):
-            self.strangers.append(tensor)
+            self.saw_unknown = True
         return traced
 
     def _check_writable(self, target: Tensor) -> None:
@@ -162,11 +163,11 @@ class Tracer(TorchFunctionMode):
         self, func: Call, in_place: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Tensor:
         """Random numbers become an input, which torch draws for every step before the kernel."""
-        before, rows = torch.get_rng_state(), self.values.rows
+        before, rows = RandomState(), self.values.rows
         result = func(*args, **kwargs)
-        if torch.equal(before, torch.get_rng_state()) and not kwargs.get("generator"):
+        if not before.changed() and not kwargs.get("generator"):
             return self.derived.setdefault(id(result), result)
-        torch.set_rng_state(before)
+        before.restore()
         if result.requires_grad or result.shape[:1] != (rows,) or kwargs.get("generator"):
             raise Unsupported("only a random mask with one row for each of the batch compiles")
         copies = [each.detach().clone() if isinstance(each, Tensor) else each for each in args]

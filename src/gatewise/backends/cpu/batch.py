@@ -1,9 +1,12 @@
 """Deal a batch's rows out to workers, so that padding costs nothing and none is left idle."""
 
-from functools import lru_cache
+from array import array
+from functools import cache, lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gatewise.backends.cpu.workspace import address
 
 Indices = NDArray[np.int64]
 
@@ -35,17 +38,21 @@ class Batch:
             # Neighbouring rows share cache lines, so each worker does better with a run of them.
             self.rows[self.rows >= 0] = np.arange(len(lengths))
 
-        self.times = np.arange(self.steps)[:: -1 if reverse else 1].copy()
+        times = np.arange(self.steps)[:: -1 if reverse else 1]
+        self.times = np.append(times, 0)  # a kernel looks one step ahead
         self.slots = np.zeros((self.steps + 1, self.parts), np.int64)
         for part, rows in enumerate(self.rows):
             ending = np.bincount(lengths[rows[rows >= 0]], minlength=self.steps + 1)
             active = ending.sum() - ending.cumsum()
-            self.slots[1:, part] = active[self.times].cumsum()
+            self.slots[1:, part] = active[times].cumsum()
+        self.tape = cache(partial(_tape, self.slots))
+        self.tables = tuple(map(address, (self.rows, self.times, self.slots)))
 
-    def tape(self, first: int, last: int) -> tuple[Indices, int]:
-        """For these steps: where each part's slot 0 would lie on the tape, and its length."""
-        ends = (self.slots[last] - self.slots[first]).cumsum()
-        return ends - self.slots[last], int(ends[-1])
+
+def _tape(slots: Indices, first: int, last: int) -> tuple["array[int]", int]:
+    """For these steps: where each part's slot 0 would lie on the tape, and its length."""
+    ends = (slots[last] - slots[first]).cumsum()
+    return array("q", ends - slots[last]), int(ends[-1])
 
 
 @lru_cache(maxsize=32)

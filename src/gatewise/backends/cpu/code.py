@@ -72,6 +72,9 @@ class Value:
     __rshift__ = _binary("", "ashr")
     __lt__, __le__, __gt__, __ge__, equals = map(_comparison, ("<", "<=", ">", ">=", "=="))
 
+    def __neg__(self) -> Value:
+        return Value(self.builder, self.builder.fneg(self.raw))
+
     def __rsub__(self, other: float) -> Value:
         return self.like(other) - self
 
@@ -140,6 +143,12 @@ class Pointer:
 
     def broadcast(self, lanes: int) -> Value:
         return self.load(1).shuffled([0] * lanes)
+
+    def prefetch(self) -> None:
+        """Start fetching this line into the second-level cache. Any address is harmless."""
+        signature = ir.FunctionType(VOID, [POINTER, I32, I32, I32])
+        function = _declare(self.builder.module, "llvm.prefetch.p0", signature)
+        self.builder.call(function, [self.raw, I32(0), I32(2), I32(1)])
 
     def store(self, value: Value) -> None:
         self.builder.store(value.raw, self.raw, align=4)

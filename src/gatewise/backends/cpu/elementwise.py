@@ -11,6 +11,12 @@ from gatewise.backends.cpu.code import Value
 # Adding this to a float rounds it to a whole number, which is then in the low bits of the sum.
 ROUNDER = 1.5 * 2**23
 EXPONENT_BIAS, MANTISSA_BITS = 127, 23
+LN2 = math.log(2)
+# tanh(x) / x as a quotient of polynomials in x squared, fitted for the least relative error (7e-9)
+# up to this reach. Beyond it, tanh is within float32's rounding of 1.
+TANH_REACH = 8.0
+TANH_ABOVE = (1.52925388e-08, 2.19391786e-05, 0.00357431662, 0.134467974, 1.0)
+TANH_BELOW = (8.54772566e-07, 0.000341572391, 0.0261748154, 0.467801273, 1.0)
 
 
 def _fit(function: Callable[..., object], degree: int, *domain: float) -> list[float]:
@@ -19,7 +25,7 @@ def _fit(function: Callable[..., object], degree: int, *domain: float) -> list[f
     return list(fitted.convert(kind=Polynomial).coef[::-1])
 
 
-EXP2M1_OVER_X = _fit(lambda x: np.expm1(x * math.log(2)) / x, 5, -0.5, 0.5)
+EXP2M1_OVER_X = _fit(lambda x: np.expm1(x * LN2) / x, 5, -0.5, 0.5)
 # These three are polynomials in x squared.
 ATANH_OVER_X = _fit(lambda s: np.arctanh(np.sqrt(s)) / np.sqrt(s), 3, 0, 0.03)
 SINE_OF_TURNS_OVER_X = _fit(lambda s: np.sin(2 * np.pi * np.sqrt(s)) / np.sqrt(s), 5, 0, 1 / 16)
@@ -34,37 +40,39 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _power(x: Value, rate: float, lowest: int = -126, highest: int = 126) -> tuple[Value, Value]:
-    """(s, p) with exp(rate * x) = s * (1 + p), where s is a power of two within the limits."""
-    factor = rate / math.log(2)
+def _split(x: Value, sign: int, lowest: int = -126, highest: int = 126) -> tuple[Value, Value]:
+    """(s, r) with exp(sign * x) = s * 2**r, where s is a power of two and r is within 1/2."""
+    factor = sign / LN2
     low, high = sorted((lowest / factor, highest / factor))
     x = x.at_least(low).at_most(high)
     rounded = x.fma(factor, ROUNDER + EXPONENT_BIAS)
     rest = x.fma(factor, ROUNDER + EXPONENT_BIAS - rounded)
-    scale = (rounded.reinterpreted() << MANTISSA_BITS).reinterpreted()
-    return scale, rest * _polynomial(rest, EXP2M1_OVER_X)
+    return (rounded.reinterpreted() << MANTISSA_BITS).reinterpreted(), rest
 
 
 def exp(x: Value) -> Value:
-    scale, p = _power(x, 1, lowest=-127, highest=128)  # the bits of zero and of infinity
-    return scale * (p + 1)
+    scale, rest = _split(x, 1, lowest=-127, highest=128)  # the bits of zero and of infinity
+    return scale * rest.fma(_polynomial(rest, EXP2M1_OVER_X), 1)
 
 
 def expm1(x: Value) -> Value:
-    scale, p = _power(x, 1)
-    return scale.fma(p, scale - 1).unless(x > 80, exp(x))
+    scale, rest = _split(x, 1)
+    return scale.fma(rest * _polynomial(rest, EXP2M1_OVER_X), scale - 1).unless(x > 80, exp(x))
 
 
 def sigmoid(x: Value) -> Value:
-    scale, p = _power(x, -1)
-    return 1 / scale.fma(p, scale + 1)
+    """2**r is (even + r odd) / (even - r odd), after Padé, and shares the sigmoid's division."""
+    scale, rest = _split(x, -1)
+    odd = rest.fma(rest, 60 / LN2**2)
+    even = odd.fma(12 / LN2, -600 / LN2**3)
+    below = (-rest).fma(odd, even)
+    return below / scale.fma(rest.fma(odd, even), below)
 
 
 def tanh(x: Value) -> Value:
-    """Through expm1, which keeps small values as exact as large ones."""
-    scale, p = _power(x, 2, lowest=-30, highest=30)
-    grown = scale.fma(p, scale - 1)
-    return grown / (grown + 2)
+    square = (x * x).at_most(TANH_REACH**2)
+    quotient = x * _polynomial(square, TANH_ABOVE) / _polynomial(square, TANH_BELOW)
+    return quotient.at_least(-1).at_most(1)
 
 
 def log(x: Value) -> Value:
@@ -73,7 +81,7 @@ def log(x: Value) -> Value:
     n = (bits - x.like(math.sqrt(0.5)).reinterpreted()) >> MANTISSA_BITS
     m = (bits - (n << MANTISSA_BITS)).reinterpreted()
     ratio = (m - 1) / (m + 1)
-    y = n.to_float().fma(math.log(2), 2 * ratio * _polynomial(ratio * ratio, ATANH_OVER_X))
+    y = n.to_float().fma(LN2, 2 * ratio * _polynomial(ratio * ratio, ATANH_OVER_X))
     return x.unless(x < math.inf, y).unless(x.equals(0), -math.inf).unless(x < 0, math.nan)
 
 

@@ -16,7 +16,7 @@ from llvmlite import ir
 from gatewise.backends.cpu.code import PARALLEL_FOR, TASK, Function, Pointer, Value, Variable
 from gatewise.backends.cpu.elementwise import OPS
 from gatewise.backends.cpu.matmul import ROUTINES
-from gatewise.backends.cpu.target import Target
+from gatewise.backends.cpu.target import CACHE_LINE, Target
 from gatewise.backends.schedule import (
     RECORDS,
     Outer,
@@ -41,25 +41,26 @@ class Header(NamedTuple):
     The strides are for time and row, or for a matrix its own two.
     """
 
+    # These four change from one segment to the next.
     first_step: int
     last_step: int
-    block_steps: int
-    parts_each: int
-    part_rows: int
-    # Tables: (part, part_rows) row numbers, (step) times, (step + 1, part) slots before a step,
-    # and (part) where slot 0 would lie on the tape.
-    rows: int
-    times: int
-    slots: int
-    parts: int
-    tape_starts: int
-    # Memory, with the floats from one worker's share to the next.
     tape: int
+    tape_starts: int  # (part): where slot 0 would lie on the tape
+
+    block_steps: int
+    parts: int
+    parts_each: int  # for each worker
+    part_rows: int
+    rows: int  # (part, part_rows): row numbers
+    times: int  # (step)
+    slots: int  # (step + 1, part): how many slots come before a step
+
     packed: int
     scratch: int
-    scratch_each: int
+    scratch_each: int  # floats, for each worker
     totals: int
-    parallel_for: int  # 0 unless threads are to share each large product
+
+    parallel_for: int  # 0 with one thread
     pack: int
     multiply: int
     accumulate: int
@@ -131,6 +132,8 @@ class _Kernel:
         self.code.finish()
 
     def run(self, backward: bool) -> None:
+        self.direction = -1 if backward else 1
+        self.fetcher = next((each for each in self.work.loop if isinstance(each, Product)), None)
         code, sizes, each = self.code, self.work.sizes, self.number("parts_each")
         first, last, length = map(self.number, ("first_step", "last_step", "block_steps"))
         with code.denormals_flushed(), code.loop(code.begin, code.end) as worker:
@@ -203,8 +206,11 @@ class _Kernel:
             node, result, operand = statement.node, statement.result, statement.operand
             depth = node.args[0].width
             weight = self.pointer("packed") + self.interface.packed_at[node.op, node.args[1]]
-            pointers = [at(result), at(operand), weight]
-            arguments = [*pointers, slots, depth, stride(result), stride(operand)]
+            # The tape is far larger than the cache. One product fetches the next step's part.
+            amount = slots * (self.work.sizes["tape"] if statement is self.fetcher else 0)
+            upcoming = records["tape"] + amount * self.direction
+            pointers = [at(result), at(operand), weight, upcoming]
+            arguments = [*pointers, slots, depth, stride(result), stride(operand), amount]
             self._routine("multiply", depth, node.width, arguments)
 
     def _routine(
@@ -214,7 +220,9 @@ class _Kernel:
         assert name in ROUTINES
         code, table = self.code, self.code.table(arguments)
         panels = code.index(0), code.index(-(-width // code.target.panel))
-        shared = self.number("parallel_for") * int(height * width >= WORTH_SHARING) > 0
+        # Workers that have rows of their own keep the threads busy already.
+        idle = self.number("parts").equals(self.number("parts_each")) if name != "pack" else True
+        shared = (self.number("parallel_for") * int(height * width >= WORTH_SHARING) > 0) & idle
         with code.builder.if_else(shared.raw) as (together, alone):
             with together:
                 task = code.index(1), self.pointer(name), table
@@ -224,6 +232,7 @@ class _Kernel:
 
     def _sweep_rows(self, sweep: Sweep, step: Value) -> None:
         records, time = self._records_at(step), self.pointer("times")[step]
+        next_time = self.pointer("times")[(step + self.direction).at_least(0)]
         rows, first = self.pointer("rows"), self.part * self.number("part_rows")
         with self.code.loop(0, self._slots_before(step + 1) - self._slots_before(step)) as index:
             row = rows[first + index]
@@ -237,7 +246,17 @@ class _Kernel:
                 else:
                     start, time_stride, row_stride = self.buffers[name]
                     bases[name] = start + (time * time_stride + row * row_stride)
+                    if not name.removeprefix("d_").startswith(("state", "row")):
+                        upcoming = start + (next_time * time_stride + row * row_stride)
+                        _prefetch_row(self.code, sweep, name, upcoming)
             _sweep_row(self.code, sweep, lambda place: bases[place.field.buffer] + place.offset)
+
+
+def _prefetch_row(code: Function, sweep: Sweep, buffer: str, row: Pointer) -> None:
+    """The caller's sequences are also too large for the cache, and their rows lie far apart."""
+    for offset in {place.offset for place in places_of(sweep) if place.field.buffer == buffer}:
+        with code.loop(0, sweep.width, CACHE_LINE) as column:
+            (row + offset + column).prefetch()
 
 
 def _sweep_row(code: Function, sweep: Sweep, address: Address) -> None:

@@ -4,12 +4,12 @@ Each routine works on panels `begin` to `end` of its result's columns, so thread
 The sums of a tile of rows by one panel stay in registers for the whole depth.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from llvmlite import ir
 
 from gatewise.backends.cpu.code import Function, Pointer, Value, Variable
-from gatewise.backends.cpu.target import Target
+from gatewise.backends.cpu.target import CACHE_LINE, Target
 
 ROUTINES = ("pack", "multiply", "accumulate")
 # Two FMA units with a latency of four cycles are kept busy by this many independent sums.
@@ -40,6 +40,8 @@ class _Product:
     b_depth: Value | int
     b_panel: Value | int
     adds: bool
+    # Memory to prefetch, and how many floats to move on by with each step of the depth.
+    ahead: tuple[Pointer, Value] | None = None
 
 
 def _pack(code: Function) -> None:
@@ -79,9 +81,13 @@ def _transposed(rows: list[Value]) -> list[Value]:
 
 
 def _multiply(code: Function) -> None:
-    """c = a @ b, where b is packed."""
-    c, a, b = (code.arguments.pointer(n) for n in range(3))
-    rows, depth, c_row, a_row = (code.arguments[n] for n in range(3, 7))
+    """c = a @ b, where b is packed.
+
+    A product keeps the processor busy and the memory idle, so it also fetches `upcoming`: the
+    `amount` floats that the caller will need next.
+    """
+    c, a, b, upcoming = (code.arguments.pointer(n) for n in range(4))
+    rows, depth, c_row, a_row, amount = (code.arguments[n] for n in range(4, 9))
     panel = code.target.panel
     product = _Product(c, a, b, rows, depth, c_row, a_row, 1, panel, depth * panel, adds=False)
     with code.denormals_flushed():
@@ -93,7 +99,9 @@ def _multiply(code: Function) -> None:
                 with code.loop(code.begin, code.end - count + 1, count) as index:
                     _tile(code, product, code.index(0), height, index, count)
                     first.value = index + count
-        _tiles(code, product, first.value)
+        rounds = (_tile_count(code, rows) * depth * code.end).at_least(1)
+        pace = ((amount + rounds - 1) // rounds).at_most(CACHE_LINE)
+        _tiles(code, replace(product, ahead=(upcoming, pace)), first.value)
 
 
 def _accumulate(code: Function) -> None:
@@ -105,15 +113,22 @@ def _accumulate(code: Function) -> None:
         _tiles(code, product, code.begin)
 
 
+def _tile_count(code: Function, rows: Value) -> Value:
+    return ((rows + code.target.tile_rows - 1) // code.target.tile_rows).at_least(1)
+
+
 def _tiles(code: Function, product: _Product, first_panel: Value) -> None:
     """Cover the rows with tiles of nearly equal height, since one short tile would run slowly."""
-    most = code.target.tile_rows
-    count = ((product.rows + most - 1) // most).at_least(1)
+    count = _tile_count(code, product.rows)
     short = product.rows // count
     taller = product.rows - short * count
     with code.loop(first_panel, code.end) as index, code.loop(0, count) as tile:
         row, wanted = tile * short + tile.at_most(taller), short.unless(tile < taller, short + 1)
-        for height in range(1, most + 1):
+        if product.ahead:
+            upcoming, pace = product.ahead
+            passed = (index * count + tile) * product.depth * pace
+            product = replace(product, ahead=(upcoming + passed, pace))
+        for height in range(1, code.target.tile_rows + 1):
             with code.when(wanted.equals(height)):
                 _tile(code, product, row, height, index, 1)
 
@@ -125,6 +140,8 @@ def _tile(code: Function, p: _Product, row: Value, height: int, first: Value, pa
     b_columns = [p.b + index * p.b_panel + half for index, half in halves]
     sums = [[Variable(code.floats(0, lanes)) for _ in halves] for _ in a_rows]
     with code.loop(0, p.depth) as k:
+        if p.ahead:
+            (p.ahead[0] + k * p.ahead[1]).prefetch()
         weights = [(column + k * p.b_depth).load(lanes) for column in b_columns]
         for a_row, row_sums in zip(a_rows, sums, strict=True):
             factor = (a_row + k * p.a_depth).broadcast(lanes)

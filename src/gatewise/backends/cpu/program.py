@@ -6,16 +6,14 @@ Nothing here can check an address. Callers vouch for every buffer's shape, type 
 import ctypes
 from array import array
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
-from gatewise.backends.cpu import workspace
 from gatewise.backends.cpu.batch import Batch, Indices, full_batch
 from gatewise.backends.cpu.jit import TASK, Library
 from gatewise.backends.cpu.kernel import WORTH_SHARING, Header, build_kernel, interface_of
 from gatewise.backends.cpu.matmul import ROUTINES, build_routines
 from gatewise.backends.cpu.target import Target
-from gatewise.backends.cpu.workspace import Floats, address
+from gatewise.backends.cpu.workspace import FLOAT_BYTES, Lease
 from gatewise.backends.plan import make_plan
 from gatewise.backends.schedule import Pass, Product
 from gatewise.graph import Node, Step, walk
@@ -30,18 +28,18 @@ WORTH_A_THREAD = 1 << 19  # multiply-adds
 _PARALLEL_FOR = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 2)
 
 
-@dataclass(frozen=True)
 class Pool:
     """Threads, as the address of a function like torch_parallel_for."""
 
-    parallel_for: int
-    threads: int
+    def __init__(self, parallel_for: int, threads: int) -> None:
+        self.parallel_for, self.threads = parallel_for, threads
+        self.run = _PARALLEL_FOR(parallel_for)
 
 
 @cache
-def _routines(target: Target) -> tuple[Library, list[int]]:
+def _routines(target: Target) -> tuple[Library, dict[str, int]]:
     library = Library("routines", partial(build_routines, target), target)
-    return library, [library.address(name) for name in ROUTINES]
+    return library, {name: library.address(name) for name in ROUTINES}
 
 
 class Kernel:
@@ -69,59 +67,51 @@ class Launch:
     ) -> None:
         self.kernel, self.batch, self.pool = kernel, batch, pool
         sizes, block_steps = kernel.sizes, kernel.block_steps(batch)
-        each = batch.part_rows * (sizes["step"] + block_steps * sizes["block"])
-        packed_size = kernel.interface.packed_size
-        self._memory = workspace.empty(packed_size + batch.workers * each)
-        self.totals = workspace.zeros(batch.workers, sizes["totals"]) if sizes["totals"] else None
-        packed = address(self._memory)
-        threads = pool.parallel_for if pool.threads > 1 else 0
+        scratch_each = batch.part_rows * (sizes["step"] + block_steps * sizes["block"])
+        self._scratch = Lease(batch.workers, scratch_each)
+        self._packed = Lease(kernel.interface.packed_size)
+        self.totals = Lease(batch.workers, sizes["totals"])
+        ctypes.memset(self.totals.address, 0, batch.workers * sizes["totals"] * FLOAT_BYTES)
+        rows, times, slots = batch.tables
         header = Header(
-            0,
-            batch.steps,
-            block_steps,
-            batch.parts_each,
-            batch.part_rows,
-            address(batch.rows),
-            address(batch.times),
-            address(batch.slots),
-            batch.parts,
-            address(batch.slots),  # without a tape, any table will do
-            0,
-            packed,
-            packed + packed_size * self._memory.itemsize,
-            each,
-            0 if self.totals is None else address(self.totals),
-            threads,
-            *kernel.routines,
+            first_step=0,
+            last_step=batch.steps,
+            tape=0,
+            tape_starts=slots,  # without a tape, any table will do
+            block_steps=block_steps,
+            parts=batch.parts,
+            parts_each=batch.parts_each,
+            part_rows=batch.part_rows,
+            rows=rows,
+            times=times,
+            slots=slots,
+            packed=self._packed.address,
+            scratch=self._scratch.address,
+            scratch_each=scratch_each,
+            totals=self.totals.address,
+            parallel_for=pool.parallel_for if pool.threads > 1 else 0,
+            **kernel.routines,
         )
         self._table = array("q", header)
         for name in kernel.interface.buffers:
             self._table.extend(buffers[name])
         self._arguments = self._table.buffer_info()[0]
         kernel.prepare(0, 0, self._arguments)
-        if batch.workers > 1:
-            self._set(parallel_for=0)
-
-    def _set(self, **fields: int) -> None:
-        for name, value in fields.items():
-            self._table[Header._fields.index(name)] = value
 
     def bound(self) -> Callable[[], None]:
         """The cheapest way to run the same steps again. It is valid while this object lives."""
         workers = self.batch.workers
         if workers == 1:
             return partial(self.kernel.run, 0, 1, self._arguments)
-        parallel_for = _PARALLEL_FOR(self.pool.parallel_for)
-        return partial(parallel_for, 0, workers, 1, self.kernel.entry, self._arguments)
+        return partial(self.pool.run, 0, workers, 1, self.kernel.entry, self._arguments)
 
-    def run(self, first: int, last: int, tape: Floats | None = None) -> Floats:
-        """Run these steps on `tape`, or on a new one, and return it."""
-        starts, slots = self.batch.tape(first, last)
-        if tape is None:
-            tape = workspace.empty(slots * self.kernel.sizes["tape"])
-        self._set(first_step=first, last_step=last, tape_starts=address(starts), tape=address(tape))
+    def new_tape(self, first: int, last: int) -> Lease:
+        return Lease(self.batch.tape(first, last)[1] * self.kernel.sizes["tape"])
+
+    def run(self, first: int, last: int, tape: int) -> None:
+        starts = self.batch.tape(first, last)[0].buffer_info()[0]
+        self._table[:4] = array("q", (first, last, tape, starts))
         self.bound()()
-        return tape
 
 
 class Program:

@@ -5,6 +5,8 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+CACHE_LINE = 16  # floats
+
 
 @dataclass(frozen=True)
 class Target:

@@ -1,68 +1,69 @@
 """Reused memory for large arrays, because touching a fresh page costs more than filling it."""
 
 import math
-import weakref
-from collections import deque
+from collections import defaultdict
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gatewise.backends.cpu.target import CACHE_LINE
+
 Floats = NDArray[np.float32]
-
+FLOAT_BYTES = 4
 MOST_IDLE_BYTES = 256 << 20
-MOST_IDLE_BLOCKS = 64
-SMALLEST_POOLED = 1 << 14  # floats; the allocator already reuses smaller blocks
-CACHE_LINE = 16  # floats
-
-# Blocks come back from finalizers, which may run on any thread in the middle of anything. So there
-# is no lock: a block is claimed by removing it, which is atomic.
-_idle: dict[int, Floats] = {}
-
-
-def empty(*shape: int) -> Floats:
-    """An uninitialised, aligned array. Its memory is reused only once nothing refers to it."""
-    size = math.prod(shape)
-    if size < SMALLEST_POOLED:
-        return _allocate(size).reshape(shape)
-    block = _claim(size)
-    # Views keep this array alive, and not the block, since NumPy cannot see through a memoryview.
-    array = np.frombuffer(block.data, np.float32, size)
-    weakref.finalize(array, _release, block).atexit = False
-    return array.reshape(shape)
-
-
-def zeros(*shape: int) -> Floats:
-    array = empty(*shape)
-    array.fill(0)
-    return array
 
 
 def address(array: NDArray[np.generic]) -> int:
     return array.__array_interface__["data"][0]
 
 
-def _allocate(size: int) -> Floats:
-    spacious = np.empty(size + CACHE_LINE, np.float32)
-    start = -address(spacious) // spacious.itemsize % CACHE_LINE
-    return spacious[start : start + size]
+class _Pool:
+    """Idle blocks by size, each with its first aligned address.
+
+    Blocks come back from finalizers, which may run on any thread in the middle of anything. So
+    there is no lock: a block is claimed by popping it, which is atomic.
+    """
+
+    def __init__(self) -> None:
+        self.idle: defaultdict[int, list[tuple[Floats, int]]] = defaultdict(list)
+        self.held = 0
+
+    def claim(self, size: int) -> tuple[Floats, int]:
+        # Four sizes to an octave let batches of slightly different lengths share blocks.
+        size += CACHE_LINE
+        size += -size % (1 << size.bit_length() - 3)
+        try:
+            block, start = self.idle[size].pop()
+        except IndexError:
+            block = np.empty(size, np.float32)
+            return block, address(block) + -address(block) % (CACHE_LINE * FLOAT_BYTES)
+        self.held -= block.nbytes
+        return block, start
+
+    def release(self, block: Floats, start: int) -> None:
+        if block.nbytes > MOST_IDLE_BYTES:
+            return
+        if self.held + block.nbytes > MOST_IDLE_BYTES:
+            self.idle, self.held = defaultdict(list), 0
+        self.held += block.nbytes
+        self.idle[block.size].append((block, start))
 
 
-def _claim(size: int) -> Floats:
-    # The most recently used block is the likeliest to be in the processor's cache.
-    for key, block in reversed(_idle.copy().items()):
-        if size <= block.size <= 1.5 * size and _idle.pop(key, None) is block:
-            return block
-    # Rounding up lets batches of slightly different lengths share blocks.
-    return _allocate(size + -size % (1 << size.bit_length() - 3))
+class Lease:
+    """Uninitialised, aligned floats. They are reused only once nothing refers to this object."""
 
+    _pool = _Pool()
+    address = 0
 
-def _release(block: Floats) -> None:
-    if block.nbytes > MOST_IDLE_BYTES:
-        return
-    _idle[id(block)] = block
-    oldest_first = deque(_idle.copy().items())
-    held = sum(each.nbytes for _, each in oldest_first)
-    while held > MOST_IDLE_BYTES or len(oldest_first) > MOST_IDLE_BLOCKS:
-        key, oldest = oldest_first.popleft()
-        held -= oldest.nbytes
-        _idle.pop(key, None)
+    def __init__(self, *shape: int) -> None:
+        self.shape = shape
+        self._block, self.address = self._pool.claim(math.prod(shape))
+
+    @property
+    def __array_interface__(self) -> dict[str, object]:
+        """An array made from a lease keeps it alive, and so does a tensor made from that."""
+        return {"shape": self.shape, "typestr": "=f4", "data": (self.address, False), "version": 3}
+
+    def __del__(self) -> None:
+        if self.address:
+            self._pool.release(self._block, self.address)
