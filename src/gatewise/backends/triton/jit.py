@@ -17,6 +17,8 @@ OPTIONS = {
     "num_warps": WARPS,
     # Pipelining would load a step's values before the last step has stored them.
     "num_stages": 1,
+    # Left to itself, the assembler saves registers by waiting for the weights two loads at a time.
+    "maxnreg": 255,
     # The backward pass redoes arithmetic and compares it with the forward pass's, to find which
     # value was the largest. Fused differently in the two, they would not be equal.
     "enable_fp_fusion": False,
@@ -29,32 +31,35 @@ def is_interpreted() -> bool:
 
 
 def launch(source: Source, grid: tuple[int, int], arguments: Mapping[str, Any]) -> None:
-    kernel = _load(source.text, is_interpreted(), *_unspecialised(source))
-    kernel[grid](*[arguments[name] for name in source.arguments], **OPTIONS)
+    _function(source)[grid](*[arguments[name] for name in source.arguments], **OPTIONS)
 
 
-def compile_ahead(source: Source, capability: int) -> Any:
-    """What `launch` would run on a GPU of this compute capability, such as 90. It needs none."""
+def compile_ahead(source: Source, capability: int) -> dict[str, Any]:
+    """The "ptx" and "cubin" that `launch` would run on a GPU of this compute capability."""
     kinds = source.arguments
     aligned = [index for index, kind in enumerate(kinds.values()) if kind == WEIGHTS]
     program = ASTSource(
-        _load(source.text, is_interpreted(), *_unspecialised(source)),
+        _function(source),
         signature={name: kind.partition(":")[0] for name, kind in kinds.items()},
         attrs={(index,): [["tt.divisibility", 16]] for index in aligned},
     )
-    return triton.compile(program, target=GPUTarget("cuda", capability, 32), options=OPTIONS)
+    compiled = triton.compile(program, target=GPUTarget("cuda", capability, 32), options=OPTIONS)
+    return dict(compiled.asm)
 
 
-def _unspecialised(source: Source) -> list[str]:
-    """Triton would otherwise compile again whenever a stride or an address changed alignment."""
-    return [name for name, kind in source.arguments.items() if kind != WEIGHTS]
+def _function(source: Source) -> Any:
+    return _load(source, is_interpreted())
 
 
 @lru_cache(maxsize=1024)
-def _load(text: str, interpreted: bool, *unspecialised: str) -> Any:
+def _load(source: Source, interpreted: bool) -> Any:
+    """Triton binds a function to the interpreter or the compiler, so that is part of the key."""
+    text = source.text
     # Triton reads a kernel's source back through `inspect`.
     path = f"<gatewise kernel {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
     linecache.cache[path] = (len(text), None, text.splitlines(keepends=True), path)
     namespace = {"tl": tl, "__name__": __name__}
     exec(compile(text, path, "exec"), namespace)
+    # Triton would otherwise compile again whenever a stride or an address changed its alignment.
+    unspecialised = [name for name, kind in source.arguments.items() if kind != WEIGHTS]
     return triton.jit(namespace["kernel"], do_not_specialize=unspecialised)

@@ -7,7 +7,7 @@ leaves its results in memory, where other threads read them, so each ends in a b
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import count
 
@@ -39,7 +39,7 @@ class Source:
     """A function called `kernel`. Its grid is (groups of `ROWS` rows, programs that share time)."""
 
     text: str
-    arguments: Mapping[str, str]
+    arguments: Mapping[str, str] = field(compare=False)
 
 
 @dataclass(frozen=True)

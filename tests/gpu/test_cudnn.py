@@ -1,0 +1,98 @@
+"""Stock cells through torch's fused op: its CPU version, and cuDNN where there is a GPU."""
+
+import pytest
+import torch
+from gpu_samples import FEATURES, assert_matches_loop, padded_with_nan
+from torch import nn
+
+from gatewise.cells import CELLS
+from gatewise.nn import GRU, LSTM, RNN, Recurrent, Stack
+from gatewise.scan import FallbackWarning, dispatch
+
+LENGTHS = [2, 5, 0, 5, 1, 3]
+# The loop warns, and so does torch if the weights are not laid out for cuDNN.
+pytestmark = pytest.mark.filterwarnings(
+    "error::gatewise.scan.FallbackWarning", "error:RNN module weights"
+)
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def device(request, monkeypatch):
+    torch.manual_seed(0)
+    if request.param == "gpu":
+        return request.getfixturevalue("gpu")
+    monkeypatch.setattr(dispatch, "_has_cudnn", lambda x: True)
+    return "cpu"
+
+
+@pytest.mark.parametrize("lengths", [None, LENGTHS])
+@pytest.mark.parametrize("name", ["lstm", "gru", "rnn"])
+def test_built_in_stack(name, lengths, device):
+    stack = Stack(name, FEATURES, (5, 4), bidirectional=True, batch_first=True).to(device)
+    x = padded_with_nan(6, lengths or [6] * 6, device, batch_first=True)
+    assert_matches_loop(stack, x, lengths=lengths)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTMCell, nn.GRUCell, nn.RNNCell])
+def test_torch_cell_in_eval_mode(kind, device):
+    layer = Recurrent(kind(FEATURES, 5)).to(device).eval()
+    assert_matches_loop(layer, padded_with_nan(5, LENGTHS, device), lengths=LENGTHS)
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize(
+    ("kind", "options", "widths"),
+    [
+        (LSTM, {"proj_size": 2}, (2, 5)),
+        (LSTM, {"dtype": torch.float64}, (5, 5)),
+        (GRU, {"bias": False}, (5,)),
+        (RNN, {"nonlinearity": "relu"}, (5,)),
+    ],
+)
+def test_drop_in_with_lengths_and_a_state(kind, options, widths, device):
+    layer = kind(FEATURES, 5, num_layers=2, bidirectional=True, device=device, **options)
+    like = layer.weight_hh_l0
+    state = tuple(torch.randn(4, 6, n).to(like).requires_grad_() for n in widths)
+    x = padded_with_nan(6, LENGTHS, device).to(like)
+    assert_matches_loop(layer, x, state if kind is LSTM else state[0], lengths=LENGTHS)
+
+
+def test_weights_that_torch_derives(device):
+    cell = CELLS["lstm"](FEATURES, 5)
+    nn.utils.parametrizations.weight_norm(cell.from_hidden)
+    assert_matches_loop(Recurrent(cell).to(device), padded_with_nan(3, [3, 3], device))
+
+
+def hooked_lstm():
+    cell = CELLS["lstm"](FEATURES, 5)
+    cell.from_hidden.register_forward_hook(lambda module, args, output: output * 2)
+    return cell
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        CELLS["lstm"](FEATURES, 5, clip=0.5),
+        CELLS["lstm"](FEATURES, 5, gate_gradient=2.0),
+        CELLS["lstm-2.5"](FEATURES, 5),
+        CELLS["peephole-lstm"](FEATURES, 5),
+        CELLS["slstm"](FEATURES, 5),
+        hooked_lstm(),
+    ],
+)
+def test_a_cell_that_differs_is_not_taken_for_stock(cell, device):
+    with pytest.warns(FallbackWarning, match="cuDNN runs only"):
+        Recurrent(cell).to(device)(torch.randn(2, 2, FEATURES, device=device))
+
+
+def test_resets_are_left_to_the_loop(device):
+    layer = LSTM(FEATURES, 5, device=device)
+    with pytest.warns(FallbackWarning, match="resets"):
+        assert_matches_loop(layer, padded_with_nan(3, [3, 3], device), resets=torch.eye(3, 2))
+
+
+def test_rows_that_are_all_empty(device):
+    outputs, _ = LSTM(FEATURES, 5, device=device)(
+        padded_with_nan(3, [0, 0], device), lengths=[0, 0]
+    )
+    assert not outputs.any()
