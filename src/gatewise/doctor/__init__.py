@@ -1,0 +1,71 @@
+"""Why a recurrent model fails, and what to change.
+
+`exam` runs a twin of the model with every gate in view. `layers`, `inputs` and `weights` measure
+what it showed, `rules` turns the measurements into findings, and `report` draws them.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from gatewise.doctor.case import Case, Context
+from gatewise.doctor.diagnosis import Diagnosis
+from gatewise.doctor.exam import examine
+from gatewise.doctor.findings import Finding
+from gatewise.doctor.recorder import Recorder
+from gatewise.errors import GatewiseError
+from gatewise.train import History
+from gatewise.train.batches import as_tensor
+
+__all__ = ["Diagnosis", "Finding", "Recorder", "diagnose"]
+
+
+def diagnose(
+    model: nn.Module,
+    inputs: Any,
+    loss: Callable[..., Tensor] | None = None,
+    *,
+    target: Any = None,
+    names: Sequence[str] | None = None,
+    tokens: Sequence[Sequence[str]] | None = None,
+    history: History | None = None,
+) -> Diagnosis:
+    """Run a copy of `model` forward and back on one batch, and say what is wrong with it.
+
+    Args:
+        model: Any torch module that runs torch's LSTM, GRU or RNN, a loop over their cells, or
+            gatewise's layers. Its weights, gradients and mode, and the random state, are kept.
+        inputs: A tensor, a `PackedSequence`, a tuple of arguments or a dict of keywords.
+        loss: From the model's output to the loss; with `target`, `loss(output, target)`. Without
+            one, the gradient is that of the output at the last step.
+        target: What the model should give. It lets leaks and flat or lagged forecasts show.
+        names: The input's columns.
+        tokens: For text, each row's tokens, to colour in the report.
+        history: What `gatewise.train.fit` returned.
+
+    Example:
+        >>> import torch
+        >>> x = torch.randn(50, 8, 2) * torch.tensor([1, 3000])
+        >>> diagnose(nn.LSTM(2, 16), x, names=["wind", "load"]).findings[0].title
+        '"load" is not scaled'
+    """
+    if loss is not None and not callable(loss):
+        raise GatewiseError("loss must be a function, as in lambda output: mse_loss(output, y).")
+    if isinstance(loss, nn.modules.loss._Loss) and target is None:
+        raise GatewiseError(
+            f"{type(loss).__name__} compares the output with a target: pass target=."
+        )
+    if target is not None and not isinstance(target, Tensor):
+        target = as_tensor(target, "cpu")
+    args = () if isinstance(inputs, Mapping) else inputs if type(inputs) is tuple else (inputs,)
+    kwargs = inputs if isinstance(inputs, Mapping) else {}
+    objective = loss if loss is None or target is None else lambda output: loss(output, target)
+    context = Context(
+        type(model).__name__,
+        names=None if names is None else [str(name) for name in names],
+        tokens=tokens,
+        target=target,
+        history=[history] if history else [],
+    )
+    return Diagnosis(Case(examine(model, args, kwargs, objective), context))

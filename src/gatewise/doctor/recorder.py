@@ -1,0 +1,168 @@
+"""Follow a model's health while it trains."""
+
+import logging
+import math
+import os
+from collections.abc import Callable, Sequence
+from statistics import median
+from typing import Any
+
+from torch import Tensor, nn
+
+from gatewise.doctor.case import Case, Context
+from gatewise.doctor.diagnosis import as_json
+from gatewise.doctor.exam import examine
+from gatewise.doctor.findings import Finding
+from gatewise.doctor.rules import findings_of
+from gatewise.doctor.weights import norms_by_layer
+from gatewise.errors import GatewiseError
+from gatewise.train import Batch, Callback, History, Run, batch_loss, distributed
+from gatewise.train.objective import Loss
+
+# A probe costs as much as several steps, so it is rare, and takes few rows.
+STEPS_BETWEEN_PROBES, MOST_PROBES, PROBED_ROWS = 400, 10, 8
+CHECKED_ROWS = 32
+# JSON has no infinity.
+LARGEST_KEPT = 1e38
+
+Describe = Callable[[Batch, Sequence[History]], Context]
+
+log = logging.getLogger("gatewise")
+
+
+class Recorder(Callback):
+    """Keeps gradient norms and gate statistics in `History.diagnostics`.
+
+    A run that diverges stops with its diagnosis, and one that finishes logs its warnings. The
+    model trains to the same bits with the recorder as without.
+
+    Args:
+        tensorboard: A folder to write the same figures to, with histograms.
+        describe: What a task knows of a batch. The task then calls `warn` after its last stage.
+    """
+
+    def __init__(
+        self, tensorboard: str | os.PathLike[str] | None = None, describe: Describe | None = None
+    ) -> None:
+        self.board = None if tensorboard is None or distributed.rank() else _writer(tensorboard)
+        self.describe = describe
+        self.runs: list[Run] = []
+        self.before: list[tuple[Tensor, Tensor]] = []
+        self.diverged = False
+
+    def on_start(self, run: Run) -> None:
+        self.runs.append(run)
+        run.history.diagnostics["learning_rate"] = run.settings.learning_rate
+
+    def on_gradients(self, run: Run) -> None:
+        recorded, step = run.history.diagnostics, run.step + 1
+        recorded.setdefault("first_loss", as_json(run.loss))
+        due = step % run.settings.validation_interval == 0 or step == run.settings.max_steps
+        if due:
+            weights = run.model.named_parameters()
+            norms = {name: w.grad.norm().item() for name, w in weights if w.grad is not None}
+            self._keep(run, "gradient_norms", step, norms_by_layer(norms))
+        # The first steps count too, since a run may not live to its first validation.
+        if due or step.bit_count() == 1:
+            matrices = [w.detach() for w in run.updater.weights if w.dim() > 1]
+            self.before = [(weight, weight.clone()) for weight in matrices]
+
+    def on_step(self, run: Run) -> None:
+        if self.before:
+            recorded = run.history.diagnostics
+            update = median(now.dist(old).item() / now.numel() ** 0.5 for now, old in self.before)
+            update = update if math.isfinite(update) else LARGEST_KEPT
+            recorded["largest_update"] = max(update, recorded.get("largest_update", 0.0))
+            self.before = []
+        if run.step % max(STEPS_BETWEEN_PROBES, run.settings.max_steps // MOST_PROBES) == 0:
+            self._probe(run, self._case(run, PROBED_ROWS))
+
+    def on_validation(self, run: Run) -> None:
+        figures = vars(run.history.records[-1])
+        self._write("training", {k: v for k, v in figures.items() if k != "step"}, run.step)
+
+    def on_divergence(self, run: Run) -> None:
+        self.diverged = True
+        findings = _problems(self._case(run, len(run.batch.target)))
+        if findings:
+            lines = "\n".join(finding.line() for finding in findings)
+            raise GatewiseError(f"training diverged at step {run.step:,}.\n{lines}")
+
+    def on_end(self, run: Run) -> None:
+        if self.describe is None and run.finished and not self.diverged:
+            self.warn()
+        if self.board:
+            self.board.close()
+
+    def warn(self) -> None:
+        """Examine the finished model on its last batch, and log each warning in a line."""
+        run = self.runs[-1]
+        # A resumed stage that had already finished has no batch.
+        case = self._case(run, CHECKED_ROWS) if hasattr(run, "batch") else None
+        self._probe(run, case)
+        for finding in _problems(case):
+            log.warning(finding.line())
+        if self.board:
+            self.board.close()
+
+    def _case(self, run: Run, rows: int) -> Case | None:
+        if distributed.rank():
+            return None
+        batch = next(run.batch.rows(slice(rows)).chunks(run.settings.truncate))
+        history = [each.history for each in self.runs]
+        plain = Context(type(run.model).__name__, target=batch.target, history=history)
+        context = self.describe(batch, history) if self.describe else plain
+        try:
+            return case_of(run.model, batch, run.objective.loss, context)
+        # A model that trains must not be lost because it cannot be examined.
+        except Exception as error:
+            log.debug(f"The recorder cannot examine this model: {error}")
+            return None
+
+    def _probe(self, run: Run, case: Case | None) -> None:
+        if case is None:
+            return
+        self._keep(run, "probes", run.step, {layer.name: layer.summary() for layer in case.layers})
+        weights = {name: w.detach() for name, w in run.model.named_parameters()}
+        sizes = norms_by_layer({name: weight.norm().item() for name, weight in weights.items()})
+        self._keep(run, "weight_norms", run.step, sizes)
+        for name, weight in weights.items() if self.board else ():
+            if weight.numel() and weight.isfinite().all():
+                self.board.add_histogram(f"weights/{name}", weight, self._overall(run.step))
+
+    def _keep(self, run: Run, kind: str, step: int, layers: dict[str, Any]) -> None:
+        entries = run.history.diagnostics.setdefault(kind, [])
+        entries[:] = [entry for entry in entries if entry["step"] != step]
+        entries.append({"step": step, "layers": as_json(layers)})
+        self._write(kind, entries[-1]["layers"], step)
+
+    def _write(self, group: str, figures: dict[str, Any], step: int) -> None:
+        for name, value in figures.items() if self.board else ():
+            if isinstance(value, dict):
+                self._write(name, value, step)
+            elif value is not None:
+                self.board.add_scalar(f"{group}/{name}", value, self._overall(step))
+
+    def _overall(self, step: int) -> int:
+        return step + sum(run.step for run in self.runs[:-1])
+
+
+def case_of(model: nn.Module, batch: Batch, loss: Loss, context: Context) -> Case:
+    """Examine a model on one of the trainer's batches of tensors, from a blank state."""
+
+    def weighted(result: Any) -> Tensor:
+        return batch_loss(lambda **_: result, batch, loss)[0]  # type: ignore[arg-type]
+
+    return Case(examine(model, (), batch.inputs, weighted), context)
+
+
+def _problems(case: Case | None) -> list[Finding]:
+    return [each for each in findings_of(case) if each.severity != "info"] if case else []
+
+
+def _writer(folder: str | os.PathLike[str]) -> Any:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise GatewiseError("--tensorboard needs TensorBoard: pip install tensorboard") from None
+    return SummaryWriter(os.fspath(folder))

@@ -1,0 +1,23 @@
+"""Numbers as people read them."""
+
+import math
+
+from gatewise.data.notes import quoted
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, with no exponent in the everyday range."""
+    if value is None:
+        return "n/a"
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "infinite"
+    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e7 else f"{value:.3g}"
+
+
+def share(value: float | None) -> str:
+    return "n/a" if value is None or not math.isfinite(value) else f"{value:.0%}"
+
+
+def column(name: str) -> str:
+    """A column's name in a sentence. One that is only a number needs no quotes."""
+    return name if name.removeprefix("column ").isdigit() and " " in name else quoted(name)
