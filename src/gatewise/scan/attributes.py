@@ -16,7 +16,9 @@ def same(a: object, b: object) -> bool:
         return True
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return a.shape == b.shape and bool(torch.isclose(a, b, 0, 0, equal_nan=True).all())
-    return isinstance(a, int | float | str | torch.Size | torch.device) and a == b
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    return isinstance(a, int | float | str | torch.device) and a == b
 
 
 class Attributes:
@@ -33,7 +35,7 @@ class Attributes:
         """The name of an attribute that has changed."""
         for name, holder, copy in self.copies:
             if type(holder) is list:
-                if len(holder) != len(copy) or not all(map(same, holder, copy)):
+                if not same(holder, copy):
                     return name
             elif len(holder) != len(copy) or not all(map(is_, holder.values(), copy.values())):
                 for key in holder.keys() | copy.keys():

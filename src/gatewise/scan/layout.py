@@ -61,6 +61,23 @@ def broadcast(values: Values, tensor: Tensor, result: Tensor, axis: int | None) 
     return gather(values, node, runs_of(np.broadcast_to(columns, row_shape(result, axis)).ravel()))
 
 
+def overlaid(values: Values, old: Traced, written: Traced) -> Node:
+    """`old`, once `written` has replaced the part of it that they share in memory."""
+    column_at = {address: column for column, address in enumerate(_addresses(written))}
+    columns = [
+        old.node.width + column_at[address] if address in column_at else column
+        for column, address in enumerate(_addresses(old))
+    ]
+    return gather(values, nodes.cat([old.node, written.node]), runs_of(columns))
+
+
+def _addresses(traced: Traced) -> list[int]:
+    """Where the first row's numbers lie in the tensor's storage."""
+    tensor, shape = traced.tensor, row_shape(traced.tensor, traced.axis)
+    places = np.indices(shape).reshape(len(shape), traced.node.width)
+    return (np.array(tensor.stride(), int) @ places + tensor.storage_offset()).tolist()
+
+
 def move(
     values: Values,
     perform: Callable[[list[Tensor]], Any],

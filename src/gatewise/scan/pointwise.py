@@ -1,4 +1,4 @@
-"""Torch's elementwise ops as graph ops, by name. Each gradient follows torch's, at the kinks too."""
+"""Torch's elementwise ops as graph ops, by name. Gradients follow torch's, at the kinks too."""
 
 import math
 from collections.abc import Callable

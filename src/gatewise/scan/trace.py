@@ -45,11 +45,12 @@ class Trace:
         return inputs
 
 
-class _Reads(NamedTuple):
-    """What a step took from outside, beyond its parameters and plain numbers."""
+class _Effects(NamedTuple):
+    """What a step did, beyond reading its parameters and plain numbers."""
 
-    computed: bool  # something that torch computed from those
-    unknown: bool  # a tensor of unknown origin
+    derived: bool  # had torch compute something from those alone
+    saw_unknown: bool  # read a tensor of unknown origin
+    kept: bool  # left one of its own tensors alive
 
 
 _STOCK_STEPS: dict[object, tuple[Step, list[int]]] = {}
@@ -73,22 +74,24 @@ def trace(scan: Scan) -> Trace:
     known = _SEALED.setdefault(scan.cell, {})
     before, found = known.get(key, ([], None))
     if found is None or len(before) != len(contents) or not all(map(is_, before, contents)):
-        found, reads = _trace_afresh(scan)
-        if not any(reads):
+        found, effects = _trace_afresh(scan)
+        if not any(effects):
             known[key] = contents, found
     return found
 
 
-def _trace_afresh(scan: Scan) -> tuple[Trace, _Reads]:
+def _trace_afresh(scan: Scan) -> tuple[Trace, _Effects]:
     attributes = Attributes(scan.cell)
     try:
-        first, reads = _trace_once(scan)
-        if reads.unknown or attributes.changed():
+        first, effects = _trace_once(scan)
+        if effects.saw_unknown or attributes.changed():
             _confirm(scan, first)
+        if effects.kept:
+            raise CompileError("the cell or a hook keeps a tensor from each step; try `watch`")
     except Exception:
         attributes.restore()
         raise
-    return first, reads
+    return first, effects
 
 
 def _confirm(scan: Scan, first: Trace) -> None:
@@ -125,18 +128,16 @@ def _unlike(tensor: Tensor) -> Tensor:
     return torch.randn(tensor.shape, generator=generator).to(tensor.device)
 
 
-def _trace_once(scan: Scan) -> tuple[Trace, _Reads]:
+def _trace_once(scan: Scan) -> tuple[Trace, _Effects]:
     generator = RandomState()
-    found, reads, temporaries = _follow_step(scan)
+    found, effects, temporaries = _follow_step(scan)
     if generator.changed():
         generator.restore()
         raise CompileError("the cell draws random numbers in a way that does not compile")
-    if any(each() is not None for each in temporaries):
-        raise CompileError("the cell or a hook keeps a tensor from each step; use `watch` for that")
-    return found, reads
+    return found, effects._replace(kept=any(each() is not None for each in temporaries))
 
 
-def _follow_step(scan: Scan) -> tuple[Trace, _Reads, list[weakref.ref[Tensor]]]:
+def _follow_step(scan: Scan) -> tuple[Trace, _Effects, list[weakref.ref[Tensor]]]:
     values = Values(scan.inputs[0].shape[1])
     tracer = Tracer(values)
     inputs = [values.new_input(each.shape[2]) for each in scan.inputs]
@@ -169,7 +170,7 @@ def _follow_step(scan: Scan) -> tuple[Trace, _Reads, list[weakref.ref[Tensor]]]:
     )
     found = Trace(step, tuple(values.operands.values()), tuple(values.draws))
     temporaries = [weakref.ref(each.tensor) for each in values.traced.values()]
-    return found, _Reads(bool(tracer.derived), tracer.saw_unknown), temporaries
+    return found, _Effects(bool(tracer.derived), tracer.saw_unknown, kept=False), temporaries
 
 
 def _result(tracer: Tracer, tensor: Tensor) -> Node:

@@ -71,7 +71,7 @@ class Tracer(TorchFunctionMode):
         # Results of calls on constants alone, and those among them that own their memory.
         self.derived: dict[int, Tensor] = {}
         self.scratch: set[int] = set()
-        # A tensor of unknown origin is a buffer, a global, or the work of code that torch cannot see.
+        # A tensor of unknown origin is a buffer, a global, or the work of code outside torch.
         self.saw_unknown = False
 
     def __torch_function__(
@@ -114,9 +114,9 @@ class Tracer(TorchFunctionMode):
             made = self.values.traced[id(result)]
             result = self.values.bind(args[0], made.node, made.axis).tensor
         if in_place:
-            self._overwrite_views(args[0])
+            self._update_views(args[0])
         if self.records_gradients and not torch.is_grad_enabled():
-            self._mark_unrecorded(flatten(result))
+            self._mark_unrecorded(flatten(args[0] if in_place else result))
         return result
 
     def find(self, tensor: Tensor) -> Traced | None:
@@ -128,16 +128,23 @@ class Tracer(TorchFunctionMode):
     def _check_writable(self, target: Tensor) -> None:
         if id(target) in self.values.traced:
             return
-        owner = id(target if target._base is None else target._base)
+        owner = id(_owner(target))
         if owner not in self.scratch or any(owner == used for used, _ in self.values.sources):
             raise Unsupported("it changes a tensor that outlives the step")
 
-    def _overwrite_views(self, target: Tensor) -> None:
-        if target._base is not None and id(target._base) in self.scratch:
-            raise Unsupported("it writes through a view of another tensor")
-        memory = target.untyped_storage().data_ptr()
+    def _update_views(self, target: Tensor) -> None:
+        """After an op in place, every tensor that shares its memory has changed too."""
+        if id(_owner(target)) not in self.values.traced:
+            raise Unsupported("it writes through a view of a constant")
+        written, memory = self.values.traced[id(target)], target.untyped_storage().data_ptr()
         for other in self.values.traced.values():
-            if other.tensor is not target and other.tensor.untyped_storage().data_ptr() == memory:
+            if other is written or other.tensor.untyped_storage().data_ptr() != memory:
+                continue
+            # Through `detach` or `no_grad`, the values change and the gradients do not follow.
+            linked = torch.is_grad_enabled() and _owner(other.tensor) is _owner(target)
+            if linked or not self.records_gradients:
+                other.node = layout.overlaid(self.values, other, written)
+            else:
                 other.overwritten = True
 
     def _mark_unrecorded(self, results: Iterable[Any]) -> None:
@@ -297,6 +304,10 @@ class Tracer(TorchFunctionMode):
 
 
 _PLAIN = (int, slice, type(None), type(Ellipsis))
+
+
+def _owner(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
 
 
 def _call_rule(rule: Call, args: Iterable[Any], options: dict[str, Any]) -> Any:

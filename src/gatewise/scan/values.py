@@ -60,9 +60,13 @@ class Values:
         traced = self.traced.get(id(tensor))
         if traced is not None:
             if traced.overwritten:
-                raise Unsupported("it uses a tensor that was changed in place through a view")
+                raise Unsupported(
+                    "it uses a tensor that was changed in place out of autograd's sight"
+                )
             if traced.unrecorded and traced.tensor.requires_grad:
-                raise Unsupported("a custom autograd.Function before it has its own gradient")
+                raise Unsupported(
+                    "its argument has a gradient of its own, as from a custom autograd.Function"
+                )
         return traced
 
     def new_input(self, width: int) -> Node:
@@ -89,7 +93,7 @@ class Values:
         return self._operand(tensor, "row", by_row.reshape(self.rows, -1))
 
     def number(self, value: float) -> Node:
-        """Round numbers go into the code. Others may be tuned or annealed, so they are passed in."""
+        """Round numbers go into the code. Others may be annealed, so they are passed in."""
         if not math.isfinite(value) or (abs(value) <= 8 and 2 * value == int(2 * value)):
             return nodes.const(value)
         return self.constant(torch.tensor([value], dtype=torch.float32), None)

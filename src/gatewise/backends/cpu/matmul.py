@@ -95,10 +95,10 @@ def _multiply(code: Function) -> None:
         # A few rows have too few sums in one panel, so they take several at once.
         for height in range(1, SUMS_IN_FLIGHT // 2):
             count = -(-SUMS_IN_FLIGHT // (2 * height))
-            with code.when(rows.equals(height)):
-                with code.loop(code.begin, code.end - count + 1, count) as index:
-                    _tile(code, product, code.index(0), height, index, count)
-                    first.value = index + count
+            last = code.end - count
+            with code.when(rows.equals(height)), code.loop(code.begin, last + 1, count) as index:
+                _tile(code, product, code.index(0), height, index, count)
+                first.value = index + count
         rounds = (_tile_count(code, rows) * depth * code.end).at_least(1)
         pace = ((amount + rounds - 1) // rounds).at_most(CACHE_LINE)
         _tiles(code, replace(product, ahead=(upcoming, pace)), first.value)

@@ -1,0 +1,175 @@
+"""The code generator: random graphs, each vector width, other processors, threads, the cache."""
+
+import os
+import random
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from twins import assert_compiles, assert_near, assert_twins, sequence
+
+from gatewise.backends.cpu import jit, target, workspace
+from gatewise.backends.cpu.batch import Batch
+from gatewise.backends.cpu.kernel import build_kernel
+from gatewise.backends.cpu.matmul import build_routines
+from gatewise.backends.cpu.program import compile_step
+from gatewise.backends.plan import make_plan
+from gatewise.cells import LayerNormLSTMCell
+from gatewise.nn import LSTM, Recurrent
+from gatewise.scan import intercept, run_loop, trace
+
+
+class RandomCell(nn.Module):
+    """A random graph of bounded ops, over values of random widths."""
+
+    def __init__(self, seed):
+        super().__init__()
+        self.seed, pick = seed, random.Random(seed).choice
+        self.input_size = pick([1, 3, 20])
+        self.state_sizes = tuple(pick([1, 2, 7, 16, 35]) for _ in range(pick([1, 2, 3])))
+        self.weights = nn.ParameterDict()
+
+    def parameter(self, *shape):
+        name = f"{self.used % 5} {shape}"  # a few names recur, so some weights are shared
+        self.used += 1
+        if name not in self.weights:
+            self.weights[name] = nn.Parameter(torch.randn(shape) / shape[0] ** 0.5)
+        return self.weights[name]
+
+    def forward(self, x, state):
+        chance, values, self.used = random.Random(self.seed), [x, *state], 0
+
+        def some(width=None):
+            value = chance.choice(values[-4:] if chance.random() < 0.6 else values)
+            n = value.shape[1]
+            if width in (None, n):
+                return value
+            if n > width and chance.random() < 0.5:
+                return value.narrow(1, chance.randrange(n - width + 1), width)
+            return value @ self.parameter(n, width)
+
+        steps = [
+            lambda a: a.tanh(),
+            lambda a: a.sigmoid() * some(a.shape[1]),
+            lambda a: 0.5 * (a - some(a.shape[1])),
+            lambda a: a * some(1).tanh(),
+            lambda a: a + self.parameter(chance.choice([1, a.shape[1]])),
+            lambda a: a / (1 + (a * a).mean(1, keepdim=True)).sqrt(),
+            lambda a: torch.cat([a, some()], 1),
+            lambda a: a.softmax(1) + a.detach(),
+            lambda a: some(chance.choice([1, 5, 24])),
+        ]
+        for _ in range(10):
+            values.append(chance.choice(steps)(some()))
+        self.used = 0
+        return some(), tuple(
+            some(n).tanh() if chance.random() < 0.8 else some(n) for n in self.state_sizes
+        )
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", 12))))
+def test_random_graphs_sizes_and_masks(seed, monkeypatch):
+    lanes = (4, 8, 16)[seed % 3]
+    pretended = replace(target.host(), lanes=lanes, registers=16 if lanes == 8 else 32)
+    monkeypatch.setattr(target, "host", lambda: pretended)
+    torch.manual_seed(seed)
+    cell = RandomCell(seed)
+    Recurrent(cell, backend="eager")(sequence(1, 2, cell.input_size))
+    for parameter in list(cell.parameters())[:: 1 + seed % 4][1:2]:
+        parameter.requires_grad_(False)
+    options = {"batch_first": seed % 2 == 0, "checkpoint": seed % 5 == 0}
+    for steps, batch in [(1, 2), (6, 19), (5, 60)]:
+        shape = (batch, steps) if options["batch_first"] else (steps, batch)
+        x, lengths = sequence(*shape, cell.input_size), torch.randint(1, steps + 1, (batch,))
+        assert_compiles(cell, x, None, lengths, torch.rand(shape) < 0.2, options=options)
+
+
+def test_kernels_cross_compile_for_other_processors():
+    steps = []
+    with intercept(lambda scan: steps.append(trace(scan).step) or run_loop(scan)):
+        Recurrent(LayerNormLSTMCell(3, 5))(sequence(1, 2, 3))
+    elf_machines = {
+        target.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon", 4, 32): 183,
+        target.Target("x86_64-unknown-linux-gnu", "skylake-avx512", "", 16, 32): 62,
+    }
+    for other, machine in elf_machines.items():
+        plan = make_plan(steps[0], steps[0].leaves, other.panel)
+        kernels = build_kernel(plan.forward, False, other), build_kernel(plan.backward, True, other)
+        for module in (build_routines(other), *kernels):
+            assert jit.compile_module(module, other)[18] == machine
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_threads_split_the_rows_or_the_columns_and_repeat_their_bits():
+    fast, plain = LSTM(7, 200), nn.LSTM(7, 200)
+    plain.load_state_dict(fast.state_dict())
+    for batch in (1, 3, 13, 101):
+        x = sequence(6, batch, 7)
+        assert_twins(fast, plain, x)
+        assert torch.equal(fast(x)[0], fast(x)[0])
+    lengths = torch.randint(7, (101,))
+    plain = LSTM(7, 200, backend="eager")
+    plain.load_state_dict(fast.state_dict())
+    assert_twins(fast, plain, x, None, lengths)
+
+
+def test_a_ragged_batch_visits_no_padding_and_is_shared_evenly():
+    lengths = np.random.default_rng(0).integers(0, 200, 131)
+    batch = Batch(lengths, 200, workers=2, reverse=False)
+    assert sorted(batch.rows[batch.rows >= 0]) == list(range(131))
+    first, second = batch.slots[-1].reshape(2, -1).sum(1)
+    assert first + second == lengths.sum()
+    assert abs(first - second) < 200
+
+
+def test_memory_is_reused_only_when_nothing_refers_to_it():
+    view = torch.from_numpy(np.asarray(workspace.Lease(12345, 7)))[5:]
+    start = view.untyped_storage().data_ptr()
+    other = workspace.Lease(12345, 7)
+    assert other.address != start
+    del view
+    assert workspace.Lease(12345, 7).address == start
+
+
+def test_the_kernel_leaves_denormals_working():
+    LSTM(5, 13)(sequence(3, 2, 5))[0].sum().backward()
+    assert torch.tensor(1e-38) / 100 > 0
+
+
+def test_the_disk_cache_is_used_and_may_be_damaged_or_unwritable(tmp_path, monkeypatch):
+    layer, x, compiled = LSTM(2, 3).requires_grad_(False), torch.randn(4, 2, 2), []
+    expected, compile_module = layer(x)[0], jit.compile_module
+    monkeypatch.setattr(jit, "compile_module", lambda *a: compiled.append(1) or compile_module(*a))
+
+    def compilations(folder):
+        monkeypatch.setenv("GATEWISE_CACHE", str(folder))
+        compile_step.cache_clear()
+        compiled.clear()
+        assert torch.equal(layer(x)[0], expected)
+        return len(compiled)
+
+    assert [compilations(tmp_path), compilations(tmp_path)] == [1, 0]
+    (entry,) = tmp_path.iterdir()
+    sound = entry.read_bytes()
+    for damaged in (b"", sound[:-100], sound[:200] + bytes(50) + sound[250:]):
+        entry.write_bytes(damaged)
+        assert [compilations(tmp_path), compilations(tmp_path)] == [1, 0]
+    assert compilations(entry / "below a file") == 1
+
+
+def test_processes_may_fill_one_cache_at_once(tmp_path):
+    script = (
+        "import torch, gatewise.nn\n"
+        "torch.manual_seed(0)\n"
+        "with torch.no_grad(): print(float(gatewise.nn.RNN(2, 3)(torch.ones(4, 2, 2))[0].sum()))"
+    )
+    options = {"env": os.environ | {"GATEWISE_CACHE": str(tmp_path)}, "stdout": subprocess.PIPE}
+    runs = [subprocess.Popen([sys.executable, "-c", script], **options) for _ in range(2)]
+    expected = nn.RNN(2, 3)(torch.ones(4, 2, 2))[0].sum()
+    for run in runs:
+        assert_near(torch.tensor(float(run.communicate()[0])), expected)
+    assert all(each.is_file() for each in tmp_path.iterdir())

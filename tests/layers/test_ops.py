@@ -1,0 +1,118 @@
+"""Each torch op that the tracer knows, and the vector code behind the graph's ops."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from twins import assert_near, sequence
+
+from gatewise.nn import Recurrent
+
+
+class Gallery(torch.nn.Module):
+    """Applies each op to its own copy of the input, so that one kernel checks them all."""
+
+    def __init__(self, ops):
+        super().__init__()
+        self.ops, self.state_sizes = ops, 1
+
+    def forward(self, x, h):
+        pairs = zip(self.ops, x.chunk(len(self.ops), 1), strict=True)
+        results = [op(z).float().reshape(len(x), -1) for op, z in pairs]
+        self.widths = [each.shape[1] for each in results]
+        return torch.cat(results, 1), h
+
+
+def assigned(z):
+    out = torch.zeros(len(z), 6)
+    out[:, 1:3] = z[:, :2]
+    out[:, 0] = 2.0
+    out[:, 3:] += z[:, 3:]
+    before = out[:, :4]
+    out[:, 2:5].sigmoid_()
+    return torch.cat([out, before], 1)
+
+
+def halves(op):
+    return lambda z: op(*z.chunk(2, 1))
+
+
+ACTIVATIONS = [
+    *(F.relu, F.relu6, F.elu, F.selu, F.celu, F.gelu, F.silu, F.mish, F.softplus, F.softsign),
+    *(F.logsigmoid, F.tanhshrink, F.softshrink, F.hardtanh, F.hardsigmoid, F.hardswish, F.glu),
+    *(F.leaky_relu, torch.nn.Threshold(0.5, 2), torch.nn.GELU("tanh"), torch.nn.Softplus(3, 2)),
+    lambda z: F.prelu(z, torch.linspace(0, 1, 6)),
+]
+ARITHMETIC = [
+    *(torch.abs, torch.neg, torch.sign, torch.floor, torch.ceil, torch.round, torch.square),
+    *(torch.sinh, torch.cosh, torch.exp2, halves(torch.maximum), halves(torch.min)),
+    halves(torch.logaddexp),
+    halves(lambda a, b: torch.lerp(a, b, 0.3) + torch.addcmul(a, a, b, value=3).sub(b, alpha=2)),
+    halves(lambda a, b: a.where((a > 0) & ~(b >= 1) | (a == b), b).masked_fill(b < -1, 7)),
+    lambda z: z.clamp(-1, 1) + z.clamp_min(0) + torch.clip(z, max=0.5) + z % 1.5,
+    lambda z: z**3 + 2**z + (z.abs() + 1) ** -1.5 + z.abs() ** 1.7 + z ** torch.tensor(2.0),
+    lambda z: 3 / (z * z + 1).log2().add(1).rsqrt() - z.data * z,
+]
+ROWS = [
+    *(lambda z: z.sum(1), lambda z: z.mean(-1, keepdim=True), lambda z: z.var(1, unbiased=False)),
+    *(lambda z: z.amax(1), lambda z: z.amin(1), lambda z: z.max(1).values, lambda z: z.min(1)[0]),
+    *(lambda z: z.norm(dim=1), lambda z: torch.linalg.norm(z, 1, dim=1), F.normalize),
+    *(lambda z: z.softmax(1), torch.nn.LogSoftmax(-1), lambda z: z.logsumexp(1)),
+    *(lambda z: F.layer_norm(z, (6,)), lambda z: F.group_norm(z, 2), lambda z: z @ torch.ones(6)),
+]
+MOVES = [
+    *(lambda z: z.flip(1), lambda z: z.roll(2, 1), lambda z: z[:, ::2], lambda z: z[:, [4, 0]]),
+    *(lambda z: z.repeat_interleave(4, 1), lambda z: F.pad(z, (1, 2), value=3.0), assigned),
+    lambda z: z.view(-1, 2, 3).transpose(1, 2).contiguous().mean(1),
+    lambda z: (z[:, :2, None] * z[:, None, 2:]).sum(2),
+    lambda z: F.linear(z.view(-1, 3, 2), torch.tensor([[1.0, 2.0]])),
+    lambda z: z[None].squeeze(0).clone().mul_(2).type_as(z),
+]
+
+
+@pytest.mark.parametrize(
+    ("ops", "batch"), [(ACTIVATIONS, 6), (ARITHMETIC, 6), (ROWS, 6), (MOVES, 6), (MOVES, 1)]
+)
+def test_ops_follow_torch_at_their_kinks_too(ops, batch):
+    x = 2 * torch.randn(20, batch, 6 * len(ops))
+    x[:8] = (2 * x[:8]).round() / 2
+    x[0] = 0
+    cell = Gallery(ops)
+    found = []
+    for backend in ("fused", "eager"):
+        y = Recurrent(cell, backend=backend)(x.requires_grad_())[0]
+        torch.manual_seed(1)
+        (gradient,) = torch.autograd.grad(y, x, torch.randn_like(y))
+        found.append([*y.split(cell.widths, 2), *gradient.chunk(len(ops), 2)])
+    for index, pair in enumerate(zip(*found, strict=True)):
+        try:
+            assert_near(*pair)
+        except AssertionError as error:
+            pytest.fail(f"op {index % len(ops)}, {'gradient' * (index >= len(ops))}: {error}")
+
+
+def test_vector_functions_are_accurate_everywhere():
+    names = "exp expm1 log log1p sigmoid tanh erf sqrt sin cos".split()
+    sizes = torch.cat([torch.logspace(-30, 30, 2000), torch.linspace(0, 20, 2000)])
+    x = torch.cat([sizes, -sizes, torch.tensor([math.inf, -math.inf, math.nan, 1, -1])])
+    cell = Gallery([getattr(torch, name) for name in names])
+    results = Recurrent(cell, backend="fused")(x.view(-1, 1, 1).expand(-1, 1, len(names)))[0][:, 0]
+    for name, got in zip(names, results.T, strict=True):
+        periodic = name in ("sin", "cos")
+        kept = x.abs() < 1000 if periodic else ~((x.abs() - 88).abs() < 1)
+        torch.testing.assert_close(
+            got[kept],
+            getattr(torch, name)(x.double()).float()[kept],
+            rtol=2e-6,
+            atol=5e-7 if periodic else 1e-35,
+            equal_nan=True,
+            msg=lambda text, name=name: f"{name}: {text}",
+        )
+    assert results[:, names.index("tanh")].nan_to_num().abs().max() == 1
+
+
+def test_a_nan_reaches_the_user():
+    ops = [F.relu, F.hardtanh, lambda z: z.clamp(0, 1), lambda z: z.amax(1), lambda z: 0 * z]
+    x = sequence(1, 2, 2 * len(ops)) * math.nan
+    assert Recurrent(Gallery(ops), backend="fused")(x)[0].isnan().all()
