@@ -7,7 +7,9 @@ import lzma
 import os
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,22 +51,27 @@ def extension(path: FilePath) -> str:
     return (Path(name.stem) if name.suffix.lower() in _DECOMPRESSORS else name).suffix.lower()
 
 
-def read_bytes(path: FilePath) -> bytes:
-    """The content of a file, decompressed if its extension says so."""
+@contextmanager
+def opened(path: FilePath) -> Iterator[Any]:
+    """A file as a stream of bytes, decompressed if its extension says so."""
     file = Path(path).expanduser()
     if not file.exists():
         raise GatewiseError(f"{path}: no such file. Check the path.")
     if file.is_dir():
         raise GatewiseError(f"{path} is a folder. Name a file in it.")
-    check_limit("bytes", file.stat().st_size, str(path))
-    opener = _DECOMPRESSORS.get(file.suffix.lower())
     try:
-        if opener is None:
-            return file.read_bytes()
-        with opener(file) as stream:
-            return _drain(stream, path)
+        with _DECOMPRESSORS.get(file.suffix.lower(), partial(open, mode="rb"))(file) as stream:
+            yield stream
     except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as why:
         raise GatewiseError(f"{path} cannot be read: {why}.") from None
+
+
+def read_bytes(path: FilePath) -> bytes:
+    """The content of a file, decompressed if its extension says so."""
+    with opened(path) as stream:
+        file = Path(path).expanduser()
+        check_limit("bytes", file.stat().st_size, str(path))
+        return _drain(stream, path) if file.suffix.lower() in _DECOMPRESSORS else stream.read()
 
 
 def _drain(stream: Any, path: FilePath) -> bytes:

@@ -12,7 +12,10 @@ __all__ = ["Network", "Pipeline", "restore_pipeline", "store_pipeline"]
 PIPELINES = {
     "forecast": "gatewise.pipelines.forecast:ForecastPipeline",
     "classify-sensors": "gatewise.pipelines.classify:SensorClassifyPipeline",
+    "classify-text": "gatewise.pipelines.text.classify:TextClassifyPipeline",
     "regress": "gatewise.pipelines.regress:RegressPipeline",
+    "tag": "gatewise.pipelines.text.tag:TagPipeline",
+    "generate": "gatewise.pipelines.text.generate:GeneratePipeline",
 }
 
 

@@ -22,6 +22,8 @@ TASKS = {
     "forecast": "gatewise.settings.forecast:ForecastSettings",
     "classify": "gatewise.settings.classify:ClassifySettings",
     "regress": "gatewise.settings.regress:RegressSettings",
+    "tag": "gatewise.settings.tag:TagSettings",
+    "generate": "gatewise.settings.generate:GenerateSettings",
 }
 
 

@@ -7,6 +7,7 @@ from typing import ClassVar, Literal
 from gatewise.errors import GatewiseError
 from gatewise.settings.fields import Settings, setting
 from gatewise.settings.sensors import SensorSettings
+from gatewise.settings.text import TextSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,9 +45,10 @@ class LabelSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifySettings(SensorSettings):
-    """Give a label to each sequence, or to each step."""
+    """Give a label to each text, each sequence or each step."""
 
     labels: LabelSettings
+    texts: TextSettings
 
     unused: ClassVar[tuple[str, ...]] = ("log",)
     free: ClassVar[tuple[str, ...]] = (
@@ -55,4 +57,6 @@ class ClassifySettings(SensorSettings):
         "label_smoothing",
         "false_alarm_rate",
         "positive",
+        "token_dropout",
+        "tune_vectors",
     )

@@ -15,6 +15,8 @@ ESTIMATORS = {
     "forecast": "gatewise.tasks.forecast:Forecaster",
     "classify": "gatewise.tasks.classify:Classifier",
     "regress": "gatewise.tasks.regress:Regressor",
+    "tag": "gatewise.tasks.tag:Tagger",
+    "generate": "gatewise.tasks.generate:Generator",
 }
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -13,8 +14,9 @@ from gatewise.data.arrays import Floats, Ints
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.classes import ClassifyPipeline, softmax
 from gatewise.pipelines.sensors.arrays import is_array
+from gatewise.pipelines.text.classify import TextClassifyPipeline
 from gatewise.settings.classify import ClassifySettings
-from gatewise.tasks.classify import scores, sensors
+from gatewise.tasks.classify import scores, sensors, text
 from gatewise.tasks.classify.side import Side
 from gatewise.tasks.report import Report
 from gatewise.tasks.supervised import Supervised
@@ -27,13 +29,16 @@ log = logging.getLogger("gatewise")
 
 
 class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
-    """Gives a label to each sequence, or to each step. It takes `train classify`'s settings.
+    """Gives a label to each text, sequence or step. It takes `train classify`'s settings.
 
     Example:
         model = Classifier(label="state", id="run", time="second").fit(frame)
         model.predict(frame)  # a table: prediction, then p_<class> for each class
 
         Classifier().fit(x, y).predict(x)  # x is (sequences, steps, channels); an array of labels
+
+        Classifier(label="label", text="review").fit("reviews.csv")
+        Classifier().fit(["so good", "so bad"], [1, 0])
     """
 
     task: ClassVar[str] = "classify"
@@ -72,20 +77,28 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         )
         return losses.view_as(target)
 
-    def batch(self, data: Any, rows: int = 32, y: Any = None) -> Batch:
-        examples = self.pipeline.read(data, y, labels=True)
+    def batch(self, data: Any, rows: int = 32, y: Any = None, **reading: Any) -> Batch:
+        examples = self.pipeline.read(data, y, labels=True, **reading)
         return self._batches(examples, rows, noise=0.0)(0)
+
+    def tokens(self, batch: Batch) -> list[list[str]] | None:
+        """The token at each step of each row of a batch, if the model reads texts."""
+        pipeline = self.pipeline
+        is_text = isinstance(pipeline, TextClassifyPipeline)
+        return pipeline.lexicon.shown(batch.inputs) if is_text else None
 
     @property
     def _side(self) -> Side:
-        return sensors
+        return text if isinstance(self.pipeline, TextClassifyPipeline) else sensors
 
     def _build(self) -> nn.Module:
         return self._side.build(self.settings, self.pipeline, self._stack)
 
     def _fit(self, data: Any, y: Any) -> None:
         parent = self.parent.pipeline if self.parent else None
-        prepared = self._side.prepare(self.settings, data, y, parent)
+        side: Side = text if text.applies(self.settings, data) else sensors
+        side = self.parent._side if self.parent else side
+        prepared = side.prepare(self.settings, data, y, parent)
         asked = prepared.settings.labels
         classes = prepared.pipeline.classes.with_alarms(asked.positive)
         self.pipeline = replace(prepared.pipeline, classes=classes)
@@ -97,6 +110,8 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         self._describe()
 
         self.network = self._new_network()
+        given = {name: torch.as_tensor(weight) for name, weight in prepared.weights.items()}
+        self.network.load_state_dict(given, strict=False)
         size, noise = prepared.training.batch_size, self.settings.signals.noise
         batches = self._batches(prepared.train, size, noise)
         if prepared.valid is None:

@@ -1,7 +1,7 @@
 """What the classifier needs from its input side, be it sensors or text."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from torch import nn
@@ -23,6 +23,7 @@ class Prepared:
         training: What the trainer gets.
         pipeline: Fitted on `train`, or the parent's.
         everything: Both parts, for a refit. None when validation data came on its own.
+        weights: Those of the network that do not start at random, such as pretrained vectors.
     """
 
     settings: ClassifySettings
@@ -31,6 +32,7 @@ class Prepared:
     train: Any
     valid: Any | None
     everything: Any | None
+    weights: dict[str, Any] = field(default_factory=dict)
 
 
 class Side(Protocol):

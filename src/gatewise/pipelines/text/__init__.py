@@ -1,0 +1,1 @@
+"""From texts to numbers and back: classification, tagging and generation."""

@@ -1,0 +1,157 @@
+"""What a network is told about each token: a few features, whose embeddings it adds up."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gatewise.data.arrays import Ints
+from gatewise.pipelines.base import Network, Stored
+from gatewise.pipelines.text.splitters import plain
+from gatewise.pipelines.text.vocabulary import UNKNOWN, Corpus, Vocabulary
+
+TOKENS_IN_A_CALL = 8192
+MOST_PAIRS = 30_000
+TOKENS_FOR_PAIRS = 2_000_000
+
+
+def _meaning(token: str) -> list[str]:
+    """The word and its beginnings, which it shares with its inflections and misspellings."""
+    return [token, *(token[:size] * (len(token) >= size) for size in (4, 6))]
+
+
+def _form(token: str) -> list[str]:
+    """The word, its first and last characters, and the pattern of its capitals and digits."""
+    word = re.sub(r"\d", "0", plain(token))
+    kinds = "".join(
+        "A" if c.isupper() else "a" if c.isalpha() else "0" if c.isdigit() else c for c in token
+    )
+    ends = [word[-size:] * (len(word) > size) for size in (1, 2, 3, 4, 5)]
+    starts = [word[:size] * (len(word) > size) for size in (1, 2, 3, 4, 5)]
+    return [word, re.sub(r"(.)\1{2,}", r"\1\1", kinds), *ends, *starts]
+
+
+# Each gives a fixed number of features, the word itself first, and "" for one that it lacks.
+# Saved models name these, so they never change.
+FEATURES: dict[str, Callable[[str], list[str]]] = {"meaning": _meaning, "form": _form}
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A corpus, and for each of its types the numbers of its features and pretrained vector."""
+
+    corpus: Corpus
+    features: Ints
+    vectors: Ints | None
+
+
+@dataclass(frozen=True)
+class Lexicon(Stored):
+    """The features that training saw. An unknown word still has some, such as its ending.
+
+    Attributes:
+        kind: Which of `FEATURES` describes a token.
+        features: Each as its place in that description, a colon, and its text.
+        pairs: Words that are often neighbours, as `first * features.size + second`, in order. A
+            pair is a further feature of its second word.
+        pretrained: The tokens that have a pretrained vector.
+    """
+
+    kind: Literal["meaning", "form"]
+    features: Vocabulary
+    pairs: tuple[int, ...] = ()
+    pretrained: Vocabulary | None = None
+
+    @classmethod
+    def fit(cls, corpus: Corpus, kind: Any, min_count: int, most: int) -> Self:
+        """Keep up to `most` words, and as many other features."""
+        words: Counter[str] = Counter()
+        parts: Counter[str] = Counter()
+        for token, times in corpus.counts().items():
+            for place, feature in enumerate(_described(token, kind)):
+                if feature:
+                    (parts if place else words)[feature] += times
+        kept = (Vocabulary.fit(words, min_count, most), Vocabulary.fit(parts, 2, most))
+        return cls(kind, Vocabulary(kept[0].tokens + kept[1].tokens))
+
+    def with_pairs(self, corpus: Corpus) -> Self:
+        """Add the commonest pairs of neighbours, from a bounded sample of the sequences."""
+        words = self.encode(corpus).features[:, 0]
+        stride = int(corpus.lengths.sum()) // TOKENS_FOR_PAIRS + 1
+        sample = (words[corpus.codes_of(row)] for row in range(0, len(corpus), stride))
+        keys = np.concatenate([self._pair_keys(sequence) for sequence in sample])
+        keys, counts = np.unique(keys[keys > 0], return_counts=True)
+        commonest = np.argsort(-counts, kind="stable")[:MOST_PAIRS]
+        return replace(self, pairs=tuple(np.sort(keys[commonest[counts[commonest] > 1]]).tolist()))
+
+    @property
+    def size(self) -> int:
+        """The rows that the table of embeddings needs."""
+        return self.features.size + len(self.pairs)
+
+    @property
+    def words(self) -> list[str]:
+        return [name[2:] for name in self.features.tokens if name.startswith("0:")]
+
+    def encode(self, corpus: Corpus) -> Encoded:
+        # A last row of unknown features stands for padding.
+        types = [*corpus.types, ""]
+        names = (feature for token in types for feature in _described(token, self.kind))
+        features = self.features.numbers(names).reshape(len(types), -1)
+        vectors = self.pretrained.numbers(types) if self.pretrained else None
+        return Encoded(corpus, features, vectors)
+
+    def inputs(self, encoded: Encoded, rows: Ints) -> dict[str, NDArray[Any]]:
+        """Some rows, as the network takes them."""
+        codes = encoded.corpus.padded(encoded.corpus.codes, rows, -1)
+        features = encoded.features[codes]
+        if self.pairs:
+            keys = self._pair_keys(features[..., 0])
+            places = np.searchsorted(self._pairs, keys)
+            known = self._pairs.take(places, mode="clip") == keys
+            features = np.dstack([features, np.where(known, places + self.features.size, UNKNOWN)])
+        vectors = {} if encoded.vectors is None else {"vectors": encoded.vectors[codes]}
+        return {"tokens": features, **vectors, "lengths": encoded.corpus.lengths[rows]}
+
+    def run(self, encoded: Encoded, network: Network) -> Iterator[tuple[Ints, NDArray[Any]]]:
+        """Every row once, a group at a time, with the network's output for it."""
+        for rows in encoded.corpus.groups(TOKENS_IN_A_CALL):
+            yield rows, network(self.inputs(encoded, rows))
+
+    def probe(self, batch: int, steps: int) -> dict[str, NDArray[Any]]:
+        rng, width = np.random.default_rng(0), len(_described("", self.kind)) + bool(self.pairs)
+        inputs = {"tokens": rng.integers(self.size, size=(batch, steps, width))}
+        if self.pretrained:
+            inputs["vectors"] = rng.integers(self.pretrained.size, size=(batch, steps))
+        return inputs | {"lengths": steps - np.arange(batch) % steps}
+
+    def shown(self, inputs: Any) -> list[list[str]]:
+        """The words that a batch of inputs stands for, with "?" for an unknown one."""
+        names = ["?", *self.words]
+        rows = [[names[number] for number in row] for row in inputs["tokens"][..., 0].tolist()]
+        if self.pretrained:
+            others = ["?", *self.pretrained.tokens]
+            rows = [
+                [others[number] if number else name for name, number in zip(*pair, strict=True)]
+                for pair in zip(rows, inputs["vectors"].tolist(), strict=True)
+            ]
+        return [row[:end] for row, end in zip(rows, inputs["lengths"].tolist(), strict=True)]
+
+    @cached_property
+    def _pairs(self) -> Ints:
+        return np.array(self.pairs)
+
+    def _pair_keys(self, words: Ints) -> Ints:
+        """For each word, its pair with the one before; 0 where either is unknown."""
+        before = np.zeros_like(words)
+        before[..., 1:] = words[..., :-1]
+        return np.where((before > 0) & (words > 0), before * self.features.size + words, 0)
+
+
+def _described(token: str, kind: str) -> list[str]:
+    return [text and f"{place}:{text}" for place, text in enumerate(FEATURES[kind](token))]

@@ -1,0 +1,5 @@
+"""A tag for each word."""
+
+from gatewise.tasks.tag.tagger import Tagger
+
+__all__ = ["Tagger"]
