@@ -109,7 +109,7 @@ def _run(
     results = flatten(layer(inputs[0], extra=inputs[1:], **masks))
     # Equal weights for all outputs would hide a reversed or shifted axis.
     torch.manual_seed(2)
-    loss = sum((each * torch.randn(each.shape).to(each)).sum() for each in results)
+    loss = torch.stack([(each * torch.randn(each.shape).to(each)).sum() for each in results]).sum()
     leaves = [*inputs, *(each for each in layer.parameters() if each.requires_grad)]
     return results, torch.autograd.grad(loss, leaves, allow_unused=True, materialize_grads=True)
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 from gatewise.scan import stock
 from gatewise.scan.values import Unsupported
 
-Dims = int | Sequence[int] | None
+Dims = int | tuple[int, ...] | None
 
 
 def mean(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:

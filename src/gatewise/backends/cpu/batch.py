@@ -28,9 +28,8 @@ class Batch:
         self.part_rows = -(-rounds // self.parts_each)
         self.parts = workers * self.parts_each
 
-        dealt = np.full(self.parts * self.part_rows, -1)
-        dealt[: len(lengths)] = np.argsort(-lengths, kind="stable")
-        dealt = dealt.reshape(-1, workers)
+        dealt = np.full((self.parts_each * self.part_rows, workers), -1)
+        dealt.flat[: len(lengths)] = np.argsort(-lengths, kind="stable")
         # Dealing back and forth keeps the first worker from always getting the longer row.
         dealt[1::2] = dealt[1::2, ::-1].copy()
         self.rows = np.ascontiguousarray(dealt.T).reshape(self.parts, self.part_rows)

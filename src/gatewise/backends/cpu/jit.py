@@ -6,7 +6,6 @@ import os
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from threading import Lock
 
@@ -19,6 +18,10 @@ from gatewise.errors import CompileError
 
 TASK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 DIGEST_BYTES = hashlib.sha256().digest_size
+# Taken on import, so that an upgrade under a running process cannot file old code under a new key.
+GENERATOR = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()
 _COMPILING = Lock()  # LLVM's global context serves one thread at a time
 
 llvm.initialize_all_targets()
@@ -32,7 +35,9 @@ class Library:
     """
 
     def __init__(self, description: str, build: Callable[[], ir.Module], target: Target) -> None:
-        key = hashlib.sha256(f"{_generator()} {target} {description}".encode()).hexdigest()
+        key = hashlib.sha256(
+            f"{llvmlite.__version__} {GENERATOR} {target} {description}".encode()
+        ).hexdigest()
         with _COMPILING:
             try:
                 llvm.check_jit_execution()
@@ -67,12 +72,6 @@ def _machine(target: Target) -> llvm.TargetMachine:
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
     )
-
-
-@cache
-def _generator() -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return f"{llvmlite.__version__} {hashlib.sha256(sources).hexdigest()}"
 
 
 def cache_folder() -> Path:

@@ -124,11 +124,11 @@ class _Kernel:
     def prepare(self) -> None:
         for (op, weight), offset in self.interface.packed_at.items():
             source, *strides = self.buffers[weight.name]
-            shape = [weight.width, weight.attrs[1]]
+            depth, width = weight.width, weight.attrs[1]
             if op == "matmul":
-                shape, strides = shape[::-1], strides[::-1]
-            arguments = [self.pointer("packed") + offset, source, *shape, *strides]
-            self._routine("pack", *shape, arguments)
+                depth, width, strides = width, depth, strides[::-1]
+            packed = self.pointer("packed") + offset
+            self._routine("pack", depth, width, [packed, source, depth, width, *strides])
         self.code.finish()
 
     def run(self, backward: bool) -> None:
@@ -196,6 +196,7 @@ class _Kernel:
         def stride(place: Place) -> int:
             return self.work.sizes[place.field.buffer]
 
+        arguments: list[Value | Pointer | int]
         if isinstance(statement, Outer):
             left, right, height = statement.left, statement.right, statement.height
             padded = statement.width + -statement.width % self.code.target.panel
