@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test docs
+
+# Trains on a synthetic load, and leaves a forecast and its plot in demo/.
+demo: .venv/product
+	mkdir -p demo
+	$(BIN)/python examples/sample.py demo/synthetic-load.csv
+	$(BIN)/gatewise train forecast demo/synthetic-load.csv --time time --target load \
+		--known temperature --horizon 24 -o demo/load.gw
+	$(BIN)/gatewise predict demo/load.gw demo/synthetic-load.csv \
+		-o demo/forecast.csv --plot demo/forecast.png
+
+test: docs
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# Builds the manual into site/.
+docs: .venv/tools
+	$(BIN)/mkdocs build --strict --quiet
+
+.venv/product: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) torch
+	$(PIP) --editable .
+	touch $@
+
+.venv/tools: .venv/product
+	$(PIP) --editable '.[dev]'
+	touch $@
