@@ -115,7 +115,10 @@ def _trace_stock(scan: Scan, cell: StockCell) -> Trace:
         # Stand-ins, since the real weights may be tied to each other or of another type.
         zeros = partial(torch.zeros, device=scan.inputs[0].device)
         blanks = tuple(None if shape is None else zeros(shape) for shape in shapes)
-        found, _ = _trace_once(replace(scan, cell=StockCell(cell.mode, blanks)))
+        # Two rows give the same graph as any number, and are too few to wake torch's threads.
+        x, state = scan.inputs[0][:, :2], tuple(each[:2] for each in scan.state)
+        small = replace(scan, cell=StockCell(cell.mode, blanks), inputs=(x,), state=state)
+        found, _ = _trace_once(small)
         position = {id(blank): index for index, blank in enumerate(blanks)}
         _STOCK_STEPS[key] = found.step, [position[id(each)] for each in found.operands]
     step, order = _STOCK_STEPS[key]

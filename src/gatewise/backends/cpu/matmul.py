@@ -14,6 +14,7 @@ from gatewise.backends.cpu.target import CACHE_LINE, Target
 ROUTINES = ("pack", "multiply", "accumulate")
 # Two FMA units with a latency of four cycles are kept busy by this many independent sums.
 SUMS_IN_FLIGHT = 8
+WEIGHTS_AHEAD = 512  # floats; far enough to hide the wait for weights that outgrow the cache
 
 
 def build_routines(target: Target) -> ir.Module:
@@ -139,8 +140,11 @@ def _tile(code: Function, p: _Product, row: Value, height: int, first: Value, pa
     a_rows = [p.a + (row + r) * p.a_row for r in range(height)]
     b_columns = [p.b + index * p.b_panel + half for index, half in halves]
     sums = [[Variable(code.floats(0, lanes)) for _ in halves] for _ in a_rows]
+    for r in range(height):
+        (p.c + (row + r) * p.c_row + first * panel).prefetch()
     with code.loop(0, p.depth) as k:
         if p.ahead:
+            (b_columns[0] + k * p.b_depth + WEIGHTS_AHEAD).prefetch()
             (p.ahead[0] + k * p.ahead[1]).prefetch()
         weights = [(column + k * p.b_depth).load(lanes) for column in b_columns]
         for a_row, row_sums in zip(a_rows, sums, strict=True):
