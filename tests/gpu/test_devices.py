@@ -13,7 +13,7 @@ import gatewise
 from gatewise.cells import CELLS
 from gatewise.errors import GatewiseError
 from gatewise.nn import Recurrent
-from gatewise.scan import intercept, run_loop, trace
+from gatewise.scan import dispatch, intercept, run_loop, trace
 from gatewise.tasks import ESTIMATORS, estimator_of
 from gatewise.train import distributed
 
@@ -21,11 +21,14 @@ RANDOM = np.random.default_rng(0)
 SERIES = pd.DataFrame({"load": np.sin(np.arange(120) / 4), "heat": RANDOM.normal(size=120)})
 RUNS = pd.DataFrame({"run": np.repeat(np.arange(24), np.arange(24) % 3 + 3)})
 RUNS = RUNS.assign(shake=RANDOM.normal(size=len(RUNS)), fault=RUNS["run"] % 2)
+WORDS = RUNS.assign(word=RANDOM.choice(["up", "down", "flat"], len(RUNS)))
 FORECAST = {"target": "load", "past": "heat", "horizon": 2, "lookback": 4, "members": 1}
 CASES = {
     "forecast": (SERIES, FORECAST),
     "forecast stateful": (SERIES, FORECAST | {"stateful": True}),
     "classify": (RUNS, {"id": "run", "label": "fault"}),
+    "classify text": (WORDS, {"text": "word", "label": "fault"}),
+    "tag": (WORDS, {"id": "run", "token": "word", "tag": "fault"}),
     "regress": (RUNS, {"id": "run", "target": "fault"}),
     "generate": (["to be or not to be, " * 20], {"truncate": 4}),
 }
@@ -43,8 +46,16 @@ def device(request, monkeypatch):
     monkeypatch.setattr(distributed, "choose_device", devices.get)
     # Torch's fused Adam checks the device's name.
     monkeypatch.setattr(import_module("torch.optim.adam"), "_device_dtype_check_for_fused", id)
+    monkeypatch.setattr(dispatch, "_has_cudnn", lambda x: not x.is_cpu)
+    monkeypatch.setattr(dispatch, "_recording", lambda x: None)  # it refuses any tensor subclass
+    monkeypatch.setattr(dispatch, "_run_triton", pretend_triton)
     with second_device() as pretend:
         yield pretend
+
+
+def pretend_triton(scan):
+    assert not scan.inputs[0].is_cpu
+    return run_loop(scan)
 
 
 def test_the_pretend_device_is_strict():
@@ -58,8 +69,9 @@ def test_every_task_has_a_case():
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_task_trains_there_and_loads_on_either(case, device, tmp_path):
+    """It trains on Triton. Loaded, it runs on the CPU's kernel, and on cuDNN."""
     data, settings = CASES[case]
-    model = estimator_of(case.split()[0])(**TINY, **settings, device="cuda")
+    model = estimator_of(case.split()[0])(**TINY, **settings, device="cuda", backend="triton")
     model.fit(data, output=tmp_path / "model.gw")
     assert {each.device.type for each in model.network.parameters()} == {device.type}
     probe = model.pipeline.probe(2, 4)
