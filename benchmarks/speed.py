@@ -53,6 +53,8 @@ class LayerNormLSTM(nn.Module):
         self.input_norm = nn.LayerNorm(4 * hidden_size)
         self.hidden_norm = nn.LayerNorm(4 * hidden_size)
         self.cell_norm = nn.LayerNorm(hidden_size)
+        # At a gain of 1 the cell is chaotic, and no two roundings of it can be compared.
+        nn.init.constant_(self.hidden_norm.weight, 0.25)
 
     def forward(self, x: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         h, c = state

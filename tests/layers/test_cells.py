@@ -141,6 +141,15 @@ def test_check_cell_reports_agreement_or_the_reason():
     assert "lstm.py, line" in str(report)
 
 
+def test_check_cell_judges_a_chaotic_cell_by_its_own_sensitivity():
+    cell = CELLS["rnn"](5, 13)
+    cell.from_hidden.weight.data.mul_(8)
+    report = check_cell(cell, steps=50, batch=16, repeats=0)
+    assert report.output_error > 1e-5
+    assert report.agrees
+    assert "Rounding alone" in str(report)
+
+
 def test_a_cell_loads_from_a_file(tmp_path):
     path = tmp_path / "mine.py"
     path.write_text("from published import OriginalGRU as Mine\nnumber = 3\n")

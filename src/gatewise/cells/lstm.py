@@ -85,6 +85,8 @@ class LayerNormLSTMCell(LSTMCell):
         with torch.no_grad():
             self.input_norm.bias.copy_(self.from_input.bias)
             self.from_input.bias.uniform_(-(hidden_size**-0.5), hidden_size**-0.5)
+        # At a gain of 1 the recurrence starts out chaotic, and its gradients explode.
+        nn.init.constant_(self.hidden_norm.weight, 0.5)
 
     def forward(self, x: Tensor, state: Pair) -> Pair:
         h, c = state

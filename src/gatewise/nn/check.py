@@ -16,11 +16,17 @@ from gatewise.nn.recurrent import Recurrent
 from gatewise.scan.state import flatten
 
 OUTPUT_TOLERANCE, GRADIENT_TOLERANCE = 1e-5, 1e-4
+# A kernel rounds differently at every op, which counts for this many roundings of the input.
+ROUNDINGS = 20
 
 
 @dataclass(frozen=True)
 class CellReport:
-    """Errors are the largest difference from the loop, as a share of the largest value."""
+    """Errors are the largest difference from the loop, as a share of the largest value.
+
+    `sensitivity` is how far the loop's own results move when its input is rounded differently.
+    A chaotic cell amplifies rounding, so its errors are judged against that.
+    """
 
     name: str
     compiles: bool
@@ -28,12 +34,19 @@ class CellReport:
     output_error: float | None = None
     gradient_error: float | None = None
     speedup: float | None = None
+    sensitivity: float = 0.0
 
     @property
     def agrees(self) -> bool:
         if self.output_error is None or self.gradient_error is None:
             return False
-        return self.output_error <= OUTPUT_TOLERANCE and self.gradient_error <= GRADIENT_TOLERANCE
+        error = max(self.output_error, self.gradient_error)
+        close = self.output_error <= OUTPUT_TOLERANCE and self.gradient_error <= GRADIENT_TOLERANCE
+        return close or (self.is_chaotic and error <= ROUNDINGS * self.sensitivity)
+
+    @property
+    def is_chaotic(self) -> bool:
+        return self.sensitivity > OUTPUT_TOLERANCE
 
     def __str__(self) -> str:
         if not self.compiles:
@@ -43,6 +56,7 @@ class CellReport:
             f"{self.name} compiles, and {'agrees' if self.agrees else 'does NOT agree'} with the "
             f"loop (outputs to {self.output_error:.0e}, gradients to {self.gradient_error:.0e})."
             + speed
+            + self.is_chaotic * f" Rounding alone moves its results by {self.sensitivity:.0e}."
         )
 
 
@@ -98,8 +112,8 @@ def check_cell(
             return CellReport(name, compiles=False, reason=str(refusal))
         timings = [[_time(layer, inputs) for layer in (plain, fast)] for _ in range(repeats)]
     speedup = statistics.median(slow / quick for slow, quick in timings) if timings else None
-    output_error, gradient_error = torch.tensor(errors).amax(0).tolist()
-    return CellReport(name, True, None, output_error, gradient_error, speedup)
+    output_error, gradient_error, sensitivity = torch.tensor(errors).amax(0).tolist()
+    return CellReport(name, True, None, output_error, gradient_error, speedup, sensitivity)
 
 
 def _run(
@@ -118,7 +132,9 @@ def _compare(
     plain: Recurrent, fast: Recurrent, inputs: list[Tensor], masks: dict[str, Tensor]
 ) -> list[float]:
     got, expected = _run(fast, inputs, masks), _run(plain, inputs, masks)
-    return [_error(*pair) for pair in zip(got, expected, strict=True)]
+    nudged = [each * (1 + torch.finfo().eps * torch.randn_like(each)) for each in inputs]
+    sensitivity = max(map(_error, _run(plain, nudged, masks), expected))
+    return [*map(_error, got, expected), sensitivity]
 
 
 def _error(got: Sequence[Any], expected: Sequence[Any]) -> float:
