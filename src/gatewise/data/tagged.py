@@ -1,5 +1,6 @@
 """Sentences of tokens and their tags, from a file, a table or lists."""
 
+from ast import literal_eval
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
@@ -22,6 +23,7 @@ from gatewise.settings.tag import TagColumns
 TOKEN_NAMES = ("token", "tokens", "word", "words", "form")
 TAG_NAMES = ("tag", "tags", "label", "labels", "upos", "ner", "ner_tags", "pos")
 SENTENCE_NAMES = ("sentence", "sentence_id", "sent_id", "sentence #")
+_SEQUENCES = (list, tuple, pd.Series, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def read_tagged(
     data: Any, y: Any, columns: TagColumns, reading: ReadSettings, exact: bool = True
 ) -> Sentences:
     """Sentences with their tags. Unless `exact`, the usual column names serve as well."""
-    if isinstance(data, list | tuple | pd.Series | np.ndarray):
+    if isinstance(data, _SEQUENCES):
         texts = texts_in_memory(data)
         return _from_lists("The data", map(str.split, texts) if texts else data, y, tagged=True)
     if y is not None:
@@ -66,7 +68,7 @@ def read_untagged(
     texts = lines if lines and _is_running_text(data, lines, tags) else texts_in_memory(data)
     if texts is not None:
         return _from_lists(name_of(data), map(split, texts), None, tagged=False)
-    if isinstance(data, list | tuple | pd.Series | np.ndarray):
+    if isinstance(data, _SEQUENCES):
         return _from_lists("The data", data, None, tagged=False)
     return _from_table(*_table(data, lines, columns, reading), columns, False, tagged=False)
 
@@ -120,8 +122,8 @@ def _from_table(
             f"{listed(table.columns)}. Name it with {'--tag' if token else '--token'}, or pass "
             "--no-header if the first row is data.",
         )
-    if isinstance(table.column(token).iloc[0], list | tuple | np.ndarray):
-        return _from_lists(table.name, table.column(token), table.column(tag), tagged)
+    if (lists := _lists(table.column(token))) is not None:
+        return _from_lists(table.name, lists, _lists(table.column(tag)) or [None], tagged)
 
     starts = np.array(file.starts) if file else np.diff(table.rows, prepend=-2) > 1
     ids = None
@@ -146,6 +148,17 @@ def _column(table: Table, asked: str | None, usual: Sequence[str], exact: bool) 
     return next((table.find(name) for name in usual if table.has(name)), None)
 
 
+def _lists(cells: pd.Series) -> list[Any] | None:
+    """A column with a whole sentence in each cell. In a text file, that is written as a list."""
+    if not isinstance(cells.iloc[0], _SEQUENCES) and not str(cells.iloc[0]).startswith("["):
+        return None
+    try:
+        rows = [literal_eval(cell) if isinstance(cell, str) else cell for cell in cells]
+    except (ValueError, SyntaxError, MemoryError, RecursionError):
+        return None
+    return rows if all(isinstance(row, _SEQUENCES) for row in rows) else None
+
+
 def _from_lists(name: str, sentences: Iterable[Any], y: Any, tagged: bool) -> Sentences:
     tokens = _nested(name, sentences, "tokens")
     ids = range(1, len(tokens) + 1)
@@ -167,6 +180,6 @@ def _from_lists(name: str, sentences: Iterable[Any], y: Any, tagged: bool) -> Se
 
 def _nested(name: str, rows: Iterable[Any], what: str) -> list[list[str]]:
     rows = list(rows)
-    if not all(isinstance(row, list | tuple | np.ndarray | pd.Series) for row in rows):
+    if not all(isinstance(row, _SEQUENCES) for row in rows):
         raise GatewiseError(f"{name} must have a list of {what} for each sentence.")
     return [["" if item is None else str(item) for item in row] for row in rows]

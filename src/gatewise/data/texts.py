@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_scalar
 
 from gatewise.data.files import FilePath, extension, read_text
 from gatewise.data.sources import read_table
@@ -36,7 +37,7 @@ def texts_in_memory(data: Any) -> list[str] | None:
     """A list, Series or flat array of texts, with "" for a missing one; None for anything else."""
     if not isinstance(data, list | tuple | pd.Series | np.ndarray):
         return None
-    if not all(isinstance(item, str) or pd.isna(item) is True for item in data):
+    if not all(isinstance(item, str) or (is_scalar(item) and pd.isna(item)) for item in data):
         return None
     return [str(item) if isinstance(item, str) else "" for item in data]
 

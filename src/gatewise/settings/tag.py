@@ -29,9 +29,9 @@ class TagColumns(Settings):
 class TagModel(ModelSettings):
     bidirectional: bool = setting(True, "Read each sentence both ways.")
     valid_share: float = setting(
-        0.05, "The share of the sentences to validate on, without --valid.", at_least=0, below=1
+        0.05, "The share to validate on, without --valid.", at_least=0, below=1, adaptive=True
     )
-    refit: bool = setting(True, "End with a short fit that includes the held-out share.")
+    refit: bool = setting(True, "End with a short fit that includes that share.", adaptive=True)
 
 
 @dataclass(frozen=True, kw_only=True)

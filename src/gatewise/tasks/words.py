@@ -1,16 +1,27 @@
-"""The network that reads words, for the text classifier and the tagger."""
+"""What the text classifier and the tagger share: the embedding of words, and a training budget."""
 
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from gatewise.pipelines.text.lexicon import Lexicon
 from gatewise.pipelines.text.vocabulary import UNKNOWN
+from gatewise.settings import TaskSettings
 from gatewise.settings.text import WordSettings
 
 # A rare feature is hardly trained, and should then add next to nothing.
 INITIAL_SPREAD = 0.02
 FEWEST_STEPS, MOST_STEPS, FEWEST_EPOCHS = 200, 3000, 2
+MOST_VALIDATION_EXAMPLES = 4000
+
+S = TypeVar("S", bound=TaskSettings)
+
+
+def with_validation(settings: S, examples: int, share: float) -> S:
+    """A large set holds out less than `share`, and so little that a refit would add nothing."""
+    capped = min(share, MOST_VALIDATION_EXAMPLES / examples)
+    return settings.with_defaults(valid_share=capped, refit=capped == share)
 
 
 def steps_for(examples: int, batch_size: int, epochs: int) -> int:

@@ -64,9 +64,15 @@ class GeneratePipeline(Pipeline):
         text = START + unicodedata.normalize("NFC", text).replace("\r\n", "\n")
         return text if self.unit == "character" else spaced_words(text)
 
+    def numbers(self, tokens: list[str]) -> Ints:
+        """A word known only after a space also counts at the start of a line, and the reverse."""
+        exact = self.vocabulary.numbers(tokens)
+        respaced = (token[1:] if token[0] == " " else f" {token}" for token in tokens)
+        return np.where(exact == UNKNOWN, self.vocabulary.numbers(respaced), exact)
+
     def numbered(self, corpus: Corpus) -> Corpus:
         """The corpus with the vocabulary's numbers as its codes."""
-        numbers = self.vocabulary.numbers(corpus.types).astype(np.int32)
+        numbers = self.numbers(corpus.types).astype(np.int32)
         return replace(corpus, types=self.names, codes=numbers[corpus.codes])
 
     def encode(self, texts: Iterable[str]) -> Corpus:
@@ -115,7 +121,7 @@ class GeneratePipeline(Pipeline):
         """Continue a prompt, a token at a time. The options are those of `SampleSettings`."""
         settings = SampleSettings(prompt=prompt, **options)
         pieces = list(self.split(settings.prompt))
-        tokens, memory = self.vocabulary.numbers(pieces), None
+        tokens, memory = self.numbers(pieces), None
         if unknown := [piece for piece, n in zip(pieces, tokens, strict=True) if n == UNKNOWN]:
             log.warning(f"The model does not know {listed(list(dict.fromkeys(unknown)), 10)}.")
         rng = np.random.default_rng(settings.seed)

@@ -57,7 +57,7 @@ class TagPipeline(Pipeline):
         tags = [self.tags[number] for number in chosen]
         table = pd.DataFrame(
             {
-                "sentence": pd.Series(sentences.ids).repeat(corpus.lengths).to_numpy(),
+                "sentence": np.repeat(pd.Index(sentences.ids), corpus.lengths),
                 "token": list(chain.from_iterable(sentences.tokens)),
                 "prediction": tags,
                 "probability": softmax(logits)[np.arange(len(chosen)), chosen],

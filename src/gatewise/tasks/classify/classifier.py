@@ -83,9 +83,9 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
 
     def tokens(self, batch: Batch) -> list[list[str]] | None:
         """The token at each step of each row of a batch, if the model reads texts."""
-        pipeline = self.pipeline
-        is_text = isinstance(pipeline, TextClassifyPipeline)
-        return pipeline.lexicon.shown(batch.inputs) if is_text else None
+        if isinstance(self.pipeline, TextClassifyPipeline):
+            return self.pipeline.lexicon.shown(batch.inputs)
+        return None
 
     @property
     def _side(self) -> Side:

@@ -24,7 +24,7 @@ from gatewise.settings.classify import ClassifySettings
 from gatewise.tasks.classify import pretrained, text_plan
 from gatewise.tasks.classify.side import Prepared
 from gatewise.tasks.splitting import held_out
-from gatewise.tasks.words import WordEmbedding
+from gatewise.tasks.words import WordEmbedding, with_validation
 from gatewise.train import Batch, Sampler
 
 log = logging.getLogger("gatewise")
@@ -69,13 +69,13 @@ def prepare(
     settings: ClassifySettings, data: Any, y: Any, parent: TextClassifyPipeline | None
 ) -> Prepared:
     text_plan.check(settings, data, y)
-    settings = settings.with_defaults(valid_share=0.1)
     reader = parent.reader if parent else _reader(settings)
     table = _table(reader, data, y, settings)
     everything, keys = reader.texts(table, y, labels=True), _keys(table, reader)
     classes = parent.classes if parent else Classes.fit(everything.labels.dropna(), table.name)
     codes = classes.codes(everything.labels, table.name)
     _describe(everything, codes, keys)
+    settings = with_validation(settings, len(codes), share=0.1)
 
     if settings.run.valid is None:
         groups, share = _groups(table, keys, settings.data.id), settings.data.valid_share
@@ -86,7 +86,7 @@ def prepare(
     train = everything.select(~chosen & (codes >= 0))
 
     settings = text_plan.planned(settings, train.corpus)
-    pipeline, weights = parent, {}
+    pipeline, weights = parent, dict[str, Any]()
     if pipeline is None:
         words = settings.texts
         lexicon = Lexicon.fit(train.corpus, "meaning", words.min_count, words.vocabulary)

@@ -39,7 +39,6 @@ def planned(settings: ClassifySettings, train: Corpus) -> ClassifySettings:
         hidden=(64,),
         bidirectional=True,
         pool="max",
-        refit=True,
         dropout=0.3,
         token_dropout=0.4,
         learning_rate=3e-3,

@@ -21,7 +21,7 @@ from gatewise.tasks.report import Report
 from gatewise.tasks.supervised import Supervised
 from gatewise.tasks.tag import scores
 from gatewise.tasks.tag.examples import UNTAGGED, Examples, fit_pipeline
-from gatewise.tasks.words import WordEmbedding, steps_for
+from gatewise.tasks.words import WordEmbedding, steps_for, with_validation
 from gatewise.train import Batch
 
 log = logging.getLogger("gatewise")
@@ -102,6 +102,7 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
                 f"{sentences.name}: the --init-from model has no tag {listed(new, 10)}. Correct "
                 "the tags, or train a new model."
             )
+        asked = with_validation(asked, len(everything.corpus), share=0.05)
         share = asked.model.valid_share if source is None else 0
         train, valid = everything.split(share, asked.training.seed)
         self.settings = _planned(asked, len(train.corpus))
