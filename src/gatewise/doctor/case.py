@@ -41,6 +41,7 @@ class Score:
 
     Attributes:
         gain: The share of the baseline's error that the model removes.
+        where: Such as "on validation data".
     """
 
     metric: str
@@ -48,6 +49,7 @@ class Score:
     baseline: str
     baseline_value: float
     gain: float
+    where: str
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from statistics import median
 from typing import Any
 
@@ -15,6 +16,7 @@ from gatewise.doctor.exam import examine
 from gatewise.doctor.findings import Finding
 from gatewise.doctor.rules import findings_of
 from gatewise.doctor.weights import norms_by_layer
+from gatewise.doctor.wording import plain_name
 from gatewise.errors import GatewiseError
 from gatewise.train import Batch, Callback, History, Run, batch_loss, distributed
 from gatewise.train.objective import Loss
@@ -22,6 +24,8 @@ from gatewise.train.objective import Loss
 # A probe costs as much as several steps, so it is rare, and takes few rows.
 STEPS_BETWEEN_PROBES, MOST_PROBES, PROBED_ROWS = 400, 10, 8
 CHECKED_ROWS = 32
+# Rows times steps times units: long, wide models are examined on fewer rows.
+MOST_STATES = 12_000_000
 # JSON has no infinity.
 LARGEST_KEPT = 1e38
 
@@ -98,7 +102,8 @@ class Recorder(Callback):
         """Examine the finished model on its last batch, and log each warning in a line."""
         run = self.runs[-1]
         # A resumed stage that had already finished has no batch.
-        case = self._case(run, CHECKED_ROWS) if hasattr(run, "batch") else None
+        finished = hasattr(run, "batch") and not run.history.interrupted
+        case = self._case(run, CHECKED_ROWS) if finished else None
         self._probe(run, case)
         for finding in _problems(case):
             log.warning(finding.line())
@@ -110,7 +115,7 @@ class Recorder(Callback):
             return None
         batch = next(run.batch.rows(slice(rows)).chunks(run.settings.truncate))
         history = [each.history for each in self.runs]
-        plain = Context(type(run.model).__name__, target=batch.target, history=history)
+        plain = Context(type(run.model).__name__, history=history)
         context = self.describe(batch, history) if self.describe else plain
         try:
             return case_of(run.model, batch, run.objective.loss, context)
@@ -149,11 +154,17 @@ class Recorder(Callback):
 
 def case_of(model: nn.Module, batch: Batch, loss: Loss, context: Context) -> Case:
     """Examine a model on one of the trainer's batches of tensors, from a blank state."""
+    width = sum(each.hidden_size for each in model.modules() if hasattr(each, "hidden_size"))
+    batch = batch.rows(slice(max(1, MOST_STATES // max(1, batch.steps * width))))
+    context = replace(context, target=batch.target)
 
     def weighted(result: Any) -> Tensor:
         return batch_loss(lambda **_: result, batch, loss)[0]  # type: ignore[arg-type]
 
-    return Case(examine(model, (), batch.inputs, weighted), context)
+    exam = examine(model, (), batch.inputs, weighted)
+    for track in exam.tracks if context.task else ():
+        track.name = plain_name(track.name)
+    return Case(exam, context)
 
 
 def _problems(case: Case | None) -> list[Finding]:

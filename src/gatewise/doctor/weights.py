@@ -63,7 +63,7 @@ def layer_of(parameter: str) -> str:
     if cell := re.match(r"(.*?)\.?\b(reverse_)?cell\b", module):
         return (cell[1] or "cell") + "_reverse" * bool(cell[2])
     depth = re.search(r"_l\d+(_reverse)?$", name)
-    return (module + (depth[0] if depth else "")).lstrip("_") or name
+    return (module or "layer") + depth[0] if depth else module or name
 
 
 def norms_by_layer(norms: dict[str, float]) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Numbers as people read them."""
 
 import math
+import re
 
 from gatewise.data.notes import quoted
 
@@ -16,6 +17,19 @@ def number(value: float | None) -> str:
 
 def share(value: float | None) -> str:
     return "n/a" if value is None or not math.isfinite(value) else f"{value:.0%}"
+
+
+def plain_name(layer: str) -> str:
+    """A task's layer for readers who never see its modules: "encoder 1, network 2"."""
+    found = re.fullmatch(r"(?:members\.(\d+)\.)?(?:(.*)\.)?layers\.(\d+)(_reverse)?", layer)
+    if not found:
+        return layer
+    member, role, depth, reverse = found.groups()
+    if stack := re.fullmatch(r"layers\.(\d+)", role or ""):
+        depth = stack[1]
+    role = next((each for each in ("encoder", "decoder") if each in (role or "")), "layer")
+    network = f", network {int(member) + 1}" if member and member != "0" else ""
+    return f"{role} {int(depth) + 1}{', reverse' * bool(reverse)}{network}"
 
 
 def column(name: str) -> str:

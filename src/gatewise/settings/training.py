@@ -83,4 +83,7 @@ class RunSettings(Settings):
         None, "Go on from this trained model's weights, columns and scaling.", metavar="MODEL"
     )
     resume: bool = setting(False, "Continue a run that was killed, to the same result.")
+    tensorboard: Any = setting(
+        None, "Write losses, gradient norms and gate statistics here.", metavar="DIR"
+    )
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "Where to train.")

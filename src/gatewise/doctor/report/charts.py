@@ -19,6 +19,8 @@ INK, GREY = "#2b3444", "#8b95a5"
 MOST_POINTS = 800
 LEFT, RIGHT, TOP, BOTTOM = 58, 16, 10, 42
 TICKS = 5
+# Sizes for a chart that takes a half or a third of the page's width.
+HALF, THIRD = (520, 260), (340, 250)
 # A log axis shows at most this many powers of ten below its top.
 MOST_DECADES = 12
 
@@ -44,7 +46,7 @@ def chart(
     y_includes: Sequence[float] = (),
     x_ticks: Mapping[float, str] | None = None,
     marks: Mapping[str, float] | None = None,
-    size: tuple[int, int] = (520, 260),
+    size: tuple[int, int] = HALF,
 ) -> Markup:
     """Lines or dots on shared axes, with a legend. `marks` are labelled places on the x axis."""
     width, height = size

@@ -8,18 +8,18 @@ import pandas as pd
 from markupsafe import Markup
 
 from gatewise.doctor.layers import LayerStats
-from gatewise.doctor.report.charts import COLOURS, GREY, INK, Line, chart
+from gatewise.doctor.report.charts import COLOURS, GREY, HALF, INK, THIRD, Line, chart
 from gatewise.train import History
 
 Figures = dict[str, Markup]
 
-MOST_LINES = len(COLOURS)
+MOST_LINES = 6
 # Losses that span more than this factor get a log axis.
 WIDE_RANGE = 30
 
 
 def memory(layers: Sequence[LayerStats], loss_at_each_step: bool) -> Figures:
-    shown = list(zip(layers, COLOURS, strict=False))
+    shown = list(zip(layers, COLOURS[:MOST_LINES], strict=False))
     gradients, ranges, lives = [], [], []
     for layer, colour in shown:
         lags = np.arange(len(layer.hidden_by_lag))
@@ -36,26 +36,22 @@ def memory(layers: Sequence[LayerStats], loss_at_each_step: bool) -> Figures:
     short = first.reach is not None and first.reach < len(first.memory_by_lag)
     marks = {f"reach {first.reach:,}": float(first.reach or 0)} if short else {}
     label = "dL/dh" + ", and dL/dc (dashed)" * bool(ranges)
-    figures = {
-        "Gradient against lag": chart(
-            gradients, "steps back", label, log_y=True, marks={} if loss_at_each_step else marks
-        )
+    alone = [
+        Line(layer.name, np.arange(len(layer.memory_by_lag)), layer.memory_by_lag, colour)
+        for layer, colour in (shown if loss_at_each_step else ())
+    ]
+    charts: dict[str, tuple[list[Line], str, str, dict[str, float]]] = {
+        "Gradient against lag": (gradients, "steps back", label, {} if alone else marks),
+        "Gradient of the last output alone": (alone, "steps back", "at the state", marks),
+        "Memory half-life of each unit": (lives, "units, in order", "steps", {}),
+        "Cell state over time": (ranges, "steps read", "mean size, and range", {}),
     }
-    if loss_at_each_step:
-        lines = [
-            Line(layer.name, np.arange(len(layer.memory_by_lag)), layer.memory_by_lag, colour)
-            for layer, colour in shown
-        ]
-        figures["Gradient of the last step's output alone"] = chart(
-            lines, "steps back", "gradient at the state", log_y=True, marks=marks
-        )
-    if lives:
-        figures["Memory half-life of each unit"] = chart(
-            lives, "units, in order", "steps", log_y=True
-        )
-    if ranges:
-        figures["Cell state over time"] = chart(ranges, "steps read", "mean size, and range")
-    return figures
+    size = THIRD if sum(bool(lines) for lines, *_ in charts.values()) == 3 else HALF
+    return {
+        title: chart(lines, x, y, log_y=lines is not ranges, marks=marked, size=size)
+        for title, (lines, x, y, marked) in charts.items()
+        if lines
+    }
 
 
 def training(history: Sequence[History]) -> Figures:

@@ -5,6 +5,7 @@ gate's level alone: each asks what the gates do to the memory between them.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,6 +28,13 @@ FEWEST_STEPS = 8
 
 
 def every_layer(case: Case) -> Iterator[Finding]:
+    for finding in _faults(case):
+        excuse = "The model does well, so nothing need change. If it should do better: "
+        excused = replace(finding, advice=excuse + finding.advice[0].lower() + finding.advice[1:])
+        yield excused if finding.severity == "info" else finding
+
+
+def _faults(case: Case) -> Iterator[Finding]:
     for track, layer in case.pairs:
         if _all_saturated(layer):
             yield _all_gates(case, track, layer)
@@ -81,7 +89,7 @@ def _harm_of_lock(layer: LayerStats) -> str | None:
     if gain is not None and gain >= OVERFILLED and layer.gates["input"].open < ONE_SATURATED:
         return f"The input gate lets in {number(gain)} times what the forget gate lets out."
     # Where one gate both keeps and writes, keeping everything means writing nothing.
-    coupled = gain is None or (layer.gates["input"].mean + layer.gates["forget"].mean) == 1
+    coupled = gain is None or abs(layer.gates["input"].mean + layer.gates["forget"].mean - 1) < 1e-5
     assert layer.half_lives is not None
     if coupled and np.quantile(layer.half_lives, 0.1) > layer.steps / 2:
         return "Hardly any unit takes in the input before the sequence ends."
@@ -96,7 +104,7 @@ def _gain(layer: LayerStats) -> float | None:
 
 
 def _other_gates(case: Case, track: Track, layer: LayerStats) -> Iterator[Finding]:
-    for name in layer.gates.keys() & {"input", "output", "reset"}:
+    for name in filter(layer.gates.__contains__, ("input", "output", "reset")):
         gate = layer.gates[name]
         # A long memory is written to sparingly: its input gate is low, but in step with the other.
         sparing = name == "input" and gate.mean < 0.5 and (_gain(layer) or 0) > STARVED

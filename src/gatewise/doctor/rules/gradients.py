@@ -59,11 +59,11 @@ def short_reach(case: Case) -> Iterator[Finding]:
     if longest < LONGER * layer.reach:
         return
     curve = layer.memory_by_lag
-    lag = min(longest, len(curve)) - 1
+    left = curve[min(longest, len(curve)) - 1] / curve.max()
     evidence = (
         f"In {layer.name}, the gradient falls to a thousandth within "
         f"{counted(layer.reach, 'step')}, on sequences of {longest:,}. At their far end, "
-        f"{curve[lag] / curve.max():.0e} of it is left."
+        f"{f'{left:.0e}' if left else 'none'} of it is left."
     )
     if case.doing_well:
         yield from _unused(case, layer, evidence)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from torch import nn
+from torch import Tensor, nn
 
 from gatewise.data.notes import counted
 from gatewise.doctor.case import Case
@@ -70,17 +70,21 @@ def padding(case: Case) -> Iterator[Finding]:
             f"batch_first={reached[0].scan.batch_first}, enforce_sorted=False)\n"
             + fixes.final_output(case, "lengths"),
         )
-    elif reading and (heard := reading[-1][1].any(dim=0)).any() and not heard[short].any():
-        if (series.lengths[short] > 0).any():
-            yield Finding(
-                "padding-leak",
-                "warning",
-                "Short rows are read at their padding",
-                f"{rows}, and the output depends on none of their steps. For them, "
-                "output[:, -1] is padding.",
-                "Take each row's own last output.",
-                fixes.final_output(case, "lengths"),
-            )
+    elif reading and _hears_only_whole_rows(reading[-1][1].any(dim=0), series.lengths):
+        yield Finding(
+            "padding-leak",
+            "warning",
+            "Short rows are read at their padding",
+            f"{rows}, and the output depends on none of their steps. For them, "
+            "output[:, -1] is padding.",
+            "Take each row's own last output.",
+            fixes.final_output(case, "lengths"),
+        )
+
+
+def _hears_only_whole_rows(heard: Tensor, lengths: Tensor) -> bool:
+    short = (lengths > 0) & (lengths < lengths.max())
+    return bool(heard.any() and short.any() and not heard[short].any())
 
 
 def _leaks_of_the_future(case: Case) -> Iterator[Leak]:

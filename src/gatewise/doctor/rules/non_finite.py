@@ -125,10 +125,12 @@ def _in_loss(case: Case) -> Origin:
 
 def _in_gradient(case: Case) -> Origin:
     exam = case.exam
-    if exam.loss is not None and exam.output_gradient is not None:
-        if not is_finite(exam.output_gradient):
-            evidence = f"In the loss's own gradient, {_first(exam.output_gradient)}."
-            return "gradient", evidence, UNSAFE_OPS
+    if exam.output_gradient is not None and not is_finite(exam.output_gradient):
+        return (
+            "gradient",
+            f"In the loss's own gradient, {_first(exam.output_gradient)}.",
+            UNSAFE_OPS,
+        )
     for track, gradients in zip(exam.tracks[::-1], exam.gradients[::-1], strict=True):
         named = {f"dL/d{name[0]}": norms[..., None] for name, norms in gradients.items()}
         if place := _first_step(track, named, not track.scan.reverse):

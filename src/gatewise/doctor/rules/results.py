@@ -10,7 +10,7 @@ from gatewise.doctor.findings import Finding, Severity
 from gatewise.doctor.layers import Array
 from gatewise.doctor.wording import number, share
 
-LEAST_GAIN = 0.02
+LEAST_GAIN = 0.05
 # How far the forecast moves, as a share of how far the truth does: about the mean, and from the
 # last observed value.
 FLAT, LAGGED = 0.25, 0.35
@@ -29,8 +29,8 @@ def skill(case: Case) -> Iterator[Finding]:
         yield Finding(
             "no-skill",
             _if_trained(case),
-            f'The model is no better than "{score.baseline}"',
-            f"Its {score.metric} is {number(score.value)}, and that of "
+            f'The model is {"hardly" if score.gain > 0 else "no"} better than "{score.baseline}"',
+            f"Its {score.metric} {score.where} is {number(score.value)}, and that of "
             f'"{score.baseline}" is {number(score.baseline_value)}.',
             f"{MORE_SIGNAL} If the training loss was still falling, train for longer.",
             _longer(case),

@@ -14,6 +14,8 @@ LARGE_UPDATE, USUAL_UPDATE = 0.012, 0.001
 USUAL_RATE = 3e-3
 # The training loss over its lowest before, and the validation loss over its best.
 SETBACK, OVERFIT, BADLY_OVERFIT = 1.5, 1.1, 1.5
+# A model that removes this share of its baseline's error has little left to lose.
+NEAR_PERFECT = 0.8
 
 
 def learning_rate(case: Case) -> Iterator[Finding]:
@@ -60,16 +62,17 @@ def overfitting(case: Case) -> Iterator[Finding]:
         if len(curve) < 3:
             continue
         (best, then, step), (latest, now, end) = min(curve), curve[-1]
-        if best <= 0 or latest < OVERFIT * best or now > then / OVERFIT:
-            continue
-        wasted = latest >= BADLY_OVERFIT * best and end >= 4 * step and not history.stopped_early
-        useless = any(results.skill(case))
         task = case.context.task
+        near_perfect = task and task.score and task.score.gain > NEAR_PERFECT
+        if near_perfect or best <= 0 or latest < OVERFIT * best or now > then / OVERFIT:
+            continue
+        wasted = end >= 3 * step and not history.stopped_early
+        costly = latest >= BADLY_OVERFIT * best and (wasted or not case.doing_well)
         dropout = min(0.5, (task.settings["dropout"] if task else 0) + 0.3)
         flags = f"--max-steps {max(2 * step, 20)} --dropout {dropout:g} --weight-decay 0.1"
         yield Finding(
             "overfit",
-            "warning" if useless or (wasted and not case.doing_well) else "info",
+            "warning" if costly or any(results.skill(case)) else "info",
             "The model learns the training data by heart",
             f"From step {step:,} to {end:,}, the training loss fell from {number(then)} to "
             f"{number(now)} while the validation loss rose {share(latest / best - 1)}, from "

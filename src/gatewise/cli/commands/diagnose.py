@@ -1,0 +1,36 @@
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gatewise.cli.groups import with_flags
+from gatewise.cli.options import Cell, DataFile, Json, ModelFile
+from gatewise.cli.output import check_output
+from gatewise.settings.reading import ReadSettings
+
+
+@with_flags(ReadSettings)
+def command(
+    model: ModelFile,
+    data: DataFile,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE.html", help="Where to write the report."),
+    ] = None,
+    as_json: Json = False,
+    cell: Cell = None,
+    **reading: Any,
+) -> None:
+    """Find why a model fails, and what to change."""
+    check_output(output, model, data, cell and cell.rpartition(":")[0])
+
+    from gatewise.tasks import load
+
+    diagnosis = load(model, cell).diagnose(data, title=f"{model.name} on {data.name}", **reading)
+    typer.echo(
+        json.dumps(diagnosis.to_dict(), indent=2, ensure_ascii=False) if as_json else diagnosis
+    )
+    if output:
+        diagnosis.save(output)
+        typer.echo(f"Saved {output}", err=True)
