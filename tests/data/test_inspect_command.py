@@ -43,3 +43,17 @@ def test_what_cannot_be_read_is_shown_and_fails(export, capsys):
     shown = capsys.readouterr()
     assert "Repeats    29 rows" in shown.out
     assert "--id" in shown.err
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "shown"),
+    [
+        ("a.train", "1 good , really\n0 bad\n", ["--format", "label-text"], '"1" (1), "0" (1)'),
+        ("a.conllu", "1\tHi\thi\tINTJ" + "\t_" * 6 + "\n", [], '"INTJ" (1)'),
+        ("a.ts", "@classLabel true a\n@data\n1,2:3,4:a\n", [], "Channels  2"),
+        ("a.txt", "1 0.5 0.7\n-1 0.1 0.2\n", ["--label", "1", "--wide"], "2, of 2 steps"),
+    ],
+)
+def test_other_tasks(saved, capsys, name, content, options, shown):
+    assert main(["inspect", saved(content, name), *options]) == 0
+    assert shown in capsys.readouterr().out

@@ -10,15 +10,19 @@ import numpy as np
 import pandas as pd
 
 from gatewise.data.arrays import Floats, Ints, run_starts
+from gatewise.data.files import FilePath, extension
 from gatewise.data.grid import Grid, make_grid
 from gatewise.data.layout import kind_of
 from gatewise.data.notes import Notes, quoted
 from gatewise.data.sequences import Sequences, read_sequences, wide_sequences
 from gatewise.data.sources import read_table
 from gatewise.data.table import Table
+from gatewise.data.tagged import read_tagged
+from gatewise.data.texts import is_path, label_text_table, read_lines
 from gatewise.data.ts import is_ts, read_ts
 from gatewise.errors import GatewiseError
 from gatewise.settings.reading import ColumnSettings, GridSettings, ReadSettings
+from gatewise.settings.tag import TagColumns
 
 Facts = dict[str, Any]
 _MOST_COLUMNS = 200
@@ -38,27 +42,22 @@ def inspect(
     """
     columns, grid, notes = columns or ColumnSettings(), grid or GridSettings(), Notes(logging.DEBUG)
     facts: Facts = {"problems": [], "warnings": [], "notes": notes.lines}
+    reading = reading or ReadSettings()
     if is_ts(source):
-        sequences, labels = read_ts(source, reading)
-        found = {"file": str(source), "format": {"type": ".ts"}, "rows": len(sequences)}
-        described = [_numbers(n, sequences.values[:, i]) for i, n in enumerate(sequences.channels)]
-        if isinstance(labels, pd.Categorical):
-            described.append(_categories("label", labels))
-        elif labels is not None:
-            described.append(_numbers("target", labels))
-        return (
-            found
-            | {"n_columns": len(described), "columns": described}
-            | _sequences(sequences)
-            | facts
-        )
-    table = read_table(source, reading, notes=notes)
+        return _ts_file(source, reading) | facts
+    if columns.token or columns.tag or (is_path(source) and extension(source) == ".conllu"):
+        return _tagged_file(source, columns, reading) | facts
+    if columns.format == "label-text":
+        table = label_text_table(read_lines(source, reading), str(source), reading)
+        table, columns = replace(table, notes=notes), ColumnSettings(label="label", text="text")
+    else:
+        table = read_table(source, reading, notes=notes)
     roles = _roles(table, columns)
     shown = [name for name in table.columns if name in roles or not columns.wide]
     shown = [name for i, name in enumerate(shown) if i < _MOST_COLUMNS or name in roles]
     described = [_column(table, name, roles.get(name), facts) for name in shown]
-    found = {"file": table.name, "format": table.format, "rows": len(table)}
-    found |= {"n_columns": len(table.columns), "columns": described}
+    found = _file(table.name, table.format, len(table), described)
+    found["n_columns"] = len(table.columns)
     # Suspects are reported with their columns; here they must not hide the rest.
     if not columns.wide:
         table = replace(
@@ -75,6 +74,40 @@ def inspect(
     return found | facts
 
 
+def _file(name: object, form: Facts, rows: int, columns: list[Facts]) -> Facts:
+    return {
+        "file": str(name),
+        "format": form,
+        "rows": rows,
+        "n_columns": len(columns),
+        "columns": columns,
+    }
+
+
+def _ts_file(path: FilePath, reading: ReadSettings) -> Facts:
+    sequences, labels = read_ts(path, reading)
+    described = [_numbers(n, sequences.values[:, i]) for i, n in enumerate(sequences.channels)]
+    if isinstance(labels, pd.Categorical):
+        described.append(_categories("label", labels))
+    elif labels is not None:
+        described.append(_numbers("target", labels))
+    return _file(path, {"type": ".ts"}, len(sequences), described) | _sequences(sequences)
+
+
+def _tagged_file(source: Any, columns: ColumnSettings, reading: ReadSettings) -> Facts:
+    named = TagColumns(token=columns.token, tag=columns.tag, id=next(iter(columns.id), None))
+    sentences = read_tagged(source, None, named, reading)
+    tokens = [token for sentence in sentences.tokens for token in sentence]
+    described = [
+        _categories("token", pd.Categorical(tokens)),
+        _categories("tag", pd.Categorical(sentences.tags)),
+    ]
+    lengths = np.array([len(sentence) for sentence in sentences.tokens])
+    return _file(sentences.name, {"type": "tagged sentences"}, len(tokens), described) | _lengths(
+        lengths
+    )
+
+
 @contextmanager
 def _noting(faults: list[str]) -> Iterator[None]:
     try:
@@ -89,7 +122,7 @@ def _roles(table: Table, columns: ColumnSettings) -> dict[str, str]:
     for role, given in vars(columns).items():
         if (
             given
-            and role != "wide"
+            and role not in ("wide", "format")
             and not (columns.wide and role == "target" and not table.has(given[0]))
         ):
             roles |= {

@@ -61,7 +61,7 @@ def _series(facts: Facts) -> list[list[str]]:
     lengths = f"{facts['shortest']:,} to " * (facts["shortest"] != facts["longest"])
     rows = [["Series", f"{facts['series']:,}, of {lengths}{counted(facts['longest'], 'step')}"]]
     if "frequency" not in facts:
-        return [*rows, ["Channels", f"{facts['channels']:,}"]]
+        return [*rows, ["Channels", f"{facts['channels']:,}"]] if "channels" in facts else rows
     gaps = [
         f"{gap['steps']:,} from {gap['start']}"
         + (f" in {quoted(gap['series'])}" if gap["series"] else "")

@@ -207,7 +207,9 @@ def _check_widths(columns: list[pa.Array], rows: Ints, width: int, name: str) ->
     if extra and (long := reduce(np.logical_or, extra)).any():
         position = int(long.argmax())
         cells = [cells[position].as_py() for cells in columns if cells[position].is_valid]
+        texts = " For lines of a label and a text, pass --format label-text." * (width == 1)
         raise GatewiseError(
             f"{name}, row {rows[position]}: {len(cells)} cells under a header of {width} "
-            f"({listed(cells, 8)}). Quote any cell that holds the separator, or name every column."
+            f"({listed(cells, 8)}). Quote any cell that holds the separator, or name every "
+            f"column.{texts}"
         )

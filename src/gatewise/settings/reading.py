@@ -72,5 +72,10 @@ class ColumnSettings(Settings):
     exclude: tuple[str, ...] = setting((), "Columns to leave out.", metavar="COLS")
     label: str | None = setting(None, "The column of labels.", metavar="COL")
     text: str | None = setting(None, "The column of texts.", metavar="COL")
+    format: Literal["table", "label-text"] = setting(
+        "table", "With label-text, each line is a label and then a text."
+    )
+    token: str | None = setting(None, "A tagger's column of tokens.", metavar="COL")
+    tag: str | None = setting(None, "A tagger's column of tags.", metavar="COL")
     downtime: str | None = setting(None, "The column that marks downtime.", metavar="COL")
     failed: str | None = setting(None, "The column that marks units that failed.", metavar="COL")
