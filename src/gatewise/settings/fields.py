@@ -104,7 +104,7 @@ def _convert(value: Any, hint: Any) -> Any:
             raise ValueError
         return spellings[spelling]
     if origin is tuple:
-        return tuple(_convert(item, arguments[0]) for item in _items(value))
+        return tuple(_convert(item, arguments[0]) for item in items(value))
     if origin in (Mapping, dict):
         return _mapping(value, arguments[1])
     return _scalar(value, hint)
@@ -127,7 +127,7 @@ def _scalar(value: Any, kind: type) -> Any:
     raise TypeError
 
 
-def _items(value: Any) -> list[Any]:
+def items(value: Any) -> list[Any]:
     """A list as it is, or text split at commas. Quotes protect an item that holds a comma."""
     if isinstance(value, str):
         rows = csv.reader(value.splitlines(), skipinitialspace=True)
@@ -139,13 +139,13 @@ def _items(value: Any) -> list[Any]:
 
 def _mapping(value: Any, hint: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
-        pairs = (str(item).split("=", 1) for item in _items(value))
-        read = _literal if hint is Any else str.strip
+        pairs = (str(item).split("=", 1) for item in items(value))
+        read = literal if hint is Any else str.strip
         value = {key.strip(): read(text) for key, text in pairs}
     return {str(key): _convert(item, hint) for key, item in value.items()}
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
     """The number or truth value that `text` spells, or else the text."""
     try:
         return tomllib.loads(f"value = {text.lower()}")["value"]

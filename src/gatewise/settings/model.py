@@ -11,6 +11,11 @@ WIDEST_LAYER = 8192
 MOST_LAYERS = 32
 
 
+def asks_for_search(keywords: Mapping[str, Any]) -> bool:
+    """Whether `hidden` is "auto", which `fit` turns into widths before it builds anything."""
+    return str(keywords.get("hidden")).strip().lower() == "auto"
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings(Settings):
     """The recurrent layers."""
@@ -26,7 +31,9 @@ class ModelSettings(Settings):
     )
     hidden: tuple[int, ...] = setting(
         (64,),
-        "The width of each recurrent layer, such as 64,32.",
+        "The width of each recurrent layer, such as 64,32; or auto, to try several and keep the "
+        "best on validation data.",
+        metavar="N,...|auto",
         at_least=1,
         at_most=WIDEST_LAYER,
         adaptive=True,
