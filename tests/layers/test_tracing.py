@@ -110,6 +110,14 @@ def test_train_and_eval_take_effect():
     assert (layer.eval()(x)[0] != 0).all()
 
 
+def test_a_seed_gives_the_loops_masks_to_a_cell_with_its_own_start():
+    class Dropping(nn.GRUCell):
+        def forward(self, x, h=None):
+            return super().forward(F.dropout(x), h)
+
+    assert_compiles(Dropping(3, 6), sequence(8, 4, 3), None, None, torch.rand(8, 4) < 0.3)
+
+
 def test_a_hook_that_collects_values_sees_every_step():
     cell, seen = LSTMCell(5, 13), []
     cell.register_forward_hook(lambda module, args, result: seen.append(result[0]))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from gatewise.scan.call import Outcome, Scan
+from gatewise.scan.random_state import RandomState
 
 
 def run_loop(scan: Scan) -> Outcome:
@@ -85,10 +86,11 @@ def _step(
         return scan.step(x, None, *extra)
     # A cell with its own start runs twice. The run that a row discards starts from ones, which
     # are safe to divide by.
-    blank = float(scan.has_own_start)
+    blank, generators = float(scan.has_own_start), RandomState()
     output, state = scan.step(x, tuple(select_rows(resets, blank, each) for each in state), *extra)
     if not scan.has_own_start:
         return output, state
+    generators.restore()  # one step has one set of dropout masks
     first_output, first_state = scan.step(x, None, *extra)
     pairs = zip((first_output, *first_state), (output, *state), strict=True)
     output, *merged = (select_rows(resets, first, later) for first, later in pairs)

@@ -166,6 +166,7 @@ def _follow_step(scan: Scan) -> tuple[Trace, _Effects, list[weakref.ref[Tensor]]
     else:
         results = follow([nodes.where(reset, float(scan.has_own_start), each) for each in states])
         if scan.has_own_start:
+            values.reusable = values.drawn.copy()
             results = [choose(reset, *pair) for pair in zip(follow(None), results, strict=True)]
     output, *new_states = results
     step = Step(

@@ -155,7 +155,7 @@ class Tracer(TorchFunctionMode):
         self, func: Call, name: str, in_place: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         if name in DRAWS:
-            return self._draw(func, in_place, args, kwargs)
+            return self._draw(func, in_place or name in IMITATES, args, kwargs)
         if name == "batch_norm" and kwargs.get("training"):
             raise Unsupported("it compiles only in eval mode")
         result = func(*args, **kwargs)
@@ -167,7 +167,7 @@ class Tracer(TorchFunctionMode):
         return result
 
     def _draw(
-        self, func: Call, in_place: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, func: Call, has_template: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Tensor:
         """Random numbers become an input, which torch draws for every step before the kernel."""
         before, rows = RandomState(), self.values.rows
@@ -178,8 +178,11 @@ class Tracer(TorchFunctionMode):
         if result.requires_grad or result.shape[:1] != (rows,) or kwargs.get("generator"):
             raise Unsupported("only a random mask with one row for each of the batch compiles")
         copies = [each.detach().clone() if isinstance(each, Tensor) else each for each in args]
-        self.values.draws.append(lambda: func(*copies, **kwargs).reshape(rows, -1).clone())
-        noise = self.values.new_input(result.numel() // rows)
+        noise = self.values.noise(
+            [func, result.shape, copies[has_template:], [*kwargs.items()]],
+            lambda: func(*copies, **kwargs).reshape(rows, -1).clone(),
+            result.numel() // rows,
+        )
         return self.values.bind(result, noise, self.values.first_axis).tensor
 
     def _translate(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gatewise.graph import Node, nodes
+from gatewise.scan.attributes import same
 
 
 class Unsupported(Exception):
@@ -46,6 +47,8 @@ class Values:
         self.operands: dict[Node, Tensor] = {}
         # Each gives one step's draw of a random input, as (batch, n).
         self.draws: list[Callable[[], Tensor]] = []
+        self.drawn: list[tuple[object, Node]] = []
+        self.reusable: list[tuple[object, Node]] = []
         self.sources: dict[tuple[int, str], tuple[Tensor, Node]] = {}
 
     def bind(self, tensor: Tensor, node: Node, axis: int | None) -> Traced:
@@ -71,6 +74,14 @@ class Values:
 
     def new_input(self, width: int) -> Node:
         self.inputs.append(nodes.leaf("input", len(self.inputs), width))
+        return self.inputs[-1]
+
+    def noise(self, call: object, draw: Callable[[], Tensor], width: int) -> Node:
+        """A random input. A second version of the step gets the first's, for the same `call`."""
+        if self.reusable and same(self.reusable[0][0], call):
+            return self.reusable.pop(0)[1]
+        self.draws.append(draw)
+        self.drawn.append((call, self.new_input(width)))
         return self.inputs[-1]
 
     def matrix(self, weight: Tensor) -> Node:
