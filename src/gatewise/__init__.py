@@ -16,9 +16,12 @@ _HOMES = {
     "Tagger": "tasks.tag",
     "Generator": "tasks.generate",
     "load": "tasks",
+    "export": "exporting",
     "diagnose": "doctor",
+    "compare": "studies",
+    "tune": "studies",
 }
-_PACKAGES = ("cells", "data", "nn", "runtime", "train")
+_PACKAGES = ("cells", "data", "doctor", "nn", "runtime", "studies", "train")
 
 __all__ = [*_HOMES, *_PACKAGES]
 

@@ -58,7 +58,7 @@ class Artifact:
             "history": to_json(self.history),
             "report": to_json(self.report),
         }
-        text = json.dumps({**header, "checksum": _checksum(header, arrays)})
+        text = json.dumps({**header, "checksum": checksum(header, arrays)})
         with replacing(path) as temporary:
             Path(temporary).write_bytes(save(arrays, metadata={METADATA_KEY: text}))
 
@@ -67,7 +67,7 @@ class Artifact:
         """Read a model file. Nothing in it is run, and nothing that it names is imported."""
         header, arrays = _open(Path(path))
         with blaming_file(path):
-            if header.pop("checksum") != _checksum(header, arrays):
+            if header.pop("checksum") != checksum(header, arrays):
                 raise ValueError("its contents do not match its checksum")
             return cls(
                 task=header["task"],
@@ -97,6 +97,11 @@ def blaming_file(path: str | os.PathLike[str]) -> Iterator[None]:
 def _open(path: Path) -> tuple[dict[str, Any], Arrays]:
     if not path.is_file():
         raise GatewiseError(f"{path}: there is no such model file. `gatewise train` writes one.")
+    if path.suffix.lower() == ".onnx":
+        raise GatewiseError(
+            f"{path} is an export, which predicts and serves (gatewise.runtime.load in Python). "
+            "This needs the file that `train` wrote."
+        )
     with blaming_file(path), safe_open(path, framework="numpy") as file:
         header = json.loads((file.metadata() or {})[METADATA_KEY])
         newer = header["format"] > FORMAT
@@ -113,7 +118,7 @@ def _under(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
 
 
-def _checksum(header: Mapping[str, Any], arrays: Arrays) -> str:
+def checksum(header: Mapping[str, Any], arrays: Arrays) -> str:
     """The probe reaches only some weights and none of the scaling; this covers every byte."""
     digest = hashlib.sha256(json.dumps(header).encode())
     for name in sorted(arrays):

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from gatewise.errors import GatewiseError
+
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 DataFile = Annotated[Path, typer.Argument(metavar="DATA", help="A data file.")]
 Output = Annotated[
@@ -15,7 +17,28 @@ Cell = Annotated[
     str | None,
     typer.Option("--cell", metavar="FILE.py:CLASS", help="Your own cell, if the model has one."),
 ]
+Truth = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A regression's true value at each unit's last step."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Metric = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The score to judge by; by default, the task's first."),
+]
+
+
+def varied(specifications: list[str] | None) -> dict[str, str]:
+    """The values, still as text, that each --vary gives to a name."""
+    values: dict[str, str] = {}
+    for specification in specifications or ():
+        name, equals, text = specification.partition("=")
+        if not equals:
+            raise GatewiseError(
+                f'--vary takes NAME=A,B, as in hidden=64,128, not "{specification}".'
+            )
+        values[name] = f"{values.get(name, '')},{text}"
+    return values
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gatewise.data import write_table
+from gatewise.data.files import FilePath
 from gatewise.settings.fields import alternatives, hints
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -41,6 +43,10 @@ class Pipeline(Stored, ABC):
     @abstractmethod
     def probe(self, batch: int, steps: int) -> dict[str, NDArray[Any]]:
         """A synthetic input for the network, the same each time."""
+
+    def write(self, table: pd.DataFrame, path: FilePath | None) -> None:
+        """Write a result table, or print it when there is no path."""
+        write_table(table, path)
 
 
 def to_json(value: Any) -> Any:

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from gatewise.cli.groups import with_flags
+from gatewise.cli.models import open_model
 from gatewise.cli.options import Cell, DataFile, ModelFile, Output, given
 from gatewise.cli.output import check_output, only_for
 from gatewise.settings.reading import ReadSettings
@@ -22,20 +23,24 @@ def command(
         Path | None,
         typer.Option(metavar="FILE.png", help="Draw the history, the forecast and its interval."),
     ] = None,
+    allow_negative: Annotated[
+        bool | None,
+        typer.Option("--allow-negative", help="Let a forecast go below 0 where the data never did."),
+    ] = None,
     cell: Cell = None,
     **reading: Any,
 ) -> None:
-    """Predict from new data with a trained model."""
+    """Predict from new data with a trained model, or with its ONNX file."""
     inputs = (model, data, future, cell and cell.rpartition(":")[0])
     check_output(output, *inputs)
     check_output(plot, output, *inputs)
-
-    from gatewise.tasks import load
-
-    estimator = load(model, cell)
-    only_for("forecast", estimator.task, future=future, plot=plot)
-    options = given(future=future, **reading)
-    table = estimator.predict_table(data, **options)
-    estimator.write(table, output)
+    opened = open_model(model, cell)
+    options = given(future=future, allow_negative=allow_negative)
+    only_for("forecast", opened.task, plot=plot, **options)
+    table = opened.predict(data, **options, **reading)
+    opened.pipeline.write(table, output)
     if plot:
-        estimator.plot(data, table, plot, **options)
+        from gatewise.pipelines.forecast.plot import draw
+
+        pipeline: Any = opened.pipeline
+        draw(pipeline, pipeline.source.read(data, **reading), table, plot)

@@ -4,7 +4,6 @@ import typer
 
 from gatewise.cli.groups import with_flags
 from gatewise.cli.models import open_model
-from gatewise.cli.models import open_model
 from gatewise.cli.options import Cell, ModelFile
 from gatewise.errors import GatewiseError
 from gatewise.settings.generate import SampleSettings

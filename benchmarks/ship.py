@@ -1,0 +1,319 @@
+"""Inference beside ONNX Runtime and torch, the accuracy of exports, and the server under load."""
+
+import asyncio
+import json
+import re
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import harness
+import numpy as np
+import onnxruntime
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+import gatewise
+from gatewise.cells import CELLS
+from gatewise.exporting.check import relative_error
+from gatewise.nn import LSTM, Recurrent, Stack
+from gatewise.runtime.session import Session
+
+THREADS, TURNS = 2, 25
+INPUT, HIDDEN = 16, 64
+# (steps, input, hidden)
+SEQUENCES = [(168, 16, 64), (100, 64, 128), (100, 128, 256)]
+CLIENTS, LIVE_SEQUENCES, SERVER_SECONDS = 32, 1000, 60
+ENGINES = harness.DATA / "cmapss_fd001" / "train_FD001.txt"
+LOAD = harness.DATA / "vic_elec" / "vic_electricity.csv"
+# name: (estimator, file, settings)
+MODELS = {
+    "forecast": (
+        "Forecaster",
+        LOAD,
+        {"time": "Time", "target": "Demand", "known": "Temperature", "freq": "h", "horizon": 24},
+    ),
+    "regress": ("Regressor", ENGINES, {"id": "1", "time": "2", "remaining_life": 125}),
+    "classify": ("Classifier", harness.DATA / "japanese_vowels" / "JapaneseVowels_TRAIN.ts", {}),
+    "text": ("Classifier", harness.DATA / "sst2" / "stsa.binary.dev", {"format": "label-text"}),
+    "tag": ("Tagger", harness.DATA / "ud_english_partut" / "en_partut-ud-dev.conllu", {}),
+    "generate": ("Generator", harness.DATA / "sst2" / "stsa.binary.dev", {}),
+}
+
+
+class CoupledCell(nn.Module):
+    """A user's cell, with as many weights as an LSTM."""
+
+    def __init__(self, input_size: int, hidden_size: int) -> None:
+        super().__init__()
+        self.gates = nn.Linear(input_size + hidden_size, 4 * hidden_size)
+
+    def forward(self, x: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        h, c = state
+        f, g, o, skip = self.gates(torch.cat([x, h], dim=1)).chunk(4, dim=1)
+        c = torch.lerp(torch.tanh(g), c, torch.sigmoid(f))
+        return torch.sigmoid(o) * torch.tanh(c + skip), c
+
+
+def microseconds(runs: dict[str, Callable[[], object]], calls: int) -> dict[str, float]:
+    """The median time of a call. The sides take turns, each warmed again after the other."""
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(TURNS):
+        for name, run in runs.items():
+            for _ in range(max(2, calls // 4)):
+                run()
+            began = time.perf_counter()
+            for _ in range(calls):
+                run()
+            times[name].append((time.perf_counter() - began) / calls * 1e6)
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def sessions_of(layer: nn.Module, **options: object) -> dict[str, onnxruntime.InferenceSession]:
+    """ONNX Runtime on the layer's LSTM node, on one thread and on two. The faster one counts."""
+    with tempfile.TemporaryDirectory() as folder:
+        graph = gatewise.export(layer, Path(folder) / "layer.onnx", **options).path.read_bytes()
+    sessions = {}
+    for threads in (1, THREADS):
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = threads
+        # Its workers spin during a call, as by default, but not on into the other side's turn.
+        settings.add_session_config_entry("session.force_spinning_stop", "1")
+        sessions[f"onnx{threads}"] = onnxruntime.InferenceSession(graph, settings)
+    return sessions
+
+
+def with_best_onnx(times: dict[str, float]) -> dict[str, float]:
+    return times | {"onnx": min(each for name, each in times.items() if name.startswith("onnx"))}
+
+
+def feed_of(x: np.ndarray, hidden: int) -> dict[str, np.ndarray]:
+    blank = np.zeros((1, x.shape[1], hidden), np.float32)
+    return {"x": x, "state0": blank, "state1": blank}
+
+
+@torch.inference_mode()
+def step() -> dict[str, float]:
+    """Every side takes an array, gives an array, and carries its state."""
+    x, plain = np.ones((1, INPUT), np.float32), nn.LSTM(INPUT, HIDDEN).eval()
+    with torch.inference_mode(False):
+        sessions = sessions_of(nn.LSTM(INPUT, HIDDEN))
+        streams = {
+            "lstm": LSTM(INPUT, HIDDEN).stream(),
+            "custom": Recurrent(CoupledCell(INPUT, HIDDEN), (HIDDEN, HIDDEN)).stream(),
+        }
+    feed, state = feed_of(x[None], HIDDEN), [None]
+
+    def onnx_step(session: onnxruntime.InferenceSession) -> None:
+        _, feed["state0"], feed["state1"] = session.run(None, feed)
+
+    def torch_step() -> None:
+        output, state[0] = plain(torch.from_numpy(feed["x"]), state[0])
+        output.numpy()
+
+    runs = {name: partial(stream.step, x) for name, stream in streams.items()}
+    runs |= {name: partial(onnx_step, session) for name, session in sessions.items()}
+    return with_best_onnx(microseconds(runs | {"torch": torch_step}, calls=200))
+
+
+def sequence(steps: int, batch: int, width: int, hidden: int) -> dict[str, float]:
+    layer, x = LSTM(width, hidden).eval(), torch.randn(steps, batch, width)
+    feed = feed_of(x.numpy(), hidden)
+    runs = {name: partial(each.run, None, feed) for name, each in sessions_of(layer).items()}
+    with torch.inference_mode():
+        return with_best_onnx(microseconds(runs | {"ours": partial(layer, x)}, 1 + 8 // batch))
+
+
+def trained(name: str, folder: Path) -> object:
+    """Each task's default network, after a short training."""
+    estimator, data, settings = MODELS[name]
+    if not (path := folder / f"{name}.gw").exists():
+        getattr(gatewise, estimator)(max_steps=100, **settings).fit(data).save(path)
+    return gatewise.load(path)
+
+
+def task_accuracy(name: str, folder: Path) -> dict[str, float]:
+    model, data = trained(name, folder), MODELS[name][1]
+    if name == "forecast":
+        data = pd.read_csv(data)
+        data.loc[len(data) - 48 :, "Demand"] = np.nan
+    began = time.perf_counter()
+    path = gatewise.export(model, folder / f"{name}.onnx").path
+    seconds = time.perf_counter() - began
+    tables = gatewise.runtime.load(path).predict(data), model.predict_table(data)
+    found, expected = (table.select_dtypes("float") for table in tables)
+    errors = (relative_error(found[c].to_numpy(), expected[c].to_numpy()) for c in expected)
+    return {"error": max(errors), "seconds": seconds}
+
+
+@torch.no_grad()
+def cell_accuracy(name: str, folder: Path) -> dict[str, float]:
+    torch.manual_seed(0)
+    layer, x = Stack(name, INPUT, HIDDEN).eval(), torch.randn(200, 37, INPUT)
+    began = time.perf_counter()
+    session = Session(gatewise.export(layer, folder / "cell.onnx").path.read_bytes())
+    seconds = time.perf_counter() - began
+    state = {f"state{n}": np.zeros((37, HIDDEN)) for n in range(4)}
+    found = session.run({"x": x.numpy(), **state})["output"]
+    return {"error": relative_error(found, layer(x)[0].numpy()), "seconds": seconds}
+
+
+def quantised(hidden: int, folder: Path) -> dict:
+    torch.manual_seed(0)
+    path, layer = folder / "int8.onnx", LSTM(hidden, hidden)
+    result = gatewise.export(layer, path, precision="int8", tolerance=1).quantised
+    return {"error": result.loss, "rows": result.summary.to_numpy().tolist()}
+
+
+def million() -> dict:
+    """Resident memory after the first 100,000 steps, and after all."""
+    stream, sizes = LSTM(INPUT, HIDDEN).stream(), []
+    rows, finite = np.random.default_rng(0).normal(size=(1000, 1, INPUT)).astype("f4"), True
+    for thousand in range(1, 1001):
+        finite &= bool(np.isfinite([stream.step(row) for row in rows]).all())
+        if thousand in (100, 1000):
+            pages = int(Path("/proc/self/statm").read_text().split()[1])
+            sizes.append(pages * resource.getpagesize() / 2**20)
+    return {"finite": finite, "megabytes": sizes}
+
+
+async def client(port: int, runs: dict[int, list], deadline: float, log: list) -> None:
+    """One connection, which sends the next row of each of its sequences in turn."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    for cycle in range(min(map(len, runs.values()))):
+        for key, rows in runs.items():
+            if (began := time.perf_counter()) > deadline:
+                break
+            inputs = [
+                {"name": name, "shape": [1], "datatype": "FP64", "data": [value]}
+                for name, value in rows[cycle].items()
+            ]
+            flags = {"sequence_id": key, "sequence_start": cycle == 0}
+            body = json.dumps({"inputs": inputs, "parameters": flags}).encode()
+            head = "POST /v2/models/regress/infer HTTP/1.1\r\nHost: localhost\r\nContent-Length: "
+            writer.write(f"{head}{len(body)}\r\n\r\n".encode() + body)
+            headers = await reader.readuntil(b"\r\n\r\n")
+            reply = await reader.readexactly(int(re.search(rb"content-length: (\d+)", headers)[1]))
+            outputs = {
+                each["name"]: each["data"][0] for each in json.loads(reply).get("outputs", ())
+            }
+            log.append((key, cycle + 1, outputs.get("prediction"), time.perf_counter() - began))
+    writer.close()
+
+
+def server(folder: Path) -> dict:
+    """Each sequence is one of C-MAPSS's engines, with noise of its own, sent a cycle at a time."""
+    model = trained("regress", folder)
+    path = gatewise.export(model, folder / "regress.onnx").path
+    engines = pd.read_csv(ENGINES, sep=r"\s+", header=None, dtype=float).rename(
+        columns=lambda n: str(n + 1)
+    )
+    engines = engines[engines["2"] <= 100]
+    data = pd.concat(
+        engines.assign(**{"1": engines["1"] + n}) for n in range(0, LIVE_SEQUENCES, 100)
+    )
+    sensors = list(model.pipeline.columns.numbers)
+    data[sensors] += (
+        np.random.default_rng(0).normal(size=data[sensors].shape)
+        * data[sensors].std().to_numpy()
+        / 5
+    )
+    runs = {
+        int(key): rows.to_dict("records") for key, rows in data[["1", "2", *sensors]].groupby("1")
+    }
+    log: list = []
+
+    async def load(port: int) -> None:
+        shares = (dict(list(runs.items())[n::CLIENTS]) for n in range(CLIENTS))
+        deadline = time.perf_counter() + SERVER_SECONDS
+        await asyncio.gather(*(client(port, share, deadline, log) for share in shares))
+
+    command = [sys.executable, "-m", "gatewise", "serve", path, "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            port = int(re.search(r":(\d+)\.", process.stderr.readline())[1])
+            began = time.perf_counter()
+            asyncio.run(load(port))
+            seconds = time.perf_counter() - began
+        finally:
+            process.terminate()
+    keys, cycles, answers, waits = np.array(log, float).T
+    offline = model.predict(data).set_index(["1", "time"])["prediction"]
+    expected = offline[list(zip(keys, cycles, strict=True))].to_numpy()
+    return {
+        "requests": len(log),
+        "sequences": len(set(keys)),
+        "errors": int(np.isnan(answers).sum()),
+        "difference": relative_error(answers, expected),
+        "per_second": len(log) / seconds,
+        "milliseconds": (1000 * np.quantile(waits, [0.5, 0.99])).tolist(),
+    }
+
+
+def report_step(results: harness.Results) -> str:
+    times = results.get("step", step)
+    names = {
+        "lstm": "`LSTM`",
+        "custom": "A custom cell",
+        "onnx": "ONNX Runtime",
+        "torch": "`nn.LSTM`",
+    }
+    rows = [
+        [label, f"{times[name]:.1f}", *(f"{times[n] / times[name]:.1f}" for n in ("onnx", "torch"))]
+        for name, label in names.items()
+    ]
+    return harness.table(["Step", "Microseconds", "Times ONNX Runtime", "Times `nn.LSTM`"], rows)
+
+
+def report_sequence(results: harness.Results) -> str:
+    rows = []
+    for shape in ((steps, batch, *sizes) for batch in (1, 64) for steps, *sizes in SEQUENCES):
+        times = results.get(f"sequence-{'-'.join(map(str, shape))}", partial(sequence, *shape))
+        ours, theirs = times["ours"] / 1000, times["onnx"] / 1000
+        rows.append(
+            [", ".join(map(str, shape)), f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}"]
+        )
+    header = ["Steps, batch, input, hidden", "gatewise, ms", "ONNX Runtime, ms", "Times as fast"]
+    return harness.table(header, rows)
+
+
+def report_accuracy(results: harness.Results) -> str:
+    rows = []
+    for measure, names in ((task_accuracy, MODELS), (cell_accuracy, CELLS)):
+        for name in names:
+            found = results.get(f"accuracy-{name}", partial(measure, name, results.folder))
+            rows.append([name, f"{found['error']:.0e}", f"{found['seconds']:.1f}"])
+    return harness.table(["Model or cell", "Largest error", "Seconds to export"], rows)
+
+
+def report_int8(results: harness.Results) -> str:
+    rows = []
+    for hidden in (64, 256, 512):
+        found = results.get(f"int8-{hidden}", partial(quantised, hidden, results.folder))
+        ratios = (f"{before / after:.1f}" for before, after in found["rows"])
+        rows.append([hidden, *ratios, f"{found['error']:.2%}"])
+    header = ["Hidden", "Times as small", "Times as fast, batch 16", "Batch 1", "Mean error"]
+    return harness.table(header, rows)
+
+
+REPORTS = {
+    "step": report_step,
+    "sequence": report_sequence,
+    "accuracy": report_accuracy,
+    "int8": report_int8,
+    "million": lambda results: results.get("million", million),
+    "server": lambda results: results.get("server", partial(server, results.folder)),
+}
+
+if __name__ == "__main__":
+    arguments = harness.parser(__doc__, REPORTS).parse_args()
+    torch.set_num_threads(THREADS)
+    for case in arguments.cases:
+        print(REPORTS[case](harness.Results("ship", arguments.fresh)), end="\n\n", flush=True)

@@ -1,0 +1,146 @@
+"""The three forms in which a cell reaches ONNX."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from gatewise.backends.onnx.builder import Builder
+from gatewise.graph import Node, Step, walk
+from gatewise.graph.nodes import dependents
+
+Weights = NDArray[np.float32]
+# Writes one step: (builder, this step's slice of each sequence, state) -> output, *new state.
+Body = Callable[[Builder, Sequence[str], Sequence[str]], list[str]]
+
+COMPARISONS = {"lt": "Less", "le": "LessOrEqual", "eq": "Equal"}
+DIRECT = {
+    "maximum": "Max",
+    "detach": "Identity",
+    **{op: op.title() for op in ["add", "sub", "mul", "div", "abs", "floor", "sqrt", "exp", "log"]},
+    **{op: op.title() for op in ["sigmoid", "tanh", "erf", "sin", "cos"]},
+}
+# (builder, the node, its arguments' values) -> its value. Features are always the last axis.
+COMPOSED: dict[str, Callable[..., str]] = {
+    "const": lambda b, node: b.floats(np.full(node.width, node.attrs[0])),
+    "expm1": lambda b, node, x: b.op("Sub", b.op("Exp", x), b.floats(1)),
+    "log1p": lambda b, node, x: b.op("Log", b.op("Add", x, b.floats(1))),
+    "where": lambda b, node, test, x, y: b.op("Where", b.op("Equal", test, b.floats(0)), y, x),
+    "sum": lambda b, node, x: b.op("ReduceSum", x, b.integers([-1])),
+    "amax": lambda b, node, x: b.op("ReduceMax", x, axes=[-1]),
+    "matmul": lambda b, node, x, weight: b.op("MatMul", x, weight),
+    "slice": lambda b, node, x: b.slice(x, node.attrs[0], node.attrs[0] + node.width, -1),
+    "expand": lambda b, node, x: b.op("Expand", x, b.integers([node.width])),
+    "cat": lambda b, node, *parts: b.op("Concat", *parts, axis=-1),
+}
+# For each of ONNX's gates, its place among torch's.
+GATE_ORDER = {"LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2], "RNN": [0]}
+
+
+@dataclass(frozen=True)
+class StockWeights:
+    """A cell that ONNX has a node for, with its gates in torch's order."""
+
+    kind: str
+    from_input: Weights
+    from_hidden: Weights
+    input_bias: Weights
+    hidden_bias: Weights
+    relu: bool = False
+
+    def arguments(self, builder: Builder, layer: str) -> tuple[list[str], dict[str, Any]]:
+        """The node's W, R and B, and its attributes."""
+        bias = np.concatenate([self._reordered(self.input_bias), self._reordered(self.hidden_bias)])
+        arrays = self._reordered(self.from_input), self._reordered(self.from_hidden), bias
+        attributes: dict[str, Any] = {"hidden_size": self.from_hidden.shape[1]}
+        if self.kind == "GRU":
+            attributes["linear_before_reset"] = 1
+        if self.kind == "RNN":
+            attributes["activations"] = ["Relu" if self.relu else "Tanh"]
+        return [builder.constant(each[None], layer) for each in arrays], attributes
+
+    def _reordered(self, values: Weights) -> Weights:
+        gates = np.split(values, len(GATE_ORDER[self.kind]))
+        return np.concatenate([gates[place] for place in GATE_ORDER[self.kind]])
+
+
+@dataclass(frozen=True)
+class Equations:
+    """A cell that the compiler traced, with the value of each of its operands."""
+
+    step: Step
+    operands: tuple[Weights, ...]
+
+    def prepare(self, outer: Builder, inputs: Sequence[str], layer: str) -> tuple[list[str], Body]:
+        """Compute for all steps at once whatever needs no state. The body does the rest."""
+        step, order = self.step, walk(self.step.results)
+        carried = dependents(step.results, lambda node: node.op == "state")
+        by_row = dependents(step.results, lambda node: node.op in ("state", "input"))
+        values = dict(zip(step.inputs, inputs, strict=True))
+        for node, operand in zip(step.operands, self.operands, strict=True):
+            values[node] = outer.constant(operand, layer)
+            if node.op == "matrix":
+                values[node] = outer.op("Transpose", values[node], perm=[1, 0])
+        _Writer(outer, values, by_row, inputs[0]).write([n for n in order if n not in carried])
+        read = [*(arg for node in order if node in carried for arg in node.args), *step.results]
+        fed = [n for n in dict.fromkeys(read) if n in by_row - carried] or [step.inputs[0]]
+
+        def body(inner: Builder, slices: Sequence[str], state: Sequence[str]) -> list[str]:
+            given = dict(zip([*fed, *step.states], [*slices, *state], strict=True))
+            writer = _Writer(inner, values | given, by_row, state[0])
+            writer.write([node for node in order if node in carried])
+            return [writer.for_each_row(node) for node in step.results]
+
+        return [values[node] for node in fed], body
+
+
+@dataclass(frozen=True)
+class StepGraph:
+    """One step of a cell that the compiler refuses, as torch's exporter wrote it.
+
+    The graph's inputs are named `input0` and so on, then `state0` and so on.
+    """
+
+    graph: onnx.GraphProto
+
+    def prepare(self, outer: Builder, inputs: Sequence[str], layer: str) -> tuple[list[str], Body]:
+        def body(inner: Builder, slices: Sequence[str], state: Sequence[str]) -> list[str]:
+            given = {f"input{n}": value for n, value in enumerate(slices)}
+            given |= {f"state{n}": value for n, value in enumerate(state)}
+            return inner.inline(self.graph, given, layer)
+
+        return list(inputs), body
+
+
+@dataclass
+class _Writer:
+    """A value outside `by_row` is one vector, which broadcasts over the rows of `anchor`."""
+
+    builder: Builder
+    values: dict[Node, str]
+    by_row: set[Node]
+    anchor: str
+
+    def write(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if node not in self.values:
+                self.values[node] = self._lowered(node)
+
+    def for_each_row(self, node: Node) -> str:
+        if node in self.by_row:
+            return self.values[node]
+        b = self.builder
+        rows = b.slice(b.op("Shape", self.anchor), 0, -1, axis=0)
+        return b.op("Expand", self.values[node], b.op("Concat", rows, b.integers([1]), axis=0))
+
+    def _lowered(self, node: Node) -> str:
+        joins_rows = node.op == "cat" and node in self.by_row
+        args = [self.for_each_row(arg) if joins_rows else self.values[arg] for arg in node.args]
+        if node.op in DIRECT:
+            return self.builder.op(DIRECT[node.op], *args)
+        if node.op in COMPARISONS:
+            return self.builder.cast(self.builder.op(COMPARISONS[node.op], *args), np.float32)
+        return COMPOSED[node.op](self.builder, node, *args)

@@ -1,0 +1,103 @@
+"""Record a network: torch writes what lies around the recurrent layers, and gatewise those."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+import torch
+from onnx import helper
+from torch import Tensor
+
+from gatewise import __version__
+from gatewise.backends.onnx.builder import replace_all
+from gatewise.backends.onnx.recurrence import PLACEHOLDERS, Recurrence, assemble
+from gatewise.exporting.cells import recurrence_of, sequences_of
+from gatewise.exporting.subject import Subject
+from gatewise.exporting.torch_graph import Axes, torch_graph
+from gatewise.pipelines.base import Arrays
+from gatewise.scan import Outcome, Scan, intercept, run_loop
+
+# (batch, steps). An axis is dynamic if it differs between the two.
+RECORDED, OTHER = (3, 7), (4, 9)
+
+
+@dataclass(frozen=True)
+class Capture:
+    """`outline` has a placeholder node for each of `recurrences`."""
+
+    outline: onnx.ModelProto
+    recurrences: list[Recurrence]
+
+    def model(self, as_scans: Collection[str] = ()) -> onnx.ModelProto:
+        return assemble(self.outline, self.recurrences, as_scans)
+
+
+def capture(subject: Subject) -> Capture:
+    inputs, other = subject.probe(*RECORDED), subject.probe(*OTHER)
+    recurrences: list[Recurrence] = []
+    outcomes: list[Outcome] = []
+
+    def describe(scan: Scan) -> Outcome:
+        outcomes.append(run_loop(scan))
+        layer = subject.name_of(scan.layer) + scan.suffix
+        recurrences.append(recurrence_of(scan, outcomes[-1], layer))
+        return outcomes[-1]
+
+    with intercept(describe):
+        values = {**inputs, **subject.run(inputs)}
+    axes = _dynamic_axes(values, {**other, **subject.run(other)})
+    calls = iter(enumerate(outcomes))
+
+    def stand_in(scan: Scan) -> Outcome:
+        lengths = [] if scan.lengths is None else [scan.lengths]
+        outputs, *state = _Placeholder.apply(
+            next(calls), *sequences_of(scan), *scan.state, *lengths
+        )
+        return outputs, tuple(state)
+
+    with torch.no_grad(), intercept(stand_in):
+        outline = torch_graph(subject.network, subject.tensors(inputs), subject.outputs, axes)
+    graph = outline.graph
+    replace_all(graph.input, [_declared(name, values, axes) for name in inputs])
+    replace_all(graph.output, [_declared(name, values, axes) for name in subject.outputs])
+    outline.producer_name, outline.producer_version = "gatewise", __version__
+    return Capture(outline, recurrences)
+
+
+class _Placeholder(torch.autograd.Function):
+    """To torch's exporter, a whole scan is this one node."""
+
+    @staticmethod
+    def forward(context: Any, call: tuple[int, Outcome], *arguments: Tensor) -> tuple[Tensor, ...]:
+        outputs, state = call[1]
+        return tuple(each.clone() for each in (outputs, *state))
+
+    @staticmethod
+    def symbolic(graph: Any, call: tuple[int, Outcome], *arguments: Any) -> Any:
+        number, (outputs, state) = call
+        shapes = [[None, None, *outputs.shape[2:]], *([None, *each.shape[1:]] for each in state)]
+        results = graph.op(
+            f"{PLACEHOLDERS}::Scan", *arguments, number_i=number, outputs=len(shapes)
+        )
+        for result, shape in zip(results, shapes, strict=True):
+            result.setType(torch.TensorType.get().with_dtype(torch.float32).with_sizes(shape))
+        return results
+
+
+def _dynamic_axes(values: Arrays, other: Arrays) -> Axes:
+    known = dict(zip(zip(RECORDED, OTHER, strict=True), ("batch", "steps"), strict=True))
+    return {
+        name: {
+            axis: known.get(sizes, f"{name}_{axis}")
+            for axis, sizes in enumerate(zip(array.shape, other[name].shape, strict=True))
+            if sizes[0] != sizes[1]
+        }
+        for name, array in values.items()
+    }
+
+
+def _declared(name: str, values: Arrays, axes: Axes) -> onnx.ValueInfoProto:
+    shape = [axes[name].get(axis, size) for axis, size in enumerate(values[name].shape)]
+    kind = helper.np_dtype_to_tensor_dtype(values[name].dtype)
+    return helper.make_tensor_value_info(name, kind, shape)

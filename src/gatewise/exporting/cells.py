@@ -1,0 +1,112 @@
+"""From a layer's scan to the recurrence that the ONNX backend writes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from gatewise.backends.onnx.cells import Equations, StepGraph, StockWeights, Weights
+from gatewise.backends.onnx.recurrence import Recurrence
+from gatewise.errors import CompileError, GatewiseError
+from gatewise.exporting.torch_graph import torch_graph
+from gatewise.scan import Outcome, Scan, trace
+from gatewise.scan.cudnn import stock_twin
+from gatewise.scan.loop import select_rows
+from gatewise.scan.stock import StockCell
+from gatewise.scan.tracer import READS_VALUES
+
+
+def recurrence_of(scan: Scan, outcome: Outcome, layer: str) -> Recurrence:
+    (outputs, state), equations = outcome, _equations(scan)
+    return Recurrence(
+        layer,
+        equations or _step_graph(scan),
+        _stock_weights(scan) if equations else None,
+        (tuple(outputs.shape[2:]), *(tuple(each.shape[1:]) for each in state)),
+        has_lengths=scan.lengths is not None,
+        reverse=scan.reverse,
+    )
+
+
+def sequences_of(scan: Scan) -> list[Tensor]:
+    """What changes with time, in the order that a traced step takes it."""
+    return [*scan.inputs, *([] if scan.resets is None else [scan.resets.unsqueeze(2).float()])]
+
+
+def _equations(scan: Scan) -> Equations | None:
+    try:
+        traced = trace(scan)
+    except CompileError:
+        return None
+    if traced.draws or any(each.op == "row" for each in traced.step.operands):
+        return None
+    return Equations(traced.step, tuple(map(_array, traced.operands)))
+
+
+def _stock_weights(scan: Scan) -> StockWeights | None:
+    """ONNX's own nodes have no projection, and cannot start afresh within a sequence."""
+    if scan.resets is not None:
+        return None
+    cell = scan.cell if isinstance(scan.cell, StockCell) else stock_twin(scan)
+    if cell is None or len(cell.weights) > 4:
+        return None
+    weights: tuple[Any, ...] = cell.weights
+    blank = np.zeros(len(weights[0]), np.float32)
+    w_ih, w_hh, b_ih, b_hh = (blank if each is None else _array(each) for each in weights)
+    kind = cell.mode.partition("_")[0]
+    return StockWeights(kind, w_ih, w_hh, b_ih, b_hh, relu=cell.mode == "RNN_RELU")
+
+
+def _array(tensor: Tensor) -> Weights:
+    return np.ascontiguousarray(tensor.detach().numpy(), np.float32)
+
+
+def _step_graph(scan: Scan) -> StepGraph:
+    """Torch's exporter knows ops that the compiler does not, and states of any shape."""
+    step = _OneStep(scan)
+    inputs = {f"input{n}": each[0] for n, each in enumerate(sequences_of(scan))}
+    inputs |= {f"state{n}": each for n, each in enumerate(scan.state)}
+    with _RefusingValues(type(scan.cell).__name__):
+        step(**inputs)
+    outputs = [f"result{n}" for n in range(1 + len(scan.state))]
+    axes = {name: {0: "batch"} for name in inputs}
+    return StepGraph(torch_graph(step, inputs, outputs, axes).graph)
+
+
+class _OneStep(nn.Module):
+    def __init__(self, scan: Scan) -> None:
+        super().__init__()
+        self.layer, self.scan = scan.layer, scan
+
+    def forward(self, **named: Tensor) -> tuple[Tensor, ...]:
+        given, count = list(named.values()), len(self.scan.state)
+        scan, (x, *extra), state = self.scan, given[:-count], tuple(given[-count:])
+        if scan.resets is not None:
+            resets = extra.pop()[:, 0].bool()
+            state = tuple(select_rows(resets, float(scan.has_own_start), each) for each in state)
+        output, state = scan.step(x, state, *extra)
+        if scan.resets is None or not scan.has_own_start:
+            return output, *state
+        first_output, first_state = scan.step(x, None, *extra)
+        pairs = zip((first_output, *first_state), (output, *state), strict=True)
+        return tuple(select_rows(resets, first, later) for first, later in pairs)
+
+
+class _RefusingValues(TorchFunctionMode):
+    """A recording would keep the branch that the probe took, and be wrong on other data."""
+
+    def __init__(self, cell: str) -> None:
+        super().__init__()
+        self.cell = cell
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func.__name__ in READS_VALUES and not isinstance(args[0], nn.Parameter):
+            raise GatewiseError(
+                f"{self.cell} cannot be exported: Python reads or branches on a tensor's value "
+                f"(`{func.__name__.strip('_')}`), and a file holds no Python. Use torch.where."
+            )
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,231 @@
+"""Lower a model's precision, and measure what that costs."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+import pandas as pd
+from numpy.typing import NDArray
+
+from gatewise.backends.onnx.precision import is_large, is_matrix, lower, weights_by_layer
+from gatewise.backends.onnx.recurrence import layer_outputs
+from gatewise.data.notes import listed
+from gatewise.errors import GatewiseError
+from gatewise.exporting.capture import Capture
+from gatewise.exporting.judging import Judge
+from gatewise.exporting.subject import Subject
+from gatewise.pipelines.base import Arrays
+from gatewise.runtime.session import Session
+from gatewise.settings.export import ExportSettings
+
+SYNTHETIC_SHAPE = (16, 64)
+MOST_ROWS, MOST_STEPS_SHOWN = 64, 8
+TIMING_ROUNDS, TIMING_SECONDS = 30, 0.3
+# A smaller gain is within the noise of a short timing.
+FASTER = 1.1
+
+
+@dataclass
+class Quantised:
+    """A model in lower precision, beside its float32 form.
+
+    Attributes:
+        summary: The metric, size and latency, before and after.
+        by_layer: The output's error when that layer alone is lowered.
+        by_step: The error of each recurrent layer's output along the sequence.
+        loss: What the tolerance is held against.
+    """
+
+    model: onnx.ModelProto
+    summary: pd.DataFrame
+    by_layer: pd.DataFrame
+    by_step: pd.DataFrame
+    loss: float
+    notes: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        style: dict[str, Any] = {"index": False, "float_format": "{:.2e}".format, "na_rep": "-"}
+        return "\n\n".join(
+            [
+                self.summary.to_string(float_format="{:.5g}".format, col_space=10),
+                "Mean error of the output, as a share of its size, with one layer lowered\n"
+                + self.by_layer.to_string(**style),
+                "The same for each recurrent layer's own output, by time step, with all lowered\n"
+                + self.by_step.to_string(**style),
+                "\n".join(self.notes),
+            ]
+        )
+
+
+def quantise(
+    captured: Capture, subject: Subject, settings: ExportSettings, judge: Judge | None
+) -> Quantised:
+    """Raises, naming the layer at fault, if the result loses more than the tolerance."""
+    study, precision = _Study(captured, subject.outputs[0], settings), settings.precision
+    model, computing = study.lowered(study.layers)
+    session = Session(model.SerializeToString())
+    rows, loss, what = _loss(study, session, subject, judge)
+    rows["size, KiB"] = study.plain.ByteSize() / 1024, model.ByteSize() / 1024
+    for inputs in (study.inputs, session.take(study.inputs, [0])):
+        rows[f"ms, batch of {session.batch_of(inputs)}"] = study.latencies(session, inputs)
+    result = Quantised(
+        model,
+        pd.DataFrame.from_dict(rows, "index", columns=["float32", precision]),
+        study.by_layer(computing),
+        study.by_step(model),
+        loss,
+    )
+    result.notes = [
+        *_notes(result.by_layer, precision),
+        f"{what} {max(loss, 0):.2%}, and the tolerance is {settings.tolerance:.2%}.",
+    ]
+    if judge and judge.assumes_failure:
+        result.notes.append("Each record is taken to end in failure. If not, pass --truth FILE.")
+    if not loss <= settings.tolerance:
+        worst = result.by_layer.loc[result.by_layer["error"].idxmax(), "layer"]
+        raise GatewiseError(
+            f'{precision} loses more than the tolerance, most of all in the layer "{worst}". '
+            f"The file was not written. Pass --keep-float32 {worst}, or raise --tolerance."
+            f"\n\n{result}"
+        )
+    return result
+
+
+def _loss(
+    study: "_Study", session: Session, subject: Subject, judge: Judge | None
+) -> tuple[dict[str, tuple[float, float]], float, str]:
+    """The metric before and after, the loss that is held against the tolerance, and its name."""
+    if judge is None:
+        study.inputs = subject.probe(*SYNTHETIC_SHAPE)
+        return {}, study.error(session), "With no --check DATA, the error on synthetic input is"
+    before, after = judge.compare(study.watched, session)
+    metric = before.headline
+    rows = {metric: (before[metric], after[metric])}
+    loss = float(np.nan_to_num((after.error - before.error) / max(abs(before.error), 1e-12), nan=1))
+    # A metric that may be measured against the wrong answers cannot be the only guard.
+    if judge.assumes_failure and (error := study.error(session)) > loss:
+        return rows, error, "The error of the output is"
+    return rows, loss, f"The loss of {metric} is"
+
+
+class _Study:
+    """Variants of one model, all run on the same `inputs`."""
+
+    def __init__(self, captured: Capture, output: str, settings: ExportSettings) -> None:
+        self.captured, self.output, self.precision = captured, output, settings.precision
+        self.plain = captured.model()
+        self.reference = Session(self.plain.SerializeToString())
+        self.weights = weights_by_layer(self.plain)
+        self.inputs: Arrays = {}
+        if unknown := [name for name in settings.keep_float32 if name not in self.weights]:
+            raise GatewiseError(
+                f"--keep-float32: there is no layer {listed(unknown)}. The layers are "
+                f"{listed(list(self.weights))}."
+            )
+        self.kept = settings.keep_float32
+        self.layers = [
+            name
+            for name, weights in self.weights.items()
+            if name not in self.kept and any(map(is_matrix, weights.values()))
+        ]
+        if not self.layers:
+            raise GatewiseError(f"No layer is left to write in {self.precision}.")
+
+    def watched(self, inputs: Arrays) -> NDArray[Any]:
+        """The float32 network, which keeps some rows of its first call for the other measures."""
+        if not self.inputs:
+            rows = np.linspace(0, self.reference.batch_of(inputs) - 1, MOST_ROWS).astype(int)
+            self.inputs = self.reference.take(inputs, np.unique(rows))
+        return self.reference(inputs)
+
+    def lowered(self, layers: Collection[str]) -> tuple[onnx.ModelProto, set[str]]:
+        # A stock node has no integer form, so a layer large enough to gain by one becomes a Scan.
+        large = [name for name in layers if any(map(is_large, self.weights[name].values()))]
+        model = self.captured.model(as_scans=large if self.precision == "int8" else ())
+        return lower(model, self.precision, layers)
+
+    @cached_property
+    def expected(self) -> NDArray[Any]:
+        return self.reference.run(self.inputs)[self.output]
+
+    def error(self, session: Session) -> float:
+        return float(_mean_error(session.run(self.inputs)[self.output], self.expected))
+
+    def latencies(self, session: Session, inputs: Arrays) -> tuple[float, float]:
+        """The best milliseconds of float32 and of `session`, which take turns."""
+        best, deadline = [np.inf, np.inf], time.perf_counter() + TIMING_SECONDS
+        for done in range(TIMING_ROUNDS):
+            for place, each in enumerate((self.reference, session)):
+                start = time.perf_counter()
+                each.run(inputs)
+                best[place] = min(best[place], 1000 * (time.perf_counter() - start))
+            if done >= 2 and time.perf_counter() > deadline:
+                break
+        return best[0], best[1]
+
+    def by_layer(self, computing: set[str]) -> pd.DataFrame:
+        rows = []
+        for name, weights in self.weights.items():
+            row = {"layer": name, "weights": sum(each.size for each in weights.values())}
+            if name not in self.layers:
+                rows.append(row | {"stored": "float32", "error": np.nan, "speed": "-"})
+                continue
+            session, speed = Session(self.lowered([name])[0].SerializeToString()), "no faster"
+            if name in computing:
+                before, after = self.latencies(session, self.inputs)
+                speed = f"{before / after:.1f}x" if before > FASTER * after else speed
+            rows.append(
+                row | {"stored": self.precision, "error": self.error(session), "speed": speed}
+            )
+        return pd.DataFrame(rows)
+
+    def by_step(self, model: onnx.ModelProto) -> pd.DataFrame:
+        values = layer_outputs(self.captured.outline, self.captured.recurrences)
+        expected, found = (_values_in(each, values, self.inputs) for each in (self.plain, model))
+        columns = {}
+        for layer, outputs in expected.items():
+            # Padding is zero in both, and adds nothing to either sum.
+            errors = _mean_error(found[layer], outputs, tuple(range(1, outputs.ndim)))
+            columns[layer] = pd.Series(errors, 1 + np.arange(len(errors)))
+        table = pd.DataFrame(columns).T
+        steps = np.unique(np.geomspace(1, max(1, table.shape[1]), MOST_STEPS_SHOWN).round())
+        shown = table.reindex(columns=steps.astype(int)).add_prefix("step ")
+        return shown.rename_axis("layer").reset_index()
+
+
+def _values_in(model: onnx.ModelProto, values: dict[str, str], inputs: Arrays) -> Arrays:
+    """Run a copy of `model` that also gives these inner values."""
+    opened = onnx.ModelProto()
+    opened.CopyFrom(model)
+    made = {name for node in opened.graph.node for name in node.output}
+    wanted = {layer: name for layer, name in values.items() if name in made}
+    for name in set(wanted.values()) - {each.name for each in opened.graph.output}:
+        opened.graph.output.add(name=name)
+    results = Session(opened.SerializeToString()).run(inputs)
+    return {layer: results[name] for layer, name in wanted.items()}
+
+
+def _mean_error(found: NDArray[Any], expected: NDArray[Any], axis: Any = None) -> NDArray[Any]:
+    error = np.abs(found - expected).sum(axis) / np.maximum(np.abs(expected).sum(axis), 1e-30)
+    return np.where(np.isnan(error), np.inf, error)
+
+
+def _notes(by_layer: pd.DataFrame, precision: str) -> list[str]:
+    left = by_layer.loc[by_layer["stored"] == "float32", "layer"].tolist()
+    slow = by_layer.loc[by_layer["speed"] == "no faster", "layer"].tolist()
+    lowered = len(by_layer) - len(left)
+    why = {
+        "int8": "only a large matrix gains from integer arithmetic",
+        "fp16": "a CPU widens float16 to compute, and the gain comes on a GPU",
+    }
+    notes = []
+    if left:
+        notes.append(f"Not quantised, as kept or as holding no matrix: {listed(left)}.")
+    if slow:
+        which = "Every layer is" if len(slow) == lowered else f"{listed(slow)}:"
+        notes.append(f"{which} smaller in {precision} but no faster here: {why[precision]}.")
+    return notes

@@ -1,0 +1,162 @@
+"""What gets exported: a module on named tensors, and a way to make inputs of any size for it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from gatewise.errors import GatewiseError
+from gatewise.exporting.torch_graph import plain_name
+from gatewise.nn import Recurrent
+from gatewise.nn.drop_in import run_stock
+from gatewise.nn.layer import Layer, copy_of
+from gatewise.nn.sequences import Sequences
+from gatewise.pipelines.base import Arrays
+from gatewise.runtime.session import MEMORY, NEW_MEMORY, OUTPUT
+from gatewise.runtime.streams import carries_state
+from gatewise.scan.state import State, flatten, unflatten
+from gatewise.tasks.carrying import Carrying
+from gatewise.tasks.estimator import Estimator
+from gatewise.train.batches import as_tensor
+
+Probe = Callable[[int, int], Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`network` is a copy in eval mode, and gives a tensor for each of `outputs`."""
+
+    network: nn.Module
+    make_inputs: Probe
+    outputs: tuple[str, ...]
+
+    def probe(self, batch: int, steps: int) -> dict[str, NDArray[Any]]:
+        tensors = self.tensors(self.make_inputs(batch, steps))
+        return {name: each.detach().numpy() for name, each in tensors.items()}
+
+    def tensors(self, inputs: Arrays) -> dict[str, Tensor]:
+        return {name: as_tensor(each, "cpu") for name, each in inputs.items()}
+
+    def run(self, inputs: Arrays) -> dict[str, NDArray[Any]]:
+        with torch.no_grad():
+            results = flatten(self.network(**self.tensors(inputs)))
+        return {name: each.numpy() for name, each in zip(self.outputs, results, strict=True)}
+
+    def name_of(self, layer: nn.Module) -> str:
+        found = next(name for name, each in self.network.named_modules() if each is layer)
+        return plain_name(found) or "layer"
+
+
+def of_model(model: Estimator[Any, Any]) -> Subject:
+    pipeline, network = model.pipeline, _frozen(model.network)
+    if not carries_state(pipeline):
+        return Subject(_FirstResult(network), pipeline.probe, (OUTPUT,))
+    carrying = Carrying(network, pipeline.probe(1, 1))
+
+    def probe(batch: int, steps: int) -> Arrays:
+        # A real state in every other row, and a fresh start in the rest.
+        _, memory = carrying.carry(pipeline.probe(batch, 3), None)
+        memory[1::2] = 0
+        return {**pipeline.probe(batch, steps), MEMORY: memory}
+
+    return Subject(carrying, probe, (OUTPUT, NEW_MEMORY))
+
+
+def of_module(module: nn.Module, probe: Probe) -> Subject:
+    network = _frozen(module)
+    with torch.no_grad():
+        results = flatten(network(**{k: as_tensor(v, "cpu") for k, v in probe(2, 2).items()}))
+    names = [f"{OUTPUT}{n}" for n in range(len(results))] if len(results) > 1 else [OUTPUT]
+    return Subject(network, probe, tuple(names))
+
+
+def of_layer(
+    layer: nn.Module,
+    input_size: int | Sequence[int] | None = None,
+    extra_sizes: Sequence[int] = (),
+    lengths: bool = False,
+    resets: bool = False,
+) -> Subject:
+    if not isinstance(layer, Layer | nn.RNNBase):
+        raise GatewiseError(
+            f"{type(layer).__name__} is neither a trained model nor a recurrent layer. To export "
+            "a module of your own, pass probe=, a function from (batch, steps) to its inputs."
+        )
+    network = _FlatState(_frozen(layer))
+    shapes = {"x": tuple(np.atleast_1d(input_size or _input_size(layer)))}
+    shapes |= {f"extra{n}": (size,) for n, size in enumerate(extra_sizes)}
+    # A reset is the only way to ask for a cell's own initial state.
+    resets |= any(isinstance(each, Recurrent) and each.has_own_start for each in layer.modules())
+
+    def sequences(batch: int, steps: int) -> dict[str, Tensor]:
+        rng = np.random.default_rng(0)
+        size = (batch, steps) if layer.batch_first else (steps, batch)
+        inputs = {name: rng.normal(size=(*size, *shape)) for name, shape in shapes.items()}
+        if resets:
+            inputs["resets"] = rng.random(size) < 0.15
+        return {name: as_tensor(each, "cpu") for name, each in inputs.items()}
+
+    def probe(batch: int, steps: int) -> dict[str, Tensor]:
+        with torch.no_grad():
+            state = flatten(network.call(None, **sequences(batch, 3))[1])
+        inputs = sequences(batch, steps) | {f"state{n}": each for n, each in enumerate(state)}
+        ends = torch.linspace(steps, 0, batch).long()
+        return inputs | ({"lengths": ends} if lengths else {})
+
+    with torch.no_grad():
+        network.nesting = network.call(None, **sequences(2, 1))[1]
+    states = (f"new_state{n}" for n in range(len(flatten(network.nesting))))
+    return Subject(network, probe, (OUTPUT, *states))
+
+
+def _frozen(module: nn.Module) -> nn.Module:
+    if any(each.dtype != torch.float32 for each in module.parameters()):
+        raise GatewiseError("Only float32 weights are exported. Call .float() on the module first.")
+    return copy_of(module).cpu().eval().requires_grad_(False)
+
+
+def _input_size(layer: nn.Module) -> int:
+    for each in (layer, getattr(layer, "cell", None)):
+        if isinstance(size := getattr(each, "input_size", None), int):
+            return size
+    raise GatewiseError("The cell does not say how wide its input is. Pass input_size=.")
+
+
+class _FirstResult(nn.Module):
+    """A task's network may give its state too, which only the trainer wants."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, **inputs: Tensor) -> Tensor:
+        return flatten(self.module(**inputs))[0]
+
+
+class _FlatState(nn.Module):
+    """A layer whose state comes and goes as numbered tensors."""
+
+    def __init__(self, module: Any) -> None:
+        super().__init__()
+        self.module = module
+        self.nesting: State = None
+
+    def forward(self, **inputs: Tensor) -> tuple[Tensor, ...]:
+        state = [inputs.pop(name) for name in list(inputs) if name.startswith("state")]
+        return flatten(self.call(unflatten(state, self.nesting), **inputs))
+
+    def call(
+        self, state: State, x: Tensor, lengths: Any = None, resets: Any = None, **extra: Tensor
+    ) -> tuple[Tensor, State]:
+        layer = self.module
+        if not isinstance(layer, nn.RNNBase):
+            return layer(x, state, lengths, resets, tuple(extra.values()))
+        if extra:
+            raise GatewiseError(f"{type(layer).__name__} takes no extra input.")
+        sequences = Sequences.check(x, lengths, resets, (), layer.batch_first)
+        outputs, state = run_stock(layer, sequences, state, "auto")
+        return sequences.as_given(outputs), state

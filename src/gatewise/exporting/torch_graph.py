@@ -1,0 +1,74 @@
+"""The one call to torch's own exporter."""
+
+import io
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from gatewise.backends.onnx.builder import OPSET, walk_nodes
+from gatewise.backends.onnx.recurrence import PLACEHOLDERS
+from gatewise.errors import GatewiseError
+
+Axes = dict[str, dict[int, str]]
+
+
+def torch_graph(
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], axes: Axes
+) -> onnx.ModelProto:
+    """Record `module(**inputs)`. Each weight keeps its name in the module.
+
+    This is the tracing exporter. It takes a fraction of a second where `torch.export` takes
+    many, and what it gets wrong in silence, the check of the finished file finds.
+    """
+    file, wrapper = io.BytesIO(), _ByPosition(module, list(inputs)).eval()
+    with warnings.catch_warnings():
+        # It warns of every check of a shape, and that it is no longer the default.
+        warnings.simplefilter("ignore")
+        try:
+            torch.onnx.export(
+                wrapper,
+                tuple(inputs.values()),
+                file,  # type: ignore[arg-type]
+                input_names=list(inputs),
+                output_names=list(outputs),
+                dynamic_axes=axes,
+                opset_version=OPSET,
+                custom_opsets={PLACEHOLDERS: 1},
+                dynamo=False,
+                do_constant_folding=False,
+                autograd_inlining=False,
+            )
+        except RuntimeError as error:
+            reason = str(error).strip().splitlines()[0]
+            raise GatewiseError(f"torch cannot write this as ONNX: {reason}") from error
+    model = onnx.load_from_string(file.getvalue())
+    names = {each.name: _weight_name(each.name) for each in model.graph.initializer}
+    for weight in model.graph.initializer:
+        weight.name = names[weight.name]
+    for node in walk_nodes(model.graph.node):
+        node.input[:] = [names.get(name, name) for name in node.input]
+    del model.graph.value_info[:]
+    return model
+
+
+def plain_name(name: str) -> str:
+    """A module's name without the wrappers around the network, which all hold it as `module`."""
+    return re.sub(r"^(module(\.|$))+", "", name)
+
+
+def _weight_name(name: str) -> str:
+    return plain_name(name) if "." in plain_name(name) else f"network.{plain_name(name)}"
+
+
+class _ByPosition(nn.Module):
+    def __init__(self, module: nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.module, self.names = module, names
+
+    def forward(self, *inputs: Tensor) -> Any:
+        return self.module(**dict(zip(self.names, inputs, strict=True)))

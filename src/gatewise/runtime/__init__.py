@@ -1,0 +1,6 @@
+"""Predict, stream and serve from an exported model. Nothing here imports torch."""
+
+from gatewise.runtime.model import Model, load
+from gatewise.runtime.streams import ModelStream
+
+__all__ = ["Model", "ModelStream", "load"]

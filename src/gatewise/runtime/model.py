@@ -1,0 +1,90 @@
+"""A fitted pipeline with a network to call, whatever runs that network."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gatewise import __version__
+from gatewise.artifact import METADATA_KEY, blaming_file
+from gatewise.errors import GatewiseError
+from gatewise.pipelines import Network, Pipeline, restore_pipeline, store_pipeline
+from gatewise.pipelines.text.generate import GeneratePipeline
+from gatewise.runtime.session import Session
+from gatewise.runtime.streams import LONGEST, Carry, ModelStream
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Model:
+    """What `gatewise.runtime.load` gives.
+
+    Attributes:
+        carry: Runs the network from a memory, for a model whose streams carry one.
+        identity: A digest of the weights and the pipeline, which an export keeps.
+    """
+
+    task: str
+    pipeline: Pipeline = field(repr=False)
+    network: Network = field(repr=False)
+    carry: Carry = field(repr=False)
+    identity: str
+
+    def predict(self, data: Any, **options: Any) -> pd.DataFrame:
+        """The table that `gatewise predict` writes, from a file, a DataFrame or arrays."""
+        return self.pipeline.predict(data, self.network, **options)
+
+    def sample(self, prompt: str = "", **settings: Any) -> str:
+        """A generator's prompt and its continuation. The settings are `gatewise sample`'s."""
+        if not isinstance(self.pipeline, GeneratePipeline):
+            raise GatewiseError(f"Only a generator samples, and this is a {self.task} model.")
+        return prompt + "".join(self.pipeline.sample(self.network, prompt, **settings))
+
+    def stream(self, longest: int = LONGEST) -> ModelStream:
+        """An object that takes observations as they come, and keeps at most `longest` rows."""
+        return ModelStream(self, longest)
+
+    def metadata(self, precision: str) -> dict[str, str]:
+        """What an ONNX file holds besides the network."""
+        header = {
+            "format": FORMAT,
+            "written_by": __version__,
+            "task": self.task,
+            "identity": self.identity,
+            "precision": precision,
+            "pipeline": store_pipeline(self.pipeline),
+        }
+        return {METADATA_KEY: json.dumps(header)}
+
+
+def load(path: str | os.PathLike[str], threads: int = 0) -> Model:
+    """Open a file from `gatewise export`. Nothing that it names is imported or run.
+
+    Args:
+        threads: How many ONNX Runtime may use; by default, one for each core.
+    """
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise GatewiseError(f"{path}: there is no such file. `gatewise export` writes one.")
+    if not is_exported(file):
+        raise GatewiseError(f"{path} is no .onnx file. Use gatewise.load, or `gatewise export` it.")
+    session = Session(file.read_bytes(), threads, str(path))
+    if METADATA_KEY not in session.metadata:
+        raise GatewiseError(
+            f"{path} holds a network but no pipeline, so it cannot read raw values. Export a "
+            "trained model, or run this file with onnxruntime itself."
+        )
+    with blaming_file(path):
+        header = json.loads(session.metadata[METADATA_KEY])
+        if header["format"] <= FORMAT:
+            pipeline = restore_pipeline(header["pipeline"])
+            return Model(header["task"], pipeline, session, session.carry, header["identity"])
+    raise GatewiseError(f"{path} was written by a later gatewise. Upgrade gatewise to open it.")
+
+
+def is_exported(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"

@@ -1,0 +1,71 @@
+"""An ONNX file as a pipeline sees it: NumPy in, NumPy out."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gatewise.errors import GatewiseError, needing_extra
+from gatewise.pipelines.base import Arrays
+
+OUTPUT, MEMORY, NEW_MEMORY = "output", "memory", "new_memory"
+DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(bool)": np.bool_}
+
+
+class Session:
+    """A graph in ONNX Runtime, on the CPU. `threads=0` takes every core.
+
+    It is made from bytes and not a path, so that a graph cannot name files beside its own.
+    """
+
+    def __init__(self, graph: bytes, threads: int = 0, name: str = "The graph") -> None:
+        with needing_extra("onnx", "An ONNX model"):
+            import onnxruntime
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4  # a failure is raised, and need not be printed too
+        # Calls are short and far apart, and a spinning pool would take a core from the pipeline.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        try:
+            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        except Exception as error:  # its errors have no common base
+            raise GatewiseError(f"{name} cannot be loaded by ONNX Runtime: {error}") from None
+        self._inputs = {each.name: each for each in self._session.get_inputs()}
+        self._dtypes = {name: DTYPES.get(each.type) for name, each in self._inputs.items()}
+        shapes = {name: each.shape for name, each in self._inputs.items() if "batch" in each.shape}
+        self._batch_axes = {name: shape.index("batch") for name, shape in shapes.items()}
+        self._outputs = [each.name for each in self._session.get_outputs()]
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self._session.get_modelmeta().custom_metadata_map
+
+    def batch_of(self, inputs: Arrays) -> int:
+        return next(
+            (inputs[n].shape[axis] for n, axis in self._batch_axes.items() if n in inputs), 1
+        )
+
+    def take(self, inputs: Arrays, rows: Any) -> Arrays:
+        """Some rows of a batch."""
+        axes = self._batch_axes
+        return {n: np.take(x, rows, axes[n]) if n in axes else x for n, x in inputs.items()}
+
+    def __call__(self, inputs: Arrays) -> NDArray[Any]:
+        return self.run(inputs)[OUTPUT]
+
+    def carry(
+        self, inputs: Arrays, memory: NDArray[Any] | None
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The output and the new memory. No memory is a fresh start."""
+        results = self.run(inputs if memory is None else {**inputs, MEMORY: memory})
+        return results[OUTPUT], results[NEW_MEMORY]
+
+    def run(self, inputs: Arrays) -> dict[str, NDArray[Any]]:
+        if MEMORY in self._inputs and MEMORY not in inputs:
+            shape = self.batch_of(inputs), self._inputs[MEMORY].shape[1]
+            inputs = {**inputs, MEMORY: np.zeros(shape)}
+        feed = {name: np.asarray(inputs[name], dtype) for name, dtype in self._dtypes.items()}
+        try:
+            return dict(zip(self._outputs, self._session.run(None, feed), strict=True))
+        except Exception as error:
+            raise GatewiseError(f"ONNX Runtime failed: {str(error).splitlines()[0]}.") from None

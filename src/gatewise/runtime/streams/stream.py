@@ -1,0 +1,174 @@
+"""The stream of a whole model: raw values in, the result table out."""
+
+import os
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gatewise.data import Table, read_table
+from gatewise.data.sheets import cell_text
+from gatewise.errors import GatewiseError
+from gatewise.pipelines import Pipeline
+from gatewise.pipelines.forecast import ForecastPipeline
+from gatewise.pipelines.text.generate import GeneratePipeline
+from gatewise.runtime.roles import Roles, SensorPipeline, roles_of
+from gatewise.runtime.streams.forecast import ForecastFollower
+from gatewise.runtime.streams.sensors import SensorFollower, is_causal
+from gatewise.runtime.streams.text import TextFollower
+from gatewise.runtime.streams.track import Follower, Track
+from gatewise.settings.reading import ReadSettings
+
+if TYPE_CHECKING:
+    from gatewise.runtime.model import Model
+
+LONGEST = 1_000_000
+Key = tuple[str, ...]
+
+
+def carries_state(pipeline: Pipeline) -> bool:
+    """Whether a stream needs the network's state, which the pipeline itself does not pass."""
+    return isinstance(pipeline, SensorPipeline) and is_causal(pipeline.signals.framing)
+
+
+class ModelStream:
+    """Each answer is what `predict` gives on all the rows so far. Made by `model.stream()`.
+
+    Each id in the observations is a sequence of its own. One thread at a time may use a stream.
+    """
+
+    def __init__(self, model: "Model", longest: int) -> None:
+        self._identity, self._longest = model.identity, longest
+        self._roles = roles_of(model.pipeline)
+        self._tracks: dict[Key, Track] = {}
+        pipeline = self._roles.pipeline
+        self._follower: Follower
+        if isinstance(pipeline, ForecastPipeline):
+            self._follower = ForecastFollower(self._roles, model.network)
+            self._reading = pipeline.source.reading, pipeline.source.formats
+        elif isinstance(pipeline, SensorPipeline):
+            self._follower = SensorFollower(pipeline, model.network, model.carry)
+            self._reading = pipeline.columns.reading, pipeline.columns.formats
+        elif isinstance(pipeline, GeneratePipeline):
+            self._follower = TextFollower(pipeline, model.network, self._roles.texts[0])
+            self._reading = ReadSettings(), {}
+        else:
+            raise GatewiseError(
+                "This model reads each text whole, so it has no stream. Use predict."
+            )
+
+    def step(self, observation: Any, future: Any = None) -> pd.DataFrame:
+        """The answer after one more observation, or several.
+
+        NaN is a gap, as in a file. An observation that is refused leaves the stream as it was.
+
+        Args:
+            observation: A dict or a Series for one row, or a table. A model that reads only
+                numbers also takes them as an array, (channels,) or (steps, channels). A generator
+                takes the next piece of text.
+            future: A forecaster's known columns for the steps ahead, with their times.
+        """
+        if future is not None and not self._roles.known:
+            raise GatewiseError("future= holds a forecaster's known columns, and there are none.")
+        table = self._table(_as_table(observation, self._roles))
+        ahead = {} if future is None else self._by_id(self._table(future))
+        changed, answers, positions = {}, [], []
+        for key, (rows, places) in self._by_id(table).items():
+            known = ahead.get(key, ahead.get((), (None,)))[0]
+            track, answer = self._follower.advance(self._tracks.get(key, Track()), rows, known)
+            _check_finite(track, answer)
+            changed[key] = track
+            answers.append(answer)
+            positions.append(places)
+        self._commit(changed)
+        if len(answers) == 1:
+            return answers[0]
+        result = pd.concat([each for each in answers if len(each)] or answers, ignore_index=True)
+        pipeline = self._roles.pipeline
+        if isinstance(pipeline, SensorPipeline) and pipeline.signals.framing.per_step:
+            return result.iloc[np.argsort(np.concatenate(positions))].reset_index(drop=True)
+        return result
+
+    def reset(self, *id: object) -> None:
+        """Forget every sequence or, given its value in each id column, one."""
+        if not id:
+            self._tracks = {}
+        elif self._tracks.pop(tuple(map(cell_text, id)), None) is None:
+            raise GatewiseError(
+                f"The stream has no sequence with the id {', '.join(map(str, id))}."
+            )
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """A copy of all that the stream remembers, as plain JSON. Assign it to restore it.
+
+        It moves between a model and its exports, and between no others.
+        """
+        sequences = [{"id": list(key), **track.state()} for key, track in self._tracks.items()]
+        return deepcopy({"model": self._identity, "sequences": sequences})
+
+    @state.setter
+    def state(self, state: dict[str, Any]) -> None:
+        try:
+            model, sequences = state["model"], deepcopy(state["sequences"])
+            tracks = {tuple(each["id"]): Track.from_state(each) for each in sequences}
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise GatewiseError(f"This is not the state of a stream ({error}).") from None
+        if model != self._identity:
+            raise GatewiseError("This state is another model's. Feed the stream its history again.")
+        self._tracks = tracks
+
+    def _table(self, data: Any) -> Table:
+        return read_table(data, *self._reading)
+
+    def _by_id(self, table: Table) -> dict[Key, tuple[Table, Any]]:
+        """Each sequence's rows, and where they lie in `table`."""
+        names = self._roles.id if any(map(table.has, self._roles.id)) else ()
+        if not names:
+            return {(): (table, None)}
+        codes, ids = table.groups(names)
+        keys = [tuple(map(cell_text, row)) for row in ids.itertuples(index=False)]
+        if len(keys) == 1:
+            return {keys[0]: (table, None)}
+        groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        return {key: (table.take(rows), rows) for key, rows in zip(keys, groups, strict=True)}
+
+    def _commit(self, changed: dict[Key, Track]) -> None:
+        tracks = self._tracks | changed
+        if (kept := sum(map(len, tracks.values()))) > self._longest:
+            raise GatewiseError(
+                f"The stream would have to keep {kept:,} rows, and its limit is {self._longest:,}. "
+                "Reset a sequence when it ends."
+            )
+        self._tracks = tracks
+
+
+def _as_table(observation: Any, roles: Roles) -> Any:
+    if isinstance(observation, pd.Series):
+        return pd.DataFrame([observation]).infer_objects()
+    if isinstance(observation, Mapping):
+        return {name: [x] if np.ndim(x) == 0 else x for name, x in observation.items()}
+    if isinstance(observation, str) and isinstance(roles.pipeline, GeneratePipeline):
+        return {roles.texts[0]: [observation]}
+    if hasattr(observation, "columns") or isinstance(observation, str | os.PathLike):
+        return observation
+    names = list(dict.fromkeys(roles.numbers))
+    values = np.asarray(observation, object)
+    if values.ndim < 2:
+        values = values.reshape((-1, 1) if len(names) == 1 else (1, -1))
+    if roles.time or roles.texts or values.shape[1:] != (len(names),):
+        raise GatewiseError(
+            f"An observation holds {', '.join(roles.inputs)}. Give a dict or a table with those."
+        )
+    return pd.DataFrame(values, columns=names).infer_objects()
+
+
+def _check_finite(track: Track, answer: pd.DataFrame) -> None:
+    values = (answer[name] for name in ("forecast", "prediction") if name in answer)
+    numbers = [each.to_numpy() for each in values if each.dtype.kind == "f"]
+    if track.memory is not None:
+        numbers.append(track.memory)
+    if not all(np.isfinite(each).all() for each in numbers):
+        raise GatewiseError("The model's answer to this observation is not finite.")

@@ -1,0 +1,18 @@
+from functools import cache
+
+import pytest
+from ship_models import trained
+
+import gatewise
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory):
+    """From a kind of model to its ONNX file."""
+    folder = tmp_path_factory.mktemp("exported")
+
+    @cache
+    def export(kind):
+        return gatewise.export(trained(kind)[0], folder / f"{kind}.onnx").path
+
+    return export

@@ -1,0 +1,185 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from ship_models import TINY, assert_same_table, load, trained
+
+import gatewise
+from gatewise import GatewiseError
+
+FORECASTS = ["forecast", "sites", "recursive", "stateful", "untimed", "resampled"]
+SENSORS = ["life", "own start", "windows", "runs", "cropped", "alarms"]
+
+
+@pytest.fixture
+def shipped(exported):
+    return lambda kind: gatewise.runtime.load(exported(kind), threads=1)
+
+
+def moved(stream, model):
+    """A new stream, perhaps of another form of the model, that goes on where this one is."""
+    fresh = model.stream()
+    fresh.state = json.loads(json.dumps(stream.state, allow_nan=False))
+    return fresh
+
+
+def future_of(model, data, row):
+    known = list(model.pipeline.columns.given_known)
+    return data.iloc[row + 1 : row + 4][["time", *known]] if known else None
+
+
+@pytest.mark.parametrize("kind", FORECASTS)
+def test_a_forecasters_stream_equals_predict(kind, shipped):
+    original, data = trained(kind)
+    model, data = shipped(kind), data.iloc[:200].copy()
+    # Things that reach further than the window: a long gap in an input, and a negative value.
+    data.loc[100:150, "wind"], data.loc[3, "load"], data.loc[142, "load"] = np.nan, -5, np.nan
+    data["load"] -= 60 * (data.index > 120) * (data["load"] > 60)
+    stream, done = original.stream(), 0
+    for row in (1, 2, 30, 31, 120, 140, 141, 142, 143, 144, 145, 146, 180, 181):
+        if row == 142 and kind == "untimed":
+            continue  # with no times, a file's blank last row is the future and not a gap
+        future = future_of(original, data, row)
+        answer = stream.step(data.iloc[done : row + 1], future)
+        assert_same_table(answer, model.predict(pd.concat([data.iloc[: row + 1], future])))
+        stream, done = moved(stream, model), row + 1
+    assert len(stream.state["sequences"][0]["numbers"]["load"]) < 40
+
+
+@pytest.mark.parametrize("kind", SENSORS)
+def test_a_sensor_stream_equals_predict(kind, shipped):
+    original, data = trained(kind)
+    model, data = shipped(kind), data.iloc[:40].copy()
+    data.loc[5:25, "heat"], data.loc[[0, 30], "noise"] = np.nan, np.nan
+    whole, stream, done = model.predict(data), original.stream(), 0
+    for stop in (1, 2, 9, 10, 11, 12, 16, 17, 18, 24, 25, 26, 27, 28, 31, 32, 40):
+        rows = data.iloc[done:stop]
+        answer = stream.step(rows if len(rows) > 1 else rows.iloc[0].to_dict())
+        per_step = len(whole) > 1
+        assert_same_table(answer, whole[done:stop] if per_step else model.predict(data[:stop]))
+        stream, done = moved(stream, model), stop
+    kept = len(stream.state["sequences"][0]["numbers"]["heat"])
+    assert kept == 40 if kind == "runs" else kept < 14
+
+
+@pytest.mark.parametrize("kind", ["life", "stateful"])
+def test_a_carried_state_recomputes_no_history(kind, exported, monkeypatch):
+    (original, data), model, steps = trained(kind), gatewise.runtime.load(exported(kind)), []
+    stream, run = model.stream(), model.network.run
+
+    def step(start, stop):
+        future = future_of(original, data, stop - 1) if kind == "stateful" else None
+        stream.step(data.iloc[start:stop], future)
+
+    step(0, 28)
+    monkeypatch.setattr(model.network, "run", lambda x: steps.append(x["lengths"][0]) or run(x))
+    step(28, 29)
+    assert set(steps) == {1}
+    assert len(steps) <= 2
+
+
+def test_ids_are_independent_and_reset_one_at_a_time(shipped):
+    model, data = shipped("own start"), trained("own start")[1].query("unit < 3 and cycle < 5")
+    stream = model.stream()
+    answers = [stream.step(rows) for _, rows in data.groupby(data["cycle"] > 2)]
+    assert_same_table(answers[1], model.predict(data).query("time > 2"))
+    stream.reset(1)
+    assert [each["id"] for each in stream.state["sequences"]] == [["0"], ["2"]]
+    assert_same_table(stream.step(data.query("unit == 1")), model.predict(data.query("unit == 1")))
+    stream.reset()
+    assert_same_table(
+        stream.step(data.sort_values("cycle")), model.predict(data.sort_values("cycle"))
+    )
+
+
+@pytest.mark.parametrize("kind", ["life", "sites"])
+def test_a_bad_observation_leaves_the_state_as_it_was(kind, shipped):
+    stream, data = shipped(kind).stream(), trained(kind)[1]
+    stream.step(data[:20])
+    before, good = stream.state, data.iloc[20].to_dict()
+    number, time, unit = ("heat", "cycle", "unit") if kind == "life" else ("load", "time", "site")
+    for bad in (
+        good | {number: np.inf},
+        good | {number: "broken"},
+        good | {time: "soon"},
+        good | {time: data[time][3]},
+        data.iloc[19].to_dict() | {number: 1.0},
+        {name: value for name, value in good.items() if name != number},
+        pd.DataFrame([good, good | {unit: "other", number: np.inf}]),
+        {},
+        None,
+    ):
+        with pytest.raises(GatewiseError):
+            stream.step(bad)
+        assert stream.state == before
+    assert len(stream.step(good))
+
+
+@pytest.mark.parametrize(("kind", "column"), [("life", "heat"), ("sites", "load")])
+def test_predict_and_streams_name_a_wild_input(kind, column, shipped, caplog):
+    model, data = shipped(kind), trained(kind)[1][:22].copy()
+    data.loc[20, column], stream = -9999, model.stream()
+    stream.step(data[:20])
+    assert "far outside" not in caplog.text
+    for call in (lambda: stream.step(data.iloc[20]), lambda: model.predict(data, missing="none")):
+        caplog.clear()
+        call()
+        assert f'"{column}" reaches' in caplog.text
+    assert len(stream.step(data.iloc[21]))
+
+
+def test_a_forecast_needs_its_known_future(shipped):
+    stream = shipped("stateful").stream()
+    with pytest.raises(GatewiseError, match='known column "temp"'):
+        stream.step(load(20))
+    assert not stream.state["sequences"]
+
+
+def test_a_model_that_resamples_waits_for_a_whole_bin(shipped):
+    stream, data = shipped("resampled").stream(), trained("resampled")[1]
+    assert [len(stream.step(data.iloc[row])) for row in range(3)] == [0, 3, 3]
+
+
+@pytest.mark.parametrize("style", ["naive", "offsets"])
+def test_a_stream_crosses_the_night_that_the_clocks_go_back(style):
+    data = load(200, start="2023-10-23", tz="Europe/Berlin")[["time", "load"]]
+    data["time"] = (data["time"].dt.tz_localize(None) if style == "naive" else data["time"]).map(
+        str
+    )
+    zone = {"timezone": "Europe/Berlin"} if style == "naive" else {}
+    model = gatewise.Forecaster(**TINY, **zone, time="time", target="load", horizon=3, lookback=24)
+    stream = model.fit(data, members=1).stream()
+    stream.step(data[:145])
+    for row in range(145, 150):
+        assert_same_table(stream.step(data.iloc[row]), model.predict(data[: row + 1]))
+
+
+def test_a_model_of_arrays_streams_arrays():
+    x = np.random.default_rng(0).normal(size=(12, 6, 2))
+    model = gatewise.Classifier(**TINY).fit(x, np.arange(12) % 2)
+    stream = model.stream()
+    answers = [stream.step(row) for row in x[0]]
+    assert_same_table(answers[-1], model.predict_table(x[:1]))
+    with pytest.raises(GatewiseError, match="An observation holds"):
+        stream.step([1, 2, 3])
+
+
+def test_a_generator_streams_pieces_of_text(shipped):
+    model = shipped("plays")
+    stream, pieces = model.stream(), ["the f", "o", "", "od was"]
+    for count, piece in enumerate(pieces, 1):
+        assert_same_table(stream.step(piece), model.predict(["".join(pieces[:count])]))
+        stream = moved(stream, model)
+
+
+def test_refusals(shipped):
+    stream, data = shipped("runs").stream(longest=10), trained("runs")[1]
+    with pytest.raises(GatewiseError, match="its limit is 10"):
+        stream.step(data[:11])
+    with pytest.raises(GatewiseError, match="another model's"):
+        stream.state = shipped("cropped").stream().state
+    with pytest.raises(GatewiseError, match="not the state of a stream"):
+        stream.state = {"model": 1}
+    with pytest.raises(GatewiseError, match="has no stream"):
+        shipped("reviews").stream()
