@@ -34,6 +34,7 @@ class ForecastData(Settings):
     holidays: str | None = setting(
         None, "Add public holidays as a known input, such as AU-VIC.", metavar="COUNTRY[-REGION]"
     )
+    calendar: bool = setting(True, "Give the network the hour, weekday and month, as embeddings.")
     horizon: int | None = setting(None, "Steps to forecast. Required.", at_least=1)
     gap: int = setting(0, "Steps to skip between the origin and the horizon.", at_least=0)
     lookback: int | None = setting(
@@ -49,7 +50,7 @@ class ForecastData(Settings):
         (0.1, 0.9), "The quantiles to give beside the forecast.", above=0, below=1
     )
     allow_negative: bool = setting(
-        False, "Let a series that was never negative get a negative forecast."
+        False, "Let a forecast go below 0 where the data never did."
     )
     holdout: int = setting(0, "Keep the last N steps out of training altogether.", at_least=0)
     valid_size: int | None = setting(
@@ -138,3 +139,4 @@ class BacktestSettings(Settings):
         None, "Train again every N steps, on all the data up to then.", at_least=1
     )
     include_seen: bool = setting(False, "Allow steps that the model has seen, and mark them.")
+    allow_negative: bool = setting(False, "Let a forecast go below 0 where the data never did.")

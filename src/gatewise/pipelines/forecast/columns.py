@@ -81,7 +81,9 @@ class Columns:
             past=Preparation.fit(frame_of(grid, data.past).iloc[rows], preparation),
             events=[(name, float(size) or 1.0) for name, size in sizes.items()],
             holidays=data.holidays,
-            calendar=calendar.choose_fields(grid.clock, int(lengths.max())),
+            calendar=calendar.choose_fields(grid.clock, int(lengths.max()))
+            if data.calendar
+            else (),
             series=series_keys(grid),
             identities=grid.n_series if enough else 0,
             centre=_for_each_series(pd.DataFrame(level[rows]).groupby(series).mean(), grid),

@@ -1,0 +1,139 @@
+"""Run each job in a process of its own: a crash then costs one job, and peak memory is its own.
+
+One server imports torch once and forks for each job. The caller itself cannot fork, since a
+child hangs on the thread pool that torch has started in its parent.
+"""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib import import_module
+from multiprocessing import Pipe, get_context
+from multiprocessing.connection import Connection, wait
+from typing import Any, Self
+
+import cloudpickle
+import torch
+
+from gatewise.errors import GatewiseError
+
+CAN_FORK = hasattr(os, "fork")
+# The optimiser loads torch._dynamo on first use, which takes longer than a small job.
+PRELOADED = ("torch._dynamo", "gatewise.tasks.supervised")
+SERVE = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as m; m.serve(int(sys.argv[1]))"
+
+log = logging.getLogger("gatewise")
+
+
+@dataclass
+class Outcome:
+    """A job's value or why it has none, what it logged as (level, line), and its peak bytes."""
+
+    value: Any = None
+    failure: str | None = None
+    logged: list[tuple[int, str]] = field(default_factory=list)
+    peak_memory: int | None = None
+
+
+def attempt(job: Callable[[], Any]) -> Outcome:
+    """Run a job in this process, holding back what it logs."""
+    outcome, level = Outcome(), log.level
+
+    def hold(record: logging.LogRecord) -> bool:
+        outcome.logged.append((record.levelno, record.getMessage()))
+        return False
+
+    log.addFilter(hold)
+    log.setLevel(logging.INFO)
+    try:
+        outcome.value = job()
+    except GatewiseError as error:
+        outcome.failure = str(error)
+    # A user's cell may raise anything.
+    except Exception as error:
+        outcome.failure = f"{type(error).__name__}: {error}"
+    finally:
+        log.removeFilter(hold)
+        log.setLevel(level)
+    return outcome
+
+
+class Workshop:
+    """Runs jobs one at a time. The server starts with the first, and ends with the `with` block."""
+
+    def __init__(self, isolate: bool = True) -> None:
+        self.isolate = isolate and CAN_FORK
+        self.server: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.server:
+            os.killpg(self.server.pid, signal.SIGKILL)
+            self.server.wait()
+            self.line.close()
+
+    def run(self, job: Callable[[], Any]) -> Outcome:
+        if not self.isolate:
+            return attempt(job)
+        if self.server is None:
+            self._start()
+        try:
+            self.line.send_bytes(cloudpickle.dumps((job, torch.get_num_threads())))
+            return self.line.recv()
+        except (EOFError, ConnectionError):
+            raise GatewiseError("the process that trains the variants was killed.") from None
+
+    def _start(self) -> None:
+        self.line, far_end = Pipe()
+        with far_end:
+            self.server = subprocess.Popen(
+                [sys.executable, "-c", SERVE, str(far_end.fileno()), *sys.path],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[far_end.fileno()],
+                start_new_session=True,
+            )
+
+
+def serve(descriptor: int) -> None:
+    for name in PRELOADED:
+        import_module(name)
+    line = Connection(descriptor)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            line.send(_in_a_child(line.recv_bytes(), line))
+
+
+def _in_a_child(request: bytes, caller: Connection) -> Outcome:
+    answers, far_end = Pipe(duplex=False)
+    child = get_context("fork").Process(target=_work, args=(request, far_end))
+    with far_end:
+        child.start()
+    # The caller sends nothing while it waits, so its line stirs only if it was killed.
+    if answers not in wait([caller, answers]):
+        child.kill()
+    with answers, suppress(EOFError):
+        return answers.recv()
+    child.join()
+    code = child.exitcode or 0
+    if code == -signal.SIGKILL:
+        return Outcome(failure="its process was killed, most likely for want of memory.")
+    ending = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+    return Outcome(failure=f"its process ended without an answer ({ending}).")
+
+
+def _work(request: bytes, answers: Connection) -> None:
+    import resource  # not on Windows, which cannot fork either
+
+    job, threads = cloudpickle.loads(request)
+    torch.set_num_threads(threads)
+    outcome = attempt(job)
+    unit = 1 if sys.platform == "darwin" else 1024
+    outcome.peak_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    answers.send(outcome)

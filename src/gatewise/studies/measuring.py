@@ -1,0 +1,86 @@
+"""Train one model, and measure its scores and its costs."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import median
+from timeit import repeat
+from typing import Any
+
+from gatewise.errors import GatewiseError
+from gatewise.pipelines.base import Stored
+from gatewise.studies.baselines import build_estimator
+from gatewise.tasks.estimator import Estimator
+from gatewise.tasks.report import Report
+from gatewise.train import Callback, Run
+
+EXAMPLES_TIMED, TIMINGS = 9, 3
+
+
+@dataclass(frozen=True)
+class Measurement(Stored):
+    """One trained model. A score that is not defined is None.
+
+    Attributes:
+        metrics, baselines: Those of its report on validation data.
+        seconds: Spent in the training loop, validation included.
+        latency: Seconds for the network to answer one example.
+        peak_memory: Bytes, of the whole process, if it had one to itself.
+    """
+
+    title: str
+    metrics: dict[str, float | None]
+    baselines: dict[str, dict[str, float | None]]
+    parameters: int
+    steps: int
+    seconds: float
+    latency: float
+    peak_memory: int | None = None
+
+
+def measure(task: str, data: Any, y: Any, settings: dict[str, Any]) -> Measurement:
+    meter = _Meter()
+    estimator = build_estimator(task, settings).fit(data, y, callbacks=[meter])
+    report = report_of(estimator).to_dict(tables=False)
+    return Measurement(
+        report["title"],
+        report["metrics"] | {"valid_loss": estimator.history[0].best_loss},
+        report["baselines"],
+        parameters=sum(weight.numel() for weight in estimator.network.parameters()),
+        steps=sum(stage.steps for stage in estimator.history),
+        seconds=meter.seconds,
+        latency=meter.latency(estimator.runner),
+    )
+
+
+def report_of(estimator: Estimator[Any, Any]) -> Report:
+    if estimator.report is None:
+        raise GatewiseError(
+            "nothing is held out for validation, so there is no score to judge by. Pass --valid "
+            "FILE, or raise --valid-share."
+        )
+    return estimator.report
+
+
+class _Meter(Callback):
+    """Times training, and keeps a few real examples to time the trained network on."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.examples: deque[dict[str, Any]] = deque(maxlen=EXAMPLES_TIMED)
+
+    def on_start(self, run: Run) -> None:
+        self.seconds -= time.perf_counter()
+
+    def on_step(self, run: Run) -> None:
+        self.examples.append({name: x[:1].clone() for name, x in run.batch.inputs.items()})
+
+    def on_end(self, run: Run) -> None:
+        self.seconds += time.perf_counter()
+
+    def latency(self, network: Callable[[Any], Any]) -> float:
+        def fastest(example: dict[str, Any]) -> float:
+            return min(repeat(lambda: network(example), number=1, repeat=TIMINGS))
+
+        return median(map(fastest, self.examples))

@@ -1,0 +1,145 @@
+"""One worker's part in a study: draw settings, train, prune, and keep the best model."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from gatewise.doctor.wording import number
+from gatewise.errors import GatewiseError
+from gatewise.studies.isolation import attempt
+from gatewise.studies.noise import sign
+from gatewise.studies.space import Space
+from gatewise.studies.variants import name_of
+from gatewise.tasks.estimator import Estimator
+from gatewise.train import Callback, Run
+
+RANDOM_TRIALS = 4
+# No trial is pruned before this much of its run, in percent, as a high rate starts badly.
+GRACE = 30
+MOST_FAILURES_IN_A_ROW = 10
+# These change the validation loss itself, so the curves of two trials cannot be compared.
+IN_THE_LOSS = {"loss", "log", "class_weight", "difference", "vocabulary", "min_count"}
+
+Model = Estimator[Any, Any]
+Train = Callable[[dict[str, Any], list[Callback]], Model]
+
+log = logging.getLogger("gatewise")
+
+
+@dataclass
+class Search:
+    """`train` takes the drawn values. `on_best` is told of each trial here that takes the lead."""
+
+    study: optuna.Study
+    space: Space
+    metric: str
+    seed: int
+    train: Train
+    on_best: Callable[[FrozenTrial, Model], None]
+    failures: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        median = optuna.pruners.MedianPruner(n_startup_trials=2, n_warmup_steps=GRACE)
+        self.study.pruner = optuna.pruners.NopPruner() if IN_THE_LOSS & {*self.space} else median
+
+    def run(self, defaults: dict[str, Any], deadline: float, trials: int | None) -> None:
+        """Try the defaults first. Go on past the deadline only until some trial has finished."""
+        if not any(trial.state != TrialState.FAIL for trial in self.study.trials):
+            first = {
+                name: each.spelling_of(defaults.get(name)) for name, each in self.space.items()
+            }
+            self.study.enqueue_trial({name: x for name, x in first.items() if x is not None})
+        count = 0
+        while count != trials and (time.monotonic() < deadline or self.best() is None):
+            self._try(deadline)
+            count += 1
+            if len(self.failures) >= MOST_FAILURES_IN_A_ROW:
+                break
+
+    def best(self) -> FrozenTrial | None:
+        """Equal scores, as accuracies often are, go by the validation loss."""
+        finished = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+        return min(finished, key=lambda t: (t.value, t.user_attrs["valid_loss"]), default=None)
+
+    def score(self, trial: FrozenTrial) -> float:
+        return float(trial.user_attrs[self.metric])
+
+    def drawn(self, trial: optuna.Trial | FrozenTrial) -> dict[str, Any]:
+        return {name: each.draw(trial, name) for name, each in self.space.items()}
+
+    def _try(self, deadline: float) -> None:
+        trial = self.study.ask()
+        # Seeded by the trial's number, a lone search repeats, and workers never draw alike.
+        self.study.sampler = optuna.samplers.TPESampler(
+            seed=(self.seed + trial.number) % 2**32, n_startup_trials=RANDOM_TRIALS
+        )
+        values = self.drawn(trial)
+        referee = _Referee(trial, deadline if self.best() else math.inf)
+        try:
+            outcome = attempt(lambda: self._scored(trial, self.train(values, [referee])))
+        except KeyboardInterrupt:
+            self.study.tell(trial, state=TrialState.FAIL)
+            raise
+        if referee.stopped:
+            self.study.tell(trial, state=TrialState.PRUNED)
+            ending = referee.stopped
+        elif outcome.failure:
+            self.study.tell(trial, state=TrialState.FAIL)
+            self.failures.append(outcome.failure)
+            ending = f"failed: {outcome.failure.splitlines()[0].rstrip('.')}"
+        else:
+            ending = self._complete(trial, outcome.value)
+        log.info(f"Trial {trial.number}, {name_of(values)}: {ending}.")
+
+    def _scored(self, trial: optuna.Trial, model: Model) -> Model:
+        assert model.report is not None
+        scores = model.report.metrics | {"valid_loss": model.history[0].best_loss}
+        if not math.isfinite(scores[self.metric] or 0):
+            raise GatewiseError(f"{self.metric} is not defined here. Choose another --metric.")
+        for name in (self.metric, "valid_loss"):
+            trial.set_user_attr(name, scores[name])
+        return model
+
+    def _complete(self, trial: optuna.Trial, model: Model) -> str:
+        self.failures.clear()
+        score = trial.user_attrs[self.metric]
+        self.study.tell(trial, sign(self.metric) * score)
+        best = self.best()
+        if best is None or best.number != trial.number:
+            return f"{self.metric} {number(score)}"
+        self.on_best(best, model)
+        return f"{self.metric} {number(score)}, the best so far"
+
+
+class _Referee(Callback):
+    """Stops a trial that runs out of time, or that trails the median of the finished ones."""
+
+    def __init__(self, trial: optuna.Trial, deadline: float) -> None:
+        self.trial, self.deadline, self.stopped = trial, deadline, ""
+        self.reported: set[int] = set()
+
+    def on_step(self, run: Run) -> None:
+        if time.monotonic() > self.deadline:
+            self._stop(f"out of time at step {run.step:,}")
+
+    def on_validation(self, run: Run) -> None:
+        loss = run.history.records[-1].valid_loss
+        if loss is None or run.finished:
+            return
+        # Runs differ in length, so they are compared at the same share of it.
+        percent = 100 * run.step // run.settings.max_steps
+        if percent not in self.reported:
+            self.reported.add(percent)
+            self.trial.report(loss, percent)
+            if self.trial.should_prune():
+                self._stop(f"pruned at step {run.step:,}")
+
+    def _stop(self, why: str) -> None:
+        self.stopped = why
+        raise optuna.TrialPruned(why)

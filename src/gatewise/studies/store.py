@@ -1,0 +1,65 @@
+"""The database that holds a study, which several machines may share."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import optuna
+from optuna.exceptions import StorageInternalError
+from optuna.storages import InMemoryStorage, RDBStorage
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from gatewise.errors import GatewiseError
+
+ATTEMPTS, PAUSE = 4, 0.25
+
+
+@contextmanager
+def opened(storage: str | Path | None, name: str) -> Iterator[optuna.Study]:
+    """The study of this name, new or not. `storage` is a URL, an SQLite file, or None."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    store = None
+    try:
+        store = InMemoryStorage() if storage is None else _connected(url_of(storage))
+        yield optuna.create_study(storage=store, study_name=name, load_if_exists=True)
+    except (SQLAlchemyError, StorageInternalError) as error:
+        cause = error.__cause__ if isinstance(error, StorageInternalError) else error
+        reason = str(getattr(cause, "orig", cause)).splitlines()[0]
+        raise GatewiseError(f"the study's database failed: {reason}. Check --storage.") from None
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+        if isinstance(store, RDBStorage):
+            store.engine.dispose()
+
+
+def url_of(storage: str | Path) -> URL:
+    """As text, the result hides any password."""
+    if "://" not in str(storage):
+        return URL.create("sqlite", database=str(Path(storage).expanduser()))
+    try:
+        return make_url(str(storage).replace("postgres://", "postgresql://", 1))
+    except (SQLAlchemyError, ValueError):
+        raise GatewiseError(
+            "--storage must be a file, or a URL such as postgresql://user@host:5432/name."
+        ) from None
+
+
+def _connected(url: URL) -> RDBStorage:
+    def connect() -> RDBStorage:
+        # A trial can outlast an idle connection.
+        return RDBStorage(url.render_as_string(False), {"pool_pre_ping": True})
+
+    try:
+        # Workers that start together race to create the tables, and the losers must look again.
+        for attempt in range(1, ATTEMPTS):
+            try:
+                return connect()
+            except (DBAPIError, RuntimeError):
+                time.sleep(PAUSE * attempt)
+        return connect()
+    except ImportError as error:
+        missing = getattr(error.__cause__, "name", None) or "its driver"
+        raise GatewiseError(f"--storage {url.drivername} needs {missing}. Install it.") from None

@@ -1,0 +1,202 @@
+"""`gatewise.tune`: search the settings within a time budget, on validation data."""
+
+import logging
+import re
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gatewise.data import check_output, replacing
+from gatewise.data.files import FilePath
+from gatewise.doctor.wording import number
+from gatewise.errors import GatewiseError, needing_extra
+from gatewise.settings import settings_of, to_toml
+from gatewise.settings.model import asks_for_search
+from gatewise.studies.identity import digests, identity, inputs_of
+from gatewise.studies.measuring import report_of
+from gatewise.studies.noise import choose_metric
+from gatewise.studies.space import asked_space, default_space
+from gatewise.studies.variants import Values, changed, name_of
+from gatewise.tasks import estimator_of
+from gatewise.tasks.estimator import Estimator
+from gatewise.train import Callback, Run
+
+if TYPE_CHECKING:
+    from optuna.trial import FrozenTrial
+
+SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+# Workers may differ in these and still share a study.
+LOCAL = ("device", "backend", "checkpoint")
+
+log = logging.getLogger("gatewise")
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What `tune` returns.
+
+    Attributes:
+        model: The best trial's estimator, trained.
+        settings: The keywords that train it again.
+        chosen: Those of them that the search set.
+        score, first_score: The best trial's, and that of the first one to finish.
+        trials: How many of the whole study are "complete", "pruned", and so on.
+    """
+
+    model: Estimator[Any, Any]
+    settings: dict[str, Any]
+    chosen: dict[str, Any]
+    metric: str
+    score: float
+    first_score: float
+    trials: dict[str, int]
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{count:,} {state}" for state, count in self.trials.items())
+        return (
+            f"{report_of(self.model).summary()}\n"
+            f"Trials: {counts}. The best has {self.metric} {number(self.score)}, and the first had "
+            f"{number(self.first_score)}.\n"
+            f"Best settings: {name_of(self.chosen)}\n"
+            "The search chose these for their validation score, so expect new data to score worse."
+        )
+
+
+def tune(
+    task: str,
+    data: Any,
+    y: Any = None,
+    *,
+    budget: float | str = "10m",
+    trials: int | None = None,
+    vary: Values | None = None,
+    metric: str | None = None,
+    output: FilePath | None = None,
+    storage: FilePath | None = None,
+    **settings: Any,
+) -> Tuning:
+    """Search with Optuna. Every trial has the same seed, and so the same split.
+
+    Args:
+        budget: Seconds, or text such as "90s", "10m" or "2h".
+        trials: Stop after this many, even with time left.
+        vary: Settings or cell options to search as well: a list of values, or "LOW..HIGH".
+        metric: What to optimise. By default, the task's headline score.
+        output: Where to save the best model. Its settings go beside it, as TOML.
+        storage: A database URL or an SQLite file; by default, a file beside `output`. Calls with
+            the same data and settings add to one study.
+        settings: The task's own. Those that are given are not searched.
+    """
+    deadline, estimator = time.monotonic() + _seconds(budget), estimator_of(task)
+    kind = settings_of(task)
+    with needing_extra("tune", "tune"):
+        from gatewise.studies import store
+        from gatewise.studies.search import Search
+    if trials is not None and trials < 1:
+        raise GatewiseError(f"--trials must be at least 1, not {trials}.")
+    if asks_for_search(settings):
+        del settings["hidden"]
+    asked, sources = asked_space(kind, settings, vary or {}), digests(data, y)
+    keeper = _Keeper(output, [data, *inputs_of(kind, settings)])
+    storage = storage or keeper.database
+
+    scout = _scouted(estimator, data, y, settings)
+    metric = choose_metric(metric, [*report_of(scout).metrics, "valid_loss"])
+    space = default_space(scout) | asked
+    if not space:
+        raise GatewiseError("every setting that tune searches is set. Free some, or use --vary.")
+    shared = {name: value for name, value in settings.items() if name not in LOCAL}
+    name = f"{task}-{identity(kind, shared, sources, space, metric)}"
+
+    def train(values: dict[str, Any], callbacks: list[Any]) -> Estimator[Any, Any]:
+        return estimator(**changed(kind, settings, values)).fit(data, y, callbacks=callbacks)
+
+    def keep(trial: "FrozenTrial", model: Estimator[Any, Any]) -> None:
+        keeper.keep(trial.number, model)
+
+    with store.opened(storage, name) as study:
+        where = f" in {store.url_of(storage)}" if storage else ""
+        log.info(f"Searching {', '.join(space)}. Study {name}{where}.")
+        search = Search(study, space, metric, scout.settings.training.seed, train, keep)
+        search.run(scout.settings.keywords(), deadline, trials)
+        best, everything = search.best(), study.trials
+    if best is None:
+        raise GatewiseError(f"every trial failed. The last: {search.failures[-1]}")
+    if keeper.number != best.number:
+        log.info(f"Trial {best.number} is the best, and ran in another call. Training it here.")
+        keep(best, train(search.drawn(best), []))
+    first = next(trial for trial in everything if trial.state == best.state)
+    return Tuning(
+        keeper.model,
+        keeper.keywords,
+        search.drawn(best),
+        metric,
+        search.score(best),
+        search.score(first),
+        dict(Counter(trial.state.name.lower().replace("fail", "failed") for trial in everything)),
+    )
+
+
+def files_of(output: FilePath) -> tuple[Path, Path]:
+    """The TOML file and the SQLite file that go beside a tuned model."""
+    model = Path(output).expanduser()
+    if model.suffix.lower() in (".toml", ".db"):
+        raise GatewiseError(f"{output}: -o names the model, such as best.gw.")
+    return model.with_suffix(".toml"), model.with_suffix(".study.db")
+
+
+class _Keeper:
+    """Holds the best model so far, and writes it at once, so that a killed search loses little."""
+
+    model: Estimator[Any, Any]
+    keywords: dict[str, Any]
+
+    def __init__(self, output: FilePath | None, inputs: list[Any]) -> None:
+        self.output, self.number = output, -1
+        check_output(output, inputs)
+        self.config, self.database = (None, None) if output is None else files_of(output)
+        check_output(self.config, inputs)
+
+    def keep(self, number: int, model: Estimator[Any, Any]) -> None:
+        self.number, self.model, self.keywords = number, model, model.get_params()
+        if self.output is None or self.config is None:
+            return
+        model.save(self.output)
+        parsed = model.settings.keywords(without=())
+        plain = {name: parsed[name] for name in self.keywords}
+        # Data or a class that was given as an object has no spelling in a file.
+        for name in ("cell", "valid", "init_from"):
+            if not isinstance(plain.get(name, ""), str | Path):
+                del plain[name]
+        with replacing(self.config) as temporary:
+            temporary.write_text(to_toml(plain), encoding="utf-8")
+
+
+def _scouted(kind: Any, data: Any, y: Any, settings: dict[str, Any]) -> Estimator[Any, Any]:
+    """A model of one step. It finds any fault in the data, and the defaults chosen for it."""
+
+    def about_the_data(record: logging.LogRecord) -> bool:
+        return not stopper.started
+
+    stopper = _OneStep()
+    log.addFilter(about_the_data)
+    try:
+        return kind(**settings).fit(data, y, callbacks=[stopper])
+    finally:
+        log.removeFilter(about_the_data)
+
+
+class _OneStep(Callback):
+    started = False
+
+    def on_step(self, run: Run) -> None:
+        self.started = run.stop = True
+
+
+def _seconds(budget: float | str) -> float:
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([a-z]*)", str(budget).strip().lower())
+    if not found or found[2] not in SECONDS or not float(found[1]):
+        raise GatewiseError(f'--budget must be a time such as 90s, 10m or 2h, not "{budget}".')
+    return float(found[1]) * SECONDS[found[2]]
