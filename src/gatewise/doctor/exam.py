@@ -152,7 +152,7 @@ def _go_back(exam: Exam, result: Any, loss: Loss | None, leaves: dict[str, Tenso
     outputs = {"": output} if output is not None and output.requires_grad else {}
     twice = loss is not None and exam.per_step
     exam.gradients, (exam.input_gradients, exam.weight_gradients, at_output) = _differentiate(
-        objective, exam.tracks, [leaves, weights, outputs], keep_graph=twice
+        objective, exam.tracks, [leaves, dict(weights), outputs], keep_graph=twice
     )
     exam.output_gradient, exam.memory = at_output.get(""), exam.gradients
     if twice:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 import torch
@@ -14,6 +14,9 @@ from gatewise.doctor.exam import Exam
 from gatewise.doctor.layers import MOST_VALUES_SAMPLED, Array
 from gatewise.doctor.probe import Track
 from gatewise.errors import GatewiseError
+
+# Where time and the batch are in an argument; time alone for one sequence; empty if unknown.
+Axes = tuple[int, ...]
 
 MOST_COLUMNS_CORRELATED = 512
 # Padding is told from an idle signal by being all but absent from the rest of each row.
@@ -86,17 +89,17 @@ def find_series(
 ) -> Series:
     """The argument that runs along the first layer's steps, or else that layer's own input."""
     first = exam.tracks[0]
+    axes: Axes
     # Numbers before tokens or masks; among equals, the first.
-    for name in sorted(exam.inputs, key=lambda name: name not in exam.input_gradients):
+    ranked = sorted(exam.inputs, key=lambda name: name not in exam.input_gradients)
+    for find, name in product((_axes, _likely_axes), [argument] if argument else ranked):
         given, gradient = exam.inputs[name], exam.input_gradients.get(name)
         if isinstance(given, PackedSequence):
             gradient = None if gradient is None else _padded(given, gradient)
             given, axes = _padded(given, given.data), (0, 1)
-        elif (found := _axes(given, first)) is not None:
-            axes = found
         else:
-            continue
-        if argument in (None, name) and (argument or not _is_mask(given, len(exam.inputs))):
+            axes = find(given, exam)
+        if axes and (argument or not _is_mask(given, len(exam.inputs))):
             series = _series(name, given, gradient, axes, first, names)
             return _with_padding(series, first) if may_be_unmasked else series
     return _series(f"the input of {first.name}", first.x, None, (0, 1), first, None)
@@ -118,7 +121,10 @@ def measure_inputs(series: Series) -> list[InputStats]:
             InputStats(
                 name,
                 columns[place],
-                *(float(measure(values)) for measure in (np.mean, np.std, np.min, np.max)),
+                mean=float(values.mean()),
+                deviation=float(deviations[place]),
+                low=float(values.min()),
+                high=float(values.max()),
                 influence=None if influence is None else float(influence[place]),
                 closest=None if other is None else names[other],
                 correlation=None if matrix is None or other is None else matrix[place, other],
@@ -163,40 +169,56 @@ def _is_mask(given: Tensor, arguments: int) -> bool:
     return arguments > 1 and given.dim() == 2 and bool(((given == 0) | (given == 1)).all())
 
 
-def _axes(given: Tensor, track: Track) -> tuple[int, ...] | None:
-    """The axes of time and, unless the input is one sequence alone, of the batch."""
-    # Packing drops the steps at which every row is padding.
-    longer = track.scan.lengths is not None
-    fitting: list[tuple[int, ...]] = [
+def _is_aligned(steps: int, track: Track) -> bool:
+    """Packing drops the steps at which every row is padding."""
+    return steps == track.steps or (track.scan.lengths is not None and steps > track.steps)
+
+
+def _likely_axes(given: Tensor, exam: Exam) -> Axes:
+    """For a layer that takes other steps than the input has: after a stride, or to forecast."""
+    track = exam.tracks[0]
+    if given.dim() < 3 or track.rows not in given.shape[:2]:
+        return ()
+    batch = given.shape.index(track.rows)
+    width = track.x.shape[2] if exam.first_weighed is None else len(exam.first_weighed)
+    channels_first = given.dim() == 3 and given.shape[1 - batch] == width != given.shape[2]
+    return 2 if channels_first else 1 - batch, batch
+
+
+def _axes(given: Tensor, exam: Exam) -> Axes:
+    track = exam.tracks[0]
+    fitting: list[Axes] = [
         (time, batch)
         for time, batch in permutations(range(min(given.dim(), 3)), 2)
-        if given.shape[batch] == track.rows
-        and (given.shape[time] == track.steps or (longer and given.shape[time] > track.steps))
+        if given.shape[batch] == track.rows and _is_aligned(given.shape[time], track)
     ]
     fitting.sort(key=max)
     if not fitting:
-        return (0,) if track.rows == 1 and given.shape[:1] == (track.steps,) else None
+        return (0,) if track.rows == 1 and given.shape[:1] == (track.steps,) else ()
     if fitting[:2] != [(0, 1), (1, 0)]:
         return fitting[0]
-    # With as many rows as steps, only the values can tell which is which.
-    as_given = given.shape == track.x.shape and torch.equal(given, track.x)
-    return (0, 1) if as_given else (1, 0)
+    # There are as many rows as steps.
+    if given.shape == track.x.shape and torch.equal(given.transpose(0, 1), track.x):
+        return 1, 0
+    return (1, 0) if track.batch_first else (0, 1)
 
 
 def _series(
     argument: str,
     given: Tensor,
     gradient: Tensor | None,
-    axes: tuple[int, ...],
+    axes: Axes,
     track: Track,
     names: Sequence[str | None] | None,
 ) -> Series:
     features = [axis for axis in range(given.dim()) if axis not in axes]
     width = given.shape[features[-1]] if features else 1
+    aligned = _is_aligned(given.shape[axes[0]], track)
+    steps = track.steps if aligned else given.shape[axes[0]]
 
     def arranged(tensor: Tensor) -> Tensor:
-        ordered = tensor.permute(*axes, *features)[: track.steps]
-        return ordered.reshape(track.steps, track.rows, -1, width).cpu()
+        ordered = tensor.permute(*axes, *features)[:steps]
+        return ordered.reshape(steps, track.rows, -1, width).cpu()
 
     if names is not None and len(names) != width:
         raise GatewiseError(f"names has {len(names):,} entries, for an input of {width:,} columns.")
@@ -204,7 +226,7 @@ def _series(
         argument,
         arranged(given),
         None if gradient is None else arranged(gradient),
-        track.lengths,
+        track.lengths if aligned else torch.full((track.rows,), steps),
         names=[f"column {n}" for n in range(width)] if names is None else names,
         feature_axis=features[-1] - given.dim() if features else None,
     )

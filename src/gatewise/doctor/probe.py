@@ -15,7 +15,7 @@ from gatewise.scan.dispatch import obstacle
 from gatewise.scan.fused import run_fused
 from gatewise.scan.state import State
 
-OUTPUT, CELL = "h", "cell"
+OUTPUT, CELL = "hidden", "cell"
 # Below this many steps, the loop has finished before a kernel would have compiled.
 FEWEST_STEPS_FOR_A_KERNEL = 1000
 
@@ -50,6 +50,10 @@ class Track:
     @property
     def rows(self) -> int:
         return self.scan.inputs[0].shape[1]
+
+    @property
+    def batch_first(self) -> bool:
+        return bool(getattr(self.scan.layer, "batch_first", False))
 
     @cached_property
     def steps(self) -> int:
@@ -142,7 +146,10 @@ def _step(
     with watching({CELL: taps[CELL]} if CELL in taps else {}) as seen:
         output, new = scan.step(x, state, *extra)
     # A value made from the weights alone has no batch.
-    values = {name: value for name, value in seen.items() if value.shape[:1] == x.shape[:1]}
+    values = {
+        name: value for name, value in seen.items() if value.dim() > 1 and len(value) == len(x)
+    }
+    values.pop(OUTPUT, None)
     h, *rest = new
     if rest and CELL not in values:
         rest[0] = values[CELL] = rest[0] + taps[CELL] if taps else rest[0]
@@ -171,13 +178,14 @@ def _run_tapped(scan: Scan, shapes: _Shapes) -> tuple[Piece, tuple[Tensor, ...]]
             checkpoint=False,
         )
     )
-    parts = outputs.split([shape.numel() for shape in shapes.values.values()], dim=2)
+    parts = outputs.detach().split([shape.numel() for shape in shapes.values.values()], dim=2)
     values = {
         name: part.unflatten(2, shape)
         for (name, shape), part in zip(shapes.values.items(), parts, strict=True)
     }
-    # Models call `view` on a layer's output, and change it in place.
-    values[OUTPUT] = values[OUTPUT].clone(memory_format=torch.contiguous_format)
+    output = outputs[..., -parts[-1].shape[2] :].unflatten(2, shapes.values[OUTPUT])
+    # A copy, since models call `view` on a layer's output, and change it in place.
+    values[OUTPUT] = output.clone(memory_format=torch.contiguous_format)
     return Piece(scan, values, taps), state
 
 

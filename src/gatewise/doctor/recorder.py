@@ -19,7 +19,7 @@ from gatewise.doctor.weights import norms_by_layer
 from gatewise.doctor.wording import plain_name
 from gatewise.errors import GatewiseError
 from gatewise.train import Batch, Callback, History, Run, batch_loss, distributed
-from gatewise.train.objective import Loss
+from gatewise.train.objective import Loss, device_of
 
 # A probe costs as much as several steps, so it is rare, and takes few rows.
 STEPS_BETWEEN_PROBES, MOST_PROBES, PROBED_ROWS = 400, 10, 8
@@ -48,7 +48,9 @@ class Recorder(Callback):
     def __init__(
         self, tensorboard: str | os.PathLike[str] | None = None, describe: Describe | None = None
     ) -> None:
-        self.board = None if tensorboard is None or distributed.rank() else _writer(tensorboard)
+        self.board: Any = (
+            None if tensorboard is None or distributed.rank() else _writer(tensorboard)
+        )
         self.describe = describe
         self.runs: list[Run] = []
         self.before: list[tuple[Tensor, Tensor]] = []
@@ -79,7 +81,7 @@ class Recorder(Callback):
             recorded["largest_update"] = max(update, recorded.get("largest_update", 0.0))
             self.before = []
         if run.step % max(STEPS_BETWEEN_PROBES, run.settings.max_steps // MOST_PROBES) == 0:
-            self._probe(run, self._case(run, PROBED_ROWS))
+            self._examine(run, PROBED_ROWS, rules=False)
 
     def on_validation(self, run: Run) -> None:
         figures = vars(run.history.records[-1])
@@ -87,7 +89,7 @@ class Recorder(Callback):
 
     def on_divergence(self, run: Run) -> None:
         self.diverged = True
-        findings = _problems(self._case(run, len(run.batch.target)))
+        findings = self._examine(run, len(run.batch.target))
         if findings:
             lines = "\n".join(finding.line() for finding in findings)
             raise GatewiseError(f"training diverged at step {run.step:,}.\n{lines}")
@@ -98,36 +100,39 @@ class Recorder(Callback):
         if self.board:
             self.board.close()
 
-    def warn(self) -> None:
-        """Examine the finished model on its last batch, and log each warning in a line."""
+    def warn(self, batch: Batch | None = None) -> None:
+        """Examine the finished model, by default on its last batch, and log each warning."""
         run = self.runs[-1]
+        if batch is not None:
+            run.batch = batch.to(device_of(run.model))
         # A resumed stage that had already finished has no batch.
         finished = hasattr(run, "batch") and not run.history.interrupted
-        case = self._case(run, CHECKED_ROWS) if finished else None
-        self._probe(run, case)
-        for finding in _problems(case):
+        for finding in self._examine(run, CHECKED_ROWS) if finished else ():
             log.warning(finding.line())
         if self.board:
             self.board.close()
 
-    def _case(self, run: Run, rows: int) -> Case | None:
+    def _examine(self, run: Run, rows: int, rules: bool = True) -> list[Finding]:
+        """Record the state of the model on some of the latest batch, and give its problems."""
         if distributed.rank():
-            return None
+            return []
         batch = next(run.batch.rows(slice(rows)).chunks(run.settings.truncate))
         history = [each.history for each in self.runs]
         plain = Context(type(run.model).__name__, history=history)
         context = self.describe(batch, history) if self.describe else plain
         try:
-            return case_of(run.model, batch, run.objective.loss, context)
+            case = case_of(run.model, batch, run.objective.loss, context)
+            summaries = {layer.name: layer.summary() for layer in case.layers}
+            findings = findings_of(case) if rules else []
         # A model that trains must not be lost because it cannot be examined.
         except Exception as error:
             log.debug(f"The recorder cannot examine this model: {error}")
-            return None
+            return []
+        self._keep(run, "probes", run.step, summaries)
+        self._keep_weights(run)
+        return [finding for finding in findings if finding.severity != "info"]
 
-    def _probe(self, run: Run, case: Case | None) -> None:
-        if case is None:
-            return
-        self._keep(run, "probes", run.step, {layer.name: layer.summary() for layer in case.layers})
+    def _keep_weights(self, run: Run) -> None:
         weights = {name: w.detach() for name, w in run.model.named_parameters()}
         sizes = norms_by_layer({name: weight.norm().item() for name, weight in weights.items()})
         self._keep(run, "weight_norms", run.step, sizes)
@@ -154,7 +159,7 @@ class Recorder(Callback):
 
 def case_of(model: nn.Module, batch: Batch, loss: Loss, context: Context) -> Case:
     """Examine a model on one of the trainer's batches of tensors, from a blank state."""
-    width = sum(each.hidden_size for each in model.modules() if hasattr(each, "hidden_size"))
+    width = sum(getattr(each, "hidden_size", 0) for each in model.modules())
     batch = batch.rows(slice(max(1, MOST_STATES // max(1, batch.steps * width))))
     context = replace(context, target=batch.target)
 
@@ -165,10 +170,6 @@ def case_of(model: nn.Module, batch: Batch, loss: Loss, context: Context) -> Cas
     for track in exam.tracks if context.task else ():
         track.name = plain_name(track.name)
     return Case(exam, context)
-
-
-def _problems(case: Case | None) -> list[Finding]:
-    return [each for each in findings_of(case) if each.severity != "info"] if case else []
 
 
 def _writer(folder: str | os.PathLike[str]) -> Any:

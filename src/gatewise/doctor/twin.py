@@ -41,7 +41,7 @@ class OpenCell(nn.RNNCellBase):
         return unflatten(scan.run(step, "eager")[1], hx)
 
 
-OPENINGS: dict[type[nn.Module], type[nn.Module]] = {
+OPENINGS: dict[type, type] = {
     nn.LSTM: LSTM,
     nn.GRU: GRU,
     nn.RNN: RNN,
@@ -88,7 +88,7 @@ def same_random_state() -> Iterator[None]:
 def _open(module: nn.Module) -> None:
     for closed, opened in OPENINGS.items():
         if isinstance(module, closed) and not isinstance(module, opened):
-            kind = type(module)
+            kind: type = type(module)
             module.__class__ = opened if kind is closed else _beneath(kind, opened)
             vars(module).update(backend="auto", checkpoint=False)
 

@@ -116,8 +116,8 @@ def _recurrent_matrix(track: Track) -> Tensor | None:
 
 def _weight_stats(name: str, weight: Tensor, gradient: Tensor) -> WeightStats:
     stride = 2 * (weight.numel() // (2 * MOST_VALUES_SAMPLED)) + 1
-    values = weight.flatten()[::stride].cpu().double()
-    values = values[values.isfinite()].numpy() if values.isfinite().any() else np.zeros(1)
+    sample = weight.flatten()[::stride].cpu().double()
+    values = sample[sample.isfinite()].numpy() if sample.isfinite().any() else np.zeros(1)
     largest = float(abs(values).max())
     counts, _ = np.histogram(values, BINS, (-largest, largest))
     gradient = gradient.coalesce().values() if gradient.is_sparse else gradient

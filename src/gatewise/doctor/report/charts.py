@@ -105,7 +105,7 @@ def round_ticks(low: float, high: float) -> Floats:
     rough = (high - low) / TICKS
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * each for each in (1, 2, 5, 10) if power * each >= 0.8 * rough)
-    return np.arange(math.floor(low / step), math.ceil(high / step) + 1) * step
+    return np.arange(math.floor(low / step), math.ceil(high / step) + 1, dtype=np.float64) * step
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,8 @@ def _shown(track: Track, layer: LayerStats) -> list[str]:
 
 def _panel(case: Case, track: Track, layer: LayerStats, row: int) -> Panel:
     length, aligned = int(case.lengths_of(track)[row]), case.reads_series(track)
+    # A layer that reads the series may go on to forecast from it.
+    aligned |= track is case.exam.tracks[0] and track.steps > len(case.series.values)
     tokens = case.context.tokens
     words = tokens[row][: min(length, MOST_TOKENS)] if tokens and aligned else ()
     order = None if layer.half_lives is None else np.argsort(-layer.half_lives)
@@ -86,15 +88,17 @@ def _panel(case: Case, track: Track, layer: LayerStats, row: int) -> Panel:
     end = length * samples
     ticks = [int(tick) for tick in round_ticks(0, max(end, 5)) if tick < end]
     places = [(tick, 100 * (tick + 0.5) / end) for tick in ticks]
-    return Panel(layer.name, layer.units, row, _strips(case, row) if aligned else [], places, maps)
+    strips = _strips(case, row, end) if aligned else []
+    return Panel(layer.name, layer.units, row, strips, places, maps)
 
 
-def _strips(case: Case, row: int) -> list[tuple[str, Markup]]:
+def _strips(case: Case, row: int, samples: int) -> list[tuple[str, Markup]]:
     """The target's own past, then the columns with the most influence."""
     task, values = case.context.task, case.series.row(row)
     own = task.target_column if task else None
     ranked = sorted(case.inputs, key=lambda each: (each.column != own, -(each.influence or 0)))
     varying = [each for each in ranked if len(values) and np.ptp(values[:, each.column])]
+    values = np.pad(values, [(0, max(0, samples - len(values))), (0, 0)], constant_values=np.nan)
     return [(each.name, sparkline(values[:, each.column])) for each in varying[:MOST_STRIPS]]
 
 
@@ -122,7 +126,11 @@ def _tinted(words: Sequence[str], values: Tensor) -> list[tuple[str, str, float]
 
 
 def _levels(values: Array, low: float, high: float) -> Array:
-    return (255 * ((values - low) / (high - low or 1)).clip(0, 1)).round().astype(np.uint8)
+    return (
+        (255 * ((values.astype(np.float64) - low) / (high - low or 1)).clip(0, 1))
+        .round()
+        .astype(np.uint8)
+    )
 
 
 def _image(levels: Array) -> str:

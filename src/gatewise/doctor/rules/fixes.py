@@ -159,6 +159,6 @@ def bound_cell_state(case: Case, track: Track) -> Fix:
 
 
 def final_output(case: Case, lengths: str) -> str:
-    scan = case.exam.tracks[-1].scan
-    options = ", bidirectional=True" * scan.reverse + ", batch_first=True" * scan.batch_first
+    top = case.exam.tracks[-1]
+    options = ", bidirectional=True" * top.scan.reverse + ", batch_first=True" * top.batch_first
     return f"gatewise.nn.final_output(output, {lengths}{options})"

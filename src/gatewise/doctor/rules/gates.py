@@ -89,9 +89,8 @@ def _harm_of_lock(layer: LayerStats) -> str | None:
     if gain is not None and gain >= OVERFILLED and layer.gates["input"].open < ONE_SATURATED:
         return f"The input gate lets in {number(gain)} times what the forget gate lets out."
     # Where one gate both keeps and writes, keeping everything means writing nothing.
-    coupled = gain is None or abs(layer.gates["input"].mean + layer.gates["forget"].mean - 1) < 1e-5
     assert layer.half_lives is not None
-    if coupled and np.quantile(layer.half_lives, 0.1) > layer.steps / 2:
+    if gain is None and np.quantile(layer.half_lives, 0.1) > layer.steps / 2:
         return "Hardly any unit takes in the input before the sequence ends."
     return None
 

@@ -34,6 +34,8 @@ def scale(case: Case) -> Iterator[Finding]:
 
 def collinearity(case: Case) -> Iterator[Finding]:
     samples = case.series.samples
+    if case.series.argument not in case.exam.inputs:  # these are features, not the user's columns
+        return
     # Indicator columns that sum to one are usual, and harmless.
     measured = [each for each in case.inputs if len(np.unique(samples[:, each.column])) > 2]
     if (

@@ -18,7 +18,7 @@ from gatewise.doctor.wording import column, share
 
 # A leak follows the target this closely, and leaves unexplained at most this share of what an
 # honest neighbour in time would. A smooth series is close to its own next value, too.
-LEAKING, SHARE_OF_HONEST = 0.99, 0.2
+LEAKING, SHARE_OF_HONEST = 0.995, 0.2
 FEWEST_CASES, FEWEST_FOR_A_CLASS = 16, 4
 FURTHEST_LEAD = 200
 
@@ -67,7 +67,7 @@ def padding(case: Case) -> Iterator[Finding]:
             "Pack the batch, or give lengths= to a gatewise layer. Then take each row's own "
             "last output, and leave padding out of any pooling or loss.",
             "torch.nn.utils.rnn.pack_padded_sequence(x, lengths, "
-            f"batch_first={reached[0].scan.batch_first}, enforce_sorted=False)\n"
+            f"batch_first={reached[0].batch_first}, enforce_sorted=False)\n"
             + fixes.final_output(case, "lengths"),
         )
     elif reading and _hears_only_whole_rows(reading[-1][1].any(dim=0), series.lengths):
@@ -124,7 +124,7 @@ def _leaks_of_the_answer(case: Case) -> Iterator[Leak]:
         now, before = (values[series.lengths - n, range(rows)][chosen] for n in (1, 2))
     elif answers.shape in ((rows, steps), (steps, rows)):
         time_first = answers.shape != (rows, steps) or (
-            rows == steps and not case.exam.tracks[0].scan.batch_first
+            rows == steps and not case.exam.tracks[0].batch_first
         )
         answers, chosen = (answers if time_first else answers.t())[1:], series.real[1:]
         now, before = values[1:][chosen], values[:-1][chosen]
@@ -134,9 +134,13 @@ def _leaks_of_the_answer(case: Case) -> Iterator[Leak]:
     for stats in case.inputs if len(wanted) >= FEWEST_CASES else ():
         this, last = (each[:, stats.column].double().numpy() for each in (now, before))
         closeness = _correlation(this, wanted)
-        if wanted.dtype.kind != "f" and len(set(wanted)) * FEWEST_FOR_A_CLASS <= len(wanted):
-            closeness = _correlation(this, pd.Series(this).groupby(wanted).transform("mean").array)
-        if _too_close(closeness, 0.0 if np.array_equal(this, last) else _correlation(this, last)):
+        labels = len(set(wanted)) * FEWEST_FOR_A_CLASS <= len(wanted)
+        if labels:
+            closeness = _correlation(
+                this, pd.Series(this).groupby(wanted).transform("mean").to_numpy()
+            )
+        may_be_its_past = not (labels or case.context.task or np.array_equal(this, last))
+        if _too_close(closeness, _correlation(this, last) * may_be_its_past):
             yield stats, closeness, ""
 
 

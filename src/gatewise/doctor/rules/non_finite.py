@@ -40,7 +40,7 @@ def origin(case: Case) -> tuple[str, Finding] | None:
         else exam.output is None or is_finite(exam.output)
     )
     gradients = [*exam.weight_gradients.values(), *(g[OUTPUT] for g in exam.gradients)]
-    if forward_is_sound and all(map(is_finite, gradients)):
+    if forward_is_sound and all(map(is_finite, gradients)) and not _in_weights(case):
         return None
     found = _in_data(case) or _in_weights(case) or _in_forward_pass(case, forward_is_sound)
     source, evidence, fix = found or (_in_gradient(case) if forward_is_sound else _in_loss(case))

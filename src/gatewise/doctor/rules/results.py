@@ -30,7 +30,7 @@ def skill(case: Case) -> Iterator[Finding]:
             "no-skill",
             _if_trained(case),
             f'The model is {"hardly" if score.gain > 0 else "no"} better than "{score.baseline}"',
-            f"Its {score.metric} {score.where} is {number(score.value)}, and that of "
+            f"The model's {score.metric} {score.where} is {number(score.value)}, and that of "
             f'"{score.baseline}" is {number(score.baseline_value)}.',
             f"{MORE_SIGNAL} If the training loss was still falling, train for longer.",
             _longer(case),
@@ -50,8 +50,8 @@ def shape(case: Case) -> Iterator[Finding]:
                 "lagged-forecast",
                 "warning" if case.trained or not case.context.task else "info",
                 "The forecast repeats the last value",
-                f"It moves from the last observed value only {share(moved)} as far as the truth "
-                "does. On a plot it looks right, but late.",
+                f"The forecast moves from the last observed value only {share(moved)} as far as "
+                "the truth does. On a plot it looks right, but late.",
                 f"Model the change from step to step, to see what skill is left. {MORE_SIGNAL}",
                 "--difference 1" if case.context.task else "target = target - last_value",
             )
@@ -62,7 +62,7 @@ def shape(case: Case) -> Iterator[Finding]:
             "flat-forecast",
             _if_trained(case),
             "The prediction is nearly constant",
-            f"It varies only {share(varied)} as much as the truth does.",
+            f"The prediction varies only {share(varied)} as much as the truth does.",
             "A model that has found no pattern predicts the middle. Train for longer, with a "
             f"scaled target and a history that covers a whole season. {MORE_SIGNAL}",
             _longer(case),

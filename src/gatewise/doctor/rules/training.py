@@ -22,7 +22,7 @@ def learning_rate(case: Case) -> Iterator[Finding]:
     """Large steps are a fault only where they have done harm."""
     for history in case.context.history[:1]:
         recorded = history.diagnostics
-        update, rate = recorded.get("largest_update", 0), recorded.get("learning_rate")
+        update, rate = recorded.get("largest_update", 0), recorded.get("learning_rate", 0)
         if update < LARGE_UPDATE:
             continue
         if harm := _harm(case, history):

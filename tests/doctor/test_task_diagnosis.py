@@ -1,0 +1,125 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from doctor_samples import problems
+
+import gatewise
+from gatewise.cli import main
+
+QUICK = {"hidden": 16, "max_steps": 40, "batch_size": 16}
+FORECAST = {**QUICK, "members": 1, "target": "y", "horizon": 4}
+RANDOM = np.random.default_rng(0).standard_normal((1200, 3))
+
+
+def load():
+    weather = pd.Series(RANDOM[:, 0]).ewm(span=6).mean()
+    y = 20 + 5 * np.sin(np.arange(1200) * np.pi / 6) + 8 * weather + RANDOM[:, 1] / 4
+    return pd.DataFrame({"y": y, "weather": weather})
+
+
+def runs():
+    level = np.repeat(RANDOM[:120, 2], 10)
+    columns = {"a": level + RANDOM[:, 0], "b": RANDOM[:, 1], "run": np.arange(1200) // 10}
+    return pd.DataFrame({**columns, "y": level, "état": np.where(level > 0, "haut", "bas")})
+
+
+def test_the_command_writes_a_report_and_json(tmp_path, capsys):
+    data, model, report = (tmp_path / name for name in ("load.csv", "load.gw", "report.html"))
+    load().to_csv(data, index=False)
+    gatewise.Forecaster(**FORECAST, known="weather", holdout=200).fit(
+        data, output=model, max_steps=80
+    )
+    assert main(["diagnose", str(model), str(data), "-o", str(report), "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert [each for each in result["findings"] if each["severity"] != "info"] == []
+    assert result["score"]["value"] == pytest.approx(
+        gatewise.load(model).evaluate(data)["mae"], 1e-4
+    )
+    assert [each["name"] for each in result["inputs"]] == ["y", "weather"]
+    page = report.read_text(encoding="utf-8")
+    for title in ("Forecast against actual", "Error by horizon", "Gradient norm by layer"):
+        assert title in page
+    before = data.read_bytes()
+    assert main(["diagnose", str(model), str(data), "-o", str(data)]) == 1
+    assert data.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("code", "data", "settings"),
+    [
+        ("target-leak", load().assign(copy=lambda f: f.y * 1000), {"known": "weather,copy"}),
+        ("target-leak", load().assign(next=lambda f: f.y.shift(-2)), {"past": "next"}),
+        ("lagged-forecast", pd.DataFrame({"y": RANDOM[:, 0].cumsum()}), {}),
+        ("flat-forecast", pd.DataFrame({"y": RANDOM[:, 0]}), {}),
+        ("learning-rate-high", load(), {"learning_rate": 3}),
+        ("forget-collapse", load(), {"cell_options": {"forget_bias": -8}}),
+    ],
+)
+def test_faults_of_a_forecaster(code, data, settings):
+    model = gatewise.Forecaster(**FORECAST, **settings).fit(data)
+    assert problems(model.diagnose(data))[0] == code
+
+
+@pytest.mark.parametrize("settings", [{"head": "recursive"}, {"stateful": True}])
+def test_other_kinds_of_forecaster(settings):
+    model = gatewise.Forecaster(**FORECAST | {"max_steps": 2}, **settings, known="weather")
+    diagnosis = model.fit(load()).diagnose(load())
+    assert not problems(diagnosis)
+    assert [each.name for each in diagnosis.inputs] == ["y", "weather"]
+    assert 'class="strip"' in diagnosis.html()
+
+
+def test_training_prints_its_warnings(tmp_path, capsys):
+    runs().assign(twice=lambda f: 2 * f.a).drop(columns="y").to_csv(
+        tmp_path / "runs.csv", index=False
+    )
+    flags = "--label état --id run --hidden 16 --max-steps 40".split()
+    assert (
+        main(["train", "classify", str(tmp_path / "runs.csv"), *flags, "-o", f"{tmp_path}/m.gw"])
+        == 0
+    )
+    (line,) = [each for each in capsys.readouterr().err.splitlines() if "collinear" in each]
+    assert line.startswith("Warning: collinear-inputs")
+    assert line.endswith("--exclude twice")
+
+
+def test_a_classifier_and_data_in_other_units():
+    data = runs().drop(columns="y")
+    model = gatewise.Classifier(**QUICK, label="état", id="run").fit(data)
+    healthy = model.diagnose(data)
+    assert not problems(healthy)
+    assert "Confusion matrix" in healthy.html()
+    first = model.diagnose(data.assign(b=data.b * 1000)).findings[0]
+    assert (first.code, first.title) == ("unscaled-input", '"b" is not scaled')
+
+
+def test_a_regressor_that_learns_noise_by_heart():
+    x, y = RANDOM.reshape(120, 10, 3), np.random.default_rng(1).standard_normal(120)
+    settings = {"max_steps": 200, "patience": 0, "learning_rate": 0.01, "dropout": 0, "noise": 0}
+    diagnosis = gatewise.Regressor(**QUICK | settings).fit(x, y).diagnose(x, y)
+    assert problems(diagnosis)[0] == "overfit"
+    assert "no-skill" in problems(diagnosis)
+    assert "Predicted against actual" in diagnosis.html()
+
+
+@pytest.mark.parametrize("task", ["classify", "tag", "generate"])
+def test_text_is_shown_token_by_token(task, tmp_path):
+    words = [["good", "bad"][n % 2] for n in range(40)]
+    text = {
+        "classify": "text,label\n" + "".join(f"a {w} café {n},{w}\n" for n, w in enumerate(words)),
+        "tag": "".join(
+            f"1\t{w}\t_\tADJ{'	_' * 6}\n2\tcafé\t_\tNOUN{'	_' * 6}\n\n" for w in words
+        ),
+        "generate": " café ".join(words),
+    }[task]
+    data = tmp_path / {"classify": "t.csv", "tag": "t.conllu", "generate": "t.txt"}[task]
+    data.write_text(text, encoding="cp850")
+    model, report, reading = tmp_path / "m.gw", tmp_path / "r.html", ["--encoding", "cp850"]
+    flags = "--hidden 16 --max-steps 5" + " --text text --label label" * (task == "classify")
+    assert main(["train", task, str(data), *flags.split(), *reading, "-o", str(model)]) == 0
+    assert main(["diagnose", str(model), str(data), *reading, "-o", str(report)]) == 0
+    page = report.read_text(encoding="utf-8")
+    assert "é</span>" in page
+    assert "No problems found" in page
