@@ -170,7 +170,7 @@ def _numbers(name: str, values: Floats) -> Facts:
     }
 
 
-def _categories(name: str, labels: pd.Categorical) -> Facts:
+def _categories(name: str, labels: "pd.Categorical[Any]") -> Facts:
     counts = pd.Series(labels).value_counts()
     return {
         "name": name,

@@ -67,9 +67,8 @@ def collect(
     elif timezone:
         raise table.error(None, None, "--timezone needs dates: name their column with --time.")
     else:
-        times = Times(
-            pd.Series(series).groupby(series).cumcount().add(1).to_numpy(np.float64), "count"
-        )
+        before = pd.Series(series).groupby(series).cumcount()
+        times = Times(np.array(before + 1, dtype=np.float64), "count")
     readings = Readings(table, names, np.arange(len(table)), series, times, columns, categories)
     return _in_order(readings)
 

@@ -102,7 +102,7 @@ def _area(sheet: Any) -> int:
 
 def cell_text(cell: object) -> str:
     """A typed value as a person would write it, so that 7.0 is the same id as 7."""
-    if isinstance(cell, float | np.floating) and cell.is_integer() and abs(cell) < 1e16:
+    if isinstance(cell, float | np.floating) and cell.is_integer() and abs(float(cell)) < 1e16:
         return str(int(cell))
     if isinstance(cell, datetime.timedelta):
         minutes, seconds = divmod(round(cell.total_seconds()), 60)
