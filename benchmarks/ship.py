@@ -184,6 +184,42 @@ def million() -> dict:
     return {"finite": finite, "megabytes": sizes}
 
 
+def fleet(model: object) -> pd.DataFrame:
+    """The first 100 cycles of C-MAPSS's engines, ten times over, each with synthetic noise."""
+    sensors = list(model.pipeline.columns.numbers)
+    engines = pd.read_csv(ENGINES, sep=r"\s+", header=None, dtype=float)
+    engines = engines[engines[1] <= 100].rename(columns=lambda n: str(n + 1))[["1", "2", *sensors]]
+    copies = (engines.assign(**{"1": engines["1"] + n}) for n in range(0, LIVE_SEQUENCES, 100))
+    data = pd.concat(copies, ignore_index=True)
+    noise = np.random.default_rng(0).normal(size=data[sensors].shape)
+    data[sensors] += noise * data[sensors].std().to_numpy() / 5
+    return data
+
+
+def model_steps(folder: Path) -> dict[str, float]:
+    """The median milliseconds of a step of an exported model's stream."""
+    names = ("regress", "forecast")
+    life, load = (gatewise.export(trained(n, folder), folder / f"{n}.onnx").path for n in names)
+    ticks = [rows for _, rows in fleet(trained("regress", folder)).groupby("2")][:20]
+    hours = pd.read_csv(LOAD)
+    feeds = {
+        "Remaining life, one engine": (life, [(rows[:1],) for rows in ticks]),
+        "Remaining life, 1,000 engines in one table": (life, [(rows,) for rows in ticks]),
+        "Forecaster, hourly from half-hourly rows": (
+            load,
+            [(hours[n * (n > 2000) : n + 2], hours[n + 2 : n + 50]) for n in range(2000, 2040, 2)],
+        ),
+    }
+    times: dict[str, list[float]] = {}
+    for label, (path, steps) in feeds.items():
+        stream = gatewise.runtime.load(path).stream()
+        for arguments in steps:
+            began = time.perf_counter()
+            stream.step(*arguments)
+            times.setdefault(label, []).append(1000 * (time.perf_counter() - began))
+    return {label: statistics.median(each) for label, each in times.items()}
+
+
 async def client(port: int, runs: dict[int, list], deadline: float, log: list) -> None:
     """One connection, which sends the next row of each of its sequences in turn."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
@@ -209,25 +245,10 @@ async def client(port: int, runs: dict[int, list], deadline: float, log: list) -
 
 
 def server(folder: Path) -> dict:
-    """Each sequence is one of C-MAPSS's engines, with noise of its own, sent a cycle at a time."""
+    """Each sequence is an engine, sent a cycle at a time."""
     model = trained("regress", folder)
-    path = gatewise.export(model, folder / "regress.onnx").path
-    engines = pd.read_csv(ENGINES, sep=r"\s+", header=None, dtype=float).rename(
-        columns=lambda n: str(n + 1)
-    )
-    engines = engines[engines["2"] <= 100]
-    data = pd.concat(
-        engines.assign(**{"1": engines["1"] + n}) for n in range(0, LIVE_SEQUENCES, 100)
-    )
-    sensors = list(model.pipeline.columns.numbers)
-    data[sensors] += (
-        np.random.default_rng(0).normal(size=data[sensors].shape)
-        * data[sensors].std().to_numpy()
-        / 5
-    )
-    runs = {
-        int(key): rows.to_dict("records") for key, rows in data[["1", "2", *sensors]].groupby("1")
-    }
+    path, data = gatewise.export(model, folder / "regress.onnx").path, fleet(model)
+    runs = {int(key): rows.to_dict("records") for key, rows in data.groupby("1")}
     log: list = []
 
     async def load(port: int) -> None:
@@ -308,6 +329,7 @@ REPORTS = {
     "sequence": report_sequence,
     "accuracy": report_accuracy,
     "int8": report_int8,
+    "models": lambda results: results.get("models", partial(model_steps, results.folder)),
     "million": lambda results: results.get("million", million),
     "server": lambda results: results.get("server", partial(server, results.folder)),
 }

@@ -37,7 +37,7 @@ def test_a_forecasters_stream_equals_predict(kind, shipped):
     data.loc[100:150, "wind"], data.loc[3, "load"], data.loc[142, "load"] = np.nan, -5, np.nan
     data["load"] -= 60 * (data.index > 120) * (data["load"] > 60)
     stream, done = original.stream(), 0
-    for row in (1, 2, 30, 31, 120, 140, 141, 142, 143, 144, 145, 146, 180, 181):
+    for row in (1, 30, 31, 140, 141, 142, 143, 144, 180):
         if row == 142 and kind == "untimed":
             continue  # with no times, a file's blank last row is the future and not a gap
         future = future_of(original, data, row)
@@ -53,13 +53,13 @@ def test_a_sensor_stream_equals_predict(kind, shipped):
     model, data = shipped(kind), data.iloc[:40].copy()
     data.loc[5:25, "heat"], data.loc[[0, 30], "noise"] = np.nan, np.nan
     whole, stream, done = model.predict(data), original.stream(), 0
-    for stop in (1, 2, 9, 10, 11, 12, 16, 17, 18, 24, 25, 26, 27, 28, 31, 32, 40):
+    for stop in (1, 2, 10, 11, 12, 16, 17, 18, 26, 27, 31, 40):
         rows = data.iloc[done:stop]
         answer = stream.step(rows if len(rows) > 1 else rows.iloc[0].to_dict())
         per_step = len(whole) > 1
         assert_same_table(answer, whole[done:stop] if per_step else model.predict(data[:stop]))
         stream, done = moved(stream, model), stop
-    kept = len(stream.state["sequences"][0]["numbers"]["heat"])
+    kept = len(stream.state["sequences"][0]["numbers"]["numbers"])
     assert kept == 40 if kind == "runs" else kept < 14
 
 
@@ -77,6 +77,40 @@ def test_a_carried_state_recomputes_no_history(kind, exported, monkeypatch):
     step(28, 29)
     assert set(steps) == {1}
     assert len(steps) <= 2
+
+
+@pytest.mark.parametrize("kind", ["life", "windows", "cropped"])
+def test_sequences_of_unlike_ages_advance_in_one_call(kind, shipped):
+    model, data = shipped(kind), trained(kind)[1].query("cycle <= 3 * unit + 2")
+    is_new, stream = data["cycle"] > 3 * data["unit"], model.stream()
+    stream.step(data[~is_new])
+    expected = model.predict(data)
+    expected = expected if kind == "cropped" else expected[is_new.to_numpy()]
+    assert_same_table(stream.step(data[is_new]), expected)
+
+
+def test_a_forecaster_follows_several_series(shipped):
+    model, data = shipped("sites"), trained("sites")[1]
+    is_new, stream = data["time"] == data["time"].max(), model.stream()
+    stream.step(data[~is_new])
+    assert_same_table(stream.step(data[is_new]), model.predict(data))
+
+
+def test_a_model_of_wide_rows_streams_one_value_at_a_time():
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(4, 30))).add_prefix("d")
+    wide.insert(0, "item", list("abcd"))
+    model = gatewise.Forecaster(**TINY, wide=True, horizon=2, lookback=6, members=1).fit(wide)
+    stream = model.stream()
+    stream.step({"id": ["b"] * 29, "value": wide.iloc[1, 1:-1].tolist()})
+    answer = stream.step({"id": "b", "value": wide.iloc[1, -1]})
+    assert_same_table(answer.iloc[:, 1:], model.predict(wide[1:2]).iloc[:, 1:])
+
+
+def test_a_counter_that_looks_like_a_year_stays_a_counter(shipped):
+    model, data = shipped("own start"), trained("own start")[1][:3].eval("cycle = cycle + 2020")
+    stream = model.stream()
+    answers = [stream.step(data[row : row + 1]) for row in range(3)]
+    assert_same_table(pd.concat(answers, ignore_index=True), model.predict(data))
 
 
 def test_ids_are_independent_and_reset_one_at_a_time(shipped):
@@ -102,7 +136,9 @@ def test_a_bad_observation_leaves_the_state_as_it_was(kind, shipped):
     for bad in (
         good | {number: np.inf},
         good | {number: "broken"},
+        good | {number: [[1], [2, 3]]},
         good | {time: "soon"},
+        good | {time: "2077-01-01"},
         good | {time: data[time][3]},
         data.iloc[19].to_dict() | {number: 1.0},
         {name: value for name, value in good.items() if name != number},

@@ -204,6 +204,14 @@ def test_limits_on_bytes_and_rows(start, run):
     assert served.send("POST", INFER, gzip.compress(b" " * 9999), content_encoding="gzip")[0] == 413
 
 
+def test_limits_on_characters_and_on_series(start):
+    with pytest.raises(InferenceServerException, match=r"\[413\].*8 characters"):
+        start("plays", max_rows=8).infer(pd.DataFrame({"text": ["good", "and bad"]}))
+    many = pd.DataFrame({"site": range(101), "time": "2024-01-01", "load": 1.0})
+    with pytest.raises(InferenceServerException, match=r"\[413\].*100 series"):
+        start("sites").infer(many, sequence_id=1, sequence_start=True)
+
+
 def test_a_wild_input_is_named_in_the_answer_and_counted(start, run):
     served = start("own start")
     for options in ({}, {"sequence_id": 1, "sequence_start": True}):

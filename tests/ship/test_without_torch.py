@@ -33,6 +33,7 @@ for path in sys.argv[1:]:
     if kind in ("forecast", "life"):
         assert len(model.stream().step(f"{kind}.csv"))
 assert main(["export", "model.gw", "-o", "model.onnx"]) == 1
+assert main(["predict", "model.gw", "runs.csv"]) == 1
 """
 
 

@@ -30,6 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except ModuleNotFoundError as error:  # as in the install that leaves torch out
+        return _fail(f"this needs the package {error.name}, which is not installed.")
     except MemoryError:
         return _fail("out of memory. Try a smaller --batch-size or --hidden, or --checkpoint.")
     return 0

@@ -126,7 +126,8 @@ class Table:
         merged, _ = pd.factorize(pd.Series(typed, dtype="str").str.normalize("NFC"))
         kept, firsts = np.unique(merged, return_index=True)
         names = pd.Index(typed[firsts[kept >= 0]], dtype="str")
-        self._note_lookalikes(name, names)
+        if len(names) > 1:
+            self._note_lookalikes(name, names)
         return pd.Categorical.from_codes(np.append(merged, -1)[codes], names)
 
     def numbers(self, name: object) -> Floats:

@@ -1,6 +1,7 @@
 """Record a network: torch writes what lies around the recurrent layers, and gatewise those."""
 
 from collections.abc import Collection
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,16 @@ class Capture:
 
     def model(self, as_scans: Collection[str] = ()) -> onnx.ModelProto:
         return assemble(self.outline, self.recurrences, as_scans)
+
+    def opened(self) -> tuple["Capture", dict[str, str]]:
+        """A copy whose outputs are each recurrent layer's, from its first run; and their names."""
+        outline, names = deepcopy(self.outline), dict[str, str]()
+        for node in outline.graph.node:
+            if node.domain == PLACEHOLDERS:
+                layer = self.recurrences[helper.get_node_attr_value(node, "number")].layer
+                names.setdefault(layer, node.output[0])
+        replace_all(outline.graph.output, [onnx.ValueInfoProto(name=n) for n in names.values()])
+        return Capture(outline, self.recurrences), names
 
 
 def capture(subject: Subject) -> Capture:

@@ -12,7 +12,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gatewise.backends.onnx.precision import is_large, is_matrix, lower, weights_by_layer
-from gatewise.backends.onnx.recurrence import layer_outputs
 from gatewise.data.notes import listed
 from gatewise.errors import GatewiseError
 from gatewise.exporting.capture import Capture
@@ -76,7 +75,7 @@ def quantise(
         model,
         pd.DataFrame.from_dict(rows, "index", columns=["float32", precision]),
         study.by_layer(computing),
-        study.by_step(model),
+        study.by_step(),
         loss,
     )
     result.notes = [
@@ -86,7 +85,7 @@ def quantise(
     if judge and judge.assumes_failure:
         result.notes.append("Each record is taken to end in failure. If not, pass --truth FILE.")
     if not loss <= settings.tolerance:
-        worst = result.by_layer.loc[result.by_layer["error"].idxmax(), "layer"]
+        worst = result.by_layer.set_index("layer")["error"].idxmax()
         raise GatewiseError(
             f'{precision} loses more than the tolerance, most of all in the layer "{worst}". '
             f"The file was not written. Pass --keep-float32 {worst}, or raise --tolerance."
@@ -142,10 +141,14 @@ class _Study:
             self.inputs = self.reference.take(inputs, np.unique(rows))
         return self.reference(inputs)
 
-    def lowered(self, layers: Collection[str]) -> tuple[onnx.ModelProto, set[str]]:
+    def lowered(
+        self, layers: Collection[str], captured: Capture | None = None
+    ) -> tuple[onnx.ModelProto, set[str]]:
         # A stock node has no integer form, so a layer large enough to gain by one becomes a Scan.
         large = [name for name in layers if any(map(is_large, self.weights[name].values()))]
-        model = self.captured.model(as_scans=large if self.precision == "int8" else ())
+        model = (captured or self.captured).model(
+            as_scans=large if self.precision == "int8" else ()
+        )
         return lower(model, self.precision, layers)
 
     @cached_property
@@ -169,7 +172,7 @@ class _Study:
 
     def by_layer(self, computing: set[str]) -> pd.DataFrame:
         rows = []
-        for name, weights in self.weights.items():
+        for name, weights in sorted(self.weights.items()):
             row = {"layer": name, "weights": sum(each.size for each in weights.values())}
             if name not in self.layers:
                 rows.append(row | {"stored": "float32", "error": np.nan, "speed": "-"})
@@ -183,30 +186,21 @@ class _Study:
             )
         return pd.DataFrame(rows)
 
-    def by_step(self, model: onnx.ModelProto) -> pd.DataFrame:
-        values = layer_outputs(self.captured.outline, self.captured.recurrences)
-        expected, found = (_values_in(each, values, self.inputs) for each in (self.plain, model))
+    def by_step(self) -> pd.DataFrame:
+        opened, values = self.captured.opened()
+        expected, found = (
+            Session(model.SerializeToString()).run(self.inputs)
+            for model in (opened.model(), self.lowered(self.layers, opened)[0])
+        )
         columns = {}
-        for layer, outputs in expected.items():
+        for layer, name in sorted(values.items()):
             # Padding is zero in both, and adds nothing to either sum.
-            errors = _mean_error(found[layer], outputs, tuple(range(1, outputs.ndim)))
+            errors = _mean_error(found[name], expected[name], tuple(range(1, found[name].ndim)))
             columns[layer] = pd.Series(errors, 1 + np.arange(len(errors)))
         table = pd.DataFrame(columns).T
         steps = np.unique(np.geomspace(1, max(1, table.shape[1]), MOST_STEPS_SHOWN).round())
         shown = table.reindex(columns=steps.astype(int)).add_prefix("step ")
         return shown.rename_axis("layer").reset_index()
-
-
-def _values_in(model: onnx.ModelProto, values: dict[str, str], inputs: Arrays) -> Arrays:
-    """Run a copy of `model` that also gives these inner values."""
-    opened = onnx.ModelProto()
-    opened.CopyFrom(model)
-    made = {name for node in opened.graph.node for name in node.output}
-    wanted = {layer: name for layer, name in values.items() if name in made}
-    for name in set(wanted.values()) - {each.name for each in opened.graph.output}:
-        opened.graph.output.add(name=name)
-    results = Session(opened.SerializeToString()).run(inputs)
-    return {layer: results[name] for layer, name in wanted.items()}
 
 
 def _mean_error(found: NDArray[Any], expected: NDArray[Any], axis: Any = None) -> NDArray[Any]:

@@ -95,7 +95,7 @@ def of_layer(
     def sequences(batch: int, steps: int) -> dict[str, Tensor]:
         rng = np.random.default_rng(0)
         size = (batch, steps) if layer.batch_first else (steps, batch)
-        inputs = {name: rng.normal(size=(*size, *shape)) for name, shape in shapes.items()}
+        inputs: dict[str, Any] = {n: rng.normal(size=(*size, *each)) for n, each in shapes.items()}
         if resets:
             inputs["resets"] = rng.random(size) < 0.15
         return {name: as_tensor(each, "cpu") for name, each in inputs.items()}

@@ -37,7 +37,11 @@ class SensorClassifyPipeline(ClassifyPipeline):
 
     def predict(self, data: Any, network: Network, **options: Any) -> pd.DataFrame:
         recordings = self.read(data, **options)
-        table = super().predict(recordings, network)
+        return self.table(recordings, self.logits(self.encode(recordings), network))
+
+    def table(self, recordings: Recordings, outputs: Floats) -> pd.DataFrame:
+        """The result, from the network's output for each step or each sequence."""
+        table = self.classes.table(outputs)
         return recordings.in_given_order(table) if self.signals.framing.per_step else table
 
     def predict_array(self, data: Any, network: Network, proba: bool, **options: Any) -> Any:

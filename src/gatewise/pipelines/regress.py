@@ -41,15 +41,17 @@ class RegressPipeline(Pipeline):
     like_scikit_learn: bool = False
 
     def predict(self, data: Any, network: Network, **options: Any) -> pd.DataFrame:
-        return self.table(self.read(data, **options), network)
+        recordings = self.read(data, **options)
+        return self.table(recordings, self._outputs(recordings, network))
 
     def read(self, data: Any, y: Any = None, targets: bool = False, **reading: Any) -> Recordings:
         recordings = self.columns.read(data, y, targets, **reading)
         self.signals.caution(recordings)
         return recordings
 
-    def table(self, recordings: Recordings, network: Network) -> pd.DataFrame:
-        values = self.values(recordings, network)
+    def table(self, recordings: Recordings, outputs: Floats) -> pd.DataFrame:
+        """The result, from the network's output for each step or each sequence."""
+        values = self._in_units(outputs)
         if not self.signals.framing.per_step:
             return pd.concat([recordings.ids, values], axis=1)
         ids = recordings.ids.iloc[recordings.owners].reset_index(drop=True)
@@ -58,7 +60,13 @@ class RegressPipeline(Pipeline):
 
     def values(self, recordings: Recordings, network: Network) -> pd.DataFrame:
         """`prediction` and each quantile, for each step or each sequence."""
-        value, spread = self.signals.outputs(self.signals.encode(recordings), network).T
+        return self._in_units(self._outputs(recordings, network))
+
+    def _outputs(self, recordings: Recordings, network: Network) -> Floats:
+        return self.signals.outputs(self.signals.encode(recordings), network)
+
+    def _in_units(self, outputs: Floats) -> pd.DataFrame:
+        value, spread = outputs.T
         offsets = np.outer(spread + self.spread_floor, [0.0, *self.multiples])
         values = self.scaler.invert(value[:, None] + offsets)
         values = undo_log(values).clip(min=0) if self.log else values

@@ -45,6 +45,7 @@ class Carrying(nn.Module):
         self, inputs: Arrays, memory: NDArray[Any] | None
     ) -> tuple[NDArray[Any], NDArray[Any]]:
         """`forward` on arrays. No memory is a fresh start."""
+        self.eval()
         if memory is None:
             memory = np.zeros((len(next(iter(inputs.values()))), sum(self.widths)), np.float32)
         with torch.no_grad():

@@ -6,6 +6,7 @@ its batch mates. Here each row has its own scale, and a stream still equals the 
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,9 +49,10 @@ def lower(
     Any other layer only stores its weights so, and a runtime widens them when it loads the file.
     """
     by_layer = weights_by_layer(model)
-    chosen = {name: w for layer in layers for name, w in by_layer[layer].items() if is_matrix(w)}
-    lowered = onnx.ModelProto()
-    lowered.CopyFrom(model)
+    chosen = {
+        name: w for layer in layers for name, w in by_layer.get(layer, {}).items() if is_matrix(w)
+    }
+    lowered = deepcopy(model)
     graph, builder = lowered.graph, Builder(precision)
     transposed = {
         node.output[0]: node.input[0]

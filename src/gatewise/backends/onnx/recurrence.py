@@ -1,6 +1,7 @@
 """One pass of a cell over time, as an LSTM, GRU or RNN node, or else as a Scan."""
 
 from collections.abc import Collection, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -115,24 +116,13 @@ def assemble(
         results = recurrence.write(builder, node.input, recurrence.layer in as_scans)
         for name, value in zip(node.output, results, strict=True):
             builder.bind(name, value)
-    model = onnx.ModelProto()
-    model.CopyFrom(outline)
+    model = deepcopy(outline)
     model.ir_version = IR_VERSION
     replace_all(model.opset_import, [helper.make_opsetid("", OPSET)])
     replace_all(model.graph.node, builder.nodes)
     model.graph.initializer.extend(builder.constants)
     prune(model.graph)
     return model
-
-
-def layer_outputs(outline: onnx.ModelProto, recurrences: Sequence[Recurrence]) -> dict[str, str]:
-    """For each recurrent layer, the (time, batch, ...) value that it gives when it first runs."""
-    found: dict[str, str] = {}
-    for node in outline.graph.node:
-        if node.domain == PLACEHOLDERS:
-            layer = recurrences[helper.get_node_attr_value(node, "number")].layer
-            found.setdefault(layer, node.output[0])
-    return found
 
 
 def _live(b: Builder, x: str, lengths: str) -> str:

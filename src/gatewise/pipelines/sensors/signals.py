@@ -1,7 +1,6 @@
 """From raw recordings to the network's input, and from its output back to steps or sequences."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,12 +10,10 @@ from numpy.typing import NDArray
 
 from gatewise.data.arrays import Flags, Floats, Ints
 from gatewise.pipelines.base import Network, Stored
-from gatewise.pipelines.preparation import Preparation, Scaler, difference, fill_forward
+from gatewise.pipelines.preparation import LARGEST, Preparation, Scaler, difference, fill_forward
 from gatewise.pipelines.sensors.recordings import Recordings
 from gatewise.pipelines.sensors.spans import Framing, Spans
 from gatewise.settings.preparation import PreparationSettings
-
-SAMPLES_IN_A_CALL = 100_000
 
 log = logging.getLogger("gatewise")
 
@@ -42,6 +39,8 @@ class Signals(Stored):
         difference: If not 0, numeric inputs are replaced by their change over this many samples.
         change_scales: For each numeric input, the typical size of its change over `change_lag`.
         gaps: The inputs that had gaps in training. Whether a value is missing can be telling.
+        phases: Where samples repeat a short pattern, each place in a segment has its own mean and
+            deviation. Otherwise the pattern would drown whatever varies about it.
         event_scales: Events are scaled but not centred, so that no event stays 0.
     """
 
@@ -52,6 +51,7 @@ class Signals(Stored):
     change_scales: tuple[float, ...] = ()
     change_scaler: Scaler | None = None
     gaps: tuple[str, ...] = ()
+    phases: Scaler | None = None
     event_scales: tuple[float, ...] = ()
     has_downtime: bool = False
 
@@ -74,7 +74,16 @@ class Signals(Stored):
         sizes = np.abs(difference(self._raw(train), change_lag, train.starts))
         scales = tuple(float(np.median(x[x > 0])) if (x > 0).any() else 1.0 for x in sizes.T)
         self = replace(self, change_lag=change_lag, change_scales=scales)
-        return replace(self, change_scaler=Scaler.fit(self._changes(train)))
+        self = replace(self, change_scaler=Scaler.fit(self._changes(train)))
+        patterned = change_lag > 1 and framing.segment % change_lag == 0
+        return replace(self, phases=self._fit_phases(train)) if patterned else self
+
+    @property
+    def measured(self) -> Flags:
+        """Which channels are measurements, and not a category's code or a gap's flag."""
+        preparation = self.preparation
+        kinds = (preparation.numeric, preparation.categories, self.change_scales, self.gaps)
+        return np.repeat([True, False, True, False], [len(kind) for kind in kinds])
 
     @property
     def derived(self) -> int:
@@ -97,14 +106,17 @@ class Signals(Stored):
         """Log whatever in new data is unlike the training rows."""
         for line in self.preparation.cautions(_differenced(recordings, self.difference)):
             log.warning(line)
-        for name in self.preparation.numeric:
-            if name not in self.gaps and (count := recordings.inputs[name].isna().sum()):
+        counts = recordings.inputs.isna().to_numpy().sum(axis=0)
+        for name, count in zip(recordings.inputs, counts, strict=True):
+            if count and name in self.preparation.numeric and name not in self.gaps:
                 log.warning(f'"{name}" has {count:,} gaps, each filled with the value before it.')
 
     def inputs(self, encoded: Encoded, spans: Spans) -> dict[str, NDArray[Any]]:
         """The network's input. `x` is (rows, steps, segment, channels)."""
         samples, lengths = self.framing.samples(spans)
         inputs: dict[str, Any] = {"x": encoded.values[samples], "lengths": lengths}
+        if self.phases:
+            self._standardise_phases(inputs["x"], samples, self.phases)
         if encoded.events is not None:
             inputs["events"] = encoded.events[samples].sum(axis=2)
         if encoded.downtime is not None:
@@ -116,7 +128,7 @@ class Signals(Stored):
         spans = self.framing.windows(encoded.offsets)
         if self.framing.per_step:
             return self._outputs_by_step(encoded, spans, network)
-        order = np.concatenate(groups := list(_groups(spans)))
+        order = np.concatenate(groups := list(spans.groups()))
         outputs = np.concatenate([network(self.inputs(encoded, spans.take(g))) for g in groups])
         weighted = outputs[np.argsort(order)] * spans.lengths[:, None]
         first = np.flatnonzero(np.diff(spans.owners, prepend=-1))
@@ -138,19 +150,38 @@ class Signals(Stored):
         )
         rows = np.arange(batch)
         spans = Spans(rows, rows * each, each - rows * each // batch)
-        return replace(self, framing=replace(self.framing, circular=None)).inputs(encoded, spans)
+        return replace(self, framing=replace(self.framing, circular=None), phases=None).inputs(
+            encoded, spans
+        )
 
     def _outputs_by_step(self, encoded: Encoded, spans: Spans, network: Network) -> Floats:
         later = spans.starts > encoded.offsets[spans.owners]
         warm_up = later * (self.framing.window - self.framing.stride)
         steps, outputs = [], []
-        for rows in _groups(spans):
+        for rows in spans.groups():
             output = network(self.inputs(encoded, spans.take(rows)))
             within = np.arange(output.shape[1])
             new = (within >= warm_up[rows, None]) & (within < spans.lengths[rows, None])
             steps.append((spans.starts[rows, None] + within)[new])
             outputs.append(output[new])
         return np.concatenate(outputs, dtype=np.float64)[np.argsort(np.concatenate(steps))]
+
+    def _fit_phases(self, train: Recordings) -> Scaler:
+        encoded, segment = self.encode(train), self.framing.segment
+        spans, values = self.framing.whole(encoded.offsets), encoded.values[:, self.measured]
+        pieces = [
+            values[start : start + length - length % segment]
+            for start, length in zip(spans.starts, spans.lengths, strict=True)
+        ]
+        return Scaler.fit(np.concatenate(pieces).reshape(-1, segment * values.shape[1]))
+
+    def _standardise_phases(self, x: NDArray[np.float32], samples: Ints, phases: Scaler) -> None:
+        rows, steps, _ = samples.shape
+        values = phases.apply(x[..., self.measured].reshape(rows, steps, -1))
+        limit = self.preparation.clamp or LARGEST
+        # A last segment is filled with repeats of one sample, which are out of phase.
+        real = np.diff(samples.reshape(rows, -1), prepend=-1).reshape(*samples.shape, 1) != 0
+        x[..., self.measured] = values.clip(-limit, limit).reshape(*samples.shape, -1) * real
 
     def _raw(self, recordings: Recordings) -> NDArray[Any]:
         values = recordings.inputs[list(self.preparation.numeric)].to_numpy(np.float64)
@@ -170,13 +201,3 @@ def _differenced(recordings: Recordings, lag: int) -> pd.DataFrame:
     frame = recordings.inputs.copy()
     frame[numbers.columns] = difference(values, lag, recordings.starts)
     return frame
-
-
-def _groups(spans: Spans) -> Iterator[Ints]:
-    """Rows of like length, few enough to bound the memory of one call."""
-    order = np.argsort(-spans.lengths, kind="stable")
-    done = 0
-    while done < len(order):
-        count = max(1, SAMPLES_IN_A_CALL // spans.lengths[order[done]])
-        yield order[done : done + count]
-        done += count

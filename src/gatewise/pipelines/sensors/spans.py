@@ -1,5 +1,6 @@
 """Which spans of each sequence the network reads, and in what shape."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from gatewise.data.arrays import Ints, offsets_of
 from gatewise.pipelines.base import Stored
+
+SAMPLES_IN_A_CALL = 100_000
 
 
 class Spans(NamedTuple):
@@ -18,6 +21,15 @@ class Spans(NamedTuple):
 
     def take(self, rows: Ints) -> "Spans":
         return Spans(*(values[rows] for values in self))
+
+    def groups(self) -> Iterator[Ints]:
+        """Rows of like length, few enough to bound the memory of one call."""
+        order = np.argsort(-self.lengths, kind="stable")
+        done = 0
+        while done < len(order):
+            count = max(1, SAMPLES_IN_A_CALL // self.lengths[order[done]])
+            yield order[done : done + count]
+            done += count
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Requests and responses as bytes. Each tensor is one column of a table."""
 
 import json
+import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -74,7 +75,7 @@ def encode(
 ) -> tuple[bytes, int | None]:
     """The response, and the length of its JSON if binary data follows that."""
     tensors, chunks = [], []
-    for name, binary in (request.outputs or dict.fromkeys(table, request.binary)).items():
+    for name, binary in (request.outputs or dict.fromkeys(table.columns, request.binary)).items():
         column = table[name] if name in table else pd.Series([None] * len(table))
         is_number = declared.get(name, False)
         tensor = describe(name, is_number, len(table))
@@ -82,9 +83,7 @@ def encode(
             chunks.append(_number_bytes(column) if is_number else _text_bytes(column))
             tensor["parameters"] = {"binary_data_size": len(chunks[-1])}
         else:
-            # JSON has no NaN, and null is what its readers accept.
-            values = column.astype(object).where(column.notna(), None)
-            tensor["data"] = values.tolist() if is_number else _texts(column)
+            tensor["data"] = _numbers(column) if is_number else _texts(column)
         tensors.append(tensor)
     given = {"id": request.id} if request.id else {}
     text = json.dumps({**header, **given, "outputs": tensors}).encode()
@@ -182,7 +181,7 @@ def _from_json(data: list[Any], datatype: str) -> NDArray[Any]:
 
 
 def _split_texts(data: memoryview, rows: int) -> NDArray[Any]:
-    texts, position = [], 0
+    texts, position = list[str](), 0
     while position + _LENGTH.size <= len(data) and len(texts) < rows:
         start = position + _LENGTH.size
         position = start + _LENGTH.unpack_from(data, position)[0]
@@ -190,6 +189,11 @@ def _split_texts(data: memoryview, rows: int) -> NDArray[Any]:
     if position != len(data):
         raise ValueError("the lengths of its strings do not add up to its binary_data_size")
     return np.array(texts, object)
+
+
+def _numbers(column: pd.Series) -> list[float | None]:
+    """JSON has no NaN, and null is what its readers accept."""
+    return [each if math.isfinite(each) else None for each in column.astype(float).tolist()]
 
 
 def _texts(column: pd.Series) -> list[str]:

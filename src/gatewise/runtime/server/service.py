@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from gatewise.data import read_table
 from gatewise.data.notes import listed, quoted
 from gatewise.errors import GatewiseError
 from gatewise.runtime.model import Model
@@ -16,6 +17,8 @@ from gatewise.runtime.roles import roles_of
 from gatewise.runtime.server.protocol import Refusal, Request
 from gatewise.runtime.streams import ModelStream
 from gatewise.settings.export import ServeSettings
+
+MOST_SERIES = 100
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,26 @@ class Service:
             raise GatewiseError(f"There is no output {listed(unknown)}. There are {offered}.")
         self._expire(arrived)
         frame = pd.DataFrame(request.columns)
+        self._check_work(frame, in_sequence=request.sequence is not None)
         with _collecting_warnings() as warnings:
             if request.sequence is not None:
                 return self._continue(request.sequence, request, frame, arrived), warnings
             # A model of wide tables also takes those, with a tensor for each of their columns.
             by_step = all(name in frame for name in self.roles.numbers)
             return (self._by_step if by_step else self.model).predict(frame), warnings
+
+    def _check_work(self, frame: pd.DataFrame, in_sequence: bool) -> None:
+        """Where few rows can hold much work, one request must not keep all the others waiting."""
+        if self.model.task == "generate":
+            size = sum(len(str(text)) for _, column in frame.items() for text in column)
+            if size > (most := self.settings.max_rows):
+                raise Refusal(
+                    413, f"A request may have {most:,} characters, and this has {size:,}."
+                )
+        if self.model.task == "forecast" and in_sequence and len(frame) > MOST_SERIES:
+            table = read_table(frame)
+            if len(table.groups(self.roles.id)[1]) > MOST_SERIES:
+                raise Refusal(413, f"A step may have {MOST_SERIES} series. Use more sequences.")
 
     def _continue(
         self, key: int | str, request: Request, frame: pd.DataFrame, arrived: float

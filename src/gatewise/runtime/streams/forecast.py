@@ -4,6 +4,7 @@ The raw rows of one look-back are kept and read again as `predict` reads a file,
 resampling, gaps, holidays and clock changes mean the same in both.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +21,7 @@ from gatewise.pipelines.forecast.columns import signals
 from gatewise.pipelines.forecast.extent import observed_lengths
 from gatewise.pipelines.forecast.panel import Origins
 from gatewise.runtime.roles import Roles
-from gatewise.runtime.streams.track import Rows, Track, frame_of, joined, taken
+from gatewise.runtime.streams.track import Key, Rows, Track, joined, keys_of, taken
 
 # Columns of the stream's own, which the space keeps apart from a file's.
 COUNTER, INSTANT = " step", " instant"
@@ -46,6 +47,26 @@ class ForecastFollower:
         self.source = replace(source, reading=reading)
 
     def advance(
+        self, tracks: Mapping[Key, Track], table: Table, future: Table | None
+    ) -> tuple[dict[Key, Track], pd.DataFrame]:
+        """Each series has its own clock and origin, so they advance one after another."""
+        changed, answers = {}, []
+        futures = {} if future is None else self._by_id(future)
+        for key, rows in self._by_id(table).items():
+            known = futures.get(key, futures.get(()))
+            changed[key], answer = self._advance_one(tracks.get(key, Track()), rows, known)
+            answers.append(answer)
+        answers = [each for each in answers if len(each)] or answers
+        return changed, pd.concat(answers, ignore_index=True)
+
+    def _by_id(self, table: Table) -> dict[Key, Table]:
+        codes, ids = table.groups(self.roles.id if any(map(table.has, self.roles.id)) else ())
+        if len(ids) == 1:
+            return {keys_of(ids)[0]: table}
+        groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        return dict(zip(keys_of(ids), map(table.take, groups), strict=True))
+
+    def _advance_one(
         self, track: Track, table: Table, future: Table | None
     ) -> tuple[Track, pd.DataFrame]:
         new, ahead, count = self._incoming(track, table, future)
@@ -54,7 +75,7 @@ class ForecastFollower:
         if observed.any():
             marks["latest"] = float(rows[INSTANT][observed].max())
         ids = {name: table.column(name).iloc[0] for name in self.roles.id}
-        grid = self._grid(frame_of(joined(rows, ahead), self._names).assign(**ids))
+        grid = self._grid(pd.DataFrame(joined(rows, ahead) | ids))
         if grid is None:
             return Track(rows, count, None, marks), pd.DataFrame(columns=list(self.roles.outputs))
         grid = _after_summary(grid, marks.get("before"))
@@ -97,6 +118,9 @@ class ForecastFollower:
                 rows[name] = np.full(len(table), np.nan if is_number else None)
             elif is_number:
                 rows[name] = table.numbers(name)
+                # In a bin that is not yet whole, it would be taken now and overflow ever after.
+                if (huge := np.abs(rows[name]) > np.finfo(np.float32).max).any():
+                    raise table.error(name, huge.argmax(), "the value is beyond float32.")
             else:
                 rows[name] = np.array(table.strings(name).to_pylist(), object)
         return rows

@@ -1,12 +1,13 @@
 """The stream of a whole model: raw values in, the result table out."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from gatewise.data import Table, read_table
 from gatewise.data.sheets import cell_text
@@ -18,14 +19,13 @@ from gatewise.runtime.roles import Roles, SensorPipeline, roles_of
 from gatewise.runtime.streams.forecast import ForecastFollower
 from gatewise.runtime.streams.sensors import SensorFollower, is_causal
 from gatewise.runtime.streams.text import TextFollower
-from gatewise.runtime.streams.track import Follower, Track
+from gatewise.runtime.streams.track import Follower, Key, Track
 from gatewise.settings.reading import ReadSettings
 
 if TYPE_CHECKING:
     from gatewise.runtime.model import Model
 
 LONGEST = 1_000_000
-Key = tuple[str, ...]
 
 
 def carries_state(pipeline: Pipeline) -> bool:
@@ -73,23 +73,17 @@ class ModelStream:
         if future is not None and not self._roles.known:
             raise GatewiseError("future= holds a forecaster's known columns, and there are none.")
         table = self._table(_as_table(observation, self._roles))
-        ahead = {} if future is None else self._by_id(self._table(future))
-        changed, answers, positions = {}, [], []
-        for key, (rows, places) in self._by_id(table).items():
-            known = ahead.get(key, ahead.get((), (None,)))[0]
-            track, answer = self._follower.advance(self._tracks.get(key, Track()), rows, known)
-            _check_finite(track, answer)
-            changed[key] = track
-            answers.append(answer)
-            positions.append(places)
-        self._commit(changed)
-        if len(answers) == 1:
-            return answers[0]
-        result = pd.concat([each for each in answers if len(each)] or answers, ignore_index=True)
-        pipeline = self._roles.pipeline
-        if isinstance(pipeline, SensorPipeline) and pipeline.signals.framing.per_step:
-            return result.iloc[np.argsort(np.concatenate(positions))].reset_index(drop=True)
-        return result
+        ahead = None if future is None else self._table(future)
+        changed, answer = self._follower.advance(self._tracks, table, ahead)
+        _check_finite(changed.values(), answer)
+        tracks = self._tracks | changed
+        if (kept := sum(map(len, tracks.values()))) > self._longest:
+            raise GatewiseError(
+                f"The stream would have to keep {kept:,} rows, and its limit is {self._longest:,}. "
+                "Reset a sequence when it ends."
+            )
+        self._tracks = tracks
+        return answer
 
     def reset(self, *id: object) -> None:
         """Forget every sequence or, given its value in each id column, one."""
@@ -123,33 +117,12 @@ class ModelStream:
     def _table(self, data: Any) -> Table:
         return read_table(data, *self._reading)
 
-    def _by_id(self, table: Table) -> dict[Key, tuple[Table, Any]]:
-        """Each sequence's rows, and where they lie in `table`."""
-        names = self._roles.id if any(map(table.has, self._roles.id)) else ()
-        if not names:
-            return {(): (table, None)}
-        codes, ids = table.groups(names)
-        keys = [tuple(map(cell_text, row)) for row in ids.itertuples(index=False)]
-        if len(keys) == 1:
-            return {keys[0]: (table, None)}
-        groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-        return {key: (table.take(rows), rows) for key, rows in zip(keys, groups, strict=True)}
-
-    def _commit(self, changed: dict[Key, Track]) -> None:
-        tracks = self._tracks | changed
-        if (kept := sum(map(len, tracks.values()))) > self._longest:
-            raise GatewiseError(
-                f"The stream would have to keep {kept:,} rows, and its limit is {self._longest:,}. "
-                "Reset a sequence when it ends."
-            )
-        self._tracks = tracks
-
 
 def _as_table(observation: Any, roles: Roles) -> Any:
     if isinstance(observation, pd.Series):
         return pd.DataFrame([observation]).infer_objects()
     if isinstance(observation, Mapping):
-        return {name: [x] if np.ndim(x) == 0 else x for name, x in observation.items()}
+        return {name: x if is_list_like(x) else [x] for name, x in observation.items()}
     if isinstance(observation, str) and isinstance(roles.pipeline, GeneratePipeline):
         return {roles.texts[0]: [observation]}
     if hasattr(observation, "columns") or isinstance(observation, str | os.PathLike):
@@ -165,10 +138,9 @@ def _as_table(observation: Any, roles: Roles) -> Any:
     return pd.DataFrame(values, columns=names).infer_objects()
 
 
-def _check_finite(track: Track, answer: pd.DataFrame) -> None:
+def _check_finite(tracks: Iterable[Track], answer: pd.DataFrame) -> None:
     values = (answer[name] for name in ("forecast", "prediction") if name in answer)
     numbers = [each.to_numpy() for each in values if each.dtype.kind == "f"]
-    if track.memory is not None:
-        numbers.append(track.memory)
+    numbers += [track.memory for track in tracks if track.memory is not None]
     if not all(np.isfinite(each).all() for each in numbers):
         raise GatewiseError("The model's answer to this observation is not finite.")

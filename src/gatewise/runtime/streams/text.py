@@ -1,6 +1,8 @@
 """A stream of text, with the likeliest next token after each piece."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ from gatewise.data import Table
 from gatewise.pipelines import Network
 from gatewise.pipelines.text.generate import PASSAGE, GeneratePipeline
 from gatewise.pipelines.text.vocabulary import UNKNOWN
-from gatewise.runtime.streams.track import Track
+from gatewise.runtime.streams.track import Key, Track
 
 
 @dataclass(frozen=True)
@@ -21,19 +23,20 @@ class TextFollower:
     column: str
 
     def advance(
-        self, track: Track, table: Table, future: Table | None
-    ) -> tuple[Track, pd.DataFrame]:
-        answers = []
+        self, tracks: Mapping[Key, Track], table: Table, future: Table | None
+    ) -> tuple[dict[Key, Track], pd.DataFrame]:
+        track, answers = tracks.get((), Track()), []
         for text in table.texts(self.column):
             # Every text is split as if it began a line, which only the stream's first does.
             tokens = self.pipeline.encode([text]).codes[bool(track.count) :]
             for start in range(0, len(tokens), PASSAGE):
                 track = self._read(track, tokens[start : start + PASSAGE])
             answers.append(self._answer(track))
-        return track, pd.DataFrame(answers, columns=["prediction", "probability", "loss"])
+        return {(): track}, pd.DataFrame(answers, columns=["prediction", "probability", "loss"])
 
     def _read(self, track: Track, tokens: np.ndarray) -> Track:
-        memory, before = None, np.zeros((1, self.pipeline.vocabulary.size))
+        memory = None
+        before: Any = np.zeros((1, self.pipeline.vocabulary.size))
         if track.memory is not None:
             memory, before = np.hsplit(track.memory, [self.pipeline.memory_size])
         (logits,), memory = self.pipeline.advance(tokens[None], self.network, memory)

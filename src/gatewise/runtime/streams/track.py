@@ -1,6 +1,6 @@
 """What a stream remembers of one sequence."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
@@ -9,8 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gatewise.data import Table
+from gatewise.data.sheets import cell_text
 from gatewise.pipelines.base import Arrays
 
+Key = tuple[str, ...]
 Rows = dict[str, NDArray[Any]]
 # (inputs, memory or None for a fresh start) -> (output, new memory)
 Carry = Callable[[Arrays, NDArray[Any] | None], tuple[NDArray[Any], NDArray[Any]]]
@@ -49,7 +51,7 @@ class Track:
         rows: Rows = {name: np.array(each, np.float64) for name, each in state["numbers"].items()}
         rows |= {name: np.array(each, object) for name, each in state["texts"].items()}
         memory = None if state["memory"] is None else np.array(state["memory"], np.float32)
-        if len({each.shape for each in rows.values()}) > 1:
+        if len(set(map(len, rows.values()))) > 1:
             raise ValueError("its columns differ in length")
         if memory is not None and not np.isfinite(memory).all():
             raise ValueError("its memory is not finite")
@@ -60,9 +62,15 @@ class Follower(Protocol):
     """How one kind of model takes new rows."""
 
     def advance(
-        self, track: Track, table: Table, future: Table | None
-    ) -> tuple[Track, pd.DataFrame]:
-        """The new track and the answer, for rows that all belong to one sequence."""
+        self, tracks: Mapping[Key, Track], table: Table, future: Table | None
+    ) -> tuple[dict[Key, Track], pd.DataFrame]:
+        """The new track of each sequence in `table`, and the answer."""
+
+
+def keys_of(ids: pd.DataFrame) -> list[Key]:
+    """Ids as text, so that 7, 7.0 and "7" are one sequence."""
+    columns = [map(cell_text, column) for _, column in ids.items()]
+    return list(zip(*columns, strict=True)) if columns else [()] * len(ids)
 
 
 def joined(*parts: Rows) -> Rows:
@@ -73,10 +81,6 @@ def joined(*parts: Rows) -> Rows:
 def taken(rows: Rows, which: Any) -> Rows:
     """Copies, since a view would keep every row of a long history alive."""
     return {name: values[which].copy() for name, values in rows.items()}
-
-
-def frame_of(rows: Rows, names: Collection[str]) -> pd.DataFrame:
-    return pd.DataFrame({name: rows[name] for name in names}, copy=False)
 
 
 def _listed(rows: Rows, dtype: type) -> dict[str, list[Any]]:
