@@ -53,6 +53,19 @@ def test_integer_products_do_not_depend_on_batch_mates_or_chunks(cell, path):
         np.testing.assert_allclose(results["output"][0, 0], whole[step, 0], atol=1e-5)
 
 
+def test_a_large_linear_layer_multiplies_in_integers(path):
+    def probe(batch, steps):
+        return {"input": torch.randn(batch, 512)}
+
+    result = gatewise.export(
+        torch.nn.Linear(512, 256), path, probe=probe, precision="int8", tolerance=0.03
+    )
+    kinds = {node.op_type for node in onnx.load(path).graph.node}
+    assert "MatMulInteger" in kinds
+    assert "Gemm" not in kinds
+    assert result.quantised.by_step.empty
+
+
 @pytest.mark.parametrize(
     ("kind", "precision"),
     [("forecast", "int8"), ("life", "fp16"), ("reviews", "int8"), ("plays", "int8")],

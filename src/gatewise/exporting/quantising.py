@@ -188,6 +188,8 @@ class _Study:
 
     def by_step(self) -> pd.DataFrame:
         opened, values = self.captured.opened()
+        if not values:
+            return pd.DataFrame()
         expected, found = (
             Session(model.SerializeToString()).run(self.inputs)
             for model in (opened.model(), self.lowered(self.layers, opened)[0])

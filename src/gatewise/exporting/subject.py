@@ -116,7 +116,11 @@ def of_layer(
 def _frozen(module: nn.Module) -> nn.Module:
     if any(each.dtype != torch.float32 for each in module.parameters()):
         raise GatewiseError("Only float32 weights are exported. Call .float() on the module first.")
-    return copy_of(module).cpu().eval().requires_grad_(False)
+    frozen = copy_of(module).cpu().eval().requires_grad_(False)
+    for layer in frozen.modules():
+        if isinstance(layer, Layer) and vars(layer).get("backend") == "triton":
+            vars(layer)["backend"] = "auto"  # the check runs on the CPU
+    return frozen
 
 
 def _input_size(layer: nn.Module) -> int:

@@ -4,6 +4,7 @@ ONNX Runtime's own int8 LSTM scales a whole batch by one number, so that a row's
 its batch mates. Here each row has its own scale, and a stream still equals the whole sequence.
 """
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from copy import deepcopy
@@ -21,6 +22,7 @@ FEWEST_FOR_INTEGER_PRODUCTS = 2**17
 # Activations get seven bits, as x86 without VNNI sums pairs of products in 16 and would saturate.
 ACTIVATION_LIMIT, ACTIVATION_ZERO, WEIGHT_LIMIT = 63, 64, 127
 LENGTHS_INPUT = 4  # of an LSTM, GRU or RNN node
+LINEAR_GEMM = {"alpha": 1.0, "beta": 1.0, "transB": 1}
 
 
 def weights_by_layer(model: onnx.ModelProto) -> dict[str, dict[str, Weights]]:
@@ -71,7 +73,7 @@ def lower(
 
 
 @dataclass
-class _Rewriter:
+class _Rewriter(ABC):
     """`transposed` maps the name of a weight's transpose to the weight's."""
 
     weights: dict[str, Weights]
@@ -80,13 +82,13 @@ class _Rewriter:
     def __post_init__(self) -> None:
         self.computed: set[str] = set()
 
+    @abstractmethod
     def store(self, b: Builder, name: str, weight: Weights) -> str:
         """Store a weight in fewer bits. Returns its value in float32."""
-        raise NotImplementedError
 
+    @abstractmethod
     def compute(self, b: Builder, node: onnx.NodeProto, weight: str) -> list[str] | None:
         """The results of a node that multiplies by `weight`, or None to leave it in float32."""
-        raise NotImplementedError
 
     def rewrite(self, b: Builder, nodes: Sequence[onnx.NodeProto]) -> None:
         for node in nodes:
@@ -108,11 +110,8 @@ class _Rewriter:
             return self.transposed.get(node.input[1])
         if node.op_type in GATE_ORDER:
             return node.input[2] if node.input[2] in self.weights else None
-        linear = {"alpha": 1, "beta": 1, "transB": 1}
-        if node.op_type == "Gemm" and linear | _attributes(node) == linear:
-            is_transposed = "transB" in _attributes(node)
-            return node.input[1] if is_transposed and node.input[1] in self.weights else None
-        return None
+        is_linear = node.op_type == "Gemm" and _attributes(node) == LINEAR_GEMM
+        return node.input[1] if is_linear and node.input[1] in self.weights else None
 
 
 class _Half(_Rewriter):

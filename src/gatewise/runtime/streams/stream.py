@@ -139,7 +139,8 @@ def _as_table(observation: Any, roles: Roles) -> Any:
 
 
 def _check_finite(tracks: Iterable[Track], answer: pd.DataFrame) -> None:
-    values = (answer[name] for name in ("forecast", "prediction") if name in answer)
+    # The loss of an empty text is rightly undefined.
+    values = (column for name, column in answer.items() if name != "loss")
     numbers = [each.to_numpy() for each in values if each.dtype.kind == "f"]
     numbers += [track.memory for track in tracks if track.memory is not None]
     if not all(np.isfinite(each).all() for each in numbers):
