@@ -146,6 +146,18 @@ def test_ctrl_c_keeps_the_best_model_beside_the_old_one(path, finished, caplog):
     assert gatewise.load(path.with_name("m.interrupted.gw")).history[0].best_step == 10
 
 
+def test_ctrl_c_in_the_final_fit_keeps_the_validated_weights(path):
+    with pytest.raises(KeyboardInterrupt):
+        Classifier(**QUICK).fit(X, Y, output=path, callbacks=[Stop(32, press_ctrl_c)])
+    kept = gatewise.load(path.with_name("m.interrupted.gw"))
+    np.testing.assert_equal(kept.weights, Classifier(**QUICK, refit=False).fit(X, Y).weights)
+
+
+def test_new_keywords_wait_for_the_next_fit(path):
+    gatewise.load(path).set_params(hidden=9).save(path)
+    assert gatewise.load(path).settings.model.hidden == (4,)
+
+
 def test_init_from_keeps_the_weights_and_scaling(path):
     old = gatewise.load(path)
     new = Classifier(init_from=path, optimizer="sgd", learning_rate=1e-9, max_steps=2)

@@ -98,6 +98,16 @@ def test_differencing_removes_each_runs_level(runs):
     assert_frame_equal(model.predict(shifted), model.predict(runs), atol=1e-5)
 
 
+def test_interleaved_signals_are_each_standardised(quick):
+    rng, y = np.random.default_rng(0), np.arange(40) % 2
+    volts, amps = rng.normal(230, 5, (40, 41)), rng.normal(y[:, None] * 0.02, 0.01, (40, 41))
+    x = np.stack([volts, amps], axis=2).reshape(40, -1)
+    model = Classifier(**quick).fit(x, y)
+    assert (model.settings.signals.change_lag, model.settings.signals.segment) == (2, 8)
+    assert model.report["accuracy"] == 1
+    assert np.abs(model.batch(x, y=y).inputs["x"]).max() < 6
+
+
 def test_one_long_sequence_is_validated_on_its_end(quick):
     x = np.random.default_rng(0).normal(size=1000)
     frame = pd.DataFrame({"x": x, "y": x > 0})
@@ -145,6 +155,22 @@ def test_a_column_that_restates_the_label_is_refused(restate, runs, quick):
         Classifier(**COLUMNS, **quick).fit(runs)
     model = Classifier(**COLUMNS, hidden=8, max_steps=1, exclude="code").fit(runs)
     assert "code" not in model.pipeline.signals.preparation.columns
+
+
+def test_a_copy_of_a_label_that_seldom_changes_is_refused():
+    broken = np.arange(400) // 100 % 2
+    frame = pd.DataFrame({"x": np.sin(np.arange(400)), "lamp": broken * 24, "broken": broken})
+    with pytest.raises(GatewiseError, match='"lamp": it restates'):
+        Classifier(label="broken").fit(frame)
+
+
+def test_a_wide_file_loses_its_saved_index_and_refuses_a_second_label(waves, tmp_path):
+    frame = pd.DataFrame(waves[0][..., 0]).add_prefix("t").assign(sick=waves[1] > 0)
+    frame.to_csv(tmp_path / "wide.csv")
+    model = Classifier(label="sick", wide=True, hidden=8, max_steps=1).fit(tmp_path / "wide.csv")
+    assert_frame_equal(model.predict(frame), model.predict(tmp_path / "wide.csv"), atol=1e-6)
+    with pytest.raises(GatewiseError, match='"code": it restates'):
+        model.fit(frame.assign(code=frame["sick"] * 2))
 
 
 def test_a_units_own_constant_is_an_input_and_a_row_counter_is_not(runs, caplog):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from gatewise.errors import GatewiseError
+from gatewise.settings.fields import flag
 
 if TYPE_CHECKING:
     from gatewise.tasks.report import Report
@@ -53,7 +54,9 @@ def only_for(task: str, actual: str, **options: Any) -> None:
     """Refuse options that were given for a model of another task."""
     for name, value in options.items():
         if value is not None and actual != task:
-            raise GatewiseError(f"--{name} is for {task} models, and this one is a {actual} model.")
+            raise GatewiseError(
+                f"{flag(name)} is for {task} models, and this one is a {actual} model."
+            )
 
 
 def show(report: "Report", as_json: bool = False) -> None:

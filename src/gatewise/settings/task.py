@@ -5,8 +5,8 @@ from dataclasses import Field, dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 from gatewise.errors import GatewiseError
-from gatewise.settings.fields import hints, suggestion
-from gatewise.settings.model import ModelSettings
+from gatewise.settings.fields import flag, hints, suggestion
+from gatewise.settings.model import ModelSettings, asks_for_search
 from gatewise.settings.training import RunSettings, TrainSettings
 
 
@@ -66,6 +66,8 @@ class TaskSettings:
     def from_keywords(cls, **keywords: Any) -> Self:
         """Build the groups from flat keywords. None stands for the default."""
         cls.check_names(keywords)
+        if asks_for_search(keywords):
+            del keywords["hidden"]
         given = {name: value for name, value in keywords.items() if value is not None}
         groups = {name: group(**_of(group, given)) for name, group in cls.groups().items()}
         return cls(**groups, given=frozenset(given))
@@ -79,6 +81,19 @@ class TaskSettings:
         }
         self.check_names(name for name in defaults if name not in self.unused)
         return replace(self, **groups)
+
+    def inheriting(self, parent: Self) -> Self:
+        """These settings, with those that define the model taken from an `init_from` model's."""
+        inherited = parent.keywords(without=("training", "run"))
+        defining = self.keywords(without=("training", "run", "reading"))
+        for name in sorted(defining.keys() & self.given - {"cell", *self.free}):
+            if defining[name] != inherited[name]:
+                raise GatewiseError(
+                    f"{flag(name)} is {defining[name]}, but the --init-from model has "
+                    f"{inherited[name]}. Leave {flag(name)} out, or train a new model."
+                )
+        given = {name: value for name, value in self.keywords(()).items() if name in self.given}
+        return self.from_keywords(**inherited | given)
 
     def keywords(self, without: Iterable[str] = ("run",)) -> dict[str, Any]:
         """The flat keywords that rebuild these settings, leaving out some groups."""

@@ -4,10 +4,11 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 
 import pandas as pd
 import torch
@@ -15,22 +16,29 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from gatewise import train
-from gatewise.artifact import Artifact, blaming_file
+from gatewise.artifact import Artifact, blaming_file, checksum
 from gatewise.cells import CELLS
-from gatewise.data import check_output, write_table
+from gatewise.data import check_output
+from gatewise.doctor import Diagnosis, Recorder
 from gatewise.errors import GatewiseError
 from gatewise.nn import Stack
-from gatewise.pipelines import Network, Pipeline
+from gatewise.pipelines import Network, Pipeline, store_pipeline
+from gatewise.scan import intercept, run_loop
 from gatewise.settings import TaskSettings, TrainSettings, settings_of
-from gatewise.settings.fields import flag
-from gatewise.tasks import load
+from gatewise.settings.model import asks_for_search
+from gatewise.tasks import diagnosing, load
+from gatewise.tasks.carrying import Carrying
 from gatewise.tasks.layers import build_stack, cell_name
 from gatewise.tasks.report import Report
 from gatewise.tasks.resuming import ResumeFolder
 from gatewise.tasks.runner import TorchRunner
+from gatewise.tasks.sizing import choose_hidden
 from gatewise.train import Batch, Callback, History, Interrupted, Validation, distributed
 from gatewise.train.loop import seeded
 from gatewise.train.objective import device_of
+
+if TYPE_CHECKING:
+    from gatewise.runtime import Model, ModelStream
 
 S = TypeVar("S", bound=TaskSettings)
 P = TypeVar("P", bound=Pipeline)
@@ -66,6 +74,8 @@ class Estimator(ABC, Generic[S, P]):
         self._runner: Network | None = None
         self._callbacks: Sequence[Callback] = ()
         self._resume: ResumeFolder | None = None
+        # For the closing diagnosis, where noise in the training batches would hide a leak.
+        self._sample: Batch | None = None
 
     @abstractmethod
     def _fit(self, data: Any, y: Any) -> None:
@@ -104,17 +114,26 @@ class Estimator(ABC, Generic[S, P]):
             callbacks: Watchers of the training loop, such as `gatewise.train.ProgressBar()`.
             settings: Further settings, for this fit alone.
         """
-        fresh = self._unfitted({**self._keywords, **settings})
+        keywords = {**self._keywords, **settings}
+        fresh = self._unfitted(keywords)
         run = fresh.settings.run
         if output is not None:
-            check_output(output, (data, run.valid, run.init_from, fresh.settings.model.cell_file))
-            fresh._resume = ResumeFolder(output, data, y)
-        fresh._callbacks = callbacks
+            files = (fresh.settings.model.cell_file, fresh.settings.keywords().get("vectors"))
+            check_output(output, (data, run.valid, run.init_from, *files))
+        if asks_for_search(keywords):
+            hidden = choose_hidden(type(self), keywords, data, y, callbacks)
+            fresh = self._unfitted({**keywords, "hidden": hidden})
+        if output is not None:
+            fresh._resume = ResumeFolder.beside(output, data, y)
         device = distributed.choose_device(run.device)
         distributed.join(device)
+        recorder = Recorder(run.tensorboard, partial(diagnosing.describe, fresh))
+        fresh._callbacks = (*callbacks, recorder)
         try:
             with seeded(fresh.settings.training.seed, device):
                 fresh._fit(data, y)
+            recorder.warn(fresh._sample)
+            fresh._sample = None
         except GatewiseError:
             if fresh._resume and fresh._resume.begun and not run.resume:
                 fresh._resume.remove()
@@ -135,7 +154,27 @@ class Estimator(ABC, Generic[S, P]):
 
     def write(self, table: pd.DataFrame, path: FilePath | None) -> None:
         """Write a result table, or print it when there is no path."""
-        write_table(table, path)
+        self.pipeline.write(table, path)
+
+    def stream(self) -> "ModelStream":
+        """An object that takes observations as they come, and answers as `predict` would."""
+        return self.deployed().stream()
+
+    def deployed(self) -> "Model":
+        """This model as `gatewise.runtime` has one, to stream or serve."""
+        from gatewise.runtime import Model  # it loads every task's pipeline
+
+        identity = checksum(store_pipeline(self.pipeline), self.weights)
+        carrying = cache(partial(Carrying, self.network, self.pipeline.probe(1, 1)))
+        return Model(
+            self.task, self.pipeline, self.runner, lambda *given: carrying().carry(*given), identity
+        )
+
+    def diagnose(
+        self, data: Any, y: Any = None, title: str | None = None, **reading: Any
+    ) -> Diagnosis:
+        """Examine the model on data like the training data, with the history of its training."""
+        return diagnosing.diagnose(self, data, y, title, **reading)
 
     def save(self, path: FilePath) -> None:
         """Write the model file, which `gatewise.load` opens."""
@@ -171,7 +210,6 @@ class Estimator(ABC, Generic[S, P]):
         """The estimator that a model file describes, checked against the file's probe."""
         with blaming_file(path):
             self = cls(**artifact.settings)
-            self.pipeline = cast(P, artifact.pipeline)
             self.history = [History.from_state(stage) for stage in artifact.history]
             self.report = Report.from_dict(artifact.report) if artifact.report else None
         trained_with = self.settings.model.cell
@@ -181,6 +219,7 @@ class Estimator(ABC, Generic[S, P]):
                 "holds no code. Name the cell again: --cell FILE.py:CLASS, or cell= in Python."
             )
         self.set_params(cell=cell or trained_with)
+        self.pipeline = cast(P, artifact.pipeline)
         self.network = self._network_with(artifact.weights)
         if not TorchRunner(self.network).reproduces(artifact.probe_inputs, artifact.probe_output):
             raise GatewiseError(
@@ -220,8 +259,11 @@ class Estimator(ABC, Generic[S, P]):
         return dict(self._keywords)
 
     def set_params(self, **settings: Any) -> Self:
+        """Change keywords for the next `fit`. A model that is already trained stays as it is."""
         keywords = {**self._keywords, **settings}
-        self.settings, self._keywords = self._settings_from(keywords), keywords
+        checked, self._keywords = self._settings_from(keywords), keywords
+        if self._pipeline is None:
+            self.settings = checked
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -236,12 +278,17 @@ class Estimator(ABC, Generic[S, P]):
 
     def _new_network(self) -> nn.Module:
         """A network to train: random, or the parent's under `init_from`."""
-        network = self._network_with(self.parent.weights) if self.parent else self._build()
+        network = self._network_with(self.parent.weights) if self.parent else self._built()
         return network.to(distributed.choose_device(self.settings.run.device))
+
+    def _built(self) -> nn.Module:
+        # A network may take a trial step while it is still on the CPU, where Triton cannot run.
+        with intercept(run_loop):
+            return self._build()
 
     def _network_with(self, weights: dict[str, NDArray[Any]]) -> nn.Module:
         with seeded(self.settings.training.seed, CPU):
-            network = self._build()
+            network = self._built()
         try:
             network.load_state_dict({name: torch.tensor(w) for name, w in weights.items()})
         except RuntimeError as error:
@@ -262,12 +309,16 @@ class Estimator(ABC, Generic[S, P]):
         stage = len(self.history) + 1
         snapshot = self._resume.snapshot(stage, self.settings) if self._resume else None
         training = training or self.settings.training
+        before = deepcopy(self.network.state_dict()) if self.history and not valid else None
         try:
             history = train.fit(
                 self.network, batches, self.loss, training, valid, self._callbacks, snapshot
             )
         except Interrupted as interrupt:
             history = interrupt.history
+            # Half of a final fit is unchecked, so the weights that were validated are the best.
+            if before is not None:
+                self.network.load_state_dict(before)
         self.history.append(history)
         return history
 
@@ -301,15 +352,6 @@ class Estimator(ABC, Generic[S, P]):
         parent = source if isinstance(source, Estimator) else load(source, keywords.get("cell"))
         if parent.task != self.task:
             raise GatewiseError(f"--init-from names a {parent.task} model, not a {self.task} one.")
-        inherited = parent.settings.keywords(without=("training", "run"))
-        asked = fresh.settings.keywords(without=("training", "run", "reading"))
-        for name in sorted(asked.keys() & fresh.settings.given - {"cell", *fresh.settings.free}):
-            if asked[name] != inherited[name]:
-                raise GatewiseError(
-                    f"{flag(name)} is {asked[name]}, but the --init-from model has "
-                    f"{inherited[name]}. Leave {flag(name)} out, or train a new model."
-                )
-        given = {name: value for name, value in keywords.items() if value is not None}
-        fresh.settings = self._settings_from(inherited | given)
+        fresh.settings = fresh.settings.inheriting(parent.settings)
         fresh.parent = cast(Self, parent)
         return fresh

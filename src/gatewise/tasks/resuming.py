@@ -6,7 +6,7 @@ import logging
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import joblib
 
@@ -22,11 +22,17 @@ log = logging.getLogger("gatewise")
 class ResumeFolder:
     """Holds a snapshot of each training stage, and what the run was started with."""
 
-    def __init__(self, output: str | os.PathLike[str], data: Any, y: Any) -> None:
-        self.folder = Path(f"{output}.resume")
+    def __init__(self, folder: Path, data: Any, y: Any) -> None:
+        self.folder = folder
         self.manifest = self.folder / "run.json"
         self.sources = (data, y)
         self.begun = False
+
+    @classmethod
+    def beside(cls, output: str | os.PathLike[str], data: Any, y: Any) -> Self | None:
+        """The folder for a model file, or None when the output is a device such as /dev/null."""
+        file = Path(output).expanduser()
+        return None if file.is_char_device() else cls(Path(f"{file}.resume"), data, y)
 
     def snapshot(self, stage: int, settings: TaskSettings) -> Snapshot:
         if not self.begun:
@@ -67,19 +73,20 @@ class ResumeFolder:
     def _identity(self, settings: TaskSettings) -> dict[str, Any]:
         parent = settings.run.init_from
         return {
-            "the data's checksum": "".join(map(_digest, self.sources)),
-            "the validation data's checksum": _digest(settings.run.valid),
-            "the starting model's checksum": _digest(getattr(parent, "weights", parent)),
-            "the cell file's checksum": _digest(settings.model.cell_file),
+            "the data's checksum": "".join(map(digest, self.sources)),
+            "the validation data's checksum": digest(settings.run.valid),
+            "the starting model's checksum": digest(getattr(parent, "weights", parent)),
+            "the cell file's checksum": digest(settings.model.cell_file),
             "the number of processes": distributed.world_size(),
             **settings.keywords(),
         }
 
 
-def _digest(source: Any) -> str:
+def digest(source: Any) -> str:
+    """A checksum of a file's contents, or of any other object."""
     if source is None:
         return ""
-    if isinstance(source, str | os.PathLike) and Path(source).is_file():
-        with open(source, "rb") as file:
+    if isinstance(source, str | os.PathLike) and os.path.isfile(os.path.expanduser(source)):
+        with open(os.path.expanduser(source), "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:16]
     return joblib.hash(source)[:16]

@@ -15,6 +15,7 @@ from gatewise.train import Batch
 S = TypeVar("S", bound=TaskSettings)
 P = TypeVar("P", bound=Pipeline)
 
+SETTLING_STEPS = 200
 REFIT_NOTE = "These scores are from before the final fit, which adds the validation data."
 
 log = logging.getLogger("gatewise")
@@ -41,7 +42,8 @@ class Supervised(Estimator[S, P]):
         if first.interrupted:
             return
         log.info("Fitting once more, with the validation data too.")
-        steps = max(first.best_step // 2, training.max_steps // 8, 1)
+        # A small validation set may pick an early step by luck, before the rate has settled.
+        steps = max(first.best_step // 2, min(training.max_steps // 2, SETTLING_STEPS), 1)
         rate = training.learning_rate / 2
         shorter = replace(training, max_steps=steps, learning_rate=rate, curriculum=())
         self._train(batches, None, shorter)

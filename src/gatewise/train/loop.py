@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
+from gatewise.data.notes import counted
 from gatewise.errors import GatewiseError
 from gatewise.settings import TrainSettings
 from gatewise.train import distributed
@@ -97,7 +98,9 @@ def fit(
             _notify(callbacks, "on_end", run)
 
     if run.history.skipped:
-        log.warning(f"Skipped {run.history.skipped:,} steps whose loss or gradient was not finite.")
+        log.warning(
+            f"Skipped {counted(run.history.skipped, 'step')} with a non-finite loss or gradient."
+        )
     if run.history.interrupted:
         raise Interrupted(run.history)
     return run.history

@@ -7,6 +7,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from gatewise.data.notes import counted
 from gatewise.train.run import Callback, Run
 
 SMOOTHING = 0.9
@@ -47,7 +48,7 @@ class ProgressBar(Callback):
         if self.console.is_terminal:
             self.bar.stop()
         history = run.history
-        line = f"Trained {run.step:,} steps in {time.monotonic() - self.started:.0f} s"
+        line = f"Trained {counted(run.step, 'step')} in {time.monotonic() - self.started:.0f} s"
         if history.stopped_early:
             line += ", stopping early"
         if history.best_loss is not None:

@@ -1,6 +1,4 @@
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from gatewise.cli.groups import with_flags
 from gatewise.cli.options import Cell, DataFile, Json, ModelFile, Truth, given

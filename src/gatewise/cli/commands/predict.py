@@ -25,7 +25,9 @@ def command(
     ] = None,
     allow_negative: Annotated[
         bool | None,
-        typer.Option("--allow-negative", help="Let a forecast go below 0 where the data never did."),
+        typer.Option(
+            "--allow-negative", help="Let a forecast go below 0 where the data never did."
+        ),
     ] = None,
     cell: Cell = None,
     **reading: Any,

@@ -113,6 +113,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         given = {name: torch.as_tensor(weight) for name, weight in prepared.weights.items()}
         self.network.load_state_dict(given, strict=False)
         size, noise = prepared.training.batch_size, self.settings.signals.noise
+        self._sample = self._batches(prepared.train, size, noise=0.0)(0)
         batches = self._batches(prepared.train, size, noise)
         if prepared.valid is None:
             log.warning("Nothing is held out for validation, so there is no score to report.")

@@ -50,6 +50,8 @@ def prepare(
     settings, signals = sensor_examples.fit_signals(
         settings, train, per_step, parent.signals if parent else None
     )
+    if not per_step and len(train) < plan.FEW_SEQUENCES:
+        settings = settings.with_defaults(noise=0.4, label_smoothing=0.1)
     pipeline = SensorClassifyPipeline(
         classes=classes, like_scikit_learn=y is not None, columns=columns, signals=signals
     )

@@ -132,6 +132,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         self.network = self._new_network()
         training = plan.in_recurrent_steps(self.settings)
         size, noise = training.batch_size, self.settings.signals.noise
+        self._sample = self._batches(train, size, noise=0.0)(0)
         measured = train if valid is None else valid
         signals, targets = self.pipeline.signals, self._capped(measured)
         encoded = signals.encode(measured)
@@ -173,6 +174,10 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
             columns, source = survey(data, y, self.settings, roles, also_used=asked.failed)
             recordings = self._read(columns, source, y, **reading)
             columns, recordings = with_channels(columns, recordings, self.settings)
+        if asked.remaining_life and columns.layout != "arrays" and not columns.id:
+            raise GatewiseError(
+                "--remaining-life needs --id: the column that tells the units apart."
+            )
         describe(columns, recordings)
         targets = recordings.answers_for(per_step=True)
         restatable = [targets]

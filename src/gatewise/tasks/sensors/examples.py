@@ -82,7 +82,7 @@ def batches(
     else:
         spans = spans.take(np.flatnonzero(weights[spans.owners]))
     sampler = Sampler(len(spans.starts), size, seed, spans.lengths)
-    deviations = noise * _measured_channels(signals)
+    deviations = np.float32(noise) * signals.measured
 
     def batch(step: int) -> Batch:
         chosen = spans.take(sampler.rows(step))
@@ -97,10 +97,3 @@ def batches(
         return Batch(inputs, targets[steps], weights[steps] * real, per_step=True)
 
     return batch
-
-
-def _measured_channels(signals: Signals) -> NDArray[np.float32]:
-    """1 for a channel that is a measurement, and 0 for a category's code or a gap's flag."""
-    preparation = signals.preparation
-    kinds = (preparation.numeric, preparation.categories, signals.change_scales, signals.gaps)
-    return np.repeat(np.array([1, 0, 1, 0], np.float32), [len(kind) for kind in kinds])

@@ -33,6 +33,9 @@ def refuse_leaks(
     codes = pd.factorize(answers[known])[0]
     # Neighbouring steps with one answer are one piece of evidence, not many.
     cases = int(np.count_nonzero(np.diff(codes) | np.diff(owners[known]))) + 1
+    if cases > len(pd.unique(owners[known])):
+        # A column that switches at the very steps where the answer does is no coincidence.
+        cases = max(cases, FEWEST_CASES)
     if cases < FEWEST_CASES or codes.max() == 0:
         return
     waived = {table.find(name) for name in trusted}

@@ -18,9 +18,12 @@ S = TypeVar("S", bound=SensorSettings)
 LONGEST_WHOLE_RUN = 512
 DEFAULT_WINDOW = 256
 LONGEST_PERIOD = 16
+LONGEST_SHAPE = 128
+USUAL_LONGEST_SEGMENT = 16
 SAMPLES_SURVEYED = 100_000
 # Below this many sequences, the fifth that is held out is worth training on in the end.
 FEW_SEQUENCES = 2000
+FEW_STEPS = 100_000
 EPOCHS = 60
 FEWEST_STEPS, MOST_STEPS = 400, 6000
 # Recurrent steps, over all rows of all batches: about a minute on two cores at the default width.
@@ -40,21 +43,21 @@ def has_answer_for_each_step(recordings: Recordings, settings: SensorSettings) -
 
 def with_shape(settings: S, train: Recordings, per_step: bool) -> S:
     """Choose how the signals are framed, and the network that reads them."""
+    settings = settings.with_defaults(per_step=per_step, dropout=0.2, noise=0.1)
     if per_step:
         window = max(DEFAULT_WINDOW, 4 * (settings.training.truncate or 0))
         long = train.lengths.max() > max(LONGEST_WHOLE_RUN, window)
-        settings = settings.with_defaults(window=window if long else 0, dropout=0.1, noise=0.1)
-    else:
-        period = _period(train)
-        settings = settings.with_defaults(
-            segment=_segment(settings, train, period),
-            change_lag=period,
-            bidirectional=not settings.training.truncate,
-            pool="max",
-            dropout=0.2,
-            noise=0.2,
-        )
-    return settings.with_defaults(per_step=per_step)
+        hidden = 32 if len(train.inputs) < FEW_STEPS else 64
+        return settings.with_defaults(window=window if long else 0, hidden=hidden)
+    period = _period(train)
+    # A short sequence is told by its shape. A long one is told by its texture as well.
+    textured = period > 1 or np.median(train.lengths) > LONGEST_SHAPE
+    return settings.with_defaults(
+        segment=_segment(settings, train, period),
+        change_lag=period if textured else 0,
+        bidirectional=not settings.training.truncate,
+        pool="max",
+    )
 
 
 def framing_for(settings: SensorSettings, train: Recordings) -> Framing:
@@ -82,10 +85,14 @@ def with_budget(settings: S, framing: Framing, train: Recordings) -> S:
     rows = min(settings.training.batch_size, len(lengths))
     wanted = np.clip(EPOCHS * len(lengths) / rows, FEWEST_STEPS, MOST_STEPS)
     affordable = WORK / (rows * lengths.mean() * (1 + settings.model.bidirectional))
+    steps = int(round(min(wanted, max(affordable, FEWEST_STEPS / 2)), -1))
+    # A few units with an answer at every step are soon learned by heart, unless the weights decay
+    # about as fast as the run is long.
+    decay = FEWEST_STEPS / max(steps, FEWEST_STEPS) if framing.per_step else 0.05
     return settings.with_defaults(
-        max_steps=int(round(min(wanted, max(affordable, FEWEST_STEPS / 2)), -1)),
+        max_steps=steps,
         learning_rate=0.05 if settings.training.optimizer == "sgd" else 5e-3,
-        weight_decay=0.05 if settings.training.optimizer == "adamw" else 0.0,
+        weight_decay=decay if settings.training.optimizer == "adamw" else 0.0,
         refit=len(train) < FEW_SEQUENCES and settings.run.valid is None,
     )
 
@@ -118,12 +125,12 @@ def _refuse_what_sees_ahead(settings: SensorSettings) -> None:
 
 
 def _segment(settings: SensorSettings, train: Recordings, period: int) -> int:
-    """About half the square root of the length for one channel, and fewer for several."""
+    """About the square root of the length for one channel, and fewer for several."""
     limits = filter(None, (settings.signals.window, settings.signals.crop))
     length = min([float(np.median(train.lengths)), *limits])
     timed = train.events is not None or train.downtime is not None
-    wanted = 1 if timed else math.sqrt(length / train.inputs.shape[1]) / 2
-    wanted = max(wanted, length / LONGEST_WHOLE_RUN)
+    wanted = 1 if timed else math.sqrt(length / train.inputs.shape[1])
+    wanted = max(min(wanted, USUAL_LONGEST_SEGMENT), length / LONGEST_WHOLE_RUN)
     if wanted < math.sqrt(2):
         return 1
     return period * 2 ** max(0, round(math.log2(wanted / period)))

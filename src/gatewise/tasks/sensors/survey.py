@@ -15,6 +15,7 @@ from gatewise.pipelines.sensors.columns import is_numbered
 from gatewise.settings.sensors import SensorSettings
 
 MOST_VALUES_OF_AN_UNNAMED_CATEGORY = 50
+ROW_COUNTER = "a row counter"
 
 log = logging.getLogger("gatewise")
 
@@ -61,10 +62,18 @@ def survey(
     if asked.wide or (y is not None and not (asked.id or asked.time or asked.per_step)):
         if downtime:
             raise GatewiseError("--downtime needs one row a step, with --id in place of --wide.")
-        steps = set(chosen)
+        counters = [n for n in chosen[:2] if not named and _why_useless(table, n) == ROW_COUNTER]
+        if counters:
+            log.info(f"Left out {listed(counters)}: {ROW_COUNTER}.")
+        steps = set(chosen) - set(counters)
         skipped = tuple(name for name in table.columns if name not in steps)
         return replace(roles, layout="wide", numbers=("value",), skipped=skipped), table
 
+    if not asked.id:
+        log.warning(
+            f"{table.name} is read as one recording, a row for each step. If it holds several, "
+            "name their column with --id; if each row is a whole sequence, pass --wide."
+        )
     chosen = list(dict.fromkeys(chosen)) if named else _useful(table, chosen)
     if not chosen:
         raise table.error(None, None, "no column is left to be an input. Check --inputs.")
@@ -130,4 +139,4 @@ def _why_useless(table: Table, name: str) -> str | None:
     if (steps == 0).all():
         return "constant"
     # In a file sorted by label, a row counter would give the label away.
-    return "a row counter" if steps[0] > 0 and (steps == steps[0]).all() else None
+    return ROW_COUNTER if len(steps) > 2 and steps[0] > 0 and (steps == steps[0]).all() else None
