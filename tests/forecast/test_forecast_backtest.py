@@ -46,6 +46,12 @@ def test_seen_steps_are_found_in_an_undated_file_that_starts_elsewhere(data):
         assert_array_equal(model.backtest(load[start:])["actual"], load[500:])
 
 
+def test_a_counter_tells_unseen_steps_in_a_later_file(data):
+    data = data.assign(time=np.arange(600) + 1000)
+    model = fit(data[:400], **LOAD)
+    assert list(model.backtest(data[450:])["time"]) == list(range(1498, 1600))
+
+
 def test_one_cutoff_serves_all_dated_series():
     data = shops({"a": 150, "b": 150})
     data = data[(data["shop"] == "a") | (data["time"] <= "2023-12-20")]

@@ -103,6 +103,7 @@ def test_a_series_that_was_never_negative_stops_at_zero(caplog):
     model = fit(falling, horizon=5)
     assert numbers(model.predict(falling)).min() == 0
     assert "--allow-negative" in caplog.text
+    assert model.predict(falling, allow_negative=True)["forecast"].min() < -2
     assert model.predict(falling - 2)["forecast"].max() < 0
     assert fit(falling, horizon=5, allow_negative=True).predict(falling)["forecast"].min() < -2
 

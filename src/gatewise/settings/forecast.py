@@ -49,9 +49,7 @@ class ForecastData(Settings):
     quantiles: tuple[float, ...] = setting(
         (0.1, 0.9), "The quantiles to give beside the forecast.", above=0, below=1
     )
-    allow_negative: bool = setting(
-        False, "Let a forecast go below 0 where the data never did."
-    )
+    allow_negative: bool = setting(False, "Let a forecast go below 0 where the data never did.")
     holdout: int = setting(0, "Keep the last N steps out of training altogether.", at_least=0)
     valid_size: int | None = setting(
         None, "Validate on the last N steps before the holdout; by default, a tenth.", at_least=1

@@ -52,6 +52,12 @@ def choose_fields(clock: Clock, span: int) -> tuple[str, ...]:
     )
 
 
+def local_times(clock: Clock, steps: Indices) -> pd.DatetimeIndex:
+    local = clock.local(steps)
+    assert local is not None, "only a dated clock has local times"
+    return local
+
+
 def count_codes(fields: tuple[str, ...]) -> int:
     return sum(FIELDS[name].size for name in fields)
 
@@ -59,7 +65,9 @@ def count_codes(fields: tuple[str, ...]) -> int:
 def calendar_codes(clock: Clock, steps: Indices, fields: tuple[str, ...]) -> NDArray[np.uint8]:
     """(steps, fields). The fields share one embedding table, so their codes do not overlap."""
     codes = np.empty((len(steps), len(fields)), np.uint8)
-    local = clock.local(steps)
+    if not fields:
+        return codes
+    local = local_times(clock, steps)
     for position, name in enumerate(fields):
         codes[:, position] = FIELDS[name].read(local) + count_codes(fields[:position])
     return codes
@@ -70,7 +78,7 @@ def clock_shifts(clock: Clock, steps: Indices) -> NDArray[np.int32] | None:
     if clock.seconds is None or clock.seconds > HOUR:
         return None
     times = clock.times(steps)
-    if getattr(times, "tz", None) is None:
+    if not isinstance(times, pd.DatetimeIndex) or times.tz is None:
         return None
     offsets = (times.tz_localize(None) - times.tz_convert(None)).total_seconds().to_numpy()
     shifts = ((offsets - offsets.min()) // clock.seconds).astype(np.int32)
@@ -98,5 +106,5 @@ def count_holidays(clock: Clock, steps: Indices, place: str) -> Floats:
     dates = np.array(sorted(holidays.country_holidays(country, region or None, years)), "M8[D]")
     first = local.to_numpy().astype("M8[D]")
     spans_days = clock.seconds > 2 * DAY
-    after = clock.local(steps + 1).to_numpy().astype("M8[D]") if spans_days else first + 1
+    after = local_times(clock, steps + 1).to_numpy().astype("M8[D]") if spans_days else first + 1
     return (np.searchsorted(dates, after) - np.searchsorted(dates, first)).astype(np.float64)

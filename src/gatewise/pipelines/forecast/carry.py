@@ -16,8 +16,11 @@ from gatewise.pipelines.preparation import Floats, Indices
 STEPS_IN_A_CALL = 65_536
 
 
-class _Trailing(pd.api.indexers.BaseIndexer):  # type: ignore[misc]
+class _Trailing(pd.api.indexers.BaseIndexer):
     """For each row, the last `window_size` rows that are not before its `first`."""
+
+    window_size: int
+    first: Indices
 
     # pandas insists on exactly these parameters.
     def get_window_bounds(
@@ -27,7 +30,7 @@ class _Trailing(pd.api.indexers.BaseIndexer):  # type: ignore[misc]
         center: Any = None,
         closed: Any = None,
         step: Any = None,
-    ) -> tuple[Indices, Indices]:
+    ) -> tuple[Any, Any]:
         stops = np.arange(1, num_values + 1)
         return np.maximum(stops - self.window_size, self.first), stops
 

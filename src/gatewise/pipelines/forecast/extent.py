@@ -63,52 +63,59 @@ def series_keys(grid: Grid) -> list[tuple[str, ...]]:
 class Seen:
     """How far training reached, validation included, so that a backtest can start after it.
 
-    With dates that is one time. Without, it is each series' length and its last few values.
+    With dates that is one time, `until`. Without, it is each series' last count, and its last
+    few values.
     """
 
     until: Any
-    lengths: list[int]
+    counts: list[float]
     landmarks: list[list[float]]
 
     @classmethod
     def of(cls, grid: Grid) -> Self:
         lengths = observed_lengths(grid)
+        last = grid.starts + lengths - 1
         if grid.clock.dated:
-            return cls(grid.clock.stamp(int((grid.starts + lengths).max()) - 1), [], [])
-        values = _landscape(grid)
-        ends = zip(grid.offsets, lengths, strict=False)
-        landmarks = [values[start : start + length][-LANDMARK:].tolist() for start, length in ends]
-        return cls(None, lengths.tolist(), landmarks)
+            return cls(grid.clock.stamp(last.max()), [], [])
+        series = zip(_landscapes(grid), lengths, strict=True)
+        landmarks = [values[:length][-LANDMARK:].tolist() for values, length in series]
+        return cls(None, grid.clock.instants(last).tolist(), landmarks)
 
     def including(self, grid: Grid, numbers: Indices) -> Self:
         """What has been seen once the model has trained on `grid` too."""
         now = self.of(grid)
         if self.until is not None:
             return max(self, now, key=lambda seen: grid.clock.step_at(seen.until))
-        lengths, landmarks = list(self.lengths), list(self.landmarks)
-        for series in np.flatnonzero(now.lengths > self.steps_in(grid, numbers)):
-            if (number := numbers[series]) >= 0:
-                lengths[number], landmarks[number] = now.lengths[series], now.landmarks[series]
-        return replace(self, lengths=lengths, landmarks=landmarks)
+        counts, landmarks = list(self.counts), list(self.landmarks)
+        further = observed_lengths(grid) > self.steps_in(grid, numbers)
+        for series in np.flatnonzero(further & (numbers >= 0)):
+            counts[numbers[series]] = now.counts[series]
+            landmarks[numbers[series]] = now.landmarks[series]
+        return replace(self, counts=counts, landmarks=landmarks)
 
     def steps_in(self, grid: Grid, numbers: Indices) -> Indices:
         """Where the unseen steps begin in each series. `numbers` is -1 for a new series."""
         if self.until is not None:
             return grid.clock.step_at(self.until) + 1 - grid.starts
-        series = np.split(_landscape(grid), grid.offsets[1:-1])
-        pairs = zip(series, numbers, strict=True)
-        return np.array([self._find(values, n) if n >= 0 else 0 for values, n in pairs])
-
-    def _find(self, values: Floats, number: int) -> int:
-        """Rows may have been added to the start of the file, or removed from it."""
-        length, landmark = self.lengths[number], self.landmarks[number]
-        if not 0 < len(landmark) <= len(values):
-            return length
-        runs = np.lib.stride_tricks.sliding_window_view(values, len(landmark))
-        ends = np.flatnonzero((runs == np.float32(landmark)).all(axis=1)) + len(landmark)
-        return length if length in ends or len(ends) != 1 else int(ends[0])
+        ends = grid.clock.nearest(np.array(self.counts)[numbers])[0] + 1 - grid.starts
+        return np.array(
+            [
+                _end_of(self.landmarks[number], values, end) if number >= 0 else 0
+                for number, values, end in zip(numbers, _landscapes(grid), ends, strict=True)
+            ]
+        )
 
 
-def _landscape(grid: Grid) -> Floats:
-    """The first target, coarse enough to survive being written to a file and read again."""
-    return np.nan_to_num(grid.columns[grid.targets[0]].astype(np.float32))
+def _end_of(landmark: list[float], values: Floats, expected: int) -> int:
+    """Rows may have been added to the start of a file or cut from it, which moves their counts."""
+    if len(set(landmark)) < 2 or len(landmark) > len(values):
+        return expected
+    runs = np.lib.stride_tricks.sliding_window_view(values, len(landmark))
+    ends = np.flatnonzero((runs == np.array(landmark, np.float32)).all(axis=1)) + len(landmark)
+    return int(ends[0]) if len(ends) == 1 else expected
+
+
+def _landscapes(grid: Grid) -> list[Floats]:
+    """Each series' first target, coarse enough to survive being written out and read again."""
+    values = np.nan_to_num(grid.columns[grid.targets[0]].astype(np.float32))
+    return np.split(values, grid.offsets[1:-1])

@@ -6,6 +6,7 @@ validation rows decide how far to stretch them.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gatewise.pipelines.preparation import Floats
 
@@ -18,7 +19,7 @@ def coverages(quantiles: tuple[float, ...]) -> list[float]:
     return sorted({_coverage(quantile) for quantile in quantiles} - {0.0})
 
 
-def calibrate(outputs: Floats, actual: Floats, quantiles: tuple[float, ...]) -> Floats:
+def calibrate(outputs: Floats, actual: Floats, quantiles: tuple[float, ...]) -> NDArray[np.float64]:
     """The stretch, (horizon, intervals), at which each interval covers its share of `actual`.
 
     `outputs` is (windows, horizon, 1 + 2 * intervals): the forecast, the distances down, and the

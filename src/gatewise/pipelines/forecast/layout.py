@@ -8,7 +8,7 @@ import numpy as np
 from gatewise.pipelines.preparation import Floats
 
 # Recurrent steps in a window. Fewer, wider steps train faster and remember more.
-MOST_SEGMENTS = 28
+MOST_SEGMENTS = 14
 LONGEST_DEFAULT_LOOKBACK = 2688
 LONGEST_STEPWISE_LOOKBACK = 168
 LONGEST_SEASON = 2000
@@ -36,13 +36,19 @@ class Layout:
         return math.ceil(self.lookback / self.segment)
 
     @property
+    def smoothing(self) -> tuple[int, ...]:
+        """The spans over which known columns are averaged."""
+        season = min(self.seasons, default=8)
+        return tuple(min(max(span, 2), self.lookback) for span in (season // 6, season, 3 * season))
+
+    @property
     def visible_seasons(self) -> tuple[int, ...]:
         return tuple(season for season in self.seasons if season <= self.lookback)
 
 
 def default_lookback(seasons: tuple[int, ...], reach: int, length: int, stepwise: bool) -> int:
     """Four of the longest season, in whole seasons, and at most half of a typical series."""
-    wanted = max(4 * max(seasons, default=0), 2 * reach, 32)
+    wanted = max(4 * max(seasons, default=0), 2 * reach, 64)
     longest = LONGEST_STEPWISE_LOOKBACK if stepwise else LONGEST_DEFAULT_LOOKBACK
     room = max(1, min(wanted, longest, length // 2))
     unit = max((season for season in seasons if season <= room), default=1)

@@ -70,7 +70,8 @@ class ForecastPipeline(Pipeline):
         """The numbers, and the sizes of the categories, in the network's `known` input."""
         if self.head == "recursive":
             return self.columns.numbers, self.columns.category_sizes
-        copies = 1 + len(self.layout.visible_seasons) * (self.head == "decoder")
+        derived = len(self.layout.visible_seasons) + len(self.layout.smoothing)
+        copies = 1 + derived * (self.head == "decoder")
         return copies * len(self.columns.known.numeric), self.columns.known.category_sizes
 
     def predict(self, data: Any, network: Network, **options: Any) -> pd.DataFrame:
@@ -87,6 +88,7 @@ class ForecastPipeline(Pipeline):
         memory: Floats | None = None,
         fresh: int = 0,
         future: Any = None,
+        allow_negative: bool = False,
         **reading: Any,
     ) -> tuple[pd.DataFrame, Floats | None]:
         """`predict`, also giving a stateful model's memory, (series * targets, memory_size).
@@ -94,7 +96,7 @@ class ForecastPipeline(Pipeline):
         Given back with the same series, the memory stands for all but the last `fresh` steps,
         and `data` need hold only those and the `history_steps` before them.
         """
-        grid = self.source.read(data, **reading)
+        grid = data if isinstance(data, Grid) else self.source.read(data, **reading)
         grid = resized(grid, observed_lengths(grid) + self.layout.reach)
         if future is not None:
             grid = self.source.with_future(grid, future, self.columns.given_known, **reading)
@@ -108,7 +110,7 @@ class ForecastPipeline(Pipeline):
             levels, memory = self.carrier(panel).run(origins, network, memory, fresh)
         else:
             levels = self.levels(panel, origins, network)
-        return self.finish(panel, origins, levels).table(), memory
+        return self.finish(panel, origins, levels, allow_negative).table(), memory
 
     def panel(self, grid: Grid) -> Panel:
         """The observed part of each series, and room for a forecast from its last step."""
@@ -132,20 +134,23 @@ class ForecastPipeline(Pipeline):
             parts.append(windows.restore(network(inputs).mean(axis=1), some, scaling))
         return np.concatenate(parts)
 
-    def finish(self, panel: Panel, origins: Origins, levels: Floats) -> Forecasts:
+    def finish(
+        self, panel: Panel, origins: Origins, levels: Floats, allow_negative: bool = False
+    ) -> Forecasts:
         """Calibrated quantiles in the target's units, under the rule against negative values."""
         values = intervals.with_quantiles(levels, self.stretch, self.quantiles)
         values = self.windows(panel).in_units(values)
         which = (panel.series_of(origins.rows), origins.targets)
         trained = self.columns.signed[panel.codes - 1] & (panel.codes > 0)[:, None]
-        free = trained[which] | (panel.first_negative[which] <= origins.rows) | self.allow_negative
+        free = trained[which] | (panel.first_negative[which] <= origins.rows)
+        free |= allow_negative or self.allow_negative
         below = (values < 0) & ~free[:, None, None]
         if below.any():
             values[below] = 0.0
             log.info(
                 f"Raised {counted(below[..., 0].sum(), 'forecast')} and "
                 f"{counted(below[..., 1:].sum(), 'quantile')} to 0, as the series was never "
-                "negative. Train with --allow-negative to switch that off."
+                "negative. --allow-negative switches that off."
             )
         return Forecasts(panel, origins, self.layout, self.quantiles, values)
 

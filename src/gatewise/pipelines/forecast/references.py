@@ -14,11 +14,11 @@ RECENT_VALUES = 3
 
 
 def count_references(layout: Layout) -> int:
-    phases = np.zeros((1, 1), np.intp)
-    return int(references(np.zeros((1, layout.lookback), np.float32), phases, layout).shape[-1])
+    window, ahead = np.zeros((1, layout.lookback), np.float32), np.zeros((1, 1), np.intp)
+    return int(references(window, ahead, window[:, :1], layout).shape[-1])
 
 
-def references(window: Floats, ahead: Indices, layout: Layout) -> Floats:
+def references(window: Floats, ahead: Indices, zero: Floats, layout: Layout) -> Floats:
     """(windows, steps ahead, references) from `window`, (windows, lookback) with NaN in its gaps.
 
     `ahead` counts each step from 0 on the local clock. Every reference lies at or before the
@@ -31,6 +31,7 @@ def references(window: Floats, ahead: Indices, layout: Layout) -> Floats:
     latest = np.nan_to_num(np.take_along_axis(window, np.maximum.accumulate(recent, axis=1), 1))
     seasons = layout.visible_seasons
     fixed = [latest, mean_present(window[:, -(seasons[0] if seasons else 8) :], 1)[:, None]]
+    fixed.append(np.tanh(zero / 10))
     moving = [_trend(window, ahead)[..., None]]
     for rank, season in enumerate(seasons):
         table, anomalies = _seasonal(window, season, LONG_REPEATS if rank else SHORT_REPEATS)

@@ -49,6 +49,8 @@ def choose_period(grid: Grid, seen: Indices, layout: Layout, settings: BacktestS
             if count
             else "Give later data, or train with --holdout N"
         )
+        if not count and not grid.clock.dated:
+            fix += ". With no dates, new rows must follow the training rows in the same file"
         raise GatewiseError(
             f"{grid.name}: {f'only the last {count:,}' if count else 'none'} of its steps come "
             f"after those that the model was trained and validated on. {fix}. To look at the fit "

@@ -39,7 +39,7 @@ class Source:
         named = (*roles.known, *roles.past, *roles.events, *([downtime] if downtime else []))
         others = tuple(name for name in dict.fromkeys(named) if name not in targets)
         _check_roles(table, roles, targets)
-        place = {"time": roles.time, "id": roles.id, "wide": roles.wide}
+        place: dict[str, Any] = {"time": roles.time, "id": roles.id, "wide": roles.wide}
         grid = make_grid(table, targets, others, settings=settings.grid, **place)
         source = cls(
             tuple(grid.targets),

@@ -47,6 +47,21 @@ class Scaling:
 
 
 @dataclass(frozen=True)
+class Distortion:
+    """How training alters each window, so that the network cannot learn it by heart.
+
+    Attributes:
+        kept: (windows,) the steps of history that are left.
+        drift: (windows, lookback + reach), added to the signal.
+        gain: (windows, 1), multiplies the scale.
+    """
+
+    kept: Indices
+    drift: Floats
+    gain: Floats
+
+
+@dataclass(frozen=True)
 class Windows:
     """Reads windows from a panel. Only the batch asked for is ever copied."""
 
@@ -55,13 +70,13 @@ class Windows:
     columns: Columns
     head: str
 
-    def cut(self, origins: Origins, kept: Indices | None = None) -> tuple[Inputs, Scaling]:
-        """The network's inputs. `kept` limits each window to its last few steps, in training."""
+    def cut(self, origins: Origins, change: Distortion | None = None) -> tuple[Inputs, Scaling]:
+        """The network's inputs, and the scaling of each window."""
         panel, layout = self.panel, self.layout
-        inputs, window, scaling = self.ahead(origins, kept)
+        inputs, window, scaling = self.ahead(origins, change)
         length = layout.segments * layout.segment
         rows = origins.rows[:, None] + np.arange(1 - length, 1)
-        seen = layout.lookback if kept is None else kept
+        seen = layout.lookback if change is None else change.kept
         first = np.maximum(panel.first[origins.rows], origins.rows + 1 - seen)[:, None]
         padded = np.pad(window, [(0, 0), (length - layout.lookback, 0)], constant_values=np.nan)
         inputs |= self.behind(np.maximum(rows, 0), padded, rows >= first)
@@ -91,19 +106,23 @@ class Windows:
         return inputs
 
     def ahead(
-        self, origins: Origins, kept: Indices | None = None
+        self, origins: Origins, change: Distortion | None = None
     ) -> tuple[Inputs, Floats, Scaling]:
         """What is known of the forecast period, with the scaled window and its scaling."""
         panel, layout = self.panel, self.layout
         window = panel.look_back(panel.signal, origins, layout.lookback)
-        if kept is not None:
-            window[np.arange(layout.lookback, 0, -1) > kept[:, None]] = np.nan
+        if change is not None:
+            window += change.drift[:, : layout.lookback]
+            window[np.arange(layout.lookback, 0, -1) > change.kept[:, None]] = np.nan
         scaling = self._scaling(window, origins)
+        if change is not None:
+            scaling = Scaling(scaling.mean, scaling.scale * change.gain)
         window = scaling.apply(window)
         rows = origins.ahead(0, layout.reach)
         inputs: Inputs = {}
         if self.head == "decoder":
-            inputs["references"] = references(*self._on_local_clock(window, origins), layout)
+            zero = scaling.apply(np.zeros(1))
+            inputs["references"] = references(*self._on_local_clock(window, origins), zero, layout)
         if (known := self._known(origins, rows)).shape[-1]:
             inputs["known"] = known
         if panel.calendar.shape[1]:
@@ -162,7 +181,19 @@ class Windows:
             valid = earlier >= self.panel.first[origins.rows, None]
             numbers = covariates.take(np.maximum(earlier, 0), 0)[..., : len(columns.known.numeric)]
             parts.append(numbers * valid[..., None])
+        if self.head == "decoder" and columns.known.numeric:
+            parts += self._trailing_means(origins)
         return np.concatenate([*parts, now[..., columns.is_known]], axis=-1)
+
+    def _trailing_means(self, origins: Origins) -> list[Floats]:
+        """The known numbers averaged over recent steps: a building follows the weather slowly."""
+        spans, reach = self.layout.smoothing, self.layout.reach
+        rows = origins.ahead(-max(spans), reach)
+        rows = np.maximum(rows, self.panel.first[origins.rows, None])
+        totals = self.panel.covariates.take(rows, 0)[..., : len(self.columns.known.numeric)].cumsum(
+            1
+        )
+        return [(totals[:, -reach:] - totals[:, -reach - span : -span]) / span for span in spans]
 
     def _last_cycle(self, origins: Origins, lag: int) -> Floats:
         """The latest level at each phase of `lag`, which the forecast changes are added to."""

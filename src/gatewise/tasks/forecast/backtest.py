@@ -66,8 +66,8 @@ def replay(model: "Forecaster", data: Any, options: dict[str, Any]) -> Backtest:
     caution(panel, rows, pipeline.columns, pipeline.layout)
     notes = flattery(pipeline)
     if not settings.refit_every:
-        return Backtest(_forecast(model, panel, origins), period, notes)
-    forecasts = _with_refits(model, table, panel, origins, period, settings.refit_every)
+        return Backtest(_forecast(model, panel, origins, settings), period, notes)
+    forecasts = _with_refits(model, table, panel, origins, period, settings)
     notes.append(f"The model was trained again every {counted(settings.refit_every, 'step')}.")
     return Backtest(forecasts, period, notes)
 
@@ -82,27 +82,34 @@ def flattery(pipeline: ForecastPipeline) -> list[str]:
     ]
 
 
-def _forecast(model: "Forecaster", panel: Panel, origins: Origins) -> Forecasts:
-    pipeline = model.pipeline
-    return pipeline.finish(panel, origins, pipeline.levels(panel, origins, model.runner))
+def _forecast(
+    model: "Forecaster", panel: Panel, origins: Origins, settings: BacktestSettings
+) -> Forecasts:
+    levels = model.pipeline.levels(panel, origins, model.runner)
+    return model.pipeline.finish(panel, origins, levels, settings.allow_negative)
 
 
 def _with_refits(
-    model: "Forecaster", table: Table, panel: Panel, origins: Origins, period: Period, every: int
+    model: "Forecaster",
+    table: Table,
+    panel: Panel,
+    origins: Origins,
+    period: Period,
+    settings: BacktestSettings,
 ) -> Forecasts:
     """The model serves the first origins. Each later run of them gets a model trained afresh."""
     if panel.grid.clock.dated:
         steps_left = panel.steps_of(period.stops - 1).max() - panel.steps_of(origins.rows)
     else:
         steps_left = period.stops[panel.series_of(origins.rows)] - 1 - origins.rows
-    runs = (steps_left.max() - steps_left) // every
+    runs = (steps_left.max() - steps_left) // (settings.refit_every or 1)
     later = np.unique(runs)[1:]
-    forecasts = _forecast(model, panel, origins)
+    forecasts = _forecast(model, panel, origins, settings)
     values = forecasts.values.copy()
     for number, run in enumerate(later, 1):
         log.info(f"Training again, {number} of {len(later)}.")
         holdout = int(steps_left[runs == run].max())
         fresh = type(model)(**model.settings.keywords()).fit(table, holdout=holdout)
         own_panel = fresh.pipeline.columns.panel(panel.grid)
-        values[runs == run] = _forecast(fresh, own_panel, origins[runs == run]).values
+        values[runs == run] = _forecast(fresh, own_panel, origins[runs == run], settings).values
     return replace(forecasts, values=values)

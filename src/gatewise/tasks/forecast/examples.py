@@ -1,19 +1,22 @@
 """The windows of one stretch of the data, as batches to train on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from gatewise.pipelines.forecast import ForecastPipeline
+from gatewise.pipelines.forecast.calendar import YEAR
 from gatewise.pipelines.forecast.carry import Carrier
 from gatewise.pipelines.forecast.panel import Origins, Panel, spans
-from gatewise.pipelines.forecast.windows import Inputs, Scaling
+from gatewise.pipelines.forecast.windows import Distortion, Inputs, Scaling
 from gatewise.pipelines.preparation import Floats, Indices
 from gatewise.train import Batch, step_rng
 
 # These shares of a batch lose most of their history, or their id, as new series do.
 SHORTENED, ANONYMOUS = 0.04, 0.1
+LATEST = 0.25
+DRIFT, GAIN = 0.0, 0.0
 # Steps between a stateful network's updates. A prime, so that origins fall on every phase.
 CHUNK = 37
 # In scaled units. One spike in a flat series must not drown every other example.
@@ -76,12 +79,11 @@ class Examples:
         rows = rng.choice(self.rows, size)
         rows = np.where(rng.random(size) < recency, rng.choice(self._latest, size), rows)
         origins = Origins(rows, rng.integers(self.targets, size=size))
-        short = np.ceil(layout.lookback ** rng.random(size)).astype(np.intp)
-        kept = np.where(rng.random(size) < SHORTENED, short, layout.lookback)
-        inputs, scaling = self.pipeline.windows(self.panel).cut(origins, kept)
+        change = self._distortion(origins, rng)
+        inputs, scaling = self.pipeline.windows(self.panel).cut(origins, change)
         if "series" in inputs:
             inputs["series"] *= rng.random(size) >= ANONYMOUS
-        return self._batch(origins, inputs, scaling)
+        return self._batch(origins, inputs, scaling, change.drift[:, layout.lookback :])
 
     def truth(self, values: Floats, origins: Origins, skip: int = 0) -> Floats:
         """(origins, reach - skip) of `values` after each origin; NaN past the stretch's end."""
@@ -90,15 +92,24 @@ class Examples:
         return np.where(rows < stops[:, None], values[rows, origins.targets[:, None]], np.nan)
 
     def _batch(
-        self, origins: Origins, inputs: Inputs, scaling: Scaling, continues: bool = False
+        self, origins: Origins, inputs: Inputs, scaling: Scaling, drift: Floats | float = 0.0
     ) -> Batch:
-        target = scaling.apply(self.truth(self.panel.signal, origins))
+        target = scaling.apply(self.truth(self.panel.signal, origins) + drift)
         weight = np.isfinite(target).astype(np.float32)
         # Differences inside the gap are summed into the horizon, and a recursive head reads them.
         if not self.pipeline.columns.preparation.difference and self.pipeline.head != "recursive":
             weight[:, : self.pipeline.layout.gap] = 0
         target = np.nan_to_num(target).clip(-LARGEST_TARGET, LARGEST_TARGET)
-        return Batch(inputs, target, weight, continues=continues)
+        return Batch(inputs, target, weight)
+
+    def _distortion(self, origins: Origins, rng: np.random.Generator) -> Distortion:
+        layout, size = self.pipeline.layout, len(origins)
+        short = np.ceil(layout.lookback ** rng.random(size)).astype(np.intp)
+        kept = np.where(rng.random(size) < SHORTENED, short, layout.lookback)
+        swing = self.panel.swing[self.panel.series_of(origins.rows), origins.targets][:, None]
+        slope = DRIFT * swing * rng.laplace(size=(size, 1)) / layout.lookback
+        drift = slope * np.arange(-layout.lookback, layout.reach)
+        return Distortion(kept, drift, np.exp(GAIN * rng.normal(size=(size, 1))))
 
     def _next_chunk(self, step: int, size: int, seed: int) -> Batch:
         """Each row of the batch walks through the series in turn, from a place of its own."""
@@ -109,7 +120,9 @@ class Examples:
         inputs["resets"][:, 0] |= step == 0
         if "series" in inputs:
             inputs["series"] *= np.arange(size) >= ANONYMOUS * size - 0.5
-        return self._batch(Origins(rows[:, -1], targets), inputs, scaling, continues=step > 0)
+        return replace(
+            self._batch(Origins(rows[:, -1], targets), inputs, scaling), continues=step > 0
+        )
 
     @cached_property
     def _walk(self) -> Indices:
@@ -118,10 +131,11 @@ class Examples:
 
     @cached_property
     def _latest(self) -> Indices:
-        """The last quarter of the origins, counted from each series' end."""
+        """The last quarter of the origins, or a whole year, so that no season is favoured."""
         stops = self.panel.grid.offsets[:-1] + self.stops
         age = stops[self.panel.series_of(self.rows)] - self.rows
-        return self.rows[age <= np.quantile(age, 0.25)]
+        year = YEAR / (self.panel.grid.clock.seconds or np.inf)
+        return self.rows[age <= max(np.quantile(age, LATEST), year)]
 
     @cached_property
     def _carrier(self) -> Carrier:

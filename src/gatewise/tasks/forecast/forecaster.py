@@ -28,7 +28,7 @@ from gatewise.train import Batch
 
 # The final fit's share of the steps, its share of the learning rate, and of each batch the
 # share drawn from the latest data.
-REFIT_STEPS, REFIT_RATE, REFIT_RECENCY = 0.25, 0.5, 0.3
+REFIT_STEPS, REFIT_RATE, REFIT_RECENCY = 0.35, 0.5, 0.7
 
 log = logging.getLogger("gatewise")
 
@@ -63,18 +63,17 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         """One backtest, from which both the `table()` and the `report()` can be had."""
         return replay(self, data, options)
 
-    def plot(self, data: Any, table: pd.DataFrame, path: FilePath, **options: Any) -> None:
+    def plot(self, data: Any, table: pd.DataFrame, path: FilePath, **reading: Any) -> None:
         """Draw a table from `predict` or `backtest` after the history in `data`."""
-        from gatewise.tasks.forecast.plot import draw
+        from gatewise.pipelines.forecast.plot import draw
 
-        options.pop("future", None)
-        draw(self.pipeline, self.pipeline.source.read(data, **options), table, path)
+        draw(self.pipeline, self.pipeline.source.read(data, **reading), table, path)
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
         return forecast_loss(output, target, self.pipeline, self.settings.model.loss)
 
-    def batch(self, data: Any, rows: int = 32) -> Batch:
-        panel = self.pipeline.panel(self.pipeline.source.read(data))
+    def batch(self, data: Any, rows: int = 32, **reading: Any) -> Batch:
+        panel = self.pipeline.panel(self.pipeline.source.read(data, **reading))
         lengths = np.diff(panel.grid.offsets) - self.pipeline.layout.reach
         # Whole windows, unless the series are too short to hold any.
         layout = self.pipeline.layout
@@ -159,7 +158,10 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         batches = partial(train.draw, size=settings.batch_size, seed=settings.seed, recency=0.0)
         history = self._train(batches, training.validation(valid, model.loss), first)
         # A model that soon stopped improving has little to gain from more steps.
-        spare = 0 if history.interrupted else spare * history.best_step // first.max_steps
+        earned = max(
+            spare * history.best_step // first.max_steps, len(everything) // first.batch_size
+        )
+        spare = 0 if history.interrupted else min(spare, earned)
         notes = flattery(self.pipeline)
         if spare:
             notes.append(
@@ -175,4 +177,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             batches = partial(
                 everything.draw, size=final.batch_size, seed=final.seed + 1, recency=REFIT_RECENCY
             )
+            before = training.typical_spread(valid, self.runner)
             self._train(batches, None, final)
+            # The network is now surer of these rows, which says nothing about the future.
+            self.pipeline.stretch *= before / training.typical_spread(valid, self.runner)

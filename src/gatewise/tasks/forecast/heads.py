@@ -16,8 +16,9 @@ from gatewise.pipelines.forecast.references import count_references
 from gatewise.settings.forecast import ForecastModel
 from gatewise.tasks.forecast.features import Features, Inputs, extra
 
-MOST_DECODER_STEPS = 24
+MOST_DECODER_STEPS = 12
 DEFAULT_WARM_UP = 24
+HALF_LIVES = (1.5, 12.0, math.inf)
 
 MakeStack = Callable[[int], Stack]
 
@@ -34,7 +35,7 @@ class Head(nn.Module):
         self.dropout = nn.Dropout(model.dropout)
 
     def encode(self, inputs: Inputs, state: Any = None) -> tuple[Tensor, Any]:
-        steps = self.features.behind(inputs)
+        steps = self.dropout(self.features.behind(inputs))
         return self.encoder(steps, state, inputs.lengths, inputs.resets, extra(inputs.events))
 
 
@@ -55,7 +56,12 @@ class Decoder(Head):
         self.decoder = stack(self.width)
         self.mix = nn.Linear(self.decoder.output_size + self.width, self.width)
         self.output = nn.Linear(self.width, self.stride * (references + self.outputs))
-        self.skip = nn.Parameter(torch.zeros(references))
+        # The skip path's weights change smoothly along the horizon, as the latest values fade.
+        steps = torch.arange(self.reach)[:, None]
+        self.fading: Tensor
+        self.register_buffer("fading", 0.5 ** (steps / torch.tensor(HALF_LIVES)), persistent=False)
+        self.skip = nn.Parameter(torch.zeros(len(HALF_LIVES) * references))
+        self.overview = nn.Linear(self.width, self.width)
         # Training then starts from the skip path's forecast alone.
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
@@ -68,11 +74,14 @@ class Decoder(Head):
         ahead = torch.cat([inputs.references, *self.features.ahead(inputs)], dim=-1)
         projected = self.project(self._grouped(ahead).flatten(2)) + self.position
         steps = self.features.activate(projected, inputs)
+        # The morning's load already depends on how hot the afternoon will be.
+        steps = steps + self.overview(steps.mean(dim=1, keepdim=True))
         events = [self._grouped(events).mean(dim=2) for events in extra(inputs.events_ahead)]
         decoded, _ = self.decoder(steps, state, extra=tuple(events))
         mixed = nn.functional.silu(self.mix(self.dropout(torch.cat([decoded, steps], dim=-1))))
         raw = self.output(mixed).unflatten(2, (self.stride, -1)).flatten(1, 2)[:, : self.reach]
-        weights = self.skip + raw[..., self.outputs :] / len(self.skip) ** 0.5
+        skip = self.fading @ self.skip.view(len(HALF_LIVES), -1)
+        weights = skip + raw[..., self.outputs :] / skip.shape[1] ** 0.5
         forecast = raw[..., :1] + (weights * inputs.references).sum(dim=-1, keepdim=True)
         return torch.cat([forecast, raw[..., 1 : self.outputs]], dim=-1)
 

@@ -9,6 +9,7 @@ import numpy as np
 from gatewise.data import Grid, check_limit
 from gatewise.data.notes import counted
 from gatewise.errors import GatewiseError
+from gatewise.pipelines.forecast.calendar import YEAR
 from gatewise.pipelines.forecast.extent import observed_lengths, resized, without_last
 from gatewise.pipelines.forecast.layout import (
     Layout,
@@ -52,9 +53,9 @@ def split(grid: Grid, settings: ForecastSettings) -> Split:
     seen = without_last(grid, data.holdout)
     longest = int(seen.max())
     typical = int(np.median(seen[seen > 0])) if longest else 0
-    valid_size = data.valid_size or max(
-        data.gap + 1, min(max(typical // 10, 2 * reach), longest // 4)
-    )
+    # A short stretch shows one season's errors, and intervals set from it fail in the others.
+    share = min(typical // 5, max(typical // 10, round(YEAR / (grid.clock.seconds or 1))))
+    valid_size = data.valid_size or max(data.gap + 1, min(max(share, 2 * reach), longest // 4))
     window = (data.lookback or 1) + settings.preparation.difference + reach
     if longest:
         grid = resized(grid, seen)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gatewise.pipelines.forecast import Forecasts
-from gatewise.pipelines.forecast.calendar import DAY
+from gatewise.pipelines.forecast.calendar import DAY, local_times
 from gatewise.pipelines.forecast.forecasts import id_columns
 from gatewise.pipelines.forecast.panel import spans
 from gatewise.pipelines.preparation import Floats, Indices
@@ -63,7 +63,7 @@ class Scores:
         compared = f'the error is {abs(gain):.0%} {"below" if gain > 0 else "above"} "{name}"'
         if gain < LEAST_GAIN:
             return f"No skill: {compared}."
-        if len(gains) < 3 or not gains.mean() > LEAST_CERTAINTY * gains.sem():
+        if len(gains) < 3 or not gains.mean() > LEAST_CERTAINTY * gains.std() / len(gains) ** 0.5:
             return f"No clear skill: {compared}, which could be chance on so few steps."
         return f"The model has skill: {compared}."
 
@@ -140,7 +140,7 @@ class Scores:
         """A number for each day of each series and target, and of each window if they overlap."""
         forecasts, origins = self.forecasts, self.forecasts.origins
         where, rows = pd.factorize(forecasts.rows.ravel())
-        local = forecasts.panel.grid.clock.local(forecasts.panel.steps_of(rows))
+        local = local_times(forecasts.panel.grid.clock, forecasts.panel.steps_of(rows))
         days = pd.factorize(local.normalize())[0][where].reshape(forecasts.rows.shape)
         targets = forecasts.panel.actual.shape[1]
         overlap = len(rows) < len(np.unique(origins.rows)) * forecasts.layout.horizon
@@ -148,7 +148,7 @@ class Scores:
         return (owner[:, None] * (days.max() + 1) + days).ravel()
 
     def _summary(self, terms: pd.DataFrame) -> dict[str, float]:
-        means = terms.mean().to_dict()
+        means = {name: float(terms[name].mean()) for name in terms.columns}
         return means | {"rmse": means["rmse"] ** 0.5}
 
     def _tables(self) -> dict[str, pd.DataFrame]:

@@ -8,16 +8,18 @@ from torch import nn
 
 from gatewise.pipelines import Network
 from gatewise.pipelines.forecast import intervals
+from gatewise.pipelines.forecast.panel import Origins
+from gatewise.pipelines.preparation import Floats
 from gatewise.tasks.forecast.examples import Examples
 from gatewise.tasks.forecast.heads import Decoder
 from gatewise.tasks.forecast.scores import Scores
 from gatewise.tasks.runner import TorchRunner
 
 # Forecast steps used to start the skip path, to validate, and to calibrate and score.
-SKIP_STEPS, VALIDATION_STEPS, CALIBRATION_STEPS = 50_000, 30_000, 200_000
+SKIP_STEPS, VALIDATION_STEPS, CALIBRATION_STEPS = 50_000, 20_000, 200_000
 MOST_WINDOWS = 4096
 # A stateful network is called once for each origin of a series, so it validates on fewer.
-STATEFUL_SHARE = 12
+STATEFUL_SHARE = 8
 RIDGE = 0.003
 REWEIGHTINGS = 4
 
@@ -29,7 +31,9 @@ def start_skip_path(network: nn.Module, examples: Examples) -> None:
         return
     batch = examples.batch(examples.spread_out(_windows(examples, SKIP_STEPS)))
     scored = batch.weight > 0
-    references = batch.inputs["references"][scored].astype(np.float64)
+    fading = decoders[0].fading.cpu().numpy()[:, :, None]
+    references = (fading * batch.inputs["references"][:, :, None])[scored]
+    references = references.reshape(len(references), -1).astype(np.float64)
     target, weights = batch.target[scored], np.ones(scored.sum())
     for _ in range(REWEIGHTINGS):
         weighted = references.T * weights / weights.sum()
@@ -43,8 +47,7 @@ def start_skip_path(network: nn.Module, examples: Examples) -> None:
 def validation(examples: Examples, loss: str) -> Callable[[nn.Module], float]:
     """The error of the averaged members, in units of each series' usual swing."""
     pipeline, panel = examples.pipeline, examples.panel
-    count = _windows(examples, VALIDATION_STEPS)
-    origins = examples.spread_out(count // STATEFUL_SHARE + 1 if pipeline.stateful else count)
+    origins = _origins(examples, VALIDATION_STEPS)
     truth = examples.truth(panel.level, origins, pipeline.layout.gap)
     swing = panel.swing[panel.series_of(origins.rows), origins.targets]
     # Series that never moved in training have no unit of their own, and count only when alone.
@@ -62,12 +65,25 @@ def validation(examples: Examples, loss: str) -> Callable[[nn.Module], float]:
 def calibrate(examples: Examples, network: Network) -> Scores:
     """Set the pipeline's intervals from the validation errors, and score those forecasts."""
     pipeline, panel = examples.pipeline, examples.panel
-    origins = examples.spread_out(_windows(examples, CALIBRATION_STEPS))
+    origins = _origins(examples, CALIBRATION_STEPS)
     levels = pipeline.levels(panel, origins, network)
     truth = examples.truth(panel.level, origins, pipeline.layout.gap)
     pipeline.stretch = intervals.calibrate(levels, truth, pipeline.quantiles)
     forecasts = pipeline.finish(panel, origins, levels)
     return Scores(forecasts, panel.grid.offsets[:-1] + examples.starts)
+
+
+def typical_spread(examples: Examples, network: Network) -> Floats:
+    """The geometric mean width of each interval, before calibration."""
+    pipeline = examples.pipeline
+    levels = pipeline.levels(examples.panel, _origins(examples, VALIDATION_STEPS), network)
+    widths = levels[..., 1:].reshape(*levels.shape[:2], 2, -1).sum(axis=2)
+    return np.exp(np.log(widths + 1e-300).mean(axis=(0, 1)))
+
+
+def _origins(examples: Examples, steps: int) -> Origins:
+    count = _windows(examples, steps)
+    return examples.spread_out(count // STATEFUL_SHARE if examples.pipeline.stateful else count)
 
 
 def _windows(examples: Examples, steps: int) -> int:

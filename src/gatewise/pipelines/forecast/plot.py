@@ -1,6 +1,7 @@
 """A picture of the history, the forecast and its interval."""
 
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -9,17 +10,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gatewise.data import Grid, replacing
+from gatewise.data.files import FilePath
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.forecast import ForecastPipeline
 from gatewise.pipelines.forecast.extent import observed_lengths
 from gatewise.pipelines.forecast.intervals import quantile_name
-from gatewise.tasks.estimator import FilePath
 
 MOST_PANELS = 6
 HORIZONS_OF_HISTORY, HORIZONS_OF_BACKTEST = 7, 14
 FORMATS = (".png", ".svg", ".pdf", ".jpg")
 ACTUAL, FORECAST = "#30343b", "#1f6fd0"
-STYLE = {
+STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -44,7 +45,7 @@ def draw(pipeline: ForecastPipeline, grid: Grid, table: pd.DataFrame, path: File
     if len(ids.columns):
         series = pd.MultiIndex.from_frame(grid.ids).get_indexer(pd.MultiIndex.from_frame(ids))
     targets = table["target"] if len(grid.targets) > 1 else np.full(len(table), grid.targets[0])
-    groups = table.groupby([series, targets], sort=False)
+    groups: Any = table.groupby([series, targets], sort=False)
     shown = min(groups.ngroups, MOST_PANELS)
     with mpl.rc_context(STYLE):
         figure = Figure(figsize=(11, 1.6 + 2.3 * shown), layout="constrained")
@@ -90,7 +91,7 @@ def _draw_forecast(axes: Axes, rows: pd.DataFrame, quantiles: tuple[float, ...])
         low, high = quantiles[inner], quantiles[-1 - inner]
         bounds = (rows[quantile_name(low)], rows[quantile_name(high)])
         band = axes.vlines if len(rows) == 1 else axes.fill_between
-        label = None if inner else f"{100 * (high - low):.3g}% interval"
+        label = "" if inner else f"{100 * (high - low):.3g}% interval"
         band(
             times, *bounds, color=FORECAST, alpha=0.18, linewidth=6 * (len(rows) == 1), label=label
         )
