@@ -146,7 +146,7 @@ def test_a_difference_within_the_noise_is_called_that():
     result = ranked(far=[20, 21, 22], near=[10.4, 11.1, 11.9], best=[10, 11.3, 11.8])
     verdicts = [(each.name, each.verdict) for each in result.standings]
     assert verdicts == [("best", "best"), ("near", "within noise"), ("far", "worse")]
-    assert "within the noise over near" in result.conclusion
+    assert "lead over near is within the noise" in result.conclusion
 
 
 def test_one_more_right_answer_each_time_is_no_proof():

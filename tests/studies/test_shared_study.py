@@ -47,10 +47,10 @@ def postgres():
 
 def test_two_workers_share_one_study(postgres, runs, flags, tmp_path):
     command = [sys.executable, "-m", "gatewise", "tune", "regress", "--storage", postgres, *flags]
+    command += ["--cell=lstm", "--trials=3"]
     workers = [
         subprocess.Popen(
-            [*command, shutil.copy(runs, tmp_path / f"{name}.csv"), "-o", f"{name}.gw"]
-            + ["--cell=lstm", "--trials=3"],
+            [*command, shutil.copy(runs, tmp_path / f"{name}.csv"), "-o", f"{name}.gw"],
             cwd=tmp_path,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -75,4 +75,6 @@ def test_two_workers_share_one_study(postgres, runs, flags, tmp_path):
 def test_a_database_that_refuses_is_one_plain_error(postgres, runs, small, monkeypatch):
     monkeypatch.setattr("gatewise.studies.store.PAUSE", 0)
     with pytest.raises(GatewiseError, match='database "absent" does not exist'):
-        gatewise.tune("regress", runs, storage=postgres.removesuffix("postgres") + "absent", **small)
+        gatewise.tune(
+            "regress", runs, storage=postgres.removesuffix("postgres") + "absent", **small
+        )

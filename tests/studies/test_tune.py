@@ -18,7 +18,9 @@ def fixed(small):
 
 
 def same_weights(first, second):
-    return all(np.array_equal(weight, second.weights[name]) for name, weight in first.weights.items())
+    return all(
+        np.array_equal(weight, second.weights[name]) for name, weight in first.weights.items()
+    )
 
 
 def test_the_toml_trains_the_best_model_again(runs, flags, tmp_path, capsys):
@@ -87,10 +89,11 @@ def test_slips_are_refused(options, message, runs, fixed):
         gatewise.tune("regress", runs, **fixed, **options)
 
 
-def test_the_config_that_was_read_is_not_overwritten(runs, tmp_path, capsys):
+def test_a_users_own_toml_is_never_overwritten(runs, tmp_path, capsys):
     (config := tmp_path / "best.toml").write_text('target = "y"\n')
-    assert main(["tune", "regress", runs, "--config", config, "-o", tmp_path / "best.gw"]) == 1
-    assert "is also an input" in capsys.readouterr().err
+    for words in (["--config", config], []):
+        assert main(["tune", "regress", runs, *words, "-o", tmp_path / "best.gw"]) == 1
+        assert "would be lost" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -96,13 +96,19 @@ class _Runs:
         self.workshop, self.total, self.done = workshop, total, 0
         self.folder = None if output is None else Path(output).expanduser().with_suffix(".runs")
         self.said: set[str] = set()
+        self.heard: set[str] = set()
 
     def add(
         self, entry: Entry, seed: int, key: str, job: Callable[[], Measurement], metric: str | None
     ) -> None:
         run, ending = self._kept(key), "from an earlier run"
         if run is None:
-            outcome = self.workshop.run(job)
+            try:
+                outcome = self.workshop.run(job)
+            except KeyboardInterrupt:
+                if self.folder is not None:
+                    log.warning("Interrupted. Run the same command to go on from here.")
+                raise
             self._relay(entry.name, outcome)
             if outcome.failure is None:
                 run = replace(outcome.value, peak_memory=outcome.peak_memory)
@@ -133,7 +139,10 @@ class _Runs:
                 temporary.write_text(json.dumps(run.state()), encoding="utf-8")
 
     def _relay(self, name: str, outcome: Outcome) -> None:
-        """How the data was read is told once, and so is each warning."""
+        """How the data was read is told once. Each variant's first run gives its warnings."""
+        if name in self.heard:
+            return
+        self.heard.add(name)
         first = not self.said
         for level, line in outcome.logged:
             if line not in self.said and (first or level >= logging.WARNING):

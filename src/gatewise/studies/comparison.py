@@ -12,12 +12,13 @@ from gatewise.data.files import FilePath
 from gatewise.data.notes import counted
 from gatewise.doctor.report import page
 from gatewise.errors import GatewiseError
+from gatewise.settings import settings_of
 from gatewise.settings.fields import flag
 from gatewise.studies import display
 from gatewise.studies.measuring import Measurement
 from gatewise.studies.noise import CONFIDENCE, choose_metric, difference, sign
 from gatewise.studies.standing import Standing
-from gatewise.studies.variants import SCORING
+from gatewise.studies.variants import scoring_of
 
 
 @dataclass
@@ -63,7 +64,8 @@ class Comparison:
     @cached_property
     def unlike(self) -> list[str]:
         """The flags in which variants differ, and that change what is scored."""
-        values = {name: {str(e.settings.get(name)) for e in self.entries} for name in SCORING}
+        scoring = scoring_of(settings_of(self.task))
+        values = {name: {str(e.settings.get(name)) for e in self.entries} for name in scoring}
         return [flag(name) for name, seen in values.items() if len(seen) > 1]
 
     @property
@@ -79,7 +81,7 @@ class Comparison:
         if not tied:
             return f"{best.name} is best, by more than the noise."
         named = ", ".join(tied[:4]) + f" and {len(tied) - 4} more" * (len(tied) > 4)
-        return f"{best.name} leads, but its lead is within the noise over {named}."
+        return f"{best.name} leads, but its lead over {named} is within the noise."
 
     @property
     def method(self) -> str:

@@ -75,7 +75,8 @@ class Workshop:
 
     def __exit__(self, *_: object) -> None:
         if self.server:
-            os.killpg(self.server.pid, signal.SIGKILL)
+            with suppress(OSError):
+                os.killpg(self.server.pid, signal.SIGKILL)
             self.server.wait()
             self.line.close()
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import optuna
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import BaseTrial, FrozenTrial, TrialState
 
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError
@@ -24,7 +24,7 @@ RANDOM_TRIALS = 4
 GRACE = 30
 MOST_FAILURES_IN_A_ROW = 10
 # These change the validation loss itself, so the curves of two trials cannot be compared.
-IN_THE_LOSS = {"loss", "log", "class_weight", "difference", "vocabulary", "min_count"}
+IN_THE_LOSS = {"loss", "log", "class_weight", "difference"}
 
 Model = Estimator[Any, Any]
 Train = Callable[[dict[str, Any], list[Callback]], Model]
@@ -70,7 +70,7 @@ class Search:
     def score(self, trial: FrozenTrial) -> float:
         return float(trial.user_attrs[self.metric])
 
-    def drawn(self, trial: optuna.Trial | FrozenTrial) -> dict[str, Any]:
+    def drawn(self, trial: BaseTrial) -> dict[str, Any]:
         return {name: each.draw(trial, name) for name, each in self.space.items()}
 
     def _try(self, deadline: float) -> None:

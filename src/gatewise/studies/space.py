@@ -8,11 +8,11 @@ from gatewise.cells import find_cell
 from gatewise.errors import GatewiseError
 from gatewise.settings import TaskSettings
 from gatewise.settings.fields import alternatives, flag
-from gatewise.studies.variants import SCORING, Values, changed, read_axes, spelt
+from gatewise.studies.variants import Values, changed, read_axes, scoring_of, spelt
 from gatewise.tasks.estimator import Estimator
 
 if TYPE_CHECKING:
-    from optuna import Trial
+    from optuna.trial import BaseTrial
 
 RANGE = re.compile(r"(.+?)\.\.(.+)")
 # A range whose ends differ by this factor is searched on a log scale.
@@ -25,7 +25,7 @@ class Range:
     high: float
     whole: bool = False
 
-    def draw(self, trial: "Trial", name: str) -> float:
+    def draw(self, trial: "BaseTrial", name: str) -> float:
         log = 0 < self.low <= self.high / LOGARITHMIC
         if self.whole:
             return trial.suggest_int(name, int(self.low), int(self.high), log=log)
@@ -42,7 +42,7 @@ class Range:
 class Choice:
     values: tuple[Any, ...]
 
-    def draw(self, trial: "Trial", name: str) -> Any:
+    def draw(self, trial: "BaseTrial", name: str) -> Any:
         by_spelling = {spelt(value): value for value in self.values}
         return by_spelling[trial.suggest_categorical(name, list(by_spelling))]
 
@@ -53,10 +53,10 @@ class Choice:
 Space = dict[str, Range | Choice]
 
 
-def default_space(fitted: Estimator[Any, Any]) -> Space:
-    """Around the defaults that the task chose for this data. Whatever the user set stays put."""
+def whole_space(fitted: Estimator[Any, Any], asked: Space) -> Space:
+    """`asked`, and ranges around the task's defaults for this data. What the user set stays put."""
     now, signals = fitted.settings.keywords(), getattr(fitted.pipeline, "signals", None)
-    rate, hidden = now["learning_rate"], now["hidden"]
+    rate, hidden, given = now["learning_rate"], now["hidden"], fitted.settings.given
     scaled = [tuple(max(1, int(width * by)) for width in hidden) for by in (0.25, 0.5, 1, 1.5, 2)]
     space: Space = {
         "learning_rate": Range(rate / 4, rate * 4),
@@ -64,7 +64,8 @@ def default_space(fitted: Estimator[Any, Any]) -> Space:
     }
     if not fitted.settings.run.init_from:
         space["hidden"] = Choice((*scaled, (*scaled[1], scaled[1][-1]), (*hidden, hidden[-1])))
-        if not now.get("events") and "cell_options" not in fitted.settings.given:
+        has_options = "cell_options" in {*given, *asked} or asked.keys() - now.keys()
+        if not now.get("events") and not has_options:
             space["cell"] = Choice(("lstm", "gru", "layernorm-lstm"))
         if "pool" in now and not now["per_step"]:
             space["pool"] = Choice(("last", "mean", "max", "attention"))
@@ -74,14 +75,14 @@ def default_space(fitted: Estimator[Any, Any]) -> Space:
         space["noise"] = Range(0, 0.6)
     elif "token_dropout" in now:
         space["token_dropout"] = Range(0, 0.6)
-    return {name: each for name, each in space.items() if name not in fitted.settings.given}
+    return {name: each for name, each in space.items() if name not in given} | asked
 
 
 def asked_space(kind: type[TaskSettings], settings: dict[str, Any], vary: Values) -> Space:
     """What `--vary` names: lists of values, and ranges written LOW..HIGH."""
     space: Space = {}
     for name, values in read_axes(kind, settings, vary).items():
-        if name in SCORING:
+        if name in scoring_of(kind):
             raise GatewiseError(f"{flag(name)} changes what is scored, so it cannot be searched.")
         found = RANGE.fullmatch(str(values[0])) if len(values) == 1 else None
         for value in found.groups() if found else values:

@@ -11,13 +11,14 @@ from optuna.storages import InMemoryStorage, RDBStorage
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
+from gatewise.data.files import FilePath
 from gatewise.errors import GatewiseError
 
 ATTEMPTS, PAUSE = 4, 0.25
 
 
 @contextmanager
-def opened(storage: str | Path | None, name: str) -> Iterator[optuna.Study]:
+def opened(storage: FilePath | None, name: str) -> Iterator[optuna.Study]:
     """The study of this name, new or not. `storage` is a URL, an SQLite file, or None."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -35,7 +36,7 @@ def opened(storage: str | Path | None, name: str) -> Iterator[optuna.Study]:
             store.engine.dispose()
 
 
-def url_of(storage: str | Path) -> URL:
+def url_of(storage: FilePath) -> URL:
     """As text, the result hides any password."""
     if "://" not in str(storage):
         return URL.create("sqlite", database=str(Path(storage).expanduser()))

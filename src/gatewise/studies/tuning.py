@@ -17,7 +17,7 @@ from gatewise.settings.model import asks_for_search
 from gatewise.studies.identity import digests, identity, inputs_of
 from gatewise.studies.measuring import report_of
 from gatewise.studies.noise import choose_metric
-from gatewise.studies.space import asked_space, default_space
+from gatewise.studies.space import asked_space, whole_space
 from gatewise.studies.variants import Values, changed, name_of
 from gatewise.tasks import estimator_of
 from gatewise.tasks.estimator import Estimator
@@ -26,6 +26,7 @@ from gatewise.train import Callback, Run
 if TYPE_CHECKING:
     from optuna.trial import FrozenTrial
 
+MARK = b"# Written by gatewise tune. Train with it through --config.\n"
 SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 # Workers may differ in these and still share a study.
 LOCAL = ("device", "backend", "checkpoint")
@@ -104,7 +105,7 @@ def tune(
 
     scout = _scouted(estimator, data, y, settings)
     metric = choose_metric(metric, [*report_of(scout).metrics, "valid_loss"])
-    space = default_space(scout) | asked
+    space = whole_space(scout, asked)
     if not space:
         raise GatewiseError("every setting that tune searches is set. Free some, or use --vary.")
     shared = {name: value for name, value in settings.items() if name not in LOCAL}
@@ -117,10 +118,16 @@ def tune(
         keeper.keep(trial.number, model)
 
     with store.opened(storage, name) as study:
-        where = f" in {store.url_of(storage)}" if storage else ""
+        where = f" in {store.url_of(storage).set(query={})}" if storage else ""
         log.info(f"Searching {', '.join(space)}. Study {name}{where}.")
         search = Search(study, space, metric, scout.settings.training.seed, train, keep)
-        search.run(scout.settings.keywords(), deadline, trials)
+        try:
+            search.run(scout.settings.keywords(), deadline, trials)
+        except KeyboardInterrupt:
+            if output is not None:
+                saved = f" The best model so far is in {output}." * (keeper.number >= 0)
+                log.warning(f"Interrupted.{saved} Run the same command to go on searching.")
+            raise
         best, everything = search.best(), study.trials
     if best is None:
         raise GatewiseError(f"every trial failed. The last: {search.failures[-1]}")
@@ -152,12 +159,19 @@ class _Keeper:
 
     model: Estimator[Any, Any]
     keywords: dict[str, Any]
+    config: Path | None = None
+    database: Path | None = None
 
     def __init__(self, output: FilePath | None, inputs: list[Any]) -> None:
         self.output, self.number = output, -1
         check_output(output, inputs)
-        self.config, self.database = (None, None) if output is None else files_of(output)
+        if output is not None:
+            self.config, self.database = files_of(output)
         check_output(self.config, inputs)
+        if self.config and self.config.exists() and not self.config.read_bytes().startswith(MARK):
+            raise GatewiseError(
+                f"{self.config} was not written by tune, and would be lost. Choose another output."
+            )
 
     def keep(self, number: int, model: Estimator[Any, Any]) -> None:
         self.number, self.model, self.keywords = number, model, model.get_params()
@@ -171,7 +185,7 @@ class _Keeper:
             if not isinstance(plain.get(name, ""), str | Path):
                 del plain[name]
         with replacing(self.config) as temporary:
-            temporary.write_text(to_toml(plain), encoding="utf-8")
+            temporary.write_bytes(MARK + to_toml(plain).encode())
 
 
 def _scouted(kind: Any, data: Any, y: Any, settings: dict[str, Any]) -> Estimator[Any, Any]:

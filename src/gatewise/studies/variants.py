@@ -17,7 +17,6 @@ from gatewise.tasks.layers import cell_name
 MOST_VARIANTS = 200
 NAIVE = "seasonal-naive"
 DEFAULT = "default"
-# These decide what is scored, and on which rows. Variants that differ in them cannot be ranked.
 SCORING = (
     *("target", "label", "tag", "unit", "remaining_life", "per_step", "horizon", "gap", "freq"),
     *("id", "time", "holdout", "valid", "valid_size", "valid_share"),
@@ -88,6 +87,12 @@ def changed(kind: type[TaskSettings], settings: dict[str, Any], choice: Values) 
             }
     kind.from_keywords(**result)
     return {name: value for name, value in result.items() if value is not None}
+
+
+def scoring_of(kind: type[TaskSettings]) -> tuple[str, ...]:
+    """The settings that decide what is scored. Variants that differ in them cannot be ranked."""
+    predicts_tokens = "unit" in kind.declared()
+    return (*SCORING, "vocabulary", "min_count") if predicts_tokens else SCORING
 
 
 def name_of(choice: Values) -> str:

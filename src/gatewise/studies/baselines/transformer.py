@@ -61,26 +61,31 @@ class Transformer(nn.Module):
         x = self.enter(torch.where(real[..., None], torch.cat([x, *extra], dim=-1), 0))
         before, *memories = state or (x[:, :0, 0], *[x[:, :0]] * len(self.blocks))
         present = torch.cat([before > 0, real], dim=1)
-        allowed = self._allowed(present, x.shape[1])
+        # Plain causal attention needs no mask, as padding comes last, and is then much faster.
+        causal = not (self.bidirectional or self.span or state) and resets is None
+        allowed = None if causal else self._allowed(present, x.shape[1], resets)[:, None]
         if resets is not None:
-            episode = functional.pad(resets.cumsum(dim=1), (before.shape[1], 0))
-            allowed = allowed & (episode[:, None] == episode[:, before.shape[1] :, None])
+            episode = _episodes(resets, present)
             present = present & (episode == episode[:, -1:])
         kept = [present.to(x.dtype)]
         for block, memory in zip(self.blocks, memories, strict=True):
-            x = block(x, memory, allowed[:, None])
+            x = block(x, memory, allowed)
             kept.append(torch.cat([memory, x], dim=1))
         if self.span:
             kept = [last_steps(each, self.span) for each in kept]
         return self.leave(x) * real[..., None], tuple(kept)
 
-    def _allowed(self, present: Tensor, steps: int) -> Tensor:
+    def _allowed(self, present: Tensor, steps: int, resets: Tensor | None) -> Tensor:
         """(batch, new steps or 1, all steps): what each new step may attend to."""
+        allowed = present[:, None]
+        if resets is not None:
+            episode = _episodes(resets, present)
+            allowed = allowed & (episode[:, None] == episode[:, -steps:, None])
         if self.bidirectional:
-            return present[:, None]
+            return allowed
         places = torch.arange(present.shape[1], device=present.device)
         back = places[-steps:, None] - places
-        return present[:, None] & (back >= 0) & (back <= (self.span or len(places)))
+        return allowed & (back >= 0) & (back <= (self.span or len(places)))
 
 
 class _Block(nn.Module):
@@ -93,14 +98,18 @@ class _Block(nn.Module):
             nn.LayerNorm(width), nn.Linear(width, inner), nn.GELU(), nn.Linear(inner, width)
         )
 
-    def forward(self, x: Tensor, memory: Tensor, allowed: Tensor) -> Tensor:
+    def forward(self, x: Tensor, memory: Tensor, allowed: Tensor | None) -> Tensor:
         read, first = self.norm(torch.cat([memory, x], dim=1)), memory.shape[1]
         query, key, value = (
             each.unflatten(2, (HEADS, -1)).transpose(1, 2)
             for each in (self.query(read[:, first:]), *self.key_value(read).chunk(2, dim=-1))
         )
         attended = functional.scaled_dot_product_attention(
-            _rotated(query, first), _rotated(key, 0), value, attn_mask=allowed
+            _rotated(query, first),
+            _rotated(key, 0),
+            value,
+            attn_mask=allowed,
+            is_causal=allowed is None,
         )
         x = x + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
         return x + self.dropout(self.feed(x))
@@ -116,6 +125,11 @@ def real_steps(x: Tensor, lengths: Tensor | None) -> Tensor:
 def last_steps(x: Tensor, count: int) -> Tensor:
     """The last `count` entries on axis 1, after zeros if there are fewer."""
     return torch.cat([x.new_zeros(len(x), count, *x.shape[2:]), x], dim=1)[:, x.shape[1] :]
+
+
+def _episodes(resets: Tensor, present: Tensor) -> Tensor:
+    """How many resets there have been by each step. Those of the memory have had none."""
+    return last_steps(resets.cumsum(dim=1), present.shape[1])
 
 
 def _rotated(x: Tensor, first: int) -> Tensor:

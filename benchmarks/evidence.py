@@ -1,0 +1,174 @@
+"""Test common advice about LSTMs, and write the page docs/benchmarks/what-helps.md.
+
+Every run is saved, so the script can be stopped and started again.
+"""
+
+import argparse
+import logging
+import sys
+import time
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from statistics import fmean, median, stdev
+from unittest.mock import patch
+
+import harness
+import joblib
+import torch
+from evidence_questions import BENCHES, QUESTIONS
+
+from gatewise.pipelines.preparation import Preparation
+from gatewise.settings import settings_of
+from gatewise.studies.display import plus_minus
+from gatewise.studies.measuring import measure
+from gatewise.studies.noise import difference
+from gatewise.studies.variants import changed
+
+PAGE = harness.ROOT / "docs" / "benchmarks" / "what-helps.md"
+TEMPLATE = harness.ROOT / "benchmarks" / "evidence_page.md"
+VALIDATIONS = 5
+METRIC_NAMES = {"mae": "MAE ↓", "rmse": "RMSE ↓", "accuracy": "accuracy ↑"}
+
+
+def choice_of(name, variant):
+    """A variant's value may be a table, with an entry for each data set."""
+    variant = {k: v.get(name, v) if isinstance(v, dict) else v for k, v in variant.items()}
+    choice = BENCHES[name].settings | variant
+    if choice["cell"] in ("rnn", "mamba", "transformer", "linear"):
+        choice.pop("forget_bias", None)
+    return choice
+
+
+def unscaled(frame, settings, fit=Preparation.fit):
+    fitted = fit(frame, settings)
+    scaler = replace(fitted.scaler, mean=0 * fitted.scaler.mean, scale=fitted.scaler.scale**0)
+    return replace(fitted, scaler=scaler)
+
+
+def trained(bench, choice):
+    kind = settings_of(bench.task)
+    scaling = patch.object(Preparation, "fit", unscaled) if "raw" in choice else nullcontext()
+    settings = changed(kind, {}, {name: value for name, value in choice.items() if name != "raw"})
+    if "refit" in kind.declared():
+        settings["refit"] = False
+    started = time.process_time()
+    with scaling:
+        run = measure(bench.task, *bench.read(), settings)
+    cost = time.process_time() - started
+    return {"score": run.metrics[bench.metric], "cpu_seconds": cost, **run.state()}
+
+
+class Runs:
+    def __init__(self, arguments):
+        self.seeds, self.scale = arguments.seeds, arguments.scale
+        self.results, self.made = harness.Results("evidence", arguments.fresh), {}
+        self.deadline = time.monotonic() + 60 * arguments.minutes
+
+    def scores(self, name, variant):
+        return [self._run(name, variant, seed)["score"] for seed in self.seeds]
+
+    def steps(self, name):
+        return round(BENCHES[name].steps * self.scale)
+
+    def seconds(self, name=None):
+        return [run["cpu_seconds"] for (on, _), run in self.made.items() if name in (on, None)]
+
+    def _run(self, name, variant, seed):
+        choice = choice_of(name, variant) | {"max_steps": self.steps(name), "seed": seed}
+        choice["valid_every"] = max(1, self.steps(name) // VALIDATIONS)
+        key = f"{name}-{joblib.hash(repr(sorted(choice.items())))[:12]}"
+        if (name, key) not in self.made:
+            self.made[name, key] = self.results.get(
+                key, partial(self._train, name, variant, choice)
+            )
+        return self.made[name, key]
+
+    def _train(self, name, variant, choice):
+        if time.monotonic() > self.deadline:
+            sys.exit("Out of time. Run the same command to go on.")
+        run = trained(BENCHES[name], choice)
+        print(f"{name} {variant}: {run['score']:.4g} in {run['cpu_seconds']:.1f} s", flush=True)
+        return run
+
+
+def verdict(runs, name, variant):
+    """Beside the data set's defaults: "default", "better", "worse" or "noise"."""
+    if choice_of(name, variant) == choice_of(name, {}):
+        return "default"
+    gap = difference(runs.scores(name, variant), runs.scores(name, {}), BENCHES[name].metric)
+    return "noise" if not gap.is_clear else "worse" if gap.worse_by > 0 else "better"
+
+
+def entry(runs, name, variant):
+    scores = runs.scores(name, variant)
+    figure = plus_minus(fmean(scores), stdev(scores) if len(scores) > 1 else None)
+    forms = {"default": "{} (default)", "better": "**{}** better", "worse": "{} worse"}
+    return forms.get(verdict(runs, name, variant), "{}").format(figure)
+
+
+def section(runs, question):
+    names = question.benches
+    header = [f"{name}: {METRIC_NAMES.get(BENCHES[name].metric, 'loss ↓')}" for name in names]
+    rows = [
+        [label, *(entry(runs, name, variant) for name in names)]
+        for label, variant in question.variants.items()
+    ]
+    parts = [f"## {question.title}", question.note, harness.table(["", *header], rows)]
+    return "\n\n".join(filter(None, parts))
+
+
+def summary(runs):
+    def row(question):
+        found = {"better": [], "noise": [], "worse": []}
+        for label, variant in question.variants.items():
+            verdicts = {name: verdict(runs, name, variant) for name in question.benches}
+            for kind in ("better", "worse"):
+                if names := [name for name in verdicts if verdicts[name] == kind]:
+                    found[kind].append(f"{label} ({', '.join(names)})")
+            if {*verdicts.values()} - {"default"} == {"noise"}:
+                found["noise"].append(label)
+        return [question.title, *("; ".join(labels) for labels in found.values())]
+
+    return harness.table(["", "Helped", "No clear effect", "Hurt"], map(row, QUESTIONS))
+
+
+def page(runs):
+    sections = "\n\n".join(section(runs, question) for question in QUESTIONS)
+    data = [
+        [name, bench.about or "Synthetic recall.", runs.steps(name), f"{median(seconds):.1f}"]
+        for name, bench in BENCHES.items()
+        if (seconds := runs.seconds(name))
+    ]
+    return TEMPLATE.read_text(encoding="utf-8").format(
+        summary=summary(runs),
+        sections=sections,
+        data=harness.table(["Data", "Task", "Updates", "Seconds a run"], data),
+        seeds=len(runs.seeds),
+        scale=runs.scale,
+        runs=len(runs.made),
+        typical=median(runs.seconds()),
+        minutes=sum(runs.seconds()) / 60,
+    )
+
+
+def main():
+    parser = harness.parser(__doc__, BENCHES)
+    parser.formatter_class = argparse.ArgumentDefaultsHelpFormatter
+    parser.add_argument("--scale", type=float, default=1, help="multiply every run's updates")
+    parser.add_argument("--minutes", type=float, default=float("inf"), help="then stop")
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    logging.getLogger("gatewise").setLevel(logging.ERROR)
+    runs = Runs(arguments)
+    for name in arguments.cases:
+        for question in QUESTIONS:
+            for variant in question.variants.values() if name in question.benches else ():
+                runs.scores(name, variant)
+    if set(arguments.cases) == set(BENCHES):
+        PAGE.write_text(page(runs), encoding="utf-8")
+        print(f"Wrote {PAGE}")
+
+
+if __name__ == "__main__":
+    main()
