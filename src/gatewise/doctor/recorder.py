@@ -17,7 +17,7 @@ from gatewise.doctor.findings import Finding
 from gatewise.doctor.rules import findings_of
 from gatewise.doctor.weights import norms_by_layer
 from gatewise.doctor.wording import plain_name
-from gatewise.errors import GatewiseError
+from gatewise.errors import GatewiseError, needing_extra
 from gatewise.train import Batch, Callback, History, Run, batch_loss, distributed
 from gatewise.train.objective import Loss, device_of
 
@@ -173,8 +173,6 @@ def case_of(model: nn.Module, batch: Batch, loss: Loss, context: Context) -> Cas
 
 
 def _writer(folder: str | os.PathLike[str]) -> Any:
-    try:
+    with needing_extra("tensorboard", "--tensorboard"):
         from torch.utils.tensorboard import SummaryWriter
-    except ImportError:
-        raise GatewiseError("--tensorboard needs TensorBoard: pip install tensorboard") from None
     return SummaryWriter(os.fspath(folder))

@@ -21,9 +21,11 @@ COLLAPSED, LOCKED = 0.1, 0.95
 # Saturated shares: of every gate at once, of a plain RNN's units, and of one gate alone.
 ALL_SATURATED, UNGATED_SATURATED, ONE_SATURATED = 0.6, 0.75, 0.9
 # The input gate over what the forget gate lets go: the size that a steady signal builds up to.
-OVERFILLED, STARVED = 15, 0.05
+OVERFILLED, FLOODED, STARVED = 15, 100, 0.05
+# An input gate below this has learned to choose. So has an update gate that ever falls below 0.9.
+SPARING, RARELY = 0.2, 0.001
 # A unit's state is growing if it ends this large, and this many times its size halfway.
-LARGE_STATE, GROWTH, GROWING_UNITS = 10, 1.4, 0.25
+LARGE_STATE, GROWTH, GROWING_UNITS = 10, 1.4, 0.5
 FEWEST_STEPS = 8
 
 
@@ -78,19 +80,25 @@ def _forget_gate(case: Case, track: Track, layer: LayerStats) -> Iterator[Findin
         yield Finding(
             "forget-collapse", "warning", "The memory is wiped at each step", evidence, *fix
         )
-    elif gate.mean > LOCKED and layer.steps >= FEWEST_STEPS and (harm := _harm_of_lock(layer)):
-        severity = "warning" if gate.mean > 0.99 else _unless_doing_well(case)
+    elif (
+        gate.mean > LOCKED and layer.steps >= FEWEST_STEPS and (harm := _harm_of_lock(layer, name))
+    ):
+        # A task may do well by its other paths, as a forecaster does by its seasonal references.
+        severity = "warning" if case.context.task and gate.mean > 0.99 else _unless_doing_well(case)
         title = f"The {name} gate never lets go"
         yield Finding("forget-locked", severity, title, f"{evidence} {harm}", *fix)
 
 
-def _harm_of_lock(layer: LayerStats) -> str | None:
-    gain = _gain(layer)
-    if gain is not None and gain >= OVERFILLED and layer.gates["input"].open < ONE_SATURATED:
-        return f"The input gate lets in {number(gain)} times what the forget gate lets out."
+def _harm_of_lock(layer: LayerStats, name: str) -> str | None:
+    if (gain := _gain(layer)) is not None:
+        writing = layer.gates["input"]
+        overfills = gain >= (OVERFILLED if writing.mean > SPARING else FLOODED)
+        harm = f"The input gate lets in {number(gain)} times what the forget gate lets out."
+        return harm if overfills and writing.open < ONE_SATURATED else None
     # Where one gate both keeps and writes, keeping everything means writing nothing.
     assert layer.half_lives is not None
-    if gain is None and np.quantile(layer.half_lives, 0.1) > layer.steps / 2:
+    answers = layer.gates[name].histogram[:-2].sum() > RARELY
+    if not answers and np.quantile(layer.half_lives, 0.1) > layer.steps / 2:
         return "Hardly any unit takes in the input before the sequence ends."
     return None
 

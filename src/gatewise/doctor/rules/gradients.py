@@ -99,7 +99,7 @@ def _unused(case: Case, layer: LayerStats, evidence: str) -> Iterator[Finding]:
     enough, command = 2 * layer.reach * samples, ""
     if task and task.name == "forecast":
         # The forecast also leans directly on the same step of earlier seasons.
-        enough = max(enough, 2 * max(task.settings["season"]))
+        enough = max(enough, 4 * max(task.settings["season"]))
         command = f"--lookback {enough}"
     if enough < layer.steps * samples:
         yield Finding(
@@ -107,6 +107,6 @@ def _unused(case: Case, layer: LayerStats, evidence: str) -> Iterator[Finding]:
             "info",
             f"The model does well on the last {counted(layer.reach * samples, 'step')} alone",
             evidence,
-            f"A history of {counted(enough, 'step')} is likely to do as well, and be quicker.",
+            f"A history of {counted(enough, 'step')} may do as well, and is quicker. Compare the two.",
             command,
         )

@@ -56,8 +56,9 @@ def shape(case: Case) -> Iterator[Finding]:
                 "--difference 1" if case.context.task else "target = target - last_value",
             )
             return
-    varied = _ratio(_centred(predicted, made), _centred(made.actual, made), made)
-    if varied < FLAT:
+    spread, errors = _centred(made.actual, made), predicted - made.actual
+    varied = _ratio(_centred(predicted, made), spread, made)
+    if varied < FLAT or (varied < 2 * FLAT and _ratio(errors, spread, made) > 1 - LEAST_GAIN):
         yield Finding(
             "flat-forecast",
             _if_trained(case),

@@ -13,7 +13,7 @@ from gatewise.train import History
 LARGE_UPDATE, USUAL_UPDATE = 0.012, 0.001
 USUAL_RATE = 3e-3
 # The training loss over its lowest before, and the validation loss over its best.
-SETBACK, OVERFIT, BADLY_OVERFIT = 1.5, 1.1, 1.5
+SETBACK, OVERFIT, BADLY_OVERFIT = 1.5, 1.1, 1.3
 # A model that removes this share of its baseline's error has little left to lose.
 NEAR_PERFECT = 0.8
 
@@ -69,16 +69,16 @@ def overfitting(case: Case) -> Iterator[Finding]:
         wasted = end >= 3 * step and not history.stopped_early
         costly = latest >= BADLY_OVERFIT * best and (wasted or not case.doing_well)
         dropout = min(0.5, (task.settings["dropout"] if task else 0) + 0.3)
-        flags = f"--max-steps {max(2 * step, 20)} --dropout {dropout:g} --weight-decay 0.1"
+        flags = f"--max-steps {max(step, 20)} --dropout {dropout:g} --weight-decay 0.1"
         yield Finding(
             "overfit",
-            "warning" if costly or any(results.skill(case)) else "info",
+            "warning" if costly else "info",
             "The model learns the training data by heart",
             f"From step {step:,} to {end:,}, the training loss fell from {number(then)} to "
             f"{number(now)} while the validation loss rose {share(latest / best - 1)}, from "
             f"{number(best)} to {number(latest)}. The weights of step {step:,} were kept.",
             "More data helps most. Failing that, stop sooner and regularise.",
-            flags if task else f"max_steps = {max(2 * step, 20)}; weight_decay = 0.1",
+            flags if task else f"max_steps = {max(step, 20)}; weight_decay = 0.1",
         )
 
 
