@@ -58,7 +58,8 @@ class Task:
 
     Attributes:
         settings: The model's, by keyword.
-        picture: Tables for the report: "forecast", "by_step", "confusion" or "predictions".
+        picture: Tables for the report: "scores", "forecast", "by_step", "confusion" and
+            "predictions".
         scored_on: A sentence on the data behind the score and the picture.
         target_column: The input column that holds the target's own past.
         planned: The input columns that are known for the forecast period.

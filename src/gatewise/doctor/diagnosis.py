@@ -71,6 +71,7 @@ class Diagnosis:
             memory=figures.memory(shown, self._loss_at_each_step),
             training=figures.training(context.history),
             results=figures.results(picture),
+            scores=picture.get("scores"),
             confusion=picture.get("confusion"),
             inputs=sorted(self.inputs, key=lambda each: -(each.influence or 0)),
             histogram=charts.histogram,

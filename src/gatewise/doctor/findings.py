@@ -71,7 +71,7 @@ class Finding:
     def line(self) -> str:
         """The finding in one line."""
         command = "; ".join(self.command.splitlines())
-        return f"{self.code}: {self.evidence} {self.advice} {command}".strip()
+        return f"{self.code}: {self.evidence} {self.advice}" + f" Try: {command}" * bool(command)
 
     def __str__(self) -> str:
         if self.cause:

@@ -94,17 +94,27 @@ def _score(report: Report | None, where: str) -> Score | None:
     return Score(judged, report[judged], name, baseline[judged], gain, where)
 
 
+def _caption(report: Report) -> str:
+    """Without the file's path, which the title starts with: the page may be sent on."""
+    return " ".join([f"Scored on {report.title.rpartition(': ')[2]}.", *report.notes])
+
+
+def _scores(report: Report) -> pd.DataFrame:
+    return pd.DataFrame({"model": report.metrics, **report.baselines}).loc[list(report.metrics)].T
+
+
 def _labels(estimator: Any, data: Any, options: dict[str, Any]) -> tuple[Batch, Results]:
     batch, report = estimator.batch(data, ROWS, **options), estimator.evaluate(data, **options)
     table = report.tables.get("confusion_matrix")
     if table is None:
-        return batch, Results(report.title, report)
+        return batch, Results(_caption(report), report, {"scores": _scores(report)})
     counts = table.iloc[:, 1:].to_numpy()
     shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:MOST_CLASSES_DRAWN])
     names = table.columns[1:][shown]
     confusion = pd.DataFrame(counts[np.ix_(shown, shown)], names, names)
-    fewer = f" These are the {len(shown)} commonest classes." * (len(shown) < len(counts))
-    return batch, Results(f"{report.title}.{fewer}", report, {"confusion": confusion})
+    fewer = f" The matrix has the {len(shown)} commonest classes." * (len(shown) < len(counts))
+    picture = {"scores": _scores(report), "confusion": confusion}
+    return batch, Results(_caption(report) + fewer, report, picture)
 
 
 def _regression(estimator: Any, data: Any, options: dict[str, Any]) -> tuple[Batch, Results]:
@@ -119,7 +129,7 @@ def _regression(estimator: Any, data: Any, options: dict[str, Any]) -> tuple[Bat
         return batch, Results(caption, None, picture)
     report = estimator.evaluate(data, y, **options)
     made = Predictions(predicted[:, None], actual[:, None])
-    return batch, Results(f"{report.title}.", report, picture, made)
+    return batch, Results(_caption(report), report, picture | {"scores": _scores(report)}, made)
 
 
 def _forecasts(estimator: Any, data: Any, reading: dict[str, Any]) -> tuple[Batch, Results]:
@@ -146,9 +156,13 @@ def _forecasts(estimator: Any, data: Any, reading: dict[str, Any]) -> tuple[Batc
     by_step = pd.DataFrame(errors).set_axis(np.arange(horizon) + forecasts.layout.gap + 1)
     owners = forecasts.series * len(forecasts.panel.grid.targets) + forecasts.origins.targets
     return batch, Results(
-        " ".join([f"{report.title}.", *report.notes]),
+        _caption(report),
         None if seen else report,
-        {"forecast": _latest_forecasts(forecasts, owners), "by_step": by_step},
+        {
+            "forecast": _latest_forecasts(forecasts, owners),
+            "by_step": by_step,
+            "scores": _scores(report),
+        },
         Predictions(predicted, actual, baselines["last value"][:, 0], owners),
     )
 

@@ -71,7 +71,8 @@ def training(history: Sequence[History]) -> Figures:
     figures = {"Loss": chart(_lines(losses), "step", "loss", log_y=wide, marks=kept)}
     if norms:
         by_layer = pd.DataFrame(dict(norms), dtype=float).T
-        largest = by_layer.mean().nlargest(MOST_LINES).index
+        recurrent = by_layer.columns.str.contains(r"layers\.\d|_l\d")
+        largest = by_layer.columns[np.lexsort((-by_layer.mean(), ~recurrent))]
         figures["Gradient norm by layer"] = chart(_lines(by_layer[largest]), "step", log_y=True)
     if len(probes) > 1:
         for title, measure in (("Median half-life", "half_life"), ("Reach", "reach")):

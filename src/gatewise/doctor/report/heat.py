@@ -18,7 +18,7 @@ from gatewise.doctor.report.charts import round_ticks, sparkline
 
 # From the low end of a gate's range to the high end, evenly falling in lightness.
 RAMP = ("#fffbe0", "#e2f0b4", "#8fd3b6", "#3aa9c0", "#2668b0", "#23307f", "#0d1240")
-MOST_LAYERS, MOST_EXAMPLES, MOST_STRIPS, MOST_TOKENS, MOST_VALUES = 12, 6, 3, 200, 7
+MOST_LAYERS, MOST_EXAMPLES, MOST_STRIPS, MOST_TOKENS, MOST_VALUES = 12, 6, 3, 160, 7
 WIDEST, TALLEST = 640, 80
 # Each pixel takes at most 4/3 of a byte in the page.
 MOST_PIXELS = 3_000_000

@@ -128,7 +128,7 @@ def lengthen_memory(case: Case, track: Track, steps: int) -> Fix:
     if weights is None or not weights.biases or len(weights.gates) == 1:
         sizes = track.x.shape[2], track.scan.state[0].shape[-1]
         return (
-            f"{advice} This layer starts so:",
+            f"{advice} A new layer can start so.",
             f'gatewise.nn.Stack("lstm", {sizes[0]}, {sizes[1]}, {{"chrono": {steps}}})',
         )
     spread = f"torch.linspace(1, {steps - 1}, {weights.width}).log()"

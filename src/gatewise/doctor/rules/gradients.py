@@ -107,6 +107,6 @@ def _unused(case: Case, layer: LayerStats, evidence: str) -> Iterator[Finding]:
             "info",
             f"The model does well on the last {counted(layer.reach * samples, 'step')} alone",
             evidence,
-            f"A history of {counted(enough, 'step')} may do as well, and is quicker. Compare the two.",
+            f"A history of {counted(enough, 'step')} may do as well, and is quicker.",
             command,
         )

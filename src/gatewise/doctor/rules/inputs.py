@@ -104,7 +104,7 @@ def _unscaled(case: Case, columns: list[InputStats], size: str) -> Finding:
         advice = (
             "That is after the scaling learned in training, so this data is unlike that. Check the "
             "column's units, and its codes for a missing value (--missing). Or train again on "
-            "data like this, with outliers bounded:"
+            "data like this, with outliers bounded."
         )
         return Finding("unscaled-input", "warning", title, evidence, advice, "--clamp 5")
     lines = [

@@ -49,7 +49,7 @@ def origin(case: Case) -> tuple[str, Finding] | None:
 
 def _in_data(case: Case) -> Origin | None:
     series, target = case.series, case.context.target
-    fill = "Fill or drop those values. To fill them with 0, the mean of a standardised column:"
+    fill = "Drop those values, or fill them. In a standardised column, 0 is the mean."
     fix = fill, "x = x.nan_to_num(0, 0, 0)"
     bad = ~series.values.isfinite()
     if series.argument in case.exam.inputs and bad.any():
@@ -78,7 +78,7 @@ def _in_weights(case: Case) -> Origin | None:
         if not is_finite(weight.detach()):
             advice = (
                 "An earlier update did this. Go back to weights from before it, and diagnose "
-                "those on the batch that came next. Lower the learning rate, and clip the gradient:"
+                "those on the batch that came next. Lower the learning rate, and clip the gradient."
             )
             clip = "torch.nn.utils.clip_grad_norm_(model.parameters(), 1, error_if_nonfinite=True)"
             fix = advice, "--clip 1" if case.context.task else clip
