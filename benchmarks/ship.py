@@ -7,7 +7,6 @@ import resource
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -18,9 +17,12 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import torch
+from onnx import TensorProto, helper
 from torch import Tensor, nn
 
 import gatewise
+from gatewise.backends.onnx.builder import IR_VERSION, OPSET, Builder
+from gatewise.backends.onnx.cells import StockWeights
 from gatewise.cells import CELLS
 from gatewise.exporting.check import relative_error
 from gatewise.nn import LSTM, Recurrent, Stack
@@ -76,10 +78,21 @@ def microseconds(runs: dict[str, Callable[[], object]], calls: int) -> dict[str,
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def sessions_of(layer: nn.Module, **options: object) -> dict[str, onnxruntime.InferenceSession]:
-    """ONNX Runtime on the layer's LSTM node, on one thread and on two. The faster one counts."""
-    with tempfile.TemporaryDirectory() as folder:
-        graph = gatewise.export(layer, Path(folder) / "layer.onnx", **options).path.read_bytes()
+def sessions_of(layer: nn.LSTM) -> dict[str, onnxruntime.InferenceSession]:
+    """ONNX Runtime on a graph of one LSTM node, on one thread and on two. The faster one counts."""
+    builder, names = Builder("lstm"), ["x", "state0", "state1"]
+    stock = StockWeights("LSTM", *(each.detach().numpy() for each in layer.parameters()))
+    weights, attributes = stock.arguments(builder, "lstm")
+    results = builder.op_with(3, "LSTM", "x", *weights, "", *names[1:], **attributes)
+    inputs, outputs = (
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in each]
+        for each in (names, results)
+    )
+    graph = helper.make_model(
+        helper.make_graph(builder.nodes, "lstm", inputs, outputs, builder.constants),
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+    ).SerializeToString()
     sessions = {}
     for threads in (1, THREADS):
         settings = onnxruntime.SessionOptions()
@@ -316,7 +329,7 @@ def report_accuracy(results: harness.Results) -> str:
 
 def report_int8(results: harness.Results) -> str:
     rows = []
-    for hidden in (64, 256, 512):
+    for hidden in (64, 512, 1024):
         found = results.get(f"int8-{hidden}", partial(quantised, hidden, results.folder))
         ratios = (f"{before / after:.1f}" for before, after in found["rows"])
         rows.append([hidden, *ratios, f"{found['error']:.2%}"])

@@ -41,12 +41,12 @@ def test_every_cell_is_really_quantised(cell, precision, share, path):
 
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
 def test_integer_products_do_not_depend_on_batch_mates_or_chunks(cell, path):
-    gatewise.export(Stack(cell, 8, 256, backend="eager"), path, precision="int8", tolerance=0.02)
+    gatewise.export(Stack(cell, 8, 420, backend="eager"), path, precision="int8", tolerance=0.02)
     assert "MatMulInteger" in {node.op_type for node in walk_nodes(onnx.load(path).graph.node)}
     session, states = Session(path.read_bytes()), range(1 + (cell == "lstm"))
     x = np.random.default_rng(0).normal(size=(6, 2, 8)) * [[1], [1000]]
-    whole = session.run({"x": x, **{f"state{n}": np.zeros((2, 256)) for n in states}})["output"]
-    state = {f"state{n}": np.zeros((1, 256)) for n in states}
+    whole = session.run({"x": x, **{f"state{n}": np.zeros((2, 420)) for n in states}})["output"]
+    state = {f"state{n}": np.zeros((1, 420)) for n in states}
     for step in range(6):
         results = session.run({"x": x[step : step + 1, :1], **state})
         state = {name: results[f"new_{name}"] for name in state}
@@ -58,7 +58,7 @@ def test_a_large_linear_layer_multiplies_in_integers(path):
         return {"input": torch.randn(batch, 512)}
 
     result = gatewise.export(
-        torch.nn.Linear(512, 256), path, probe=probe, precision="int8", tolerance=0.03
+        torch.nn.Linear(512, 1024), path, probe=probe, precision="int8", tolerance=0.03
     )
     kinds = {node.op_type for node in onnx.load(path).graph.node}
     assert "MatMulInteger" in kinds

@@ -19,6 +19,9 @@ import gatewise
 from gatewise import GatewiseError
 from gatewise.cli import main
 from gatewise.runtime.server import app, create_app, listening, serve
+from gatewise.runtime.server.protocol import Request
+from gatewise.runtime.server.service import Service
+from gatewise.settings.export import ServeSettings
 
 INFER = "/v2/models/m/infer"
 
@@ -172,6 +175,53 @@ def test_requests_to_one_sequence_apply_one_at_a_time(start):
         found = sorted(pool.map(loss, range(16)))
     expected = served.model.predict(["good " * count for count in range(2, 18)])["loss"]
     np.testing.assert_allclose(found, sorted(expected), rtol=1e-5)
+
+
+def step_of(sequence, row, start=False):
+    columns = {
+        name: np.array([x], object if isinstance(x, str) else float) for name, x in row.items()
+    }
+    return Request(columns, None, sequence, start, False, None, False)
+
+
+@pytest.mark.parametrize("kind", ["windows", "cropped", "alarms"])
+def test_steps_worked_out_together_equal_those_taken_alone(kind, exported):
+    model, data = gatewise.runtime.load(exported(kind), threads=1), trained(kind)[1]
+    together, alone = (Service(model, ServeSettings()) for _ in range(2))
+    rows = data.assign(unit=0).to_dict("records")
+    odd = {1: {"heat": 500.0}, 2: {"heat": np.inf}, 3: {"cycle": 4.5}, 4: {"noise": "0,5"}}
+    shared = []
+    for cycle in range(6):
+        steps = [step_of(key + 1, rows[40 * key + cycle], not cycle) for key in range(3)]
+        steps[0] = step_of(1, rows[cycle] | odd.get(cycle, {}), not cycle)
+        steps.append(step_of(3, rows[80 + cycle] | {"cycle": cycle + 1.5}))
+        foreseen = together.foresee(steps)
+        shared.append(sorted(foreseen))
+        for place, step in enumerate(steps):
+            if (cycle, place) != (2, 0):
+                table, warnings = together.answer(step, 0, foreseen.get(place))
+                expected, due = alone.answer(step, 0)
+                assert_same_table(table.reset_index(drop=True), expected)
+                assert warnings == due
+    assert shared == [[0, 1, 2], [], [], [1, 2], [1, 2], [0, 1, 2]]
+
+
+def test_many_clients_each_get_their_own_answers(start):
+    served, data = start("own start"), trained("own start")[1].query("cycle <= 5")
+
+    def follow(unit):
+        answers = []
+        for row in data[data["unit"] == unit].to_dict("records"):
+            request = request_of(row, sequence_id=unit + 1, sequence_start=row["cycle"] == 1)
+            for tensor in request["inputs"]:
+                if tensor["name"] in ("heat", "noise"):
+                    tensor |= {"datatype": "FP64", "data": [row[tensor["name"]]]}
+            answers.append(json.loads(served.send("POST", INFER, request)[1])["outputs"][2]["data"])
+        return answers
+
+    with ThreadPoolExecutor(10) as pool:
+        found = np.ravel(list(pool.map(follow, range(10))))
+    np.testing.assert_allclose(found, served.model.predict(data)["prediction"], atol=1e-3)
 
 
 def test_an_expired_sequence_is_an_error_and_frees_its_place(start, run, monkeypatch):

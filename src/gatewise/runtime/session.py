@@ -24,8 +24,8 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4  # a failure is raised, and need not be printed too
-        # Calls are short and far apart, and a spinning pool would take a core from the pipeline.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # A pool that spins on after a call would take a core from the pipeline.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # its errors have no common base

@@ -17,8 +17,8 @@ from onnx import helper, numpy_helper
 from gatewise.backends.onnx.builder import Builder, bodies, prune, replace_all, walk_nodes
 from gatewise.backends.onnx.cells import GATE_ORDER, Weights
 
-# Below this many weights, scaling the activations costs more than integer arithmetic saves.
-FEWEST_FOR_INTEGER_PRODUCTS = 2**17
+# Below this many weights, integer arithmetic saves too little to be worth its extra error.
+FEWEST_FOR_INTEGER_PRODUCTS = 2**19
 # Activations get seven bits, as x86 without VNNI sums pairs of products in 16 and would saturate.
 ACTIVATION_LIMIT, ACTIVATION_ZERO, WEIGHT_LIMIT = 63, 64, 127
 LENGTHS_INPUT = 4  # of an LSTM, GRU or RNN node

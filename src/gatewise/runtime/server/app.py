@@ -5,7 +5,12 @@ import json
 import logging
 import time
 import zlib
+from collections import deque
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
@@ -21,13 +26,14 @@ from gatewise.runtime.server import protocol
 from gatewise.runtime.server.access import admit
 from gatewise.runtime.server.metrics import Metrics
 from gatewise.runtime.server.protocol import HEADER_LENGTH, Refusal
-from gatewise.runtime.server.service import Service
+from gatewise.runtime.server.service import Foreseen, Service
 from gatewise.settings.export import ServeSettings
 
 VERSION = "1"
 EXTENSIONS = ["binary_tensor_data", "sequence", "sequence(string_id)"]
 # A client that stops in the middle of a body gives up its place after this long.
 BODY_SECONDS = 30
+SMALL_BODY = 2**16
 ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
 
 log = logging.getLogger("gatewise")
@@ -78,6 +84,20 @@ def create_app(model: Model, name: str, token: str | None = None, **limits: Any)
     return app
 
 
+@dataclass
+class _Job:
+    body: bytes
+    headers: Mapping[str, str]
+    arrived: float
+    is_seen: bool = False
+    request: protocol.Request | None = None
+    foreseen: Foreseen | None = None
+
+    @property
+    def is_encoded(self) -> bool:
+        return self.headers.get("content-encoding", "identity") != "identity"
+
+
 class _Inference:
     """The event loop reads bodies and answers probes of health, while a worker computes."""
 
@@ -86,6 +106,7 @@ class _Inference:
         self.metrics = Metrics(lambda: service.live_sequences(time.monotonic()))
         self.worker = ThreadPoolExecutor(1, "gatewise-inference")
         self.in_progress = 0
+        self.unseen: deque[_Job] = deque()
 
     async def metadata(self) -> Response:
         roles = self.service.roles
@@ -102,10 +123,9 @@ class _Inference:
         try:
             if self.in_progress > self.limits.max_waiting:
                 raise Refusal(503, "Too many requests are waiting. Try again shortly.")
-            body = await self._body(request)
-            response = await asyncio.get_running_loop().run_in_executor(
-                self.worker, self._answer, body, request.headers, time.monotonic()
-            )
+            job = _Job(await self._body(request), request.headers, time.monotonic())
+            self.unseen.append(job)
+            response = await asyncio.wrap_future(self.worker.submit(self._answer, job))
         except GatewiseError as error:
             response = _error(error)
         except Exception:
@@ -129,11 +149,31 @@ class _Inference:
             raise Refusal(408, "The request's body did not arrive in full.") from None
         return bytes(body)
 
-    def _answer(self, body: bytes, headers: Any, arrived: float) -> Response:
-        if headers.get("content-encoding", "identity") != "identity":
-            body = self._inflated(body)
-        request = protocol.decode(body, headers.get(HEADER_LENGTH), self.limits.max_rows)
-        table, warnings = self.service.answer(request, arrived)
+    def _look_ahead(self) -> None:
+        """Give the service the small requests at the head of the queue, to work out together."""
+        jobs = [self.unseen.popleft() for _ in range(len(self.unseen))]
+        decoded = []
+        for job in jobs:
+            job.is_seen = True
+        for job in takewhile(lambda job: len(job.body) <= SMALL_BODY and not job.is_encoded, jobs):
+            with suppress(GatewiseError):  # it is raised again in the job's turn
+                decoded.append((job, self._decoded(job)))
+        for place, foreseen in self.service.foresee([request for _, request in decoded]).items():
+            decoded[place][0].foreseen = foreseen
+
+    def _decoded(self, job: _Job) -> protocol.Request:
+        if job.request is None:
+            body = self._inflated(job.body) if job.is_encoded else job.body
+            job.request = protocol.decode(
+                body, job.headers.get(HEADER_LENGTH), self.limits.max_rows
+            )
+        return job.request
+
+    def _answer(self, job: _Job) -> Response:
+        if not job.is_seen:
+            self._look_ahead()
+        request = self._decoded(job)
+        table, warnings = self.service.answer(request, job.arrived, job.foreseen)
         self.metrics.rows.inc(len(next(iter(request.columns.values()))))
         self.metrics.warnings.inc(len(warnings))
         header: dict[str, Any] = {"model_name": self.name, "model_version": VERSION}

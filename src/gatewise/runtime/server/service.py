@@ -3,8 +3,8 @@
 import logging
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -14,11 +14,15 @@ from gatewise.data.notes import listed, quoted
 from gatewise.errors import GatewiseError
 from gatewise.runtime.model import Model
 from gatewise.runtime.roles import roles_of
+from gatewise.runtime.server.batching import batches
 from gatewise.runtime.server.protocol import Refusal, Request
 from gatewise.runtime.streams import ModelStream
+from gatewise.runtime.streams.track import joined
 from gatewise.settings.export import ServeSettings
 
 MOST_SERIES = 100
+# A stream after a step, and its answer.
+Foreseen = tuple[ModelStream, pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -34,13 +38,29 @@ class Service:
         self.model, self.settings, self.roles = model, settings, roles_of(model.pipeline)
         self._by_step = replace(model, pipeline=self.roles.pipeline)
         # The longest idle comes first.
-        self._sequences: OrderedDict[int | str, _Sequence] = OrderedDict()
+        self._sequences: OrderedDict[Hashable, _Sequence] = OrderedDict()
 
     def live_sequences(self, now: float) -> int:
         since = now - self.settings.idle_seconds
         return sum(each.last_used >= since for each in list(self._sequences.values()))
 
-    def answer(self, request: Request, arrived: float) -> tuple[pd.DataFrame, list[str]]:
+    def foresee(self, requests: Sequence[Request]) -> dict[int, Foreseen]:
+        """Work out together the steps that allow it, by their place among the next requests.
+
+        It changes nothing. On any error or warning, each request gets its own in its turn.
+        """
+        found: dict[int, Foreseen] = {}
+        for places in batches(requests, self.roles):
+            chosen = [requests[place] for place in places]
+            rows = pd.DataFrame(joined(*(request.columns for request in chosen)))
+            with _collecting_warnings() as warnings, suppress(Exception):
+                stepped = ModelStream.step_copies(list(map(self._stream_of, chosen)), rows)
+                found |= {} if warnings else dict(zip(places, stepped, strict=True))
+        return found
+
+    def answer(
+        self, request: Request, arrived: float, foreseen: Foreseen | None = None
+    ) -> tuple[pd.DataFrame, list[str]]:
         """The result table, and the warnings about this request's data.
 
         A sequence's idle time ends when a request arrives, however long that then waits.
@@ -49,11 +69,13 @@ class Service:
             offered = listed(list(self.roles.outputs))
             raise GatewiseError(f"There is no output {listed(unknown)}. There are {offered}.")
         self._expire(arrived)
+        if foreseen:
+            return self._continue(request, arrived, lambda _: foreseen), []
         frame = pd.DataFrame(request.columns)
         self._check_work(frame, in_sequence=request.sequence is not None)
         with _collecting_warnings() as warnings:
             if request.sequence is not None:
-                return self._continue(request.sequence, request, frame, arrived), warnings
+                return self._continue(request, arrived, lambda s: (s, s.step(frame))), warnings
             # A model of wide tables also takes those, with a tensor for each of their columns.
             by_step = all(name in frame for name in self.roles.numbers)
             return (self._by_step if by_step else self.model).predict(frame), warnings
@@ -72,30 +94,33 @@ class Service:
                 raise Refusal(413, f"A step may have {MOST_SERIES} series. Use more sequences.")
 
     def _continue(
-        self, key: int | str, request: Request, frame: pd.DataFrame, arrived: float
+        self, request: Request, arrived: float, step: Callable[[ModelStream], Foreseen]
     ) -> pd.DataFrame:
-        limits = self.settings
-        if request.start:
-            is_new = key not in self._sequences and not request.end
-            if is_new and len(self._sequences) >= limits.max_sequences:
-                raise Refusal(429, f"There are {limits.max_sequences:,} live sequences, the limit.")
-            stream = self.model.stream(limits.max_rows)
-        elif key in self._sequences:
-            stream = self._sequences[key].stream
-            self._keep(key, stream, arrived)
-        else:
-            raise GatewiseError(
-                f"The sequence {quoted(key)} has not started, has ended, or expired after "
-                f"{limits.idle_seconds:g} idle seconds. Send its history with sequence_start."
-            )
-        answer = stream.step(frame)
+        key, most = request.sequence, self.settings.max_sequences
+        stream = self._stream_of(request)
+        if not request.start:
+            self._keep(key, stream, arrived)  # even a step that is refused is a sign of life
+        elif key not in self._sequences and not request.end and len(self._sequences) >= most:
+            raise Refusal(429, f"There are {most:,} live sequences, the limit.")
+        stream, answer = step(stream)
         if request.end:
             self._sequences.pop(key, None)
         else:
             self._keep(key, stream, arrived)
         return answer
 
-    def _keep(self, key: int | str, stream: ModelStream, now: float) -> None:
+    def _stream_of(self, request: Request) -> ModelStream:
+        if request.start:
+            return self.model.stream(self.settings.max_rows)
+        if request.sequence not in self._sequences:
+            raise GatewiseError(
+                f"The sequence {quoted(request.sequence)} has not started, has ended, or expired "
+                f"after {self.settings.idle_seconds:g} idle seconds. Send its history with "
+                "sequence_start."
+            )
+        return self._sequences[request.sequence].stream
+
+    def _keep(self, key: Hashable, stream: ModelStream, now: float) -> None:
         self._sequences[key] = _Sequence(stream, now)
         self._sequences.move_to_end(key)
 

@@ -60,6 +60,12 @@ class SensorFollower:
             changed[key] = Track(self._tail(rows[n], total), total, memories[n], marks[n])
         return changed, self.pipeline.table(new, outputs)
 
+    def also_by(self, column: str, table: Table) -> "SensorFollower":
+        """A follower whose ids are `column`, and then those that `table` has."""
+        columns = self.pipeline.columns
+        ids = (column, *(columns.id if any(map(table.has, columns.id)) else ()))
+        return replace(self, pipeline=replace(self.pipeline, columns=replace(columns, id=ids)))
+
     def _outputs(
         self, encoded: Encoded, old: list[Track], new: Recordings
     ) -> tuple[Floats, list[Any]]:

@@ -1,8 +1,8 @@
 """The stream of a whole model: raw values in, the result table out."""
 
 import os
-from collections.abc import Iterable, Mapping
-from copy import deepcopy
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy, deepcopy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from gatewise.runtime.model import Model
 
 LONGEST = 1_000_000
+# A column that tells the rows of several streams apart.
+OWNER = "(stream)"
 
 
 def carries_state(pipeline: Pipeline) -> bool:
@@ -76,6 +78,26 @@ class ModelStream:
         ahead = None if future is None else self._table(future)
         changed, answer = self._follower.advance(self._tracks, table, ahead)
         _check_finite(changed.values(), answer)
+        self._update(changed)
+        return answer
+
+    @staticmethod
+    def step_copies(
+        streams: Sequence["ModelStream"], rows: pd.DataFrame
+    ) -> list[tuple["ModelStream", pd.DataFrame]]:
+        """For streams of one sensor model and a row for each: a stepped copy, and its answer."""
+        first, copies = streams[0], [copy(stream) for stream in streams]
+        assert isinstance(first._follower, SensorFollower)
+        table = first._table(rows.assign(**{OWNER: np.arange(len(rows))}))
+        tracks = {(str(n), *key): t for n, s in enumerate(streams) for key, t in s._tracks.items()}
+        changed, answer = first._follower.also_by(OWNER, table).advance(tracks, table, None)
+        _check_finite(changed.values(), answer)
+        for (owner, *key), track in changed.items():
+            copies[int(owner)]._update({tuple(key): track})
+        answer = answer.drop(columns=OWNER, errors="ignore")
+        return [(stream, answer[n : n + 1]) for n, stream in enumerate(copies)]
+
+    def _update(self, changed: dict[Key, Track]) -> None:
         tracks = self._tracks | changed
         if (kept := sum(map(len, tracks.values()))) > self._longest:
             raise GatewiseError(
@@ -83,7 +105,6 @@ class ModelStream:
                 "Reset a sequence when it ends."
             )
         self._tracks = tracks
-        return answer
 
     def reset(self, *id: object) -> None:
         """Forget every sequence or, given its value in each id column, one."""
