@@ -46,9 +46,15 @@ class Layout:
         return tuple(season for season in self.seasons if season <= self.lookback)
 
 
-def default_lookback(seasons: tuple[int, ...], reach: int, length: int, stepwise: bool) -> int:
-    """Four of the longest season, in whole seasons, and at most half of a typical series."""
-    wanted = max(4 * max(seasons, default=0), 2 * reach, 64)
+def default_lookback(
+    seasons: tuple[int, ...], reach: int, length: int, stepwise: bool, driven: bool
+) -> int:
+    """Four of the longest season, in whole seasons, and at most half of a typical series.
+
+    A series that is `driven` by a known measurement gets one. Older seasons had other weather,
+    and mostly help the network to learn dates by heart.
+    """
+    wanted = max((1 if driven else 4) * max(seasons, default=0), 2 * reach, 64)
     longest = LONGEST_STEPWISE_LOOKBACK if stepwise else LONGEST_DEFAULT_LOOKBACK
     room = max(1, min(wanted, longest, length // 2))
     unit = max((season for season in seasons if season <= room), default=1)

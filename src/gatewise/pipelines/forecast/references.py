@@ -1,6 +1,6 @@
 """Simple forecasts read off a window, which the network weighs and corrects.
 
-Each is linear in the history, so their weighted sum is a skip path around the recurrent layers.
+Their weighted sum is a skip path around the recurrent layers.
 """
 
 import numpy as np
@@ -22,7 +22,8 @@ def references(window: Floats, ahead: Indices, zero: Floats, layout: Layout) -> 
     """(windows, steps ahead, references) from `window`, (windows, lookback) with NaN in its gaps.
 
     `ahead` counts each step from 0 on the local clock. Every reference lies at or before the
-    origin, however long the horizon.
+    origin, however long the horizon. `zero` is where 0 lies in each window's units, so that
+    growth can be in proportion to the level.
     """
     count, length = window.shape
     age = np.where(np.isnan(window), 0, np.arange(length, dtype=np.int32))

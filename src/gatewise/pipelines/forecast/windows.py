@@ -47,21 +47,6 @@ class Scaling:
 
 
 @dataclass(frozen=True)
-class Distortion:
-    """How training alters each window, so that the network cannot learn it by heart.
-
-    Attributes:
-        kept: (windows,) the steps of history that are left.
-        drift: (windows, lookback + reach), added to the signal.
-        gain: (windows, 1), multiplies the scale.
-    """
-
-    kept: Indices
-    drift: Floats
-    gain: Floats
-
-
-@dataclass(frozen=True)
 class Windows:
     """Reads windows from a panel. Only the batch asked for is ever copied."""
 
@@ -70,13 +55,13 @@ class Windows:
     columns: Columns
     head: str
 
-    def cut(self, origins: Origins, change: Distortion | None = None) -> tuple[Inputs, Scaling]:
-        """The network's inputs, and the scaling of each window."""
+    def cut(self, origins: Origins, kept: Indices | None = None) -> tuple[Inputs, Scaling]:
+        """The network's inputs. In training, `kept` limits each window to its last few steps."""
         panel, layout = self.panel, self.layout
-        inputs, window, scaling = self.ahead(origins, change)
+        inputs, window, scaling = self.ahead(origins, kept)
         length = layout.segments * layout.segment
         rows = origins.rows[:, None] + np.arange(1 - length, 1)
-        seen = layout.lookback if change is None else change.kept
+        seen = layout.lookback if kept is None else kept
         first = np.maximum(panel.first[origins.rows], origins.rows + 1 - seen)[:, None]
         padded = np.pad(window, [(0, 0), (length - layout.lookback, 0)], constant_values=np.nan)
         inputs |= self.behind(np.maximum(rows, 0), padded, rows >= first)
@@ -106,17 +91,14 @@ class Windows:
         return inputs
 
     def ahead(
-        self, origins: Origins, change: Distortion | None = None
+        self, origins: Origins, kept: Indices | None = None
     ) -> tuple[Inputs, Floats, Scaling]:
         """What is known of the forecast period, with the scaled window and its scaling."""
         panel, layout = self.panel, self.layout
         window = panel.look_back(panel.signal, origins, layout.lookback)
-        if change is not None:
-            window += change.drift[:, : layout.lookback]
-            window[np.arange(layout.lookback, 0, -1) > change.kept[:, None]] = np.nan
+        if kept is not None:
+            window[np.arange(layout.lookback, 0, -1) > kept[:, None]] = np.nan
         scaling = self._scaling(window, origins)
-        if change is not None:
-            scaling = Scaling(scaling.mean, scaling.scale * change.gain)
         window = scaling.apply(window)
         rows = origins.ahead(0, layout.reach)
         inputs: Inputs = {}

@@ -9,14 +9,12 @@ from gatewise.pipelines.forecast import ForecastPipeline
 from gatewise.pipelines.forecast.calendar import YEAR
 from gatewise.pipelines.forecast.carry import Carrier
 from gatewise.pipelines.forecast.panel import Origins, Panel, spans
-from gatewise.pipelines.forecast.windows import Distortion, Inputs, Scaling
+from gatewise.pipelines.forecast.windows import Inputs, Scaling
 from gatewise.pipelines.preparation import Floats, Indices
 from gatewise.train import Batch, step_rng
 
 # These shares of a batch lose most of their history, or their id, as new series do.
 SHORTENED, ANONYMOUS = 0.04, 0.1
-LATEST = 0.25
-DRIFT, GAIN = 0.0, 0.0
 # Steps between a stateful network's updates. A prime, so that origins fall on every phase.
 CHUNK = 37
 # In scaled units. One spike in a flat series must not drown every other example.
@@ -79,11 +77,12 @@ class Examples:
         rows = rng.choice(self.rows, size)
         rows = np.where(rng.random(size) < recency, rng.choice(self._latest, size), rows)
         origins = Origins(rows, rng.integers(self.targets, size=size))
-        change = self._distortion(origins, rng)
-        inputs, scaling = self.pipeline.windows(self.panel).cut(origins, change)
+        short = np.ceil(layout.lookback ** rng.random(size)).astype(np.intp)
+        kept = np.where(rng.random(size) < SHORTENED, short, layout.lookback)
+        inputs, scaling = self.pipeline.windows(self.panel).cut(origins, kept)
         if "series" in inputs:
             inputs["series"] *= rng.random(size) >= ANONYMOUS
-        return self._batch(origins, inputs, scaling, change.drift[:, layout.lookback :])
+        return self._batch(origins, inputs, scaling)
 
     def truth(self, values: Floats, origins: Origins, skip: int = 0) -> Floats:
         """(origins, reach - skip) of `values` after each origin; NaN past the stretch's end."""
@@ -91,25 +90,14 @@ class Examples:
         stops = (self.panel.grid.offsets[:-1] + self.stops)[self.panel.series_of(origins.rows)]
         return np.where(rows < stops[:, None], values[rows, origins.targets[:, None]], np.nan)
 
-    def _batch(
-        self, origins: Origins, inputs: Inputs, scaling: Scaling, drift: Floats | float = 0.0
-    ) -> Batch:
-        target = scaling.apply(self.truth(self.panel.signal, origins) + drift)
+    def _batch(self, origins: Origins, inputs: Inputs, scaling: Scaling) -> Batch:
+        target = scaling.apply(self.truth(self.panel.signal, origins))
         weight = np.isfinite(target).astype(np.float32)
         # Differences inside the gap are summed into the horizon, and a recursive head reads them.
         if not self.pipeline.columns.preparation.difference and self.pipeline.head != "recursive":
             weight[:, : self.pipeline.layout.gap] = 0
         target = np.nan_to_num(target).clip(-LARGEST_TARGET, LARGEST_TARGET)
         return Batch(inputs, target, weight)
-
-    def _distortion(self, origins: Origins, rng: np.random.Generator) -> Distortion:
-        layout, size = self.pipeline.layout, len(origins)
-        short = np.ceil(layout.lookback ** rng.random(size)).astype(np.intp)
-        kept = np.where(rng.random(size) < SHORTENED, short, layout.lookback)
-        swing = self.panel.swing[self.panel.series_of(origins.rows), origins.targets][:, None]
-        slope = DRIFT * swing * rng.laplace(size=(size, 1)) / layout.lookback
-        drift = slope * np.arange(-layout.lookback, layout.reach)
-        return Distortion(kept, drift, np.exp(GAIN * rng.normal(size=(size, 1))))
 
     def _next_chunk(self, step: int, size: int, seed: int) -> Batch:
         """Each row of the batch walks through the series in turn, from a place of its own."""
@@ -135,7 +123,7 @@ class Examples:
         stops = self.panel.grid.offsets[:-1] + self.stops
         age = stops[self.panel.series_of(self.rows)] - self.rows
         year = YEAR / (self.panel.grid.clock.seconds or np.inf)
-        return self.rows[age <= max(np.quantile(age, LATEST), year)]
+        return self.rows[age <= max(np.quantile(age, 0.25), year)]
 
     @cached_property
     def _carrier(self) -> Carrier:

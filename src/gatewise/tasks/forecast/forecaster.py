@@ -157,7 +157,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         first = replace(settings, max_steps=settings.max_steps - spare)
         batches = partial(train.draw, size=settings.batch_size, seed=settings.seed, recency=0.0)
         history = self._train(batches, training.validation(valid, model.loss), first)
-        # A model that soon stopped improving has little to gain from more steps.
+        # A model that soon stopped improving gets fewer, but at least one pass over the windows.
         earned = max(
             spare * history.best_step // first.max_steps, len(everything) // first.batch_size
         )

@@ -18,6 +18,7 @@ from gatewise.tasks.forecast.features import Features, Inputs, extra
 
 MOST_DECODER_STEPS = 12
 DEFAULT_WARM_UP = 24
+# In steps ahead. The skip path has one set of weights that fades at each of these rates.
 HALF_LIVES = (1.5, 12.0, math.inf)
 
 MakeStack = Callable[[int], Stack]
@@ -56,7 +57,6 @@ class Decoder(Head):
         self.decoder = stack(self.width)
         self.mix = nn.Linear(self.decoder.output_size + self.width, self.width)
         self.output = nn.Linear(self.width, self.stride * (references + self.outputs))
-        # The skip path's weights change smoothly along the horizon, as the latest values fade.
         steps = torch.arange(self.reach)[:, None]
         self.fading: Tensor
         self.register_buffer("fading", 0.5 ** (steps / torch.tensor(HALF_LIVES)), persistent=False)

@@ -22,6 +22,7 @@ from gatewise.settings.forecast import ForecastSettings
 
 SERIES_SEARCHED, STEPS_SEARCHED = 200, 20_000
 FEWEST_ORIGINS = 2
+MOST_CODES = 31
 
 
 @dataclass(frozen=True)
@@ -82,22 +83,24 @@ def choose_layout(data: Split, settings: ForecastSettings) -> Layout:
         seasons = seasons or _seasons_in(data)
     stepwise = model.stateful or model.head == "recursive" or bool(asked.events)
     room = min(length, 2 * (length - reach - settings.preparation.difference - FEWEST_ORIGINS))
-    lookback = asked.lookback or default_lookback(seasons, reach, room, stepwise)
+    driven = any(_is_measured(data.grid.columns[name]) for name in asked.known)
+    lookback = asked.lookback or default_lookback(seasons, reach, room, stepwise, driven)
     segment = model.segment or (1 if stepwise else default_segment(lookback, seasons))
     return Layout(lookback, reach - asked.gap, asked.gap, seasons, segment)
 
 
 def training_defaults(windows: int, layout: Layout, settings: ForecastSettings) -> dict[str, Any]:
-    """Few windows are soon learned by heart, so they get short runs and more members."""
-    steps = int(np.clip(16 * math.sqrt(windows), 300, 8000))
+    """Few separate horizons are soon learned by heart, so they get a short run and more members."""
+    steps = int(np.clip(80 * math.sqrt(windows / layout.reach), 300, 3000))
     single = settings.model.stateful or settings.model.head != "decoder" or layout.segments > 56
     return {
         "max_steps": steps if settings.model.head != "recursive" else min(steps, 1000),
-        "members": 1 if single else int(np.clip(8000 // steps, 1, 3)),
+        "members": 1 if single else min(7000 // steps, 3),
+        "dropout": 0.1,
         "learning_rate": 6e-3,
         "weight_decay": 0.1,
         "average": 0.995,
-        "patience": 8,
+        "patience": 6,
     }
 
 
@@ -110,6 +113,11 @@ def describe(data: Split, layout: Layout, settings: ForecastSettings) -> str:
         f"season {seasons}. Training {counted(settings.model.members, 'network')} on "
         f"{counted(data.train.sum(), 'step')}, and validating on the next {data.valid_size:,}."
     )
+
+
+def _is_measured(column: Any) -> bool:
+    """Whether a column is a quantity, such as a temperature, and not a flag or a category."""
+    return isinstance(column, np.ndarray) and len(np.unique(column[-STEPS_SEARCHED:])) > MOST_CODES
 
 
 def _seasons_in(data: Split) -> tuple[int, ...]:
