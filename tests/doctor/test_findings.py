@@ -1,12 +1,13 @@
 import pytest
 import torch
-from doctor_samples import Regression, noise, problems, with_biases
+from doctor_samples import Loop, Regression, noise, problems, with_biases
 from torch import nn
 from torch.nn.functional import mse_loss
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import gatewise
 from gatewise import diagnose
+from gatewise.nn import detach_state
 
 
 def changed(x, column, values):
@@ -104,6 +105,12 @@ def test_a_short_reach_is_no_fault_in_a_model_that_does_well():
     model, x = Regression(), noise(16, 250, 3)
     findings = diagnose(model, x, mse_loss, target=model(x).detach() + 1e-3).findings
     assert [(each.code, each.severity) for each in findings] == [("unused-lookback", "info")]
+
+
+def test_a_state_detached_at_every_step():
+    model = Loop(nn.GRUCell(3, 8))
+    model.cell.register_forward_pre_hook(lambda _, args: (args[0], detach_state(args[1])))
+    assert "detaching" in diagnose(model, noise(30, 4, 3)).findings[0].fix
 
 
 class Then(Regression):

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from torch import nn
 from torch.nn.functional import mse_loss
 from torch.nn.utils.rnn import pack_padded_sequence
+from torch.utils.checkpoint import checkpoint
 
 import gatewise
 from gatewise import GatewiseError, diagnose
@@ -88,6 +89,17 @@ def test_a_subclass_keeps_its_forward():
             return super().forward(x / 1000)[0][-1]
 
     assert not problems(diagnose(Halved(3, 8), 1000 * noise(10, 4, 3)))
+
+
+def test_a_model_that_checkpoints_its_layer():
+    class Checkpointed(Regression):
+        def forward(self, x):
+            return checkpoint(super().forward, x, use_reentrant=False)
+
+    model, plain, x = Checkpointed(), Regression(), noise(4, 10, 3)
+    plain.load_state_dict(model.state_dict())
+    (layer,) = diagnose(model, x).layers
+    assert_allclose(layer.cell_gradient, diagnose(plain, x.numpy()).layers[0].cell_gradient)
 
 
 def test_padding_takes_no_part_in_a_packed_batch():

@@ -7,6 +7,7 @@ what it showed, `rules` turns the measurements into findings, and `report` draws
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from gatewise.doctor.case import Case, Context
@@ -58,6 +59,7 @@ def diagnose(
         )
     if target is not None and not isinstance(target, Tensor):
         target = as_tensor(target, "cpu")
+    inputs = as_tensor(inputs, "cpu") if isinstance(inputs, np.ndarray) else inputs
     args = () if isinstance(inputs, Mapping) else inputs if type(inputs) is tuple else (inputs,)
     kwargs = inputs if isinstance(inputs, Mapping) else {}
     objective = loss if loss is None or target is None else lambda output: loss(output, target)

@@ -77,7 +77,10 @@ def examine(
                 "sees torch's LSTM, GRU and RNN, their cells, and gatewise's layers. Run a cell "
                 "of your own with gatewise.nn.Recurrent."
             )
-        _go_back(exam, result, loss, leaves)
+        # Under torch's checkpointing, the backward pass runs the layers again.
+        probe.recording = False
+        with intercept(probe.run):
+            _go_back(exam, result, loss, leaves)
     return exam
 
 

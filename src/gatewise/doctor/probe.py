@@ -99,25 +99,28 @@ class Probe:
         self.names = {module: name for name, module in model.named_modules()}
         self.tracks: list[Track] = []
         self.calls: dict[tuple[nn.Module, str], list[Track]] = {}
+        self.recording = True
 
     def run(self, scan: Scan) -> Outcome:
         if INSIDE_A_SCAN.get():
             return run_loop(scan)
+        token = INSIDE_A_SCAN.set(True)
+        try:
+            track = self._track_of(scan) if self.recording else Track("", "")
+            piece, state = _run_tapped(scan, _shapes(scan, track.pieces))
+        finally:
+            INSIDE_A_SCAN.reset(token)
+        track.pieces.append(piece)
+        return piece.values[OUTPUT], state
+
+    def _track_of(self, scan: Scan) -> Track:
         calls = self.calls.setdefault((scan.layer, scan.suffix), [])
         if not calls or not calls[-1].continues_with(scan):
             module = self.names.get(scan.layer, "")
             name = (module or type(scan.layer).__name__) + scan.suffix
             calls.append(Track(f"{name} (call {len(calls) + 1})" if calls else name, module))
             self.tracks.append(calls[-1])
-        track = calls[-1]
-        token = INSIDE_A_SCAN.set(True)
-        try:
-            shapes = _shapes(scan, track.pieces[0] if track.pieces else None)
-            piece, state = _run_tapped(scan, shapes)
-        finally:
-            INSIDE_A_SCAN.reset(token)
-        track.pieces.append(piece)
-        return piece.values[OUTPUT], state
+        return calls[-1]
 
 
 @dataclass(frozen=True)
@@ -128,9 +131,9 @@ class _Shapes:
     taps: dict[str, torch.Size]
 
 
-def _shapes(scan: Scan, earlier: Piece | None) -> _Shapes:
+def _shapes(scan: Scan, earlier: Sequence[Piece]) -> _Shapes:
     if earlier:
-        groups = (earlier.values, earlier.taps)
+        groups = (earlier[0].values, earlier[0].taps)
         return _Shapes(*({name: x.shape[2:] for name, x in each.items()} for each in groups))
     x, *extra = (each.new_ones(each.shape[1:]) for each in scan.inputs)
     with torch.no_grad():

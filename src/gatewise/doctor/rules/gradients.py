@@ -74,6 +74,8 @@ def short_reach(case: Case) -> Iterator[Finding]:
     commands = "\n".join(command for _, command in cures)
     advice = cures[0][0] if far else f"If the earlier steps matter: {cures[0][0].lower()}"
     title = f"Only the last {counted(layer.reach, 'step')} can be learned from"
+    if not curve[1:].any():
+        advice, commands = "No gradient crosses a step: stop detaching the state between them.", ""
     yield Finding("vanishing-gradient", severity, title, evidence, advice, commands)
 
 
