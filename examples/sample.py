@@ -19,8 +19,9 @@ def synthetic_load(days: int = DAYS, seed: int = 0) -> pd.DataFrame:
     hour, day = time.hour.to_numpy(), np.arange(len(time)) / 24
 
     def wander(size: float, hours: int) -> np.ndarray:
-        noise = pd.Series(rng.normal(size=len(time))).ewm(halflife=hours, adjust=False).mean()
-        return size * noise.to_numpy() / noise.std()
+        shocks = pd.Series(rng.normal(size=2 * len(time)))
+        noise = shocks.ewm(halflife=hours).mean().to_numpy()[len(time) :]
+        return size * noise / noise.std()
 
     seasonal = 13 - 9 * np.cos(2 * np.pi * (day - 15) / 365)
     temperature = seasonal - 4 * np.cos(2 * np.pi * (hour - 3) / 24) + wander(3.5, 36)

@@ -38,7 +38,7 @@ class ForecastData(Settings):
     horizon: int | None = setting(None, "Steps to forecast. Required.", at_least=1)
     gap: int = setting(0, "Steps to skip between the origin and the horizon.", at_least=0)
     lookback: int | None = setting(
-        None, "Steps of history behind each forecast; by default, about four seasons.", at_least=1
+        None, "Steps of history behind each forecast; by default, one to four seasons.", at_least=1
     )
     season: tuple[int, ...] = setting(
         (),
@@ -52,7 +52,9 @@ class ForecastData(Settings):
     allow_negative: bool = setting(False, "Let a forecast go below 0 where the data never did.")
     holdout: int = setting(0, "Keep the last N steps out of training altogether.", at_least=0)
     valid_size: int | None = setting(
-        None, "Validate on the last N steps before the holdout; by default, a tenth.", at_least=1
+        None,
+        "Validate on the last N steps before the holdout; by default, about a fifth.",
+        at_least=1,
     )
 
     def __post_init__(self) -> None:

@@ -1,11 +1,14 @@
 """A picture of the history, the forecast and its interval."""
 
+import logging
+import warnings
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -20,6 +23,7 @@ MOST_PANELS = 6
 HORIZONS_OF_HISTORY, HORIZONS_OF_BACKTEST = 7, 14
 FORMATS = (".png", ".svg", ".pdf", ".jpg")
 ACTUAL, FORECAST = "#30343b", "#1f6fd0"
+FONTS = ("DejaVu Sans", "Noto Sans CJK SC", "Microsoft YaHei", "PingFang SC", "Arial Unicode MS")
 STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -34,6 +38,8 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,
 }
 
+log = logging.getLogger("gatewise")
+
 
 def draw(pipeline: ForecastPipeline, grid: Grid, table: pd.DataFrame, path: FilePath) -> None:
     """One panel for each of the first few series and targets. A backtest shows its last windows."""
@@ -47,7 +53,8 @@ def draw(pipeline: ForecastPipeline, grid: Grid, table: pd.DataFrame, path: File
     targets = table["target"] if len(grid.targets) > 1 else np.full(len(table), grid.targets[0])
     groups: Any = table.groupby([series, targets], sort=False)
     shown = min(groups.ngroups, MOST_PANELS)
-    with mpl.rc_context(STYLE):
+    fonts = [font for font in FONTS if font in font_manager.get_font_names()]
+    with mpl.rc_context(STYLE | {"font.family": fonts}):
         figure = Figure(figsize=(11, 1.6 + 2.3 * shown), layout="constrained")
         panels = figure.subplots(shown, squeeze=False)[:, 0]
         for axes, ((number, target), rows) in zip(panels, groups, strict=False):
@@ -55,8 +62,10 @@ def draw(pipeline: ForecastPipeline, grid: Grid, table: pd.DataFrame, path: File
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
         if shown < groups.ngroups:
             figure.suptitle(f"The first {shown} of {groups.ngroups:,}", x=1, ha="right", size=10)
-        with replacing(path) as temporary:
+        with replacing(path) as temporary, warnings.catch_warnings(record=True) as caught:
             figure.savefig(temporary, format=suffix[1:], dpi=130)
+    if any("Glyph" in str(warning.message) for warning in caught):
+        log.warning(f"{path}: no font here has all of a title's letters. Install {FONTS[1]}.")
 
 
 def _draw_panel(
