@@ -39,10 +39,11 @@ def command(
     opened = open_model(model, cell)
     options = given(future=future, allow_negative=allow_negative)
     only_for("forecast", opened.task, plot=plot, **options)
-    table = opened.predict(data, **options, **reading)
-    opened.pipeline.write(table, output)
+    pipeline: Any = opened.pipeline
+    source = pipeline.source.table(data, **reading) if plot else data
+    table = opened.predict(source, **options, **reading)
+    pipeline.write(table, output)
     if plot:
         from gatewise.pipelines.forecast.plot import draw
 
-        pipeline: Any = opened.pipeline
-        draw(pipeline, pipeline.source.read(data, **reading), table, plot)
+        draw(pipeline, pipeline.source.read(source), table, plot)
