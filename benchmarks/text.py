@@ -71,7 +71,7 @@ CASES: dict[str, Callable[[Path], Case]] = {
 def measure(case: str, seed: int, folder: Path) -> dict[str, Any]:
     arguments, test = CASES[case](folder)
     model = folder / f"{case}-{seed}.gw"
-    trained = harness.gatewise("train", *arguments, "--seed", seed, "-o", model, "--resume")
+    trained = harness.gatewise("train", *arguments, "--seed", seed, "-o", model)
     report = json.loads(harness.gatewise("evaluate", model, test, "--json")["stdout"])
     headline = next(iter(report["metrics"]))
     return {

@@ -95,7 +95,7 @@ def test_predict_writes_the_same_conllu_with_upos_filled_in(run, tmp_path):
 
 def test_context_and_characters_tag_unknown_words(tagger, sentences, tmp_path):
     tagger.save(tmp_path / "m.gw")
-    new = [["met", "Zyxwv", "Qrstu", "."], [], ["the", "in", "Zyxwv", "."]]
+    new = [["met", "Gfedc", "Badge", "."], [], ["the", "in", "Gfedc", "."]]
     expected = [["O", "B-PER", "I-PER", "O"], [], ["O", "O", "B-LOC", "O"]]
     assert gatewise.load(tmp_path / "m.gw").predict(new) == expected
     assert tagger.report.headline == "span_f1"
@@ -107,8 +107,8 @@ def test_context_and_characters_tag_unknown_words(tagger, sentences, tmp_path):
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
-        ("met\nZyxwv\n.\n", "met O\nZyxwv B-PER\n. O\n"),
-        ("met\tO\nZyxwv\tO\n.\tO\n\n", "met\tO\tO\nZyxwv\tO\tB-PER\n.\tO\tO\n\n"),
+        ("met\nGfedc\n.\n", "met O\nGfedc B-PER\n. O\n"),
+        ("met\tO\nGfedc\tO\n.\tO\n\n", "met\tO\tO\nGfedc\tO\tB-PER\n.\tO\tO\n\n"),
     ],
 )
 def test_columns_get_a_new_last_column(tagger, content, expected, tmp_path):
@@ -118,14 +118,14 @@ def test_columns_get_a_new_last_column(tagger, content, expected, tmp_path):
 
 
 def test_running_text_and_frames_give_the_same_table(tagger, tmp_path):
-    (tmp_path / "a.txt").write_text("met Zyxwv.\nin Zyxwv.\n")
+    (tmp_path / "a.txt").write_text("met Gfedc.\nin Gfedc.\n")
     table = tagger.predict(tmp_path / "a.txt")
     assert table["prediction"].tolist() == ["O", "B-PER", "O", "O", "B-LOC", "O"]
     pd.testing.assert_frame_equal(tagger.predict(table[["sentence", "token"]]), table)
 
 
 def test_span_scores_by_hand(tagger):
-    tokens = [["met", "Zyxwv", "Qrstu", "."], ["in", "Zyxwv", "."]]
+    tokens = [["met", "Gfedc", "Badge", "."], ["in", "Gfedc", "."]]
     truth = [["B-NEW", "B-PER", "O", "O"], ["O", "B-LOC", "O"]]
     report = tagger.evaluate(tokens, truth)
     assert report["accuracy"] == pytest.approx(5 / 7)

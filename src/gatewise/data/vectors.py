@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gatewise.data.files import opened
 from gatewise.data.notes import quoted
-from gatewise.errors import GatewiseError
+from gatewise.errors import GatewiseError, needing_extra
 
 # A vector file lists its commonest words first. These are kept whether training saw them or not.
 COMMON_WORDS = 50_000
@@ -98,10 +98,8 @@ def _model_file(model: str, name: str) -> Path:
         if not (folder / name).is_file():
             raise GatewiseError(f"--vectors: the folder {model} has no {name}.")
         return folder / name
-    try:
+    with needing_extra("text", "--vectors from the hub"):
         from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise GatewiseError('--vectors from the hub needs: pip install "gatewise[text]"') from None
     try:
         return Path(hf_hub_download(model, name))
     except (OSError, ValueError) as why:

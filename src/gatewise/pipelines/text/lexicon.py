@@ -21,8 +21,9 @@ TOKENS_FOR_PAIRS = 2_000_000
 
 
 def _meaning(token: str) -> list[str]:
-    """The word and its beginnings, which it shares with its inflections and misspellings."""
-    return [token, *(token[:size] * (len(token) >= size) for size in (4, 6))]
+    """The word and parts of it, which it shares with its relatives and its misspellings."""
+    starts = [token[:size] * (len(token) >= size) for size in (4, 5, 7)]
+    return [token, *starts, token[-4:] * (len(token) > 4), token[2:7] * (len(token) > 6)]
 
 
 def _form(token: str) -> list[str]:

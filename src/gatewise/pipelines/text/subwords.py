@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from gatewise.errors import GatewiseError
+from gatewise.errors import GatewiseError, needing_extra
 from gatewise.pipelines.base import Stored
 
 
@@ -30,12 +30,8 @@ class Subwords(Stored):
 
     @cached_property
     def _tokenizer(self) -> Any:
-        try:
+        with needing_extra("text", "A pretrained model's tokenizer"):
             from tokenizers import Tokenizer
-        except ImportError:
-            raise GatewiseError(
-                'a pretrained model\'s tokenizer needs: pip install "gatewise[text]"'
-            ) from None
         try:
             return Tokenizer.from_str(self.json).compile()
         except ValueError as why:

@@ -34,7 +34,7 @@ def planned(settings: ClassifySettings, train: Corpus) -> ClassifySettings:
         raise GatewiseError("every text to train on is empty. Check --text.")
     settings = settings.with_defaults(batch_size=64)
     return settings.with_defaults(
-        max_steps=steps_for(len(train), settings.training.batch_size, epochs=6),
+        max_steps=steps_for(len(train), settings.training.batch_size, epochs=4),
         embedding=64,
         hidden=(64,),
         bidirectional=True,

@@ -1,5 +1,7 @@
 """The generator's defaults, chosen from the size of the text."""
 
+from dataclasses import replace
+
 from gatewise.settings.generate import GenerateSettings
 
 FEWEST_STEPS = 300
@@ -15,7 +17,7 @@ def planned(settings: GenerateSettings, tokens: int) -> GenerateSettings:
     )
     in_step = settings.training.batch_size * (settings.training.truncate or 1)
     epochs, most_tokens = (6, 2_000_000) if by_word else (10, 10_000_000)
-    return settings.with_defaults(
+    return _with_short_memory(settings).with_defaults(
         embedding=128 if by_word else 64,
         hidden=(256, 256) if large and not by_word else (256,) if large else (128,),
         dropout=0.3 if by_word else 0.15,
@@ -23,6 +25,13 @@ def planned(settings: GenerateSettings, tokens: int) -> GenerateSettings:
         learning_rate=6e-3,
         weight_decay=0.2,
         average=0.995,
-        # The next token depends most on the last few, so the memory starts short.
-        cell_options={"forget_bias": 0.0} if settings.model.cell == "lstm" else {},
     )
+
+
+def _with_short_memory(settings: GenerateSettings) -> GenerateSettings:
+    """The next token depends most on the last few, so the forget gate starts half open."""
+    model = settings.model
+    if model.cell != "lstm":
+        return settings
+    options = {"forget_bias": 0.0, **model.cell_options}
+    return replace(settings, model=replace(model, cell_options=options))

@@ -159,12 +159,12 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
 def _planned(settings: TagSettings, sentences: int) -> TagSettings:
     settings = settings.with_defaults(batch_size=32)
     return settings.with_defaults(
-        max_steps=steps_for(sentences, settings.training.batch_size, epochs=16),
+        max_steps=steps_for(sentences, settings.training.batch_size, epochs=18),
         embedding=64,
         hidden=(96,),
         dropout=0.3,
         token_dropout=0.4,
-        learning_rate=8e-3,
-        weight_decay=0.1,
+        learning_rate=1e-2,
+        weight_decay=0.5,
         average=0.99,
     )
