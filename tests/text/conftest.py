@@ -48,7 +48,9 @@ def sentences():
 
 @pytest.fixture(scope="session")
 def tagger(sentences, tiny):
-    return Tagger(**tiny | {"max_steps": 120}).fit(*sentences)
+    return Tagger(**tiny | {"max_steps": 160}, dropout=0, weight_decay=0, refit=False).fit(
+        *sentences
+    )
 
 
 @pytest.fixture(scope="session")

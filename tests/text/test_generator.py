@@ -103,8 +103,8 @@ def test_by_word_on_the_command_line(verse, run, tmp_path):
     model = tmp_path / "m.gw"
     small = ["--hidden", 16, "--embedding", 16, "--max-steps", 60, "--learning-rate", 0.03]
     run("train", "generate", verse, "--unit", "word", *small, "-o", model)
-    options = ["--prompt", "cat sat", "--length", 7, "--top-k", 1, "--seed", 1]
-    assert run("sample", model, *options) == (LINE[4:], "")
+    options = ["--prompt", "the cat sat", "--length", 10, "--top-k", 1, "--seed", 1]
+    assert run("sample", model, *options) == (LINE + "the cat\n", "")
     assert json.loads(run("evaluate", model, verse, "--json").out)["metrics"]["perplexity"] < 1.5
     assert "--temperature must be" in run("sample", model, "--temperature=-1", code=1).err
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -24,7 +26,11 @@ def test_words(text, expected):
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.text() | st.text("an't’ s\n1.,好\u0301"))
 def test_spaced_words_join_to_the_text(text):
-    assert "".join(spaced_words(text)) == text
+    assert re.sub("\n +", "\n", "".join(spaced_words(text))) == re.sub("\n +", "\n", text)
+
+
+def test_a_word_is_the_same_token_at_the_start_of_a_line():
+    assert list(spaced_words("\nso, so\n好好")) == ["\n", " so", ",", " so", "\n", "好", "好"]
 
 
 def test_a_corpus_groups_and_cuts_without_losing_a_token():

@@ -64,15 +64,9 @@ class GeneratePipeline(Pipeline):
         text = START + unicodedata.normalize("NFC", text).replace("\r\n", "\n")
         return text if self.unit == "character" else spaced_words(text)
 
-    def numbers(self, tokens: list[str]) -> Ints:
-        """A word known only after a space also counts at the start of a line, and the reverse."""
-        exact = self.vocabulary.numbers(tokens)
-        respaced = (token[1:] if token[0] == " " else f" {token}" for token in tokens)
-        return np.where(exact == UNKNOWN, self.vocabulary.numbers(respaced), exact)
-
     def numbered(self, corpus: Corpus) -> Corpus:
         """The corpus with the vocabulary's numbers as its codes."""
-        numbers = self.numbers(corpus.types).astype(np.int32)
+        numbers = self.vocabulary.numbers(corpus.types).astype(np.int32)
         return replace(corpus, types=self.names, codes=numbers[corpus.codes])
 
     def encode(self, texts: Iterable[str]) -> Corpus:
@@ -121,18 +115,20 @@ class GeneratePipeline(Pipeline):
         """Continue a prompt, a token at a time. The options are those of `SampleSettings`."""
         settings = SampleSettings(prompt=prompt, **options)
         pieces = list(self.split(settings.prompt))
-        tokens, memory = self.numbers(pieces), None
+        tokens, memory = self.vocabulary.numbers(pieces), None
         if unknown := [piece for piece, n in zip(pieces, tokens, strict=True) if n == UNKNOWN]:
             log.warning(f"The model does not know {listed(list(dict.fromkeys(unknown)), 10)}.")
-        rng = np.random.default_rng(settings.seed)
+        rng, previous = np.random.default_rng(settings.seed), pieces[-1]
         for _ in range(settings.length):
             for start in range(0, len(tokens), PASSAGE):
                 logits, memory = self.advance(
                     tokens[None, start : start + PASSAGE], network, memory
                 )
             choice = _draw(logits[0, -1, UNKNOWN + 1 :], settings, rng)
-            yield self.vocabulary.tokens[choice]
-            tokens = np.array([choice + 1])
+            token = self.vocabulary.tokens[choice]
+            # `spaced_words` gave a line's first word a space that the text did not have.
+            yield (token.removeprefix(" ") or token) if previous == START else token
+            tokens, previous = np.array([choice + 1]), token
 
     def probe(self, batch: int, steps: int) -> dict[str, NDArray[Any]]:
         rng = np.random.default_rng(0)

@@ -10,6 +10,7 @@ _UNSPACED = (
     "\u0e00-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
     "\U00020000-\U0003ffff"
 )
+_LETTER = rf"[^\W{_UNSPACED}]"
 _APOSTROPHES = "'\u2019"
 
 
@@ -31,18 +32,20 @@ def plain(text: str) -> str:
 
 
 def spaced_words(text: str) -> Iterable[str]:
-    """Words that keep a leading space, and other spaces apart, so that joined they are `text`."""
+    """Words that keep a leading space, and other spaces apart, so that they can be joined again.
+
+    A word that starts a line is given a space too, or it would count as another word.
+    """
     pattern = re.compile(rf" ?(?:{_word_pattern().pattern})|\s")
-    return (match[0] for match in pattern.finditer(text))
+    return (match[0] for match in pattern.finditer(re.sub(rf"\n(?={_LETTER})", "\n ", text)))
 
 
 @cache
 def _word_pattern() -> re.Pattern[str]:
     # `\w` leaves out combining marks, which would cut Hindi and Arabic words to pieces.
     marks = "".join(c for c in map(chr, range(0x300, 0x2100)) if unicodedata.category(c)[0] == "M")
-    letters = rf"[^\W{_UNSPACED}]"
     negation = rf"[nN][{_APOSTROPHES}][tT]\b"
     clitic = rf"[{_APOSTROPHES}](?i:s|d|m|re|ve|ll)\b"
     number = r"\d+(?:[.,]\d+)+"
-    word = rf"{letters}+(?:[{marks}]+{letters}*)*(?!(?<=[nN])[{_APOSTROPHES}][tT]\b)"
+    word = rf"{_LETTER}+(?:[{marks}]+{_LETTER}*)*(?!(?<=[nN])[{_APOSTROPHES}][tT]\b)"
     return re.compile(rf"{negation}|{clitic}|{number}|{word}|\S")

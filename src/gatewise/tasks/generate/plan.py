@@ -13,7 +13,7 @@ def planned(settings: GenerateSettings, tokens: int) -> GenerateSettings:
     settings = settings.with_defaults(
         truncate=min(32 if by_word else 64, tokens // 2),
         batch_size=32 if large else 16,
-        min_count=2 if by_word and tokens > 10_000 else 1,
+        min_count=2 if by_word and tokens > 1000 else 1,
     )
     in_step = settings.training.batch_size * (settings.training.truncate or 1)
     epochs, most_tokens = (6, 2_000_000) if by_word else (10, 10_000_000)
