@@ -140,8 +140,15 @@ def sequence(steps: int, batch: int, width: int, hidden: int) -> dict[str, float
     layer, x = LSTM(width, hidden).eval(), torch.randn(steps, batch, width)
     feed = feed_of(x.numpy(), hidden)
     runs = {name: partial(each.run, None, feed) for name, each in sessions_of(layer).items()}
+    stream = layer.stream(batch)
+
+    def on_fixed_weights() -> None:
+        stream.reset()
+        stream.run(feed["x"])
+
+    runs |= {"fixed": on_fixed_weights, "layer": partial(layer, x)}
     with torch.inference_mode():
-        return with_best_onnx(microseconds(runs | {"ours": partial(layer, x)}, 1 + 8 // batch))
+        return with_best_onnx(microseconds(runs, 1 + 8 // batch))
 
 
 def trained(name: str, folder: Path) -> object:
@@ -310,11 +317,9 @@ def report_sequence(results: harness.Results) -> str:
     rows = []
     for shape in ((steps, batch, *sizes) for batch in (1, 64) for steps, *sizes in SEQUENCES):
         times = results.get(f"sequence-{'-'.join(map(str, shape))}", partial(sequence, *shape))
-        ours, theirs = times["ours"] / 1000, times["onnx"] / 1000
-        rows.append(
-            [", ".join(map(str, shape)), f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}"]
-        )
-    header = ["Steps, batch, input, hidden", "gatewise, ms", "ONNX Runtime, ms", "Times as fast"]
+        ratios = (f"{times['onnx'] / times[ours]:.2f}" for ours in ("fixed", "layer"))
+        rows.append([", ".join(map(str, shape)), f"{times['onnx'] / 1000:.2f}", *ratios])
+    header = ["Steps, batch, input, hidden", "ONNX Runtime, ms", "`stream.run`", "`layer(x)`"]
     return harness.table(header, rows)
 
 

@@ -43,14 +43,18 @@ def test_steps_resets_and_saved_states(name):
     mixed = streamed(stream, torch.stack([x[4:, 0], x[:5, 1]], dim=1))
     assert_near(mixed, torch.stack([whole[4:, 0], whole[:5, 1]], dim=1))
     stream.reset()
-    assert_near(streamed(stream, x), whole)
+    first = stream.run(x[:3].double().numpy())
+    middle, last = streamed(stream, x[3:5]), stream.run(np.asfortranarray(x[5:]))
+    assert_near(torch.cat([torch.from_numpy(first), middle, torch.from_numpy(last)]), whole)
 
 
 @torch.no_grad()
 def test_extra_inputs_and_single_observations():
     layer = Stack("event-lstm", 3, 6, batch_first=True)
     x, events = torch.randn(5, 3), torch.rand(5, 1)
-    assert_near(streamed(layer.stream(), x, events), layer(x[None], extra=[events[None]])[0][0])
+    whole = layer(x[None], extra=[events[None]])[0][0]
+    assert_near(streamed(layer.stream(), x, events), whole)
+    assert_near(torch.from_numpy(layer.stream().run(x, events)), whole)
 
 
 @pytest.mark.parametrize("bad", [[1, np.nan, 3], [np.inf, 2, 3], [1, 2], [[1, 2, 3]] * 2, 1.0])
@@ -61,6 +65,8 @@ def test_a_bad_observation_is_refused_and_changes_nothing(bad):
         each.step([1, 2, 3])
     with pytest.raises(GatewiseError):
         stream.step(bad)
+    with pytest.raises(GatewiseError):
+        stream.run([bad, bad])
     assert np.array_equal(stream.step([3, 2, 1]), twin.step([3, 2, 1]))
 
 

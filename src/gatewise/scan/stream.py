@@ -1,4 +1,4 @@
-"""Feed a layer one step at a time, from NumPy, with no torch call on the way."""
+"""Feed a layer its steps as they come, from NumPy, with no torch call on the way."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,16 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from torch import Tensor, nn
+from torch import nn
 
-from gatewise.backends.cpu import target
-from gatewise.backends.cpu.program import Launch, compile_step
-from gatewise.errors import CompileError, GatewiseError
+from gatewise.errors import GatewiseError
 from gatewise.scan.call import Outcome, Scan
-from gatewise.scan.dispatch import intercept, obstacle, run
-from gatewise.scan.fused import buffer_of, buffers_of, torch_pool
+from gatewise.scan.dispatch import intercept
+from gatewise.scan.stage import Stage, make_stage
 from gatewise.scan.state import State, map_state
-from gatewise.scan.trace import trace
 
 
 class Stream:
@@ -27,7 +24,7 @@ class Stream:
 
     def __init__(self, layer: nn.Module, batch: int) -> None:
         self._layer, self.batch = layer, batch
-        self._stages: list[_Stage] = []
+        self._stages: list[Stage] = []
         self._shapes: list[tuple[int, ...]] = []
         self._waiting_state: State = None
 
@@ -42,15 +39,28 @@ class Stream:
             self._prepare_for(given)
         for buffer, each in zip(self._inputs, given, strict=False):
             buffer[...] = each
-            if 0 in np.isfinite(buffer).tobytes():
-                row, *column = np.argwhere(~np.isfinite(buffer))[0]
-                raise GatewiseError(
-                    f"Row {row}, feature {column[0]} of the observation is not finite. "
-                    "The stream's state is unchanged."
-                )
+            _require_finite(buffer, "observation")
         for advance in self._advances:
             advance()
         return self._output.copy()
+
+    def run(self, x: ArrayLike, *extra: ArrayLike) -> NDArray[Any]:
+        """What `step` gives for each of `x` in turn, in one call. Time comes first."""
+        given = [np.asarray(x), *map(np.asarray, extra)]
+        steps = {each.shape[:1] for each in given}
+        if len(steps) > 1 or steps & {(), (0,)}:
+            raise GatewiseError("The inputs must have the same number of steps, and at least one.")
+        if [each.shape[1:] for each in given] != self._shapes:
+            self._prepare_for([each[0] for each in given])
+        outputs, *extras = (
+            np.require(each, buffer.dtype, "CA").reshape(-1, *buffer.shape)
+            for each, buffer in zip(given, self._inputs, strict=True)
+        )
+        for each in (outputs, *extras):
+            _require_finite(each, "sequence")
+        for stage in self._stages:
+            outputs = stage.run([outputs, *extras])
+        return outputs.reshape(-1, *self._output.shape)
 
     def reset(self, rows: Sequence[int] | NDArray[Any] | None = None) -> None:
         """Return to the initial state: in every row, or in those given by number or by mask."""
@@ -115,11 +125,11 @@ class Stream:
     def _build(self, shapes: list[tuple[int, ...]]) -> None:
         self._dtype = next((each.dtype for each in self._layer.parameters()), torch.float32)
         self._sequences = [torch.zeros(1, *shape, dtype=self._dtype) for shape in shapes]
-        stages: list[_Stage] = []
+        stages: list[Stage] = []
 
         def add_stage(scan: Scan) -> Outcome:
             x = stages[-1].output if stages else self._sequences[0]
-            stages.append(_Stage(replace(scan, inputs=(x, *self._sequences[1:]))))
+            stages.append(make_stage(replace(scan, inputs=(x, *self._sequences[1:]))))
             return stages[-1].outcome()
 
         self._call(add_stage, self._waiting_state)
@@ -136,68 +146,7 @@ class Stream:
             return self._layer(x, state, **({"extra": extra} if extra else {}))[1]
 
 
-def _require_finite(values: NDArray[Any]) -> None:
-    if not np.isfinite(values).all():
-        raise GatewiseError("The state is not finite. The stream's state is unchanged.")
-
-
-class _Stage:
-    """One cell of the layer, with buffers that stay where they are."""
-
-    def __init__(self, scan: Scan) -> None:
-        x, *extra = (each[0] for each in scan.inputs)
-        self.state = [each.clone(memory_format=torch.contiguous_format) for each in scan.state]
-        self.output = torch.zeros_like(scan.step(x, scan.state, *extra)[0]).contiguous()[None]
-        # Rows whose next step is their first, for a cell that makes its own initial state.
-        self.starting = torch.full((1, len(x), 1), float(scan.resets is not None))
-        resets = self.starting[..., 0].bool() if scan.has_own_start else None
-        self.scan = replace(scan, state=tuple(self.state), resets=resets, batch_first=False)
-        self.backend = str(scan.layer.backend)
-        try:
-            self.advance = self._compile()
-        except CompileError:
-            self.advance = self._advance_through_torch
-
-    def _compile(self) -> Callable[[], None]:
-        if self.backend == "eager" or obstacle(self.scan.inputs[0]):
-            raise CompileError
-        traced, pool = trace(self.scan), torch_pool()
-        if traced.draws:
-            raise CompileError
-        flags = [self.starting] if self.scan.has_own_start else []
-        self.operands = [each.detach().contiguous() for each in traced.operands]
-        tensors = [*self.scan.inputs, *flags, *self.state, *self.operands]
-        buffers = buffers_of(traced.step.leaves, tensors) | {"output0": buffer_of(self.output)}
-        program = compile_step(traced.step, None, target.host())
-        batch = program.batch(self.output.shape[1], 1, None, False, pool)
-        self.launch = Launch(program.forward, batch, buffers, pool)
-        advance, starting = self.launch.bound(), self.starting.numpy()
-
-        def advance_and_settle() -> None:
-            advance()
-            starting.fill(0)
-
-        return advance_and_settle if flags else advance
-
-    def _advance_through_torch(self) -> None:
-        resets = self.starting[..., 0].bool() if self.scan.has_own_start else None
-        with torch.inference_mode():
-            output, state = run(replace(self.scan, resets=resets), self.backend)
-            self.output.copy_(output)
-            self.restore([each.clone() for each in state])
-
-    def outcome(self) -> Outcome:
-        return self.output, tuple(self.state)
-
-    def is_unstarted(self) -> bool:
-        return self.scan.has_own_start and bool(self.starting.all())
-
-    def reset(self, rows: slice | NDArray[Any]) -> None:
-        self.starting.numpy()[0, rows] = 1
-        for each in self.state:
-            each.numpy()[rows] = 0
-
-    def restore(self, state: Sequence[Tensor]) -> None:
-        self.starting.numpy().fill(0)
-        for own, given in zip(self.state, state, strict=True):
-            own.numpy()[...] = given.numpy()
+def _require_finite(values: NDArray[Any], name: str = "state") -> None:
+    if 0 in np.isfinite(values).tobytes():  # several times as quick as `all` on a few numbers
+        place = np.argwhere(~np.isfinite(values))[0].tolist()
+        raise GatewiseError(f"The {name} is not finite at {place}. The stream is unchanged.")

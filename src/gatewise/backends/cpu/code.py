@@ -235,10 +235,16 @@ class Function:
         write = _declare(builder.module, "llvm.x86.sse.ldmxcsr", signature)
         original, changed = self.table([0]).raw, self.table([0]).raw
         builder.call(read, [original])
-        builder.store(builder.or_(builder.load(original, typ=I32), I32(FLUSH_DENORMALS)), changed)
-        builder.call(write, [changed])
+        flags = builder.load(original, typ=I32)
+        flushing = builder.or_(flags, I32(FLUSH_DENORMALS))
+        builder.store(flushing, changed)
+        # Writing the register stalls the processor, and a routine's caller has often set it.
+        differs = builder.icmp_unsigned("!=", flags, flushing)
+        with builder.if_then(differs):
+            builder.call(write, [changed])
         yield
-        builder.call(write, [original])
+        with builder.if_then(differs):
+            builder.call(write, [original])
 
     def finish(self) -> None:
         self.builder.ret_void()

@@ -4,7 +4,9 @@ Each routine works on panels `begin` to `end` of its result's columns, so thread
 The sums of a tile of rows by one panel stay in registers for the whole depth.
 """
 
+import itertools
 from dataclasses import dataclass, replace
+from functools import cache
 
 from llvmlite import ir
 
@@ -14,6 +16,7 @@ from gatewise.backends.cpu.target import CACHE_LINE, Target
 ROUTINES = ("pack", "multiply", "accumulate")
 # Two FMA units with a latency of four cycles are kept busy by this many independent sums.
 SUMS_IN_FLIGHT = 8
+UNROLL = 4
 WEIGHTS_AHEAD = 512  # floats; far enough to hide the wait for weights that outgrow the cache
 
 
@@ -101,7 +104,7 @@ def _multiply(code: Function) -> None:
                 _tile(code, product, code.index(0), height, index, count)
                 first.value = index + count
         rounds = (_tile_count(code, rows) * depth * code.end).at_least(1)
-        pace = ((amount + rounds - 1) // rounds).at_most(CACHE_LINE)
+        pace = ((amount + rounds - 1) // rounds).at_most(CACHE_LINE // 2)
         _tiles(code, replace(product, ahead=(upcoming, pace)), first.value)
 
 
@@ -142,15 +145,25 @@ def _tile(code: Function, p: _Product, row: Value, height: int, first: Value, pa
     sums = [[Variable(code.floats(0, lanes)) for _ in halves] for _ in a_rows]
     for r in range(height):
         (p.c + (row + r) * p.c_row + first * panel).prefetch()
-    with code.loop(0, p.depth) as k:
-        if p.ahead:
+
+    def advance(k: Value, prefetches: bool) -> None:
+        if p.ahead and prefetches:
             (b_columns[0] + k * p.b_depth + WEIGHTS_AHEAD).prefetch()
             (p.ahead[0] + k * p.ahead[1]).prefetch()
-        weights = [(column + k * p.b_depth).load(lanes) for column in b_columns]
-        for a_row, row_sums in zip(a_rows, sums, strict=True):
-            factor = (a_row + k * p.a_depth).broadcast(lanes)
-            for total, weight in zip(row_sums, weights, strict=True):
-                total.value = factor.fma(weight, total.value)
+        # Each operand is loaded just before its first use, and the shorter side stays in registers.
+        factor = cache(lambda r: (a_rows[r] + k * p.a_depth).broadcast(lanes))
+        weight = cache(lambda n: (b_columns[n] + k * p.b_depth).load(lanes))
+        order = itertools.product(range(height), range(len(halves)))
+        for r, n in order if panels == 1 else sorted(order, key=lambda pair: pair[1]):
+            sums[r][n].value = factor(r).fma(weight(n), sums[r][n].value)
+
+    # A lower tile waits for its weights, so unrolling it would only slow the compiler down.
+    whole = p.depth // UNROLL * UNROLL if height > 2 else code.index(0)
+    with code.loop(0, whole, UNROLL) as k:
+        for offset in range(UNROLL):
+            advance(k + offset, prefetches=offset % 2 == 0)
+    with code.loop(whole, p.depth) as k:
+        advance(k, prefetches=False)
     for r, row_sums in enumerate(sums):
         for (index, half), total in zip(halves, row_sums, strict=True):
             into = p.c + (row + r) * p.c_row + index * panel + half

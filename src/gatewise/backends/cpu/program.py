@@ -60,16 +60,24 @@ class Kernel:
 
 
 class Launch:
-    """A kernel with its weights packed and its scratch memory in hand, ready to run."""
+    """A kernel with its weights packed and its scratch memory in hand, ready to run.
+
+    While the weights are unchanged, it may take them already `packed` from an earlier launch.
+    """
 
     def __init__(
-        self, kernel: Kernel, batch: Batch, buffers: Mapping[str, Buffer], pool: Pool
+        self,
+        kernel: Kernel,
+        batch: Batch,
+        buffers: Mapping[str, Buffer],
+        pool: Pool,
+        packed: Lease | None = None,
     ) -> None:
         self.kernel, self.batch, self.pool = kernel, batch, pool
         sizes, block_steps = kernel.sizes, kernel.block_steps(batch)
         scratch_each = batch.part_rows * (sizes["step"] + block_steps * sizes["block"])
         self._scratch = Lease(batch.workers, scratch_each)
-        self._packed = Lease(kernel.interface.packed_size)
+        self.packed = packed or Lease(kernel.interface.packed_size)
         self.totals = Lease(batch.workers, sizes["totals"])
         ctypes.memset(self.totals.address, 0, batch.workers * sizes["totals"] * FLOAT_BYTES)
         rows, times, slots = batch.tables
@@ -85,7 +93,7 @@ class Launch:
             rows=rows,
             times=times,
             slots=slots,
-            packed=self._packed.address,
+            packed=self.packed.address,
             scratch=self._scratch.address,
             scratch_each=scratch_each,
             totals=self.totals.address,
@@ -96,7 +104,8 @@ class Launch:
         for name in kernel.interface.buffers:
             self._table.extend(buffers[name])
         self._arguments = self._table.buffer_info()[0]
-        kernel.prepare(0, 0, self._arguments)
+        if packed is None:
+            kernel.prepare(0, 0, self._arguments)
 
     def bound(self) -> Callable[[], None]:
         """The cheapest way to run the same steps again. It is valid while this object lives."""

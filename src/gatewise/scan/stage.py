@@ -1,0 +1,121 @@
+"""One cell of a stream, with its weights packed once and buffers that stay where they are."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gatewise.backends.cpu import target
+from gatewise.backends.cpu.program import Buffer, Launch, compile_step
+from gatewise.backends.cpu.workspace import Lease, address
+from gatewise.errors import CompileError
+from gatewise.scan.call import Outcome, Scan
+from gatewise.scan.dispatch import obstacle, run
+from gatewise.scan.fused import buffer_of, buffers_of, torch_pool
+from gatewise.scan.trace import trace
+
+Array = NDArray[Any]
+
+
+class Stage:
+    """Runs a cell through torch. `scan` is one step, on the buffers that `advance` reads."""
+
+    advance: Callable[[], None]
+
+    def __init__(self, scan: Scan) -> None:
+        x, *extra = (each[0] for each in scan.inputs)
+        self.state = [each.clone(memory_format=torch.contiguous_format) for each in scan.state]
+        self.output = torch.zeros_like(scan.step(x, scan.state, *extra)[0]).contiguous()[None]
+        # Rows whose next step is their first, for a cell that makes its own initial state.
+        self.starting = np.full((1, len(x), 1), scan.resets is not None, np.float32)
+        self.scan = replace(scan, state=tuple(self.state), batch_first=False)
+        self.advance = self._advance_through_torch
+
+    def run(self, inputs: Sequence[Array]) -> Array:
+        """The outputs for whole sequences, which are contiguous and of the layer's type."""
+        with torch.inference_mode():
+            output, state = run(self._scan_over(inputs), str(self.scan.layer.backend))
+            self.restore([each.clone() for each in state])
+            return output.numpy()
+
+    def _advance_through_torch(self) -> None:
+        self.output.numpy()[...] = self.run([each.numpy() for each in self.scan.inputs])
+
+    def _scan_over(self, inputs: Sequence[Array]) -> Scan:
+        own = self.scan.has_own_start
+        resets = torch.tensor(self._starts(len(inputs[0]))[..., 0]).bool() if own else None
+        return replace(self.scan, inputs=tuple(map(torch.tensor, inputs)), resets=resets)
+
+    def _starts(self, steps: int) -> Array:
+        return np.pad(self.starting, [(0, steps - 1), (0, 0), (0, 0)])
+
+    def outcome(self) -> Outcome:
+        return self.output, tuple(self.state)
+
+    def is_unstarted(self) -> bool:
+        return self.scan.has_own_start and bool(self.starting.all())
+
+    def reset(self, rows: slice | Array) -> None:
+        self.starting[0, rows] = 1
+        for each in self.state:
+            each.numpy()[rows] = 0
+
+    def restore(self, state: Sequence[torch.Tensor]) -> None:
+        self.starting.fill(0)
+        for own, given in zip(self.state, state, strict=True):
+            own.numpy()[...] = given.numpy()
+
+
+class KernelStage(Stage):
+    """Calls the kernel directly."""
+
+    def __init__(self, scan: Scan) -> None:
+        super().__init__(scan)
+        traced = trace(self._scan_over([each.numpy() for each in scan.inputs]))
+        if traced.draws:
+            raise CompileError("a cell that is random in eval mode needs torch at every step")
+        flags = [torch.from_numpy(self.starting)] if scan.has_own_start else []
+        self.operands = [each.detach().contiguous() for each in traced.operands]
+        tensors = [*scan.inputs, *flags, *self.state, *self.operands]
+        self.buffers = buffers_of(traced.step.leaves, tensors) | {"output0": buffer_of(self.output)}
+        self.program = compile_step(traced.step, None, target.host())
+        self.one_step = self._launch(1, {}, None)
+        advance = self.one_step.bound()
+
+        def advance_and_settle() -> None:
+            advance()
+            self.starting.fill(0)
+
+        self.advance = advance_and_settle if flags else advance
+
+    def run(self, inputs: Sequence[Array]) -> Array:
+        steps = len(inputs[0])
+        output = np.asarray(Lease(steps, *self.output.shape[1:]))
+        inputs = [*inputs, self._starts(steps)] if self.scan.has_own_start else inputs
+        moved = {f"input{index}": _buffer(each) for index, each in enumerate(inputs)}
+        launch = self._launch(steps, moved | {"output0": _buffer(output)}, self.one_step.packed)
+        launch.bound()()
+        self.starting.fill(0)
+        return output
+
+    def _launch(self, steps: int, moved: dict[str, Buffer], packed: Lease | None) -> Launch:
+        pool = torch_pool()
+        batch = self.program.batch(self.starting.shape[1], steps, None, False, pool)
+        return Launch(self.program.forward, batch, self.buffers | moved, pool, packed)
+
+
+def _buffer(sequence: Array) -> Buffer:
+    _, rows, width = sequence.shape
+    return address(sequence), rows * width, width
+
+
+def make_stage(scan: Scan) -> Stage:
+    if scan.layer.backend == "eager" or obstacle(scan.inputs[0]):
+        return Stage(scan)
+    try:
+        return KernelStage(scan)
+    except CompileError:
+        return Stage(scan)  # whose first step warns or raises, as the layer would
