@@ -8,9 +8,10 @@ from torch.nn import functional
 
 from gatewise.studies.baselines.size import lstm_parameters
 
-HEADS = 4
+# Attention is several times slower with heads narrower than a processor's vectors.
+MOST_HEADS, NARROWEST_HEAD = 4, 16
 # Rotary positions turn each head's features in pairs.
-WIDTH_STEP = 2 * HEADS
+WIDTH_STEP = 2 * MOST_HEADS
 # One block cannot relate a step to what stood beside another, so each recurrent layer becomes two.
 BLOCKS_FOR_A_LAYER = 2
 SLOWEST_TURN = 10_000.0
@@ -91,6 +92,7 @@ class Transformer(nn.Module):
 class _Block(nn.Module):
     def __init__(self, width: int, inner: int, dropout: float) -> None:
         super().__init__()
+        self.heads = MOST_HEADS if width >= MOST_HEADS * NARROWEST_HEAD else 2
         self.norm = nn.LayerNorm(width)
         self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
         self.merge, self.dropout = nn.Linear(width, width), nn.Dropout(dropout)
@@ -101,7 +103,7 @@ class _Block(nn.Module):
     def forward(self, x: Tensor, memory: Tensor, allowed: Tensor | None) -> Tensor:
         read, first = self.norm(torch.cat([memory, x], dim=1)), memory.shape[1]
         query, key, value = (
-            each.unflatten(2, (HEADS, -1)).transpose(1, 2)
+            each.unflatten(2, (self.heads, -1)).transpose(1, 2)
             for each in (self.query(read[:, first:]), *self.key_value(read).chunk(2, dim=-1))
         )
         attended = functional.scaled_dot_product_attention(
