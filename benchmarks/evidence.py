@@ -93,9 +93,9 @@ class Runs:
 
 
 def verdict(runs, name, variant):
-    """Beside the data set's defaults: "default", "better", "worse" or "noise"."""
+    """Beside the data set's reference: "reference", "better", "worse" or "noise"."""
     if choice_of(name, variant) == choice_of(name, {}):
-        return "default"
+        return "reference"
     gap = difference(runs.scores(name, variant), runs.scores(name, {}), BENCHES[name].metric)
     return "noise" if not gap.is_clear else "worse" if gap.worse_by > 0 else "better"
 
@@ -103,7 +103,7 @@ def verdict(runs, name, variant):
 def entry(runs, name, variant):
     scores = runs.scores(name, variant)
     figure = plus_minus(fmean(scores), stdev(scores) if len(scores) > 1 else None)
-    forms = {"default": "{} (default)", "better": "**{}** better", "worse": "{} worse"}
+    forms = {"reference": "{} (reference)", "better": "**{}** better", "worse": "{} worse"}
     return forms.get(verdict(runs, name, variant), "{}").format(figure)
 
 
@@ -126,7 +126,7 @@ def summary(runs):
             for kind in ("better", "worse"):
                 if names := [name for name in verdicts if verdicts[name] == kind]:
                     found[kind].append(f"{label} ({', '.join(names)})")
-            if {*verdicts.values()} - {"default"} == {"noise"}:
+            if {*verdicts.values()} - {"reference"} == {"noise"}:
                 found["noise"].append(label)
         return [question.title, *("; ".join(labels) for labels in found.values())]
 

@@ -11,7 +11,7 @@ from harness import DATA
 
 @dataclass(frozen=True)
 class Bench:
-    """`settings` spell out each default that a question varies, so that its runs are shared."""
+    """`settings` make the reference. They spell out what questions vary, so runs are shared."""
 
     task: str
     read: Callable
@@ -78,6 +78,7 @@ LOAD = HOURLY | {
     "valid_size": 4380,
 }
 ENGINES = SHARED | {"id": 1, "time": 2, "remaining_life": 125, "dropout": 0.1, "difference": 0}
+ENGINES |= {"weight_decay": 0.05}
 RECALL = SHARED | {"hidden": 16, "batch_size": 16, "learning_rate": 0.02, "patience": 0}
 RECALL |= {"bidirectional": False, "pool": "last", "segment": 1, "change_lag": 0}
 RECALL |= {"noise": 0, "dropout": 0}
@@ -95,7 +96,8 @@ BENCHES = {
         200,
         ENGINES,
         "Remaining life of NASA's simulated turbofans (C-MAPSS FD001), in cycles, capped at 125. "
-        "A fifth of the training engines validate.",
+        "The reference is 64 wide, with a forget bias of 1, dropout of 0.1 and weight decay of "
+        "0.05. A fifth of the training engines validate.",
     ),
     "Characters": Bench(
         "generate",
@@ -151,9 +153,8 @@ BENCHES = {
     ),
 }
 RECALLS = [f"{steps} steps" for steps in LENGTHS]
-MAIN = ["Load", "Engines", "Characters"]
-BIASES = each("forget_bias", 0, 1, 2)
-FOLK_WIDTHS = {"Load": 8, "Engines": 5, "Vowels": 10}
+MAIN = ["Engines", "Characters"]
+FOLK_WIDTHS = {"Engines": 5, "Vowels": 10}
 
 QUESTIONS = [
     Question(
@@ -172,23 +173,23 @@ QUESTIONS = [
         "The Transformer and the state-space layer have as many weights as the LSTM. All take the "
         "LSTM's steps and learning rate.",
     ),
-    Question("Forget bias", MAIN, BIASES | each("chrono", 100)),
+    Question("Forget bias", MAIN, each("forget_bias", 0, 1, 2) | each("chrono", 100)),
     Question(
         "Initialisation, gain and LayerNorm",
-        MAIN,
+        ["Engines"],
         cells("lstm") | each("init", "orthogonal") | cells("lstm-2.5", "layernorm-lstm"),
     ),
-    Question("Width", ["Load", "Characters"], each("hidden", 64, 128, 256)),
+    Question("Width", ["Characters"], each("hidden", 64, 128, 256)),
     Question(
         "`--hidden auto` and the folk rule",
         list(FOLK_WIDTHS),
         each("hidden", 64, "auto") | {"√(inputs × outputs)": {"hidden": FOLK_WIDTHS}},
-        "The rule gives 8 for Load (3 inputs, 24 outputs), 5 for Engines (24, 1) and 10 for Vowels "
+        "The rule gives 5 for Engines (24 inputs, 1 output) and 10 for Vowels "
         "(12, 9). `auto` chooses on the rows that score it, which flatters it a little.",
     ),
     Question(
         "Dropout",
-        ["Engines", "Characters"],
+        ["Engines"],
         each("dropout", 0)
         | {"a little": {"dropout": {"Engines": 0.1, "Characters": 0.15}}}
         | each("dropout", 0.4),
@@ -196,7 +197,7 @@ QUESTIONS = [
     ),
     Question(
         "Clipping and gate-gradient scaling",
-        ["Engines", "Characters"],
+        ["Engines"],
         {
             "global norm 1": {},
             "no clipping": {"clip": 0},
