@@ -36,6 +36,8 @@ LOSSES: dict[str, Callable[..., Tensor]] = {
 # Small, so that learning the size of the error takes little from learning the value.
 SPREAD_WEIGHT = 0.2
 TINY = 1e-12
+# Wear builds up slowly, so the units start with memories of up to a hundred steps.
+SLOW_MEMORY = {"chrono": 100}
 
 log = logging.getLogger("gatewise")
 
@@ -166,6 +168,8 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
                     "--remaining-life has a value for each step. Drop --no-per-step."
                 )
             self.settings = self.settings.with_defaults(per_step=True)
+            if self.settings.model.cell == "lstm":
+                self.settings = self.settings.with_defaults(cell_options=SLOW_MEMORY)
         if self.parent:
             columns = self.parent.pipeline.columns
             recordings = self._read(columns, data, y, **reading)
