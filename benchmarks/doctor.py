@@ -27,6 +27,8 @@ WIDTHS = (16, 32, 64)
 STEPS, LONG_STEPS = 200, 400
 # A fix recovers the twin's error if it comes within this share of it, plus a little.
 SLACK, LITTLE = 0.15, 0.02
+# What differs from the defaults.
+TIMED_RUNS = {"vowels": {}, "vic_elec": {"members": 1, "max_steps": 1000}}
 
 
 def told(findings):
@@ -198,12 +200,10 @@ class Timed(Recorder):
 
 
 def overhead(name):
-    """The share of a default run that the recorder takes, its closing examination included."""
+    """The share of a run that the recorder takes, its closing examination included."""
     job = tasks.public("scored")[name]
     settings = {k: v for k, v in job.settings.items() if k not in tasks.FORECAST}
-    estimator = getattr(gatewise, job.kind)(
-        **settings, **{"members": 1} if "horizon" in settings else {}
-    )
+    estimator = getattr(gatewise, job.kind)(**settings, **TIMED_RUNS[name])
     gatewise.tasks.estimator.Recorder, Timed.seconds = Timed, 0.0
     started = time.process_time()
     estimator.fit(job.data)
@@ -223,7 +223,7 @@ def large(rows):
 def cost(results):
     rows = [results.get(f"large {n}", partial(large, n)) for n in (1, 4, 8)]
     print(table(["Rows of 10,000 steps", "Seconds", "MB"], rows), "", sep="\n")
-    rows = [results.get(f"overhead {n}", partial(overhead, n)) for n in ("vowels", "vic_elec")]
+    rows = [results.get(f"overhead {n}", partial(overhead, n)) for n in TIMED_RUNS]
     print(table(["Run", "Steps", "Seconds", "Recorder"], rows))
 
 

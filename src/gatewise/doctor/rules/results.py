@@ -10,7 +10,8 @@ from gatewise.doctor.findings import Finding, Severity
 from gatewise.doctor.layers import Array
 from gatewise.doctor.wording import number, share
 
-LEAST_GAIN = 0.05
+# A forecast's is the gain from which its own report claims skill.
+LEAST_GAIN, LEAST_FORECAST_GAIN = 0.05, 0.02
 # How far the forecast moves, as a share of how far the truth does: about the mean, and from the
 # last observed value.
 FLAT, LAGGED = 0.25, 0.35
@@ -24,7 +25,8 @@ MORE_SIGNAL = (
 
 def skill(case: Case) -> Iterator[Finding]:
     task = case.context.task
-    if task and task.score and task.score.gain < LEAST_GAIN:
+    least = LEAST_FORECAST_GAIN if task and task.name == "forecast" else LEAST_GAIN
+    if task and task.score and task.score.gain < least:
         score = task.score
         yield Finding(
             "no-skill",
@@ -58,7 +60,10 @@ def shape(case: Case) -> Iterator[Finding]:
             return
     spread, errors = _centred(made.actual, made), predicted - made.actual
     varied = _ratio(_centred(predicted, made), spread, made)
-    if varied < FLAT or (varied < 2 * FLAT and _ratio(errors, spread, made) > 1 - LEAST_GAIN):
+    # The mean of a few values, taken with hindsight, is too good a constant to compare with.
+    long = made.actual.size >= FEWEST_VALUES * len(np.unique(_groups(made)))
+    useless = long and _ratio(errors, spread, made) > 1 - LEAST_GAIN
+    if varied < (2 * FLAT if useless else FLAT):
         yield Finding(
             "flat-forecast",
             _if_trained(case),
