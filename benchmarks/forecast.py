@@ -3,7 +3,7 @@
     python benchmarks/forecast.py [CASE ...] [--seeds 0 1 2]
 
 Only the horizon, the columns and the split are set; everything else is the default. The `ets`
-case needs `pip install statsforecast`. The `commands` case times the README's two commands.
+case needs statsforecast, and `monthly` statsmodels. The `commands` case times the command line.
 """
 
 import tempfile
@@ -65,6 +65,7 @@ def commands(seed):
         "mae": (table["forecast"] - table["actual"]).abs().mean(),
         "coverage": table["actual"].between(table["q0.1"], table["q0.9"]).mean(),
         "seconds": sum(run["seconds"] for run in runs),
+        "cpu_seconds": sum(run["cpu_seconds"] for run in runs),
         "peak_mb": max(run["peak_mb"] for run in runs),
     }
 
@@ -122,18 +123,24 @@ def ets(_):
     }
 
 
+def monthly_series():
+    """The last two stretches of 108 months in each of three data sets that statsmodels carries."""
+    from statsmodels import datasets
+
+    whole = [
+        datasets.co2.load().data["co2"].resample("MS").mean(),
+        datasets.elec_equip.load().data.iloc[:, 0],
+        datasets.elnino.load().data.drop(columns="YEAR").stack(),
+    ]
+    return [stretch for series in whole for stretch in np.split(series.to_numpy()[-216:], 2)]
+
+
 def monthly(seed):
-    """Synthetic: ten series of 108 months, each trained alone and scored on its last 12."""
+    """Each series is trained alone on 96 months, and scored on the next 12."""
     results = []
-    for number in range(10):
-        rng, months = np.random.default_rng(number), np.arange(108)
-        level = np.exp(np.cumsum(rng.normal(rng.uniform(-0.003, 0.01), 0.015, len(months))))
-        season = 1 + rng.uniform(0.03, 0.15) * rng.normal(size=12)[months % 12]
-        sales = 500 * level * season * (1 + rng.normal(0, rng.uniform(0.01, 0.06), len(months)))
-        data = pd.DataFrame(
-            {"month": pd.date_range("2015", periods=108, freq="MS"), "sales": sales}
-        )
-        model, cost = trained(data, time="month", target="sales", horizon=12, holdout=12, seed=seed)
+    for values in monthly_series():
+        data = pd.DataFrame({"month": pd.date_range("2000", periods=108, freq="MS"), "y": values})
+        model, cost = trained(data, time="month", target="y", horizon=12, holdout=12, seed=seed)
         result = scores(model, data)
         ratio = result["mae"] / result["naive"]
         results.append(

@@ -56,6 +56,16 @@ def test_a_known_column_is_learned_and_the_interval_covers():
     assert report.notes[0].startswith("The model has skill")
 
 
+def test_eight_years_of_months_are_enough_to_beat_the_seasonal_naive_forecast():
+    ratios = []
+    for seed in range(4):
+        rng, months = np.random.default_rng(seed), np.arange(108)
+        sales = 200 + months + 15 * rng.normal(size=12)[months % 12] + rng.normal(0, 4, 108)
+        report = fit(sales, horizon=12, season=12, holdout=12).evaluate(sales)
+        ratios.append(report["mae"] / report.baselines["seasonal naive"]["mae"])
+    assert np.mean(ratios) < 0.7
+
+
 def test_a_memory_reset_forgets_all_but_the_warm_up(data):
     model = fit(data, **LOAD, head="recursive", reset_every=3, warm_up=2)
     calls = []

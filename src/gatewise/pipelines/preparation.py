@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gatewise.data.notes import listed
 from gatewise.errors import GatewiseError
 from gatewise.settings.preparation import PreparationSettings
 
@@ -121,7 +122,7 @@ class Preparation:
             new = column[(self._codes(column) == 0) & column.notna()].unique()
             if len(new):
                 lines.append(
-                    f'"{name}" holds {some(list(new))}, not seen in training and read as unknown.'
+                    f'"{name}" holds {listed(list(new), 5)}, not seen in training: read as unknown.'
                 )
         return lines
 
@@ -197,12 +198,6 @@ def downtime_flags(column: pd.Series) -> NDArray[np.bool_]:
             )
         column = flags
     return np.nan_to_num(column.to_numpy(np.float64, na_value=np.nan)) != 0
-
-
-def some(names: list[Any], shown: int = 5) -> str:
-    """The first few names, quoted, and a count of the rest."""
-    listed = ", ".join(f'"{name}"' for name in names[:shown])
-    return listed if len(names) <= shown else f"{listed} and {len(names) - shown:,} more"
 
 
 def _numbers(frame: pd.DataFrame, names: tuple[str, ...]) -> Floats:

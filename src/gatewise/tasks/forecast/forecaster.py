@@ -23,12 +23,14 @@ from gatewise.tasks.forecast import plan, training
 from gatewise.tasks.forecast.backtest import Backtest, flattery, replay
 from gatewise.tasks.forecast.examples import Examples
 from gatewise.tasks.forecast.network import Stateful, Windowed, forecast_loss
+from gatewise.tasks.forecast.skip import start_skip_path
 from gatewise.tasks.report import Report
 from gatewise.train import Batch
 
 # The final fit's share of the steps, its share of the learning rate, and of each batch the
 # share drawn from the latest data.
 REFIT_STEPS, REFIT_RATE, REFIT_RECENCY = 0.35, 0.5, 0.7
+BEFORE_REFIT = "These scores are from before the final fit, which learns those steps too."
 
 log = logging.getLogger("gatewise")
 
@@ -98,12 +100,8 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         plan.reach_of(self.settings)
         split = self._fit_pipeline(data)
         panel, start = self.pipeline.panel(split.grid), np.zeros_like(split.train)
-        note_filled(
-            panel,
-            spans(panel.grid.offsets[:-1], panel.grid.offsets[:-1] + split.seen),
-            self.pipeline.columns,
-        )
-        layout = self.pipeline.layout
+        layout, offsets = self.pipeline.layout, panel.grid.offsets[:-1]
+        note_filled(panel, spans(offsets, offsets + split.seen), self.pipeline.columns)
         note_short(panel, np.flatnonzero(split.seen < layout.lookback), layout)
         train = Examples(self.pipeline, panel, start, split.train)
         valid = Examples(self.pipeline, panel, split.train, split.seen)
@@ -119,7 +117,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         log.info(plan.describe(split, layout, self.settings))
         self.network = self._new_network()
         if not self.parent:
-            training.start_skip_path(self.network, train)
+            start_skip_path(self.network, train)
         self._learn(train, valid, Examples(self.pipeline, panel, start, split.seen))
 
     def _fit_pipeline(self, data: Any) -> plan.Split:
@@ -155,29 +153,30 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         settings, model = self.settings.training, self.settings.model
         spare = int(settings.max_steps * REFIT_STEPS) * model.refit
         first = replace(settings, max_steps=settings.max_steps - spare)
-        batches = partial(train.draw, size=settings.batch_size, seed=settings.seed, recency=0.0)
+        batches = partial(train.draw, size=first.batch_size, seed=first.seed, recency=0.0)
         history = self._train(batches, training.validation(valid, model.loss), first)
-        # A model that soon stopped improving gets fewer, but at least one pass over the windows.
-        earned = max(
-            spare * history.best_step // first.max_steps, len(everything) // first.batch_size
-        )
-        spare = 0 if history.interrupted else min(spare, earned)
-        notes = flattery(self.pipeline)
-        if spare:
-            notes.append(
-                "These scores are from before the final fit, which learns those steps too."
-            )
+
+        # A model that soon stopped improving gets fewer steps, but still one pass over the windows.
+        one_pass = len(everything) // first.batch_size
+        earned = max(spare * history.best_step // first.max_steps, one_pass)
+        final_steps = 0 if history.interrupted else min(spare, earned)
+
         title = f"Validation: the last {counted((valid.stops - valid.starts).max(), 'step')}"
         title += " before the holdout" * bool(self.settings.data.holdout)
+        notes = flattery(self.pipeline) + [BEFORE_REFIT] * bool(final_steps)
         self.report = training.calibrate(valid, self.runner).report(title, notes, tables=False)
-        if spare:
-            final = replace(
-                settings, max_steps=spare, learning_rate=settings.learning_rate * REFIT_RATE
-            )
-            batches = partial(
-                everything.draw, size=final.batch_size, seed=final.seed + 1, recency=REFIT_RECENCY
-            )
-            before = training.typical_spread(valid, self.runner)
-            self._train(batches, None, final)
-            # The network is now surer of these rows, which says nothing about the future.
-            self.pipeline.stretch *= before / training.typical_spread(valid, self.runner)
+        if final_steps:
+            self._refit(everything, valid, final_steps)
+
+    def _refit(self, everything: Examples, valid: Examples, steps: int) -> None:
+        settings = self.settings.training
+        final = replace(
+            settings, max_steps=steps, learning_rate=settings.learning_rate * REFIT_RATE
+        )
+        batches = partial(
+            everything.draw, size=final.batch_size, seed=final.seed + 1, recency=REFIT_RECENCY
+        )
+        before = training.typical_spread(valid, self.runner)
+        self._train(batches, None, final)
+        # The network is now surer of these rows, which says nothing about the future.
+        self.pipeline.stretch *= before / training.typical_spread(valid, self.runner)

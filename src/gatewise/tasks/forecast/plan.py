@@ -23,6 +23,8 @@ from gatewise.settings.forecast import ForecastSettings
 SERIES_SEARCHED, STEPS_SEARCHED = 200, 20_000
 FEWEST_ORIGINS = 2
 MOST_CODES = 31
+# With fewer horizons than this, laid end to end, a data set is small.
+ENOUGH_HORIZONS = 100
 
 
 @dataclass(frozen=True)
@@ -90,14 +92,15 @@ def choose_layout(data: Split, settings: ForecastSettings) -> Layout:
 
 
 def training_defaults(windows: int, layout: Layout, settings: ForecastSettings) -> dict[str, Any]:
-    """Few separate horizons are soon learned by heart, so they get a short run and more members."""
-    steps = int(np.clip(80 * math.sqrt(windows / layout.reach), 300, 3000))
+    """A few horizons are soon learned by heart, so they get a short, gentle run."""
+    horizons = windows / layout.reach
+    steps = int(np.clip(80 * math.sqrt(horizons), 300, 3000))
     single = settings.model.stateful or settings.model.head != "decoder" or layout.segments > 56
     return {
         "max_steps": steps if settings.model.head != "recursive" else min(steps, 1000),
         "members": 1 if single else min(7000 // steps, 3),
         "dropout": 0.1,
-        "learning_rate": 6e-3,
+        "learning_rate": 6e-3 * min(1.0, horizons / ENOUGH_HORIZONS) ** 0.5,
         "weight_decay": 0.1,
         "average": 0.995,
         "patience": 6,

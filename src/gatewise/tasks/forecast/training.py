@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-import torch
 from torch import nn
 
 from gatewise.pipelines import Network
@@ -11,37 +10,14 @@ from gatewise.pipelines.forecast import intervals
 from gatewise.pipelines.forecast.panel import Origins
 from gatewise.pipelines.preparation import Floats
 from gatewise.tasks.forecast.examples import Examples
-from gatewise.tasks.forecast.heads import Decoder
 from gatewise.tasks.forecast.scores import Scores
 from gatewise.tasks.runner import TorchRunner
 
-# Forecast steps used to start the skip path, to validate, and to calibrate and score.
-SKIP_STEPS, VALIDATION_STEPS, CALIBRATION_STEPS = 50_000, 20_000, 200_000
+# Forecast steps used to validate, and to calibrate and score.
+VALIDATION_STEPS, CALIBRATION_STEPS = 20_000, 200_000
 MOST_WINDOWS = 4096
 # A stateful network is called once for each origin of a series, so it validates on fewer.
 STATEFUL_SHARE = 8
-RIDGE = 0.003
-REWEIGHTINGS = 4
-
-
-def start_skip_path(network: nn.Module, examples: Examples) -> None:
-    """Start each decoder at the weighting of its references with the least absolute error."""
-    decoders = [module for module in network.modules() if isinstance(module, Decoder)]
-    if not decoders:
-        return
-    batch = examples.batch(examples.spread_out(_windows(examples, SKIP_STEPS)))
-    scored = batch.weight > 0
-    fading = decoders[0].fading.cpu().numpy()[:, :, None]
-    references = (fading * batch.inputs["references"][:, :, None])[scored]
-    references = references.reshape(len(references), -1).astype(np.float64)
-    target, weights = batch.target[scored], np.ones(scored.sum())
-    for _ in range(REWEIGHTINGS):
-        weighted = references.T * weights / weights.sum()
-        ridge = RIDGE * np.eye(references.shape[1])
-        skip = np.linalg.solve(weighted @ references + ridge, weighted @ target)
-        weights = 1 / np.maximum(abs(references @ skip - target), 0.05)
-    for decoder in decoders:
-        decoder.skip.data.copy_(torch.from_numpy(skip))
 
 
 def validation(examples: Examples, loss: str) -> Callable[[nn.Module], float]:
@@ -82,11 +58,11 @@ def typical_spread(examples: Examples, network: Network) -> Floats:
 
 
 def _origins(examples: Examples, steps: int) -> Origins:
-    count = _windows(examples, steps)
+    count = count_windows(examples, steps)
     return examples.spread_out(count // STATEFUL_SHARE if examples.pipeline.stateful else count)
 
 
-def _windows(examples: Examples, steps: int) -> int:
+def count_windows(examples: Examples, steps: int) -> int:
     """How many windows hold about this many forecast steps. Long look-backs count too."""
     layout = examples.pipeline.layout
     return int(np.clip(steps // max(layout.reach, layout.lookback // 32), 32, MOST_WINDOWS))
