@@ -10,6 +10,7 @@ import time
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from statistics import fmean, median, stdev
 from unittest.mock import patch
 
@@ -18,6 +19,7 @@ import joblib
 import torch
 from evidence_questions import BENCHES, QUESTIONS
 
+from gatewise.data.notes import counted
 from gatewise.pipelines.preparation import Preparation
 from gatewise.settings import settings_of
 from gatewise.studies.display import plus_minus
@@ -59,50 +61,67 @@ def trained(bench, choice):
     return {"score": run.metrics[bench.metric], "cpu_seconds": cost, **run.state()}
 
 
+class OutOfTime(Exception):
+    pass
+
+
 class Runs:
     def __init__(self, arguments):
         self.seeds, self.scale = arguments.seeds, arguments.scale
         self.results, self.made = harness.Results("evidence", arguments.fresh), {}
-        self.deadline = time.monotonic() + 60 * arguments.minutes
+        self.deadline, self.missing = time.monotonic() + 60 * arguments.minutes, 0
+
+    def make(self, name, variant, seed):
+        """Load a run, or train it if there is time left."""
+        key, choice = self._keyed(name, variant, seed)
+        try:
+            if key not in self.made:
+                self.made[key] = self.results.get(key, partial(self._train, name, variant, choice))
+        except OutOfTime:
+            self.missing += 1
 
     def scores(self, name, variant):
-        return [self._run(name, variant, seed)["score"] for seed in self.seeds]
+        keys = {seed: self._keyed(name, variant, seed)[0] for seed in self.seeds}
+        return {seed: self.made[key]["score"] for seed, key in keys.items() if key in self.made}
 
     def steps(self, name):
         return round(BENCHES[name].steps * self.scale)
 
-    def seconds(self, name=None):
-        return [run["cpu_seconds"] for (on, _), run in self.made.items() if name in (on, None)]
+    def seconds(self, name=""):
+        runs = self.made.items()
+        return [run["cpu_seconds"] for key, run in runs if name in (key.rpartition("-")[0], "")]
 
-    def _run(self, name, variant, seed):
+    def _keyed(self, name, variant, seed):
         choice = choice_of(name, variant) | {"max_steps": self.steps(name), "seed": seed}
         choice["valid_every"] = max(1, self.steps(name) // VALIDATIONS)
-        key = f"{name}-{joblib.hash(repr(sorted(choice.items())))[:12]}"
-        if (name, key) not in self.made:
-            self.made[name, key] = self.results.get(
-                key, partial(self._train, name, variant, choice)
-            )
-        return self.made[name, key]
+        return f"{name}-{joblib.hash(repr(sorted(choice.items())))[:12]}", choice
 
     def _train(self, name, variant, choice):
         if time.monotonic() > self.deadline:
-            sys.exit("Out of time. Run the same command to go on.")
+            raise OutOfTime
         run = trained(BENCHES[name], choice)
         print(f"{name} {variant}: {run['score']:.4g} in {run['cpu_seconds']:.1f} s", flush=True)
         return run
 
 
 def verdict(runs, name, variant):
-    """Beside the data set's reference: "reference", "better", "worse" or "noise"."""
+    """Beside the data set's reference: "better", "worse" or "noise"; None without every seed."""
     if choice_of(name, variant) == choice_of(name, {}):
         return "reference"
-    gap = difference(runs.scores(name, variant), runs.scores(name, {}), BENCHES[name].metric)
+    scores, reference = ([*runs.scores(name, each).values()] for each in (variant, {}))
+    if min(len(scores), len(reference)) < len(runs.seeds):
+        return None
+    gap = difference(scores, reference, BENCHES[name].metric)
     return "noise" if not gap.is_clear else "worse" if gap.worse_by > 0 else "better"
 
 
 def entry(runs, name, variant):
-    scores = runs.scores(name, variant)
+    scores = runs.scores(name, variant).values()
+    if not scores:
+        return "not run"
     figure = plus_minus(fmean(scores), stdev(scores) if len(scores) > 1 else None)
+    if len(scores) < len(runs.seeds):
+        figure += f", {counted(len(scores), 'seed')}"
     forms = {"reference": "{} (reference)", "better": "**{}** better", "worse": "{} worse"}
     return forms.get(verdict(runs, name, variant), "{}").format(figure)
 
@@ -126,7 +145,7 @@ def summary(runs):
             for kind in ("better", "worse"):
                 if names := [name for name in verdicts if verdicts[name] == kind]:
                     found[kind].append(f"{label} ({', '.join(names)})")
-            if {*verdicts.values()} - {"reference"} == {"noise"}:
+            if {*verdicts.values()} - {"reference", None} == {"noise"}:
                 found["noise"].append(label)
         return [question.title, *("; ".join(labels) for labels in found.values())]
 
@@ -161,13 +180,14 @@ def main():
     torch.set_num_threads(1)
     logging.getLogger("gatewise").setLevel(logging.ERROR)
     runs = Runs(arguments)
-    for name in arguments.cases:
-        for question in QUESTIONS:
-            for variant in question.variants.values() if name in question.benches else ():
-                runs.scores(name, variant)
+    for seed, name, question in product(arguments.seeds, arguments.cases, QUESTIONS):
+        for variant in question.variants.values() if name in question.benches else ():
+            runs.make(name, variant, seed)
     if set(arguments.cases) == set(BENCHES):
         PAGE.write_text(page(runs), encoding="utf-8")
         print(f"Wrote {PAGE}")
+    if runs.missing:
+        sys.exit("Out of time. Run the same command to go on.")
 
 
 if __name__ == "__main__":
