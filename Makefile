@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: demo test docs
+.PHONY: demo test lint types docs
 
 # Trains on a synthetic load, and leaves a forecast and its plot in demo/.
 demo: .venv/product
@@ -13,12 +13,17 @@ demo: .venv/product
 	$(BIN)/gatewise predict demo/load.gw demo/synthetic-load.csv \
 		-o demo/forecast.csv --plot demo/forecast.png
 
-test: docs
+test: .venv/tools
+	$(MAKE) --jobs 2 types lint docs
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
+
+types: .venv/tools
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # Builds the manual into site/.
 docs: .venv/tools
