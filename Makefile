@@ -27,7 +27,7 @@ types: .venv/tools
 
 # Builds the manual into site/.
 docs: .venv/tools
-	$(BIN)/mkdocs build --strict --quiet
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 .venv/product: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -53,7 +53,7 @@ class Stream:
         if [each.shape[1:] for each in given] != self._shapes:
             self._prepare_for([each[0] for each in given])
         outputs, *extras = (
-            np.require(each, buffer.dtype, "CA").reshape(-1, *buffer.shape)
+            np.require(each, buffer.dtype, ["C", "A"]).reshape(-1, *buffer.shape)
             for each, buffer in zip(given, self._inputs, strict=True)
         )
         for each in (outputs, *extras):
