@@ -80,9 +80,9 @@ class Runs:
         except OutOfTime:
             self.missing += 1
 
-    def scores(self, name, variant):
-        keys = {seed: self._keyed(name, variant, seed)[0] for seed in self.seeds}
-        return {seed: self.made[key]["score"] for seed, key in keys.items() if key in self.made}
+    def values(self, name, variant, field="score"):
+        keys = (self._keyed(name, variant, seed)[0] for seed in self.seeds)
+        return [self.made[key][field] for key in keys if key in self.made]
 
     def steps(self, name):
         return round(BENCHES[name].steps * self.scale)
@@ -108,29 +108,30 @@ def verdict(runs, name, variant):
     """Beside the data set's reference: "better", "worse" or "noise"; None without every seed."""
     if choice_of(name, variant) == choice_of(name, {}):
         return "reference"
-    scores, reference = ([*runs.scores(name, each).values()] for each in (variant, {}))
+    scores, reference = runs.values(name, variant), runs.values(name, {})
     if min(len(scores), len(reference)) < len(runs.seeds):
         return None
     gap = difference(scores, reference, BENCHES[name].metric)
     return "noise" if not gap.is_clear else "worse" if gap.worse_by > 0 else "better"
 
 
-def entry(runs, name, variant):
-    scores = runs.scores(name, variant).values()
+def entry(runs, name, variant, timed):
+    scores = runs.values(name, variant)
     if not scores:
         return "not run"
     figure = plus_minus(fmean(scores), stdev(scores) if len(scores) > 1 else None)
     if len(scores) < len(runs.seeds):
         figure += f", {counted(len(scores), 'seed')}"
     forms = {"reference": "{} (reference)", "better": "**{}** better", "worse": "{} worse"}
-    return forms.get(verdict(runs, name, variant), "{}").format(figure)
+    cost = f"; {median(runs.values(name, variant, 'cpu_seconds')):.0f} s" * timed
+    return forms.get(verdict(runs, name, variant), "{}").format(figure) + cost
 
 
 def section(runs, question):
     names = question.benches
     header = [f"{name}: {METRIC_NAMES.get(BENCHES[name].metric, 'loss ↓')}" for name in names]
     rows = [
-        [label, *(entry(runs, name, variant) for name in names)]
+        [label, *(entry(runs, name, variant, question.timed) for name in names)]
         for label, variant in question.variants.items()
     ]
     parts = [f"## {question.title}", question.note, harness.table(["", *header], rows)]
@@ -142,11 +143,10 @@ def summary(runs):
         found = {"better": [], "noise": [], "worse": []}
         for label, variant in question.variants.items():
             verdicts = {name: verdict(runs, name, variant) for name in question.benches}
-            for kind in ("better", "worse"):
+            clear = {"better", "worse"} & {*verdicts.values()}
+            for kind in clear or {"noise"}:
                 if names := [name for name in verdicts if verdicts[name] == kind]:
                     found[kind].append(f"{label} ({', '.join(names)})")
-            if {*verdicts.values()} - {"reference", None} == {"noise"}:
-                found["noise"].append(label)
         return [question.title, *("; ".join(labels) for labels in found.values())]
 
     return harness.table(["", "Helped", "No clear effect", "Hurt"], map(row, QUESTIONS))

@@ -27,6 +27,7 @@ class Question:
     benches: list[str]
     variants: dict[str, dict]
     note: str = ""
+    timed: bool = False
 
 
 @cache
@@ -172,6 +173,7 @@ QUESTIONS = [
         cells("lstm", "gru", "rnn", "transformer", "mamba", "linear"),
         "The Transformer and the state-space layer have as many weights as the LSTM. All take the "
         "LSTM's steps and learning rate.",
+        timed=True,
     ),
     Question("Forget bias", MAIN, each("forget_bias", 0, 1, 2) | each("chrono", 100)),
     Question(
@@ -179,22 +181,16 @@ QUESTIONS = [
         ["Engines"],
         cells("lstm") | each("init", "orthogonal") | cells("lstm-2.5", "layernorm-lstm"),
     ),
-    Question("Width", ["Characters"], each("hidden", 64, 128, 256)),
+    Question("Width", ["Characters"], each("hidden", 64, 128, 256), timed=True),
     Question(
         "`--hidden auto` and the folk rule",
         list(FOLK_WIDTHS),
         each("hidden", 64, "auto") | {"√(inputs × outputs)": {"hidden": FOLK_WIDTHS}},
         "The rule gives 5 for Engines (24 inputs, 1 output) and 10 for Vowels "
         "(12, 9). `auto` chooses on the rows that score it, which flatters it a little.",
+        timed=True,
     ),
-    Question(
-        "Dropout",
-        ["Engines"],
-        each("dropout", 0)
-        | {"a little": {"dropout": {"Engines": 0.1, "Characters": 0.15}}}
-        | each("dropout", 0.4),
-        "A little is 0.1, or 0.15 for Characters.",
-    ),
+    Question("Dropout", ["Engines"], each("dropout", 0, 0.1, 0.4)),
     Question(
         "Clipping and gate-gradient scaling",
         ["Engines"],
