@@ -14,10 +14,12 @@ from gatewise.data.arrays import Ints
 from gatewise.pipelines.base import Network, Stored
 from gatewise.pipelines.text.splitters import plain
 from gatewise.pipelines.text.vocabulary import UNKNOWN, Corpus, Vocabulary
+from gatewise.settings.text import WordSettings
 
 TOKENS_IN_A_CALL = 8192
-MOST_PAIRS = 30_000
 TOKENS_FOR_PAIRS = 2_000_000
+# Every step updates the whole table, so a wide embedding keeps fewer parts of words, and pairs.
+MOST_EXTRA_WEIGHTS = 30_000 * 64
 
 
 def _meaning(token: str) -> list[str]:
@@ -69,25 +71,27 @@ class Lexicon(Stored):
     pretrained: Vocabulary | None = None
 
     @classmethod
-    def fit(cls, corpus: Corpus, kind: Any, min_count: int, most: int) -> Self:
-        """Keep up to `most` words, and as many other features."""
+    def fit(cls, corpus: Corpus, kind: Any, settings: WordSettings) -> Self:
         words: Counter[str] = Counter()
         parts: Counter[str] = Counter()
         for token, times in corpus.counts().items():
             for place, feature in enumerate(_described(token, kind)):
                 if feature:
                     (parts if place else words)[feature] += times
-        kept = (Vocabulary.fit(words, min_count, most), Vocabulary.fit(parts, 2, most))
+        kept = (
+            Vocabulary.fit(words, settings.min_count, settings.vocabulary),
+            Vocabulary.fit(parts, 2, _most_extras(settings)),
+        )
         return cls(kind, Vocabulary(kept[0].tokens + kept[1].tokens))
 
-    def with_pairs(self, corpus: Corpus) -> Self:
+    def with_pairs(self, corpus: Corpus, settings: WordSettings) -> Self:
         """Add the commonest pairs of neighbours, from a bounded sample of the sequences."""
         words = self.encode(corpus).features[:, 0]
         stride = int(corpus.lengths.sum()) // TOKENS_FOR_PAIRS + 1
         sample = (words[corpus.codes_of(row)] for row in range(0, len(corpus), stride))
         keys = np.concatenate([self._pair_keys(sequence) for sequence in sample])
         keys, counts = np.unique(keys[keys > 0], return_counts=True)
-        commonest = np.argsort(-counts, kind="stable")[:MOST_PAIRS]
+        commonest = np.argsort(-counts, kind="stable")[: _most_extras(settings)]
         return replace(self, pairs=tuple(np.sort(keys[commonest[counts[commonest] > 1]]).tolist()))
 
     @property
@@ -152,6 +156,10 @@ class Lexicon(Stored):
         before = np.zeros_like(words)
         before[..., 1:] = words[..., :-1]
         return np.where((before > 0) & (words > 0), before * self.features.size + words, 0)
+
+
+def _most_extras(settings: WordSettings) -> int:
+    return MOST_EXTRA_WEIGHTS // settings.embedding
 
 
 def _described(token: str, kind: str) -> list[str]:

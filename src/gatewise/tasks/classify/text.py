@@ -89,12 +89,12 @@ def prepare(
     pipeline, weights = parent, dict[str, Any]()
     if pipeline is None:
         words = settings.texts
-        lexicon = Lexicon.fit(train.corpus, "meaning", words.min_count, words.vocabulary)
+        lexicon = Lexicon.fit(train.corpus, "meaning", words)
         log.info(f"The vocabulary has {counted(len(lexicon.words), 'token')}.")
         pipeline = TextClassifyPipeline(
             classes=classes,
             reader=replace(reader, formats=table.formats),
-            lexicon=lexicon.with_pairs(train.corpus),
+            lexicon=lexicon.with_pairs(train.corpus, words),
         )
         if words.vectors:
             settings, pipeline, weights = pretrained.add(settings, pipeline, train.corpus)

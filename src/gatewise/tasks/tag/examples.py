@@ -78,13 +78,13 @@ class Examples:
 
 
 def fit_pipeline(train: Examples, settings: TagSettings) -> TagPipeline:
-    tags, at, asked = train.tags, train.tagged, settings.words
+    tags, at = train.tags, train.tagged
     if not 2 <= len(tags) <= MOST_TAGS or not len(at):
         raise GatewiseError(
             f"{train.name}: a tagger needs 2 to {MOST_TAGS:,} different tags to train on, and "
             f"there are {len(tags):,}: {listed(tags, 5)}. Check --tag."
         )
-    lexicon = Lexicon.fit(train.corpus, "form", asked.min_count, asked.vocabulary)
+    lexicon = Lexicon.fit(train.corpus, "form", settings.words)
     words = lexicon.encode(train.corpus).features[train.corpus.codes[at], 0]
     return TagPipeline(
         columns=settings.columns,
