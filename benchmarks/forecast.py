@@ -125,12 +125,12 @@ def ets(_):
 
 def monthly_series():
     """The last two stretches of 108 months in each of three data sets that statsmodels carries."""
-    from statsmodels import datasets
+    from statsmodels.datasets import co2, elec_equip, elnino
 
     whole = [
-        datasets.co2.load().data["co2"].resample("MS").mean(),
-        datasets.elec_equip.load().data.iloc[:, 0],
-        datasets.elnino.load().data.drop(columns="YEAR").stack(),
+        co2.load().data["co2"].resample("MS").mean(),
+        elec_equip.load().data.iloc[:, 0],
+        elnino.load().data.drop(columns="YEAR").stack(),
     ]
     return [stretch for series in whole for stretch in np.split(series.to_numpy()[-216:], 2)]
 
