@@ -16,7 +16,7 @@ from gatewise.pipelines.preparation import Floats, Indices
 STEPS_IN_A_CALL = 65_536
 
 
-class _Trailing(pd.api.indexers.BaseIndexer):
+class _Trailing(pd.api.indexers.BaseIndexer):  # type: ignore[misc]
     """For each row, the last `window_size` rows that are not before its `first`."""
 
     window_size: int

@@ -86,6 +86,5 @@ def _follows(values: pd.Series, answers: pd.Series) -> bool:
     ranked = pair["answer"].nunique() >= 2 * FEWEST_CASES
     methods = ("pearson", "spearman") if ranked else ("pearson",)
     return len(pair) >= FEWEST_CASES and any(
-        abs(pair.corr(method).to_numpy()[0, 1]) > RESTATING_CORRELATION  # type: ignore[arg-type]
-        for method in methods
+        abs(pair.corr(method).to_numpy()[0, 1]) > RESTATING_CORRELATION for method in methods
     )
