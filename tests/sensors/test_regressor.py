@@ -36,7 +36,9 @@ def test_remaining_life_beats_the_mean_with_a_calibrated_interval(model):
     assert table["prediction"].between(0, 20).all()
     report = model.evaluate(frame, left)
     assert report["rmse"] < report.baselines["training mean"]["rmse"] / 2
-    assert 0.7 < report["coverage"] < 0.92
+    covered = (table["q0.1"] <= left.clip(0, 20)) & (left.clip(0, 20) <= table["q0.9"])
+    assert report["coverage"] == covered.mean()
+    assert 0.7 < covered[table["prediction"] < 18].mean() < 0.92
 
 
 def test_a_prediction_does_not_know_when_the_record_ends(model, tmp_path):

@@ -13,6 +13,8 @@ from gatewise.pipelines.preparation import Scaler, take_log, undo_log
 from gatewise.pipelines.sensors import Columns, Recordings, Signals
 
 SMALLEST_SPREAD = 1e-6
+# A unit is wearing out once its predicted life falls below this share of the cap.
+WEARING = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +82,10 @@ class RegressPipeline(Pipeline):
     def calibrated(self, outputs: Floats, targets: Floats, quantiles: tuple[float, ...]) -> Self:
         """With an interval that covers its share of these rows, which it was not trained on."""
         known = ~np.isnan(targets)
+        if self.cap:
+            # Steps at the cap are many and easy. They would narrow the interval where it matters.
+            wearing = known & (outputs[:, 0] < self.standardised(np.array([WEARING * self.cap])))
+            known = wearing if wearing.any() else known
         errors = self.standardised(targets[known]) - outputs[known, 0]
         floor = max(float(np.abs(errors).mean()) / 2, SMALLEST_SPREAD)
         # Weibull's rule leaves room for the next error to fall outside those seen so far.
