@@ -13,6 +13,7 @@ import time
 import warnings
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import harness
 import torch
@@ -154,14 +155,17 @@ def in_a_new_process(job: str, *arguments: object) -> float:
     return json.loads(harness.run([sys.executable, __file__, job, *arguments])["stdout"])
 
 
-def memory_rise(checkpoint: str) -> float:
-    import resource
+def peak_mb() -> float:
+    """From Linux's own count, since getrusage starts at the parent process's peak."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
+
+def memory_rise(checkpoint: str) -> float:
     layer, (x, dy) = gatewise.nn.LSTM(*LONG[2:], checkpoint=checkpoint == "True"), tensors(LONG)
     training_step(layer, x[:2], dy[:2])
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak_mb()
     training_step(layer, x, dy)
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    return peak_mb() - before
 
 
 def checkpointing() -> dict:
@@ -212,13 +216,14 @@ def draw(ratios: dict[str, list[float]]) -> None:
     axes.set_xlabel("forward and backward on two threads; geometric mean of six shapes")
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(left=False)
+    axes.margins(x=0.12)
     axes.invert_yaxis()
     CHART.parent.mkdir(exist_ok=True)
     figure.savefig(CHART)
 
 
 def main() -> None:
-    parser = harness.parser(__doc__, [*RACES, "mm", "checkpoint", "first-call"])
+    parser = harness.parser(__doc__, [*RACES, "mm", "checkpoint", "first-call", "help"])
     options = parser.parse_args()
     results, ratios = harness.Results("speed", options.fresh), {}
     for case in filter(RACES.__contains__, options.cases):
@@ -256,6 +261,11 @@ def main() -> None:
                 *results.get("first", first_calls)
             )
         )
+    if "help" in options.cases:
+        runs = results.get(
+            "help", lambda: [harness.gatewise("--help")["seconds"] for _ in range(9)]
+        )
+        print(f"\ngatewise --help: {statistics.median(runs):.2f} s")
     drawn = ["lstm", "gru", "packed", "loop", "script"]
     if set(drawn) <= set(ratios):
         draw({f"against {RACES[case][0]}": ratios[case] for case in drawn})

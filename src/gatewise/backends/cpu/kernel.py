@@ -30,8 +30,8 @@ from gatewise.backends.schedule import (
 )
 from gatewise.graph import Node
 
-# Waking another thread takes about as long as this many multiply-adds on weights from memory.
-WORTH_SHARING = 1 << 15
+# A smaller matrix stays in one core's cache, and waking a second thread costs more than it saves.
+WORTH_SHARING = 1 << 17
 REDUCERS = {"sum": (0.0, OPS["add"]), "amax": (-math.inf, OPS["maximum"])}
 
 

@@ -143,7 +143,7 @@ class Program:
         With few rows a product is bound by reading the weights, and sharing it halves the reading.
         """
         workers = max(1, min(pool.threads, rows, rows * steps * self._work // WORTH_A_THREAD))
-        if self._largest >= 4 * WORTH_SHARING and rows < pool.threads * self.target.tile_rows:
+        if self._largest >= WORTH_SHARING and rows < pool.threads * self.target.tile_rows:
             workers = 1
         if lengths is None:
             return full_batch(rows, steps, workers, reverse)
