@@ -23,7 +23,7 @@ def stored_vector(model, token):
     [
         ("glove.txt", GLOVE.encode()),
         ("fasttext.vec", ("6 2\n" + GLOVE.replace("\n", " \r\n")).encode()),
-        ("glove.txt.gz", gzip.compress(GLOVE.encode())),
+        ("glove.txt.gz", gzip.compress(GLOVE.encode(), mtime=0)),
     ],
 )
 def test_vector_files(name, content, tmp_path):
