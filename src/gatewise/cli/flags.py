@@ -1,7 +1,7 @@
 """Flags made from the settings' fields, so that the two cannot drift apart."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -34,15 +34,31 @@ def _task_command(task: str, function: Callable[..., None]) -> Callable[..., Non
 
     def command(*, config: Path | None, **arguments: Any) -> None:
         settings = read_config(config, settings_type) if config else {}
-        for name in declared:
-            value = arguments.pop(name)
-            if value is not None:
-                settings[name] = ",".join(value) if isinstance(value, list) else value
+        settings |= take_given(arguments, declared)
         settings_type.from_keywords(**settings)  # a slip is refused before torch loads
         function(task, settings, **arguments)
 
     own = list(inspect.signature(function).parameters.values())[2:]
     flags = {"config": Config} | {name: flag_for(name, entry) for name, entry in declared.items()}
+    declare(command, own, flags)
+    command.__doc__ = settings_type.__doc__
+    return command
+
+
+def take_given(arguments: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Remove these flags from `arguments`, and return those that were given, as settings."""
+    values = {name: arguments.pop(name) for name in names}
+    return {
+        name: ",".join(value) if isinstance(value, list) else value
+        for name, value in values.items()
+        if value is not None
+    }
+
+
+def declare(
+    command: Callable[..., None], own: Iterable[inspect.Parameter], flags: Mapping[str, Any]
+) -> None:
+    """Set the signature that typer reads: the command's `own` parameters, then the flags."""
     generated = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         for name, annotation in flags.items()
@@ -50,8 +66,6 @@ def _task_command(task: str, function: Callable[..., None]) -> Callable[..., Non
     signature = inspect.Signature([*own, *generated])
     command.__signature__ = signature  # type: ignore[attr-defined]
     command.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
-    command.__doc__ = settings_type.__doc__
-    return command
 
 
 def flag_for(name: str, declared: Declared) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
-from gatewise.cli.flags import flag_for
+from gatewise.cli.flags import declare, flag_for, take_given
 from gatewise.settings.fields import Settings, hints
 from gatewise.settings.task import Declared
 
@@ -22,18 +22,10 @@ def with_flags(*groups: type[Settings]) -> Callable[[Command], Command]:
 
     def decorate(function: Command) -> Command:
         def command(**arguments: Any) -> None:
-            values = {name: arguments.pop(name) for name in flags}
-            given = {name: value for name, value in values.items() if value is not None}
-            joined = {name: ",".join(v) if isinstance(v, list) else v for name, v in given.items()}
-            function(**arguments, **joined)
+            given = take_given(arguments, flags)
+            function(**arguments, **given)
 
-        own = list(inspect.signature(function).parameters.values())[:-1]
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        added = [
-            inspect.Parameter(n, keyword, default=None, annotation=a) for n, a in flags.items()
-        ]
-        command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-        command.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
+        declare(command, list(inspect.signature(function).parameters.values())[:-1], flags)
         command.__doc__ = function.__doc__
         return command
 
