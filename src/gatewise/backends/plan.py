@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 
-from gatewise.backends.schedule import Field, Pass, Place, Result, Scheduler
+from gatewise.backends.schedule import Field, Pass, Place, Result, Scheduler, padded
 from gatewise.graph.gradients import differentiate
 from gatewise.graph.nodes import ARITHMETIC, Node, dependents, walk
 from gatewise.graph.simplify import Simplifier
@@ -56,7 +56,7 @@ def make_plan(step: Step, wanted: Collection[Node] | None, alignment: int) -> Pl
         totals[leaf] = by_value[value]
     outers = []
     for weight, value, dy in gradient.of_matrices:
-        size = value.width * (weight.width + -weight.width % alignment)
+        size = value.width * padded(weight.width, alignment)
         total = totals.setdefault(weight, Field("totals", size))
         outers.append((total, simplify(value), simplify(dy)))
 

@@ -29,6 +29,11 @@ RECORDS = ("step", "block", "tape", "totals")
 CARRIED = ("state", "d_state")
 
 
+def padded(width: int, alignment: int) -> int:
+    """The floats that `width` columns take up. A layout and its kernel must agree on this."""
+    return width + -width % alignment
+
+
 @dataclass(eq=False)
 class Field:
     """A part of a record, or a whole buffer of the caller's."""
@@ -289,6 +294,6 @@ class Scheduler:
         for item in fields:
             if item.buffer in sizes:
                 item.offset = sizes[item.buffer]
-                sizes[item.buffer] += item.size + -item.size % self.alignment
+                sizes[item.buffer] += padded(item.size, self.alignment)
         # An odd number of units keeps successive records out of each other's cache sets.
         return {name: size and size | self.alignment for name, size in sizes.items()}

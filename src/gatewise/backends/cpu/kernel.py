@@ -26,6 +26,7 @@ from gatewise.backends.schedule import (
     Statement,
     Sweep,
     Write,
+    padded,
     places_of,
 )
 from gatewise.graph import Node
@@ -85,7 +86,7 @@ def interface_of(work: Pass, target: Target) -> Interface:
         names.append(weight.name)
         if (product.op, weight) not in packed_at:
             packed_at[product.op, weight] = size
-            size += value.width * (product.width + -product.width % target.panel)
+            size += value.width * padded(product.width, target.panel)
     return Interface(
         [name for name in dict.fromkeys(names) if name not in RECORDS], packed_at, size
     )
@@ -199,9 +200,9 @@ class _Kernel:
         arguments: list[Value | Pointer | int]
         if isinstance(statement, Outer):
             left, right, height = statement.left, statement.right, statement.height
-            padded = statement.width + -statement.width % self.code.target.panel
+            total_row = padded(statement.width, self.code.target.panel)
             pointers = [at(statement.total), at(left), at(right)]
-            arguments = [*pointers, height, slots, padded, stride(left), stride(right)]
+            arguments = [*pointers, height, slots, total_row, stride(left), stride(right)]
             self._routine("accumulate", height, statement.width, arguments)
         else:
             node, result, operand = statement.node, statement.result, statement.operand
