@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
 from torch import Tensor
@@ -11,12 +10,13 @@ from torch import Tensor
 from gatewise.doctor.exam import Exam
 from gatewise.doctor.inputs import InputStats, Series, find_series, measure_inputs
 from gatewise.doctor.layers import Array, LayerStats, measure_layer
-from gatewise.doctor.probe import Track
+from gatewise.doctor.probe import LayerPass
 from gatewise.train import History
 
 # A model is doing well if its loss is this much below that of its own outputs shuffled, or if
 # its error is this much below the best trivial baseline's.
 GOOD_SKILL, GOOD_GAIN = 0.7, 0.1
+LEAST_GAIN = 0.05
 FEWEST_STEPS_OF_TRAINING = 10
 
 
@@ -53,25 +53,35 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Task:
-    """What a gatewise task knows. Its inputs are already scaled and masked; its fixes are flags.
+class TaskFacts:
+    """What a task tells the doctor. Its inputs are already scaled and masked; its fixes are flags.
 
     Attributes:
-        settings: The model's, by keyword.
+        learning_rate, max_steps, dropout: As the model was trained. Fixes start from these.
+        least_gain: The gain over the baseline from which the task claims skill.
         picture: Tables for the report: "scores", "forecast", "by_step", "confusion" and
             "predictions".
         scored_on: A sentence on the data behind the score and the picture.
+        column_flags: The flags that list input columns, such as "--known", each with its list.
+            A column that none lists is left out with `--exclude`.
         target_column: The input column that holds the target's own past.
-        planned: The input columns that are known for the forecast period.
+        steps_ahead: How far past the input's end the last predicted step lies.
+        known_ahead: The input columns that the model also reads at the predicted steps.
+        shortest_lookback: The least `--lookback` worth advising. None if there is no such flag.
     """
 
-    name: str
-    settings: Mapping[str, Any]
+    learning_rate: float
+    max_steps: int
+    dropout: float
     score: Score | None = None
+    least_gain: float = LEAST_GAIN
     picture: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     scored_on: str = ""
+    column_flags: Mapping[str, Sequence[str]] = field(default_factory=dict)
     target_column: int | None = None
-    planned: Sequence[str] = ()
+    steps_ahead: int = 0
+    known_ahead: Sequence[str] = ()
+    shortest_lookback: int | None = None
 
 
 @dataclass(frozen=True)
@@ -85,7 +95,7 @@ class Context:
     target: Tensor | None = None
     history: Sequence[History] = ()
     predictions: Predictions | None = None
-    task: Task | None = None
+    task: TaskFacts | None = None
 
 
 @dataclass(frozen=True)
@@ -113,7 +123,7 @@ class Case:
         ]
 
     @property
-    def pairs(self) -> list[tuple[Track, LayerStats]]:
+    def pairs(self) -> list[tuple[LayerPass, LayerStats]]:
         return list(zip(self.exam.tracks, self.layers, strict=True))
 
     @property
@@ -127,9 +137,9 @@ class Case:
         """Known to be, so that poor results are a fault."""
         return sum(stage.steps for stage in self.context.history) >= FEWEST_STEPS_OF_TRAINING
 
-    def reads_series(self, track: Track) -> bool:
+    def reads_series(self, track: LayerPass) -> bool:
         return (track.steps, track.rows) == self.series.values.shape[:2]
 
-    def lengths_of(self, track: Track) -> Tensor:
+    def lengths_of(self, track: LayerPass) -> Tensor:
         hidden = self.series.unmasked and self.reads_series(track)
         return self.series.lengths.minimum(track.lengths) if hidden else track.lengths

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from gatewise.doctor.probe import INSIDE_A_SCAN, OUTPUT, Probe, Track
+from gatewise.doctor.probe import INSIDE_A_SCAN, OUTPUT, LayerPass, Probe
 from gatewise.doctor.twin import same_random_state, twin_of
 from gatewise.errors import GatewiseError
 from gatewise.nn import final_output
@@ -41,7 +41,7 @@ class Exam:
 
     model: nn.Module
     inputs: dict[str, Tensor | PackedSequence] = field(default_factory=dict)
-    tracks: list[Track] = field(default_factory=list)
+    tracks: list[LayerPass] = field(default_factory=list)
     output: Tensor | None = None
     per_step: bool = False
     loss: float | None = None
@@ -172,7 +172,7 @@ def _scalar(loss: Loss, result: Any) -> Tensor:
     return value.mean()
 
 
-def _has_steps(output: Tensor, last: Track) -> bool:
+def _has_steps(output: Tensor, last: LayerPass) -> bool:
     layouts = ((last.steps, last.rows), (last.rows, last.steps))
     # Packed, flattened and unbatched outputs have a row for each step.
     flattened = output.dim() > 0 and len(output) in (last.steps * last.rows, last.lengths.sum())
@@ -185,7 +185,7 @@ def _projection(values: Tensor) -> Tensor:
     return (values * direction.to(values)).sum() / math.sqrt(values.numel())
 
 
-def _at_last_step(tracks: list[Track]) -> Tensor:
+def _at_last_step(tracks: list[LayerPass]) -> Tensor:
     """A number that depends on the top layer's output after all its steps, in each direction."""
     top = tracks[-2:] if tracks[-1].scan.reverse else tracks[-1:]
     finals = []
@@ -198,7 +198,7 @@ def _at_last_step(tracks: list[Track]) -> Tensor:
 
 
 def _differentiate(
-    objective: Tensor, tracks: list[Track], groups: list[dict[str, Tensor]], keep_graph: bool
+    objective: Tensor, tracks: list[LayerPass], groups: list[dict[str, Tensor]], keep_graph: bool
 ) -> tuple[Gradients, list[dict[str, Tensor]]]:
     taps = [tap for track in tracks for piece in track.pieces for tap in piece.taps.values()]
     wanted = [*taps, *(tensor for group in groups for tensor in group.values())]

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from gatewise.doctor.exam import Exam
 from gatewise.doctor.layers import MOST_VALUES_SAMPLED, Array
-from gatewise.doctor.probe import Track
+from gatewise.doctor.probe import LayerPass
 from gatewise.errors import GatewiseError
 
 # Where time and the batch are in an argument; time alone for one sequence; empty if unknown.
@@ -169,7 +169,7 @@ def _is_mask(given: Tensor, arguments: int) -> bool:
     return arguments > 1 and given.dim() == 2 and bool(((given == 0) | (given == 1)).all())
 
 
-def _is_aligned(steps: int, track: Track) -> bool:
+def _is_aligned(steps: int, track: LayerPass) -> bool:
     """Packing drops the steps at which every row is padding."""
     return steps == track.steps or (track.scan.lengths is not None and steps > track.steps)
 
@@ -208,7 +208,7 @@ def _series(
     given: Tensor,
     gradient: Tensor | None,
     axes: Axes,
-    track: Track,
+    track: LayerPass,
     names: Sequence[str | None] | None,
 ) -> Series:
     features = [axis for axis in range(given.dim()) if axis not in axes]
@@ -232,7 +232,7 @@ def _series(
     )
 
 
-def _with_padding(series: Series, track: Track) -> Series:
+def _with_padding(series: Series, track: LayerPass) -> Series:
     told = track.scan.lengths is not None or (track.lengths < track.steps).any()
     shown = None if told else _lengths_shown(series.values.flatten(2))
     return series if shown is None else replace(series, lengths=shown, unmasked=True)

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gatewise.doctor.probe import CELL, OUTPUT, Track
+from gatewise.doctor.probe import CELL, OUTPUT, LayerPass
 
 Array = NDArray[Any]
 
@@ -111,7 +111,7 @@ def keeper_among(gates: dict[str, Any]) -> str | None:
 
 
 def measure_layer(
-    track: Track, lengths: Tensor, gradients: dict[str, Tensor], memory: dict[str, Tensor]
+    track: LayerPass, lengths: Tensor, gradients: dict[str, Tensor], memory: dict[str, Tensor]
 ) -> LayerStats:
     """`lengths` leaves out any padding that the layer was not told about."""
     values = track.values
@@ -137,7 +137,7 @@ def measure_layer(
     )
 
 
-def by_lag(track: Track, norms: Tensor, gradients: dict[str, Tensor]) -> Array:
+def by_lag(track: LayerPass, norms: Tensor, gradients: dict[str, Tensor]) -> Array:
     """The mean of `norms`, counting back from the last step at which each row has a gradient."""
     touched = gradients[OUTPUT] != 0
     rows = touched.any(dim=0)

@@ -33,7 +33,7 @@ class Piece:
 
 
 @dataclass
-class Track:
+class LayerPass:
     """One layer and direction along the sequences, however many calls the model made of it.
 
     Every tensor is (time, batch, n), and zero past a row's end.
@@ -97,8 +97,8 @@ class Probe:
 
     def __init__(self, model: nn.Module) -> None:
         self.names = {module: name for name, module in model.named_modules()}
-        self.tracks: list[Track] = []
-        self.calls: dict[tuple[nn.Module, str], list[Track]] = {}
+        self.tracks: list[LayerPass] = []
+        self.calls: dict[tuple[nn.Module, str], list[LayerPass]] = {}
         self.recording = True
 
     def run(self, scan: Scan) -> Outcome:
@@ -106,19 +106,19 @@ class Probe:
             return run_loop(scan)
         token = INSIDE_A_SCAN.set(True)
         try:
-            track = self._track_of(scan) if self.recording else Track("", "")
+            track = self._track_of(scan) if self.recording else LayerPass("", "")
             piece, state = _run_tapped(scan, _shapes(scan, track.pieces))
         finally:
             INSIDE_A_SCAN.reset(token)
         track.pieces.append(piece)
         return piece.values[OUTPUT], state
 
-    def _track_of(self, scan: Scan) -> Track:
+    def _track_of(self, scan: Scan) -> LayerPass:
         calls = self.calls.setdefault((scan.layer, scan.suffix), [])
         if not calls or not calls[-1].continues_with(scan):
             module = self.names.get(scan.layer, "")
             name = (module or type(scan.layer).__name__) + scan.suffix
-            calls.append(Track(f"{name} (call {len(calls) + 1})" if calls else name, module))
+            calls.append(LayerPass(f"{name} (call {len(calls) + 1})" if calls else name, module))
             self.tracks.append(calls[-1])
         return calls[-1]
 

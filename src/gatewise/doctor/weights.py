@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gatewise.doctor.exam import Exam
 from gatewise.doctor.layers import BINS, MOST_VALUES_SAMPLED, Array
-from gatewise.doctor.probe import Track
+from gatewise.doctor.probe import LayerPass
 from gatewise.doctor.twin import OpenCell
 from gatewise.scan.stock import StockCell
 
@@ -73,7 +73,7 @@ def norms_by_layer(norms: dict[str, float]) -> dict[str, float]:
     return layers
 
 
-def spectra(track: Track) -> list[Spectrum]:
+def spectra(track: LayerPass) -> list[Spectrum]:
     """Nothing for a cell whose recurrent matrix cannot be told from its other weights."""
     matrix = _recurrent_matrix(track)
     if matrix is None or matrix.shape[1] > WIDEST_SPECTRUM or not matrix.isfinite().all():
@@ -91,14 +91,14 @@ def spectra(track: Track) -> list[Spectrum]:
     ]
 
 
-def stock_cell(track: Track) -> StockCell | None:
+def stock_cell(track: LayerPass) -> StockCell | None:
     """The track's equations and weights, if they are torch's own."""
     cell = track.scan.cell
     cell = cell.equations if isinstance(cell, OpenCell) else cell
     return cell if isinstance(cell, StockCell) else None
 
 
-def _recurrent_matrix(track: Track) -> Tensor | None:
+def _recurrent_matrix(track: LayerPass) -> Tensor | None:
     if stock := stock_cell(track):
         _, recurrent, _, _, *projection = stock.weights
         assert recurrent is not None

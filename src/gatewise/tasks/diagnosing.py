@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gatewise.doctor import Diagnosis
-from gatewise.doctor.case import GOOD_GAIN, Context, Predictions, Score, Task
+from gatewise.doctor.case import GOOD_GAIN, Context, Predictions, Score, TaskFacts
 from gatewise.doctor.recorder import case_of
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.forecast.extent import observed_lengths
@@ -22,6 +22,8 @@ MOST_CLASSES_DRAWN = 24
 HORIZONS_DRAWN, FEWEST_STEPS_DRAWN = 7, 96
 HORIZONS_REPLAYED, FEWEST_STEPS_REPLAYED = 30, 300
 VALIDATION = "on validation data"
+# The gain from which a forecast's own report claims skill.
+LEAST_FORECAST_GAIN = 0.02
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,15 @@ def diagnose(estimator: Any, data: Any, y: Any, title: str | None, **reading: An
 
 def describe(estimator: Any, batch: Batch, history: Sequence[History]) -> Context:
     """What is known without the data file, as it is during training."""
-    pipeline, name = estimator.pipeline, estimator.task
-    task = Task(name, estimator.settings.keywords(), _score(estimator.report, VALIDATION))
+    pipeline, settings = estimator.pipeline, estimator.settings.keywords()
+    task = TaskFacts(
+        settings["learning_rate"],
+        settings["max_steps"],
+        settings["dropout"],
+        _score(estimator.report, VALIDATION),
+    )
     context = Context(type(estimator).__name__, history=history, task=task)
-    if name == "forecast":
+    if estimator.task == "forecast":
         columns = pipeline.columns
         own = columns.targets[0] if len(columns.targets) == 1 else "target"
         codes = [None] * len(columns.category_sizes)
@@ -68,7 +75,16 @@ def describe(estimator: Any, batch: Batch, history: Sequence[History]) -> Contex
             context,
             argument="history",
             names=[own, None, *columns.covariates[: columns.numbers], *codes],
-            task=replace(task, target_column=0, planned=columns.known.columns),
+            task=replace(
+                task,
+                least_gain=LEAST_FORECAST_GAIN,
+                column_flags={"--known": settings["known"], "--past": settings["past"]},
+                target_column=0,
+                steps_ahead=settings["horizon"] + settings["gap"],
+                known_ahead=columns.known.columns,
+                # The forecast also reads the same step of earlier seasons directly.
+                shortest_lookback=4 * max(settings["season"], default=0),
+            ),
         )
     if "tokens" in batch.inputs:
         return replace(context, argument="tokens", tokens=estimator.tokens(batch))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gatewise.doctor.case import Case
 from gatewise.doctor.layers import GATES, Array, LayerStats
-from gatewise.doctor.probe import OUTPUT, Track
+from gatewise.doctor.probe import OUTPUT, LayerPass
 from gatewise.doctor.report.charts import round_ticks, sparkline
 
 # From the low end of a gate's range to the high end, evenly falling in lightness.
@@ -41,7 +41,7 @@ class HeatMap:
 
 
 @dataclass(frozen=True)
-class Panel:
+class ExampleMaps:
     """One layer's maps of one example. `ticks` are steps, each with its place in per cent."""
 
     layer: str
@@ -52,7 +52,7 @@ class Panel:
     maps: list[HeatMap]
 
 
-def panels(case: Case) -> list[Panel]:
+def panels(case: Case) -> list[ExampleMaps]:
     pairs = case.pairs[:MOST_LAYERS]
     pixels = sum(
         min(track.steps, WIDEST) * min(layer.units, TALLEST) * len(_shown(track, layer))
@@ -69,11 +69,11 @@ def panels(case: Case) -> list[Panel]:
     ]
 
 
-def _shown(track: Track, layer: LayerStats) -> list[str]:
+def _shown(track: LayerPass, layer: LayerStats) -> list[str]:
     return sorted(track.values, key=lambda name: name != layer.keeper)[:MOST_VALUES]
 
 
-def _panel(case: Case, track: Track, layer: LayerStats, row: int) -> Panel:
+def _panel(case: Case, track: LayerPass, layer: LayerStats, row: int) -> ExampleMaps:
     length, aligned = int(case.lengths_of(track)[row]), case.reads_series(track)
     # A layer that reads the series may go on to forecast from it.
     aligned |= track is case.exam.tracks[0] and track.steps > len(case.series.values)
@@ -89,7 +89,7 @@ def _panel(case: Case, track: Track, layer: LayerStats, row: int) -> Panel:
     ticks = [int(tick) for tick in round_ticks(0, max(end, 5)) if tick < end]
     places = [(tick, 100 * (tick + 0.5) / end) for tick in ticks]
     strips = _strips(case, row, end) if aligned else []
-    return Panel(layer.name, layer.units, row, strips, places, maps)
+    return ExampleMaps(layer.name, layer.units, row, strips, places, maps)
 
 
 def _strips(case: Case, row: int, samples: int) -> list[tuple[str, Markup]]:

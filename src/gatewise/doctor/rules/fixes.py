@@ -7,7 +7,7 @@ from torch import nn
 
 from gatewise.cells import CELLS
 from gatewise.doctor.case import Case
-from gatewise.doctor.probe import Track
+from gatewise.doctor.probe import LayerPass
 from gatewise.doctor.weights import BLOCKS, stock_cell
 
 # The advice, and the command.
@@ -33,7 +33,7 @@ class Weights:
     width: int
 
     @classmethod
-    def of(cls, track: Track) -> "Weights | None":
+    def of(cls, track: LayerPass) -> "Weights | None":
         scan, path = track.scan, f"model.{track.module}".rstrip(".")
         module = scan.cell if isinstance(scan.cell, nn.Module) else scan.layer
         if module is not scan.layer:
@@ -80,13 +80,13 @@ class Weights:
         return "; ".join(f"{self.path}{part}.reset_parameters()" for part in parts)
 
 
-def bias_evidence(track: Track, gate: str) -> str:
+def bias_evidence(track: LayerPass, gate: str) -> str:
     weights = Weights.of(track)
     bias = weights.bias(gate) if weights else None
     return "" if bias is None else f" Its bias averages {bias:.2f}."
 
 
-def restart_gates(case: Case, track: Track, *gates: str) -> Fix:
+def restart_gates(case: Case, track: LayerPass, *gates: str) -> Fix:
     """Put back whichever of these gates' biases are large, or else the layer's weights."""
     weights = Weights.of(track)
     if weights is None:
@@ -109,16 +109,16 @@ def restart_gates(case: Case, track: Track, *gates: str) -> Fix:
     return restart_weights(case, track)
 
 
-def restart_weights(case: Case, track: Track) -> Fix:
+def restart_weights(case: Case, track: LayerPass) -> Fix:
     weights = Weights.of(track)
     if case.context.task:
-        rate = case.context.task.settings["learning_rate"]
+        rate = case.context.task.learning_rate
         return "Train again with smaller steps.", f"--learning-rate {rate / 3:.1g}"
     advice = "The weights are too large for the layer's input. Start afresh, and train again."
     return advice, weights.reset() if weights else ""
 
 
-def lengthen_memory(case: Case, track: Track, steps: int) -> Fix:
+def lengthen_memory(case: Case, track: LayerPass, steps: int) -> Fix:
     """Spread the units' initial memories over the length of the sequences."""
     weights = Weights.of(track)
     advice = f"Start the units with memories of up to {steps:,} steps, and train again."
@@ -137,7 +137,7 @@ def lengthen_memory(case: Case, track: Track, steps: int) -> Fix:
     return advice, "\n".join(lines)
 
 
-def tame_recurrence(case: Case, track: Track) -> Fix:
+def tame_recurrence(case: Case, track: LayerPass) -> Fix:
     weights = Weights.of(track)
     if case.context.task:
         advice = "Train again from orthogonal recurrent weights, with the gradient clipped."
@@ -152,7 +152,7 @@ def tame_recurrence(case: Case, track: Track) -> Fix:
     return advice, f"for block in {blocks}: torch.nn.init.orthogonal_(block, gain=0.7)"
 
 
-def bound_cell_state(case: Case, track: Track) -> Fix:
+def bound_cell_state(case: Case, track: LayerPass) -> Fix:
     if case.context.task and hasattr(track.scan.cell, "clip"):
         return "Train again with the cell state bounded.", "--cell-options forget_bias=1,clip=3"
     return restart_gates(case, track, "forget", "input", "candidate", "output")

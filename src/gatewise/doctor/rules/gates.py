@@ -13,7 +13,7 @@ from gatewise.data.notes import counted
 from gatewise.doctor.case import Case
 from gatewise.doctor.findings import Finding, Severity
 from gatewise.doctor.layers import LayerStats
-from gatewise.doctor.probe import Track
+from gatewise.doctor.probe import LayerPass
 from gatewise.doctor.rules import fixes
 from gatewise.doctor.wording import number, share
 
@@ -53,7 +53,7 @@ def _all_saturated(layer: LayerStats) -> bool:
     return any(gate.saturated >= UNGATED_SATURATED for gate in layer.gates.values())
 
 
-def _all_gates(case: Case, track: Track, layer: LayerStats) -> Finding:
+def _all_gates(case: Case, track: LayerPass, layer: LayerStats) -> Finding:
     shares = ", ".join(f"{name} {share(gate.saturated)}" for name, gate in layer.gates.items())
     return Finding(
         "saturated-gate",
@@ -65,7 +65,7 @@ def _all_gates(case: Case, track: Track, layer: LayerStats) -> Finding:
     )
 
 
-def _forget_gate(case: Case, track: Track, layer: LayerStats) -> Iterator[Finding]:
+def _forget_gate(case: Case, track: LayerPass, layer: LayerStats) -> Iterator[Finding]:
     name = layer.keeper
     if name is None or layer.half_life is None:
         return
@@ -110,7 +110,7 @@ def _gain(layer: LayerStats) -> float | None:
     return float(np.median(layer.gates["input"].unit_means / let_go))
 
 
-def _other_gates(case: Case, track: Track, layer: LayerStats) -> Iterator[Finding]:
+def _other_gates(case: Case, track: LayerPass, layer: LayerStats) -> Iterator[Finding]:
     for name in filter(layer.gates.__contains__, ("input", "output", "reset")):
         gate = layer.gates[name]
         # A long memory is written to sparingly: its input gate is low, but in step with the other.
@@ -129,7 +129,7 @@ def _other_gates(case: Case, track: Track, layer: LayerStats) -> Iterator[Findin
         )
 
 
-def _growth(case: Case, track: Track, layer: LayerStats) -> Iterator[Finding]:
+def _growth(case: Case, track: LayerPass, layer: LayerStats) -> Iterator[Finding]:
     cell = layer.cell
     if cell is None:
         return

@@ -99,9 +99,8 @@ def _unused(case: Case, layer: LayerStats, evidence: str) -> Iterator[Finding]:
     assert layer.reach is not None
     task, samples = case.context.task, case.series.values.shape[2]
     enough, command = 2 * layer.reach * samples, ""
-    if task and task.name == "forecast":
-        # The forecast also leans directly on the same step of earlier seasons.
-        enough = max(enough, 4 * max(task.settings["season"]))
+    if task and task.shortest_lookback is not None:
+        enough = max(enough, task.shortest_lookback)
         command = f"--lookback {enough}"
     if enough < layer.steps * samples:
         yield Finding(

@@ -81,11 +81,12 @@ def drop_column(case: Case, stats: InputStats) -> Fix:
     task, name = case.context.task, column(stats.name)
     if task is None:
         return f"Leave {name} out, or blank it, and train again.", f"{_indexed(case, stats)} = 0"
-    if task.name != "forecast":
-        return f"Train again without {name}.", f"--exclude {shlex.quote(stats.name)}"
-    role = "known" if stats.name in task.planned else "past"
-    rest = ",".join(each for each in task.settings[role] if each != stats.name)
-    return f"Train again without {name} in --{role}.", f"--{role} {shlex.quote(rest)}" * bool(rest)
+    for flag, listed in task.column_flags.items():
+        if stats.name in listed:
+            rest = ",".join(each for each in listed if each != stats.name)
+            command = f"{flag} {shlex.quote(rest)}" if rest else ""
+            return f"Train again without {name} in {flag}.", command
+    return f"Train again without {name}.", f"--exclude {shlex.quote(stats.name)}"
 
 
 def _unscaled(case: Case, columns: list[InputStats], size: str) -> Finding:

@@ -93,7 +93,7 @@ def _leaks_of_the_future(case: Case) -> Iterator[Leak]:
     assert task is not None
     windows = values.transpose(0, 1).flatten(1, 2).double().numpy()
     own = windows[..., task.target_column]
-    reach = min(task.settings["horizon"] + task.settings["gap"], own.shape[1] // 2, FURTHEST_LEAD)
+    reach = min(task.steps_ahead, own.shape[1] // 2, FURTHEST_LEAD)
 
     def closeness(inputs: Array, lead: int) -> float:
         early, late = (inputs, own) if lead >= 0 else (own, inputs)
@@ -104,10 +104,10 @@ def _leaks_of_the_future(case: Case) -> Iterator[Leak]:
     for stats in case.inputs:
         if stats.column == task.target_column or own.size < FEWEST_CASES or own.shape[1] < 8:
             continue
-        # A planned column is read at the last step of the horizon, so even a lagged copy leaks.
-        leads = range(1 - reach, reach + 1) if stats.name in task.planned else range(reach + 1)
+        # A column known ahead is read at the last step of the horizon, so even a lagged copy leaks.
+        leads = range(1 - reach, reach + 1) if stats.name in task.known_ahead else range(reach + 1)
         best, lead = max((closeness(windows[..., stats.column], n), n) for n in leads)
-        usable = lead > 0 or stats.name in task.planned
+        usable = lead > 0 or stats.name in task.known_ahead
         if usable and _too_close(best, closeness(own, 1)):
             when = f" {counted(abs(lead), 'step')} {'later' if lead > 0 else 'earlier'}"
             yield stats, best, when if lead else " at the same step"

@@ -10,7 +10,7 @@ from gatewise.data.notes import counted
 from gatewise.doctor.case import Case
 from gatewise.doctor.exam import is_finite
 from gatewise.doctor.findings import Finding
-from gatewise.doctor.probe import CELL, OUTPUT, Track
+from gatewise.doctor.probe import CELL, OUTPUT, LayerPass
 from gatewise.doctor.rules import fixes
 from gatewise.doctor.wording import column, number
 
@@ -151,7 +151,7 @@ def _in_gradient(case: Case) -> Origin:
     )
 
 
-def _arrived_bad(case: Case, track: Track) -> bool:
+def _arrived_bad(case: Case, track: LayerPass) -> bool:
     """Whether the gradient was already bad on entering the track, and did not overflow in it."""
     curve = case.layers[case.exam.tracks.index(track)].hidden_by_lag
     return not (abs(curve[: int((~torch.tensor(curve).isfinite()).int().argmax())]) > 1e30).any()
@@ -162,7 +162,9 @@ def _renamed(values: dict[str, Tensor]) -> dict[str, Tensor]:
     return {names.get(name, f'the value "{name}"'): value for name, value in values.items()}
 
 
-def _first_step(track: Track, values: dict[str, Tensor], backwards: bool) -> tuple[str, str] | None:
+def _first_step(
+    track: LayerPass, values: dict[str, Tensor], backwards: bool
+) -> tuple[str, str] | None:
     """Which of the values first fails to be finite, and where. Within a step, the earlier made."""
     real = (torch.arange(track.steps)[:, None] < track.lengths)[..., None]
     found = []

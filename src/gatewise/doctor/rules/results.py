@@ -5,13 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from gatewise.doctor.case import Case, Predictions
+from gatewise.doctor.case import LEAST_GAIN, Case, Predictions
 from gatewise.doctor.findings import Finding, Severity
 from gatewise.doctor.layers import Array
 from gatewise.doctor.wording import number, share
 
-# A forecast's is the gain from which its own report claims skill.
-LEAST_GAIN, LEAST_FORECAST_GAIN = 0.05, 0.02
 # How far the forecast moves, as a share of how far the truth does: about the mean, and from the
 # last observed value.
 FLAT, LAGGED = 0.25, 0.35
@@ -25,8 +23,7 @@ MORE_SIGNAL = (
 
 def skill(case: Case) -> Iterator[Finding]:
     task = case.context.task
-    least = LEAST_FORECAST_GAIN if task and task.name == "forecast" else LEAST_GAIN
-    if task and task.score and task.score.gain < least:
+    if task and task.score and task.score.gain < task.least_gain:
         score = task.score
         yield Finding(
             "no-skill",
@@ -119,4 +116,4 @@ def _if_trained(case: Case) -> Severity:
 
 def _longer(case: Case) -> str:
     task = case.context.task
-    return f"--max-steps {max(4 * task.settings['max_steps'], 1000)}" if task else ""
+    return f"--max-steps {max(4 * task.max_steps, 1000)}" if task else ""

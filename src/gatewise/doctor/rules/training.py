@@ -68,7 +68,7 @@ def overfitting(case: Case) -> Iterator[Finding]:
             continue
         wasted = end >= 3 * step and not history.stopped_early
         costly = latest >= BADLY_OVERFIT * best and (wasted or not case.doing_well)
-        dropout = min(0.5, (task.settings["dropout"] if task else 0) + 0.3)
+        dropout = min(0.5, (task.dropout if task else 0) + 0.3)
         flags = f"--max-steps {max(step, 20)} --dropout {dropout:g} --weight-decay 0.1"
         yield Finding(
             "overfit",
