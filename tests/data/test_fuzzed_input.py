@@ -11,9 +11,11 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from gatewise.data import dates, delimited, formulas, numbers, read_ts
-from gatewise.data.inspection import inspect
-from gatewise.data.inspection_text import as_text
+from gatewise.data import formulas, read_ts
+from gatewise.data.inspection.facts import inspect
+from gatewise.data.inspection.report import as_text
+from gatewise.data.reading import delimited, numbers
+from gatewise.data.time import dates
 from gatewise.errors import GatewiseError
 from gatewise.settings.reading import ColumnSettings, GridSettings, ReadSettings
 

@@ -7,7 +7,7 @@ import torch
 
 import gatewise
 from gatewise import GatewiseError, Tagger
-from gatewise.data.tagged import read_tagged
+from gatewise.data.text.tagged import read_tagged
 from gatewise.pipelines.text.spans import allowed_steps, best_path, spans
 from gatewise.settings.reading import ReadSettings
 from gatewise.settings.tag import TagColumns

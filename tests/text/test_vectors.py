@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 
 import gatewise
 from gatewise import Classifier, GatewiseError
-from gatewise.data import vectors
+from gatewise.data.text import vectors
 
 GLOVE = "the 1 2\nLovely 9 9\nlovely 3 4\n. . . 5 6\na\u00a0b 7 8\nsuperb 3 4\n"
 

@@ -1,27 +1,33 @@
 """Files in, typed tables out; time grids. Nothing here imports torch."""
 
-from gatewise.data.clocks import Clock
-from gatewise.data.files import read_text
-from gatewise.data.grid import Grid, make_grid
 from gatewise.data.limits import LIMITS, check_limit
 from gatewise.data.notes import Notes
-from gatewise.data.output import check_output, replacing, write_table
-from gatewise.data.sequences import Sequences, read_sequences, wide_sequences
-from gatewise.data.sources import read_table
-from gatewise.data.table import Table
-from gatewise.data.times import Times
-from gatewise.data.ts import is_ts, read_ts
+from gatewise.data.reading.files import FilePath, extension, read_text
+from gatewise.data.reading.sheets import cell_text
+from gatewise.data.reading.sources import read_table
+from gatewise.data.reading.table import Table
+from gatewise.data.sequences.tables import SequenceSet, read_sequences, wide_sequences
+from gatewise.data.sequences.ts import is_ts, read_ts
+from gatewise.data.time.clocks import Clock
+from gatewise.data.time.grid import Grid, make_grid
+from gatewise.data.time.times import Times
+from gatewise.data.time.zones import DAY
+from gatewise.data.writing import check_output, replacing, write_table
 
 __all__ = [
+    "DAY",
     "LIMITS",
     "Clock",
+    "FilePath",
     "Grid",
     "Notes",
-    "Sequences",
+    "SequenceSet",
     "Table",
     "Times",
+    "cell_text",
     "check_limit",
     "check_output",
+    "extension",
     "is_ts",
     "make_grid",
     "read_sequences",

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gatewise.data.notes import counted
 from gatewise.doctor.case import Case
 from gatewise.doctor.findings import Finding
 from gatewise.doctor.report import charts, figures, heat, page
 from gatewise.doctor.rules import findings_of
 from gatewise.doctor.weights import measure_weights, norms_by_layer, spectra
+from gatewise.wording import counted
 
 MOST_ROWS_SHOWN = 40
 

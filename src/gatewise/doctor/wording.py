@@ -3,7 +3,7 @@
 import math
 import re
 
-from gatewise.data.notes import quoted
+from gatewise.wording import quoted
 
 
 def number(value: float | None) -> str:

@@ -12,7 +12,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gatewise.backends.onnx.precision import is_large, is_matrix, lower, weights_by_layer
-from gatewise.data.notes import listed
 from gatewise.errors import GatewiseError
 from gatewise.exporting.capture import Capture
 from gatewise.exporting.judging import Judge
@@ -20,6 +19,7 @@ from gatewise.exporting.subject import Subject
 from gatewise.pipelines.base import Arrays
 from gatewise.runtime.session import Session
 from gatewise.settings.export import ExportSettings
+from gatewise.wording import listed
 
 SYNTHETIC_SHAPE = (16, 64)
 MOST_ROWS, MOST_STEPS_SHOWN = 64, 8

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.data import write_table
-from gatewise.data.files import FilePath
+from gatewise.data import FilePath, write_table
 from gatewise.settings.fields import alternatives, hints
 
 Arrays = Mapping[str, NDArray[Any]]

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.data.arrays import Floats, Ints
-from gatewise.data.notes import listed, quoted
+from gatewise.arrays import Floats, Ints
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.base import Network, Pipeline, Stored
+from gatewise.wording import listed, quoted
 
 MOST_CLASSES = 10_000
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.data.arrays import Floats
+from gatewise.arrays import Floats
 from gatewise.pipelines.base import Network
 from gatewise.pipelines.classes import ClassifyPipeline
 from gatewise.pipelines.sensors import Columns, Encoded, Recordings, Signals

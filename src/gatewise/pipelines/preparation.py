@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.data.notes import listed
+from gatewise.arrays import Floats
 from gatewise.errors import GatewiseError
 from gatewise.settings.preparation import PreparationSettings
+from gatewise.wording import listed
 
-Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.integer[Any]]
 
 MAX_CATEGORIES = 10_000

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.data.arrays import Floats
+from gatewise.arrays import Floats
 from gatewise.pipelines.base import Network, Pipeline
 from gatewise.pipelines.preparation import Scaler, take_log, undo_log
 from gatewise.pipelines.sensors import Columns, Recordings, Signals

@@ -8,9 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gatewise.data import check_output, replacing
-from gatewise.data.files import FilePath, extension
-from gatewise.data.notes import counted
+from gatewise.data import FilePath, check_output, extension, replacing
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError
 from gatewise.settings import settings_of
@@ -21,6 +19,7 @@ from gatewise.studies.measuring import Measurement, measure
 from gatewise.studies.noise import choose_metric
 from gatewise.studies.variants import Values, variants_of
 from gatewise.tasks import estimator_of
+from gatewise.wording import counted
 
 MOST_SEEDS = 100
 

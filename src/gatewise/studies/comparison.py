@@ -8,8 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from gatewise.data.files import FilePath
-from gatewise.data.notes import counted
+from gatewise.data import FilePath
 from gatewise.doctor.report import page
 from gatewise.errors import GatewiseError
 from gatewise.settings import settings_of
@@ -19,6 +18,7 @@ from gatewise.studies.measuring import Measurement
 from gatewise.studies.noise import CONFIDENCE, choose_metric, difference, sign
 from gatewise.studies.standing import Standing
 from gatewise.studies.variants import scoring_of
+from gatewise.wording import counted
 
 
 @dataclass

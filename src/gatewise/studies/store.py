@@ -11,7 +11,7 @@ from optuna.storages import InMemoryStorage, RDBStorage
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from gatewise.data.files import FilePath
+from gatewise.data import FilePath
 from gatewise.errors import GatewiseError
 
 ATTEMPTS, PAUSE = 4, 0.25

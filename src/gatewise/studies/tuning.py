@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gatewise.data import check_output, replacing
-from gatewise.data.files import FilePath
+from gatewise.data import FilePath, check_output, replacing
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError, needing_extra
 from gatewise.settings import settings_of, to_toml

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from gatewise.data.arrays import Flags, Ints
+from gatewise.arrays import Flags, Ints
 
 
 def held_out(groups: Ints, codes: Ints | None, share: float, seed: int) -> Flags:

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
-from gatewise.data.notes import counted
 from gatewise.errors import GatewiseError
 from gatewise.settings import TrainSettings
 from gatewise.train import distributed
@@ -17,6 +16,7 @@ from gatewise.train.interrupt import Interrupted, deferred_interrupt
 from gatewise.train.objective import Loss, device_of, mean_loss
 from gatewise.train.resume import Snapshot
 from gatewise.train.run import Callback, History, Run
+from gatewise.wording import counted
 
 MOST_SKIPS_IN_A_ROW = 10
 

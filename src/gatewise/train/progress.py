@@ -7,8 +7,8 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from gatewise.data.notes import counted
 from gatewise.train.run import Callback, Run
+from gatewise.wording import counted
 
 SMOOTHING = 0.9
 LINES_IN_A_LOG = 5

@@ -22,8 +22,8 @@ def command(data: DataFile, as_json: Json = False, **options: Any) -> None:
         for group in GROUPS
     ]
 
-    from gatewise.data.inspection import inspect
-    from gatewise.data.inspection_text import as_text
+    from gatewise.data.inspection.facts import inspect
+    from gatewise.data.inspection.report import as_text
 
     found = inspect(data, *groups)
     typer.echo(json.dumps(found, indent=2, ensure_ascii=False) if as_json else as_text(found))

@@ -10,8 +10,8 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from gatewise import __version__
 from gatewise.data import check_output, replacing
-from gatewise.data.notes import counted
 from gatewise.doctor.wording import number, share
+from gatewise.wording import counted
 
 HOME = "gatewise.doctor.report"
 

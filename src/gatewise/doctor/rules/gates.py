@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from gatewise.data.notes import counted
 from gatewise.doctor.case import Case
 from gatewise.doctor.findings import Finding, Severity
 from gatewise.doctor.layers import LayerStats
 from gatewise.doctor.probe import LayerPass
 from gatewise.doctor.rules import fixes
 from gatewise.doctor.wording import number, share
+from gatewise.wording import counted
 
 COLLAPSED, LOCKED = 0.1, 0.95
 # Saturated shares: of every gate at once, of a plain RNN's units, and of one gate alone.

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gatewise.data.notes import counted
 from gatewise.doctor.case import Case
 from gatewise.doctor.findings import Finding, Severity
 from gatewise.doctor.layers import LayerStats
@@ -13,6 +12,7 @@ from gatewise.doctor.probe import OUTPUT
 from gatewise.doctor.rules import fixes
 from gatewise.doctor.weights import spectra
 from gatewise.doctor.wording import number
+from gatewise.wording import counted
 
 # The gradient explodes if it ends this many times larger, and grows in each third of the way.
 EXPLOSION, STEADY_GROWTH = 100, 1.5

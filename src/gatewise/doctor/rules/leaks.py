@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
-from gatewise.data.notes import counted
 from gatewise.doctor.case import Case
 from gatewise.doctor.findings import Finding
 from gatewise.doctor.inputs import InputStats, standardised
@@ -15,6 +14,7 @@ from gatewise.doctor.probe import OUTPUT
 from gatewise.doctor.rules import fixes
 from gatewise.doctor.rules.inputs import drop_column
 from gatewise.doctor.wording import column, share
+from gatewise.wording import counted
 
 # A leak follows the target this closely, and leaves unexplained at most this share of what an
 # honest neighbour in time would. A smooth series is close to its own next value, too.

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from gatewise.data.notes import counted
 from gatewise.doctor.case import Case
 from gatewise.doctor.exam import is_finite
 from gatewise.doctor.findings import Finding
 from gatewise.doctor.probe import CELL, OUTPUT, LayerPass
 from gatewise.doctor.rules import fixes
 from gatewise.doctor.wording import column, number
+from gatewise.wording import counted
 
 # The source, the evidence and the fix.
 Origin = tuple[str, str, fixes.Fix]

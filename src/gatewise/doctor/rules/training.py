@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from gatewise.data.notes import counted
 from gatewise.doctor.case import Case
 from gatewise.doctor.findings import Finding
 from gatewise.doctor.rules import gates, results
 from gatewise.doctor.wording import number, share
 from gatewise.train import History
+from gatewise.wording import counted
 
 # The root mean square of one step's change to the weights, which start at about 0.1.
 LARGE_UPDATE, USUAL_UPDATE = 0.012, 0.001

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gatewise.arrays import Floats
 from gatewise.data import Clock
 from gatewise.errors import GatewiseError
-from gatewise.pipelines.preparation import Floats, Indices
+from gatewise.pipelines.preparation import Indices
 
 HOUR = 3600
 DAY = 24 * HOUR

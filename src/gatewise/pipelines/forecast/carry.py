@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gatewise.arrays import Floats
 from gatewise.pipelines.base import Network
 from gatewise.pipelines.forecast.panel import Origins
 from gatewise.pipelines.forecast.windows import Inputs, Scaling, Windows
-from gatewise.pipelines.preparation import Floats, Indices
+from gatewise.pipelines.preparation import Indices
 
 STEPS_IN_A_CALL = 65_536
 

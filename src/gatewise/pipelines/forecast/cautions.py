@@ -4,12 +4,12 @@ import logging
 
 import numpy as np
 
-from gatewise.data.notes import counted
 from gatewise.pipelines.forecast.columns import Columns
 from gatewise.pipelines.forecast.layout import Layout
 from gatewise.pipelines.forecast.panel import Panel, frame_of, spans
 from gatewise.pipelines.forecast.source import series_names
 from gatewise.pipelines.preparation import Indices
+from gatewise.wording import counted
 
 log = logging.getLogger("gatewise")
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gatewise.arrays import Floats
 from gatewise.data import Grid
 from gatewise.pipelines.forecast import calendar
 from gatewise.pipelines.forecast.extent import series_keys
 from gatewise.pipelines.forecast.panel import Panel, frame_of, spans
 from gatewise.pipelines.preparation import (
-    Floats,
     Indices,
     Preparation,
     Scaler,

@@ -6,9 +6,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from gatewise.arrays import Floats
 from gatewise.data import Grid
 from gatewise.pipelines.forecast.panel import spans
-from gatewise.pipelines.preparation import Floats, Indices
+from gatewise.pipelines.preparation import Indices
 
 # Values kept from the end of an undated series, to find that place again in another file.
 LANDMARK = 8

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from gatewise.arrays import Floats
 from gatewise.data import Grid
 from gatewise.pipelines.forecast.intervals import quantile_name
 from gatewise.pipelines.forecast.layout import Layout
 from gatewise.pipelines.forecast.panel import Origins, Panel
-from gatewise.pipelines.preparation import Floats, Indices
+from gatewise.pipelines.preparation import Indices
 
 RESULT_COLUMNS = ("origin", "time", "target", "actual", "forecast", "seen")
 

@@ -8,7 +8,7 @@ validation rows decide how far to stretch them.
 import numpy as np
 from numpy.typing import NDArray
 
-from gatewise.pipelines.preparation import Floats
+from gatewise.arrays import Floats
 
 # A step's own stretch counts as much as the whole horizon's once it rests on this many errors.
 ERRORS_FOR_EQUAL_SAY = 50

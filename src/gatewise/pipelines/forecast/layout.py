@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gatewise.pipelines.preparation import Floats
+from gatewise.arrays import Floats
 
 # Recurrent steps in a window. Fewer, wider steps train faster and remember more.
 MOST_SEGMENTS = 14

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gatewise.arrays import Floats
 from gatewise.data import Grid
-from gatewise.pipelines.preparation import Floats, Indices
+from gatewise.pipelines.preparation import Indices
 
 
 @dataclass(frozen=True)

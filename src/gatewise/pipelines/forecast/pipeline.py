@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gatewise.arrays import Floats
 from gatewise.data import Grid
-from gatewise.data.notes import counted
 from gatewise.pipelines.base import Network, Pipeline
 from gatewise.pipelines.forecast import intervals
 from gatewise.pipelines.forecast.calendar import count_codes
@@ -23,7 +23,7 @@ from gatewise.pipelines.forecast.panel import Origins, Panel
 from gatewise.pipelines.forecast.references import count_references
 from gatewise.pipelines.forecast.source import Source, check_known
 from gatewise.pipelines.forecast.windows import Inputs, Windows
-from gatewise.pipelines.preparation import Floats
+from gatewise.wording import counted
 
 STEPS_IN_A_CALL = 200_000
 

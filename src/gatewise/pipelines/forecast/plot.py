@@ -12,8 +12,7 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gatewise.data import Grid, replacing
-from gatewise.data.files import FilePath
+from gatewise.data import FilePath, Grid, replacing
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.forecast import ForecastPipeline
 from gatewise.pipelines.forecast.extent import observed_lengths

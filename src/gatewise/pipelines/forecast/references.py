@@ -5,8 +5,9 @@ Their weighted sum is a skip path around the recurrent layers.
 
 import numpy as np
 
+from gatewise.arrays import Floats
 from gatewise.pipelines.forecast.layout import Layout
-from gatewise.pipelines.preparation import Floats, Indices
+from gatewise.pipelines.preparation import Indices
 
 # How many repeats of the shortest season, and of each longer one, are offered one by one.
 SHORT_REPEATS, LONG_REPEATS = 7, 4

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from gatewise.data import Grid, Table, make_grid, read_table
-from gatewise.data.notes import counted, listed
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.forecast.extent import observed_lengths, resized, series_keys
 from gatewise.pipelines.forecast.panel import spans
 from gatewise.pipelines.preparation import Indices
 from gatewise.settings.forecast import ForecastData, ForecastSettings
 from gatewise.settings.reading import GridSettings, ReadSettings
+from gatewise.wording import counted, listed
 
 
 @dataclass(frozen=True)

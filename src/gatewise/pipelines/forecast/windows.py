@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gatewise.arrays import Floats
 from gatewise.pipelines.forecast.columns import Columns
 from gatewise.pipelines.forecast.layout import Layout
 from gatewise.pipelines.forecast.panel import Origins, Panel
 from gatewise.pipelines.forecast.references import mean_present, references
-from gatewise.pipelines.preparation import Floats, Indices, undo_log
+from gatewise.pipelines.preparation import Indices, undo_log
 
 Inputs = dict[str, NDArray[Any]]
 

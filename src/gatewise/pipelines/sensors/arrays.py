@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gatewise.data.arrays import Floats, Ints, offsets_of
+from gatewise.arrays import Floats, Ints, offsets_of
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.sensors.recordings import Recordings
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gatewise.arrays import Floats, Ints
 from gatewise.data import (
-    Sequences,
+    SequenceSet,
     Table,
     is_ts,
     read_sequences,
@@ -15,14 +16,13 @@ from gatewise.data import (
     read_ts,
     wide_sequences,
 )
-from gatewise.data.arrays import Floats, Ints
-from gatewise.data.notes import counted
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.base import Stored
 from gatewise.pipelines.preparation import downtime_flags
 from gatewise.pipelines.sensors.arrays import SHAPES, from_arrays, is_array, spread_answers
 from gatewise.pipelines.sensors.recordings import Recordings
 from gatewise.settings.reading import ReadSettings
+from gatewise.wording import counted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,7 +157,9 @@ def typed_labels(table: Table, column: str) -> pd.Series:
     return pd.Series(labels)
 
 
-def _recordings(table: Table, sequences: Sequences, inputs: pd.DataFrame, rows: Ints) -> Recordings:
+def _recordings(
+    table: Table, sequences: SequenceSet, inputs: pd.DataFrame, rows: Ints
+) -> Recordings:
     return Recordings(table.name, inputs, sequences.offsets, sequences.ids, rows, table)
 
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from gatewise.arrays import Flags, Floats, Ints, offsets_of
 from gatewise.data import Table
-from gatewise.data.arrays import Flags, Floats, Ints, offsets_of
 from gatewise.errors import GatewiseError
 
 

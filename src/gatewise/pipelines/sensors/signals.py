@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.data.arrays import Flags, Floats, Ints
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.pipelines.base import Network, Stored
 from gatewise.pipelines.preparation import LARGEST, Preparation, Scaler, difference, fill_forward
 from gatewise.pipelines.sensors.recordings import Recordings

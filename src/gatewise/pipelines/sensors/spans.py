@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gatewise.data.arrays import Ints, offsets_of
+from gatewise.arrays import Ints, offsets_of
 from gatewise.pipelines.base import Stored
 
 SAMPLES_IN_A_CALL = 100_000

@@ -11,11 +11,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.data import Table, read_table
-from gatewise.data.arrays import Flags, Floats
-from gatewise.data.files import extension
-from gatewise.data.notes import counted, listed
-from gatewise.data.texts import (
+from gatewise.arrays import Flags, Floats
+from gatewise.data import Table, extension, read_table
+from gatewise.data.text.texts import (
     is_path,
     is_table_file,
     label_text_table,
@@ -32,6 +30,7 @@ from gatewise.pipelines.text.splitters import plain_words
 from gatewise.pipelines.text.subwords import Subwords
 from gatewise.pipelines.text.vocabulary import Corpus
 from gatewise.settings.reading import ReadSettings
+from gatewise.wording import counted, listed
 
 log = logging.getLogger("gatewise")
 

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gatewise.arrays import Floats, Ints
 from gatewise.data import read_table, read_text
-from gatewise.data.arrays import Floats, Ints
-from gatewise.data.notes import listed
-from gatewise.data.texts import is_path, is_table_file, name_of, read_lines, texts_in_memory
+from gatewise.data.text.texts import is_path, is_table_file, name_of, read_lines, texts_in_memory
 from gatewise.pipelines.base import Network, Pipeline
 from gatewise.pipelines.classes import softmax
 from gatewise.pipelines.text.splitters import spaced_words
 from gatewise.pipelines.text.vocabulary import UNKNOWN, Corpus, Vocabulary
 from gatewise.settings.generate import SampleSettings
 from gatewise.settings.reading import ReadSettings
+from gatewise.wording import listed
 
 # Every text is read as if a line had just ended, so its first token has something to follow.
 START = "\n"

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gatewise.data.arrays import Ints
+from gatewise.arrays import Ints
 from gatewise.pipelines.base import Network, Stored
 from gatewise.pipelines.text.splitters import plain
 from gatewise.pipelines.text.vocabulary import UNKNOWN, Corpus, Vocabulary

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from gatewise.data.arrays import Flags, Floats, Ints
+from gatewise.arrays import Flags, Floats, Ints
 
 # Besides BIO, there is BIOES, and BILOU, whose L and U are its E and S.
 _SPAN_TAG = re.compile(r"O|[BIESLU]([-_].+)?")

@@ -10,11 +10,10 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gatewise.data import check_output, replacing
-from gatewise.data.arrays import Floats, Ints
-from gatewise.data.files import FilePath, extension
-from gatewise.data.tagged import read_untagged
-from gatewise.data.texts import is_table_file
+from gatewise.arrays import Floats, Ints
+from gatewise.data import FilePath, check_output, extension, replacing
+from gatewise.data.text.tagged import read_untagged
+from gatewise.data.text.texts import is_table_file
 from gatewise.pipelines.base import Network, Pipeline
 from gatewise.pipelines.classes import softmax
 from gatewise.pipelines.text import spans

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gatewise.data.arrays import Ints, offsets_of
+from gatewise.arrays import Ints, offsets_of
 from gatewise.pipelines.base import Stored
 
 UNKNOWN = 0

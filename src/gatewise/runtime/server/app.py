@@ -19,7 +19,6 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from gatewise import __version__
-from gatewise.data.notes import quoted
 from gatewise.errors import GatewiseError
 from gatewise.runtime.model import Model
 from gatewise.runtime.server import protocol
@@ -28,6 +27,7 @@ from gatewise.runtime.server.metrics import Metrics
 from gatewise.runtime.server.protocol import HEADER_LENGTH, Refusal
 from gatewise.runtime.server.service import Foreseen, Service
 from gatewise.settings.export import ServeSettings
+from gatewise.wording import quoted
 
 VERSION = "1"
 EXTENSIONS = ["binary_tensor_data", "sequence", "sequence(string_id)"]

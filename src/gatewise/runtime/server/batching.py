@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from gatewise.data.sheets import cell_text
+from gatewise.data import cell_text
 from gatewise.runtime.roles import Roles, SensorPipeline
 from gatewise.runtime.server.protocol import Request
 

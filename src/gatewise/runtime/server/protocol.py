@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.data.notes import listed, quoted
 from gatewise.errors import GatewiseError
+from gatewise.wording import listed, quoted
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 DTYPES = {

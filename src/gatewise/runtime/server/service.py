@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from gatewise.data import read_table
-from gatewise.data.notes import listed, quoted
 from gatewise.errors import GatewiseError
 from gatewise.runtime.model import Model
 from gatewise.runtime.roles import roles_of
@@ -19,6 +18,7 @@ from gatewise.runtime.server.protocol import Refusal, Request
 from gatewise.runtime.streams import ModelStream
 from gatewise.runtime.streams.track import joined
 from gatewise.settings.export import ServeSettings
+from gatewise.wording import listed, quoted
 
 MOST_SERIES = 100
 # A stream after a step, and its answer.

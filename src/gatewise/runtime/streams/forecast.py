@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gatewise.data import Grid, Table
-from gatewise.data.times import Times
-from gatewise.data.zones import DAY
+from gatewise.data import DAY, Grid, Table, Times
 from gatewise.errors import GatewiseError
 from gatewise.pipelines import Network
 from gatewise.pipelines.forecast import ForecastPipeline

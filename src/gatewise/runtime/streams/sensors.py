@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gatewise.arrays import Floats, Ints, offsets_of
 from gatewise.data import Table
-from gatewise.data.arrays import Floats, Ints, offsets_of
 from gatewise.errors import GatewiseError
 from gatewise.pipelines import Network
 from gatewise.pipelines.preparation import fill_forward

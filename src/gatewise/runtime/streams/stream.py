@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from gatewise.data import Table, read_table
-from gatewise.data.sheets import cell_text
+from gatewise.data import Table, cell_text, read_table
 from gatewise.errors import GatewiseError
 from gatewise.pipelines import Pipeline
 from gatewise.pipelines.forecast import ForecastPipeline

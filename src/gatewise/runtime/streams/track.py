@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.data import Table
-from gatewise.data.sheets import cell_text
+from gatewise.data import Table, cell_text
 from gatewise.pipelines.base import Arrays
 
 Key = tuple[str, ...]

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from gatewise.data.arrays import Floats, Ints
+from gatewise.arrays import Floats, Ints
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.classes import ClassifyPipeline, softmax
 from gatewise.pipelines.sensors.arrays import is_array

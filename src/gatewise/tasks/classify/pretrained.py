@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gatewise.data import vectors
+from gatewise.data.text import vectors
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.text.classify import TextClassifyPipeline
 from gatewise.pipelines.text.splitters import plain

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 
-from gatewise.data.arrays import Floats, Ints
+from gatewise.arrays import Floats, Ints
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.classes import Classes
 from gatewise.tasks.report import Report

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from gatewise.data.arrays import Floats, Ints
+from gatewise.arrays import Floats, Ints
 from gatewise.nn import Stack
 from gatewise.pipelines.classes import Classes
 from gatewise.pipelines.classify import SensorClassifyPipeline

@@ -11,10 +11,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor, nn
 
+from gatewise.arrays import Floats, Ints
 from gatewise.data import Table
-from gatewise.data.arrays import Floats, Ints
-from gatewise.data.notes import counted
-from gatewise.data.texts import texts_in_memory
+from gatewise.data.text.texts import texts_in_memory
 from gatewise.nn import Pool, Stack
 from gatewise.pipelines.classes import Classes
 from gatewise.pipelines.text.classify import TextClassifyPipeline, TextReader, Texts, each_text
@@ -26,6 +25,7 @@ from gatewise.tasks.classify.side import Prepared
 from gatewise.tasks.splitting import held_out
 from gatewise.tasks.words import WordEmbedding, with_validation
 from gatewise.train import Batch, Sampler
+from gatewise.wording import counted
 
 log = logging.getLogger("gatewise")
 

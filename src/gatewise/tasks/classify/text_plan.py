@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from gatewise.data.texts import is_path
+from gatewise.data.text.texts import is_path
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.text.vocabulary import Corpus
 from gatewise.settings.classify import ClassifySettings

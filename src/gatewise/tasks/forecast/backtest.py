@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from gatewise.data import Table, check_limit
-from gatewise.data.notes import counted, listed
 from gatewise.pipelines.forecast import ForecastPipeline, Forecasts
 from gatewise.pipelines.forecast.cautions import caution
 from gatewise.pipelines.forecast.panel import Origins, Panel
@@ -16,6 +15,7 @@ from gatewise.pipelines.forecast.schedule import Period, choose_origins, choose_
 from gatewise.settings.forecast import BacktestSettings
 from gatewise.tasks.forecast.scores import Scores
 from gatewise.tasks.report import Report
+from gatewise.wording import counted, listed
 
 if TYPE_CHECKING:
     from gatewise.tasks.forecast.forecaster import Forecaster

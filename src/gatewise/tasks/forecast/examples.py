@@ -5,12 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from gatewise.arrays import Floats
 from gatewise.pipelines.forecast import ForecastPipeline
 from gatewise.pipelines.forecast.calendar import YEAR
 from gatewise.pipelines.forecast.carry import Carrier
 from gatewise.pipelines.forecast.panel import Origins, Panel, spans
 from gatewise.pipelines.forecast.windows import Inputs, Scaling
-from gatewise.pipelines.preparation import Floats, Indices
+from gatewise.pipelines.preparation import Indices
 from gatewise.train import Batch, step_rng
 
 # These shares of a batch lose most of their history, or their id, as new series do.

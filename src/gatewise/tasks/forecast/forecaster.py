@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
-from gatewise.data.notes import counted
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.forecast import ForecastPipeline, intervals
 from gatewise.pipelines.forecast.cautions import note_filled, note_short
@@ -26,6 +25,7 @@ from gatewise.tasks.forecast.network import Stateful, Windowed, forecast_loss
 from gatewise.tasks.forecast.skip import start_skip_path
 from gatewise.tasks.report import Report
 from gatewise.train import Batch
+from gatewise.wording import counted
 
 # The final fit's share of the steps, its share of the learning rate, and of each batch the
 # share drawn from the latest data.

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from gatewise.data import Grid, check_limit
-from gatewise.data.notes import counted
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.forecast.calendar import YEAR
 from gatewise.pipelines.forecast.extent import observed_lengths, resized, without_last
@@ -19,6 +18,7 @@ from gatewise.pipelines.forecast.layout import (
 )
 from gatewise.pipelines.preparation import Indices
 from gatewise.settings.forecast import ForecastSettings
+from gatewise.wording import counted
 
 SERIES_SEARCHED, STEPS_SEARCHED = 200, 20_000
 FEWEST_ORIGINS = 2

@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from gatewise.arrays import Floats
 from gatewise.pipelines.forecast import Forecasts
 from gatewise.pipelines.forecast.calendar import DAY, local_times
 from gatewise.pipelines.forecast.forecasts import id_columns
 from gatewise.pipelines.forecast.panel import spans
-from gatewise.pipelines.preparation import Floats, Indices
+from gatewise.pipelines.preparation import Indices
 from gatewise.tasks.report import Report
 
 # Skill is claimed only for a gain this large, and this many standard errors clear of chance.

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from gatewise.arrays import Floats
 from gatewise.pipelines.forecast.layout import Layout
 from gatewise.pipelines.forecast.references import references
-from gatewise.pipelines.preparation import Floats
 from gatewise.tasks.forecast.examples import Examples
 from gatewise.tasks.forecast.heads import Decoder
 from gatewise.tasks.forecast.plan import ENOUGH_HORIZONS

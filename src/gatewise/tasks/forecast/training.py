@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from torch import nn
 
+from gatewise.arrays import Floats
 from gatewise.pipelines import Network
 from gatewise.pipelines.forecast import intervals
 from gatewise.pipelines.forecast.panel import Origins
-from gatewise.pipelines.preparation import Floats
 from gatewise.tasks.forecast.examples import Examples
 from gatewise.tasks.forecast.scores import Scores
 from gatewise.tasks.runner import TorchRunner

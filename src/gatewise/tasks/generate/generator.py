@@ -8,8 +8,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 from torch import Tensor, nn
 
-from gatewise.data.arrays import Floats
-from gatewise.data.notes import counted
+from gatewise.arrays import Floats
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.text.generate import START, GeneratePipeline
 from gatewise.pipelines.text.vocabulary import UNKNOWN, Corpus, Vocabulary
@@ -20,6 +19,7 @@ from gatewise.tasks.generate.network import LanguageModel
 from gatewise.tasks.generate.plan import planned
 from gatewise.tasks.report import Report
 from gatewise.train import Batch
+from gatewise.wording import counted
 
 SHORTEST_TEXT = 20
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gatewise.arrays import Floats
 from gatewise.data import read_table
-from gatewise.data.arrays import Floats
-from gatewise.data.notes import counted, listed
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.sensors import Columns, Recordings
 from gatewise.pipelines.sensors.columns import flags
+from gatewise.wording import counted, listed
 
 log = logging.getLogger("gatewise")
 

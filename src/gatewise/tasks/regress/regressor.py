@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gatewise.data.arrays import Floats
+from gatewise.arrays import Floats
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.preparation import Scaler, take_log
 from gatewise.pipelines.regress import RegressPipeline

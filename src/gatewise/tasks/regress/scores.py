@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from gatewise.data.arrays import Floats
+from gatewise.arrays import Floats
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.regress import RegressPipeline
 from gatewise.tasks.report import Report

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gatewise.data.arrays import Floats, Ints
-from gatewise.data.notes import counted
+from gatewise.arrays import Floats, Ints
 from gatewise.pipelines.sensors import Recordings, Signals
 from gatewise.settings.sensors import SensorSettings
 from gatewise.tasks.sensors import plan
 from gatewise.tasks.sensors.plan import S
 from gatewise.tasks.splitting import held_out
 from gatewise.train import Batch, Sampler, step_rng
+from gatewise.wording import counted
 
 log = logging.getLogger("gatewise")
 

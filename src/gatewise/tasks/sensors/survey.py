@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from gatewise.data import Table, is_ts, read_table
-from gatewise.data.notes import counted, listed
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.sensors import Columns, Recordings
 from gatewise.pipelines.sensors.arrays import is_array
 from gatewise.pipelines.sensors.columns import is_numbered
 from gatewise.settings.sensors import SensorSettings
+from gatewise.wording import counted, listed
 
 MOST_VALUES_OF_AN_UNNAMED_CATEGORY = 50
 ROW_COUNTER = "a row counter"

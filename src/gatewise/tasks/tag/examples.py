@@ -8,9 +8,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from gatewise.data.arrays import Flags, Ints
-from gatewise.data.notes import listed
-from gatewise.data.tagged import Sentences
+from gatewise.arrays import Flags, Ints
+from gatewise.data.text.tagged import Sentences
 from gatewise.errors import GatewiseError
 from gatewise.pipelines.text import spans
 from gatewise.pipelines.text.lexicon import Lexicon
@@ -19,6 +18,7 @@ from gatewise.pipelines.text.vocabulary import UNKNOWN, Corpus
 from gatewise.settings.tag import TagSettings
 from gatewise.tasks.splitting import held_out
 from gatewise.train import Batch, Sampler
+from gatewise.wording import listed
 
 MOST_TAGS = 2000
 # A file with no breaks between its sentences is trained on in pieces of this many tokens.

@@ -5,13 +5,13 @@ import math
 import numpy as np
 import pandas as pd
 
-from gatewise.data.arrays import Ints
-from gatewise.data.notes import counted, listed
+from gatewise.arrays import Ints
 from gatewise.pipelines.text.spans import marks_spans, spans
 from gatewise.pipelines.text.tag import TagPipeline
 from gatewise.pipelines.text.vocabulary import UNKNOWN
 from gatewise.tasks.report import Report
 from gatewise.tasks.tag.examples import UNTAGGED, Examples
+from gatewise.wording import counted, listed
 
 BASELINE = "each word's usual tag"
 

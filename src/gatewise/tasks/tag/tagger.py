@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
-from gatewise.data.notes import counted, listed
-from gatewise.data.tagged import read_tagged
+from gatewise.data.text.tagged import read_tagged
 from gatewise.errors import GatewiseError
 from gatewise.nn import Stack
 from gatewise.pipelines.text.tag import TagPipeline
@@ -23,6 +22,7 @@ from gatewise.tasks.tag import scores
 from gatewise.tasks.tag.examples import UNTAGGED, Examples, fit_pipeline
 from gatewise.tasks.words import WordEmbedding, steps_for, with_validation
 from gatewise.train import Batch
+from gatewise.wording import counted, listed
 
 log = logging.getLogger("gatewise")
 

@@ -1,0 +1,1 @@
+"""What `gatewise inspect` finds in a file, and its report."""

@@ -1,0 +1,122 @@
+"""From a path to its bytes, and from bytes to text."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import chardet
+import pyarrow as pa
+
+from gatewise.data.limits import LIMITS, check_limit
+from gatewise.errors import GatewiseError
+from gatewise.settings.reading import ReadSettings
+from gatewise.wording import listed, quoted
+
+FilePath = str | os.PathLike[str]
+_BLOCK = 1 << 24
+
+
+def _open_zip(path: Path) -> Any:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/")]
+        names = [name for name in names if not Path(name).name.startswith(".")]
+        if len(names) != 1:
+            raise GatewiseError(
+                f"{path} holds {len(names)} files ({listed(names)}). Unpack it and name one."
+            )
+        return archive.open(names[0])
+
+
+_DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _open_zip,
+    ".zst": lambda path: pa.input_stream(str(path), compression="zstd"),
+}
+
+
+def extension(path: FilePath) -> str:
+    """The extension that names the format: ".csv" for both `a.CSV` and `a.csv.gz`."""
+    name = Path(path)
+    return (Path(name.stem) if name.suffix.lower() in _DECOMPRESSORS else name).suffix.lower()
+
+
+@contextmanager
+def opened(path: FilePath) -> Iterator[Any]:
+    """A file as a stream of bytes, decompressed if its extension says so."""
+    file = Path(path).expanduser()
+    if not file.exists():
+        raise GatewiseError(f"{path}: no such file. Check the path.")
+    if file.is_dir():
+        raise GatewiseError(f"{path} is a folder. Name a file in it.")
+    try:
+        with _DECOMPRESSORS.get(file.suffix.lower(), partial(open, mode="rb"))(file) as stream:
+            yield stream
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as why:
+        raise GatewiseError(f"{path} cannot be read: {why}.") from None
+
+
+def read_bytes(path: FilePath) -> bytes:
+    """The content of a file, decompressed if its extension says so."""
+    with opened(path) as stream:
+        file = Path(path).expanduser()
+        check_limit("bytes", file.stat().st_size, str(path))
+        return _drain(stream, path) if file.suffix.lower() in _DECOMPRESSORS else stream.read()
+
+
+def _drain(stream: Any, path: FilePath) -> bytes:
+    blocks, size = [], 0
+    while block := stream.read(_BLOCK):
+        blocks.append(block)
+        size += len(block)
+        if size > LIMITS["bytes"]:
+            raise GatewiseError(
+                f"{path} unpacks to more than {LIMITS['bytes']:,} bytes, the limit."
+            )
+    return b"".join(blocks)
+
+
+def decode(raw: bytes, name: str, encoding: str | None, hint: str | None = None) -> tuple[str, str]:
+    """The text, with no byte-order mark and "\\n" for every line end, and the encoding used.
+
+    `hint` is the encoding of a model's training file. It settles which legacy encoding this is.
+    """
+    if encoding is None:
+        era = chardet.EncodingEra.MODERN_WEB
+        encoding = chardet.detect(raw, encoding_era=era, max_bytes=len(raw) or 1)["encoding"]
+        if encoding is None:
+            raise GatewiseError(f"{name} does not look like text. If it is, pass --encoding.")
+        encoding = hint if hint and is_legacy(hint) and is_legacy(encoding) else encoding
+    try:
+        text = raw.decode(encoding)
+    except LookupError:
+        raise GatewiseError(
+            f"--encoding {quoted(encoding)} is not an encoding. Try utf-8, cp1252 or gbk."
+        ) from None
+    except UnicodeError as why:
+        line = raw.count(b"\n", 0, getattr(why, "start", 0)) + 1
+        raise GatewiseError(
+            f"{name}, row {line}: this is not {encoding} text. Pass another --encoding."
+        ) from None
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text, codecs.lookup(encoding).name
+
+
+def is_legacy(encoding: str) -> bool:
+    """Whether text in this encoding can be mistaken for another, as Unicode and ASCII cannot."""
+    return not encoding.lower().startswith(("utf", "ascii"))
+
+
+def read_text(path: FilePath, reading: ReadSettings | None = None) -> str:
+    """The text of a file, compressed or not, with "\\n" for every line end."""
+    return decode(read_bytes(path), str(path), reading.encoding if reading else None)[0]

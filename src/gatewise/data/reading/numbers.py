@@ -1,0 +1,89 @@
+"""Numbers as people write them, and numbers that only stand for a failed reading."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gatewise.arrays import Flags, Floats
+
+MISSING = ("", "na", "n/a", "#n/a", "n.a.", "nan", "<na>", "null", "none", "\\n", "?")
+
+_GROUPED = r"(?:\d+|[1-9]\d{{0,2}}(?:{0}\d{{2,3}})*{0}\d{{3}})"
+_SHAPES = {
+    mark: rf"^[-+]?(?:{_GROUPED.format(group)}(?:{point}\d*)?|{point}\d+)(?:e[-+]?\d+)?$"
+    for mark, point, group in (("point", r"\.", "[, ']"), ("comma", ",", "[. ']"))
+}
+_CURRENCY = r"(?:(?:us|[acr])?\p{Sc}|usd|eur|gbp|chf|cny|rmb|jpy|元|%)"
+_REWRITES = (
+    (r"[−–‒]", "-"),
+    ("’", "'"),
+    (r"^(true|yes)$", "1"),
+    (r"^(false|no)$", "0"),
+    (rf"^([-+(]?) ?{_CURRENCY} ?", r"\1"),
+    (rf" ?{_CURRENCY}([-)]?)$", r"\1"),
+    (r"^\((.*)\)$", r"-\1"),
+    (r"^(.+)-$", r"-\1"),
+)
+_PLACEHOLDER = re.compile(r"-?9{3,}(\.9*)?|-99(\.9+)?|-?3276[78]|65535|-?214748364[78]|-[1-9]0{2,}")
+
+
+def plain_numbers(cells: pa.Array) -> Floats | None:
+    """The values, if every cell is null or a number as programs write them."""
+    with suppress(pa.ArrowInvalid):
+        return np.asarray(pc.cast(cells, pa.float64())).copy()  # Arrow's memory is read-only
+    return None
+
+
+def simplify(cells: pa.Array) -> pa.Array:
+    """Take off currency and percent signs, and put every kind of minus sign in front."""
+    cells = pc.utf8_lower(pc.utf8_normalize(cells, "NFKC"))
+    for pattern, replacement in _REWRITES:
+        cells = pc.replace_substring_regex(cells, pattern, replacement)
+    return cells
+
+
+def fits(cells: pa.Array, mark: str) -> Flags:
+    """Which simplified cells are numbers when the decimal mark is a "point", or a "comma"."""
+    return np.array(pc.match_substring_regex(cells, _SHAPES[mark]).fill_null(False), dtype=bool)
+
+
+def evident_mark(cells: pa.Array) -> str | None:
+    """The decimal mark that the simplified cells prove, as "1,5" does and "1,500" does not."""
+    point, comma = fits(cells, "point").sum(), fits(cells, "comma").sum()
+    return None if point == comma else "point" if point > comma else "comma"
+
+
+def to_floats(cells: pa.Array, mark: str) -> Floats:
+    """The values of simplified cells, with NaN for any that is no number."""
+    cells = pc.if_else(fits(cells, mark), cells, None)
+    cells = pc.replace_substring_regex(cells, "[, ']" if mark == "point" else "[. ']", "")
+    return np.array(pc.cast(pc.replace_substring(cells, ",", "."), pa.float64()), dtype=np.float64)
+
+
+def placeholders(values: Floats) -> list[float]:
+    """Values such as -999 that loggers write for a failed reading, if far from the rest."""
+    rest, found = values[~np.isnan(values)], []
+    for _ in range(4):
+        ends = {rest.min(), rest.max()} if len(rest) else set()
+        suspects = [
+            end for end in ends if _PLACEHOLDER.fullmatch(f"{end:.10g}") or abs(end) >= 1e20
+        ]
+        if not suspects:
+            break
+        found += suspects
+        rest = rest[~np.isin(rest, suspects)]
+    if not found or len(np.unique(rest[:: len(rest) // 10_000 + 1])) < 5:
+        return []
+    return [float(value) for value in sorted(found) if _stands_apart(value, values, rest)]
+
+
+def _stands_apart(value: float, values: Floats, rest: Floats) -> bool:
+    low, high = rest.min(), rest.max()
+    if value > 0:
+        return bool(value - high > 3 * (high - low))
+    if value % 100 == 0:  # a round number is suspect only when it recurs
+        return bool(low - value > high - low and np.count_nonzero(values == value) >= 3)
+    return bool(low >= 0 or low - value > high - low)

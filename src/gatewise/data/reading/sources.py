@@ -1,0 +1,162 @@
+"""One reader for every task: a path, a DataFrame or an array in, a `Table` out."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gatewise.data.limits import check_limit
+from gatewise.data.notes import Notes
+from gatewise.data.reading.delimited import SEPARATORS, find_separator, lines, to_columns
+from gatewise.data.reading.files import FilePath, decode, extension, read_bytes
+from gatewise.data.reading.sheets import Sheet, distinct, from_text, from_workbook, text_series
+from gatewise.data.reading.table import Table
+from gatewise.errors import GatewiseError
+from gatewise.settings.reading import ReadSettings
+from gatewise.wording import quoted
+
+_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_CONSTANTS = {"Infinity": "inf", "-Infinity": "-inf"}  # and NaN is a missing value
+_HINTS = ("separator", "sheet", "time_format", "decimal")
+
+
+def read_table(
+    source: Any,
+    reading: ReadSettings | None = None,
+    formats: Mapping[str, str] | None = None,
+    notes: Notes | None = None,
+) -> Table:
+    """Read a file, a DataFrame, a Series, a dict of columns or an array.
+
+    Args:
+        source: A file may be delimited text, a workbook, Parquet or JSON Lines, and compressed.
+        reading: Options that override what is found from the file.
+        formats: `Table.formats` of a model's training file. They settle only what this file
+            leaves ambiguous.
+        notes: Where to record what is dropped, filled or merged.
+    """
+    if isinstance(source, Table):
+        return source
+    reading, notes = reading or ReadSettings(), notes or Notes()
+    given = {name: getattr(reading, name) for name in _HINTS if getattr(reading, name)}
+    hints = {**(formats or {}), **given}
+    if isinstance(source, str | os.PathLike):
+        name, sheet = str(source), _read_file(source, reading, hints, notes)
+    else:
+        name, sheet = "The data", _from_frame(_as_frame(source), "The data", first_row=0)
+    check_limit("rows", len(sheet.rows), name)
+    return Table(name, sheet.columns, sheet.rows, sheet.format, reading, hints, notes)
+
+
+def _read_file(path: FilePath, reading: ReadSettings, hints: dict[str, str], notes: Notes) -> Sheet:
+    name, raw = str(path), read_bytes(path)
+    if raw.startswith(b"PAR1") or extension(path) in (".parquet", ".pq"):
+        sheet, found = _from_parquet(raw, name), {"type": "Parquet"}
+    elif raw.startswith(_WORKBOOK_SIGNATURES):
+        sheet = from_workbook(raw, name, reading, hints.get("sheet"), notes)
+        found = {"type": "workbook"}
+    else:
+        text, encoding = decode(raw, name, reading.encoding, hints.get("encoding"))
+        hints["encoding"] = encoding
+        del raw
+        if extension(path) in (".jsonl", ".ndjson", ".json") or text.startswith('{"'):
+            sheet, found = _from_json(text, name), {"type": "JSON Lines", "encoding": encoding}
+        else:
+            mark = find_separator(text, reading.separator, hints.get("separator"))
+            sheet = from_text(text, mark, name, reading.header, notes)
+            found = {"type": "text", "encoding": encoding}
+            if len(sheet.columns) > 1:
+                found["separator"] = SEPARATORS.get(mark, mark)
+    sheet.format = {**found, **sheet.format}
+    return sheet
+
+
+def _from_parquet(raw: bytes, name: str) -> Sheet:
+    import pyarrow.parquet  # slow to import, and most runs never need it
+
+    try:
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(raw))
+        check_limit("rows", file.metadata.num_rows, name)
+        check_limit("cells", file.metadata.num_rows * file.metadata.num_columns, name)
+        frame = file.read().to_pandas(date_as_object=False, integer_object_nulls=True)
+    except (pa.ArrowException, OSError) as why:
+        raise GatewiseError(f"{name} is not a readable Parquet file: {why}") from None
+    return _from_frame(frame, name, first_row=1)
+
+
+def _from_json(text: str, name: str) -> Sheet:
+    """One object a line, or one array of objects. Values are kept as typed, like any text."""
+    keys: dict[str, None] = {}
+    numbers: list[int] = []
+
+    def rows() -> Iterator[list[Any]]:
+        for number, record in _json_records(text, name):
+            keys.update(dict.fromkeys(record))
+            numbers.append(number)
+            yield [cell if cell is None else str(cell) for cell in map(record.get, keys)]
+
+    try:
+        columns = to_columns(rows(), name)
+        names = distinct(pa.array(list(keys), pa.string()).to_pylist())
+    except UnicodeError:
+        raise GatewiseError(f"{name} holds half of a \\u pair. Remove it.") from None
+    if not columns:
+        raise GatewiseError(f"{name} has no rows of data.")
+    return Sheet(dict(zip(names, map(text_series, columns), strict=True)), np.array(numbers))
+
+
+def _json_records(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=_CONSTANTS.get)
+    whole = text.lstrip().startswith("[")
+    for number, line in enumerate([text] if whole else lines(text), 1):
+        if not line.strip():
+            continue
+        try:
+            value = decoder.decode(line)
+        except (ValueError, RecursionError):
+            value = None
+        for place, record in enumerate(value if whole and value is not None else [value], number):
+            if not isinstance(record, dict):
+                raise GatewiseError(
+                    f"{name}, row {place}: {quoted(line.strip())} is not a JSON object. Write one "
+                    'object a line, such as {"time": "2024-01-31", "load": 5}.'
+                )
+            yield place, record
+
+
+def _as_frame(source: Any) -> pd.DataFrame:
+    if isinstance(source, pd.DataFrame):
+        return source
+    if isinstance(source, pd.Series):
+        return source.to_frame("1" if source.name is None else source.name)
+    try:
+        frame = source.to_pandas() if hasattr(source, "to_pandas") else pd.DataFrame(source)
+    except (TypeError, ValueError) as why:
+        raise GatewiseError(
+            f"The data must be a path, a DataFrame or an array of rows, not this "
+            f"{type(source).__name__}: {why}"
+        ) from None
+    if isinstance(frame.columns, pd.RangeIndex):
+        frame.columns = frame.columns + 1
+    return frame
+
+
+def _from_frame(frame: pd.DataFrame, name: str, first_row: int) -> Sheet:
+    if frame.empty:
+        raise GatewiseError(f"{name} has no rows of data.")
+    check_limit("columns", frame.shape[1], name)
+    pairs = [(str(label), cells.reset_index(drop=True)) for label, cells in frame.items()]
+    labels = {label for label, _ in pairs}
+    for level in reversed(range(frame.index.nlevels)):
+        index = frame.index.get_level_values(level)
+        dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
+        label = "time" if index.name is None and dated else index.name
+        if label is not None and str(label) not in labels:
+            pairs.insert(0, (str(label), pd.Series(index)))
+    names = distinct([label for label, _ in pairs])
+    columns = {name: cells for name, (_, cells) in zip(names, pairs, strict=True)}
+    return Sheet(columns, np.arange(first_row, first_row + len(frame)))

@@ -1,0 +1,1 @@
+"""Sequences of measurements, from tables and `.ts` files."""

@@ -1,0 +1,78 @@
+"""Sequences of unequal length, for classification and regression."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Floats, Ints, offsets_of
+from gatewise.data.limits import check_limit
+from gatewise.data.reading.table import Table
+from gatewise.data.reading.wide import filled_lengths, value_columns
+from gatewise.data.time.readings import collect, merge_repeats
+from gatewise.wording import listed
+
+
+@dataclass(frozen=True, eq=False)
+class SequenceSet:
+    """Sequences end to end. `sequences[i]` is a (steps, channels) view of one.
+
+    Attributes:
+        values: (all steps, channels), with NaN for a missing value.
+        offsets: Sequence `i` is `values[offsets[i]:offsets[i + 1]]`.
+        ids: One row for each sequence. It may have no columns.
+        rows: The table position of each step, or of each sequence if a row held a whole one.
+        times: The time of each step, if the table gave one.
+    """
+
+    values: Floats = field(repr=False)
+    offsets: Ints
+    channels: list[str]
+    ids: pd.DataFrame
+    rows: Ints
+    times: pd.Index | None = None
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, index: int) -> Floats:
+        index = range(len(self))[index]
+        return self.values[self.offsets[index] : self.offsets[index + 1]]
+
+
+def read_sequences(
+    table: Table, inputs: Sequence[str], id: Sequence[str] = (), time: Sequence[str] = ()
+) -> SequenceSet:
+    """One sequence for each id of a long table, in order of appearance and sorted by time."""
+    series, ids = table.groups(id)
+    check_limit("series", len(ids), table.name)
+    readings = collect(table, dict.fromkeys(inputs, "number"), time, series, None)
+    fix = "Drop one or, if they belong to different sequences, tell those apart with --id."
+    readings = merge_repeats(readings, None, fix)
+    values = np.column_stack([np.empty((len(readings), 0)), *readings.columns.values()])
+    offsets = offsets_of(np.bincount(readings.series))
+    times = readings.times.written() if time else None
+    return SequenceSet(values, offsets, list(readings.columns), ids, readings.positions, times)
+
+
+def wide_sequences(
+    table: Table, exclude: Sequence[str] = (), id: Sequence[str] = ()
+) -> SequenceSet:
+    """One sequence of one channel for each row. The columns in `exclude` are no part of it."""
+    describing, names = value_columns(table, [*exclude, *id])
+    values = table.matrix(names, pooled=True)
+    lengths = filled_lengths(values)
+    if not lengths.all():
+        raise table.error(
+            None, lengths.argmin(), "the sequence is empty. Fill it in or drop the row."
+        )
+    if describing:
+        table.notes.add(f"Left out {listed(describing)}, which --wide cannot read as values.")
+    steps = values[np.arange(len(names)) < lengths[:, None]]
+    ids = pd.DataFrame({name: table.column(name) for name in id}, index=pd.RangeIndex(len(table)))
+    return SequenceSet(steps[:, None], offsets_of(lengths), ["value"], ids, np.arange(len(table)))

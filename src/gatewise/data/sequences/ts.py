@@ -1,0 +1,114 @@
+"""The .ts format of the UCR and UEA archives: one case a line, channels between colons."""
+
+import os
+import re
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Floats, offsets_of
+from gatewise.data.reading.files import FilePath, extension, read_text
+from gatewise.data.sequences.tables import SequenceSet
+from gatewise.errors import GatewiseError
+from gatewise.settings.reading import ReadSettings
+from gatewise.wording import counted, listed, quoted
+
+Tags = dict[str, list[str]]
+
+
+def is_ts(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and extension(source) == ".ts"
+
+
+def read_ts(
+    path: FilePath, reading: ReadSettings | None = None
+) -> tuple[SequenceSet, pd.Categorical | Floats | None]:
+    """The cases of a file, and their class labels as typed, their targets, or None."""
+    lines = [line.strip() for line in read_text(path, reading).split("\n")]
+    tags, start = _read_tags(lines, path)
+    labelled = _is_on(tags, "classlabel") or _is_on(tags, "targetlabel")
+    missing = {"?", "", *(reading.missing if reading else ())}
+    cases: list[Floats] = []
+    labels, places = [], []
+    for number, line in enumerate(lines[start:], start + 1):
+        if not line or line.startswith("#"):
+            continue
+        where = f"{path}, row {number}"
+        if _is_on(tags, "timestamps"):
+            line = re.sub(r"\([^(),]*,([^(),]*)\)", r"\1", line)
+        channels = line.split(":")
+        if labelled and len(channels) < 2:
+            raise GatewiseError(f"{where}: the case has no label. Put one after a last colon.")
+        labels.append(channels.pop().strip() if labelled else "")
+        if cases and len(channels) != cases[0].shape[1]:
+            raise GatewiseError(
+                f"{where}: {counted(len(channels), 'channel')}, but the first case has "
+                f"{cases[0].shape[1]}. Check the colons, and that the file is whole."
+            )
+        cases.append(_case([_numbers(text.split(","), missing, where) for text in channels]))
+        places.append(where)
+    if not cases:
+        raise GatewiseError(f"{path} has no cases after @data.")
+    sequences = SequenceSet(
+        np.concatenate(cases),
+        offsets_of(np.array([len(case) for case in cases])),
+        [str(channel + 1) for channel in range(cases[0].shape[1])],
+        pd.DataFrame(index=pd.RangeIndex(len(cases))),
+        np.arange(len(cases)),
+    )
+    if _is_on(tags, "classlabel"):
+        return sequences, _classes(labels, places, tags["classlabel"][1:])
+    targets = [
+        _numbers([label], missing, where) for label, where in zip(labels, places, strict=True)
+    ]
+    return sequences, np.concatenate(targets) if labelled else None
+
+
+def _read_tags(lines: list[str], path: FilePath) -> tuple[Tags, int]:
+    """The header's tags, and the index of the line after `@data`."""
+    tags: Tags = {}
+    for index, line in enumerate(lines):
+        if line.lower() == "@data":
+            return tags, index + 1
+        if line.startswith("@"):
+            tag, *values = line.split()
+            tags[tag[1:].lower()] = values
+    raise GatewiseError(f"{path} has no @data line, which a .ts file needs before its cases.")
+
+
+def _is_on(tags: Tags, tag: str) -> bool:
+    return [value.lower() for value in tags.get(tag, [])[:1]] == ["true"]
+
+
+def _numbers(cells: list[str], missing: set[str], where: str) -> Floats:
+    values = np.empty(len(cells))
+    for index, cell in enumerate(cells):
+        try:
+            values[index] = np.nan if cell.strip() in missing else float(cell)
+        except ValueError:
+            values[index] = np.inf
+    if (bad := np.isinf(values)).any():
+        cell = quoted(cells[bad.argmax()])
+        raise GatewiseError(f"{where}: {cell} is not a number. Correct it, or write ? for a gap.")
+    values[np.isin(values, [float(m) for m in missing if re.fullmatch(r"-?\d+\.?\d*", m)])] = np.nan
+    return values
+
+
+def _case(channels: list[Floats]) -> Floats:
+    """(steps, channels). A channel shorter than the others ends in gaps."""
+    case = np.full((max(map(len, channels)), len(channels)), np.nan)
+    for index, values in enumerate(channels):
+        case[: len(values), index] = values
+    return case
+
+
+def _classes(labels: list[str], places: list[str], declared: list[str]) -> pd.Categorical:
+    allowed = {label.lower() for label in declared}
+    for label, where in zip(labels, places, strict=True):
+        if allowed and label.lower() not in allowed | {"?"}:
+            raise GatewiseError(
+                f"{where}: the label {quoted(label)} is not among those of @classLabel "
+                f"({listed(declared)}). Correct one or the other."
+            )
+    known = [label for label in dict.fromkeys(labels) if label not in ("?", "")]
+    return pd.Categorical([label if label in known else None for label in labels], known)

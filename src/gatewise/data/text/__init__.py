@@ -1,0 +1,1 @@
+"""Texts, tagged sentences and word vectors."""

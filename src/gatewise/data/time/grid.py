@@ -1,0 +1,277 @@
+"""Lay one series or many on a regular time grid. Gaps stay gaps: nothing is filled here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Ints, offsets_of, run_starts
+from gatewise.data.limits import LIMITS, check_limit
+from gatewise.data.notes import Notes
+from gatewise.data.reading.table import Table
+from gatewise.data.reading.wide import to_long
+from gatewise.data.time.clocks import Clock, Frequency, TradingClock
+from gatewise.data.time.placement import Placed, place
+from gatewise.data.time.readings import RULES, Readings, collect
+from gatewise.data.time.zones import Zone
+from gatewise.errors import GatewiseError
+from gatewise.settings.reading import GridSettings
+from gatewise.wording import counted, quoted
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """All series end to end, each with every step from its first row to its last.
+
+    Attributes:
+        ids: One row for each series. It has no columns when there is no id.
+        offsets: Series `i` is `offsets[i]:offsets[i + 1]` of every column.
+        starts: The step, on `clock`, at which each series starts.
+        columns: Numbers with NaN for a gap, or categories with code -1.
+        native: The frequency of the file before resampling; None if its times are irregular.
+        repeats: How many rows were dropped or merged because they shared a time.
+    """
+
+    name: str
+    ids: pd.DataFrame
+    offsets: Ints
+    starts: Ints
+    targets: list[str]
+    columns: dict[str, Any] = field(repr=False)
+    clock: Clock
+    native: Frequency | None
+    repeats: int
+    notes: Notes
+
+    @property
+    def n_series(self) -> int:
+        return len(self.starts)
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.offsets)
+
+    def steps(self) -> Ints:
+        """The step of every position."""
+        return np.arange(self.offsets[-1]) + np.repeat(
+            self.starts - self.offsets[:-1], self.lengths
+        )
+
+    def label(self, series: int | np.integer) -> str:
+        return ", ".join(f"{name}={cells.iloc[series]}" for name, cells in self.ids.items())
+
+    def describe(self) -> str:
+        first, last = self.starts.min(), (self.starts + self.lengths).max() - 1
+        size = f" of {self.clock.freq}" if self.clock.dated else ""
+        return (
+            f"{counted(self.n_series, 'series')}, {counted(self.offsets[-1], 'step')}{size}, "
+            f"from {self.clock.show(first)} to {self.clock.show(last)}"
+        )
+
+    def headline(self) -> str:
+        return f"{self.name}: {self.describe()}."
+
+    def state(self) -> dict[str, Any]:
+        """What `make_grid` needs to read a later file in the same way, as JSON."""
+        holidays = self.clock.holidays.tolist() if isinstance(self.clock, TradingClock) else []
+        return {
+            "categorical": [n for n, c in self.columns.items() if isinstance(c, pd.Categorical)],
+            "dated": self.clock.dated,
+            "zone": self.clock.zone.name,
+            "frequency": self.native and asdict(self.native),
+            "holidays": holidays,
+        }
+
+
+def make_grid(
+    table: Table,
+    targets: Sequence[str],
+    others: Sequence[str] = (),
+    *,
+    time: Sequence[str] = (),
+    id: Sequence[str] = (),
+    wide: bool = False,
+    settings: GridSettings | None = None,
+    state: Mapping[str, Any] | None = None,
+) -> Grid:
+    """Put the columns `targets` (numbers) and `others` (numbers or categories) on a grid.
+
+    `state` is `Grid.state()` of the file that a model was trained on.
+    """
+    settings, state = settings or GridSettings(), state or {}
+    if wide:
+        table, targets, time, id = to_long(table, targets, others, time, id)
+    kinds = dict.fromkeys(targets, "number") | _kinds(table, others, targets, state)
+    table = _without_blank_rows(table, time, list(kinds))
+    series, ids = table.groups(id)
+    check_limit("series", len(ids), table.name)
+    readings = _as_trained(collect(table, kinds, time, series, settings.timezone), settings, state)
+    readings = replace(readings, targets=targets)
+    for name, categories in readings.categories.items():
+        check_limit("categories", len(categories), f"{table.name}, column {quoted(name)}")
+    rules = _rules(readings, targets, settings, bool(state))
+    placed = place(
+        readings,
+        settings,
+        rules,
+        _merge_rules(readings, targets, rules, settings.duplicates),
+        Frequency(**state["frequency"]) if state.get("frequency") else None,
+        np.array(state.get("holidays", []), dtype=np.int64),
+    )
+    grid = _spread(placed, ids, list(targets))
+    _report(grid, len(placed.steps))
+    return grid
+
+
+def _kinds(
+    table: Table, others: Sequence[str], targets: Sequence[str], state: Mapping[str, Any]
+) -> dict[str, str]:
+    names = [name for name in others if name not in targets]
+    if state:
+        return {name: "category" if name in state["categorical"] else "number" for name in names}
+    return {n: "number" if table.kind(n) in ("number", "empty") else "category" for n in names}
+
+
+def _without_blank_rows(table: Table, time: Sequence[str], used: Sequence[str]) -> Table:
+    """Drop the rows that have neither a time nor a value."""
+    blank = np.full(len(table), bool(time))
+    for name in (*time, *used):
+        cells = table.column(name)
+        if blank.any():
+            blank &= np.array(cells.isna() | (cells == "" if cells.dtype == "str" else False))
+    if not blank.any() or blank.all():
+        return table
+    table.notes.add(f"Dropped {counted(blank.sum(), 'row')} with no time and no value.")
+    return table.take(~blank)
+
+
+def _as_trained(readings: Readings, settings: GridSettings, state: Mapping[str, Any]) -> Readings:
+    """Keep to the local clock of training, so that the daily pattern does not shift."""
+    times, table = readings.times, readings.table
+    if not state:
+        return readings
+    if times.dated != state["dated"]:
+        trained = "dates" if state["dated"] else "a counter"
+        raise readings.error(0, f"is another kind of time than the model's, which had {trained}.")
+    if settings.timezone or times.zone.name == state["zone"]:
+        return readings
+    if times.zone.name is None or state["zone"] is None:
+        had = f"were in {state['zone']}" if state["zone"] else "had no zone"
+        table.notes.add(
+            f"The model's times {had}, unlike these. Both are taken as the same local clock."
+        )
+        if state["zone"] is None:
+            wall = times.zone.to_wall(times.values)
+            return replace(readings, times=replace(times, values=wall, zone=Zone()))
+        zone = Zone.named(state["zone"])
+        return replace(
+            readings, times=replace(times, values=zone.to_instant(times.values), zone=zone)
+        )
+    zone = Zone.named(state["zone"])
+    if zone.from_offsets and times.zone.from_offsets:  # the same place, in another season
+        return readings
+    return replace(readings, times=replace(times, zone=zone))
+
+
+def _rules(
+    readings: Readings, targets: Sequence[str], settings: GridSettings, trained: bool
+) -> dict[str, str]:
+    """How each column is combined in a bin."""
+    table = readings.table
+    rules = {name: "first" if name in readings.categories else "mean" for name in readings.columns}
+    for item in settings.aggregate:
+        column, _, rule = (part.strip() for part in item.rpartition("="))
+        if rule.lower() not in RULES:
+            raise GatewiseError(f"--aggregate {quoted(item)} must be COL={'|'.join(RULES)}.")
+        if column and not table.has(column) and trained:
+            continue  # a file of future values holds only the known columns
+        for name in table.among(column, rules) if column else targets:
+            if name in readings.categories and rule.lower() not in ("first", "last"):
+                raise table.error(name, None, f"a category has no {rule}. Use first or last.")
+            rules[name] = rule.lower()
+    return rules
+
+
+def _merge_rules(
+    readings: Readings, targets: Sequence[str], rules: Mapping[str, str], duplicates: str | None
+) -> dict[str, str] | None:
+    if duplicates is None:
+        return None
+    if duplicates in ("first", "last"):
+        return dict.fromkeys(rules, duplicates)
+    # Adding up two sales must not add up the two temperatures beside them.
+    return {name: duplicates if name in targets else rule for name, rule in rules.items()}
+
+
+def _spread(placed: Placed, ids: pd.DataFrame, targets: list[str]) -> Grid:
+    readings, steps = placed.readings, placed.steps
+    firsts = run_starts(readings.series)
+    starts = steps[firsts]
+    lengths = np.roll(steps[firsts - 1], -1) - starts + 1
+    _check_size(placed, float(lengths.sum(dtype=np.float64)))
+    offsets = offsets_of(lengths)
+    positions = steps + np.repeat(offsets[:-1] - starts, np.diff(firsts, append=len(steps)))
+    columns: dict[str, Any] = {}
+    for name, values in readings.columns.items():
+        columns[name] = np.full(offsets[-1], np.nan)
+        columns[name][positions] = values
+        if name in readings.categories:
+            codes = np.nan_to_num(columns[name], nan=-1).astype(np.int32)
+            columns[name] = pd.Categorical.from_codes(codes, readings.categories[name])
+    ids = ids.iloc[readings.series[firsts]].reset_index(drop=True)
+    table = readings.table
+    return Grid(
+        table.name,
+        ids,
+        offsets,
+        starts,
+        targets,
+        columns,
+        placed.clock,
+        placed.native,
+        readings.repeats,
+        table.notes,
+    )
+
+
+def _check_size(placed: Placed, total: float) -> None:
+    readings = placed.readings
+    if total <= min(max(1e6, 50 * len(readings)), LIMITS["steps"]):
+        return
+    widest = (np.diff(placed.steps) * (np.diff(readings.series) == 0)).argmax()
+    # Of the two rows around the widest gap, the one with fewer companions is the suspect.
+    own = np.flatnonzero(readings.series == readings.series[widest])
+    stray, neighbour = (widest, widest + 1) if widest < own.mean() else (widest + 1, widest)
+    raise readings.error(
+        stray,
+        f"lies far from {readings.times.show(readings.times.values[neighbour])}, and the grid "
+        f"would need {total:,.0f} steps of {placed.clock.freq} for "
+        f"{counted(len(readings), 'row')}. If it is mistyped, correct it; if not, pass a longer "
+        "--freq.",
+    )
+
+
+def _report(grid: Grid, filled: int) -> None:
+    notes = grid.notes
+    notes.add(grid.headline())
+    if isinstance(grid.clock, TradingClock):
+        days = [
+            day
+            for day, is_open in zip(_DAYS, grid.clock.frequency.weekdays, strict=True)
+            if is_open == "1"
+        ]
+        slots = grid.clock.frequency.slots
+        hours = f", {slots} a day" if slots > 1 else ""
+        closed = len(grid.clock.holidays)
+        holidays = f", less {counted(closed, 'holiday')}" if closed else ""
+        notes.add(f"Steps fall on trading days only ({', '.join(days)}{hours}){holidays}.")
+    if absent := grid.offsets[-1] - filled:
+        notes.add(f"Found no row for {counted(absent, 'step')}: left as gaps.")
+    for name, values in grid.columns.items():
+        if empty := np.count_nonzero(pd.isna(values)) - absent:
+            notes.add(f"Found no value of {quoted(name)} at {counted(empty, 'step')}.")
+
+
+_DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")

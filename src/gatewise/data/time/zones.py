@@ -1,0 +1,124 @@
+"""Between instants and the local wall clock.
+
+Throughout this package a time is a float64 count of microseconds since 1970: exact until the year
+2255, and NaN where there is none.
+"""
+
+import datetime
+import re
+import zoneinfo
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Flags, Floats, run_starts
+from gatewise.errors import GatewiseError
+from gatewise.wording import quoted
+
+SECOND = 1e6
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+WEEK = 7 * DAY
+YEAR = 365.25 * DAY
+
+_DAYLIGHT_RULES = (
+    *(f"Europe/{city}" for city in ("London", "Berlin", "Athens")),
+    *(f"America/{city}" for city in ("New_York", "Chicago", "Denver", "Los_Angeles", "Halifax")),
+    *("America/Anchorage", "America/Santiago", "Asia/Jerusalem", "Pacific/Auckland"),
+    *("Australia/Sydney", "Australia/Adelaide"),
+)
+
+
+def to_index(times: Floats) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex(np.rint(times).astype(np.int64).view("M8[us]"))
+
+
+def from_index(times: Any) -> Floats:
+    """The times of an index or a column: instants if it has a zone, else as they stand."""
+    index = pd.DatetimeIndex(times).as_unit("us")
+    return np.where(index.isna(), np.nan, index.to_numpy("M8[us]").view(np.int64))
+
+
+@dataclass(frozen=True, eq=False)
+class Zone:
+    """A named zone, the UTC offsets that a file gave, or (with no name) no zone at all."""
+
+    name: str | None = None
+    changes: Floats = field(default_factory=lambda: np.empty(0))  # when the offset changes
+    offsets: Floats = field(default_factory=lambda: np.empty(0))  # one more than `changes`
+
+    @classmethod
+    def named(cls, name: str) -> "Zone":
+        if given := re.fullmatch(r"(?:UTC|GMT)?([-+])(\d\d?):?([0-5]\d)?", name, re.IGNORECASE):
+            offset = int(given[2]) * HOUR + int(given[3] or 0) * MINUTE
+            if offset < DAY:
+                return cls.of_offsets(np.zeros(1), np.array([float(f"{given[1]}1") * offset]))
+        try:
+            return cls(zoneinfo.ZoneInfo(name).key)
+        except (KeyError, ValueError, OSError):
+            known = {zone.lower(): zone for zone in zoneinfo.available_timezones()}
+        if (key := name.lower().replace(" ", "_")) in known:
+            return cls(known[key])
+        nearest = [zone for zone in known if zone.endswith(f"/{key}")] or get_close_matches(
+            key, known
+        )
+        example = known[nearest[0]] if nearest else "Europe/Berlin"
+        raise GatewiseError(f"--timezone {quoted(name)} is not a time zone. Try {example}.")
+
+    @classmethod
+    def of_offsets(cls, instants: Floats, offsets: Floats) -> "Zone":
+        """A zone that changes as these offsets do, so that the next change is known too.
+
+        Failing that, the offsets themselves, named after the last; or UTC if they trace no clock.
+        """
+        order = np.argsort(instants, kind="stable")
+        starts = order[run_starts(offsets[order])]
+        if not offsets.any() or len(starts) > 4 * np.ptp(instants) / YEAR + 4:
+            return cls("UTC")
+        if len(starts) > 1:
+            ends = np.searchsorted(instants[order], instants[starts]) - 1
+            sample = np.concatenate([starts, order[ends], order[:: len(order) // 200 + 1]])
+            for zone in map(cls, _DAYLIGHT_RULES):
+                if (zone.to_wall(instants[sample]) == instants[sample] + offsets[sample]).all():
+                    return zone
+        hours, minutes = divmod(round(abs(last := offsets[starts[-1]]) / MINUTE), 60)
+        name = f"{'-' if last < 0 else '+'}{hours:02}:{minutes:02}"
+        return cls(name, instants[starts[1:]], offsets[starts])
+
+    @property
+    def from_offsets(self) -> bool:
+        return len(self.offsets) > 0
+
+    def to_wall(self, instants: Floats) -> Floats:
+        if self.from_offsets:
+            return instants + self.offsets[np.searchsorted(self.changes, instants, "right")]
+        if self.name in (None, "UTC"):
+            return instants
+        return from_index(self.written(instants).tz_localize(None))
+
+    def to_instant(self, wall: Floats, earlier: Flags | None = None) -> Floats:
+        """A time shown twice is the `earlier` by default. One that is skipped moves on."""
+        if self.from_offsets:
+            changes = self.changes + self.offsets[1:]
+            return wall - self.offsets[np.searchsorted(changes, wall, "right")]
+        if self.name in (None, "UTC"):
+            return wall
+        which = np.ones(len(wall), dtype=bool) if earlier is None else earlier
+        local = to_index(wall).tz_localize(self.name, ambiguous=which, nonexistent="NaT")
+        instants = from_index(local)
+        if (skipped := np.isnan(instants)).any():
+            instants[skipped] = self.to_instant(wall[skipped] - DAY) + DAY
+        return instants
+
+    def written(self, instants: Floats) -> pd.DatetimeIndex:
+        index = to_index(instants)
+        if self.name is None:
+            return index
+        if not self.from_offsets:
+            return index.tz_localize("UTC").tz_convert(self.name)
+        offset = datetime.timezone(datetime.timedelta(microseconds=self.offsets[-1]))
+        return index.tz_localize("UTC").tz_convert(offset)
