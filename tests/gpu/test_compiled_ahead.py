@@ -9,7 +9,7 @@ import pytest
 import torch
 from gpu_samples import FEATURES, EveryOp, ManyTiles, built_in
 
-from gatewise.backends.triton.program import Kernel, lower_step
+from gatewise.backends.triton.program import TritonKernel, lower_step
 from gatewise.cells import CELLS
 from gatewise.nn import Recurrent
 from gatewise.scan import intercept, run_loop, trace
@@ -36,7 +36,9 @@ def kernels_of(cell, extra_sizes=(), tiled=False):
     program = lower_step(steps[0], frozenset(steps[0].leaves) - set(steps[0].states))
     for stages in (program.forward, program.backward):
         loop = stages.tiled if tiled else [stages.fused]
-        yield from (k for k in (*stages.before, *loop, *stages.after) if isinstance(k, Kernel))
+        yield from (
+            k for k in (*stages.before, *loop, *stages.after) if isinstance(k, TritonKernel)
+        )
 
 
 def assert_sound(kernel, code, folder):

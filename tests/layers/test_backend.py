@@ -13,7 +13,7 @@ from torch import nn
 from twins import assert_compiles, assert_near, assert_twins, sequence
 
 from gatewise.backends.cpu import jit, target, workspace
-from gatewise.backends.cpu.batch import Batch
+from gatewise.backends.cpu.batch import RowOrder
 from gatewise.backends.cpu.kernel import build_kernel
 from gatewise.backends.cpu.matmul import build_routines
 from gatewise.backends.cpu.program import compile_step
@@ -119,7 +119,7 @@ def test_threads_split_the_rows_or_the_columns_and_repeat_their_bits():
 
 def test_a_ragged_batch_visits_no_padding_and_is_shared_evenly():
     lengths = np.random.default_rng(0).integers(0, 200, 131)
-    batch = Batch(lengths, 200, workers=2, reverse=False)
+    batch = RowOrder(lengths, 200, workers=2, reverse=False)
     assert sorted(batch.rows[batch.rows >= 0]) == list(range(131))
     first, second = batch.slots[-1].reshape(2, -1).sum(1)
     assert first + second == lengths.sum()

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 
-from gatewise.backends.schedule import Field, Pass, Place, Result, Scheduler, padded
+from gatewise.backends.schedule import Pass, Place, Region, Result, Scheduler, padded
 from gatewise.graph.gradients import differentiate
 from gatewise.graph.nodes import ARITHMETIC, Node, dependents, walk
 from gatewise.graph.simplify import Simplifier
@@ -22,7 +22,7 @@ class Plan:
 
     forward: Pass
     backward: Pass | None
-    totals: dict[Node, Field]
+    totals: dict[Node, Region]
     # The inputs and rows whose gradient the backward pass writes.
     reached: tuple[Node, ...]
 
@@ -30,37 +30,37 @@ class Plan:
 def make_plan(step: Step, wanted: Collection[Node] | None, alignment: int) -> Plan:
     """Plan for the gradients of the `wanted` leaves, or for inference if that is None.
 
-    Each field of a record starts at a multiple of `alignment` floats and is padded to one.
+    Each region of a record starts at a multiple of `alignment` floats and is padded to one.
     """
     simplify = Simplifier()
-    results = [Result(Place(Field("output0")), simplify(step.output))]
+    results = [Result(Place(Region("output0")), simplify(step.output))]
     for state, value in zip(step.states, step.new_states, strict=True):
-        results.append(Result(Place(Field(state.name)), simplify(value), carried=True))
+        results.append(Result(Place(Region(state.name)), simplify(value), carried=True))
     if wanted is None:
         return Plan(Scheduler(results, alignment).run(), None, {}, ())
 
     gradient = differentiate(step, wanted)
-    totals: dict[Node, Field] = {}
-    by_value: dict[Node, Field] = {}
+    totals: dict[Node, Region] = {}
+    by_value: dict[Node, Region] = {}
     gradients = []
     for leaf, raw in gradient.of_leaves.items():
         value = simplify(raw)
         if leaf.op != "vector":
-            place = Place(Field(f"d_{leaf.name}"))
+            place = Place(Region(f"d_{leaf.name}"))
             gradients.append(Result(place, value, leaf.op == "state", adds=leaf.op == "row"))
             continue
         # Two biases that are added together have one gradient.
         if value not in by_value:
-            by_value[value] = Field("totals", leaf.width)
+            by_value[value] = Region("totals", leaf.width)
             gradients.append(Result(Place(by_value[value]), value, adds=True))
         totals[leaf] = by_value[value]
     outers = []
     for weight, value, dy in gradient.of_matrices:
         size = value.width * padded(weight.width, alignment)
-        total = totals.setdefault(weight, Field("totals", size))
+        total = totals.setdefault(weight, Region("totals", size))
         outers.append((total, simplify(value), simplify(dy)))
 
-    tape = {node: Field("tape", node.width) for node in _worth_saving(gradients, outers)}
+    tape = {node: Region("tape", node.width) for node in _worth_saving(gradients, outers)}
     return Plan(
         Scheduler(results, alignment, saves=tape).run(),
         Scheduler(gradients, alignment, saved=tape, outers=outers).run(),
@@ -69,7 +69,7 @@ def make_plan(step: Step, wanted: Collection[Node] | None, alignment: int) -> Pl
     )
 
 
-def _worth_saving(gradients: list[Result], outers: list[tuple[Field, Node, Node]]) -> list[Node]:
+def _worth_saving(gradients: list[Result], outers: list[tuple[Region, Node, Node]]) -> list[Node]:
     """The forward values to keep for the backward pass, which redoes the plain arithmetic."""
     roots = [result.value for result in gradients] + [dy for _, _, dy in outers]
     backward = dependents(roots, lambda node: node.op in ("d_output", "d_state"))

@@ -35,7 +35,7 @@ def padded(width: int, alignment: int) -> int:
 
 
 @dataclass(eq=False)
-class Field:
+class Region:
     """A part of a record, or a whole buffer of the caller's."""
 
     buffer: str
@@ -45,15 +45,15 @@ class Field:
 
 @dataclass(frozen=True)
 class Place:
-    field: Field
+    region: Region
     column: int = 0
 
     @property
     def offset(self) -> int:
-        return self.field.offset + self.column
+        return self.region.offset + self.column
 
     def __add__(self, columns: int) -> "Place":
-        return Place(self.field, self.column + columns)
+        return Place(self.region, self.column + columns)
 
 
 @dataclass(frozen=True)
@@ -149,9 +149,9 @@ class Scheduler:
         self,
         results: Sequence[Result],
         alignment: int,
-        saves: Mapping[Node, Field] = {},
-        saved: Mapping[Node, Field] = {},
-        outers: Sequence[tuple[Field, Node, Node]] = (),
+        saves: Mapping[Node, Region] = {},
+        saved: Mapping[Node, Region] = {},
+        outers: Sequence[tuple[Region, Node, Node]] = (),
     ) -> None:
         self.results, self.outers, self.saved, self.alignment = results, outers, saved, alignment
         self.homes = {**saves, **saved}
@@ -226,7 +226,7 @@ class Scheduler:
                 self._write(home, node, (BEFORE, 0), "set")
 
     def _home(self, node: Node) -> Place:
-        return Place(self.homes.setdefault(node, Field("step", node.width)))
+        return Place(self.homes.setdefault(node, Region("step", node.width)))
 
     def _sweep(self, moment: Moment, width: int) -> Sweep:
         return self.sweeps.setdefault((moment, width), Sweep(width))
@@ -247,7 +247,7 @@ class Scheduler:
             if node in available:
                 return self._home(node)
             if node.op in LEAVES:
-                return Place(Field(node.name))
+                return Place(Region(node.name))
             if node.op in ("slice", "expand"):
                 whole = locate(node.args[0])
                 assert whole is not None, f"{node} comes before its argument"
@@ -277,21 +277,21 @@ class Scheduler:
             for write in list(sweep.writes):
                 visit(write.value, sweep)
             available.update(
-                residents[write.place.field]
+                residents[write.place.region]
                 for write in sweep.writes
-                if write.place.field in residents
+                if write.place.region in residents
             )
 
     def _lay_out(self, sections: list[list[Statement]]) -> dict[str, int]:
         """Assign offsets. A value that is used outside the loop needs room for a whole block."""
-        fields: dict[Field, None] = dict.fromkeys(self.homes.values())
+        regions: dict[Region, None] = dict.fromkeys(self.homes.values())
         for section, statements in enumerate(sections):
             for place in (place for statement in statements for place in places_of(statement)):
-                fields[place.field] = None
-                if section != LOOP and place.field.buffer == "step":
-                    place.field.buffer = "block"
+                regions[place.region] = None
+                if section != LOOP and place.region.buffer == "step":
+                    place.region.buffer = "block"
         sizes = dict.fromkeys(RECORDS, 0)
-        for item in fields:
+        for item in regions:
             if item.buffer in sizes:
                 item.offset = sizes[item.buffer]
                 sizes[item.buffer] += padded(item.size, self.alignment)

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from gatewise.backends.cpu import target
-from gatewise.backends.cpu.program import Buffer, Launch, Pool, Program, compile_step
+from gatewise.backends.cpu.program import Buffer, CpuLaunch, CpuProgram, Threads, compile_step
 from gatewise.backends.cpu.workspace import Lease
 from gatewise.graph import Node
 from gatewise.scan.call import Outcome, Scan
-from gatewise.scan.kernel import Job, leaf_tensors, strides_of
+from gatewise.scan.kernel import KernelJob, leaf_tensors, strides_of
 from gatewise.scan.trace import Trace
 
 TORCH_LIBRARIES = ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll")
@@ -31,10 +31,10 @@ def _parallel_for() -> int:
     return 0
 
 
-_pool = cache(Pool)
+_pool = cache(Threads)
 
 
-def torch_pool() -> Pool:
+def torch_pool() -> Threads:
     """Torch's own threads. A second pool would fight them for the cores."""
     return _pool(_parallel_for(), torch.get_num_threads() if _parallel_for() else 1)
 
@@ -61,8 +61,8 @@ def _tensor_of(lease: Lease) -> Tensor:
     return torch.from_numpy(np.asarray(lease))
 
 
-class _CpuJob(Job):
-    def __init__(self, scan: Scan, program: Program) -> None:
+class _CpuJob(KernelJob):
+    def __init__(self, scan: Scan, program: CpuProgram) -> None:
         steps, rows = scan.inputs[0].shape[:2]
         lengths = None if scan.lengths is None else scan.lengths.numpy()
         self.program, self.pool = program, torch_pool()
@@ -75,11 +75,11 @@ class _CpuJob(Job):
         sequence = _tensor_of(Lease(*shape))
         return sequence.zero_() if self.batch.is_padded else sequence
 
-    def launch(self, backward: bool, tensors: Mapping[Node, Tensor]) -> "_CpuLaunch":
+    def launch(self, backward: bool, tensors: Mapping[Node, Tensor]) -> "_TensorLaunch":
         kernel = self.program.backward if backward else self.program.forward
         assert kernel is not None
         buffers = buffers_of(tensors, tensors.values())
-        return _CpuLaunch(Launch(kernel, self.batch, buffers, self.pool))
+        return _TensorLaunch(CpuLaunch(kernel, self.batch, buffers, self.pool))
 
     def block_steps(self) -> int:
         """Checkpoints fall between blocks, so that gradients are summed in the same order."""
@@ -87,10 +87,10 @@ class _CpuJob(Job):
         return self.program.backward.block_steps(self.batch)
 
 
-class _CpuLaunch:
+class _TensorLaunch:
     """A launch that takes and gives tensors."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: CpuLaunch) -> None:
         self.launch = launch
 
     def run(self, first: int, last: int, tape: Tensor | None = None) -> Tensor:

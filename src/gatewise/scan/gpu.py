@@ -11,12 +11,12 @@ from torch import Tensor
 
 from gatewise.backends.schedule import Outer, Place, Product
 from gatewise.backends.triton import jit
-from gatewise.backends.triton.program import Kernel, Program, Stage, Stages, lower_step
+from gatewise.backends.triton.program import Stage, Stages, TritonKernel, TritonProgram, lower_step
 from gatewise.backends.triton.source import ROWS, weights_name
 from gatewise.errors import CompileError
 from gatewise.graph import Node
 from gatewise.scan.call import Outcome, Scan
-from gatewise.scan.kernel import Job, leaf_tensors, strides_of
+from gatewise.scan.kernel import KernelJob, leaf_tensors, strides_of
 from gatewise.scan.trace import trace
 
 MOST_BLOCK_FLOATS = 1 << 26  # bounds the memory for values that pass between matmuls and the loop
@@ -35,7 +35,7 @@ def run_triton(scan: Scan) -> Outcome:
     return _TritonJob(scan, lower_step(traced.step, wanted)).run(tensors)
 
 
-class Order:
+class RankOrder:
     """Rows by rank, longest first, so that those active at a step come first.
 
     Only a row at a step within its length has a slot, so padding costs no work and no memory.
@@ -55,11 +55,11 @@ class Order:
         self.tables = dict(zip(tables, parts, strict=True))
 
 
-_order = lru_cache(maxsize=32)(Order)
+_order = lru_cache(maxsize=32)(RankOrder)
 
 
-class _TritonJob(Job):
-    def __init__(self, scan: Scan, program: Program) -> None:
+class _TritonJob(KernelJob):
+    def __init__(self, scan: Scan, program: TritonProgram) -> None:
         x = scan.inputs[0]
         lengths = [len(x)] * x.shape[1] if scan.lengths is None else scan.lengths.tolist()
         self.program, self.order = program, _order(tuple(lengths), scan.reverse, x.device)
@@ -116,8 +116,8 @@ class _TritonLaunch:
 
     def totals(self) -> Tensor:
         by_rows = self.arguments["totals"].sum(0)
-        for field, start in self.stages.records.totals_at.items():
-            self.summed.narrow(0, field.offset, field.size).copy_(by_rows[start:][: field.size])
+        for region, start in self.stages.records.totals_at.items():
+            self.summed.narrow(0, region.offset, region.size).copy_(by_rows[start:][: region.size])
         return self.summed
 
     def _in_order(self, steps: range) -> range:
@@ -135,14 +135,14 @@ class _TritonLaunch:
     def _run_stages(self, stages: Sequence[Stage], first: int, last: int) -> None:
         self.arguments.update(first=first, last=last)
         for stage in stages:
-            if isinstance(stage, Kernel):
+            if isinstance(stage, TritonKernel):
                 self._launch(stage, last - first)
             elif isinstance(stage, Product):
                 self._multiply(stage)
             else:
                 self._accumulate(stage)
 
-    def _launch(self, kernel: Kernel, steps: int) -> None:
+    def _launch(self, kernel: TritonKernel, steps: int) -> None:
         # When a checkpoint is replayed, every step writes its output to the same place.
         overwrites = "output0" in kernel.source.arguments and not self.arguments["output0_time"]
         grid = -(-self.job.rows // ROWS), 1 if kernel.is_serial or overwrites else steps
@@ -154,7 +154,7 @@ class _TritonLaunch:
         torch.mm(operand, self._weights(product.node), out=result)
 
     def _accumulate(self, outer: Outer) -> None:
-        total = self.summed.narrow(0, outer.total.offset, outer.total.field.size)
+        total = self.summed.narrow(0, outer.total.offset, outer.total.region.size)
         left, right = (
             self._columns(outer.left, outer.height),
             self._columns(outer.right, outer.width),
@@ -168,7 +168,7 @@ class _TritonLaunch:
 
     def _columns(self, place: Place, width: int) -> Tensor:
         """A value at every slot of the steps being run, as a matrix."""
-        given, name = self.arguments, place.field.buffer
+        given, name = self.arguments, place.region.buffer
         start, stop = self.slots[given["first"]], self.slots[given["last"]]
         origin = start if name == "step" else given["origin"]
         return given[name][start - origin : stop - origin, place.offset : place.offset + width]

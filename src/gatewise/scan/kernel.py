@@ -67,7 +67,7 @@ class Launch(Protocol):
         """The record of that name, summed over every step that has run."""
 
 
-class Job(ABC):
+class KernelJob(ABC):
     """One scan on one backend, which supplies the memory and the launches."""
 
     def __init__(self, scan: Scan, step: Step, plan: Plan, longest: int) -> None:
@@ -127,7 +127,7 @@ class Job(ABC):
 
 class _KernelScan(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, job: Job, *tensors: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, job: KernelJob, *tensors: Tensor) -> tuple[Tensor, ...]:
         step, output = job.step, job.new_sequence(job.step.output.width)
         launch, state = job.forward(tensors, job.by_time(output))
         ctx.job = job
@@ -151,7 +151,7 @@ class _KernelScan(torch.autograd.Function):
                 "A generated kernel has no second derivative. "
                 'For create_graph=True, use backend="eager".'
             )
-        job: Job = ctx.job
+        job: KernelJob = ctx.job
         step, (kept, *tensors) = job.step, ctx.saved_tensors
         gradients, d_output = _seed(job, upstream)
         given = dict(zip(step.operands, tensors[len(tensors) - len(step.operands) :], strict=True))
@@ -168,7 +168,7 @@ class _KernelScan(torch.autograd.Function):
         return None, *map(gradients.get, step.leaves)
 
 
-def _seed(job: Job, upstream: Sequence[Tensor | None]) -> tuple[dict[Node, Tensor], Tensor]:
+def _seed(job: KernelJob, upstream: Sequence[Tensor | None]) -> tuple[dict[Node, Tensor], Tensor]:
     """Room for the gradients that the kernel writes row by row, and the output's gradient."""
     d_output, *d_states = upstream
     gradients = {}
@@ -186,7 +186,7 @@ def _seed(job: Job, upstream: Sequence[Tensor | None]) -> tuple[dict[Node, Tenso
     return gradients, _adjacent_columns(job.by_time(d_output).detach())
 
 
-def _replay(job: Job, backward: Launch, tensors: Sequence[Tensor], starts: Tensor) -> None:
+def _replay(job: KernelJob, backward: Launch, tensors: Sequence[Tensor], starts: Tensor) -> None:
     """From the last segment to the first: run forward again from its checkpoint, then back."""
     discarded = job.zeros(job.rows, job.step.output.width)
     forward, state = job.forward(tensors, discarded)
@@ -199,9 +199,9 @@ def _replay(job: Job, backward: Launch, tensors: Sequence[Tensor], starts: Tenso
 
 def _weight_gradients(plan: Plan, totals: Tensor) -> dict[Node, Tensor]:
     gradients = {}
-    for leaf, field in plan.totals.items():
+    for leaf, region in plan.totals.items():
         shape = (leaf.width, *leaf.attrs[1:])
-        strides = (1, field.size // shape[-1])[: len(shape)]
-        total = totals.as_strided(shape, strides, totals.storage_offset() + field.offset)
+        strides = (1, region.size // shape[-1])[: len(shape)]
+        total = totals.as_strided(shape, strides, totals.storage_offset() + region.offset)
         gradients[leaf] = total.clone(memory_format=torch.contiguous_format)
     return gradients

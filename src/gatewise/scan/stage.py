@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from gatewise.backends.cpu import target
-from gatewise.backends.cpu.program import Buffer, Launch, compile_step
+from gatewise.backends.cpu.program import Buffer, CpuLaunch, compile_step
 from gatewise.backends.cpu.workspace import Lease, address
 from gatewise.errors import CompileError
 from gatewise.scan.call import Outcome, Scan
@@ -101,10 +101,10 @@ class KernelStage(Stage):
         self.starting.fill(0)
         return output
 
-    def _launch(self, steps: int, moved: dict[str, Buffer], packed: Lease | None) -> Launch:
+    def _launch(self, steps: int, moved: dict[str, Buffer], packed: Lease | None) -> CpuLaunch:
         pool = torch_pool()
         batch = self.program.batch(self.starting.shape[1], steps, None, False, pool)
-        return Launch(self.program.forward, batch, self.buffers | moved, pool, packed)
+        return CpuLaunch(self.program.forward, batch, self.buffers | moved, pool, packed)
 
 
 def _buffer(sequence: Array) -> Buffer:

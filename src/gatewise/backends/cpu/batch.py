@@ -13,7 +13,7 @@ Indices = NDArray[np.int64]
 MOST_ROWS = 48  # of a part, so that one step's values stay in the cache
 
 
-class Batch:
+class RowOrder:
     """The order in which a kernel visits rows and times.
 
     Each part holds its rows longest first, so those that are active at a step come first.
@@ -55,5 +55,5 @@ def _tape(slots: Indices, first: int, last: int) -> tuple["array[int]", int]:
 
 
 @lru_cache(maxsize=32)
-def full_batch(rows: int, steps: int, workers: int, reverse: bool) -> Batch:
-    return Batch(np.full(rows, steps), steps, workers, reverse)
+def unpadded_order(rows: int, steps: int, workers: int, reverse: bool) -> RowOrder:
+    return RowOrder(np.full(rows, steps), steps, workers, reverse)

@@ -36,7 +36,7 @@ WORTH_SHARING = 1 << 17
 REDUCERS = {"sum": (0.0, OPS["add"]), "amax": (-math.inf, OPS["maximum"])}
 
 
-class Header(NamedTuple):
+class KernelHeader(NamedTuple):
     """The start of a kernel's arguments. Three follow for each buffer: address, and two strides.
 
     The strides are for time and row, or for a matrix its own two.
@@ -78,7 +78,7 @@ class Interface:
 
 
 def interface_of(work: Pass, target: Target) -> Interface:
-    names = [place.field.buffer for statement in work.statements for place in places_of(statement)]
+    names = [place.region.buffer for statement in work.statements for place in places_of(statement)]
     packed_at: dict[tuple[str, Node], int] = {}
     size = 0
     for product in (each.node for each in work.statements if isinstance(each, Product)):
@@ -95,21 +95,21 @@ def interface_of(work: Pass, target: Target) -> Interface:
 def build_kernel(work: Pass, backward: bool, target: Target) -> ir.Module:
     """A module with `prepare`, which packs the weights, and `run`, which takes worker numbers."""
     module = ir.Module()
-    _Kernel(Function(module, "prepare", target), work).prepare()
-    _Kernel(Function(module, "run", target), work).run(backward)
+    _KernelWriter(Function(module, "prepare", target), work).prepare()
+    _KernelWriter(Function(module, "run", target), work).run(backward)
     return module
 
 
 Address = Callable[[Place], Pointer]
 
 
-class _Kernel:
+class _KernelWriter:
     def __init__(self, code: Function, work: Pass) -> None:
         self.code, self.work = code, work
         self.interface = interface_of(work, code.target)
         self.buffers = {}
         for position, name in enumerate(self.interface.buffers):
-            at = len(Header._fields) + 3 * position
+            at = len(KernelHeader._fields) + 3 * position
             self.buffers[name] = (
                 code.arguments.pointer(at),
                 code.arguments[at + 1],
@@ -117,10 +117,10 @@ class _Kernel:
             )
 
     def number(self, name: str) -> Value:
-        return self.code.arguments[Header._fields.index(name)]
+        return self.code.arguments[KernelHeader._fields.index(name)]
 
     def pointer(self, name: str) -> Pointer:
-        return self.code.arguments.pointer(Header._fields.index(name))
+        return self.code.arguments.pointer(KernelHeader._fields.index(name))
 
     def prepare(self) -> None:
         for (op, weight), offset in self.interface.packed_at.items():
@@ -192,10 +192,10 @@ class _Kernel:
         )
 
         def at(place: Place) -> Pointer:
-            return records[place.field.buffer] + place.offset
+            return records[place.region.buffer] + place.offset
 
         def stride(place: Place) -> int:
-            return self.work.sizes[place.field.buffer]
+            return self.work.sizes[place.region.buffer]
 
         arguments: list[Value | Pointer | int]
         if isinstance(statement, Outer):
@@ -239,7 +239,7 @@ class _Kernel:
         with self.code.loop(0, self._slots_before(step + 1) - self._slots_before(step)) as index:
             row = rows[first + index]
             bases = {}
-            for name in dict.fromkeys(place.field.buffer for place in places_of(sweep)):
+            for name in dict.fromkeys(place.region.buffer for place in places_of(sweep)):
                 if name in RECORDS:
                     stride = 0 if name == "totals" else self.work.sizes[name]
                     bases[name] = records[name] + index * stride
@@ -251,12 +251,12 @@ class _Kernel:
                     if not name.removeprefix("d_").startswith(("state", "row")):
                         upcoming = start + (next_time * time_stride + row * row_stride)
                         _prefetch_row(self.code, sweep, name, upcoming)
-            _sweep_row(self.code, sweep, lambda place: bases[place.field.buffer] + place.offset)
+            _sweep_row(self.code, sweep, lambda place: bases[place.region.buffer] + place.offset)
 
 
 def _prefetch_row(code: Function, sweep: Sweep, buffer: str, row: Pointer) -> None:
     """The caller's sequences are also too large for the cache, and their rows lie far apart."""
-    for offset in {place.offset for place in places_of(sweep) if place.field.buffer == buffer}:
+    for offset in {place.offset for place in places_of(sweep) if place.region.buffer == buffer}:
         with code.loop(0, sweep.width, CACHE_LINE) as column:
             (row + offset + column).prefetch()
 

@@ -30,7 +30,7 @@ def build_routines(target: Target) -> ir.Module:
 
 
 @dataclass(frozen=True)
-class _Product:
+class _Factors:
     """c = a @ b, or c += a @ b. Strides count floats."""
 
     c: Pointer
@@ -93,7 +93,7 @@ def _multiply(code: Function) -> None:
     c, a, b, upcoming = (code.arguments.pointer(n) for n in range(4))
     rows, depth, c_row, a_row, amount = (code.arguments[n] for n in range(4, 9))
     panel = code.target.panel
-    product = _Product(c, a, b, rows, depth, c_row, a_row, 1, panel, depth * panel, adds=False)
+    product = _Factors(c, a, b, rows, depth, c_row, a_row, 1, panel, depth * panel, adds=False)
     with code.denormals_flushed():
         first = Variable(code.begin)
         # A few rows have too few sums in one panel, so they take several at once.
@@ -112,7 +112,7 @@ def _accumulate(code: Function) -> None:
     """c += a.T @ b, where a and b hold one record for each of `depth` slots."""
     c, a, b = (code.arguments.pointer(n) for n in range(3))
     rows, depth, c_row, a_slot, b_slot = (code.arguments[n] for n in range(3, 8))
-    product = _Product(c, a, b, rows, depth, c_row, 1, a_slot, b_slot, code.target.panel, adds=True)
+    product = _Factors(c, a, b, rows, depth, c_row, 1, a_slot, b_slot, code.target.panel, adds=True)
     with code.denormals_flushed():
         _tiles(code, product, code.begin)
 
@@ -121,7 +121,7 @@ def _tile_count(code: Function, rows: Value) -> Value:
     return ((rows + code.target.tile_rows - 1) // code.target.tile_rows).at_least(1)
 
 
-def _tiles(code: Function, product: _Product, first_panel: Value) -> None:
+def _tiles(code: Function, product: _Factors, first_panel: Value) -> None:
     """Cover the rows with tiles of nearly equal height, since one short tile would run slowly."""
     count = _tile_count(code, product.rows)
     short = product.rows // count
@@ -137,7 +137,7 @@ def _tiles(code: Function, product: _Product, first_panel: Value) -> None:
                 _tile(code, product, row, height, index, 1)
 
 
-def _tile(code: Function, p: _Product, row: Value, height: int, first: Value, panels: int) -> None:
+def _tile(code: Function, p: _Factors, row: Value, height: int, first: Value, panels: int) -> None:
     lanes, panel = code.target.lanes, code.target.panel
     halves = [(first + n, half) for n in range(panels) for half in (0, lanes)]
     a_rows = [p.a + (row + r) * p.a_row for r in range(height)]

@@ -8,9 +8,9 @@ from array import array
 from collections.abc import Callable, Mapping
 from functools import cache, lru_cache, partial
 
-from gatewise.backends.cpu.batch import Batch, Indices, full_batch
+from gatewise.backends.cpu.batch import Indices, RowOrder, unpadded_order
 from gatewise.backends.cpu.jit import TASK, Library
-from gatewise.backends.cpu.kernel import WORTH_SHARING, Header, build_kernel, interface_of
+from gatewise.backends.cpu.kernel import WORTH_SHARING, KernelHeader, build_kernel, interface_of
 from gatewise.backends.cpu.matmul import ROUTINES, build_routines
 from gatewise.backends.cpu.target import Target
 from gatewise.backends.cpu.workspace import FLOAT_BYTES, Lease
@@ -28,7 +28,7 @@ WORTH_A_THREAD = 1 << 19  # multiply-adds
 _PARALLEL_FOR = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 2)
 
 
-class Pool:
+class Threads:
     """Threads, as the address of a function like torch_parallel_for."""
 
     def __init__(self, parallel_for: int, threads: int) -> None:
@@ -42,7 +42,7 @@ def _routines(target: Target) -> tuple[Library, dict[str, int]]:
     return library, {name: library.address(name) for name in ROUTINES}
 
 
-class Kernel:
+class CpuKernel:
     """One compiled pass."""
 
     def __init__(self, work: Pass, backward: bool, target: Target) -> None:
@@ -55,11 +55,11 @@ class Kernel:
         self.entry = self.library.address("run")
         self.run = TASK(self.entry)
 
-    def block_steps(self, batch: Batch) -> int:
+    def block_steps(self, batch: RowOrder) -> int:
         return -(-self.block_slots // batch.part_rows)
 
 
-class Launch:
+class CpuLaunch:
     """A kernel with its weights packed and its scratch memory in hand, ready to run.
 
     While the weights are unchanged, it may take them already `packed` from an earlier launch.
@@ -67,10 +67,10 @@ class Launch:
 
     def __init__(
         self,
-        kernel: Kernel,
-        batch: Batch,
+        kernel: CpuKernel,
+        batch: RowOrder,
         buffers: Mapping[str, Buffer],
-        pool: Pool,
+        pool: Threads,
         packed: Lease | None = None,
     ) -> None:
         self.kernel, self.batch, self.pool = kernel, batch, pool
@@ -81,7 +81,7 @@ class Launch:
         self.totals = Lease(batch.workers, sizes["totals"])
         ctypes.memset(self.totals.address, 0, batch.workers * sizes["totals"] * FLOAT_BYTES)
         rows, times, slots = batch.tables
-        header = Header(
+        header = KernelHeader(
             first_step=0,
             last_step=batch.steps,
             tape=0,
@@ -123,21 +123,21 @@ class Launch:
         self.bound()()
 
 
-class Program:
+class CpuProgram:
     """A step's kernels: forward alone, or both passes for the gradients of the `wanted` leaves."""
 
     def __init__(self, step: Step, wanted: frozenset[Node] | None, target: Target) -> None:
         self.step, self.target = step, target
         self.plan = plan = make_plan(step, wanted, target.panel)
-        self.forward = Kernel(plan.forward, False, target)
-        self.backward = Kernel(plan.backward, True, target) if plan.backward else None
+        self.forward = CpuKernel(plan.forward, False, target)
+        self.backward = CpuKernel(plan.backward, True, target) if plan.backward else None
         products = [each.node for each in plan.forward.loop if isinstance(each, Product)]
         self._largest = max((node.width * node.args[0].width for node in products), default=0)
         self._work = self.forward.interface.packed_size + sum(n.width for n in walk(step.results))
 
     def batch(
-        self, rows: int, steps: int, lengths: Indices | None, reverse: bool, pool: Pool
-    ) -> Batch:
+        self, rows: int, steps: int, lengths: Indices | None, reverse: bool, pool: Threads
+    ) -> RowOrder:
         """Split the rows between threads, unless they do better to share each product.
 
         With few rows a product is bound by reading the weights, and sharing it halves the reading.
@@ -146,8 +146,8 @@ class Program:
         if self._largest >= WORTH_SHARING and rows < pool.threads * self.target.tile_rows:
             workers = 1
         if lengths is None:
-            return full_batch(rows, steps, workers, reverse)
-        return Batch(lengths, steps, workers, reverse)
+            return unpadded_order(rows, steps, workers, reverse)
+        return RowOrder(lengths, steps, workers, reverse)
 
 
-compile_step = lru_cache(maxsize=256)(Program)
+compile_step = lru_cache(maxsize=256)(CpuProgram)

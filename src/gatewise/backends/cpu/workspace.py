@@ -6,9 +6,9 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
+from gatewise.arrays import Floats
 from gatewise.backends.cpu.target import CACHE_LINE
 
-Floats = NDArray[np.float32]
 FLOAT_BYTES = 4
 MOST_IDLE_BYTES = 256 << 20
 
@@ -17,7 +17,7 @@ def address(array: NDArray[np.generic]) -> int:
     return array.__array_interface__["data"][0]
 
 
-class _Pool:
+class _IdleBlocks:
     """Idle blocks by size, each with its first aligned address.
 
     Blocks come back from finalizers, which may run on any thread in the middle of anything. So
@@ -52,7 +52,7 @@ class _Pool:
 class Lease:
     """Uninitialised, aligned floats. They are reused only once nothing refers to this object."""
 
-    _pool = _Pool()
+    _pool = _IdleBlocks()
     address = 0
 
     def __init__(self, *shape: int) -> None:

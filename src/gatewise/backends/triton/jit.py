@@ -11,7 +11,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from gatewise.backends.triton.source import WARPS, WEIGHTS, Source
+from gatewise.backends.triton.source import WARPS, WEIGHTS, KernelSource
 
 OPTIONS = {
     "num_warps": WARPS,
@@ -30,11 +30,11 @@ def is_interpreted() -> bool:
     return triton.knobs.runtime.interpret
 
 
-def launch(source: Source, grid: tuple[int, int], arguments: Mapping[str, Any]) -> None:
+def launch(source: KernelSource, grid: tuple[int, int], arguments: Mapping[str, Any]) -> None:
     _function(source)[grid](*[arguments[name] for name in source.arguments], **OPTIONS)
 
 
-def compile_ahead(source: Source, capability: int) -> dict[str, Any]:
+def compile_ahead(source: KernelSource, capability: int) -> dict[str, Any]:
     """The "ptx" and "cubin" that `launch` would run on a GPU of this compute capability."""
     kinds = source.arguments
     aligned = [index for index, kind in enumerate(kinds.values()) if kind == WEIGHTS]
@@ -47,12 +47,12 @@ def compile_ahead(source: Source, capability: int) -> dict[str, Any]:
     return dict(compiled.asm)
 
 
-def _function(source: Source) -> Any:
+def _function(source: KernelSource) -> Any:
     return _load(source, is_interpreted())
 
 
 @lru_cache(maxsize=1024)
-def _load(source: Source, interpreted: bool) -> Any:
+def _load(source: KernelSource, interpreted: bool) -> Any:
     """Triton binds a function to the interpreter or the compiler, so that is part of the key."""
     text = source.text
     # Triton reads a kernel's source back through `inspect`.

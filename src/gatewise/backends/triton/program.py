@@ -6,8 +6,8 @@ from functools import lru_cache
 from itertools import groupby
 
 from gatewise.backends.plan import make_plan
-from gatewise.backends.schedule import Field, Outer, Pass, Product, Statement, Sweep
-from gatewise.backends.triton.source import Records, Source, write_kernel
+from gatewise.backends.schedule import Outer, Pass, Product, Region, Statement, Sweep
+from gatewise.backends.triton.source import KernelSource, Records, write_kernel
 from gatewise.graph import Node, Step
 
 ALIGNMENT = 8  # floats: one sector of the GPU's cache
@@ -17,13 +17,13 @@ MOST_WEIGHTS, ROWS_AT_FULL_SPEED = 1 << 20, 256
 
 
 @dataclass(frozen=True)
-class Kernel:
-    source: Source
+class TritonKernel:
+    source: KernelSource
     # Its steps depend on each other or add to the same place, so one program takes them all.
     is_serial: bool
 
 
-Stage = Kernel | Product | Outer
+Stage = TritonKernel | Product | Outer
 
 
 class Stages:
@@ -39,7 +39,7 @@ class Stages:
             list(self._split(section)) for section in (work.before, work.loop, work.after)
         )
         loop = [each for each in work.loop if not isinstance(each, Outer)]
-        self.fused = Kernel(write_kernel(loop, self.records, backward), is_serial=True)
+        self.fused = TritonKernel(write_kernel(loop, self.records, backward), is_serial=True)
 
     def is_wide(self, rows: int) -> bool:
         weights = sum(node.width * node.args[0].width for node in self.products)
@@ -55,21 +55,23 @@ class Stages:
                     yield statement
             if sweeps:
                 adds = any(write.how == "add" for sweep in sweeps for write in sweep.writes)
-                yield Kernel(write_kernel(sweeps, self.records, self.backward), is_serial=adds)
+                yield TritonKernel(
+                    write_kernel(sweeps, self.records, self.backward), is_serial=adds
+                )
 
 
 def _records(work: Pass) -> Records:
     sweeps = [each for each in work.statements if isinstance(each, Sweep)]
-    totals_at: dict[Field, int] = {}
+    totals_at: dict[Region, int] = {}
     size = 0
-    for field in (write.place.field for sweep in sweeps for write in sweep.writes):
-        if field.buffer == "totals" and field not in totals_at:
-            totals_at[field] = size
-            size += field.size
+    for region in (write.place.region for sweep in sweeps for write in sweep.writes):
+        if region.buffer == "totals" and region not in totals_at:
+            totals_at[region] = size
+            size += region.size
     return Records(work.sizes | {"totals": size}, totals_at)
 
 
-class Program:
+class TritonProgram:
     """A step's passes: forward alone, or both for the gradients of the `wanted` leaves."""
 
     def __init__(self, step: Step, wanted: frozenset[Node] | None) -> None:
@@ -79,4 +81,4 @@ class Program:
         self.backward = Stages(plan.backward, backward=True) if plan.backward else None
 
 
-lower_step = lru_cache(maxsize=256)(Program)
+lower_step = lru_cache(maxsize=256)(TritonProgram)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import count
 
-from gatewise.backends.schedule import RECORDS, Field, Place, Product, Sweep, places_of
+from gatewise.backends.schedule import RECORDS, Place, Product, Region, Sweep, places_of
 from gatewise.backends.triton.elementwise import FORMULAS, OPS, REDUCERS
 from gatewise.graph import Node
 
@@ -35,7 +35,7 @@ HEADER = {
 
 
 @dataclass(frozen=True)
-class Source:
+class KernelSource:
     """A function called `kernel`. Its grid is (groups of `ROWS` rows, programs that share time)."""
 
     text: str
@@ -47,11 +47,11 @@ class Records:
     """The floats in a record of each kind.
 
     Here `totals` has a record for each row, since rows that shared one would race. It holds only
-    the fields that sweeps add to, at `totals_at`.
+    the regions that sweeps add to, at `totals_at`.
     """
 
     sizes: Mapping[str, int]
-    totals_at: Mapping[Field, int]
+    totals_at: Mapping[Region, int]
 
 
 def weights_name(product: Node) -> str:
@@ -59,8 +59,10 @@ def weights_name(product: Node) -> str:
     return f"{product.op}_{product.args[1].name}"
 
 
-def write_kernel(statements: Sequence[Sweep | Product], records: Records, backward: bool) -> Source:
-    code = _Writer(records)
+def write_kernel(
+    statements: Sequence[Sweep | Product], records: Records, backward: bool
+) -> KernelSource:
+    code = _SourceWriter(records)
     code.line(f"lowest = tl.program_id(0).to(tl.int64) * {ROWS}")
     code.line(f"rank = lowest + tl.arange(0, {ROWS})[:, None]")
     code.line("row = tl.load(rows + rank)")
@@ -73,7 +75,7 @@ def write_kernel(statements: Sequence[Sweep | Product], records: Records, backwa
             code.line("live = rank < active")
             code.line("slot = start - origin + rank")
             places = [place for statement in statements for place in places_of(statement)]
-            for name in dict.fromkeys(place.field.buffer for place in places):
+            for name in dict.fromkeys(place.region.buffer for place in places):
                 code.locate(name)
             for statement in statements:
                 code.sweep(statement) if isinstance(statement, Sweep) else code.product(statement)
@@ -98,7 +100,7 @@ def _load(pointer: str, masks: Sequence[str]) -> str:
     return f"tl.load({pointer}, {' & '.join(masks)}, 0.0)" if masks else f"tl.load({pointer})"
 
 
-class _Writer:
+class _SourceWriter:
     def __init__(self, records: Records) -> None:
         self.records, self.arguments = records, dict(HEADER)
         self.lines: list[str] = []
@@ -131,11 +133,11 @@ class _Writer:
         with self.nested(f"for {start} in {loop}:"):
             yield self.let(f"{start} + tl.arange(0, {tile})", stem)
 
-    def finish(self) -> Source:
+    def finish(self) -> KernelSource:
         # Annotated numbers keep one type whatever their size, so a new batch compiles nothing.
         declared = (f"{n}: tl.int64" if k == NUMBER else n for n, k in self.arguments.items())
         lines = [f"def kernel({', '.join(declared)}):", *self.lines, ""]
-        return Source("\n".join(lines), self.arguments)
+        return KernelSource("\n".join(lines), self.arguments)
 
     def locate(self, name: str) -> None:
         """Point `at_<name>` at the part of a buffer that belongs to each row at this step."""
@@ -148,8 +150,8 @@ class _Writer:
             self.line(f"at_{name} = {name} + time * {name}_time + row * {name}_row")
 
     def at(self, place: Place) -> str:
-        offset = self.records.totals_at.get(place.field, place.field.offset) + place.column
-        return f"at_{place.field.buffer} + {offset}"
+        offset = self.records.totals_at.get(place.region, place.region.offset) + place.column
+        return f"at_{place.region.buffer} + {offset}"
 
     def sweep(self, sweep: Sweep) -> None:
         tile = min(_power_of_two(sweep.width), SWEEP_COLUMNS)
