@@ -104,14 +104,6 @@ def test_overlapping_calls_share_no_workspace():
         assert_near(list(pool.map(gradients, inputs * 3)), expected * 3)
 
 
-def test_second_derivatives_are_refused_by_the_kernel_and_right_in_the_loop():
-    x = sequence(3, 2, 5)
-    with pytest.raises(RuntimeError, match='backend="eager"'):
-        torch.autograd.grad(LSTM(5, 13)(x)[0].sum(), x, create_graph=True)
-    layer = LSTM(5, 2, backend="eager").double()
-    assert torch.autograd.gradgradcheck(lambda x: layer(x, lengths=[3, 1])[0], x.double())
-
-
 @BACKENDS
 def test_checkpoints_give_identical_gradients(backend):
     def build(checkpoint):

@@ -12,6 +12,7 @@ from gatewise.backends.plan import Plan
 from gatewise.errors import CompileError
 from gatewise.graph import Node, Step, nodes
 from gatewise.scan.call import Outcome, Scan
+from gatewise.scan.replay import needs_replay, replayed_gradients
 from gatewise.scan.trace import Trace
 
 
@@ -75,6 +76,7 @@ class KernelJob(ABC):
         self.steps, self.rows = scan.inputs[0].shape[:2]
         self.device = scan.inputs[0].device
         self.batch_first, self.checkpoint = scan.batch_first, scan.checkpoint
+        self.lengths, self.reverse = scan.lengths, scan.reverse
 
     @abstractmethod
     def allocate(self, *shape: int) -> Tensor:
@@ -128,7 +130,7 @@ class KernelJob(ABC):
 class _KernelScan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, job: KernelJob, *tensors: Tensor) -> tuple[Tensor, ...]:
-        step, output = job.step, job.new_sequence(job.step.output.width)
+        output = job.new_sequence(job.step.output.width)
         launch, state = job.forward(tensors, job.by_time(output))
         ctx.job = job
         ctx.set_materialize_grads(False)
@@ -141,18 +143,16 @@ class _KernelScan(torch.autograd.Function):
         else:
             # As a saved tensor, the tape lives exactly as long as autograd can still need it.
             tape = launch.run(0, job.longest)
-            ctx.save_for_backward(tape, *tensors[len(step.inputs) + len(step.states) :])
+            ctx.save_for_backward(tape, *tensors)
         return output, *state
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError(
-                "A generated kernel has no second derivative. "
-                'For create_graph=True, use backend="eager".'
-            )
         job: KernelJob = ctx.job
         step, (kept, *tensors) = job.step, ctx.saved_tensors
+        if needs_replay(upstream):
+            by_time = [None if upstream[0] is None else job.by_time(upstream[0]), *upstream[1:]]
+            return None, *replayed_gradients(step, tensors, job.lengths, job.reverse, by_time)
         gradients, d_output = _seed(job, upstream)
         given = dict(zip(step.operands, tensors[len(tensors) - len(step.operands) :], strict=True))
         given[nodes.leaf("d_output", 0, step.output.width)] = d_output

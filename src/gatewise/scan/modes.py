@@ -1,0 +1,37 @@
+"""Tell whether one of torch's tools is following the call. None of them can see into a kernel.
+
+Torch has no public test for most of these.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+
+PLAIN_TENSORS = (Tensor, nn.Parameter)
+
+
+def is_transformed() -> bool:
+    """Inside `vmap`, another transform of `torch.func`, or forward-mode AD."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_observed() -> bool:
+    """Inside a transform, a tracer, or a mode such as `FlopCounterMode` or `FakeTensorMode`.
+
+    Tensors may then have no values, or values that will differ when a recording runs.
+    """
+    return (
+        is_dynamo_compiling()
+        or torch._C._is_tracing()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or is_transformed()
+        or (torch._C._is_torch_function_mode_enabled() and _has_function_mode())
+    )
+
+
+def _has_function_mode() -> bool:
+    # `torch.set_default_device` is a mode too, but it only fills in an argument.
+    return not all(isinstance(mode, DeviceContext) for mode in _get_current_function_mode_stack())
