@@ -204,7 +204,7 @@ def overhead(name):
     job = tasks.public("scored")[name]
     settings = {k: v for k, v in job.settings.items() if k not in tasks.FORECAST}
     estimator = getattr(gatewise, job.kind)(**settings, **TIMED_RUNS[name])
-    gatewise.tasks.estimator.Recorder, Timed.seconds = Timed, 0.0
+    gatewise.estimator.base.Recorder, Timed.seconds = Timed, 0.0
     started = time.process_time()
     estimator.fit(job.data)
     seconds = time.process_time() - started

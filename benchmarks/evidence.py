@@ -19,12 +19,12 @@ import joblib
 import torch
 from evidence_questions import BENCHES, QUESTIONS
 
-from gatewise.pipelines.preparation import Preparation
-from gatewise.settings import settings_of
+from gatewise.registry import settings_of
 from gatewise.studies.display import plus_minus
 from gatewise.studies.measuring import measure
 from gatewise.studies.noise import difference
 from gatewise.studies.variants import changed
+from gatewise.tasks.shared.preparation import Preparation
 from gatewise.wording import counted
 
 PAGE = harness.ROOT / "docs" / "benchmarks" / "what-helps.md"

@@ -3,35 +3,30 @@
 Names load on first use, so that importing the package costs nothing and never loads torch.
 """
 
-from importlib import import_module
-from typing import Any
+from gatewise.lazy import lazy_names
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "GatewiseError": "errors",
-    "Forecaster": "tasks.forecast",
-    "Classifier": "tasks.classify",
-    "Regressor": "tasks.regress",
-    "Tagger": "tasks.tag",
-    "Generator": "tasks.generate",
-    "load": "tasks",
-    "export": "exporting",
-    "diagnose": "doctor",
-    "compare": "studies",
-    "tune": "studies",
+    "GatewiseError": "gatewise.errors:GatewiseError",
+    "Forecaster": "gatewise.tasks.forecast:Forecaster",
+    "Classifier": "gatewise.tasks.classify:Classifier",
+    "Regressor": "gatewise.tasks.regress:Regressor",
+    "Tagger": "gatewise.tasks.tag:Tagger",
+    "Generator": "gatewise.tasks.generate:Generator",
+    "load": "gatewise.tasks:load",
+    "export": "gatewise.exporting:export",
+    "diagnose": "gatewise.doctor:diagnose",
+    "compare": "gatewise.studies:compare",
+    "tune": "gatewise.studies:tune",
+    **{
+        package: f"gatewise.{package}:"
+        for package in ("cells", "data", "doctor", "nn", "runtime", "studies", "train")
+    },
 }
-_PACKAGES = ("cells", "data", "doctor", "nn", "runtime", "studies", "train")
 
-__all__ = [*_HOMES, *_PACKAGES]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
-        return import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__all__ = list(_HOMES)
+__getattr__ = lazy_names(__name__, **_HOMES)
 
 
 def __dir__() -> list[str]:

@@ -1,9 +1,11 @@
-"""Names for NumPy arrays, and the arithmetic of ragged ones.
+"""Names for NumPy arrays, and arithmetic that several packages need.
 
 A ragged array is runs of unequal length laid end to end. Run `i` is
 `values[offsets[i]:offsets[i + 1]]`.
 """
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -32,8 +34,9 @@ def run_containing(offsets: Ints, positions: Ints) -> Ints:
 def ranges(starts: Ints | int, lengths: Ints) -> Ints:
     """Ranges end to end: starts 10, 20 and lengths 2, 3 give 10, 11, 20, 21, 22.
 
-    With a start of 0, that is each element's position in its own run.
+    With a start of 0, that is each element's position in its own run. A length below 0 counts as 0.
     """
+    lengths = np.maximum(lengths, 0)
     offsets = offsets_of(lengths)
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
 
@@ -51,3 +54,24 @@ def commonest(values: Floats | Ints) -> tuple[float, float]:
     """The most frequent value (the smallest, in a tie) and its share of all."""
     distinct, counts = np.unique(values, return_counts=True)
     return float(distinct[counts.argmax()]), float(counts.max() / len(values))
+
+
+def length_buckets(lengths: Ints, most_elements: int) -> Iterator[Ints]:
+    """Every run once, with others of like length, in groups that stay small when padded."""
+    order = np.argsort(-lengths, kind="stable")
+    while len(order):
+        size = max(most_elements // max(lengths[order[0]], 1), 1)
+        yield order[:size]
+        order = order[size:]
+
+
+def softmax(logits: Floats) -> Floats:
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float64)
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+def cross_entropy(logits: Floats, codes: Ints, weights: Floats) -> float:
+    if not np.isfinite(logits).all():
+        return math.nan
+    losses = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(codes)), codes]
+    return float(np.average(losses, weights=weights[codes]))

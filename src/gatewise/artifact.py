@@ -17,8 +17,7 @@ from safetensors.numpy import save
 from gatewise import __version__
 from gatewise.data import replacing
 from gatewise.errors import GatewiseError
-from gatewise.pipelines import Pipeline, restore_pipeline, store_pipeline
-from gatewise.pipelines.base import to_json
+from gatewise.stored import to_json
 
 FORMAT = 1
 METADATA_KEY = "gatewise"
@@ -33,7 +32,7 @@ class Artifact:
 
     task: str
     settings: dict[str, Any]
-    pipeline: Pipeline
+    pipeline: dict[str, Any]
     weights: Arrays
     probe_inputs: Arrays
     probe_output: NDArray[Any]
@@ -53,7 +52,7 @@ class Artifact:
             "written_by": __version__,
             "task": self.task,
             "settings": to_json(self.settings),
-            "pipeline": store_pipeline(self.pipeline),
+            "pipeline": self.pipeline,
             "probe_inputs": list(self.probe_inputs),
             "history": to_json(self.history),
             "report": to_json(self.report),
@@ -72,7 +71,7 @@ class Artifact:
             return cls(
                 task=header["task"],
                 settings=header["settings"],
-                pipeline=restore_pipeline(header["pipeline"]),
+                pipeline=header["pipeline"],
                 weights=_under("weights/", arrays),
                 probe_inputs={n: arrays[f"probe/inputs/{n}"] for n in header["probe_inputs"]},
                 probe_output=arrays[PROBE_OUTPUT],

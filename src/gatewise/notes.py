@@ -5,7 +5,7 @@ on its result, and only the outermost call logs them. Threads do not see each ot
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -60,3 +60,7 @@ def collect(*, pass_on: bool = True) -> Iterator[list[Note]]:
         yield collector.notes
     finally:
         _collectors.reset(token)
+
+
+def warnings_among(notes: Iterable[Note]) -> list[str]:
+    return [each.text for each in notes if each.is_warning]

@@ -9,7 +9,7 @@ import pytest
 
 import gatewise
 from gatewise.cli import main
-from gatewise.settings import TASKS, settings_of
+from gatewise.registry import TASKS, settings_of
 from gatewise.settings.fields import flag
 
 TRAIN = "train classify runs.csv --label state --id run --hidden 4 --max-steps 10"

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gatewise
 from gatewise.errors import GatewiseError
-from gatewise.pipelines.forecast import intervals
-from gatewise.pipelines.forecast.layout import detect_seasons
+from gatewise.tasks.forecast import intervals
+from gatewise.tasks.forecast.layout import detect_seasons
 
 VARIANTS = {
     "last": {"head": "last", "hidden": (8, 4)},

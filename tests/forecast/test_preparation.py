@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gatewise.errors import GatewiseError
-from gatewise.pipelines.preparation import Preparation, difference, fill_forward, take_log
-from gatewise.settings.preparation import PreparationSettings
+from gatewise.tasks.shared.preparation import Preparation, difference, fill_forward, take_log
+from gatewise.tasks.shared.settings import PreparationSettings
 
 NAN = np.nan
 
@@ -28,7 +28,7 @@ def test_inputs_are_standardised_on_training_rows_and_clamped():
     preparation = Preparation.fit(training, PreparationSettings(clamp=5))
     later = pd.DataFrame({"kind": ["a", "new", None], "x": [4.0, 1e9, NAN]})
     assert_array_equal(preparation.transform(later), [[2, 1], [5, 0], [5, 0]])
-    assert len(preparation.cautions(later)) == 2
+    assert len(preparation.warnings(later)) == 2
 
 
 def test_nothing_is_carried_from_one_series_into_the_next():

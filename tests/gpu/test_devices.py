@@ -12,9 +12,10 @@ from second_device import DEVICE, second_device
 import gatewise
 from gatewise.cells import CELLS
 from gatewise.errors import GatewiseError
+from gatewise.estimator.base import estimator_of
 from gatewise.nn import Recurrent
+from gatewise.registry import TASKS
 from gatewise.scan import dispatch, intercept, run_loop, trace
-from gatewise.tasks import ESTIMATORS, estimator_of
 from gatewise.train import distributed
 
 RANDOM = np.random.default_rng(0)
@@ -64,7 +65,7 @@ def test_the_pretend_device_is_strict():
 
 
 def test_every_task_has_a_case():
-    assert {case.split()[0] for case in CASES} == set(ESTIMATORS)
+    assert {case.split()[0] for case in CASES} == set(TASKS)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -9,9 +9,9 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import gatewise
 from gatewise import Classifier, GatewiseError
-from gatewise.pipelines.classes import Classes
-from gatewise.tasks.classify.scores import alarm_threshold
-from gatewise.tasks.splitting import held_out
+from gatewise.estimator.splitting import held_out
+from gatewise.tasks.classify.classes import Classes
+from gatewise.tasks.classify.training.scores import alarm_threshold
 
 COLUMNS = {"label": "state", "id": "run", "time": "second"}
 

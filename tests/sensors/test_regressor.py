@@ -6,8 +6,8 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import gatewise
 from gatewise import GatewiseError, Regressor
-from gatewise.pipelines.sensors import Columns
-from gatewise.tasks.regress.life import life_left
+from gatewise.tasks.regress.training.life import life_left
+from gatewise.tasks.shared.sensors.columns import SensorColumns
 
 LIFE = {"remaining_life": 20, "id": "engine", "time": "cycle"}
 
@@ -76,7 +76,9 @@ def test_life_follows_the_counter_and_is_unknown_near_a_survivors_end():
             "failed": [1, 1, 1, 0, 0, 0, 0, 1, 1],
         }
     )
-    recordings = Columns(layout="long", numbers=("x",), id=("unit",), time=("hours",)).read(frame)
+    recordings = SensorColumns(layout="long", numbers=("x",), id=("unit",), time=("hours",)).read(
+        frame
+    )
     expected = [30, 20, 0, 30, np.nan, np.nan, 10, 0, np.nan]
     np.testing.assert_array_equal(life_left(recordings, 25, "failed"), expected)
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from gatewise import GatewiseError
-from gatewise.settings import TASKS, TrainSettings, read_config, settings_of, to_toml
-from gatewise.settings.classify import ClassifySettings
+from gatewise.registry import TASKS, settings_of
+from gatewise.settings import TrainSettings, read_config, to_toml
+from gatewise.tasks.classify.settings import ClassifySettings
 
 
 @pytest.mark.parametrize("task", TASKS)

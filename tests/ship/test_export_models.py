@@ -9,11 +9,13 @@ from ship_models import KINDS, assert_same_table, trained, with_future
 import gatewise
 from gatewise import GatewiseError
 from gatewise.cli import main
-from gatewise.pipelines import PIPELINES
+from gatewise.registry import all_tasks
 
 
 def test_every_pipeline_is_among_the_kinds():
-    assert {trained(kind)[0].pipeline.name for kind in KINDS} == set(PIPELINES)
+    assert {trained(kind)[0].pipeline.name for kind in KINDS} == set(
+        {name for task in all_tasks().values() for name in task.pipelines}
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -22,7 +24,7 @@ def test_the_file_gives_the_originals_table(kind, exported):
     data, shipped = with_future(model, data), gatewise.runtime.load(exported(kind))
     table = shipped.predict(data)
     assert_same_table(table, model.predict_table(data))
-    assert list(table) == list(gatewise.runtime.roles.roles_of(shipped.pipeline).outputs)
+    assert list(table) == list(shipped.pipeline.schema().outputs)
 
 
 def test_an_exported_generator_samples_as_the_original(exported):

@@ -12,10 +12,10 @@ from gatewise import GatewiseError
 from gatewise.backends.onnx.builder import walk_nodes
 from gatewise.backends.onnx.precision import is_matrix, weights_by_layer
 from gatewise.cli import main
+from gatewise.estimator.report import Report
 from gatewise.exporting import quantising
 from gatewise.nn import Stack
 from gatewise.runtime.session import Session
-from gatewise.tasks.report import Report
 
 
 @pytest.fixture

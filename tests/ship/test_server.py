@@ -195,11 +195,11 @@ def test_steps_worked_out_together_equal_those_taken_alone(kind, exported):
         steps = [step_of(key + 1, rows[40 * key + cycle], not cycle) for key in range(3)]
         steps[0] = step_of(1, rows[cycle] | odd.get(cycle, {}), not cycle)
         steps.append(step_of(3, rows[80 + cycle] | {"cycle": cycle + 1.5}))
-        foreseen = together.foresee(steps)
-        shared.append(sorted(foreseen))
+        precomputed = together.precompute_batch(steps)
+        shared.append(sorted(precomputed))
         for place, step in enumerate(steps):
             if (cycle, place) != (2, 0):
-                table, warnings = together.answer(step, 0, foreseen.get(place))
+                table, warnings = together.answer(step, 0, precomputed.get(place))
                 expected, due = alone.answer(step, 0)
                 assert_same_table(table.reset_index(drop=True), expected)
                 assert warnings == due

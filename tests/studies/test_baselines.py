@@ -4,14 +4,14 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from gatewise.estimator.linear import LinearFilter
 from gatewise.nn import Recurrent, Stack
 from gatewise.studies.baselines import BASELINES, StateSpaceCell, Transformer
-from gatewise.studies.baselines.linear import Filter
 from gatewise.studies.measuring import measure
 
 STAND_INS = {
     "transformer": lambda both: Transformer(3, (16,), bidirectional=both),
-    "filter": lambda both: Filter(3, 16, centred=both),
+    "filter": lambda both: LinearFilter(3, 16, centred=both),
 }
 
 

@@ -7,7 +7,6 @@ from scipy.stats import ttest_rel
 import gatewise
 from gatewise.cli import main
 from gatewise.errors import GatewiseError
-from gatewise.settings import settings_of
 from gatewise.studies import comparing
 from gatewise.studies.comparison import Comparison, Entry
 from gatewise.studies.measuring import Measurement
@@ -103,7 +102,7 @@ def test_a_fault_in_the_data_is_one_plain_error(runs, small):
 
 def test_every_combination_is_a_variant():
     vary = {"hidden": '8,"16,8"', "forget-bias": "default,2"}
-    variants = variants_of(settings_of("forecast"), {}, "GRU,seasonal naive", vary)
+    variants = variants_of("forecast", {}, "GRU,seasonal naive", vary)
     assert [each.name for each in variants][1:3] == [
         "gru hidden=8 forget-bias=2",
         "gru hidden=16,8 forget-bias=default",

@@ -8,7 +8,7 @@ import pytest
 import gatewise
 from gatewise.cli import main
 from gatewise.errors import GatewiseError
-from gatewise.tasks.sizing import walk
+from gatewise.estimator.sizing import walk
 
 
 @pytest.fixture
@@ -109,8 +109,8 @@ def test_the_walk_widens_only_while_that_pays(losses, chosen):
 
 
 def test_hidden_auto_saves_an_ordinary_model(runs, small, tmp_path, monkeypatch):
-    monkeypatch.setattr("gatewise.tasks.sizing.WIDEST", 64)
-    monkeypatch.setattr("gatewise.tasks.sizing.NARROWEST", 32)
+    monkeypatch.setattr("gatewise.estimator.sizing.WIDEST", 64)
+    monkeypatch.setattr("gatewise.estimator.sizing.NARROWEST", 32)
     settings = small | {"hidden": "auto", "backend": "eager"}
     gatewise.Regressor(**settings).fit(runs, output=tmp_path / "auto.gw")
     plain = [gatewise.Regressor(**settings | {"hidden": width}).fit(runs) for width in (32, 64)]

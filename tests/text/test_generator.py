@@ -7,9 +7,9 @@ import torch
 
 import gatewise
 from gatewise import GatewiseError, Generator
-from gatewise.pipelines.text import generate
-from gatewise.pipelines.text.vocabulary import Corpus
-from gatewise.tasks.generate import streams
+from gatewise.tasks.generate import pipeline as generate
+from gatewise.tasks.generate.training import passages as streams
+from gatewise.tasks.shared.text.vocabulary import Corpus
 
 LINE = "the cat sat, and then the dog ran.\n"
 

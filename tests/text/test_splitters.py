@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gatewise.pipelines.text.splitters import plain_words, spaced_words
-from gatewise.pipelines.text.vocabulary import Corpus
+from gatewise.arrays import length_buckets
+from gatewise.tasks.shared.text.splitters import plain_words, spaced_words
+from gatewise.tasks.shared.text.vocabulary import Corpus
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,7 @@ def test_a_word_is_the_same_token_at_the_start_of_a_line():
 def test_a_corpus_groups_and_cuts_without_losing_a_token():
     sequences = [list("abc"), [], list("abcdefghij"), list("z")]
     corpus = Corpus.of(sequences)
-    assert sorted(row for rows in corpus.groups(6) for row in rows) == [0, 1, 2, 3]
+    assert sorted(row for rows in length_buckets(corpus.lengths, 6) for row in rows) == [0, 1, 2, 3]
     pieces, offsets = corpus.cut(4)
     assert ["".join(pieces[row]) for row in range(len(pieces))] == [
         "abc",

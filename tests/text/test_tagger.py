@@ -8,9 +8,9 @@ import torch
 import gatewise
 from gatewise import GatewiseError, Tagger
 from gatewise.data.text.tagged import read_tagged
-from gatewise.pipelines.text.spans import allowed_steps, best_path, spans
 from gatewise.settings.reading import ReadSettings
-from gatewise.settings.tag import TagColumns
+from gatewise.settings.tag_columns import TagColumns
+from gatewise.tasks.tag.spans import allowed_steps, best_path, spans
 from gatewise.train import batch_loss
 
 CONLLU = """\

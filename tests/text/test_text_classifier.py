@@ -9,8 +9,8 @@ from sklearn.base import clone
 
 import gatewise
 from gatewise import Classifier, GatewiseError
-from gatewise.settings.classify import ClassifySettings
-from gatewise.tasks.classify import text
+from gatewise.tasks.classify.settings import ClassifySettings
+from gatewise.tasks.classify.training import text
 
 
 def prepared(data, **keywords):

@@ -1,13 +1,13 @@
 """The command line: arguments in, one call, a result out.
 
-Each module in `commands` is a command. It imports what is heavy inside its function, so that
-`--help` is instant.
+Each module in `commands` is a command, and a task may add its own. Each imports what is heavy
+inside its function, so that `--help` is instant.
 """
 
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from pkgutil import iter_modules
+from pkgutil import iter_modules, resolve_name
 from typing import Annotated
 
 import typer
@@ -15,7 +15,9 @@ import typer
 from gatewise import __version__
 from gatewise.cli import commands
 from gatewise.cli.output import showing_log
+from gatewise.cli.task_commands import add_task_commands
 from gatewise.errors import GatewiseError
+from gatewise.registry import all_tasks
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -55,9 +57,11 @@ def application(wanted: Sequence[str] | None = None) -> typer.Typer:
         group = typer.Typer(help=module.__doc__, no_args_is_help=True)
         # Hundreds of flags take a while to build, and only this command's help shows them.
         if wanted is None or found.name in wanted:
-            flags = import_module(f"{__name__}.flags")
-            flags.add_task_commands(group, module.task_command)
+            add_task_commands(group, found.name, module.task_command, module.EXAMPLE_OUTPUT)
         app.add_typer(group, name=found.name)
+    for task in all_tasks().values():
+        for name, place in task.commands.items():
+            app.command(name)(resolve_name(place))
     return app
 
 
@@ -76,6 +80,5 @@ def _options(
 
 
 def _fail(message: str) -> int:
-
     typer.echo(f"Error: {message}", err=True)
     return 1

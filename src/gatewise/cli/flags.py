@@ -2,47 +2,69 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
+from dataclasses import fields
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from gatewise.settings import TASKS, read_config, settings_of
-from gatewise.settings.fields import alternatives, flag
+from gatewise.errors import GatewiseError
+from gatewise.registry import all_tasks
+from gatewise.settings.fields import Settings, Trait, alternatives, flag, hints, split_keywords
 from gatewise.settings.task import Declared
 
-Config = Annotated[
-    Path | None,
-    typer.Option("--config", metavar="FILE.toml", help="Read settings from here. Flags win."),
-]
+Command = Callable[..., None]
 METAVARS = {int: "N", float: "X", str: "TEXT"}
 
 
-def add_task_commands(group: typer.Typer, function: Callable[..., None]) -> None:
-    """Add a subcommand for each task. It calls `function(task, settings, ...)`.
+def with_flags(*groups: type[Settings]) -> Callable[[Command], Command]:
+    """Decorate a command whose last parameter is `**options`. It gets the flags that were given."""
+    flags = {
+        field.name: flag_for(field.name, Declared("", hints(group)[field.name], field))
+        for group in groups
+        for field in fields(group)
+    }
 
-    `settings` holds the keywords given by flags and by --config. The function's other parameters
-    are its own arguments and options.
-    """
-    for task in TASKS:
-        group.command(task)(_task_command(task, function))
+    def decorate(function: Command) -> Command:
+        def command(**arguments: Any) -> None:
+            given = take_given(arguments, flags)
+            function(**arguments, **given)
+
+        declare(command, list(inspect.signature(function).parameters.values())[:-1], flags)
+        command.__doc__ = function.__doc__
+        return command
+
+    return decorate
 
 
-def _task_command(task: str, function: Callable[..., None]) -> Callable[..., None]:
-    settings_type = settings_of(task)
-    declared = settings_type.declared()
+def task_options(command: str) -> dict[str, type[Settings]]:
+    """The flags that each task adds to a command that all tasks share."""
+    tasks = all_tasks().items()
+    return {name: task.options[command] for name, task in tasks if command in task.options}
 
-    def command(*, config: Path | None, **arguments: Any) -> None:
-        settings = read_config(config, settings_type) if config else {}
-        settings |= take_given(arguments, declared)
-        settings_type.from_keywords(**settings)  # a slip is refused before torch loads
-        function(task, settings, **arguments)
 
-    own = list(inspect.signature(function).parameters.values())[2:]
-    flags = {"config": Config} | {name: flag_for(name, entry) for name, entry in declared.items()}
-    declare(command, own, flags)
-    command.__doc__ = settings_type.__doc__
-    return command
+def files_among(command: str, given: Mapping[str, Any]) -> list[Any]:
+    """The input files that those flags name."""
+    declared = (field for group in task_options(command).values() for field in fields(group))
+    return [
+        given.get(each.name) for each in declared if Trait.NAMES_FILE in each.metadata["traits"]
+    ]
+
+
+def checked_for(task: str, command: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that were given, with the task's own converted. Another task's are refused."""
+    groups = task_options(command)
+    for name in given:
+        owners = [owner for owner, group in groups.items() if name in hints(group)]
+        if owners and task not in owners:
+            raise GatewiseError(
+                f"{flag(name)} is for {' and '.join(owners)} models, "
+                f"and this one is a {task} model."
+            )
+    if task not in groups:
+        return dict(given)
+    own, others = split_keywords(groups[task], given)
+    converted = groups[task](**own)
+    return {name: getattr(converted, name) for name in own} | others
 
 
 def take_given(arguments: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -68,14 +90,16 @@ def declare(
     command.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
 
 
-def flag_for(name: str, declared: Declared) -> Any:
+def flag_for(name: str, declared: Declared, section: str | None = None) -> Any:
     """Values stay text here. The settings convert them, as they do from Python and TOML."""
     metadata, kinds = declared.field.metadata, alternatives(declared.hint)
     text = metadata["help"] + _default(declared)
     if kinds == (bool,):
         switch = f"{flag(name)}/--no-{flag(name)[2:]}"
-        return Annotated[bool | None, typer.Option(switch, help=text, show_default=False)]
-    option = typer.Option(flag(name), help=text, metavar=metadata["metavar"] or _metavar(kinds[0]))
+        option = typer.Option(switch, help=text, show_default=False, rich_help_panel=section)
+        return Annotated[bool | None, option]
+    metavar = metadata["metavar"] or _metavar(kinds[0])
+    option = typer.Option(flag(name), help=text, metavar=metavar, rich_help_panel=section)
     if any(get_origin(kind) in (tuple, Mapping, dict) for kind in kinds):
         return Annotated[list[str] | None, option]
     return Annotated[str | None, option]
@@ -92,7 +116,7 @@ def _metavar(kind: Any) -> str:
 
 def _default(declared: Declared) -> str:
     default = declared.field.default
-    if declared.field.metadata["adaptive"]:
+    if Trait.ADAPTIVE in declared.field.metadata["traits"]:
         return "  [default: chosen from the data]"
     if isinstance(default, tuple):
         default = ",".join(map(str, default)) or None

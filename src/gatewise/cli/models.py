@@ -13,6 +13,6 @@ def open_model(path: Path, cell: str | None) -> "Model":
     if is_exported(path):
         return load(path)
 
-    from gatewise import tasks
+    from gatewise.estimator import base
 
-    return tasks.load(path, cell).deployed()
+    return base.load(path, cell).deployed()

@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -17,9 +17,8 @@ Cell = Annotated[
     str | None,
     typer.Option("--cell", metavar="FILE.py:CLASS", help="Your own cell, if the model has one."),
 ]
-Truth = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="A regression's true value at each unit's last step."),
+Plot = Annotated[
+    Path | None, typer.Option(metavar="FILE.png", help="Draw the result beside the data.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Metric = Annotated[
@@ -41,6 +40,5 @@ def varied(specifications: list[str] | None) -> dict[str, str]:
     return values
 
 
-def given(**options: Any) -> dict[str, Any]:
-    """The options that the user gave."""
-    return {name: value for name, value in options.items() if value is not None}
+def cell_file(cell: str | None) -> str | None:
+    return cell and cell.rpartition(":")[0]

@@ -10,11 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from gatewise.errors import GatewiseError
-from gatewise.settings.fields import flag
-
 if TYPE_CHECKING:
-    from gatewise.tasks.report import Report
+    from gatewise.estimator.report import Report
 
 
 class _Lines(logging.Handler):
@@ -48,15 +45,6 @@ def check_output(path: Path | None, *inputs: Any) -> None:
 
     if path is not None:
         data.check_output(path, inputs)
-
-
-def only_for(task: str, actual: str, **options: Any) -> None:
-    """Refuse options that were given for a model of another task."""
-    for name, value in options.items():
-        if value is not None and actual != task:
-            raise GatewiseError(
-                f"{flag(name)} is for {task} models, and this one is a {actual} model."
-            )
 
 
 def show(report: "Report", as_json: bool = False) -> None:

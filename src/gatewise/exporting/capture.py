@@ -16,7 +16,7 @@ from gatewise.backends.onnx.recurrence import PLACEHOLDERS, Recurrence, assemble
 from gatewise.exporting.cells import recurrence_of, sequences_of
 from gatewise.exporting.subject import Subject
 from gatewise.exporting.torch_graph import Axes, torch_graph
-from gatewise.pipelines.base import Arrays
+from gatewise.interface.pipeline import Arrays
 from gatewise.scan import Outcome, Scan, intercept, run_loop
 
 # (batch, steps). An axis is dynamic if it differs between the two.

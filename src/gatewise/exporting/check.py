@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gatewise.errors import GatewiseError
 from gatewise.exporting.subject import Subject
-from gatewise.pipelines.base import Arrays
+from gatewise.interface.pipeline import Arrays
 
 TOLERANCE = 1e-4
 # (batch, steps)

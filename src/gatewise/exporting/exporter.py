@@ -13,15 +13,15 @@ from torch import nn
 from gatewise.backends.onnx.cells import GATE_ORDER
 from gatewise.data import check_output, replacing
 from gatewise.errors import GatewiseError
+from gatewise.estimator.base import Estimator
 from gatewise.exporting import check as checks
 from gatewise.exporting import subject as subjects
 from gatewise.exporting.capture import capture
-from gatewise.exporting.judging import Judge
+from gatewise.exporting.metric_check import MetricCheck
 from gatewise.exporting.quantising import Quantised, quantise
 from gatewise.exporting.tensorrt import build_engine, engine_path
 from gatewise.runtime.session import Session
 from gatewise.settings.export import ExportSettings
-from gatewise.tasks.estimator import Estimator
 
 
 @dataclass
@@ -94,11 +94,11 @@ def export(
         raise GatewiseError(f"{path}: the name of an exported file ends in .onnx.")
     for output in (file, *[engine_path(file)] * options.tensorrt):
         check_output(output, [check])
-    judge = None
+    metric_check = None
     if check is not None:
         if estimator is None or options.precision == "fp32":
             raise GatewiseError("--check judges --precision fp16 or int8, on a trained model.")
-        judge = Judge(estimator, check, dict(check_options or {}))
+        metric_check = MetricCheck(estimator, check, dict(check_options or {}))
     if isinstance(model, Estimator):
         subject = subjects.of_model(model)
     elif probe:
@@ -109,7 +109,7 @@ def export(
     graph, quantised = captured.model(), None
     error = checks.check(subject, Session(graph.SerializeToString()).run, "ONNX Runtime")
     if options.precision != "fp32":
-        quantised = quantise(captured, subject, options, judge)
+        quantised = quantise(captured, subject, options, metric_check)
         graph = quantised.model
         # Its error has been judged. At other shapes it need only run, and give sane numbers.
         checks.check(subject, Session(graph.SerializeToString()).run, "ONNX Runtime", tolerance=1)

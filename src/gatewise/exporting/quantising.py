@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from gatewise.backends.onnx.precision import is_large, is_matrix, lower, weights_by_layer
 from gatewise.errors import GatewiseError
 from gatewise.exporting.capture import Capture
-from gatewise.exporting.judging import Judge
+from gatewise.exporting.metric_check import MetricCheck
 from gatewise.exporting.subject import Subject
-from gatewise.pipelines.base import Arrays
+from gatewise.interface.pipeline import Arrays
 from gatewise.runtime.session import Session
 from gatewise.settings.export import ExportSettings
 from gatewise.wording import listed
@@ -61,13 +61,13 @@ class Quantised:
 
 
 def quantise(
-    captured: Capture, subject: Subject, settings: ExportSettings, judge: Judge | None
+    captured: Capture, subject: Subject, settings: ExportSettings, check: MetricCheck | None
 ) -> Quantised:
     """Raises, naming the layer at fault, if the result loses more than the tolerance."""
     study, precision = _Study(captured, subject.outputs[0], settings), settings.precision
     model, computing = study.lowered(study.layers)
     session = Session(model.SerializeToString())
-    rows, loss, what = _loss(study, session, subject, judge)
+    rows, loss, what = _loss(study, session, subject, check)
     rows["size, KiB"] = study.plain.ByteSize() / 1024, model.ByteSize() / 1024
     for inputs in (study.inputs, session.take(study.inputs, [0])):
         rows[f"ms, batch of {session.batch_of(inputs)}"] = study.latencies(session, inputs)
@@ -82,8 +82,8 @@ def quantise(
         *_notes(result.by_layer, precision),
         f"{what} {max(loss, 0):.2%}, and the tolerance is {settings.tolerance:.2%}.",
     ]
-    if judge and judge.assumes_failure:
-        result.notes.append("Each record is taken to end in failure. If not, pass --truth FILE.")
+    if check and check.assumption:
+        result.notes.append(check.assumption)
     if not loss <= settings.tolerance:
         worst = result.by_layer.set_index("layer")["error"].idxmax()
         raise GatewiseError(
@@ -95,18 +95,18 @@ def quantise(
 
 
 def _loss(
-    study: "_Study", session: Session, subject: Subject, judge: Judge | None
+    study: "_Study", session: Session, subject: Subject, check: MetricCheck | None
 ) -> tuple[dict[str, tuple[float, float]], float, str]:
     """The metric before and after, the loss that is held against the tolerance, and its name."""
-    if judge is None:
+    if check is None:
         study.inputs = subject.probe(*SYNTHETIC_SHAPE)
         return {}, study.error(session), "With no --check DATA, the error on synthetic input is"
-    before, after = judge.compare(study.watched, session)
+    before, after = check.compare(study.watched, session)
     metric = before.headline
     rows = {metric: (before[metric], after[metric])}
     loss = float(np.nan_to_num((after.error - before.error) / max(abs(before.error), 1e-12), nan=1))
     # A metric that may be measured against the wrong answers cannot be the only guard.
-    if judge.assumes_failure and (error := study.error(session)) > loss:
+    if check.assumption and (error := study.error(session)) > loss:
         return rows, error, "The error of the output is"
     return rows, loss, f"The loss of {metric} is"
 

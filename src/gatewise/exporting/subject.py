@@ -10,17 +10,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from gatewise.errors import GatewiseError
+from gatewise.estimator.base import Estimator
+from gatewise.estimator.memory import WithMemory, has_own_start
 from gatewise.exporting.torch_graph import plain_name
-from gatewise.nn import Recurrent
+from gatewise.interface.pipeline import Arrays
 from gatewise.nn.drop_in import run_stock
 from gatewise.nn.layer import Layer, copy_of
 from gatewise.nn.sequences import Sequences
-from gatewise.pipelines.base import Arrays
 from gatewise.runtime.session import MEMORY, NEW_MEMORY, OUTPUT
-from gatewise.runtime.streams import carries_state
 from gatewise.scan.state import State, flatten, unflatten
-from gatewise.tasks.carrying import Carrying
-from gatewise.tasks.estimator import Estimator
 from gatewise.train.batches import as_tensor
 
 Probe = Callable[[int, int], Mapping[str, Any]]
@@ -53,17 +51,17 @@ class Subject:
 
 def of_model(model: Estimator[Any, Any]) -> Subject:
     pipeline, network = model.pipeline, _frozen(model.network)
-    if not carries_state(pipeline):
+    if not pipeline.carries_state:
         return Subject(_FirstResult(network), pipeline.probe, (OUTPUT,))
-    carrying = Carrying(network, pipeline.probe(1, 1))
+    with_memory = WithMemory(network, pipeline.probe(1, 1))
 
     def probe(batch: int, steps: int) -> Arrays:
         # A real state in every other row, and a fresh start in the rest.
-        _, memory = carrying.carry(pipeline.probe(batch, 3), None)
+        _, memory = with_memory.carry(pipeline.probe(batch, 3), None)
         memory[1::2] = 0
         return {**pipeline.probe(batch, steps), MEMORY: memory}
 
-    return Subject(carrying, probe, (OUTPUT, NEW_MEMORY))
+    return Subject(with_memory, probe, (OUTPUT, NEW_MEMORY))
 
 
 def of_module(module: nn.Module, probe: Probe) -> Subject:
@@ -90,7 +88,7 @@ def of_layer(
     shapes = {"x": tuple(np.atleast_1d(input_size or _input_size(layer)))}
     shapes |= {f"extra{n}": (size,) for n, size in enumerate(extra_sizes)}
     # A reset is the only way to ask for a cell's own initial state.
-    resets |= any(isinstance(each, Recurrent) and each.has_own_start for each in layer.modules())
+    resets |= has_own_start(layer)
 
     def sequences(batch: int, steps: int) -> dict[str, Tensor]:
         rng = np.random.default_rng(0)

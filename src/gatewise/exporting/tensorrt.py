@@ -12,7 +12,7 @@ from gatewise.data import replacing
 from gatewise.errors import GatewiseError
 from gatewise.exporting.check import SHAPES, TOLERANCE, check
 from gatewise.exporting.subject import Subject
-from gatewise.pipelines.base import Arrays
+from gatewise.interface.pipeline import Arrays
 from gatewise.settings.export import ExportSettings
 
 DEVICE = "cuda"

@@ -3,7 +3,9 @@
 import json
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import pandas as pd
@@ -11,10 +13,16 @@ import pandas as pd
 from gatewise import __version__
 from gatewise.artifact import METADATA_KEY, blaming_file
 from gatewise.errors import GatewiseError
-from gatewise.pipelines import Network, Pipeline, restore_pipeline, store_pipeline
-from gatewise.pipelines.text.generate import GeneratePipeline
+from gatewise.interface.pipeline import (
+    Network,
+    Pipeline,
+    restore_pipeline,
+    store_pipeline,
+    with_notes,
+)
+from gatewise.interface.stream import Carry, Streamer
 from gatewise.runtime.session import Session
-from gatewise.runtime.streams import LONGEST, Carry, ModelStream
+from gatewise.runtime.stream import LONGEST, ModelStream
 
 FORMAT = 1
 
@@ -36,17 +44,23 @@ class Model:
 
     def predict(self, data: Any, **options: Any) -> pd.DataFrame:
         """The table that `gatewise predict` writes, from a file, a DataFrame or arrays."""
-        return self.pipeline.predict(data, self.network, **options)
+        return with_notes(lambda: self.pipeline.predict(data, self.network, **options))
 
     def sample(self, prompt: str = "", **settings: Any) -> str:
         """A generator's prompt and its continuation. The settings are `gatewise sample`'s."""
-        if not isinstance(self.pipeline, GeneratePipeline):
-            raise GatewiseError(f"Only a generator samples, and this is a {self.task} model.")
         return prompt + "".join(self.pipeline.sample(self.network, prompt, **settings))
 
     def stream(self, longest: int = LONGEST) -> ModelStream:
         """An object that takes observations as they come, and keeps at most `longest` rows."""
-        return ModelStream(self, longest)
+        return ModelStream(self.streamer, self.identity, longest)
+
+    @cached_property
+    def streamer(self) -> Streamer[Any]:
+        if self.pipeline.streamer is None:
+            raise GatewiseError(
+                "This model reads each example whole, so it has no stream. Use predict."
+            )
+        return resolve_name(self.pipeline.streamer)(self.pipeline, self.network, self.carry)
 
     def metadata(self, precision: str) -> dict[str, str]:
         """What an ONNX file holds besides the network."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gatewise.errors import GatewiseError, needing_extra
-from gatewise.pipelines.base import Arrays
+from gatewise.interface.pipeline import Arrays
 
 OUTPUT, MEMORY, NEW_MEMORY = "output", "memory", "new_memory"
 DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(bool)": np.bool_}

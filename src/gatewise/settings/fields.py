@@ -8,12 +8,15 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
+from enum import Enum
 from functools import cache
 from numbers import Integral, Real
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from gatewise.errors import GatewiseError
+
+Keywords = dict[str, Any]
 
 _BOUNDS = {
     "at least": lambda value, bound: value >= bound,
@@ -25,25 +28,35 @@ _EXPECTED = {int: "a whole number", float: "a number", bool: "true or false", st
 _annotations = cache(get_type_hints)
 
 
+class Trait(Enum):
+    """What a setting means to the code that resumes, compares, tunes and gives help."""
+
+    BASIC = "a first run needs it, so --help leads with it"
+    ADAPTIVE = "tasks replace its default to suit the data, so --help does not promise one"
+    FREE_ON_INIT_FROM = "it may differ from that of an --init-from model"
+    CHANGES_SCORE = "runs that differ in it are scored on different things, and cannot be ranked"
+    CHANGES_LOSS = "runs that differ in it have validation curves that cannot be compared"
+    AFTER_SCORING = "it switches on work that follows the validation score, so trial runs skip it"
+    RECURRENT_ONLY = "a linear or Transformer baseline cannot follow it"
+    NAMES_FILE = "it names an input file, whose contents count and which no output may replace"
+    MACHINE_SPECIFIC = "machines that share a study may differ in it"
+    BOOKKEEPING = "it has no effect on the model"
+
+
 def setting(
     default: Any,
     help: str,
-    *,
+    *traits: Trait,
     at_least: float | None = None,
     above: float | None = None,
     at_most: float | None = None,
     below: float | None = None,
     metavar: str | None = None,
-    adaptive: bool = False,
 ) -> Any:
-    """Declare a field of a `Settings` group.
-
-    The bounds hold for the value, or for each item of a tuple. `adaptive` marks a default that
-    tasks replace to suit the data, so that `--help` does not promise it.
-    """
+    """Declare a field of a `Settings` group. Bounds hold for a value, or each item of a tuple."""
     limits = zip(_BOUNDS, (at_least, above, at_most, below), strict=True)
     bounds = {name: bound for name, bound in limits if bound is not None}
-    metadata = {"help": help, "bounds": bounds, "metavar": metavar, "adaptive": adaptive}
+    metadata = {"help": help, "bounds": bounds, "metavar": metavar, "traits": traits}
     if isinstance(default, dict):
         return field(default_factory=default.copy, metadata=metadata)
     return field(default=default, metadata=metadata)
@@ -65,6 +78,12 @@ class Settings:
                 ) from None
             _check_bounds(name, value, declared.metadata.get("bounds", {}))
             object.__setattr__(self, name, value)
+
+
+def split_keywords(group: type[Settings], keywords: Mapping[str, Any]) -> tuple[Keywords, Keywords]:
+    """The keywords that belong to a group, and the rest."""
+    own = {name: value for name, value in keywords.items() if name in hints(group)}
+    return own, {name: value for name, value in keywords.items() if name not in own}
 
 
 def hints(cls: Any) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from gatewise.errors import GatewiseError
-from gatewise.settings.fields import Settings, setting
+from gatewise.settings.fields import Settings, Trait, setting
 
 WIDEST_LAYER = 8192
 MOST_LAYERS = 32
@@ -24,6 +24,7 @@ class ModelSettings(Settings):
         "lstm",
         "A built-in cell (lstm, gru, rnn, layernorm-lstm, peephole-lstm, slstm, lstm-2.5, "
         "event-lstm), or your own.",
+        Trait.BASIC,
         metavar="NAME|FILE.py:CLASS",
     )
     cell_options: Mapping[str, Any] = setting(
@@ -33,23 +34,31 @@ class ModelSettings(Settings):
         (64,),
         "The width of each recurrent layer, such as 64,32; or auto, to try several and keep the "
         "best on validation data.",
+        Trait.BASIC,
+        Trait.ADAPTIVE,
         metavar="N,...|auto",
         at_least=1,
         at_most=WIDEST_LAYER,
-        adaptive=True,
     )
     dropout: float = setting(
         0.0,
         "Dropout between layers and before the head, never on the carried state.",
+        Trait.ADAPTIVE,
+        Trait.FREE_ON_INIT_FROM,
         at_least=0,
         below=1,
-        adaptive=True,
     )
     checkpoint: bool = setting(
-        False, "Recompute activations going backward, to train long sequences in less memory."
+        False,
+        "Recompute activations going backward, to train long sequences in less memory.",
+        Trait.FREE_ON_INIT_FROM,
+        Trait.MACHINE_SPECIFIC,
     )
     backend: Literal["auto", "eager", "fused", "triton"] = setting(
-        "auto", "What runs the cell: the fastest that works, the Python loop, or a kernel."
+        "auto",
+        "What runs the cell: the fastest that works, the Python loop, or a kernel.",
+        Trait.FREE_ON_INIT_FROM,
+        Trait.MACHINE_SPECIFIC,
     )
 
     def __post_init__(self) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gatewise.settings.fields import Settings, setting
+from gatewise.settings.fields import Settings, Trait, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,11 @@ class ReadSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class GridSettings(Settings):
     freq: str | None = setting(
-        None, "Resample to this step: 15min, h, D, B (trading days), W, MS, QS or YS.", metavar="F"
+        None,
+        "Resample to this step: 15min, h, D, B (trading days), W, MS, QS or YS.",
+        Trait.BASIC,
+        Trait.CHANGES_SCORE,
+        metavar="F",
     )
     timezone: str | None = setting(
         None, "The zone of the local clock, such as Europe/Berlin.", metavar="TZ"

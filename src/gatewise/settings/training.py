@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from gatewise.errors import GatewiseError
-from gatewise.settings.fields import Settings, setting
+from gatewise.settings.fields import Settings, Trait, setting
 
 LARGEST_BATCH = 1_000_000
 
@@ -16,14 +16,14 @@ class TrainSettings(Settings):
     seed: int = setting(
         0, "The same seed and thread count give the same model.", at_least=0, below=2**32
     )
-    max_steps: int = setting(1000, "Updates to train for.", at_least=1, adaptive=True)
+    max_steps: int = setting(1000, "Updates to train for.", Trait.BASIC, Trait.ADAPTIVE, at_least=1)
     batch_size: int = setting(
-        64, "Examples in each update.", at_least=1, at_most=LARGEST_BATCH, adaptive=True
+        64, "Examples in each update.", Trait.ADAPTIVE, at_least=1, at_most=LARGEST_BATCH
     )
     optimizer: Literal["adamw", "adam", "sgd"] = setting("adamw", "The update rule.")
-    learning_rate: float = setting(3e-3, "The peak learning rate.", above=0, adaptive=True)
+    learning_rate: float = setting(3e-3, "The peak learning rate.", Trait.ADAPTIVE, above=0)
     weight_decay: float = setting(
-        0.01, "Pulls weight matrices, not biases, towards zero.", at_least=0, adaptive=True
+        0.01, "Pulls weight matrices, not biases, towards zero.", Trait.ADAPTIVE, at_least=0
     )
     momentum: float = setting(0.9, "SGD's momentum, or Adam's first beta.", at_least=0, below=1)
     schedule: Literal["one-cycle", "cosine", "step", "plateau", "constant"] = setting(
@@ -37,8 +37,8 @@ class TrainSettings(Settings):
     patience: int = setting(
         10,
         "Stop after this many validations with no gain; 0 never stops early.",
+        Trait.ADAPTIVE,
         at_least=0,
-        adaptive=True,
     )
     valid_every: int | None = setting(
         None, "Steps between validations; by default, a twentieth of the run.", at_least=1
@@ -46,9 +46,9 @@ class TrainSettings(Settings):
     average: float = setting(
         0.0,
         "Keep a moving average of the weights with this decay, such as 0.99; 0 for none.",
+        Trait.ADAPTIVE,
         at_least=0,
         below=1,
-        adaptive=True,
     )
     curriculum: tuple[int, ...] = setting(
         (), "Train on these lengths first, such as 128,256,512, then on whole ones.", at_least=1
@@ -77,13 +77,27 @@ class RunSettings(Settings):
     """What belongs to one run and not to the model, and so stays out of the model file."""
 
     valid: Any = setting(
-        None, "Validate on this data, not on a part of the training data.", metavar="FILE"
+        None,
+        "Validate on this data, not on a part of the training data.",
+        Trait.CHANGES_SCORE,
+        Trait.NAMES_FILE,
+        metavar="FILE",
     )
     init_from: Any = setting(
-        None, "Go on from this trained model's weights, columns and scaling.", metavar="MODEL"
+        None,
+        "Go on from this trained model's weights, columns and scaling.",
+        Trait.NAMES_FILE,
+        metavar="MODEL",
     )
-    resume: bool = setting(False, "Continue a run that was killed, to the same result.")
+    resume: bool = setting(
+        False, "Continue a run that was killed, to the same result.", Trait.BOOKKEEPING
+    )
     tensorboard: Any = setting(
-        None, "Write losses, gradient norms and gate statistics here.", metavar="DIR"
+        None,
+        "Write losses, gradient norms and gate statistics here.",
+        Trait.BOOKKEEPING,
+        metavar="DIR",
     )
-    device: Literal["auto", "cpu", "cuda"] = setting("auto", "Where to train.")
+    device: Literal["auto", "cpu", "cuda"] = setting(
+        "auto", "Where to train.", Trait.MACHINE_SPECIFIC
+    )

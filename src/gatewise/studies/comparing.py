@@ -1,29 +1,27 @@
 """`gatewise.compare`: train each variant with each seed, and keep every result."""
 
 import json
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from gatewise.data import FilePath, check_output, extension, replacing
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError
-from gatewise.settings import settings_of
+from gatewise.notes import Note, emit, note, warn
+from gatewise.registry import settings_of
 from gatewise.studies.comparison import Comparison, Entry
-from gatewise.studies.identity import digests, identity, inputs_of
-from gatewise.studies.isolation import Outcome, Workshop
+from gatewise.studies.identity import digests, identity
+from gatewise.studies.isolation import JobResult, SubprocessRunner
 from gatewise.studies.measuring import Measurement, measure
 from gatewise.studies.noise import choose_metric
 from gatewise.studies.variants import Values, variants_of
-from gatewise.tasks import estimator_of
 from gatewise.wording import counted
 
 MOST_SEEDS = 100
-
-log = logging.getLogger("gatewise")
 
 
 def compare(
@@ -55,26 +53,24 @@ def compare(
     Example:
         compare("forecast", "load.csv", target="load", horizon=24, vary={"hidden": [32, 64]})
     """
-    estimator_of(task)
     kind = settings_of(task)
     first = kind.from_keywords(**settings).training.seed
     if not 1 <= seeds <= MOST_SEEDS:
         raise GatewiseError(f"--seeds must be from 1 to {MOST_SEEDS}, not {seeds}.")
-    # The scores come from before the final fit, which would only add time.
-    if "refit" in kind.declared() and settings.get("refit") is None:
-        settings["refit"] = False
-    variants = variants_of(kind, settings, models, vary or {})
+    settings = kind.for_trial_run() | {name: x for name, x in settings.items() if x is not None}
+    variants = variants_of(task, settings, models, vary or {})
     if output is not None:
-        check_output(output, [data, *(f for v in variants for f in inputs_of(kind, v.settings))])
+        files = (kind.from_keywords(**each.settings).input_files() for each in variants)
+        check_output(output, [data, *chain(*files)])
         if extension(output) not in (".html", ".htm"):
             raise GatewiseError(f"{output}: a comparison is a web page. Name a .html file.")
 
     entries = [Entry(variant.name, variant.settings) for variant in variants]
-    sources, turns = digests(data, y), range(first, first + seeds)
-    with Workshop(isolate) as workshop:
-        runs = _Runs(workshop, output, total=seeds * len(entries))
+    sources, all_seeds = digests(data, y), range(first, first + seeds)
+    with SubprocessRunner(isolate) as runner:
+        runs = _Runs(runner, output, total=seeds * len(entries))
         # Seed by seed, so that a busy spell on the machine slows every variant alike.
-        for seed in turns:
+        for seed in all_seeds:
             for entry in entries:
                 seeded = entry.settings | {"seed": seed}
                 key = identity(kind, seeded, sources)
@@ -82,7 +78,7 @@ def compare(
             if not any(entry.runs for entry in entries):
                 raise GatewiseError(_every_failure(entries))
     name = Path(data).name if isinstance(data, str | Path) else f"{task.capitalize()} models"
-    comparison = Comparison(name, task, entries, tuple(turns), metric)
+    comparison = Comparison(name, task, entries, tuple(all_seeds), metric)
     if output is not None:
         comparison.save(output)
     return comparison
@@ -91,11 +87,11 @@ def compare(
 class _Runs:
     """Measures what no earlier call has, and says how it is going."""
 
-    def __init__(self, workshop: Workshop, output: FilePath | None, total: int) -> None:
-        self.workshop, self.total, self.done = workshop, total, 0
+    def __init__(self, runner: SubprocessRunner, output: FilePath | None, total: int) -> None:
+        self.runner, self.total, self.done = runner, total, 0
         self.folder = None if output is None else Path(output).expanduser().with_suffix(".runs")
-        self.said: set[str] = set()
-        self.heard: set[str] = set()
+        self.said: set[Note] = set()
+        self.relayed: set[str] = set()
 
     def add(
         self, entry: Entry, seed: int, key: str, job: Callable[[], Measurement], metric: str | None
@@ -103,25 +99,25 @@ class _Runs:
         run, ending = self._kept(key), "from an earlier run"
         if run is None:
             try:
-                outcome = self.workshop.run(job)
+                result = self.runner.run(job)
             except KeyboardInterrupt:
                 if self.folder is not None:
-                    log.warning("Interrupted. Run the same command to go on from here.")
+                    warn("Interrupted. Run the same command to go on from here.")
                 raise
-            self._relay(entry.name, outcome)
-            if outcome.failure is None:
-                run = replace(outcome.value, peak_memory=outcome.peak_memory)
+            self._relay(entry.name, result)
+            if result.failure is None:
+                run = replace(result.value, peak_memory=result.peak_memory)
                 ending = f"{counted(run.steps, 'step')} in {number(run.seconds)} s"
                 self._keep(key, run)
             else:
-                entry.failures[seed] = outcome.failure
+                entry.failures[seed] = result.failure
         self.done += 1
         start = f"[{self.done}/{self.total}] {entry.name}, seed {seed}"
         if run is None:
-            log.info(f"{start}: failed.")
+            note(f"{start}: failed.")
             return
         entry.runs[seed], metric = run, choose_metric(metric, run.metrics)
-        log.info(f"{start}: {metric} {number(run.metrics[metric])}, {ending}.")
+        note(f"{start}: {metric} {number(run.metrics[metric])}, {ending}.")
 
     def _kept(self, key: str) -> Measurement | None:
         if self.folder is None:
@@ -137,16 +133,16 @@ class _Runs:
             with replacing(self.folder / f"{key}.json") as temporary:
                 temporary.write_text(json.dumps(run.state()), encoding="utf-8")
 
-    def _relay(self, name: str, outcome: Outcome) -> None:
+    def _relay(self, name: str, result: JobResult) -> None:
         """How the data was read is told once. Each variant's first run gives its warnings."""
-        if name in self.heard:
+        if name in self.relayed:
             return
-        self.heard.add(name)
+        self.relayed.add(name)
         first = not self.said
-        for level, line in outcome.logged:
-            if line not in self.said and (first or level >= logging.WARNING):
-                self.said.add(line)
-                log.log(level, f"{name}: {line}" if level >= logging.WARNING else line)
+        for each in result.notes:
+            if each not in self.said and (first or each.is_warning):
+                self.said.add(each)
+                emit(each._replace(text=f"{name}: {each.text}") if each.is_warning else each)
 
 
 def _every_failure(entries: list[Entry]) -> str:

@@ -11,13 +11,12 @@ import pandas as pd
 from gatewise.data import FilePath
 from gatewise.doctor.report import page
 from gatewise.errors import GatewiseError
-from gatewise.settings import settings_of
-from gatewise.settings.fields import flag
+from gatewise.registry import settings_of
+from gatewise.settings.fields import Trait, flag
 from gatewise.studies import display
 from gatewise.studies.measuring import Measurement
 from gatewise.studies.noise import CONFIDENCE, choose_metric, difference, sign
 from gatewise.studies.standing import Standing
-from gatewise.studies.variants import scoring_of
 from gatewise.wording import counted
 
 
@@ -64,7 +63,7 @@ class Comparison:
     @cached_property
     def unlike(self) -> list[str]:
         """The flags in which variants differ, and that change what is scored."""
-        scoring = scoring_of(settings_of(self.task))
+        scoring = settings_of(self.task).names_with(Trait.CHANGES_SCORE)
         values = {name: {str(e.settings.get(name)) for e in self.entries} for name in scoring}
         return [flag(name) for name, seen in values.items() if len(seen) > 1]
 
@@ -80,7 +79,7 @@ class Comparison:
             return f"{best.name} leads, but one seed cannot tell that from noise. Use --seeds 3."
         if not tied:
             return f"{best.name} is best, by more than the noise."
-        named = ", ".join(tied[:4]) + f" and {len(tied) - 4} more" * (len(tied) > 4)
+        named = ", ".join(tied[:4]) + (f" and {len(tied) - 4} more" if len(tied) > 4 else "")
         return f"{best.name} leads, but its lead over {named} is within the noise."
 
     @property
@@ -107,13 +106,18 @@ class Comparison:
 
     def save(self, path: FilePath) -> None:
         """Write the page: one file, with no scripts and no links."""
-        page.save(display.html(self), path)
+        page.save(self._html(), path)
 
     def __str__(self) -> str:
-        return display.text(self)
+        table = display.table(self.standings, self.metric)
+        failures = [each.failure for each in self.standings if each.failure]
+        return "\n".join([self.scored_on, table, "", self.conclusion, self.method, *failures])
 
     def _repr_html_(self) -> str:
-        return page.inline(display.html(self))
+        return page.inline(self._html())
+
+    def _html(self) -> str:
+        return display.html(self.standings, self.metric, comparison=self)
 
     def _standing(self, entry: Entry) -> Standing:
         runs = entry.runs.values()

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -11,9 +10,6 @@ from gatewise.doctor.report.charts import round_ticks
 from gatewise.doctor.wording import number
 from gatewise.studies.noise import sign
 from gatewise.studies.standing import Standing
-
-if TYPE_CHECKING:
-    from gatewise.studies.comparison import Comparison
 
 # Each cost's heading, its field, and how a value reads.
 COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -27,11 +23,10 @@ TONES = {"best": "good", "within noise": "info", "worse": "warning", "failed": "
 FURTHEST_DRAWN = 4
 
 
-def text(comparison: "Comparison") -> str:
-    standings = comparison.standings
+def table(standings: list[Standing], metric: str) -> str:
     rows = [
         {
-            comparison.metric: score(each),
+            metric: score(each),
             "behind by": gap(each),
             **{heading: cost(each, heading) for heading in COSTS},
             "verdict": each.verdict,
@@ -40,21 +35,18 @@ def text(comparison: "Comparison") -> str:
     ]
     frame = pd.DataFrame(rows, [each.name for each in standings])
     frame = frame.loc[:, (frame != "").any()]
-    table = frame.map(" {}".format).to_string()
-    failures = [each.failure for each in standings if each.failure]
-    lines = [comparison.scored_on, table, "", comparison.conclusion, comparison.method, *failures]
-    return "\n".join(lines)
+    return frame.map(" {}".format).to_string()
 
 
-def html(comparison: "Comparison") -> str:
-    standings = comparison.standings
-    low, high, ticks = _axis(standings, sign(comparison.metric))
+def html(standings: list[Standing], metric: str, comparison: object) -> str:
+    """The page. Its template reads the title and the conclusion from `comparison`."""
+    low, high, ticks = _axis(standings, sign(metric))
     return page.render(
         "comparison.html",
         package="gatewise.studies",
         comparison=comparison,
         standings=standings,
-        higher_is_better=sign(comparison.metric) < 0,
+        higher_is_better=sign(metric) < 0,
         metrics=list(dict.fromkeys(name for each in standings for name in each.metrics)),
         ticks=ticks,
         place=lambda value: round(100 * (value - low) / (high - low), 2),

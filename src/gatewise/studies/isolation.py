@@ -4,7 +4,6 @@ One server imports torch once and forks for each job. The caller itself cannot f
 child hangs on the thread pool that torch has started in its parent.
 """
 
-import logging
 import os
 import signal
 import subprocess
@@ -21,49 +20,37 @@ import cloudpickle
 import torch
 
 from gatewise.errors import GatewiseError
+from gatewise.notes import Note, collect
 
 CAN_FORK = hasattr(os, "fork")
 # The optimiser loads torch._dynamo on first use, which takes longer than a small job.
-PRELOADED = ("torch._dynamo", "gatewise.tasks.supervised")
+PRELOADED = ("torch._dynamo", "gatewise.estimator.supervised")
 SERVE = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as m; m.serve(int(sys.argv[1]))"
-
-log = logging.getLogger("gatewise")
 
 
 @dataclass
-class Outcome:
-    """A job's value or why it has none, what it logged as (level, line), and its peak bytes."""
+class JobResult:
+    """A job's value or why it has none, what it said, and its peak memory in bytes."""
 
+    notes: list[Note] = field(default_factory=list)
     value: Any = None
     failure: str | None = None
-    logged: list[tuple[int, str]] = field(default_factory=list)
     peak_memory: int | None = None
 
 
-def attempt(job: Callable[[], Any]) -> Outcome:
-    """Run a job in this process, holding back what it logs."""
-    outcome, level = Outcome(), log.level
-
-    def hold(record: logging.LogRecord) -> bool:
-        outcome.logged.append((record.levelno, record.getMessage()))
-        return False
-
-    log.addFilter(hold)
-    log.setLevel(logging.INFO)
-    try:
-        outcome.value = job()
-    except GatewiseError as error:
-        outcome.failure = str(error)
-    # A user's cell may raise anything.
-    except Exception as error:
-        outcome.failure = f"{type(error).__name__}: {error}"
-    finally:
-        log.removeFilter(hold)
-        log.setLevel(level)
-    return outcome
+def attempt(job: Callable[[], Any]) -> JobResult:
+    """Run a job in this process, holding back what it says."""
+    with collect(pass_on=False) as notes:
+        try:
+            return JobResult(notes, job())
+        except GatewiseError as error:
+            return JobResult(notes, failure=str(error))
+        # A user's cell may raise anything.
+        except Exception as error:
+            return JobResult(notes, failure=f"{type(error).__name__}: {error}")
 
 
-class Workshop:
+class SubprocessRunner:
     """Runs jobs one at a time. The server starts with the first, and ends with the `with` block."""
 
     def __init__(self, isolate: bool = True) -> None:
@@ -78,21 +65,21 @@ class Workshop:
             with suppress(OSError):
                 os.killpg(self.server.pid, signal.SIGKILL)
             self.server.wait()
-            self.line.close()
+            self.connection.close()
 
-    def run(self, job: Callable[[], Any]) -> Outcome:
+    def run(self, job: Callable[[], Any]) -> JobResult:
         if not self.isolate:
             return attempt(job)
         if self.server is None:
             self._start()
         try:
-            self.line.send_bytes(cloudpickle.dumps((job, torch.get_num_threads())))
-            return self.line.recv()
+            self.connection.send_bytes(cloudpickle.dumps((job, torch.get_num_threads())))
+            return self.connection.recv()
         except (EOFError, ConnectionError):
             raise GatewiseError("the process that trains the variants was killed.") from None
 
     def _start(self) -> None:
-        self.line, far_end = Pipe()
+        self.connection, far_end = Pipe()
         with far_end:
             self.server = subprocess.Popen(
                 [sys.executable, "-c", SERVE, str(far_end.fileno()), *sys.path],
@@ -105,18 +92,18 @@ class Workshop:
 def serve(descriptor: int) -> None:
     for name in PRELOADED:
         import_module(name)
-    line = Connection(descriptor)
+    caller = Connection(descriptor)
     with suppress(EOFError, ConnectionError):
         while True:
-            line.send(_in_a_child(line.recv_bytes(), line))
+            caller.send(_in_a_child(caller.recv_bytes(), caller))
 
 
-def _in_a_child(request: bytes, caller: Connection) -> Outcome:
+def _in_a_child(request: bytes, caller: Connection) -> JobResult:
     answers, far_end = Pipe(duplex=False)
     child = get_context("fork").Process(target=_work, args=(request, far_end))
     with far_end:
         child.start()
-    # The caller sends nothing while it waits, so its line stirs only if it was killed.
+    # The caller sends nothing while it waits, so its connection is ready only if it was killed.
     if answers not in wait([caller, answers]):
         child.kill()
     with answers, suppress(EOFError):
@@ -124,9 +111,9 @@ def _in_a_child(request: bytes, caller: Connection) -> Outcome:
     child.join()
     code = child.exitcode or 0
     if code == -signal.SIGKILL:
-        return Outcome(failure="its process was killed, most likely for want of memory.")
+        return JobResult(failure="its process was killed, most likely for want of memory.")
     ending = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-    return Outcome(failure=f"its process ended without an answer ({ending}).")
+    return JobResult(failure=f"its process ended without an answer ({ending}).")
 
 
 def _work(request: bytes, answers: Connection) -> None:
@@ -134,7 +121,7 @@ def _work(request: bytes, answers: Connection) -> None:
 
     job, threads = cloudpickle.loads(request)
     torch.set_num_threads(threads)
-    outcome = attempt(job)
+    result = attempt(job)
     unit = 1 if sys.platform == "darwin" else 1024
-    outcome.peak_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    answers.send(outcome)
+    result.peak_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    answers.send(result)

@@ -9,10 +9,10 @@ from timeit import repeat
 from typing import Any
 
 from gatewise.errors import GatewiseError
-from gatewise.pipelines.base import Stored
+from gatewise.estimator.base import Estimator
+from gatewise.estimator.report import Report
+from gatewise.stored import Stored
 from gatewise.studies.baselines import build_estimator
-from gatewise.tasks.estimator import Estimator
-from gatewise.tasks.report import Report
 from gatewise.train import Callback, Run
 
 EXAMPLES_TIMED, TIMINGS = 9, 3

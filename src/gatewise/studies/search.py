@@ -1,6 +1,5 @@
 """One worker's part in a study: draw settings, train, prune, and keep the best model."""
 
-import logging
 import math
 import time
 from collections.abc import Callable
@@ -12,24 +11,22 @@ from optuna.trial import BaseTrial, FrozenTrial, TrialState
 
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError
+from gatewise.estimator.base import Estimator
+from gatewise.estimator.space import Space
+from gatewise.notes import note
 from gatewise.studies.isolation import attempt
 from gatewise.studies.noise import sign
-from gatewise.studies.space import Space
+from gatewise.studies.space import draw, spelling_of
 from gatewise.studies.variants import name_of
-from gatewise.tasks.estimator import Estimator
 from gatewise.train import Callback, Run
 
 RANDOM_TRIALS = 4
 # No trial is pruned before this much of its run, in percent, as a high rate starts badly.
 GRACE = 30
 MOST_FAILURES_IN_A_ROW = 10
-# These change the validation loss itself, so the curves of two trials cannot be compared.
-IN_THE_LOSS = {"loss", "log", "class_weight", "difference"}
 
-Model = Estimator[Any, Any]
-Train = Callable[[dict[str, Any], list[Callback]], Model]
-
-log = logging.getLogger("gatewise")
+AnyEstimator = Estimator[Any, Any]
+Train = Callable[[dict[str, Any], list[Callback]], AnyEstimator]
 
 
 @dataclass
@@ -40,19 +37,20 @@ class Search:
     space: Space
     metric: str
     seed: int
+    prunes: bool
     train: Train
-    on_best: Callable[[FrozenTrial, Model], None]
+    on_best: Callable[[FrozenTrial, AnyEstimator], None]
     failures: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         median = optuna.pruners.MedianPruner(n_startup_trials=2, n_warmup_steps=GRACE)
-        self.study.pruner = optuna.pruners.NopPruner() if IN_THE_LOSS & {*self.space} else median
+        self.study.pruner = median if self.prunes else optuna.pruners.NopPruner()
 
     def run(self, defaults: dict[str, Any], deadline: float, trials: int | None) -> None:
         """Try the defaults first. Go on past the deadline only until some trial has finished."""
         if not any(trial.state != TrialState.FAIL for trial in self.study.trials):
             first = {
-                name: each.spelling_of(defaults.get(name)) for name, each in self.space.items()
+                name: spelling_of(defaults.get(name), each) for name, each in self.space.items()
             }
             self.study.enqueue_trial({name: x for name, x in first.items() if x is not None})
         count = 0
@@ -71,7 +69,7 @@ class Search:
         return float(trial.user_attrs[self.metric])
 
     def drawn(self, trial: BaseTrial) -> dict[str, Any]:
-        return {name: each.draw(trial, name) for name, each in self.space.items()}
+        return {name: draw(trial, name, each) for name, each in self.space.items()}
 
     def _try(self, deadline: float) -> None:
         trial = self.study.ask()
@@ -80,24 +78,24 @@ class Search:
             seed=(self.seed + trial.number) % 2**32, n_startup_trials=RANDOM_TRIALS
         )
         values = self.drawn(trial)
-        referee = _Referee(trial, deadline if self.best() else math.inf)
+        pruner = _Pruner(trial, deadline if self.best() else math.inf)
         try:
-            outcome = attempt(lambda: self._scored(trial, self.train(values, [referee])))
+            result = attempt(lambda: self._scored(trial, self.train(values, [pruner])))
         except KeyboardInterrupt:
             self.study.tell(trial, state=TrialState.FAIL)
             raise
-        if referee.stopped:
+        if pruner.stopped:
             self.study.tell(trial, state=TrialState.PRUNED)
-            ending = referee.stopped
-        elif outcome.failure:
+            ending = pruner.stopped
+        elif result.failure:
             self.study.tell(trial, state=TrialState.FAIL)
-            self.failures.append(outcome.failure)
-            ending = f"failed: {outcome.failure.splitlines()[0].rstrip('.')}"
+            self.failures.append(result.failure)
+            ending = f"failed: {result.failure.splitlines()[0].rstrip('.')}"
         else:
-            ending = self._complete(trial, outcome.value)
-        log.info(f"Trial {trial.number}, {name_of(values)}: {ending}.")
+            ending = self._complete(trial, result.value)
+        note(f"Trial {trial.number}, {name_of(values)}: {ending}.")
 
-    def _scored(self, trial: optuna.Trial, model: Model) -> Model:
+    def _scored(self, trial: optuna.Trial, model: AnyEstimator) -> AnyEstimator:
         assert model.report is not None
         scores = model.report.metrics | {"valid_loss": model.history[0].best_loss}
         if not math.isfinite(scores[self.metric] or 0):
@@ -106,7 +104,7 @@ class Search:
             trial.set_user_attr(name, scores[name])
         return model
 
-    def _complete(self, trial: optuna.Trial, model: Model) -> str:
+    def _complete(self, trial: optuna.Trial, model: AnyEstimator) -> str:
         self.failures.clear()
         score = trial.user_attrs[self.metric]
         self.study.tell(trial, sign(self.metric) * score)
@@ -117,7 +115,7 @@ class Search:
         return f"{self.metric} {number(score)}, the best so far"
 
 
-class _Referee(Callback):
+class _Pruner(Callback):
     """Stops a trial that runs out of time, or that trails the median of the finished ones."""
 
     def __init__(self, trial: optuna.Trial, deadline: float) -> None:

@@ -1,6 +1,5 @@
 """`gatewise.tune`: search the settings within a time budget, on validation data."""
 
-import logging
 import re
 import time
 from collections import Counter
@@ -11,15 +10,17 @@ from typing import TYPE_CHECKING, Any
 from gatewise.data import FilePath, check_output, replacing
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError, needing_extra
-from gatewise.settings import settings_of, to_toml
+from gatewise.estimator.base import Estimator, estimator_of
+from gatewise.notes import Note, collect, emit, note, warn
+from gatewise.registry import settings_of
+from gatewise.settings import to_toml
+from gatewise.settings.fields import Trait
 from gatewise.settings.model import asks_for_search
-from gatewise.studies.identity import digests, identity, inputs_of
+from gatewise.studies.identity import digests, identity
 from gatewise.studies.measuring import report_of
 from gatewise.studies.noise import choose_metric
 from gatewise.studies.space import asked_space, whole_space
 from gatewise.studies.variants import Values, changed, name_of
-from gatewise.tasks import estimator_of
-from gatewise.tasks.estimator import Estimator
 from gatewise.train import Callback, Run
 
 if TYPE_CHECKING:
@@ -27,10 +28,6 @@ if TYPE_CHECKING:
 
 MARK = b"# Written by gatewise tune. Train with it through --config.\n"
 SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
-# Workers may differ in these and still share a study.
-LOCAL = ("device", "backend", "checkpoint")
-
-log = logging.getLogger("gatewise")
 
 
 @dataclass(frozen=True)
@@ -99,44 +96,46 @@ def tune(
     if asks_for_search(settings):
         del settings["hidden"]
     asked, sources = asked_space(kind, settings, vary or {}), digests(data, y)
-    keeper = _Keeper(output, [data, *inputs_of(kind, settings)])
-    storage = storage or keeper.database
+    kept = _BestModel(output, [data, *kind.from_keywords(**settings).input_files()])
+    storage = storage or kept.database
 
-    scout = _scouted(estimator, data, y, settings)
-    metric = choose_metric(metric, [*report_of(scout).metrics, "valid_loss"])
-    space = whole_space(scout, asked)
+    pilot = _dry_run(estimator(**settings), data, y)
+    metric = choose_metric(metric, [*report_of(pilot).metrics, "valid_loss"])
+    space = whole_space(pilot, asked)
     if not space:
         raise GatewiseError("every setting that tune searches is set. Free some, or use --vary.")
-    shared = {name: value for name, value in settings.items() if name not in LOCAL}
+    local = kind.names_with(Trait.MACHINE_SPECIFIC)
+    shared = {name: value for name, value in settings.items() if name not in local}
+    prunes = space.keys().isdisjoint(kind.names_with(Trait.CHANGES_LOSS))
     name = f"{task}-{identity(kind, shared, sources, space, metric)}"
 
     def train(values: dict[str, Any], callbacks: list[Any]) -> Estimator[Any, Any]:
         return estimator(**changed(kind, settings, values)).fit(data, y, callbacks=callbacks)
 
     def keep(trial: "FrozenTrial", model: Estimator[Any, Any]) -> None:
-        keeper.keep(trial.number, model)
+        kept.keep(trial.number, model)
 
     with store.opened(storage, name) as study:
         where = f" in {store.url_of(storage).set(query={})}" if storage else ""
-        log.info(f"Searching {', '.join(space)}. Study {name}{where}.")
-        search = Search(study, space, metric, scout.settings.training.seed, train, keep)
+        note(f"Searching {', '.join(space)}. Study {name}{where}.")
+        search = Search(study, space, metric, pilot.settings.training.seed, prunes, train, keep)
         try:
-            search.run(scout.settings.keywords(), deadline, trials)
+            search.run(pilot.settings.keywords(), deadline, trials)
         except KeyboardInterrupt:
             if output is not None:
-                saved = f" The best model so far is in {output}." * (keeper.number >= 0)
-                log.warning(f"Interrupted.{saved} Run the same command to go on searching.")
+                saved = f" The best model so far is in {output}." if kept.number >= 0 else ""
+                warn(f"Interrupted.{saved} Run the same command to go on searching.")
             raise
         best, everything = search.best(), study.trials
     if best is None:
         raise GatewiseError(f"every trial failed. The last: {search.failures[-1]}")
-    if keeper.number != best.number:
-        log.info(f"Trial {best.number} is the best, and ran in another call. Training it here.")
+    if kept.number != best.number:
+        note(f"Trial {best.number} is the best, and ran in another call. Training it here.")
         keep(best, train(search.drawn(best), []))
     first = next(trial for trial in everything if trial.state == best.state)
     return Tuning(
-        keeper.model,
-        keeper.keywords,
+        kept.model,
+        kept.keywords,
         search.drawn(best),
         metric,
         search.score(best),
@@ -153,7 +152,7 @@ def files_of(output: FilePath) -> tuple[Path, Path]:
     return model.with_suffix(".toml"), model.with_suffix(".study.db")
 
 
-class _Keeper:
+class _BestModel:
     """Holds the best model so far, and writes it at once, so that a killed search loses little."""
 
     model: Estimator[Any, Any]
@@ -180,32 +179,32 @@ class _Keeper:
         parsed = model.settings.keywords(without=())
         plain = {name: parsed[name] for name in self.keywords}
         # Data or a class that was given as an object has no spelling in a file.
-        for name in ("cell", "valid", "init_from"):
+        for name in ("cell", *model.settings.names_with(Trait.NAMES_FILE)):
             if not isinstance(plain.get(name, ""), str | Path):
                 del plain[name]
         with replacing(self.config) as temporary:
             temporary.write_bytes(MARK + to_toml(plain).encode())
 
 
-def _scouted(kind: Any, data: Any, y: Any, settings: dict[str, Any]) -> Estimator[Any, Any]:
+def _dry_run(estimator: Estimator[Any, Any], data: Any, y: Any) -> Estimator[Any, Any]:
     """A model of one step. It finds any fault in the data, and the defaults chosen for it."""
-
-    def about_the_data(record: logging.LogRecord) -> bool:
-        return not stopper.started
-
-    stopper = _OneStep()
-    log.addFilter(about_the_data)
-    try:
-        return kind(**settings).fit(data, y, callbacks=[stopper])
-    finally:
-        log.removeFilter(about_the_data)
+    with collect(pass_on=False) as said:
+        stopper = _StopAfterOneStep(said)
+        estimator.fit(data, y, callbacks=[stopper])
+    for each in stopper.about_the_data:
+        emit(each)
+    return estimator
 
 
-class _OneStep(Callback):
-    started = False
+class _StopAfterOneStep(Callback):
+    """What is said after training starts would be about a model that is hardly trained."""
+
+    def __init__(self, said: list[Note]) -> None:
+        self.said, self.about_the_data = said, list[Note]()
 
     def on_step(self, run: Run) -> None:
-        self.started = run.stop = True
+        self.about_the_data = self.about_the_data or list(self.said)
+        run.stop = True
 
 
 def _seconds(budget: float | str) -> float:

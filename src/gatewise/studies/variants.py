@@ -9,18 +9,15 @@ from typing import Any
 
 from gatewise.cells import CELLS, find_cell
 from gatewise.errors import GatewiseError
+from gatewise.estimator.base import estimator_of
+from gatewise.estimator.layers import cell_name
+from gatewise.registry import settings_of
 from gatewise.settings import TaskSettings
 from gatewise.settings.fields import flag, items, literal, suggestion
 from gatewise.studies.baselines import BASELINES
-from gatewise.tasks.layers import cell_name
 
 MOST_VARIANTS = 200
-NAIVE = "seasonal-naive"
 DEFAULT = "default"
-SCORING = (
-    *("target", "label", "tag", "unit", "remaining_life", "per_step", "horizon", "gap", "freq"),
-    *("id", "time", "holdout", "valid", "valid_size", "valid_share"),
-)
 
 Values = Mapping[str, Any]
 
@@ -31,15 +28,14 @@ class Variant:
     settings: dict[str, Any]
 
 
-def variants_of(
-    kind: type[TaskSettings], settings: dict[str, Any], models: Any, vary: Values
-) -> list[Variant]:
+def variants_of(task: str, settings: dict[str, Any], models: Any, vary: Values) -> list[Variant]:
     """Each model with each combination of the values. With neither, a default set of models."""
+    kind = settings_of(task)
     axes = read_axes(kind, settings, vary)
     if models and "cell" in axes:
         raise GatewiseError("--models and --vary cell do the same thing. Keep one.")
     if models or "cell" in axes or not axes:
-        axes = {"cell": _models(kind, settings, axes.pop("cell", models)), **axes}
+        axes = {"cell": _models(task, settings, axes.pop("cell", models)), **axes}
     if (count := math.prod(map(len, axes.values()))) > MOST_VARIANTS:
         raise GatewiseError(
             f"that makes {count:,} variants, and the limit is {MOST_VARIANTS}. Vary fewer settings "
@@ -89,12 +85,6 @@ def changed(kind: type[TaskSettings], settings: dict[str, Any], choice: Values) 
     return {name: value for name, value in result.items() if value is not None}
 
 
-def scoring_of(kind: type[TaskSettings]) -> tuple[str, ...]:
-    """The settings that decide what is scored. Variants that differ in them cannot be ranked."""
-    predicts_tokens = "unit" in kind.declared()
-    return (*SCORING, "vocabulary", "min_count") if predicts_tokens else SCORING
-
-
 def name_of(choice: Values) -> str:
     return " ".join(
         cell_name(value) if name == "cell" else f"{flag(name)[2:]}={spelt(value)}"
@@ -102,13 +92,13 @@ def name_of(choice: Values) -> str:
     )
 
 
-def _models(kind: type[TaskSettings], settings: dict[str, Any], asked: Any) -> list[Any]:
+def _models(task: str, settings: dict[str, Any], asked: Any) -> list[Any]:
     own = settings.get("cell") or "lstm"
     groups = {
         "all": [*(name for name in CELLS if name != "event-lstm"), *BASELINES],
         DEFAULT: [own],
-        # Every report holds the trivial baselines, so this one needs no training.
-        **({NAIVE: []} if "horizon" in kind.declared() else {}),
+        # Every report holds the trivial baselines, so these need no training.
+        **{name: [] for name in estimator_of(task).trivial_baselines},
     }
     models = []
     for model in items(asked) or [own, "gru", *BASELINES]:

@@ -1,6 +1,5 @@
 """The one training loop. Every task uses it, and it trains any torch model."""
 
-import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ import torch
 from torch import nn
 
 from gatewise.errors import GatewiseError
+from gatewise.notes import warn
 from gatewise.settings import TrainSettings
 from gatewise.train import distributed
 from gatewise.train.batches import Batch
@@ -21,8 +21,6 @@ from gatewise.wording import counted
 MOST_SKIPS_IN_A_ROW = 10
 
 Validation = Sequence[Batch] | Callable[[nn.Module], float]
-
-log = logging.getLogger("gatewise")
 
 
 def fit(
@@ -98,9 +96,7 @@ def fit(
             _notify(callbacks, "on_end", run)
 
     if run.history.skipped:
-        log.warning(
-            f"Skipped {counted(run.history.skipped, 'step')} with a non-finite loss or gradient."
-        )
+        warn(f"Skipped {counted(run.history.skipped, 'step')} with a non-finite loss or gradient.")
     if run.history.interrupted:
         raise Interrupted(run.history)
     return run.history

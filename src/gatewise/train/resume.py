@@ -51,7 +51,8 @@ class Snapshot:
         run.model.load_state_dict(state["weights"])
         run.updater.load_state_dict(state["updater"])
         run.history = History.from_state(state["history"])
-        vars(run).update({name: state[name] for name in PLAIN_FIELDS})
+        for name in PLAIN_FIELDS:
+            setattr(run, name, state[name])
         random, gpu_random, run.objective.state = state["each_process"][distributed.rank()]
         torch.set_rng_state(random.cpu())
         if gpu_random is not None and device.type == "cuda":

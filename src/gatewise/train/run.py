@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gatewise.pipelines.base import Stored
 from gatewise.settings import TrainSettings
+from gatewise.stored import Stored
 from gatewise.train.batches import Batch
 from gatewise.train.objective import Loss, Objective
 from gatewise.train.update import Updater

@@ -98,12 +98,17 @@ class Updater:
             self._swap()
 
     def state_dict(self) -> dict[str, Any]:
-        kept = {name: getattr(self, name) for name in ("averages", "recent_norms", "plateaus")}
-        return {"optimizer": self.optimizer.state_dict(), **kept}
+        return {
+            "optimizer": self.optimizer.state_dict(),
+            "averages": self.averages,
+            "recent_norms": self.recent_norms,
+            "plateaus": self.plateaus,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict(state.pop("optimizer"))
-        vars(self).update(state)
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.averages, self.recent_norms = state["averages"], state["recent_norms"]
+        self.plateaus = state["plateaus"]
 
     @torch.no_grad()
     def _swap(self) -> None:

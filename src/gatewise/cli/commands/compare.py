@@ -9,6 +9,8 @@ import typer
 from gatewise.cli.options import DataFile, Json, Metric, varied
 from gatewise.cli.output import check_output
 
+EXAMPLE_OUTPUT = "--models lstm,gru,linear"
+
 
 def task_command(
     task: str,

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from gatewise.cli.groups import with_flags
-from gatewise.cli.options import Cell, DataFile, Json, ModelFile
+from gatewise.cli.flags import with_flags
+from gatewise.cli.options import Cell, DataFile, Json, ModelFile, cell_file
 from gatewise.cli.output import check_output
 from gatewise.settings.reading import ReadSettings
 
@@ -23,9 +23,9 @@ def command(
     **reading: Any,
 ) -> None:
     """Find why a model fails, and what to change."""
-    check_output(output, model, data, cell and cell.rpartition(":")[0])
+    check_output(output, model, data, cell_file(cell))
 
-    from gatewise.tasks import load
+    from gatewise.estimator.base import load
 
     diagnosis = load(model, cell).diagnose(data, title=f"{model.name} on {data.name}", **reading)
     typer.echo(

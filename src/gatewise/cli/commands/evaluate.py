@@ -1,26 +1,17 @@
 from typing import Any
 
-from gatewise.cli.groups import with_flags
-from gatewise.cli.options import Cell, DataFile, Json, ModelFile, Truth, given
-from gatewise.cli.output import only_for, show
-from gatewise.settings.fields import hints
-from gatewise.settings.forecast import BacktestSettings
+from gatewise.cli.flags import checked_for, task_options, with_flags
+from gatewise.cli.options import Cell, DataFile, Json, ModelFile
+from gatewise.cli.output import show
 from gatewise.settings.reading import ReadSettings
 
 
-@with_flags(BacktestSettings, ReadSettings)
+@with_flags(*task_options("evaluate").values(), ReadSettings)
 def command(
-    model: ModelFile,
-    data: DataFile,
-    as_json: Json = False,
-    truth: Truth = None,
-    cell: Cell = None,
-    **options: Any,
+    model: ModelFile, data: DataFile, as_json: Json = False, cell: Cell = None, **options: Any
 ) -> None:
     """Score a model on data, beside trivial baselines."""
-    from gatewise.tasks import load
+    from gatewise.estimator.base import load
 
     estimator = load(model, cell)
-    only_for("forecast", estimator.task, **{n: options.get(n) for n in hints(BacktestSettings)})
-    only_for("regress", estimator.task, truth=truth)
-    show(estimator.evaluate(data, **given(truth=truth), **options), as_json)
+    show(estimator.evaluate(data, **checked_for(estimator.task, "evaluate", options)), as_json)

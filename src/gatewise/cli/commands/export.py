@@ -1,17 +1,17 @@
-from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from gatewise.cli.groups import with_flags
-from gatewise.cli.options import Cell, ModelFile, Truth, given
-from gatewise.cli.output import check_output, only_for
+from gatewise.cli.flags import checked_for, files_among, task_options, with_flags
+from gatewise.cli.options import Cell, ModelFile
+from gatewise.cli.output import check_output
 from gatewise.settings.export import ExportSettings
+from gatewise.settings.fields import split_keywords
 from gatewise.settings.reading import ReadSettings
 
 
-@with_flags(ExportSettings, ReadSettings)
+@with_flags(ExportSettings, *task_options("export").values(), ReadSettings)
 def command(
     model: ModelFile,
     output: Annotated[
@@ -21,18 +21,17 @@ def command(
         Path | None,
         typer.Option(metavar="DATA", help="Judge fp16 or int8 by the task's metric on this file."),
     ] = None,
-    truth: Truth = None,
     cell: Cell = None,
-    **settings: Any,
+    **flags: Any,
 ) -> None:
     """Write a model as one ONNX file that needs no torch, and check it against the original."""
-    reading = {f.name: settings.pop(f.name) for f in fields(ReadSettings) if f.name in settings}
+    settings, options = split_keywords(ExportSettings, flags)
     ExportSettings(**settings)  # a slip is refused before torch loads
-    check_output(output, model, check, truth)
+    check_output(output, model, check, *files_among("export", options))
 
+    from gatewise.estimator.base import load
     from gatewise.exporting import export
-    from gatewise.tasks import load
 
-    estimator, options = load(model, cell), given(truth=truth, **reading)
-    only_for("regress", estimator.task, truth=truth)
+    estimator = load(model, cell)
+    options = checked_for(estimator.task, "export", options)
     typer.echo(export(estimator, output, check=check, check_options=options, **settings))

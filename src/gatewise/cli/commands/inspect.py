@@ -1,12 +1,12 @@
 import json
-from dataclasses import fields
 from typing import Any
 
 import typer
 
-from gatewise.cli.groups import with_flags
+from gatewise.cli.flags import with_flags
 from gatewise.cli.options import DataFile, Json
 from gatewise.errors import GatewiseError
+from gatewise.settings.fields import split_keywords
 from gatewise.settings.reading import ColumnSettings, GridSettings, ReadSettings
 
 GROUPS = (ColumnSettings, ReadSettings, GridSettings)
@@ -15,12 +15,7 @@ GROUPS = (ColumnSettings, ReadSettings, GridSettings)
 @with_flags(*GROUPS)
 def command(data: DataFile, as_json: Json = False, **options: Any) -> None:
     """Show how a file is read: its columns, times, gaps, repeats and series."""
-    groups: list[Any] = [
-        group(
-            **{field.name: options[field.name] for field in fields(group) if field.name in options}
-        )
-        for group in GROUPS
-    ]
+    groups: list[Any] = [group(**split_keywords(group, options)[0]) for group in GROUPS]
 
     from gatewise.data.inspection.facts import inspect
     from gatewise.data.inspection.report import as_text

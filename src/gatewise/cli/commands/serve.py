@@ -2,7 +2,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gatewise.cli.groups import with_flags
+from gatewise.cli.flags import with_flags
 from gatewise.cli.models import open_model
 from gatewise.cli.options import Cell, ModelFile
 from gatewise.settings.export import ServeSettings

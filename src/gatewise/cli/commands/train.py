@@ -8,6 +8,8 @@ import typer
 from gatewise.cli.options import DataFile
 from gatewise.cli.output import check_output, speaks
 
+EXAMPLE_OUTPUT = "-o model.gw"
+
 
 def task_command(
     task: str,
@@ -20,7 +22,7 @@ def task_command(
 ) -> None:
     check_output(output, data, context.params["config"])
 
-    from gatewise.tasks import estimator_of
+    from gatewise.estimator.base import estimator_of
     from gatewise.train import ProgressBar
 
     estimator = estimator_of(task)(**settings)

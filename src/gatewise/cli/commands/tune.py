@@ -8,6 +8,8 @@ import typer
 from gatewise.cli.options import DataFile, Metric, varied
 from gatewise.cli.output import check_output
 
+EXAMPLE_OUTPUT = "--budget 10m -o best.gw"
+
 
 def task_command(
     task: str,

@@ -22,7 +22,7 @@ from gatewise.data.text.texts import is_path, label_text_table, read_lines
 from gatewise.data.time.grid import Grid, make_grid
 from gatewise.errors import GatewiseError
 from gatewise.settings.reading import ColumnSettings, GridSettings, ReadSettings
-from gatewise.settings.tag import TagColumns
+from gatewise.settings.tag_columns import TagColumns
 from gatewise.wording import quoted
 
 Facts = dict[str, Any]

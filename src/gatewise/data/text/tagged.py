@@ -16,7 +16,7 @@ from gatewise.data.text.tag_files import TagFile, looks_like_conllu, read_column
 from gatewise.data.text.texts import is_path, is_table_file, name_of, read_lines, texts_in_memory
 from gatewise.errors import GatewiseError
 from gatewise.settings.reading import ReadSettings
-from gatewise.settings.tag import TagColumns
+from gatewise.settings.tag_columns import TagColumns
 from gatewise.wording import listed
 
 # What each column is called when no option names it.

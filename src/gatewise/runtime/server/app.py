@@ -25,7 +25,7 @@ from gatewise.runtime.server import protocol
 from gatewise.runtime.server.access import admit
 from gatewise.runtime.server.metrics import Metrics
 from gatewise.runtime.server.protocol import HEADER_LENGTH, Refusal
-from gatewise.runtime.server.service import Foreseen, Service
+from gatewise.runtime.server.service import Service, Stepped
 from gatewise.settings.export import ServeSettings
 from gatewise.wording import quoted
 
@@ -91,7 +91,7 @@ class _Job:
     arrived: float
     is_seen: bool = False
     request: protocol.Request | None = None
-    foreseen: Foreseen | None = None
+    precomputed: Stepped | None = None
 
     @property
     def is_encoded(self) -> bool:
@@ -109,10 +109,10 @@ class _Inference:
         self.unseen: deque[_Job] = deque()
 
     async def metadata(self) -> Response:
-        roles = self.service.roles
+        schema = self.service.schema
         inputs, outputs = (
             [protocol.describe(*column) for column in columns.items()]
-            for columns in (roles.inputs, roles.outputs)
+            for columns in (schema.inputs, schema.outputs)
         )
         about = {"name": self.name, "versions": [VERSION], "platform": "gatewise"}
         return _json({**about, "inputs": inputs, "outputs": outputs})
@@ -158,8 +158,10 @@ class _Inference:
         for job in takewhile(lambda job: len(job.body) <= SMALL_BODY and not job.is_encoded, jobs):
             with suppress(GatewiseError):  # it is raised again in the job's turn
                 decoded.append((job, self._decoded(job)))
-        for place, foreseen in self.service.foresee([request for _, request in decoded]).items():
-            decoded[place][0].foreseen = foreseen
+        for place, precomputed in self.service.precompute_batch(
+            [request for _, request in decoded]
+        ).items():
+            decoded[place][0].precomputed = precomputed
 
     def _decoded(self, job: _Job) -> protocol.Request:
         if job.request is None:
@@ -173,13 +175,13 @@ class _Inference:
         if not job.is_seen:
             self._look_ahead()
         request = self._decoded(job)
-        table, warnings = self.service.answer(request, job.arrived, job.foreseen)
+        table, warnings = self.service.answer(request, job.arrived, job.precomputed)
         self.metrics.rows.inc(len(next(iter(request.columns.values()))))
         self.metrics.warnings.inc(len(warnings))
         header: dict[str, Any] = {"model_name": self.name, "model_version": VERSION}
         if warnings:
             header["parameters"] = {"warnings": "\n".join(warnings)}
-        content, length = protocol.encode(table, self.service.roles.outputs, request, header)
+        content, length = protocol.encode(table, self.service.schema.outputs, request, header)
         if length is None:
             return Response(content, media_type="application/json")
         return Response(content, 200, {HEADER_LENGTH: str(length)}, "application/octet-stream")

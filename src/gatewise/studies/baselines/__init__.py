@@ -1,56 +1,34 @@
 """Models that are not LSTMs, inside each task's own pipeline, loss and training loop."""
 
-from typing import Any, cast
+from typing import Any
 
 from torch import nn
 
 from gatewise.errors import GatewiseError
-from gatewise.studies.baselines.linear import Filter, LinearForecast, LinearSensors
+from gatewise.estimator.base import Architecture, Estimator, estimator_of
+from gatewise.registry import settings_of
+from gatewise.settings.fields import Trait
 from gatewise.studies.baselines.state_space import StateSpaceCell
 from gatewise.studies.baselines.transformer import Transformer
-from gatewise.tasks import estimator_of
-from gatewise.tasks.estimator import Estimator
 
 __all__ = ["BASELINES", "StateSpaceCell", "Transformer", "build_estimator"]
 
 BASELINES = ("linear", "transformer", "mamba")
 
 
-class _WithTransformer(Estimator[Any, Any]):
-    def _stack(self, input_size: int, **arguments: Any) -> Any:
-        model = self.settings.model
-        hidden = (arguments["hidden"],) if "hidden" in arguments else model.hidden
-        return Transformer(
-            input_size + arguments.get("events", 0),
-            hidden,
-            arguments.get("bidirectional", False),
-            model.dropout,
-            span=self.settings.training.truncate,
-        )
+def _transformer(estimator: Estimator[Any, Any]) -> nn.Module:
+    model, span = estimator.settings.model, estimator.settings.training.truncate
+
+    def stack(size: int, events: int = 0, bidirectional: bool = False, hidden: int = 0) -> Any:
+        widths = (hidden,) if hidden else model.hidden
+        return Transformer(size + events, widths, bidirectional, model.dropout, span)
+
+    return estimator.build_network(stack)
 
 
-class _Linear(Estimator[Any, Any]):
-    def _build(self) -> nn.Module:
-        if self.task == "forecast":
-            return LinearForecast(self.pipeline)
-        if not hasattr(self.pipeline, "signals"):
-            # The mean is the only pooling that is linear.
-            if self.task == "classify":
-                self.settings = self.settings.with_defaults(pool="mean")
-            return super()._build()  # type: ignore[safe-super]
-        regresses = self.task == "regress"
-        outputs = 2 if regresses else len(self.pipeline.classes)
-        return LinearSensors(self.pipeline.signals, outputs, with_spread=regresses)
-
-    def _stack(self, input_size: int, **arguments: Any) -> Any:
-        width = arguments.get("hidden", self.settings.model.hidden[-1])
-        return Filter(input_size, width, centred=arguments.get("bidirectional", False))
-
-
-# What each baseline changes in the task's estimator, and the settings that it cannot follow.
-_STAND_INS: dict[str, tuple[type, tuple[str, ...]]] = {
-    "transformer": (_WithTransformer, ("stateful",)),
-    "linear": (_Linear, ("stateful", "head", "reset_every", "warm_up")),
+ARCHITECTURES: dict[str, Architecture] = {
+    "linear": lambda estimator: estimator.build_linear_network(),
+    "transformer": _transformer,
 }
 
 
@@ -63,6 +41,7 @@ def build_estimator(task: str, settings: dict[str, Any]) -> Estimator[Any, Any]:
         raise GatewiseError(f"{model} cannot start from the weights of an --init-from model.")
     if model == "mamba":
         return kind(**{**settings, "cell": StateSpaceCell})
-    change, ignored = _STAND_INS[model]
-    kept = {name: value for name, value in settings.items() if name not in ("cell", *ignored)}
-    return cast(Estimator[Any, Any], type(kind.__name__, (change, kind), {})(**kept))
+    ignored = ("cell", *settings_of(task).names_with(Trait.RECURRENT_ONLY))
+    estimator = kind(**{name: value for name, value in settings.items() if name not in ignored})
+    estimator.architecture = ARCHITECTURES[model]
+    return estimator

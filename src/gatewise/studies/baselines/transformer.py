@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gatewise.estimator.linear import last_steps, real_steps
 from gatewise.studies.baselines.size import lstm_parameters
 
 # Attention is several times slower with heads narrower than a processor's vectors.
@@ -115,18 +116,6 @@ class _Block(nn.Module):
         )
         x = x + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
         return x + self.dropout(self.feed(x))
-
-
-def real_steps(x: Tensor, lengths: Tensor | None) -> Tensor:
-    """(batch, steps): where `x` is not padding."""
-    if lengths is None:
-        return x.new_ones(x.shape[:2], dtype=torch.bool)
-    return torch.arange(x.shape[1], device=x.device) < lengths[:, None]
-
-
-def last_steps(x: Tensor, count: int) -> Tensor:
-    """The last `count` entries on axis 1, after zeros if there are fewer."""
-    return torch.cat([x.new_zeros(len(x), count, *x.shape[2:]), x], dim=1)[:, x.shape[1] :]
 
 
 def _episodes(resets: Tensor, present: Tensor) -> Tensor:

@@ -1,0 +1,63 @@
+"""What a task tells the doctor: its settings, its score and its picture."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import pandas as pd
+
+from gatewise.doctor.case import GOOD_GAIN, Context, Predictions, Score, TaskFacts
+from gatewise.estimator.report import Report
+from gatewise.settings import TaskSettings
+
+ROWS = 64
+
+
+@dataclass(frozen=True)
+class Results:
+    """How a model did on the data. There is no report where that would flatter or mislead."""
+
+    caption: str
+    report: Report | None
+    picture: dict[str, pd.DataFrame] = field(default_factory=dict)
+    predictions: Predictions | None = None
+
+    @classmethod
+    def of(
+        cls, report: Report, predictions: Predictions | None = None, **picture: pd.DataFrame
+    ) -> Self:
+        # The title starts with the file's path, which stays out: the page may be sent on.
+        caption = " ".join([f"Scored on {report.title.rpartition(': ')[2]}.", *report.notes])
+        scores = pd.DataFrame({"model": report.metrics, **report.baselines})
+        picture["scores"] = scores.loc[list(report.metrics)].T
+        return cls(caption, report, picture, predictions)
+
+    def added_to(self, context: Context, metric: str | None) -> Context:
+        assert context.task is not None
+        stored, here = context.task.score, _score(self.report, metric, "on this data")
+        # The data may be what the model was trained on, so it cannot overrule a poor validation.
+        if here is None or (stored is not None and stored.gain < min(here.gain, GOOD_GAIN)):
+            here = stored
+        task = replace(context.task, score=here, picture=self.picture, scored_on=self.caption)
+        return replace(context, task=task, predictions=self.predictions)
+
+
+def task_facts(settings: TaskSettings, report: Report | None, metric: str | None) -> TaskFacts:
+    training, score = settings.training, _score(report, metric, "on validation data")
+    return TaskFacts(training.learning_rate, training.max_steps, settings.model.dropout, score)
+
+
+def _score(report: Report | None, metric: str | None, where: str) -> Score | None:
+    if report is None or not report.baselines:
+        return None
+
+    def error(metrics: dict[str, float]) -> float:
+        value = metrics.get(judged, math.nan)
+        return 1 - value if report.higher_is_better else value
+
+    judged = metric or report.headline
+    name, baseline = min(report.baselines.items(), key=lambda pair: error(pair[1]))
+    if not error(baseline) > 0:
+        return None
+    gain = 1 - error(report.metrics) / error(baseline)
+    return Score(judged, report[judged], name, baseline[judged], gain, where)

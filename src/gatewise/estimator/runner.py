@@ -1,0 +1,38 @@
+"""A torch network as a pipeline sees it: NumPy in, NumPy out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from gatewise.interface.pipeline import Arrays
+from gatewise.train.batches import as_tensor
+from gatewise.train.objective import device_of
+
+# Loose enough for another processor's rounding, and far below the effect of a changed equation.
+PROBE_TOLERANCE = 2e-4
+
+
+@dataclass(frozen=True)
+class TorchRunner:
+    network: nn.Module
+
+    def __call__(self, inputs: Arrays) -> NDArray[Any]:
+        device = device_of(self.network)
+        if self.network.training:
+            self.network.eval()
+        with torch.no_grad():
+            result = self.network(**{name: as_tensor(x, device) for name, x in inputs.items()})
+        return (result[0] if isinstance(result, tuple) else result).cpu().numpy()
+
+    def reproduces(self, inputs: Arrays, expected: NDArray[Any]) -> bool:
+        output = self(inputs)
+        tolerance = PROBE_TOLERANCE * np.abs(expected).max(
+            initial=1e-3, where=np.isfinite(expected)
+        )
+        return output.shape == expected.shape and np.allclose(
+            output, expected, rtol=0, atol=tolerance, equal_nan=True
+        )

@@ -1,0 +1,49 @@
+"""What the classifier and the regressor share: a place in scikit-learn, and the final fit."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import ClassVar, TypeVar
+
+from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
+
+from gatewise.estimator.base import Estimator
+from gatewise.interface.pipeline import Pipeline
+from gatewise.notes import note
+from gatewise.settings import TaskSettings, TrainSettings
+from gatewise.train import Batch
+
+S = TypeVar("S", bound=TaskSettings)
+P = TypeVar("P", bound=Pipeline)
+
+SETTLING_STEPS = 200
+REFIT_NOTE = "These scores are from before the final fit, which adds the validation data."
+
+
+class Supervised(Estimator[S, P]):
+    """An estimator that works in `cross_val_score`, `GridSearchCV` and a `Pipeline`."""
+
+    estimator_type: ClassVar[str]
+
+    def __sklearn_tags__(self) -> Tags:
+        classifies = self.estimator_type == "classifier"
+        return Tags(
+            estimator_type=self.estimator_type,
+            target_tags=TargetTags(required=True),
+            classifier_tags=ClassifierTags() if classifies else None,
+            regressor_tags=None if classifies else RegressorTags(),
+            input_tags=InputTags(three_d_array=True, allow_nan=True),
+        )
+
+    def _refit(self, batches: Callable[[int], Batch], training: TrainSettings) -> None:
+        """Go on from the best weights with all the data, for half as long as they took."""
+        first = self.history[-1]
+        if first.interrupted:
+            return
+        note("Fitting once more, with the validation data too.")
+        # A small validation set may pick an early step by luck, before the rate has settled.
+        steps = max(first.best_step // 2, min(training.max_steps // 2, SETTLING_STEPS), 1)
+        rate = training.learning_rate / 2
+        shorter = replace(training, max_steps=steps, learning_rate=rate, curriculum=())
+        self._train(batches, None, shorter)
+        if self.report:
+            self.report.notes.append(REFIT_NOTE)

@@ -1,0 +1,124 @@
+"""What every task's pipeline offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any, ClassVar, Self
+
+import pandas as pd
+from numpy.typing import NDArray
+
+from gatewise.data import FilePath, write_table
+from gatewise.errors import GatewiseError
+from gatewise.notes import collect, warnings_among
+from gatewise.registry import all_tasks
+from gatewise.stored import Stored
+
+Arrays = Mapping[str, NDArray[Any]]
+Network = Callable[[Arrays], NDArray[Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schema:
+    """The columns that a model reads and writes when its data comes one step a row.
+
+    Attributes:
+        numbers, texts: The inputs. A category counts as text.
+        known: The inputs that are also needed for the steps ahead.
+        text_outputs, number_outputs: The columns of the result.
+    """
+
+    id: tuple[str, ...] = ()
+    time: tuple[str, ...] = ()
+    numbers: tuple[str, ...] = ()
+    texts: tuple[str, ...] = ()
+    known: tuple[str, ...] = ()
+    text_outputs: tuple[str, ...] = ()
+    number_outputs: tuple[str, ...] = ()
+
+    @property
+    def inputs(self) -> dict[str, bool]:
+        """For each column that is read, whether it holds numbers."""
+        names = (*self.id, *self.time, *self.numbers, *self.texts)
+        return {name: name in self.numbers for name in names}
+
+    @property
+    def outputs(self) -> dict[str, bool]:
+        """For each column of the result, whether it holds numbers."""
+        return dict.fromkeys(self.text_outputs, False) | dict.fromkeys(self.number_outputs, True)
+
+
+class Pipeline(Stored, ABC):
+    """A task's way from raw values to its result table, fitted on training rows.
+
+    It reaches the model only through `network`, so torch and ONNX Runtime share it.
+
+    Attributes:
+        name: What model files call it.
+        streamer: Its `Streamer`, as "module:name", if it can take rows as they come.
+    """
+
+    name: ClassVar[str]
+    streamer: ClassVar[str | None] = None
+
+    @abstractmethod
+    def predict(self, data: Any, network: Network, **options: Any) -> pd.DataFrame:
+        """The result table for a file, a DataFrame or arrays."""
+
+    @abstractmethod
+    def probe(self, batch: int, steps: int) -> dict[str, NDArray[Any]]:
+        """A synthetic input for the network, the same each time."""
+
+    @abstractmethod
+    def schema(self) -> Schema:
+        """The columns that `long_form()` reads and writes."""
+
+    def long_form(self) -> Self:
+        """The pipeline for data with one step a row, however the training data was laid out."""
+        return self
+
+    @property
+    def carries_state(self) -> bool:
+        """Whether a stream needs the network's state, which `predict` itself does not pass."""
+        return False
+
+    def too_much_work(self, rows: pd.DataFrame, limit: int, streamed: bool) -> str | None:
+        """Why a server should refuse these rows, although there are no more than `limit`."""
+        return None
+
+    def write(self, table: pd.DataFrame, path: FilePath | None) -> None:
+        """Write a result table, or print it when there is no path."""
+        write_table(table, path)
+
+    def predict_and_plot(
+        self, data: Any, network: Network, path: FilePath, **options: Any
+    ) -> pd.DataFrame:
+        """The result table, after drawing it in a file."""
+        raise GatewiseError(f"--plot: a {self.name} model has nothing to draw.")
+
+    def sample(self, network: Network, prompt: str = "", **options: Any) -> Iterator[str]:
+        """Continue a prompt, a token at a time."""
+        raise GatewiseError(
+            f"Only a generate model can be sampled, and this is a {self.name} model. Use predict."
+        )
+
+
+def with_notes(make: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+    """A result table, with what was said while making it in `attrs["notes"]` and `["warnings"]`."""
+    with collect() as said:
+        table = make()
+    table.attrs["notes"] = [each.text for each in said if not each.is_warning]
+    table.attrs["warnings"] = warnings_among(said)
+    return table
+
+
+def store_pipeline(pipeline: Pipeline) -> dict[str, Any]:
+    return {"name": pipeline.name, "state": pipeline.state()}
+
+
+def restore_pipeline(stored: dict[str, Any]) -> Pipeline:
+    for task in all_tasks().values():
+        if stored["name"] in task.pipelines:
+            return resolve_name(task.pipelines[stored["name"]]).from_state(stored["state"])
+    raise GatewiseError(f'this release has no "{stored["name"]}" pipeline')

@@ -1,1 +1,0 @@
-"""From texts to numbers and back: classification, tagging and generation."""

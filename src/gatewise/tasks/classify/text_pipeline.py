@@ -1,0 +1,150 @@
+"""Classification of texts, from raw text to labels and probabilities."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gatewise.arrays import Flags, Floats
+from gatewise.data import Table, extension, read_table
+from gatewise.data.text.texts import (
+    is_path,
+    is_table_file,
+    label_text_table,
+    name_of,
+    read_lines,
+    texts_in_memory,
+)
+from gatewise.errors import GatewiseError
+from gatewise.interface.pipeline import Network, Schema
+from gatewise.notes import note
+from gatewise.settings.reading import ReadSettings
+from gatewise.stored import Stored
+from gatewise.tasks.classify.pipeline import ClassifyPipeline
+from gatewise.tasks.classify.subwords import Subwords
+from gatewise.tasks.shared.sensors.columns import typed_labels
+from gatewise.tasks.shared.text.lexicon import EncodedText, Lexicon
+from gatewise.tasks.shared.text.splitters import plain_words
+from gatewise.tasks.shared.text.vocabulary import Corpus
+from gatewise.wording import counted, listed
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Texts cut into tokens, and their labels if those were asked for."""
+
+    name: str
+    corpus: Corpus
+    labels: pd.Series
+
+    def select(self, rows: Flags) -> Self:
+        return replace(self, corpus=self.corpus.select(rows), labels=self.labels[rows])
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextReader(Stored):
+    """Where the texts and labels are, and how a text becomes tokens.
+
+    Attributes:
+        lines: The model was trained on lines of a label and a text.
+        formats: `Table.formats` of the training file.
+        subwords: A pretrained model's tokenizer, if it takes the place of words.
+    """
+
+    text: str = "text"
+    label: str = "label"
+    lines: bool = False
+    max_length: int
+    reading: ReadSettings
+    formats: dict[str, str] = field(default_factory=dict)
+    subwords: Subwords | None = None
+
+    def table(self, data: Any, classes: list[str] | None = None, **options: Any) -> Table:
+        """The data with its text column. With `classes`, lines need not start with a label."""
+        reading = replace(self.reading, **options)
+        if (texts := texts_in_memory(data)) is not None:
+            return read_table(pd.DataFrame({self.text: texts}, dtype="str"))
+        if is_path(data) and (not is_table_file(data) or extension(data) == ".tsv"):
+            lines = read_lines(data, reading)
+            plain = self.lines or (classes is not None and extension(data) == ".txt")
+            if plain and not self._is_header(lines[0]):
+                table = label_text_table(lines, name_of(data), reading, classes)
+                columns = dict(zip((self.label, self.text), table.cells.values(), strict=True))
+                return replace(table, cells=columns)
+        return read_table(data, reading, self.formats)
+
+    def texts(self, table: Table, y: Any, labels: bool) -> Texts:
+        cuts: list[int] = []
+        corpus = Corpus.of(self._tokens(each_text(table, self.text), cuts))
+        if cuts:
+            note(
+                f"{table.name}: --max-length {self.max_length:,} cut {len(cuts):,} of "
+                f"{counted(len(corpus), 'text')}, and with that {counted(sum(cuts), 'token')} "
+                f"({sum(cuts) / (sum(cuts) + len(corpus.codes)):.1%} of all)."
+            )
+        return Texts(table.name, corpus, self._labels(table, y) if labels else pd.Series())
+
+    def _tokens(self, texts: Iterable[str], cuts: list[int]) -> Iterator[Iterable[str]]:
+        for tokens in map(self.subwords or plain_words, texts):
+            if len(tokens) > self.max_length:
+                cuts.append(len(tokens) - self.max_length)
+            yield islice(tokens, self.max_length)
+
+    def _labels(self, table: Table, y: Any) -> pd.Series:
+        if y is None:
+            return typed_labels(table, self.label)
+        values = np.asarray(y, dtype=object).ravel()
+        if isinstance(y, str) or len(values) != len(table):
+            found = listed([y]) if isinstance(y, str) else counted(len(values), "value")
+            raise GatewiseError(
+                f"y must hold a label for each of {len(table):,} texts, not {found}."
+            )
+        return pd.Series(values).infer_objects()
+
+    def _is_header(self, line: str) -> bool:
+        """Whether a file's first line shows it to be a table, such as the model was trained on."""
+        cells = [cell.strip(' "').casefold() for cell in re.split("[,;\t|]", line)]
+        return self.text.casefold() in cells or self.text.isdecimal()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextClassifyPipeline(ClassifyPipeline):
+    name: ClassVar[str] = "classify-text"
+
+    reader: TextReader
+    lexicon: Lexicon
+    vector_width: int = 0
+
+    def read(self, data: Any, y: Any = None, answers: bool = False, **reading: Any) -> Texts:
+        optional = None if answers and y is None else self.classes.names
+        return self.reader.texts(self.reader.table(data, optional, **reading), y, answers)
+
+    def labels_of(self, examples: Texts) -> pd.Series:
+        return examples.labels
+
+    def encode(self, examples: Texts) -> EncodedText:
+        return self.lexicon.encode(examples.corpus)
+
+    def logits(self, encoded: EncodedText, network: Network) -> Floats:
+        logits = np.empty((len(encoded.corpus), len(self.classes)))
+        for rows, output in self.lexicon.run(encoded, network):
+            logits[rows] = output
+        return logits
+
+    def schema(self) -> Schema:
+        return self.classes.added_to(Schema(texts=(self.reader.text,)))
+
+    def probe(self, batch: int, steps: int) -> dict[str, NDArray[Any]]:
+        return self.lexicon.probe(batch, steps)
+
+
+def each_text(table: Table, column: str) -> Iterator[str]:
+    """A column's texts, a few at a time, so that they are never all copied."""
+    cells = table.strings(column).fill_null("")
+    for start in range(0, len(cells), 4096):
+        yield from cells[start : start + 4096].to_pylist()

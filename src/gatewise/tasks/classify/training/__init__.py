@@ -1,0 +1,1 @@
+"""The part of the task that needs torch: its estimator, network and scores."""

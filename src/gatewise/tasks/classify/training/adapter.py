@@ -1,0 +1,60 @@
+"""What the classifier needs for each kind of input: sensor runs and texts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from gatewise.arrays import Floats, Ints
+from gatewise.doctor.case import Context
+from gatewise.estimator.space import Space
+from gatewise.settings import TrainSettings
+from gatewise.tasks.classify.pipeline import ClassifyPipeline
+from gatewise.tasks.classify.settings import ClassifySettings
+from gatewise.train import Batch
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Training data, read and split. The parts are what `pipeline.read` returns.
+
+    Attributes:
+        settings: With the defaults that were chosen from the data.
+        training: What the trainer gets.
+        pipeline: Fitted on `train`, or the parent's.
+        everything: Both parts, for a refit. None when validation data came on its own.
+        weights: Those of the network that do not start at random, such as pretrained vectors.
+    """
+
+    settings: ClassifySettings
+    training: TrainSettings
+    pipeline: ClassifyPipeline
+    train: Any
+    valid: Any | None
+    everything: Any | None
+    weights: dict[str, Any] = field(default_factory=dict)
+
+
+class InputAdapter(Protocol):
+    """A module with these functions."""
+
+    def prepare(self, settings: ClassifySettings, data: Any, y: Any, parent: Any) -> Prepared:
+        """`parent` is the pipeline of the `init_from` model, or None."""
+
+    def search_space(self, pipeline: Any) -> Space:
+        """What `tune` searches beside the settings that every task has."""
+
+    def with_input_names(self, context: Context, pipeline: Any, batch: Batch) -> Context:
+        """Tell a diagnosis what a batch's inputs are."""
+
+    def batches(
+        self,
+        pipeline: Any,
+        examples: Any,
+        codes: Ints,
+        weights: Floats,
+        *,
+        size: int,
+        seed: int,
+        noise: float,
+    ) -> Callable[[int], Batch]:
+        """`codes` and `weights` follow `pipeline.labels_of`. No label has a weight of 0."""

@@ -1,0 +1,81 @@
+"""The classifier's input adapter for sensor runs."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from gatewise.arrays import Floats, Ints
+from gatewise.doctor.case import Context
+from gatewise.estimator.space import Space
+from gatewise.tasks.classify.classes import Classes
+from gatewise.tasks.classify.pipeline import SensorClassifyPipeline
+from gatewise.tasks.classify.settings import ClassifySettings
+from gatewise.tasks.classify.training.adapter import Prepared
+from gatewise.tasks.shared.sensors.columns import SensorColumns
+from gatewise.tasks.shared.sensors.recordings import Recordings
+from gatewise.tasks.shared.sensors.training import examples as sensor_examples
+from gatewise.tasks.shared.sensors.training import plan
+from gatewise.tasks.shared.sensors.training.leaks import refuse_leaks
+from gatewise.tasks.shared.sensors.training.survey import describe, survey, with_channels
+from gatewise.train import Batch
+
+
+def prepare(
+    settings: ClassifySettings, data: Any, y: Any, parent: SensorClassifyPipeline | None
+) -> Prepared:
+    reading = asdict(settings.reading)
+    if parent:
+        columns, recordings = parent.columns, parent.read(data, y, answers=True, **reading)
+    else:
+        roles = SensorColumns(layout="", answer=settings.labels.label, labelled=True)
+        columns, source = survey(data, y, settings, roles)
+        recordings = columns.read(source, y, answers=True, **reading)
+        columns, recordings = with_channels(columns, recordings, settings)
+    describe(columns, recordings)
+    per_step = plan.has_answer_for_each_step(recordings, settings)
+    classes = (
+        parent.classes if parent else Classes.fit(recordings.answers_for(per_step), recordings.name)
+    )
+    labels = recordings.answers_for(per_step=True)
+    refuse_leaks(columns, recordings, labels, settings.data.trust)
+
+    valid: Recordings | None
+    if settings.run.valid is None:
+        codes = classes.codes(labels, recordings.name)
+        train, valid = sensor_examples.split(recordings, codes, settings)
+    else:
+        source, answers = sensor_examples.valid_source(settings)
+        train, valid = recordings, columns.read(source, answers, answers=True)
+    settings, signals = sensor_examples.fit_signals(
+        settings, train, per_step, parent.signals if parent else None
+    )
+    if not per_step and len(train) < plan.FEW_SEQUENCES:
+        settings = settings.with_defaults(noise=0.4, label_smoothing=0.1)
+    pipeline = SensorClassifyPipeline(
+        classes=classes, like_scikit_learn=y is not None, columns=columns, signals=signals
+    )
+    everything = recordings if settings.run.valid is None else None
+    return Prepared(settings, plan.in_recurrent_steps(settings), pipeline, train, valid, everything)
+
+
+def search_space(pipeline: SensorClassifyPipeline) -> Space:
+    return sensor_examples.search_space(pipeline.signals)
+
+
+def with_input_names(context: Context, pipeline: SensorClassifyPipeline, batch: Batch) -> Context:
+    return sensor_examples.with_input_names(context, pipeline.signals, batch)
+
+
+def batches(
+    pipeline: SensorClassifyPipeline,
+    examples: Recordings,
+    codes: Ints,
+    weights: Floats,
+    *,
+    size: int,
+    seed: int,
+    noise: float,
+) -> Callable[[int], Batch]:
+    return sensor_examples.batches(
+        pipeline.signals, examples, codes, weights, size=size, seed=seed, noise=noise
+    )

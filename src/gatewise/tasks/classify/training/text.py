@@ -1,0 +1,196 @@
+"""The classifier's input adapter for texts."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor, nn
+
+from gatewise.arrays import Floats, Ints
+from gatewise.data import Table
+from gatewise.data.text.texts import texts_in_memory
+from gatewise.doctor.case import Context
+from gatewise.estimator.layers import MakeStack
+from gatewise.estimator.space import DROPOUT, POOLINGS, Space
+from gatewise.estimator.splitting import held_out
+from gatewise.nn import Pool
+from gatewise.notes import note
+from gatewise.tasks.classify.classes import Classes
+from gatewise.tasks.classify.settings import ClassifySettings
+from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline, TextReader, Texts, each_text
+from gatewise.tasks.classify.training import pretrained, text_plan
+from gatewise.tasks.classify.training.adapter import Prepared
+from gatewise.tasks.shared.text.lexicon import Lexicon
+from gatewise.tasks.shared.text.splitters import plain
+from gatewise.tasks.shared.training.words import WordEmbedding, with_validation
+from gatewise.train import Batch, Sampler
+from gatewise.wording import counted
+
+
+class TextNetwork(nn.Module):
+    """Embeds the tokens, reads them in order, and pools the outputs."""
+
+    def __init__(
+        self,
+        pipeline: TextClassifyPipeline,
+        settings: ClassifySettings,
+        stack: MakeStack,
+    ) -> None:
+        super().__init__()
+        model, words = settings.model, settings.texts
+        self.embedding = WordEmbedding(
+            pipeline.lexicon, words, pipeline.vector_width, words.tune_vectors
+        )
+        self.recurrent = stack(words.embedding, events=0, bidirectional=model.bidirectional)
+        size = self.recurrent.output_size
+        self.pool = Pool(model.pool, size, model.bidirectional, batch_first=True)
+        self.dropout = nn.Dropout(model.dropout)
+        self.head = nn.Linear(size, len(pipeline.classes))
+
+    def forward(self, tokens: Tensor, lengths: Tensor, vectors: Tensor | None = None) -> Tensor:
+        """tokens: (batch, steps, features). Gives (batch, classes)."""
+        x, _ = self.recurrent(self.embedding(tokens, vectors), lengths=lengths)
+        return self.head(self.dropout(self.pool(x, lengths)))
+
+
+def applies(settings: ClassifySettings, data: Any) -> bool:
+    """Whether the data is texts. If not, the settings for texts are refused."""
+    named = settings.texts.text or settings.texts.format == "label-text"
+    if named or any(texts_in_memory(data) or ()):
+        return True
+    text_plan.refuse(settings, vars(settings.texts), "texts. Add --text COL or --format label-text")
+    return False
+
+
+def prepare(
+    settings: ClassifySettings, data: Any, y: Any, parent: TextClassifyPipeline | None
+) -> Prepared:
+    text_plan.check(settings, data, y)
+    reader = parent.reader if parent else _reader(settings)
+    table = _table(reader, data, y, settings)
+    everything, keys = reader.texts(table, y, labels=True), _keys(table, reader)
+    classes = parent.classes if parent else Classes.fit(everything.labels.dropna(), table.name)
+    codes = classes.codes(everything.labels, table.name)
+    _describe(everything, codes, keys)
+    settings = with_validation(settings, len(codes), share=0.1)
+
+    if settings.run.valid is None:
+        groups, share = _groups(table, keys, settings.data.id), settings.data.valid_share
+        chosen = held_out(groups, codes, share, settings.training.seed) & (codes >= 0)
+        valid = everything.select(chosen)
+    else:
+        chosen, valid = np.zeros(len(codes), bool), _given_valid(reader, settings, keys)
+    train = everything.select(~chosen & (codes >= 0))
+
+    settings = text_plan.planned(settings, train.corpus)
+    pipeline, weights = parent, dict[str, Any]()
+    if pipeline is None:
+        words = settings.texts
+        lexicon = Lexicon.fit(train.corpus, "meaning", words)
+        note(f"The vocabulary has {counted(len(lexicon.words), 'token')}.")
+        pipeline = TextClassifyPipeline(
+            classes=classes,
+            reader=replace(reader, formats=table.formats),
+            lexicon=lexicon.with_pairs(train.corpus, words),
+        )
+        if words.vectors:
+            settings, pipeline, weights = pretrained.add(settings, pipeline, train.corpus)
+    return Prepared(
+        settings,
+        settings.training,
+        replace(pipeline, like_scikit_learn=y is not None),
+        train,
+        valid if len(valid.corpus) else None,
+        everything.select(codes >= 0) if settings.run.valid is None else None,
+        weights,
+    )
+
+
+def search_space(pipeline: TextClassifyPipeline) -> Space:
+    return {"pool": POOLINGS, "token_dropout": DROPOUT}
+
+
+def with_input_names(context: Context, pipeline: TextClassifyPipeline, batch: Batch) -> Context:
+    return replace(context, argument="tokens", tokens=pipeline.lexicon.shown(batch.inputs))
+
+
+def batches(
+    pipeline: TextClassifyPipeline,
+    examples: Texts,
+    codes: Ints,
+    weights: Floats,
+    *,
+    size: int,
+    seed: int,
+    noise: float,
+) -> Callable[[int], Batch]:
+    encoded = pipeline.encode(examples)
+    sampler = Sampler(len(codes), size, seed, examples.corpus.lengths)
+
+    def batch(step: int) -> Batch:
+        rows = sampler.rows(step)
+        return Batch(pipeline.lexicon.inputs(encoded, rows), codes[rows], weights[rows])
+
+    return batch
+
+
+def _reader(settings: ClassifySettings) -> TextReader:
+    return TextReader(
+        text=settings.texts.text or "text",
+        label=settings.labels.label or "label",
+        lines=settings.texts.format == "label-text",
+        max_length=settings.texts.max_length,
+        reading=settings.reading.remembered(),
+        subwords=pretrained.subwords(settings.texts.vectors),
+    )
+
+
+def _table(reader: TextReader, data: Any, y: Any, settings: ClassifySettings) -> Table:
+    given = {name: value for name, value in asdict(settings.reading).items() if value is not None}
+    table = reader.table(data, None if y is None else [], **given)
+    if y is None and table.find(reader.text) == table.find(reader.label):
+        raise table.error(reader.text, None, "it cannot be both --text and --label.")
+    return table
+
+
+def _keys(table: Table, reader: TextReader) -> Ints:
+    """A number for each text, shared by those that differ only in case or spacing."""
+    texts = each_text(table, reader.text)
+    return np.fromiter((hash("".join(plain(text).split())) for text in texts), np.int64)
+
+
+def _groups(table: Table, keys: Ints, ids: tuple[str, ...]) -> Ints:
+    """Rows that share a text or an id, directly or through other rows, are one group."""
+    texts = pd.factorize(keys)[0]
+    if not ids:
+        return texts
+    units = table.groups(ids)[0] + texts.max() + 1
+    links = coo_array((np.ones(len(texts)), (texts, units)), shape=(units.max() + 1,) * 2)
+    return connected_components(links, directed=False)[1][texts]
+
+
+def _given_valid(reader: TextReader, settings: ClassifySettings, seen: Ints) -> Texts:
+    source = settings.run.valid
+    data, y = source if isinstance(source, tuple) else (source, None)
+    table = _table(reader, data, y, settings)
+    repeated = np.isin(_keys(table, reader), seen)
+    if repeated.any():
+        note(
+            f"{table.name}: left {counted(repeated.sum(), 'text')} out of validation, as the "
+            "training data has them too."
+        )
+    return reader.texts(table, y, labels=True).select(~repeated)
+
+
+def _describe(texts: Texts, codes: Ints, keys: Ints) -> None:
+    lengths = texts.corpus.lengths
+    note(
+        f"{texts.name}: {counted(len(lengths), 'text')} of {lengths.min():,} to "
+        f"{lengths.max():,} tokens; {len(keys) - len(np.unique(keys)):,} repeat an earlier one."
+    )
+    if unlabelled := np.count_nonzero(codes < 0):
+        note(f"Left out {counted(unlabelled, 'row')} with no label.")

@@ -1,0 +1,110 @@
+"""What the local clock and calendar say about each step."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gatewise.arrays import Floats, Ints
+from gatewise.data import Clock
+from gatewise.errors import GatewiseError
+
+HOUR = 3600
+DAY = 24 * HOUR
+YEAR = 365 * DAY
+# A cycle seen only once cannot be told from a trend, and would be learned by heart.
+CYCLES_NEEDED = 1.5
+
+
+class CalendarField(NamedTuple):
+    size: int
+    cycle: int
+    longest_step: int
+    read: Callable[[pd.DatetimeIndex], Any]
+
+
+def _turn_of_year(times: pd.DatetimeIndex) -> Any:
+    """0 for most of the year, then 1 to 3 through the weeks around New Year."""
+    days = np.where(times.month == 12, times.day, np.where(times.month == 1, times.day + 31, 0))
+    return np.digitize(days, [22, 24, 33, 38]) % 4
+
+
+FIELDS = {
+    "minute": CalendarField(12, HOUR, HOUR // 2, lambda times: times.minute // 5),
+    "hour": CalendarField(24, DAY, DAY // 2, lambda times: times.hour),
+    "weekday": CalendarField(7, 7 * DAY, 2 * DAY, lambda times: times.day_of_week),
+    "month": CalendarField(12, YEAR, YEAR // 2, lambda times: times.month - 1),
+    "turn of year": CalendarField(4, YEAR, 7 * DAY, _turn_of_year),
+}
+
+
+def choose_fields(clock: Clock, span: int) -> tuple[str, ...]:
+    """The fields that vary from step to step, and repeat within `span` steps."""
+    if clock.seconds is None:
+        return ()
+    return tuple(
+        name
+        for name, field in FIELDS.items()
+        if clock.seconds <= field.longest_step
+        and span * clock.seconds >= CYCLES_NEEDED * field.cycle
+    )
+
+
+def local_times(clock: Clock, steps: Ints) -> pd.DatetimeIndex:
+    local = clock.local(steps)
+    assert local is not None, "only a dated clock has local times"
+    return local
+
+
+def count_codes(fields: tuple[str, ...]) -> int:
+    return sum(FIELDS[name].size for name in fields)
+
+
+def calendar_codes(clock: Clock, steps: Ints, fields: tuple[str, ...]) -> NDArray[np.uint8]:
+    """(steps, fields). The fields share one embedding table, so their codes do not overlap."""
+    codes = np.empty((len(steps), len(fields)), np.uint8)
+    if not fields:
+        return codes
+    local = local_times(clock, steps)
+    for position, name in enumerate(fields):
+        codes[:, position] = FIELDS[name].read(local) + count_codes(fields[:position])
+    return codes
+
+
+def clock_shifts(clock: Clock, steps: Ints) -> NDArray[np.int32] | None:
+    """The offset from UTC at each step, in steps, or None if the clocks never change."""
+    if clock.seconds is None or clock.seconds > HOUR:
+        return None
+    times = clock.times(steps)
+    if not isinstance(times, pd.DatetimeIndex) or times.tz is None:
+        return None
+    offsets = (times.tz_localize(None) - times.tz_convert(None)).total_seconds().to_numpy()
+    shifts = ((offsets - offsets.min()) // clock.seconds).astype(np.int32)
+    return shifts if shifts.any() else None
+
+
+def count_holidays(clock: Clock, steps: Ints, place: str) -> Floats:
+    """The public holidays that each step touches. `place` is COUNTRY or COUNTRY-REGION."""
+    import holidays
+
+    local = clock.local(steps)
+    if local is None or clock.seconds is None:
+        raise GatewiseError("--holidays needs dates. Name the column that holds them with --time.")
+    country, _, region = place.upper().partition("-")
+    regions = holidays.list_supported_countries().get(country)
+    if regions is None or (region and region not in regions):
+        choices = (
+            f"{country} has {', '.join(regions) or 'no regions'}" if regions is not None else ""
+        )
+        raise GatewiseError(
+            f'--holidays "{place}" is not a known place. '
+            f"{choices or 'Give an ISO country code and perhaps a region, such as DE or AU-VIC'}."
+        )
+    years = range(local.min().year, local.max().year + 2)
+    dates = np.array(sorted(holidays.country_holidays(country, region or None, years)), "M8[D]")
+    first = local.to_numpy().astype("M8[D]")
+    spans_days = clock.seconds > 2 * DAY
+    after = local_times(clock, steps + 1).to_numpy().astype("M8[D]") if spans_days else first + 1
+    return (np.searchsorted(dates, after) - np.searchsorted(dates, first)).astype(np.float64)

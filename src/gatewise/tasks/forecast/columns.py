@@ -1,0 +1,188 @@
+"""What was learned about each column from the training rows, and the panel that this gives."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gatewise.arrays import Floats, Ints, ranges, run_numbers
+from gatewise.data import Grid
+from gatewise.tasks.forecast import calendar
+from gatewise.tasks.forecast.extent import series_keys
+from gatewise.tasks.forecast.panel import Panel, frame_of
+from gatewise.tasks.forecast.settings import ForecastData
+from gatewise.tasks.shared.preparation import (
+    Preparation,
+    Scaler,
+    difference,
+    downtime_flags,
+    take_log,
+)
+from gatewise.tasks.shared.settings import PreparationSettings
+
+HOLIDAY = "public holiday"
+# Shorter series would be learned by heart if each had an embedding.
+FEWEST_STEPS_FOR_IDENTITY = 200
+
+
+@dataclass(frozen=True)
+class ForecastColumns:
+    """The fitted half of a forecaster's inputs.
+
+    Attributes:
+        series: The ids of the series seen in training.
+        identities: How many of them have an embedding: all, or none.
+        centre, window_std, signed: (series, targets). The mean level, the usual deviation
+            within a window, and whether a value was ever negative.
+        events: Each event column's largest size. Events are only scaled, so none stays 0.
+    """
+
+    preparation: PreparationSettings
+    targets: tuple[str, ...]
+    target_range: Scaler
+    known: Preparation
+    past: Preparation
+    events: list[tuple[str, float]]
+    holidays: str | None
+    calendar: tuple[str, ...]
+    series: list[tuple[str, ...]]
+    identities: int
+    centre: NDArray[np.float64]
+    window_std: NDArray[np.float64] = field(metadata={"formerly": "swing"})
+    signed: NDArray[np.bool_]
+
+    @classmethod
+    def fit(
+        cls,
+        grid: Grid,
+        lengths: Ints,
+        data: ForecastData,
+        preparation: PreparationSettings,
+        lookback: int,
+    ) -> Self:
+        """Fit on the first `lengths` steps of each series of `grid`."""
+        actual, level, signal, _ = signals(grid, preparation)
+        rows = ranges(grid.offsets[:-1], lengths)
+        series = run_numbers(lengths)
+        blocks = (rows - grid.offsets[series]) // max(lookback, 8)
+        variances = pd.DataFrame(signal[rows]).groupby([series, blocks]).var()
+        known = _with_holidays(grid, data.known, data.holidays).iloc[rows]
+        sizes = {name: np.nan_to_num(abs(grid.columns[name][rows])).max() for name in data.events}
+        enough = grid.n_series > 1 and np.median(lengths) >= FEWEST_STEPS_FOR_IDENTITY
+        return cls(
+            preparation=preparation,
+            targets=tuple(grid.targets),
+            target_range=Scaler.fit(actual[rows]),
+            known=Preparation.fit(known, preparation),
+            past=Preparation.fit(frame_of(grid, data.past).iloc[rows], preparation),
+            events=[(name, float(size) or 1.0) for name, size in sizes.items()],
+            holidays=data.holidays,
+            calendar=calendar.choose_fields(grid.clock, int(lengths.max()))
+            if data.calendar
+            else (),
+            series=series_keys(grid),
+            identities=grid.n_series if enough else 0,
+            centre=_for_each_series(pd.DataFrame(level[rows]).groupby(series).mean(), grid),
+            window_std=np.sqrt(_for_each_series(variances.groupby(level=0).mean(), grid)),
+            signed=np.logical_or.reduceat(actual < 0, grid.offsets[:-1], axis=0),
+        )
+
+    def including(self, grid: Grid) -> Self:
+        """These columns, also aware of any negative values in `grid`."""
+        actual, numbers = signals(grid, self.preparation)[0], self.numbers_of(grid)
+        negative = np.logical_or.reduceat(actual < 0, grid.offsets[:-1], axis=0)
+        signed = self.signed.copy()
+        signed[numbers[numbers >= 0]] |= negative[numbers >= 0]
+        return replace(self, signed=signed)
+
+    @property
+    def given_known(self) -> tuple[str, ...]:
+        """The known columns that the user's files hold."""
+        return tuple(name for name in self.known.columns if name != HOLIDAY or not self.holidays)
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """The names of the panel's covariates, in order."""
+        known, past = self.known, self.past
+        return (*known.numeric, *past.numeric, *known.categories, *past.categories)
+
+    @property
+    def numbers(self) -> int:
+        return len(self.known.numeric) + len(self.past.numeric)
+
+    @property
+    def category_sizes(self) -> tuple[int, ...]:
+        return (*self.known.category_sizes, *self.past.category_sizes)
+
+    @cached_property
+    def is_known(self) -> NDArray[np.bool_]:
+        return np.array([name in self.known.columns for name in self.covariates], bool)
+
+    @cached_property
+    def planned_events(self) -> NDArray[np.bool_]:
+        return np.array([name in self.known.columns for name, _ in self.events], bool)
+
+    @cached_property
+    def _numbering(self) -> dict[tuple[str, ...], int]:
+        return {key: number for number, key in enumerate(self.series)}
+
+    def numbers_of(self, grid: Grid) -> Ints:
+        """Each series' place in `series`, or -1 if it is new."""
+        return np.array([self._numbering.get(key, -1) for key in series_keys(grid)], np.intp)
+
+    def panel(self, grid: Grid) -> Panel:
+        starts, numbers = grid.offsets[:-1], self.numbers_of(grid)
+        known = self.known.transform(_with_holidays(grid, self.given_known, self.holidays), starts)
+        past = self.past.transform(frame_of(grid, self.past.columns), starts)
+        known_numbers, known_codes = np.hsplit(known, [len(self.known.numeric)])
+        past_numbers, past_codes = np.hsplit(past, [len(self.past.numeric)])
+        events = np.empty((len(known), len(self.events)), np.float32)
+        for position, (name, size) in enumerate(self.events):
+            events[:, position] = np.nan_to_num(grid.columns[name]) / size
+        where, steps = pd.factorize(grid.steps())
+        codes = calendar.calendar_codes(grid.clock, steps, self.calendar)
+        shifts = calendar.clock_shifts(grid.clock, steps)
+        new = numbers[:, None] < 0
+        return Panel(
+            grid,
+            *signals(grid, self.preparation),
+            covariates=np.hstack([known_numbers, past_numbers, known_codes, past_codes]),
+            events=events,
+            calendar=codes[where],
+            shifts=None if shifts is None else shifts[where],
+            codes=numbers + 1,
+            centre=np.where(new, self.centre.mean(axis=0), self.centre[numbers]),
+            window_std=np.where(new, 0.0, self.window_std[numbers]),
+        )
+
+
+def signals(grid: Grid, preparation: PreparationSettings) -> tuple[Floats, Floats, Floats, Ints]:
+    """A panel's `actual`, `level`, `signal` and `first`."""
+    actual = np.column_stack([grid.columns[name] for name in grid.targets])
+    first = np.repeat(grid.offsets[:-1], np.diff(grid.offsets))
+    if name := preparation.downtime:
+        down = downtime_flags(pd.Series(grid.columns[name], name=name))
+        actual[down] = np.nan
+        first = np.maximum.accumulate(np.where(down, np.arange(1, len(down) + 1), first))
+    level = actual
+    if preparation.log:
+        pairs = zip(actual.T, grid.targets, strict=True)
+        level = np.column_stack([take_log(values, name) for values, name in pairs])
+    if not preparation.difference:
+        return actual, level, level, first
+    return actual, level, difference(level, preparation.difference, np.union1d(first, [0])), first
+
+
+def _with_holidays(grid: Grid, names: tuple[str, ...], place: str | None) -> pd.DataFrame:
+    frame = frame_of(grid, names)
+    if place:
+        where, steps = pd.factorize(grid.steps())
+        frame[HOLIDAY] = calendar.count_holidays(grid.clock, steps, place)[where]
+    return frame
+
+
+def _for_each_series(table: pd.DataFrame, grid: Grid) -> NDArray[np.float64]:
+    return np.nan_to_num(table.reindex(range(grid.n_series)).to_numpy(np.float64))

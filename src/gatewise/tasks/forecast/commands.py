@@ -1,0 +1,43 @@
+"""The commands that only a forecaster has."""
+
+from typing import Any
+
+import typer
+
+from gatewise.cli.flags import with_flags
+from gatewise.cli.options import Cell, DataFile, ModelFile, Output, Plot, cell_file
+from gatewise.cli.output import check_output
+from gatewise.errors import GatewiseError
+from gatewise.settings.fields import split_keywords
+from gatewise.settings.reading import ReadSettings
+from gatewise.tasks.forecast.settings import BacktestSettings
+
+
+@with_flags(BacktestSettings, ReadSettings)
+def backtest(
+    model: ModelFile,
+    data: DataFile,
+    output: Output = None,
+    plot: Plot = None,
+    cell: Cell = None,
+    **options: Any,
+) -> None:
+    """Replay the forecasts that a model would have made, beside what happened."""
+    inputs = (model, data, cell_file(cell))
+    check_output(output, *inputs)
+    check_output(plot, output, *inputs)
+
+    from gatewise.estimator.base import load
+    from gatewise.tasks.forecast.training.estimator import Forecaster
+
+    forecaster = load(model, cell)
+    if not isinstance(forecaster, Forecaster):
+        raise GatewiseError(f"{model} is a {forecaster.task} model. Use gatewise evaluate on it.")
+    reading, options = split_keywords(ReadSettings, options)
+    source = forecaster.pipeline.source.table(data, **reading)
+    replayed = forecaster.replay(source, **options)
+    table = replayed.table()
+    forecaster.write(table, output)
+    if plot:
+        forecaster.plot(source, table, plot)
+    typer.echo(replayed.report(tables=False).summary(), err=output is None)

@@ -1,0 +1,70 @@
+"""Forecasts made at some origins, and the table that users get."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Floats, Ints
+from gatewise.data import Grid
+from gatewise.tasks.forecast.intervals import quantile_name
+from gatewise.tasks.forecast.layout import WindowLayout
+from gatewise.tasks.forecast.panel import Origins, Panel
+
+RESULT_COLUMNS = ("origin", "time", "target", "actual", "forecast", "seen")
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    """`values` is (origins, horizon, 1 + quantiles), in the target's units."""
+
+    panel: Panel
+    origins: Origins
+    layout: WindowLayout
+    quantiles: tuple[float, ...]
+    values: Floats
+
+    @cached_property
+    def rows(self) -> Ints:
+        """(origins, horizon): the panel row of each step forecast."""
+        return self.origins.ahead(self.layout.gap, self.layout.reach)
+
+    @cached_property
+    def series(self) -> Ints:
+        return self.panel.series_of(self.origins.rows)
+
+    @cached_property
+    def actual(self) -> Floats:
+        return self.panel.actual[self.rows, self.origins.targets[:, None]]
+
+    def table(self) -> pd.DataFrame:
+        """A row for each step: the ids, the time, the forecast and its quantiles."""
+        return self._table({"time": self._times(self.rows.ravel())}, {})
+
+    def backtest_table(self, stops: Ints) -> pd.DataFrame:
+        """`table` with each origin and actual value, for the steps before each series' stop."""
+        origins = np.repeat(self.origins.rows, self.layout.horizon)
+        times = {"origin": self._times(origins), "time": self._times(self.rows.ravel())}
+        table = self._table(times, {"actual": self.actual.ravel()})
+        return table[(self.rows < stops[self.series, None]).ravel()]
+
+    def _times(self, rows: Ints) -> pd.Index:
+        where, distinct = pd.factorize(rows)
+        return self.panel.grid.clock.times(self.panel.steps_of(distinct))[where]
+
+    def _table(self, times: dict[str, pd.Index], actual: dict[str, Floats]) -> pd.DataFrame:
+        grid, horizon = self.panel.grid, self.layout.horizon
+        table = id_columns(grid, np.repeat(self.series, horizon)).assign(**times)
+        if len(grid.targets) > 1:
+            table["target"] = pd.Index(grid.targets)[np.repeat(self.origins.targets, horizon)]
+        names = ["forecast", *map(quantile_name, self.quantiles)]
+        values = self.values.reshape(len(table), -1).T
+        return table.assign(**actual, **dict(zip(names, values, strict=True)))
+
+
+def id_columns(grid: Grid, series: Ints, taken: Iterable[str] = RESULT_COLUMNS) -> pd.DataFrame:
+    """The ids of `series`. A column whose name is taken gets "_id" added."""
+    ids = grid.ids.iloc[series].reset_index(drop=True)
+    return ids.rename(columns={name: f"{name}_id" for name in taken})

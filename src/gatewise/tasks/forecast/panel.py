@@ -1,0 +1,95 @@
+"""Every series of a file, prepared once and laid end to end. Windows are read from it by index."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gatewise.arrays import Floats, Ints, run_containing
+from gatewise.data import Grid
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One row for each step of each series, with room for a forecast past its last value.
+
+    Attributes:
+        actual: (rows, targets) as observed. Gaps and downtime are NaN, and are never filled.
+        level: `actual`, after any log.
+        signal: `level`, after any differencing. This is what the network forecasts.
+        first: For each row, the earliest row that it may look back to: its series' start, or the
+            row after the latest downtime.
+        covariates: (rows, columns) known and past inputs, the numbers before the category codes.
+        shifts: Each row's offset from UTC in steps, where the clocks change.
+        codes: Each series' number in the model, or 0 for a new one.
+        centre, window_std: (series, targets). The mean level, and the usual deviation within a
+            window, in training. That deviation is 0 for a new series.
+    """
+
+    grid: Grid
+    actual: Floats
+    level: Floats
+    signal: Floats
+    first: Ints
+    covariates: NDArray[np.float32]
+    events: NDArray[np.float32]
+    calendar: NDArray[np.uint8]
+    shifts: Ints | None
+    codes: Ints
+    centre: Floats
+    window_std: Floats
+
+    def series_of(self, rows: Ints) -> Ints:
+        return run_containing(self.grid.offsets, rows)
+
+    def steps_of(self, rows: Ints) -> Ints:
+        series = self.series_of(rows)
+        return self.grid.starts[series] + rows - self.grid.offsets[series]
+
+    def look_back(self, values: Floats, origins: "Origins", length: int) -> Floats:
+        """(origins, length) of `values` up to each origin, with NaN where there is no history."""
+        rows = origins.rows[:, None] + np.arange(1 - length, 1)
+        window = values[np.maximum(rows, 0), origins.targets[:, None]]
+        return np.where(rows >= self.first[origins.rows, None], window, np.nan)
+
+    @cached_property
+    def latest_observed(self) -> Ints:
+        """(rows, targets): the last row so far that holds a value, perhaps of an earlier series."""
+        rows = np.arange(len(self.actual))[:, None]
+        return np.maximum.accumulate(np.where(np.isnan(self.actual), -1, rows), axis=0)
+
+    @cached_property
+    def first_negative(self) -> Floats:
+        """(series, targets): the first row below zero, or infinity."""
+        rows = np.where(self.actual < 0, np.arange(len(self.actual))[:, None], np.inf)
+        return np.minimum.reduceat(rows, self.grid.offsets[:-1], axis=0)
+
+
+@dataclass(frozen=True)
+class Origins:
+    """Where forecasts are made: each from a row of the panel, for one target."""
+
+    rows: Ints
+    targets: Ints
+
+    @classmethod
+    def at(cls, rows: Ints, targets: int) -> "Origins":
+        """Every target, at each of `rows`."""
+        return cls(np.repeat(rows, targets), np.tile(np.arange(targets), len(rows)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: Ints | NDArray[np.bool_] | slice) -> "Origins":
+        return Origins(self.rows[which], self.targets[which])
+
+    def ahead(self, start: int, stop: int) -> Ints:
+        """(origins, stop - start) rows, counting from 0 at the step after the origin."""
+        return self.rows[:, None] + np.arange(start + 1, stop + 1)
+
+
+def frame_of(grid: Grid, names: tuple[str, ...]) -> pd.DataFrame:
+    index = pd.RangeIndex(grid.offsets[-1])
+    return pd.DataFrame({name: grid.columns[name] for name in names}, index, copy=False)

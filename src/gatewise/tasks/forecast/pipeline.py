@@ -1,0 +1,238 @@
+"""The forecaster's way from raw values to forecasts, around any network."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gatewise.arrays import Floats
+from gatewise.data import FilePath, Grid, read_table
+from gatewise.interface.pipeline import Network, Pipeline, Schema
+from gatewise.notes import note
+from gatewise.settings.fields import split_keywords
+from gatewise.settings.reading import ReadSettings
+from gatewise.tasks.forecast import intervals
+from gatewise.tasks.forecast.calendar import count_codes
+from gatewise.tasks.forecast.carry import StatefulRunner
+from gatewise.tasks.forecast.cautions import warn_about_windows
+from gatewise.tasks.forecast.columns import ForecastColumns
+from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
+from gatewise.tasks.forecast.forecasts import RESULT_COLUMNS, Forecasts
+from gatewise.tasks.forecast.layout import WindowLayout
+from gatewise.tasks.forecast.panel import Origins, Panel
+from gatewise.tasks.forecast.references import count_references
+from gatewise.tasks.forecast.source import SeriesSource, check_known
+from gatewise.tasks.forecast.windows import Inputs, Windows
+from gatewise.wording import counted
+
+STEPS_IN_A_CALL = 200_000
+# A stream's series advance one after another.
+MOST_SERIES_IN_A_STEP = 100
+
+
+@dataclass
+class ForecastPipeline(Pipeline):
+    """Everything but the weights.
+
+    Attributes:
+        stretch: (horizon, intervals), the calibration of the network's spreads.
+        memory_size: The width of the state that is carried, or 0 for a model trained on windows.
+    """
+
+    name: ClassVar[str] = "forecast"
+    streamer: ClassVar[str | None] = "gatewise.tasks.forecast.stream:ForecastStreamer"
+
+    source: SeriesSource
+    columns: ForecastColumns
+    layout: WindowLayout
+    seen: Seen
+    head: str
+    quantiles: tuple[float, ...]
+    allow_negative: bool
+    stretch: NDArray[np.float64]
+    memory_size: int = 0
+
+    @property
+    def stateful(self) -> bool:
+        return self.memory_size > 0
+
+    @property
+    def history_steps(self) -> int:
+        """How many steps up to the origin a forecast reads, besides any carried memory."""
+        return self.layout.lookback + self.columns.preparation.difference
+
+    @property
+    def outputs(self) -> int:
+        """The network's values for each step: the forecast, and both ends of each interval."""
+        return 1 + 2 * len(intervals.coverages(self.quantiles))
+
+    @property
+    def known_shape(self) -> tuple[int, tuple[int, ...]]:
+        """The numbers, and the sizes of the categories, in the network's `known` input."""
+        if self.head == "recursive":
+            return self.columns.numbers, self.columns.category_sizes
+        derived = len(self.layout.visible_seasons) + len(self.layout.smoothing)
+        copies = 1 + derived if self.head == "decoder" else 1
+        return copies * len(self.columns.known.numeric), self.columns.known.category_sizes
+
+    def predict(self, data: Any, network: Network, **options: Any) -> pd.DataFrame:
+        """Forecast each series from its last observed target.
+
+        Later rows of `data`, or the table `future=`, give the known columns.
+        """
+        return self.advance(data, network, **options)[0]
+
+    def predict_and_plot(
+        self, data: Any, network: Network, path: FilePath, **options: Any
+    ) -> pd.DataFrame:
+        grid = self.source.read(data, **split_keywords(ReadSettings, options)[0])
+        table = self.predict(grid, network, **options)
+        self.plot(grid, table, path)
+        return table
+
+    def plot(self, grid: Grid, table: pd.DataFrame, path: FilePath) -> None:
+        from gatewise.tasks.forecast.plot import draw  # matplotlib is slow to load
+
+        draw(grid, table, self.layout.horizon, self.quantiles, path)
+
+    def schema(self) -> Schema:
+        source = self.long_form().source
+        texts = tuple(source.grid_state["categorical"])
+        ids = [f"{name}_id" if name in RESULT_COLUMNS else name for name in source.id]
+        return Schema(
+            id=source.id,
+            time=source.time,
+            numbers=tuple(name for name in (*source.targets, *source.others) if name not in texts),
+            texts=texts,
+            known=self.columns.given_known,
+            text_outputs=(*ids, "time", "target") if len(source.targets) > 1 else (*ids, "time"),
+            number_outputs=("forecast", *map(intervals.quantile_name, self.quantiles)),
+        )
+
+    def long_form(self) -> Self:
+        source = self.source
+        if not source.wide:
+            return self
+        ids = source.id or (() if source.time else ("id",))
+        time = ("time",) if source.grid_state["dated"] else ()
+        return replace(self, source=replace(source, wide=False, id=ids, time=time))
+
+    def too_much_work(self, rows: pd.DataFrame, limit: int, streamed: bool) -> str | None:
+        most = MOST_SERIES_IN_A_STEP
+        if (
+            streamed
+            and len(rows) > most
+            and len(read_table(rows).groups(self.schema().id)[1]) > most
+        ):
+            return f"A step may have {most} series. Use more sequences."
+        return None
+
+    def advance(
+        self,
+        data: Any,
+        network: Network,
+        memory: Floats | None = None,
+        fresh: int = 0,
+        future: Any = None,
+        allow_negative: bool = False,
+        **reading: Any,
+    ) -> tuple[pd.DataFrame, Floats | None]:
+        """`predict`, also giving a stateful model's memory, (series * targets, memory_size).
+
+        Given back with the same series, the memory stands for all but the last `fresh` steps,
+        and `data` need hold only those and the `history_steps` before them.
+        """
+        grid = data if isinstance(data, Grid) else self.source.read(data, **reading)
+        grid = resized(grid, observed_lengths(grid) + self.layout.reach)
+        if future is not None:
+            grid = self.source.with_future(grid, future, self.columns.given_known, **reading)
+        last = grid.offsets[1:] - 1 - self.layout.reach
+        check_known(
+            grid, self.columns.given_known, last[:, None] + 1 + np.arange(self.layout.reach)
+        )
+        panel, origins = self.columns.panel(grid), Origins.at(last, len(grid.targets))
+        warn_about_windows(panel, last, self.columns, self.layout)
+        if self.stateful:
+            levels, memory = self.stateful_runner(panel).run(origins, network, memory, fresh)
+        else:
+            levels = self.levels(panel, origins, network)
+        return self.finish(panel, origins, levels, allow_negative).table(), memory
+
+    def panel(self, grid: Grid) -> Panel:
+        """The observed part of each series, and room for a forecast from its last step."""
+        return self.columns.panel(resized(grid, observed_lengths(grid) + self.layout.reach))
+
+    def windows(self, panel: Panel) -> Windows:
+        return Windows(panel, self.layout, self.columns, self.head)
+
+    def stateful_runner(self, panel: Panel) -> StatefulRunner:
+        return StatefulRunner(self.windows(panel), self.memory_size)
+
+    def levels(self, panel: Panel, origins: Origins, network: Network) -> Floats:
+        """(origins, horizon, outputs), not yet calibrated, and before any log is undone."""
+        if self.stateful:
+            return self.stateful_runner(panel).run(origins, network)[0]
+        windows, parts = self.windows(panel), []
+        size = max(1, STEPS_IN_A_CALL // (self.layout.lookback + 8 * self.layout.reach))
+        for start in range(0, len(origins), size):
+            some = origins[start : start + size]
+            inputs, scaling = windows.cut(some)
+            parts.append(windows.restore(network(inputs).mean(axis=1), some, scaling))
+        return np.concatenate(parts)
+
+    def finish(
+        self, panel: Panel, origins: Origins, levels: Floats, allow_negative: bool = False
+    ) -> Forecasts:
+        """Calibrated quantiles in the target's units, under the rule against negative values."""
+        values = intervals.with_quantiles(levels, self.stretch, self.quantiles)
+        values = self.windows(panel).in_units(values)
+        which = (panel.series_of(origins.rows), origins.targets)
+        trained = self.columns.signed[panel.codes - 1] & (panel.codes > 0)[:, None]
+        free = trained[which] | (panel.first_negative[which] <= origins.rows)
+        free |= allow_negative or self.allow_negative
+        below = (values < 0) & ~free[:, None, None]
+        if below.any():
+            values[below] = 0.0
+            note(
+                f"Raised {counted(below[..., 0].sum(), 'forecast')} and "
+                f"{counted(below[..., 1:].sum(), 'quantile')} to 0, as the series was never "
+                "negative. --allow-negative switches that off."
+            )
+        return Forecasts(panel, origins, self.layout, self.quantiles, values)
+
+    def probe(self, batch: int, steps: int) -> Inputs:
+        """`steps` counts segments of history, the only length that may vary."""
+        columns, layout, rng = self.columns, self.layout, np.random.default_rng(0)
+        behind, ahead = (batch, steps), (batch, layout.reach)
+
+        def channels(shape: tuple[int, ...], numbers: int, sizes: tuple[int, ...] = ()) -> Floats:
+            codes = rng.integers(0, np.array(sizes, np.int64), (*shape, len(sizes)))
+            return np.concatenate([rng.normal(size=(*shape, numbers)), codes], -1, dtype=np.float32)
+
+        history = channels((*behind, layout.segment), 2 + columns.numbers, columns.category_sizes)
+        inputs: Inputs = {"history": history}
+        if self.head == "decoder":
+            inputs["references"] = channels(ahead, count_references(layout))
+        if any(self.known_shape):
+            inputs["known"] = channels(ahead, *self.known_shape)
+        if fields := len(columns.calendar):
+            for name, shape in (("calendar", behind), ("calendar_ahead", ahead)):
+                inputs[name] = rng.integers(
+                    count_codes(columns.calendar) + 1, size=(*shape, fields)
+                )
+        if columns.events:
+            inputs["events"] = abs(channels(behind, len(columns.events)))
+            if self.head in ("decoder", "recursive"):
+                inputs["events_ahead"] = abs(channels(ahead, len(columns.events)))
+        if columns.identities:
+            inputs["series"] = rng.integers(columns.identities + 1, size=batch)
+        if len(columns.targets) > 1:
+            inputs["target"] = rng.integers(len(columns.targets), size=batch)
+        if self.stateful or columns.preparation.downtime:
+            inputs["resets"] = rng.random(behind) < 0.1
+        if self.stateful:
+            inputs["lengths"] = np.maximum(1, steps - np.arange(batch) % 3)
+            inputs["memory"] = abs(channels((batch,), self.memory_size)) / 2
+        return inputs

@@ -1,0 +1,177 @@
+"""Reading a forecaster's files: the same columns and time grid in training and afterwards."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Ints, ranges, run_containing, run_numbers
+from gatewise.data import Grid, Table, make_grid, read_table
+from gatewise.errors import GatewiseError
+from gatewise.notes import warn
+from gatewise.settings.reading import GridSettings, ReadSettings
+from gatewise.tasks.forecast.extent import observed_lengths, resized, series_keys
+from gatewise.tasks.forecast.settings import ForecastData, ForecastSettings
+from gatewise.wording import counted, listed
+
+
+@dataclass(frozen=True)
+class SeriesSource:
+    """How the training file was read."""
+
+    targets: tuple[str, ...]
+    others: tuple[str, ...]
+    time: tuple[str, ...]
+    id: tuple[str, ...]
+    wide: bool
+    reading: ReadSettings
+    gridding: GridSettings
+    formats: dict[str, str]
+    grid_state: dict[str, Any]
+
+    @classmethod
+    def fit(cls, data: Any, settings: ForecastSettings) -> tuple[Self, Grid]:
+        """Read the training data, and remember how."""
+        table = read_table(data, settings.reading)
+        roles, downtime = settings.data, settings.preparation.downtime
+        targets = roles.target or _only_column(table, roles)
+        named = (*roles.known, *roles.past, *roles.events, *([downtime] if downtime else []))
+        others = tuple(name for name in dict.fromkeys(named) if name not in targets)
+        _check_roles(table, roles, targets)
+        place: dict[str, Any] = {"time": roles.time, "id": roles.id, "wide": roles.wide}
+        grid = make_grid(table, targets, others, settings=settings.grid, **place)
+        source = cls(
+            tuple(grid.targets),
+            others,
+            reading=settings.reading.remembered(),
+            gridding=settings.grid,
+            formats=dict(table.formats),
+            grid_state=grid.state(),
+            **place,
+        )
+        return source, _with_values(grid)
+
+    def table(self, data: Any, **reading: Any) -> Table:
+        return read_table(data, replace(self.reading, **reading), self.formats)
+
+    def read(self, data: Any, **reading: Any) -> Grid:
+        """The grid of a later file. Series with no value of the target are left out."""
+        table = self.table(data, **reading)
+        return _with_values(self._grid(table, self.targets, self.others, self.id, self.wide))
+
+    def with_future(self, grid: Grid, future: Any, known: tuple[str, ...], **reading: Any) -> Grid:
+        """`grid` with the known columns from `future`, after each series' last observation.
+
+        A file without the id columns serves every series.
+        """
+        table = self.table(future, **reading)
+        names = tuple(name for name in known if table.has(name))
+        if not names:
+            wanted = f"it needs {listed(known)}" if known else "this one has none"
+            raise GatewiseError(
+                f"{table.name}: --future holds a model's --known columns; {wanted}."
+            )
+        ids = self.id if any(table.has(name) for name in self.id) else ()
+        given = self._grid(table, (), names, ids, wide=False)
+        lengths = observed_lengths(grid)
+        rows = ranges(grid.offsets[:-1] + lengths, np.diff(grid.offsets) - lengths)
+        series = run_containing(grid.offsets, rows)
+        ahead = rows - grid.offsets[series] - lengths[series]
+        when = grid.clock.times(grid.steps()[rows]) if self.time else ahead
+        numbers = {key: number for number, key in enumerate(series_keys(given))}
+        theirs = np.array([numbers.get(key if ids else (), -1) for key in series_keys(grid)])
+        found = self._places(given).get_indexer(pd.MultiIndex.from_arrays([theirs[series], when]))
+        columns = dict(grid.columns)
+        for name in names:
+            new = pd.Series(np.asarray(given.columns[name])[found], rows)[found >= 0].dropna()
+            column = pd.Series(np.asarray(columns[name]))
+            column[new.index] = new
+            numeric = isinstance(columns[name], np.ndarray)
+            columns[name] = column.to_numpy(np.float64) if numeric else pd.Categorical(column)
+        return replace(grid, columns=columns)
+
+    def _places(self, grid: Grid) -> pd.MultiIndex:
+        """Each row's series, and its time or else its position in the series."""
+        lengths = np.diff(grid.offsets)
+        when = grid.clock.times(grid.steps()) if self.time else ranges(0, lengths)
+        return pd.MultiIndex.from_arrays([run_numbers(lengths), when])
+
+    def _grid(
+        self,
+        table: Table,
+        targets: tuple[str, ...],
+        others: tuple[str, ...],
+        ids: tuple[str, ...],
+        wide: bool,
+    ) -> Grid:
+        return make_grid(
+            table,
+            targets,
+            others,
+            time=self.time,
+            id=ids,
+            wide=wide,
+            settings=self.gridding,
+            state=self.grid_state,
+        )
+
+
+def check_known(grid: Grid, known: tuple[str, ...], rows: Ints) -> None:
+    """Refuse a forecast over `rows`, (series, steps), if a known column has a gap there."""
+    for name in known:
+        missing = np.asarray(pd.isna(grid.columns[name]))[rows]
+        if not missing.any():
+            continue
+        series = int(missing.any(axis=1).argmax())
+        times = grid.clock.times(grid.steps()[rows[series, missing[series]]])
+        when = f"{times[0]} to {times[-1]}" if len(times) > 1 else f"{times[0]}"
+        whose = f" of {grid.label(series)}" if grid.n_series > 1 else ""
+        raise GatewiseError(
+            f'{grid.name}: the known column "{name}"{whose} has no value for {len(times):,} of '
+            f"the {counted(rows.shape[1], 'step')} ahead: {when}. Add rows for those times with "
+            "the target left empty, or give them in a file of their own with --future."
+        )
+
+
+def series_names(grid: Grid, which: Ints) -> str:
+    shown = "; ".join(grid.label(int(series)) or "the series" for series in which[:10])
+    return shown if len(which) <= 10 else f"{shown}; and {len(which) - 10:,} more"
+
+
+def _with_values(grid: Grid) -> Grid:
+    empty = observed_lengths(grid) == 0
+    if empty.all():
+        raise GatewiseError(f"{grid.name}: {listed(grid.targets)} has no values to forecast from.")
+    if not empty.any():
+        return grid
+    warn(f"Left out, with no values: {series_names(grid, np.flatnonzero(empty))}.")
+    return resized(grid, np.diff(grid.offsets) * ~empty)
+
+
+def _only_column(table: Table, roles: ForecastData) -> tuple[str, ...]:
+    if roles.wide:
+        return ()
+    if len(table.columns) == 1:
+        return (table.columns[0],)
+    raise GatewiseError(
+        f"{table.name}: name the column to forecast with --target. It has {listed(table.columns)}."
+    )
+
+
+def _check_roles(table: Table, roles: ForecastData, targets: tuple[str, ...]) -> None:
+    if roles.wide:
+        return
+    named = {"time": roles.time, "id": roles.id, "target": targets}
+    taken: dict[str, str] = {}
+    for role, names in (named | {"known": roles.known, "past": roles.past}).items():
+        for column in map(table.find, names):
+            # One target may inform another through its past. Any other overlap leaks or repeats.
+            if column in taken and (taken[column], role) != ("target", "past"):
+                raise GatewiseError(
+                    f'{table.name}: "{column}" is named in --{taken[column]} and again in '
+                    f"--{role}. Give it one role."
+                )
+            taken[column] = role
+    for name in roles.events:
+        table.numbers(name)

@@ -1,0 +1,119 @@
+"""Replaying the forecasts that a model would have made."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gatewise.data import Table, check_limit
+from gatewise.estimator.report import Report
+from gatewise.interface.pipeline import Network
+from gatewise.notes import note
+from gatewise.settings.fields import split_keywords
+from gatewise.tasks.forecast.cautions import warn_about_windows
+from gatewise.tasks.forecast.forecasts import Forecasts
+from gatewise.tasks.forecast.panel import Origins, Panel
+from gatewise.tasks.forecast.pipeline import ForecastPipeline
+from gatewise.tasks.forecast.schedule import Period, choose_origins, choose_period
+from gatewise.tasks.forecast.settings import BacktestSettings
+from gatewise.tasks.forecast.training.scores import Scores
+from gatewise.wording import counted, listed
+
+# Trains a model like the present one without the last N steps, and gives its pipeline and network.
+Retrain = Callable[[Table, int], tuple[ForecastPipeline, Network]]
+
+
+@dataclass(frozen=True)
+class Backtest:
+    forecasts: Forecasts
+    period: Period
+    notes: list[str]
+
+    @property
+    def seen(self) -> np.ndarray[Any, np.dtype[np.bool_]]:
+        """(origins, horizon): whether the model was trained or validated on that step."""
+        return self.forecasts.rows < self.period.unseen[self.forecasts.series, None]
+
+    def table(self) -> pd.DataFrame:
+        table = self.forecasts.backtest_table(self.period.stops)
+        if self.seen.any():
+            table = table.assign(seen=self.seen.ravel()[table.index])
+        return table.reset_index(drop=True)
+
+    def report(self, tables: bool = True) -> Report:
+        forecasts, notes = self.forecasts, self.notes
+        scored = np.isfinite(forecasts.actual)
+        if share := self.seen[scored].sum() / max(1, scored.sum()):
+            notes = [*notes, f"The model had seen {share:.0%} of these steps, which flatters it."]
+        title = (
+            f"Backtest: {counted(len(forecasts.origins), 'forecast')} of "
+            f"{counted(forecasts.layout.horizon, 'step')}"
+        )
+        return Scores(forecasts, self.period.starts).report(title, notes, tables)
+
+
+def replay(
+    pipeline: ForecastPipeline, network: Network, retrain: Retrain, data: Any, **options: Any
+) -> Backtest:
+    asked, reading = split_keywords(BacktestSettings, options)
+    settings, table = BacktestSettings(**asked), pipeline.source.table(data, **reading)
+    panel = pipeline.panel(pipeline.source.read(table))
+    seen = pipeline.seen.steps_in(panel.grid, panel.codes - 1)
+    period = choose_period(panel.grid, seen, pipeline.layout, settings)
+    rows = choose_origins(panel, period, pipeline.layout, settings)
+    origins = Origins.at(rows, len(panel.grid.targets))
+    check_limit("rows", len(origins) * pipeline.layout.horizon, "the backtest (raise --stride)")
+    warn_about_windows(panel, rows, pipeline.columns, pipeline.layout)
+    notes = known_input_caveat(pipeline)
+    forecasts = _forecast(pipeline, network, panel, origins, settings)
+    if settings.refit_every:
+        forecasts = _with_refits(forecasts, partial(retrain, table), period, settings)
+        notes.append(f"The model was trained again every {counted(settings.refit_every, 'step')}.")
+    return Backtest(forecasts, period, notes)
+
+
+def known_input_caveat(pipeline: ForecastPipeline) -> list[str]:
+    """The caveat on any score that takes the observed future of some columns as known."""
+    if not (known := pipeline.columns.given_known):
+        return []
+    return [
+        f"The recorded values of {listed(known)} stand in as known. Where they would have been "
+        "forecasts, as with weather, real errors will be larger."
+    ]
+
+
+def _forecast(
+    pipeline: ForecastPipeline,
+    network: Network,
+    panel: Panel,
+    origins: Origins,
+    settings: BacktestSettings,
+) -> Forecasts:
+    levels = pipeline.levels(panel, origins, network)
+    return pipeline.finish(panel, origins, levels, settings.allow_negative)
+
+
+def _with_refits(
+    forecasts: Forecasts,
+    retrain: Callable[[int], tuple[ForecastPipeline, Network]],
+    period: Period,
+    settings: BacktestSettings,
+) -> Forecasts:
+    """The first origins keep their forecasts. Each later run of them gets a new model."""
+    panel, origins = forecasts.panel, forecasts.origins
+    if panel.grid.clock.dated:
+        steps_left = panel.steps_of(period.stops - 1).max() - panel.steps_of(origins.rows)
+    else:
+        steps_left = period.stops[panel.series_of(origins.rows)] - 1 - origins.rows
+    runs = (steps_left.max() - steps_left) // (settings.refit_every or 1)
+    later = np.unique(runs)[1:]
+    values = forecasts.values.copy()
+    for number, run in enumerate(later, 1):
+        note(f"Training again, {number} of {len(later)}.")
+        pipeline, network = retrain(int(steps_left[runs == run].max()))
+        own_panel, chosen = pipeline.columns.panel(panel.grid), origins[runs == run]
+        values[runs == run] = _forecast(pipeline, network, own_panel, chosen, settings).values
+    return replace(forecasts, values=values)

@@ -1,0 +1,218 @@
+"""`gatewise.Forecaster`."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from torch import Tensor, nn
+
+from gatewise.arrays import ranges
+from gatewise.data import FilePath, Table
+from gatewise.doctor.case import Context
+from gatewise.errors import GatewiseError
+from gatewise.estimator.base import Estimator
+from gatewise.estimator.diagnosing import ROWS, Results
+from gatewise.estimator.layers import MakeStack
+from gatewise.estimator.report import Report, with_warnings
+from gatewise.interface.pipeline import Network, with_notes
+from gatewise.notes import note
+from gatewise.tasks.forecast import intervals
+from gatewise.tasks.forecast.cautions import note_filled, note_short
+from gatewise.tasks.forecast.columns import ForecastColumns
+from gatewise.tasks.forecast.extent import Seen, observed_lengths
+from gatewise.tasks.forecast.pipeline import ForecastPipeline
+from gatewise.tasks.forecast.settings import ForecastSettings
+from gatewise.tasks.forecast.source import SeriesSource
+from gatewise.tasks.forecast.training import calibration, diagnosing, plan
+from gatewise.tasks.forecast.training.backtest import Backtest, known_input_caveat, replay
+from gatewise.tasks.forecast.training.examples import WindowExamples
+from gatewise.tasks.forecast.training.linear import LinearForecast
+from gatewise.tasks.forecast.training.network import Stateful, Windowed, forecast_loss
+from gatewise.tasks.forecast.training.skip import start_skip_path
+from gatewise.train import Batch
+from gatewise.wording import counted
+
+# The final fit's share of the steps, its share of the learning rate, and of each batch the
+# share drawn from the latest data.
+REFIT_STEPS, REFIT_RATE, REFIT_RECENCY = 0.35, 0.5, 0.7
+BEFORE_REFIT = "These scores are from before the final fit, which learns those steps too."
+
+
+class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
+    """Forecasts one series or many, with calibrated intervals.
+
+    The keywords are the flags of `gatewise train forecast`.
+
+    Example:
+        >>> model = Forecaster(target="load", time="time", known="temperature", horizon=24)
+        >>> model.fit("load.csv", holdout=720).evaluate("load.csv")["mae"]  # doctest: +SKIP
+        >>> model.predict("load.csv", future="weather.csv")  # doctest: +SKIP
+    """
+
+    task: ClassVar[str] = "forecast"
+    trivial_baselines: ClassVar[tuple[str, ...]] = ("seasonal-naive",)
+
+    def backtest(self, data: Any, **options: Any) -> pd.DataFrame:
+        """The forecasts that the model would have made in the past, beside what happened.
+
+        Args:
+            options: `last`, `stride`, `origin_at`, `refit_every` and `include_seen`, as in
+                `gatewise backtest`, and reading options such as `encoding`.
+        """
+        return with_notes(lambda: self.replay(data, **options).table())
+
+    @with_warnings
+    def evaluate(self, data: Any, **options: Any) -> Report:
+        """Score a `backtest`, overall, by step and by series."""
+        return self.replay(data, **options).report()
+
+    def replay(self, data: Any, **options: Any) -> Backtest:
+        """One backtest, from which both the `table()` and the `report()` can be had."""
+        return replay(self.pipeline, self.runner, self._retrained, data, **options)
+
+    def plot(self, data: Any, table: pd.DataFrame, path: FilePath, **reading: Any) -> None:
+        """Draw a table from `predict` or `backtest` after the history in `data`."""
+        self.pipeline.plot(self.pipeline.source.read(data, **reading), table, path)
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        return forecast_loss(output, target, self.pipeline, self.settings.model.loss)
+
+    def batch(self, data: Any, rows: int = 32, **reading: Any) -> Batch:
+        panel = self.pipeline.panel(self.pipeline.source.read(data, **reading))
+        lengths = np.diff(panel.grid.offsets) - self.pipeline.layout.reach
+        # Whole windows, unless the series are too short to hold any.
+        layout = self.pipeline.layout
+        whole = np.where(lengths > layout.lookback + layout.reach, layout.lookback + layout.gap, 0)
+        examples = WindowExamples(self.pipeline, panel, whole, lengths)
+        if not len(examples):
+            raise GatewiseError(f"{panel.grid.name}: too few rows to hold a window and a forecast.")
+        return examples.batch(examples.spread_out(rows))
+
+    def build_network(self, stack: MakeStack) -> nn.Module:
+        model, events = self.settings.model, len(self.pipeline.columns.events)
+        stack = partial(stack, events=events)
+        if not model.stateful:
+            return Windowed(self.pipeline, model, stack)
+        network = Stateful(self.pipeline, model, stack)
+        self.pipeline.memory_size = network.state_layout.width
+        return network
+
+    def build_linear_network(self) -> nn.Module:
+        return LinearForecast(self.pipeline)
+
+    def describe(self, batch: Batch, context: Context) -> Context:
+        return diagnosing.describe(context, self.pipeline.columns, self.settings.data)
+
+    def examine(self, data: Any, **options: Any) -> tuple[Batch, Results]:
+        source = self.pipeline.source
+        table = source.table(data, **options)
+        batch = self.batch(table, ROWS)
+        with suppress(GatewiseError):
+            return batch, diagnosing.results_of(self.replay(table))
+        # No step is new to the model. Any other refusal comes again.
+        length = int(observed_lengths(source.read(table)).max())
+        last = diagnosing.steps_to_replay(self.pipeline.layout.horizon, length)
+        results = diagnosing.results_of(self.replay(table, last=last, include_seen=True))
+        return batch, replace(results, report=None)
+
+    def comparable(self, data: Any, options: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
+        # Rows that the model has seen flatter both networks alike.
+        return {**options, "include_seen": True}, None
+
+    def _retrained(self, table: Table, holdout: int) -> tuple[ForecastPipeline, Network]:
+        fresh = type(self)(**self.settings.keywords()).fit(table, holdout=holdout)
+        return fresh.pipeline, fresh.runner
+
+    def _fit(self, data: Any, y: Any) -> None:
+        if y is not None:
+            raise GatewiseError("a forecaster takes its target from the data: name it in target=.")
+        plan.reach_of(self.settings)
+        split = self._fit_pipeline(data)
+        panel, start = self.pipeline.panel(split.grid), np.zeros_like(split.train)
+        layout, offsets = self.pipeline.layout, panel.grid.offsets[:-1]
+        note_filled(panel, ranges(offsets, split.seen), self.pipeline.columns)
+        note_short(panel, np.flatnonzero(split.seen < layout.lookback), layout)
+        train = WindowExamples(self.pipeline, panel, start, split.train)
+        valid = WindowExamples(self.pipeline, panel, split.train, split.seen)
+        if not len(train) or not len(valid):
+            raise GatewiseError(
+                f"{split.grid.name}: too few values to {'validate' if len(train) else 'train'} on: "
+                "no window has one both before and after its origin. Check --freq and "
+                "--valid-size, or give more rows."
+            )
+        self.settings = self.settings.with_defaults(
+            **plan.training_defaults(len(train), layout, self.settings)
+        )
+        note(plan.describe(split, layout, self.settings))
+        self.network = self._new_network()
+        if not self.parent:
+            start_skip_path(self.network, train)
+        self._learn(train, valid, WindowExamples(self.pipeline, panel, start, split.seen))
+
+    def _fit_pipeline(self, data: Any) -> plan.Split:
+        settings, asked = self.settings, self.settings.data
+        if self.parent:
+            parent = self.parent.pipeline
+            reading = {k: v for k, v in vars(settings.reading).items() if k in settings.given}
+            split = plan.split(parent.source.read(data, **reading), settings)
+            columns = parent.columns.including(split.grid)
+            seen = parent.seen.including(split.grid, columns.numbers_of(split.grid))
+            self.pipeline = replace(parent, columns=columns, seen=seen)
+            return split
+        source, grid = SeriesSource.fit(data, settings)
+        split = plan.split(grid, settings)
+        layout = plan.choose_layout(split, settings)
+        self.settings = settings.with_defaults(
+            lookback=layout.lookback, segment=layout.segment, season=layout.seasons or (1,)
+        )
+        self.pipeline = ForecastPipeline(
+            source,
+            ForecastColumns.fit(
+                split.grid, split.train, asked, settings.preparation, layout.lookback
+            ),
+            layout,
+            Seen.of(split.grid),
+            head=settings.model.head,
+            quantiles=asked.quantiles,
+            allow_negative=asked.allow_negative,
+            stretch=np.ones((layout.horizon, len(intervals.coverages(asked.quantiles)))),
+        )
+        return split
+
+    def _learn(
+        self, train: WindowExamples, valid: WindowExamples, everything: WindowExamples
+    ) -> None:
+        """Train, calibrate and score on the validation rows, and then learn from those too."""
+        settings, model = self.settings.training, self.settings.model
+        spare = int(settings.max_steps * REFIT_STEPS) if model.refit else 0
+        first = replace(settings, max_steps=settings.max_steps - spare)
+        batches = partial(train.draw, size=first.batch_size, seed=first.seed, recency=0.0)
+        history = self._train(batches, calibration.validation(valid, model.loss), first)
+
+        # A model that soon stopped improving gets fewer steps, but still one pass over the windows.
+        one_pass = len(everything) // first.batch_size
+        earned = max(spare * history.best_step // first.max_steps, one_pass)
+        final_steps = 0 if history.interrupted else min(spare, earned)
+
+        title = f"Validation: the last {counted((valid.stops - valid.starts).max(), 'step')}"
+        title += " before the holdout" if self.settings.data.holdout else ""
+        notes = known_input_caveat(self.pipeline) + ([BEFORE_REFIT] if final_steps else [])
+        self.report = calibration.calibrate(valid, self.runner).report(title, notes, tables=False)
+        if final_steps:
+            self._refit(everything, valid, final_steps)
+
+    def _refit(self, everything: WindowExamples, valid: WindowExamples, steps: int) -> None:
+        settings = self.settings.training
+        final = replace(
+            settings, max_steps=steps, learning_rate=settings.learning_rate * REFIT_RATE
+        )
+        batches = partial(
+            everything.draw, size=final.batch_size, seed=final.seed + 1, recency=REFIT_RECENCY
+        )
+        before = calibration.typical_spread(valid, self.runner)
+        self._train(batches, None, final)
+        # The network is now surer of these rows, which says nothing about the future.
+        self.pipeline.stretch *= before / calibration.typical_spread(valid, self.runner)

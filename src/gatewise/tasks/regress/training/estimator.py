@@ -1,0 +1,283 @@
+"""The regressor."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gatewise.arrays import Floats
+from gatewise.doctor.case import Context, Predictions
+from gatewise.errors import GatewiseError
+from gatewise.estimator.diagnosing import ROWS, Results
+from gatewise.estimator.layers import MakeStack
+from gatewise.estimator.report import Report, with_warnings
+from gatewise.estimator.space import Space
+from gatewise.estimator.supervised import Supervised
+from gatewise.notes import warn
+from gatewise.tasks.regress.pipeline import RegressPipeline
+from gatewise.tasks.regress.settings import RegressSettings
+from gatewise.tasks.regress.training import life
+from gatewise.tasks.regress.training.scores import score
+from gatewise.tasks.shared.preparation import Scaler, take_log
+from gatewise.tasks.shared.sensors.arrays import is_array, shaped_like
+from gatewise.tasks.shared.sensors.columns import SensorColumns
+from gatewise.tasks.shared.sensors.recordings import Recordings
+from gatewise.tasks.shared.sensors.training import examples, plan
+from gatewise.tasks.shared.sensors.training.leaks import refuse_leaks
+from gatewise.tasks.shared.sensors.training.linear import LinearSensors
+from gatewise.tasks.shared.sensors.training.network import SensorNetwork
+from gatewise.tasks.shared.sensors.training.survey import describe, survey, with_channels
+from gatewise.train import Batch
+
+LOSSES: dict[str, Callable[..., Tensor]] = {
+    "mse": functional.mse_loss,
+    "mae": functional.l1_loss,
+    "huber": functional.huber_loss,
+}
+# Small, so that learning the size of the error takes little from learning the value.
+SPREAD_WEIGHT = 0.2
+TINY = 1e-12
+# Wear builds up slowly, so the units start with memories of up to a hundred steps.
+SLOW_MEMORY = {"chrono": 100}
+
+
+class RegressNetwork(SensorNetwork):
+    def forward(
+        self,
+        x: Tensor,
+        lengths: Tensor,
+        events: Tensor | None = None,
+        resets: Tensor | None = None,
+        state: Any = None,
+    ) -> tuple[Tensor, Any]:
+        """The last axis holds the value, and the size of its likely error."""
+        output, state = super().forward(x, lengths, events, resets, state)
+        return torch.stack([output[..., 0], functional.softplus(output[..., 1] - 1)], -1), state
+
+
+class Regressor(Supervised[RegressSettings, RegressPipeline]):
+    """Predicts a value for each sequence or step, with an interval. It takes `train regress`'s
+    settings.
+
+    Example:
+        model = Regressor(remaining_life=125, id="engine", time="cycle").fit(frame)
+        model.predict(frame)  # a table: engine, time, prediction, q0.1, q0.9
+
+        Regressor().fit(x, y).predict(x)  # x is (sequences, steps, channels); an array of values
+    """
+
+    task: ClassVar[str] = "regress"
+    estimator_type: ClassVar[str] = "regressor"
+
+    def predict(self, data: Any, **reading: Any) -> Any:
+        """The result table; or just the predictions, for arrays and after `fit(x, y)`."""
+        if not (self.pipeline.like_scikit_learn or is_array(data)):
+            return self.predict_table(data, **reading)
+        recordings = self.pipeline.read(data, **reading)
+        values = self.pipeline.values(recordings, self.runner)["prediction"].to_numpy()
+        return shaped_like(data, values, recordings) if self._per_step else values
+
+    @with_warnings
+    def evaluate(self, data: Any, y: Any = None, truth: Any = None, **reading: Any) -> Report:
+        """RMSE, MAE, bias, R² and the interval's coverage.
+
+        Args:
+            truth: A file or an array with one true value for each sequence. Where each step has
+                a prediction, the last one is scored.
+        """
+        if truth is None and y is None and self.pipeline.cap:
+            raise GatewiseError(
+                "the remaining life is unknown where a record stops before the failure. Pass "
+                "--truth FILE, with the life left at each unit's last step (0 if it failed there)."
+            )
+        recordings = self.pipeline.read(data, y, answers=truth is None, **reading)
+        values = self.pipeline.values(recordings, self.runner)
+        if truth is None:
+            return score(recordings.name, self.pipeline, values, self._targets(recordings))
+        if self._per_step:
+            values = values.iloc[recordings.offsets[1:] - 1]
+        actual = life.read_truth(truth, recordings, self.pipeline.columns)
+        return score(recordings.name, self.pipeline, values, actual)
+
+    def score(self, data: Any, y: Any = None) -> float:
+        """R², as scikit-learn's regressors give."""
+        return self.evaluate(data, y)["r2"]
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        value, spread = output.unbind(-1)
+        error_size = (value.detach() - target).abs()
+        main = LOSSES[self.settings.targets.loss](value, target, reduction="none")
+        return main + SPREAD_WEIGHT * (spread - error_size) ** 2
+
+    def batch(self, data: Any, rows: int = 32, y: Any = None, **reading: Any) -> Batch:
+        recordings = self._read(self.pipeline.columns, data, y, **reading)
+        return self._batches(recordings, rows, noise=0.0)(0)
+
+    def build_linear_network(self) -> nn.Module:
+        return LinearSensors(self.pipeline.signals, outputs=2, with_spread=True)
+
+    def search_space(self) -> Space:
+        return super().search_space() | examples.search_space(self.pipeline.signals)
+
+    def describe(self, batch: Batch, context: Context) -> Context:
+        return examples.with_input_names(context, self.pipeline.signals, batch)
+
+    def examine(self, data: Any, y: Any = None, **reading: Any) -> tuple[Batch, Results]:
+        recordings = self._read(self.pipeline.columns, data, y, **reading)
+        predicted = self.pipeline.values(recordings, self.runner)["prediction"].to_numpy()
+        actual = self._capped(recordings)
+        pairs = pd.DataFrame({"actual": actual, "predicted": predicted}).dropna()
+        batch = self._batches(recordings, ROWS, noise=0.0)(0)
+        if self.pipeline.cap and y is None:
+            caption = "The remaining life is counted to the end of each record, as in training."
+            return batch, Results(caption, None, {"predictions": pairs})
+        made = Predictions(predicted[:, None], actual[:, None])
+        results = Results.of(self.evaluate(data, y, **reading), made)
+        return batch, replace(results, picture={"predictions": pairs, **results.picture})
+
+    def comparable(self, data: Any, options: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
+        if not self.pipeline.cap or {"truth", "y"} & options.keys():
+            return options, None
+        runs = self.pipeline.columns.read(data, **options)
+        left = life.life_left(runs, self.pipeline.cap, None).to_numpy()
+        assumption = "Each record is taken to end in failure. If not, pass --truth FILE."
+        return {**options, "y": np.split(left, runs.offsets[1:-1])}, assumption
+
+    @property
+    def _per_step(self) -> bool:
+        return self.pipeline.signals.framing.per_step
+
+    def build_network(self, stack: MakeStack) -> nn.Module:
+        return RegressNetwork(self.pipeline.signals, self.settings, stack, outputs=2)
+
+    def _fit(self, data: Any, y: Any) -> None:
+        columns, recordings = self._read_training(data, y)
+        valid: Recordings | None
+        if self.settings.run.valid is None:
+            train, valid = examples.split(recordings, None, self.settings)
+        else:
+            train, valid = recordings, self._read(columns, *examples.valid_source(self.settings))
+        self._fit_pipeline(columns, train, plan.has_answer_for_each_step(recordings, self.settings))
+        self.pipeline = replace(self.pipeline, like_scikit_learn=y is not None)
+        if valid is None:
+            warn("Nothing is held out for validation, so the interval will be too narrow.")
+
+        self.network = self._new_network()
+        training = plan.in_recurrent_steps(self.settings)
+        size, noise = training.batch_size, self.settings.signals.noise
+        self._sample = self._batches(train, size, noise=0.0)(0)
+        measured = train if valid is None else valid
+        signals, targets = self.pipeline.signals, self._capped(measured)
+        encoded = signals.encode(measured)
+
+        def valid_loss(_: nn.Module) -> float:
+            values = torch.tensor(signals.outputs(encoded, self.runner)[:, 0])
+            wanted = torch.tensor(self.pipeline.standardised(targets))
+            return (
+                LOSSES[self.settings.targets.loss](values, wanted, reduction="none")
+                .nanmean()
+                .item()
+            )
+
+        self._train(self._batches(train, size, noise), valid_loss if valid else None, training)
+        outputs = signals.outputs(encoded, self.runner)
+        self.pipeline = self.pipeline.calibrated(outputs, targets, self.settings.targets.quantiles)
+        if valid is None:
+            return
+        values = self.pipeline.values(valid, self.runner)
+        self.report = score("Validation", self.pipeline, values, self._targets(valid))
+        if self.settings.model.refit and self.settings.run.valid is None:
+            self._refit(self._batches(recordings, size, noise), training)
+
+    def _read_training(self, data: Any, y: Any) -> tuple[SensorColumns, Recordings]:
+        asked, reading = self.settings.targets, asdict(self.settings.reading)
+        if asked.failed and not asked.remaining_life:
+            raise GatewiseError("--failed marks the units for --remaining-life, which is not set.")
+        if asked.remaining_life:
+            if self.settings.data.per_step is False:
+                raise GatewiseError(
+                    "--remaining-life has a value for each step. Drop --no-per-step."
+                )
+            self.settings = self.settings.with_defaults(per_step=True)
+            if self.settings.model.cell == "lstm":
+                self.settings = self.settings.with_defaults(cell_options=SLOW_MEMORY)
+        if self.parent:
+            columns = self.parent.pipeline.columns
+            recordings = self._read(columns, data, y, **reading)
+        else:
+            roles = SensorColumns(layout="", answer=asked.target)
+            columns, source = survey(data, y, self.settings, roles, also_used=asked.failed)
+            recordings = self._read(columns, source, y, **reading)
+            columns, recordings = with_channels(columns, recordings, self.settings)
+        if asked.remaining_life and columns.layout != "arrays" and not columns.id:
+            raise GatewiseError(
+                "--remaining-life needs --id: the column that tells the units apart."
+            )
+        describe(columns, recordings)
+        targets = recordings.answers_for(per_step=True)
+        restatable = [targets]
+        if asked.remaining_life:
+            failure_time = targets + life.elapsed(recordings)
+            restatable += [targets.clip(upper=asked.remaining_life), failure_time]
+        for answers in restatable:
+            refuse_leaks(columns, recordings, answers, self.settings.data.trust)
+        return columns, recordings
+
+    def _read(self, columns: SensorColumns, data: Any, y: Any, **reading: Any) -> Recordings:
+        """Recordings to learn from. Only here is remaining life derived from their ends."""
+        cap, failed = self.settings.targets.remaining_life, self.settings.targets.failed
+        recordings = columns.read(data, y, answers=y is not None or not cap, **reading)
+        if cap and y is None:
+            recordings = replace(recordings, answers=life.life_left(recordings, cap, failed))
+        if recordings.answers_for(per_step=True).isna().all():
+            raise GatewiseError(f"{recordings.name}: every target is empty.")
+        return recordings
+
+    def _fit_pipeline(self, columns: SensorColumns, train: Recordings, per_step: bool) -> None:
+        parent = self.parent.pipeline if self.parent else None
+        self.settings, signals = examples.fit_signals(
+            self.settings, train, per_step, parent.signals if parent else None
+        )
+        cap, logged = self.settings.targets.remaining_life, self.settings.preparation.log
+        targets = train.answers_for(per_step).clip(upper=cap).to_numpy(np.float64)
+        modelled = take_log(targets, columns.answer or "y") if logged else targets
+        scaler = Scaler.fit(modelled[:, None])
+        # A constant has no deviation to scale by, and the network's noise must not show in it.
+        scaler = replace(scaler, scale=np.where(scaler.high > scaler.low, scaler.scale, TINY))
+        self.pipeline = RegressPipeline(
+            columns=columns,
+            signals=signals,
+            scaler=parent.scaler if parent else scaler,
+            mean=float(pd.Series(targets).mean()),
+            log=logged,
+            cap=cap,
+        )
+
+    def _targets(self, recordings: Recordings) -> Floats:
+        return recordings.answers_for(self._per_step).to_numpy(np.float64)
+
+    def _capped(self, recordings: Recordings) -> Floats:
+        targets = np.clip(self._targets(recordings), None, self.pipeline.cap)
+        if np.isnan(targets).all():
+            raise GatewiseError(
+                f"{recordings.name}: one side of the split has no targets. Pass --valid FILE, "
+                "or change --valid-share."
+            )
+        return targets
+
+    def _batches(self, recordings: Recordings, size: int, noise: float) -> Callable[[int], Batch]:
+        targets = self.pipeline.standardised(self._capped(recordings))
+        return examples.batches(
+            self.pipeline.signals,
+            recordings,
+            np.nan_to_num(targets),
+            np.isfinite(targets).astype(np.float64),
+            size=size,
+            seed=self.settings.training.seed,
+            noise=noise,
+        )

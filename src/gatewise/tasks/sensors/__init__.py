@@ -1,1 +1,0 @@
-"""What classification and regression of sensor runs share."""

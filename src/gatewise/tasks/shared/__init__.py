@@ -1,0 +1,1 @@
+"""What several tasks use. Only the `training` folders need torch."""

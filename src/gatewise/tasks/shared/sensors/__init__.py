@@ -1,0 +1,1 @@
+"""Sensor runs, from any file or array to what a network reads."""

@@ -1,0 +1,107 @@
+"""Sequences laid end to end, with whatever else is known of each step."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Flags, Floats, Ints, offsets_of, ranges, run_numbers
+from gatewise.data import Table
+from gatewise.errors import GatewiseError
+
+
+@dataclass(frozen=True)
+class Recordings:
+    """Raw sequences. Sequence i is `offsets[i]:offsets[i + 1]` of each array of steps.
+
+    Attributes:
+        name: The file, for messages.
+        inputs: For each step, the input columns.
+        ids: For each sequence, its id columns, if there are any.
+        rows: For each step, its position in `table`, or in the order that it was given.
+        answers: For each step, the label or target. A sequence's one answer is repeated.
+    """
+
+    name: str
+    inputs: pd.DataFrame
+    offsets: Ints
+    ids: pd.DataFrame
+    rows: Ints
+    table: Table | None = None
+    times: pd.Index | None = None
+    events: Floats | None = None
+    downtime: Flags | None = None
+    answers: pd.Series | None = None
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def starts(self) -> Ints:
+        return self.offsets[:-1]
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.offsets)
+
+    @property
+    def owners(self) -> Ints:
+        """For each step, its sequence."""
+        return run_numbers(self.lengths)
+
+    @property
+    def units(self) -> Ints:
+        """For each sequence, a number that sequences with the same id share."""
+        if self.ids.columns.empty:
+            return np.arange(len(self))
+        return (
+            self.ids.groupby(list(self.ids), sort=False, observed=True).ngroup().to_numpy(np.int64)
+        )
+
+    @property
+    def clock(self) -> pd.Index:
+        """Each step's time, or else its number from 1."""
+        if self.times is not None:
+            return self.times
+        return pd.Index(ranges(1, self.lengths))
+
+    def answers_for(self, per_step: bool) -> pd.Series:
+        """The answer of each step, or of each sequence. One that was not given is NaN."""
+        assert self.answers is not None
+        if per_step:
+            return self.answers
+        if (changing := self.first_changing()) is not None:
+            raise GatewiseError(
+                f"{self.name}: the answer changes within {self.label(changing)}, and this model "
+                "gives one for each sequence. Correct the data, or train with --per-step."
+            )
+        return self.answers.groupby(self.owners).first()
+
+    def first_changing(self) -> int | None:
+        """The first sequence whose answer is not the same throughout, if there is one."""
+        assert self.answers is not None
+        changing = self.answers.groupby(self.owners).nunique().to_numpy() > 1
+        return int(changing.argmax()) if changing.any() else None
+
+    def label(self, sequence: int) -> str:
+        ids = ", ".join(f"{name}={self.ids[name].iloc[sequence]}" for name in self.ids)
+        return f"the sequence with {ids}" if ids else f"sequence {sequence + 1}"
+
+    def in_given_order(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A table with a row for each step, in the order that the steps came in."""
+        return table.iloc[np.argsort(self.rows, kind="stable")].reset_index(drop=True)
+
+    def select(self, sequences: Ints, begin: int = 0, end: int | None = None) -> Self:
+        """Some of the sequences, each cut to its steps from `begin` up to `end`."""
+        lengths = np.clip(self.lengths[sequences], None, end) - begin
+        steps = ranges(self.starts[sequences] + begin, lengths)
+        per_step = ("inputs", "rows", "times", "events", "downtime", "answers")
+        taken = {name: _take(getattr(self, name), steps) for name in per_step}
+        return replace(self, offsets=offsets_of(lengths), ids=_take(self.ids, sequences), **taken)
+
+
+def _take(values: Any, positions: Ints) -> Any:
+    if isinstance(values, pd.DataFrame | pd.Series):
+        return values.iloc[positions].reset_index(drop=True)
+    return None if values is None else values[positions]

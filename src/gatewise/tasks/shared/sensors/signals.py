@@ -1,0 +1,202 @@
+"""From raw recordings to the network's input, and from its output back to steps or sequences."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gatewise.arrays import Flags, Floats, Ints, run_starts
+from gatewise.interface.pipeline import Network
+from gatewise.notes import warn
+from gatewise.stored import Stored
+from gatewise.tasks.shared.preparation import LARGEST, Preparation, Scaler, difference, fill_forward
+from gatewise.tasks.shared.sensors.recordings import Recordings
+from gatewise.tasks.shared.sensors.spans import Framing, Spans
+from gatewise.tasks.shared.settings import PreparationSettings
+
+
+@dataclass(frozen=True)
+class EncodedSignals:
+    """Prepared steps, end to end."""
+
+    values: NDArray[np.float32]
+    offsets: Ints
+    events: NDArray[np.float32] | None = None
+    downtime: Flags | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signals(Stored):
+    """Everything fitted between the raw inputs and the network.
+
+    The network reads the prepared inputs, then a change for each of `change_scales`, then a flag
+    for each of `gaps`. None looks ahead, so outputs for each step are causal.
+
+    Attributes:
+        difference: If not 0, numeric inputs are replaced by their change over this many samples.
+        change_scales: For each numeric input, the typical size of its change over `change_lag`.
+        gaps: The inputs that had gaps in training. Whether a value is missing can be telling.
+        phases: Where samples repeat a short pattern, each place in a segment has its own mean and
+            deviation. Otherwise the pattern would drown whatever varies about it.
+        event_scales: Events are scaled but not centred, so that no event stays 0.
+    """
+
+    framing: Framing
+    preparation: Preparation
+    difference: int = 0
+    change_lag: int = 0
+    change_scales: tuple[float, ...] = ()
+    change_scaler: Scaler | None = None
+    gaps: tuple[str, ...] = ()
+    phases: Scaler | None = None
+    event_scales: tuple[float, ...] = ()
+    has_downtime: bool = False
+
+    @classmethod
+    def fit(
+        cls, train: Recordings, framing: Framing, settings: PreparationSettings, change_lag: int
+    ) -> Self:
+        preparation = Preparation.fit(_differenced(train, settings.difference), settings)
+        events = () if train.events is None else np.nan_to_num(np.abs(train.events)).max(axis=0)
+        self = cls(
+            framing=framing,
+            preparation=preparation,
+            difference=settings.difference,
+            gaps=tuple(name for name in preparation.numeric if train.inputs[name].hasnans),
+            event_scales=tuple(float(scale) or 1.0 for scale in events),
+            has_downtime=train.downtime is not None,
+        )
+        if not change_lag or not preparation.numeric:
+            return self
+        sizes = np.abs(difference(self._raw(train), change_lag, train.starts))
+        scales = tuple(float(np.median(x[x > 0])) if (x > 0).any() else 1.0 for x in sizes.T)
+        self = replace(self, change_lag=change_lag, change_scales=scales)
+        self = replace(self, change_scaler=Scaler.fit(self._changes(train)))
+        patterned = change_lag > 1 and framing.segment % change_lag == 0
+        return replace(self, phases=self._fit_phases(train)) if patterned else self
+
+    @property
+    def measured(self) -> Flags:
+        """Which channels are measurements, and not a category's code or a gap's flag."""
+        preparation = self.preparation
+        kinds = (preparation.numeric, preparation.categories, self.change_scales, self.gaps)
+        return np.repeat([True, False, True, False], [len(kind) for kind in kinds])
+
+    @property
+    def derived(self) -> int:
+        """How many channels follow the prepared inputs."""
+        return len(self.change_scales) + len(self.gaps)
+
+    def encode(self, recordings: Recordings) -> EncodedSignals:
+        frame = _differenced(recordings, self.difference)
+        parts: list[NDArray[Any]] = [self.preparation.transform(frame, recordings.starts)]
+        if self.change_scaler:
+            parts.append(np.nan_to_num(self.change_scaler.apply(self._changes(recordings))))
+        parts.append(recordings.inputs[list(self.gaps)].isna().to_numpy(np.float32))
+        events = None
+        if recordings.events is not None:
+            events = (np.nan_to_num(recordings.events) / self.event_scales).astype(np.float32)
+        values = np.concatenate(parts, axis=1, dtype=np.float32)
+        return EncodedSignals(values, recordings.offsets, events, recordings.downtime)
+
+    def warn_if_unusual(self, recordings: Recordings) -> None:
+        """Warn of whatever in new data is unlike the training rows."""
+        for line in self.preparation.warnings(_differenced(recordings, self.difference)):
+            warn(line)
+        counts = recordings.inputs.isna().to_numpy().sum(axis=0)
+        for name, count in zip(recordings.inputs, counts, strict=True):
+            if count and name in self.preparation.numeric and name not in self.gaps:
+                warn(f'"{name}" has {count:,} gaps, each filled with the value before it.')
+
+    def inputs(self, encoded: EncodedSignals, spans: Spans) -> dict[str, NDArray[Any]]:
+        """The network's input. `x` is (rows, steps, segment, channels)."""
+        samples, lengths = self.framing.samples(spans)
+        inputs: dict[str, Any] = {"x": encoded.values[samples], "lengths": lengths}
+        if self.phases:
+            self._standardise_phases(inputs["x"], samples, self.phases)
+        if encoded.events is not None:
+            inputs["events"] = encoded.events[samples].sum(axis=2)
+        if encoded.downtime is not None:
+            inputs["resets"] = encoded.downtime[samples].any(axis=2)
+        return inputs
+
+    def outputs(self, encoded: EncodedSignals, network: Network) -> Floats:
+        """The network's output for each step, or for each sequence."""
+        spans = self.framing.windows(encoded.offsets)
+        if self.framing.per_step:
+            return self._outputs_by_step(encoded, spans, network)
+        order = np.concatenate(groups := list(spans.groups()))
+        outputs = np.concatenate([network(self.inputs(encoded, spans.take(g))) for g in groups])
+        weighted = outputs[np.argsort(order)] * spans.lengths[:, None]
+        first = run_starts(spans.owners)
+        return np.add.reduceat(weighted, first) / np.add.reduceat(spans.lengths, first)[:, None]
+
+    def probe(self, batch: int, steps: int) -> dict[str, NDArray[Any]]:
+        rng = np.random.default_rng(0)
+        each = steps * self.framing.segment
+        total, numeric = batch * each, len(self.preparation.numeric)
+        values = rng.standard_normal((total, self.preparation.width + self.derived), np.float32)
+        for position, size in enumerate(self.preparation.category_sizes, numeric):
+            values[:, position] = rng.integers(size, size=total)
+        events = rng.random((total, len(self.event_scales)), np.float32)
+        encoded = EncodedSignals(
+            values,
+            np.arange(batch + 1) * each,
+            events if self.event_scales else None,
+            rng.random(total) < 0.1 / self.framing.segment if self.has_downtime else None,
+        )
+        rows = np.arange(batch)
+        spans = Spans(rows, rows * each, each - rows * each // batch)
+        return replace(self, framing=replace(self.framing, circular=None), phases=None).inputs(
+            encoded, spans
+        )
+
+    def _outputs_by_step(self, encoded: EncodedSignals, spans: Spans, network: Network) -> Floats:
+        later = spans.starts > encoded.offsets[spans.owners]
+        warm_up = later * (self.framing.window - self.framing.stride)
+        steps, outputs = [], []
+        for rows in spans.groups():
+            output = network(self.inputs(encoded, spans.take(rows)))
+            within = np.arange(output.shape[1])
+            new = (within >= warm_up[rows, None]) & (within < spans.lengths[rows, None])
+            steps.append((spans.starts[rows, None] + within)[new])
+            outputs.append(output[new])
+        return np.concatenate(outputs, dtype=np.float64)[np.argsort(np.concatenate(steps))]
+
+    def _fit_phases(self, train: Recordings) -> Scaler:
+        encoded, segment = self.encode(train), self.framing.segment
+        spans, values = self.framing.whole(encoded.offsets), encoded.values[:, self.measured]
+        pieces = [
+            values[start : start + length - length % segment]
+            for start, length in zip(spans.starts, spans.lengths, strict=True)
+        ]
+        return Scaler.fit(np.concatenate(pieces).reshape(-1, segment * values.shape[1]))
+
+    def _standardise_phases(self, x: NDArray[np.float32], samples: Ints, phases: Scaler) -> None:
+        rows, steps, _ = samples.shape
+        values = phases.apply(x[..., self.measured].reshape(rows, steps, -1))
+        limit = self.preparation.clamp or LARGEST
+        # A last segment is filled with repeats of one sample, which are out of phase.
+        real = np.diff(samples.reshape(rows, -1), prepend=-1).reshape(*samples.shape, 1) != 0
+        x[..., self.measured] = values.clip(-limit, limit).reshape(*samples.shape, -1) * real
+
+    def _raw(self, recordings: Recordings) -> NDArray[Any]:
+        values = recordings.inputs[list(self.preparation.numeric)].to_numpy(np.float64)
+        return fill_forward(values, recordings.starts)
+
+    def _changes(self, recordings: Recordings) -> Floats:
+        """A log scale shows a machine's faint hum and its sudden bursts side by side."""
+        changes = difference(self._raw(recordings), self.change_lag, recordings.starts)
+        return np.arcsinh(changes / self.change_scales)
+
+
+def _differenced(recordings: Recordings, lag: int) -> pd.DataFrame:
+    if not lag:
+        return recordings.inputs
+    numbers = recordings.inputs.select_dtypes("number")
+    values = fill_forward(numbers.to_numpy(np.float64), recordings.starts)
+    frame = recordings.inputs.copy()
+    frame[numbers.columns] = difference(values, lag, recordings.starts)
+    return frame

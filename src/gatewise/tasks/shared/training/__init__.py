@@ -1,0 +1,1 @@
+"""Layers and budgets that several tasks use."""

@@ -1,0 +1,75 @@
+"""What the text classifier and the tagger share: the embedding of words, and a training budget."""
+
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from gatewise.settings import TaskSettings
+from gatewise.tasks.shared.text.lexicon import Lexicon
+from gatewise.tasks.shared.text.settings import WordSettings
+from gatewise.tasks.shared.text.vocabulary import UNKNOWN
+
+# A rare feature is hardly trained, and should then add next to nothing.
+INITIAL_SPREAD = 0.02
+FEWEST_STEPS, MOST_STEPS, FEWEST_EPOCHS = 200, 3000, 2
+MOST_VALIDATION_EXAMPLES = 4000
+
+S = TypeVar("S", bound=TaskSettings)
+
+
+def with_validation(settings: S, examples: int, share: float) -> S:
+    """A large set holds out less than `share`, and so little that a refit would add nothing."""
+    capped = min(share, MOST_VALIDATION_EXAMPLES / examples)
+    return settings.with_defaults(valid_share=capped, refit=capped == share)
+
+
+def steps_for(examples: int, batch_size: int, epochs: int) -> int:
+    """A small set gets more epochs than that, and a large one fewer."""
+    in_epoch = -(-examples // batch_size)
+    return max(min(epochs * in_epoch, MOST_STEPS), FEWEST_EPOCHS * in_epoch, FEWEST_STEPS)
+
+
+class WordEmbedding(nn.Module):
+    """A token's vector: the sum of its features' embeddings, and of its pretrained vector's image.
+
+    Args:
+        pretrained_width: The width of the pretrained vectors, or 0 when there are none.
+        tuned: Whether training changes them.
+    """
+
+    def __init__(
+        self,
+        lexicon: Lexicon,
+        settings: WordSettings,
+        pretrained_width: int = 0,
+        tuned: bool = False,
+    ) -> None:
+        super().__init__()
+        self.token_dropout = settings.token_dropout
+        self.features = nn.Embedding(lexicon.size, settings.embedding, padding_idx=UNKNOWN)
+        with torch.no_grad():
+            self.features.weight *= INITIAL_SPREAD
+        if lexicon.pretrained:
+            shape = (lexicon.pretrained.size, pretrained_width)
+            self.pretrained = nn.Embedding.from_pretrained(
+                torch.zeros(shape), freeze=not tuned, padding_idx=UNKNOWN
+            )
+            self.pretrained_spread = nn.Buffer(torch.ones(()))
+            self.projection = nn.Linear(pretrained_width, settings.embedding, bias=False)
+        self.norm = nn.LayerNorm(settings.embedding) if settings.embedding_norm else nn.Identity()
+
+    def forward(self, features: Tensor, vectors: Tensor | None = None) -> Tensor:
+        """features: (batch, steps, n). vectors: (batch, steps). Gives (batch, steps, embedding)."""
+        x = self._training_sum(features) if self.training else self.features(features).sum(2)
+        if vectors is not None:
+            x = x + self.projection(self.pretrained(vectors)) / self.pretrained_spread
+        return self.norm(x)
+
+    def _training_sum(self, features: Tensor) -> Tensor:
+        """Leaving features out at random teaches the network what to do with an unknown word."""
+        kept = torch.rand(features.shape, device=features.device) >= self.token_dropout
+        sums = nn.functional.embedding_bag(
+            (features * kept).flatten(0, 1), self.features.weight, mode="sum", padding_idx=UNKNOWN
+        )
+        return sums.unflatten(0, features.shape[:2]) / (1 - self.token_dropout)

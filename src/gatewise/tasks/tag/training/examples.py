@@ -1,0 +1,112 @@
+"""Tagged sentences as numbers: split, dealt into batches, and summed up as a pipeline."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Flags, Ints
+from gatewise.data.text.tagged import Sentences
+from gatewise.errors import GatewiseError
+from gatewise.estimator.splitting import held_out
+from gatewise.tasks.shared.text.lexicon import Lexicon
+from gatewise.tasks.shared.text.vocabulary import UNKNOWN, Corpus
+from gatewise.tasks.tag import spans
+from gatewise.tasks.tag.pipeline import TagPipeline
+from gatewise.tasks.tag.settings import TagSettings
+from gatewise.train import Batch, Sampler
+from gatewise.wording import listed
+
+MOST_TAGS = 2000
+# A file with no breaks between its sentences is trained on in pieces of this many tokens.
+LONGEST_SENTENCE = 256
+UNTAGGED = -1
+
+
+@dataclass(frozen=True)
+class TaggedExamples:
+    """Sentences, and for each of the corpus's codes a place in `tags`, or `UNTAGGED`."""
+
+    name: str
+    corpus: Corpus
+    tags: list[str]
+    codes: Ints
+
+    @classmethod
+    def of(cls, sentences: Sentences, known: tuple[str, ...] = ()) -> Self:
+        """The `known` tags keep their numbers, and any others follow."""
+        found = set(sentences.tags) - {None}
+        if not found:
+            raise GatewiseError(f"{sentences.name} has no tags. Check --tag.")
+        tags = [*known, *sorted(map(str, found - set(known)))]
+        codes = pd.Index(tags).get_indexer(pd.Index(sentences.tags, dtype="str"))
+        return cls(sentences.name, Corpus.of(sentences.tokens), tags, codes)
+
+    @property
+    def tagged(self) -> Ints:
+        """The positions of these sentences' tokens that have a tag."""
+        positions = self.corpus.all_positions()
+        return positions[self.codes[positions] != UNTAGGED]
+
+    def select(self, rows: Flags) -> Self:
+        return replace(self, corpus=self.corpus.select(rows))
+
+    def in_pieces(self) -> Self:
+        return replace(self, corpus=self.corpus.cut(LONGEST_SENTENCE)[0])
+
+    def split(self, share: float, seed: int) -> tuple[Self, Self]:
+        """For training and for validation. A repeated sentence stays on one side."""
+        texts = [" ".join(self.corpus[row]).casefold() for row in range(len(self.corpus))]
+        chosen = held_out(pd.factorize(pd.Index(texts))[0], None, share, seed)
+        return self.select(~chosen), self.select(chosen)
+
+    def batches(self, lexicon: Lexicon, size: int, seed: int) -> Callable[[int], Batch]:
+        """Padding and tokens without a tag have a weight of 0."""
+        encoded = lexicon.encode(self.corpus)
+        sampler = Sampler(len(self.corpus), size, seed, self.corpus.lengths)
+
+        def batch(step: int) -> Batch:
+            rows = sampler.rows(step)
+            codes = self.corpus.padded(self.codes, rows, UNTAGGED)
+            weight = (codes != UNTAGGED).astype(np.float32)
+            return Batch(lexicon.inputs(encoded, rows), codes.clip(min=0), weight, per_step=True)
+
+        return batch
+
+
+def fit_pipeline(train: TaggedExamples, settings: TagSettings) -> TagPipeline:
+    tags, at = train.tags, train.tagged
+    if not 2 <= len(tags) <= MOST_TAGS or not len(at):
+        raise GatewiseError(
+            f"{train.name}: a tagger needs 2 to {MOST_TAGS:,} different tags to train on, and "
+            f"there are {len(tags):,}: {listed(tags, 5)}. Check --tag."
+        )
+    lexicon = Lexicon.fit(train.corpus, "form", settings.words)
+    words = lexicon.encode(train.corpus).features[train.corpus.codes[at], 0]
+    return TagPipeline(
+        columns=settings.columns,
+        reading=settings.reading.remembered(),
+        lexicon=lexicon,
+        tags=tuple(tags),
+        usual_tags=_usual_tags(words, train.codes[at], len(lexicon.words)),
+        strict_spans=spans.marks_spans(tags) and _takes_only_allowed_steps(train),
+    )
+
+
+def _usual_tags(words: Ints, codes: Ints, count: int) -> tuple[int, ...]:
+    """An unknown word is most like those that were seen once."""
+    rare = codes[np.bincount(words)[words] == 1]
+    fallback = int(np.bincount(rare if len(rare) else codes).argmax())
+    pairs = Counter(zip(words.tolist(), codes.tolist(), strict=True)).most_common()
+    usual = {word: code for (word, code), _ in reversed(pairs) if word != UNKNOWN}
+    return tuple(usual.get(word, fallback) for word in range(count + 1))
+
+
+def _takes_only_allowed_steps(examples: TaggedExamples) -> bool:
+    at = np.intersect1d(examples.tagged, examples.tagged + 1)
+    return bool(
+        spans.allowed_steps(examples.tags)[examples.codes[at - 1], examples.codes[at]].all()
+    )

@@ -1,0 +1,84 @@
+"""Accuracy by token, and precision, recall and F1 by span."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Ints
+from gatewise.estimator.report import Report
+from gatewise.tasks.shared.text.vocabulary import UNKNOWN
+from gatewise.tasks.tag.pipeline import TagPipeline
+from gatewise.tasks.tag.spans import marks_spans, spans
+from gatewise.tasks.tag.training.examples import UNTAGGED, TaggedExamples
+from gatewise.wording import counted, listed
+
+BASELINE = "each word's usual tag"
+
+# A kind, and where it starts and ends.
+Items = set[tuple[str, int, int]]
+
+
+def score(title: str, pipeline: TagPipeline, examples: TaggedExamples, predicted: Ints) -> Report:
+    """With BIO tags the headline is span F1, since most tokens are O."""
+    at, corpus, by_span = examples.tagged, examples.corpus, marks_spans(pipeline.tags)
+    words = pipeline.lexicon.encode(corpus).features[corpus.codes, 0]
+    unknown = words[at] == UNKNOWN
+    actual = _items(examples, examples.codes, by_span)
+
+    def metrics(chosen: Ints) -> dict[str, float]:
+        right = chosen[at] == examples.codes[at]
+        spanwise = _agreement(actual, _items(examples, chosen, True)) if by_span else {}
+        return {
+            **{f"span_{name}": value for name, value in spanwise.items()},
+            "accuracy": float(right.mean()),
+            "unknown_word_accuracy": float(right[unknown].mean()) if unknown.any() else math.nan,
+        }
+
+    notes = [f"{unknown.mean():.1%} of the tokens are unknown words."]
+    if new := examples.tags[len(pipeline.tags) :]:
+        notes.append(f"The model has no tag {listed(new, 10)}, so those tokens count as errors.")
+    return Report(
+        f"{title}: {counted(len(at), 'token')}",
+        metrics(predicted),
+        {BASELINE: metrics(np.array(pipeline.usual_tags)[words])},
+        {
+            "by_span" if by_span else "by_tag": _by_kind(
+                actual, _items(examples, predicted, by_span)
+            )
+        },
+        notes,
+        higher_is_better=True,
+    )
+
+
+def _items(examples: TaggedExamples, codes: Ints, by_span: bool) -> Items:
+    """The spans, or else each token. Where the truth is missing, nothing counts."""
+    names = np.array([*examples.tags, "O"])[np.where(examples.codes == UNTAGGED, UNTAGGED, codes)]
+    if not by_span:
+        return {(str(names[place]), place, place + 1) for place in examples.tagged.tolist()}
+    return {
+        (kind, first + start, first + stop)
+        for first, length in zip(examples.corpus.starts, examples.corpus.lengths, strict=True)
+        for kind, start, stop in spans(names[first : first + length].tolist())
+    }
+
+
+def _agreement(actual: Items, predicted: Items) -> dict[str, float]:
+    right = len(actual & predicted)
+    return {
+        "f1": 2 * right / max(len(actual) + len(predicted), 1),
+        "precision": right / max(len(predicted), 1),
+        "recall": right / max(len(actual), 1),
+    }
+
+
+def _by_kind(actual: Items, predicted: Items) -> pd.DataFrame:
+    kinds: dict[str, tuple[Items, Items]] = {}
+    for side, items in enumerate((actual, predicted)):
+        for item in items:
+            kinds.setdefault(item[0], (set(), set()))[side].add(item)
+    return pd.DataFrame(
+        {"tag": kind, **_agreement(*kinds[kind]), "examples": len(kinds[kind][0])}
+        for kind in sorted(kinds)
+    )
