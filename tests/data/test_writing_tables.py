@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from gatewise.data import check_output, read_table, replacing, write_table
+from gatewise.data import read_table, replacing, write_table
+from gatewise.data.writing import check_table_output
 from gatewise.errors import GatewiseError
 
 TEXTS = [
@@ -31,8 +32,10 @@ FRAME = pd.DataFrame(
 )
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.TSV", "a.csv.gz", "a.parquet", "a.jsonl"])
-def test_round_trip(tmp_path, name):
+@pytest.mark.parametrize("name", ["a.csv", "a.TSV", "a.parquet", "a.jsonl"])
+@pytest.mark.parametrize("compression", ["", ".gz", ".bz2", ".xz", ".zip", ".zst"])
+def test_round_trip(tmp_path, name, compression):
+    name += compression
     write_table(FRAME, tmp_path / name)
     table = read_table(tmp_path / name)
     assert table.texts("=id") == TEXTS
@@ -62,7 +65,7 @@ def test_an_input_is_never_an_output(saved, tmp_path):
 )
 def test_bad_outputs(tmp_path, name, message):
     with pytest.raises(GatewiseError, match=message):
-        check_output(tmp_path / name, table=True)
+        check_table_output(tmp_path / name)
 
 
 def test_a_failed_write_leaves_the_old_file(saved, tmp_path):

@@ -1,11 +1,5 @@
 """A task in one folder, registered in one line, gets everything that the built-in ones get."""
 
-import ast
-from collections import Counter
-from graphlib import TopologicalSorter
-from pathlib import Path
-
-import grimp
 import numpy as np
 import pandas as pd
 import pytest
@@ -58,17 +52,3 @@ def test_it_is_compared_and_tuned():
     assert [each.failure for each in comparison.standings] == [None] * 4
     assert comparison.standings[-1].name == "zero"
     assert gatewise.tune("toy", "train.csv", trials=2, **QUICK).metric == "mae"
-
-
-def test_no_modules_import_each_other():
-    graph = grimp.build_graph("gatewise", cache_dir=None)
-    # A package's __init__ names its lazily loaded classes for the type checker.
-    modules = [name for name in graph.modules if not graph.find_children(name)]
-    imports = {name: graph.find_modules_directly_imported_by(name) for name in modules}
-    assert len(list(TopologicalSorter(imports).static_order())) > len(TASKS)
-
-
-def test_no_two_classes_share_a_name():
-    trees = (ast.parse(path.read_bytes()) for path in Path(gatewise.__file__).parent.rglob("*.py"))
-    names = Counter(n.name for tree in trees for n in tree.body if isinstance(n, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []

@@ -1,5 +1,6 @@
 import json
 import sys
+from pathlib import Path
 
 import onnx
 import pandas as pd
@@ -10,6 +11,7 @@ import gatewise
 from gatewise import GatewiseError
 from gatewise.cli import main
 from gatewise.registry import all_tasks
+from gatewise.runtime.model import with_checksum
 
 
 def test_every_pipeline_is_among_the_kinds():
@@ -59,7 +61,7 @@ def edited(source, target, change):
     header = json.loads(model.metadata_props[0].value)
     change(header)
     model.metadata_props[0].value = json.dumps(header)
-    onnx.save(model, target)
+    target.write_bytes(with_checksum(model.SerializeToString()))
     return target
 
 
@@ -78,14 +80,25 @@ def test_a_file_from_someone_else_runs_none_of_their_code(exported, tmp_path, mo
 def test_a_file_cannot_take_its_weights_from_another(exported, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(onnx.load(exported("runs")), "m.onnx", save_as_external_data=True, size_threshold=0)
+    Path("m.onnx").write_bytes(with_checksum(Path("m.onnx").read_bytes()))
     with pytest.raises(GatewiseError, match="cannot be loaded"):
         gatewise.runtime.load("m.onnx")
 
 
 def test_a_damaged_or_newer_file_is_refused(exported, tmp_path):
-    path = edited(exported("runs"), tmp_path / "m.onnx", lambda header: header.update(format=2))
+    path = edited(exported("runs"), tmp_path / "m.onnx", lambda header: header.update(format=99))
     with pytest.raises(GatewiseError, match="Upgrade"):
         gatewise.runtime.load(path)
     path.write_bytes(path.read_bytes()[:500])
     with pytest.raises(GatewiseError, match=r"m\.onnx cannot be loaded"):
         gatewise.runtime.load(path)
+
+
+def test_no_zeroed_block_goes_unnoticed(exported, tmp_path):
+    whole, path = exported("forecast").read_bytes(), tmp_path / "m.onnx"
+    for start in range(0, len(whole), 512):
+        damaged = whole[:start] + bytes(len(whole[start : start + 512])) + whole[start + 512 :]
+        path.write_bytes(damaged)
+        if damaged != whole:
+            with pytest.raises(GatewiseError, match=r"damaged|cannot be loaded"):
+                gatewise.runtime.load(path)

@@ -45,6 +45,20 @@ def test_a_spent_budget_leaves_the_default_model(runs, fixed):
     assert same_weights(result.model, gatewise.Regressor(**fixed).fit(runs))
 
 
+def test_a_trial_whose_worker_was_killed_is_run_again(runs, fixed, tmp_path, monkeypatch):
+    def killed(*_):
+        raise SystemExit
+
+    settings = fixed | {"trials": 1, "storage": tmp_path / "study.db"}
+    with monkeypatch.context() as patch:
+        patch.setattr("gatewise.studies.search.attempt", killed)
+        with pytest.raises(SystemExit):
+            gatewise.tune("regress", runs, **settings)
+    result = gatewise.tune("regress", runs, **settings)
+    assert result.trials == {"failed": 1, "complete": 1}
+    assert same_weights(result.model, gatewise.Regressor(**fixed).fit(runs))
+
+
 def test_the_budget_stops_a_trial_part_way(runs, fixed, monkeypatch):
     ticks = iter(range(10**6))
     clock = type("Clock", (), {"monotonic": staticmethod(lambda: next(ticks))})

@@ -4,9 +4,11 @@ Each module in `commands` is a command, and a task may add its own. Each imports
 inside its function, so that `--help` is instant.
 """
 
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 from pkgutil import iter_modules, resolve_name
 from typing import Annotated
 
@@ -19,10 +21,15 @@ from gatewise.cli.task_commands import add_task_commands
 from gatewise.errors import GatewiseError
 from gatewise.registry import all_tasks
 
+OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|bad_alloc")
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     arguments = sys.argv[1:] if arguments is None else [str(argument) for argument in arguments]
+    # Windows would write a redirected table in the locale's encoding.
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         with showing_log():
             application(arguments[:1])(arguments, prog_name="gatewise")
@@ -34,7 +41,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except ModuleNotFoundError as error:  # as in the install that leaves torch out
         return _fail(f"this needs the package {error.name}, which is not installed.")
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        # torch's allocators raise RuntimeError.
+        if isinstance(error, RuntimeError) and not OUT_OF_MEMORY.search(str(error)):
+            raise
         return _fail("out of memory. Try a smaller --batch-size or --hidden, or --checkpoint.")
     return 0
 

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from gatewise.errors import GatewiseError
+
 if TYPE_CHECKING:
     from gatewise.estimator.report import Report
 
@@ -39,12 +41,21 @@ def showing_log() -> Iterator[None]:
         log.setLevel(level)
 
 
-def check_output(path: Path | None, *inputs: Any) -> None:
-    """Before the work starts, refuse a path that cannot be written or that is an input."""
-    from gatewise import data
+def claim_output(context: typer.Context, path: Path | None, *inputs: Any, kind: Any = None) -> None:
+    """Check an output before the work starts, and keep other runs from it until the end."""
+    from gatewise.data import outputs
 
-    if path is not None:
-        data.check_output(path, inputs)
+    outputs.check_output(path, inputs, kind)
+    if speaks():
+        context.with_resource(outputs.claimed(path))
+
+
+def check_plot(path: Path | None, *inputs: Any) -> None:
+    from gatewise.data.outputs import check_picture_output
+
+    check_picture_output(path, inputs)
+    if path is not None and any(each and Path(each).resolve() == path.resolve() for each in inputs):
+        raise GatewiseError(f"{path} is named twice. Give the plot a name of its own.")
 
 
 def show(report: "Report", as_json: bool = False) -> None:

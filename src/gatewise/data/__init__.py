@@ -2,6 +2,7 @@
 
 from gatewise.data.limits import LIMITS, check_limit
 from gatewise.data.notes import Notes
+from gatewise.data.outputs import check_output, replacing
 from gatewise.data.reading.files import FilePath, extension, read_text
 from gatewise.data.reading.sheets import cell_text
 from gatewise.data.reading.sources import read_table
@@ -12,7 +13,7 @@ from gatewise.data.time.clocks import Clock
 from gatewise.data.time.grid import Grid, make_grid
 from gatewise.data.time.times import Times
 from gatewise.data.time.zones import DAY
-from gatewise.data.writing import check_output, replacing, write_table
+from gatewise.data.writing import write_table
 
 __all__ = [
     "DAY",

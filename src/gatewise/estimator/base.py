@@ -18,6 +18,7 @@ from gatewise import train
 from gatewise.artifact import Artifact, blaming_file, checksum
 from gatewise.cells import CELLS
 from gatewise.data import FilePath, check_output
+from gatewise.data.outputs import MODEL, claimed
 from gatewise.doctor import Diagnosis, Recorder
 from gatewise.doctor.case import Context
 from gatewise.doctor.recorder import case_of
@@ -164,17 +165,22 @@ class Estimator(ABC, Generic[S, P]):
         """
         keywords = {**self._keywords, **settings}
         fresh = self._unfitted(keywords)
-        check_output(output, (data, *fresh.settings.input_files()))
-        with collect() as said:
+        check_output(output, (data, *fresh.settings.input_files()), MODEL)
+        distributed.join(distributed.choose_device(fresh.settings.run.device))
+        with claimed(None if distributed.rank() else output), collect() as said:
             if asks_for_search(keywords):
                 hidden = choose_hidden(partial(self._try_widths, keywords, data, y, callbacks))
                 fresh = self._unfitted({**keywords, "hidden": hidden})
             fresh._fit_watched(data, y, output, callbacks)
-        self.settings, self.pipeline, self.network = fresh.settings, fresh.pipeline, fresh.network
-        self.history, self.report, self._runner = fresh.history, fresh.report, None
-        self.notes = [each.text for each in said if not each.is_warning]
-        self.warnings = warnings_among(said)
-        self._conclude(output, fresh._resume)
+            self.settings, self.pipeline, self.network = (
+                fresh.settings,
+                fresh.pipeline,
+                fresh.network,
+            )
+            self.history, self.report, self._runner = fresh.history, fresh.report, None
+            self.notes = [each.text for each in said if not each.is_warning]
+            self.warnings = warnings_among(said)
+            self._conclude(output, fresh._resume)
         return self
 
     def predict(self, data: Any, **options: Any) -> Any:
@@ -218,7 +224,7 @@ class Estimator(ABC, Generic[S, P]):
 
     def save(self, path: FilePath) -> None:
         """Write the model file, which `gatewise.load` opens."""
-        check_output(path)
+        check_output(path, kind=MODEL)
         probe = self.pipeline.probe(PROBE_BATCH, PROBE_STEPS)
         model = self.settings.model
         # A kernel that was asked for here may not exist where the file is opened.
@@ -322,7 +328,6 @@ class Estimator(ABC, Generic[S, P]):
         if output is not None:
             self._resume = ResumeFolder.beside(output, data, y)
         device = distributed.choose_device(run.device)
-        distributed.join(device)
         recorder = Recorder(run.tensorboard, self._context)
         self._callbacks = (*callbacks, recorder)
         try:

@@ -20,6 +20,7 @@ from gatewise.exporting.capture import capture
 from gatewise.exporting.metric_check import MetricCheck
 from gatewise.exporting.quantising import Quantised, quantise
 from gatewise.exporting.tensorrt import build_engine, engine_path
+from gatewise.runtime.model import with_checksum
 from gatewise.runtime.session import Session
 from gatewise.settings.export import ExportSettings
 
@@ -117,7 +118,7 @@ def export(
         onnx.helper.set_model_props(graph, estimator.deployed().metadata(options.precision))
     onnx.checker.check_model(graph)
     with replacing(file) as temporary:
-        temporary.write_bytes(graph.SerializeToString())
+        temporary.write_bytes(with_checksum(graph.SerializeToString()))
     kinds = [node.op_type for node in graph.graph.node if node.op_type in (*GATE_ORDER, "Scan")]
     exported = Exported(file, graph.ByteSize(), dict(Counter(kinds)), error, quantised)
     if options.tensorrt:

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gatewise.data import FilePath, write_table
+from gatewise.data.writing import check_table_output
 from gatewise.errors import GatewiseError
 from gatewise.notes import collect, warnings_among
 from gatewise.registry import all_tasks
@@ -86,6 +87,10 @@ class Pipeline(Stored, ABC):
     def too_much_work(self, rows: pd.DataFrame, limit: int, streamed: bool) -> str | None:
         """Why a server should refuse these rows, although there are no more than `limit`."""
         return None
+
+    def check_output(self, path: FilePath | None) -> None:
+        """Before the work starts, refuse a path that `write` would refuse."""
+        check_table_output(path)
 
     def write(self, table: pd.DataFrame, path: FilePath | None) -> None:
         """Write a result table, or print it when there is no path."""

@@ -4,6 +4,7 @@ import json
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -25,6 +26,9 @@ from gatewise.runtime.session import Session
 from gatewise.runtime.stream import LONGEST, ModelStream
 
 FORMAT = 1
+# A file's checksum ends its header, and is taken with these zeros in its place.
+NO_CHECKSUM = b"0" * 64
+CHECKSUM_KEY = b'"file_sha256": "'
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,7 @@ class Model:
             "identity": self.identity,
             "precision": precision,
             "pipeline": store_pipeline(self.pipeline),
+            "file_sha256": NO_CHECKSUM.decode(),
         }
         return {METADATA_KEY: json.dumps(header)}
 
@@ -86,7 +91,11 @@ def load(path: str | os.PathLike[str], threads: int = 0) -> Model:
         raise GatewiseError(f"{path}: there is no such file. `gatewise export` writes one.")
     if not is_exported(file):
         raise GatewiseError(f"{path} is no .onnx file. Use gatewise.load, or `gatewise export` it.")
-    session = Session(file.read_bytes(), threads, str(path))
+    contents = file.read_bytes()
+    with blaming_file(path):
+        if with_checksum(contents) != contents:
+            raise ValueError("its contents do not match its checksum")
+    session = Session(contents, threads, str(path))
     if METADATA_KEY not in session.metadata:
         raise GatewiseError(
             f"{path} holds a network but no pipeline, so it cannot read raw values. Export a "
@@ -98,6 +107,16 @@ def load(path: str | os.PathLike[str], threads: int = 0) -> Model:
             pipeline = restore_pipeline(header["pipeline"])
             return Model(header["task"], pipeline, session, session.carry, header["identity"])
     raise GatewiseError(f"{path} was written by a later gatewise. Upgrade gatewise to open it.")
+
+
+def with_checksum(contents: bytes) -> bytes:
+    """An ONNX file with the checksum in its header filled in, if it has a place for one."""
+    before, key, rest = contents.rpartition(CHECKSUM_KEY)
+    if not key:
+        return contents
+    after = rest[len(NO_CHECKSUM) :]
+    checksum = sha256(before + key + NO_CHECKSUM + after).hexdigest().encode()
+    return before + key + checksum + after
 
 
 def is_exported(path: Path) -> bool:

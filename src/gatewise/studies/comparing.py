@@ -8,7 +8,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from gatewise.data import FilePath, check_output, extension, replacing
+from gatewise.data import FilePath, check_output, replacing
+from gatewise.data.outputs import PAGE
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError
 from gatewise.notes import Note, emit, note, warn
@@ -61,8 +62,8 @@ def compare(
     variants = variants_of(task, settings, models, vary or {})
     if output is not None:
         files = (kind.from_keywords(**each.settings).input_files() for each in variants)
-        check_output(output, [data, *chain(*files)])
-        if extension(output) not in (".html", ".htm"):
+        check_output(output, [data, *chain(*files)], PAGE)
+        if Path(output).suffix.lower() not in (".html", ".htm"):
             raise GatewiseError(f"{output}: a comparison is a web page. Name a .html file.")
 
     entries = [Entry(variant.name, variant.settings) for variant in variants]

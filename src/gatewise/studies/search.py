@@ -3,12 +3,18 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
+from socket import gethostname
+from tempfile import gettempdir
 from typing import Any
+from uuid import uuid4
 
 import optuna
 from optuna.trial import BaseTrial, FrozenTrial, TrialState
 
+from gatewise.data.outputs import claimed
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
@@ -48,14 +54,17 @@ class Search:
 
     def run(self, defaults: dict[str, Any], deadline: float, trials: int | None) -> None:
         """Try the defaults first. Go on past the deadline only until some trial has finished."""
-        if not any(trial.state != TrialState.FAIL for trial in self.study.trials):
-            first = {
-                name: spelling_of(defaults.get(name), each) for name, each in self.space.items()
-            }
+        self._requeue_abandoned()
+        if all(trial.state == TrialState.FAIL for trial in self.study.trials):
+            first = {name: spelling_of(defaults.get(name), x) for name, x in self.space.items()}
             self.study.enqueue_trial({name: x for name, x in first.items() if x is not None})
         count = 0
         while count != trials and (time.monotonic() < deadline or self.best() is None):
-            self._try(deadline)
+            trial = self.study.ask()
+            # The claim lasts as long as this process, and so tells others that the trial is alive.
+            with claimed(sign_of_life := Path(gettempdir(), f"gatewise-trial-{uuid4().hex}")):
+                trial.set_user_attr("worker", [gethostname(), sign_of_life.name])
+                self._try(trial, deadline)
             count += 1
             if len(self.failures) >= MOST_FAILURES_IN_A_ROW:
                 break
@@ -71,8 +80,16 @@ class Search:
     def drawn(self, trial: BaseTrial) -> dict[str, Any]:
         return {name: draw(trial, name, each) for name, each in self.space.items()}
 
-    def _try(self, deadline: float) -> None:
-        trial = self.study.ask()
+    def _requeue_abandoned(self) -> None:
+        """Run again each trial whose worker on this machine was killed."""
+        for trial in self.study.get_trials(states=[TrialState.RUNNING]):
+            host, sign_of_life = trial.user_attrs.get("worker", (None, None))
+            if host == gethostname():
+                with suppress(GatewiseError), claimed(Path(gettempdir(), Path(sign_of_life).name)):
+                    self.study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
+                    self.study.enqueue_trial(trial.system_attrs.get("fixed_params", trial.params))
+
+    def _try(self, trial: optuna.Trial, deadline: float) -> None:
         # Seeded by the trial's number, a lone search repeats, and workers never draw alike.
         self.study.sampler = optuna.samplers.TPESampler(
             seed=(self.seed + trial.number) % 2**32, n_startup_trials=RANDOM_TRIALS

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gatewise.data import FilePath, check_output, replacing
+from gatewise.data.outputs import MODEL
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError, needing_extra
 from gatewise.estimator.base import Estimator, estimator_of
@@ -162,7 +163,7 @@ class _BestModel:
 
     def __init__(self, output: FilePath | None, inputs: list[Any]) -> None:
         self.output, self.number = output, -1
-        check_output(output, inputs)
+        check_output(output, inputs, MODEL)
         if output is not None:
             self.config, self.database = files_of(output)
         check_output(self.config, inputs)

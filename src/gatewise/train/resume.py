@@ -2,13 +2,14 @@
 
 import os
 from dataclasses import dataclass
+from hashlib import sha256
+from io import BytesIO
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import torch
 
-from gatewise.data import replacing
+from gatewise.data.outputs import writing
 from gatewise.errors import GatewiseError
 from gatewise.train import distributed
 from gatewise.train.objective import device_of
@@ -39,8 +40,9 @@ class Snapshot:
             "each_process": each_process,
             **{name: getattr(run, name) for name in PLAIN_FIELDS},
         }
-        with replacing(self.path) as temporary:
-            torch.save(state, temporary)
+        torch.save(state, buffer := BytesIO())
+        with writing(self.path) as file:
+            file.writelines([sha256(buffer.getbuffer()).digest(), buffer.getbuffer()])
 
     def restore(self, run: Run) -> None:
         if not Path(self.path).exists():
@@ -59,12 +61,13 @@ class Snapshot:
             torch.cuda.set_rng_state(gpu_random.cpu(), device)
 
     def _read(self, device: torch.device) -> dict[str, Any]:
-        try:
-            return torch.load(self.path, map_location=device, weights_only=True)
-        except (RuntimeError, UnpicklingError, EOFError, OSError):
+        with open(self.path, "rb") as file:
+            checksum, contents = file.read(sha256().digest_size), file.read()
+        if sha256(contents).digest() != checksum:
             raise GatewiseError(
                 f"{self.path} is damaged, so the run cannot resume. Train without --resume."
-            ) from None
+            )
+        return torch.load(BytesIO(contents), map_location=device, weights_only=True)
 
 
 def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:

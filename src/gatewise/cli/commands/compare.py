@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from gatewise.cli.options import DataFile, Json, Metric, varied
-from gatewise.cli.output import check_output
+from gatewise.cli.output import claim_output
 
 EXAMPLE_OUTPUT = "--models lstm,gru,linear"
 
@@ -46,7 +46,7 @@ def task_command(
     ] = Path("comparison.html"),
     as_json: Json = False,
 ) -> None:
-    check_output(output, data, context.params["config"])
+    claim_output(context, output, data, context.params["config"])
     values = varied(vary)
 
     from gatewise.studies import compare

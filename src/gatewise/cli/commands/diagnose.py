@@ -6,12 +6,13 @@ import typer
 
 from gatewise.cli.flags import with_flags
 from gatewise.cli.options import Cell, DataFile, Json, ModelFile, cell_file
-from gatewise.cli.output import check_output
+from gatewise.cli.output import claim_output
 from gatewise.settings.reading import ReadSettings
 
 
 @with_flags(ReadSettings)
 def command(
+    context: typer.Context,
     model: ModelFile,
     data: DataFile,
     output: Annotated[
@@ -23,7 +24,9 @@ def command(
     **reading: Any,
 ) -> None:
     """Find why a model fails, and what to change."""
-    check_output(output, model, data, cell_file(cell))
+    from gatewise.data.outputs import PAGE
+
+    claim_output(context, output, model, data, cell_file(cell), kind=PAGE)
 
     from gatewise.estimator.base import load
 

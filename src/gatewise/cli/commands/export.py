@@ -5,7 +5,7 @@ import typer
 
 from gatewise.cli.flags import checked_for, files_among, task_options, with_flags
 from gatewise.cli.options import Cell, ModelFile
-from gatewise.cli.output import check_output
+from gatewise.cli.output import claim_output
 from gatewise.settings.export import ExportSettings
 from gatewise.settings.fields import split_keywords
 from gatewise.settings.reading import ReadSettings
@@ -13,6 +13,7 @@ from gatewise.settings.reading import ReadSettings
 
 @with_flags(ExportSettings, *task_options("export").values(), ReadSettings)
 def command(
+    context: typer.Context,
     model: ModelFile,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE.onnx", help="Where to write.")
@@ -27,7 +28,7 @@ def command(
     """Write a model as one ONNX file that needs no torch, and check it against the original."""
     settings, options = split_keywords(ExportSettings, flags)
     ExportSettings(**settings)  # a slip is refused before torch loads
-    check_output(output, model, check, *files_among("export", options))
+    claim_output(context, output, model, check, *files_among("export", options))
 
     from gatewise.estimator.base import load
     from gatewise.exporting import export

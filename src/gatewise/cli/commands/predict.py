@@ -1,14 +1,17 @@
 from typing import Any
 
+import typer
+
 from gatewise.cli.flags import checked_for, files_among, task_options, with_flags
 from gatewise.cli.models import open_model
 from gatewise.cli.options import Cell, DataFile, ModelFile, Output, Plot, cell_file
-from gatewise.cli.output import check_output
+from gatewise.cli.output import check_plot, claim_output
 from gatewise.settings.reading import ReadSettings
 
 
 @with_flags(*task_options("predict").values(), ReadSettings)
 def command(
+    context: typer.Context,
     model: ModelFile,
     data: DataFile,
     output: Output = None,
@@ -18,9 +21,10 @@ def command(
 ) -> None:
     """Predict from new data with a trained model, or with its ONNX file."""
     inputs = (model, data, cell_file(cell), *files_among("predict", options))
-    check_output(output, *inputs)
-    check_output(plot, output, *inputs)
+    claim_output(context, output, *inputs)
+    check_plot(plot, output, *inputs)
     opened = open_model(model, cell)
+    opened.pipeline.check_output(output)
     options = checked_for(opened.task, "predict", options)
     if plot:
         table = opened.pipeline.predict_and_plot(data, opened.network, plot, **options)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from gatewise.cli.options import DataFile
-from gatewise.cli.output import check_output, speaks
+from gatewise.cli.output import claim_output, speaks
 
 EXAMPLE_OUTPUT = "-o model.gw"
 
@@ -20,7 +20,9 @@ def task_command(
     ],
     context: typer.Context,
 ) -> None:
-    check_output(output, data, context.params["config"])
+    from gatewise.data.outputs import MODEL
+
+    claim_output(context, output, data, context.params["config"], kind=MODEL)
 
     from gatewise.estimator.base import estimator_of
     from gatewise.train import ProgressBar

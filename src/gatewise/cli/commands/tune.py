@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import typer
 
 from gatewise.cli.options import DataFile, Metric, varied
-from gatewise.cli.output import check_output
 
 EXAMPLE_OUTPUT = "--budget 10m -o best.gw"
 
@@ -46,11 +45,11 @@ def task_command(
 ) -> None:
     values = varied(vary)
 
+    from gatewise.data import check_output
     from gatewise.studies.tuning import files_of, tune
 
     config = files_of(output)[0]
-    for path in (output, config):
-        check_output(path, data, context.params["config"])
+    check_output(config, [context.params["config"]])
     tuning = tune(
         task,
         data,

@@ -10,6 +10,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from gatewise import __version__
 from gatewise.data import check_output, replacing
+from gatewise.data.outputs import PAGE
 from gatewise.doctor.wording import number, share
 from gatewise.wording import counted
 
@@ -22,7 +23,7 @@ def render(template: str, package: str = HOME, **values: Any) -> str:
 
 
 def save(page: str, path: str | os.PathLike[str]) -> None:
-    check_output(path)
+    check_output(path, kind=PAGE)
     with replacing(path) as temporary:
         Path(temporary).write_text(page, encoding="utf-8", errors="replace")
 

@@ -6,7 +6,7 @@ import typer
 
 from gatewise.cli.flags import with_flags
 from gatewise.cli.options import Cell, DataFile, ModelFile, Output, Plot, cell_file
-from gatewise.cli.output import check_output
+from gatewise.cli.output import check_plot, claim_output
 from gatewise.errors import GatewiseError
 from gatewise.settings.fields import split_keywords
 from gatewise.settings.reading import ReadSettings
@@ -15,6 +15,7 @@ from gatewise.tasks.forecast.settings import BacktestSettings
 
 @with_flags(BacktestSettings, ReadSettings)
 def backtest(
+    context: typer.Context,
     model: ModelFile,
     data: DataFile,
     output: Output = None,
@@ -24,8 +25,8 @@ def backtest(
 ) -> None:
     """Replay the forecasts that a model would have made, beside what happened."""
     inputs = (model, data, cell_file(cell))
-    check_output(output, *inputs)
-    check_output(plot, output, *inputs)
+    claim_output(context, output, *inputs)
+    check_plot(plot, output, *inputs)
 
     from gatewise.estimator.base import load
     from gatewise.tasks.forecast.training.estimator import Forecaster
@@ -33,6 +34,7 @@ def backtest(
     forecaster = load(model, cell)
     if not isinstance(forecaster, Forecaster):
         raise GatewiseError(f"{model} is a {forecaster.task} model. Use gatewise evaluate on it.")
+    forecaster.pipeline.check_output(output)
     reading, options = split_keywords(ReadSettings, options)
     source = forecaster.pipeline.source.table(data, **reading)
     replayed = forecaster.replay(source, **options)

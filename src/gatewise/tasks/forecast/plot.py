@@ -12,14 +12,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gatewise.data import FilePath, Grid, replacing
-from gatewise.errors import GatewiseError
+from gatewise.data.outputs import check_picture_output
 from gatewise.notes import warn
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.intervals import quantile_name
 
 MOST_PANELS = 6
 HORIZONS_OF_HISTORY, HORIZONS_OF_BACKTEST = 7, 14
-FORMATS = (".png", ".svg", ".pdf", ".jpg")
 ACTUAL, FORECAST = "#30343b", "#1f6fd0"
 FONTS = ("DejaVu Sans", "Noto Sans CJK SC", "Microsoft YaHei", "PingFang SC", "Arial Unicode MS")
 STYLE: dict[Any, Any] = {
@@ -41,9 +40,7 @@ def draw(
     grid: Grid, table: pd.DataFrame, horizon: int, quantiles: tuple[float, ...], path: FilePath
 ) -> None:
     """One panel for each of the first few series and targets. A backtest shows its last windows."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in FORMATS:
-        raise GatewiseError(f"{path}: a plot's name ends in {', '.join(FORMATS)}.")
+    check_picture_output(path)
     ids = table.iloc[:, : len(grid.ids.columns)].set_axis(grid.ids.columns, axis=1)
     series = np.zeros(len(table), np.intp)
     if len(ids.columns):
@@ -63,7 +60,7 @@ def draw(
         if shown < groups.ngroups:
             figure.suptitle(f"The first {shown} of {groups.ngroups:,}", x=1, ha="right", size=10)
         with replacing(path) as temporary, warnings.catch_warnings(record=True) as caught:
-            figure.savefig(temporary, format=suffix[1:], dpi=130)
+            figure.savefig(temporary, format=Path(path).suffix[1:].lower(), dpi=130)
     if any("Glyph" in str(warning.message) for warning in caught):
         warn(f"{path}: no font here has all of a title's letters. Install {FONTS[1]}.")
 

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from gatewise.arrays import Floats, Ints, softmax
-from gatewise.data import FilePath, check_output, extension, replacing
+from gatewise.data import FilePath, check_output, extension
+from gatewise.data.outputs import writing
 from gatewise.data.text.tagged import read_untagged
 from gatewise.data.text.texts import is_table_file
 from gatewise.interface.pipeline import Network, Pipeline, Schema
@@ -65,6 +65,10 @@ class TagPipeline(Pipeline):
             table.attrs["file"] = sentences.file.with_tags(tags, self.columns.tag)
         return table
 
+    def check_output(self, path: FilePath | None) -> None:
+        if is_table_file(path):
+            super().check_output(path)
+
     def write(self, table: pd.DataFrame, path: FilePath | None) -> None:
         """Write the file that was read, with the tags put in, unless the path names a table."""
         text, table = table.attrs.get("file"), pd.DataFrame(table)
@@ -74,8 +78,8 @@ class TagPipeline(Pipeline):
             sys.stdout.write(text)
         else:
             check_output(path)
-            with replacing(path) as temporary, pa.output_stream(str(temporary)) as file:
-                file.write(text.encode())  # compressed, if the extension says so
+            with writing(path) as stream:
+                stream.write(text.encode())
 
     def logits(self, encoded: EncodedText, network: Network) -> Floats:
         """A row for each of the corpus's codes; zeros for those of sentences that it leaves out."""
