@@ -63,3 +63,4 @@ nav:
       - Command line: reference/commands.md
       - Limits: limits.md
       - Architecture: architecture.md
+      - Extending gatewise: extending.md

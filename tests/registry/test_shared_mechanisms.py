@@ -19,14 +19,12 @@ QUICK = {"target": "y", "horizon": 2, "lookback": 8, "hidden": 4, "max_steps": 3
 class MatrixCell(nn.Module):
     def __init__(self, input_size, hidden_size):
         super().__init__()
-        self.hidden_size, self.key = hidden_size, nn.Linear(input_size, hidden_size)
-
-    def initial_state(self, x):
-        return x.new_zeros(x.shape[0], self.hidden_size, self.hidden_size)
+        self.key = nn.Linear(input_size, hidden_size)
 
     def forward(self, x, memory):
         key = torch.tanh(self.key(x))
-        memory = memory / 2 + key[:, :, None] * key[:, None]
+        written = key[:, :, None] * key[:, None]
+        memory = written if memory is None else memory / 2 + written
         return memory.mean(dim=1), memory
 
 
