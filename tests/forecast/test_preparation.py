@@ -28,7 +28,7 @@ def test_inputs_are_standardised_on_training_rows_and_clamped():
     preparation = Preparation.fit(training, PreparationSettings(clamp=5))
     later = pd.DataFrame({"kind": ["a", "new", None], "x": [4.0, 1e9, NAN]})
     assert_array_equal(preparation.transform(later), [[2, 1], [5, 0], [5, 0]])
-    assert len(preparation.warnings(later)) == 2
+    assert len(preparation.warnings(*preparation.split(later))) == 2
 
 
 def test_nothing_is_carried_from_one_series_into_the_next():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -57,7 +58,7 @@ class Classes(Stored):
     def names(self) -> list[str]:
         return [str(value) for value in self.values]
 
-    @property
+    @cached_property
     def labels(self) -> NDArray[Any]:
         return pd.Series(self.values).to_numpy()
 
@@ -101,12 +102,14 @@ class Classes(Stored):
         probabilities = tuple(f"p_{name}" for name in self.names)
         return replace(schema, text_outputs=("prediction",), number_outputs=probabilities)
 
-    def table(self, logits: Floats) -> pd.DataFrame:
+    def answers(self, logits: Floats) -> dict[str, NDArray[Any]]:
         """`prediction`, then `p_<class>` for each class."""
         probabilities = softmax(logits)
-        table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in self.names])
-        table.insert(0, "prediction", self.labels[self.decide(probabilities)])
-        return table
+        columns = {f"p_{name}": x for name, x in zip(self.names, probabilities.T, strict=True)}
+        return {"prediction": self.labels[self.decide(probabilities)], **columns}
+
+    def table(self, logits: Floats) -> pd.DataFrame:
+        return pd.DataFrame(self.answers(logits))
 
 
 def _canonical(label: Any) -> float | str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import pandas as pd
+from numpy.typing import NDArray
 
 from gatewise.arrays import Floats
 from gatewise.interface.pipeline import Network, Pipeline, Schema
@@ -63,6 +64,9 @@ class SensorClassifyPipeline(SensorPipeline, ClassifyPipeline):
 
     def logits(self, encoded: EncodedSignals, network: Network) -> Floats:
         return self.signals.outputs(encoded, network)
+
+    def answers(self, outputs: Floats) -> dict[str, NDArray[Any]]:
+        return self.classes.answers(outputs)
 
     def table(self, recordings: Recordings, outputs: Floats) -> pd.DataFrame:
         table = self.classes.table(outputs)

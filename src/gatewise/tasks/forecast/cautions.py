@@ -28,10 +28,11 @@ def warn_about_windows(
     note_filled(panel, behind, columns)
     known = frame_of(grid, columns.given_known).iloc[ahead]
     known = known.reindex(columns=columns.known.columns)
+    past = frame_of(grid, columns.past.columns).iloc[behind]
     for line in (
         *columns.target_range.warnings(panel.actual[behind], columns.targets),
-        *columns.known.warnings(known),
-        *columns.past.warnings(frame_of(grid, columns.past.columns).iloc[behind]),
+        *columns.known.warnings(*columns.known.split(known)),
+        *columns.past.warnings(*columns.past.split(past)),
     ):
         warn(line)
 

@@ -42,7 +42,7 @@ class RegressPipeline(SensorPipeline):
     like_scikit_learn: bool = False
 
     def table(self, recordings: Recordings, outputs: Floats) -> pd.DataFrame:
-        values = self._in_units(outputs)
+        values = pd.DataFrame(self.answers(outputs))
         if not self.signals.framing.per_step:
             return pd.concat([recordings.ids, values], axis=1)
         ids = recordings.ids.iloc[recordings.owners].reset_index(drop=True)
@@ -51,19 +51,19 @@ class RegressPipeline(SensorPipeline):
 
     def values(self, recordings: Recordings, network: Network) -> pd.DataFrame:
         """`prediction` and each quantile, for each step or each sequence."""
-        return self._in_units(self.outputs(recordings, network))
+        return pd.DataFrame(self.answers(self.outputs(recordings, network)))
 
     @property
     def _value_names(self) -> tuple[str, ...]:
         return ("prediction", *(f"q{q:g}" for q in self.quantiles))
 
-    def _in_units(self, outputs: Floats) -> pd.DataFrame:
+    def answers(self, outputs: Floats) -> dict[str, NDArray[Any]]:
         value, spread = outputs.T
         offsets = np.outer(spread + self.spread_floor, [0.0, *self.multiples])
         values = self.scaler.invert(value[:, None] + offsets)
         values = undo_log(values).clip(min=0) if self.log else values
         values = values.clip(0, self.cap) if self.cap else values
-        return pd.DataFrame(values, columns=list(self._value_names))
+        return dict(zip(self._value_names, values.T, strict=True))
 
     def standardised(self, targets: Floats) -> NDArray[Any]:
         values = take_log(targets, self.columns.answer or "y") if self.log else targets

@@ -1,6 +1,8 @@
 """From raw columns to the numbers a network reads, fitted on training rows alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +22,9 @@ FAR_OUTSIDE = 1.0
 # Standardised values stop here, so that a wild reading cannot overflow float32.
 LARGEST = 1e6
 DOWNTIME_WORDS = {"true": 1, "yes": 1, "y": 1, "false": 0, "no": 0, "n": 0}
+
+# A column for each category: a Categorical, or texts with None or NaN for a blank.
+Labels = Sequence[Any]
 
 
 @dataclass(frozen=True)
@@ -99,29 +104,37 @@ class Preparation:
         """How many codes each category has, counting 0 for a missing or new value."""
         return tuple(len(values) + 1 for values in self.categories.values())
 
+    def split(self, frame: pd.DataFrame) -> tuple[Floats, Labels]:
+        """The numbers, as (rows, numeric), and the categories."""
+        labels = [pd.Categorical(frame[name]) for name in self.categories]
+        return _numbers(frame, self.numeric), labels
+
     def transform(self, frame: pd.DataFrame, starts: Ints | None = None) -> NDArray[np.float32]:
+        return self.apply(*self.split(frame), starts)
+
+    def apply(
+        self, numbers: Floats, labels: Labels, starts: Ints | None = None
+    ) -> NDArray[np.float32]:
         """(rows, width), with no NaN. `starts` holds the first row of each series."""
-        values = self.scaler.apply(fill_forward(_numbers(frame, self.numeric), starts))
-        values = np.nan_to_num(values, copy=False)
+        values = self.scaler.apply(fill_forward(numbers, starts))
+        values[np.isnan(values)] = 0
         if self.whitening is not None:
             values = values @ self.whitening
         limit = self.clamp or LARGEST
-        prepared = np.empty((len(frame), self.width), np.float32)
+        prepared = np.empty((len(values), self.width), np.float32)
         prepared[:, : len(self.numeric)] = values.clip(-limit, limit)
-        for position, name in enumerate(self.categories, len(self.numeric)):
-            prepared[:, position] = self._codes(frame[name])
+        for position, (name, column) in enumerate(zip(self.categories, labels, strict=True)):
+            prepared[:, len(self.numeric) + position] = self._codes(name, column)
         return prepared
 
-    def warnings(self, frame: pd.DataFrame) -> list[str]:
-        """A line for each column of `frame` that holds something unlike the training rows."""
-        lines = self.scaler.warnings(_numbers(frame, self.numeric), self.numeric)
-        for name in self.categories:
-            column = frame[name]
-            new = column[(self._codes(column) == 0) & column.notna()].unique()
-            if len(new):
-                lines.append(
-                    f'"{name}" holds {listed(list(new), 5)}, not seen in training: read as unknown.'
-                )
+    def warnings(self, numbers: Floats, labels: Labels) -> list[str]:
+        """A line for each column that holds something unlike the training rows."""
+        lines = self.scaler.warnings(numbers, self.numeric)
+        for name, column in zip(self.categories, labels, strict=True):
+            unknown = (self._codes(name, column) == 0) & ~pd.isna(column)
+            if unknown.any():
+                new = listed(list(pd.unique(column[unknown])), 5)
+                lines.append(f'"{name}" holds {new}, not seen in training: read as unknown.')
         return lines
 
     def state(self) -> dict[str, Any]:
@@ -143,8 +156,17 @@ class Preparation:
             state["clamp"],
         )
 
-    def _codes(self, column: pd.Series) -> Ints:
-        return pd.Index(self.categories[str(column.name)]).get_indexer(column.astype("str")) + 1
+    @cached_property
+    def _numbering(self) -> dict[str, dict[str, int]]:
+        return {
+            name: {value: code for code, value in enumerate(values, 1)}
+            for name, values in self.categories.items()
+        }
+
+    def _codes(self, name: str, column: Any) -> Ints:
+        if isinstance(column, pd.Categorical):
+            return np.append(self._codes(name, column.categories.astype("str")), 0)[column.codes]
+        return np.array([self._numbering[name].get(label, 0) for label in column], np.intp)
 
 
 def fill_forward(values: Floats, starts: Ints | None = None) -> Floats:

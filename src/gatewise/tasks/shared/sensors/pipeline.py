@@ -24,8 +24,12 @@ class SensorPipeline(Pipeline):
     signals: Signals
 
     @abstractmethod
+    def answers(self, outputs: Floats) -> dict[str, NDArray[Any]]:
+        """The result's own columns, from the network's outputs. Streams call it, so no pandas."""
+
+    @abstractmethod
     def table(self, recordings: Recordings, outputs: Floats) -> pd.DataFrame:
-        """The result, from the network's output for each step or each sequence."""
+        """`answers` for each step or each sequence, beside their ids and times."""
 
     def read(self, data: Any, y: Any = None, answers: bool = False, **reading: Any) -> Recordings:
         """The sequences in `data`; with `answers`, their labels or targets too."""

@@ -11,10 +11,33 @@ from gatewise.arrays import Flags, Floats, Ints, run_starts
 from gatewise.interface.pipeline import Network
 from gatewise.notes import warn
 from gatewise.stored import Stored
-from gatewise.tasks.shared.preparation import LARGEST, Preparation, Scaler, difference, fill_forward
+from gatewise.tasks.shared.preparation import (
+    LARGEST,
+    Labels,
+    Preparation,
+    Scaler,
+    difference,
+    fill_forward,
+)
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.spans import Framing, Spans
 from gatewise.tasks.shared.settings import PreparationSettings
+
+
+@dataclass(frozen=True)
+class RawSignals:
+    """What `Signals` reads of recordings, as arrays. A stream makes these with no table."""
+
+    numbers: Floats
+    labels: Labels
+    offsets: Ints
+    events: Floats | None = None
+    downtime: Flags | None = None
+
+    def changes(self, lag: int) -> Floats:
+        """The change of each number over `lag` samples, across any gaps."""
+        starts = self.offsets[:-1]
+        return difference(fill_forward(self.numbers, starts), lag, starts)
 
 
 @dataclass(frozen=True)
@@ -70,10 +93,11 @@ class Signals(Stored):
         )
         if not change_lag or not preparation.numeric:
             return self
-        sizes = np.abs(difference(self._raw(train), change_lag, train.starts))
+        raw = self.raw(train)
+        sizes = np.abs(raw.changes(change_lag))
         scales = tuple(float(np.median(x[x > 0])) if (x > 0).any() else 1.0 for x in sizes.T)
         self = replace(self, change_lag=change_lag, change_scales=scales)
-        self = replace(self, change_scaler=Scaler.fit(self._changes(train)))
+        self = replace(self, change_scaler=Scaler.fit(self._changes(raw)))
         patterned = change_lag > 1 and framing.segment % change_lag == 0
         return replace(self, phases=self._fit_phases(train)) if patterned else self
 
@@ -89,25 +113,35 @@ class Signals(Stored):
         """How many channels follow the prepared inputs."""
         return len(self.change_scales) + len(self.gaps)
 
-    def encode(self, recordings: Recordings) -> EncodedSignals:
-        frame = _differenced(recordings, self.difference)
-        parts: list[NDArray[Any]] = [self.preparation.transform(frame, recordings.starts)]
-        if self.change_scaler:
-            parts.append(np.nan_to_num(self.change_scaler.apply(self._changes(recordings))))
-        parts.append(recordings.inputs[list(self.gaps)].isna().to_numpy(np.float32))
-        events = None
-        if recordings.events is not None:
-            events = (np.nan_to_num(recordings.events) / self.event_scales).astype(np.float32)
-        values = np.concatenate(parts, axis=1, dtype=np.float32)
-        return EncodedSignals(values, recordings.offsets, events, recordings.downtime)
+    def raw(self, recordings: Recordings | RawSignals) -> RawSignals:
+        if isinstance(recordings, RawSignals):
+            return recordings
+        inputs = self.preparation.split(recordings.inputs)
+        return RawSignals(*inputs, recordings.offsets, recordings.events, recordings.downtime)
 
-    def warn_if_unusual(self, recordings: Recordings) -> None:
+    def encode(self, recordings: Recordings | RawSignals) -> EncodedSignals:
+        raw, preparation = self.raw(recordings), self.preparation
+        parts: list[NDArray[Any]] = [
+            preparation.apply(self._levels(raw), raw.labels, raw.offsets[:-1])
+        ]
+        if self.change_scaler:
+            parts.append(np.nan_to_num(self.change_scaler.apply(self._changes(raw))))
+        if self.gaps:
+            parts.append(np.isnan(raw.numbers[:, list(map(preparation.numeric.index, self.gaps))]))
+        events = None
+        if raw.events is not None:
+            events = (np.nan_to_num(raw.events) / self.event_scales).astype(np.float32)
+        values = np.concatenate(parts, axis=1, dtype=np.float32)
+        return EncodedSignals(values, raw.offsets, events, raw.downtime)
+
+    def warn_if_unusual(self, recordings: Recordings | RawSignals) -> None:
         """Warn of whatever in new data is unlike the training rows."""
-        for line in self.preparation.warnings(_differenced(recordings, self.difference)):
+        raw = self.raw(recordings)
+        for line in self.preparation.warnings(self._levels(raw), raw.labels):
             warn(line)
-        counts = recordings.inputs.isna().to_numpy().sum(axis=0)
-        for name, count in zip(recordings.inputs, counts, strict=True):
-            if count and name in self.preparation.numeric and name not in self.gaps:
+        counts = np.isnan(raw.numbers).sum(axis=0).tolist()
+        for name, count in zip(self.preparation.numeric, counts, strict=True):
+            if count and name not in self.gaps:
                 warn(f'"{name}" has {count:,} gaps, each filled with the value before it.')
 
     def inputs(self, encoded: EncodedSignals, spans: Spans) -> dict[str, NDArray[Any]]:
@@ -182,14 +216,12 @@ class Signals(Stored):
         real = np.diff(samples.reshape(rows, -1), prepend=-1).reshape(*samples.shape, 1) != 0
         x[..., self.measured] = values.clip(-limit, limit).reshape(*samples.shape, -1) * real
 
-    def _raw(self, recordings: Recordings) -> NDArray[Any]:
-        values = recordings.inputs[list(self.preparation.numeric)].to_numpy(np.float64)
-        return fill_forward(values, recordings.starts)
+    def _levels(self, raw: RawSignals) -> Floats:
+        return raw.changes(self.difference) if self.difference else raw.numbers
 
-    def _changes(self, recordings: Recordings) -> Floats:
+    def _changes(self, raw: RawSignals) -> Floats:
         """A log scale shows a machine's faint hum and its sudden bursts side by side."""
-        changes = difference(self._raw(recordings), self.change_lag, recordings.starts)
-        return np.arcsinh(changes / self.change_scales)
+        return np.arcsinh(raw.changes(self.change_lag) / self.change_scales)
 
 
 def _differenced(recordings: Recordings, lag: int) -> pd.DataFrame:
