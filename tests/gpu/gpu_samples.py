@@ -91,7 +91,21 @@ class Masked(nn.Module):
         return x + functional.dropout(self.mix(h), 0.3, self.training)
 
 
-UNUSUAL_CELLS = [TwoStage, EveryOp, Surrounded, ManyTiles, OwnStart, Masked]
+class Pairs(nn.Module):
+    """A matrix in each row: broadcasts, reductions along both axes, groups, and a strided slice."""
+
+    state_sizes = 6
+
+    def __init__(self):
+        super().__init__()
+        self.mix = nn.Linear(FEATURES, 2)
+
+    def forward(self, x, h):
+        pairs = (x[:, None, :] * h[:, :, None] + h[:, None, ::2].flip(2)).tanh()
+        return self.mix(pairs).amax(2) + pairs.sum(1).repeat_interleave(2, 1) + x.repeat(1, 2)
+
+
+UNUSUAL_CELLS = [Pairs, TwoStage, EveryOp, Surrounded, ManyTiles, OwnStart, Masked]
 
 
 def built_in(name, hidden):

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 import torch
-from gpu_samples import FEATURES, EveryOp, ManyTiles, built_in
+from gpu_samples import FEATURES, EveryOp, ManyTiles, Pairs, built_in
 
 from gatewise.backends.triton.program import TritonKernel, lower_step
 from gatewise.cells import CELLS
@@ -63,7 +63,7 @@ def test_tiled_path_compiles(compile_ahead, tmp_path):
         assert_sound(kernel, compile_ahead(kernel.source), tmp_path)
 
 
-@pytest.mark.parametrize("kind", [EveryOp, ManyTiles])
+@pytest.mark.parametrize("kind", [EveryOp, ManyTiles, Pairs])
 def test_every_op_and_ragged_tile_compiles(kind, compile_ahead):
     for kernel in kernels_of(kind()):
         assert compile_ahead(kernel.source)["cubin"]

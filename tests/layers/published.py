@@ -187,6 +187,32 @@ class LiquidTimeConstant(nn.Module):
         return h
 
 
+class SynapticLiquid(nn.Module):
+    """The same paper's full model, in which every pair of units has a sigmoid of its own."""
+
+    def __init__(self, n_in, n, solver_steps=6):
+        super().__init__()
+        self.state_sizes, self.solver_steps = n, solver_steps
+        self.sensory, self.inner = (
+            nn.ParameterList(weight(rows, n) for _ in range(4)) for rows in (n_in, n)
+        )
+        self.capacity, self.leak, self.rest = weight(n), weight(n), weight(n)
+
+    def currents(self, v, synapses):
+        strength, middle, slope, reversal = synapses
+        opened = F.softplus(strength) * torch.sigmoid(slope * (v.unsqueeze(-1) - middle))
+        return (opened * reversal).sum(1), opened.sum(1)
+
+    def forward(self, x, v):
+        drive, load = self.currents(x, self.sensory)
+        capacity, leak = F.softplus(self.capacity) * self.solver_steps, F.softplus(self.leak)
+        for _ in range(self.solver_steps):
+            inner_drive, inner_load = self.currents(v, self.inner)
+            above = capacity * v + leak * self.rest + inner_drive + drive
+            v = above / (capacity + leak + inner_load + load + 1e-8)
+        return v
+
+
 class RealGatedLRU(nn.Module):
     """De and others, 2024, with an output that is not the state."""
 

@@ -10,17 +10,24 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from twins import assert_compiles, assert_near, assert_twins, sequence
+from twins import (
+    Formula,
+    assert_compiles,
+    assert_near,
+    assert_twins,
+    results_and_gradients,
+    sequence,
+)
 
 from gatewise.backends.cpu import jit, target, workspace
-from gatewise.backends.cpu.batch import RowOrder
 from gatewise.backends.cpu.kernel import build_kernel
-from gatewise.backends.cpu.matmul import build_routines
-from gatewise.backends.cpu.program import compile_step
+from gatewise.backends.cpu.program import Threads, compile_step
+from gatewise.backends.cpu.routines import build_routines
+from gatewise.backends.cpu.row_order import RowOrder
 from gatewise.backends.plan import make_plan
 from gatewise.cells import LayerNormLSTMCell
 from gatewise.nn import LSTM, Recurrent
-from gatewise.scan import intercept, run_loop, trace
+from gatewise.scan import fused, intercept, run_loop, trace
 
 
 class RandomCell(nn.Module):
@@ -62,6 +69,9 @@ class RandomCell(nn.Module):
             lambda a: torch.cat([a, some()], 1),
             lambda a: a.softmax(1) + a.detach(),
             lambda a: some(chance.choice([1, 5, 24])),
+            lambda a: (a[:, :, None] * some()[:, None]).tanh().mean(chance.choice([1, 2])),
+            lambda a: (a[:, :4, None] - some(6)[:, None]).mT.flatten(1),
+            lambda a: (some(12).view(-1, 4, 3) @ self.parameter(3, 5)).flatten(1),
         ]
         for _ in range(10):
             values.append(chance.choice(steps)(some()))
@@ -97,9 +107,9 @@ def test_kernels_cross_compile_for_other_processors():
         target.Target("x86_64-unknown-linux-gnu", "skylake-avx512", "", 16, 32): 62,
     }
     for other, machine in elf_machines.items():
-        plan = make_plan(steps[0], steps[0].leaves, other.panel)
+        plan = make_plan(steps[0], steps[0].leaves, target.CACHE_LINE)
         kernels = build_kernel(plan.forward, False, other), build_kernel(plan.backward, True, other)
-        for module in (build_routines(other), *kernels):
+        for module in (build_routines(other, False), *kernels):
             assert jit.compile_module(module, other)[18] == machine
 
 
@@ -117,9 +127,69 @@ def test_threads_split_the_rows_or_the_columns_and_repeat_their_bits():
     assert_twins(fast, plain, x, None, lengths)
 
 
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize(("steps", "batch"), [(1, 1), (1, 70), (5, 3), (5, 40)])
+def test_gradients_repeat_their_bits_and_outputs_ignore_the_threads(steps, batch):
+    layer, x = LSTM(7, 200, backend="fused"), sequence(steps, batch, 7)
+    first = results_and_gradients(layer, x)
+    for _ in range(5):
+        assert_near(results_and_gradients(layer, x), first, 0)
+    torch.set_num_threads(1)
+    alone = results_and_gradients(layer, x)
+    assert_near(alone[0], first[0], 0)
+    assert_near(alone[1], first[1])
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_a_crew_needs_no_thread_but_its_leader(monkeypatch):
+    """Torch runs every share on the calling thread when it has one, or is already in parallel."""
+    monkeypatch.setattr(fused, "torch_threads", lambda: Threads(fused._parallel_for(), 5))
+    fast, plain = LSTM(7, 200, backend="fused"), nn.LSTM(7, 200)
+    plain.load_state_dict(fast.state_dict())
+    torch.set_num_threads(1)
+    for batch in (2, 90):
+        assert_twins(fast, plain, sequence(6, batch, 7))
+
+
+class Rounded(torch.autograd.Function):
+    """A product whose factors are rounded to bfloat16 in both passes."""
+
+    @staticmethod
+    def forward(ctx, x, weight):
+        ctx.factors = x, weight = x.bfloat16().float(), weight.bfloat16().float()
+        return x @ weight.T
+
+    @staticmethod
+    def backward(ctx, dy):
+        (x, weight), dy = ctx.factors, dy.bfloat16().float()
+        return dy @ weight, dy.T @ x
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_bfloat16_rounds_the_factors_of_products_and_nothing_else(native, monkeypatch):
+    if native and not target.host().has_bf16:
+        pytest.skip("the processor has no bfloat16 products")
+    chosen = target.host() if native else replace(target.host(), lanes=8, has_bf16=False)
+    monkeypatch.setattr(fused, "compile_step", lambda *a: compile_step(*a[:2], chosen, True))
+    # Sums of these are exact, so both sides round the same numbers.
+    cell = Formula(lambda cell, z, h: z.clamp(-3, 3), 37, 19)
+    for parameter in cell.parameters():
+        parameter.data = torch.randint(-2, 3, parameter.shape) / 4
+    for steps, batch in [(1, 3), (2, 7)]:
+        x = (torch.randint(-1000, 1000, (steps, batch, 37)) / 512).requires_grad_()
+        dy, leaves = torch.randint(-1000, 1000, (steps, batch, 19)) / 512, [x, *cell.parameters()]
+        h, expected = torch.zeros(batch, 19), []
+        for each in x:
+            z = Rounded.apply(each, cell.input.weight) + Rounded.apply(h, cell.hidden.weight)
+            expected.append(h := (z + cell.input.bias + cell.hidden.bias).clamp(-3, 3))
+        outputs = Recurrent(cell, backend="fused")(x)[0], torch.stack(expected)
+        assert_near(*outputs)
+        assert_near(*(torch.autograd.grad(y, leaves, dy) for y in outputs))
+
+
 def test_a_ragged_batch_visits_no_padding_and_is_shared_evenly():
     lengths = np.random.default_rng(0).integers(0, 200, 131)
-    batch = RowOrder(lengths, 200, workers=2, reverse=False)
+    batch = RowOrder(131, 200, lengths, workers=2, reverse=False, most_rows=48)
     assert sorted(batch.rows[batch.rows >= 0]) == list(range(131))
     first, second = batch.slots[-1].reshape(2, -1).sum(1)
     assert first + second == lengths.sum()

@@ -30,6 +30,19 @@ class OwnStart(nn.Module):
         return self.inner(x, torch.tanh(self.first(x) + 1) if h is None else h)
 
 
+class Pairs(nn.Module):
+    """Its state is a vector, and its step passes through a matrix for each row."""
+
+    def __init__(self, input_size, hidden_size):
+        super().__init__()
+        self.input_size, self.state_sizes = input_size, hidden_size
+        self.mix = nn.Linear(input_size, 2)
+
+    def forward(self, x, h):
+        pairs = torch.tanh(h[:, :, None] + x[:, None])
+        return self.mix(pairs).amax(2) + pairs.mean(2)
+
+
 class MatrixMemory(nn.Module):
     """Its state is a matrix, so the compiler refuses it."""
 

@@ -3,7 +3,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from ship_cells import Branching, MatrixMemory, Noisy, OwnStart, TwoStage
+from ship_cells import Branching, MatrixMemory, Noisy, OwnStart, Pairs, TwoStage
 from torch import nn
 
 import gatewise
@@ -23,7 +23,7 @@ LAYERS = {
     "torch cell": lambda: Recurrent(nn.LSTMCell(3, 5), **EAGER),
     **{
         name: lambda cell=cell: Stack(cell, 3, (5, 4), bidirectional=True, **EAGER)
-        for name, cell in [*CELLS.items(), ("two stages", TwoStage)]
+        for name, cell in [*CELLS.items(), ("two stages", TwoStage), ("pairs", Pairs)]
     },
 }
 STOCK = {"LSTM", "GRU", "RNN", "torch cell", "lstm", "gru", "rnn", "event-lstm"}

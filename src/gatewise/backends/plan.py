@@ -1,14 +1,17 @@
 """Divide a step's work between the forward and the backward pass."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from gatewise.backends.schedule import Pass, Place, Region, Result, Scheduler, padded
 from gatewise.graph.gradients import differentiate
-from gatewise.graph.nodes import ARITHMETIC, Node, dependents, walk
+from gatewise.graph.nodes import ARITHMETIC, BROADCASTS, ELEMENTWISE, Node, dependents, leaf, walk
 from gatewise.graph.simplify import Simplifier
 from gatewise.graph.step import Step
+
+# A value this many times as wide as what it is made from is cheaper to compute again than to keep.
+WIDENING = 4
 
 
 @dataclass(frozen=True)
@@ -16,15 +19,18 @@ class Plan:
     """Both passes over one step.
 
     Buffers outside the kernel are named after their leaf (`input0`, `state1`, `vector2`), with
-    `output0` for the output and `d_` before the name for a gradient. `totals` locates the
-    gradient of each vector and matrix in the record of that name; a matrix's is transposed.
+    `output0` for the output and `d_` before the name for a gradient. The forward pass takes the
+    step's leaves and the output. The backward pass takes the operands, the output's gradient, and
+    the gradients of the states and of the leaves that it `reached`.
     """
 
     forward: Pass
-    backward: Pass | None
-    totals: dict[Node, Region]
-    # The inputs and rows whose gradient the backward pass writes.
-    reached: tuple[Node, ...]
+    backward: Pass | None = None
+    reached: tuple[Node, ...] = ()
+
+
+def gradient_of(buffer: Node) -> Node:
+    return Node(f"d_{buffer.op}", buffer.width, attrs=buffer.attrs)
 
 
 def make_plan(step: Step, wanted: Collection[Node] | None, alignment: int) -> Plan:
@@ -36,45 +42,59 @@ def make_plan(step: Step, wanted: Collection[Node] | None, alignment: int) -> Pl
     results = [Result(Place(Region("output0")), simplify(step.output))]
     for state, value in zip(step.states, step.new_states, strict=True):
         results.append(Result(Place(Region(state.name)), simplify(value), carried=True))
+    output = leaf("output", 0, step.output.width)
+    buffers = (*step.leaves, output)
     if wanted is None:
-        return Plan(Scheduler(results, alignment).run(), None, {}, ())
+        return Plan(replace(Scheduler(results, alignment).run(), buffers=buffers))
 
     gradient = differentiate(step, wanted)
     totals: dict[Node, Region] = {}
     by_value: dict[Node, Region] = {}
     gradients = []
-    for leaf, raw in gradient.of_leaves.items():
+    for source, raw in gradient.of_leaves.items():
         value = simplify(raw)
-        if leaf.op != "vector":
-            place = Place(Region(f"d_{leaf.name}"))
-            gradients.append(Result(place, value, leaf.op == "state", adds=leaf.op == "row"))
+        if source.op != "vector":
+            place = Place(Region(gradient_of(source).name))
+            gradients.append(Result(place, value, source.op == "state", adds=source.op == "row"))
             continue
         # Two biases that are added together have one gradient.
         if value not in by_value:
-            by_value[value] = Region("totals", leaf.width)
+            by_value[value] = Region("totals", source.width)
             gradients.append(Result(Place(by_value[value]), value, adds=True))
-        totals[leaf] = by_value[value]
+        totals[gradient_of(source)] = by_value[value]
     outers = []
     for weight, value, dy in gradient.of_matrices:
-        size = value.width * padded(weight.width, alignment)
-        total = totals.setdefault(weight, Region("totals", size))
-        outers.append((total, simplify(value), simplify(dy)))
+        size = weight.width * padded(weight.attrs[1], alignment)
+        total = totals.setdefault(gradient_of(weight), Region("totals", size))
+        outers.append((total, weight, simplify(dy), simplify(value)))
 
     tape = {node: Region("tape", node.width) for node in _worth_saving(gradients, outers)}
+    forward = Scheduler(results, alignment, saves=tape).run()
+    backward = Scheduler(gradients, alignment, saved=tape, outers=outers).run()
+    reached = tuple(
+        each
+        for each in (*step.inputs, *step.operands)
+        if each in gradient.of_leaves or gradient_of(each) in totals
+    )
+    given = (*step.operands, *map(gradient_of, (output, *step.states, *reached)))
     return Plan(
-        Scheduler(results, alignment, saves=tape).run(),
-        Scheduler(gradients, alignment, saved=tape, outers=outers).run(),
-        totals,
-        tuple(leaf for leaf in gradient.of_leaves if leaf.op in ("input", "row")),
+        replace(forward, buffers=buffers), replace(backward, buffers=given, totals=totals), reached
     )
 
 
-def _worth_saving(gradients: list[Result], outers: list[tuple[Region, Node, Node]]) -> list[Node]:
+def _worth_saving(
+    gradients: list[Result], outers: list[tuple[Region, Node, Node, Node]]
+) -> list[Node]:
     """The forward values to keep for the backward pass, which redoes the plain arithmetic."""
-    roots = [result.value for result in gradients] + [dy for _, _, dy in outers]
+    roots = [result.value for result in gradients] + [dy for _, _, dy, _ in outers]
     backward = dependents(roots, lambda node: node.op in ("d_output", "d_state"))
     read = {*roots, *(arg for node in backward for arg in node.args)} - backward
-    saved = dict.fromkeys(value for _, value, _ in outers)
+    saved = dict.fromkeys(value for *_, value in outers)
+    widened: set[Node] = set()
+    for node in walk(roots):
+        repeats = node.op == "gather" and node.width >= WIDENING * node.args[0].width
+        if repeats or (node.op in ELEMENTWISE and not widened.isdisjoint(node.args)):
+            widened.add(node)
 
     @cache
     def missing(node: Node) -> list[Node]:
@@ -82,14 +102,16 @@ def _worth_saving(gradients: list[Result], outers: list[tuple[Region, Node, Node
             return []
         if node.op == "slice" and not missing(node.args[0]):
             return []
-        if node.op in ARITHMETIC or node.op in ("expand", "cat"):
+        if node.op in ARITHMETIC | BROADCASTS or node.op == "cat" or node in widened:
             return list(dict.fromkeys(source for arg in node.args for source in missing(arg)))
         return [node]
 
     for node in walk(roots):
         if node in read:
-            missing.cache_clear()
             sources = missing(node)
-            cheaper = sum(source.width > 1 for source in sources) <= 1 or node.op == "cat"
-            saved.update(dict.fromkeys(sources if cheaper else [node]))
+            few = sum(source.width > 1 for source in sources) <= 1
+            cheaper = few or node.op == "cat" or node in widened
+            if sources:
+                saved.update(dict.fromkeys(sources if cheaper else [node]))
+                missing.cache_clear()
     return list(saved)

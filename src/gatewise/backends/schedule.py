@@ -13,20 +13,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gatewise.graph.column_map import ColumnMap, can_nest, shape_with
 from gatewise.graph.nodes import (
     ARITHMETIC,
+    BROADCASTS,
     LEAVES,
     PRODUCTS,
     REDUCTIONS,
+    SCATTERS,
     Node,
     dependents,
+    map_of,
     walk,
 )
-from gatewise.graph.simplify import parts_of
+from gatewise.graph.simplify import Cuts, parts_of
 
 BEFORE, LOOP, AFTER = range(3)
 RECORDS = ("step", "block", "tape", "totals")
-CARRIED = ("state", "d_state")
+CARRIED = frozenset({"state", "d_state"})
+REDUCING = REDUCTIONS | SCATTERS
 
 
 def padded(width: int, alignment: int) -> int:
@@ -45,12 +50,15 @@ class Region:
 
 @dataclass(frozen=True)
 class Place:
+    """Adjacent columns from `column` on, or those that a map picks `through` there."""
+
     region: Region
     column: int = 0
+    through: ColumnMap | None = None
 
     @property
     def offset(self) -> int:
-        return self.region.offset + self.column
+        return self.region.offset + self.column + (self.through.offset if self.through else 0)
 
     def __add__(self, columns: int) -> "Place":
         return Place(self.region, self.column + columns)
@@ -68,6 +76,8 @@ class Result:
 
 @dataclass(frozen=True)
 class Write:
+    """A `sum` or an `amax` replaces the whole of its region."""
+
     place: Place
     value: Node
     how: Literal["set", "add", "sum", "amax"] = "set"
@@ -75,34 +85,53 @@ class Write:
 
 @dataclass
 class Sweep:
-    """One loop over `width` columns of each row. What is not in `reads` is computed.
-
-    An `expand` in `reads` is a single number, to be repeated across the columns.
-    """
+    """One nest of loops over `width` columns of each row. What is not in `reads` is computed."""
 
     width: int
+    cuts: frozenset[int] = frozenset()
     writes: list[Write] = field(default_factory=list)
     reads: dict[Node, Place] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> list[int]:
+        return shape_with(self.cuts, self.width)
 
 
 @dataclass(frozen=True)
 class Product:
-    """`result = operand @ matrix.T` for a `matmul` node, or `operand @ matrix` for `matmul_t`."""
+    """`result = operand @ matrix.T` for a `matmul` node, or `operand @ matrix` for `matmul_t`.
+
+    Each of a row's `groups` takes `depth` columns of the operand to `width` of the result.
+    """
 
     node: Node
     operand: Place
     result: Place
 
+    @property
+    def width(self) -> int:
+        weight = self.node.args[1]
+        return weight.width if self.node.op == "matmul" else weight.attrs[1]
+
+    @property
+    def groups(self) -> int:
+        return self.node.width // self.width
+
+    @property
+    def depth(self) -> int:
+        return self.node.args[0].width // self.groups
+
 
 @dataclass(frozen=True)
 class Outer:
-    """`total += left.T @ right`, over the slots of a block."""
+    """`total += left.T @ right`, over the slots of a block and the `groups` of each."""
 
     total: Place
     left: Place
     right: Place
     height: int
     width: int
+    groups: int
 
 
 Statement = Sweep | Product | Outer
@@ -115,6 +144,10 @@ class Pass:
     after: list[Statement]
     # The floats in one record of each kind.
     sizes: dict[str, int]
+    # The caller's buffers, in the order in which it gives them.
+    buffers: tuple[Node, ...] = ()
+    # For each buffer that takes the gradient of a weight, where in `totals` that is summed.
+    totals: Mapping[Node, Region] = field(default_factory=dict)
 
     @property
     def statements(self) -> list[Statement]:
@@ -139,6 +172,10 @@ def places_of(statement: Statement) -> list[Place]:
     return [statement.total, statement.left, statement.right]
 
 
+def _has_a_place(node: Node) -> bool:
+    return node.op in LEAVES or node.op == "slice"
+
+
 Moment = tuple[int, int]  # a section, and a position in it
 
 
@@ -151,14 +188,15 @@ class Scheduler:
         alignment: int,
         saves: Mapping[Node, Region] = {},
         saved: Mapping[Node, Region] = {},
-        outers: Sequence[tuple[Region, Node, Node]] = (),
+        outers: Sequence[tuple[Region, Node, Node, Node]] = (),
     ) -> None:
         self.results, self.outers, self.saved, self.alignment = results, outers, saved, alignment
         self.homes = {**saves, **saved}
-        self.factors = [factor for _, *pair in outers for factor in pair]
+        self.factors = [factor for _, _, *pair in outers for factor in pair]
         roots = [*(result.value for result in results), *saves, *self.factors]
         self.nodes = walk(roots, stop_at=saved)
-        self.sweeps: dict[tuple[Moment, int], Sweep] = {}
+        self.sweeps: dict[tuple[Moment, int], list[Sweep]] = {}
+        self.cuts = Cuts(saved)
         self.products: list[tuple[Moment, Statement]] = []
         self.ready: dict[Node, Moment] = {}
 
@@ -168,14 +206,13 @@ class Scheduler:
         for result in self.results:
             # Position 0 copies the carried state aside, after which it may be overwritten.
             self._write(result.place, result.value, (LOOP, 1), "add" if result.adds else "set")
-        for total, left, right in self.outers:
-            outer = Outer(
-                Place(total), self._home(left), self._home(right), left.width, right.width
-            )
+        for total, weight, left, right in self.outers:
+            sizes = weight.width, weight.attrs[1], left.width // weight.width
+            outer = Outer(Place(total), self._home(left), self._home(right), *sizes)
             section, position = max(self.ready[left], self.ready[right], (AFTER, 0))
             self.products.append(((section, position + 1), outer))
         self._connect_sweeps()
-        timed = [(moment, sweep) for (moment, _), sweep in self.sweeps.items()] + self.products
+        timed = [*self._sweeps_in_order(), *self.products]
         sections: list[list[Statement]] = [[], [], []]
         for (section, _), statement in sorted(timed, key=lambda pair: pair[0]):
             sections[section].append(statement)
@@ -196,7 +233,7 @@ class Scheduler:
             if node.op in PRODUCTS and node not in early and node not in carried:
                 section = AFTER
             section, position = max([(section, 0), *(self.ready[arg] for arg in node.args)])
-            waits = node.op in REDUCTIONS or node.op in CARRIED or node.op == "expand"
+            waits = node.op in REDUCING | CARRIED | BROADCASTS
             self.ready[node] = (section, position + (2 if node.op in PRODUCTS else waits))
 
     def _computed(self) -> Iterator[Node]:
@@ -206,9 +243,9 @@ class Scheduler:
         """Give a home to whatever a product, a reduction or a broadcast takes or makes."""
         stored = {*self.homes, *self.factors}
         for node in self._computed():
-            if node.op in PRODUCTS or node.op in REDUCTIONS or node.op in CARRIED:
+            if node.op in PRODUCTS | REDUCING | CARRIED:
                 stored.add(node)
-            if node.op in PRODUCTS or (node.op == "expand" and node.args[0].op not in LEAVES):
+            if node.op in PRODUCTS or (node.op in BROADCASTS and not _has_a_place(node.args[0])):
                 stored.add(node.args[0])
         for node in self._computed():
             if node not in stored:
@@ -217,26 +254,55 @@ class Scheduler:
             if node.op in PRODUCTS:
                 product = Product(node, self._home(node.args[0]), home)
                 self.products.append(((section, position - 1), product))
-            elif node.op in REDUCTIONS:
-                write = Write(home, node.args[0], "sum" if node.op == "sum" else "amax")
-                self._sweep((section, position - 1), node.args[0].width).writes.append(write)
+                if product.groups > 1:  # the last group is stored in whole vectors, as all are
+                    home.region.size = node.width + self.alignment
+            elif node.op in REDUCING:
+                place = Place(home.region, through=map_of(node))
+                write = Write(place, node.args[0], "sum" if node.op.endswith("sum") else "amax")
+                self._add((section, position - 1), write)
             elif node.op in CARRIED:
-                self._sweep((LOOP, 0), node.width).writes.append(Write(home, node))
+                self._add((LOOP, 0), Write(home, node))
             else:
                 self._write(home, node, (BEFORE, 0), "set")
 
     def _home(self, node: Node) -> Place:
         return Place(self.homes.setdefault(node, Region("step", node.width)))
 
-    def _sweep(self, moment: Moment, width: int) -> Sweep:
-        return self.sweeps.setdefault((moment, width), Sweep(width))
+    def _add(self, moment: Moment, write: Write) -> None:
+        """Join the first sweep of this moment whose loops can serve the write."""
+        width, through = write.value.width, write.place.through
+        cuts = self.cuts[write.value] | (through.cuts if through else frozenset())
+        sweeps = self.sweeps.setdefault((moment, width), [])
+        if not any(can_nest(each.cuts | cuts) for each in sweeps):
+            sweeps.append(Sweep(width))
+        sweep = next(each for each in sweeps if can_nest(each.cuts | cuts))
+        sweep.cuts |= cuts
+        sweep.writes.append(write)
+
+    def _sweeps_in_order(self) -> list[tuple[Moment, Sweep]]:
+        return [(key[0], sweep) for key in sorted(self.sweeps) for sweep in self.sweeps[key]]
 
     def _write(
         self, place: Place, value: Node, earliest: Moment, how: Literal["set", "add"]
     ) -> None:
         for column, part in [(0, value)] if value in self.saved else parts_of(value):
-            moment = max(earliest, self.ready[part])
-            self._sweep(moment, part.width).writes.append(Write(place + column, part, how))
+            terms: dict[Moment, Node] = {}
+            for term in self._terms(part) if how == "add" else [part]:
+                moment = max(earliest, self.ready[term])
+                terms[moment] = terms[moment] + term if moment in terms else term
+            for moment, term in terms.items():
+                self._add(moment, Write(place + column, term, how))
+
+    def _terms(self, total: Node) -> list[Node]:
+        """A sum is added as its terms become ready, so that none has to be kept for the last."""
+        terms = []
+        while total.op == "add" and total not in self.saved:
+            earlier, term = total.args
+            if self.ready[earlier] == self.ready[term]:
+                break
+            total = earlier
+            terms.append(term)
+        return [total, *terms]
 
     def _connect_sweeps(self) -> None:
         """Decide what each sweep loads. A value needed twice is stored, unless it is one op."""
@@ -248,10 +314,12 @@ class Scheduler:
                 return self._home(node)
             if node.op in LEAVES:
                 return Place(Region(node.name))
-            if node.op in ("slice", "expand"):
+            if node.op == "slice" or node.op in BROADCASTS:
                 whole = locate(node.args[0])
                 assert whole is not None, f"{node} comes before its argument"
-                return whole + (node.attrs[0] if node.op == "slice" else 0)
+                if node.op == "slice":
+                    return whole + node.attrs[0]
+                return Place(whole.region, whole.column, map_of(node))
             return None
 
         def visit(node: Node, sweep: Sweep) -> None:
@@ -272,8 +340,7 @@ class Scheduler:
             return node.op in ARITHMETIC and all(a.op == "const" or locate(a) for a in node.args)
 
         residents = {home: node for node, home in self.homes.items()}
-        for key in sorted(self.sweeps):
-            sweep = self.sweeps[key]
+        for _, sweep in self._sweeps_in_order():
             for write in list(sweep.writes):
                 visit(write.value, sweep)
             available.update(

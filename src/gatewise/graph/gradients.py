@@ -13,9 +13,12 @@ from gatewise.graph.nodes import (
     const,
     dependents,
     expand,
+    gather,
     leaf,
+    map_of,
     matmul_t,
     reduce,
+    scatter,
     walk,
     where,
 )
@@ -28,8 +31,10 @@ def _share(dy: Node, a: Node, b: Node) -> Node:
 
 
 def _among_largest(dy: Node, y: Node, a: Node) -> Node:
-    largest = apply("eq", a, y)
-    return largest * (dy / reduce("sum", largest))
+    """Equal largest values share the gradient."""
+    through = map_of(y)
+    largest = apply("eq", a, gather(y, through))
+    return largest * gather(dy / scatter("sum", largest, through, y.width), through)
 
 
 def _padded(dy: Node, start: int, width: int) -> Node:
@@ -68,6 +73,9 @@ RULES: dict[str, Callable[..., tuple[Node | None, ...]]] = {
     "sum": lambda dy, y, a: (expand(dy, a.width),),
     "amax": lambda dy, y, a: (_among_largest(dy, y, a),),
     "expand": lambda dy, y, a: (reduce("sum", dy),),
+    "scatter_sum": lambda dy, y, a: (gather(dy, map_of(y)),),
+    "scatter_amax": lambda dy, y, a: (_among_largest(dy, y, a),),
+    "gather": lambda dy, y, a: (scatter("sum", dy, map_of(y), a.width),),
     "slice": lambda dy, y, a: (_padded(dy, y.attrs[0], a.width),),
     "cat": lambda dy, y, *parts: _divided(dy, parts),
     "matmul": lambda dy, y, a, weight: (matmul_t(dy, weight), None),

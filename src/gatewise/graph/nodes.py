@@ -2,6 +2,8 @@
 
 A node is a vector of float32 that belongs to one row of the batch. Neither the batch nor time
 appears in a graph, which is why a new batch size or length compiles nothing. Truth is 1 or 0.
+
+A matrix in a row is flat too. Only `gather` and the scatters see its shape, through a `ColumnMap`.
 """
 
 from __future__ import annotations
@@ -9,6 +11,8 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable
 from typing import Any
 from weakref import WeakValueDictionary
+
+from gatewise.graph.column_map import ColumnMap
 
 # Leaves. `attrs[0]` numbers each among the step's inputs, states or operands.
 #   input    new at every step          row      one vector for each row, the same at every step
@@ -21,8 +25,10 @@ COSTLY = frozenset(
 )
 ELEMENTWISE = ARITHMETIC | COSTLY | {"detach"}
 REDUCTIONS = frozenset({"sum", "amax"})
+SCATTERS = frozenset({"scatter_sum", "scatter_amax"})
 PRODUCTS = frozenset({"matmul", "matmul_t"})
-# The rest move values about: const, slice, cat and expand.
+BROADCASTS = frozenset({"expand", "gather"})
+# The rest are const, slice and cat.
 
 
 class Node:
@@ -144,6 +150,33 @@ def reduce(op: str, value: Node) -> Node:
     return value if value.width == 1 else Node(op, 1, (value,))
 
 
+def gather(value: Node, through: ColumnMap) -> Node:
+    """Column i of the result is column `through.columns()[i]` of `value`."""
+    if value.op == "const":
+        return const(value.attrs[0], through.width)
+    if through.strides == (1,):
+        return columns(value, through.offset, through.offset + through.width)
+    if through.strides == (0,):
+        return expand(columns(value, through.offset, through.offset + 1), through.width)
+    return Node("gather", through.width, (value,), (through,))
+
+
+def scatter(op: str, value: Node, through: ColumnMap, width: int) -> Node:
+    """Column j of the result is the `sum` or `amax` of the columns that `through` maps to j."""
+    if width == 1:
+        return reduce(op, value)
+    if through == ColumnMap((width,), (1,)):
+        return value
+    return Node(f"scatter_{op}", width, (value,), (through,))
+
+
+def map_of(node: Node) -> ColumnMap:
+    """What a broadcast reads through, or a reduction or scatter writes through."""
+    if node.attrs:
+        return node.attrs[0]
+    return ColumnMap((max(node.width, node.args[0].width),), (0,))
+
+
 def columns(value: Node, start: int, stop: int) -> Node:
     if stop - start == value.width:
         return value
@@ -156,13 +189,13 @@ def cat(parts: Iterable[Node]) -> Node:
 
 
 def matmul(value: Node, weight: Node) -> Node:
-    """`value @ weight.T`, as a linear layer has it."""
-    return Node("matmul", weight.width, (value, weight))
+    """`value @ weight.T`, as a linear layer has it. A wider value is several, side by side."""
+    return Node("matmul", value.width // weight.attrs[1] * weight.width, (value, weight))
 
 
 def matmul_t(value: Node, weight: Node) -> Node:
     """`value @ weight`, which takes a gradient back through `matmul`."""
-    return Node("matmul_t", weight.attrs[1], (value, weight))
+    return Node("matmul_t", value.width // weight.width * weight.attrs[1], (value, weight))
 
 
 def walk(roots: Iterable[Node], stop_at: Container[Node] = ()) -> list[Node]:

@@ -1,7 +1,7 @@
 """One step of a cell, from its leaves to its results."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from gatewise.graph.nodes import PRODUCTS, Node, where
 
@@ -20,7 +20,7 @@ class Step:
     output: Node
     new_states: tuple[Node, ...]
 
-    @property
+    @cached_property
     def leaves(self) -> tuple[Node, ...]:
         return (*self.inputs, *self.states, *self.operands)
 

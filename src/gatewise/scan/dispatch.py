@@ -116,8 +116,9 @@ def _run_fast(scan: Scan, backend: str) -> Outcome:
         return _run_triton(scan)
     if backend == "auto" and _has_cudnn(x):
         return _run_cudnn(scan)
+    bf16 = _is_autocast(x) and torch.get_autocast_dtype("cpu") is torch.bfloat16
     with _compiling(x, obstacle(x)):
-        return run_fused(scan, trace(scan))
+        return run_fused(scan, trace(scan), bf16)
 
 
 def _run_cudnn(scan: Scan) -> Outcome:

@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -11,15 +11,14 @@ import torch
 from torch import Tensor
 
 from gatewise.backends.cpu import target
-from gatewise.backends.cpu.program import Buffer, CpuLaunch, CpuProgram, Threads, compile_step
+from gatewise.backends.cpu.program import CpuLaunch, CpuProgram, Threads, compile_step
 from gatewise.backends.cpu.workspace import Lease
-from gatewise.graph import Node
 from gatewise.scan.call import Outcome, Scan
-from gatewise.scan.kernel import KernelJob, leaf_tensors, strides_of
+from gatewise.scan.kernel import KernelJob, leaf_tensors
 from gatewise.scan.trace import Trace
 
 TORCH_LIBRARIES = ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll")
-SMALLEST_LEASE = 1 << 14  # floats; torch's allocator already reuses smaller blocks
+SMALLEST_LEASE = 1 << 15  # floats; torch's allocator already reuses smaller blocks
 
 
 @cache
@@ -31,76 +30,70 @@ def _parallel_for() -> int:
     return 0
 
 
-_pool = cache(Threads)
+_threads = cache(Threads)
 
 
-def torch_pool() -> Threads:
+def torch_threads() -> Threads:
     """Torch's own threads. A second pool would fight them for the cores."""
-    return _pool(_parallel_for(), torch.get_num_threads() if _parallel_for() else 1)
+    parallel_for = _parallel_for()
+    return _threads(parallel_for, torch.get_num_threads() if parallel_for else 1)
 
 
-def run_fused(scan: Scan, traced: Trace) -> Outcome:
+def run_fused(scan: Scan, traced: Trace, bf16: bool = False) -> Outcome:
+    """With `bf16`, products take their factors in bfloat16 if the processor gains by that."""
     tensors, wanted = leaf_tensors(scan, traced)
-    return _CpuJob(scan, compile_step(traced.step, wanted, target.host())).run(tensors)
+    host = target.host()
+    program = compile_step(traced.step, wanted, host, bf16 and host.has_bf16)
+    return _CpuJob(scan, program).run(tensors)
 
 
-def buffer_of(tensor: Tensor) -> Buffer:
-    return tensor.data_ptr(), *strides_of(tensor)
-
-
-def buffers_of(leaves: Iterable[Node], tensors: Iterable[Tensor]) -> dict[str, Buffer]:
-    return {
-        leaf.name: (each.data_ptr(), each.stride(0), each.stride(1))
-        if leaf.op == "matrix"
-        else buffer_of(each)
-        for leaf, each in zip(leaves, tensors, strict=True)
-    }
-
-
-def _tensor_of(lease: Lease) -> Tensor:
-    return torch.from_numpy(np.asarray(lease))
+def buffers_of(tensors: Iterable[Tensor]) -> list[int]:
+    buffers = []
+    for tensor in tensors:
+        buffers.append(tensor.data_ptr())
+        buffers += tensor.stride()
+    return buffers
 
 
 class _CpuJob(KernelJob):
     def __init__(self, scan: Scan, program: CpuProgram) -> None:
-        steps, rows = scan.inputs[0].shape[:2]
+        steps, rows, _ = scan.inputs[0].shape
         lengths = None if scan.lengths is None else scan.lengths.numpy()
-        self.program, self.pool = program, torch_pool()
-        self.batch = program.batch(rows, steps, lengths, scan.reverse, self.pool)
-        super().__init__(scan, program.step, program.plan, self.batch.steps)
+        self.program = program
+        self.order, self.threads = program.arrange(
+            rows, steps, lengths, scan.reverse, torch_threads()
+        )
+        super().__init__(scan, program.step, program.plan, self.order.steps)
 
     def allocate(self, *shape: int) -> Tensor:
-        if math.prod(shape) < SMALLEST_LEASE:
-            return self.zeros(*shape)
-        sequence = _tensor_of(Lease(*shape))
-        return sequence.zero_() if self.batch.is_padded else sequence
+        sequence = self._room(*shape)
+        return sequence.zero_() if self.order.is_padded else sequence
 
-    def launch(self, backward: bool, tensors: Mapping[Node, Tensor]) -> "_TensorLaunch":
+    def new_tape(self, first: int, last: int) -> Tensor:
+        return self._room(self.program.forward.tape_floats(self.order, first, last))
+
+    def _room(self, *shape: int) -> Tensor:
+        if math.prod(shape) < SMALLEST_LEASE:
+            return self.empty(*shape)
+        return torch.from_numpy(np.asarray(Lease(*shape)))
+
+    def launch(self, backward: bool, tensors: Sequence[Tensor]) -> "_TensorLaunch":
         kernel = self.program.backward if backward else self.program.forward
         assert kernel is not None
-        buffers = buffers_of(tensors, tensors.values())
-        return _TensorLaunch(CpuLaunch(kernel, self.batch, buffers, self.pool))
+        launch = CpuLaunch(kernel, self.order, self.threads, buffers_of(tensors))
+        return _TensorLaunch(launch, tensors)
 
     def block_steps(self) -> int:
         """Checkpoints fall between blocks, so that gradients are summed in the same order."""
         assert self.program.backward is not None
-        return self.program.backward.block_steps(self.batch)
+        return self.program.backward.block_steps(self.order)
 
 
 class _TensorLaunch:
-    """A launch that takes and gives tensors."""
+    """A launch that keeps its tensors alive, and takes its tape as one."""
 
-    def __init__(self, launch: CpuLaunch) -> None:
-        self.launch = launch
+    def __init__(self, launch: CpuLaunch, tensors: Sequence[Tensor]) -> None:
+        self.launch, self.tensors = launch, tensors
 
-    def run(self, first: int, last: int, tape: Tensor | None = None) -> Tensor:
-        if tape is None:
-            tape = _tensor_of(self.launch.new_tape(first, last))
-        self.launch.run(first, last, tape.data_ptr())
-        return tape
-
-    def totals(self) -> Tensor:
-        totals, *others = map(torch.from_numpy, np.asarray(self.launch.totals))
-        for other in others:
-            totals += other
-        return totals
+    def run(self, first: int, last: int, tape: Tensor | None = None) -> None:
+        self.launch.run(first, last, 0 if tape is None else tape.data_ptr())

@@ -1,6 +1,6 @@
 """Run a traced scan on Triton kernels. Torch performs the large matmuls and owns the memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any
@@ -16,7 +16,7 @@ from gatewise.backends.triton.source import ROWS, weights_name
 from gatewise.errors import CompileError
 from gatewise.graph import Node
 from gatewise.scan.call import Outcome, Scan
-from gatewise.scan.kernel import KernelJob, leaf_tensors, strides_of
+from gatewise.scan.kernel import KernelJob, leaf_tensors
 from gatewise.scan.trace import trace
 
 MOST_BLOCK_FLOATS = 1 << 26  # bounds the memory for values that pass between matmuls and the loop
@@ -65,39 +65,41 @@ class _TritonJob(KernelJob):
         self.program, self.order = program, _order(tuple(lengths), scan.reverse, x.device)
         super().__init__(scan, program.step, program.plan, self.order.steps)
 
-    def empty(self, *shape: int) -> Tensor:
-        return torch.empty(shape, dtype=torch.float32, device=self.device)
-
     def allocate(self, *shape: int) -> Tensor:
         return self.zeros(*shape) if self.order.shortest < self.steps else self.empty(*shape)
 
-    def launch(self, backward: bool, tensors: Mapping[Node, Tensor]) -> "_TritonLaunch":
+    def new_tape(self, first: int, last: int) -> Tensor:
+        slots = self.order.slots[last] - self.order.slots[first]
+        return self.empty(slots, self.plan.forward.sizes["tape"])
+
+    def launch(self, backward: bool, tensors: Sequence[Tensor]) -> "_TritonLaunch":
         stages = self.program.backward if backward else self.program.forward
         assert stages is not None
         return _TritonLaunch(self, stages, tensors)
 
 
 class _TritonLaunch:
-    def __init__(self, job: _TritonJob, stages: Stages, tensors: Mapping[Node, Tensor]) -> None:
+    def __init__(self, job: _TritonJob, stages: Stages, tensors: Sequence[Tensor]) -> None:
         self.job, self.stages, self.sizes = job, stages, stages.records.sizes
         self.slots, self.is_wide = job.order.slots, stages.is_wide(job.rows)
         self.arguments: dict[str, Any] = dict(job.order.tables)
-        for leaf, tensor in tensors.items():
+        for leaf, tensor in zip(stages.work.buffers, tensors, strict=True):
             names = leaf.name, f"{leaf.name}_time", f"{leaf.name}_row"
-            self.arguments.update(zip(names, (tensor, *strides_of(tensor)), strict=True))
-        for node in () if self.is_wide else stages.products:
+            strides = (0, 0, *tensor.stride())[-3:-1]
+            self.arguments.update(zip(names, (tensor, *strides), strict=True))
+        for node in () if self.is_wide else (each.node for each in stages.products):
             # Always a copy, since a view of a parameter need not be aligned.
             packed = self._weights(node).clone(memory_format=torch.contiguous_format)
             self.arguments[weights_name(node)] = packed
         self.arguments["step"] = job.empty(job.rows, self.sizes["step"])
-        if stages.backward and job.plan.backward:
+        if stages.backward:
             self.arguments["totals"] = job.zeros(job.rows, self.sizes["totals"])
-            self.summed = job.zeros(job.plan.backward.sizes["totals"])
+            self.summed = job.zeros(stages.work.sizes["totals"])
 
-    def run(self, first: int, last: int, tape: Tensor | None = None) -> Tensor:
+    def run(self, first: int, last: int, tape: Tensor | None = None) -> None:
         slots, job = self.slots, self.job
         if tape is None:
-            tape = job.empty(slots[last] - slots[first], self.sizes["tape"])
+            tape = job.new_tape(first, last)
         length = MOST_BLOCK_FLOATS // (job.rows * max(1, self.sizes["block"]))
         length = min(max(1, length), MOST_BLOCK_STEPS)
         # A backward pass can be called inside autocast, and a record cannot hold its results.
@@ -112,13 +114,17 @@ class _TritonLaunch:
                 self._run_block(start, stop)
                 # Held here, one segment's memory would still be in use when the next is made.
                 del self.arguments["tape"], self.arguments["block"]
-        return tape
+        if self.stages.work.totals and first == 0:
+            self._deliver_totals()
 
-    def totals(self) -> Tensor:
+    def _deliver_totals(self) -> None:
         by_rows = self.arguments["totals"].sum(0)
         for region, start in self.stages.records.totals_at.items():
             self.summed.narrow(0, region.offset, region.size).copy_(by_rows[start:][: region.size])
-        return self.summed
+        for leaf, region in self.stages.work.totals.items():
+            gradient = self.arguments[leaf.name]
+            total = self.summed.narrow(0, region.offset, region.size)
+            gradient.copy_(total.view(*gradient.shape[:-1], -1)[..., : gradient.shape[-1]])
 
     def _in_order(self, steps: range) -> range:
         return steps[::-1] if self.stages.backward else steps
@@ -149,17 +155,18 @@ class _TritonLaunch:
         jit.launch(kernel.source, grid, self.arguments)
 
     def _multiply(self, product: Product) -> None:
-        operand = self._columns(product.operand, product.node.args[0].width)
-        result = self._columns(product.result, product.node.width)
-        torch.mm(operand, self._weights(product.node), out=result)
+        depth, width = product.depth, product.width
+        for group in range(product.groups):
+            operand = self._columns(product.operand + group * depth, depth)
+            result = self._columns(product.result + group * width, width)
+            torch.mm(operand, self._weights(product.node), out=result)
 
     def _accumulate(self, outer: Outer) -> None:
-        total = self.summed.narrow(0, outer.total.offset, outer.total.region.size)
-        left, right = (
-            self._columns(outer.left, outer.height),
-            self._columns(outer.right, outer.width),
-        )
-        total.view(outer.height, -1)[:, : outer.width].addmm_(left.t(), right)
+        height, width = outer.height, outer.width
+        total = self.summed.narrow(0, outer.total.offset, outer.total.region.size).view(height, -1)
+        for group in range(outer.groups):
+            left = self._columns(outer.left + group * height, height)
+            total[:, :width].addmm_(left.t(), self._columns(outer.right + group * width, width))
 
     def _weights(self, product: Node) -> Tensor:
         """As (depth, width)."""

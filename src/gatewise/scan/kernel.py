@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Protocol
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from gatewise.backends.plan import Plan
 from gatewise.errors import CompileError
-from gatewise.graph import Node, Step, nodes
+from gatewise.graph import Node, Step
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.replay import needs_replay, replayed_gradients
 from gatewise.scan.trace import Trace
@@ -18,54 +19,56 @@ from gatewise.scan.trace import Trace
 
 def leaf_tensors(scan: Scan, traced: Trace) -> tuple[list[Tensor], frozenset[Node] | None]:
     """A checked tensor for each leaf, and the leaves that want a gradient (None for inference)."""
-    tensors = [*traced.inputs(scan), *(each.float() for each in scan.state), *traced.operands]
-    pairs = list(zip(traced.step.leaves, tensors, strict=True))
-    wanted = None
-    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
-        wanted = frozenset(
-            leaf for leaf, each in pairs if each.requires_grad and leaf.op != "state"
-        )
-    return [_checked(leaf, each, tensors[0]) for leaf, each in pairs], wanted
+    tensors = [*traced.inputs(scan), *scan.state, *traced.operands]
+    leaves, x = traced.step.leaves, tensors[0]
+    shapes, device = _shapes(traced.step, *x.shape[:2]), x.device
+    # The last check before a pointer reaches the kernel. It is on the path of every call.
+    for index, (each, shape) in enumerate(zip(tensors, shapes, strict=True)):
+        is_plain = each.dtype is torch.float32 and each.layout is torch.strided
+        if not (is_plain and each.shape == shape and each.device == device):
+            each = tensors[index] = _converted(leaves[index], each, shape, device)
+        if each.is_neg() or not each.is_contiguous():
+            is_matrix = leaves[index].op == "matrix"  # which is packed, whatever its strides
+            tensors[index] = each.resolve_neg() if is_matrix else _adjacent_columns(each)
+    if not torch.is_grad_enabled():
+        return tensors, None
+    wanted = [leaf for leaf, each in zip(leaves, tensors, strict=True) if each.requires_grad]
+    return tensors, frozenset(wanted).difference(traced.step.states) if wanted else None
 
 
-def _checked(leaf: Node, tensor: Tensor, x: Tensor) -> Tensor:
-    """The last check before a pointer reaches the kernel."""
-    steps, rows = x.shape[:2]
-    leading = {"input": (steps, rows), "state": (rows,), "row": (rows,)}.get(leaf.op, ())
-    shape = (*leading, leaf.width, *leaf.attrs[1:])
+@lru_cache(maxsize=256)
+def _shapes(step: Step, steps: int, rows: int) -> list[tuple[int, ...]]:
+    leading = {"input": (steps, rows), "state": (rows,), "row": (rows,)}
+    return [(*leading.get(leaf.op, ()), leaf.width, *leaf.attrs[1:]) for leaf in step.leaves]
+
+
+def _converted(leaf: Node, tensor: Tensor, shape: tuple[int, ...], device: torch.device) -> Tensor:
     if tensor.shape != shape:
         raise ValueError(f"expected a tensor of shape {shape}, and got {tuple(tensor.shape)}")
-    if tensor.is_cpu and not x.is_cpu:
+    if leaf.op == "state":
+        tensor = tensor.float()
+    if tensor.is_cpu and tensor.device != device:
         # The tracer keeps plain numbers on the CPU, and torch lets a scalar there join any tensor.
-        tensor = tensor.to(x.device, non_blocking=not tensor.is_pinned())
-    if (tensor.device, tensor.dtype, tensor.layout) != (x.device, torch.float32, torch.strided):
-        raise CompileError(f"a kernel on {x.device} cannot take {tensor.dtype} on {tensor.device}")
-    return tensor.resolve_neg() if leaf.op == "matrix" else _adjacent_columns(tensor)
+        tensor = tensor.to(device, non_blocking=not tensor.is_pinned())
+    if (tensor.device, tensor.dtype, tensor.layout) != (device, torch.float32, torch.strided):
+        raise CompileError(f"a kernel on {device} cannot take {tensor.dtype} on {tensor.device}")
+    return tensor
 
 
 def _adjacent_columns(tensor: Tensor) -> Tensor:
     if tensor.stride(-1) == 1 or tensor.shape[-1] == 1:
         return tensor.resolve_neg()
-    if any(tensor.stride()) or tensor.requires_grad:
+    if any(tensor.stride()) or (tensor.requires_grad and torch.is_grad_enabled()):
         return tensor.contiguous()
     # The gradient of a sum is one number repeated, which needs no room for every step.
     return tensor[(0,) * (tensor.dim() - 1)].contiguous().expand(tensor.shape)
 
 
-def strides_of(tensor: Tensor) -> tuple[int, int]:
-    """A sequence has strides for time and row, and a state for the row alone."""
-    strides = (0, 0, *tensor.stride())
-    return strides[-3], strides[-2]
-
-
 class Launch(Protocol):
     """One pass, bound to its tensors."""
 
-    def run(self, first: int, last: int, tape: Tensor | None = None) -> Tensor:
-        """Run these steps on `tape`, or on a new one, and return it."""
-
-    def totals(self) -> Tensor:
-        """The record of that name, summed over every step that has run."""
+    def run(self, first: int, last: int, tape: Tensor | None = None) -> object:
+        """Run these steps. Going backward, step 0 completes the gradients of the weights."""
 
 
 class KernelJob(ABC):
@@ -83,7 +86,11 @@ class KernelJob(ABC):
         """Room for a sequence. A kernel never touches padding, so that must start as zeros."""
 
     @abstractmethod
-    def launch(self, backward: bool, tensors: Mapping[Node, Tensor]) -> Launch: ...
+    def new_tape(self, first: int, last: int) -> Tensor: ...
+
+    @abstractmethod
+    def launch(self, backward: bool, tensors: Sequence[Tensor]) -> Launch:
+        """`tensors` are the pass's buffers, in order."""
 
     def block_steps(self) -> int:
         """Checkpoints fall a multiple of this apart."""
@@ -98,8 +105,11 @@ class KernelJob(ABC):
         launch.run(0, self.longest)
         return output, tuple(state)
 
+    def empty(self, *shape: int) -> Tensor:
+        return torch.empty(*shape, dtype=torch.float32, device=self.device)
+
     def zeros(self, *shape: int) -> Tensor:
-        return torch.zeros(shape, dtype=torch.float32, device=self.device)
+        return torch.zeros(*shape, dtype=torch.float32, device=self.device)
 
     def new_sequence(self, width: int) -> Tensor:
         """In the caller's layout."""
@@ -119,12 +129,14 @@ class KernelJob(ABC):
 
     def forward(self, tensors: Sequence[Tensor], output: Tensor) -> tuple[Launch, list[Tensor]]:
         """A launch, and the state that it advances in place."""
-        step = self.step
-        given = dict(zip(step.leaves, tensors, strict=True))
-        for leaf in step.states:
-            given[leaf] = given[leaf].clone(memory_format=torch.contiguous_format)
-        given[nodes.leaf("output", 0, step.output.width)] = output
-        return self.launch(False, given), [given[leaf] for leaf in step.states]
+        first = len(self.step.inputs)
+        last = first + len(self.step.states)
+        state = [_copy(each) for each in tensors[first:last]]
+        return self.launch(False, [*tensors[:first], *state, *tensors[last:], output]), state
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 class _KernelScan(torch.autograd.Function):
@@ -138,11 +150,12 @@ class _KernelScan(torch.autograd.Function):
             starts = []
             for first, last in job.segments():
                 starts.append(torch.cat(state, dim=1))
-                launch.run(first, last)
+                launch.run(first, last, job.new_tape(first, last))
             ctx.save_for_backward(torch.stack(starts), *tensors)
         else:
             # As a saved tensor, the tape lives exactly as long as autograd can still need it.
-            tape = launch.run(0, job.longest)
+            tape = job.new_tape(0, job.longest)
+            launch.run(0, job.longest, tape)
             ctx.save_for_backward(tape, *tensors)
         return output, *state
 
@@ -153,55 +166,43 @@ class _KernelScan(torch.autograd.Function):
         if needs_replay(upstream):
             by_time = [None if upstream[0] is None else job.by_time(upstream[0]), *upstream[1:]]
             return None, *replayed_gradients(step, tensors, job.lengths, job.reverse, by_time)
-        gradients, d_output = _seed(job, upstream)
-        given = dict(zip(step.operands, tensors[len(tensors) - len(step.operands) :], strict=True))
-        given[nodes.leaf("d_output", 0, step.output.width)] = d_output
-        for leaf, gradient in gradients.items():
-            given[nodes.leaf(f"d_{leaf.op}", leaf.attrs[0], leaf.width)] = gradient
-        launch = job.launch(True, given)
+        d_output, gradients = _seed(job, upstream)
+        operands = tensors[len(step.inputs) + len(step.states) :]
+        launch = job.launch(True, [*operands, d_output, *gradients.values()])
         if job.checkpoint:
             _replay(job, launch, tensors, kept)
         else:
             launch.run(0, job.longest, kept.contiguous())
-        if job.plan.totals:
-            gradients |= _weight_gradients(job.plan, launch.totals())
         return None, *map(gradients.get, step.leaves)
 
 
-def _seed(job: KernelJob, upstream: Sequence[Tensor | None]) -> tuple[dict[Node, Tensor], Tensor]:
-    """Room for the gradients that the kernel writes row by row, and the output's gradient."""
+def _seed(job: KernelJob, upstream: Sequence[Tensor | None]) -> tuple[Tensor, dict[Node, Tensor]]:
+    """The output's gradient, and room for those that the kernel gives."""
     d_output, *d_states = upstream
     gradients = {}
     for leaf, given in zip(job.step.states, d_states, strict=True):
-        gradients[leaf] = job.zeros(job.rows, leaf.width)
-        if given is not None:
-            gradients[leaf].copy_(given)
+        gradients[leaf] = job.zeros(job.rows, leaf.width) if given is None else _copy(given)
     for leaf in job.plan.reached:
         if leaf.op == "input":
             gradients[leaf] = job.by_time(job.new_sequence(leaf.width))
-        else:
+        elif leaf.op == "row":
             gradients[leaf] = job.zeros(job.rows, leaf.width)
+        else:
+            gradients[leaf] = job.empty(leaf.width, *leaf.attrs[1:])
     if d_output is None:
-        return gradients, job.zeros(job.step.output.width)
-    return gradients, _adjacent_columns(job.by_time(d_output).detach())
+        return job.zeros(job.step.output.width).expand(job.steps, job.rows, -1), gradients
+    return _adjacent_columns(job.by_time(d_output)), gradients
 
 
 def _replay(job: KernelJob, backward: Launch, tensors: Sequence[Tensor], starts: Tensor) -> None:
     """From the last segment to the first: run forward again from its checkpoint, then back."""
-    discarded = job.zeros(job.rows, job.step.output.width)
+    discarded = job.empty(job.rows, job.step.output.width).expand(job.steps, -1, -1)
     forward, state = job.forward(tensors, discarded)
     widths = [each.shape[1] for each in state]
     for (first, last), start in reversed(list(zip(job.segments(), starts, strict=True))):
         for each, saved in zip(state, start.split(widths, dim=1), strict=True):
             each.copy_(saved)
-        backward.run(first, last, forward.run(first, last))
-
-
-def _weight_gradients(plan: Plan, totals: Tensor) -> dict[Node, Tensor]:
-    gradients = {}
-    for leaf, region in plan.totals.items():
-        shape = (leaf.width, *leaf.attrs[1:])
-        strides = (1, region.size // shape[-1])[: len(shape)]
-        total = totals.as_strided(shape, strides, totals.storage_offset() + region.offset)
-        gradients[leaf] = total.clone(memory_format=torch.contiguous_format)
-    return gradients
+        tape = job.new_tape(first, last)
+        forward.run(first, last, tape)
+        backward.run(first, last, tape)
+        del tape  # or two segments' tapes would be alive at once

@@ -11,7 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gatewise.arrays import Ints
 from gatewise.graph import Node, nodes
+from gatewise.graph.column_map import ColumnMap
 from gatewise.scan.state import flatten
 from gatewise.scan.values import MIXES_ROWS, Traced, Unsupported, Values, row_shape
 
@@ -21,22 +23,26 @@ MOVES = frozenset(
     "narrow index_select chunk unsafe_chunk split split_with_sizes tensor_split hsplit unbind flip "
     "roll cat concat concatenate hstack column_stack stack".split()
 )
+FEW_RUNS = 2  # up to this, slices side by side are better than a loop
 MOST_RUNS = 16  # beyond this, one product with a matrix of 0s and 1s makes smaller code
 MOST_REMEMBERED = 4096
 
-# For each result of a move: its batch axis, and the (start, stop) runs of columns that it takes.
-Runs = list[tuple[int, int]]
-_remembered: dict[object, list[tuple[int | None, Runs]]] = {}
+# Columns of a value: a regular pattern, or else (start, stop) runs.
+Selection = ColumnMap | list[tuple[int, int]]
+# For each result of a move: its batch axis, and the columns that it takes.
+_remembered: dict[object, list[tuple[int | None, Selection]]] = {}
 
 
-def runs_of(columns: Sequence[int] | np.ndarray[Any, Any]) -> Runs:
-    pieces = np.split(np.asarray(columns), np.flatnonzero(np.diff(columns) != 1) + 1)
-    return [(int(piece[0]), int(piece[-1]) + 1) for piece in pieces if len(piece)]
+def selection_of(columns: Ints) -> Selection:
+    breaks = np.flatnonzero(np.diff(columns) != 1) + 1
+    if len(breaks) >= FEW_RUNS and (pattern := ColumnMap.matching(columns)):
+        return pattern
+    return [(int(piece[0]), int(piece[-1]) + 1) for piece in np.split(columns, breaks)]
 
 
-def gather(values: Values, source: Node, runs: Runs) -> Node:
-    if source.width == 1:
-        return nodes.expand(source, len(runs))
+def gather(values: Values, source: Node, runs: Selection) -> Node:
+    if isinstance(runs, ColumnMap):
+        return nodes.gather(source, runs)
     if len(runs) <= MOST_RUNS:
         return nodes.cat([nodes.columns(source, start, stop) for start, stop in runs])
     columns = torch.cat([torch.arange(start, stop) for start, stop in runs])
@@ -57,8 +63,8 @@ def broadcast(values: Values, tensor: Tensor, result: Tensor, axis: int | None) 
         node = values.constant(tensor, own_axis)
     if node.width in (1, result.numel() // values.rows):
         return node
-    columns = np.arange(node.width).reshape(row_shape(tensor, own_axis))
-    return gather(values, node, runs_of(np.broadcast_to(columns, row_shape(result, axis)).ravel()))
+    shapes = row_shape(tensor, own_axis), row_shape(result, axis)
+    return nodes.gather(node, ColumnMap.broadcasting(*shapes))
 
 
 def overlaid(values: Values, old: Traced, written: Traced) -> Node:
@@ -68,7 +74,7 @@ def overlaid(values: Values, old: Traced, written: Traced) -> Node:
         old.node.width + column_at[address] if address in column_at else column
         for column, address in enumerate(_addresses(old))
     ]
-    return gather(values, nodes.cat([old.node, written.node]), runs_of(columns))
+    return gather(values, nodes.cat([old.node, written.node]), selection_of(np.array(columns)))
 
 
 def _addresses(traced: Traced) -> list[int]:
@@ -111,7 +117,7 @@ def _joined_constant(values: Values, tensor: Tensor, axis: int | None) -> Node:
 
 def _follow(
     perform: Callable[[list[Tensor]], Any], sources: list[Traced], rows: int
-) -> list[tuple[int | None, Runs]]:
+) -> list[tuple[int | None, Selection]]:
     width, start, positions = sum(each.node.width for each in sources), 0, []
     for each in sources:
         columns = torch.arange(start, start + each.node.width)
@@ -127,13 +133,13 @@ def _row_numbers(like: Tensor, axis: int | None, rows: int) -> Tensor:
     return torch.arange(rows).reshape([rows if dim == axis else 1 for dim in range(like.dim())])
 
 
-def _origin(moved: Tensor, rows: int, width: int) -> tuple[int | None, Runs]:
+def _origin(moved: Tensor, rows: int, width: int) -> tuple[int | None, Selection]:
     if not moved.numel():
         raise Unsupported("it gives an empty tensor")
     if rows == 1:
-        return None, runs_of(moved.flatten().numpy())
+        return None, selection_of(moved.flatten().numpy())
     for axis in (dim for dim, size in enumerate(moved.shape) if size == rows):
         first = moved.narrow(axis, 0, 1)
         if (moved == first + _row_numbers(moved, axis, rows) * width).all():
-            return axis, runs_of(first.flatten().numpy())
+            return axis, selection_of(first.flatten().numpy())
     raise Unsupported(MIXES_ROWS)

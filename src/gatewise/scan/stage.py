@@ -9,12 +9,12 @@ import torch
 from numpy.typing import NDArray
 
 from gatewise.backends.cpu import target
-from gatewise.backends.cpu.program import Buffer, CpuLaunch, compile_step
+from gatewise.backends.cpu.program import CpuLaunch, compile_step
 from gatewise.backends.cpu.workspace import Lease, address
 from gatewise.errors import CompileError
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.dispatch import obstacle, run
-from gatewise.scan.fused import buffer_of, buffers_of, torch_pool
+from gatewise.scan.fused import buffers_of, torch_threads
 from gatewise.scan.trace import trace
 
 Array = NDArray[Any]
@@ -79,10 +79,10 @@ class KernelStage(Stage):
             raise CompileError("a cell that is random in eval mode needs torch at every step")
         flags = [torch.from_numpy(self.starting)] if scan.has_own_start else []
         self.operands = [each.detach().contiguous() for each in traced.operands]
-        tensors = [*scan.inputs, *flags, *self.state, *self.operands]
-        self.buffers = buffers_of(traced.step.leaves, tensors) | {"output0": buffer_of(self.output)}
+        self.fixed = buffers_of([*self.state, *self.operands])
         self.program = compile_step(traced.step, None, target.host())
-        self.one_step = self._launch(1, {}, None)
+        inputs, output = buffers_of([*scan.inputs, *flags]), buffers_of([self.output])
+        self.one_step = self._launch(1, inputs, output, None)
         advance = self.one_step.bound()
 
         def advance_and_settle() -> None:
@@ -95,21 +95,22 @@ class KernelStage(Stage):
         steps = len(inputs[0])
         output = np.asarray(Lease(steps, *self.output.shape[1:]))
         inputs = [*inputs, self._starts(steps)] if self.scan.has_own_start else inputs
-        moved = {f"input{index}": _buffer(each) for index, each in enumerate(inputs)}
-        launch = self._launch(steps, moved | {"output0": _buffer(output)}, self.one_step.packed)
-        launch.bound()()
+        buffers = [number for each in inputs for number in _buffer(each)]
+        self._launch(steps, buffers, _buffer(output), self.one_step).run(0, steps)
         self.starting.fill(0)
         return output
 
-    def _launch(self, steps: int, moved: dict[str, Buffer], packed: Lease | None) -> CpuLaunch:
-        pool = torch_pool()
-        batch = self.program.batch(self.starting.shape[1], steps, None, False, pool)
-        return CpuLaunch(self.program.forward, batch, self.buffers | moved, pool, packed)
+    def _launch(
+        self, steps: int, inputs: list[int], output: list[int], borrow: CpuLaunch | None
+    ) -> CpuLaunch:
+        rows = self.starting.shape[1]
+        order, threads = self.program.arrange(rows, steps, None, False, torch_threads())
+        return CpuLaunch(self.program.forward, order, threads, inputs + self.fixed + output, borrow)
 
 
-def _buffer(sequence: Array) -> Buffer:
+def _buffer(sequence: Array) -> list[int]:
     _, rows, width = sequence.shape
-    return address(sequence), rows * width, width
+    return [address(sequence), rows * width, width, 1]
 
 
 def make_stage(scan: Scan) -> Stage:

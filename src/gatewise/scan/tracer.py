@@ -208,7 +208,7 @@ class Tracer(TorchFunctionMode):
         if name in PRODUCTS:
             return _call_rule(self._matmul, args, options)
         if name in ("sum", "amax"):
-            reduce = partial(contract.reduction, self.values, name, traced[0])
+            reduce = partial(contract.reduction, name, traced[0])
             node, axis = _call_rule(reduce, args[1:], options)
             return self.values.bind(func(*args, **kwargs), node, axis).tensor
         if name in CONVERTS:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from llvmlite import ir
 
@@ -24,6 +25,9 @@ F32, I32, I64, POINTER, VOID = (
 # (begin, end, arguments): what torch_parallel_for calls, and so the type of every function here.
 TASK = ir.FunctionType(VOID, [I64, I64, POINTER])
 PARALLEL_FOR = ir.FunctionType(I32, [I64, I64, I64, POINTER, POINTER])
+# An integer in a table of arguments: a `Value`, or a Python integer where the table is filled.
+Number: TypeAlias = Any
+Table = TypeVar("Table")
 FLUSH_DENORMALS = 0x8040  # the FTZ and DAZ bits of x86's MXCSR
 
 
@@ -68,6 +72,7 @@ class Value:
     __truediv__ = _binary("fdiv")
     __floordiv__ = _binary("", "sdiv")
     __and__ = _binary("", "and_")
+    __or__ = _binary("", "or_")
     __lshift__ = _binary("", "shl")
     __rshift__ = _binary("", "ashr")
     __lt__, __le__, __gt__, __ge__, equals = map(_comparison, ("<", "<=", ">", ">=", "=="))
@@ -94,13 +99,17 @@ class Value:
 
     def intrinsic(self, name: str, *others: Value | float) -> Value:
         """Call `llvm.<name>`, whose arguments and result all have this value's type."""
-        kind, arguments = self.raw.type, [self.raw, *(self.like(other).raw for other in others)]
-        signature = ir.FunctionType(kind, [kind] * len(arguments))
-        function = _declare(self.builder.module, f"llvm.{name}.v{kind.count}f32", signature)
-        return Value(self.builder, self.builder.call(function, arguments))
+        kind, rest = self.raw.type, [self.like(other).raw for other in others]
+        return Value(
+            self.builder, self.call(f"llvm.{name}.v{kind.count}f32", kind, self.raw, *rest)
+        )
 
     def fma(self, factor: Value | float, term: Value | float) -> Value:
         return self.intrinsic("fmuladd", factor, term)
+
+    def call(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+        signature = ir.FunctionType(result, [each.type for each in arguments])
+        return self.builder.call(_declare(self.builder.module, name, signature), arguments)
 
     def reinterpreted(self) -> Value:
         """The bits of floats as integers, or the reverse."""
@@ -134,12 +143,46 @@ class Pointer:
     def __getitem__(self, index: Value | int) -> Value:
         return Value(self.builder, self.builder.load(self._step(index, I64), typ=I64))
 
-    def pointer(self, index: int) -> Pointer:
+    def pointer(self, index: Value | int) -> Pointer:
         return Pointer(self.builder, self.builder.load(self._step(index, I64), typ=POINTER))
 
     def load(self, lanes: int) -> Value:
         kind = ir.VectorType(F32, lanes)
         return Value(self.builder, self.builder.load(self.raw, typ=kind, align=4))
+
+    def set(self, index: Value | int, entry: Value | Pointer | int) -> None:
+        raw = I64(entry) if isinstance(entry, int) else entry.raw
+        self.builder.store(raw, self._step(index, I64))
+
+    def entry(self, index: Value | int) -> Pointer:
+        """The address of a table's entry."""
+        return Pointer(self.builder, self._step(index, I64))
+
+    def fields(self, table: type[Table]) -> Table:
+        """Read the named tuple `table` from here."""
+        kinds = enumerate(table.__annotations__.values())
+        return table(*[self.pointer(n) if kind is Pointer else self[n] for n, kind in kinds])
+
+    def acquire(self) -> Value:
+        """Read an integer, and with it see all that its writer did before `release`."""
+        return Value(self.builder, self.builder.load_atomic(self.raw, "acquire", 8, typ=I64))
+
+    def release(self, value: Value) -> None:
+        self.builder.atomic_rmw("xchg", self.raw, value.raw, "release")
+
+    def exchange(self, expected: Value, value: Value) -> Value:
+        """Whether this thread was the one that changed the integer here from `expected`."""
+        outcome = self.builder.cmpxchg(self.raw, expected.raw, value.raw, "acq_rel", "acquire")
+        return Value(self.builder, self.builder.extract_value(outcome, 1))
+
+    def load_spaced(self, lanes: int, stride: int) -> Value:
+        if stride in (0, 1):
+            return self.load(lanes) if stride else self.broadcast(lanes)
+        vector = ir.VectorType(F32, lanes)(None)
+        for lane in range(lanes):
+            number = self.builder.load((self + lane * stride).raw, typ=F32)
+            vector = self.builder.insert_element(vector, number, I32(lane))
+        return Value(self.builder, vector)
 
     def broadcast(self, lanes: int) -> Value:
         return self.load(1).shuffled([0] * lanes)
@@ -154,21 +197,25 @@ class Pointer:
         self.builder.store(value.raw, self.raw, align=4)
 
 
-class Variable:
-    """A value that changes in a loop. LLVM keeps it in a register."""
+Held = TypeVar("Held", Value, Pointer)
 
-    def __init__(self, first: Value) -> None:
+
+class Variable(Generic[Held]):
+    """A value or a pointer that changes in a loop. LLVM keeps it in a register."""
+
+    def __init__(self, first: Held) -> None:
         self.builder = first.builder
+        self.kind: type[Held] = type(first)
         with self.builder.goto_entry_block():
             self.slot = self.builder.alloca(first.raw.type)
         self.value = first
 
     @property
-    def value(self) -> Value:
-        return Value(self.builder, self.builder.load(self.slot))
+    def value(self) -> Held:
+        return self.kind(self.builder, self.builder.load(self.slot))
 
     @value.setter
-    def value(self, value: Value) -> None:
+    def value(self, value: Held) -> None:
         self.builder.store(value.raw, self.slot)
 
 
@@ -176,9 +223,11 @@ class Function:
     """The body of one task, which works on items `begin` to `end`."""
 
     def __init__(self, module: ir.Module, name: str, target: Target) -> None:
-        function = ir.Function(module, TASK, name)
+        function = ir.Function(module, TASK, module.get_unique_name(name))
+        # Small functions keep the time to compile in proportion to the cell.
+        function.attributes.add("noinline")
         function.attributes.add("nounwind")
-        self.target = target
+        self.module, self.target, self.function = module, target, function
         self.builder = builder = ir.IRBuilder(function.append_basic_block())
         body = function.append_basic_block()
         builder.branch(body)
@@ -210,19 +259,49 @@ class Function:
         with self.builder.if_then(test.raw):
             yield
 
-    def table(self, entries: Sequence[Value | Pointer | int]) -> Pointer:
-        """Arguments for another task, on the stack."""
+    @contextmanager
+    def as_long_as(self, test: Callable[[], Value]) -> Iterator[None]:
+        builder = self.builder
+        check, body, after = (builder.append_basic_block() for _ in range(3))
+        builder.branch(check)
+        builder.position_at_end(check)
+        builder.cbranch(test().raw, body, after)
+        builder.position_at_end(body)
+        yield
+        builder.branch(check)
+        builder.position_at_end(after)
+
+    def room(self, floats: int) -> Pointer:
+        """Memory on the stack."""
         with self.builder.goto_entry_block():
-            table = self.builder.alloca(I64, len(entries))
-        table.type = POINTER
+            room = self.builder.alloca(I64, (floats + 1) // 2)
+        room.type = POINTER
+        return Pointer(self.builder, room)
+
+    def table(self, entries: Sequence[Any]) -> Pointer:
+        """Arguments for another task: values, pointers and integers."""
+        table = self.room(2 * len(entries))
         for position, entry in enumerate(entries):
-            slot = self.builder.gep(table, [I64(position)], source_etype=I64)
-            self.builder.store(I64(entry) if isinstance(entry, int) else entry.raw, slot)
-        return Pointer(self.builder, table)
+            table.set(position, entry)
+        return table
+
+    def address(self, task: Function) -> Pointer:
+        return Pointer(self.builder, task.function)
 
     def call(self, signature: ir.FunctionType, callee: Pointer, *values: Value | Pointer) -> None:
         callee.raw.type = signature.as_pointer()  # llvmlite takes a call's signature from here
         self.builder.call(callee.raw, [value.raw for value in values])
+
+    def run(
+        self, task: Function | Pointer, begin: Value | int, end: Value | int, arguments: Pointer
+    ) -> None:
+        callee = self.address(task) if isinstance(task, Function) else task
+        self.call(TASK, callee, self.index(begin), self.index(end), arguments)
+
+    def pause(self) -> None:
+        """Tell the processor that this thread is waiting for another."""
+        if self.target.is_x86:
+            self.begin.call("llvm.x86.sse2.pause", VOID)
 
     @contextmanager
     def denormals_flushed(self) -> Iterator[None]:
@@ -238,15 +317,14 @@ class Function:
         flags = builder.load(original, typ=I32)
         flushing = builder.or_(flags, I32(FLUSH_DENORMALS))
         builder.store(flushing, changed)
-        # Writing the register stalls the processor, and a routine's caller has often set it.
-        differs = builder.icmp_unsigned("!=", flags, flushing)
-        with builder.if_then(differs):
-            builder.call(write, [changed])
+        builder.call(write, [changed])
         yield
-        with builder.if_then(differs):
-            builder.call(write, [original])
+        builder.call(write, [original])
 
-    def finish(self) -> None:
+    def __enter__(self) -> Function:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self.builder.ret_void()
 
 

@@ -16,7 +16,7 @@ from llvmlite import ir
 from gatewise.backends.cpu.target import Target
 from gatewise.errors import CompileError
 
-TASK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+TASK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
 DIGEST_BYTES = hashlib.sha256().digest_size
 # Taken on import, so that an upgrade under a running process cannot file old code under a new key.
 GENERATOR = hashlib.sha256(

@@ -1,170 +1,177 @@
 """Matrix products, compiled once for each processor and shared by every cell's kernel.
 
-Each routine works on panels `begin` to `end` of its result's columns, so threads can share one.
-The sums of a tile of rows by one panel stay in registers for the whole depth.
+A strip is one vector's width of a matrix's columns. The sums of a tile, a few rows by a few strips,
+stay in registers for the whole depth. Every tile adds in the same order, so a row's result does
+not depend on the rest of the batch or on the number of threads.
 """
 
 import itertools
-from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 from llvmlite import ir
 
-from gatewise.backends.cpu.code import Function, Pointer, Value, Variable
+from gatewise.backends.cpu import bfloat
+from gatewise.backends.cpu.code import Function, Number, Pointer, Value, Variable
+from gatewise.backends.cpu.packing import Packing
 from gatewise.backends.cpu.target import CACHE_LINE, Target
 
-ROUTINES = ("pack", "multiply", "accumulate")
 # Two FMA units with a latency of four cycles are kept busy by this many independent sums.
 SUMS_IN_FLIGHT = 8
-UNROLL = 4
-WEIGHTS_AHEAD = 512  # floats; far enough to hide the wait for weights that outgrow the cache
+TALLEST, STRIPS_AT_ONCE = 6, 4
 
 
-def build_routines(target: Target) -> ir.Module:
-    module = ir.Module()
-    for name, emit in zip(ROUTINES, (_pack, _multiply, _accumulate), strict=True):
-        code = Function(module, name, target)
-        emit(code)
-        code.finish()
-    return module
-
-
-@dataclass(frozen=True)
-class _Factors:
-    """c = a @ b, or c += a @ b. Strides count floats."""
+class Factors(NamedTuple):
+    """c = a @ b, or c += a @ b. Strides count floats, and c is written in whole strips."""
 
     c: Pointer
     a: Pointer
     b: Pointer
-    rows: Value
-    depth: Value
-    c_row: Value
-    a_row: Value | int
-    a_depth: Value | int
-    b_depth: Value | int
-    b_panel: Value | int
-    adds: bool
-    # Memory to prefetch, and how many floats to move on by with each step of the depth.
-    ahead: tuple[Pointer, Value] | None = None
+    rows: Number
+    depth: Number
+    strips: Number
+    c_row: Number
+    a_row: Number
+    a_depth: Number
+    b_depth: Number
+    b_strip: Number
+    adds: Number
+    # Take the strips from last to first. Those that were read last are still in the cache.
+    is_reversed: Number
+    # A product keeps the processor busy and the memory idle, so it fetches what is needed next.
+    upcoming: Pointer
+    upcoming_floats: Number
 
 
-def _pack(code: Function) -> None:
-    """Copy a (depth, width) matrix to (panels, depth, panel), the order a tile reads it in."""
-    lanes, panel = code.target.lanes, code.target.panel
-    packed, source = code.arguments.pointer(0), code.arguments.pointer(1)
-    depth, width, depth_stride, column_stride = (code.arguments[n] for n in range(2, 6))
-    with code.loop(code.begin, code.end) as index:
-        into, start = packed + index * depth * panel, source + index * panel * column_stride
-        present = (width - index * panel).at_most(panel)
-        copied = Variable(code.index(0))
-        with code.when(present.equals(panel) & column_stride.equals(1)):
-            with code.loop(0, depth) as k:
-                (into + k * panel).store((start + k * depth_stride).load(panel))
-            copied.value = depth
-        with code.when(present.equals(panel) & depth_stride.equals(1)):
-            with code.loop(0, depth - lanes + 1, lanes) as k, code.loop(0, panel, lanes) as column:
-                square = [start + (column + n) * column_stride + k for n in range(lanes)]
-                for n, row in enumerate(_transposed([line.load(lanes) for line in square])):
-                    (into + (k + n) * panel + column).store(row)
-            copied.value = depth // lanes * lanes
-        with code.loop(copied.value, depth) as k:
-            (into + k * panel).store(code.floats(0, panel))
-            with code.loop(0, present) as column:
-                value = (start + k * depth_stride + column * column_stride).load(1)
-                (into + k * panel + column).store(value)
+class _Tiles(NamedTuple):
+    """The tiles of one shape in one group of strips."""
+
+    factors: Pointer
+    first_strip: Number
+    next_group: Number  # how far from this group's part of b the next one's lies
+    upcoming: Pointer
+    pace: Number  # the floats of `upcoming` to fetch with each step of the depth
 
 
-def _transposed(rows: list[Value]) -> list[Value]:
-    """Interleaving the two halves of the rows, log2(n) times over, transposes a square."""
-    n, half = len(rows), len(rows) // 2
-    low = [lane for first in range(half) for lane in (first, n + first)]
-    for _ in range(half.bit_length()):
-        pairs = zip(rows[:half], rows[half:], strict=True)
-        rows = [a.shuffled([lane + at for lane in low], b) for a, b in pairs for at in (0, half)]
-    return rows
+def tile_widths(target: Target) -> dict[int, int]:
+    """For each height of tile, the most strips. The shorter side's factors need registers too."""
+    return {
+        height: max(
+            width
+            for width in range(1, max(STRIPS_AT_ONCE, SUMS_IN_FLIGHT // height) + 1)
+            if height * width + min(height, width) < target.registers
+        )
+        for height in range(1, TALLEST + 1)
+    }
 
 
-def _multiply(code: Function) -> None:
-    """c = a @ b, where b is packed.
-
-    A product keeps the processor busy and the memory idle, so it also fetches `upcoming`: the
-    `amount` floats that the caller will need next.
-    """
-    c, a, b, upcoming = (code.arguments.pointer(n) for n in range(4))
-    rows, depth, c_row, a_row, amount = (code.arguments[n] for n in range(4, 9))
-    panel = code.target.panel
-    product = _Factors(c, a, b, rows, depth, c_row, a_row, 1, panel, depth * panel, adds=False)
-    with code.denormals_flushed():
-        first = Variable(code.begin)
-        # A few rows have too few sums in one panel, so they take several at once.
-        for height in range(1, SUMS_IN_FLIGHT // 2):
-            count = -(-SUMS_IN_FLIGHT // (2 * height))
-            last = code.end - count
-            with code.when(rows.equals(height)), code.loop(code.begin, last + 1, count) as index:
-                _tile(code, product, code.index(0), height, index, count)
-                first.value = index + count
-        rounds = (_tile_count(code, rows) * depth * code.end).at_least(1)
-        pace = ((amount + rounds - 1) // rounds).at_most(CACHE_LINE // 2)
-        _tiles(code, replace(product, ahead=(upcoming, pace)), first.value)
+def add_products(module: ir.Module, target: Target, bf16: bool, pack: Function) -> None:
+    tiles = {}
+    for height, widest in tile_widths(target).items():
+        for width in range(1, widest + 1):
+            with Function(module, f"tile_{height}_{width}", target) as tiles[height, width]:
+                _tiles(tiles[height, width], height, width, bf16)
+    with Function(module, "multiply", target) as multiply:
+        _multiply(multiply, tiles)
+    with Function(module, "multiply_rows", target) as code:
+        _multiply_rows(code, multiply)
+    with Function(module, "pack_and_multiply", target) as code:
+        _pack_and_multiply(code, pack, multiply)
 
 
-def _accumulate(code: Function) -> None:
-    """c += a.T @ b, where a and b hold one record for each of `depth` slots."""
-    c, a, b = (code.arguments.pointer(n) for n in range(3))
-    rows, depth, c_row, a_slot, b_slot = (code.arguments[n] for n in range(3, 8))
-    product = _Factors(c, a, b, rows, depth, c_row, 1, a_slot, b_slot, code.target.panel, adds=True)
-    with code.denormals_flushed():
-        _tiles(code, product, code.begin)
+def _multiply_rows(code: Function, multiply: Function) -> None:
+    """Rows `begin` to `end` of the result."""
+    f = code.arguments.fields(Factors)
+    c, a = f.c + code.begin * f.c_row, f.a + code.begin * f.a_row
+    code.run(multiply, 0, f.strips, code.table(f._replace(c=c, a=a, rows=code.end - code.begin)))
 
 
-def _tile_count(code: Function, rows: Value) -> Value:
-    return ((rows + code.target.tile_rows - 1) // code.target.tile_rows).at_least(1)
+def _pack_and_multiply(code: Function, pack: Function, multiply: Function) -> None:
+    """For weights that are used once: a few strips at a time pass through the same memory."""
+    p = code.arguments.pointer(0).fields(Packing)
+    f = code.arguments.pointer(1).fields(Factors)
+    with code.loop(code.begin, code.end, STRIPS_AT_ONCE) as first:
+        last = (first + STRIPS_AT_ONCE).at_most(code.end)
+        packed = f.b + (code.begin - first) * f.b_strip
+        code.run(pack, first, last, code.table(p._replace(into=packed)))
+        code.run(multiply, first, last, code.table(f._replace(b=packed)))
 
 
-def _tiles(code: Function, product: _Factors, first_panel: Value) -> None:
-    """Cover the rows with tiles of nearly equal height, since one short tile would run slowly."""
-    count = _tile_count(code, product.rows)
-    short = product.rows // count
-    taller = product.rows - short * count
-    with code.loop(first_panel, code.end) as index, code.loop(0, count) as tile:
-        row, wanted = tile * short + tile.at_most(taller), short.unless(tile < taller, short + 1)
-        if product.ahead:
-            upcoming, pace = product.ahead
-            passed = (index * count + tile) * product.depth * pace
-            product = replace(product, ahead=(upcoming + passed, pace))
-        for height in range(1, code.target.tile_rows + 1):
-            with code.when(wanted.equals(height)):
-                _tile(code, product, row, height, index, 1)
+def _multiply(code: Function, tiles: dict[tuple[int, int], Function]) -> None:
+    """Strips `begin` to `end`, in tiles of nearly equal size, since a small one runs slowly."""
+    f = code.arguments.fields(Factors)
+    widths, strips = tile_widths(code.target), code.end - code.begin
+    count = _divided_up(f.rows, TALLEST).at_least(1)
+    short = f.rows // count
+    taller = f.rows - short * count
+    taller_end = taller * (short + 1)
+    tallest, widest = short.unless(taller > 0, short + 1), code.index(1)
+    for rows, most in widths.items():
+        widest = widest.unless(tallest.equals(rows), most)
+    groups = _divided_up(strips, widest).at_least(1)
+    narrow = strips // groups
+    wider = strips - narrow * groups
+    turns = (_divided_up(f.strips, widest) * count * f.depth).at_least(1)
+    pace = _divided_up(f.upcoming_floats, turns).at_most(CACHE_LINE)
+
+    with code.loop(0, groups.unless(strips < 1, 0)) as turn:
+        group = turn.unless(f.is_reversed > 0, groups - 1 - turn)
+        first = code.begin + group * narrow + group.at_most(wider)
+        width = narrow.unless(group < wider, narrow + 1)
+        next_group = width.unless(f.is_reversed > 0, 0 - width) * f.b_strip
+        with code.loop(0, 2) as is_short:
+            height = short + 1 - is_short
+            begin, end = taller_end * is_short, taller_end.unless(is_short > 0, f.rows)
+            upcoming = f.upcoming + (turn * count + taller * is_short) * f.depth * pace
+            table = code.table(_Tiles(code.arguments, first, next_group, upcoming, pace))
+            for rows, most in widths.items():
+                with code.when(height.equals(rows) & (begin < end)):
+                    for columns in range(1, most + 1):
+                        with code.when(width.equals(columns)):
+                            code.run(tiles[rows, columns], begin, end, table)
 
 
-def _tile(code: Function, p: _Factors, row: Value, height: int, first: Value, panels: int) -> None:
-    lanes, panel = code.target.lanes, code.target.panel
-    halves = [(first + n, half) for n in range(panels) for half in (0, lanes)]
-    a_rows = [p.a + (row + r) * p.a_row for r in range(height)]
-    b_columns = [p.b + index * p.b_panel + half for index, half in halves]
-    sums = [[Variable(code.floats(0, lanes)) for _ in halves] for _ in a_rows]
-    for r in range(height):
-        (p.c + (row + r) * p.c_row + first * panel).prefetch()
+def _divided_up(total: Value, size: Value | int) -> Value:
+    return (total + size - 1) // size
 
-    def advance(k: Value, prefetches: bool) -> None:
-        if p.ahead and prefetches:
-            (b_columns[0] + k * p.b_depth + WEIGHTS_AHEAD).prefetch()
-            (p.ahead[0] + k * p.ahead[1]).prefetch()
-        # Each operand is loaded just before its first use, and the shorter side stays in registers.
-        factor = cache(lambda r: (a_rows[r] + k * p.a_depth).broadcast(lanes))
-        weight = cache(lambda n: (b_columns[n] + k * p.b_depth).load(lanes))
-        order = itertools.product(range(height), range(len(halves)))
-        for r, n in order if panels == 1 else sorted(order, key=lambda pair: pair[1]):
-            sums[r][n].value = factor(r).fma(weight(n), sums[r][n].value)
 
-    # A lower tile waits for its weights, so unrolling it would only slow the compiler down.
-    whole = p.depth // UNROLL * UNROLL if height > 2 else code.index(0)
-    with code.loop(0, whole, UNROLL) as k:
-        for offset in range(UNROLL):
-            advance(k + offset, prefetches=offset % 2 == 0)
-    with code.loop(whole, p.depth) as k:
-        advance(k, prefetches=False)
-    for r, row_sums in enumerate(sums):
-        for (index, half), total in zip(halves, row_sums, strict=True):
-            into = p.c + (row + r) * p.c_row + index * panel + half
-            into.store(total.value + into.load(lanes) if p.adds else total.value)
+def _tiles(code: Function, height: int, width: int, bf16: bool) -> None:
+    """Rows `begin` to `end`, `height` at a time."""
+    t = code.arguments.fields(_Tiles)
+    f = t.factors.fields(Factors)
+    lanes = code.target.lanes
+    places = list(itertools.product(range(height), range(width)))
+    b = f.b + t.first_strip * f.b_strip
+    fetched, strip_ahead = Variable(code.index(0)), Variable(code.index(0))
+    with code.loop(code.begin, code.end, height) as row:
+        a, c = f.a + row * f.a_row, f.c + row * f.c_row + t.first_strip * lanes
+        results = {(r, n): c + r * f.c_row + n * lanes for r, n in places}
+        for (_, n), result in results.items():
+            if n * lanes % CACHE_LINE == 0:
+                result.prefetch()
+        sums = {place: Variable(code.floats(0, lanes)) for place in places}
+        # Each tile fetches one strip of the next group.
+        ahead = t.next_group + strip_ahead.value * f.b_strip
+        a_k, b_k, upcoming = Variable(a), Variable(b), Variable(t.upcoming + fetched.value)
+        with code.loop(0, f.depth):
+            # A small tile is bound by its loads already.
+            if height > 4 and width > 1:
+                (b_k.value + ahead).prefetch()
+            if width > 1:
+                upcoming.value.prefetch()
+            # Each factor is loaded just before its first use.
+            factor = cache(lambda r: (a_k.value + r * f.a_row).broadcast(lanes))
+            weight = cache(lambda n: (b_k.value + n * f.b_strip).load(lanes))
+            for r, n in places if width <= height else sorted(places, key=lambda place: place[1]):
+                terms = factor(r), weight(n), sums[r, n].value
+                sums[r, n].value = bfloat.dot(code, *terms) if bf16 else Value.fma(*terms)
+            a_k.value += f.a_depth
+            b_k.value += f.b_depth
+            upcoming.value += t.pace
+        with code.when(f.adds > 0):
+            for place, result in results.items():
+                sums[place].value += result.load(lanes)
+        for place, result in results.items():
+            result.store(sums[place].value)
+        fetched.value += f.depth * t.pace
+        strip_ahead.value = (strip_ahead.value + 1).at_most(width - 1)

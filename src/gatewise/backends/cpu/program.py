@@ -3,151 +3,179 @@
 Nothing here can check an address. Callers vouch for every buffer's shape, type and strides.
 """
 
-import ctypes
-from array import array
-from collections.abc import Callable, Mapping
-from functools import cache, lru_cache, partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from struct import Struct
+from typing import NamedTuple
 
-from gatewise.backends.cpu.batch import Indices, RowOrder, unpadded_order
-from gatewise.backends.cpu.jit import TASK, Library
-from gatewise.backends.cpu.kernel import WORTH_SHARING, KernelHeader, build_kernel, interface_of
-from gatewise.backends.cpu.matmul import ROUTINES, build_routines
-from gatewise.backends.cpu.target import Target
+from gatewise.arrays import Ints
+from gatewise.backends.cpu.crew import CrewCall, board_floats
+from gatewise.backends.cpu.jit import Library
+from gatewise.backends.cpu.kernel import (
+    ALREADY,
+    AS_NEEDED,
+    FIRST,
+    OVERREAD,
+    WORTH_SHARING,
+    Footprint,
+    KernelHeader,
+    build_kernel,
+)
+from gatewise.backends.cpu.routines import routines_for
+from gatewise.backends.cpu.row_order import RowOrder
+from gatewise.backends.cpu.sweep import rank_of
+from gatewise.backends.cpu.target import CACHE_LINE, Target
 from gatewise.backends.cpu.workspace import FLOAT_BYTES, Lease
 from gatewise.backends.plan import make_plan
 from gatewise.backends.schedule import Pass, Product
 from gatewise.graph import Node, Step, walk
 
-# An address, and the strides in floats for time and row. Columns are always adjacent.
-Buffer = tuple[int, int, int]
-
 # The slots of a block. Going forward it should be small, for the input's projection to stay in
 # the cache. Going backward it is the depth of the weights' gradients, which should be large.
 FORWARD_BLOCK, BACKWARD_BLOCK = 24, 96
+# A part of the batch has few enough rows for one step's values to stay in the cache.
+FEWEST_ROWS, MOST_ROWS, MOST_STEP_FLOATS = 4, 48, 1 << 17
 WORTH_A_THREAD = 1 << 19  # multiply-adds
-_PARALLEL_FOR = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 2)
+# A thread takes rows of its own only if it gets this many slots and rows. It needs more rows when
+# its cache cannot hold a matrix.
+SLOTS_EACH, ROWS_EACH, ROWS_EACH_UNCACHED = 64, 2, 8
+CACHED_FLOATS = 1 << 17
+PACKING_SLOTS = 8  # packing the weights takes about as long as using them this many times
 
 
-class Threads:
-    """Threads, as the address of a function like torch_parallel_for."""
+class Threads(NamedTuple):
+    """`parallel_for` is the address of a function like torch_parallel_for."""
 
-    def __init__(self, parallel_for: int, threads: int) -> None:
-        self.parallel_for, self.threads = parallel_for, threads
-        self.run = _PARALLEL_FOR(parallel_for)
-
-
-@cache
-def _routines(target: Target) -> tuple[Library, dict[str, int]]:
-    library = Library("routines", partial(build_routines, target), target)
-    return library, {name: library.address(name) for name in ROUTINES}
+    parallel_for: int
+    number: int
 
 
 class CpuKernel:
     """One compiled pass."""
 
-    def __init__(self, work: Pass, backward: bool, target: Target) -> None:
-        self.sizes, self.interface = work.sizes, interface_of(work, target)
+    def __init__(self, work: Pass, backward: bool, target: Target, bf16: bool) -> None:
+        self.footprint = Footprint(work, target, bf16)
         self.block_slots = BACKWARD_BLOCK if backward else FORWARD_BLOCK
-        self.routines = _routines(target)[1]
-        build = partial(build_kernel, work, backward, target)
-        self.library = Library(f"{backward} {work.describe()}", build, target)
-        self.prepare = TASK(self.library.address("prepare"))
-        self.entry = self.library.address("run")
-        self.run = TASK(self.entry)
+        self.routines = routines_for(target, bf16)
+        build = partial(build_kernel, work, backward, target, bf16)
+        self.library = Library(f"{backward} {bf16} {work.describe()}", build, target)
+        self.main = self.library.address("main")
+        buffers = sum(1 + rank_of(each) for each in work.buffers)
+        self.arguments = Struct(f"{len(CrewCall._fields) + len(KernelHeader._fields) + buffers}q")
 
-    def block_steps(self, batch: RowOrder) -> int:
-        return -(-self.block_slots // batch.part_rows)
+    def block_steps(self, order: RowOrder) -> int:
+        return max(1, min(order.steps, -(-self.block_slots // order.part_rows)))
+
+    def tape_floats(self, order: RowOrder, first: int, last: int) -> int:
+        return order.tape(first, last).slots * self.footprint.sizes["tape"] + OVERREAD
 
 
 class CpuLaunch:
-    """A kernel with its weights packed and its scratch memory in hand, ready to run.
+    """A kernel with its memory in hand. `buffers` has each one's address and then its strides.
 
-    While the weights are unchanged, it may take them already `packed` from an earlier launch.
+    Its first run packs the weights. While they are unchanged, it may `borrow` an earlier launch's.
     """
 
     def __init__(
         self,
         kernel: CpuKernel,
-        batch: RowOrder,
-        buffers: Mapping[str, Buffer],
-        pool: Threads,
-        packed: Lease | None = None,
+        order: RowOrder,
+        threads: Threads,
+        buffers: Sequence[int],
+        borrow: "CpuLaunch | None" = None,
     ) -> None:
-        self.kernel, self.batch, self.pool = kernel, batch, pool
-        sizes, block_steps = kernel.sizes, kernel.block_steps(batch)
-        scratch_each = batch.part_rows * (sizes["step"] + block_steps * sizes["block"])
-        self._scratch = Lease(batch.workers, scratch_each)
-        self.packed = packed or Lease(kernel.interface.packed_size)
-        self.totals = Lease(batch.workers, sizes["totals"])
-        ctypes.memset(self.totals.address, 0, batch.workers * sizes["totals"] * FLOAT_BYTES)
-        rows, times, slots = batch.tables
-        header = KernelHeader(
-            first_step=0,
-            last_step=batch.steps,
-            tape=0,
-            tape_starts=slots,  # without a tape, any table will do
-            block_steps=block_steps,
-            parts=batch.parts,
-            parts_each=batch.parts_each,
-            part_rows=batch.part_rows,
-            rows=rows,
-            times=times,
-            slots=slots,
-            packed=self.packed.address,
-            scratch=self._scratch.address,
-            scratch_each=scratch_each,
-            totals=self.totals.address,
-            parallel_for=pool.parallel_for if pool.threads > 1 else 0,
-            **kernel.routines,
-        )
-        self._table = array("q", header)
-        for name in kernel.interface.buffers:
-            self._table.extend(buffers[name])
-        self._arguments = self._table.buffer_info()[0]
-        if packed is None:
-            kernel.prepare(0, 0, self._arguments)
+        self.kernel, self.order, self.threads, self.buffers = kernel, order, threads, buffers
+        self.block_steps = kernel.block_steps(order)
+        self.scratch_each = kernel.footprint.scratch(order.part_rows, self.block_steps)
+        board, scratch = board_floats(threads.number), order.workers * self.scratch_each
+        self.memory = Lease(board + scratch + (0 if borrow else kernel.footprint.packed))
+        self.scratch = self.memory.address + board * FLOAT_BYTES
+        self.packed: int = borrow.packed if borrow else self.scratch + scratch * FLOAT_BYTES
+        self.packs = ALREADY if borrow else AS_NEEDED if order.is_one_step else FIRST
+
+    def run(self, first: int, last: int, tape: int = 0) -> None:
+        self.kernel.routines.run_crew(0, self.threads.number, self._arguments(first, last, tape))
+        if self.packs == FIRST:
+            self.packs = ALREADY
 
     def bound(self) -> Callable[[], None]:
-        """The cheapest way to run the same steps again. It is valid while this object lives."""
-        workers = self.batch.workers
-        if workers == 1:
-            return partial(self.kernel.run, 0, 1, self._arguments)
-        return partial(self.pool.run, 0, workers, 1, self.kernel.entry, self._arguments)
+        """Pack now, and give the cheapest way to run every step. It needs this object alive."""
+        self.packs = FIRST
+        self.run(0, 0)
+        arguments = self._arguments(0, self.order.steps, 0)
+        return partial(self.kernel.routines.run_crew, 0, self.threads.number, arguments)
 
-    def new_tape(self, first: int, last: int) -> Lease:
-        return Lease(self.batch.tape(first, last)[1] * self.kernel.sizes["tape"])
-
-    def run(self, first: int, last: int, tape: int) -> None:
-        starts = self.batch.tape(first, last)[0].buffer_info()[0]
-        self._table[:4] = array("q", (first, last, tape, starts))
-        self.bound()()
+    def _arguments(self, first: int, last: int, tape: int) -> bytes:
+        """In the order of `CrewCall` and `KernelHeader`, which are too slow to build here."""
+        kernel, order = self.kernel, self.order
+        return kernel.arguments.pack(
+            self.memory.address,
+            self.threads.parallel_for,
+            kernel.main,
+            first,
+            last,
+            tape,
+            order.tape(first, last).address,
+            self.packs,
+            self.packed,
+            self.scratch,
+            self.scratch_each,
+            self.block_steps,
+            kernel.routines.table,
+            *order.header,
+            *self.buffers,
+        )
 
 
 class CpuProgram:
-    """A step's kernels: forward alone, or both passes for the gradients of the `wanted` leaves."""
+    """A step's kernels: forward alone, or both passes for the gradients of the `wanted` leaves.
 
-    def __init__(self, step: Step, wanted: frozenset[Node] | None, target: Target) -> None:
-        self.step, self.target = step, target
-        self.plan = plan = make_plan(step, wanted, target.panel)
-        self.forward = CpuKernel(plan.forward, False, target)
-        self.backward = CpuKernel(plan.backward, True, target) if plan.backward else None
-        products = [each.node for each in plan.forward.loop if isinstance(each, Product)]
-        self._largest = max((node.width * node.args[0].width for node in products), default=0)
-        self._work = self.forward.interface.packed_size + sum(n.width for n in walk(step.results))
+    With `bf16`, the factors of products are rounded to bfloat16, and all else stays in float32.
+    """
 
-    def batch(
-        self, rows: int, steps: int, lengths: Indices | None, reverse: bool, pool: Threads
-    ) -> RowOrder:
+    def __init__(
+        self, step: Step, wanted: frozenset[Node] | None, target: Target, bf16: bool = False
+    ) -> None:
+        self.step = step
+        self.plan = plan = make_plan(step, wanted, CACHE_LINE)
+        self.forward = CpuKernel(plan.forward, False, target, bf16)
+        self.backward = CpuKernel(plan.backward, True, target, bf16) if plan.backward else None
+        products = [each for each in plan.forward.statements if isinstance(each, Product)]
+        self._largest = max((each.width * each.depth for each in products), default=0)
+        self._work = sum(each.node.width * each.depth for each in products)
+        self._work += CACHE_LINE * sum(node.width for node in walk(step.results)) // 2
+        record = max(each.sizes["step"] for each in (plan.forward, plan.backward) if each)
+        self._part_rows = min(max(MOST_STEP_FLOATS // (record or 1), FEWEST_ROWS), MOST_ROWS)
+        self._unpadded = lru_cache(maxsize=64)(self._arrange)
+
+    def arrange(
+        self, rows: int, steps: int, lengths: Ints | None, reverse: bool, threads: Threads
+    ) -> tuple[RowOrder, Threads]:
+        """The order of the rows, and the threads that are worth waking."""
+        if lengths is None:
+            return self._unpadded(rows, steps, None, reverse, threads)
+        return self._arrange(rows, steps, lengths, reverse, threads)
+
+    def _arrange(
+        self, rows: int, steps: int, lengths: Ints | None, reverse: bool, threads: Threads
+    ) -> tuple[RowOrder, Threads]:
         """Split the rows between threads, unless they do better to share each product.
 
-        With few rows a product is bound by reading the weights, and sharing it halves the reading.
+        With few rows or few slots the time goes into reading the weights and writing their
+        gradients, and threads that share a product each do a part of that.
         """
-        workers = max(1, min(pool.threads, rows, rows * steps * self._work // WORTH_A_THREAD))
-        if self._largest >= WORTH_SHARING and rows < pool.threads * self.target.tile_rows:
+        number = max(
+            1, min(threads.number, (rows * steps + PACKING_SLOTS) * self._work // WORTH_A_THREAD)
+        )
+        workers = min(number, rows)
+        rows_each = ROWS_EACH if self._largest < CACHED_FLOATS else ROWS_EACH_UNCACHED
+        is_light = rows < number * rows_each or rows * steps < number * SLOTS_EACH
+        if is_light and self._largest >= WORTH_SHARING:
             workers = 1
-        if lengths is None:
-            return unpadded_order(rows, steps, workers, reverse)
-        return RowOrder(lengths, steps, workers, reverse)
+        else:
+            number = workers
+        order = RowOrder(rows, steps, lengths, workers, reverse, self._part_rows)
+        return order, threads._replace(number=number)
 
 
 compile_step = lru_cache(maxsize=256)(CpuProgram)

@@ -15,16 +15,7 @@ class Target:
     features: str
     lanes: int  # floats in a vector register
     registers: int
-
-    @property
-    def panel(self) -> int:
-        """The columns of a matrix product's register tile."""
-        return 2 * self.lanes
-
-    @property
-    def tile_rows(self) -> int:
-        """The rows of that tile: two accumulators each, and registers to spare for the operands."""
-        return 6 if self.registers == 16 else 8
+    has_bf16: bool = False  # products of bfloat16 at twice the speed
 
     @property
     def is_x86(self) -> bool:
@@ -40,4 +31,5 @@ def host() -> Target:
         lanes, registers = 8 if features.get("avx") else 4, 16
     else:
         lanes, registers = 4, 32
-    return Target(triple, llvm.get_host_cpu_name(), features.flatten(), lanes, registers)
+    has_bf16 = bool(features.get("avx512bf16"))
+    return Target(triple, llvm.get_host_cpu_name(), features.flatten(), lanes, registers, has_bf16)

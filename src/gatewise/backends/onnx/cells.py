@@ -23,6 +23,22 @@ DIRECT = {
     **{op: op.title() for op in ["add", "sub", "mul", "div", "abs", "floor", "sqrt", "exp", "log"]},
     **{op: op.title() for op in ["sigmoid", "tanh", "erf", "sin", "cos"]},
 }
+
+
+def _picked(b: Builder, x: str, columns: NDArray[Any]) -> str:
+    return b.op("Gather", x, b.integers(columns), axis=-1)
+
+
+def _product(b: Builder, node: Node, x: str, weight: str) -> str:
+    value, matrix = node.args
+    if node.width == matrix.width:
+        return b.op("MatMul", x, weight)
+    groups = _picked(b, x, np.arange(value.width).reshape(-1, matrix.attrs[1]))
+    rows = b.slice(b.op("Shape", x), 0, -1, axis=0)
+    flat = b.op("Concat", rows, b.integers([node.width]), axis=0)
+    return b.op("Reshape", b.op("MatMul", groups, weight), flat)
+
+
 # (builder, the node, its arguments' values) -> its value. Features are always the last axis.
 COMPOSED: dict[str, Callable[..., str]] = {
     "const": lambda b, node: b.floats(np.full(node.width, node.attrs[0])),
@@ -31,7 +47,14 @@ COMPOSED: dict[str, Callable[..., str]] = {
     "where": lambda b, node, test, x, y: b.op("Where", b.op("Equal", test, b.floats(0)), y, x),
     "sum": lambda b, node, x: b.op("ReduceSum", x, b.integers([-1])),
     "amax": lambda b, node, x: b.op("ReduceMax", x, axes=[-1]),
-    "matmul": lambda b, node, x, weight: b.op("MatMul", x, weight),
+    "gather": lambda b, node, x: _picked(b, x, node.attrs[0].columns()),
+    "scatter_sum": lambda b, node, x: b.op(
+        "ReduceSum", _picked(b, x, node.attrs[0].groups()), b.integers([-1]), keepdims=0
+    ),
+    "scatter_amax": lambda b, node, x: b.op(
+        "ReduceMax", _picked(b, x, node.attrs[0].groups()), axes=[-1], keepdims=0
+    ),
+    "matmul": _product,
     "slice": lambda b, node, x: b.slice(x, node.attrs[0], node.attrs[0] + node.width, -1),
     "expand": lambda b, node, x: b.op("Expand", x, b.integers([node.width])),
     "cat": lambda b, node, *parts: b.op("Concat", *parts, axis=-1),

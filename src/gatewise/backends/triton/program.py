@@ -33,8 +33,8 @@ class Stages:
     """
 
     def __init__(self, work: Pass, backward: bool) -> None:
-        self.backward, self.records = backward, _records(work)
-        self.products = [each.node for each in work.loop if isinstance(each, Product)]
+        self.work, self.backward, self.records = work, backward, _records(work)
+        self.products = [each for each in work.loop if isinstance(each, Product)]
         self.before, self.tiled, self.after = (
             list(self._split(section)) for section in (work.before, work.loop, work.after)
         )
@@ -42,7 +42,7 @@ class Stages:
         self.fused = TritonKernel(write_kernel(loop, self.records, backward), is_serial=True)
 
     def is_wide(self, rows: int) -> bool:
-        weights = sum(node.width * node.args[0].width for node in self.products)
+        weights = sum(each.node.width * each.depth for each in self.products)
         return weights * max(1, rows / ROWS_AT_FULL_SPEED) > MOST_WEIGHTS
 
     def _split(self, statements: Sequence[Statement]) -> Iterator[Stage]:

@@ -5,15 +5,17 @@ independent, so programs never wait for each other. The threads of one program d
 leaves its results in memory, where other threads read them, so each ends in a barrier.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import count
 
-from gatewise.backends.schedule import RECORDS, Place, Product, Region, Sweep, places_of
+from gatewise.backends.schedule import RECORDS, Place, Product, Region, Sweep, Write, places_of
 from gatewise.backends.triton.elementwise import FORMULAS, OPS, REDUCERS
 from gatewise.graph import Node
+from gatewise.graph.column_map import ColumnMap
 
 # A product of four rows spends about as long on multiply-adds as on reading the weights. More rows
 # would leave most of a GPU idle at the usual batch sizes; fewer would only read the weights again.
@@ -100,6 +102,22 @@ def _load(pointer: str, masks: Sequence[str]) -> str:
     return f"tl.load({pointer}, {' & '.join(masks)}, 0.0)" if masks else f"tl.load({pointer})"
 
 
+def _mapped(index: str, through: ColumnMap | None) -> str:
+    """Where a map takes the columns called `index`, counted from its offset."""
+    if through is None:
+        return index
+    terms = [
+        f"{index} // {math.prod(through.shape[axis + 1 :])} % {size} * {stride}"
+        for axis, (size, stride) in enumerate(zip(through.shape, through.strides, strict=True))
+        if stride
+    ]
+    return f"({' + '.join(terms) or f'{index} * 0'})"
+
+
+def _is_one_column(place: Place) -> bool:
+    return place.through is not None and place.through.strides == (0,)
+
+
 class _SourceWriter:
     def __init__(self, records: Records) -> None:
         self.records, self.arguments = records, dict(HEADER)
@@ -150,19 +168,63 @@ class _SourceWriter:
             self.line(f"at_{name} = {name} + time * {name}_time + row * {name}_row")
 
     def at(self, place: Place) -> str:
-        offset = self.records.totals_at.get(place.region, place.region.offset) + place.column
-        return f"at_{place.region.buffer} + {offset}"
+        start = self.records.totals_at.get(place.region, place.region.offset)
+        return f"at_{place.region.buffer} + {start + place.offset - place.region.offset}"
 
     def sweep(self, sweep: Sweep) -> None:
+        plain = []
+        for write in sweep.writes:
+            through = write.place.through
+            if through and write.place.region.size > 1:
+                self._scatter(sweep, write, through)
+            else:
+                plain.append(write)
+        if plain:
+            self._by_columns(replace(sweep, writes=plain))
+
+    def _scatter(self, sweep: Sweep, write: Write, through: ColumnMap) -> None:
+        """Threads take a column of the result each, and loop over the numbers that go into it."""
+        start, join, _ = REDUCERS[write.how]
+        flat = ColumnMap((sweep.width,), (1,)).strides_in(through.shape)
+
+        def along(strides: Sequence[int], kept: bool) -> ColumnMap:
+            axes = [axis for axis, stride in enumerate(through.strides) if bool(stride) == kept]
+            return ColumnMap.of([through.shape[n] for n in axes], [strides[n] for n in axes])
+
+        firsts, terms, into = along(flat, True), along(flat, False), along(through.strides, True)
+        region = write.place.region
+        if into.width < region.size:
+            with self._columns(region.size) as (column, mask, _):
+                empty = _filled((1, 1), start)
+                self.line(f"tl.store({self.at(Place(region))} + {column}, {empty}, {mask})")
+            self.line("tl.debug_barrier()")
+        with self._columns(into.width) as (column, mask, tile):
+            total = self.let(_filled((ROWS, tile), start), "total")
+            term = f"term{next(self.numbers)}"
+            with self.nested(f"for {term} in range({terms.width}):"):
+                source = self.let(f"{_mapped(column, firsts)} + {_mapped(term, terms)}")
+                (value,) = self._evaluate(replace(sweep, writes=[write]), source, mask)
+                self.line(f"{total} = {join.format(total, value)}")
+            place = f"{self.at(write.place)} + {_mapped(column, into)}"
+            self.line(f"tl.store({place}, {total}, {mask})")
+
+    @contextmanager
+    def _columns(self, width: int) -> Iterator[tuple[str, str, int]]:
+        """Loop over tiles of columns. Gives the names of their indices and mask, and their size."""
+        tile = min(_power_of_two(width), SWEEP_COLUMNS)
+        with self.tiles(width, tile, "columns") as columns:
+            column = self.let(f"{columns}[None, :]", "column")
+            mask = self.let(" & ".join(["live", *_within(column, width, tile)]), "mask")
+            yield column, mask, tile
+
+    def _by_columns(self, sweep: Sweep) -> None:
         tile = min(_power_of_two(sweep.width), SWEEP_COLUMNS)
         running = {
             write: self.let(_filled((ROWS, tile), REDUCERS[write.how][0]), "running")
             for write in sweep.writes
             if write.how in REDUCERS
         }
-        with self.tiles(sweep.width, tile, "columns") as columns:
-            column = self.let(f"{columns}[None, :]", "column")
-            mask = self.let(" & ".join(["live", *_within(column, sweep.width, tile)]), "mask")
+        with self._columns(sweep.width) as (column, mask, _):
             values = self._evaluate(sweep, column, mask)
             stores = []
             for write, value in zip(sweep.writes, values, strict=True):
@@ -184,11 +246,12 @@ class _SourceWriter:
     def _evaluate(self, sweep: Sweep, column: str, mask: str) -> list[str]:
         @cache
         def value_of(node: Node) -> str:
-            if node in sweep.reads:
-                start = self.at(sweep.reads[node])
-                if node.op == "expand":
-                    return self.let(_load(start, ["live"]))
-                return self.let(_load(f"{start} + {column}", [mask]))
+            if place := sweep.reads.get(node):
+                if _is_one_column(place):
+                    return self.let(_load(self.at(place), ["live"]))
+                return self.let(
+                    _load(f"{self.at(place)} + {_mapped(column, place.through)}", [mask])
+                )
             if node.op == "const":
                 return self.let(_filled((1, 1), node.attrs[0]))
             if node.op in FORMULAS:
@@ -198,16 +261,26 @@ class _SourceWriter:
         return [value_of(write.value) for write in sweep.writes]
 
     def product(self, product: Product) -> None:
+        operand, result = self.at(product.operand), self.at(product.result)
+        if product.groups == 1:
+            self._multiply(product, operand, result)
+            return
+        group = f"group{next(self.numbers)}"
+        with self.nested(f"for {group} in range({product.groups}):"):
+            operand += f" + {group} * {product.depth}"
+            self._multiply(product, operand, f"{result} + {group} * {product.width}")
+
+    def _multiply(self, product: Product, start: str, into: str) -> None:
         """Plain float32 multiply-adds. Tensor cores need more rows, and would round to TF32.
 
         A narrow result would leave threads idle, so they share the depth too, and add up after.
         """
-        depth, width = product.node.args[0].width, product.node.width
+        depth, width = product.depth, product.width
         wide = min(_power_of_two(width), PRODUCT_TILE)
         deep = min(_power_of_two(depth), PRODUCT_TILE // wide, MOST_DEPTHS)
         weights = weights_name(product.node)
         self.arguments[weights] = WEIGHTS
-        operand = self.let(f"({self.at(product.operand)})[:, :, None]", "operand")
+        operand = self.let(f"({start})[:, :, None]", "operand")
         with self.tiles(width, wide, "columns") as columns:
             column = self.let(f"{columns}[None, None, :]", "column")
             total = self.let(_filled((ROWS, deep, wide), 0.0), "total")
@@ -220,4 +293,4 @@ class _SourceWriter:
                 self.line(f"{total} = tl.fma({value}, {weight}, {total})")
             result = self.let(REDUCERS["sum"][2].format(total))
             mask = " & ".join(["live", *_within(f"{columns}[None, :]", width, wide)])
-            self.line(f"tl.store({self.at(product.result)} + {columns}[None, :], {result}, {mask})")
+            self.line(f"tl.store({into} + {columns}[None, :], {result}, {mask})")
