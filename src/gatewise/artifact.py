@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,11 @@ Arrays = dict[str, NDArray[Any]]
 
 @dataclass(frozen=True)
 class Artifact:
-    """What a model file holds. The probe is synthetic, so no training row is among it."""
+    """What a model file holds. The probe is synthetic, so no training row is among it.
+
+    Attributes:
+        scoring: What only `evaluate` and further training need, such as a baseline's weights.
+    """
 
     task: str
     settings: dict[str, Any]
@@ -38,12 +42,14 @@ class Artifact:
     probe_output: NDArray[Any]
     history: list[dict[str, Any]]
     report: dict[str, Any] | None = None
+    scoring: Arrays = field(default_factory=dict)
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write to a temporary name and rename, so that a failure leaves an old file whole."""
         arrays = {
             **{f"weights/{name}": array for name, array in self.weights.items()},
             **{f"probe/inputs/{name}": array for name, array in self.probe_inputs.items()},
+            **{f"scoring/{name}": array for name, array in self.scoring.items()},
             PROBE_OUTPUT: self.probe_output,
         }
         arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
@@ -77,6 +83,7 @@ class Artifact:
                 probe_output=arrays[PROBE_OUTPUT],
                 history=header["history"],
                 report=header["report"],
+                scoring=_under("scoring/", arrays),
             )
 
 

@@ -28,9 +28,10 @@ from gatewise.estimator.diagnosing import Results
 from gatewise.estimator.layers import MakeStack, build_stack, cell_name
 from gatewise.estimator.linear import LinearFilter
 from gatewise.estimator.memory import WithMemory
-from gatewise.estimator.report import Report
+from gatewise.estimator.report import UNKNOWN_PAST, Report
 from gatewise.estimator.resuming import ResumeFolder
 from gatewise.estimator.runner import TorchRunner
+from gatewise.estimator.seen import SeenData
 from gatewise.estimator.sizing import Widths, choose_hidden
 from gatewise.estimator.space import Space, common_space
 from gatewise.interface.pipeline import (
@@ -68,6 +69,8 @@ class Estimator(ABC, Generic[S, P]):
         network: The torch module.
         history: One `History` for each stage of training.
         report: The scores on validation data, beside the baselines'.
+        seen: Recognises the examples that it and its ancestors learned from.
+        baseline: The weights of the linear model that its scores stand beside, if it has one.
         notes, warnings: What `fit` said about the data and the model.
     """
 
@@ -86,6 +89,8 @@ class Estimator(ABC, Generic[S, P]):
         self.settings = self._settings_from(settings)
         self.history: list[History] = []
         self.report: Report | None = None
+        self.seen = SeenData()
+        self.baseline: NDArray[Any] | None = None
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.parent: Self | None = None
@@ -99,7 +104,10 @@ class Estimator(ABC, Generic[S, P]):
 
     @abstractmethod
     def _fit(self, data: Any, y: Any) -> None:
-        """Set `pipeline`, then `network` from `_new_network`; call `_train`; set `report`."""
+        """Set `pipeline`, then `network` from `_new_network`; call `_train`; set `report`.
+
+        Validate only on what `seen` does not hold, and add to it whatever is trained on.
+        """
 
     @abstractmethod
     def build_network(self, stack: MakeStack) -> nn.Module:
@@ -178,6 +186,7 @@ class Estimator(ABC, Generic[S, P]):
                 fresh.network,
             )
             self.history, self.report, self._runner = fresh.history, fresh.report, None
+            self.seen, self.baseline = fresh.seen, fresh.baseline
             self.notes = [each.text for each in said if not each.is_warning]
             self.warnings = warnings_among(said)
             self._conclude(output, fresh._resume)
@@ -247,6 +256,8 @@ class Estimator(ABC, Generic[S, P]):
             probe_output=TorchRunner(portable.network)(probe),
             history=[stage.state() for stage in self.history],
             report=self.report.to_dict(tables=False) if self.report else None,
+            scoring=self.seen.arrays()
+            | ({} if self.baseline is None else {"baseline": self.baseline}),
         ).write(path)
 
     @classmethod
@@ -258,6 +269,8 @@ class Estimator(ABC, Generic[S, P]):
             self, pipeline = cls(**artifact.settings), restore_pipeline(artifact.pipeline)
             self.history = [History.from_state(stage) for stage in artifact.history]
             self.report = Report.from_dict(artifact.report) if artifact.report else None
+            self.seen = SeenData.from_arrays(artifact.scoring)
+            self.baseline = artifact.scoring.get("baseline")
         trained_with = self.settings.model.cell
         if cell is None and trained_with not in CELLS:
             raise GatewiseError(
@@ -413,6 +426,25 @@ class Estimator(ABC, Generic[S, P]):
         self.history.append(history)
         return history
 
+    def _warn_unscored(self, consequence: str = "there is no score to report") -> None:
+        """Say why nothing is left to validate on."""
+        if not self.seen.complete and self.settings.run.valid is None:
+            reason = "the --init-from model has no record of which examples it learned"
+        elif self.parent or self.settings.run.valid is not None:
+            reason = "the model learns, or has learned, every example that could serve"
+        else:
+            reason = "no example can be spared that is not a copy of a training one"
+        warn(
+            f"Nothing is held out for validation, so {consequence}: {reason}. Pass new examples "
+            "with --valid FILE."
+        )
+
+    def _with_caveat(self, report: Report) -> Report:
+        """A validation report, which admits any gap in `seen`."""
+        if self.seen.complete:
+            return report
+        return replace(report, notes=[*report.notes, UNKNOWN_PAST], learned=None)
+
     def _conclude(self, output: FilePath | None, resume: ResumeFolder | None) -> None:
         interrupted = next((stage for stage in self.history if stage.interrupted), None)
         if output is not None and distributed.rank() == 0:
@@ -444,7 +476,7 @@ class Estimator(ABC, Generic[S, P]):
         if parent.task != self.task:
             raise GatewiseError(f"--init-from names a {parent.task} model, not a {self.task} one.")
         fresh.settings = fresh.settings.inheriting(parent.settings)
-        fresh.parent = cast(Self, parent)
+        fresh.parent, fresh.seen = cast(Self, parent), parent.seen
         return fresh
 
 

@@ -7,7 +7,7 @@ from typing import Self
 import pandas as pd
 
 from gatewise.doctor.case import GOOD_GAIN, Context, Predictions, Score, TaskFacts
-from gatewise.estimator.report import Report
+from gatewise.estimator.report import FITTED_BASELINES, Report
 from gatewise.settings import TaskSettings
 
 ROWS = 64
@@ -56,7 +56,8 @@ def _score(report: Report | None, metric: str | None, where: str) -> Score | Non
         return 1 - value if report.higher_is_better else value
 
     judged = metric or report.headline
-    name, baseline = min(report.baselines.items(), key=lambda pair: error(pair[1]))
+    trivial = [pair for pair in report.baselines.items() if pair[0] not in FITTED_BASELINES]
+    name, baseline = min(trivial, key=lambda pair: error(pair[1]))
     if not error(baseline) > 0:
         return None
     gain = 1 - error(report.metrics) / error(baseline)

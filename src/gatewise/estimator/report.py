@@ -1,4 +1,4 @@
-"""A model's scores beside those of trivial baselines, as text or as JSON."""
+"""A model's scores beside those of its baselines, as text or as JSON."""
 
 import json
 import math
@@ -9,9 +9,17 @@ from typing import Any, ParamSpec
 
 import pandas as pd
 
+from gatewise.arrays import Flags, Ints
+from gatewise.estimator.verdict import is_verdict
 from gatewise.notes import collect, warnings_among
 
 MOST_ROWS_SHOWN = 30
+# The baselines that are fitted to the inputs. A model that only equals one has still learned.
+LINEAR_MODEL, KNOWN_COLUMNS = FITTED_BASELINES = "linear model", "fit on known"
+UNKNOWN_PAST = (
+    "This model, or one that it started from, was saved with no record of what it learned. If it "
+    "learned any of these examples, the scores flatter it."
+)
 
 Given = ParamSpec("Given")
 
@@ -25,6 +33,9 @@ class Report:
         tables: Breakdowns, such as the error by step or a confusion matrix.
         higher_is_better: Whether that is so of the headline metric.
         warnings: What was wrong with the data, such as rows that were left out.
+        learned: How many of the examples it learned from, or None if that is unknown.
+        unseen: The report on the others, when it learned only some.
+        halves: The metrics on each half of the validation data, which `tune` needs.
     """
 
     title: str
@@ -34,6 +45,9 @@ class Report:
     notes: list[str] = field(default_factory=list)
     higher_is_better: bool = False
     warnings: list[str] = field(default_factory=list)
+    learned: int | None = 0
+    unseen: "Report | None" = None
+    halves: list[dict[str, float]] = field(default_factory=list, compare=False)
 
     def __getitem__(self, metric: str) -> float:
         return self.metrics[metric]
@@ -47,6 +61,11 @@ class Report:
         """The headline metric, signed so that lower is always better."""
         return self[self.headline] * (-1 if self.higher_is_better else 1)
 
+    @property
+    def verdict(self) -> str | None:
+        """The note on whether the model beats its baselines. Learned examples earn none."""
+        return next(filter(is_verdict, self.notes), None)
+
     def summary(self) -> str:
         """The title, the scores and the notes, without the tables."""
         columns = {"model": self.metrics, **self.baselines}
@@ -54,8 +73,9 @@ class Report:
             name: [_number(values[m]) if m in values else "" for m in self.metrics]
             for name, values in columns.items()
         }
-        table = pd.DataFrame(scores, index=list(self.metrics)).to_string(col_space=12)
-        return "\n".join([self.title, *map(str.rstrip, table.splitlines()), *self.notes])
+        table = pd.DataFrame(scores, index=list(self.metrics)).to_string(col_space=10)
+        lines = [self.title, *map(str.rstrip, table.splitlines()), *self.notes]
+        return "\n".join([*lines, "", self.unseen.summary()] if self.unseen else lines)
 
     def __str__(self) -> str:
         parts = [self.summary()]
@@ -72,6 +92,8 @@ class Report:
             "baselines": {name: _defined(values) for name, values in self.baselines.items()},
             "higher_is_better": self.higher_is_better,
             "notes": self.notes,
+            "learned": self.learned,
+            "unseen": self.unseen.to_dict(tables) if self.unseen else None,
             "warnings": self.warnings,
             "tables": {
                 name: json.loads(table.to_json(orient="records", date_format="iso"))
@@ -88,7 +110,42 @@ class Report:
             {name: pd.DataFrame(rows) for name, rows in stored["tables"].items()},
             stored["notes"],
             stored["higher_is_better"],
+            learned=stored.get("learned"),
         )
+
+
+# Scores the examples that are flagged, under a title.
+Scorer = Callable[[str, Flags], Report]
+
+
+def validation_report(score: Scorer, groups: Ints, title: str = "Validation") -> Report:
+    """The report that training ends with. Examples of one group stay in one of its `halves`."""
+    odd = pd.factorize(groups)[0] % 2 == 1
+    halves = [score(title, half).metrics for half in (odd, ~odd)] if odd.any() else []
+    return replace(score(title, odd | True), halves=halves)
+
+
+def evaluation_report(score: Scorer, title: str, learned: Flags, complete: bool) -> Report:
+    """The report on all the examples, and within it the report on those that were not learned.
+
+    Args:
+        complete: Whether `learned` flags all that the model learned.
+    """
+    report, count = score(title, learned | True), int(learned.sum())
+    notes = [each for each in report.notes if not (count and is_verdict(each))]
+    if count:
+        rest = "The others are scored apart." if count < len(learned) else "None is new to it."
+        notes.append(
+            f"The model learned from {count:,} of these {len(learned):,} examples, which flatters "
+            f"these scores. {rest}"
+        )
+    if count and not learned.all():
+        unseen = score("Not learned", ~learned)
+        unseen = replace(unseen, notes=list(filter(is_verdict, unseen.notes)))
+        report = replace(report, unseen=unseen)
+    if not complete:
+        notes.append(UNKNOWN_PAST)
+    return replace(report, notes=notes, learned=count if complete else None)
 
 
 def with_warnings(evaluate: Callable[Given, Report]) -> Callable[Given, Report]:

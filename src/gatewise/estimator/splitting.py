@@ -2,17 +2,36 @@
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from gatewise.arrays import Flags, Ints
+from gatewise.estimator.fingerprints import Fingerprints
+
+# Where few examples are new to an `init_from` model, up to half of them validate, to reach this.
+ENOUGH_IN_A_CLASS = 50
 
 
-def held_out(groups: Ints, codes: Ints | None, share: float, seed: int) -> Flags:
+def copy_groups(examples: Fingerprints, units: Ints | None = None) -> Ints:
+    """Numbers that examples share when copies or units link them, directly or through others."""
+    ours, theirs = examples.copies()
+    if units is not None:
+        _, firsts, which = np.unique(units, return_index=True, return_inverse=True)
+        ours, theirs = np.append(ours, np.arange(len(units))), np.append(theirs, firsts[which])
+    links = coo_array((np.ones(len(ours)), (ours, theirs)), shape=(len(examples),) * 2)
+    return connected_components(links, directed=False)[1]
+
+
+def held_out(
+    groups: Ints, codes: Ints | None, share: float, seed: int, learned: Flags | None = None
+) -> Flags:
     """For each example, whether to validate on it. No group is on both sides.
 
     Args:
-        groups: Each example's group, numbered from 0: its unit, say, or its text.
+        groups: Each example's group, numbered from 0.
         codes: Each example's class, or -1. Each class is split in the same proportion, and always
             keeps a group for training. A group with several classes counts as its rarest.
+        learned: The examples that the model may know already. Their groups never validate.
     """
     strata = np.zeros(groups.max() + 1, dtype=np.int64)
     if codes is not None:
@@ -23,9 +42,15 @@ def held_out(groups: Ints, codes: Ints | None, share: float, seed: int) -> Flags
         strata[rarest["group"]] = rarest["code"] + 1
 
     order = np.random.default_rng(seed).permutation(len(strata))
-    places = pd.Series(strata[order]).groupby(strata[order]).cumcount().to_numpy()
+    if learned is not None:
+        order = order[~np.isin(order, groups[learned])]
     sizes = np.bincount(strata)
+    new = np.bincount(strata[order], minlength=len(sizes))
     wanted = np.minimum(np.maximum(np.round(sizes * share), share > 0), sizes - 1)
+    spare = np.maximum(np.round(new * share), np.minimum(new // 2, ENOUGH_IN_A_CLASS))
+    wanted = np.where(new < sizes, np.minimum(wanted, spare), wanted)
+
+    places = pd.Series(strata[order]).groupby(strata[order]).cumcount().to_numpy()
     chosen = np.zeros(len(strata), dtype=bool)
     chosen[order] = places < wanted[strata[order]]
     return chosen[groups]

@@ -1,16 +1,19 @@
 """Where each series of a grid ends, and the same grid cut shorter or made longer."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Floats, Ints, offsets_of, ranges
+from gatewise.arrays import Floats, Ints, offsets_of, ranges, run_containing
 from gatewise.data import Grid
+from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.stored import Stored
 
-# Values kept from the end of an undated series, to find that place again in another file.
-FINGERPRINT_LENGTH = 8
+# The end of an undated series is found again in another file by a hash of its last values. The
+# hash is too short to give those values back.
+ENDING_STEPS, ENDING_BITS, NO_ENDING = 8, 24, -1
 
 
 def observed_lengths(grid: Grid) -> Ints:
@@ -59,16 +62,16 @@ def series_keys(grid: Grid) -> list[tuple[str, ...]]:
 
 
 @dataclass(frozen=True)
-class Seen:
+class Seen(Stored):
     """How far training reached, validation included, so that a backtest can start after it.
 
-    With dates that is one time, `until`. Without, it is each series' last count, and its last
-    few values.
+    With dates that is one time, `until`. Without, it is each series' last count, and a hash of
+    its last few values.
     """
 
     until: Any
     counts: list[float]
-    fingerprints: list[list[float]] = field(metadata={"formerly": "landmarks"})
+    endings: list[int]
 
     @classmethod
     def of(cls, grid: Grid) -> Self:
@@ -76,49 +79,58 @@ class Seen:
         last = grid.starts + lengths - 1
         if grid.clock.dated:
             return cls(grid.clock.stamp(last.max()), [], [])
-        series = zip(_target_fingerprints(grid), lengths, strict=True)
-        fingerprints = [values[:length][-FINGERPRINT_LENGTH:].tolist() for values, length in series]
-        return cls(None, grid.clock.instants(last).tolist(), fingerprints)
+        endings = _endings(grid.columns[grid.targets[0]], grid.offsets, lengths)
+        return cls(None, grid.clock.instants(last).tolist(), endings)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        if "endings" in state:
+            return super().from_state(state)
+        # Format 1 holds the last values themselves.
+        lengths = np.array([len(values) for values in state["landmarks"]], np.int64)
+        values = np.array([value for values in state["landmarks"] for value in values])
+        return cls(state["until"], state["counts"], _endings(values, offsets_of(lengths), lengths))
 
     def including(self, grid: Grid, numbers: Ints) -> Self:
         """What has been seen once the model has trained on `grid` too."""
         now = self.of(grid)
         if self.until is not None:
             return max(self, now, key=lambda seen: grid.clock.step_at(seen.until))
-        counts, fingerprints = list(self.counts), list(self.fingerprints)
+        counts, endings = list(self.counts), list(self.endings)
         further = observed_lengths(grid) > self.steps_in(grid, numbers)
         for series in np.flatnonzero(further & (numbers >= 0)):
             counts[numbers[series]] = now.counts[series]
-            fingerprints[numbers[series]] = now.fingerprints[series]
-        return replace(self, counts=counts, fingerprints=fingerprints)
+            endings[numbers[series]] = now.endings[series]
+        return replace(self, counts=counts, endings=endings)
 
     def steps_in(self, grid: Grid, numbers: Ints) -> Ints:
         """Where the unseen steps begin in each series. `numbers` is -1 for a new series."""
         if self.until is not None:
             return grid.clock.step_at(self.until) + 1 - grid.starts
         ends = grid.clock.nearest(np.array(self.counts)[numbers])[0] + 1 - grid.starts
-        return np.array(
-            [
-                _end_of(self.fingerprints[number], values, end) if number >= 0 else 0
-                for number, values, end in zip(
-                    numbers, _target_fingerprints(grid), ends, strict=True
-                )
-            ]
-        )
+        # Rows may have been added to the start of a file or cut from it, which moves their counts.
+        values = _fingerprints(grid.columns[grid.targets[0]], grid.offsets)
+        starts = values.window_starts
+        series = run_containing(grid.offsets, starts)
+        found = _short_hashes(values, starts) == np.array(self.endings)[numbers][series]
+        found &= np.bincount(series[found], minlength=grid.n_series)[series] == 1
+        ends[series[found]] = starts[found] + ENDING_STEPS - grid.offsets[series[found]]
+        return np.where(numbers >= 0, ends, 0)
 
 
-def _end_of(fingerprint: list[float], values: Floats, expected: int) -> int:
-    """Rows may have been added to the start of a file or cut from it, which moves their counts."""
-    if len(set(fingerprint)) < 2 or len(fingerprint) > len(values):
-        return expected
-    runs = np.lib.stride_tricks.sliding_window_view(values, len(fingerprint))
-    ends = np.flatnonzero((runs == np.array(fingerprint, np.float32)).all(axis=1)) + len(
-        fingerprint
-    )
-    return int(ends[0]) if len(ends) == 1 else expected
+def _endings(values: Floats, offsets: Ints, lengths: Ints) -> list[int]:
+    """A series that is short, or that ends flat, has no ending to be found by."""
+    prints, endings = _fingerprints(values, offsets), np.full(len(lengths), NO_ENDING)
+    long = np.flatnonzero(lengths >= ENDING_STEPS)
+    starts = offsets[long] + lengths[long] - ENDING_STEPS
+    varied = np.ptp(prints.steps[starts[:, None] + np.arange(ENDING_STEPS)], axis=1) > 0
+    endings[long[varied]] = _short_hashes(prints, starts[varied])
+    return endings.tolist()
 
 
-def _target_fingerprints(grid: Grid) -> list[Floats]:
-    """Each series' first target, coarse enough to survive being written out and read again."""
-    values = np.nan_to_num(grid.columns[grid.targets[0]].astype(np.float32))
-    return np.split(values, grid.offsets[1:-1])
+def _fingerprints(values: Floats, offsets: Ints) -> Fingerprints:
+    return replace(Fingerprints.of_columns([np.nan_to_num(values)], offsets), width=ENDING_STEPS)
+
+
+def _short_hashes(prints: Fingerprints, starts: Ints) -> Ints:
+    return (prints.windows(starts) >> (64 - ENDING_BITS)).astype(np.int64)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from gatewise.data import Table, check_limit
 from gatewise.estimator.report import Report
+from gatewise.estimator.seen import SeenData
 from gatewise.interface.pipeline import Network
 from gatewise.notes import note
 from gatewise.settings.fields import split_keywords
@@ -19,7 +20,8 @@ from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.schedule import Period, choose_origins, choose_period
 from gatewise.tasks.forecast.settings import BacktestSettings
-from gatewise.tasks.forecast.training.scores import Scores
+from gatewise.tasks.forecast.training.learned import learned_steps
+from gatewise.tasks.forecast.training.scores import Scores, name_unscored
 from gatewise.wording import counted, listed
 
 # Trains a model like the present one without the last N steps, and gives its pipeline and network.
@@ -28,9 +30,13 @@ Retrain = Callable[[Table, int], tuple[ForecastPipeline, Network]]
 
 @dataclass(frozen=True)
 class Backtest:
-    forecasts: Forecasts
+    scores: Scores
     period: Period
     notes: list[str]
+
+    @property
+    def forecasts(self) -> Forecasts:
+        return self.scores.forecasts
 
     @property
     def seen(self) -> np.ndarray[Any, np.dtype[np.bool_]]:
@@ -44,35 +50,49 @@ class Backtest:
         return table.reset_index(drop=True)
 
     def report(self, tables: bool = True) -> Report:
-        forecasts, notes = self.forecasts, self.notes
-        scored = np.isfinite(forecasts.actual)
-        if share := self.seen[scored].sum() / max(1, scored.sum()):
-            notes = [*notes, f"The model had seen {share:.0%} of these steps, which flatters it."]
+        forecasts = self.forecasts
         title = (
             f"Backtest: {counted(len(forecasts.origins), 'forecast')} of "
             f"{counted(forecasts.layout.horizon, 'step')}"
         )
-        return Scores(forecasts, self.period.starts).report(title, notes, tables)
+        report = self.scores.report(title, self.notes, tables)
+        seen = self.seen[np.isfinite(forecasts.actual)]
+        if not seen.any():
+            return report
+        notes = [each for each in report.notes if each != report.verdict]
+        notes.append(f"The model had seen {seen.mean():.0%} of these steps, which flatters it.")
+        return replace(report, notes=notes, learned=int(seen.sum()))
 
 
 def replay(
-    pipeline: ForecastPipeline, network: Network, retrain: Retrain, data: Any, **options: Any
+    pipeline: ForecastPipeline,
+    network: Network,
+    retrain: Retrain,
+    learned: SeenData,
+    loss: str,
+    data: Any,
+    **options: Any,
 ) -> Backtest:
     asked, reading = split_keywords(BacktestSettings, options)
     settings, table = BacktestSettings(**asked), pipeline.source.table(data, **reading)
     panel = pipeline.panel(pipeline.source.read(table))
-    seen = pipeline.seen.steps_in(panel.grid, panel.codes - 1)
+    # What other series did at some time tells of this one, so the cutoff date holds for all.
+    seen = np.maximum(
+        learned_steps(pipeline, learned, panel.grid),
+        pipeline.seen.steps_in(panel.grid, panel.codes - 1),
+    )
     period = choose_period(panel.grid, seen, pipeline.layout, settings)
     rows = choose_origins(panel, period, pipeline.layout, settings)
     origins = Origins.at(rows, len(panel.grid.targets))
     check_limit("rows", len(origins) * pipeline.layout.horizon, "the backtest (raise --stride)")
     warn_about_windows(panel, rows, pipeline.columns, pipeline.layout)
-    notes = known_input_caveat(pipeline)
+    notes = name_unscored(panel.grid, panel.series_of(rows)) + known_input_caveat(pipeline)
     forecasts = _forecast(pipeline, network, panel, origins, settings)
     if settings.refit_every:
         forecasts = _with_refits(forecasts, partial(retrain, table), period, settings)
         notes.append(f"The model was trained again every {counted(settings.refit_every, 'step')}.")
-    return Backtest(forecasts, period, notes)
+    scores = Scores(forecasts, period.starts, pipeline.columns.is_known, loss)
+    return Backtest(scores, period, notes)
 
 
 def known_input_caveat(pipeline: ForecastPipeline) -> list[str]:

@@ -38,7 +38,7 @@ def validation(examples: WindowExamples, loss: str) -> Callable[[nn.Module], flo
     return error
 
 
-def calibrate(examples: WindowExamples, network: Network) -> Scores:
+def calibrate(examples: WindowExamples, network: Network, loss: str) -> Scores:
     """Set the pipeline's intervals from the validation errors, and score those forecasts."""
     pipeline, panel = examples.pipeline, examples.panel
     origins = _origins(examples, CALIBRATION_STEPS)
@@ -46,7 +46,8 @@ def calibrate(examples: WindowExamples, network: Network) -> Scores:
     truth = examples.truth(panel.level, origins, pipeline.layout.gap)
     pipeline.stretch = intervals.calibrate(levels, truth, pipeline.quantiles)
     forecasts = pipeline.finish(panel, origins, levels)
-    return Scores(forecasts, panel.grid.offsets[:-1] + examples.starts)
+    starts = panel.grid.offsets[:-1] + examples.starts
+    return Scores(forecasts, starts, pipeline.columns.is_known, loss)
 
 
 def typical_spread(examples: WindowExamples, network: Network) -> Floats:

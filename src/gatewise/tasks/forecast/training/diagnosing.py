@@ -8,11 +8,11 @@ import pandas as pd
 from gatewise.arrays import Ints
 from gatewise.doctor.case import Context, Predictions
 from gatewise.estimator.diagnosing import Results
+from gatewise.estimator.verdict import LEAST_GAIN
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.forecasts import Forecasts
 from gatewise.tasks.forecast.settings import ForecastData
 from gatewise.tasks.forecast.training.backtest import Backtest
-from gatewise.tasks.forecast.training.scores import LEAST_GAIN, Scores
 
 HORIZONS_DRAWN, FEWEST_STEPS_DRAWN = 7, 96
 HORIZONS_REPLAYED, FEWEST_STEPS_REPLAYED = 30, 300
@@ -43,7 +43,8 @@ def steps_to_replay(horizon: int, length: int) -> int:
 
 def results_of(backtest: Backtest) -> Results:
     forecasts, layout = backtest.forecasts, backtest.forecasts.layout
-    baselines = Scores(forecasts, backtest.period.starts).baselines
+    drawn = ("last value", "seasonal naive")
+    baselines = {name: x for name, x in backtest.scores.baselines.items() if name in drawn}
     predicted, actual = forecasts.values[..., 0], forecasts.actual
     errors = {
         name: pd.DataFrame(abs(values - actual)).mean()

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
-from gatewise.arrays import ranges
+from gatewise.arrays import Floats, ranges
 from gatewise.data import FilePath, Table
 from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
@@ -18,7 +18,7 @@ from gatewise.estimator.diagnosing import ROWS, Results
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.report import Report, with_warnings
 from gatewise.interface.pipeline import Network, with_notes
-from gatewise.notes import note
+from gatewise.notes import note, warn
 from gatewise.tasks.forecast import intervals
 from gatewise.tasks.forecast.cautions import note_filled, note_short
 from gatewise.tasks.forecast.columns import ForecastColumns
@@ -26,11 +26,12 @@ from gatewise.tasks.forecast.extent import Seen, observed_lengths
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import ForecastSettings
 from gatewise.tasks.forecast.source import SeriesSource
-from gatewise.tasks.forecast.training import calibration, diagnosing, plan
+from gatewise.tasks.forecast.training import calibration, diagnosing, learned, plan
 from gatewise.tasks.forecast.training.backtest import Backtest, known_input_caveat, replay
 from gatewise.tasks.forecast.training.examples import WindowExamples
 from gatewise.tasks.forecast.training.linear import LinearForecast
 from gatewise.tasks.forecast.training.network import Stateful, Windowed, forecast_loss
+from gatewise.tasks.forecast.training.scores import name_unscored
 from gatewise.tasks.forecast.training.skip import start_skip_path
 from gatewise.train import Batch
 from gatewise.wording import counted
@@ -71,7 +72,8 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
 
     def replay(self, data: Any, **options: Any) -> Backtest:
         """One backtest, from which both the `table()` and the `report()` can be had."""
-        return replay(self.pipeline, self.runner, self._retrained, data, **options)
+        loss = self.settings.model.loss
+        return replay(self.pipeline, self.runner, self._retrained, self.seen, loss, data, **options)
 
     def plot(self, data: Any, table: pd.DataFrame, path: FilePath, **reading: Any) -> None:
         """Draw a table from `predict` or `backtest` after the history in `data`."""
@@ -137,7 +139,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         note_short(panel, np.flatnonzero(split.seen < layout.lookback), layout)
         train = WindowExamples(self.pipeline, panel, start, split.train)
         valid = WindowExamples(self.pipeline, panel, split.train, split.seen)
-        if not len(train) or not len(valid):
+        if not len(train) or not (len(valid) or split.new_share < 1):
             raise GatewiseError(
                 f"{split.grid.name}: too few values to {'validate' if len(train) else 'train'} on: "
                 "no window has one both before and after its origin. Check --freq and "
@@ -150,7 +152,16 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         self.network = self._new_network()
         if not self.parent:
             start_skip_path(self.network, train)
-        self._learn(train, valid, WindowExamples(self.pipeline, panel, start, split.seen))
+        self.seen = self.seen.including(learned.fingerprints(split.grid))
+        everything = WindowExamples(self.pipeline, panel, start, split.seen)
+        if len(valid):
+            self._learn(train, valid, everything, split.new_share)
+            return
+        warn(
+            "No step is later than those that the --init-from model learned, so there is no score "
+            "to report, and the intervals stay as wide as they were."
+        )
+        self._refit(everything, everything, self.settings.training.max_steps)
 
     def _fit_pipeline(self, data: Any) -> plan.Split:
         settings, asked = self.settings, self.settings.data
@@ -158,6 +169,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             parent = self.parent.pipeline
             reading = {k: v for k, v in vars(settings.reading).items() if k in settings.given}
             split = plan.split(parent.source.read(data, **reading), settings)
+            split = split.after(learned.learned_steps(parent, self.seen, split.grid))
             columns = parent.columns.including(split.grid)
             seen = parent.seen.including(split.grid, columns.numbers_of(split.grid))
             self.pipeline = replace(parent, columns=columns, seen=seen)
@@ -183,13 +195,18 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         return split
 
     def _learn(
-        self, train: WindowExamples, valid: WindowExamples, everything: WindowExamples
+        self,
+        train: WindowExamples,
+        valid: WindowExamples,
+        everything: WindowExamples,
+        new_share: float,
     ) -> None:
         """Train, calibrate and score on the validation rows, and then learn from those too."""
         settings, model = self.settings.training, self.settings.model
         spare = int(settings.max_steps * REFIT_STEPS) if model.refit else 0
         first = replace(settings, max_steps=settings.max_steps - spare)
         batches = partial(train.draw, size=first.batch_size, seed=first.seed, recency=0.0)
+        widths = self._interval_widths(valid) if new_share < 1 else None
         history = self._train(batches, calibration.validation(valid, model.loss), first)
 
         # A model that soon stopped improving gets fewer steps, but still one pass over the windows.
@@ -199,10 +216,19 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
 
         title = f"Validation: the last {counted((valid.stops - valid.starts).max(), 'step')}"
         title += " before the holdout" if self.settings.data.holdout else ""
-        notes = known_input_caveat(self.pipeline) + ([BEFORE_REFIT] if final_steps else [])
-        self.report = calibration.calibrate(valid, self.runner).report(title, notes, tables=False)
+        notes = name_unscored(valid.panel.grid, valid.panel.series_of(valid.rows))
+        notes += known_input_caveat(self.pipeline) + ([BEFORE_REFIT] if final_steps else [])
+        scores = calibration.calibrate(valid, self.runner, model.loss)
+        self.report = scores.validation_report(title, notes)
+        if widths is not None:
+            # A few new steps show few kinds of error, so the inherited widths keep their say.
+            self.pipeline.stretch *= (widths / self._interval_widths(valid)) ** (1 - new_share)
         if final_steps:
             self._refit(everything, valid, final_steps)
+
+    def _interval_widths(self, examples: WindowExamples) -> Floats:
+        spread = calibration.typical_spread(examples, self.runner)
+        return np.maximum(self.pipeline.stretch * spread, np.finfo(float).tiny)
 
     def _refit(self, everything: WindowExamples, valid: WindowExamples, steps: int) -> None:
         settings = self.settings.training
@@ -215,4 +241,5 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         before = calibration.typical_spread(valid, self.runner)
         self._train(batches, None, final)
         # The network is now surer of these rows, which says nothing about the future.
-        self.pipeline.stretch *= before / calibration.typical_spread(valid, self.runner)
+        after = calibration.typical_spread(valid, self.runner)
+        self.pipeline.stretch = self.pipeline.stretch * before / after

@@ -1,8 +1,8 @@
 """Defaults that follow from the data: the split, the window, and how long to train."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -35,6 +35,14 @@ class Split:
     train: Ints
     seen: Ints
     valid_size: int
+    new_share: float = 1.0
+
+    def after(self, learned: Ints) -> Self:
+        """With no learned step left in validation. `new_share` is how much of that remains."""
+        train = np.clip(learned, self.train, self.seen)
+        left = self.seen - train
+        share = left.sum() / max((self.seen - self.train).sum(), 1)
+        return replace(self, train=train, valid_size=int(left.max()), new_share=share)
 
 
 def reach_of(settings: ForecastSettings) -> int:

@@ -1,4 +1,4 @@
-"""How good forecasts are, beside the last value and the seasonal naive forecast."""
+"""How good forecasts are, beside their baselines."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,13 +6,19 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Floats, Ints, ranges
+from gatewise.arrays import Flags, Floats, Ints, ranges
+from gatewise.data import Grid
 from gatewise.estimator.report import Report
+from gatewise.estimator.verdict import FEWEST_GROUPS, LEAST_CERTAINTY, verdict
+from gatewise.notes import warn
 from gatewise.tasks.forecast.calendar import DAY, local_times
 from gatewise.tasks.forecast.forecasts import Forecasts, id_columns
+from gatewise.tasks.forecast.training.baselines import Baselines
+from gatewise.wording import counted
 
-# Skill is claimed only for a gain this large, and this many standard errors clear of chance.
-LEAST_GAIN, LEAST_CERTAINTY = 0.02, 2.5
+# A warning comes when the forecasts' total is off by more than this share, and not by chance.
+LARGEST_BIAS = 0.1
+MOST_SERIES_NAMED = 10
 # A day's peak is scored when the forecasts cover this much of it.
 MOST_OF_A_DAY = 0.75
 
@@ -21,66 +27,89 @@ MOST_OF_A_DAY = 0.75
 class Scores:
     """Scores `forecasts` on the steps that were observed.
 
-    `starts` holds each series' first scored row. MASE is scaled by the steps before it.
+    Attributes:
+        starts: Each series' first scored row. MASE is scaled by the steps before it.
+        known: Which of the panel's covariates are known ahead.
+        loss: What the model minimises, which picks the headline metric.
     """
 
     forecasts: Forecasts
     starts: Ints
+    known: Flags
+    loss: str
 
     def report(self, title: str, notes: list[str], tables: bool = True) -> Report:
-        forecasts = self.forecasts
-        metrics = self._summary(self._terms(forecasts.values[..., 0], self._interval_terms()))
+        metrics = self._summary(self._model_terms)
         baselines = {name: self._summary(self._terms(x, {})) for name, x in self.baselines.items()}
-        notes = [self.verdict(), *notes]
+        notes = [self._verdict(), *self._bias_in_total(), *notes]
         return Report(title, metrics, baselines, self._tables() if tables else {}, notes)
+
+    def validation_report(self, title: str, notes: list[str]) -> Report:
+        """The intervals were set on these steps, so their coverage here would say nothing."""
+        forecasts, report = self.forecasts, self.report(title, notes, tables=False)
+        report.metrics.pop("coverage", None)
+        places = (forecasts.rows - self.starts[forecasts.series, None]).ravel()
+        scored = np.isfinite(forecasts.actual).ravel()
+        late = places > np.median(places[scored])
+        if (late & scored).any():
+            report.halves.extend(self._summary(self._model_terms[half]) for half in (~late, late))
+        return report
 
     @cached_property
     def baselines(self) -> dict[str, Floats]:
-        """Of several seasons, the one that does best here makes the seasonal naive forecast."""
-        panel, origins = self.forecasts.panel, self.forecasts.origins
-        latest = panel.latest_observed[origins.rows, origins.targets]
-        last = np.where(latest >= self._offsets, panel.actual[latest, origins.targets], np.nan)
-        last = np.broadcast_to(last[:, None], self.forecasts.rows.shape)
-        seasonal = [self._seasonal_naive(season, last) for season in self.forecasts.layout.seasons]
-        if not seasonal:
-            return {"last value": last}
-        return {"last value": last, "seasonal naive": min(seasonal, key=self._mae)}
+        return Baselines(self.forecasts, self.starts, self.known, self._squared).all()
 
-    def verdict(self) -> str:
-        """One line on whether the model beats the better baseline by more than chance would."""
-        forecasts = self.forecasts
-        name, baseline = min(self.baselines.items(), key=lambda item: self._mae(item[1]))
-        ours, theirs = (abs(x - forecasts.actual) for x in (forecasts.values[..., 0], baseline))
-        if not self._mae(baseline) > 1e-9 * _mean(abs(forecasts.actual)):
-            return f'No skill to show: "{name}" makes no error here.'
-        gain = 1 - _mean(ours) / _mean(theirs)
-        # Overlapping windows share their errors, so each stretch of the horizon counts once.
-        blocks = (forecasts.origins.rows - self._offsets) // forecasts.layout.reach
-        gains = pd.DataFrame((theirs - ours) / self._naive_error).mean(axis=1)
-        gains = gains.groupby([forecasts.series, blocks]).mean().dropna()
-        compared = f'the error is {abs(gain):.0%} {"below" if gain > 0 else "above"} "{name}"'
-        if gain < LEAST_GAIN:
-            return f"No skill: {compared}."
-        if len(gains) < 3 or not gains.mean() > LEAST_CERTAINTY * gains.std() / len(gains) ** 0.5:
-            return f"No clear skill: {compared}, which could be chance on so few steps."
-        return f"The model has skill: {compared}."
+    @property
+    def _squared(self) -> bool:
+        return self.loss == "mse"
 
     @cached_property
-    def _offsets(self) -> Ints:
-        return self.forecasts.panel.grid.offsets[self.forecasts.series]
+    def _model_terms(self) -> pd.DataFrame:
+        return self._terms(self.forecasts.values[..., 0], self._interval_terms())
 
-    def _mae(self, values: Floats) -> float:
-        return _mean(abs(values - self.forecasts.actual))
+    @cached_property
+    def _blocks(self) -> Ints:
+        """A number for each step. Windows that overlap share their errors, and so a number."""
+        forecasts, layout = self.forecasts, self.forecasts.layout
+        offsets = forecasts.panel.grid.offsets[forecasts.series]
+        firsts = forecasts.origins.rows - (forecasts.origins.rows - offsets) % layout.reach
+        return np.repeat(firsts, layout.horizon)
 
-    def _seasonal_naive(self, season: int, last: Floats) -> Floats:
-        """The latest repeat at or before the origin; over a gap, the one before, then `last`."""
-        forecasts, result = self.forecasts, last
-        origins = forecasts.origins
-        latest = origins.rows[:, None] - (origins.rows[:, None] - forecasts.rows) % season
-        for rows in (latest - season, latest):
-            values = forecasts.panel.actual[rows.clip(0), origins.targets[:, None]]
-            result = np.where((rows >= self._offsets[:, None]) & ~np.isnan(values), values, result)
-        return result
+    def _verdict(self) -> str:
+        forecasts, power = self.forecasts, 2 if self._squared else 1
+
+        def losses(values: Floats) -> Floats:
+            return abs(values - forecasts.actual).ravel() ** power
+
+        return verdict(
+            "RMSE" if self._squared else "MAE",
+            losses(forecasts.values[..., 0]),
+            {name: losses(values) for name, values in self.baselines.items()},
+            self._blocks,
+            squared=self._squared,
+            units=np.repeat(self._naive_error, forecasts.layout.horizon) ** power,
+        )
+
+    def _bias_in_total(self) -> list[str]:
+        """Only amounts that are never negative have a total to be a share of."""
+        forecasts, lines = self.forecasts, []
+        steps = pd.DataFrame({"actual": forecasts.actual.ravel(), "block": self._blocks})
+        steps["bias"] = self._model_terms["bias"]
+        targets = np.repeat(forecasts.origins.targets, forecasts.layout.horizon)
+        for target, name in enumerate(forecasts.panel.grid.targets):
+            own = steps[targets == target].dropna()
+            errors, total = own.groupby("block")["bias"].sum(), own["actual"].sum()
+            if (own["actual"] < 0).any() or not total or len(errors) < FEWEST_GROUPS:
+                continue
+            certain = abs(errors.mean()) > LEAST_CERTAINTY * errors.sem()
+            if certain and abs(errors.sum()) > LARGEST_BIAS * total:
+                cure = " They are medians; for totals, train with --loss mse."
+                lines.append(
+                    f'Biased: the forecasts of "{name}" add up to {1 + errors.sum() / total:.0%} '
+                    f"of the actual total.{cure if self.loss == 'mae' else ''}"
+                )
+                warn(lines[-1])
+        return lines
 
     @cached_property
     def _naive_error(self) -> Floats:
@@ -148,12 +177,13 @@ class Scores:
 
     def _summary(self, terms: pd.DataFrame) -> dict[str, float]:
         means = {name: float(terms[name].mean()) for name in terms.columns}
-        return means | {"rmse": means["rmse"] ** 0.5}
+        root = {"rmse": means["rmse"] ** 0.5}
+        return (root if self._squared else {}) | means | root
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         forecasts, layout = self.forecasts, self.forecasts.layout
         grid = forecasts.panel.grid
-        terms = self._terms(forecasts.values[..., 0], self._interval_terms())
+        terms = self._model_terms
         steps = np.tile(np.arange(layout.gap + 1, layout.reach + 1), len(forecasts.origins))
         by_step = _means(terms.drop(columns="peak_mae", errors="ignore"), steps)
         tables = {"by_step": by_step.reset_index(names="step")}
@@ -172,5 +202,21 @@ def _means(terms: pd.DataFrame, groups: Ints) -> pd.DataFrame:
     return means.assign(rmse=means["rmse"] ** 0.5)
 
 
-def _mean(values: Floats) -> float:
-    return float(pd.Series(values.ravel()).mean())
+def name_unscored(grid: Grid, scored: Ints) -> list[str]:
+    """A warning, and a note for the report, that names the series which are not among `scored`."""
+    missing = np.setdiff1d(np.arange(grid.n_series), scored)
+    if not len(missing):
+        return []
+    names = "; ".join(grid.label(series) for series in missing[:MOST_SERIES_NAMED])
+    more = (
+        f" and {len(missing) - MOST_SERIES_NAMED:,} more"
+        if missing[MOST_SERIES_NAMED:].size
+        else ""
+    )
+    cutoff = " One cutoff date serves all series." if grid.clock.dated else ""
+    line = (
+        f"Scored {grid.n_series - len(missing):,} of {counted(grid.n_series, 'series')}. These "
+        f"have nothing to forecast in the scored period: {names}{more}.{cutoff}"
+    )
+    warn(line)
+    return [line]

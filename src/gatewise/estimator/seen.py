@@ -1,0 +1,118 @@
+"""What a model and its ancestors learned from, kept as hashes and never as rows."""
+
+import math
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import pdtrc
+
+from gatewise.arrays import Flags, Ints, ranges, run_containing, run_numbers
+from gatewise.estimator.fingerprints import END_SALT, Fingerprints, Hashes
+
+MOST_BITS, FEWEST_BITS = 48, 25
+# Past about a million hashes, each keeps fewer bits, so that the record stays this small.
+MOST_BYTES = 4_000_000
+# Short hashes also match by chance. Matches count only when so many are less likely than this.
+SIGNIFICANCE = 0.001
+
+
+@dataclass(frozen=True, eq=False)
+class SeenData:
+    """The first `bits` bits of each remembered hash, in order.
+
+    Attributes:
+        complete: False if the model descends from a file that kept no such record.
+    """
+
+    hashes: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
+    bits: int = MOST_BITS
+    complete: bool = True
+
+    def including(self, learned: Fingerprints) -> Self:
+        hashes = np.append(self.hashes, self._shortened(learned.to_remember()))
+        hashes, bits = _sorted_set(hashes), self.bits
+        # A sorted set takes about two bits for each hash, beside those that tell it from the next.
+        while bits > FEWEST_BITS and len(hashes) * (bits + 2 - _log2(hashes)) > 8 * MOST_BYTES:
+            bits -= 1
+        return replace(self, hashes=_sorted_set(hashes >> (self.bits - bits)), bits=bits)
+
+    def steps_in(self, data: Fingerprints) -> Flags:
+        """For each step, whether it was learned. In doubt, a step beside a learned one was."""
+        if not len(self.hashes):
+            return np.zeros(len(data.steps), bool)
+        starts, width = data.window_starts, data.width
+        windows, offsets = data.windows(starts), data.offsets
+        firsts = offsets[run_containing(offsets, starts)]
+        last_stretches = starts[self._holds(windows ^ END_SALT)]
+        # A sequence that has grown since it was learned begins with the whole of its old self.
+        grown = starts[self._holds(data.stretches(firsts, starts + width))] + width
+        ends = np.sort(np.concatenate([last_stretches + width, grown, [len(data.steps) + width]]))
+
+        # The steps between a tile and the cut that broke its neighbour were learned too.
+        tiles = starts[self._holds(windows)]
+        beyond = np.minimum(ends[np.searchsorted(ends, tiles + width)], tiles + 2 * width - 1)
+        found = np.append(tiles, last_stretches)
+        owners = run_containing(offsets, found)
+        begins = np.maximum(found + 1 - width, offsets[owners])
+        stops = np.minimum(np.append(beyond, last_stretches + width), offsets[owners + 1])
+
+        learned = np.repeat(self._holds(data.wholes), data.lengths)
+        learned |= _covered(offsets[run_containing(offsets, grown - 1)], grown, len(learned))
+        return learned | _covered(begins, stops, len(learned))
+
+    def sequences_in(self, data: Fingerprints) -> Flags:
+        """For each sequence, whether at least half of it was learned."""
+        counts = np.bincount(run_numbers(data.lengths)[self.steps_in(data)], minlength=len(data))
+        return 2 * counts >= np.maximum(data.lengths, 1)
+
+    def lengths_in(self, data: Fingerprints) -> Ints:
+        """For each sequence, its steps up to the last that was learned."""
+        lengths, learned = np.zeros(len(data), np.int64), self.steps_in(data)
+        np.maximum.at(lengths, run_numbers(data.lengths)[learned], ranges(1, data.lengths)[learned])
+        return lengths
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """For the model file: the gaps between the hashes, compressed a byte place at a time."""
+        gaps = np.diff(self.hashes, prepend=np.uint64(0)).astype("<u8").view(np.uint8)
+        packed = zlib.compress(gaps.reshape(-1, 8).T.tobytes(), level=1)
+        return {
+            "seen/gaps": np.frombuffer(packed, np.uint8),
+            "seen/bits": np.array([self.bits]),
+            "seen/complete": np.array([self.complete]),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        if "seen/gaps" not in arrays:
+            return cls(complete=False)
+        places = np.frombuffer(zlib.decompress(arrays["seen/gaps"].tobytes()), np.uint8)
+        hashes = places.reshape(8, -1).T.copy().view("<u8").cumsum()
+        return cls(hashes, arrays["seen/bits"].item(), arrays["seen/complete"].item())
+
+    def _shortened(self, hashes: Hashes) -> Hashes:
+        return hashes >> (64 - self.bits)
+
+    def _holds(self, hashes: Hashes) -> Flags:
+        asked = self._shortened(hashes)
+        held = self.hashes.take(np.searchsorted(self.hashes, asked), mode="clip") == asked
+        by_chance = len(asked) * len(self.hashes) / 2**self.bits
+        matches = np.count_nonzero(held)
+        return held & (matches > 0 and pdtrc(matches - 1, by_chance) < SIGNIFICANCE)
+
+
+def _sorted_set(hashes: Hashes) -> Hashes:
+    ordered = np.sort(hashes)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
+
+
+def _log2(hashes: Hashes) -> float:
+    return math.log2(max(len(hashes), 1))
+
+
+def _covered(begins: Ints, stops: Ints, size: int) -> Flags:
+    changes = np.bincount(begins, minlength=size + 1) - np.bincount(stops, minlength=size + 1)
+    return changes.cumsum()[:size] > 0

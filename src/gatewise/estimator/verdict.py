@@ -1,0 +1,54 @@
+"""Whether a model beats the best of its baselines by more than chance would."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Floats, Ints
+
+# Skill is claimed only for a gain this large, and this many standard errors clear of chance.
+LEAST_GAIN, LEAST_CERTAINTY = 0.02, 2.5
+FEWEST_GROUPS = 3
+# A baseline's error is rounding when it is below this share of the worst one's.
+NEGLIGIBLE = 1e-9
+
+
+def verdict(
+    measure: str,
+    ours: Floats,
+    baselines: Mapping[str, Floats],
+    groups: Ints,
+    *,
+    squared: bool = False,
+    units: Floats | float = 1.0,
+) -> str:
+    """One line, from each example's loss.
+
+    Args:
+        measure: What the line calls the mean loss or, if it is `squared`, its root.
+        groups: Examples of one group share their luck, and count as one piece of evidence.
+        units: Each example's usual loss, so that no large series decides what is chance.
+    """
+    power = 0.5 if squared else 1
+    errors = {name: _mean(losses) ** power for name, losses in baselines.items()}
+    name = min(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf))
+    if not errors[name] > NEGLIGIBLE * max(errors.values()):
+        return f'No skill to show: "{name}" makes no error here.'
+    gain = 1 - _mean(ours) ** power / errors[name]
+    side = "below" if gain > 0 else "above"
+    compared = f'the {measure} is {abs(gain):.0%} {side} that of "{name}", the best baseline'
+    if not gain >= LEAST_GAIN:
+        return f"No skill: {compared}."
+    gains = pd.Series((baselines[name] - ours) / units).groupby(groups).mean().dropna()
+    if len(gains) < FEWEST_GROUPS or not gains.mean() > LEAST_CERTAINTY * gains.sem():
+        return f"No clear skill: {compared}, which could be chance on so little data."
+    return f"The model has skill: {compared}."
+
+
+def is_verdict(note: str) -> bool:
+    return note.startswith(("No skill", "No clear skill", "The model has skill"))
+
+
+def _mean(values: Floats) -> float:
+    return float(pd.Series(values).mean())
