@@ -20,8 +20,14 @@ class Note(NamedTuple):
     is_warning: bool = False
 
 
+class Notes(list[Note]):
+    @property
+    def lines(self) -> list[str]:
+        return [note.text for note in self]
+
+
 class _Collector(NamedTuple):
-    notes: list[Note]
+    notes: Notes
     pass_on: bool
 
 
@@ -48,13 +54,13 @@ def emit(new: Note) -> None:
 
 
 @contextmanager
-def collect(*, pass_on: bool = True) -> Iterator[list[Note]]:
+def collect(*, pass_on: bool = True) -> Iterator[Notes]:
     """Gather the notes made inside the block, each once.
 
     Args:
         pass_on: Whether the caller's collector, or else the log, gets them too.
     """
-    collector = _Collector([], pass_on)
+    collector = _Collector(Notes(), pass_on)
     token = _collectors.set((*_collectors.get(), collector))
     try:
         yield collector.notes

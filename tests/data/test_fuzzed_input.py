@@ -14,8 +14,7 @@ from numpy.testing import assert_array_equal
 from gatewise.data import formulas, read_ts
 from gatewise.data.inspection.facts import inspect
 from gatewise.data.inspection.report import as_text
-from gatewise.data.reading import delimited, numbers
-from gatewise.data.time import dates
+from gatewise.data.reading import dates, delimited, numbers
 from gatewise.errors import GatewiseError
 from gatewise.settings.reading import ColumnSettings, GridSettings, ReadSettings
 
@@ -127,7 +126,7 @@ def test_iso_times_match_the_general_reader():
     days, clocks = dates.split_clock(texts)
     assert_array_equal(dates.parse_iso(texts)[0], micros)
     assert_array_equal(
-        dates.date_readings(days)["%Y %m %d"] + dates.parse_clocks(clocks)[0], micros
+        dates.date_readings(days.to_pylist())["%Y %m %d"] + dates.parse_clocks(clocks)[0], micros
     )
 
 

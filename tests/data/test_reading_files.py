@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from gatewise.data import LIMITS, read_table, read_text
+from gatewise.data import LIMITS, read_table, read_text, read_times
 from gatewise.errors import GatewiseError
+from gatewise.notes import collect
 from gatewise.settings.reading import ReadSettings
 
 FRAME = pd.DataFrame(
@@ -72,7 +73,7 @@ SAVINGS = {
 
 
 def assert_is_the_frame(table):
-    assert table.times("time").written().equals(pd.Index(FRAME["time"]))
+    assert read_times(table, "time").written().equals(pd.Index(FRAME["time"]))
     assert list(table.labels("site")) == list(FRAME["site"])
     assert_array_equal(table.numbers("load"), FRAME["load"])
 
@@ -180,18 +181,35 @@ def test_a_wrong_encoding_names_the_row(read):
         read("a\nb\né\n".encode("latin-1"), encoding="utf-8")
 
 
-def test_a_remembered_encoding_yields_to_utf8(read):
-    formats = read("Wärme\n1\n".encode("cp1252"), encoding="cp1252").formats
-    for encoding in ("utf-8", "cp1252"):
-        assert read("Wärme\n1\n".encode(encoding), formats).columns == ["Wärme"]
+@pytest.mark.parametrize(
+    ("header", "encoding"),
+    [
+        ("日期,用电负荷", "gbk"),
+        ("t,temp °C", "cp1252"),
+        ("t,Łódź", "cp1250"),
+        ("t,Тверь", "cp1251"),
+    ],
+)
+def test_an_older_encoding_is_right_or_asked_for(read, header, encoding):
+    raw = (header + "\n1,2" * 200).encode(encoding)
+    trained = read(raw, encoding=encoding)
+    assert trained.columns == header.split(",")
+    with pytest.raises(GatewiseError, match="Pass --encoding"):
+        read(raw, trained.formats)
+
+
+def test_an_encoding_that_the_text_shows_needs_no_flag(read):
+    text = "这家餐厅的菜非常好吃，服务也很周到，下次还会再来。"
+    assert read(("text" + f"\n{text}" * 20).encode("gbk")).texts("text")[0] == text
 
 
 def test_ids_stay_as_typed_and_lookalikes_are_reported(read):
     table = read("id,y\nÉa,1\nE\u0301a,2\n07,3\n7,4\nNorth,5\nnorth,6\n,7\n")
-    labels = table.labels("id")
+    with collect() as notes:
+        labels = table.labels("id")
     assert list(labels.categories) == ["Éa", "07", "7", "North", "north"]
     assert list(labels.codes) == [0, 0, 1, 2, 3, 4, -1]
-    assert '"North" and "north"' in table.notes.lines[-1]
+    assert '"North" and "north"' in notes.lines[-1]
     with pytest.raises(GatewiseError, match="row 8: the id is empty"):
         table.groups(["id"])
 

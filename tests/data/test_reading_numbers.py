@@ -5,6 +5,7 @@ from numpy.testing import assert_array_equal
 
 from gatewise.data import read_table
 from gatewise.errors import GatewiseError
+from gatewise.notes import collect
 
 NAN = np.nan
 
@@ -51,7 +52,15 @@ def test_an_ambiguous_mark_is_asked_for_or_remembered(read):
     trained.numbers("y")
     assert read(text, trained.formats).numbers("y")[0] == 1250
     assert read(column(["1.250", "0.5"]), trained.formats).numbers("y")[0] == 1.25
-    assert read(column(["1.250", "980"], ","), trained.formats).numbers("y")[0] == 1.25
+    assert read(column(["1.250", "1.125"], ","), trained.formats).numbers("y")[0] == 1.25
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_a_dot_beside_hundreds_may_mark_thousands(read, separator):
+    text = f"t{separator}y\n01.2020{separator}891\n02.2020{separator}1.107\n"
+    with pytest.raises(GatewiseError, match="--decimal"):
+        read(text).numbers("y")
+    assert list(read(text, decimal="comma").numbers("y")) == [891, 1107]
 
 
 def test_other_columns_settle_the_mark(read):
@@ -77,8 +86,9 @@ def test_real_extremes_are_kept(values):
 
 def test_a_placeholder_matches_however_it_is_written(read):
     table = read(column(["-999,0", "-999", "1,5"]), missing="-999")
-    assert_array_equal(table.numbers("y"), [NAN, NAN, 1.5])
-    assert table.notes.lines == ['Read 2 placeholders in "y" as missing.']
+    with collect() as notes:
+        assert_array_equal(table.numbers("y"), [NAN, NAN, 1.5])
+    assert notes.lines == ['Read 2 placeholders in "y" as missing.']
 
 
 @pytest.mark.parametrize(

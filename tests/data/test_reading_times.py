@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gatewise.data import read_table
+from gatewise.data import read_table, read_times
 from gatewise.errors import GatewiseError
 from gatewise.settings.reading import ReadSettings
 
@@ -14,7 +14,7 @@ QUARTERS = pd.date_range("2020-01", periods=9, freq="QS", unit="us")
 def times(columns, formats=None, timezone=None, **options):
     frame = pd.DataFrame(columns if isinstance(columns, dict) else {"time": columns})
     table = read_table(frame, ReadSettings(**options), formats)
-    return table.times(table.columns, timezone).written()
+    return read_times(table, table.columns, timezone).written()
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_spreadsheet_serials_and_counters():
     assert times(serials).equals(HOURS)
     for counter in (np.arange(1, 3000), np.arange(36_000, 36_010, 0.5), np.arange(2020, 2030)):
         formats = {"time": "count"} if counter[0] == 2020 else None
-        assert not read_table({"time": counter}, formats=formats).times("time").dated
+        assert not read_times(read_table({"time": counter}, formats=formats), "time").dated
     assert list(times(["23:59:59", "00:00:01"])) == [86_399, 86_401]
 
 
@@ -135,7 +135,7 @@ def test_two_regular_readings_need_a_format():
 @pytest.mark.parametrize("options", [{}, {"time_format": "%d/%m/%Y"}])
 def test_a_remembered_format_settles_only_what_is_ambiguous(options):
     trained = read_table({"time": ["30/01/2023", "31/01/2023"]}, ReadSettings(**options))
-    trained.times("time")
+    read_times(trained, "time")
     assert times(AMBIGUOUS, trained.formats)[1] == pd.Timestamp("2023-03-02")
     assert times(["03/12/2023", "03/13/2023"], trained.formats)[0] == pd.Timestamp("2023-03-12")
     assert times(["2023-03-01"], trained.formats)[0] == pd.Timestamp("2023-03-01")
@@ -145,7 +145,7 @@ def test_a_remembered_format_settles_only_what_is_ambiguous(options):
 def test_a_bad_time_is_named(read, bad):
     cells = ["13/01/2024", "14/01/2024", bad, "16/01/2024"]
     with pytest.raises(GatewiseError, match=f'column "time", row 4: .*{bad}'):
-        read("time,y\n" + "".join(f"{cell},1\n" for cell in cells)).times("time")
+        read_times(read("time,y\n" + "".join(f"{cell},1\n" for cell in cells)), "time")
 
 
 def test_bad_options():

@@ -11,8 +11,9 @@ from gatewise.settings.reading import GridSettings, ReadSettings
 
 @pytest.fixture
 def load(shared):
-    def build(name, time="time", target="load", others=(), wide=False, missing=(), **settings):
-        table = read_table(shared / "inputs" / name, ReadSettings(missing=missing))
+    def build(name, time="time", target="load", others=(), wide=False, **settings):
+        reading = {key: settings.pop(key, None) for key in ("missing", "encoding")}
+        table = read_table(shared / "inputs" / name, ReadSettings(**reading))
         grid = make_grid(
             table,
             [target],
@@ -30,7 +31,11 @@ def load(shared):
     ("name", "options", "gaps"),
     [
         ("logger.csv", {"time": "Date,Time", "missing": "-999"}, 3),
-        ("utility-gbk.csv", {"time": "日期,时刻", "target": "用电负荷(兆瓦)"}, 0),
+        (
+            "utility-gbk.csv",
+            {"time": "日期,时刻", "target": "用电负荷(兆瓦)", "encoding": "gbk"},
+            0,
+        ),
         ("station.csv", {"time": "year,month,day,hour"}, 5),
         ("newest-first.csv", {}, 0),
         ("day-per-row.csv", {"time": "date", "wide": True}, 0),

@@ -175,11 +175,13 @@ def test_a_mistyped_day_of_rows_allocates_nothing(grid_of):
         grid_of(times)
 
 
-@pytest.mark.parametrize(("rule", "value"), [("mean", 3), ("sum", 6), ("first", 1), ("last", 5)])
-def test_duplicates(grid_of, rule, value):
+@pytest.mark.parametrize(
+    ("rule", "values"), [("mean", [7, 3]), ("sum", [14, 6]), ("first", [7, 1]), ("last", [7, 5])]
+)
+def test_duplicates(grid_of, rule, values):
     times = span("2024-01-01", 30)[[0, 0, 1, 1, *range(2, 30)]]
     grid = grid_of(times, [7, 7, 1, 5, *range(28)], duplicates=rule)
-    assert (list(grid.columns["y"][:2]), grid.repeats) == ([7, value], 2)
+    assert (list(grid.columns["y"][:2]), grid.repeats) == (values, 2)
 
 
 def test_a_log_of_sales_adds_up_equal_rows_and_not_the_weather():
@@ -286,7 +288,7 @@ def test_bins_keep_to_trading_hours(grid_of):
     minutes = minutes[minutes.indexer_between_time("09:30", "15:45")]
     minutes = minutes[minutes.day_of_week < 5]
     assert ahead(grid_of(minutes, freq="h"), 1)[0] == pd.Timestamp("2024-01-15 09:00")
-    daily = grid_of(minutes, np.ones(len(minutes)), freq="D", aggregate="sum")
+    daily = grid_of(minutes, np.ones(len(minutes)), freq="B", aggregate="sum")
     assert (daily.clock.freq, list(daily.columns["y"])) == ("B", [26] * 10)
 
 

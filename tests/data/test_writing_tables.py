@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from gatewise.data import read_table, replacing, write_table
+from gatewise.data import read_table, read_times, replacing, write_table
 from gatewise.data.writing import check_table_output
 from gatewise.errors import GatewiseError
 
@@ -39,7 +39,7 @@ def test_round_trip(tmp_path, name, compression):
     write_table(FRAME, tmp_path / name)
     table = read_table(tmp_path / name)
     assert table.texts("=id") == TEXTS
-    assert (table.times("time").written() == FRAME["time"]).all()
+    assert (read_times(table, "time").written() == FRAME["time"]).all()
     assert_array_equal(table.numbers("forecast"), FRAME["forecast"])
 
 

@@ -24,7 +24,7 @@ def model(_runs, quick):
 def test_it_learns_and_gives_labels_as_they_were_typed(model, runs, tmp_path):
     runs.drop(columns="state").to_csv(tmp_path / "new.csv", index=False)
     table = model.predict(tmp_path / "new.csv")
-    assert list(table) == ["prediction", "p_007", "p_OK"]
+    assert list(table) == ["run", "prediction", "p_007", "p_OK"]
     assert table["prediction"].tolist() == runs.groupby("run")["state"].first().tolist()
     assert model.report["accuracy"] > model.report.baselines["commonest class"]["accuracy"] == 0.75
 

@@ -76,7 +76,7 @@ KINDS = {
     "sites": forecaster(sites, id="site", head="attention", cell="gru"),
     "recursive": forecaster(head="recursive", cell=TwoStage, target="load,wind", difference=2),
     "stateful": forecaster(stateful=True, known="temp", downtime="down"),
-    "untimed": forecaster(time=(), known="temp", head="last"),
+    "untimed": forecaster(time="none", known="temp", head="last"),
     "resampled": forecaster(
         lambda: load(400, "30min", tz="UTC"), freq="h", timezone="Europe/Berlin", stateful=True
     ),

@@ -49,7 +49,17 @@ class GridSettings(Settings):
         metavar="COL=HOW",
     )
     duplicates: Literal["mean", "sum", "first", "last"] | None = setting(
-        None, "How to merge rows that share a time but differ."
+        None, "How to merge rows that share a time."
+    )
+    absent: Literal["zero", "gap"] | None = setting(
+        None,
+        "What a step with no row is: zero, as in a log of sales, or a gap.",
+        Trait.CHANGES_SCORE,
+    )
+    stamps: Literal["start", "end"] | None = setting(
+        None,
+        "Whether a time marks the start or the end of its reading's interval, for --freq.",
+        Trait.CHANGES_SCORE,
     )
     min_coverage: float = setting(
         1.0,

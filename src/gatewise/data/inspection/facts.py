@@ -1,26 +1,26 @@
 """How a file is read, as plain data: what `gatewise inspect` shows."""
 
-import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Floats, Ints, run_starts
-from gatewise.data.notes import Notes
+from gatewise.arrays import Floats, Ints, run_containing, run_starts
+from gatewise.data.reading.cells import kind_of
 from gatewise.data.reading.files import FilePath, extension
-from gatewise.data.reading.header import kind_of
 from gatewise.data.reading.sources import read_table
 from gatewise.data.reading.table import Table
 from gatewise.data.sequences.tables import SequenceSet, read_sequences, wide_sequences
 from gatewise.data.sequences.ts import is_ts, read_ts
 from gatewise.data.text.tagged import read_tagged
 from gatewise.data.text.texts import is_path, label_text_table, read_lines
+from gatewise.data.time.columns import date_columns, time_columns
 from gatewise.data.time.grid import Grid, make_grid
 from gatewise.errors import GatewiseError
+from gatewise.notes import collect, note
 from gatewise.settings.reading import ColumnSettings, GridSettings, ReadSettings
 from gatewise.settings.tag_columns import TagColumns
 from gatewise.wording import quoted
@@ -41,22 +41,31 @@ def inspect(
     "problems" lists what training would refuse in the columns that were named, and "warnings"
     suspected placeholders and what it would refuse in the other columns.
     """
-    columns, grid, notes = columns or ColumnSettings(), grid or GridSettings(), Notes(logging.DEBUG)
-    facts: Facts = {"problems": [], "warnings": [], "notes": notes.lines}
-    reading = reading or ReadSettings()
-    if is_ts(source):
-        return _ts_file(source, reading) | facts
-    if columns.token or columns.tag or (is_path(source) and extension(source) == ".conllu"):
-        return _tagged_file(source, columns, reading) | facts
+    columns, reading = columns or ColumnSettings(), reading or ReadSettings()
+    faults: Facts = {"problems": [], "warnings": []}
+    with collect(pass_on=False) as notes:
+        if is_ts(source):
+            found = _ts_file(source, reading)
+        elif columns.token or columns.tag or (is_path(source) and extension(source) == ".conllu"):
+            found = _tagged_file(source, columns, reading)
+        else:
+            found = _table(source, columns, reading, grid or GridSettings(), faults)
+    headline = found.pop("headline", None)  # the report gives the same facts in its own layout
+    return found | faults | {"notes": [line for line in notes.lines if line != headline]}
+
+
+def _table(
+    source: Any, columns: ColumnSettings, reading: ReadSettings, grid: GridSettings, faults: Facts
+) -> Facts:
     if columns.format == "label-text":
         table = label_text_table(read_lines(source, reading), str(source), reading)
-        table, columns = replace(table, notes=notes), ColumnSettings(label="label", text="text")
+        columns = ColumnSettings(label="label", text="text")
     else:
-        table = read_table(source, reading, notes=notes)
+        table = read_table(source, reading, names=[name for name, _ in _named(columns)])
     roles = _roles(table, columns)
     shown = [name for name in table.columns if name in roles or not columns.wide]
     shown = [name for i, name in enumerate(shown) if i < _MOST_COLUMNS or name in roles]
-    described = [_column(table, name, roles.get(name), facts) for name in shown]
+    described = [_column(table, name, roles.get(name), faults) for name in shown]
     found = _file(table.name, table.format, len(table), described)
     found["n_columns"] = len(table.columns)
     # Suspects are reported with their columns; here they must not hide the rest.
@@ -64,15 +73,15 @@ def inspect(
         table = replace(
             table, reading=replace(table.reading, missing=(*table.reading.missing, "none"))
         )
-    with _noting(
-        facts["problems" if columns.time or columns.wide or columns.target else "warnings"]
+    with _recording(
+        faults["problems" if columns.time or columns.wide or columns.target else "warnings"]
     ):
         found |= _layout(table, columns, grid, described)
-    if "series" not in found and not grid.duplicates:  # nor must rows that conflict
-        with _noting([]):
-            quiet = replace(table, notes=Notes(logging.DEBUG))
-            found |= _layout(quiet, columns, replace(grid, duplicates="first"), described)
-    return found | facts
+    if "series" not in found:  # show the series all the same, with the questions set aside
+        lenient = replace(grid, duplicates=grid.duplicates or "first", absent=grid.absent or "gap")
+        with suppress(GatewiseError), collect(pass_on=False):
+            found |= _layout(table, columns, lenient, described)
+    return found
 
 
 def _file(name: object, form: Facts, rows: int, columns: list[Facts]) -> Facts:
@@ -110,7 +119,7 @@ def _tagged_file(source: Any, columns: ColumnSettings, reading: ReadSettings) ->
 
 
 @contextmanager
-def _noting(faults: list[str]) -> Iterator[None]:
+def _recording(faults: list[str]) -> Iterator[None]:
     try:
         yield
     except GatewiseError as error:
@@ -118,21 +127,26 @@ def _noting(faults: list[str]) -> Iterator[None]:
             faults.append(str(error))
 
 
+def _named(columns: ColumnSettings) -> list[tuple[str, str]]:
+    """Each column that an option names, and the option."""
+    return [
+        (name, role)
+        for role, given in vars(columns).items()
+        if given and role not in ("wide", "format") and (role, given) != ("time", ("none",))
+        for name in ([given] if isinstance(given, str) else given)
+    ]
+
+
 def _roles(table: Table, columns: ColumnSettings) -> dict[str, str]:
-    roles: dict[str, str] = {}
-    for role, given in vars(columns).items():
-        if (
-            given
-            and role not in ("wide", "format")
-            and not (columns.wide and role == "target" and not table.has(given[0]))
-        ):
-            roles |= {
-                table.find(name): role for name in ([given] if isinstance(given, str) else given)
-            }
-    return roles
+    # In a wide table, --target may only give the values a name.
+    return {
+        table.find(name): role
+        for name, role in _named(columns)
+        if table.has(name) or not (columns.wide and role == "target")
+    }
 
 
-def _column(table: Table, name: str, role: str | None, facts: Facts) -> Facts:
+def _column(table: Table, name: str, role: str | None, faults: Facts) -> Facts:
     kind = {"id": "category", "label": "category", "target": "number"}.get(
         role or "", table.kind(name)
     )
@@ -151,11 +165,11 @@ def _column(table: Table, name: str, role: str | None, facts: Facts) -> Facts:
         )
         return _categories(name, labels) | {"role": role} | ({"type": "text"} if wordy else {})
     described: Facts = {"name": name, "type": "number"}
-    with _noting(facts["problems" if role not in (None, "exclude") else "warnings"]):
-        values = table.quantities.read([name])
-        described = _numbers(name, values) | {"placeholders": table.quantities.suspects(values)}
-        with _noting(facts["warnings"]):
-            table.quantities.refuse_placeholders([name], values)
+    with _recording(faults["problems" if role not in (None, "exclude") else "warnings"]):
+        values = table.unchecked_numbers([name])
+        described = _numbers(name, values) | {"placeholders": table.placeholders(values)}
+        with _recording(faults["warnings"]):
+            table.refuse_placeholders([name], values)
     return described | {"role": role}
 
 
@@ -192,10 +206,12 @@ def _layout(
     if columns.wide and answers:
         return _sequences(wide_sequences(table, [*answers, *columns.exclude], columns.id))
     time = columns.time or (() if columns.wide else _dated_columns(table, described))
-    unnamed = [c["name"] for c in described if "min" in c and not c["role"]]
+    unnamed = [
+        c["name"] for c in described if "min" in c and not c["role"] and c["name"] not in time
+    ]
     if columns.label or columns.inputs or columns.failed:
         inputs = [name for name in columns.inputs if table.kind(name) == "number"] or unnamed
-        return _sequences(read_sequences(table, inputs, columns.id, time))
+        return _sequences(read_sequences(table, inputs, columns.id, time_columns(table, time)))
     if not (time or columns.id or columns.wide or columns.target):
         return {}
     others = (*columns.known, *columns.past, *columns.events, *filter(None, [columns.downtime]))
@@ -203,20 +219,22 @@ def _layout(
     grid = make_grid(
         table, targets, others, time=time, id=columns.id, wide=columns.wide, settings=settings
     )
-    table.notes.lines.remove(grid.headline())
-    return _grid(grid) | {"time_columns": [table.find(name) for name in time]}
+    names = [table.find(name) for name in time if table.has(name)]
+    return _grid(grid) | {"time_columns": names, "headline": grid.headline()}
 
 
 def _dated_columns(table: Table, described: list[Facts]) -> list[str]:
     """The first column of dates, with a column of clock times if it has none of its own."""
-    firsts = {column["name"]: column["first"] for column in described if column["type"] == "time"}
+    used = [column["name"] for column in described if column["role"]]
+    firsts = {
+        name: "".join(table.sample(name, 1).drop_null().to_pylist()[:1])
+        for name in date_columns(table, used)
+    }
     clocks = [name for name, first in firsts.items() if kind_of(first) == "clock"]
     dates = [name for name in firsts if name not in clocks][:1]
     time = dates + (clocks[:1] if not dates or ":" not in firsts[dates[0]] else [])
     if time:
-        table.notes.add(
-            f"Took {' and '.join(map(quoted, time))} as the time. To train, pass --time."
-        )
+        note(f"Took {' and '.join(map(quoted, time))} as the time. To train, pass --time.")
     return time
 
 
@@ -235,7 +253,7 @@ def _grid(grid: Grid) -> Facts:
     clock, steps = grid.clock, grid.steps()
     empty = [np.isnan(grid.columns[name]) for name in grid.targets]
     gaps = np.flatnonzero(np.logical_or.reduce(empty)) if empty else steps[:0]
-    series = np.searchsorted(grid.offsets, gaps, "right") - 1
+    series = run_containing(grid.offsets, gaps)
     firsts = run_starts(series, gaps - np.arange(len(gaps)))
     sizes = np.diff(firsts, append=len(gaps))
     longest = [

@@ -1,7 +1,8 @@
 """What `inspect` found, laid out for a terminal."""
 
-import unicodedata
 from typing import Any
+
+from rich.cells import cell_len
 
 from gatewise.data.inspection.facts import Facts
 from gatewise.wording import counted, quoted
@@ -58,7 +59,7 @@ def _column(column: Facts) -> list[str]:
 def _series(facts: Facts) -> list[list[str]]:
     if "series" not in facts:
         return []
-    lengths = f"{facts['shortest']:,} to " * (facts["shortest"] != facts["longest"])
+    lengths = f"{facts['shortest']:,} to " if facts["shortest"] != facts["longest"] else ""
     rows = [["Series", f"{facts['series']:,}, of {lengths}{counted(facts['longest'], 'step')}"]]
     if "frequency" not in facts:
         return [*rows, ["Channels", f"{facts['channels']:,}"]] if "channels" in facts else rows
@@ -67,13 +68,10 @@ def _series(facts: Facts) -> list[list[str]]:
         + (f" in {quoted(gap['series'])}" if gap["series"] else "")
         for gap in facts["longest_gaps"][:3]
     ]
+    zone = f" ({facts['timezone']})" if facts["timezone"] else ""
     return [
         *rows,
-        [
-            "Time",
-            f"{facts['start']} to {facts['end']}"
-            + f" ({facts['timezone']})" * bool(facts["timezone"]),
-        ],
+        ["Time", f"{facts['start']} to {facts['end']}{zone}"],
         ["Frequency", facts["frequency"]],
         [
             "Gaps",
@@ -84,14 +82,10 @@ def _series(facts: Facts) -> list[list[str]]:
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(_width, cells)) for cells in zip(*rows, strict=True)]
+    widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
     return [
         "  ".join(
-            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
+            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
         ).rstrip()
         for row in rows
     ]
-
-
-def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from gatewise.data.limits import LIMITS, check_limit
-from gatewise.data.reading.header import HEAD_ROWS, Row, kind_of
+from gatewise.data.reading.cells import Row, kind_of
+from gatewise.data.reading.header import HEAD_ROWS, Hints
 from gatewise.errors import GatewiseError
 from gatewise.wording import quoted
 
@@ -23,17 +24,25 @@ _BLOCK = 1 << 23
 _CHUNK_CELLS = 500_000
 
 
-def find_separator(text: str, given: str | None, hint: str | None = None) -> str:
-    """The separator that gives the most rows the same number of cells.
-
-    `hint` is the one that a model's training file needed.
-    """
+def find_separator(text: str, given: str | None, trained: str | None, hints: Hints) -> str:
+    """The separator that is given or declared, shows the named columns, or splits rows evenly."""
     if given is not None:
-        return _named(given)
+        return _character(given)
     if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):
         return declared[1]
     sample = text[: max(text.rfind("\n", 0, _SAMPLE), text.find("\n")) + 1] or text
-    marks = [mark for mark in (*SEPARATORS, *([_named(hint)] if hint else [])) if mark in sample]
+    marks = [m for m in (*SEPARATORS, *([_character(trained)] if trained else [])) if m in sample]
+
+    def count_names(mark: str) -> int:
+        rows = (row for row in _first_rows(sample, mark, 50) if row[1:] or mark == _NO_SEPARATOR)
+        return max(map(hints.count_names, rows), default=0)
+
+    # In a tie the first wins. Names may hold spaces, so they are no evidence for that separator.
+    choices = [_most_regular(sample, marks), *(m for m in marks if m != " "), _NO_SEPARATOR]
+    return max(choices, key=count_names) if hints.names else choices[0]
+
+
+def _most_regular(sample: str, marks: list[str]) -> str:
     scores = {mark: _regularity(sample, mark) for mark in marks}
     rows = [line.split() for line in islice(lines(sample), 1, 21) if line.strip()]
     numeric = bool(rows) and all(kind_of(cell) == "number" for row in rows for cell in row)
@@ -46,7 +55,7 @@ def find_separator(text: str, given: str | None, hint: str | None = None) -> str
     return " " if spaces >= 0.8 or (spaces and numeric) else best
 
 
-def _named(separator: str) -> str:
+def _character(separator: str) -> str:
     names = {"\\t": "\t"} | {name: mark for mark, name in SEPARATORS.items()}
     mark = names.get(separator.lower(), separator)
     if len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
@@ -57,18 +66,22 @@ def _named(separator: str) -> str:
 def _has_decimal_commas(sample: str) -> bool:
     """Whether the commas lie inside numbers: in one named column, or between spaces."""
     first, *rest = sample.strip().split("\n", 20)[:20]
-    if "," in first and " " not in first.strip():
+    if ("," in first and " " not in first.strip()) or re.search(r",[^\d\s]", first):
         return False
     cells = (cell for line in rest for cell in line.split()[:50])
     return all(re.fullmatch(r"-?[\d.]+(,\d+)?", cell) for cell in cells)
 
 
+def _first_rows(sample: str, separator: str, most: int) -> list[Row]:
+    rows: list[Row] = []
+    with suppress(GatewiseError):  # a broken quote is reported when the file is split
+        rows.extend(filter(None, islice(records(sample, separator, ""), most)))
+    return rows
+
+
 def _regularity(sample: str, separator: str) -> float:
     """The share of rows that have the usual number of cells, if that is more than one."""
-    rows = []
-    with suppress(GatewiseError):
-        for row in islice(records(sample, separator, ""), HEAD_ROWS):
-            rows += [row] if row else []
+    rows = _first_rows(sample, separator, HEAD_ROWS)
     widths = Counter(len(row) for row in reversed(rows))
     width, count = widths.most_common(1)[0] if rows else (1, 0)
     if width == 1 and (not rows or len(rows[0]) == 1 or len(rows) > 3):
@@ -76,7 +89,7 @@ def _regularity(sample: str, separator: str) -> float:
     # Sequences of unequal length have no usual width, but their cells are numbers.
     cells = [cell.strip() for row in rows[-5:] for cell in row[-5:]]
     ragged = sum(kind_of(cell) == "number" for cell in cells) > 0.8 * len(cells)
-    return max(count / len(rows), 0.5 * ragged)
+    return max(count / len(rows), 0.5 if ragged else 0)
 
 
 def lines(text: str, start: int = 0) -> Iterator[str]:
@@ -132,6 +145,8 @@ def _loosely_quoted(first: str, separator: str, where: str) -> Row:
     line = first.removesuffix("\n")
     if separator == "\t":
         return _split_at_tabs(line)
+    if separator == _NO_SEPARATOR:
+        return [line]
     if line.count('"') % 2:
         raise GatewiseError(f"{where}: a quote opens and never closes in {quoted(line)}. Close it.")
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True))

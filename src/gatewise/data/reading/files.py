@@ -86,17 +86,18 @@ def _drain(stream: Any, path: FilePath) -> bytes:
     return b"".join(blocks)
 
 
-def decode(raw: bytes, name: str, encoding: str | None, hint: str | None = None) -> tuple[str, str]:
-    """The text, with no byte-order mark and "\\n" for every line end, and the encoding used.
-
-    `hint` is the encoding of a model's training file. It settles which legacy encoding this is.
-    """
+def decode(raw: bytes, name: str, encoding: str | None) -> tuple[str, str]:
+    """The text, with no byte-order mark and "\\n" for every line end, and the encoding used."""
     if encoding is None:
         era = chardet.EncodingEra.MODERN_WEB
-        encoding = chardet.detect(raw, encoding_era=era, max_bytes=len(raw) or 1)["encoding"]
-        if encoding is None:
-            raise GatewiseError(f"{name} does not look like text. If it is, pass --encoding.")
-        encoding = hint if hint and is_legacy(hint) and is_legacy(encoding) else encoding
+        found = chardet.detect(raw or b" ", encoding_era=era, max_bytes=len(raw) or 1)
+        encoding = found["encoding"]
+        if encoding is None or found["confidence"] < chardet.MINIMUM_THRESHOLD:
+            raise GatewiseError(
+                f"{name} is not UTF-8 text, and its bytes do not show what it is. Pass --encoding: "
+                "Windows writes cp1252 in Western Europe and the Americas, cp1250 in Central "
+                "Europe, cp1251 for Cyrillic, gbk in China and cp932 in Japan."
+            )
     try:
         text = raw.decode(encoding)
     except LookupError:
@@ -110,11 +111,6 @@ def decode(raw: bytes, name: str, encoding: str | None, hint: str | None = None)
         ) from None
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return text, codecs.lookup(encoding).name
-
-
-def is_legacy(encoding: str) -> bool:
-    """Whether text in this encoding can be mistaken for another, as Unicode and ASCII cannot."""
-    return not encoding.lower().startswith(("utf", "ascii"))
 
 
 def read_text(path: FilePath, reading: ReadSettings | None = None) -> str:

@@ -1,34 +1,44 @@
-"""Find the table among a sheet's rows: below titles and units, above totals and footnotes."""
+"""Find the header and the first row of data, below any titles and units."""
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import pairwise
 
-from gatewise.data.reading.numbers import MISSING
+from gatewise.data.reading.cells import Row, kind_of, name_key
 
-Row = list[str]
 HEAD_ROWS = 200
+Kinds = dict[int, str]  # for each column that holds numbers, dates or clock times, which it is
 
-_KINDS = {
-    "number": r"[-+−(]?[$€£¥₹]? ?[-−]?(\d+([.,' \xa0\u202f]\d{3})*([.,]\d*)?|[.,]\d+)"
-    r"(e[-+]?\d+)? ?[%$€£)-]?|true|false|-?inf(inity)?",
-    "clock": r"\d\d?[:.]\d\d([:.]\d\d([.,]\d+)?)? ?([ap]m)?( ?- ?\d\d?:\d\d)?",
-    "date": r"\d{1,4}[-/.年]\d\d?([-/.月]\d.*|月)?|\d\d?/\d{4}|\d{8}[t ]\d.*|\d{4}\W?[qw]\d\d?"
-    r"|q\d\W?\d{4}|(\w+,? )?(\d\d?\W{0,2})?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-    r"[a-z]{0,6}\W{0,2}\d[\d\W]*([a-z]{1,3}[\d\W]*){0,3}",
-}
-_PATTERNS = {kind: re.compile(pattern, re.IGNORECASE) for kind, pattern in _KINDS.items()}
 _UNIT = re.compile(
     r"[(\[].*[)\]]|-+|.{0,5}[°%/²³].{0,8}|units?|[kmg]?(w|wh|va|var|v|a|hz|pa|g|m|s|l)|[cfkth]"
     r"|hpa|m?bar|psi|rpm|ppm|pcs|deg ?[cf]?|usd|eur|gbp|utc|[$€£]",
     re.IGNORECASE,
 )
-_TOTAL = re.compile(
-    r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|average|mean|avg"
-    r"|合计|总计|合計|平均|итого)\W*",
-    re.IGNORECASE,
-)
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What is known of a table before it is read.
+
+    Attributes:
+        names: Columns that the user or a model names.
+        header: Whether a row names the columns, if the user said.
+        trained_without_header: No row of the model's training file did.
+        keep_totals: Each row is an example to predict, so none is dropped as a total.
+    """
+
+    names: Collection[str] = ()
+    header: bool | None = None
+    trained_without_header: bool = False
+    keep_totals: bool = False
+
+    def count_names(self, row: Row) -> int:
+        """How many of the names a row holds. One of several may be chance, and counts as none."""
+        keys = {name_key(name) for name in self.names if not name.isdecimal()}
+        count = len(keys.intersection(map(name_key, row[:500]))) if keys else 0
+        return count if count >= min(2, len(keys)) else 0
 
 
 @dataclass(frozen=True)
@@ -38,51 +48,41 @@ class Header:
     names: Row | None  # None when no row names the columns
     start: int  # the index of the first data row
     skipped: int  # rows of titles and units, blank ones not counted
-    kinds: dict[int, str]  # for each column that holds numbers, dates or clock times
+    kinds: Kinds
 
 
-def kind_of(cell: str) -> str:
-    """What a cell looks like: a "number", "clock", "date", "word" or "blank"."""
-    if cell.lower() in MISSING:
-        return "blank"
-    if len(cell) > 48:
-        return "word"
-    return next((kind for kind, pattern in _PATTERNS.items() if pattern.fullmatch(cell)), "word")
-
-
-def find_header(rows: list[Row], header: bool | None) -> Header:
+def find_header(rows: list[Row], hints: Hints) -> Header:
     """Read the layout from a sheet's first rows, of which at least one is not blank."""
     filled = [index for index, row in enumerate(rows) if any(row)]
     kinds = _column_kinds([rows[index] for index in filled[len(filled) // 2 :][-20:]])
-    width = Counter(_extent(rows[index]) for index in reversed(filled)).most_common(1)[0][0]
+    width = Counter(_used_width(rows[index]) for index in reversed(filled)).most_common(1)[0][0]
     first = _first_data_row(rows, filled, kinds, width)
     above = [index for index in filled if index < first]
     named = _header_row(rows, above, kinds, width)
-    # In a table of words alone, the first row is the header unless its words come again.
-    wordy = not kinds and first < len(rows) and not _recurs(rows[first], rows[first + 1 :])
-    if named is None and first < len(rows) and (header or (header is None and wordy)):
-        named, first = first, first + 1
-        above.append(named)
-    if named is None or header is False:
+    if named is None and first < len(rows):
+        # In a table of words alone, the first row is the header unless its words come again.
+        likely = not (kinds or hints.trained_without_header or _recurs(rows, first))
+        named = first if hints.header or (hints.header is None and likely) else None
+    undated = [i for i in filled[:50] if _agreement(rows[i], kinds, only="date")[0] == 0]
+    best = max(undated, key=lambda index: hints.count_names(rows[index]), default=0)
+    if hints.count_names(rows[best]) > hints.count_names([] if named is None else rows[named]):
+        named = best
+    if named is None or hints.header is False:
         gaps = [i for i in above if all(kind_of(cell) == "blank" for cell in rows[i])]
         start = min([first if named is None else named, *gaps])
-        return Header(None, start, sum(index < start for index in above), kinds)
+        return Header(None, start, sum(index < start for index in filled), kinds)
     # Rows between the header and the first clean row are data, unless they give units.
     start = named + 1
     while start < first and (not any(rows[start]) or _is_units(rows[start])):
         start += 1
-    return Header(rows[named], start, sum(index < start for index in above) - 1, kinds)
+    return Header(rows[named], start, sum(index < start for index in filled) - 1, kinds)
 
 
-def _extent(row: Row) -> int:
+def _used_width(row: Row) -> int:
     return next((i for i in range(len(row), 0, -1) if row[i - 1]), 0)
 
 
-def _said(row: Row) -> int:
-    return sum(cell.lower() not in MISSING for cell in row)
-
-
-def _column_kinds(rows: list[Row]) -> dict[int, str]:
+def _column_kinds(rows: list[Row]) -> Kinds:
     kinds = {}
     for column in range(min(max(map(len, rows)), 200)):
         seen = Counter(kind_of(row[column]) for row in rows if column < len(row))
@@ -93,31 +93,30 @@ def _column_kinds(rows: list[Row]) -> dict[int, str]:
     return kinds
 
 
-def _agreement(row: Row, kinds: dict[int, str]) -> tuple[int, int]:
+def _agreement(row: Row, kinds: Kinds, only: str | None = None) -> tuple[int, int]:
     """How many of a row's cells hold their column's kind of value, and how many do not."""
-    pairs = [(kind_of(row[i]), kind) for i, kind in kinds.items() if i < len(row)]
+    pairs = [(kind_of(row[i]), k) for i, k in kinds.items() if i < len(row) and only in (None, k)]
     same = sum(found == kind for found, kind in pairs)
     return same, sum(found != "blank" for found, _ in pairs) - same
 
 
 def _counts_up(row: Row) -> bool:
     """Whether a row numbers its columns, as with hours 1 to 24 or years."""
-    cells = row[: _extent(row)]
+    cells = row[: _used_width(row)]
     cells = cells[-max(3, len(cells) - 4) :]
     if len(cells) < 3 or not all(cell.isdecimal() and len(cell) < 9 for cell in cells):
         return False
     return all(int(b) - int(a) == 1 for a, b in pairwise(cells))
 
 
-def _first_data_row(rows: list[Row], filled: list[int], kinds: dict[int, str], width: int) -> int:
-    """The row that starts the first run of rows that fit their columns."""
+def _first_data_row(rows: list[Row], filled: list[int], kinds: Kinds, width: int) -> int:
+    """The first row that fits its columns."""
 
     def fits(index: int) -> bool:
-        same, other = _agreement(rows[index], kinds)
         if not kinds:
             return sum(map(bool, rows[index])) >= min(width, 2)
-        wide_enough = len(rows[index]) >= min(width, 3)
-        return wide_enough and same > 0 and other == 0
+        same, other = _agreement(rows[index], kinds)
+        return len(rows[index]) >= min(width, 3) and same > 0 and other == 0
 
     # With no dates to match, a line such as "latitude,52.5" fits too. A blank line ends those.
     if kinds and "date" not in kinds.values():
@@ -126,27 +125,29 @@ def _first_data_row(rows: list[Row], filled: list[int], kinds: dict[int, str], w
         filled = [i for i in filled if i > named[0]] if named and len(filled) > 60 else filled
     first = next(filter(fits, filled), len(rows))
     following = rows[first + 1 :][:3]
-    return first + bool(
-        following and _counts_up(rows[first]) and not any(map(_counts_up, following))
-    )
+    numbers_columns = following and _counts_up(rows[first]) and not any(map(_counts_up, following))
+    return first + 1 if numbers_columns else first
 
 
-def _header_row(rows: list[Row], above: list[int], kinds: dict[int, str], width: int) -> int | None:
+def _header_row(rows: list[Row], above: list[int], kinds: Kinds, width: int) -> int | None:
     """Of the rows above the data, the one that best names the columns."""
 
     def merit(index: int) -> tuple[int, ...]:
         row = rows[index]
         same, other = _agreement(row, kinds)
-        naming = (
-            0
-            if _recurs(row, rows[index + 1 :]) and index > above[0]
-            else 2 * (other > same) or _counts_up(row)
-        )
+        is_data = index > above[0] and _recurs(rows, index)
+        naming = 0 if is_data else 2 if other > same else int(_counts_up(row))
         names = min(len(set(row) - {""}), width)
         return naming, names > 1, not _is_units(row), names, index if naming else -index
 
-    wide_enough = [i for i in above if len(rows[i]) >= width and 2 * _said(rows[i]) >= width]
-    candidates = wide_enough or [i for i in above[-1:] if _said(rows[i]) > 1]
+    def count_filled(index: int) -> int:
+        return sum(kind_of(cell) != "blank" for cell in rows[index][:400])
+
+    titles = [i for i in above if not kinds and not any(rows[i][1:])]
+    full = [i for i in above if len(rows[i]) >= width and 2 * count_filled(i) >= min(width, 400)]
+    candidates = [i for i in full if i not in titles] or [
+        i for i in above[-1:] if count_filled(i) > 1
+    ]
     if not candidates:
         return None
     best = max(candidates, key=merit)
@@ -159,22 +160,8 @@ def _is_units(row: Row) -> bool:
     return 2 * units > len(cells) and all(kind_of(cell) in ("word", "blank") for cell in cells)
 
 
-def _recurs(row: Row, others: list[Row]) -> bool:
+def _recurs(rows: list[Row], index: int) -> bool:
     """Whether one of a row's words comes again in its column, as an id does and a name does not."""
-    words = [(i, cell) for i, cell in enumerate(row[:20]) if kind_of(cell) == "word"]
-    return any(other[i : i + 1] == [cell] for other in others if other != row for i, cell in words)
-
-
-def footer_label(row: Row, kinds: dict[int, str]) -> int | None:
-    """If a last row is a total or a footnote, the column that says so."""
-    words = [i for i, cell in enumerate(row) if kind_of(cell) == "word"]
-    if words == [0] and 0 in kinds and len(row) > 1 and not any(row[1:]):
-        return 0
-    dated = any(kind_of(row[i]) == "date" for i in kinds if i < len(row))
-    totals = [i for i in words if is_total(row[i])]
-    alone = totals == words and totals[:1] == [next(i for i, cell in enumerate(row) if cell)]
-    return next((i for i in totals if not dated and (alone or kinds.get(i) == "date")), None)
-
-
-def is_total(label: str) -> bool:
-    return bool(_TOTAL.fullmatch(label))
+    words = [(i, cell) for i, cell in enumerate(rows[index][:20]) if kind_of(cell) == "word"]
+    others = (row for row in rows[index + 1 :] if row != rows[index])
+    return any(other[i : i + 1] == [cell] for other in others for i, cell in words)

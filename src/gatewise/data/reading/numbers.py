@@ -1,15 +1,18 @@
 """Numbers as people write them, and numbers that only stand for a failed reading."""
 
 import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gatewise.arrays import Flags, Floats
 
 MISSING = ("", "na", "n/a", "#n/a", "n.a.", "nan", "<na>", "null", "none", "\\n", "?")
+DOTTED_MONTH = r"^(?:\d\d?\.(?:19|20)\d\d|(?:19|20)\d\d\.\d\d)$"
 
 _GROUPED = r"(?:\d+|[1-9]\d{{0,2}}(?:{0}\d{{2,3}})*{0}\d{{3}})"
 _SHAPES = {
@@ -28,6 +31,69 @@ _REWRITES = (
     (r"^(.+)-$", r"-\1"),
 )
 _PLACEHOLDER = re.compile(r"-?9{3,}(\.9*)?|-99(\.9+)?|-?3276[78]|65535|-?214748364[78]|-[1-9]0{2,}")
+
+
+class BadCellsError(Exception):
+    """Some cells cannot be read. The table that holds them says where they are."""
+
+    def __init__(self, cells: Flags, fault: str, fix: str = "") -> None:
+        self.cells, self.fault, self.fix = cells, fault, fix
+
+
+class GapMarkers:
+    """What stands for a gap: the usual words, and the values of --missing."""
+
+    def __init__(self, missing: Sequence[str]) -> None:
+        self.given = [value for value in missing if value.lower() != "none"]
+        self.extremes_are_real = len(self.given) < len(missing)
+        values = np.array(pd.to_numeric(self.given, errors="coerce"), dtype=np.float64)
+        # Single precision too, as a Parquet file's -99.9 may be.
+        self.values = np.append(values, values.astype(np.float32))
+        words = [text for text, value in zip(self.given, values, strict=True) if np.isnan(value)]
+        self._words = pa.array([*MISSING, *map(str.lower, words)], pa.large_string())
+
+    def to_null(self, text: pa.Array) -> pa.Array:
+        """The same cells, null where they say that the value is missing."""
+        text = pc.utf8_trim_whitespace(text)
+        return pc.if_else(pc.is_in(pc.utf8_lower(text), self._words), None, text)
+
+
+def parse(
+    text: pa.ChunkedArray,
+    gaps: GapMarkers,
+    given_mark: str | None,
+    likely_mark: Callable[[pa.Array], str | None],
+) -> tuple[Floats, str | None]:
+    """The values with NaN for a gap, and the decimal mark if it is given or the cells prove it.
+
+    Args:
+        likely_mark: Chooses the mark of simplified cells that fit both. None asks the user.
+    """
+    if (values := plain_numbers(text)) is None:
+        text = pa.chunked_array(map(gaps.to_null, text.chunks), text.type)
+        values = plain_numbers(text)
+    if values is not None:
+        if not pc.any(pc.match_substring(text, ".")).as_py():
+            return values, None
+        proven = (np.abs(values) >= 1000).any() or evident_mark(text[:200]) == "point"
+        if given_mark == "point" or (proven and not given_mark):
+            return values, "point"
+    distinct = pc.unique(text).drop_null()
+    codes = np.array(pc.index_in(text, distinct).fill_null(-1))
+    simple = simplify(gaps.to_null(distinct))
+    mark = known = given_mark or evident_mark(simple)
+    if mark is None:
+        differs = np.abs(to_floats(simple, "point") - to_floats(simple, "comma")) > 0
+        if (mark := likely_mark(simple) if differs.any() else "point") is None:
+            raise BadCellsError(
+                np.append(differs, False)[codes],
+                "may have a decimal mark or a thousands mark",
+                "Pass --decimal point or --decimal comma.",
+            )
+    values = np.append(to_floats(simple, mark), np.nan)
+    if (unread := np.isnan(values) & np.append(simple.is_valid(), False)).any():
+        raise BadCellsError(unread[codes], "is not a number")
+    return values[codes], known
 
 
 def plain_numbers(cells: pa.Array) -> Floats | None:
@@ -77,10 +143,10 @@ def placeholders(values: Floats) -> list[float]:
         rest = rest[~np.isin(rest, suspects)]
     if not found or len(np.unique(rest[:: len(rest) // 10_000 + 1])) < 5:
         return []
-    return [float(value) for value in sorted(found) if _stands_apart(value, values, rest)]
+    return [float(value) for value in sorted(found) if _is_far_from(value, values, rest)]
 
 
-def _stands_apart(value: float, values: Floats, rest: Floats) -> bool:
+def _is_far_from(value: float, values: Floats, rest: Floats) -> bool:
     low, high = rest.min(), rest.max()
     if value > 0:
         return bool(value - high > 3 * (high - low))

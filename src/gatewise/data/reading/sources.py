@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,25 +10,29 @@ import pandas as pd
 import pyarrow as pa
 
 from gatewise.data.limits import check_limit
-from gatewise.data.notes import Notes
+from gatewise.data.reading.cells import distinct_names, text_series
 from gatewise.data.reading.delimited import SEPARATORS, find_separator, lines, to_columns
 from gatewise.data.reading.files import FilePath, decode, extension, read_bytes
-from gatewise.data.reading.sheets import Sheet, distinct, from_text, from_workbook, text_series
+from gatewise.data.reading.header import Hints
+from gatewise.data.reading.sheets import Sheet, from_text, from_workbook
 from gatewise.data.reading.table import Table
 from gatewise.errors import GatewiseError
+from gatewise.notes import collect
 from gatewise.settings.reading import ReadSettings
 from gatewise.wording import quoted
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _CONSTANTS = {"Infinity": "inf", "-Infinity": "-inf"}  # and NaN is a missing value
-_HINTS = ("separator", "sheet", "time_format", "decimal")
+_REMEMBERED = ("separator", "sheet", "time_format", "decimal")
 
 
 def read_table(
     source: Any,
     reading: ReadSettings | None = None,
     formats: Mapping[str, str] | None = None,
-    notes: Notes | None = None,
+    *,
+    names: Collection[str] = (),
+    keep_totals: bool = False,
 ) -> Table:
     """Read a file, a DataFrame, a Series, a dict of columns or an array.
 
@@ -37,37 +41,45 @@ def read_table(
         reading: Options that override what is found from the file.
         formats: `Table.formats` of a model's training file. They settle only what this file
             leaves ambiguous.
-        notes: Where to record what is dropped, filled or merged.
+        names: Columns that the table should have. They show its sheet, separator and header.
+        keep_totals: Each row is an example to predict, so none is dropped as a total.
     """
     if isinstance(source, Table):
         return source
-    reading, notes = reading or ReadSettings(), notes or Notes()
-    given = {name: getattr(reading, name) for name in _HINTS if getattr(reading, name)}
-    hints = {**(formats or {}), **given}
-    if isinstance(source, str | os.PathLike):
-        name, sheet = str(source), _read_file(source, reading, hints, notes)
-    else:
-        name, sheet = "The data", _from_frame(_as_frame(source), "The data", first_row=0)
+    reading = reading or ReadSettings()
+    given = {name: getattr(reading, name) for name in _REMEMBERED if getattr(reading, name)}
+    formats = {**(formats or {}), **given}
+    hints = Hints(names, reading.header, formats.get("header") == "no", keep_totals)
+    with collect() as notes:
+        if isinstance(source, str | os.PathLike):
+            name, sheet = str(source), _read_file(source, reading, formats, hints)
+        else:
+            name, sheet = "The data", _from_frame(_as_frame(source), "The data", first_row=0)
     check_limit("rows", len(sheet.rows), name)
-    return Table(name, sheet.columns, sheet.rows, sheet.format, reading, hints, notes)
+    found = sheet.format
+    formats |= {key: str(found[key]) for key in ("separator", "sheet") if key in found}
+    if found.get("header") is False:
+        formats["header"] = "no"
+    return Table(name, sheet.columns, sheet.rows, found, reading, formats, notes, sheet.date_index)
 
 
-def _read_file(path: FilePath, reading: ReadSettings, hints: dict[str, str], notes: Notes) -> Sheet:
+def _read_file(
+    path: FilePath, reading: ReadSettings, formats: Mapping[str, str], hints: Hints
+) -> Sheet:
     name, raw = str(path), read_bytes(path)
     if raw.startswith(b"PAR1") or extension(path) in (".parquet", ".pq"):
         sheet, found = _from_parquet(raw, name), {"type": "Parquet"}
     elif raw.startswith(_WORKBOOK_SIGNATURES):
-        sheet = from_workbook(raw, name, reading, hints.get("sheet"), notes)
+        sheet = from_workbook(raw, name, reading.sheet, formats.get("sheet"), hints)
         found = {"type": "workbook"}
     else:
-        text, encoding = decode(raw, name, reading.encoding, hints.get("encoding"))
-        hints["encoding"] = encoding
+        text, encoding = decode(raw, name, reading.encoding)
         del raw
         if extension(path) in (".jsonl", ".ndjson", ".json") or text.startswith('{"'):
             sheet, found = _from_json(text, name), {"type": "JSON Lines", "encoding": encoding}
         else:
-            mark = find_separator(text, reading.separator, hints.get("separator"))
-            sheet = from_text(text, mark, name, reading.header, notes)
+            mark = find_separator(text, reading.separator, formats.get("separator"), hints)
+            sheet = from_text(text, mark, name, hints)
             found = {"type": "text", "encoding": encoding}
             if len(sheet.columns) > 1:
                 found["separator"] = SEPARATORS.get(mark, mark)
@@ -101,7 +113,7 @@ def _from_json(text: str, name: str) -> Sheet:
 
     try:
         columns = to_columns(rows(), name)
-        names = distinct(pa.array(list(keys), pa.string()).to_pylist())
+        names = distinct_names(pa.array(list(keys), pa.string()).to_pylist())
     except UnicodeError:
         raise GatewiseError(f"{name} holds half of a \\u pair. Remove it.") from None
     if not columns:
@@ -150,13 +162,15 @@ def _from_frame(frame: pd.DataFrame, name: str, first_row: int) -> Sheet:
         raise GatewiseError(f"{name} has no rows of data.")
     check_limit("columns", frame.shape[1], name)
     pairs = [(str(label), cells.reset_index(drop=True)) for label, cells in frame.items()]
-    labels = {label for label, _ in pairs}
+    labels, date_index = {label for label, _ in pairs}, None
     for level in reversed(range(frame.index.nlevels)):
         index = frame.index.get_level_values(level)
-        dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
-        label = "time" if index.name is None and dated else index.name
+        label = index.name
+        if index.inferred_type in ("datetime64", "datetime", "date", "period"):
+            unnamed = "index" if "time" in labels else "time"
+            label = date_index = unnamed if label is None else str(label)
         if label is not None and str(label) not in labels:
             pairs.insert(0, (str(label), pd.Series(index)))
-    names = distinct([label for label, _ in pairs])
+    names = distinct_names([label for label, _ in pairs])
     columns = {name: cells for name, (_, cells) in zip(names, pairs, strict=True)}
-    return Sheet(columns, np.arange(first_row, first_row + len(frame)))
+    return Sheet(columns, np.arange(first_row, first_row + len(frame)), date_index=date_index)

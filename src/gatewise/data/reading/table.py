@@ -1,8 +1,8 @@
 """A table whose columns take their type only when a task asks for one."""
 
 import difflib
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,13 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gatewise.arrays import Flags, Floats, Ints
-from gatewise.data.notes import Notes
 from gatewise.data.reading import numbers
-from gatewise.data.reading.header import kind_of
-from gatewise.data.reading.quantities import Quantities, is_numeric
-from gatewise.data.reading.sheets import cell_text
-from gatewise.data.time.times import Times, read_times
+from gatewise.data.reading.cells import TEXT, cell_text, kind_of, name_key
+from gatewise.data.reading.dates import share_of_dates
+from gatewise.data.reading.numbers import GapMarkers
 from gatewise.errors import GatewiseError
+from gatewise.notes import Notes, note, warn
 from gatewise.settings.reading import ReadSettings
 from gatewise.wording import counted, listed, quoted
 
@@ -32,7 +31,9 @@ class Table:
         cells: Each column: text if it came from a text file, else with the type it came in.
         rows: For each position, its row in the file, counted as a spreadsheet does.
         format: What the file turned out to be: its type, encoding, separator and so on.
-        formats: The date and number formats used so far. A model stores them.
+        formats: The formats and names inferred so far. A model stores them.
+        notes: What was skipped or dropped while the file was read.
+        date_index: The column that was a DataFrame's index of dates.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Table:
     reading: ReadSettings
     formats: dict[str, str]
     notes: Notes
+    date_index: str | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -50,14 +52,19 @@ class Table:
     def columns(self) -> list[str]:
         return list(self.cells)
 
+    @property
+    def is_numbered(self) -> bool:
+        """Whether the columns are called by their places, as they are with no header."""
+        return all(name == str(n) for n, name in enumerate(self.cells, 1))
+
     def has(self, name: object) -> bool:
-        return str(name) in self.cells or _key(name) in self._spellings
+        return str(name) in self.cells or name_key(name) in self._spellings
 
     def find(self, name: object) -> str:
         """The column's name as the file spells it. Letter case and spaces do not matter."""
         if str(name) in self.cells:
             return str(name)
-        matches = self._spellings.get(_key(name), [])
+        matches = self._spellings.get(name_key(name), [])
         if len(matches) > 1:
             raise self.error(
                 None, None, f"{quoted(name)} may be any of {listed(matches)}. Pick one."
@@ -94,23 +101,26 @@ class Table:
             return "time"
         if isinstance(cells.dtype, pd.CategoricalDtype):
             return "category"
-        if is_numeric(cells):
+        if _is_numeric(cells):
             return "number" if cells.notna().any() else "empty"
-        text = self.strings(name)
-        distinct = pc.unique(_spread(text, 2000))
+        distinct = pc.unique(self.sample(name, 2000))
         if len(distinct) < 20:  # then a rare value can tip the balance
-            distinct = pc.unique(text)
-        distinct = self.quantities.present(distinct).drop_null()
+            distinct = pc.unique(self.strings(name))
+        distinct = self._gaps.to_null(distinct).drop_null()
         sample = distinct.take(np.arange(0, len(distinct), len(distinct) // 50 + 1))
         return _kind_of_texts(sample) if len(sample) else "empty"
 
     def strings(self, name: object) -> pa.Array:
         """A column as Arrow text, null where a typed value is missing."""
-        cells = self.column(name)
-        if cells.dtype != "str":
-            cells = cells.map(cell_text, na_action="ignore").astype("str")
-        text = pa.array(cells, pa.large_string())
-        return text if isinstance(text, pa.ChunkedArray) else pa.chunked_array([text])
+        return _as_text(self.column(name))
+
+    def sample(self, name: object, most: int) -> pa.Array:
+        """Some of a column's cells as text, evenly spaced."""
+        cells, step = self.column(name), len(self) // most + 1
+        if cells.dtype != TEXT:
+            return _as_text(cells.iloc[::step])
+        # Chunk by chunk, as Arrow would otherwise copy the whole column first.
+        return pa.chunked_array([c[::step] for c in _as_text(cells).chunks], pa.large_string())
 
     def texts(self, name: object) -> list[str]:
         return self.strings(name).fill_null("").to_pylist()
@@ -122,11 +132,11 @@ class Table:
             cells.map(str, na_action="ignore") if _is_nested(cells) else cells
         )
         typed = np.array([cell_text(value) for value in values], dtype=object)
-        typed[pd.Index(typed).isin(["", *self.quantities.markers])] = None
+        typed[pd.Index(typed).isin(["", *self._gaps.given])] = None
         # An accent may be one character or two, and nobody can see which.
-        merged, _ = pd.factorize(pd.Series(typed, dtype="str").str.normalize("NFC"))
+        merged, _ = pd.factorize(pd.Series(typed, dtype=TEXT).str.normalize("NFC"))
         kept, firsts = np.unique(merged, return_index=True)
-        names = pd.Index(typed[firsts[kept >= 0]], dtype="str")
+        names = pd.Index(typed[firsts[kept >= 0]], dtype=TEXT)
         if len(names) > 1:
             self._note_lookalikes(name, names)
         return pd.Categorical.from_codes(np.append(merged, -1)[codes], names)
@@ -141,14 +151,42 @@ class Table:
             return np.empty((len(self), 0))
         if not pooled:
             return np.column_stack([self.numbers(name) for name in names])
-        values = self.quantities.read(names)
-        self.quantities.refuse_placeholders(names, values)
+        values = self.unchecked_numbers(names)
+        self.refuse_placeholders(names, values)
         return values.reshape(len(names), len(self)).T
 
-    def times(self, names: Sequence[object] | str, timezone: str | None = None) -> Times:
-        """The time of each row, from one column or several (date and hour, say)."""
-        given = [names] if isinstance(names, str) else names
-        return read_times(self, [self.find(name) for name in given], timezone)
+    def unchecked_numbers(self, names: Sequence[object]) -> Floats:
+        """Columns end to end, as one quantity. Placeholders that the user has not named stay in."""
+        columns = [self.column(name) for name in names]
+        with self._locating(names):
+            if all(map(_is_numeric, columns)):
+                values = np.concatenate([c.to_numpy(np.float64, na_value=np.nan) for c in columns])
+            else:
+                text, given = self._end_to_end(names), self.reading.decimal
+                values, mark = numbers.parse(text, self._gaps, given, self._likely_mark)
+                self.formats.update({"decimal": mark} if mark else {})
+            if (marked := np.isin(values, self._gaps.values)).any():
+                values = np.where(marked, np.nan, values)
+                where = f" in {quoted(self.find(names[0]))}" if len(names) == 1 else ""
+                note(f"Read {counted(marked.sum(), 'placeholder')}{where} as missing.")
+            if (infinite := np.isinf(values)).any():
+                raise numbers.BadCellsError(infinite, "is not a finite number")
+        return values
+
+    def placeholders(self, values: Floats) -> list[float]:
+        """The values that look like placeholders, unless the user has said that none is."""
+        return [] if self._gaps.extremes_are_real else numbers.placeholders(values)
+
+    def refuse_placeholders(self, names: Sequence[object], values: Floats) -> None:
+        if suspects := self.placeholders(values):
+            gaps = ",".join([*self._gaps.given, *(f"{value:.10g}" for value in suspects)])
+            with self._locating(names):
+                raise numbers.BadCellsError(
+                    np.isin(values, suspects),
+                    "lies far from the other values and looks like a placeholder",
+                    f"Pass --missing {gaps} to read it as a gap, or "
+                    f"--missing {','.join([*self._gaps.given, 'none'])} if it is real.",
+                )
 
     def groups(self, names: Sequence[object]) -> tuple[Ints, pd.DataFrame]:
         """Each row's group, and a table of the groups' ids in order of appearance."""
@@ -167,14 +205,58 @@ class Table:
         return codes, ids
 
     @cached_property
-    def quantities(self) -> Quantities:
-        return Quantities(self)
+    def _gaps(self) -> GapMarkers:
+        return GapMarkers(self.reading.missing)
+
+    def _end_to_end(self, names: Sequence[object], rows: int | None = None) -> pa.ChunkedArray:
+        chunks = [chunk for name in names for chunk in self.strings(name)[:rows].chunks]
+        return pa.chunked_array(chunks, pa.large_string())
+
+    @contextmanager
+    def _locating(self, names: Sequence[object]) -> Iterator[None]:
+        """Name the first bad cell of columns that are read end to end."""
+        try:
+            yield
+        except numbers.BadCellsError as bad:
+            column, position = divmod(int(bad.cells.argmax()), len(self))
+            value = quoted(cell_text(self.column(names[column]).iloc[position]))
+            others = int(bad.cells.sum()) - 1
+            more = f" The same goes for {counted(others, 'more cell')}." if others else ""
+            fix = bad.fix or f"Correct it, or pass --missing {value} to read it as a gap."
+            raise self.error(names[column], position, f"{value} {bad.fault}.{more} {fix}") from None
+
+    def _likely_mark(self, cells: pa.Array) -> str | None:
+        """The decimal mark of a column such as "1.250" or "1,250", or None if it is in doubt."""
+        is_text = self.format.get("type") == "text"
+        separator = self.format.get("separator") if is_text else "comma"
+        commas = pc.any(pc.match_substring(cells, ",")).as_py()
+        if not commas and not is_text:
+            return "point"
+        # Beside "891", "1.107" is likely to be in the thousands.
+        hundreds = pc.any(pc.match_substring_regex(cells, r"^-?\d{3}$")).as_py()
+        if separator == "comma" and not commas:
+            doubtful = self._mark_of_file == "comma" or (hundreds and not self._mark_of_file)
+            return self.formats.get("decimal") if doubtful else "point"
+        usual = separator == "comma" or not (separator == "semicolon" or commas or hundreds)
+        return self._mark_of_file or self.formats.get("decimal") or ("point" if usual else None)
+
+    @cached_property
+    def _mark_of_file(self) -> str | None:
+        """The decimal mark that the first rows of all columns prove."""
+        names = [name for name in self.columns[:30] if self.cells[name].dtype == TEXT]
+        names = [name for name in names if self.kind(name) == "number"]
+        cells = self._end_to_end(names, 500)
+        # A month such as 01.2020 proves nothing.
+        cells = cells.filter(pc.invert(pc.match_substring_regex(cells, numbers.DOTTED_MONTH)))
+        mark = numbers.evident_mark(numbers.simplify(cells))
+        self.formats.update({"decimal": mark} if mark else {})
+        return mark
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:
         spellings: dict[str, list[str]] = {}
         for name in self.cells:
-            spellings.setdefault(_key(name), []).append(name)
+            spellings.setdefault(name_key(name), []).append(name)
         return spellings
 
     def _note_lookalikes(self, name: object, labels: pd.Index) -> None:
@@ -182,13 +264,13 @@ class Table:
         keys = short.str.normalize("NFKC").str.casefold().str.replace(r"\s|\.0*$", "", regex=True)
         if (again := keys.duplicated()).any():
             pair = short[keys == keys[int(again.argmax())]][:2]
-            self.notes.add(
+            warn(
                 f"Column {quoted(self.find(name))} has both {' and '.join(map(quoted, pair))}. "
                 "They are kept apart: if they mean the same, spell them the same."
             )
 
     def _unknown(self, name: object) -> GatewiseError:
-        nearest = difflib.get_close_matches(_key(name), list(self._spellings)[:2000], 1, 0)
+        nearest = difflib.get_close_matches(name_key(name), list(self._spellings)[:2000], 1, 0)
         text = f"there is no column {quoted(name)}. The columns are {listed(self.columns)}"
         if self.format.get("header") is False:
             text += " (numbered, as no row seems to name them; see --header)"
@@ -199,8 +281,8 @@ class Table:
         return self.error(None, None, f"{text}.")
 
 
-def _key(name: object) -> str:
-    return "".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("_", " ").split())
+def _is_numeric(cells: pd.Series) -> bool:
+    return cells.dtype.kind in "biuf"
 
 
 def _kind_of_texts(texts: pa.Array) -> str:
@@ -212,21 +294,20 @@ def _kind_of_texts(texts: pa.Array) -> str:
     simple = numbers.simplify(texts)
     numeric = numbers.fits(simple, "point") | numbers.fits(simple, "comma")
     answers = np.isin(pc.utf8_lower(texts).to_pylist(), ["yes", "no"])  # "maybe" may follow
-    return "number" if np.mean(numeric & ~answers) > 0.5 else "category"
+    if np.mean(numeric & ~answers) > 0.5:
+        return "number"
+    # Such as "janv.-20", which is too short to tell alone. Ids such as "set 12" have one word.
+    months = pc.extract_regex(texts, r"^(?:\d\d?\W+)?(?P<name>\pL{3,})\W+\d\d$").drop_null()
+    several = len(pc.unique(pc.struct_field(months, "name"))) > 2
+    return "time" if several and share_of_dates(texts.to_pylist()) > 0.9 else "category"
 
 
 def _is_nested(cells: pd.Series) -> bool:
     return cells.dtype == object and not all(map(pd.api.types.is_scalar, cells))
 
 
-def _spread(cells: pa.Array, most: int) -> pa.Array:
-    """Some cells, evenly spaced from first to last."""
-    places = np.linspace(0, len(cells) - 1, min(len(cells), most)).astype(np.int64)
-    # Chunk by chunk, as Arrow would otherwise copy the whole column first.
-    ends = np.cumsum([len(chunk) for chunk in cells.chunks])
-    parts = np.split(places, np.searchsorted(places, ends[:-1]))
-    taken = [
-        chunk.take(part - (end - len(chunk)))
-        for chunk, part, end in zip(cells.chunks, parts, ends, strict=True)
-    ]
-    return pa.chunked_array(taken, cells.type)
+def _as_text(cells: pd.Series) -> pa.ChunkedArray:
+    if cells.dtype != TEXT and cells.dtype.kind not in "iu":
+        cells = cells.map(cell_text, na_action="ignore").astype(TEXT)
+    text = pa.array(cells).cast(pa.large_string())
+    return text if isinstance(text, pa.ChunkedArray) else pa.chunked_array([text])

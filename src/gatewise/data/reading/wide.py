@@ -1,58 +1,149 @@
 """Wide tables, which hold one series a row or one day a row, turned into long ones."""
 
+import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import dropwhile
 
 import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Floats, Ints
-from gatewise.data.reading.header import is_total, kind_of
-from gatewise.data.reading.sheets import distinct
+from gatewise.data.reading.cells import TEXT, distinct_names, kind_of
+from gatewise.data.reading.footer import is_total
+from gatewise.data.reading.months import folded, month_numbers
+from gatewise.data.reading.numbers import DOTTED_MONTH
 from gatewise.data.reading.table import Table
+from gatewise.notes import note, warn
 from gatewise.wording import counted, listed
 
 _ID_NAME = re.compile(r"(.*[ _])?(id|sku|no|series|item|store|meter)", re.IGNORECASE)
+_PERIOD = re.compile(rf"(1[6-9]|2[01])\d\d(\d\d){{0,2}}|{DOTTED_MONTH}")
+_TIMES = "<times>"
 
 
-def value_columns(table: Table, taken: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The columns not `taken`: those at either end that describe a row, and the values."""
+def step_columns(table: Table, taken: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The columns not `taken`: those that hold the steps, in order, and the others.
 
-    def describes(name: str) -> bool:
-        return (
-            (dated and kind_of(name) == "word")
-            or bool(_ID_NAME.fullmatch(name))
-            or table.kind(name) in ("category", "time")
-        )
-
-    dated = _names_times(table.columns)
+    A model remembers the steps' names, so that a later file's columns may come in any order.
+    """
     named = {table.find(name) for name in taken}
-    free = [name for name in table.columns if name not in named and not is_total(name)]
-    if totals := [name for name in table.columns if name not in named and is_total(name)]:
-        table.notes.add(f"Left out the summary in {listed(totals)}.")
-    leading = list(takewhile(describes, free))
-    # A last column that is named like its neighbours holds values, however it is spoilt.
-    shape = _shape(free[len(leading)]) if len(leading) < len(free) else ""
-    trailing = list(
-        takewhile(lambda n: _shape(n) != shape and describes(n), free[len(leading) :][::-1])
+    free = [name for name in table.columns if name not in named]
+    trained = json.loads(table.formats.get("steps", "[]"))
+    steps = (not table.is_numbered and _as_trained(table, free, trained)) or _by_pattern(
+        table, free
     )
-    if not (values := free[len(leading) : len(free) - len(trailing)]):
+    if not steps:
         raise table.error(
             None, None, f"--wide finds no columns of numbers in {listed(table.columns)}."
         )
-    return leading + trailing, values
+    remember_steps(table, steps)
+    chosen = set(steps)
+    return steps, [name for name in free if name not in chosen]
 
 
-def _shape(name: str) -> str:
-    return re.sub(r"\d+", "0", name)
+def remember_steps(table: Table, steps: Sequence[str]) -> None:
+    if not table.is_numbered:
+        table.formats.setdefault("steps", json.dumps(steps))
+
+
+def report_left_out(table: Table, names: Sequence[str]) -> None:
+    if names:
+        numbers = any(table.kind(name) == "number" and not is_total(name) for name in names)
+        (warn if numbers else note)(
+            f"Left out {listed(names)}, which --wide does not read as steps."
+        )
+
+
+def _patterns(names: Sequence[str]) -> list[str]:
+    """What each name has in common with other steps: that it is a time, or its letters."""
+    words = [folded(name).rstrip(".") for name in names]
+    months = month_numbers(set(words)) if sum(map(str.isalpha, words)) >= 6 else {}
+    periods = 2 * sum(bool(_PERIOD.fullmatch(name)) for name in names) > len(names)
+    return [
+        _TIMES
+        if kind_of(name) in ("date", "clock")
+        or (periods and _PERIOD.fullmatch(name))
+        or (word in months and len(months) >= 6)
+        else re.sub(r"[\d\W_]+", "", word)
+        for name, word in zip(names, words, strict=True)
+    ]
+
+
+def _by_pattern(table: Table, free: list[str]) -> list[str]:
+    """The columns that are named alike, as d1 to d30 are; failing those, all that hold numbers."""
+
+    def describes(name: str) -> bool:
+        return bool(_ID_NAME.fullmatch(name)) or table.kind(name) in ("category", "time")
+
+    patterns = _patterns(free)
+    counts = Counter(patterns)
+    pattern, count = counts.most_common(1)[0] if free else ("", 0)
+    rivals = sum(n for other, n in counts.items() if n > 1 and other != pattern)
+    if count > max(rivals, 1) and (count > 2 or pattern == _TIMES or 2 * count > len(free)):
+        alike = [name for name, other in zip(free, patterns, strict=True) if other == pattern]
+        # An id may be named like the steps, as V1 is. Text further on is a bad cell, and is named.
+        steps = list(dropwhile(describes, alike))
+        return steps if pattern == _TIMES else _in_order(steps)
+    steps = list(dropwhile(describes, (name for name in free if not is_total(name))))
+    return list(dropwhile(describes, steps[::-1]))[::-1]
+
+
+def _step_numbers(names: Sequence[str]) -> Floats | None:
+    found = [re.fullmatch(r"\D*?((?:^-)?\d{1,15}(?:\.\d+)?)\D*", name) for name in names]
+    return np.array([float(match[1]) for match in found if match]) if all(found) else None
+
+
+def _in_order(names: list[str]) -> list[str]:
+    """Sort numbered steps, unless they count down, or wrap round as weeks 51, 52, 1 do."""
+    if (numbers := _step_numbers(names)) is None or len(names) < 3:
+        return names
+    falls = np.count_nonzero(np.diff(numbers, append=numbers[0]) < 0)
+    return names if falls in (1, len(names) - 1) else [names[i] for i in np.argsort(numbers)]
+
+
+def _as_trained(table: Table, free: list[str], trained: list[str]) -> list[str]:
+    """The training file's steps that the table has, and any that continue their pattern."""
+    available = set(free)
+    present = [table.has(name) and table.find(name) in available for name in trained]
+    known = [table.find(name) for name, has in zip(trained, present, strict=True) if has]
+    if not known:
+        return []
+    available -= set(known)
+    new = [name for name in free if name in available]
+    patterns = _patterns([*trained, *new])
+    pattern = patterns[0] if len(set(patterns[: len(trained)])) == 1 else None
+    first = present.index(True)
+    needed = range(first, first + len(known)) if pattern is not None else range(len(trained))
+    if pattern != _TIMES and (absent := [trained[i] for i in needed if not present[i]]):
+        raise table.error(None, None, f"the model reads {listed(absent)}, which it does not have.")
+    more = zip(new, patterns[len(trained) :], strict=True)
+    steps = known + [name for name, its in more if its == pattern and re.search(r"\d", name)]
+    before, numbers = _step_numbers(trained), _step_numbers(steps)
+    if before is None or numbers is None or len(set(np.sign(np.diff(before)))) != 1:
+        return steps
+    return [steps[i] for i in np.argsort(numbers * np.sign(before[1] - before[0]))]
 
 
 def filled_lengths(values: Floats) -> Ints:
     """The length of each row, without the empty cells at its end."""
     filled = ~np.isnan(values)
     return np.where(filled.any(axis=1), values.shape[1] - filled[:, ::-1].argmax(axis=1), 0)
+
+
+def id_column(table: Table, steps: Sequence[str], others: Sequence[str]) -> list[str]:
+    """The column that names each row, if any: training's, or text, or one before the steps."""
+    if (trained := table.formats.get("id")) and table.has(trained):
+        return [table.find(trained)]
+    first = table.columns.index(steps[0])
+    texts = [name for name in others if table.kind(name) in ("category", "time")]
+    named = [name for name in others if _ID_NAME.fullmatch(name)]
+    before = [name for name in table.columns[:first] if name in others and not is_total(name)]
+    id = [*(name for name in before if name in texts + named), *before, *named, *texts][:1]
+    table.formats.update({"id": id[0]} if id else {})
+    return id
 
 
 def to_long(
@@ -65,31 +156,25 @@ def to_long(
     """The long table, and the names of its target, its time columns and its id columns."""
     if len(targets) > 1:
         raise table.error(None, None, "a --wide table holds one target, not several.")
-    describing, names = value_columns(table, [*others, *time, *id])
-    if (
-        not time
-        and describing
-        and table.kind(describing[0]) == "time"
-        and kind_of(names[0]) == "clock"
-    ):
-        time, describing = describing[:1], describing[1:]
+    names, rest = step_columns(table, [*others, *time, *id])
+    if not time and kind_of(names[0]) == "clock":
+        time = [name for name in rest if table.kind(name) == "time"][:1]
     if not id and not time:
-        id, describing = describing[:1], describing[1:]
-    if describing:
-        table.notes.add(f"Left out {listed(describing)}, which --wide cannot read as values.")
+        id = id_column(table, names, rest)
+    report_left_out(table, [name for name in rest if name not in (*time, *id)])
     values = table.matrix(names, pooled=True)
     lengths = np.full(len(table), len(names)) if time else filled_lengths(values)
     if not lengths.any():
         raise table.error(None, None, "every cell of values is empty.")
     if empty := np.count_nonzero(lengths == 0):
-        table.notes.add(f"Dropped {counted(empty, 'series')} with no values.")
+        warn(f"Dropped {counted(empty, 'series')} with no values.")
     rows, places = np.nonzero(np.arange(len(names)) < lengths[:, None])
     cells = {str(name): _repeated(table.column(name), rows) for name in (*id, *time, *others)}
-    *_, target, step, number = distinct(
+    *_, target, step, number = distinct_names(
         [*cells, targets[0] if targets else "value", "step", "series"]
     )
     cells[target] = pd.Series(values[rows, places])
-    cells[step] = _repeated(_clock_times(table, names) if time else _steps(names), places)
+    cells[step] = _repeated(_parts_of_row(table, names) if time else _steps(names), places)
     if not id and not time:
         cells[number], id = pd.Series(rows + 1), [number]
     if not time and cells[step].dtype.kind == "i":
@@ -101,24 +186,16 @@ def _repeated(cells: pd.Series, rows: Ints) -> pd.Series:
     return cells.take(rows).reset_index(drop=True)
 
 
-def _names_times(names: list[str]) -> bool:
-    """Whether most of a header is dates or years."""
-    period = re.compile(r"(1[6-9]|2[01])\d\d((0[1-9]|1[012])(\d\d)?)?")
-    timed = sum(kind_of(name) == "date" or bool(period.fullmatch(name)) for name in names)
-    return 2 * timed > len(names)
-
-
 def _steps(names: list[str]) -> pd.Series:
     """The times that the header gives, or else the steps counted from 1."""
-    if _names_times(names):
-        return pd.Series(names, dtype="str")
-    return pd.Series(np.arange(1, len(names) + 1))
+    dated = set(_patterns(names)) == {_TIMES} and kind_of(names[0]) in ("date", "number")
+    return pd.Series(names, dtype=TEXT) if dated else pd.Series(np.arange(1, len(names) + 1))
 
 
-def _clock_times(table: Table, names: list[str]) -> pd.Series:
-    """The time of day of each column. Numbered columns divide the day evenly, from midnight."""
-    if all(kind_of(name) == "clock" or re.fullmatch("[A-Za-z]{3,9}", name) for name in names):
-        return pd.Series(names, dtype="str")
+def _parts_of_row(table: Table, names: list[str]) -> pd.Series:
+    """Each column's clock time or month. Numbered columns divide the day evenly, from midnight."""
+    if all(kind_of(name) == "clock" or name.rstrip(".").isalpha() for name in names):
+        return pd.Series(names, dtype=TEXT)
     if len(names) not in (2, 3, 4, 6, 8, 12, 24, 48, 96, 144, 288, 1440):
         raise table.error(
             None,
@@ -127,4 +204,4 @@ def _clock_times(table: Table, names: list[str]) -> pd.Series:
             f"divide a day evenly: {listed(names)}. Name each by its time, such as 13:00.",
         )
     minutes = range(0, 1440, 1440 // len(names))
-    return pd.Series([f"{minute // 60:02}:{minute % 60:02}" for minute in minutes], dtype="str")
+    return pd.Series([f"{minute // 60:02}:{minute % 60:02}" for minute in minutes], dtype=TEXT)

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Floats, Ints, offsets_of
+from gatewise.arrays import Floats, Ints, offsets_of, run_numbers, run_starts
 from gatewise.data.limits import check_limit
 from gatewise.data.reading.table import Table
-from gatewise.data.reading.wide import filled_lengths, value_columns
-from gatewise.data.time.readings import collect, merge_repeats
-from gatewise.wording import listed
+from gatewise.data.reading.wide import filled_lengths, id_column, report_left_out, step_columns
+from gatewise.data.time.readings import merge_repeats, sorted_readings
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +23,7 @@ class SequenceSet:
         ids: One row for each sequence. It may have no columns.
         rows: The table position of each step, or of each sequence if a row held a whole one.
         times: The time of each step, if the table gave one.
+        step_of_row: For each row of a long table, its step. Repeated rows share one.
     """
 
     values: Floats = field(repr=False)
@@ -32,6 +32,7 @@ class SequenceSet:
     ids: pd.DataFrame
     rows: Ints
     times: pd.Index | None = None
+    step_of_row: Ints | None = None
 
     @property
     def lengths(self) -> Ints:
@@ -51,28 +52,36 @@ def read_sequences(
     """One sequence for each id of a long table, in order of appearance and sorted by time."""
     series, ids = table.groups(id)
     check_limit("series", len(ids), table.name)
-    readings = collect(table, dict.fromkeys(inputs, "number"), time, series, None)
+    readings = sorted_readings(table, dict.fromkeys(inputs, "number"), time, series, None)
+    starts = run_starts(readings.series, readings.times.values)
+    step_of_row = np.empty(len(table), dtype=np.int64)
+    step_of_row[readings.positions] = run_numbers(np.diff(starts, append=len(table)))
     fix = "Drop one or, if they belong to different sequences, tell those apart with --id."
     readings = merge_repeats(readings, None, fix)
     values = np.column_stack([np.empty((len(readings), 0)), *readings.columns.values()])
     offsets = offsets_of(np.bincount(readings.series))
     times = readings.times.written() if time else None
-    return SequenceSet(values, offsets, list(readings.columns), ids, readings.positions, times)
+    channels = list(readings.columns)
+    return SequenceSet(values, offsets, channels, ids, readings.positions, times, step_of_row)
 
 
 def wide_sequences(
     table: Table, exclude: Sequence[str] = (), id: Sequence[str] = ()
 ) -> SequenceSet:
     """One sequence of one channel for each row. The columns in `exclude` are no part of it."""
-    describing, names = value_columns(table, [*exclude, *id])
+    names, others = step_columns(table, [*exclude, *id])
     values = table.matrix(names, pooled=True)
     lengths = filled_lengths(values)
     if not lengths.all():
         raise table.error(
             None, lengths.argmin(), "the sequence is empty. Fill it in or drop the row."
         )
-    if describing:
-        table.notes.add(f"Left out {listed(describing)}, which --wide cannot read as values.")
+    if not id:  # a column that tells the rows apart is a key for the results, in later files too
+        known = "id" in table.formats
+        id = [n for n in id_column(table, names, others) if known or table.column(n).is_unique]
+        if not id:
+            table.formats.pop("id", None)
+    report_left_out(table, [name for name in others if name not in id])
     steps = values[np.arange(len(names)) < lengths[:, None]]
     ids = pd.DataFrame({name: table.column(name) for name in id}, index=pd.RangeIndex(len(table)))
     return SequenceSet(steps[:, None], offsets_of(lengths), ["value"], ids, np.arange(len(table)))

@@ -9,6 +9,7 @@ import pandas as pd
 from gatewise.arrays import Floats, offsets_of
 from gatewise.data.reading.files import FilePath, extension, read_text
 from gatewise.data.sequences.tables import SequenceSet
+from gatewise.data.time_units import from_index
 from gatewise.errors import GatewiseError
 from gatewise.settings.reading import ReadSettings
 from gatewise.wording import counted, listed, quoted
@@ -34,9 +35,8 @@ def read_ts(
         if not line or line.startswith("#"):
             continue
         where = f"{path}, row {number}"
-        if _is_on(tags, "timestamps"):
-            line = re.sub(r"\([^(),]*,([^(),]*)\)", r"\1", line)
-        channels = line.split(":")
+        stamped = _is_on(tags, "timestamps") and "(" in line
+        channels = re.split(r":(?![^()]*\))", line) if stamped else line.split(":")
         if labelled and len(channels) < 2:
             raise GatewiseError(f"{where}: the case has no label. Put one after a last colon.")
         labels.append(channels.pop().strip() if labelled else "")
@@ -45,7 +45,7 @@ def read_ts(
                 f"{where}: {counted(len(channels), 'channel')}, but the first case has "
                 f"{cases[0].shape[1]}. Check the colons, and that the file is whole."
             )
-        cases.append(_case([_numbers(text.split(","), missing, where) for text in channels]))
+        cases.append((_stamped_case if stamped else _case)(channels, missing, where))
         places.append(where)
     if not cases:
         raise GatewiseError(f"{path} has no cases after @data.")
@@ -94,12 +94,32 @@ def _numbers(cells: list[str], missing: set[str], where: str) -> Floats:
     return values
 
 
-def _case(channels: list[Floats]) -> Floats:
+def _case(channels: list[str], missing: set[str], where: str) -> Floats:
     """(steps, channels). A channel shorter than the others ends in gaps."""
-    case = np.full((max(map(len, channels)), len(channels)), np.nan)
-    for index, values in enumerate(channels):
+    columns = [_numbers(text.split(","), missing, where) for text in channels]
+    case = np.full((max(map(len, columns)), len(columns)), np.nan)
+    for index, values in enumerate(columns):
         case[: len(values), index] = values
     return case
+
+
+def _stamped_case(channels: list[str], missing: set[str], where: str) -> Floats:
+    """(steps, channels), with a step for each stamp that any channel has, in time order."""
+    columns = []
+    for text in channels:
+        pairs = re.findall(r"\(([^()]*),([^(),]*)\)", text)
+        if len(pairs) != text.count("(") or (not pairs and text.strip() not in missing):
+            raise GatewiseError(f"{where}: {quoted(text)} is not a list of (time,value) pairs.")
+        stamps = pd.Index([stamp.strip() for stamp, _ in pairs], dtype=object)
+        times = pd.to_numeric(stamps, errors="coerce")
+        if times.hasnans:
+            times = pd.Index(from_index(pd.to_datetime(stamps, errors="coerce", utc=True)))
+        if (bad := times.isna() | times.duplicated()).any():
+            stamp = quoted(stamps[bad.argmax()])
+            raise GatewiseError(f"{where}: the stamp {stamp} is no time, or comes twice.")
+        columns.append(pd.Series(_numbers([value for _, value in pairs], missing, where), times))
+    case = pd.concat(columns, axis=1, sort=False).sort_index().to_numpy(np.float64)
+    return case if len(case) else np.full((1, len(channels)), np.nan)
 
 
 def _classes(labels: list[str], places: list[str], declared: list[str]) -> pd.Categorical:

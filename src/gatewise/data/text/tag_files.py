@@ -61,7 +61,7 @@ def read_conllu(lines: list[str], name: str) -> TagFile:
         if len(fields) != len(CONLLU) or not _CONLLU_ID.fullmatch(fields[0]):
             raise GatewiseError(
                 f"{name}, row {row + 1}: {quoted(line)} is not CoNLL-U, where a line has an ID and "
-                f"nine more fields, parted by tabs. This one has {counted(len(fields), 'field')}."
+                f"nine more fields, between tabs. This one has {counted(len(fields), 'field')}."
             )
         if fields[0].isdecimal():
             before = int(file.fields[-1][0]) if file.fields else None
@@ -74,7 +74,7 @@ def read_conllu(lines: list[str], name: str) -> TagFile:
 def read_columns(
     lines: list[str], name: str, names: Collection[str], header: bool | None
 ) -> TagFile:
-    """Columns parted by tabs, or else by spaces.
+    """Columns separated by tabs, or else by spaces.
 
     Args:
         names: The first line is a header if it has two of these, unless `header` says otherwise.

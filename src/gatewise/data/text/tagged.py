@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gatewise.data.reading.cells import TEXT
 from gatewise.data.reading.files import extension
 from gatewise.data.reading.sources import read_table
 from gatewise.data.reading.table import Table
@@ -91,7 +92,9 @@ def _table(
     data: Any, lines: list[str] | None, columns: TagColumns, reading: ReadSettings
 ) -> tuple[Table, TagFile | None]:
     if lines is None:
-        return read_table(data, reading), None
+        given = [name for name in (columns.token, columns.tag, columns.id) if name]
+        usual = {*TOKEN_NAMES, *TAG_NAMES, *SENTENCE_NAMES, *given}
+        return read_table(data, reading, names=usual, keep_totals=True), None
     if extension(data) == ".conllu" or looks_like_conllu(lines):
         file = read_conllu(lines, str(data))
     else:
@@ -102,7 +105,7 @@ def _table(
         file = read_columns(lines, str(data), names, reading.header)
     if not file.rows:
         raise GatewiseError(f"{data} holds no tokens.")
-    table = read_table(pd.DataFrame(file.fields, columns=list(file.names), dtype="str"), reading)
+    table = read_table(pd.DataFrame(file.fields, columns=list(file.names), dtype=TEXT), reading)
     return replace(table, name=str(data), rows=np.array(file.rows) + 1), file
 
 
@@ -111,9 +114,10 @@ def _from_table(
 ) -> Sentences:
     numbered = table.columns[0] == "1"
     counts_words = len(table.columns) > 2 and numbered and all(map(str.isdecimal, table.texts("1")))
-    token = _column(table, columns.token, TOKEN_NAMES, exact) or numbered * str(1 + counts_words)
+    token = _column(table, columns.token, TOKEN_NAMES, exact)
+    token = token or (("2" if counts_words else "1") if numbered else None)
     tag = _column(table, columns.tag, TAG_NAMES, True) if tagged else token
-    tag = tag or numbered * table.columns[-1]
+    tag = tag or (table.columns[-1] if numbered else None)
     if not token or not tag or (tagged and tag == token):
         raise table.error(
             None,

@@ -10,11 +10,14 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_scalar
 
+from gatewise.data.reading.cells import TEXT
 from gatewise.data.reading.files import FilePath, extension, read_text
 from gatewise.data.reading.sources import read_table
 from gatewise.data.reading.table import Table
 from gatewise.errors import GatewiseError
+from gatewise.notes import warn
 from gatewise.settings.reading import ReadSettings
+from gatewise.wording import counted
 
 FASTTEXT_PREFIX = "__label__"
 _TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx", ".xls", ".ods"}
@@ -51,29 +54,55 @@ def read_lines(path: FilePath, reading: ReadSettings) -> list[str]:
 
 
 def label_text_table(
-    lines: list[str], name: str, reading: ReadSettings, classes: Collection[str] | None = None
+    lines: list[str],
+    name: str,
+    reading: ReadSettings,
+    classes: Collection[str] | None = None,
+    also_words: Collection[str] = (),
 ) -> Table:
     """Lines of a label and a text, as the columns "label" and "text".
 
     The label ends at the first space, or at the first tab where most lines have one.
 
     Args:
-        classes: Makes the labels optional. Unless nearly every line starts with one of these, each
-            whole line is a text.
+        classes: Makes the labels optional. Each line is then read alone: it has a label if it
+            starts with one of these, or with fastText's prefix.
+        also_words: Classes that a text may start with. They are labels only before a tab.
     """
-    filled = sum(bool(line.strip()) for line in lines)
-    mark = "\t" if 2 * sum("\t" in line for line in lines) > filled else None
-    pairs = [
-        [*(line.split(mark, 1) if mark and mark in line else line.split(None, 1)), "", ""]
-        for line in lines
-    ]
-    labels = [pair[0].strip().removeprefix(FASTTEXT_PREFIX) for pair in pairs]
-    texts = [pair[1] for pair in pairs]
-    named = re.fullmatch(r"\s*labels?\s+\w+\s*", lines[0], re.I) and labels.count(labels[0]) == 1
+    named = re.fullmatch(r"\s*labels?\s+(text|review|sentence)s?\s*", lines[0], re.IGNORECASE)
+    if classes is None:
+        tabs = 2 * sum("\t" in line for line in lines) > sum(bool(line.strip()) for line in lines)
+        pairs = [_split_label(line, tabs) for line in lines]
+        once = [label for label, _ in pairs].count(pairs[0][0]) == 1
+        named = re.fullmatch(r"\s*labels?\s+\w+\s*", lines[0], re.IGNORECASE) if once else None
+    else:
+        pairs = [_split_known_label(line, classes, also_words) for line in lines]
+        starts = (_split_label(text, at_tab=False)[0] for label, text in pairs if not label)
+        if count := sum(word in also_words for word in starts):
+            warn(
+                f"{name}: the first word of {counted(count, 'line')} is also a label. It is read "
+                "as part of the text; to mark it as a label, put a tab after it."
+            )
+    labels, texts = zip(*pairs, strict=True)
     first = int(bool(named) if reading.header is None else reading.header)
-    if classes is not None and sum(label in classes for label in labels) < 0.9 * (filled - first):
-        labels, texts, first = [""] * len(lines), lines, int(bool(reading.header))
-    frame = pd.DataFrame({"label": labels[first:], "text": texts[first:]}, dtype="str")
+    frame = pd.DataFrame({"label": labels[first:], "text": texts[first:]}, dtype=TEXT)
     if frame.empty:
         raise GatewiseError(f"{name} has no rows of data.")
     return replace(read_table(frame, reading), name=name, rows=np.arange(first, len(lines)) + 1)
+
+
+def _split_label(line: str, at_tab: bool) -> tuple[str, str]:
+    label, text, *_ = *line.split("\t" if at_tab and "\t" in line else None, 1), "", ""
+    return label.strip().removeprefix(FASTTEXT_PREFIX), text
+
+
+def _split_known_label(
+    line: str, classes: Collection[str], also_words: Collection[str]
+) -> tuple[str, str]:
+    label, text = _split_label(line, at_tab=True)
+    if "\t" in line and label in classes:
+        return label, text
+    label, text = _split_label(line, at_tab=False)
+    if line.startswith(FASTTEXT_PREFIX) or (label in classes and label not in also_words):
+        return label, text
+    return "", line

@@ -55,10 +55,11 @@ def read_vector_file(
     exact: set[str] = set()
     for rank, (row, token, numbers) in enumerate(_entries(path)):
         word = spelling(token)
-        better = word == token and word not in exact if word in found else False
+        better = word in found and word == token and word not in exact
         if better or (word not in found and (rank < COMMON_WORDS or word in wanted)):
             found[word] = _vector(numbers, f"{path}, row {row}")
-            exact.update([word] * (word == token))
+            if word == token:
+                exact.add(word)
     return Vectors(list(found), np.stack(list(found.values())))
 
 
@@ -114,10 +115,10 @@ def _entries(path: str) -> Iterator[tuple[int, str, str]]:
     lines = _lines(path)
     first = next(lines, (1, ""))
     fields = first[1].split(" ")
-    counted = len(fields) == 2 and all(field.isdecimal() for field in fields)
-    width = int(fields[1]) if counted else len(fields) - 1
+    has_counts = len(fields) == 2 and all(field.isdecimal() for field in fields)
+    width = int(fields[1]) if has_counts else len(fields) - 1
     row = 0
-    for row, line in lines if counted else chain([first], lines):
+    for row, line in lines if has_counts else chain([first], lines):
         token, _, numbers = line.partition(" ")
         # A few tokens hold spaces, so the vector is whatever the last fields are.
         spare = numbers.count(" ") + 1 - width

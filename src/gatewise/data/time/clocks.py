@@ -1,7 +1,5 @@
 """Clocks number the steps of a regular grid, before, within and after the data."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,14 +10,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gatewise.arrays import Flags, Floats, Ints
-from gatewise.data.time.zones import (
+from gatewise.data.time.periods import PeriodLabels
+from gatewise.data.time.zones import Zone
+from gatewise.data.time_units import (
     DAY,
     HOUR,
     MINUTE,
     SECOND,
     WEEK,
     YEAR,
-    Zone,
     from_index,
     to_index,
 )
@@ -63,6 +62,7 @@ class Clock(ABC):
     zone: Zone
     on_wall: bool  # steps are even by the local clock, and so not in elapsed time
     origin: float
+    labels: PeriodLabels | None = field(default=None, kw_only=True)  # of a counter's values
 
     @abstractmethod
     def _position(self, moments: Floats) -> Floats:
@@ -91,6 +91,8 @@ class Clock(ABC):
     def seasons(self) -> tuple[int, ...]:
         """The natural periods, in steps, shortest first."""
         size = self.frequency.size
+        if self.labels and self.labels.per_year > size:
+            return (int(self.labels.per_year // size),)
         if not self.dated or size == WEEK:
             return (52,) if self.dated else ()
         spans = (
@@ -107,6 +109,8 @@ class Clock(ABC):
         values = self.instants(steps)
         if self.dated:
             return self.zone.written(values)
+        if self.labels:
+            return self.labels.written(values)
         whole = self.origin % 1 == 0 and self.frequency.size % 1 == 0
         return pd.Index(values.astype(np.int64) if whole else values.round(9))
 

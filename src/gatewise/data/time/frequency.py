@@ -16,7 +16,8 @@ from gatewise.data.time.clocks import (
     TradingClock,
     month_numbers,
 )
-from gatewise.data.time.zones import DAY, HOUR, MINUTE, SECOND, WEEK, Zone, to_index
+from gatewise.data.time.zones import Zone
+from gatewise.data.time_units import DAY, HOUR, MINUTE, SECOND, WEEK, to_index
 from gatewise.errors import GatewiseError
 from gatewise.wording import quoted
 
@@ -62,7 +63,9 @@ def parse_frequency(text: str, dated: bool) -> Frequency:
             if size % 1 == 0 and (count == 1 or not one.slots):
                 # As in pandas, "W-SUN" is a week that ends on Sunday.
                 last = _DAY_NAMES.index(unit[-3:]) if "-" in unit else 6
-                return replace(one, size=size, opening=(last + 5) % 7 * DAY * (one.size == WEEK))
+                return replace(
+                    one, size=size, opening=(last + 5) % 7 * DAY if one.size == WEEK else 0
+                )
     raise GatewiseError(
         f"--freq {quoted(text)} is not a frequency. Try 15min, h, D, B, W, MS, QS or YS."
     )
@@ -74,7 +77,11 @@ def infer_frequency(times: Floats, series: Ints, zone: Zone, dated: bool) -> Fre
     gaps = np.diff(times)[within]
     if not len(gaps := gaps[gaps > 0]):
         return None
-    if dated and np.median(gaps) >= 27 * DAY and (months := _months(zone.to_wall(times), within)):
+    if (
+        dated
+        and np.median(gaps) >= 27 * DAY
+        and (months := _months_per_step(zone.to_wall(times), within))
+    ):
         return Frequency("month", months)
     frequency = _best_fit(gaps, times[:: len(times) // 100_000 + 1], zone, dated)
     return _with_closures(frequency, zone.to_wall(times)) if dated else frequency
@@ -93,7 +100,7 @@ def regularity(times: Floats) -> float:
     return len(np.unique(steps[errors <= JITTER])) / max(int(np.ptp(steps)) + 1, len(times))
 
 
-def _months(wall: Floats, within: Ints) -> int:
+def _months_per_step(wall: Floats, within: Ints) -> int:
     """The months in a step, or 0 if steps are a fixed number of days, such as four weeks."""
     gaps, months = np.diff(wall)[within], np.diff(month_numbers(wall))[within]
     dates = to_index(wall)
@@ -159,9 +166,9 @@ def _open_weekdays(present: Ints) -> str:
     )
     is_open = seen > 0.1 * possible
     weekdays = "".join(str(int(day)) for day in is_open)
-    # A weekend is believed at once. Any other day must be absent for some weeks.
-    believed = weekdays == _WEEKDAYS or (possible.min() >= 4 and is_open.sum() >= 3)
-    return weekdays if believed and seen.sum() > 0.6 * possible[is_open].sum() else EVERY_DAY
+    # One absent weekend shows a closure. Any other day must be absent for some weeks.
+    closes = weekdays == _WEEKDAYS or (possible.min() >= 4 and is_open.sum() >= 3)
+    return weekdays if closes and seen.sum() > 0.6 * possible[is_open].sum() else EVERY_DAY
 
 
 def _phase(moments: Floats, size: float) -> tuple[float, float]:

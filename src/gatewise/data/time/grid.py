@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Ints, offsets_of, run_starts
+from gatewise.arrays import Ints, offsets_of, ranges, run_starts
 from gatewise.data.limits import LIMITS, check_limit
-from gatewise.data.notes import Notes
+from gatewise.data.reading.cells import TEXT
 from gatewise.data.reading.table import Table
 from gatewise.data.reading.wide import to_long
 from gatewise.data.time.clocks import Clock, Frequency, TradingClock
+from gatewise.data.time.columns import date_columns, time_columns
 from gatewise.data.time.placement import Placed, place
-from gatewise.data.time.readings import RULES, Readings, collect
+from gatewise.data.time.readings import RULES, Readings, sorted_readings
 from gatewise.data.time.zones import Zone
 from gatewise.errors import GatewiseError
+from gatewise.notes import Notes, collect, note, warn
 from gatewise.settings.reading import GridSettings
 from gatewise.wording import counted, quoted
 
@@ -32,6 +34,8 @@ class Grid:
         columns: Numbers with NaN for a gap, or categories with code -1.
         native: The frequency of the file before resampling; None if its times are irregular.
         repeats: How many rows were dropped or merged because they shared a time.
+        ending: The file's times mark the end of each reading's interval.
+        notes: What was dropped, filled or merged, from the file to the grid.
     """
 
     name: str
@@ -43,7 +47,8 @@ class Grid:
     clock: Clock
     native: Frequency | None
     repeats: int
-    notes: Notes
+    ending: bool = False
+    notes: Notes = field(default_factory=Notes)
 
     @property
     def n_series(self) -> int:
@@ -55,9 +60,7 @@ class Grid:
 
     def steps(self) -> Ints:
         """The step of every position."""
-        return np.arange(self.offsets[-1]) + np.repeat(
-            self.starts - self.offsets[:-1], self.lengths
-        )
+        return ranges(self.starts, self.lengths)
 
     def label(self, series: int | np.integer) -> str:
         return ", ".join(f"{name}={cells.iloc[series]}" for name, cells in self.ids.items())
@@ -81,6 +84,8 @@ class Grid:
             "dated": self.clock.dated,
             "zone": self.clock.zone.name,
             "frequency": self.native and asdict(self.native),
+            "step": asdict(self.clock.frequency),
+            "ending": self.ending,
             "holidays": holidays,
         }
 
@@ -101,28 +106,38 @@ def make_grid(
     `state` is `Grid.state()` of the file that a model was trained on.
     """
     settings, state = settings or GridSettings(), state or {}
-    if wide:
-        table, targets, time, id = to_long(table, targets, others, time, id)
-    kinds = dict.fromkeys(targets, "number") | _kinds(table, others, targets, state)
-    table = _without_blank_rows(table, time, list(kinds))
-    series, ids = table.groups(id)
-    check_limit("series", len(ids), table.name)
-    readings = _as_trained(collect(table, kinds, time, series, settings.timezone), settings, state)
-    readings = replace(readings, targets=targets)
-    for name, categories in readings.categories.items():
-        check_limit("categories", len(categories), f"{table.name}, column {quoted(name)}")
-    rules = _rules(readings, targets, settings, bool(state))
-    placed = place(
-        readings,
-        settings,
-        rules,
-        _merge_rules(readings, targets, rules, settings.duplicates),
-        Frequency(**state["frequency"]) if state.get("frequency") else None,
-        np.array(state.get("holidays", []), dtype=np.int64),
-    )
-    grid = _spread(placed, ids, list(targets))
-    _report(grid, len(placed.steps))
-    return grid
+    if not state and not time and not wide and not table.date_index:
+        _ask_about_dates(table, [*targets, *others, *id])
+    if time or not state:
+        time = time_columns(table, time, wide)
+    with collect() as notes:
+        if wide:
+            table, targets, time, id = to_long(table, targets, others, time, id)
+        kinds = dict.fromkeys(targets, "number") | _kinds(table, others, targets, state)
+        table = _without_blank_rows(table, time, list(kinds))
+        series, ids = table.groups(id)
+        check_limit("series", len(ids), table.name)
+        readings = sorted_readings(table, kinds, time, series, settings.timezone)
+        readings = _with_stamps(_in_trained_zone(readings, settings, state), settings, state)
+        readings = replace(readings, targets=targets)
+        for name, categories in readings.categories.items():
+            check_limit("categories", len(categories), f"{table.name}, column {quoted(name)}")
+        rules = _rules(readings, targets, settings, bool(state))
+        placed = place(readings, settings, rules, _merge_rules(targets, rules, settings), state)
+        _check_size(placed, strict=not state and not settings.absent)
+        grid = _lay_out(placed, ids, list(targets), settings.absent == "zero")
+        _report(grid, len(placed.steps), settings.absent == "zero")
+    return replace(grid, notes=Notes([*table.notes, *notes]))
+
+
+def _ask_about_dates(table: Table, used: Sequence[str]) -> None:
+    if dated := date_columns(table, used):
+        raise table.error(
+            dated[0],
+            None,
+            f"this looks like the time, which no option names. Pass --time {quoted(dated[0])}, "
+            "or --time none to take the rows as they come, each as one step.",
+        )
 
 
 def _kinds(
@@ -140,16 +155,25 @@ def _without_blank_rows(table: Table, time: Sequence[str], used: Sequence[str]) 
     for name in (*time, *used):
         cells = table.column(name)
         if blank.any():
-            blank &= np.array(cells.isna() | (cells == "" if cells.dtype == "str" else False))
+            blank &= np.array(cells.isna() | (cells == "" if cells.dtype == TEXT else False))
     if not blank.any() or blank.all():
         return table
-    table.notes.add(f"Dropped {counted(blank.sum(), 'row')} with no time and no value.")
+    warn(f"Dropped {counted(blank.sum(), 'row')} with no time and no value.")
     return table.take(~blank)
 
 
-def _as_trained(readings: Readings, settings: GridSettings, state: Mapping[str, Any]) -> Readings:
+def _with_stamps(readings: Readings, settings: GridSettings, state: Mapping[str, Any]) -> Readings:
+    """Whether times mark the end of an interval: as the user says, as trained, or as they seem."""
+    ending = state.get("ending", False) if state else readings.times.ending
+    ending = settings.stamps == "end" if settings.stamps else ending
+    return replace(readings, times=replace(readings.times, ending=ending and readings.times.dated))
+
+
+def _in_trained_zone(
+    readings: Readings, settings: GridSettings, state: Mapping[str, Any]
+) -> Readings:
     """Keep to the local clock of training, so that the daily pattern does not shift."""
-    times, table = readings.times, readings.table
+    times = readings.times
     if not state:
         return readings
     if times.dated != state["dated"]:
@@ -159,9 +183,7 @@ def _as_trained(readings: Readings, settings: GridSettings, state: Mapping[str, 
         return readings
     if times.zone.name is None or state["zone"] is None:
         had = f"were in {state['zone']}" if state["zone"] else "had no zone"
-        table.notes.add(
-            f"The model's times {had}, unlike these. Both are taken as the same local clock."
-        )
+        note(f"The model's times {had}, unlike these. Both are taken as the same local clock.")
         if state["zone"] is None:
             wall = times.zone.to_wall(times.values)
             return replace(readings, times=replace(times, values=wall, zone=Zone()))
@@ -195,8 +217,11 @@ def _rules(
 
 
 def _merge_rules(
-    readings: Readings, targets: Sequence[str], rules: Mapping[str, str], duplicates: str | None
+    targets: Sequence[str], rules: Mapping[str, str], settings: GridSettings
 ) -> dict[str, str] | None:
+    """How the rows that share a time are combined. None drops copies and refuses the others."""
+    is_log = settings.absent == "zero" and any(rules[name] == "sum" for name in targets)
+    duplicates = settings.duplicates or ("sum" if is_log else None)
     if duplicates is None:
         return None
     if duplicates in ("first", "last"):
@@ -205,25 +230,32 @@ def _merge_rules(
     return {name: duplicates if name in targets else rule for name, rule in rules.items()}
 
 
-def _spread(placed: Placed, ids: pd.DataFrame, targets: list[str]) -> Grid:
+def _lay_out(placed: Placed, ids: pd.DataFrame, targets: list[str], zeros: bool) -> Grid:
+    """Put the readings at their steps. With `zeros`, a step with no row has targets of 0."""
     readings, steps = placed.readings, placed.steps
     firsts = run_starts(readings.series)
-    starts = steps[firsts]
-    lengths = np.roll(steps[firsts - 1], -1) - starts + 1
-    _check_size(placed, float(lengths.sum(dtype=np.float64)))
+    starts, ends = steps[firsts], np.roll(steps[firsts - 1], -1)
+    observed = [steps[~np.isnan(readings.columns[name])] for name in targets if zeros]
+    if zeros := any(map(len, observed)):
+        # An item that stopped selling has zeros for as long as the log goes on.
+        last = np.concatenate(observed).max()
+        ends = np.maximum(ends, last)
+    lengths = ends - starts + 1
+    check_limit("steps", int(lengths.sum()), readings.table.name)
     offsets = offsets_of(lengths)
     positions = steps + np.repeat(offsets[:-1] - starts, np.diff(firsts, append=len(steps)))
     columns: dict[str, Any] = {}
     for name, values in readings.columns.items():
         columns[name] = np.full(offsets[-1], np.nan)
+        if zeros and name in targets:
+            columns[name][ranges(starts, lengths) <= last] = 0
         columns[name][positions] = values
         if name in readings.categories:
             codes = np.nan_to_num(columns[name], nan=-1).astype(np.int32)
             columns[name] = pd.Categorical.from_codes(codes, readings.categories[name])
     ids = ids.iloc[readings.series[firsts]].reset_index(drop=True)
-    table = readings.table
     return Grid(
-        table.name,
+        readings.table.name,
         ids,
         offsets,
         starts,
@@ -232,16 +264,19 @@ def _spread(placed: Placed, ids: pd.DataFrame, targets: list[str]) -> Grid:
         placed.clock,
         placed.native,
         readings.repeats,
-        table.notes,
+        bool(readings.times.ending),
     )
 
 
-def _check_size(placed: Placed, total: float) -> None:
+def _check_size(placed: Placed, strict: bool) -> None:
+    """Refuse a grid that would be nearly all gaps, before it is allocated."""
     readings = placed.readings
-    if total <= min(max(1e6, 50 * len(readings)), LIMITS["steps"]):
+    apart = np.diff(placed.steps) * (np.diff(readings.series) == 0)
+    total = apart.sum(dtype=np.float64) + readings.series[-1] + 1
+    if total <= min(max(1e4 if strict else 1e6, 50 * len(readings)), LIMITS["steps"]):
         return
-    widest = (np.diff(placed.steps) * (np.diff(readings.series) == 0)).argmax()
-    # Of the two rows around the widest gap, the one with fewer companions is the suspect.
+    widest = apart.argmax()
+    # Of the two rows around the widest gap, the one on the side with fewer rows is the suspect.
     own = np.flatnonzero(readings.series == readings.series[widest])
     stray, neighbour = (widest, widest + 1) if widest < own.mean() else (widest + 1, widest)
     raise readings.error(
@@ -253,9 +288,8 @@ def _check_size(placed: Placed, total: float) -> None:
     )
 
 
-def _report(grid: Grid, filled: int) -> None:
-    notes = grid.notes
-    notes.add(grid.headline())
+def _report(grid: Grid, filled: int, zeros: bool) -> None:
+    note(grid.headline())
     if isinstance(grid.clock, TradingClock):
         days = [
             day
@@ -266,12 +300,15 @@ def _report(grid: Grid, filled: int) -> None:
         hours = f", {slots} a day" if slots > 1 else ""
         closed = len(grid.clock.holidays)
         holidays = f", less {counted(closed, 'holiday')}" if closed else ""
-        notes.add(f"Steps fall on trading days only ({', '.join(days)}{hours}){holidays}.")
+        note(f"Steps fall on trading days only ({', '.join(days)}{hours}){holidays}.")
     if absent := grid.offsets[-1] - filled:
-        notes.add(f"Found no row for {counted(absent, 'step')}: left as gaps.")
+        fate = "read as 0" if zeros else "left as gaps"
+        note(f"Found no row for {counted(absent, 'step')}: {fate}.")
     for name, values in grid.columns.items():
-        if empty := np.count_nonzero(pd.isna(values)) - absent:
-            notes.add(f"Found no value of {quoted(name)} at {counted(empty, 'step')}.")
+        if empty := np.count_nonzero(pd.isna(values)) - (
+            0 if zeros and name in grid.targets else absent
+        ):
+            note(f"Found no value of {quoted(name)} at {counted(empty, 'step')}.")
 
 
 _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from gatewise.arrays import Ints
+from gatewise.data.time.absent import ask_about_absent
 from gatewise.data.time.clocks import Clock, Frequency, MonthClock
 from gatewise.data.time.frequency import (
     JITTER,
@@ -18,13 +20,14 @@ from gatewise.data.time.frequency import (
 )
 from gatewise.data.time.readings import Readings, merge_repeats
 from gatewise.data.time.resample import resample
-from gatewise.data.time.zones import DAY
+from gatewise.data.time_units import DAY
+from gatewise.notes import note
 from gatewise.settings.reading import GridSettings
 from gatewise.wording import counted
 
-CONFLICT_FIX = (
-    "If they belong to different series, name the column that tells them apart with --id. "
-    "If not, pass --duplicates mean|sum|first|last."
+_CONFLICT_FIX = (
+    "If they belong to different series, name the column that tells them apart with --id. If not, "
+    "pass --duplicates mean|sum|first|last; for a log of sales, --duplicates sum --absent zero."
 )
 
 
@@ -41,38 +44,78 @@ def place(
     settings: GridSettings,
     rules: Mapping[str, str],
     merge_rules: Mapping[str, str] | None,
-    trained: Frequency | None,
-    holidays: Ints | None,
+    state: Mapping[str, Any],
 ) -> Placed:
-    """`rules` combine a bin's rows and `merge_rules` a time's. `trained` is a model's `native`."""
-    readings = merge_repeats(readings, merge_rules, CONFLICT_FIX)
+    """`rules` combine a bin's rows and `merge_rules` a time's. `state` is a model's, or empty."""
+    readings = merge_repeats(readings, merge_rules, _CONFLICT_FIX)
     _check_strays(readings)
-    times, zone, dated = readings.times.values, readings.times.zone, readings.times.dated
-    wanted = parse_frequency(settings.freq, dated) if settings.freq else None
-    found = infer_frequency(times, readings.series, zone, dated)
-    alike = found and trained and (found.unit, found.size) == (trained.unit, trained.size)
-    own = trained if trained and (alike or not found or not wanted) else found or wanted
-    if own is None and dated:
-        raise readings.error(0, "is the only time in its series, and no series has two. Add rows.")
-    native = set_clock(own or Frequency("count", 1), times, zone, holidays)
-    if isinstance(native, MonthClock):
-        native = replace(native, as_years=readings.times.style == "year")
-    regular = on_grid(native, times)
-    wanted = wanted and _with_closures_of(native.frequency, wanted)
-    if wanted is None or (regular == 1 and _same_step(wanted, native.frequency)):
-        readings, steps = _snap(readings, native, merge_rules, regular, trained is not None)
+    asked = parse_frequency(settings.freq, readings.times.dated) if settings.freq else None
+    holidays = np.array(state.get("holidays", []), dtype=np.int64)
+    native, fit = _native_clock(readings, asked, settings, state, holidays)
+    summed = [n for n in rules if (asked and rules[n] == "sum") or settings.duplicates == "sum"]
+    may_ask = not state and not settings.absent
+    if asked is None or (fit == 1 and _same_step(_step(asked, native, fit, state), native)):
+        readings, steps = _snap(readings, native, merge_rules, fit, settings, state)
+        if may_ask:
+            ask_about_absent(readings, native, True, summed)
         return Placed(readings, steps, native, native.frequency)
-    clock = bin_clock(wanted, times, zone, holidays)
-    if regular >= 0.95 and wanted.length < 0.99 * native.frequency.length:
-        raise readings.table.error(
-            None,
-            None,
-            f"the rows are {native.freq} apart, so --freq {settings.freq} would have to invent "
-            "values. Give a longer step, or finer data.",
-        )
-    own_clock = native if regular >= 0.95 else None
-    readings, steps = resample(readings, own_clock, clock, rules, settings.min_coverage)
-    return Placed(readings, steps, clock, own_clock.frequency if own_clock else None)
+    if fit >= 0.95 and asked.length < 0.99 * native.frequency.length:
+        if settings.absent != "zero":
+            raise readings.table.error(
+                None,
+                None,
+                f"the rows are {native.freq} apart, so --freq {settings.freq} would have to invent "
+                "values. Give a longer step, or finer data.",
+            )
+        fit = 0
+    # A reading that is stamped with the end of its interval belongs to the bin of the start.
+    shifted = readings.times.ending and not (fit == 1 and asked.length == native.frequency.length)
+    if shifted:
+        starts = readings.times.values - (min(native.frequency.length, DAY) if fit >= 0.95 else 1)
+        readings = replace(readings, times=replace(readings.times, values=starts))
+        native = _native_clock(readings, asked, settings, state, holidays)[0]
+    times, own = readings.times, native if fit >= 0.95 else None
+    clock = bin_clock(_step(asked, native, fit, state), times.values, times.zone, holidays)
+    if may_ask:
+        ask_about_absent(readings, own or clock, own is not None, summed)
+    readings, steps = resample(readings, own, clock, rules, settings)
+    if shifted and asked.length < DAY:  # bins within a day are stamped as the readings were
+        clock = replace(clock, origin=clock.origin + asked.size)
+    clock = replace(clock, labels=times.labels)
+    return Placed(readings, steps, clock, own.frequency if own else None)
+
+
+def _native_clock(
+    readings: Readings,
+    asked: Frequency | None,
+    settings: GridSettings,
+    state: Mapping[str, Any],
+    holidays: Ints,
+) -> tuple[Clock, float]:
+    """The clock of the rows as they come, and the share of them that fall on its steps."""
+    times = readings.times
+    trained = Frequency(**state["frequency"]) if state.get("frequency") else None
+    found = infer_frequency(times.values, readings.series, times.zone, times.dated)
+    if found and settings.absent == "zero":  # a day with no row is a zero, so none is closed
+        found = Frequency(found.unit, found.size)
+    alike = found and trained and (found.unit, found.size) == (trained.unit, trained.size)
+    own = trained if trained and (alike or not found or not asked) else found or asked
+    if own is None and times.dated:
+        raise readings.error(0, "is the only time in its series, and no series has two. Add rows.")
+    clock = set_clock(own or Frequency("count", 1), times.values, times.zone, holidays)
+    if isinstance(clock, MonthClock):
+        clock = replace(clock, as_years=times.style == "year")
+    return replace(clock, labels=times.labels), on_grid(clock, times.values)
+
+
+def _step(asked: Frequency, native: Clock, fit: float, state: Mapping[str, Any]) -> Frequency:
+    """The step that --freq gives. Within a day, it keeps to opening hours that every row keeps."""
+    if "step" in state:
+        return Frequency(**state["step"])
+    # A model from release 0.1.0 stores no step, and kept to the opening days with any --freq.
+    if state or (asked.size < DAY and fit == 1):
+        return _with_closures_of(native.frequency, asked)
+    return asked
 
 
 def _with_closures_of(own: Frequency, wanted: Frequency) -> Frequency:
@@ -85,7 +128,8 @@ def _with_closures_of(own: Frequency, wanted: Frequency) -> Frequency:
     return Frequency("time", size, own.weekdays, slots, opening)
 
 
-def _same_step(wanted: Frequency, own: Frequency) -> bool:
+def _same_step(wanted: Frequency, clock: Clock) -> bool:
+    own = clock.frequency
     return (wanted.unit, wanted.size, wanted.weekdays) == (own.unit, own.size, own.weekdays)
 
 
@@ -93,21 +137,24 @@ def _snap(
     readings: Readings,
     clock: Clock,
     merge_rules: Mapping[str, str] | None,
-    regular: float,
-    trained: bool,
+    fit: float,
+    settings: GridSettings,
+    state: Mapping[str, Any],
 ) -> tuple[Readings, Ints]:
+    """Move each reading to the nearest step of its own clock."""
     steps, errors = clock.nearest(readings.times.values)
     if (off := errors > JITTER).any():
-        if trained:
+        if state:
             fix = "Give data at the step that the model was trained on."
-        elif regular < 0.95:
+        elif fit < 0.95:
             fix = "The times are irregular: choose a step to resample them to, with --freq."
         else:
-            fix = f"Correct it, or pass --freq {clock.freq} to resample."
+            step = "D for every day, or --freq B" if clock.freq == "B" else clock.freq
+            fix = f"Correct it, or resample with --freq {step}."
         more = f", nor do {counted(off.sum() - 1, 'more row')}" if off.sum() > 1 else ""
         raise readings.error(off.argmax(), f"does not fall on a step of {clock.freq}{more}. {fix}")
     apart = np.diff(steps)[np.diff(readings.series) == 0]
-    if trained and len(apart) >= 8 and apart.min() > 1:
+    if state and settings.absent != "zero" and len(apart) >= 8 and apart.min() > 1:
         raise readings.table.error(
             None,
             None,
@@ -115,12 +162,10 @@ def _snap(
             "steps apart. Give data at the step that the model was trained on.",
         )
     if moved := np.count_nonzero(errors > 1e-6):
-        readings.table.notes.add(
-            f"Moved {counted(moved, 'time')} to the nearest step of {clock.freq}."
-        )
+        note(f"Moved {counted(moved, 'time')} to the nearest step of {clock.freq}.")
     if not apart.all():
         snapped = replace(readings, times=replace(readings.times, values=clock.instants(steps)))
-        readings = merge_repeats(snapped, merge_rules, CONFLICT_FIX)
+        readings = merge_repeats(snapped, merge_rules, _CONFLICT_FIX)
         steps = clock.nearest(readings.times.values)[0]
     return readings, steps
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Flags, Floats, Ints, run_starts
+from gatewise.arrays import Flags, Floats, Ints, run_numbers, run_starts
 from gatewise.data.reading.table import Table
-from gatewise.data.time.times import Times, read_times
-from gatewise.data.time.zones import HOUR, to_index
+from gatewise.data.time.columns import read_times
+from gatewise.data.time.times import Times
+from gatewise.data.time_units import HOUR, to_index
 from gatewise.errors import GatewiseError
+from gatewise.notes import note, warn
 from gatewise.wording import counted, quoted
 
 RULES = ("mean", "sum", "min", "max", "first", "last")
@@ -49,7 +51,7 @@ class Readings:
         return self.table.error(column, self.positions[index], f"{time} {text}")
 
 
-def collect(
+def sorted_readings(
     table: Table, kinds: Mapping[str, str], time: Sequence[str], series: Ints, timezone: str | None
 ) -> Readings:
     """Read each column as a "number" or a "category", and sort. With no time, rows count up."""
@@ -79,49 +81,40 @@ def _in_order(readings: Readings) -> Readings:
     same = np.diff(readings.series) == 0
     if not (same & (np.diff(readings.times.values) < 0)).any():
         return readings
-    readings.table.notes.add("Sorted the rows by time.")
+    note("Sorted the rows by time.")
     return readings.take(np.lexsort((readings.times.values, readings.series)))
 
 
 def combine(values: Floats, starts: Ints, rule: str) -> Floats:
     """One value for each run of rows, by a rule in `RULES`, skipping gaps."""
-    present = ~np.isnan(values)
-    if rule in ("min", "max"):
-        return (np.fmin if rule == "min" else np.fmax).reduceat(values, starts)
-    if rule in ("first", "last"):
-        places = np.where(present, np.arange(len(values)), len(values) if rule == "first" else -1)
-        chosen = (np.minimum if rule == "first" else np.maximum).reduceat(places, starts)
-        return np.append(values, np.nan)[chosen]
-    counts = np.add.reduceat(present, starts, dtype=np.int64)
-    totals = np.where(counts > 0, np.add.reduceat(np.where(present, values, 0), starts), np.nan)
-    return totals if rule == "sum" else totals / np.maximum(counts, 1)
+    runs = pd.Series(values).groupby(run_numbers(np.diff(starts, append=len(values))), sort=False)
+    return np.array(runs.sum(min_count=1) if rule == "sum" else runs.agg(rule))
 
 
 def merge_repeats(readings: Readings, rules: Mapping[str, str] | None, fix: str) -> Readings:
     """Leave one reading for each time of each series.
 
-    Rows that differ are merged by each column's rule. With no `rules` they are refused, with
-    `fix` as the advice, unless they are the hour that comes twice when clocks go back.
+    With `rules`, every row counts, and each column is merged by its rule. Without, exact copies are
+    dropped. Rows that differ are then refused, with `fix` as the advice, unless they are the hour
+    that comes twice when clocks go back.
     """
     starts = run_starts(readings.series, readings.times.values)
     if len(starts) == len(readings):
         return readings
     readings = replace(readings, repeats=readings.repeats + len(readings) - len(starts))
     sizes = np.diff(starts, append=len(readings))
-    # In a log of sales most times have several rows, and two that are alike are two sales.
-    if not (rules and "sum" in rules.values() and np.mean(sizes > 1) > 0.1):
+    if rules is None:
         readings = _drop_copies(readings, np.repeat(sizes > 1, sizes))
         starts = run_starts(readings.series, readings.times.values)
-    if len(starts) == len(readings):
-        return readings
-    if rules is None:
+        if len(starts) == len(readings):
+            return readings
         _check_conflicts(readings, starts, fix)
         rules = {
             name: "first" if name in readings.categories else "mean" for name in readings.columns
         }
     else:
-        shared = counted(np.count_nonzero(np.diff(starts, append=len(readings)) > 1), "time")
-        readings.table.notes.add(f"Merged the rows of {shared} that came more than once.")
+        shared = counted(np.count_nonzero(sizes > 1), "time")
+        note(f"Merged the rows of {shared} that came more than once.")
     merged = {
         name: combine(values, starts, rules[name]) for name, values in readings.columns.items()
     }
@@ -134,7 +127,8 @@ def _drop_copies(readings: Readings, shared: Flags) -> Readings:
     copies[shared] = pd.DataFrame({i: key[shared] for i, key in enumerate(keys)}).duplicated()
     if not copies.any():
         return readings
-    readings.table.notes.add(f"Dropped {counted(copies.sum(), 'repeated row')}.")
+    first = readings.table.rows[readings.positions[copies.argmax()]]
+    warn(f"Found {counted(copies.sum(), 'repeated row')}, such as row {first}. Each counts once.")
     return readings.take(~copies)
 
 
@@ -146,9 +140,7 @@ def _check_conflicts(readings: Readings, starts: Ints, fix: str) -> None:
     }
     conflicts = np.logical_or.reduce(list(differing.values()))
     if partial := np.count_nonzero((sizes > 1) & ~conflicts):
-        readings.table.notes.add(
-            f"Joined rows that fill each other's gaps, at {counted(partial, 'time')}."
-        )
+        warn(f"Joined rows that fill each other's gaps, at {counted(partial, 'time')}.")
     runs = np.flatnonzero(conflicts)
     autumn = _clock_changes(readings, starts[runs], sizes[runs])
     if not autumn.all():
@@ -158,7 +150,7 @@ def _check_conflicts(readings: Readings, starts: Ints, fix: str) -> None:
         raise _conflict(readings, name, rows, int((~autumn).sum()), fix)
     if len(runs):
         first = readings.times.show(readings.times.values[starts[runs[0]]])
-        readings.table.notes.add(
+        warn(
             f"Averaged the two rows of {counted(len(runs), 'time')} repeated by a clock change "
             f"({first}). With --timezone they stay apart."
         )

@@ -1,29 +1,18 @@
-"""Between instants and the local wall clock.
-
-Throughout this package a time is a float64 count of microseconds since 1970: exact until the year
-2255, and NaN where there is none.
-"""
+"""Between instants and the local wall clock."""
 
 import datetime
 import re
 import zoneinfo
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Flags, Floats, run_starts
+from gatewise.data.time_units import DAY, HOUR, MINUTE, YEAR, from_index, to_index
 from gatewise.errors import GatewiseError
 from gatewise.wording import quoted
-
-SECOND = 1e6
-MINUTE = 60 * SECOND
-HOUR = 60 * MINUTE
-DAY = 24 * HOUR
-WEEK = 7 * DAY
-YEAR = 365.25 * DAY
 
 _DAYLIGHT_RULES = (
     *(f"Europe/{city}" for city in ("London", "Berlin", "Athens")),
@@ -31,16 +20,6 @@ _DAYLIGHT_RULES = (
     *("America/Anchorage", "America/Santiago", "Asia/Jerusalem", "Pacific/Auckland"),
     *("Australia/Sydney", "Australia/Adelaide"),
 )
-
-
-def to_index(times: Floats) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex(np.rint(times).astype(np.int64).view("M8[us]"))
-
-
-def from_index(times: Any) -> Floats:
-    """The times of an index or a column: instants if it has a zone, else as they stand."""
-    index = pd.DatetimeIndex(times).as_unit("us")
-    return np.where(index.isna(), np.nan, index.to_numpy("M8[us]").view(np.int64))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +52,7 @@ class Zone:
     def of_offsets(cls, instants: Floats, offsets: Floats) -> "Zone":
         """A zone that changes as these offsets do, so that the next change is known too.
 
-        Failing that, the offsets themselves, named after the last; or UTC if they trace no clock.
+        Failing that, the offsets themselves, named after the last; or UTC if they change often.
         """
         order = np.argsort(instants, kind="stable")
         starts = order[run_starts(offsets[order])]

@@ -1,7 +1,7 @@
 """From raw values to labels and probabilities: for any input, and for sensor runs."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -43,13 +43,13 @@ class ClassifyPipeline(Pipeline):
     def logits(self, encoded: Any, network: Network) -> Floats:
         """(examples, classes)."""
 
-    def predict(self, data: Any, network: Network, **options: Any) -> pd.DataFrame:
-        return self.classes.table(self.logits(self.encode(self.read(data, **options)), network))
-
     def predict_array(self, data: Any, network: Network, proba: bool, **options: Any) -> Any:
         """The labels or their probabilities, as scikit-learn has them."""
-        table = self.predict(data, network, **options)
+        table = self._classify(self.read(data, **options), network)
         return (table.iloc[:, 1:] if proba else table["prediction"]).to_numpy()
+
+    def _classify(self, examples: Any, network: Network) -> pd.DataFrame:
+        return self.classes.table(self.logits(self.encode(examples), network))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,8 +69,11 @@ class SensorClassifyPipeline(SensorPipeline, ClassifyPipeline):
         return self.classes.answers(outputs)
 
     def table(self, recordings: Recordings, outputs: Floats) -> pd.DataFrame:
-        table = self.classes.table(outputs)
-        return recordings.in_given_order(table) if self.signals.framing.per_step else table
+        per_step, keys = self.signals.framing.per_step, self.columns.with_keys
+        recordings = recordings if keys else replace(recordings, ids=recordings.ids[[]])
+        return recordings.result(
+            self.classes.table(outputs), per_step, with_time=keys and bool(self.columns.time)
+        )
 
     def predict_array(self, data: Any, network: Network, proba: bool, **options: Any) -> Any:
         recordings = self.read(data, **options)
@@ -78,4 +81,7 @@ class SensorClassifyPipeline(SensorPipeline, ClassifyPipeline):
         return shaped_like(data, values, recordings) if self.signals.framing.per_step else values
 
     def schema(self) -> Schema:
-        return self.classes.added_to(super().schema())
+        schema = self.classes.added_to(super().schema())
+        time = ("time",) if schema.time and self.signals.framing.per_step else ()
+        keys = (*schema.id, *time) if self.columns.with_keys else ()
+        return replace(schema, text_outputs=(*keys, *schema.text_outputs))

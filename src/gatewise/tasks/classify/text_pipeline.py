@@ -1,7 +1,7 @@
 """Classification of texts, from raw text to labels and probabilities."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, ClassVar, Self
@@ -51,6 +51,7 @@ class TextReader(Stored):
     """Where the texts and labels are, and how a text becomes tokens.
 
     Attributes:
+        id: Columns that `predict` repeats, where the data has them.
         lines: The model was trained on lines of a label and a text.
         formats: `Table.formats` of the training file.
         subwords: A pretrained model's tokenizer, if it takes the place of words.
@@ -58,14 +59,24 @@ class TextReader(Stored):
 
     text: str = "text"
     label: str = "label"
+    id: tuple[str, ...] = ()
     lines: bool = False
     max_length: int
     reading: ReadSettings
     formats: dict[str, str] = field(default_factory=dict)
     subwords: Subwords | None = None
 
-    def table(self, data: Any, classes: list[str] | None = None, **options: Any) -> Table:
-        """The data with its text column. With `classes`, lines need not start with a label."""
+    def table(
+        self,
+        data: Any,
+        classes: list[str] | None = None,
+        also_words: Collection[str] = (),
+        **options: Any,
+    ) -> Table:
+        """The data with its text column. With `classes`, the rows need no labels.
+
+        See `label_text_table` for `also_words`.
+        """
         reading = replace(self.reading, **options)
         if (texts := texts_in_memory(data)) is not None:
             return read_table(pd.DataFrame({self.text: texts}, dtype="str"))
@@ -73,10 +84,11 @@ class TextReader(Stored):
             lines = read_lines(data, reading)
             plain = self.lines or (classes is not None and extension(data) == ".txt")
             if plain and not self._is_header(lines[0]):
-                table = label_text_table(lines, name_of(data), reading, classes)
+                table = label_text_table(lines, name_of(data), reading, classes, also_words)
                 columns = dict(zip((self.label, self.text), table.cells.values(), strict=True))
                 return replace(table, cells=columns)
-        return read_table(data, reading, self.formats)
+        names = (self.text, self.label) if classes is None else (self.text,)
+        return read_table(data, reading, self.formats, names=names, keep_totals=classes is not None)
 
     def texts(self, table: Table, y: Any, labels: bool) -> Texts:
         cuts: list[int] = []
@@ -121,8 +133,20 @@ class TextClassifyPipeline(ClassifyPipeline):
     vector_width: int = 0
 
     def read(self, data: Any, y: Any = None, answers: bool = False, **reading: Any) -> Texts:
-        optional = None if answers and y is None else self.classes.names
-        return self.reader.texts(self.reader.table(data, optional, **reading), y, answers)
+        own_labels = answers and y is None
+        table = self.reader.table(data, **reading) if own_labels else self._table(data, **reading)
+        return self.reader.texts(table, y, answers)
+
+    def predict(self, data: Any, network: Network, **options: Any) -> pd.DataFrame:
+        table = self._table(data, **options)
+        ids = pd.DataFrame({name: table.column(name) for name in self.reader.id if table.has(name)})
+        results = self._classify(self.reader.texts(table, None, labels=False), network)
+        return pd.concat([ids, results], axis=1)
+
+    def _table(self, data: Any, **reading: Any) -> Table:
+        names = self.classes.names
+        words = [name for name in names if name.isalpha() and name.lower() in self.lexicon.words]
+        return self.reader.table(data, names, words, **reading)
 
     def labels_of(self, examples: Texts) -> pd.Series:
         return examples.labels

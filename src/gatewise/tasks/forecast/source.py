@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Ints, ranges, run_containing, run_numbers
-from gatewise.data import Grid, Table, make_grid, read_table
+from gatewise.data import Grid, Table, make_grid, read_table, time_columns
 from gatewise.errors import GatewiseError
 from gatewise.notes import warn
 from gatewise.settings.reading import GridSettings, ReadSettings
@@ -33,14 +33,17 @@ class SeriesSource:
     @classmethod
     def fit(cls, data: Any, settings: ForecastSettings) -> tuple[Self, Grid]:
         """Read the training data, and remember how."""
-        table = read_table(data, settings.reading)
         roles, downtime = settings.data, settings.preparation.downtime
-        targets = roles.target or _only_column(table, roles)
         named = (*roles.known, *roles.past, *roles.events, *([downtime] if downtime else []))
+        names = (*roles.time, *roles.id, *named, *(() if roles.wide else roles.target))
+        table = read_table(data, settings.reading, names=names)
+        roles = replace(roles, time=time_columns(table, roles.time, roles.wide))
+        targets = roles.target or _only_column(table, roles)
         others = tuple(name for name in dict.fromkeys(named) if name not in targets)
         _check_roles(table, roles, targets)
         place: dict[str, Any] = {"time": roles.time, "id": roles.id, "wide": roles.wide}
-        grid = make_grid(table, targets, others, settings=settings.grid, **place)
+        asked: dict[str, Any] = place | {"time": settings.data.time}  # which may be "none"
+        grid = make_grid(table, targets, others, settings=settings.grid, **asked)
         source = cls(
             tuple(grid.targets),
             others,
@@ -53,7 +56,8 @@ class SeriesSource:
         return source, _with_values(grid)
 
     def table(self, data: Any, **reading: Any) -> Table:
-        return read_table(data, replace(self.reading, **reading), self.formats)
+        names = (*self.time, *self.id, *self.others, *(() if self.wide else self.targets))
+        return read_table(data, replace(self.reading, **reading), self.formats, names=names)
 
     def read(self, data: Any, **reading: Any) -> Grid:
         """The grid of a later file. Series with no value of the target are left out."""
@@ -152,8 +156,8 @@ def _with_values(grid: Grid) -> Grid:
 def _only_column(table: Table, roles: ForecastData) -> tuple[str, ...]:
     if roles.wide:
         return ()
-    if len(table.columns) == 1:
-        return (table.columns[0],)
+    if len(free := [name for name in table.columns if name != table.date_index]) == 1:
+        return (free[0],)
     raise GatewiseError(
         f"{table.name}: name the column to forecast with --target. It has {listed(table.columns)}."
     )

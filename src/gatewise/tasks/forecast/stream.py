@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gatewise.data import DAY, Grid, Table, Times
+from gatewise.data import DAY, Grid, Table, Times, read_times
 from gatewise.errors import GatewiseError
 from gatewise.interface.pipeline import Network
 from gatewise.interface.stream import (
@@ -153,7 +153,7 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
         before = settled if self.source.gridding.timezone else {}
         parts = [{n: part[n] for n in self.source.time} for part in (before, new, ahead) if part]
         table = self.source.table(joined(*parts))
-        times = table.times(self.source.time, self.source.gridding.timezone)
+        times = read_times(table, self.source.time, self.source.gridding.timezone)
         count, spare = len(new[self.source.time[0]]), len(ahead.get(self.source.time[0], ()))
         new_instants, later = np.split(times.values[len(table) - count - spare :], [count])
         if new_instants.min() < latest:

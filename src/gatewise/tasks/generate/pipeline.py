@@ -156,7 +156,9 @@ class GeneratePipeline(Pipeline):
             return texts
         if self._is_plain(data):
             return read_lines(data, ReadSettings(**reading))
-        return read_table(data, ReadSettings(**reading)).texts(self.column or "text")
+        column = self.column or "text"
+        table = read_table(data, ReadSettings(**reading), names=[column], keep_totals=True)
+        return table.texts(column)
 
     def _is_plain(self, data: Any) -> bool:
         return is_path(data) and not (self.column and is_table_file(data))

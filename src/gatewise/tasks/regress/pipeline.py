@@ -43,11 +43,7 @@ class RegressPipeline(SensorPipeline):
 
     def table(self, recordings: Recordings, outputs: Floats) -> pd.DataFrame:
         values = pd.DataFrame(self.answers(outputs))
-        if not self.signals.framing.per_step:
-            return pd.concat([recordings.ids, values], axis=1)
-        ids = recordings.ids.iloc[recordings.owners].reset_index(drop=True)
-        times = pd.DataFrame({"time": recordings.clock})
-        return recordings.in_given_order(pd.concat([ids, times, values], axis=1))
+        return recordings.result(values, self.signals.framing.per_step, with_time=True)
 
     def values(self, recordings: Recordings, network: Network) -> pd.DataFrame:
         """`prediction` and each quantile, for each step or each sequence."""

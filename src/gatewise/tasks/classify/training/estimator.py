@@ -39,7 +39,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
 
     Example:
         model = Classifier(label="state", id="run", time="second").fit(frame)
-        model.predict(frame)  # a table: prediction, then p_<class> for each class
+        model.predict(frame)  # a table: run, prediction, then p_<class> for each class
 
         Classifier().fit(x, y).predict(x)  # x is (sequences, steps, channels); an array of labels
 

@@ -142,6 +142,7 @@ def _reader(settings: ClassifySettings) -> TextReader:
     return TextReader(
         text=settings.texts.text or "text",
         label=settings.labels.label or "label",
+        id=settings.data.id,
         lines=settings.texts.format == "label-text",
         max_length=settings.texts.max_length,
         reading=settings.reading.remembered(),

@@ -17,17 +17,32 @@ def is_array(data: Any) -> bool:
     return not isinstance(data, str | os.PathLike | dict) and not hasattr(data, "columns")
 
 
-def from_arrays(data: Any) -> tuple[Floats, Ints]:
-    """The values end to end, and the offsets. Steps of NaN at a sequence's end are padding."""
+def from_arrays(data: Any, channels_first: bool | None) -> tuple[Floats, Ints]:
+    """The values end to end, and the offsets. Steps of NaN at a sequence's end are padding.
+
+    Args:
+        channels_first: None refuses arrays that seem to have their channels first.
+    """
     try:
-        sequences = [np.asarray(sequence, dtype=np.float64) for sequence in data]
-        sequences = [x[:, None] if x.ndim == 1 else x for x in sequences]
-        values = np.concatenate([_unpadded(x) for x in sequences])
+        given: list[Floats] = [np.asarray(sequence, dtype=np.float64) for sequence in data]
+        shapes = [x.shape for x in given if x.ndim == 2]
+        sequences = [
+            _unpadded(x[:, None] if x.ndim == 1 else x.T if channels_first else x) for x in given
+        ]
+        steps, channels = np.max(shapes, axis=0) if shapes else (1, 1)
+        in_doubt = channels_first is None and steps < channels
+        values = sequences[0] if in_doubt else np.concatenate(sequences)
     except (TypeError, ValueError) as why:
         raise GatewiseError(f"The data must be numbers shaped {SHAPES}: {why}.") from None
-    offsets = offsets_of(np.array([len(_unpadded(x)) for x in sequences]))
+    if in_doubt:
+        raise GatewiseError(
+            f"The first sequence has the shape {shapes[0]}, which would be more channels than "
+            "steps. For (cases, channels, steps), as aeon and sktime have them, pass "
+            "channels_first=True. For (sequences, steps, channels), pass channels_first=False."
+        )
+    offsets = offsets_of(np.array([len(x) for x in sequences]))
     if np.isinf(values).any():
-        sequence = run_containing(offsets, np.isinf(values).any(axis=1).argmax()) + 1
+        sequence = run_containing(offsets, np.flatnonzero(np.isinf(values).any(axis=1)))[0] + 1
         raise GatewiseError(f"Sequence {sequence} holds an infinite value. Use NaN for a gap.")
     return values, offsets
 
@@ -55,7 +70,7 @@ def spread_answers(y: Any, recordings: Recordings) -> pd.Series:
 def shaped_like(data: Any, values: Any, recordings: Recordings) -> Any:
     """Values for each step, shaped as the sequences in `data` were."""
     if not is_array(data):
-        return values[np.argsort(recordings.rows, kind="stable")]
+        return values[recordings.given_order]
     pieces = np.split(values, recordings.offsets[1:-1])
     return np.stack(pieces) if len(set(recordings.lengths)) == 1 else pieces
 

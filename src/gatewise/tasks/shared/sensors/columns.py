@@ -14,6 +14,7 @@ from gatewise.data import (
     read_sequences,
     read_table,
     read_ts,
+    time_columns,
     wide_sequences,
 )
 from gatewise.errors import GatewiseError
@@ -37,6 +38,8 @@ class SensorColumns(Stored):
         answer: The label or target column. With `labelled`, it holds labels.
         skipped: A wide table's columns that are not steps, or the channels that are not read.
         numbered: How many columns the training table had, if no header named them.
+        channels_first: How arrays are laid out. It is None only until training has checked them.
+        with_keys: A classifier's results give the ids and times. Those of release 0.1.0 do not.
     """
 
     layout: str
@@ -50,6 +53,8 @@ class SensorColumns(Stored):
     labelled: bool = False
     skipped: tuple[str, ...] = ()
     numbered: int | None = None
+    channels_first: bool | None = False
+    with_keys: bool = False
     reading: ReadSettings = field(default_factory=ReadSettings)
     formats: dict[str, str] = field(default_factory=dict)
 
@@ -63,11 +68,12 @@ class SensorColumns(Stored):
             recordings = self._from_values(str(data), sequences.values, sequences.offsets)
             y = own if y is None else y
         elif is_array(data):
-            recordings = self._from_values("The data", *from_arrays(data))
+            recordings = self._from_values("The data", *from_arrays(data, self.channels_first))
         else:
-            recordings = self._from_table(
-                self._renumbered(read_table(data, settings, self.formats))
-            )
+            inputs = (*self.numbers, *self.categories) if self.layout == "long" else ()
+            names = (*self.id, *self.time, *inputs)
+            table = read_table(data, settings, self.formats, names=names, keep_totals=not answers)
+            recordings = self._from_table(self._renumbered(table))
         return replace(recordings, answers=self._answers(recordings, y)) if answers else recordings
 
     def _from_values(self, name: str, values: Floats, offsets: Ints) -> Recordings:
@@ -95,7 +101,8 @@ class SensorColumns(Stored):
             return self._from_wide(table, ids)
         if self.id and not ids:
             note(f'{table.name} has no "{self.id[0]}", so it is read as one sequence.')
-        sequences = read_sequences(table, (*self.numbers, *self.events), ids, self.time)
+        time = self.time and time_columns(table, self.time)
+        sequences = read_sequences(table, (*self.numbers, *self.events), ids, time)
         count, rows = len(self.numbers), sequences.rows
         inputs = pd.DataFrame(sequences.values[:, :count], columns=list(self.numbers))
         for name in self.categories:
@@ -103,6 +110,7 @@ class SensorColumns(Stored):
         return replace(
             _recordings(table, sequences, inputs, rows),
             times=sequences.times,
+            step_of_row=sequences.step_of_row,
             events=sequences.values[:, count:] if self.events else None,
             downtime=flags(table, self.downtime)[rows] if self.downtime else None,
         )
@@ -115,7 +123,7 @@ class SensorColumns(Stored):
 
     def _renumbered(self, table: Table) -> Table:
         """Without a header, leaving the answer out would shift the number of each later column."""
-        if not self.answer or not is_numbered(table) or len(table.columns) + 1 != self.numbered:
+        if not self.answer or not table.is_numbered or len(table.columns) + 1 != self.numbered:
             return table
         names = [str(n + 1) for n in range(self.numbered) if str(n + 1) != self.answer]
         return replace(table, cells=dict(zip(names, table.cells.values(), strict=True)))
@@ -132,10 +140,6 @@ class SensorColumns(Stored):
             )
         answers = spread_answers(y, recordings)
         return answers.astype("category") if self.labelled else _finite_numbers(answers)
-
-
-def is_numbered(table: Table) -> bool:
-    return all(name == str(n + 1) for n, name in enumerate(table.columns))
 
 
 def flags(table: Table, column: str) -> Any:

@@ -21,6 +21,7 @@ class Recordings:
         ids: For each sequence, its id columns, if there are any.
         rows: For each step, its position in `table`, or in the order that it was given.
         answers: For each step, the label or target. A sequence's one answer is repeated.
+        step_of_row: For each row of a long table, its step. Repeated rows share one.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Recordings:
     events: Floats | None = None
     downtime: Flags | None = None
     answers: pd.Series | None = None
+    step_of_row: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -88,9 +90,20 @@ class Recordings:
         ids = ", ".join(f"{name}={self.ids[name].iloc[sequence]}" for name in self.ids)
         return f"the sequence with {ids}" if ids else f"sequence {sequence + 1}"
 
-    def in_given_order(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A table with a row for each step, in the order that the steps came in."""
-        return table.iloc[np.argsort(self.rows, kind="stable")].reset_index(drop=True)
+    @property
+    def given_order(self) -> Ints:
+        """The step of each row that was given."""
+        return (
+            np.argsort(self.rows, kind="stable") if self.step_of_row is None else self.step_of_row
+        )
+
+    def result(self, values: pd.DataFrame, per_step: bool, with_time: bool) -> pd.DataFrame:
+        """`values` after the ids: for each sequence, or for each row given, in their order."""
+        if not per_step:
+            return pd.concat([self.ids, values], axis=1)
+        ids = self.ids.iloc[self.owners].reset_index(drop=True)
+        keys = [ids, pd.DataFrame({"time": self.clock})] if with_time else [ids]
+        return pd.concat([*keys, values], axis=1).iloc[self.given_order].reset_index(drop=True)
 
     def select(self, sequences: Ints, begin: int = 0, end: int | None = None) -> Self:
         """Some of the sequences, each cut to its steps from `begin` up to `end`."""
@@ -98,7 +111,8 @@ class Recordings:
         steps = ranges(self.starts[sequences] + begin, lengths)
         per_step = ("inputs", "rows", "times", "events", "downtime", "answers")
         taken = {name: _take(getattr(self, name), steps) for name in per_step}
-        return replace(self, offsets=offsets_of(lengths), ids=_take(self.ids, sequences), **taken)
+        ids = _take(self.ids, sequences)
+        return replace(self, offsets=offsets_of(lengths), ids=ids, step_of_row=None, **taken)
 
 
 def _take(values: Any, positions: Ints) -> Any:

@@ -34,6 +34,9 @@ class SensorData(Settings):
     wide: bool = setting(
         False, "Each row is a whole sequence, with one column a step.", Trait.BASIC
     )
+    channels_first: bool | None = setting(
+        None, "Arrays are (sequences, channels, steps), as in aeon and sktime."
+    )
     inputs: tuple[str, ...] = setting(
         (),
         "The input columns; by default, all that have no other role.",

@@ -1,0 +1,85 @@
+"""Single cells: what one looks like, and how a typed value is written as text."""
+
+import datetime
+import re
+import unicodedata
+from collections import Counter
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gatewise.arrays import Flags
+from gatewise.data.reading.dates import share_of_dates
+from gatewise.data.reading.months import LANGUAGES
+from gatewise.data.reading.numbers import MISSING
+
+Row = list[str]
+TEXT = "str"  # pandas' text type that is backed by Arrow, with NaN for a missing value
+
+_KINDS = {
+    "number": r"[-+−(]?[$€£¥₹]? ?[-−]?(\d+([.,' \xa0\u202f]\d{3})*([.,]\d*)?|[.,]\d+)"
+    r"(e[-+]?\d+)? ?[%$€£)-]?|true|false|-?inf(inity)?",
+    "clock": r"\d\d?[:.]\d\d([:.]\d\d([.,]\d+)?)? ?([ap]m)?( ?- ?\d\d?:\d\d)?|\d\d? ?[ap]m",
+    # Looser than the formats, so that a row with a mistyped date is still taken for data.
+    "date": r"\d{1,4}[-/.年]\d\d?([-/.月]\d.*|月)?|\d{8}[t ]\d.*",
+}
+_PATTERNS = {kind: re.compile(pattern, re.IGNORECASE) for kind, pattern in _KINDS.items()}
+_CLOCK_AT_END = re.compile(r"(,? at |[\s,]+)\d\d?(:\d\d| ?[ap]\.?m).*", re.IGNORECASE)
+
+
+def kind_of(cell: str) -> str:
+    """What a cell looks like: a "number", "clock", "date", "word" or "blank"."""
+    if cell.lower() in MISSING:
+        return "blank"
+    return "word" if len(cell) > 48 else _kind_of_short(cell)
+
+
+@lru_cache(maxsize=4096)
+def _kind_of_short(cell: str) -> str:
+    for kind, pattern in _PATTERNS.items():
+        if pattern.fullmatch(cell):
+            return kind
+    if not re.search(r"\d\d", cell):
+        return "word"
+    # In some language, a name such as "out_10" or "set 12" is a month and a year.
+    languages = LANGUAGES if re.search(r"(19|20)\d\d", cell) else ["en"]
+    return "date" if share_of_dates([_CLOCK_AT_END.sub("", cell)], languages) else "word"
+
+
+def cell_text(cell: object) -> str:
+    """A typed value as a person would write it, so that 7.0 is the same id as 7."""
+    if isinstance(cell, float | np.floating) and cell.is_integer() and abs(float(cell)) < 1e16:
+        return str(int(cell))
+    if isinstance(cell, datetime.timedelta):
+        minutes, seconds = divmod(round(cell.total_seconds()), 60)
+        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+    return str(cell)
+
+
+def name_key(name: object) -> str:
+    """A column's name without what does not matter: letter case, spaces and underscores."""
+    return "".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("_", " ").split())
+
+
+def distinct_names(names: Row) -> Row:
+    """Names for columns: a blank one becomes its number, and a second "a" becomes "a.2"."""
+    given = set(names)
+    taken: dict[str, None] = {}
+    uses: Counter[str] = Counter()
+    for number, name in enumerate(names, 1):
+        name = base = name or (f"column {number}" if str(number) in given else str(number))
+        while name in taken:
+            uses[base] += 1
+            name = f"{base}.{uses[base] + 1}"
+        taken[name] = None
+    return list(taken)
+
+
+def text_series(cells: pa.Array) -> pd.Series:
+    return pd.Series(pd.array(cells, dtype=TEXT), copy=False)
+
+
+def as_flags(mask: pa.Array) -> Flags:
+    return np.array(mask.fill_null(False), dtype=bool)

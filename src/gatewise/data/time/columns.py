@@ -1,0 +1,308 @@
+"""The time of each row: from one column or several, from text, numbers or typed values."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gatewise.arrays import Flags, Floats, Ints
+from gatewise.data.reading.cells import kind_of
+from gatewise.data.reading.dates import parse_clocks, split_clock
+from gatewise.data.reading.numbers import DOTTED_MONTH
+from gatewise.data.reading.table import Table
+from gatewise.data.time.day_parts import HOUR_CODE, TimeOfDay, time_of_day
+from gatewise.data.time.parsing import (
+    by_given_format,
+    parse_text,
+    plausible_readings,
+    refuse_swapped_dates,
+    refuse_times,
+)
+from gatewise.data.time.times import Times
+from gatewise.data.time.zones import Zone
+from gatewise.data.time_units import DAY, MINUTE, SECOND, YEAR, from_index
+from gatewise.notes import note
+from gatewise.wording import counted, quoted
+
+_EXCEL_1970 = 25569
+_EPOCH_UNITS = {1e11: SECOND, 1e14: 1e3, 1e17: 1.0, np.inf: 1e-3}  # by the size of the number
+_DATE_AS_NUMBER = rf"^(?:(?:1[89]|2[01])\d{{3,12}}|\d{{4}}(?:19|20)\d\d)$|{DOTTED_MONTH}"
+_DATE_NAME = re.compile("date|datum|fecha|day|week|month|日期", re.IGNORECASE)
+# The names of the parts of a date, in the order of `dates.FORMATS`, and the marker of each.
+_PARTS = {
+    "year": ("(fiscal.?)?years?|yr|yyyy|yy|fy|jahr|année|año|年份?", ""),
+    "quarter": ("quarter|qtr|q|季度", "q"),
+    "month": ("months?|mon?|monat|mois|mes|月份?", ""),
+    "week": ("(iso.?)?weeks?|wk|kw|woche|周", "w"),
+    "period": ("period", "p"),
+    "day of year": ("day.?of.?year|doy|yday|julian.?day", "d"),
+    "day": ("days?|dy|dd|tag|jour|día|日", ""),
+}
+
+
+def time_columns(table: Table, asked: Sequence[str], wide: bool = False) -> tuple[str, ...]:
+    """The columns asked for or, failing those, a DataFrame's date index. "none" asks for none."""
+    if tuple(asked) == ("none",) and not table.has("none"):
+        return ()
+    if table.date_index and not (wide and not asked) and not any(map(table.has, asked)):
+        return (table.date_index,)
+    return tuple(asked)
+
+
+def date_columns(table: Table, used: Collection[str] = ()) -> list[str]:
+    """The columns, other than those `used`, that hold dates or clock times."""
+
+    def is_dated(name: str) -> bool:
+        kind = table.kind(name)
+        if kind != "number" or table.column(name).dtype.kind == "b":
+            return kind == "time"
+        if re.search("year|time", name, re.IGNORECASE) or _DATE_NAME.search(name):
+            values = pd.to_numeric(table.column(name)[:1000], errors="coerce").dropna()
+            if len(values) and _number_format(table, name, values.to_numpy(float)) != "count":
+                return True
+        return _dates_as_numbers(table, name, every=True) is not None
+
+    taken = {table.find(name) for name in used}
+    return [name for name in table.columns[:200] if name not in taken and is_dated(name)]
+
+
+def read_times(
+    table: Table,
+    names: Sequence[str] | str,
+    timezone: str | None = None,
+    series: Ints | None = None,
+) -> Times:
+    """Read the columns `names`. `series` tells apart the rows of an hour that comes twice."""
+    names = [table.find(name) for name in ([names] if isinstance(names, str) else names)]
+    zone = Zone.named(timezone) if timezone else None
+    if len(names) == 1:
+        times, clock = _from_one_column(table, names[0]), None
+    else:
+        times, clock = _from_several_columns(table, names, zone is not None)
+    values = times.values
+    out_of_range = times.dated & ((values < -1960 * YEAR) | (values > 8000 * YEAR))
+    refuse_times(table, names, np.isnan(values) | out_of_range)
+    table.formats["time"] = times.style
+    if not times.dated:
+        if zone:
+            raise table.error(names[0], None, "--timezone needs dates, and this is a counter.")
+        return times
+    times = replace(times, values=_without_drift(values))
+    if times.zone.name:
+        if not zone and "/" in times.zone.name and table.column(names[0]).dtype.kind != "M":
+            note(f"The UTC offsets change as in {times.zone.name}, so its clock is used.")
+        return replace(times, zone=zone or times.zone)
+    refuse_swapped_dates(table, names, times.values - times.ending)
+    return _in_zone(times, zone, clock, series) if zone else times
+
+
+def _without_drift(values: Floats) -> Floats:
+    """Times that a spreadsheet filled down drift off the whole minute or second. Put them back."""
+    for unit, slack in ((MINUTE, SECOND), (SECOND, SECOND / 100)):
+        if np.abs((values[:100] + slack) % unit - slack).max() > slack:
+            continue
+        whole = np.rint(values / unit) * unit
+        off = values - whole
+        drifts = np.ptp(off) > 0 and np.abs(off).max() <= slack
+        if drifts and len(np.unique(whole)) == len(np.unique(values)):
+            return whole
+    return values
+
+
+def _in_zone(times: Times, zone: Zone, clock: TimeOfDay | None, series: Ints | None) -> Times:
+    """Local times as instants.
+
+    Files differ in how they number the hours around a clock change: by the clock at an hour's
+    end, by the clock at its start, or by counting from midnight. The right way repeats no hour.
+    """
+    wall = times.values
+    instants = zone.to_instant(wall, _is_first_showing(wall, zone, series))
+    ways = [instants]
+    if times.ending:
+        ways.append(zone.to_instant(wall - 1, _is_first_showing(wall - 1, zone, series)) + 1)
+    if clock and clock.numbered:
+        from_midnight = zone.to_instant(wall - clock.since_midnight) + clock.since_midnight
+        long_day = clock.since_midnight.max() - clock.ending >= DAY
+        ways = [from_midnight] if long_day else [*ways, from_midnight]
+    keys = pd.DataFrame({"series": 0 if series is None else series}, index=range(len(wall)))
+    best = (
+        min(ways, key=lambda way: keys.assign(at=way).duplicated().sum()) if ways[1:] else ways[0]
+    )
+    if best is not instants:
+        return replace(times, values=best, zone=zone)
+    skipped = np.flatnonzero(zone.to_wall(instants) != wall)
+    if len(skipped) and np.ptp(wall % DAY):
+        moved = counted(len(skipped), "time")
+        note(f"Moved {moved} that the clock skips in {zone.name} an hour on.")
+    return replace(times, values=instants, zone=zone, skipped=skipped)
+
+
+def _is_first_showing(wall: Floats, zone: Zone, series: Ints | None) -> Flags:
+    """For each row, whether it is the earlier of two that show the same local time."""
+    earlier = np.ones(len(wall), dtype=bool)
+    twice = np.flatnonzero(zone.to_instant(wall, earlier) != zone.to_instant(wall, ~earlier))
+    if np.sign(np.diff(wall)).sum() < 0:  # newest first
+        twice = twice[::-1]
+    keys = pd.DataFrame({"wall": wall[twice], "series": 0 if series is None else series[twice]})
+    earlier[twice] = ~keys.duplicated()
+    return earlier
+
+
+def _from_one_column(table: Table, name: str) -> Times:
+    cells = table.column(name)
+    if isinstance(cells.dtype, pd.PeriodDtype):
+        cells = cells.dt.to_timestamp()
+    if cells.dtype.kind == "M":
+        return _from_datetimes(pd.DatetimeIndex(cells))
+    if cells.dtype.kind == "m":
+        return Times(np.array(cells.dt.total_seconds(), dtype=np.float64), "count")
+    form = table.reading.time_format
+    if form in ("count", "epoch", "excel"):
+        return _from_numbers(table, name)
+    if form or table.kind(name) != "number":
+        return parse_text(table, [name], table.strings(name))
+    if "%" in table.formats.get("time_format", "") and (
+        times := by_given_format(table, table.strings(name))
+    ):
+        return times
+    if table.formats.get("time") != "count" and (text := _dates_as_numbers(table, name)):
+        return parse_text(table, [name], text)
+    return _from_numbers(table, name)
+
+
+def _from_datetimes(index: pd.DatetimeIndex) -> Times:
+    values = from_index(index)
+    if index.tz is None or index.hasnans:
+        return Times(values)
+    if name := getattr(index.tz, "key", None) or getattr(index.tz, "zone", None):
+        return Times(values, zone=Zone(name))
+    return Times(values, zone=Zone.of_offsets(values, from_index(index.tz_localize(None)) - values))
+
+
+def _dates_as_numbers(table: Table, name: str, every: bool = False) -> pa.Array | None:
+    """The text of a column such as 20240131 or 01.2020, if most of its cells, or `every`, fit."""
+
+    def with_clock(cells: pa.Array) -> pa.Array:
+        cells = pc.replace_substring_regex(cells, r"^(\d{8})(\d\d)$", r"\1 \2:00")
+        cells = pc.replace_substring_regex(cells, r"^(\d{8})(\d{4})$", r"\1 \200")
+        return pc.replace_substring_regex(cells, r"^(\d{8})(\d{6})$", r"\1 \2")
+
+    share = 1.0 if every else 0.9
+    sample = table.sample(name, 997).drop_null()
+    if not len(sample) or np.mean(pc.match_substring_regex(sample, _DATE_AS_NUMBER)) < share:
+        return None
+    dates, clocks = split_clock(with_clock(sample))
+    readings = plausible_readings(dates.to_pylist(), table.formats.get("date")).values()
+    is_clock = ~np.isnan(parse_clocks(clocks)[0])
+    fits = any(np.mean(is_clock & ~np.isnan(days)) >= share for days in readings)
+    return with_clock(table.strings(name)) if fits else None
+
+
+def _from_numbers(table: Table, name: str) -> Times:
+    values = table.unchecked_numbers([name])
+    refuse_times(table, [name], np.isnan(values))
+    form = table.reading.time_format or _number_format(table, name, values)
+    if form == "count":
+        return Times(values, "count")
+    if form == "year":
+        return Times(from_index((values - 1970).astype(np.int64).view("M8[Y]")), "year")
+    if form == "excel":
+        note(f"Read {quoted(name)} as spreadsheet dates (--time-format count if not).")
+        return Times(np.rint((values - _EXCEL_1970) * DAY / SECOND) * SECOND)
+    size = np.median(np.abs(values))
+    unit = next(unit for bound, unit in _EPOCH_UNITS.items() if size < bound)
+    return Times(np.rint(values * unit), zone=Zone("UTC"))
+
+
+def _number_format(table: Table, name: str, values: Floats) -> str:
+    """Whether numbers are a counter, years, epoch times or a spreadsheet's serial dates."""
+    remembered = table.formats.get("time_format", table.formats.get("time"))
+    if remembered in ("count", "epoch", "excel"):
+        return remembered
+    middle, low = np.median(values), values.min()
+    if low >= 1600 and values.max() <= 2200 and (values % 1 == 0).all():
+        return "year"
+    if any(3e8 <= middle / scale < 4.2e9 for scale in (1, 1e3, 1e6, 1e9)) and low > middle / 1e3:
+        return "epoch"
+    if 20_000 < middle < 60_000 and low > 10_000:
+        # Hours and minutes make recurring decimals of a day, which no counter has.
+        minutes, thousandths = values * DAY / MINUTE, values * 1000
+        on_minutes = np.abs(minutes - minutes.round()).max() < 0.02
+        recurring = np.abs(thousandths - thousandths.round()).max() > 0.01
+        if remembered == "date" or _DATE_NAME.search(name) or (on_minutes and recurring):
+            return "excel"
+    return "count"
+
+
+def _from_several_columns(
+    table: Table, names: list[str], has_zone: bool
+) -> tuple[Times, TimeOfDay | None]:
+    """A date in one to three columns, then perhaps a clock time, or hours, minutes and seconds."""
+    if "%" in (table.reading.time_format or "") and (
+        whole := by_given_format(table, _joined(*map(table.strings, names)))
+    ):
+        return whole, None
+    text, rest = _date_text(table, names)
+    if len(rest) == 1 and not _holds_numbers(table, rest[0]):
+        starts = pc.replace_substring_regex(table.strings(rest[0]), r"^(\d\d?:\d\d)-\d.*$", r"\1")
+        return parse_text(table, names, _joined(text, starts)), None
+    clock = time_of_day(table, rest, has_zone)
+    times = parse_text(table, names, text, clock.since_midnight)
+    return replace(times, ending=clock.ending), clock
+
+
+def _holds_numbers(table: Table, name: str) -> bool:
+    if table.kind(name) == "number":
+        return not _is_dotted_clock(table, name)
+    return bool(pc.all(pc.match_substring_regex(table.strings(name)[:9], HOUR_CODE)).as_py())
+
+
+def _is_dotted_clock(table: Table, name: str) -> bool:
+    cells = table.strings(name)
+    return bool(pc.all(pc.match_substring_regex(cells, r"^\d\d?\.\d\d(\.\d\d)?$")).as_py())
+
+
+def _date_text(table: Table, names: list[str]) -> tuple[pa.Array, list[str]]:
+    """The date of each row, and the columns that are left to give the time of day."""
+    texts = {
+        name: pc.replace_substring_regex(table.strings(name), r"^(\d+)\.0$| 00:00:00$", r"\1")
+        for name in names
+    }
+    parts = {
+        part: name
+        for part, (pattern, _) in _PARTS.items()
+        for name in names
+        if re.fullmatch(pattern, name.strip(), re.IGNORECASE)
+    }
+    if parts.keys() & {"day", "day of year"}:
+        parts.pop("period", None)  # of the day
+    if "year" in parts and len(parts) > 1:
+        if "day" in parts and not parts.keys() & {"month", "week"}:
+            parts["day of year"] = parts.pop("day")
+        marked = [
+            _joined(marker, pc.utf8_ltrim(texts[name], marker + marker.upper()), by="")
+            for part, name in parts.items()
+            for marker in [_PARTS[part][1]]
+        ]
+        table.formats.setdefault("date", "%y %m %d")
+        return _joined(*marked), [name for name in names if name not in parts.values()]
+    for name in names:
+        first = next(filter(None, texts[name][:20].to_pylist()), "")
+        rest = [other for other in names if other != name]
+        if re.fullmatch(r"[2-5]\d{4}", first):
+            days = (table.unchecked_numbers([name]) - _EXCEL_1970).clip(-1e5, 1e5)
+            return pa.array(pd.to_datetime(days, unit="D").astype(str), pa.large_string()), rest
+        is_date = kind_of(first) == "date" and not _is_dotted_clock(table, name)
+        if is_date or re.fullmatch(r"\d{7,8}", first):
+            return texts[name], rest
+    count = 1 if table.kind(names[0]) == "time" else 3
+    return _joined(*(texts[name] for name in names[:count])), names[count:]
+
+
+def _joined(*parts: pa.Array | str, by: str = " ") -> pa.Array:
+    cells = (pa.scalar(p, pa.large_string()) if isinstance(p, str) else p for p in (*parts, by))
+    return pc.binary_join_element_wise(*cells)
