@@ -164,3 +164,11 @@ def test_a_cell_loads_from_a_file(tmp_path):
             find_cell(spec)
     with pytest.raises(GatewiseError, match="colour"):
         Stack("gru", 3, cell_options={"colour": 1})
+
+
+def test_check_cell_leaves_the_callers_generators_alone(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", None)  # `torch.manual_seed` calls it
+    cell = LSTMCell(5, 13)
+    before = torch.get_rng_state()
+    check_cell(cell, steps=5, batch=3, repeats=0)
+    assert torch.equal(torch.get_rng_state(), before)

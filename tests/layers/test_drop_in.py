@@ -188,3 +188,86 @@ def test_a_weight_of_the_wrong_shape_raises():
     ours.weight_hh_l0.data = torch.zeros(52, 12)
     with pytest.raises(RuntimeError, match="shapes"):
         ours(sequence(7, 4, 5))
+
+
+@pytest.mark.parametrize("backend", ["auto", "fused", "eager"])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("LSTM", {"num_layers": 2, "batch_first": True}),
+        ("LSTM", {"num_layers": 2, "dropout": 0.5, "bidirectional": True, "batch_first": True}),
+        ("GRU", {"num_layers": 2, "dropout": 0.5, "batch_first": True}),
+        ("GRU", {"bias": False}),
+        ("RNN", {"nonlinearity": "relu"}),
+    ],
+)
+def test_short_and_long_calls_have_torchs_numbers_strides_and_masks(kind, options, backend):
+    ours, theirs = pair(kind, backend, **options)
+    for shape in [(1, 3), (3, 1), (2, 2), (9, 8)]:
+        x = sequence(*shape, 5)
+        state = map_state(torch.randn_like, theirs(x)[1])
+        assert_twins(ours, theirs, x)
+        assert_twins(ours, theirs, x, state)
+        found, expected = flatten(ours(x, state)), flatten(theirs(x, state))
+        assert [each.is_contiguous() for each in found] == [e.is_contiguous() for e in expected]
+        assert len({each.data_ptr() for each in found}) == len(found)
+    assert found[0].stride() == expected[0].stride()
+
+
+def test_a_seed_gives_torchs_masks_on_a_packed_batch():
+    layers = map(Packing, pair(num_layers=2, dropout=0.5))
+    assert_twins(*layers, sequence(7, 4, 5), [2, 6, 1, 4], None)
+
+
+@pytest.mark.parametrize("hx", [torch.zeros(1, 1, 13), torch.zeros(2, 4, 13), torch.zeros(4, 13)])
+def test_one_step_checks_its_state(hx):
+    with pytest.raises(RuntimeError):
+        pair("GRU", "auto")[0](torch.zeros(1, 4, 5), hx)
+
+
+@pytest.mark.parametrize(("kind", "gate"), [("LSTM", "forget"), ("GRU", "update")])
+def test_forget_bias_sets_that_gate_alone(kind, gate):
+    options = {"num_layers": 2, "bidirectional": True}
+    torch.manual_seed(0)
+    layer = getattr(gatewise.nn, kind)(5, 13, forget_bias=2.0, **options)
+    for ours, theirs in zip(layer.parameters(), pair(kind, **options)[1].parameters(), strict=True):
+        changed = (ours != theirs).nonzero().flatten().tolist()
+        assert changed == (list(range(13, 26)) if ours.dim() == 1 else [])
+    layer.reset_parameters()
+    for weight in layer.parameters():
+        weight.data.mul_(weight.dim() == 1)
+    values = [v for name, v in layer.record(sequence(3, 2, 5)).items() if name.startswith(gate)]
+    assert_near(torch.stack(values), torch.full((4, 3, 2, 13), 2.0).sigmoid())
+
+
+@pytest.mark.parametrize("backend", ["auto", "eager"])
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_recurrent_dropout_is_one_mask_on_the_recurrent_weights_of_each_row(kind, backend):
+    layer = getattr(gatewise.nn, kind)(5, 13, recurrent_dropout=0.4, backend=backend)
+    theirs, x = getattr(nn, kind)(5, 13), sequence(9, 3, 5)
+    theirs.load_state_dict(layer.state_dict())
+    torch.manual_seed(1)
+    outputs = layer(x)[0]
+    torch.manual_seed(1)
+    rows = []
+    for row, mask in enumerate(nn.functional.dropout(torch.ones(3, 13), 0.4)):
+        weights = {"weight_hh_l0": theirs.weight_hh_l0 * mask}
+        rows.append(torch.func.functional_call(theirs, weights, x[:, row])[0])
+    expected = torch.stack(rows, 1)
+    assert_near(outputs, expected)
+    pairs = (outputs, layer.weight_hh_l0), (expected, theirs.weight_hh_l0)
+    assert_near(*(torch.autograd.grad(y.square().sum(), [x, w]) for y, w in pairs), 1e-4)
+    assert_near(layer.eval()(x), theirs(x))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("RNN", {"forget_bias": 1}),
+        ("LSTM", {"forget_bias": 1, "bias": False}),
+        ("GRU", {"recurrent_dropout": 1}),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused(kind, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        getattr(gatewise.nn, kind)(5, 13, **options)

@@ -1,6 +1,7 @@
 """Lengths, resets, chunks, checkpoints, pooling and recording: the mistakes seen in the field."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -8,7 +9,9 @@ from published import LiquidTimeConstant
 from twins import assert_near, assert_twins, results_and_gradients, sequence
 
 from gatewise.cells import LSTMCell
+from gatewise.errors import GatewiseError
 from gatewise.nn import LSTM, Pool, Recurrent, Stack, detach_state, final_output
+from gatewise.scan.state import map_state
 
 BACKENDS = pytest.mark.parametrize("backend", ["fused", "eager"])
 LENGTHS = [7, 3, 1, 5]
@@ -167,3 +170,29 @@ def test_record_gives_the_gates_behind_the_output():
     assert_near(torch.cat(rebuilt, 2), outputs)
     stacked = Stack("gru", 5, (3, 2), batch_first=True).record(torch.zeros(4, 7, 5))
     assert (stacked["reset_l0"].shape, stacked["update_l1"].shape) == ((7, 4, 3), (7, 4, 2))
+
+
+@pytest.mark.parametrize("build", [partial(LSTM, 5, 13, 2), partial(Stack, "slstm", 5, (13, 4))])
+def test_record_runs_on_the_kernel_with_the_loops_values_and_gradients(build, monkeypatch):
+    fast, plain = copies(lambda backend: build(backend=backend), ("auto", "eager"))
+    x, results = sequence(30, 4, 5), []
+    for layer in (plain, fast, fast):
+        values = list(layer.record(x, lengths=[30, 3, 0, 5]).values())
+        results.append((values, torch.autograd.grad(sum(v.square().sum() for v in values), x)))
+        monkeypatch.setattr("gatewise.scan.dispatch.run_loop", None)
+    assert_near(results[1:], results[:1] * 2, 1e-4)
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_single_steps_equal_the_whole_and_share_no_memory(batch_first):
+    layer = Stack("event-lstm", 5, (13, 4), batch_first=batch_first)
+    x, events, state, pieces = sequence(4, 4, 5), torch.rand(4, 4, 1), None, []
+    for chunk, event in zip(
+        *(each.split(1, int(batch_first)) for each in (x, events)), strict=True
+    ):
+        outputs, state = layer(chunk, state, extra=[event])
+        pieces.append(outputs.clone())
+        outputs.zero_()
+    assert_near((torch.cat(pieces, int(batch_first)), state), layer(x, extra=[events]))
+    with pytest.raises(GatewiseError, match="The state must be"):
+        layer(chunk, map_state(lambda each: each[:1], state), extra=[event])

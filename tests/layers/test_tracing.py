@@ -1,6 +1,10 @@
 """A trace is never stale or wrong in silence: it follows the cell, or refuses with the reason."""
 
+import itertools
+import random
 import warnings
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +16,8 @@ from twins import Formula, assert_compiles, assert_near, assert_twins, sequence
 from gatewise.backends.cpu.program import compile_step
 from gatewise.cells import LSTM25Cell, LSTMCell
 from gatewise.errors import CompileError, GatewiseError
-from gatewise.nn import FallbackWarning, Recurrent
+from gatewise.nn import FallbackWarning, Recurrent, Stack
+from gatewise.scan import dispatch, trace
 
 
 class Halved(torch.autograd.Function):
@@ -160,3 +165,129 @@ def test_a_cell_that_breaks_the_convention_is_told_how():
     del cell.state_sizes
     with pytest.raises(GatewiseError, match="pass state_sizes"):
         Recurrent(cell)(x)
+
+
+CALLS = 0
+
+
+class Schedule:
+    __slots__ = ("step",)
+    shared = 0
+
+    def __init__(self):
+        self.step = 0
+
+    def __call__(self):
+        self.step += 1
+        return 1.0 if self.step < 9 else 0.5  # the first steps all look alike
+
+
+def count_in_a_global():
+    global CALLS
+    CALLS += 1
+    return 1 / CALLS
+
+
+def count_on_a_class():
+    Schedule.shared += 1
+    return 1 / Schedule.shared
+
+
+def count_in_a_closure():
+    count = 0
+
+    def gain():
+        nonlocal count
+        count += 1
+        return 1 / count
+
+    return gain
+
+
+def count_in(holder):
+    def gain():
+        holder.deep["counts"][0] += 1
+        return 1 / float(holder.deep["counts"][0])
+
+    return gain
+
+
+# Each makes a function that gives a gain for the next step.
+PYTHON_STATE = {
+    "helper": Schedule,
+    "global": lambda: count_in_a_global,
+    "class": lambda: count_on_a_class,
+    "closure": count_in_a_closure,
+    "list": lambda: count_in(SimpleNamespace(deep={"counts": [0]})),
+    "array": lambda: count_in(SimpleNamespace(deep={"counts": np.zeros(1)})),
+    "tensor": lambda: count_in(SimpleNamespace(deep={"counts": torch.zeros(1)})),
+    "iterator": lambda: itertools.cycle([1.0, 1.0, 1.0, 0.5]).__next__,
+    "generator": lambda: partial(next, (1 / n for n in itertools.count(1))),
+    "random": lambda: lambda: 0.5 if random.random() < 0.2 else 1.0,
+    "own Random": lambda: random.Random(0).random,
+    "numpy": lambda: lambda: np.random.rand(),
+    "numpy Generator": lambda: lambda rng=np.random.default_rng(0): rng.random(),  # noqa: B008
+    "torch Generator": lambda: partial(torch.rand, 1, generator=torch.Generator().manual_seed(0)),
+}
+
+
+@pytest.mark.parametrize("name", PYTHON_STATE)
+def test_a_cell_with_python_state_gives_the_numbers_of_a_loop_by_hand(name):
+    def fresh_cell():
+        global CALLS
+        CALLS = Schedule.shared = 0
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(0)
+        cell = Formula(lambda cell, z, h: z.tanh() * cell.gain())
+        cell.gain = PYTHON_STATE[name]()
+        return cell
+
+    x, h, cell = sequence(30, 2, 3), torch.zeros(2, 6), fresh_cell()
+    expected = torch.stack([h := cell(each, h) for each in x])
+    layer = Recurrent(fresh_cell())
+    with pytest.warns(FallbackWarning):
+        first, state = layer(x[:12])
+    assert_near(torch.cat([first, layer(x[12:], state)[0]]), expected)
+
+
+def test_finding_a_cells_state_does_not_advance_its_count():
+    class Annealed(nn.GRUCell):
+        def forward(self, x, h=None):
+            return super().forward(x, h) * self.gain()
+
+    cell = Annealed(3, 6)
+    cell.gain = Schedule()
+    with pytest.warns(FallbackWarning, match="`step`"):
+        Recurrent(cell)(sequence(12, 2, 3), lengths=[12, 0])
+    assert cell.gain.step == 12
+
+
+@pytest.mark.filterwarnings("ignore::gatewise.scan.FallbackWarning")
+def test_lazy_weights_are_initialised():
+    cell = Formula(lambda cell, z, h: z.tanh())
+    cell.input = nn.LazyLinear(6)
+    Recurrent(cell)(sequence(12, 2, 3))
+    assert 0.1 < cell.input.weight.abs().max() <= 3**-0.5
+    assert_compiles(cell, sequence(12, 2, 3))
+
+
+def test_a_seed_gives_the_loops_masks_in_either_direction_and_layout():
+    cell = Formula(lambda cell, z, h: F.dropout(z.tanh()))
+    options = {"bidirectional": True, "batch_first": True}
+    assert_compiles(cell, sequence(3, 8, 3), None, [5, 2, 6], options=options)
+    stacks = [
+        Stack("gru", 3, (6, 4), dropout=0.5, batch_first=True, backend=b)
+        for b in ("fused", "eager")
+    ]
+    stacks[1].load_state_dict(stacks[0].state_dict())
+    assert_twins(*stacks, sequence(3, 8, 3))
+
+
+def test_a_cell_that_was_refused_is_tried_again(monkeypatch):
+    cell, traced = Formula(REFUSED["mixes the rows"]), []
+    monkeypatch.setattr(dispatch, "trace", lambda scan: traced.append(1) or trace(scan))
+    layer, x = Recurrent(cell), sequence(dispatch.STEPS_BETWEEN_TRIES // 2, 2, 3)
+    with pytest.warns(FallbackWarning):
+        layer(x)
+    cell.formula = lambda cell, z, h: z.tanh()
+    assert [(layer(x), len(traced))[1] for _ in range(4)] == [1, 1, 2, 3]

@@ -14,9 +14,9 @@ from gatewise.estimator.base import Estimator
 from gatewise.estimator.memory import WithMemory, has_own_start
 from gatewise.exporting.torch_graph import plain_name
 from gatewise.interface.pipeline import Arrays
-from gatewise.nn.drop_in import run_stock
 from gatewise.nn.layer import Layer, copy_of
 from gatewise.nn.sequences import Sequences
+from gatewise.nn.stock_scans import run_stock
 from gatewise.runtime.session import MEMORY, NEW_MEMORY, OUTPUT
 from gatewise.scan.state import State, flatten, unflatten
 from gatewise.train.batches import as_tensor

@@ -1,6 +1,7 @@
 """Recurrent layers for torch models. Every one runs on a kernel generated from its equations."""
 
 from gatewise.nn.check import CellReport, check_cell
+from gatewise.nn.converting import convert, revert
 from gatewise.nn.drop_in import GRU, LSTM, RNN
 from gatewise.nn.pooling import Pool, final_output, merge_directions
 from gatewise.nn.recurrent import Recurrent
@@ -20,8 +21,10 @@ __all__ = [
     "Stack",
     "Stream",
     "check_cell",
+    "convert",
     "detach_state",
     "final_output",
     "merge_directions",
+    "revert",
     "watch",
 ]

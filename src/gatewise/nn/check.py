@@ -13,6 +13,7 @@ from gatewise.errors import CompileError, GatewiseError
 from gatewise.nn.layer import copy_of
 from gatewise.nn.probing import StateSizes, guess_state_sizes
 from gatewise.nn.recurrent import Recurrent
+from gatewise.scan.random_state import seeded
 from gatewise.scan.state import flatten
 
 OUTPUT_TOLERANCE, GRADIENT_TOLERANCE = 1e-5, 1e-4
@@ -52,11 +53,12 @@ class CellReport:
         if not self.compiles:
             return f"{self.name} does not compile, so it runs in the Python loop: {self.reason}"
         speed = f" It trains {self.speedup:.1f} times as fast as the loop." if self.speedup else ""
+        chaos = f" Rounding alone moves its results by {self.sensitivity:.0e}."
         return (
             f"{self.name} compiles, and {'agrees' if self.agrees else 'does NOT agree'} with the "
             f"loop (outputs to {self.output_error:.0e}, gradients to {self.gradient_error:.0e})."
             + speed
-            + self.is_chaotic * f" Rounding alone moves its results by {self.sensitivity:.0e}."
+            + (chaos if self.is_chaotic else "")
         )
 
 
@@ -95,11 +97,9 @@ def check_cell(
         state_sizes = guess_state_sizes(copy_of(cell).cpu(), width, hidden)
     plain, fast = (Recurrent(cell, state_sizes, each) for each in ("eager", backend))
     device = next((each.device for each in cell.parameters()), torch.device("cpu"))
-    gpus = [device] if device.type == "cuda" else []
-    if backend == "triton" and not gpus:
+    if backend == "triton" and device.type != "cuda":
         repeats = 0  # the interpreter's speed says nothing
-    with torch.random.fork_rng(devices=gpus), torch.enable_grad():
-        torch.manual_seed(0)
+    with seeded(0, device), torch.enable_grad():
         sizes = (width, *extra_sizes)
         inputs = [torch.randn(steps, batch, n).to(device).requires_grad_() for n in sizes]
         ragged = {
@@ -119,11 +119,12 @@ def check_cell(
 def _run(
     layer: Recurrent, inputs: list[Tensor], masks: dict[str, Tensor]
 ) -> tuple[Sequence[Tensor], Sequence[Tensor | None]]:
-    torch.manual_seed(1)
-    results = flatten(layer(inputs[0], extra=inputs[1:], **masks))
+    with seeded(1, inputs[0].device):
+        results = flatten(layer(inputs[0], extra=inputs[1:], **masks))
     # Equal weights for all outputs would hide a reversed or shifted axis.
-    torch.manual_seed(2)
-    loss = torch.stack([(each * torch.randn(each.shape).to(each)).sum() for each in results]).sum()
+    with seeded(2, inputs[0].device):
+        weights = [torch.randn(each.shape).to(each) for each in results]
+    loss = torch.stack([(y * w).sum() for y, w in zip(results, weights, strict=True)]).sum()
     leaves = [*inputs, *(each for each in layer.parameters() if each.requires_grad)]
     return results, torch.autograd.grad(loss, leaves, allow_unused=True, materialize_grads=True)
 

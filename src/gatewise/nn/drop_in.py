@@ -3,119 +3,183 @@
 They are subclasses, so the arguments, weights, initialisation and `state_dict` are torch's own.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, overload
 
 import torch
 from torch import Tensor, nn
+from torch._jit_internal import _overload_method
+from torch.compiler import is_dynamo_compiling
 from torch.nn.utils.rnn import PackedSequence
 
 from gatewise.errors import GatewiseError
-from gatewise.nn.layer import Layer, check_backend, outside_torch_compile
-from gatewise.nn.recurrent import check_state_type
+from gatewise.nn.layer import Layer, check_backend, may_break_graph
 from gatewise.nn.sequences import Lengths, Packing, Sequences
-from gatewise.scan import run
+from gatewise.nn.stock_scans import run_stock
+from gatewise.nn.torch_op import TorchOpMethods
 from gatewise.scan.dispatch import is_intercepted, obstacle
-from gatewise.scan.state import State, describe, flatten, is_shaped, map_state, unflatten
-from gatewise.scan.stock import StockCell
+from gatewise.scan.modes import is_observed, is_transformed
+from gatewise.scan.state import State, flatten, map_state, shapes_of
+from gatewise.scan.stock import weights_named
+
+Pair = tuple[Tensor, Tensor]
+CELL_OPS: dict[str, Callable[..., Any]] = {
+    "LSTM": torch.lstm_cell,
+    "GRU": torch.gru_cell,
+    "RNN_TANH": torch.rnn_tanh_cell,
+    "RNN_RELU": torch.rnn_relu_cell,
+}
+# What a kernel's launch costs, and one of torch's cell ops, in the multiply-adds of such an op.
+LAUNCH_COST, STEP_COST = 2_000_000, 400_000
 
 
-class _DropIn(Layer, nn.RNNBase):
+class _DropIn(Layer, TorchOpMethods):
+    backend: str = "auto"
+    checkpoint: bool = False
+    forget_bias: float | None = None
+
     def __init__(
-        self, *args: Any, backend: str = "auto", checkpoint: bool = False, **kwargs: Any
+        self,
+        *args: Any,
+        backend: str = "auto",
+        checkpoint: bool = False,
+        forget_bias: float | None = None,
+        recurrent_dropout: float = 0.0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
+        if not 0 <= recurrent_dropout < 1:
+            raise GatewiseError(
+                f"recurrent_dropout must be at least 0 and below 1, not {recurrent_dropout}."
+            )
+        if forget_bias is not None and not (self.bias and self.mode in ("LSTM", "GRU")):
+            raise GatewiseError("forget_bias needs an LSTM or a GRU with bias=True.")
         self.backend, self.checkpoint = check_backend(backend), checkpoint
+        self.forget_bias, self.recurrent_dropout = forget_bias, float(recurrent_dropout)
+        self._set_forget_bias()
 
-    @outside_torch_compile
-    def forward(
-        self,
-        input: Tensor | PackedSequence,
-        hx: State = None,
-        lengths: Lengths = None,
-        resets: Tensor | None = None,
-    ) -> tuple[Any, State]:
-        """As torch's, with the `lengths` and `resets` of `Recurrent`."""
-        plain = lengths is None and resets is None
-        if isinstance(input, PackedSequence):
-            if not plain:
-                raise GatewiseError("A PackedSequence has its own lengths, and takes no resets.")
-            if self._leaves_to_torch(input.data):
-                return super().forward(input, hx)
-            packing = Packing(input)
-            outputs, hx = run_stock(self, packing.padded(), hx, self.backend, self.checkpoint)
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self._set_forget_bias()
+
+    @torch.no_grad()
+    def _set_forget_bias(self) -> None:
+        """Torch has two biases, which add. An LSTM's second gate forgets; a GRU's updates."""
+        if self.forget_bias is None:
+            return
+        gate = slice(self.hidden_size, 2 * self.hidden_size)
+        for names in self._all_weights:
+            from_input, from_hidden = weights_named(self, names[2:4])
+            from_input[gate], from_hidden[gate] = self.forget_bias, 0
+
+    def extra_repr(self) -> str:
+        names = ("backend", "checkpoint", "forget_bias", "recurrent_dropout")
+        chosen = [name for name in names if getattr(self, name) != getattr(_DropIn, name)]
+        return super().extra_repr() + "".join(f", {n}={getattr(self, n)!r}" for n in chosen)
+
+    def _run(self, x: Any, hx: State, lengths: Lengths, resets: Any) -> tuple[Any, State]:
+        """Choose between torch's ops and scans. Torch's have no resets, masks or checkpoints."""
+        if is_dynamo_compiling() and may_break_graph():
+            return torch.compiler.disable(_DropIn._run)(self, x, hx, lengths, resets)
+        packed = isinstance(x, PackedSequence)
+        if packed and not (lengths is None and resets is None):
+            raise GatewiseError("A PackedSequence has its own lengths, and takes no resets.")
+        if not (packed or isinstance(x, Tensor)):
+            raise TypeError(f"The input must be a tensor, not {type(x).__name__}.")
+        masked = resets is not None or (self.training and self.recurrent_dropout > 0)
+        if self.backend != "auto" or masked or is_intercepted():
+            return self._run_scans(x, hx, lengths, resets)
+        if is_observed():
+            return self._run_observed(x, hx, lengths)
+        if lengths is None:
+            if not packed and x.is_cpu and self._is_short(x):
+                return self._run_short(x, hx)
+            # Where the kernel cannot run, torch's layer (cuDNN, on a GPU) is better than the loop.
+            if not self.checkpoint and obstacle(x.data if packed else x):
+                return super().forward(x, hx)
+        return self._run_scans(x, hx, lengths, None)
+
+    def _run_observed(self, x: Any, hx: State, lengths: Lengths) -> tuple[Any, State]:
+        """A tracer gets torch's op, which suits any length. `vmap` and `jvp` lack rules for it."""
+        if is_transformed() or (lengths is not None and not torch.jit.is_tracing()):
+            return self._run_scans(x, hx, lengths, None)
+        if lengths is None:
+            return super().forward(x, hx)
+        state = None if hx is None else list(flatten(hx))
+        outputs, final = self._op_on_tensor(x, state, torch.as_tensor(lengths).long(), None)
+        return outputs, tuple(final) if self.mode == "LSTM" else final[0]
+
+    def _is_short(self, x: Tensor) -> bool:
+        """Whether torch's ops would finish before a kernel's launch has paid for itself."""
+        shape = x.shape
+        if len(shape) == 3:
+            steps, rows = shape[1::-1] if self.batch_first else shape[:2]
+        elif len(shape) == 2:
+            steps, rows = shape[0], 1
+        else:
+            return False
+        work = rows * 4 * self.hidden_size * (self.hidden_size + self.input_size)
+        return 0 < steps * (STEP_COST + work) <= LAUNCH_COST
+
+    def _run_short(self, x: Tensor, hx: State) -> tuple[Tensor, State]:
+        """A loop over torch's cell ops, which is quicker than its layer for a few steps."""
+        shape, layers, is_lstm = x.shape, self.num_layers, self.mode == "LSTM"
+        axis = int(self.batch_first)
+        size = (layers, shape[1 - axis], self.hidden_size)
+        if hx is None:
+            zeros = x.new_zeros(size)
+            start = (zeros, zeros) if is_lstm else zeros
+        else:
+            start = hx
+        plain = not (self.bidirectional or self.proj_size or (self.dropout and self.training))
+        fits = len(shape) == 3 and shapes_of(start) == ([size, size] if is_lstm else size)
+        if not (plain and fits and shape[2] == self.input_size and x.dtype is torch.float32):
+            return super().forward(x, hx)
+        step, finals = CELL_OPS[self.mode], []
+        values = [x.select(axis, 0)] if shape[axis] == 1 else list(x.unbind(axis))
+        for depth, names in enumerate(self._all_weights):
+            weights = weights_named(self, names)
+            state = (start[0][depth], start[1][depth]) if is_lstm else start[depth]
+            for time, value in enumerate(values):
+                state = step(value, state, *weights)
+                values[time] = state[0] if is_lstm else state
+            finals.append(state)
+        outputs = torch.stack(values).transpose(0, 1) if axis else torch.stack(values)
+        if is_lstm:
+            return outputs, tuple(map(torch.stack, zip(*finals, strict=True)))
+        return outputs, torch.stack(finals)
+
+    def _run_scans(self, x: Any, hx: State, lengths: Lengths, resets: Any) -> tuple[Any, State]:
+        options = self.backend, self.checkpoint
+        if isinstance(x, PackedSequence):
+            packing = Packing(x)
+            sequences = Sequences((packing.pad(x.data),), packing.lengths, None, False)
+            outputs, hx = run_stock(self, sequences, hx, *options, packing)
             return packing.pack(outputs), hx
-        if not isinstance(input, Tensor):
-            raise TypeError(f"The input must be a tensor, not {type(input).__name__}.")
-        if plain and self._leaves_to_torch(input):
-            return super().forward(input, hx)
-        if input.dim() != 2:
-            sequences = Sequences.check(input, lengths, resets, (), self.batch_first)
-            outputs, hx = run_stock(self, sequences, hx, self.backend, self.checkpoint)
+        if x.dim() != 2:
+            sequences = Sequences.check(x, lengths, resets, (), self.batch_first)
+            outputs, hx = run_stock(self, sequences, hx, *options)
             return sequences.as_given(outputs), hx
         lengths = None if lengths is None else torch.as_tensor(lengths).reshape(-1)
         resets = None if resets is None else torch.as_tensor(resets)[:, None]
-        sequences = Sequences.check(input[:, None], lengths, resets, (), batch_first=False)
+        sequences = Sequences.check(x[:, None], lengths, resets, (), batch_first=False)
         hx = None if hx is None else map_state(lambda each: each.unsqueeze(1), hx)
-        outputs, hx = run_stock(self, sequences, hx, self.backend, self.checkpoint)
+        outputs, hx = run_stock(self, sequences, hx, *options)
         return outputs[:, 0], map_state(lambda each: each[:, 0], hx)
 
-    def _leaves_to_torch(self, x: Tensor) -> bool:
-        """Where the kernel cannot run, torch's layer (cuDNN, on a GPU) is better than the loop."""
-        free = self.backend == "auto" and not self.checkpoint and not is_intercepted()
-        return free and obstacle(x) is not None
 
-
-def run_stock(
-    layer: nn.RNNBase, sequences: Sequences, hx: State, backend: str, checkpoint: bool = False
-) -> tuple[Tensor, State]:
-    """Run the weights of any torch LSTM, GRU or RNN as scans. The outputs have time first."""
-    directions = ("", "_reverse") if layer.bidirectional else ("",)
-    hx = _checked_state(layer, sequences, hx, layer.num_layers * len(directions))
-    starts = zip(*(each.unbind() for each in flatten(hx)), strict=True)
-    finals = []
-    for depth in range(layer.num_layers):
-        parts = []
-        for direction in directions:
-            scan = sequences.scan(
-                bool(direction),
-                layer=layer,
-                suffix=f"_l{depth}{direction}" if layer.num_layers > 1 else direction,
-                cell=StockCell.of(layer, f"_l{depth}{direction}"),
-                state=next(starts),
-                nesting=hx,
-                checkpoint=checkpoint,
-            )
-            outputs, final = run(scan, backend)
-            parts.append(outputs)
-            finals.append(final)
-        if layer.bidirectional:
-            outputs = sequences.as_given(torch.cat(list(map(sequences.as_given, parts)), dim=2))
-        if depth + 1 < layer.num_layers:
-            dropped = nn.functional.dropout(outputs, layer.dropout, layer.training)
-            sequences = sequences.with_input(dropped)
-    return outputs, unflatten(map(torch.stack, zip(*finals, strict=True)), hx)
-
-
-def _checked_state(layer: nn.RNNBase, sequences: Sequences, hx: State, count: int) -> State:
-    x = sequences.inputs[0]
-    if x.dim() != 3:
-        raise ValueError(f"{layer.mode}: Expected input to be 2D or 3D, got {x.dim()}D instead")
-    layer.check_input(x, None)
-    h_width = layer.proj_size or layer.hidden_size
-    widths = (h_width, layer.hidden_size) if layer.mode == "LSTM" else h_width
-    if hx is None:
-        return map_state(lambda width: x.new_zeros(count, sequences.rows, width), widths)
-    shapes = [(count, sequences.rows, width) for width in flatten(widths)]
-    if not is_shaped(hx, widths) or [each.shape for each in flatten(hx)] != shapes:
-        # The type that torch raises here, for programs that catch it.
-        expected = " and ".join(map(str, shapes))
-        raise RuntimeError(f"Expected hidden size {expected}, got {describe(hx)}")
-    check_state_type(flatten(hx), x)
-    return tuple(hx) if isinstance(hx, list) else hx
+# TorchScript needs each class to declare its own overloads of `forward`.
 
 
 class LSTM(_DropIn, nn.LSTM):
-    """`torch.nn.LSTM`, with `backend` and `checkpoint` as in `Recurrent`.
+    """`torch.nn.LSTM`, with four more keywords.
+
+    Args:
+        backend: As in `Recurrent`.
+        checkpoint: As in `Recurrent`.
+        forget_bias: The forget gate's initial bias, as the sum of torch's two.
+        recurrent_dropout: While training, hide this share of `h` from the gates. A row has one
+            mask for all its steps (Gal and Ghahramani, 2016).
 
     Example:
         >>> lstm = LSTM(16, 64, num_layers=2, bidirectional=True)
@@ -124,10 +188,103 @@ class LSTM(_DropIn, nn.LSTM):
         (torch.Size([100, 3, 128]), torch.Size([4, 3, 64]))
     """
 
+    @overload  # type: ignore[override]
+    @_overload_method
+    def forward(
+        self,
+        input: Tensor,
+        hx: Pair | None = None,
+        lengths: Tensor | None = None,
+        resets: Tensor | None = None,
+    ) -> tuple[Tensor, Pair]: ...
+
+    @overload
+    @_overload_method
+    def forward(
+        self,
+        input: PackedSequence,
+        hx: Pair | None = None,
+        lengths: Tensor | None = None,
+        resets: Tensor | None = None,
+    ) -> tuple[PackedSequence, Pair]: ...
+
+    def forward(self, input: Any, hx: Any = None, lengths: Any = None, resets: Any = None) -> Any:
+        """As torch's, with the `lengths` and `resets` of `Recurrent`."""
+        if not torch.jit.is_scripting():
+            return self._run(input, hx, lengths, resets)
+        state = None if hx is None else [hx[0], hx[1]]
+        if isinstance(input, PackedSequence):
+            outputs, final = self._op_on_packed(input, state)
+        else:
+            outputs, final = self._op_on_tensor(input, state, lengths, resets)
+        return outputs, (final[0], final[1])
+
 
 class GRU(_DropIn, nn.GRU):
-    """`torch.nn.GRU`, with `backend` and `checkpoint` as in `Recurrent`."""
+    """`torch.nn.GRU`, with the keywords of `LSTM`. `forget_bias` goes to the update gate."""
+
+    @overload  # type: ignore[override]
+    @_overload_method
+    def forward(
+        self,
+        input: Tensor,
+        hx: Tensor | None = None,
+        lengths: Tensor | None = None,
+        resets: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]: ...
+
+    @overload
+    @_overload_method
+    def forward(
+        self,
+        input: PackedSequence,
+        hx: Tensor | None = None,
+        lengths: Tensor | None = None,
+        resets: Tensor | None = None,
+    ) -> tuple[PackedSequence, Tensor]: ...
+
+    def forward(self, input: Any, hx: Any = None, lengths: Any = None, resets: Any = None) -> Any:
+        """As torch's, with the `lengths` and `resets` of `Recurrent`."""
+        if not torch.jit.is_scripting():
+            return self._run(input, hx, lengths, resets)
+        state = None if hx is None else [hx]
+        if isinstance(input, PackedSequence):
+            outputs, final = self._op_on_packed(input, state)
+        else:
+            outputs, final = self._op_on_tensor(input, state, lengths, resets)
+        return outputs, final[0]
 
 
 class RNN(_DropIn, nn.RNN):
-    """`torch.nn.RNN`, with `backend` and `checkpoint` as in `Recurrent`."""
+    """`torch.nn.RNN`, with the keywords of `LSTM` except `forget_bias`."""
+
+    @overload  # type: ignore[override]
+    @_overload_method
+    def forward(
+        self,
+        input: Tensor,
+        hx: Tensor | None = None,
+        lengths: Tensor | None = None,
+        resets: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]: ...
+
+    @overload
+    @_overload_method
+    def forward(
+        self,
+        input: PackedSequence,
+        hx: Tensor | None = None,
+        lengths: Tensor | None = None,
+        resets: Tensor | None = None,
+    ) -> tuple[PackedSequence, Tensor]: ...
+
+    def forward(self, input: Any, hx: Any = None, lengths: Any = None, resets: Any = None) -> Any:
+        """As torch's, with the `lengths` and `resets` of `Recurrent`."""
+        if not torch.jit.is_scripting():
+            return self._run(input, hx, lengths, resets)
+        state = None if hx is None else [hx]
+        if isinstance(input, PackedSequence):
+            outputs, final = self._op_on_packed(input, state)
+        else:
+            outputs, final = self._op_on_tensor(input, state, lengths, resets)
+        return outputs, final[0]

@@ -1,34 +1,44 @@
 """What every recurrent layer offers beside its forward pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import replace
-from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from gatewise.errors import GatewiseError
-from gatewise.scan import BACKENDS, Outcome, Scan, intercept, run_loop, watching
-from gatewise.scan.state import State
+from gatewise.scan import BACKENDS, Outcome, Scan, intercept
+from gatewise.scan.recording import run_recorded
 from gatewise.scan.stream import Stream
 
 AnyModule = TypeVar("AnyModule", bound=nn.Module)
-Forward = TypeVar("Forward", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Layer(nn.Module):
     batch_first: bool
     bidirectional: bool
 
-    def stream(self, batch: int = 1) -> Stream:
-        """An object that takes one step at a time, with the weights as they are now."""
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._mark_as_leaf()
+
+    def _mark_as_leaf(self) -> None:
+        """`torch.fx` cannot trace a loop over steps. It keeps whole the modules from torch.nn."""
+        vars(self)["__module__"] = "torch.nn"
+
+    def stream(self, batch: int = 1, context: Sequence[Tensor] = ()) -> Stream:
+        """An object that takes one step at a time, with the weights as they are now.
+
+        Any `context` is copied, and holds for the life of the stream.
+        """
         if self.bidirectional:
             raise GatewiseError("A bidirectional layer cannot stream: it needs the steps to come.")
         if batch < 1:
             raise GatewiseError(f"A stream's batch must be at least 1, not {batch}.")
-        return Stream(copy_of(self).cpu().eval().requires_grad_(False), batch)
+        held = [torch.as_tensor(each).detach().cpu().clone() for each in context]
+        return Stream(copy_of(self).cpu().eval().requires_grad_(False), batch, held)
 
     def record(self, x: Tensor, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """Each value that the cell watches, as (time, batch, n). It takes the layer's arguments.
@@ -40,7 +50,7 @@ class Layer(nn.Module):
         names = {layer: name for name, layer in self._labelled_layers().items()}
 
         def run_and_record(scan: Scan) -> Outcome:
-            outcome, watched = run_watched(scan)
+            outcome, watched = run_recorded(scan)
             suffix = names.get(scan.layer, "") + scan.suffix
             recorded.update({name + suffix: value for name, value in watched.items()})
             return outcome
@@ -51,31 +61,6 @@ class Layer(nn.Module):
 
     def _labelled_layers(self) -> dict[str, nn.Module]:
         return {}
-
-
-def run_watched(scan: Scan) -> tuple[Outcome, dict[str, Tensor]]:
-    """Run the loop with the watched values beside the output, so that they are masked alike."""
-    shapes: dict[str, torch.Size] = {}
-
-    def widened(x: Tensor, state: State, *extra: Tensor) -> State:
-        with watching() as seen:
-            output, new_state = scan.step(x, state, *extra)
-        # A value made from the weights alone has no batch.
-        by_row = {
-            name: value if value.dim() > 1 else value.view(1, -1) for name, value in seen.items()
-        }
-        values = {"": output} | by_row
-        shapes.update({name: value.shape[1:] for name, value in values.items()})
-        flat = [value.flatten(1).expand(len(x), -1) for value in values.values()]
-        return torch.cat(flat, dim=1), new_state
-
-    nesting = (None,) * len(scan.state)
-    outputs, state = run_loop(replace(scan, cell=widened, nesting=nesting, checkpoint=False))
-    parts = outputs.split([shape.numel() for shape in shapes.values()], dim=2)
-    watched = {
-        name: part.unflatten(2, shapes[name]) for name, part in zip(shapes, parts, strict=True)
-    }
-    return (watched.pop(""), state), watched
 
 
 def copy_of(module: AnyModule) -> AnyModule:
@@ -91,16 +76,20 @@ def check_backend(backend: str) -> str:
     return backend
 
 
-def outside_torch_compile(forward: Forward) -> Forward:
-    """Have `torch.compile` call `forward` as it is, as it does torch's own recurrent layers.
+def runs_while_compiling(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, which would add seconds to every import."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
-    Decorating with `torch.compiler.disable` directly would add seconds to every import.
+
+@runs_while_compiling
+def may_break_graph() -> bool:
+    """Whether `torch.compile` may call the layer as it is, as it does torch's own.
+
+    That keeps the kernel. Where one whole graph is required, it gets torch's op or the loop.
     """
+    from torch._dynamo.symbolic_convert import InstructionTranslator
 
-    @wraps(forward)
-    def guarded(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(forward)(*args, **kwargs)
-        return forward(*args, **kwargs)
-
-    return cast(Forward, guarded)
+    translator = InstructionTranslator.current_tx()
+    whole = translator.one_graph or translator.error_on_graph_break or torch.compiler.is_exporting()
+    return not whole

@@ -1,20 +1,45 @@
 """Learn what state a cell takes, from what it declares or by trying a step."""
 
 import inspect
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from gatewise.errors import GatewiseError
-from gatewise.scan.state import State, describe, flatten, is_shaped, map_state
+from gatewise.scan.modes import outside_jit_trace
+from gatewise.scan.snapshot import undisturbed
+from gatewise.scan.state import NESTS, State, describe, flatten, is_shaped, map_state, shapes_of
 
 StateSizes = int | Sequence[Any] | None
 # What a cell raises on a state of the wrong kind.
 MISFITS = (TypeError, AttributeError, ValueError, RuntimeError, IndexError)
 MOST_GUESSED_STATES = 6
+
+
+class _Shape:
+    """One tensor of a state, without the batch. A tuple would be taken for nesting.
+
+    It has a `dtype` only if that does not follow the input's.
+    """
+
+    dtype: torch.dtype | None = None
+
+    def __init__(self, sizes: Sequence[int], dtype: torch.dtype | None = None) -> None:
+        self.sizes, self.dtype = tuple([int(size) for size in sizes]), dtype
+
+
+def zero_state(layout: State, x: Tensor, rows: int) -> State:
+    usual = x.dtype if x.is_floating_point() or x.is_complex() else torch.get_default_dtype()
+    return map_state(lambda s: x.new_zeros((rows, *s.sizes), dtype=s.dtype or usual), layout)
+
+
+def fits(state: State, layout: State, rows: int) -> bool:
+    pairs = zip(flatten(state), flatten(layout), strict=True)
+    return is_shaped(state, layout) and all(t.shape == (rows, *s.sizes) for t, s in pairs)
 
 
 def declared_sizes(cell: Any) -> StateSizes:
@@ -25,6 +50,28 @@ def declared_sizes(cell: Any) -> StateSizes:
     return getattr(cell, "state_sizes", None)
 
 
+def layouts_of(sizes: Any) -> list[State]:
+    """The states that `state_sizes` may mean, the likeliest first.
+
+    A tuple within the tuple is a shape. If it is the only one, the cell may take that tensor bare.
+    It may also be the widths of a nested state, as in a cell made of two LSTM cells.
+    """
+
+    def as_shapes(size: Any, is_inner: bool = True) -> State:
+        if not isinstance(size, NESTS):
+            return _Shape([size])
+        if (is_inner or type(size) is torch.Size) and not any(isinstance(n, NESTS) for n in size):
+            return _Shape(size)
+        parts = [as_shapes(each) for each in size]
+        return size._make(parts) if hasattr(size, "_make") else type(size)(parts)
+
+    shapes = as_shapes(sizes, is_inner=False)
+    if not (isinstance(sizes, NESTS) and any(isinstance(each, NESTS) for each in sizes)):
+        return [shapes]
+    bare = [shapes[0]] if len(shapes) == 1 else []
+    return [shapes, *bare, map_state(lambda width: _Shape([width]), sizes)]
+
+
 def defaults_to_none(cell: nn.Module) -> bool:
     if isinstance(cell, torch.jit.ScriptModule):
         return False
@@ -32,25 +79,89 @@ def defaults_to_none(cell: nn.Module) -> bool:
     return len(parameters) > 1 and parameters[1].default is None
 
 
-def discover_state(cell: nn.Module, x: Tensor, extra: Sequence[Tensor]) -> State:
-    """The state after a step from `None`."""
-    with undisturbed(cell):
-        try:
-            result = cell(x, None, *extra)
-        except (TypeError, AttributeError) as error:
-            raise GatewiseError(
-                f"{type(cell).__name__} failed on state=None ({error}). If it needs a state, pass "
-                "state_sizes: its width, or a tuple of widths such as (64, 64)."
-            ) from error
-        if not all(isinstance(each, Tensor) for each in flatten(result)):
-            raise GatewiseError(f"A cell must return tensors, and this gave {describe(result)}.")
-        if isinstance(result, Tensor) or len(result) != 2:
+def probe_layout(cell: nn.Module, sizes: StateSizes, x: Tensor, *others: Tensor) -> State:
+    """The layout of the state, from a trial step on `x` and the cell's `others` arguments."""
+    with torch.no_grad(), outside_jit_trace(), undisturbed(cell):
+        if sizes is None:
+            return map_state(_shape_of, _state_from_none(cell, x, others))
+        layouts = layouts_of(sizes)
+        runs = (each for each in layouts if _takes(cell, x, zero_state(each, x, len(x)), others))
+        return next(runs, layouts[0])
+
+
+def _shape_of(tensor: Tensor) -> _Shape:
+    return _Shape(tensor.shape[1:], None if tensor.is_floating_point() else tensor.dtype)
+
+
+def _takes(cell: nn.Module, x: Tensor, state: State, others: Sequence[Tensor]) -> bool:
+    with suppress(*MISFITS):
+        result = shapes_of(cell(x, state, *others))
+        return shapes_of(state) in (result, result[-1] if isinstance(result, list) else None)
+    return False
+
+
+def _state_from_none(cell: nn.Module, x: Tensor, others: Sequence[Tensor]) -> State:
+    try:
+        result = cell(x, None, *others)
+    except (TypeError, AttributeError) as error:
+        raise GatewiseError(
+            f"{type(cell).__name__} failed on state=None ({error}). If it needs a state, pass "
+            "state_sizes: its width, or a tuple of widths such as (64, 64)."
+        ) from error
+    if not all(isinstance(each, Tensor) for each in flatten(result)):
+        raise GatewiseError(f"A cell must return tensors, and this gave {describe(result)}.")
+    if isinstance(result, Tensor) or len(result) != 2:
+        return result
+    # (h, c) and (output, h) look alike, but only a state can be passed back.
+    with suppress(*MISFITS):
+        if is_shaped(cell(x, result, *others), result):
             return result
-        # (h, c) and (output, h) look alike, but only a state can be passed back.
-        with suppress(*MISFITS):
-            if is_shaped(cell(x, result, *extra), result):
-                return result
-        return result[1]
+    return result[1]
+
+
+def initial_state(cell: nn.Module, zeros: State, x: Tensor, *others: Tensor) -> State:
+    """The state that a cell makes for itself when it is given None, or else `zeros`.
+
+    A cell never returns that state. But once it has made it, it goes on with the same torch calls
+    as for a given state, and each tensor of its own stands where the given one stood.
+    """
+    given = map_state(torch.ones_like, zeros)
+    later, first = _calls_of(cell, x, given, others), _calls_of(cell, x, None, others)
+    unmatched, found = {id(each) for each in flatten(given)}, dict[int, Any]()
+    for (function, arguments), (same, own) in zip(later[::-1], first[::-1], strict=False):
+        if function != same or len(arguments) != len(own):
+            break
+        found |= {id(a): b for a, b in zip(arguments, own, strict=True) if id(a) in unmatched}
+        unmatched -= found.keys()
+
+    def start(one: Tensor) -> Tensor:
+        with suppress(*MISFITS):  # such as sizes that do not broadcast
+            return (torch.zeros_like(one) + found.get(id(one), 0)).expand_as(one).to(one.dtype)
+        return torch.zeros_like(one)
+
+    return map_state(start, given)
+
+
+def _calls_of(cell: nn.Module, x: Tensor, state: State, others: Sequence[Tensor]) -> list[Any]:
+    with undisturbed(cell), _CallLog() as log:
+        result = cell(x, state, *others)
+    return [*log.calls, (None, flatten(result))]
+
+
+class _CallLog(TorchFunctionMode):
+    """The torch calls that compute a tensor, each with its arguments."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if any(isinstance(each, Tensor) and each.dim() for each in flatten(result)):
+            self.calls.append((func, flatten((args, list((kwargs or {}).values())))))
+        return result
 
 
 def guess_state_sizes(cell: nn.Module, input_size: int, width: int) -> StateSizes:
@@ -66,7 +177,7 @@ def guess_state_sizes(cell: nn.Module, input_size: int, width: int) -> StateSize
     required = [each for each in parameters if each.default is each.empty]
     extra = [torch.ones(len(x), getattr(cell, "event_size", 1)) for _ in required[:1]]
     failure: Exception | None = None
-    with undisturbed(cell):
+    with torch.no_grad(), undisturbed(cell):
         for sizes in (None, width, *((width,) * n for n in range(2, MOST_GUESSED_STATES + 1))):
             state = sizes and map_state(lambda n: torch.zeros(len(x), n), sizes)
             try:
@@ -78,19 +189,5 @@ def guess_state_sizes(cell: nn.Module, input_size: int, width: int) -> StateSize
                 return sizes
     raise GatewiseError(
         f"{type(cell).__name__} does not run on states of width {width} ({failure}). If they have "
-        "other widths, give it an attribute such as `self.state_sizes = (64, 16)`."
+        "other sizes, give it an attribute such as `self.state_sizes = (64, 16)`."
     )
-
-
-@contextmanager
-def undisturbed(module: nn.Module) -> Iterator[None]:
-    """Calls within leave no gradient, running statistic or random draw behind."""
-    modes = {each: each.training for each in module.modules()}
-    try:
-        for each in modes:
-            each.training = False
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        for each, training in modes.items():
-            each.training = training

@@ -1,27 +1,37 @@
 """The layer that runs any cell over time."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 from gatewise.errors import GatewiseError
-from gatewise.nn.layer import Layer, check_backend, copy_of, outside_torch_compile
+from gatewise.nn import probing
+from gatewise.nn.layer import Layer, check_backend, copy_of, may_break_graph, runs_while_compiling
 from gatewise.nn.pooling import check_merge, merge_directions
-from gatewise.nn.probing import StateSizes, declared_sizes, defaults_to_none, discover_state
-from gatewise.nn.sequences import Lengths, Sequences
+from gatewise.nn.probing import StateSizes
+from gatewise.nn.sequences import Lengths, Sequences, check_context
 from gatewise.scan import run
-from gatewise.scan.state import State, describe, flatten, is_shaped, map_state, unflatten
+from gatewise.scan.call import wrong_result
+from gatewise.scan.dispatch import is_intercepted
+from gatewise.scan.modes import is_observed, outside_jit_trace
+from gatewise.scan.state import NESTS, State, describe, flatten, is_shaped, shapes_of, unflatten
+
+Tensors = tuple[Tensor, ...]
 
 
 class Recurrent(Layer):
     """Runs a cell over time, on a kernel generated from the cell's equations.
 
     Args:
-        cell: A module whose `forward(x, state, *extra)` takes one step on (batch, features). It
-            returns the new state, whose first tensor is the output, or `(output, state)`.
-        state_sizes: The state's width, or a tuple of widths for a tuple of tensors. Leave it out
-            if the cell accepts `state=None`, or has an attribute `state_sizes`.
+        cell: A module whose `forward(x, state, *extra, *context)` takes one step on
+            (batch, features). It returns the new state, whose first tensor is the output, or
+            `(output, state)`.
+        state_sizes: The state's width, or a tuple with a width or a shape for each of its
+            tensors. Leave it out if the cell accepts `state=None`, or has an attribute
+            `state_sizes`.
         backend: "fused" is the CPU kernel and "triton" the GPU's; both raise if they cannot run.
             "eager" is the Python loop. "auto" takes the CPU kernel or cuDNN, or else warns once
             and loops.
@@ -37,6 +47,11 @@ class Recurrent(Layer):
         >>> outputs.shape, h.shape
         (torch.Size([100, 8, 64]), torch.Size([8, 64]))
     """
+
+    # The shapes of the input and the state in the last checked call of one step.
+    _step_shapes: Any = None
+    # What the last probe was for, and the layout of the state that it found.
+    _probed: tuple[Any, State] = (None, None)
 
     def __init__(
         self,
@@ -56,11 +71,12 @@ class Recurrent(Layer):
         self.backend, self.merge = check_backend(backend), check_merge(merge)
         self.batch_first, self.bidirectional = batch_first, bidirectional
         self.checkpoint = checkpoint
-        declared = declared_sizes(cell)
+        declared = probing.declared_sizes(cell)
         self.state_sizes = declared if state_sizes is None else state_sizes
-        self.has_own_start = self.state_sizes is None or (not declared and defaults_to_none(cell))
+        self.has_own_start = self.state_sizes is None or (
+            not declared and probing.defaults_to_none(cell)
+        )
 
-    @outside_torch_compile
     def forward(
         self,
         x: Tensor,
@@ -68,6 +84,7 @@ class Recurrent(Layer):
         lengths: Lengths = None,
         resets: Tensor | None = None,
         extra: Sequence[Tensor] = (),
+        context: Sequence[Tensor] = (),
     ) -> tuple[Tensor, State]:
         """The output at every step, and the state after each row's last.
 
@@ -79,82 +96,114 @@ class Recurrent(Layer):
             resets: (time, batch). Where true, the row returns to the initial state before that
                 step. Nothing crosses a reset, in either direction.
             extra: Further (time, batch, n) inputs, which the cell gets after the state.
+            context: (batch, ...) tensors that hold for all steps, such as an encoder's outputs.
+                The cell gets them after `extra`.
         """
+        if is_dynamo_compiling():
+            if may_break_graph():
+                forward = torch.compiler.disable(Recurrent.forward)
+                return forward(self, x, state, lengths, resets, extra, context)
+        elif state is not None and lengths is None and resets is None and self.backend == "auto":
+            shapes = shapes_of((x, state, extra, context))
+            if shapes == self._step_shapes and not is_intercepted():
+                return self._one_step(x, state, shapes[1], extra, context)
         sequences = Sequences.check(x, lengths, resets, extra, self.batch_first)
+        held = check_context(context, sequences.rows)
         if self.reverse_cell is None:
-            outputs, state = self._scan(self.cell, sequences, state, reverse=False)
-            return sequences.as_given(outputs), state
-        if state is not None and not (isinstance(state, tuple | list) and len(state) == 2):
+            outputs, final = self._scan(self.cell, sequences, state, held, reverse=False)
+            if not is_observed() and len(outputs) == 1 and isinstance(extra, NESTS):
+                self._step_shapes = shapes_of((x, final, extra, held))
+            return sequences.as_given(outputs).contiguous(), final
+        if state is not None and not (isinstance(state, NESTS) and len(state) == 2):
             raise GatewiseError("A bidirectional layer's state is a pair: forward, reverse.")
         first, second = (None, None) if state is None else state
-        ahead, first = self._scan(self.cell, sequences, first, reverse=False)
-        back, second = self._scan(self.reverse_cell, sequences, second, reverse=True)
+        ahead, first = self._scan(self.cell, sequences, first, held, reverse=False)
+        back, second = self._scan(self.reverse_cell, sequences, second, held, reverse=True)
         both = torch.cat([sequences.as_given(ahead), sequences.as_given(back)], dim=2)
         return merge_directions(both, self.merge, dim=2), (first, second)
 
-    def _scan(
-        self, cell: nn.Module, sequences: Sequences, state: State, reverse: bool
+    def _one_step(
+        self, x: Tensor, state: State, shapes: Any, extra: Sequence[Tensor], context: Any
     ) -> tuple[Tensor, State]:
-        x, starts_afresh = sequences.inputs[0], state is None and self.has_own_start
-        if state is None:
-            state = map_state(lambda size: _zeros(x, size), self._sizes(cell, sequences))
+        """Call the cell and little else. Arguments of these shapes have passed the checks."""
+        cell: Any = self._modules["cell"]
+        axis = 1 if self.batch_first else 0
+        others = [each.select(axis, 0) for each in extra] if extra else ()
+        result = cell(x.select(axis, 0), state, *others, *context)
+        found = shapes_of(result)
+        if found == shapes:
+            output = result if isinstance(result, Tensor) else flatten(result)[0]
+        elif isinstance(found, list) and found[1:] == [shapes]:
+            output, result = result
         else:
-            self._check_state(state, x)
-        scan = sequences.scan(
-            reverse,
-            starts_afresh,
-            layer=self,
-            suffix="_reverse" if reverse else "",
-            cell=cell,
-            state=flatten(state),
-            nesting=state,
-            has_own_start=self.has_own_start,
-            checkpoint=self.checkpoint,
-        )
+            raise wrong_result(cell, result, state, "a state of the same shapes")
+        return torch.stack((output,), axis), result
+
+    def _scan(
+        self, cell: nn.Module, sequences: Sequences, state: State, context: Tensors, reverse: bool
+    ) -> tuple[Tensor, State]:
+        starts_afresh = state is None and self.has_own_start
+        if state is None:
+            state = self._start(cell, sequences, context)
+        else:
+            self._check_state(state, sequences.inputs[0])
+        suffix = "_reverse" if reverse else ""
+        scan = sequences.scan(self, suffix, cell, flatten(state), state, reverse, starts_afresh)
+        scan.has_own_start, scan.context = self.has_own_start, context
+        scan.batch_first, scan.checkpoint = self.batch_first, self.checkpoint
         outputs, final = run(scan, self.backend)
         return outputs, unflatten(final, state)
 
-    def _sizes(self, cell: nn.Module, sequences: Sequences) -> State:
-        if self.state_sizes is not None:
-            return self.state_sizes
-        x, *extra = (each.new_ones(each.shape[1:]) for each in sequences.inputs)
-        # A matrix state takes its shape from the input's, so it is asked for again if that changes.
-        if getattr(self, "_probed", (None,))[0] != x.shape[1:]:
-            self._probed = x.shape[1:], map_state(_Shape, discover_state(cell, x, extra))
-        return self._probed[1]
+    def _start(self, cell: nn.Module, sequences: Sequences, context: Tensors) -> State:
+        """The state that a row keeps if it takes no step. Other rows' is set by a reset."""
+        x, lengths, rows = sequences.inputs[0], sequences.lengths, sequences.rows
+        layouts = [] if self.state_sizes is None else probing.layouts_of(self.state_sizes)
+        if len(layouts) != 1:
+            _probe(self, cell, *_trial_inputs(sequences, 1), *context)
+        zeros = probing.zero_state(layouts[0] if len(layouts) == 1 else self._probed[1], x, rows)
+        if not self.has_own_start or (lengths is None and x.shape[0]):
+            return zeros
+        if lengths is not None and is_dynamo_compiling():
+            message = "In one whole graph, a cell that makes its own state needs lengths above 0."
+            torch._assert_async(lengths.all(), message)
+            return zeros
+        if lengths is not None and not is_observed() and lengths.all():
+            return zeros
+        return probing.initial_state(cell, zeros, *_trial_inputs(sequences, 0), *context)
 
     def _check_state(self, state: State, x: Tensor) -> None:
-        sizes = state if self.state_sizes is None else self.state_sizes
-        fits = is_shaped(state, sizes) and all(
-            each.shape[:1] == x.shape[1:2] and (each is size or each.shape[1:] == (size,))
-            for each, size in zip(flatten(state), flatten(sizes), strict=True)
-        )
+        rows, sizes = x.shape[1], self.state_sizes
+        if sizes is None:
+            fits = is_shaped(state, state) and all(t.shape[:1] == (rows,) for t in flatten(state))
+        else:
+            fits = any(probing.fits(state, each, rows) for each in probing.layouts_of(sizes))
         if not fits:
-            widths = "" if self.state_sizes is None else f", for n in {self.state_sizes}"
+            wanted = "" if sizes is None else f", for n in {sizes}"
             raise GatewiseError(
-                f"The state must be tensors of ({x.shape[1]}, n){widths}, and is {describe(state)}."
+                f"The state must be tensors of ({rows}, n){wanted}, and is {describe(state)}."
             )
-        check_state_type(flatten(state), x)
+        for each in flatten(state):
+            if each.device != x.device:
+                raise GatewiseError(f"The state is on {each.device}, but x is on {x.device}.")
+
+    def __prepare_scriptable__(self) -> None:
+        raise GatewiseError(
+            "torch.jit.script cannot compile a loop over a cell of unknown types. "
+            "Use torch.export, torch.jit.trace or gatewise.export."
+        )
 
     def extra_repr(self) -> str:
         return f"state_sizes={self.state_sizes}, backend={self.backend!r}"
 
 
-class _Shape:
-    """A discovered state's shape without the batch. A tuple would be taken for nesting."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.sizes = tensor.shape[1:]
+def _trial_inputs(sequences: Sequences, value: int) -> list[Tensor]:
+    return [each.new_full(each.shape[1:], value) for each in sequences.inputs]
 
 
-def _zeros(x: Tensor, size: int | _Shape) -> Tensor:
-    return x.new_zeros(x.shape[1], *(size.sizes if isinstance(size, _Shape) else (size,)))
-
-
-def check_state_type(state: Sequence[Tensor], x: Tensor) -> None:
-    for each in state:
-        mixed = each.dtype != x.dtype and not torch.is_autocast_enabled(x.device.type)
-        if each.device != x.device or (mixed and x.is_floating_point()):
-            raise GatewiseError(
-                f"The state is {each.dtype} on {each.device}, but x is {x.dtype} on {x.device}."
-            )
+@runs_while_compiling
+def _probe(layer: Recurrent, cell: nn.Module, *arguments: Tensor) -> None:
+    """A state may take its shape and type from the input's, so a change in those probes again."""
+    with outside_jit_trace():
+        key = [layer.state_sizes, *((each.shape[1:], each.dtype) for each in arguments)]
+    if layer._probed[0] != key:
+        layer._probed = key, probing.probe_layout(cell, layer.state_sizes, *arguments)

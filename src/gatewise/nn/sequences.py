@@ -1,20 +1,22 @@
 """Check a layer's arguments once, and put them in the form that a scan takes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from gatewise.errors import GatewiseError
 from gatewise.scan import Scan
+from gatewise.scan.modes import is_observed
+from gatewise.scan.state import State
 
 Lengths = Tensor | Sequence[int] | None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Sequences:
     """A batch with time first, however it was given."""
 
@@ -32,7 +34,7 @@ class Sequences:
         for each in inputs:
             if not isinstance(each, Tensor):
                 raise TypeError(f"A layer's inputs are tensors, not {type(each).__name__}.")
-            if each.dim() < 3 or each.shape[:2] != x.shape[:2]:
+            if each.dim() < 3 or (each is not x and each.shape[:2] != x.shape[:2]):
                 sizes = "" if each is x else f" = ({x.shape[0]}, {x.shape[1]}, n)"
                 name = "x" if each is x else "Each of extra"
                 raise GatewiseError(
@@ -47,32 +49,36 @@ class Sequences:
                 )
             resets = (resets.t() if batch_first else resets).bool()
         inputs = tuple([each.transpose(0, 1) for each in inputs]) if batch_first else inputs
-        return cls(inputs, check_lengths(lengths, *inputs[0].shape[:2]), resets, batch_first)
+        ends = None if lengths is None else check_lengths(lengths, *inputs[0].shape[:2])
+        return cls(inputs, ends, resets, batch_first)
 
     @property
     def rows(self) -> int:
         return self.inputs[0].shape[1]
 
-    def with_input(self, x: Tensor) -> "Sequences":
-        return replace(self, inputs=(x, *self.inputs[1:]))
-
     def as_given(self, outputs: Tensor) -> Tensor:
         return outputs.transpose(0, 1) if self.batch_first else outputs
 
-    def scan(self, reverse: bool, starts_afresh: bool = False, **details: Any) -> Scan:
+    def scan(
+        self,
+        layer: nn.Module,
+        suffix: str,
+        cell: Callable[..., State],
+        state: tuple[Tensor, ...],
+        nesting: State,
+        reverse: bool,
+        starts_afresh: bool = False,
+    ) -> Scan:
+        """With `starts_afresh`, each row is reset at its first step."""
         resets = self._resets_going_back() if reverse else self.resets
+        scan = Scan(layer, suffix, cell, self.inputs, state, nesting, self.lengths, resets)
+        scan.reverse = reverse
         if starts_afresh:
             times, ends = self._times_and_ends()
             starts = times == (ends - 1 if reverse else torch.zeros_like(ends))
-            resets = starts if resets is None else resets | starts
-        return Scan(
-            inputs=self.inputs,
-            lengths=self.lengths,
-            resets=resets,
-            reverse=reverse,
-            batch_first=self.batch_first,
-            **details,
-        )
+            scan.resets = starts if resets is None else resets | starts
+            scan.resets_only_first = resets is None and (self.lengths is None or not reverse)
+        return scan
 
     def _resets_going_back(self) -> Tensor | None:
         """A reset before a step parts it from the one before, which going back comes after."""
@@ -87,15 +93,27 @@ class Sequences:
         return torch.arange(steps, device=device)[:, None], ends.to(device)
 
 
+def check_context(context: Sequence[Tensor], rows: int) -> tuple[Tensor, ...]:
+    given = (context,) if isinstance(context, Tensor) else tuple(context)
+    for each in given:
+        if not isinstance(each, Tensor):
+            raise TypeError(f"A layer's context is tensors, not {type(each).__name__}.")
+        if each.shape[:1] != (rows,):
+            raise GatewiseError(
+                f"Each of context must be (batch, ...) = ({rows}, ...), and is {tuple(each.shape)}."
+            )
+    return given
+
+
 def check_lengths(lengths: Lengths, steps: int, rows: int) -> Tensor | None:
     if lengths is None:
         return None
-    if torch.jit.is_tracing() or torch.compiler.is_compiling():
-        return torch.as_tensor(lengths).long()  # the values are not known yet
     given = torch.as_tensor(lengths, device="cpu")
     if given.shape != (rows,):
         raise GatewiseError(f"lengths must be (batch,) = ({rows},), and is {tuple(given.shape)}.")
     whole = given.long()
+    if is_observed():  # the values may not be known yet
+        return whole
     wrong = (whole != given) | (whole < 0) | (whole > steps)
     if given.dtype is torch.bool or wrong.any():
         row = int(wrong.int().argmax())
@@ -116,11 +134,9 @@ class Packing:
         self.lengths = rows.bincount(minlength=self.shape[1])
         self.positions = (times * self.shape[1] + rows).to(packed.data.device)
 
-    def padded(self) -> Sequences:
-        data = self.packed.data
+    def pad(self, data: Tensor) -> Tensor:
         flat = data.new_zeros(self.shape[0] * self.shape[1], *data.shape[1:])
-        x = flat.index_copy_(0, self.positions, data).unflatten(0, self.shape)
-        return Sequences.check(x, self.lengths, None, (), batch_first=False)
+        return flat.index_copy(0, self.positions, data).unflatten(0, self.shape)
 
     def pack(self, outputs: Tensor) -> PackedSequence:
         return PackedSequence(

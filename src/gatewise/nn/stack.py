@@ -25,7 +25,8 @@ class Stack(Layer):
         cell_options: Keywords for the cell.
         dropout: On the outputs between layers, never on the carried state.
 
-    The other arguments, and those of a call, are `Recurrent`'s. Every layer gets `extra`.
+    The other arguments, and those of a call, are `Recurrent`'s. Every layer gets `extra`
+    and `context`.
 
     Example:
         >>> stack = Stack("lstm", 16, hidden=(128, 64))
@@ -70,6 +71,7 @@ class Stack(Layer):
         lengths: Lengths = None,
         resets: Tensor | None = None,
         extra: Sequence[Tensor] = (),
+        context: Sequence[Tensor] = (),
     ) -> tuple[Tensor, tuple[State, ...]]:
         if state is not None and len(state) != len(self.layers):
             raise GatewiseError(
@@ -78,7 +80,8 @@ class Stack(Layer):
         finals = []
         for depth, layer in enumerate(self.layers):
             start = None if state is None else state[depth]
-            x, final = layer(self.dropout(x) if depth else x, start, lengths, resets, extra)
+            x = self.dropout(x) if depth else x
+            x, final = layer(x, start, lengths, resets, extra, context)
             finals.append(final)
         return x, tuple(finals)
 

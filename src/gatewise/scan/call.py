@@ -12,7 +12,7 @@ from gatewise.scan.state import State, describe, flatten, is_shaped, unflatten
 Outcome = tuple[Tensor, tuple[Tensor, ...]]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Scan:
     """Shapes, types and lengths have been checked. Sequences are (time, batch, ...)."""
 
@@ -32,27 +32,35 @@ class Scan:
     has_own_start: bool = False
     reverse: bool = False
     checkpoint: bool = False
-    # Only a hint for the layout in memory of the output, which is still (time, batch, ...).
+    # The output is (time, batch, ...), but has the batch first in memory.
     batch_first: bool = False
+    # Each is (batch, ...), and holds for all steps. `step` passes them after the extra inputs.
+    context: tuple[Tensor, ...] = ()
+    # `resets` is true in all rows at the scan's first step, and nowhere else.
+    resets_only_first: bool = False
 
     def step(self, x: Tensor, state: tuple[Tensor, ...] | None, *extra: Tensor) -> Outcome:
         """Call the cell once, whichever way it returns its result."""
-        result = self.cell(x, None if state is None else unflatten(state, self.nesting), *extra)
+        nested = None if state is None else unflatten(state, self.nesting)
+        result = self.cell(x, nested, *extra, *self.context)
         if is_shaped(result, self.nesting):
             new_state = flatten(result)
             output = new_state[0]
         elif is_shaped(result, (None, self.nesting)):
             output, new_state = result[0], flatten(result[1])
         else:
-            raise GatewiseError(self._mismatch(result, "its new state, or (output, new state)"))
+            raise self._mismatch(result, "its new state, or (output, new state)")
         for old, new in zip(self.state, new_state, strict=True):
-            if new.shape != (len(x), *old.shape[1:]):
-                raise GatewiseError(self._mismatch(result, "a state of the same shapes"))
+            if new.shape != (x.shape[0], *old.shape[1:]):
+                raise self._mismatch(result, "a state of the same shapes")
         return output, new_state
 
-    def _mismatch(self, result: State, wanted: str) -> str:
-        return (
-            f"{type(self.cell).__name__} returned {describe(result)} for the state "
-            f"{describe(unflatten(self.state, self.nesting))}. It must return {wanted}. "
-            "Check state_sizes."
-        )
+    def _mismatch(self, result: State, wanted: str) -> GatewiseError:
+        return wrong_result(self.cell, result, unflatten(self.state, self.nesting), wanted)
+
+
+def wrong_result(cell: object, result: State, state: State, wanted: str) -> GatewiseError:
+    return GatewiseError(
+        f"{type(cell).__name__} returned {describe(result)} for the state {describe(state)}. "
+        f"It must return {wanted}. Check state_sizes."
+    )

@@ -24,7 +24,9 @@ OPS: dict[str, tuple[Callable[..., tuple[Tensor, ...]], int, int]] = {
 
 def suits_cudnn(scan: Scan) -> bool:
     """Whether torch's op can do all that the scan asks."""
-    return scan.resets is None and not scan.checkpoint and len(scan.inputs) == 1
+    return (
+        scan.resets is None and not scan.checkpoint and len(scan.inputs) == 1 and not scan.context
+    )
 
 
 def stock_twin(scan: Scan) -> StockCell | None:

@@ -3,31 +3,51 @@
 import importlib.util
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from gatewise.errors import CompileError
+from gatewise.scan.attributes import is_library_class
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.cudnn import run_cudnn, stock_twin, suits_cudnn
 from gatewise.scan.fused import run_fused
 from gatewise.scan.loop import run_loop
+from gatewise.scan.modes import PLAIN_TENSORS, is_observed
 from gatewise.scan.stock import StockCell
-from gatewise.scan.trace import trace
+from gatewise.scan.trace import Trace, trace
 
 BACKENDS = ("auto", "fused", "triton", "eager")
 Handler = Callable[[Scan], Outcome]
 
+# The fewest steps that repay tracing a user's cell: for inference, and for training.
+FEWEST_STEPS_TO_TRACE = (24, 8)
+# The same for a cell whose trace is kept, where only the launch must be repaid.
+FEWEST_STEPS_TO_LAUNCH = 3
+# A cell that did not compile may change, so it is tried again after this many steps in the loop.
+STEPS_BETWEEN_TRIES = 500
+
 _HANDLER: ContextVar[Handler | None] = ContextVar("handler", default=None)
-_WARNED: WeakKeyDictionary[nn.Module, set[str]] = WeakKeyDictionary()
 
 
 class FallbackWarning(UserWarning):
     """A layer runs in the Python loop, which is several times slower than a kernel."""
+
+
+@dataclass
+class _Refusals:
+    """A layer's reasons so far, and for each kind of call the steps left until its next try."""
+
+    reasons: set[str] = field(default_factory=set)
+    waits: dict[object, int] = field(default_factory=dict)
+
+
+_REFUSALS: WeakKeyDictionary[nn.Module, _Refusals] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -41,27 +61,72 @@ def intercept(handler: Handler) -> Iterator[None]:
 
 
 def is_intercepted() -> bool:
-    return _HANDLER.get() is not None
+    return not is_dynamo_compiling() and _HANDLER.get() is not None
 
 
 def run(scan: Scan, backend: str) -> Outcome:
+    if is_dynamo_compiling():
+        if backend in ("fused", "triton"):
+            raise CompileError(f'One whole graph cannot hold backend="{backend}". Use "auto".')
+        return run_loop(scan)
     if handler := _HANDLER.get():
         return handler(scan)
     if backend == "eager" or not scan.inputs[0].numel():
         return run_loop(scan)
+    return _run_auto(scan) if backend == "auto" else _run_fast(scan, backend)
+
+
+def run_quietly(scan: Scan) -> Outcome:
+    """On the CPU kernel where that works and repays its cost, or else in the loop."""
+    if scan.layer.backend != "eager" and scan.inputs[0].numel() and not _is_short(scan):
+        with suppress(CompileError):
+            return _run_fast(scan, "fused")
+    return run_loop(scan)
+
+
+def _run_auto(scan: Scan) -> Outcome:
+    x = scan.inputs[0]
+    if _recording(x):
+        return run_loop(scan)
+    known, is_short = _REFUSALS.get(scan.layer), _is_short(scan)
+    if is_short and (known or x.shape[0] == 1):
+        return run_loop(scan)
+    if known is None:
+        known = _REFUSALS[scan.layer] = _Refusals()
+    if known.waits and known.waits.get(kind := _kind_of_call(scan), 0) > 0:
+        known.waits[kind] -= x.shape[0]
+        return run_loop(scan)
     try:
-        return _run_fast(scan, backend)
+        if not is_short:
+            return _run_fast(scan, "auto")
+        # A first trial on a few steps should still tell the user if the cell does not compile.
+        with _compiling(x, obstacle(x)):
+            _checked_trace(scan)
+        return run_loop(scan)
     except CompileError as refusal:
-        if backend != "auto":
-            raise
         reason = str(refusal)
     # The loop goes first: if the call is simply wrong, its error is the one to see.
     outcome = run_loop(scan)
-    if reason not in _WARNED.setdefault(scan.layer, set()):
-        _WARNED[scan.layer].add(reason)
+    known.waits[_kind_of_call(scan)] = STEPS_BETWEEN_TRIES
+    if reason not in known.reasons:
+        known.reasons.add(reason)
         message = f"{type(scan.layer).__name__} runs in the Python loop: {reason}"
         warnings.warn(message, FallbackWarning, stacklevel=2)
     return outcome
+
+
+def _is_short(scan: Scan) -> bool:
+    x, cell = scan.inputs[0], scan.cell
+    if isinstance(cell, StockCell) or _has_cudnn(x):
+        return False
+    if is_library_class(type(cell)):
+        return x.shape[0] < FEWEST_STEPS_TO_LAUNCH
+    return x.shape[0] < FEWEST_STEPS_TO_TRACE[torch.is_grad_enabled()]
+
+
+def _kind_of_call(scan: Scan) -> object:
+    types = [(each.dtype, each.device) for each in (*scan.inputs, *scan.state, *scan.context)]
+    return scan.suffix, scan.layer.training, torch.is_grad_enabled(), scan.resets is None, *types
 
 
 def obstacle(x: Tensor) -> str | None:
@@ -79,15 +144,9 @@ def _wrong_type(x: Tensor) -> str | None:
 
 
 def _recording(x: Tensor) -> str | None:
-    recording = torch.jit.is_tracing() or torch.compiler.is_exporting()
-    if recording or type(x) not in (Tensor, nn.Parameter) or _is_transformed():
+    if type(x) not in PLAIN_TENSORS or is_observed():
         return "torch is tracing or transforming the call, and cannot see into a kernel"
     return None
-
-
-def _is_transformed() -> bool:
-    """Inside `torch.func.grad`, `vmap` or forward-mode AD. Torch has no public test for these."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def _is_autocast(x: Tensor) -> bool:
@@ -118,7 +177,15 @@ def _run_fast(scan: Scan, backend: str) -> Outcome:
         return _run_cudnn(scan)
     bf16 = _is_autocast(x) and torch.get_autocast_dtype("cpu") is torch.bfloat16
     with _compiling(x, obstacle(x)):
-        return run_fused(scan, trace(scan), bf16)
+        return run_fused(scan, _checked_trace(scan), bf16)
+
+
+def _checked_trace(scan: Scan) -> Trace:
+    traced = trace(scan)
+    for each in (*scan.inputs, *scan.state, *traced.operands):
+        if type(each) not in PLAIN_TENSORS:
+            raise CompileError(f"a kernel cannot read a {type(each).__name__}")
+    return traced
 
 
 def _run_cudnn(scan: Scan) -> Outcome:

@@ -2,56 +2,111 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from gatewise.errors import GatewiseError
 from gatewise.scan.call import Outcome, Scan
+from gatewise.scan.modes import is_observed
 from gatewise.scan.random_state import RandomState
+
+Tensors = tuple[Tensor, ...]
+# Each step's time and inputs, in the order that they are taken.
+Moments = Sequence[tuple[int, Tensors]]
 
 
 def run_loop(scan: Scan) -> Outcome:
+    """While torch observes the call, nothing here branches on the value of a length or a reset."""
     steps, rows = scan.inputs[0].shape[:2]
-    longest = steps if scan.lengths is None or not rows else int(scan.lengths.max())
+    # Batch norm must get the live rows alone, and masks cannot give it that.
+    masked = is_observed() and (scan.lengths is None or not _normalises_batches(scan.layer))
+    if not masked and torch.jit.is_tracing():
+        raise GatewiseError("Batch norm with lengths can be traced only in eval mode.")
+    longest = steps if scan.lengths is None or masked or not rows else int(scan.lengths.max())
     if not longest:
-        return _nothing(scan), scan.state
+        return _zero_outputs(scan), scan.state
     # Indexing a step at a time would make the backward pass quadratic in the length.
-    moments = list(enumerate(zip(*(each.unbind() for each in scan.inputs), strict=True)))[:longest]
+    moments = list(enumerate(zip(*[each.unbind() for each in scan.inputs], strict=True)))
+    moments = moments if masked else moments[:longest]
     moments = moments[::-1] if scan.reverse else moments
+    advance, axis = _step_with_masks if masked else _step_live_rows, int(scan.batch_first)
 
-    def run(
-        moments: Sequence[tuple[int, tuple[Tensor, ...]]], state: tuple[Tensor, ...]
-    ) -> Outcome:
+    def run(moments: Moments, state: Tensors) -> Outcome:
         outputs = []
         for time, inputs in moments:
-            output, state = _step_live_rows(scan, time, inputs, state)
+            output, state = advance(scan, time, inputs, state)
             outputs.append(output)
-        return torch.stack(outputs), state
+        return torch.stack(outputs, axis), state
 
-    if scan.checkpoint and torch.is_grad_enabled():
+    if scan.checkpoint and torch.is_grad_enabled() and not is_observed():
         pieces, state, length = [], scan.state, math.isqrt(longest)
         for first in range(0, longest, length):
             segment = moments[first : first + length]
             piece, state = checkpoint(run, segment, state, use_reentrant=False)
             pieces.append(piece)
-        outputs = torch.cat(pieces)
+        outputs = torch.cat(pieces, axis)
     else:
         outputs, state = run(moments, scan.state)
-    outputs = outputs.flip(0) if scan.reverse else outputs
-    if longest < steps:
-        outputs = torch.cat([outputs, outputs.new_zeros(steps - longest, *outputs.shape[1:])])
-    return outputs, state
+    outputs = outputs.flip(axis) if scan.reverse else outputs
+    if not masked and longest < steps:
+        padding = (0, 0) * (outputs.dim() - axis - 1) + (0, steps - longest)
+        outputs = nn.functional.pad(outputs, padding)
+    return (outputs.transpose(0, 1) if axis else outputs), state
 
 
-def select_rows(test: Tensor, chosen: Tensor | float, otherwise: Tensor) -> Tensor:
+def select_rows(test: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
     """`where`, for a test that has only the leading dimensions."""
     return torch.where(test[(..., *[None] * (otherwise.dim() - test.dim()))], chosen, otherwise)
 
 
-def _step_live_rows(
-    scan: Scan, time: int, inputs: tuple[Tensor, ...], state: tuple[Tensor, ...]
-) -> Outcome:
+def fill_rows(test: Tensor, value: int, tensor: Tensor) -> Tensor:
+    return select_rows(test, tensor.new_full((), value), tensor)
+
+
+def step_with_resets(scan: Scan, inputs: Tensors, state: Tensors, resets: Tensor) -> Outcome:
+    """One step, in which the rows in `resets` start afresh."""
+    x, *extra = inputs
+    if not scan.has_own_start:
+        return scan.step(x, tuple([fill_rows(resets, 0, each) for each in state]), *extra)
+    # The cell runs twice. The run that a row discards starts from ones, which are safe to divide
+    # by, and both runs draw the same dropout masks.
+    generators = None if torch.compiler.is_dynamo_compiling() else RandomState()
+    output, state = scan.step(x, tuple([fill_rows(resets, 1, each) for each in state]), *extra)
+    if generators:
+        generators.restore()
+    first_output, first_state = scan.step(x, None, *extra)
+    pairs = zip((first_output, *first_state), (output, *state), strict=True)
+    output, *merged = [select_rows(resets, first, later) for first, later in pairs]
+    return output, tuple(merged)
+
+
+def _step_with_masks(scan: Scan, time: int, inputs: Tensors, state: Tensors) -> Outcome:
+    """Rows that have ended compute on ones, and their results are discarded."""
+    held, ended = state, None
+    if scan.lengths is not None:
+        lengths = scan.lengths.to(inputs[0].device)
+        ended = lengths <= time
+        inputs = tuple([fill_rows(ended, 1, each) for each in inputs])
+        state = tuple([fill_rows(ended, 1, each) for each in state])
+        if scan.context:
+            context = [fill_rows(lengths == 0, 1, each) for each in scan.context]
+            scan = replace(scan, context=tuple(context))
+    if scan.resets is None or scan.resets_only_first:
+        is_first = time == (scan.inputs[0].shape[0] - 1 if scan.reverse else 0)
+        start = None if scan.resets_only_first and is_first else state
+        output, state = scan.step(inputs[0], start, *inputs[1:])
+    else:
+        output, state = step_with_resets(scan, inputs, state, scan.resets[time])
+    if ended is None:
+        return output, state
+    kept = [select_rows(ended, old, new) for old, new in zip(held, state, strict=True)]
+    return fill_rows(ended, 0, output), tuple(kept)
+
+
+def _step_live_rows(scan: Scan, time: int, inputs: Tensors, state: Tensors) -> Outcome:
     """Padding never reaches the cell: a NaN there would come back as 0 * NaN in the gradient."""
     resets = None if scan.resets is None else scan.resets[time]
     if scan.lengths is None or (scan.lengths > time).all():
@@ -62,6 +117,8 @@ def _step_live_rows(
     # fits. Batch norm would count the stand-ins, so it gets the live rows alone.
     alone = _normalises_batches(scan.layer)
     rows = live if alone else torch.where(alive, torch.arange(len(alive)).to(live), live[0])
+    if scan.context and (alone or not scan.lengths.all()):
+        scan = replace(scan, context=tuple(each[rows] for each in scan.context))
     output, new_state = _step(
         scan,
         tuple(each[rows] for each in inputs),
@@ -70,39 +127,28 @@ def _step_live_rows(
     )
 
     def placed(old: Tensor, new: Tensor) -> Tensor:
-        return old.index_copy(0, live, (new if alone else new[live]).to(old.dtype))
+        dtype = torch.promote_types(old.dtype, new.dtype)
+        return old.to(dtype).index_copy(0, live, (new if alone else new[live]).to(dtype))
 
     blank = output.new_zeros(len(alive), *output.shape[1:])
     return placed(blank, output), tuple(map(placed, state, new_state))
 
 
-def _step(
-    scan: Scan, inputs: tuple[Tensor, ...], state: tuple[Tensor, ...], resets: Tensor | None
-) -> Outcome:
-    x, *extra = inputs
+def _step(scan: Scan, inputs: Tensors, state: Tensors, resets: Tensor | None) -> Outcome:
     if resets is None or not resets.any():
-        return scan.step(x, state, *extra)
+        return scan.step(inputs[0], state, *inputs[1:])
     if scan.has_own_start and resets.all():
-        return scan.step(x, None, *extra)
-    # A cell with its own start runs twice. The run that a row discards starts from ones, which
-    # are safe to divide by.
-    blank, generators = float(scan.has_own_start), RandomState()
-    output, state = scan.step(x, tuple(select_rows(resets, blank, each) for each in state), *extra)
-    if not scan.has_own_start:
-        return output, state
-    generators.restore()  # one step has one set of dropout masks
-    first_output, first_state = scan.step(x, None, *extra)
-    pairs = zip((first_output, *first_state), (output, *state), strict=True)
-    output, *merged = (select_rows(resets, first, later) for first, later in pairs)
-    return output, tuple(merged)
+        return scan.step(inputs[0], None, *inputs[1:])
+    return step_with_resets(scan, inputs, state, resets)
 
 
 def _normalises_batches(layer: nn.Module) -> bool:
-    return any(isinstance(each, nn.BatchNorm1d | nn.BatchNorm2d) for each in layer.modules())
+    norms = (nn.BatchNorm1d, nn.BatchNorm2d)
+    return any(isinstance(each, norms) and each.training for each in layer.modules())
 
 
-def _nothing(scan: Scan) -> Tensor:
-    """All-zero outputs. Only a step of the cell can tell their shape."""
+def _zero_outputs(scan: Scan) -> Tensor:
+    """For a scan with no step to take. Only a step of the cell can tell the outputs' shape."""
     x, *extra = (each.new_ones(each.shape[1:]) for each in scan.inputs)
     output, _ = scan.step(x, None if scan.has_own_start else scan.state, *extra)
     return output.expand(len(scan.inputs[0]), *output.shape).where(x.new_zeros(()).bool(), 0)

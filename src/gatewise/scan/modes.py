@@ -3,6 +3,10 @@
 Torch has no public test for most of these.
 """
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
@@ -11,6 +15,9 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 PLAIN_TENSORS = (Tensor, nn.Parameter)
+
+# `torch.jit.trace` warns of every check of a shape. Torch silences its own layers likewise.
+warnings.filterwarnings("ignore", category=torch.jit.TracerWarning, module=r"gatewise\.(nn|scan)")
 
 
 def is_transformed() -> bool:
@@ -35,3 +42,14 @@ def is_observed() -> bool:
 def _has_function_mode() -> bool:
     # `torch.set_default_device` is a mode too, but it only fills in an argument.
     return not all(isinstance(mode, DeviceContext) for mode in _get_current_function_mode_stack())
+
+
+@contextmanager
+def outside_jit_trace() -> Iterator[None]:
+    """`torch.jit.trace` records twice and compares, so it must not see work that is done once."""
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)
+    try:
+        yield
+    finally:
+        torch._C._set_tracing_state(state)

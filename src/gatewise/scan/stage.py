@@ -15,6 +15,7 @@ from gatewise.errors import CompileError
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.dispatch import obstacle, run
 from gatewise.scan.fused import buffers_of, torch_threads
+from gatewise.scan.snapshot import undisturbed
 from gatewise.scan.trace import trace
 
 Array = NDArray[Any]
@@ -27,8 +28,14 @@ class Stage:
 
     def __init__(self, scan: Scan) -> None:
         x, *extra = (each[0] for each in scan.inputs)
-        self.state = [each.clone(memory_format=torch.contiguous_format) for each in scan.state]
-        self.output = torch.zeros_like(scan.step(x, scan.state, *extra)[0]).contiguous()[None]
+        with undisturbed(scan.layer):
+            output, later = scan.step(x, tuple(each.clone() for each in scan.state), *extra)
+        # A state that starts as real zeros may be complex after a step.
+        self.state = [
+            torch.zeros(new.shape, dtype=new.dtype).copy_(old)
+            for old, new in zip(scan.state, later, strict=True)
+        ]
+        self.output = torch.zeros(1, *output.shape, dtype=output.dtype)
         # Rows whose next step is their first, for a cell that makes its own initial state.
         self.starting = np.full((1, len(x), 1), scan.resets is not None, np.float32)
         self.scan = replace(scan, state=tuple(self.state), batch_first=False)
@@ -39,7 +46,7 @@ class Stage:
         with torch.inference_mode():
             output, state = run(self._scan_over(inputs), str(self.scan.layer.backend))
             self.restore([each.clone() for each in state])
-            return output.numpy()
+            return output.resolve_conj().numpy()
 
     def _advance_through_torch(self) -> None:
         self.output.numpy()[...] = self.run([each.numpy() for each in self.scan.inputs])
@@ -66,7 +73,7 @@ class Stage:
     def restore(self, state: Sequence[torch.Tensor]) -> None:
         self.starting.fill(0)
         for own, given in zip(self.state, state, strict=True):
-            own.numpy()[...] = given.numpy()
+            own.numpy()[...] = given.resolve_conj().numpy()
 
 
 class KernelStage(Stage):

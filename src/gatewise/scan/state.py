@@ -6,16 +6,21 @@ from typing import Any
 from torch import Tensor
 
 State = Any
+NESTS = (tuple, list)
 
 
 def flatten(state: State) -> tuple[Any, ...]:
-    if isinstance(state, tuple | list):
-        return tuple([leaf for part in state for leaf in flatten(part)])
-    return (state,)
+    if not isinstance(state, NESTS):
+        return (state,)
+    leaves: tuple[Any, ...] = tuple(state)
+    for part in leaves:
+        if isinstance(part, NESTS):
+            return tuple([leaf for part in state for leaf in flatten(part)])
+    return leaves
 
 
 def map_state(function: Callable[[Any], Any], state: State) -> State:
-    if not isinstance(state, tuple | list):
+    if not isinstance(state, NESTS):
         return function(state)
     parts = [map_state(function, part) for part in state]
     return state._make(parts) if hasattr(state, "_make") else type(state)(parts)
@@ -28,17 +33,20 @@ def unflatten(leaves: Iterable[Any], like: State) -> State:
 
 def is_shaped(state: State, like: State) -> bool:
     """Whether `state` is made of tensors, nested as `like` is."""
-    if not isinstance(like, tuple | list):
+    if not isinstance(like, NESTS):
         return isinstance(state, Tensor)
-    return (
-        isinstance(state, tuple | list)
-        and len(state) == len(like)
-        and all(map(is_shaped, state, like))
-    )
+    return isinstance(state, NESTS) and len(state) == len(like) and all(map(is_shaped, state, like))
+
+
+def shapes_of(state: State) -> Any:
+    """Equal for two states of the same nesting and shapes. It is quick enough for every step."""
+    if isinstance(state, NESTS):
+        return [each.shape if type(each) is Tensor else shapes_of(each) for each in state]
+    return getattr(state, "shape", None)
 
 
 def describe(state: State) -> str:
-    if isinstance(state, tuple | list):
+    if isinstance(state, NESTS):
         return f"({', '.join(map(describe, state))})"
     return f"tensor{list(state.shape)}" if isinstance(state, Tensor) else type(state).__name__
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +12,16 @@ from gatewise.scan.state import State
 from gatewise.scan.watch import watch
 
 Bias = Tensor | None
+# By whether the layer has biases.
+WEIGHTS = {
+    False: ("weight_ih", "weight_hh"),
+    True: ("weight_ih", "weight_hh", "bias_ih", "bias_hh"),
+}
+
+
+def _dropped(h: Tensor, mask: Tensor | None) -> Tensor:
+    """Recurrent dropout hides units from the gates. The state that is carried keeps them."""
+    return h if mask is None else h * mask
 
 
 def lstm(
@@ -21,9 +32,10 @@ def lstm(
     b_ih: Bias = None,
     b_hh: Bias = None,
     w_hr: Tensor | None = None,
+    mask: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     h, c = state
-    i, f, g, o = (linear(x, w_ih, b_ih) + linear(h, w_hh, b_hh)).chunk(4, dim=-1)
+    i, f, g, o = (linear(x, w_ih, b_ih) + linear(_dropped(h, mask), w_hh, b_hh)).chunk(4, dim=-1)
     i, f, o = (
         watch("input", i.sigmoid()),
         watch("forget", f.sigmoid()),
@@ -35,10 +47,16 @@ def lstm(
 
 
 def gru(
-    x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Bias = None, b_hh: Bias = None
+    x: Tensor,
+    h: Tensor,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Bias = None,
+    b_hh: Bias = None,
+    mask: Tensor | None = None,
 ) -> Tensor:
     x_r, x_z, x_n = linear(x, w_ih, b_ih).chunk(3, dim=-1)
-    h_r, h_z, h_n = linear(h, w_hh, b_hh).chunk(3, dim=-1)
+    h_r, h_z, h_n = linear(_dropped(h, mask), w_hh, b_hh).chunk(3, dim=-1)
     r = watch("reset", torch.sigmoid(x_r + h_r))
     z = watch("update", torch.sigmoid(x_z + h_z))
     n = watch("candidate", torch.tanh(x_n + r * h_n))
@@ -46,15 +64,31 @@ def gru(
 
 
 def rnn_tanh(
-    x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Bias = None, b_hh: Bias = None
+    x: Tensor,
+    h: Tensor,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Bias = None,
+    b_hh: Bias = None,
+    mask: Tensor | None = None,
 ) -> Tensor:
-    return watch("candidate", torch.tanh(linear(x, w_ih, b_ih) + linear(h, w_hh, b_hh)))
+    return watch(
+        "candidate", torch.tanh(linear(x, w_ih, b_ih) + linear(_dropped(h, mask), w_hh, b_hh))
+    )
 
 
 def rnn_relu(
-    x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Bias = None, b_hh: Bias = None
+    x: Tensor,
+    h: Tensor,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Bias = None,
+    b_hh: Bias = None,
+    mask: Tensor | None = None,
 ) -> Tensor:
-    return watch("activation", torch.relu(linear(x, w_ih, b_ih) + linear(h, w_hh, b_hh)))
+    return watch(
+        "activation", torch.relu(linear(x, w_ih, b_ih) + linear(_dropped(h, mask), w_hh, b_hh))
+    )
 
 
 # By the `mode` of a torch layer.
@@ -66,24 +100,27 @@ EQUATIONS: dict[str, Callable[..., State]] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class StockCell:
     """One layer and direction of a torch layer. Its equations are fixed, so its trace is too."""
 
     mode: str
     weights: tuple[Tensor | None, ...]
 
-    def __call__(self, x: Tensor, state: State) -> State:
-        return EQUATIONS[self.mode](x, state, *self.weights)
+    def __call__(self, x: Tensor, state: State, mask: Tensor | None = None) -> State:
+        return EQUATIONS[self.mode](x, state, *self.weights, mask=mask)
 
     @classmethod
     def of(cls, layer: torch.nn.RNNBase, suffix: str) -> "StockCell":
         """The cell whose weights' names end in `suffix`, such as "_l0_reverse"."""
-        names = ["weight_ih", "weight_hh"]
-        weights = [getattr(layer, name + suffix) for name in names]
-        weights += [
-            getattr(layer, n + suffix) if layer.bias else None for n in ("bias_ih", "bias_hh")
-        ]
+        weights = weights_named(layer, [name + suffix for name in WEIGHTS[layer.bias]])
+        weights += () if layer.bias else (None, None)
         if layer.proj_size:
             weights.append(getattr(layer, "weight_hr" + suffix))
         return cls(layer.mode, tuple(weights))
+
+
+def weights_named(layer: torch.nn.RNNBase, names: list[str]) -> list[Any]:
+    """`getattr` for each name. On a module that is slow, so it is left for derived weights."""
+    held = layer._parameters
+    return [held[name] if name in held else getattr(layer, name) for name in names]

@@ -22,8 +22,8 @@ class Stream:
     It owns a copy of the layer, in eval mode. One thread at a time may use it.
     """
 
-    def __init__(self, layer: nn.Module, batch: int) -> None:
-        self._layer, self.batch = layer, batch
+    def __init__(self, layer: nn.Module, batch: int, context: Sequence[torch.Tensor] = ()) -> None:
+        self._layer, self.batch, self._context = layer, batch, context
         self._stages: list[Stage] = []
         self._shapes: list[tuple[int, ...]] = []
         self._waiting_state: State = None
@@ -117,14 +117,16 @@ class Stream:
                 f"and got {', '.join(str(each.shape) for each in given)}."
             )
         if not self._stages:
-            self._build(shapes)
+            self._build(shapes, given)
         output = self._stages[-1].output.numpy()[0]
         self._output = output[0] if unbatched else output
         self._shapes = [each.shape for each in given]
 
-    def _build(self, shapes: list[tuple[int, ...]]) -> None:
-        self._dtype = next((each.dtype for each in self._layer.parameters()), torch.float32)
-        self._sequences = [torch.zeros(1, *shape, dtype=self._dtype) for shape in shapes]
+    def _build(self, shapes: list[tuple[int, ...]], given: list[NDArray[Any]]) -> None:
+        real = (each.dtype.to_real() for each in self._layer.parameters())
+        self._dtype = next(real, torch.float32)
+        blanks = (np.zeros((1, *s), each.dtype) for s, each in zip(shapes, given, strict=True))
+        self._sequences = list(map(self._as_tensor, blanks))
         stages: list[Stage] = []
 
         def add_stage(scan: Scan) -> Outcome:
@@ -141,9 +143,14 @@ class Stream:
         first: Any = self._layer.batch_first
         x, *extra = (each.transpose(0, 1) if first else each for each in self._sequences)
         if state is not None:
-            state = map_state(lambda each: torch.tensor(each, dtype=self._dtype), state)
+            state = map_state(self._as_tensor, state)
+        given = {"extra": extra, "context": self._context}
         with torch.no_grad(), intercept(handler):
-            return self._layer(x, state, **({"extra": extra} if extra else {}))[1]
+            return self._layer(x, state, **{name: v for name, v in given.items() if v})[1]
+
+    def _as_tensor(self, values: NDArray[Any]) -> torch.Tensor:
+        is_complex = np.iscomplexobj(values)
+        return torch.tensor(values, dtype=self._dtype.to_complex() if is_complex else self._dtype)
 
 
 def _require_finite(values: NDArray[Any], name: str = "state") -> None:

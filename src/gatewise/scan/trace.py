@@ -8,20 +8,25 @@ from operator import is_
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 
-from gatewise.errors import CompileError
+from gatewise.errors import CompileError, GatewiseError
 from gatewise.graph import Node, Step, nodes
 from gatewise.graph.step import choose
-from gatewise.scan.attributes import Attributes, same, sealed_contents
+from gatewise.scan.attributes import sealed_contents
 from gatewise.scan.call import Scan
 from gatewise.scan.random_state import RandomState
+from gatewise.scan.snapshot import Snapshot, same
 from gatewise.scan.stock import StockCell
 from gatewise.scan.tracer import Tracer
 from gatewise.scan.values import Unsupported, Values
 
+KEEPS_TENSORS = "the cell or a hook keeps a tensor from each step; try `watch`"
+EXACT_IN_FLOAT32 = (torch.float32, torch.bfloat16, torch.float16, torch.bool)
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class Trace:
     """A step, with the tensors for its operands.
 
@@ -39,8 +44,11 @@ class Trace:
             inputs.append(scan.resets.unsqueeze(-1).float())
         if self.draws:
             # In the order that the loop draws them, so that a seed means the same to both.
-            drawn = [[draw() for draw in self.draws] for _ in range(len(inputs[0]))]
+            steps = len(inputs[0])
+            longest = steps if scan.lengths is None else max(1, int(scan.lengths.max()))
+            drawn = [[draw() for draw in self.draws] for _ in range(longest)]
             drawn = drawn[::-1] if scan.reverse else drawn
+            drawn += drawn[-1:] * (steps - longest)  # for padding, which is never read
             inputs += [torch.stack(each).float() for each in zip(*drawn, strict=True)]
         return inputs
 
@@ -56,17 +64,21 @@ class _Effects(NamedTuple):
 _STOCK_STEPS: dict[object, tuple[Step, list[int]]] = {}
 _SEALED: weakref.WeakKeyDictionary[Any, dict[object, tuple[list[object], Trace]]]
 _SEALED = weakref.WeakKeyDictionary()
+_CONFIRMED: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 
 
 def trace(scan: Scan) -> Trace:
     """Raises `CompileError` with the op and the line, if the cell cannot become a graph."""
-    if any(each.dim() != 3 for each in scan.inputs) or any(each.dim() != 2 for each in scan.state):
-        raise CompileError("only inputs and states of shape (batch, n) compile")
     if isinstance(scan.cell, StockCell):
         return _trace_stock(scan, scan.cell)
+    if any(each.dim() != 3 for each in scan.inputs) or any(each.dim() != 2 for each in scan.state):
+        raise CompileError("only inputs and states of shape (batch, n) compile")
+    for each in (*scan.inputs, *scan.state):
+        if each.dtype not in EXACT_IN_FLOAT32:
+            raise CompileError(f"kernels compute in float32, and the cell is given {each.dtype}")
     if isinstance(scan.cell, torch.jit.ScriptModule):
         raise CompileError("TorchScript hides the cell's ops; pass the plain module")
-    contents = sealed_contents(scan.cell)
+    contents = None if scan.context else sealed_contents(scan.cell)
     if contents is None:
         return _trace_afresh(scan)[0]
     widths = [each.shape[-1] for each in (*scan.inputs, *scan.state)]
@@ -81,43 +93,55 @@ def trace(scan: Scan) -> Trace:
 
 
 def _trace_afresh(scan: Scan) -> tuple[Trace, _Effects]:
-    attributes = Attributes(scan.cell)
+    """A refusal leaves the cell as it was, so that the loop starts from the right place."""
+    owner = scan.cell if isinstance(scan.cell, nn.Module) else scan.layer
+    snapshot = Snapshot(owner)
+    if snapshot.obstacle:
+        raise CompileError(snapshot.obstacle)
     try:
         first, effects = _trace_once(scan)
-        if effects.saw_unknown or attributes.changed():
-            _confirm(scan, first)
+        if effects.saw_unknown or owner not in _CONFIRMED or snapshot.changed():
+            _confirm(scan, owner, first)
         if effects.kept:
-            raise CompileError("the cell or a hook keeps a tensor from each step; try `watch`")
-    except Exception:
-        attributes.restore()
-        raise
+            raise CompileError(KEEPS_TENSORS)
+    except Exception as error:
+        snapshot.restore()
+        if isinstance(error, GatewiseError):
+            raise
+        raise CompileError(f"tracing it raised {type(error).__name__}: {error}") from error
     return first, effects
 
 
-def _confirm(scan: Scan, first: Trace) -> None:
+def _confirm(scan: Scan, owner: nn.Module, first: Trace) -> None:
     """A cache fills once. A counter, or code that torch cannot see, shows on a second step."""
-    settled = Attributes(scan.cell)
+    _CONFIRMED.discard(owner)
+    settled = Snapshot(owner)
     inputs = tuple(_unlike(each[:1]) for each in scan.inputs)
-    second, _ = _trace_once(replace(scan, inputs=inputs, state=tuple(map(_unlike, scan.state))))
+    second, effects = _trace_once(
+        replace(scan, inputs=inputs, state=tuple(map(_unlike, scan.state)))
+    )
     if name := settled.changed():
-        raise CompileError(f"the cell changes its attribute `{name}` at every step")
+        changes = f"the cell changes the variable or attribute `{name}` at every step"
+        raise CompileError(KEEPS_TENSORS if effects.kept else changes)
     if first.step != second.step or not all(map(same, first.operands, second.operands)):
         raise CompileError(
             "the cell computes something outside torch's view (TorchScript, NumPy or an "
             "extension), or treats its first call differently"
         )
+    _CONFIRMED.add(owner)
 
 
 def _trace_stock(scan: Scan, cell: StockCell) -> Trace:
     shapes = [None if weight is None else weight.shape for weight in cell.weights]
-    key = (cell.mode, *shapes, scan.resets is None)
+    key = (type(cell), cell.mode, *shapes, len(scan.inputs), scan.resets is None)
     if key not in _STOCK_STEPS:
         # Stand-ins, since the real weights may be tied to each other or of another type.
         zeros = partial(torch.zeros, device=scan.inputs[0].device)
         blanks = tuple(None if shape is None else zeros(shape) for shape in shapes)
         # Two rows give the same graph as any number, and are too few to wake torch's threads.
-        x, state = scan.inputs[0][:, :2], tuple(each[:2] for each in scan.state)
-        small = replace(scan, cell=StockCell(cell.mode, blanks), inputs=(x,), state=state)
+        inputs = tuple(each[:, :2] for each in scan.inputs)
+        state = tuple(each[:2] for each in scan.state)
+        small = replace(scan, cell=replace(cell, weights=blanks), inputs=inputs, state=state)
         found, _ = _trace_once(small)
         position = {id(blank): index for index, blank in enumerate(blanks)}
         _STOCK_STEPS[key] = found.step, [position[id(each)] for each in found.operands]
@@ -128,21 +152,27 @@ def _trace_stock(scan: Scan, cell: StockCell) -> Trace:
 
 def _unlike(tensor: Tensor) -> Tensor:
     generator = torch.Generator().manual_seed(tensor.numel())
-    return torch.randn(tensor.shape, generator=generator).to(tensor.device)
+    numbers = torch.randn(tensor.shape, generator=generator, device="cpu").to(tensor.device)
+    return numbers > 0 if tensor.dtype is torch.bool else numbers
 
 
 def _trace_once(scan: Scan) -> tuple[Trace, _Effects]:
     generator = RandomState()
-    found, effects, temporaries = _follow_step(scan)
-    if generator.changed():
-        generator.restore()
+    try:
+        # `torch.utils.checkpoint` counts saved tensors, and a later call may trace less.
+        with saved_tensors_hooks(Tensor.detach, lambda saved: saved):
+            found, effects, temporaries = _follow_step(scan)
+    finally:
+        if drew := generator.changed():
+            generator.restore()
+    if drew:
         raise CompileError("the cell draws random numbers in a way that does not compile")
     return found, effects._replace(kept=any(each() is not None for each in temporaries))
 
 
 def _follow_step(scan: Scan) -> tuple[Trace, _Effects, list[weakref.ref[Tensor]]]:
     values = Values(scan.inputs[0].shape[1])
-    tracer = Tracer(values)
+    tracer = Tracer(values, scan.context)
     inputs = [values.new_input(each.shape[2]) for each in scan.inputs]
     states = [nodes.leaf("state", index, each.shape[1]) for index, each in enumerate(scan.state)]
     reset = None if scan.resets is None else values.new_input(1)
@@ -150,6 +180,8 @@ def _follow_step(scan: Scan) -> tuple[Trace, _Effects, list[weakref.ref[Tensor]]
     def stand_in(tensor: Tensor, node: Node) -> Tensor:
         # A copy, since the cell may change it in place. Asking for its gradient exposes any
         # custom autograd.Function.
+        if tensor.dtype is torch.bool:
+            return values.bind(tensor.clone(), node, values.first_axis).tensor
         copy = tensor.detach().float().clone()
         copy = copy.requires_grad_().clone() if torch.is_grad_enabled() else copy
         return values.bind(copy, node, values.first_axis).tensor

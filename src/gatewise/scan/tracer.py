@@ -64,12 +64,12 @@ def _identify(function: Any) -> tuple[str, bool]:
 
 
 class Tracer(TorchFunctionMode):
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: Values, context: Iterable[Tensor] = ()) -> None:
         super().__init__()
         self.values = values
         self.records_gradients = torch.is_grad_enabled()
-        # Results of calls on constants alone, and those among them that own their memory.
-        self.derived: dict[int, Tensor] = {}
+        # The context and the results of calls on constants alone; then those that own their memory.
+        self.derived: dict[int, Tensor] = {id(each): each for each in context}
         self.scratch: set[int] = set()
         # A tensor of unknown origin is a buffer, a global, or the work of code outside torch.
         self.saw_unknown = False

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gatewise.graph import Node, nodes
-from gatewise.scan.attributes import same
+from gatewise.scan.snapshot import same
 
 
 class Unsupported(Exception):
@@ -116,6 +116,8 @@ class Values:
                 node = nodes.matrix(index, *value.shape)
             else:
                 node = nodes.leaf(kind, index, value.shape[-1])
+            if value.is_complex():
+                raise Unsupported("it takes complex numbers, and kernels compute in float32")
             self.operands[node] = value if value.dtype is torch.float32 else value.float()
             self.sources[id(source), kind] = source, node
         return self.sources[id(source), kind][1]

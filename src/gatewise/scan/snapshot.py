@@ -1,0 +1,280 @@
+"""The Python state that a cell can reach: to learn whether a step changes it, and to undo that.
+
+A kernel runs a cell's Python code once, not at every step. A cell that counts its steps or draws
+from `random` must therefore run in the loop, and the loop must start from where the cell was.
+"""
+
+import random
+import sys
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
+from operator import is_
+from types import (
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gatewise.scan.attributes import HOOKS
+from gatewise.scan.random_state import RandomState
+
+# Their code is taken to keep no state, beyond the objects and generators that it is given.
+LIBRARIES = sys.stdlib_module_names | {"gatewise", "numpy", "pandas", "scipy", "torch"}
+# Attributes that Python and torch use, though the cell's code does not name them.
+IMPLIED = frozenset(
+    {"forward", "_modules", "_buffers", "_parameters", "__wrapped__", *HOOKS}
+    | {f"__{name}__" for name in "call next iter getitem getattr enter exit float int bool".split()}
+    | {f"__{side}{op}__" for op in ("add", "sub", "mul", "truediv") for side in ("", "r", "i")}
+)
+CONSTANTS = frozenset({type(None), bool, int, float, str, bytes, Tensor, nn.Parameter})
+# The attributes through which an object of each kind leads to others.
+LINKS: dict[type, tuple[str, ...]] = {
+    MethodType: ("__self__", "__func__"),
+    BuiltinMethodType: ("__self__",),
+    MethodWrapperType: ("__self__",),
+    partial: ("func", "args", "keywords"),
+    property: ("fget", "fset"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    np.random.Generator: ("bit_generator",),
+}
+LARGEST_ARRAY = 1 << 16  # a larger one is taken for data, which a cell only reads
+_ABSENT = object()
+
+
+def same(a: object, b: object) -> bool:
+    if a is b:
+        return True
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        alike = (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
+        return alike and bool(torch.isclose(a, b, 0, 0, equal_nan=True).all())
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return a.shape == b.shape and a.tobytes() == b.tobytes()
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and (all(map(is_, a, b)) or all(map(same, a, b)))
+    if isinstance(a, dict) and isinstance(b, dict):
+        return not _differing(a, b)
+    return isinstance(a, int | float | str | set | torch.device) and a == b
+
+
+def _differing(a: Mapping[Any, Any], b: Mapping[Any, Any]) -> list[Any]:
+    if len(a) == len(b) and all(map(is_, a.values(), b.values())) and a.keys() == b.keys():
+        return []
+    return [key for key in {**a, **b} if not same(a.get(key, _ABSENT), b.get(key, _ABSENT))]
+
+
+def _refill(holder: Any, saved: Any) -> None:
+    holder.clear()
+    (holder.extend if isinstance(saved, list) else holder.update)(saved)
+
+
+def _refill_dict(holder: Any, saved: dict[Any, Any]) -> None:
+    for key in holder.keys() - saved.keys():
+        del holder[key]
+    for key, value in saved.items():
+        holder[key] = value
+
+
+class _Access(NamedTuple):
+    """How to copy an object's state, and how to put a copy back."""
+
+    read: Callable[[Any], Any]
+    write: Callable[[Any, Any], object]
+
+
+def _attribute(name: str) -> _Access:
+    return _Access(
+        lambda holder: getattr(holder, name, _ABSENT),
+        lambda holder, old: delattr(holder, name) if old is _ABSENT else setattr(holder, name, old),
+    )
+
+
+ACCESS: dict[type, _Access] = {
+    dict: _Access(dict, _refill_dict),
+    list: _Access(list, _refill),
+    deque: _Access(list, _refill),
+    set: _Access(set, _refill),
+    np.ndarray: _Access(np.copy, np.copyto),
+    random.Random: _Access(random.Random.getstate, random.Random.setstate),
+    np.random.RandomState: _Access(
+        lambda holder: holder.get_state(legacy=False), np.random.RandomState.set_state
+    ),
+    np.random.BitGenerator: _attribute("state"),
+    torch.Generator: _Access(torch.Generator.get_state, torch.Generator.set_state),
+}
+
+
+class Snapshot:
+    """The state reachable from `cell`, through the attributes and globals that its code names.
+
+    Attributes:
+        obstacle: Why a step of the cell could not be undone, if so.
+    """
+
+    def __init__(self, cell: object) -> None:
+        self.obstacle: str | None = None
+        self._saved: list[tuple[str, Any, _Access, Any]] = []
+        self._names, self._pending = set(IMPLIED), [("", cell)]
+        # Attributes that no code has named so far.
+        self._unnamed: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
+        seen: dict[int, object] = {}
+        for name, value in self._pending:
+            if id(value) not in seen and type(value) not in CONSTANTS:
+                seen[id(value)] = value
+                self._visit(name, value)
+        if "random" in self._names:
+            self._save("random", random._inst, ACCESS[random.Random])  # type: ignore[attr-defined]
+            self._save("numpy.random", np.random.mtrand._rand, ACCESS[np.random.RandomState])
+        del self._pending, self._unnamed
+
+    def changed(self) -> str | None:
+        """The name of something that has changed."""
+        for name, holder, access, saved in self._saved:
+            if not same(now := access.read(holder), saved):
+                return str(_differing(now, saved)[0]) if name in ("", "_buffers") else name
+        return None
+
+    def restore(self) -> None:
+        for _, holder, access, saved in self._saved:
+            if not same(access.read(holder), saved):
+                access.write(holder, saved)
+
+    def _save(self, name: str, holder: Any, access: _Access) -> None:
+        self._saved.append((name, holder, access, access.read(holder)))
+
+    def _visit(self, name: str, value: Any) -> None:
+        kind = type(value)
+        if isinstance(value, Tensor):  # the tracer refuses a change to its numbers
+            if nn.parameter.is_lazy(value):
+                self.obstacle = "the cell's weights are made by its first step"
+        elif kind is FunctionType:
+            self._visit_function(value)
+        elif isinstance(value, type):
+            self._visit_class(value)
+        elif kind is ModuleType:
+            if _is_users(value.__name__):
+                self._visit_attributes(vars(value))
+        elif kind is GeneratorType or kind is random.SystemRandom or _is_opaque_iterator(kind):
+            self.obstacle = f"the cell uses the iterator `{name}`"
+        else:
+            self._visit_object(name, value)
+
+    def _visit_object(self, name: str, value: Any) -> None:
+        access, links, slots = _layout_of(type(value))
+        if access and not (isinstance(value, np.ndarray) and value.size > LARGEST_ARRAY):
+            self._save(name, value, access)
+        if isinstance(value, dict | list | tuple | deque):
+            items = value.values() if isinstance(value, dict) else value
+            self._pending += [(name, each) for each in items if type(each) not in CONSTANTS]
+        self._pending += [(name, getattr(value, link)) for link in links]
+        for slot in slots:
+            self._save(slot, value, _attribute(slot))
+            self._offer({slot: getattr(value, slot, None)})
+        if type(attributes := getattr(value, "__dict__", None)) is dict:
+            self._visit_attributes(attributes)
+        self._pending.append((name, type(value)))
+
+    def _visit_attributes(self, attributes: dict[str, Any]) -> None:
+        self._save("", attributes, ACCESS[dict])
+        self._offer(attributes)
+
+    def _visit_class(self, kind: type) -> None:
+        for each in kind.__mro__:
+            if _is_users(each.__module__):
+                self._save("", each, _Access(lambda kind: dict(vars(kind)), _refill_class))
+                self._offer(vars(each))
+
+    def _visit_function(self, function: FunctionType) -> None:
+        code, scope = function.__code__, function.__globals__
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            self._visit_variable(name, cell)
+        if not _is_users(scope.get("__name__", "")):
+            return
+        self._pending += [("default", function.__defaults__), ("default", function.__kwdefaults__)]
+        self._visit_attributes(vars(function))
+        for name in _names_in(code):
+            self._names.add(name)
+            self._pending += self._unnamed.pop(name, ())
+            if name in scope:
+                self._save(name, scope, _global(name))
+                self._pending.append((name, scope[name]))
+
+    def _visit_variable(self, name: str, cell: CellType) -> None:
+        with suppress(ValueError):  # it has no value yet
+            self._pending.append((name, cell.cell_contents))
+            self._save(name, cell, _attribute("cell_contents"))
+
+    def _offer(self, attributes: Mapping[str, Any]) -> None:
+        for pair in attributes.items():
+            if type(pair[1]) not in CONSTANTS:
+                (self._pending if pair[0] in self._names else self._unnamed[pair[0]]).append(pair)
+
+
+def _global(name: str) -> _Access:
+    return _Access(lambda scope: scope.get(name), lambda scope, old: scope.update({name: old}))
+
+
+def _refill_class(kind: type, saved: dict[str, Any]) -> None:
+    for name in _differing(vars(kind), saved):
+        _attribute(name).write(kind, saved.get(name, _ABSENT))
+
+
+def _is_users(module: object) -> bool:
+    return str(module).partition(".")[0] not in LIBRARIES
+
+
+def _is_opaque_iterator(kind: type) -> bool:
+    """Such as `itertools.count`, whose position can be neither read nor set."""
+    return hasattr(kind, "__next__") and not _is_users(kind.__module__)
+
+
+@lru_cache(maxsize=1024)
+def _layout_of(kind: type) -> tuple[_Access | None, tuple[str, ...], list[str]]:
+    access = next((ACCESS[base] for base in kind.__mro__ if base in ACCESS), None)
+    bases = [vars(base) for base in kind.__mro__ if _is_users(base.__module__)]
+    slots = [name for base in bases for name in base.get("__slots__", ()) if name[:2] != "__"]
+    return access, LINKS.get(kind, ()), slots
+
+
+@lru_cache(maxsize=1024)
+def _names_in(code: CodeType) -> frozenset[str]:
+    """The attributes and globals that the code may use. Strings count, because of `getattr`."""
+    strings = [each for each in code.co_consts if isinstance(each, str)]
+    inner = [_names_in(each) for each in code.co_consts if isinstance(each, CodeType)]
+    return frozenset(code.co_names).union(strings, *inner)
+
+
+@contextmanager
+def undisturbed(module: nn.Module) -> Iterator[None]:
+    """Calls within leave no running statistic, count or random draw behind.
+
+    A cell that makes its weights on its first call keeps them.
+    """
+    modes = {each: each.training for each in module.modules()}
+    snapshot, generators, weights = Snapshot(module), RandomState(), _count_weights(module)
+    try:
+        for each in modes:
+            each.training = False
+        yield
+    finally:
+        if _count_weights(module) == weights:
+            snapshot.restore()
+            generators.restore()
+        for each, training in modes.items():
+            each.training = training
+
+
+def _count_weights(module: nn.Module) -> int:
+    return sum(not nn.parameter.is_lazy(each) for each in module.parameters())
