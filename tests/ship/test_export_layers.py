@@ -151,3 +151,59 @@ def test_versions_suit_older_runtimes(path):
     )
     with pytest.raises(GatewiseError, match="no pipeline"):
         gatewise.runtime.load(path)
+
+
+class Attending(nn.Module):
+    state_sizes = ((2, 3),)
+
+    def __init__(self):
+        super().__init__()
+        self.query = nn.Linear(3, 5)
+
+    def forward(self, x, state, memory):
+        weights = torch.bmm(memory, self.query(x + state[0].sum(1))[..., None]).softmax(1)
+        read = (weights * memory).sum(1)
+        return read, (state[0].tanh() + read[:, :2, None] * x[:, None],)
+
+
+def test_tuples_dicts_and_context_as_arguments(path):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder, self.decoder = LSTM(3, 5, **EAGER), Recurrent(Attending(), **EAGER)
+
+        def forward(self, batch, state, negate):
+            memory, state = self.encoder(batch["source"], state)
+            y, _ = self.decoder(batch["target"], context=[memory.transpose(0, 1)])
+            return {"y": -y if negate else y, "state": state}
+
+    def probe(rows, steps):
+        batch = {"source": torch.randn(steps + 2, rows, 3), "target": torch.randn(steps, rows, 3)}
+        return {"batch": batch, "state": tuple(torch.randn(2, 1, rows, 5)), "negate": True}
+
+    model, given = Model(), probe(5, 11)
+    gatewise.export(model, path, probe=probe)
+    inputs = {f"batch_{name}": each for name, each in given["batch"].items()}
+    assert_same(run(path, **inputs, **numbered(given["state"])), list(model(**given).values()))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_an_op_from_a_later_opset_raises_the_files(precision, path):
+    class Softened(nn.GRUCell):
+        def forward(self, x, h):
+            return super().forward(x, h).softmax(1)
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = Recurrent(Softened(3, 64), 64, **EAGER)
+
+        def forward(self, x):
+            patches = self.layer(x)[0][-1].view(-1, 16, 4)
+            return nn.functional.fold(patches, (5, 5), 4)
+
+    model, x = Model(), torch.randn(9, 2, 3)
+    options = {"probe": lambda rows, steps: {"x": torch.randn(steps, rows, 3)}}
+    gatewise.export(model, path, precision=precision, **options)
+    assert onnx.load(path).opset_import[0].version == 18
+    np.testing.assert_allclose(run(path, x=x)[0], model(x).detach(), atol=1e-3)

@@ -176,6 +176,7 @@ def _run_tapped(scan: Scan, shapes: _Shapes) -> tuple[Piece, tuple[Tensor, ...]]
         replace(
             scan,
             cell=widened,
+            context=(),  # `widened` holds it
             inputs=(*scan.inputs, *taps.values()),
             nesting=(None,) * len(scan.state),
             checkpoint=False,

@@ -45,11 +45,11 @@ from gatewise.notes import collect, warn, warnings_among
 from gatewise.registry import settings_of, task_named
 from gatewise.runtime import Model, ModelStream
 from gatewise.scan import intercept, run_loop
+from gatewise.scan.random_state import seeded
 from gatewise.settings import TaskSettings, TrainSettings
 from gatewise.settings.fields import Trait
 from gatewise.settings.model import asks_for_search
 from gatewise.train import Batch, Callback, History, Interrupted, Validation, distributed
-from gatewise.train.loop import seeded
 from gatewise.train.objective import device_of
 
 S = TypeVar("S", bound=TaskSettings)

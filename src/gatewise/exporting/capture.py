@@ -11,11 +11,11 @@ from onnx import helper
 from torch import Tensor
 
 from gatewise import __version__
-from gatewise.backends.onnx.builder import replace_all
+from gatewise.backends.onnx.builder import OPSET, replace_all
 from gatewise.backends.onnx.recurrence import PLACEHOLDERS, Recurrence, assemble
 from gatewise.exporting.cells import recurrence_of, sequences_of
 from gatewise.exporting.subject import Subject
-from gatewise.exporting.torch_graph import Axes, torch_graph
+from gatewise.exporting.torch_graph import Axes, OpsetTooLow, torch_graph
 from gatewise.interface.pipeline import Arrays
 from gatewise.scan import Outcome, Scan, intercept, run_loop
 
@@ -44,7 +44,14 @@ class Capture:
         return Capture(outline, self.recurrences), names
 
 
-def capture(subject: Subject) -> Capture:
+def capture(subject: Subject, opset: int = OPSET) -> Capture:
+    try:
+        return _capture(subject, opset)
+    except OpsetTooLow as refusal:
+        return capture(subject, refusal.needed)
+
+
+def _capture(subject: Subject, opset: int) -> Capture:
     inputs, other = subject.probe(*RECORDED), subject.probe(*OTHER)
     recurrences: list[Recurrence] = []
     outcomes: list[Outcome] = []
@@ -52,7 +59,7 @@ def capture(subject: Subject) -> Capture:
     def describe(scan: Scan) -> Outcome:
         outcomes.append(run_loop(scan))
         layer = subject.name_of(scan.layer) + scan.suffix
-        recurrences.append(recurrence_of(scan, outcomes[-1], layer))
+        recurrences.append(recurrence_of(scan, outcomes[-1], layer, opset))
         return outcomes[-1]
 
     with intercept(describe):
@@ -63,12 +70,14 @@ def capture(subject: Subject) -> Capture:
     def stand_in(scan: Scan) -> Outcome:
         lengths = [] if scan.lengths is None else [scan.lengths]
         outputs, *state = _Placeholder.apply(
-            next(calls), *sequences_of(scan), *scan.state, *lengths
+            next(calls), *sequences_of(scan), *scan.context, *scan.state, *lengths
         )
         return outputs, tuple(state)
 
     with torch.no_grad(), intercept(stand_in):
-        outline = torch_graph(subject.network, subject.tensors(inputs), subject.outputs, axes)
+        outline = torch_graph(
+            subject.network, subject.tensors(inputs), subject.outputs, axes, opset
+        )
     graph = outline.graph
     replace_all(graph.input, [_declared(name, values, axes) for name in inputs])
     replace_all(graph.output, [_declared(name, values, axes) for name in subject.outputs])

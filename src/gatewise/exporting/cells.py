@@ -1,6 +1,7 @@
 """From a layer's scan to the recurrence that the ONNX backend writes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,16 @@ from gatewise.errors import CompileError, GatewiseError
 from gatewise.exporting.torch_graph import torch_graph
 from gatewise.scan import Outcome, Scan, trace
 from gatewise.scan.cudnn import stock_twin
-from gatewise.scan.loop import select_rows
+from gatewise.scan.loop import step_with_resets
 from gatewise.scan.stock import StockCell
 from gatewise.scan.tracer import READS_VALUES
 
 
-def recurrence_of(scan: Scan, outcome: Outcome, layer: str) -> Recurrence:
+def recurrence_of(scan: Scan, outcome: Outcome, layer: str, opset: int) -> Recurrence:
     (outputs, state), equations = outcome, _equations(scan)
     return Recurrence(
         layer,
-        equations or _step_graph(scan),
+        equations or _step_graph(scan, opset),
         _stock_weights(scan) if equations else None,
         (tuple(outputs.shape[2:]), *(tuple(each.shape[1:]) for each in state)),
         has_lengths=scan.lengths is not None,
@@ -36,6 +37,8 @@ def sequences_of(scan: Scan) -> list[Tensor]:
 
 
 def _equations(scan: Scan) -> Equations | None:
+    if scan.context:  # a trace would hold the probe's values as weights
+        return None
     try:
         traced = trace(scan)
     except CompileError:
@@ -63,16 +66,19 @@ def _array(tensor: Tensor) -> Weights:
     return np.ascontiguousarray(tensor.detach().numpy(), np.float32)
 
 
-def _step_graph(scan: Scan) -> StepGraph:
+def _step_graph(scan: Scan, opset: int) -> StepGraph:
     """Torch's exporter knows ops that the compiler does not, and states of any shape."""
     step = _OneStep(scan)
     inputs = {f"input{n}": each[0] for n, each in enumerate(sequences_of(scan))}
     inputs |= {f"state{n}": each for n, each in enumerate(scan.state)}
+    inputs |= {f"context{n}": each for n, each in enumerate(scan.context)}
     with _RefusingValues(type(scan.cell).__name__):
         step(**inputs)
     outputs = [f"result{n}" for n in range(1 + len(scan.state))]
     axes = {name: {0: "batch"} for name in inputs}
-    return StepGraph(torch_graph(step, inputs, outputs, axes).graph)
+    for n, each in enumerate(scan.context):  # such as the steps of an encoder's outputs
+        axes[f"context{n}"] |= {axis: f"context{n}_{axis}" for axis in range(1, each.dim())}
+    return StepGraph(torch_graph(step, inputs, outputs, axes, opset).graph, len(scan.context))
 
 
 class _OneStep(nn.Module):
@@ -81,17 +87,16 @@ class _OneStep(nn.Module):
         self.layer, self.scan = scan.layer, scan
 
     def forward(self, **named: Tensor) -> tuple[Tensor, ...]:
-        given, count = list(named.values()), len(self.scan.state)
-        scan, (x, *extra), state = self.scan, given[:-count], tuple(given[-count:])
-        if scan.resets is not None:
-            resets = extra.pop()[:, 0].bool()
-            state = tuple(select_rows(resets, float(scan.has_own_start), each) for each in state)
-        output, state = scan.step(x, state, *extra)
-        if scan.resets is None or not scan.has_own_start:
-            return output, *state
-        first_output, first_state = scan.step(x, None, *extra)
-        pairs = zip((first_output, *first_state), (output, *state), strict=True)
-        return tuple(select_rows(resets, first, later) for first, later in pairs)
+        inputs, state, context = (
+            tuple(each for name, each in named.items() if name.startswith(kind))
+            for kind in ("input", "state", "context")
+        )
+        scan = replace(self.scan, context=context)
+        if scan.resets is None:
+            output, state = scan.step(inputs[0], state, *inputs[1:])
+        else:
+            output, state = step_with_resets(scan, inputs[:-1], state, inputs[-1][:, 0].bool())
+        return output, *state
 
 
 class _RefusingValues(TorchFunctionMode):

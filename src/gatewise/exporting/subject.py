@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.utils import _pytree as pytree
 
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
@@ -22,6 +24,8 @@ from gatewise.scan.state import State, flatten, unflatten
 from gatewise.train.batches import as_tensor
 
 Probe = Callable[[int, int], Mapping[str, Any]]
+# Arguments of these types are fixed in the file, and are not among its inputs.
+CONSTANTS = (type(None), bool, str)
 
 
 @dataclass(frozen=True)
@@ -65,11 +69,38 @@ def of_model(model: Estimator[Any, Any]) -> Subject:
 
 
 def of_module(module: nn.Module, probe: Probe) -> Subject:
-    network = _frozen(module)
+    network = _FlatArguments(_frozen(module), probe(2, 2))
+
+    def flat_probe(batch: int, steps: int) -> dict[str, Tensor]:
+        return _named_tensors(probe(batch, steps))
+
     with torch.no_grad():
-        results = flatten(network(**{k: as_tensor(v, "cpu") for k, v in probe(2, 2).items()}))
+        results = network(**flat_probe(2, 2))
     names = [f"{OUTPUT}{n}" for n in range(len(results))] if len(results) > 1 else [OUTPUT]
-    return Subject(network, probe, tuple(names))
+    return Subject(network, flat_probe, tuple(names))
+
+
+def _named_tensors(arguments: Mapping[str, Any]) -> dict[str, Tensor]:
+    """`state=(h, c)` gives "state0" and "state1", and `batch={"x": x}` gives "batch_x"."""
+    named = {}
+    for (first, *keys), value in pytree.tree_leaves_with_path(dict(arguments), _is_numbers):
+        if not isinstance(value, CONSTANTS):
+            name = "".join([_key_name(first)[1:], *map(_key_name, keys)])
+            if name in named:
+                raise GatewiseError(f'Two of the probe\'s tensors would both be named "{name}".')
+            named[name] = as_tensor(value, "cpu")
+    return named
+
+
+def _key_name(key: Any) -> str:
+    if isinstance(key, pytree.SequenceKey):
+        return str(key.idx)
+    return f"_{key.key if isinstance(key, pytree.MappingKey) else key.name}"
+
+
+def _is_numbers(value: Any) -> bool:
+    """A list such as `lengths=[5, 3]` is one tensor."""
+    return isinstance(value, list | tuple) and any(isinstance(n, Number) for n in value)
 
 
 def of_layer(
@@ -137,6 +168,21 @@ class _FirstResult(nn.Module):
 
     def forward(self, **inputs: Tensor) -> Tensor:
         return flatten(self.module(**inputs))[0]
+
+
+class _FlatArguments(nn.Module):
+    """A module whose tensors come and go one by one, though it has them in tuples or dicts."""
+
+    def __init__(self, module: nn.Module, example: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.module, self.names = module, list(_named_tensors(example))
+        self.leaves, self.nesting = pytree.tree_flatten(dict(example), _is_numbers)
+
+    def forward(self, **inputs: Tensor) -> tuple[Tensor, ...]:
+        given = (inputs[name] for name in self.names)
+        leaves = [each if isinstance(each, CONSTANTS) else next(given) for each in self.leaves]
+        results = self.module(**pytree.tree_unflatten(leaves, self.nesting))
+        return tuple(each for each in pytree.tree_leaves(results) if isinstance(each, Tensor))
 
 
 class _FlatState(nn.Module):

@@ -10,20 +10,28 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from gatewise.backends.onnx.builder import OPSET, walk_nodes
+from gatewise.backends.onnx.builder import walk_nodes
 from gatewise.backends.onnx.recurrence import PLACEHOLDERS
 from gatewise.errors import GatewiseError
 
 Axes = dict[str, dict[int, str]]
 
 
+class OpsetTooLow(Exception):
+    """The network has an op that ONNX gained in the opset `needed`."""
+
+    def __init__(self, needed: int) -> None:
+        self.needed = needed
+
+
 def torch_graph(
-    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], axes: Axes
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], axes: Axes, opset: int
 ) -> onnx.ModelProto:
     """Record `module(**inputs)`. Each weight keeps its name in the module.
 
-    This is the tracing exporter. It takes a fraction of a second where `torch.export` takes
-    many, and what it gets wrong in silence, the check of the finished file finds.
+    This is the tracing exporter, which torch has deprecated, so the `onnx` extra bounds torch's
+    version. It takes a fraction of a second where `torch.export` takes many. It can freeze a
+    size or a branch in silence, but the check of the finished file finds that.
     """
     file, wrapper = io.BytesIO(), _ByPosition(module, list(inputs)).eval()
     with warnings.catch_warnings():
@@ -37,7 +45,7 @@ def torch_graph(
                 input_names=list(inputs),
                 output_names=list(outputs),
                 dynamic_axes=axes,
-                opset_version=OPSET,
+                opset_version=opset,
                 custom_opsets={PLACEHOLDERS: 1},
                 dynamo=False,
                 do_constant_folding=False,
@@ -45,6 +53,9 @@ def torch_graph(
             )
         except RuntimeError as error:
             reason = str(error).strip().splitlines()[0]
+            later = re.search(r"added in version (\d+)", reason)
+            if later and int(later[1]) > opset:
+                raise OpsetTooLow(int(later[1])) from error
             raise GatewiseError(f"torch cannot write this as ONNX: {reason}") from error
     model = onnx.load_from_string(file.getvalue())
     names = {each.name: _weight_name(each.name) for each in model.graph.initializer}

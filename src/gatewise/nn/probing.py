@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from gatewise.errors import GatewiseError
 from gatewise.scan.modes import outside_jit_trace
-from gatewise.scan.snapshot import undisturbed
+from gatewise.scan.python_state import undisturbed
 from gatewise.scan.state import NESTS, State, describe, flatten, is_shaped, map_state, shapes_of
 
 StateSizes = int | Sequence[Any] | None

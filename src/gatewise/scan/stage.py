@@ -15,7 +15,7 @@ from gatewise.errors import CompileError
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.dispatch import obstacle, run
 from gatewise.scan.fused import buffers_of, torch_threads
-from gatewise.scan.snapshot import undisturbed
+from gatewise.scan.python_state import undisturbed
 from gatewise.scan.trace import trace
 
 Array = NDArray[Any]

@@ -16,8 +16,8 @@ from gatewise.graph import Node, Step, nodes
 from gatewise.graph.step import choose
 from gatewise.scan.attributes import sealed_contents
 from gatewise.scan.call import Scan
+from gatewise.scan.python_state import PythonState, same
 from gatewise.scan.random_state import RandomState
-from gatewise.scan.snapshot import Snapshot, same
 from gatewise.scan.stock import StockCell
 from gatewise.scan.tracer import Tracer
 from gatewise.scan.values import Unsupported, Values
@@ -95,17 +95,17 @@ def trace(scan: Scan) -> Trace:
 def _trace_afresh(scan: Scan) -> tuple[Trace, _Effects]:
     """A refusal leaves the cell as it was, so that the loop starts from the right place."""
     owner = scan.cell if isinstance(scan.cell, nn.Module) else scan.layer
-    snapshot = Snapshot(owner)
-    if snapshot.obstacle:
-        raise CompileError(snapshot.obstacle)
+    before = PythonState(owner)
+    if before.obstacle:
+        raise CompileError(before.obstacle)
     try:
         first, effects = _trace_once(scan)
-        if effects.saw_unknown or owner not in _CONFIRMED or snapshot.changed():
+        if effects.saw_unknown or owner not in _CONFIRMED or before.changed():
             _confirm(scan, owner, first)
         if effects.kept:
             raise CompileError(KEEPS_TENSORS)
     except Exception as error:
-        snapshot.restore()
+        before.restore()
         if isinstance(error, GatewiseError):
             raise
         raise CompileError(f"tracing it raised {type(error).__name__}: {error}") from error
@@ -115,7 +115,7 @@ def _trace_afresh(scan: Scan) -> tuple[Trace, _Effects]:
 def _confirm(scan: Scan, owner: nn.Module, first: Trace) -> None:
     """A cache fills once. A counter, or code that torch cannot see, shows on a second step."""
     _CONFIRMED.discard(owner)
-    settled = Snapshot(owner)
+    settled = PythonState(owner)
     inputs = tuple(_unlike(each[:1]) for each in scan.inputs)
     second, effects = _trace_once(
         replace(scan, inputs=inputs, state=tuple(map(_unlike, scan.state)))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gatewise.graph import Node, nodes
-from gatewise.scan.snapshot import same
+from gatewise.scan.python_state import same
 
 
 class Unsupported(Exception):

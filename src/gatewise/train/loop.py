@@ -1,14 +1,14 @@
 """The one training loop. Every task uses it, and it trains any torch model."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import nn
 
 from gatewise.errors import GatewiseError
 from gatewise.notes import warn
+from gatewise.scan.random_state import seeded
 from gatewise.settings import TrainSettings
 from gatewise.train import distributed
 from gatewise.train.batches import Batch
@@ -100,14 +100,6 @@ def fit(
     if run.history.interrupted:
         raise Interrupted(run.history)
     return run.history
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Fix torch's random numbers for a while, and then give the caller's back."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        yield
 
 
 def _notify(callbacks: Sequence[Callback], moment: str, run: Run) -> None:

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper
 
 # Old enough for runtimes from 2022 on, and within the range that TensorRT parses.
-OPSET, IR_VERSION = 17, 8
+# A network gets a later one only if it has an op that needs it.
+OPSET = 17
 
 
 @dataclass
@@ -19,6 +20,7 @@ class Builder:
     """A list of nodes. Values are names, and constants belong to the outermost graph."""
 
     prefix: str
+    opset: int = OPSET
     nodes: list[onnx.NodeProto] = field(default_factory=list)
     constants: list[onnx.TensorProto] = field(default_factory=list)
     _known: dict[tuple[Any, ...], str] = field(default_factory=dict)
@@ -71,6 +73,12 @@ class Builder:
     def squeeze(self, value: str, *axes: int) -> str:
         return self.op("Squeeze", value, self.integers(axes))
 
+    def row_maximum(self, value: str, keepdims: int = 1) -> str:
+        """Along the last axis. From opset 18, the axes are an input."""
+        if self.opset < 18:
+            return self.op("ReduceMax", value, axes=[-1], keepdims=keepdims)
+        return self.op("ReduceMax", value, self.integers([-1]), keepdims=keepdims)
+
     def inline(self, graph: onnx.GraphProto, inputs: dict[str, str], layer: str) -> list[str]:
         """Copy a whole graph here, as part of `layer`. Returns its outputs."""
         prefix = self.name("inlined") + "/"
@@ -83,6 +91,10 @@ class Builder:
             node.input[:] = [names.get(name, name) for name in node.input]
         self.nodes += graph.node
         return [names.get(each.name, each.name) for each in graph.output]
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return next(each.version for each in model.opset_import if not each.domain)
 
 
 def bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:

@@ -46,13 +46,13 @@ COMPOSED: dict[str, Callable[..., str]] = {
     "log1p": lambda b, node, x: b.op("Log", b.op("Add", x, b.floats(1))),
     "where": lambda b, node, test, x, y: b.op("Where", b.op("Equal", test, b.floats(0)), y, x),
     "sum": lambda b, node, x: b.op("ReduceSum", x, b.integers([-1])),
-    "amax": lambda b, node, x: b.op("ReduceMax", x, axes=[-1]),
+    "amax": lambda b, node, x: b.row_maximum(x),
     "gather": lambda b, node, x: _picked(b, x, node.attrs[0].columns()),
     "scatter_sum": lambda b, node, x: b.op(
         "ReduceSum", _picked(b, x, node.attrs[0].groups()), b.integers([-1]), keepdims=0
     ),
-    "scatter_amax": lambda b, node, x: b.op(
-        "ReduceMax", _picked(b, x, node.attrs[0].groups()), axes=[-1], keepdims=0
+    "scatter_amax": lambda b, node, x: b.row_maximum(
+        _picked(b, x, node.attrs[0].groups()), keepdims=0
     ),
     "matmul": _product,
     "slice": lambda b, node, x: b.slice(x, node.attrs[0], node.attrs[0] + node.width, -1),
@@ -124,18 +124,23 @@ class Equations:
 class StepGraph:
     """One step of a cell that the compiler refuses, as torch's exporter wrote it.
 
-    The graph's inputs are named `input0` and so on, then `state0` and so on.
+    The graph's inputs are named `input0` and so on, then `state0`, then `context0`.
     """
 
     graph: onnx.GraphProto
+    contexts: int = 0
 
     def prepare(self, outer: Builder, inputs: Sequence[str], layer: str) -> tuple[list[str], Body]:
+        """`inputs` ends with the context, which the body reads from the graph around it."""
+        sequences = list(inputs[: len(inputs) - self.contexts])
+
         def body(inner: Builder, slices: Sequence[str], state: Sequence[str]) -> list[str]:
             given = {f"input{n}": value for n, value in enumerate(slices)}
             given |= {f"state{n}": value for n, value in enumerate(state)}
+            given |= {f"context{n}": value for n, value in enumerate(inputs[len(sequences) :])}
             return inner.inline(self.graph, given, layer)
 
-        return list(inputs), body
+        return sequences, body
 
 
 @dataclass

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from gatewise.backends.onnx.builder import Builder, bodies, prune, replace_all, walk_nodes
+from gatewise.backends.onnx.builder import Builder, bodies, opset_of, prune, replace_all, walk_nodes
 from gatewise.backends.onnx.cells import GATE_ORDER, Weights
 
 # Below this many weights, integer arithmetic saves too little to be worth its extra error.
@@ -55,7 +55,7 @@ def lower(
         name: w for layer in layers for name, w in by_layer.get(layer, {}).items() if is_matrix(w)
     }
     lowered = deepcopy(model)
-    graph, builder = lowered.graph, Builder(precision)
+    graph, builder = lowered.graph, Builder(precision, opset_of(model))
     transposed = {
         node.output[0]: node.input[0]
         for node in walk_nodes(graph.node)
@@ -149,7 +149,7 @@ class _Integer(_Rewriter):
         if weight not in self.factors:
             return None
         (codes, scales), (x, _, *bias) = self.factors[weight], node.input
-        largest = b.op("Max", b.op("ReduceMax", b.op("Abs", x), axes=[-1]), b.floats(1e-30))
+        largest = b.op("Max", b.row_maximum(b.op("Abs", x)), b.floats(1e-30))
         zero = b.constant(np.array(ACTIVATION_ZERO, np.uint8))
         step = b.floats(1 / ACTIVATION_LIMIT)
         rows = b.op("QuantizeLinear", b.op("Div", x, largest), step, zero)

@@ -8,13 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from gatewise.backends.onnx.builder import (
-    IR_VERSION,
-    OPSET,
-    Builder,
-    prune,
-    replace_all,
-)
+from gatewise.backends.onnx.builder import Builder, opset_of, prune, replace_all
 from gatewise.backends.onnx.cells import Equations, StepGraph, StockWeights
 
 # The domain of the nodes that stand for recurrences until `assemble` replaces them.
@@ -25,8 +19,8 @@ PLACEHOLDERS = "gatewise"
 class Recurrence:
     """What a placeholder stands for.
 
-    Its inputs are the (time, batch, ...) sequences, with any resets last, then the state, then
-    any lengths. Its outputs are the output at every step, then the final state.
+    Its inputs are the (time, batch, ...) sequences, with any resets last; any context; the state;
+    and any lengths. Its outputs are the output at every step, then the final state.
 
     Attributes:
         layer: The module's name in the network.
@@ -107,7 +101,7 @@ def assemble(
     outline: onnx.ModelProto, recurrences: Sequence[Recurrence], as_scans: Collection[str] = ()
 ) -> onnx.ModelProto:
     """`outline` with its placeholders filled in. The layers in `as_scans` get no stock node."""
-    builder = Builder("recurrence")
+    builder = Builder("recurrence", opset_of(outline))
     for node in outline.graph.node:
         if node.domain != PLACEHOLDERS:
             builder.nodes.append(node)
@@ -117,8 +111,8 @@ def assemble(
         for name, value in zip(node.output, results, strict=True):
             builder.bind(name, value)
     model = deepcopy(outline)
-    model.ir_version = IR_VERSION
-    replace_all(model.opset_import, [helper.make_opsetid("", OPSET)])
+    replace_all(model.opset_import, [helper.make_opsetid("", builder.opset)])
+    model.ir_version = helper.find_min_ir_version_for(model.opset_import)
     replace_all(model.graph.node, builder.nodes)
     model.graph.initializer.extend(builder.constants)
     prune(model.graph)

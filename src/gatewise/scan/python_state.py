@@ -116,7 +116,7 @@ ACCESS: dict[type, _Access] = {
 }
 
 
-class Snapshot:
+class PythonState:
     """The state reachable from `cell`, through the attributes and globals that its code names.
 
     Attributes:
@@ -263,14 +263,14 @@ def undisturbed(module: nn.Module) -> Iterator[None]:
     A cell that makes its weights on its first call keeps them.
     """
     modes = {each: each.training for each in module.modules()}
-    snapshot, generators, weights = Snapshot(module), RandomState(), _count_weights(module)
+    before, generators, weights = PythonState(module), RandomState(), _count_weights(module)
     try:
         for each in modes:
             each.training = False
         yield
     finally:
         if _count_weights(module) == weights:
-            snapshot.restore()
+            before.restore()
             generators.restore()
         for each, training in modes.items():
             each.training = training
