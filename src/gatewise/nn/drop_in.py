@@ -139,7 +139,7 @@ class _DropIn(Layer, TorchOpMethods):
         values = [x.select(axis, 0)] if shape[axis] == 1 else list(x.unbind(axis))
         for depth, names in enumerate(self._all_weights):
             weights = weights_named(self, names)
-            state = (start[0][depth], start[1][depth]) if is_lstm else start[depth]
+            state: State = (start[0][depth], start[1][depth]) if is_lstm else start[depth]
             for time, value in enumerate(values):
                 state = step(value, state, *weights)
                 values[time] = state[0] if is_lstm else state
@@ -188,7 +188,7 @@ class LSTM(_DropIn, nn.LSTM):
         (torch.Size([100, 3, 128]), torch.Size([4, 3, 64]))
     """
 
-    @overload  # type: ignore[override]
+    @overload
     @_overload_method
     def forward(
         self,
@@ -214,16 +214,16 @@ class LSTM(_DropIn, nn.LSTM):
             return self._run(input, hx, lengths, resets)
         state = None if hx is None else [hx[0], hx[1]]
         if isinstance(input, PackedSequence):
-            outputs, final = self._op_on_packed(input, state)
-        else:
-            outputs, final = self._op_on_tensor(input, state, lengths, resets)
+            packed, final = self._op_on_packed(input, state)
+            return packed, (final[0], final[1])
+        outputs, final = self._op_on_tensor(input, state, lengths, resets)
         return outputs, (final[0], final[1])
 
 
 class GRU(_DropIn, nn.GRU):
     """`torch.nn.GRU`, with the keywords of `LSTM`. `forget_bias` goes to the update gate."""
 
-    @overload  # type: ignore[override]
+    @overload
     @_overload_method
     def forward(
         self,
@@ -249,16 +249,16 @@ class GRU(_DropIn, nn.GRU):
             return self._run(input, hx, lengths, resets)
         state = None if hx is None else [hx]
         if isinstance(input, PackedSequence):
-            outputs, final = self._op_on_packed(input, state)
-        else:
-            outputs, final = self._op_on_tensor(input, state, lengths, resets)
+            packed, final = self._op_on_packed(input, state)
+            return packed, final[0]
+        outputs, final = self._op_on_tensor(input, state, lengths, resets)
         return outputs, final[0]
 
 
 class RNN(_DropIn, nn.RNN):
     """`torch.nn.RNN`, with the keywords of `LSTM` except `forget_bias`."""
 
-    @overload  # type: ignore[override]
+    @overload
     @_overload_method
     def forward(
         self,
@@ -284,7 +284,7 @@ class RNN(_DropIn, nn.RNN):
             return self._run(input, hx, lengths, resets)
         state = None if hx is None else [hx]
         if isinstance(input, PackedSequence):
-            outputs, final = self._op_on_packed(input, state)
-        else:
-            outputs, final = self._op_on_tensor(input, state, lengths, resets)
+            packed, final = self._op_on_packed(input, state)
+            return packed, final[0]
+        outputs, final = self._op_on_tensor(input, state, lengths, resets)
         return outputs, final[0]

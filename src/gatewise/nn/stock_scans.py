@@ -59,8 +59,8 @@ def _dropout(x: Tensor, rate: float, packing: Packing | None) -> Tensor:
 
 def _recurrent_mask(layer: nn.RNNBase, x: Tensor, h: Tensor) -> tuple[Tensor, ...]:
     """A further input that repeats one mask at every step, or else nothing."""
-    rate = layer.training and getattr(layer, "recurrent_dropout", 0.0)
-    if not rate:
+    rate = getattr(layer, "recurrent_dropout", 0.0)
+    if not (rate and layer.training):
         return ()
     return (nn.functional.dropout(h.new_ones(h.shape), rate).expand(x.shape[0], -1, -1),)
 

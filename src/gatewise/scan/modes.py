@@ -48,8 +48,8 @@ def _has_function_mode() -> bool:
 def outside_jit_trace() -> Iterator[None]:
     """`torch.jit.trace` records twice and compares, so it must not see work that is done once."""
     state = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:
         yield
     finally:
-        torch._C._set_tracing_state(state)
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]

@@ -135,7 +135,7 @@ class PythonState:
                 seen[id(value)] = value
                 self._visit(name, value)
         if "random" in self._names:
-            self._save("random", random._inst, ACCESS[random.Random])  # type: ignore[attr-defined]
+            self._save("random", random._inst, ACCESS[random.Random])
             self._save("numpy.random", np.random.mtrand._rand, ACCESS[np.random.RandomState])
         del self._pending, self._unnamed
 
@@ -172,7 +172,8 @@ class PythonState:
             self._visit_object(name, value)
 
     def _visit_object(self, name: str, value: Any) -> None:
-        access, links, slots = _layout_of(type(value))
+        kind: type = type(value)
+        access, links, slots = _layout_of(kind)
         if access and not (isinstance(value, np.ndarray) and value.size > LARGEST_ARRAY):
             self._save(name, value, access)
         if isinstance(value, dict | list | tuple | deque):
@@ -184,7 +185,7 @@ class PythonState:
             self._offer({slot: getattr(value, slot, None)})
         if type(attributes := getattr(value, "__dict__", None)) is dict:
             self._visit_attributes(attributes)
-        self._pending.append((name, type(value)))
+        self._pending.append((name, kind))
 
     def _visit_attributes(self, attributes: dict[str, Any]) -> None:
         self._save("", attributes, ACCESS[dict])
