@@ -165,6 +165,43 @@ def test_periods_continue_their_labels(grid_of, labels, following, seasons):
     assert grid.clock.seasons == seasons
 
 
+@pytest.mark.parametrize("form", ["{y}{q}", "{y}.{q}", "{y}-{q}", "{q}/{y}"])
+def test_quarters_with_no_marker(grid_of, form):
+    quarters = span("2018", 14, "QS")
+    grid = grid_of([form.format(y=time.year, q=time.quarter) for time in quarters])
+    assert grid.clock.times(grid.steps()).equals(quarters)
+
+
+def test_dates_that_were_parsed_as_numbers(grid_of):
+    months, days, weeks = span("2020", 30, "MS"), span("2023", 90, "D"), span("2020", 99, "W-MON")
+    for times, form in (
+        (months, "%Y.%m"),
+        (days, "%y%m%d"),
+        (weeks[::2][:-9].union(weeks[:9]), "%G%V"),
+    ):
+        grid = grid_of(pd.to_numeric(times.strftime(form)))
+        assert grid.clock.times(grid.steps())[~np.isnan(grid.columns["y"])].equals(times)
+    with pytest.raises(GatewiseError, match="--time-format"):
+        grid_of(pd.to_numeric(months.strftime("%m.%Y")))
+
+
+@pytest.mark.parametrize("header", ["", "V1,V2,V3,V4\n", "Nr,Mär 20,Apr 20,Mai 20\n"])
+def test_an_article_number_is_no_step(read, header):
+    trained = read(f"{header}1001,8,5,7\n1007,3,9,4\n")
+    assert list(make_grid(trained, [], wide=True).columns["value"]) == [8, 5, 7, 3, 9, 4]
+    later = make_grid(read(f"{header}12,8,5,7\n", trained.formats), [], wide=True)
+    assert (list(later.columns["value"]), later.clock.dated) == ([8, 5, 7], "Apr" in header)
+
+
+def test_numbered_steps_are_put_in_order(read):
+    for header, values in (
+        ("d2,d1,d0", [4, 9, 5]),
+        ("w51,w52,w1", [5, 9, 4]),
+        ("t-3,t-2,t-1", [5, 9, 4]),
+    ):
+        assert list(wide_sequences(read(f"{header}\n5,9,4\n")).values[:, 0]) == values
+
+
 def test_a_mistyped_month_is_not_a_week(grid_of):
     months = list(span("2020", 36, "MS").strftime("%Y-%m"))
     for texts in (months, [month.replace("-", "") for month in months]):

@@ -4,6 +4,7 @@ import datetime
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -46,6 +47,14 @@ def _kind_of_short(cell: str) -> str:
     # In some language, a name such as "out_10" or "set 12" is a month and a year.
     languages = LANGUAGES if re.search(r"(19|20)\d\d", cell) else ["en"]
     return "date" if share_of_dates([_CLOCK_AT_END.sub("", cell)], languages) else "word"
+
+
+def short_months(texts: Sequence[str]) -> set[str]:
+    """The texts such as "janv.-20", which only together differ from ids such as "set 12"."""
+    found = [m for text in texts if (m := re.fullmatch(r"(?:\d\d?\W+)?(\D{3,}?)\W+\d\d", text))]
+    months = [match[0] for match in found]
+    several = len({match[1] for match in found}) > 2
+    return set(months) if several and share_of_dates(months) > 0.9 else set()
 
 
 def cell_text(cell: object) -> str:

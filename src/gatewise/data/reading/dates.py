@@ -29,10 +29,21 @@ FORMATS = {
         *("%Y%m%d", "%d%m%Y", "%m%d%Y"),
         *("%Y %m", "%m %Y", "%Y %b", "%b %Y", "%b %y", "%Y%m"),
         *("%Y q %q", "q %q %Y", "%q q %Y", "q %q %y", "%q q %y"),
-        *("%Y w %V", "w %V %Y", "%Y w %V %u", "%Y d %j"),
+        *("%Y w %V", "w %V %Y", "%y w %V", "w %V %y", "%Y w %V %u", "%Y d %j"),
     ),
     # These look like a month or a counter, so they need more evidence than that they fit.
-    "unmarked": ("%Y %V", "%V %Y", "%Y%V", "%Y %j", "%Y%j", "%Y%q"),
+    "unmarked": (
+        "%Y %V",
+        "%V %Y",
+        "%Y%V",
+        "%Y %j",
+        "%Y%j",
+        "%Y %q",
+        "%q %Y",
+        "%Y%q",
+        "%y%m%d",
+        "%m%Y",
+    ),
     # These name no calendar date: a fiscal year may start in any month.
     "period": (
         *(years := ("fy %Y", "fy %y", "%Y %N", "fy %Y %N", "fy %y %N")),
@@ -50,7 +61,7 @@ _MARKERS = {
     word: marker
     for marker, words in {
         "w": "w wk week cw kw woche sem semaine semana v vecka uke",
-        "q": "q qtr quarter quartal t trim",
+        "q": "q k kv qtr quarter quartal t trim",
         "p": "p period periode",
         "fy": "fy gj",
         "h": "h",
@@ -175,7 +186,7 @@ def _value(text: str, form: str) -> float:
         return np.nan
     parts = {name: int(digits) for name, digits in found.groupdict().items()}
     year = parts["Y"] if "Y" in parts else _latest_year() - (_latest_year() - parts["y"]) % 100
-    if not 1000 <= year < 3000:
+    if year not in (range(1000, 3000) if " " in form else range(1800, 2100)):
         return np.nan
     if form in FORMATS["period"]:
         follows = parts.get("N", year + 1) in (year + 1, (year + 1) % 100)

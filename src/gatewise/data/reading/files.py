@@ -94,9 +94,9 @@ def decode(raw: bytes, name: str, encoding: str | None) -> tuple[str, str]:
         encoding = found["encoding"]
         if encoding is None or found["confidence"] < chardet.MINIMUM_THRESHOLD:
             raise GatewiseError(
-                f"{name} is not UTF-8 text, and its bytes do not show what it is. Pass --encoding: "
-                "Windows writes cp1252 in Western Europe and the Americas, cp1250 in Central "
-                "Europe, cp1251 for Cyrillic, gbk in China and cp932 in Japan."
+                f"{name}: its bytes do not show how it is encoded. Pass --encoding, such as utf-8, "
+                "or what Windows writes: cp1252 in Western Europe and the Americas, cp1250 in "
+                "Central Europe, cp1251 for Cyrillic, gbk in China or cp932 in Japan."
             )
     try:
         text = raw.decode(encoding)

@@ -4,13 +4,13 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from functools import cache
 
-LANGUAGES = "en de fr es it pt nl sv da nb fi pl cs sk hu ro hr sl tr ru uk bg el id".split()
+LANGUAGES = "en de fr es it pt nl sv da nb fi pl cs sk hu ro hr sl tr ru uk bg el id ca".split()
 WEEKDAY = 0
 
 
 def folded(text: str) -> str:
     """Lower case, with no accents."""
-    letters = unicodedata.normalize("NFKD", text.lower())
+    letters = unicodedata.normalize("NFKD", text.lower().replace("ı", "i"))
     return unicodedata.normalize("NFC", "".join(c for c in letters if not unicodedata.combining(c)))
 
 

@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data.reading import numbers
-from gatewise.data.reading.cells import TEXT, cell_text, kind_of, name_key
-from gatewise.data.reading.dates import share_of_dates
+from gatewise.data.reading.cells import TEXT, cell_text, kind_of, name_key, short_months
 from gatewise.data.reading.numbers import GapMarkers
 from gatewise.errors import GatewiseError
 from gatewise.notes import Notes, note, warn
@@ -296,10 +295,7 @@ def _kind_of_texts(texts: pa.Array) -> str:
     answers = np.isin(pc.utf8_lower(texts).to_pylist(), ["yes", "no"])  # "maybe" may follow
     if np.mean(numeric & ~answers) > 0.5:
         return "number"
-    # Such as "janv.-20", which is too short to tell alone. Ids such as "set 12" have one word.
-    months = pc.extract_regex(texts, r"^(?:\d\d?\W+)?(?P<name>\pL{3,})\W+\d\d$").drop_null()
-    several = len(pc.unique(pc.struct_field(months, "name"))) > 2
-    return "time" if several and share_of_dates(texts.to_pylist()) > 0.9 else "category"
+    return "time" if 2 * len(short_months(texts.to_pylist())) > len(texts) else "category"
 
 
 def _is_nested(cells: pd.Series) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Floats, Ints
-from gatewise.data.reading.cells import TEXT, distinct_names, kind_of
+from gatewise.data.reading.cells import TEXT, distinct_names, kind_of, short_months
 from gatewise.data.reading.footer import is_total
 from gatewise.data.reading.months import folded, month_numbers
 from gatewise.data.reading.numbers import DOTTED_MONTH
@@ -31,9 +31,10 @@ def step_columns(table: Table, taken: Sequence[str]) -> tuple[list[str], list[st
     """
     named = {table.find(name) for name in taken}
     free = [name for name in table.columns if name not in named]
+    unnamed = [name for name in free if name != table.formats.get("id")]
     trained = json.loads(table.formats.get("steps", "[]"))
-    steps = (not table.is_numbered and _as_trained(table, free, trained)) or _by_pattern(
-        table, free
+    steps = (not table.is_numbered and _as_trained(table, unnamed, trained)) or _by_pattern(
+        table, unnamed
     )
     if not steps:
         raise table.error(
@@ -61,10 +62,12 @@ def _patterns(names: Sequence[str]) -> list[str]:
     """What each name has in common with other steps: that it is a time, or its letters."""
     words = [folded(name).rstrip(".") for name in names]
     months = month_numbers(set(words)) if sum(map(str.isalpha, words)) >= 6 else {}
+    short = short_months(names)
     periods = 2 * sum(bool(_PERIOD.fullmatch(name)) for name in names) > len(names)
     return [
         _TIMES
         if kind_of(name) in ("date", "clock")
+        or name in short
         or (periods and _PERIOD.fullmatch(name))
         or (word in months and len(months) >= 6)
         else re.sub(r"[\d\W_]+", "", word)
@@ -86,9 +89,19 @@ def _by_pattern(table: Table, free: list[str]) -> list[str]:
         alike = [name for name, other in zip(free, patterns, strict=True) if other == pattern]
         # An id may be named like the steps, as V1 is. Text further on is a bad cell, and is named.
         steps = list(dropwhile(describes, alike))
-        return steps if pattern == _TIMES else _in_order(steps)
+        return steps if pattern == _TIMES else _without_id(table, _in_order(steps))
     steps = list(dropwhile(describes, (name for name in free if not is_total(name))))
-    return list(dropwhile(describes, steps[::-1]))[::-1]
+    return _without_id(table, list(dropwhile(describes, steps[::-1]))[::-1])
+
+
+def _without_id(table: Table, steps: list[str]) -> list[str]:
+    """Leave out a first column of distinct whole numbers, all ten times as large as any other."""
+    if len(table) < 2 or len(steps) < 3:
+        return steps
+    first, *others = (pd.to_numeric(table.column(n), errors="coerce") for n in steps[:30])
+    largest = pd.concat(others).abs().max()
+    is_id = first.is_unique and (first % 1 == 0).all() and first.min() > 10 * max(largest, 1)
+    return steps[1:] if is_id else steps
 
 
 def _step_numbers(names: Sequence[str]) -> Floats | None:
@@ -97,11 +110,12 @@ def _step_numbers(names: Sequence[str]) -> Floats | None:
 
 
 def _in_order(names: list[str]) -> list[str]:
-    """Sort numbered steps, unless they count down, or wrap round as weeks 51, 52, 1 do."""
+    """Sort numbered steps, unless they are lags, or wrap round as weeks 51, 52, 1 do."""
     if (numbers := _step_numbers(names)) is None or len(names) < 3:
         return names
-    falls = np.count_nonzero(np.diff(numbers, append=numbers[0]) < 0)
-    return names if falls in (1, len(names) - 1) else [names[i] for i in np.argsort(numbers)]
+    wraps = np.count_nonzero(np.diff(numbers, append=numbers[0]) < 0) == 1
+    lags = re.search(r"lag|ago|prev|minus|\b[a-z]-\d", names[0], re.IGNORECASE)
+    return names if wraps or lags else [names[i] for i in np.argsort(numbers)]
 
 
 def _as_trained(table: Table, free: list[str], trained: list[str]) -> list[str]:
@@ -188,7 +202,11 @@ def _repeated(cells: pd.Series, rows: Ints) -> pd.Series:
 
 def _steps(names: list[str]) -> pd.Series:
     """The times that the header gives, or else the steps counted from 1."""
-    dated = set(_patterns(names)) == {_TIMES} and kind_of(names[0]) in ("date", "number")
+    dated = (
+        set(_patterns(names)) == {_TIMES}
+        and kind_of(names[0]) != "clock"
+        and not names[0].rstrip(".").isalpha()
+    )
     return pd.Series(names, dtype=TEXT) if dated else pd.Series(np.arange(1, len(names) + 1))
 
 

@@ -30,7 +30,10 @@ from gatewise.wording import counted, quoted
 
 _EXCEL_1970 = 25569
 _EPOCH_UNITS = {1e11: SECOND, 1e14: 1e3, 1e17: 1.0, np.inf: 1e-3}  # by the size of the number
-_DATE_AS_NUMBER = rf"^(?:(?:1[89]|2[01])\d{{3,12}}|\d{{4}}(?:19|20)\d\d)$|{DOTTED_MONTH}"
+_DATE_AS_NUMBER = (
+    r"^(?:(?:1[89]|2[01])\d{3,12}|[0129]\d{5}|\d{4}(?:19|20)\d\d|(?:19|20)\d\d\.[1-4])$"
+    f"|{DOTTED_MONTH}"
+)
 _DATE_NAME = re.compile("date|datum|fecha|day|week|month|日期", re.IGNORECASE)
 # The names of the parts of a date, in the order of `dates.FORMATS`, and the marker of each.
 _PARTS = {
@@ -91,7 +94,7 @@ def read_times(
         if zone:
             raise table.error(names[0], None, "--timezone needs dates, and this is a counter.")
         return times
-    times = replace(times, values=_without_drift(values))
+    times = replace(times, values=_without_drift(values, table.format.get("type") == "workbook"))
     if times.zone.name:
         if not zone and "/" in times.zone.name and table.column(names[0]).dtype.kind != "M":
             note(f"The UTC offsets change as in {times.zone.name}, so its clock is used.")
@@ -100,14 +103,16 @@ def read_times(
     return _in_zone(times, zone, clock, series) if zone else times
 
 
-def _without_drift(values: Floats) -> Floats:
+def _without_drift(values: Floats, in_workbook: bool) -> Floats:
     """Times that a spreadsheet filled down drift off the whole minute or second. Put them back."""
     for unit, slack in ((MINUTE, SECOND), (SECOND, SECOND / 100)):
         if np.abs((values[:100] + slack) % unit - slack).max() > slack:
             continue
         whole = np.rint(values / unit) * unit
         off = values - whole
-        drifts = np.ptp(off) > 0 and np.abs(off).max() <= slack
+        # Elsewhere a constant offset is meant, as 23:59:59 is for the end of a day.
+        small = in_workbook and 0 < np.abs(off).max() < SECOND / 10 and np.ptp(values % DAY) > unit
+        drifts = (small or np.ptp(off) > 0) and np.abs(off).max() <= slack
         if drifts and len(np.unique(whole)) == len(np.unique(values)):
             return whole
     return values
@@ -186,7 +191,9 @@ def _from_datetimes(index: pd.DatetimeIndex) -> Times:
 def _dates_as_numbers(table: Table, name: str, every: bool = False) -> pa.Array | None:
     """The text of a column such as 20240131 or 01.2020, if most of its cells, or `every`, fit."""
 
-    def with_clock(cells: pa.Array) -> pa.Array:
+    def spelt_out(cells: pa.Array) -> pa.Array:
+        if pc.any(pc.match_substring(cells, ".0")).as_py():  # as a number, October loses its 0
+            cells = pc.replace_substring_regex(cells, r"^(\d{4})\.1$", r"\1.10")
         cells = pc.replace_substring_regex(cells, r"^(\d{8})(\d\d)$", r"\1 \2:00")
         cells = pc.replace_substring_regex(cells, r"^(\d{8})(\d{4})$", r"\1 \200")
         return pc.replace_substring_regex(cells, r"^(\d{8})(\d{6})$", r"\1 \2")
@@ -195,11 +202,13 @@ def _dates_as_numbers(table: Table, name: str, every: bool = False) -> pa.Array 
     sample = table.sample(name, 997).drop_null()
     if not len(sample) or np.mean(pc.match_substring_regex(sample, _DATE_AS_NUMBER)) < share:
         return None
-    dates, clocks = split_clock(with_clock(sample))
+    dates, clocks = split_clock(
+        spelt_out(pc.unique(table.strings(name)[:1_000_000])[:2000].drop_null())
+    )
     readings = plausible_readings(dates.to_pylist(), table.formats.get("date")).values()
     is_clock = ~np.isnan(parse_clocks(clocks)[0])
     fits = any(np.mean(is_clock & ~np.isnan(days)) >= share for days in readings)
-    return with_clock(table.strings(name)) if fits else None
+    return spelt_out(table.strings(name)) if fits else None
 
 
 def _from_numbers(table: Table, name: str) -> Times:

@@ -273,7 +273,7 @@ def _check_size(placed: Placed, strict: bool) -> None:
     readings = placed.readings
     apart = np.diff(placed.steps) * (np.diff(readings.series) == 0)
     total = apart.sum(dtype=np.float64) + readings.series[-1] + 1
-    if total <= min(max(1e4 if strict else 1e6, 50 * len(readings)), LIMITS["steps"]):
+    if total <= min(max(1e3 if strict else 1e6, 50 * len(readings)), LIMITS["steps"]):
         return
     widest = apart.argmax()
     # Of the two rows around the widest gap, the one on the side with fewer rows is the suspect.
@@ -284,7 +284,7 @@ def _check_size(placed: Placed, strict: bool) -> None:
         f"lies far from {readings.times.show(readings.times.values[neighbour])}, and the grid "
         f"would need {total:,.0f} steps of {placed.clock.freq} for "
         f"{counted(len(readings), 'row')}. If it is mistyped, correct it; if not, pass a longer "
-        "--freq.",
+        "--freq or, for dates written as numbers, a --time-format.",
     )
 
 

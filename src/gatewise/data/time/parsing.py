@@ -114,23 +114,30 @@ def _read_dates(table: Table, names: list[str], cells: pa.Array, clocks: Floats)
         form = table.formats["date"] = _choose(table, names, rivals, places, clocks)
     elif len(rivals) == 1:
         table.formats["date"] = form
+    if form in dates.FORMATS["unmarked"] and form != trained:
+        first = to_index(readings[form][:1])[0]
+        note(f"Read {quoted(texts[0])} as {first:%d %B %Y}. If it is not, pass --time-format.")
     return Times(readings[form][places] + clocks)
 
 
 def plausible_readings(texts: list[str], trained: str | None) -> dict[str, Floats]:
     """The texts by each format that fits some of them.
 
-    An unmarked format, such as weeks written like months, counts only if the model was trained on
-    it, or if no other format fits and it gives a regular grid.
+    An unmarked format, such as weeks written like months, must fit them all. It then counts if the
+    model was trained on it, if no other format comes close, or if it alone gives a regular grid.
     """
     readings = dates.date_readings(texts)
-    fitting = [form for form, days in readings.items() if not np.isnan(days).any()]
-    unmarked = [form for form in fitting if form in dates.FORMATS["unmarked"]]
+    marked = {f: days for f, days in readings.items() if f not in dates.FORMATS["unmarked"]}
+    fitting = {f: days for f, days in readings.items() if not np.isnan(days).any()}
+    unmarked = {f: days for f, days in fitting.items() if f not in marked}
     if trained in unmarked:
-        return {trained: readings[trained]}
-    if unmarked and unmarked == fitting and regularity(np.unique(readings[unmarked[0]])) > 0.6:
-        return {unmarked[0]: readings[unmarked[0]]}
-    return {form: days for form, days in readings.items() if form not in dates.FORMATS["unmarked"]}
+        return {trained: unmarked[trained]}
+    if not unmarked or trained in fitting or fitting.keys() & set(dates.FORMATS["period"]):
+        return marked
+    if all(np.isnan(days).mean() > 0.4 for days in marked.values()):
+        return unmarked
+    regular = {f: days for f, days in fitting.items() if regularity(np.unique(days)) > 0.6}
+    return regular if regular and not regular.keys() & marked.keys() else marked
 
 
 def _choose(
