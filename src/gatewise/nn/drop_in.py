@@ -17,7 +17,7 @@ from gatewise.nn.layer import Layer, check_backend, may_break_graph
 from gatewise.nn.sequences import Lengths, Packing, Sequences
 from gatewise.nn.stock_scans import run_stock
 from gatewise.nn.torch_op import TorchOpMethods
-from gatewise.scan.dispatch import is_intercepted, obstacle
+from gatewise.scan.dispatch import is_intercepted, unfit_for_kernel
 from gatewise.scan.modes import is_observed, is_transformed
 from gatewise.scan.state import State, flatten, map_state, shapes_of
 from gatewise.scan.stock import weights_named
@@ -29,8 +29,9 @@ CELL_OPS: dict[str, Callable[..., Any]] = {
     "RNN_TANH": torch.rnn_tanh_cell,
     "RNN_RELU": torch.rnn_relu_cell,
 }
-# What a kernel's launch costs, and one of torch's cell ops, in the multiply-adds of such an op.
-LAUNCH_COST, STEP_COST = 2_000_000, 400_000
+# Measured costs, in the multiply-adds of one of torch's cell ops: calling such an op, launching a
+# kernel, and packing each weight for it.
+STEP_COST, LAUNCH_COST, PACKING_COST = 550_000, 1_800_000, 5
 
 
 class _DropIn(Layer, TorchOpMethods):
@@ -95,7 +96,7 @@ class _DropIn(Layer, TorchOpMethods):
             if not packed and x.is_cpu and self._is_short(x):
                 return self._run_short(x, hx)
             # Where the kernel cannot run, torch's layer (cuDNN, on a GPU) is better than the loop.
-            if not self.checkpoint and obstacle(x.data if packed else x):
+            if not self.checkpoint and unfit_for_kernel(x.data if packed else x):
                 return super().forward(x, hx)
         return self._run_scans(x, hx, lengths, None)
 
@@ -118,8 +119,10 @@ class _DropIn(Layer, TorchOpMethods):
             steps, rows = shape[0], 1
         else:
             return False
-        work = rows * 4 * self.hidden_size * (self.hidden_size + self.input_size)
-        return 0 < steps * (STEP_COST + work) <= LAUNCH_COST
+        if steps > 1 and torch.is_grad_enabled():  # autograd makes each op several times dearer
+            return False
+        weights = 4 * self.hidden_size * (self.hidden_size + self.input_size)
+        return 0 < steps * (STEP_COST + rows * weights) <= LAUNCH_COST + PACKING_COST * weights
 
     def _run_short(self, x: Tensor, hx: State) -> tuple[Tensor, State]:
         """A loop over torch's cell ops, which is quicker than its layer for a few steps."""

@@ -14,8 +14,8 @@ from gatewise.nn.pooling import check_merge, merge_directions
 from gatewise.nn.probing import StateSizes
 from gatewise.nn.sequences import Lengths, Sequences, check_context
 from gatewise.scan import run
-from gatewise.scan.call import wrong_result
-from gatewise.scan.dispatch import is_intercepted
+from gatewise.scan.attributes import direct_call
+from gatewise.scan.dispatch import is_intercepted, is_short
 from gatewise.scan.modes import is_observed, outside_jit_trace
 from gatewise.scan.state import NESTS, State, describe, flatten, is_shaped, shapes_of, unflatten
 
@@ -48,8 +48,8 @@ class Recurrent(Layer):
         (torch.Size([100, 8, 64]), torch.Size([8, 64]))
     """
 
-    # The shapes of the input and the state in the last checked call of one step.
-    _step_shapes: Any = None
+    # The shapes and modes of the last call that passed the checks and was too short for a kernel.
+    _short_call: Any = None
     # What the last probe was for, and the layout of the state that it found.
     _probed: tuple[Any, State] = (None, None)
 
@@ -99,20 +99,22 @@ class Recurrent(Layer):
             context: (batch, ...) tensors that hold for all steps, such as an encoder's outputs.
                 The cell gets them after `extra`.
         """
+        call = None
         if is_dynamo_compiling():
             if may_break_graph():
                 forward = torch.compiler.disable(Recurrent.forward)
                 return forward(self, x, state, lengths, resets, extra, context)
-        elif state is not None and lengths is None and resets is None and self.backend == "auto":
-            shapes = shapes_of((x, state, extra, context))
-            if shapes == self._step_shapes and not is_intercepted():
-                return self._one_step(x, state, shapes[1], extra, context)
+        elif lengths is None and resets is None and type(x) is Tensor:
+            others = None if extra == context == () else shapes_of((extra, context))
+            call = x.shape, shapes_of(state), others, self.backend, torch.is_grad_enabled()
+            if call == self._short_call and not is_intercepted():
+                return self._few_steps(x, state, extra, context)
         sequences = Sequences.check(x, lengths, resets, extra, self.batch_first)
         held = check_context(context, sequences.rows)
         if self.reverse_cell is None:
             outputs, final = self._scan(self.cell, sequences, state, held, reverse=False)
-            if not is_observed() and len(outputs) == 1 and isinstance(extra, NESTS):
-                self._step_shapes = shapes_of((x, final, extra, held))
+            if call and self._loops_plainly(sequences, state, extra, context):
+                self._short_call = call
             return sequences.as_given(outputs).contiguous(), final
         if state is not None and not (isinstance(state, NESTS) and len(state) == 2):
             raise GatewiseError("A bidirectional layer's state is a pair: forward, reverse.")
@@ -122,22 +124,33 @@ class Recurrent(Layer):
         both = torch.cat([sequences.as_given(ahead), sequences.as_given(back)], dim=2)
         return merge_directions(both, self.merge, dim=2), (first, second)
 
-    def _one_step(
-        self, x: Tensor, state: State, shapes: Any, extra: Sequence[Tensor], context: Any
+    def _loops_plainly(self, sequences: Sequences, state: State, *others: Any) -> bool:
+        """Whether `_few_steps` would do what the scan of this call did."""
+        x = sequences.inputs[0]
+        if is_observed() or self.backend != "auto" or self.checkpoint or not x.numel():
+            return False
+        is_flat = isinstance(state, Tensor) or is_shaped(state, flatten(state))
+        return (
+            is_flat and all(isinstance(each, NESTS) for each in others) and is_short(self.cell, x)
+        )
+
+    def _few_steps(
+        self, x: Tensor, state: State, extra: Sequence[Tensor], context: Sequence[Tensor]
     ) -> tuple[Tensor, State]:
-        """Call the cell and little else. Arguments of these shapes have passed the checks."""
-        cell: Any = self._modules["cell"]
-        axis = 1 if self.batch_first else 0
-        others = [each.select(axis, 0) for each in extra] if extra else ()
-        result = cell(x.select(axis, 0), state, *others, *context)
-        found = shapes_of(result)
-        if found == shapes:
-            output = result if isinstance(result, Tensor) else flatten(result)[0]
-        elif isinstance(found, list) and found[1:] == [shapes]:
-            output, result = result
-        else:
-            raise wrong_result(cell, result, state, "a state of the same shapes")
-        return torch.stack((output,), axis), result
+        """Call the cell and little else: the checks would cost as much as a step."""
+        step, axis = direct_call(self._modules["cell"]), 1 if self.batch_first else 0
+        outputs: list[Tensor] = []
+        for now in (x.select(axis, 0),) if x.shape[axis] == 1 else x.unbind(axis):
+            others = [each.select(axis, len(outputs)) for each in extra] if extra else ()
+            result = step(now, state, *others, *context)
+            if not isinstance(result, NESTS):
+                output = state = result
+            elif isinstance(result[-1], NESTS) or not isinstance(state, NESTS):
+                output, state = result
+            else:
+                output, state = result[0], result
+            outputs.append(output)
+        return torch.stack(outputs, axis), state
 
     def _scan(
         self, cell: nn.Module, sequences: Sequences, state: State, context: Tensors, reverse: bool

@@ -73,7 +73,8 @@ def _starts(layer: nn.RNNBase, x: Tensor, hx: State, count: int) -> list[tuple[T
     rows, widths = x.shape[1], [layer.proj_size or layer.hidden_size]
     widths += [layer.hidden_size] if layer.mode == "LSTM" else []
     if hx is None:
-        return [tuple([x.new_zeros((rows, width)) for width in widths])] * count
+        zeros = {width: x.new_zeros((rows, width)) for width in dict.fromkeys(widths)}
+        return [tuple([zeros[width] for width in widths])] * count
     shapes = [(count, rows, width) for width in widths]
     if shapes_of(hx) != (shapes if layer.mode == "LSTM" else shapes[0]):
         expected = " and ".join(map(str, shapes))
@@ -85,4 +86,6 @@ def _starts(layer: nn.RNNBase, x: Tensor, hx: State, count: int) -> list[tuple[T
             raise GatewiseError(
                 f"The state is {each.dtype} on {each.device}, but x is {x.dtype} on {x.device}."
             )
+    if count == 1:  # quicker than `unbind`, going backward too
+        return [tuple([each.squeeze(0) for each in state])]
     return list(zip(*[each.unbind() for each in state], strict=True))

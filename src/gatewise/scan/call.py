@@ -56,11 +56,8 @@ class Scan:
         return output, new_state
 
     def _mismatch(self, result: State, wanted: str) -> GatewiseError:
-        return wrong_result(self.cell, result, unflatten(self.state, self.nesting), wanted)
-
-
-def wrong_result(cell: object, result: State, state: State, wanted: str) -> GatewiseError:
-    return GatewiseError(
-        f"{type(cell).__name__} returned {describe(result)} for the state {describe(state)}. "
-        f"It must return {wanted}. Check state_sizes."
-    )
+        return GatewiseError(
+            f"{type(self.cell).__name__} returned {describe(result)} for the state "
+            f"{describe(unflatten(self.state, self.nesting))}. It must return {wanted}. "
+            "Check state_sizes."
+        )

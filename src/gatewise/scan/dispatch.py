@@ -3,9 +3,10 @@
 import importlib.util
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
@@ -24,9 +25,10 @@ from gatewise.scan.trace import Trace, trace
 
 BACKENDS = ("auto", "fused", "triton", "eager")
 Handler = Callable[[Scan], Outcome]
+Result = TypeVar("Result")
 
 # The fewest steps that repay tracing a user's cell: for inference, and for training.
-FEWEST_STEPS_TO_TRACE = (24, 8)
+FEWEST_STEPS_TO_TRACE = (24, 10)
 # The same for a cell whose trace is kept, where only the launch must be repaid.
 FEWEST_STEPS_TO_LAUNCH = 3
 # A cell that did not compile may change, so it is tried again after this many steps in the loop.
@@ -73,14 +75,17 @@ def run(scan: Scan, backend: str) -> Outcome:
         return handler(scan)
     if backend == "eager" or not scan.inputs[0].numel():
         return run_loop(scan)
-    return _run_auto(scan) if backend == "auto" else _run_fast(scan, backend)
+    if backend == "auto":
+        return _run_auto(scan)
+    return _run_triton(scan) if backend == "triton" else _run_cpu(scan, obstacle(scan.inputs[0]))
 
 
 def run_quietly(scan: Scan) -> Outcome:
     """On the CPU kernel where that works and repays its cost, or else in the loop."""
-    if scan.layer.backend != "eager" and scan.inputs[0].numel() and not _is_short(scan):
+    x = scan.inputs[0]
+    if scan.layer.backend != "eager" and x.numel() and not is_short(scan.cell, x):
         with suppress(CompileError):
-            return _run_fast(scan, "fused")
+            return _run_cpu(scan, obstacle(x))
     return run_loop(scan)
 
 
@@ -88,8 +93,8 @@ def _run_auto(scan: Scan) -> Outcome:
     x = scan.inputs[0]
     if _recording(x):
         return run_loop(scan)
-    known, is_short = _REFUSALS.get(scan.layer), _is_short(scan)
-    if is_short and (known or x.shape[0] == 1):
+    known, short = _REFUSALS.get(scan.layer), is_short(scan.cell, x)
+    if short and (known or x.shape[0] == 1):
         return run_loop(scan)
     if known is None:
         known = _REFUSALS[scan.layer] = _Refusals()
@@ -97,11 +102,10 @@ def _run_auto(scan: Scan) -> Outcome:
         known.waits[kind] -= x.shape[0]
         return run_loop(scan)
     try:
-        if not is_short:
-            return _run_fast(scan, "auto")
+        if not short:
+            return _run_cudnn(scan) if _has_cudnn(x) else _run_cpu(scan, unfit_for_kernel(x))
         # A first trial on a few steps should still tell the user if the cell does not compile.
-        with _compiling(x, obstacle(x)):
-            _checked_trace(scan)
+        _compiled(lambda: _checked_trace(scan), x, unfit_for_kernel(x))
         return run_loop(scan)
     except CompileError as refusal:
         reason = str(refusal)
@@ -115,8 +119,8 @@ def _run_auto(scan: Scan) -> Outcome:
     return outcome
 
 
-def _is_short(scan: Scan) -> bool:
-    x, cell = scan.inputs[0], scan.cell
+def is_short(cell: object, x: Tensor) -> bool:
+    """Whether the loop would finish before a kernel has repaid its cost. `x` has time first."""
     if isinstance(cell, StockCell) or _has_cudnn(x):
         return False
     if is_library_class(type(cell)):
@@ -130,10 +134,16 @@ def _kind_of_call(scan: Scan) -> object:
 
 
 def obstacle(x: Tensor) -> str | None:
-    """Why the CPU kernel cannot take this input, whatever the cell."""
+    """Why the CPU kernel cannot take this input here, whatever the cell."""
+    return unfit_for_kernel(x) or _recording(x)
+
+
+def unfit_for_kernel(x: Tensor) -> str | None:
     if not x.is_cpu:
         return f"the kernel runs on the CPU, and the input is on {x.device}"
-    return _wrong_type(x) or _recording(x)
+    if type(x) not in PLAIN_TENSORS:
+        return f"a kernel cannot read a {type(x).__name__}"
+    return None if x.dtype is torch.float32 else _wrong_type(x)
 
 
 def _wrong_type(x: Tensor) -> str | None:
@@ -150,34 +160,31 @@ def _recording(x: Tensor) -> str | None:
 
 
 def _is_autocast(x: Tensor) -> bool:
-    return (x.is_cpu or x.is_cuda) and torch.is_autocast_enabled(x.device.type)
+    if x.is_cpu:
+        return torch.is_autocast_enabled("cpu")
+    return x.is_cuda and torch.is_autocast_enabled("cuda")
 
 
 def _has_cudnn(x: Tensor) -> bool:
     return x.is_cuda
 
 
-@contextmanager
-def _compiling(x: Tensor, refusal: str | None) -> Iterator[None]:
+def _compiled(work: Callable[[], Result], x: Tensor, refusal: str | None) -> Result:
     """Tracing and kernels work in float32, whatever autocast says."""
     if refusal:
         raise CompileError(refusal)
     try:
-        with torch.autocast(x.device.type, enabled=False) if _is_autocast(x) else nullcontext():
-            yield
+        if not _is_autocast(x):
+            return work()
+        with torch.autocast(x.device.type, enabled=False):
+            return work()
     except RecursionError:
         raise CompileError("the cell's step is too deep a chain of ops") from None
 
 
-def _run_fast(scan: Scan, backend: str) -> Outcome:
-    x = scan.inputs[0]
-    if backend == "triton":
-        return _run_triton(scan)
-    if backend == "auto" and _has_cudnn(x):
-        return _run_cudnn(scan)
-    bf16 = _is_autocast(x) and torch.get_autocast_dtype("cpu") is torch.bfloat16
-    with _compiling(x, obstacle(x)):
-        return run_fused(scan, _checked_trace(scan), bf16)
+def _run_cpu(scan: Scan, refusal: str | None) -> Outcome:
+    bf16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") is torch.bfloat16
+    return _compiled(lambda: run_fused(scan, _checked_trace(scan), bf16), scan.inputs[0], refusal)
 
 
 def _checked_trace(scan: Scan) -> Trace:
@@ -190,8 +197,10 @@ def _checked_trace(scan: Scan) -> Trace:
 
 def _run_cudnn(scan: Scan) -> Outcome:
     x, cell = scan.inputs[0], scan.cell if isinstance(scan.cell, StockCell) else None
-    with _compiling(x, _recording(x) or (None if cell else _wrong_type(x))):
-        cell = (cell or stock_twin(scan)) if suits_cudnn(scan) else None
+    if not suits_cudnn(scan):
+        cell = None
+    elif cell is None:
+        cell = _compiled(lambda: stock_twin(scan), x, _wrong_type(x))
     if cell is None:
         raise CompileError(
             "cuDNN runs only a plain LSTM, GRU or RNN, without resets, extra inputs or "
@@ -206,5 +215,4 @@ def _run_triton(scan: Scan) -> Outcome:
     from gatewise.scan.gpu import run_triton
 
     x = scan.inputs[0]
-    with _compiling(x, _wrong_type(x) or _recording(x)):
-        return run_triton(scan)
+    return _compiled(lambda: run_triton(scan), x, _wrong_type(x) or _recording(x))

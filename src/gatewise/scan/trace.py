@@ -39,7 +39,7 @@ class Trace:
 
     def inputs(self, scan: Scan) -> list[Tensor]:
         """The step's inputs over time, each (time, batch, n)."""
-        inputs = [each.float() for each in scan.inputs]
+        inputs = [each if each.dtype is torch.float32 else each.float() for each in scan.inputs]
         if scan.resets is not None:
             inputs.append(scan.resets.unsqueeze(-1).float())
         if self.draws:
@@ -132,9 +132,10 @@ def _confirm(scan: Scan, owner: nn.Module, first: Trace) -> None:
 
 
 def _trace_stock(scan: Scan, cell: StockCell) -> Trace:
-    shapes = [None if weight is None else weight.shape for weight in cell.weights]
+    weights: tuple[Any, ...] = cell.weights
+    shapes = [None if weight is None else weight.shape for weight in weights]
     key = (type(cell), cell.mode, *shapes, len(scan.inputs), scan.resets is None)
-    if key not in _STOCK_STEPS:
+    if (known := _STOCK_STEPS.get(key)) is None:
         # Stand-ins, since the real weights may be tied to each other or of another type.
         zeros = partial(torch.zeros, device=scan.inputs[0].device)
         blanks = tuple(None if shape is None else zeros(shape) for shape in shapes)
@@ -144,9 +145,8 @@ def _trace_stock(scan: Scan, cell: StockCell) -> Trace:
         small = replace(scan, cell=replace(cell, weights=blanks), inputs=inputs, state=state)
         found, _ = _trace_once(small)
         position = {id(blank): index for index, blank in enumerate(blanks)}
-        _STOCK_STEPS[key] = found.step, [position[id(each)] for each in found.operands]
-    step, order = _STOCK_STEPS[key]
-    weights: tuple[Any, ...] = cell.weights
+        known = _STOCK_STEPS[key] = found.step, [position[id(each)] for each in found.operands]
+    step, order = known
     return Trace(step, tuple([weights[index] for index in order]))
 
 
