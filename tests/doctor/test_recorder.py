@@ -7,7 +7,7 @@ from doctor_samples import Regression, noise, problems
 from torch import nn
 from torch.nn.functional import mse_loss
 
-from gatewise import GatewiseError, diagnose, train
+from gatewise import GatewiseError, diagnose, notes, train
 from gatewise.doctor import Recorder, recorder
 
 
@@ -62,6 +62,17 @@ def test_a_model_with_no_recurrent_layer_still_trains():
             return super().forward(x.flatten(1))[:, 0]
 
     assert fit(noise(64, 10, 3), [Recorder()], Flat(30, 1))[1].steps == 20
+
+
+def test_a_crash_of_the_diagnosis_is_said_once(monkeypatch):
+    monkeypatch.setattr(recorder, "STEPS_BETWEEN_PROBES", 8)
+    monkeypatch.setattr(recorder, "examine", lambda *_: 1 / 0)
+    with notes.collect() as said:
+        history = fit(noise(64, 10, 3), [Recorder()])[1]
+    ((text, is_warning),) = said
+    assert is_warning
+    assert text.endswith("has not been checked. ZeroDivisionError: division by zero")
+    assert history.steps == 20
 
 
 def test_tensorboard(tmp_path):

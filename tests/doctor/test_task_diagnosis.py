@@ -51,7 +51,6 @@ def test_the_command_writes_a_report_and_json(tmp_path, capsys):
     [
         ("target-leak", load().assign(copy=lambda f: f.y * 1000), {"known": "weather,copy"}),
         ("target-leak", load().assign(next=lambda f: f.y.shift(-2)), {"past": "next"}),
-        ("lagged-forecast", pd.DataFrame({"y": RANDOM[:, 0].cumsum()}), {}),
         ("flat-forecast", pd.DataFrame({"y": RANDOM[:, 0]}), {}),
         ("learning-rate-high", load(), {"learning_rate": 3}),
         ("forget-collapse", load(), {"cell_options": {"forget_bias": -8}}),
@@ -60,6 +59,31 @@ def test_the_command_writes_a_report_and_json(tmp_path, capsys):
 def test_faults_of_a_forecaster(code, data, settings):
     model = gatewise.Forecaster(**FORECAST, **settings).fit(data)
     assert problems(model.diagnose(data))[0] == code
+
+
+def test_sparse_counts_forecast_as_zero():
+    data = pd.DataFrame({"y": np.random.default_rng(0).poisson(0.25, 1200)})
+    findings = gatewise.Forecaster(**FORECAST, loss="mae").fit(data).diagnose(data).problems
+    assert "most values are zero" in findings[0].title
+    assert {each.command for each in findings} == {"--loss mse"}
+    cured = gatewise.Forecaster(**FORECAST, loss="mse").fit(data)
+    assert cured.predict(data)["forecast"].mean() == pytest.approx(0.25, abs=0.12)
+    assert not any("--loss" in each.fix for each in cured.diagnose(data).findings)
+
+
+def test_differences_are_not_offered_for_a_random_walk():
+    data = pd.DataFrame({"y": RANDOM[:, 0].cumsum()})
+    first = gatewise.Forecaster(**FORECAST).fit(data).diagnose(data).findings[0]
+    assert (first.code, first.command) == ("lagged-forecast", "")
+
+
+def test_a_crash_of_the_diagnosis_is_among_the_models_warnings(monkeypatch):
+    def crash(*_):
+        raise IndexError("no such gate")
+
+    monkeypatch.setattr("gatewise.doctor.recorder.findings_of", crash)
+    model = gatewise.Forecaster(**FORECAST | {"max_steps": 2}).fit(load())
+    assert any("not been checked. IndexError: no such gate" in each for each in model.warnings)
 
 
 @pytest.mark.parametrize("settings", [{"head": "recursive"}, {"stateful": True}])

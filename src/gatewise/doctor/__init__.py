@@ -1,10 +1,11 @@
 """Why a recurrent model fails, and what to change.
 
-`exam` runs a twin of the model with every gate in view. `layers`, `inputs` and `weights` measure
-what it showed, `rules` turns the measurements into findings, and `report` draws them.
+`exam` runs a twin of the model with every gate in view, and `trials` runs it again on changed
+inputs. `layers`, `inputs` and `weights` measure what they showed, `rules` turns the measurements
+into findings, and `report` draws them.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,13 +36,14 @@ def diagnose(
     """Run a copy of `model` forward and back on one batch, and say what is wrong with it.
 
     Args:
-        model: Any torch module that runs torch's LSTM, GRU or RNN, a loop over their cells, or
-            gatewise's layers. Its weights, gradients and mode, and the random state, are kept.
+        model: Any torch module that reads sequences. Its weights, gradients and mode, and the
+            random state, are kept.
         inputs: A tensor, a `PackedSequence`, a tuple of arguments or a dict of keywords.
+            Tensors may be nested in dicts, tuples, lists and dataclasses.
         loss: From the model's output to the loss; with `target`, `loss(output, target)`. Without
             one, the gradient is that of the output at the last step.
         target: What the model should give. It lets leaks and flat or lagged forecasts show.
-        names: The input's columns.
+        names: The columns of the input that the first recurrent layer reads.
         tokens: For text, each row's tokens, to colour in the report.
         history: What `gatewise.train.fit` returned.
 
@@ -60,8 +62,6 @@ def diagnose(
     if target is not None and not isinstance(target, Tensor):
         target = as_tensor(target, "cpu")
     inputs = as_tensor(inputs, "cpu") if isinstance(inputs, np.ndarray) else inputs
-    args = () if isinstance(inputs, Mapping) else inputs if type(inputs) is tuple else (inputs,)
-    kwargs = inputs if isinstance(inputs, Mapping) else {}
     objective = loss if loss is None or target is None else lambda output: loss(output, target)
     context = Context(
         type(model).__name__,
@@ -70,4 +70,4 @@ def diagnose(
         target=target,
         history=[history] if history else [],
     )
-    return Diagnosis(Case(examine(model, args, kwargs, objective), context))
+    return Diagnosis(Case(examine(model, inputs, objective), context))

@@ -7,15 +7,21 @@ from functools import cached_property
 import pandas as pd
 from torch import Tensor
 
-from gatewise.doctor.exam import Exam
-from gatewise.doctor.inputs import InputStats, Series, find_series, measure_inputs
-from gatewise.doctor.layers import Array, LayerStats, measure_layer
+from gatewise.arrays import Floats, Ints
+from gatewise.doctor.exam import Exam, has_steps
+from gatewise.doctor.inputs import InputStats, measure_inputs
+from gatewise.doctor.layers import LayerStats, measure_layer
+from gatewise.doctor.loops import measure_loop
+from gatewise.doctor.matches import TargetMatch, target_matches
 from gatewise.doctor.probe import LayerPass
+from gatewise.doctor.series import InputSeries, main_series, other_series
 from gatewise.train import History
 
 # A model is doing well if its loss is this much below that of its own outputs shuffled, or if
 # its error is this much below the best trivial baseline's.
 GOOD_SKILL, GOOD_GAIN = 0.7, 0.1
+# It has learned something if its loss is this much below that of its outputs shuffled.
+SOME_SKILL = 0.25
 LEAST_GAIN = 0.05
 FEWEST_STEPS_OF_TRAINING = 10
 
@@ -29,10 +35,10 @@ class Predictions:
         series: (examples,) which series each belongs to.
     """
 
-    predicted: Array
-    actual: Array
-    last: Array | None = None
-    series: Array | None = None
+    predicted: Floats
+    actual: Floats
+    last: Floats | None = None
+    series: Ints | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,8 @@ class TaskFacts:
         steps_ahead: How far past the input's end the last predicted step lies.
         known_ahead: The input columns that the model also reads at the predicted steps.
         shortest_lookback: The least `--lookback` worth advising. None if there is no such flag.
+        mean_flags: The flags that make the model predict the mean. Empty if it already does.
+        difference_flags: The flags that make it predict changes. Empty if it already does.
     """
 
     learning_rate: float
@@ -82,11 +90,13 @@ class TaskFacts:
     steps_ahead: int = 0
     known_ahead: Sequence[str] = ()
     shortest_lookback: int | None = None
+    mean_flags: str = ""
+    difference_flags: str = ""
 
 
 @dataclass(frozen=True)
 class Context:
-    """What cannot be measured from one pass. `argument` names the input that holds the series."""
+    """What cannot be measured from one pass. `argument` is the keyword that holds the series."""
 
     title: str
     names: Sequence[str | None] | None = None
@@ -104,17 +114,27 @@ class Case:
     context: Context
 
     @cached_property
-    def series(self) -> Series:
+    def series(self) -> InputSeries:
+        """The input that the first recurrent layer reads."""
         context = self.context
-        return find_series(self.exam, context.names, context.argument, context.task is None)
+        return main_series(self.exam, context.names, context.argument, context.task is not None)
+
+    @cached_property
+    def arguments(self) -> list[InputSeries]:
+        """That input, then the others. A task's other inputs are its own work, not the user's."""
+        if self.context.task:
+            return [self.series]
+        return [self.series, *other_series(self.exam, self.series, self.context.target)]
 
     @cached_property
     def inputs(self) -> list[InputStats]:
-        return measure_inputs(self.series)
+        return measure_inputs([each for each in self.arguments if each.given.is_floating_point()])
 
     @cached_property
     def layers(self) -> list[LayerStats]:
         exam = self.exam
+        if not exam.tracks:
+            return [measure_loop(exam, self.series)]
         return [
             measure_layer(track, self.lengths_of(track), gradients, memory)
             for track, gradients, memory in zip(
@@ -122,9 +142,43 @@ class Case:
             )
         ]
 
+    @cached_property
+    def matches(self) -> list[TargetMatch]:
+        """Where the target stands in the inputs, the closest first."""
+        target, task = self.context.target, self.context.task
+        # A task makes its tokens itself, and the user could not leave one out.
+        if target is None or (task and not self.inputs):
+            return []
+        found = [
+            match
+            for series in self.arguments
+            if series.argument in self.exam.trials.tensors
+            for match in target_matches(series, target)
+            if series.names[match.columns[0]] is not None
+            and not (task and match.columns[0] == task.target_column)
+        ]
+        return sorted(found, key=lambda match: (not match.is_exact, match.lead, -match.closeness))
+
     @property
     def pairs(self) -> list[tuple[LayerPass, LayerStats]]:
-        return list(zip(self.exam.tracks, self.layers, strict=True))
+        """The layers whose gates were seen."""
+        return list(zip(self.exam.tracks, self.layers, strict=False))
+
+    @property
+    def per_step(self) -> bool:
+        """Whether the output has a value for each step of the series."""
+        output, series = self.exam.output, self.series
+        return output is None or has_steps(output, series.steps, series.lengths)
+
+    @property
+    def has_head(self) -> bool:
+        """Whether the model has weights outside its recurrent layers."""
+        inside = {id(w) for track in self.exam.tracks for w in track.scan.layer.parameters()}
+        return any(id(weight) not in inside for weight in self.exam.model.parameters())
+
+    @property
+    def predicts_next_step(self) -> bool:
+        return any(match.is_next_step for match in self.matches)
 
     @property
     def doing_well(self) -> bool:
@@ -133,13 +187,24 @@ class Case:
         return (self.exam.skill or 0) >= GOOD_SKILL
 
     @property
+    def has_learned(self) -> bool:
+        """Whether it has found a pattern. On noisy data, that may be all there is to find."""
+        return self.doing_well or (not self.context.task and (self.exam.skill or 0) >= SOME_SKILL)
+
+    @property
     def trained(self) -> bool:
-        """Known to be, so that poor results are a fault."""
+        """Whether a history shows that it was trained. Only then are poor results a fault."""
         return sum(stage.steps for stage in self.context.history) >= FEWEST_STEPS_OF_TRAINING
 
+    def argument(self, name: str) -> InputSeries:
+        return next(series for series in self.arguments if series.argument == name)
+
+    def track_of(self, layer: LayerStats) -> LayerPass | None:
+        return next((track for track, each in self.pairs if each is layer), None)
+
     def reads_series(self, track: LayerPass) -> bool:
-        return (track.steps, track.rows) == self.series.values.shape[:2]
+        return (track.steps, track.rows) == (self.series.steps, self.series.rows)
 
     def lengths_of(self, track: LayerPass) -> Tensor:
-        hidden = self.series.unmasked and self.reads_series(track)
-        return self.series.lengths.minimum(track.lengths) if hidden else track.lengths
+        padded = self.series.unmasked and self.reads_series(track)
+        return self.series.lengths.minimum(track.lengths) if padded else track.lengths

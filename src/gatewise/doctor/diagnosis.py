@@ -23,6 +23,7 @@ class Diagnosis:
     Attributes:
         findings: The root cause first. A symptom follows its cause, and names it in `cause`.
         layers: `LayerStats` for each recurrent layer and direction, in the order that they ran.
+            A loop over plain layers has one, without gates.
         inputs: `InputStats` for each numeric input column.
         weights, spectra: `WeightStats` for each parameter; a `Spectrum` for each recurrent block.
         gradient_norms: By layer, recurrent or not.
@@ -35,9 +36,9 @@ class Diagnosis:
         one_each = {(t.scan.layer, t.scan.suffix): t for t in reversed(case.exam.tracks)}
         self.spectra = [each for track in reversed(one_each.values()) for each in spectra(track)]
         self.gradient_norms = norms_by_layer({w.name: w.gradient_norm for w in self.weights})
-        self._context, self._panels = case.context, heat.panels(case)
+        self._context, self._panels = case.context, heat.heat_maps(case)
         self._rows, self._samples = case.series.values.shape[1:3]
-        self._loss_at_each_step = case.exam.memory is not case.exam.gradients
+        self._loss_at_each_step = case.exam.loss is not None and case.per_step
 
     @property
     def problems(self) -> list[Finding]:

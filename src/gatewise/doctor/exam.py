@@ -1,17 +1,20 @@
 """One pass forward and back through a model's twin, with all that it showed."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence
 
+from gatewise.doctor.nested import float_tensors, map_tensors
 from gatewise.doctor.probe import INSIDE_A_SCAN, OUTPUT, LayerPass, Probe
-from gatewise.doctor.twin import same_random_state, twin_of
+from gatewise.doctor.trials import Trials
+from gatewise.doctor.twin import instrument, same_random_state, use_batch_statistics
 from gatewise.errors import GatewiseError
 from gatewise.nn import final_output
 from gatewise.scan import intercept
@@ -20,8 +23,9 @@ Loss = Callable[[Any], Tensor]
 # For each track, the norm of the gradient at h, and at c if it has one, as (time, batch).
 Gradients = list[dict[str, Tensor]]
 
-WEIGHING = (nn.Linear, nn.Conv1d, nn.Conv2d)
-FEWEST_ROWS_TO_SHUFFLE = 8
+FEWEST_TO_SHUFFLE = 8
+# Each branch that the loss leaves out costs another pass back.
+MOST_BRANCHES = 8
 
 
 @dataclass
@@ -29,18 +33,21 @@ class Exam:
     """What the pass showed.
 
     Attributes:
-        inputs: The tensors among the arguments, by position or keyword.
-        per_step: Whether the output has a value for each step.
+        tracks: One for each recurrent layer and direction. A loop over plain layers has none.
+        output: The first tensor that the model returned.
+        per_step: Whether that has a value for each step of the last track.
         gradients: Of the loss, or without one, of the output at the last step.
-        memory: The same, but always from the last step where every step has an output.
-        skill: How much lower the loss is than with the outputs dealt to the wrong examples.
-        first_weighed: The largest size of each feature that the first weights were given.
+        memory: The same, but always from the last step, and for layers that the loss leaves out.
+        input_gradients: For the inputs that the gradient reached.
+        skill: How much lower the loss is than with the outputs given to the wrong examples.
+        first_width: The number of features that the first linear or convolutional layer took.
         bad_output, bad_gradient: The first module whose output, or the gradient arriving at whose
             output, was not finite. For the first, with the number of tracks begun by then.
     """
 
     model: nn.Module
-    inputs: dict[str, Tensor | PackedSequence] = field(default_factory=dict)
+    trials: Trials
+    loss_of: Loss | None
     tracks: list[LayerPass] = field(default_factory=list)
     output: Tensor | None = None
     per_step: bool = False
@@ -51,36 +58,39 @@ class Exam:
     input_gradients: dict[str, Tensor] = field(default_factory=dict)
     weight_gradients: dict[str, Tensor] = field(default_factory=dict)
     output_gradient: Tensor | None = None
-    first_weighed: Tensor | None = None
+    first_width: int | None = None
     bad_output: tuple[str, Tensor, int] | None = None
     bad_gradient: str | None = None
 
 
-def examine(
-    model: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], loss: Loss | None
-) -> Exam:
-    """Run `model(*args, **kwargs)` on a twin. The model and the arguments are left as they were."""
+@contextmanager
+def examining() -> Iterator[None]:
+    """Gradients work whatever the caller's mode, and the caller's random state is kept."""
     with same_random_state(), torch.inference_mode(False), torch.enable_grad():
-        exam = Exam(twin_of(model))
-        probe, leaves = Probe(exam.model), dict[str, Tensor]()
-        for name, module in exam.model.named_modules():
-            module.register_forward_hook(partial(_note_module, exam, probe, name))
-        own = partial(_own_copy, exam, leaves)
-        args = [own(f"argument {place}", value) for place, value in enumerate(args)]
-        kwargs = {name: own(name, value) for name, value in kwargs.items()}
-        with intercept(probe.run):
-            result = exam.model(*args, **kwargs)
+        yield
+
+
+@examining()
+def examine(model: nn.Module, inputs: Any, loss: Loss | None) -> Exam:
+    """Run a twin of the model. The model and the inputs are left as they were."""
+    trials = Trials(model, inputs)
+    exam = Exam(trials.twin(), trials, loss)
+    probe = Probe(exam.model)
+    instrument(exam.model)
+    use_batch_statistics(exam.model)
+    for name, module in exam.model.named_modules():
+        module.register_forward_hook(partial(_note_module, exam, probe, name))
+    leaves = {
+        name: tensor.clone().requires_grad_()
+        for name, tensor in trials.tensors.items()
+        if tensor.is_floating_point()
+    }
+    with intercept(probe.run):
+        result = trials.call(exam.model, leaves)
         exam.tracks = [track for track in probe.tracks if track.lengths.any()]
-        if not exam.tracks:
-            raise GatewiseError(
-                f"{type(model).__name__} ran no recurrent layer on these inputs. The diagnosis "
-                "sees torch's LSTM, GRU and RNN, their cells, and gatewise's layers. Run a cell "
-                "of your own with gatewise.nn.Recurrent."
-            )
         # Under torch's checkpointing, the backward pass runs the layers again.
         probe.recording = False
-        with intercept(probe.run):
-            _go_back(exam, result, loss, leaves)
+        _go_back(exam, result, leaves)
     return exam
 
 
@@ -89,35 +99,44 @@ def is_finite(tensor: Tensor) -> bool:
     return bool(tensor.sum().isfinite() or tensor.isfinite().all())
 
 
-def _own_copy(exam: Exam, leaves: dict[str, Tensor], name: str, value: Any) -> Any:
-    if isinstance(value, PackedSequence):
-        data = _own_copy(exam, leaves, name, value.data)
-        exam.inputs[name] = value
-        return PackedSequence(data, *value[1:])
-    if isinstance(value, dict):
-        return {key: _own_copy(exam, leaves, str(key), each) for key, each in value.items()}
-    if type(value) in (tuple, list):
-        parts = (_own_copy(exam, leaves, f"{name}[{n}]", each) for n, each in enumerate(value))
-        return type(value)(parts)
-    if not isinstance(value, Tensor):
-        return value
-    exam.inputs[name] = value.detach()
-    copy = value.detach().clone()
-    if not copy.is_floating_point():
-        return copy
-    leaves[name] = copy.requires_grad_()
-    return copy.clone()
+def has_steps(output: Tensor, steps: int, lengths: Tensor) -> bool:
+    """Whether an output has a value for each step of sequences of these lengths."""
+    is_packed = output.shape[:1] == (int(lengths.sum()),)
+    return steps > 1 and (is_packed or by_step(output, steps, len(lengths), True) is not None)
+
+
+def by_step(output: Tensor, steps: int, rows: int, time_first: bool) -> Tensor | None:
+    """An output as (time, batch, n), if it has steps. `time_first` is for where either fits."""
+    orders = [(steps, rows), (rows, steps)][:: 1 if time_first else -1]
+    layouts = [output, output.mT] if output.dim() == 3 else [output]
+    for layout, order in product(layouts, orders):
+        if layout.shape[:2] == order or layout.shape[:1] == (steps * rows,):
+            is_time_first = time_first if steps == rows else order[0] == steps
+            arranged = layout.reshape(*order, -1)
+            return arranged if is_time_first else arranged.transpose(0, 1)
+    return None
+
+
+def projection(values: Tensor) -> Tensor:
+    """Along a random direction. A plain sum has no gradient after a softmax or a layer norm."""
+    direction = torch.randn(values.shape, generator=torch.Generator().manual_seed(0))
+    return (values * direction.to(values)).sum() / math.sqrt(values.numel())
+
+
+def step_norms(gradient: Tensor) -> Tensor:
+    """In float64, where the square of a fading or an exploding gradient still fits."""
+    sizes = gradient.abs() if gradient.is_complex() else gradient
+    return torch.linalg.vector_norm(sizes.flatten(2).cpu(), dim=2, dtype=torch.float64)
 
 
 def _note_module(
     exam: Exam, probe: Probe, name: str, module: nn.Module, args: Any, result: Any
 ) -> None:
-    output = None if INSIDE_A_SCAN.get() else _first_tensor(result)
+    output = None if INSIDE_A_SCAN.get() else next(iter(float_tensors(result)), None)
     if output is None:
         return
-    if isinstance(module, WEIGHING) and args and exam.first_weighed is None and not probe.tracks:
-        x = args[0].detach() if isinstance(module, nn.Linear) else args[0].detach().movedim(1, -1)
-        exam.first_weighed = x.abs().nan_to_num().reshape(-1, x.shape[-1]).amax(dim=0)
+    if exam.first_width is None and not probe.tracks:
+        exam.first_width = getattr(module, "in_features", getattr(module, "in_channels", None))
     if exam.bad_output is None and not is_finite(output.detach()):
         exam.bad_output = name, output.detach(), len(probe.tracks)
 
@@ -129,37 +148,46 @@ def _note_module(
         output.register_hook(note_gradient)
 
 
-def _first_tensor(result: Any) -> Tensor | None:
-    if isinstance(result, Tensor):
-        return result if result.is_floating_point() else None
-    parts = result.values() if isinstance(result, Mapping) else result
-    if not isinstance(result, Mapping | tuple | list):
-        return None
-    return next((found for part in parts if (found := _first_tensor(part)) is not None), None)
-
-
-def _go_back(exam: Exam, result: Any, loss: Loss | None, leaves: dict[str, Tensor]) -> None:
-    output = _first_tensor(result)
+def _go_back(exam: Exam, result: Any, leaves: dict[str, Tensor]) -> None:
+    output, tracks = next(iter(float_tensors(result)), None), exam.tracks
     exam.output = None if output is None else output.detach()
-    exam.per_step = output is None or _has_steps(output, exam.tracks[-1])
-    if loss is not None:
-        objective = _scalar(loss, result)
+    exam.per_step = bool(tracks) and (
+        output is None or has_steps(output, tracks[-1].steps, tracks[-1].lengths)
+    )
+    if exam.loss_of is not None:
+        objective = _scalar(exam.loss_of, result)
         exam.loss = objective.item()
-        exam.skill = _skill(exam, result, loss)
-    elif output is None or exam.per_step or not output.requires_grad:
-        objective = _at_last_step(exam.tracks)
+        exam.skill = _skill(exam, result, exam.loss_of)
+    elif output is not None and output.requires_grad and not exam.per_step:
+        objective = projection(output)
     else:
-        objective = _projection(output)
+        objective = _at_last_step(tracks)
 
     weights = {name: w for name, w in exam.model.named_parameters() if w.requires_grad}
     outputs = {"": output} if output is not None and output.requires_grad else {}
-    twice = loss is not None and exam.per_step
-    exam.gradients, (exam.input_gradients, exam.weight_gradients, at_output) = _differentiate(
-        objective, exam.tracks, [leaves, dict(weights), outputs], keep_graph=twice
-    )
-    exam.output_gradient, exam.memory = at_output.get(""), exam.gradients
-    if twice:
-        exam.memory, _ = _differentiate(_at_last_step(exam.tracks), exam.tracks, [], False)
+    groups: list[dict[str, Tensor]] = [leaves, dict(weights), outputs]
+    exam.gradients, found = _differentiate(objective, tracks, groups)
+    exam.memory = exam.gradients
+    if exam.loss is not None and exam.per_step:
+        objective = _at_last_step(tracks)
+        exam.memory, _ = _differentiate(objective, tracks, [])
+    # Layers side by side, such as an actor's and a critic's, each have a last step of their own.
+    waiting = list(range(len(tracks)))
+    for _ in range(MOST_BRANCHES):
+        waiting = [place for place in waiting if not exam.memory[place][OUTPUT].any()]
+        if not waiting:
+            break
+        objective = objective + _at_last_step([tracks[place] for place in waiting])
+        waiting.pop()
+        exam.memory, again = _differentiate(objective, tracks, groups)
+        if exam.loss is None:
+            exam.gradients, found = exam.memory, again
+    exam.input_gradients, reached, at_output = found
+    exam.weight_gradients = {
+        name: reached[name] if name in reached else torch.zeros_like(weight)
+        for name, weight in weights.items()
+    }
+    exam.output_gradient = at_output.get("")
 
 
 def _scalar(loss: Loss, result: Any) -> Tensor:
@@ -172,21 +200,10 @@ def _scalar(loss: Loss, result: Any) -> Tensor:
     return value.mean()
 
 
-def _has_steps(output: Tensor, last: LayerPass) -> bool:
-    layouts = ((last.steps, last.rows), (last.rows, last.steps))
-    # Packed, flattened and unbatched outputs have a row for each step.
-    flattened = output.dim() > 0 and len(output) in (last.steps * last.rows, last.lengths.sum())
-    return last.steps > 1 and (output.shape[:2] in layouts or flattened)
-
-
-def _projection(values: Tensor) -> Tensor:
-    """A random direction. A plain sum has no gradient after a softmax or a layer norm."""
-    direction = torch.randn(values.shape, generator=torch.Generator().manual_seed(0))
-    return (values * direction.to(values)).sum() / math.sqrt(values.numel())
-
-
 def _at_last_step(tracks: list[LayerPass]) -> Tensor:
     """A number that depends on the top layer's output after all its steps, in each direction."""
+    if not tracks:
+        return torch.zeros(())
     top = tracks[-2:] if tracks[-1].scan.reverse else tracks[-1:]
     finals = []
     for piece in (track.pieces[-1] for track in top):
@@ -194,45 +211,42 @@ def _at_last_step(tracks: list[LayerPass]) -> Tensor:
         finals.append(
             outputs[0] if piece.scan.reverse else final_output(outputs, piece.scan.lengths)
         )
-    return _projection(torch.cat([final.flatten() for final in finals]))
+    return projection(torch.cat([final.flatten() for final in finals]))
 
 
 def _differentiate(
-    objective: Tensor, tracks: list[LayerPass], groups: list[dict[str, Tensor]], keep_graph: bool
+    objective: Tensor, tracks: list[LayerPass], groups: list[dict[str, Tensor]]
 ) -> tuple[Gradients, list[dict[str, Tensor]]]:
+    """The gradient at each track's states, and at those tensors of each group that it reaches."""
     taps = [tap for track in tracks for piece in track.pieces for tap in piece.taps.values()]
     wanted = [*taps, *(tensor for group in groups for tensor in group.values())]
     found: Sequence[Tensor | None] = [None] * len(wanted)
     if objective.requires_grad:
-        found = torch.autograd.grad(objective, wanted, retain_graph=keep_graph, allow_unused=True)
-    by_id = {
-        id(tensor): torch.zeros_like(tensor) if gradient is None else gradient
-        for tensor, gradient in zip(wanted, found, strict=True)
-    }
-    gradients = [
-        {
-            name: _norms(track.joined([by_id[id(piece.taps[name])] for piece in track.pieces]))
-            for name in track.pieces[0].taps
-        }
-        for track in tracks
-    ]
-    return gradients, [{name: by_id[id(x)] for name, x in group.items()} for group in groups]
+        found = torch.autograd.grad(objective, wanted, retain_graph=True, allow_unused=True)
+    by_id = {id(x): each for x, each in zip(wanted, found, strict=True) if each is not None}
 
+    def norms(track: LayerPass, name: str) -> Tensor:
+        taps = (piece.taps[name] for piece in track.pieces)
+        parts = [by_id[id(tap)] if id(tap) in by_id else torch.zeros_like(tap) for tap in taps]
+        return step_norms(track.joined(parts))
 
-def _norms(gradient: Tensor) -> Tensor:
-    """In float64, where the square of a fading or an exploding gradient still fits."""
-    return torch.linalg.vector_norm(gradient.cpu(), dim=2, dtype=torch.float64)
+    gradients = [{name: norms(track, name) for name in track.pieces[0].taps} for track in tracks]
+    reached = [{n: by_id[id(x)] for n, x in group.items() if id(x) in by_id} for group in groups]
+    return gradients, reached
 
 
 @torch.no_grad()
 def _skill(exam: Exam, result: Any, loss: Loss) -> float | None:
-    output, *rest = result if type(result) is tuple else (result,)
-    rows = exam.tracks[-1].rows
-    if not isinstance(output, Tensor) or rows not in output.shape[:2]:
+    output = next(iter(float_tensors(result)), None)
+    if output is None or not output.dim() or not exam.loss or exam.loss < 0:
         return None
-    if rows < FEWEST_ROWS_TO_SHUFFLE or not exam.loss or exam.loss < 0:
+    # The examples are shuffled, or where they are few, the steps.
+    sizes = [size for track in exam.tracks[-1:] for size in (track.rows, track.steps)]
+    sizes = [size for size in sizes if size in output.shape[:2]] + [len(output)]
+    size = next((size for size in sizes if size >= FEWEST_TO_SHUFFLE), None)
+    if size is None:
         return None
-    order = torch.randperm(rows, generator=torch.Generator().manual_seed(0)).to(output.device)
-    shuffled = output.index_select(output.shape.index(rows), order)
-    blind = loss((shuffled, *rest) if type(result) is tuple else shuffled).mean().item()
+    order = torch.randperm(size, generator=torch.Generator().manual_seed(0)).to(output.device)
+    shuffled = output.index_select(output.shape.index(size), order)
+    blind = loss(map_tensors(lambda _, x: shuffled if x is output else x, result)).mean().item()
     return 1 - exam.loss / blind if blind > 0 else None

@@ -21,6 +21,7 @@ BAD_DYNAMICS = (
 )
 # Every code, from the deepest cause to the most outward symptom, with the codes that it explains.
 EXPLAINS: dict[str, tuple[str, ...]] = {
+    "rows-mixed": ("target-leak", "padding-leak", "overfit", *SHORT_MEMORY, *POOR_RESULTS),
     "unscaled-input": (*BAD_DYNAMICS, "learning-rate-high"),
     "target-leak": (*SHORT_MEMORY, "collinear-inputs"),
     "learning-rate-high": (*BAD_DYNAMICS, "overfit"),
@@ -71,7 +72,8 @@ class Finding:
     def line(self) -> str:
         """The finding in one line."""
         command = "; ".join(self.command.splitlines())
-        return f"{self.code}: {self.evidence} {self.advice}" + f" Try: {command}" * bool(command)
+        line = f"{self.code}: {self.evidence} {self.advice}"
+        return f"{line} Try: {command}" if command else line
 
     def __str__(self) -> str:
         if self.cause:
@@ -88,7 +90,7 @@ def in_order(findings: Iterable[Finding]) -> list[Finding]:
     merged = [_merged(by_code[code]) for code in EXPLAINS if code in by_code]
     if "non-finite" in by_code:
         merged = [_as_cause_of_overflow(finding) for finding in merged]
-    waiting = sorted(merged, key=_gravity)
+    waiting = sorted(merged, key=_severity_rank)
     ordered = []
     while waiting:
         root, *rest = waiting
@@ -99,18 +101,19 @@ def in_order(findings: Iterable[Finding]) -> list[Finding]:
     return ordered
 
 
-def _gravity(finding: Finding) -> int:
+def _severity_rank(finding: Finding) -> int:
     return SEVERITIES.index(finding.severity)
 
 
 def _merged(findings: list[Finding]) -> Finding:
     """The same fault in several layers is told once, and fixed in all of them."""
-    first = min(findings, key=_gravity)
+    first = min(findings, key=_severity_rank)
     alike = [each for each in findings if each.severity == first.severity]
     lines = dict.fromkeys(line for each in alike for line in each.command.splitlines())
     others = len(alike) - 1
     more = f" {others} more {'layer shows' if others == 1 else 'layers show'} the same."
-    return replace(first, evidence=first.evidence + more * bool(others), command="\n".join(lines))
+    evidence = first.evidence + more if others else first.evidence
+    return replace(first, evidence=evidence, command="\n".join(lines))
 
 
 def _as_cause_of_overflow(finding: Finding) -> Finding:

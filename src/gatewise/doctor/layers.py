@@ -2,16 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from gatewise.arrays import Floats
 from gatewise.doctor.probe import CELL, OUTPUT, LayerPass
-
-Array = NDArray[Any]
 
 # The values that each known gate can take.
 GATES = dict.fromkeys(("input", "forget", "output", "reset", "update"), (0.0, 1.0)) | {
@@ -32,8 +31,8 @@ class Gate:
     mean: float
     shut: float
     open: float
-    histogram: Array
-    unit_means: Array
+    histogram: Floats
+    unit_means: Floats
 
     @property
     def saturated(self) -> float:
@@ -48,16 +47,18 @@ class CellState:
         halfway, final: Each unit's size halfway through the sequences, and at their ends.
     """
 
-    low: Array
-    high: Array
-    size: Array
-    halfway: Array
-    final: Array
+    low: Floats
+    high: Floats
+    size: Floats
+    halfway: Floats
+    final: Floats
 
 
 @dataclass(frozen=True)
 class LayerStats:
-    """One layer and direction.
+    """One layer and direction, or the whole of a model whose state cannot be seen.
+
+    Such a model has no `units` or `gates`, and its gradients are taken at each step's input.
 
     Attributes:
         steps: The length of a typical sequence.
@@ -69,16 +70,16 @@ class LayerStats:
     """
 
     name: str
-    units: int
+    units: int | None
     steps: int
     gates: dict[str, Gate]
     cell: CellState | None
-    half_lives: Array | None
-    hidden_gradient: Array
-    cell_gradient: Array | None
-    hidden_by_lag: Array
-    cell_by_lag: Array | None
-    memory_by_lag: Array
+    half_lives: Floats | None
+    hidden_gradient: Floats
+    cell_gradient: Floats | None
+    hidden_by_lag: Floats
+    cell_by_lag: Floats | None
+    memory_by_lag: Floats
     reach: int | None
 
     @property
@@ -118,9 +119,10 @@ def measure_layer(
     times, rows = _sampled_steps(lengths, values[OUTPUT].shape[2])
     sampled = {name: values[name][times, rows].float().cpu() for name in values if name in GATES}
     keeper = keeper_among(sampled)
-    curves = {name: by_lag(track, norms, gradients) for name, norms in gradients.items()}
+    lagged = partial(by_lag, lengths=track.lengths, reverse=track.scan.reverse)
+    curves = {name: lagged(norms, gradients[OUTPUT] != 0) for name, norms in gradients.items()}
     both = torch.stack(list(memory.values())).norm(dim=0)
-    memory_by_lag = by_lag(track, both, memory)
+    memory_by_lag = lagged(both, memory[OUTPUT] != 0)
     return LayerStats(
         name=track.name,
         units=values.get(CELL, values[OUTPUT]).shape[2],
@@ -137,22 +139,18 @@ def measure_layer(
     )
 
 
-def by_lag(track: LayerPass, norms: Tensor, gradients: dict[str, Tensor]) -> Array:
-    """The mean of `norms`, counting back from the last step at which each row has a gradient."""
-    touched = gradients[OUTPUT] != 0
+def by_lag(norms: Tensor, touched: Tensor, lengths: Tensor, reverse: bool = False) -> Floats:
+    """The mean of `norms`, counting back from the last step of each row that is `touched`."""
     rows = touched.any(dim=0)
     if not rows.any():
-        return np.zeros(int(track.lengths.max()))
-    times = torch.arange(track.steps)[:, None]
-    if track.scan.reverse:
-        lags = times - touched.int().argmax(dim=0)
-    else:
-        lags = (times * touched).amax(dim=0) - times
-    counted = (lags >= 0) & (times < track.lengths) & rows
+        return np.zeros(int(lengths.max()))
+    times = torch.arange(len(norms))[:, None]
+    lags = times - touched.int().argmax(dim=0) if reverse else (times * touched).amax(dim=0) - times
+    counted = (lags >= 0) & (times < lengths) & rows
     return (lags[counted].bincount(norms[counted]) / lags[counted].bincount()).numpy()
 
 
-def reach_of(curve: Array) -> int | None:
+def reach_of(curve: Floats) -> int | None:
     if not np.isfinite(curve).all() or not curve.any():
         return None
     return int(np.flatnonzero(curve >= FAINT * curve.max())[-1]) + 1
@@ -174,7 +172,7 @@ def _gate(values: Tensor, low: float, high: float) -> Gate:
     return Gate(float(means.mean()), shut, opened, counts, means)
 
 
-def _half_lives(kept: Tensor) -> Array:
+def _half_lives(kept: Tensor) -> Floats:
     """A memory is multiplied by the gate at each step, so the geometric mean is what counts."""
     resolution = torch.finfo(torch.float32).eps
     return (math.log(0.5) / kept.clamp(resolution, 1 - resolution).log().nanmean(dim=0)).numpy()
@@ -188,7 +186,7 @@ def _cell_state(cell: Tensor, lengths: Tensor, reverse: bool) -> CellState:
     def by_step(values: Tensor, blank: float) -> Tensor:
         return values.float().cpu()[order, rows].where(real, blank)
 
-    def sizes_at(steps: Tensor) -> Array:
+    def sizes_at(steps: Tensor) -> Floats:
         chosen = cell[order[steps, rows], rows].float().cpu()[lengths > 0]
         return chosen.abs().mean(dim=0).numpy()
 

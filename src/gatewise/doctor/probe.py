@@ -32,7 +32,7 @@ class Piece:
     taps: dict[str, Tensor]
 
 
-@dataclass
+@dataclass(eq=False)
 class LayerPass:
     """One layer and direction along the sequences, however many calls the model made of it.
 
@@ -88,8 +88,8 @@ class LayerPass:
     def continues_with(self, scan: Scan) -> bool:
         last = self.pieces[-1].scan
         fresh = not any(each.requires_grad or each.any() for each in scan.state)
-        whole = last.lengths is None and not scan.reverse
-        return whole and not fresh and scan.inputs[0].shape[1] <= last.inputs[0].shape[1]
+        can_go_on = last.lengths is None and not scan.reverse
+        return can_go_on and not fresh and scan.inputs[0].shape[1] <= last.inputs[0].shape[1]
 
 
 class Probe:
@@ -117,7 +117,7 @@ class Probe:
         calls = self.calls.setdefault((scan.layer, scan.suffix), [])
         if not calls or not calls[-1].continues_with(scan):
             module = self.names.get(scan.layer, "")
-            name = (module or type(scan.layer).__name__) + scan.suffix
+            name = (module or type(scan.layer).__name__.removeprefix("Instrumented")) + scan.suffix
             calls.append(LayerPass(f"{name} (call {len(calls) + 1})" if calls else name, module))
             self.tracks.append(calls[-1])
         return calls[-1]
@@ -157,6 +157,8 @@ def _step(
     if rest and CELL not in values:
         rest[0] = values[CELL] = rest[0] + taps[CELL] if taps else rest[0]
     tapped = h + taps[OUTPUT] if taps else h
+    if any(each.is_complex() for each in scan.state):
+        values = {name: x.abs() if x.is_complex() else x for name, x in values.items()}
     return values | {OUTPUT: tapped if output is h else output}, (tapped, *rest)
 
 
@@ -172,7 +174,7 @@ def _run_tapped(scan: Scan, shapes: _Shapes) -> tuple[Piece, tuple[Tensor, ...]]
         values, new_state = _step(scan, x, state, extra[:own], now)
         return torch.cat([values[name].flatten(1) for name in shapes.values], dim=1), new_state
 
-    outputs, state = _run_quickly(
+    outputs, state = run_quickly(
         replace(
             scan,
             cell=widened,
@@ -193,7 +195,7 @@ def _run_tapped(scan: Scan, shapes: _Shapes) -> tuple[Piece, tuple[Tensor, ...]]
     return Piece(scan, values, taps), state
 
 
-def _run_quickly(scan: Scan) -> Outcome:
+def run_quickly(scan: Scan) -> Outcome:
     if len(scan.inputs[0]) >= FEWEST_STEPS_FOR_A_KERNEL and not obstacle(scan.inputs[0]):
         with suppress(CompileError):
             return run_fused(scan, trace(scan))

@@ -1,6 +1,5 @@
 """Follow a model's health while it trains."""
 
-import logging
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from gatewise import notes
 from gatewise.doctor.case import Case, Context
 from gatewise.doctor.diagnosis import as_json
 from gatewise.doctor.exam import examine
@@ -31,13 +31,11 @@ LARGEST_KEPT = 1e38
 
 Describe = Callable[[Batch, Sequence[History]], Context]
 
-log = logging.getLogger("gatewise")
-
 
 class Recorder(Callback):
     """Keeps gradient norms and gate statistics in `History.diagnostics`.
 
-    A run that diverges stops with its diagnosis, and one that finishes logs its warnings. The
+    A run that diverges stops with its diagnosis, and one that finishes gives its warnings. The
     model trains to the same bits with the recorder as without.
 
     Args:
@@ -101,14 +99,14 @@ class Recorder(Callback):
             self.board.close()
 
     def warn(self, batch: Batch | None = None) -> None:
-        """Examine the finished model, by default on its last batch, and log each warning."""
+        """Examine the finished model, by default on its last batch, and warn of each problem."""
         run = self.runs[-1]
         if batch is not None:
             run.batch = batch.to(device_of(run.model))
         # A resumed stage that had already finished has no batch.
         finished = hasattr(run, "batch") and not run.history.interrupted
         for finding in self._examine(run, CHECKED_ROWS) if finished else ():
-            log.warning(finding.line())
+            notes.warn(finding.line())
         if self.board:
             self.board.close()
 
@@ -119,14 +117,17 @@ class Recorder(Callback):
         batch = next(run.batch.rows(slice(rows)).chunks(run.settings.truncate))
         history = [each.history for each in self.runs]
         plain = Context(type(run.model).__name__, history=history)
-        context = self.describe(batch, history) if self.describe else plain
         try:
+            context = self.describe(batch, history) if self.describe else plain
             case = case_of(run.model, batch, run.objective.loss, context)
             summaries = {layer.name: layer.summary() for layer in case.layers}
             findings = findings_of(case) if rules else []
-        # A model that trains must not be lost because it cannot be examined.
+        # A model that trains must not be lost because it cannot be examined, nor pass for healthy.
         except Exception as error:
-            log.debug(f"The recorder cannot examine this model: {error}")
+            reason = " ".join(f"{type(error).__name__}: {error}".split())
+            if reason != run.history.diagnostics.get("failure"):
+                notes.warn(f"The diagnosis failed, so this model has not been checked. {reason}")
+            run.history.diagnostics["failure"] = reason
             return []
         self._keep(run, "probes", run.step, summaries)
         self._keep_weights(run)
@@ -166,7 +167,7 @@ def case_of(model: nn.Module, batch: Batch, loss: Loss, context: Context) -> Cas
     def weighted(result: Any) -> Tensor:
         return batch_loss(lambda **_: result, batch, loss)[0]  # type: ignore[arg-type]
 
-    exam = examine(model, (), batch.inputs, weighted)
+    exam = examine(model, dict(batch.inputs), weighted)
     for track in exam.tracks if context.task else ():
         track.name = plain_name(track.name)
     return Case(exam, context)

@@ -1,4 +1,4 @@
-"""A copy of a model whose recurrent layers all run as scans, so that their gates can be seen."""
+"""Copies of a model, so that the user's own is never run or changed."""
 
 import random
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from gatewise.scan.state import State, flatten, map_state, unflatten
 from gatewise.scan.stock import StockCell
 
 
-class OpenCell(nn.RNNCellBase):
+class InstrumentedCell(nn.RNNCellBase):
     """One of torch's cells. A call from a hand-written loop becomes a scan of one step."""
 
     @property
@@ -31,7 +31,8 @@ class OpenCell(nn.RNNCellBase):
     def forward(self, input: Tensor, hx: State = None) -> State:
         if input.dim() == 1:
             start = None if hx is None else map_state(lambda each: each[None], hx)
-            return map_state(lambda each: each[0], OpenCell.forward(self, input[None], start))
+            batch = InstrumentedCell.forward(self, input[None], start)
+            return map_state(lambda each: each[0], batch)
         if hx is None:
             zeros = input.new_zeros(len(input), self.hidden_size)
             hx = (zeros, zeros) if isinstance(self, nn.LSTMCell) else zeros
@@ -41,18 +42,26 @@ class OpenCell(nn.RNNCellBase):
         return unflatten(scan.run(step, "eager")[1], hx)
 
 
-OPENINGS: dict[type, type] = {
+class InstrumentedLSTMCell(InstrumentedCell, nn.LSTMCell): ...
+
+
+class InstrumentedGRUCell(InstrumentedCell, nn.GRUCell): ...
+
+
+class InstrumentedRNNCell(InstrumentedCell, nn.RNNCell): ...
+
+
+INSTRUMENTED: dict[type, type] = {
     nn.LSTM: LSTM,
     nn.GRU: GRU,
     nn.RNN: RNN,
-    **{
-        cell: type(cell.__name__, (OpenCell, cell), {})
-        for cell in (nn.LSTMCell, nn.GRUCell, nn.RNNCell)
-    },
+    nn.LSTMCell: InstrumentedLSTMCell,
+    nn.GRUCell: InstrumentedGRUCell,
+    nn.RNNCell: InstrumentedRNNCell,
 }
 
 
-def twin_of(model: nn.Module) -> nn.Module:
+def private_copy(model: nn.Module) -> nn.Module:
     """The copy is in eval mode, and every weight in it takes a gradient."""
     if not isinstance(model, nn.Module):
         raise GatewiseError(f"the model must be a torch.nn.Module, not {type(model).__name__}.")
@@ -61,20 +70,39 @@ def twin_of(model: nn.Module) -> nn.Module:
     while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module
     model = getattr(model, "_orig_mod", model)  # what torch.compile wraps
-    twin = deepcopy(model, _stand_ins(model)).eval()
-    for module in twin.modules():
-        _open(module)
-        # A batch norm that has seen no data has no statistics, and would scale nothing.
+    copy = deepcopy(model, _stand_ins(model)).eval()
+    for weight in copy.parameters():
+        weight.requires_grad_(weight.is_floating_point() or weight.is_complex())
+    return copy
+
+
+def twin_of(model: nn.Module) -> nn.Module:
+    """A cheap copy, which shares the model's weights."""
+    return deepcopy(model, _stand_ins(model) | {id(each): each for each in model.parameters()})
+
+
+def instrument(model: nn.Module) -> None:
+    """Make torch's recurrent layers and cells run as scans, so that their gates can be seen."""
+    for module in model.modules():
+        for stock, instrumented in INSTRUMENTED.items():
+            if isinstance(module, stock) and not isinstance(module, instrumented):
+                kind: type = type(module)
+                module.__class__ = (
+                    instrumented if kind is stock else _instrumented_subclass(kind, instrumented)
+                )
+                vars(module).update(backend="auto", checkpoint=False)
+
+
+def use_batch_statistics(model: nn.Module) -> None:
+    """A batch norm that has seen no data has no statistics, and in eval mode scales nothing."""
+    for module in model.modules():
         if getattr(module, "num_batches_tracked", None) == 0:
             module.train()
-    for weight in twin.parameters():
-        weight.requires_grad_(weight.is_floating_point())
-    return twin
 
 
 @contextmanager
 def same_random_state() -> Iterator[None]:
-    """Whatever the model draws within, from torch, NumPy or Python, is put back."""
+    """Whatever is drawn inside the block, from torch, NumPy or Python, is put back."""
     python, numpy = random.getstate(), np.random.get_state()
     devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     try:
@@ -85,18 +113,10 @@ def same_random_state() -> Iterator[None]:
         np.random.set_state(numpy)
 
 
-def _open(module: nn.Module) -> None:
-    for closed, opened in OPENINGS.items():
-        if isinstance(module, closed) and not isinstance(module, opened):
-            kind: type = type(module)
-            module.__class__ = opened if kind is closed else _beneath(kind, opened)
-            vars(module).update(backend="auto", checkpoint=False)
-
-
 @cache
-def _beneath(subclass: type, opened: type) -> type[nn.Module]:
+def _instrumented_subclass(subclass: type, instrumented: type) -> type[nn.Module]:
     """A user's subclass keeps its own `forward`, and reaches ours through `super()`."""
-    return type(subclass.__name__, (subclass, opened), {})
+    return type(subclass.__name__, (subclass, instrumented), {})
 
 
 def _stand_ins(model: nn.Module) -> dict[int, Any]:

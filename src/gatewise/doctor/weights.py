@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gatewise.arrays import Floats
 from gatewise.doctor.exam import Exam
-from gatewise.doctor.layers import BINS, MOST_VALUES_SAMPLED, Array
+from gatewise.doctor.layers import BINS, MOST_VALUES_SAMPLED
 from gatewise.doctor.probe import LayerPass
-from gatewise.doctor.twin import OpenCell
+from gatewise.doctor.twin import InstrumentedCell
 from gatewise.scan.stock import StockCell
 
 # In torch's order, by the number of blocks.
@@ -34,7 +35,7 @@ class WeightStats:
     mean: float
     deviation: float
     largest: float
-    histogram: Array
+    histogram: Floats
     gradient_norm: float
 
 
@@ -61,7 +62,7 @@ def layer_of(parameter: str) -> str:
     """The layer that a parameter belongs to. Those of a cell, or of one depth, go together."""
     module, _, name = parameter.rpartition(".")
     if cell := re.match(r"(.*?)\.?\b(reverse_)?cell\b", module):
-        return (cell[1] or "cell") + "_reverse" * bool(cell[2])
+        return (cell[1] or "cell") + ("_reverse" if cell[2] else "")
     depth = re.search(r"_l\d+(_reverse)?$", name)
     return (module or "layer") + depth[0] if depth else module or name
 
@@ -94,7 +95,7 @@ def spectra(track: LayerPass) -> list[Spectrum]:
 def stock_cell(track: LayerPass) -> StockCell | None:
     """The track's equations and weights, if they are torch's own."""
     cell = track.scan.cell
-    cell = cell.equations if isinstance(cell, OpenCell) else cell
+    cell = cell.equations if isinstance(cell, InstrumentedCell) else cell
     return cell if isinstance(cell, StockCell) else None
 
 
@@ -115,6 +116,7 @@ def _recurrent_matrix(track: LayerPass) -> Tensor | None:
 
 
 def _weight_stats(name: str, weight: Tensor, gradient: Tensor) -> WeightStats:
+    weight, gradient = (x.abs() if x.is_complex() else x for x in (weight, gradient))
     stride = 2 * (weight.numel() // (2 * MOST_VALUES_SAMPLED)) + 1
     sample = weight.flatten()[::stride].cpu().double()
     values = sample[sample.isfinite()].numpy() if sample.isfinite().any() else np.zeros(1)

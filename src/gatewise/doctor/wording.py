@@ -29,9 +29,14 @@ def plain_name(layer: str) -> str:
         depth = stack[1]
     role = next((each for each in ("encoder", "decoder") if each in (role or "")), "layer")
     network = f", network {int(member) + 1}" if member and member != "0" else ""
-    return f"{role} {int(depth) + 1}{', reverse' * bool(reverse)}{network}"
+    return f"{role} {int(depth) + 1}{', reverse' if reverse else ''}{network}"
 
 
 def column(name: str) -> str:
-    """A column's name in a sentence. One that is only a number needs no quotes."""
-    return name if name.removeprefix("column ").isdigit() and " " in name else quoted(name)
+    """A column's name in a sentence. One that is known by its number needs no quotes."""
+    numbered = re.fullmatch(r"column \d+( of inputs.*)?", name) and name.isprintable()
+    return name if numbered else quoted(name)
+
+
+def capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]

@@ -9,7 +9,7 @@ import numpy as np
 from markupsafe import Markup
 from numpy.typing import ArrayLike, NDArray
 
-from gatewise.doctor.layers import Array
+from gatewise.arrays import Floats
 from gatewise.doctor.report.page import render
 from gatewise.doctor.wording import number
 
@@ -99,7 +99,7 @@ def sparkline(values: ArrayLike, colour: str = INK) -> Markup:
     ).format(path, colour)
 
 
-def round_ticks(low: float, high: float) -> Array:
+def round_ticks(low: float, high: float) -> Floats:
     """Round numbers, evenly spaced, from at or below `low` to at or above `high`."""
     rough = (high - low) / TICKS
     power = 10.0 ** math.floor(math.log10(rough))
@@ -114,10 +114,10 @@ class _Axis:
     start: float
     end: float
     ticks: dict[float, str]
-    scale: Callable[[Array], Array] = np.asarray
+    scale: Callable[[Floats], Floats] = np.asarray
 
     @classmethod
-    def linear(cls, values: Array, start: float, end: float, snap: bool = True) -> "_Axis":
+    def linear(cls, values: Floats, start: float, end: float, snap: bool = True) -> "_Axis":
         finite = values[np.isfinite(values)]
         low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 1.0)
         if high - low <= 1e-9 * abs(high):
@@ -131,7 +131,7 @@ class _Axis:
         return cls(low, high, start, end, labels)
 
     @classmethod
-    def logarithmic(cls, values: Array, start: float, end: float) -> "_Axis":
+    def logarithmic(cls, values: Floats, start: float, end: float) -> "_Axis":
         powers = np.log10(values[np.isfinite(values) & (values > 0)])
         high = math.ceil(powers.max()) if len(powers) else 0
         low = min(max(math.floor(powers.min(initial=high)), high - MOST_DECADES), high - 1)
@@ -139,7 +139,7 @@ class _Axis:
         labels = {10.0**n: f"{10.0**n:g}" if -3 <= n <= 3 else f"1e{n}" for n in shown}
         return cls(low, high, start, end, labels, lambda y: np.log10(y.clip(1e-300)))
 
-    def place(self, values: Array) -> Array:
+    def place(self, values: Floats) -> Floats:
         share = (self.scale(values) - self.low) / (self.high - self.low)
         return self.start + share.clip(0, 1) * (self.end - self.start)
 
@@ -164,14 +164,14 @@ def _drawn(line: Line, colour: str, across: _Axis, up: _Axis) -> dict[str, Any]:
     return {"label": line.label, "colour": colour, "style": style, "path": path, "band": band}
 
 
-def _path(x: Array, y: Array, dots: bool = False) -> str:
+def _path(x: Floats, y: Floats, dots: bool = False) -> str:
     present = np.isfinite(x + y)
     joined = np.r_[False, present[:-1]] & (not dots)
     points = zip(joined[present], x[present], y[present], strict=True)
     return "".join(f"L{a:.1f} {b:.1f}" if on else f"M{a:.1f} {b:.1f}h0" for on, a, b in points)
 
 
-def _thinned(y: Array) -> NDArray[np.intp]:
+def _thinned(y: Floats) -> NDArray[np.intp]:
     """Where the lowest and the highest value of each stretch are, so that no spike is lost."""
     if len(y) <= MOST_POINTS:
         return np.arange(len(y))
@@ -180,5 +180,5 @@ def _thinned(y: Array) -> NDArray[np.intp]:
     return np.unique([each[pick(y[each])] for each in stretches for pick in picks])
 
 
-def _floats(values: ArrayLike) -> Array:
+def _floats(values: ArrayLike) -> Floats:
     return np.asarray(values, np.float64)

@@ -35,7 +35,7 @@ def memory(layers: Sequence[LayerStats], loss_at_each_step: bool) -> Figures:
     first = layers[0]
     short = first.reach is not None and first.reach < len(first.memory_by_lag)
     marks = {f"reach {first.reach:,}": float(first.reach or 0)} if short else {}
-    label = "dL/dh" + ", and dL/dc (dashed)" * bool(ranges)
+    label = "dL/dh, and dL/dc (dashed)" if ranges else "dL/dh" if first.units else "dL/dx"
     alone = [
         Line(layer.name, np.arange(len(layer.memory_by_lag)), layer.memory_by_lag, colour)
         for layer, colour in (shown if loss_at_each_step else ())

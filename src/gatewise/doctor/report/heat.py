@@ -1,18 +1,19 @@
 """Heat maps of the gates, units by time, with the input that drove them."""
 
 import base64
-import io
+import struct
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from markupsafe import Markup
-from PIL import Image
 from torch import Tensor
 
+from gatewise.arrays import Floats, Ints
 from gatewise.doctor.case import Case
-from gatewise.doctor.layers import GATES, Array, LayerStats
+from gatewise.doctor.layers import GATES, LayerStats
 from gatewise.doctor.probe import OUTPUT, LayerPass
 from gatewise.doctor.report.charts import round_ticks, sparkline
 
@@ -45,24 +46,26 @@ class ExampleMaps:
     """One layer's maps of one example. `ticks` are steps, each with its place in per cent."""
 
     layer: str
-    units: int
+    units: int | None
     example: int
     strips: list[tuple[str, Markup]]
     ticks: list[tuple[int, float]]
     maps: list[HeatMap]
 
 
-def panels(case: Case) -> list[ExampleMaps]:
+def heat_maps(case: Case) -> list[ExampleMaps]:
     pairs = case.pairs[:MOST_LAYERS]
+    if not pairs:
+        return []
     pixels = sum(
-        min(track.steps, WIDEST) * min(layer.units, TALLEST) * len(_shown(track, layer))
+        min(track.steps, WIDEST) * min(layer.units or 1, TALLEST) * len(_shown(track, layer))
         for track, layer in pairs
     )
     longest = case.series.lengths.argsort(descending=True, stable=True)
     count = max(1, min(MOST_EXAMPLES, MOST_PIXELS // pixels, len(longest)))
     rows = longest[:: len(longest) // count][:count].sort().values.tolist()
     return [
-        _panel(case, track, layer, row)
+        _example_maps(case, track, layer, row)
         for track, layer in pairs
         for row in rows
         if row < track.rows and case.lengths_of(track)[row]
@@ -73,7 +76,7 @@ def _shown(track: LayerPass, layer: LayerStats) -> list[str]:
     return sorted(track.values, key=lambda name: name != layer.keeper)[:MOST_VALUES]
 
 
-def _panel(case: Case, track: LayerPass, layer: LayerStats, row: int) -> ExampleMaps:
+def _example_maps(case: Case, track: LayerPass, layer: LayerStats, row: int) -> ExampleMaps:
     length, aligned = int(case.lengths_of(track)[row]), case.reads_series(track)
     # A layer that reads the series may go on to forecast from it.
     aligned |= track is case.exam.tracks[0] and track.steps > len(case.series.values)
@@ -96,13 +99,14 @@ def _strips(case: Case, row: int, samples: int) -> list[tuple[str, Markup]]:
     """The target's own past, then the columns with the most influence."""
     task, values = case.context.task, case.series.row(row)
     own = task.target_column if task else None
-    ranked = sorted(case.inputs, key=lambda each: (each.column != own, -(each.influence or 0)))
+    columns = [each for each in case.inputs if each.argument == case.series.argument]
+    ranked = sorted(columns, key=lambda each: (each.column != own, -(each.influence or 0)))
     varying = [each for each in ranked if len(values) and np.ptp(values[:, each.column])]
     values = np.pad(values, [(0, max(0, samples - len(values))), (0, 0)], constant_values=np.nan)
     return [(each.name, sparkline(values[:, each.column])) for each in varying[:MOST_STRIPS]]
 
 
-def _heat_map(name: str, values: Tensor, order: Array | None, words: Sequence[str]) -> HeatMap:
+def _heat_map(name: str, values: Tensor, order: Ints | None, words: Sequence[str]) -> HeatMap:
     values = values.nan_to_num(0, 0, 0)
     largest = values.abs().max().item() or 1.0
     low, high = GATES.get(name, (-largest, largest))
@@ -125,7 +129,7 @@ def _tinted(words: Sequence[str], values: Tensor) -> list[tuple[str, str, float]
     return [(word, f"#{colour.tobytes().hex()}", mean) for word, colour, mean in rows]
 
 
-def _levels(values: Array, low: float, high: float) -> Array:
+def _levels(values: Floats, low: float, high: float) -> Ints:
     return (
         (255 * ((values.astype(np.float64) - low) / (high - low or 1)).clip(0, 1))
         .round()
@@ -133,8 +137,18 @@ def _levels(values: Array, low: float, high: float) -> Array:
     )
 
 
-def _image(levels: Array) -> str:
-    image, file = Image.fromarray(levels), io.BytesIO()
-    image.putpalette(_PALETTE.tobytes())
-    image.save(file, "png")
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+def _image(levels: Ints) -> str:
+    """A PNG with a palette, which takes one byte for each pixel."""
+    height, width = levels.shape
+    chunks = {
+        b"IHDR": struct.pack(">IIBBBBB", width, height, 8, 3, 0, 0, 0),
+        b"PLTE": _PALETTE.tobytes(),
+        # Each line starts with a zero, which says that it is not filtered.
+        b"IDAT": zlib.compress(np.pad(levels, [(0, 0), (1, 0)]).tobytes()),
+        b"IEND": b"",
+    }
+    png = b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        for kind, data in chunks.items()
+    )
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"

@@ -1,16 +1,28 @@
 """From measurements to findings. Each rule takes a `Case` and yields what it finds."""
 
 from gatewise.doctor.case import Case
+from gatewise.doctor.exam import examining
 from gatewise.doctor.findings import Finding, in_order
-from gatewise.doctor.rules import gates, gradients, inputs, leaks, non_finite, results, training
+from gatewise.doctor.rules import (
+    gates,
+    gradients,
+    inputs,
+    leaks,
+    non_finite,
+    padding,
+    results,
+    rows,
+    training,
+)
 
 # These still hold when the pass itself gave NaN.
 OUTSIDE_THE_PASS = (inputs.scale, training.learning_rate, training.skipped_steps)
 RULES = (
     *OUTSIDE_THE_PASS,
     inputs.collinearity,
-    leaks.target,
-    leaks.padding,
+    rows.mixing,
+    leaks.in_input,
+    padding.padding,
     gates.every_layer,
     gradients.explosion,
     gradients.short_reach,
@@ -21,6 +33,7 @@ RULES = (
 )
 
 
+@examining()
 def findings_of(case: Case) -> list[Finding]:
     origin = non_finite.origin(case)
     if origin is None:

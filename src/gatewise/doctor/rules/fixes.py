@@ -1,6 +1,8 @@
 """Fixes that can be typed: Python for a user's own model, flags for a gatewise task."""
 
+import math
 import re
+import shlex
 from dataclasses import dataclass
 
 from torch import nn
@@ -8,17 +10,20 @@ from torch import nn
 from gatewise.cells import CELLS
 from gatewise.doctor.case import Case
 from gatewise.doctor.probe import LayerPass
+from gatewise.doctor.series import InputSeries
 from gatewise.doctor.weights import BLOCKS, stock_cell
+from gatewise.doctor.wording import column, number
 
 # The advice, and the command.
 Fix = tuple[str, str]
 KEEPERS = ("forget", "update")
 # A bias this large holds a gate near one end, whatever the input.
 LARGE_BIAS = 2.0
+LARGE_INPUT = 10
 
 
 @dataclass(frozen=True)
-class Weights:
+class CellWeights:
     """Where a torch or built-in cell keeps its weights. `path` is an expression in `model`.
 
     Attributes:
@@ -33,14 +38,17 @@ class Weights:
     width: int
 
     @classmethod
-    def of(cls, track: LayerPass) -> "Weights | None":
-        scan, path = track.scan, f"model.{track.module}".rstrip(".")
+    def of(cls, track: LayerPass | None) -> "CellWeights | None":
+        if track is None:
+            return None
+        scan, path = track.scan, path_to(track.module)
         module = scan.cell if isinstance(scan.cell, nn.Module) else scan.layer
         if module is not scan.layer:
             path += ".reverse_cell" if scan.reverse else ".cell"
         if stock_cell(track):
-            deep = not isinstance(module, nn.RNNBase) or module.num_layers > 1
-            suffix = "" if module is not scan.layer else "_l0" * (not deep) + scan.suffix
+            suffix = scan.suffix if module is scan.layer else ""
+            if isinstance(module, nn.RNNBase) and module.num_layers == 1:
+                suffix = f"_l0{suffix}"
             recurrent, biases = f"weight_hh{suffix}", [f"bias_ih{suffix}", f"bias_hh{suffix}"]
         elif type(module) in CELLS.values():
             first = "input_norm" if hasattr(module, "input_norm") else "from_input"
@@ -51,16 +59,13 @@ class Weights:
         if recurrent not in held:  # it is computed, as under weight norm
             return None
         width = scan.state[-1].shape[1]
-        return cls(
-            module,
-            re.sub(r"\.(\d+)\b", r"[\1]", path),
-            recurrent,
-            [name for name in biases if name in held],
-            BLOCKS[len(held[recurrent]) // width],
-            width,
-        )
+        gates = BLOCKS.get(len(held[recurrent]) // width)
+        biases = [name for name in biases if name in held]
+        return cls(module, path, recurrent, biases, gates, width) if gates else None
 
     def bias(self, gate: str) -> float | None:
+        if gate not in self.gates:
+            return None
         blocks = (self.module.get_parameter(name).split(self.width) for name in self.biases)
         means = [each[self.gates.index(gate)].mean().item() for each in blocks]
         return sum(means) if means else None
@@ -80,15 +85,47 @@ class Weights:
         return "; ".join(f"{self.path}{part}.reset_parameters()" for part in parts)
 
 
+def path_to(module: str) -> str:
+    """The expression for a submodule: "layers.0" is `model.layers[0]`."""
+    return re.sub(r"\.(\d+)\b", r"[\1]", f"model.{module}".rstrip("."))
+
+
+def column_of(series: InputSeries, place: int) -> str:
+    """The expression for an input column, such as `x[..., 2]`."""
+    if series.feature_axis is None:
+        return f"{series.argument}[...]"
+    return f"{series.argument}[..., {place}{', :' * (-series.feature_axis - 1)}]"
+
+
+def drop_column(case: Case, series: InputSeries, place: int) -> Fix:
+    task, name = case.context.task, str(series.names[place])
+    if task is None:
+        advice = f"Leave {column(name)} out, or blank it, and train again."
+        return advice, f"{column_of(series, place)} = 0"
+    for flag, listed in task.column_flags.items():
+        if name in listed:
+            rest = ",".join(each for each in listed if each != name)
+            command = f"{flag} {shlex.quote(rest)}" if rest else ""
+            return f"Train again without {column(name)} in {flag}.", command
+    return f"Train again without {column(name)}.", f"--exclude {shlex.quote(name)}"
+
+
+def is_set_by_training(track: LayerPass, gate: str) -> bool:
+    """Whether a gate's level comes from its weights, and not from a large bias."""
+    weights = CellWeights.of(track)
+    bias = weights.bias(gate) if weights else None
+    return bias is not None and abs(bias) < LARGE_BIAS
+
+
 def bias_evidence(track: LayerPass, gate: str) -> str:
-    weights = Weights.of(track)
+    weights = CellWeights.of(track)
     bias = weights.bias(gate) if weights else None
     return "" if bias is None else f" Its bias averages {bias:.2f}."
 
 
 def restart_gates(case: Case, track: LayerPass, *gates: str) -> Fix:
     """Put back whichever of these gates' biases are large, or else the layer's weights."""
-    weights = Weights.of(track)
+    weights = CellWeights.of(track)
     if weights is None:
         return (
             f"Start the {gates[0]} gate's bias at {int(gates[0] in KEEPERS)}, and train again.",
@@ -110,21 +147,30 @@ def restart_gates(case: Case, track: LayerPass, *gates: str) -> Fix:
 
 
 def restart_weights(case: Case, track: LayerPass) -> Fix:
-    weights = Weights.of(track)
+    weights = CellWeights.of(track)
     if case.context.task:
         rate = case.context.task.learning_rate
         return "Train again with smaller steps.", f"--learning-rate {rate / 3:.1g}"
+    # Fresh weights would saturate just the same on a large input.
+    size = track.x.nan_to_num(0, 0, 0).double().square().mean(dim=(0, 1)).sqrt().max().item()
+    if size > LARGE_INPUT:
+        return (
+            f"What {track.name} is given has a size of {number(size)}, where about 1 is expected. "
+            "Scale it down, or put a LayerNorm before the layer, and train again."
+        ), ""
     advice = "The weights are too large for the layer's input. Start afresh, and train again."
     return advice, weights.reset() if weights else ""
 
 
-def lengthen_memory(case: Case, track: LayerPass, steps: int) -> Fix:
+def lengthen_memory(case: Case, track: LayerPass | None, steps: int) -> Fix:
     """Spread the units' initial memories over the length of the sequences."""
-    weights = Weights.of(track)
+    weights = CellWeights.of(track)
     advice = f"Start the units with memories of up to {steps:,} steps, and train again."
     if case.context.task:
         cell = "" if weights and "forget" in weights.gates else "--cell lstm "
         return advice, f"{cell}--cell-options chrono={steps}"
+    if track is None:
+        return f"{advice} Give a forget gate biases from 0 to {math.log(steps):.1f}.", ""
     if weights is None or not weights.biases or len(weights.gates) == 1:
         sizes = track.x.shape[2], track.scan.state[0].shape[-1]
         return (
@@ -137,11 +183,11 @@ def lengthen_memory(case: Case, track: LayerPass, steps: int) -> Fix:
     return advice, "\n".join(lines)
 
 
-def tame_recurrence(case: Case, track: LayerPass) -> Fix:
-    weights = Weights.of(track)
+def tame_recurrence(case: Case, track: LayerPass | None) -> Fix:
+    weights = CellWeights.of(track)
     if case.context.task:
         advice = "Train again from orthogonal recurrent weights, with the gradient clipped."
-        return advice, "--cell-options init=orthogonal " * bool(weights) + "--clip 1"
+        return advice, "--cell-options init=orthogonal --clip 1" if weights else "--clip 1"
     advice = (
         "Start from orthogonal recurrent weights, and before each optimiser step call "
         "torch.nn.utils.clip_grad_norm_(model.parameters(), 1)."
@@ -158,7 +204,8 @@ def bound_cell_state(case: Case, track: LayerPass) -> Fix:
     return restart_gates(case, track, "forget", "input", "candidate", "output")
 
 
-def final_output(case: Case, lengths: str) -> str:
-    top = case.exam.tracks[-1]
-    options = ", bidirectional=True" * top.scan.reverse + ", batch_first=True" * top.batch_first
+def final_output(case: Case, lengths: str, track: LayerPass | None = None) -> str:
+    top = track or case.exam.tracks[-1]
+    flags = {"bidirectional": top.scan.reverse, "batch_first": top.batch_first}
+    options = "".join(f", {name}=True" for name, is_set in flags.items() if is_set)
     return f"gatewise.nn.final_output(output, {lengths}{options})"

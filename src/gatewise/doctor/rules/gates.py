@@ -22,7 +22,8 @@ COLLAPSED, LOCKED = 0.1, 0.95
 ALL_SATURATED, UNGATED_SATURATED, ONE_SATURATED = 0.6, 0.75, 0.9
 # The input gate over what the forget gate lets go: the size that a steady signal builds up to.
 OVERFILLED, FLOODED, STARVED = 15, 100, 0.05
-# An input gate below this has learned to choose. So has an update gate that ever falls below 0.9.
+# A long memory is healthy if its input gate averages below the first, or if its update gate falls
+# below 0.9 at the second share of the steps.
 SPARING, RARELY = 0.2, 0.001
 # A unit's state is growing if it ends this large, and this many times its size halfway.
 LARGE_STATE, GROWTH, GROWING_UNITS = 10, 1.4, 0.5
@@ -31,7 +32,7 @@ FEWEST_STEPS = 8
 
 def every_layer(case: Case) -> Iterator[Finding]:
     for finding in _faults(case):
-        excuse = "The model does well, so nothing need change. If it should do better: "
+        excuse = "Training may have chosen this, so nothing need change. If results are poor: "
         excused = replace(finding, advice=excuse + finding.advice[0].lower() + finding.advice[1:])
         yield excused if finding.severity == "info" else finding
 
@@ -77,9 +78,11 @@ def _forget_gate(case: Case, track: LayerPass, layer: LayerStats) -> Iterator[Fi
     )
     fix = fixes.restart_gates(case, track, name)
     if gate.mean < COLLAPSED:
-        yield Finding(
-            "forget-collapse", "warning", "The memory is wiped at each step", evidence, *fix
-        )
+        # Where the last step tells all, training shuts the gate on purpose.
+        failing = case.exam.loss is not None and not case.has_learned
+        chosen = fixes.is_set_by_training(track, name) and not failing
+        title = "The memory is wiped at each step"
+        yield Finding("forget-collapse", "info" if chosen else "warning", title, evidence, *fix)
     elif (
         gate.mean > LOCKED and layer.steps >= FEWEST_STEPS and (harm := _harm_of_lock(layer, name))
     ):
@@ -97,14 +100,17 @@ def _harm_of_lock(layer: LayerStats, name: str) -> str | None:
         return harm if overfills and writing.open < ONE_SATURATED else None
     # Where one gate both keeps and writes, keeping everything means writing nothing.
     assert layer.half_lives is not None
-    answers = layer.gates[name].histogram[:-2].sum() > RARELY
-    if not answers and np.quantile(layer.half_lives, 0.1) > layer.steps / 2:
+    ever_writes = layer.gates[name].histogram[:-2].sum() > RARELY
+    if not ever_writes and np.quantile(layer.half_lives, 0.1) > layer.steps / 2:
         return "Hardly any unit takes in the input before the sequence ends."
     return None
 
 
 def _gain(layer: LayerStats) -> float | None:
+    """The size that a steady signal builds up to, where the cell has both gates for each unit."""
     if not {"input", "forget"} <= layer.gates.keys():
+        return None
+    if layer.gates["input"].unit_means.shape != layer.gates["forget"].unit_means.shape:
         return None
     let_go = (1 - layer.gates["forget"].unit_means).clip(1e-7)
     return float(np.median(layer.gates["input"].unit_means / let_go))
@@ -139,7 +145,7 @@ def _growth(case: Case, track: LayerPass, layer: LayerStats) -> Iterator[Finding
             "cell-state-growth",
             _unless_doing_well(case),
             "The cell state grows without bound",
-            f"In {layer.name}, the state of {counted(growing.sum(), 'unit')} of {layer.units:,} "
+            f"In {layer.name}, the state of {counted(growing.sum(), 'unit')} of {len(growing):,} "
             f"averages {number(cell.halfway[growing].mean())} halfway through and "
             f"{number(cell.final[growing].mean())} at the end. Beyond 3, tanh is flat.",
             *fixes.bound_cell_state(case, track),

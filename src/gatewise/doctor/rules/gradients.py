@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gatewise.doctor.case import Case
-from gatewise.doctor.findings import Finding, Severity
-from gatewise.doctor.layers import LayerStats
+from gatewise.doctor.findings import Finding
+from gatewise.doctor.layers import FAINT, LayerStats, reach_of
 from gatewise.doctor.probe import OUTPUT
 from gatewise.doctor.rules import fixes
 from gatewise.doctor.weights import spectra
@@ -23,38 +23,35 @@ FEWEST_STEPS = 20
 
 
 def explosion(case: Case) -> Iterator[Finding]:
-    for track, layer in case.pairs:
+    for layer in case.layers:
         curve = np.nan_to_num(layer.memory_by_lag, nan=math.inf, posinf=math.inf)
         if len(curve) < 6 or not math.isfinite(curve[0]) or not curve[0]:
             continue
         finite = curve[: np.argmax(np.isinf(curve))] if np.isinf(curve).any() else curve
         thirds = [np.median(part) for part in np.array_split(finite, min(3, len(finite)))]
+        is_steady = (np.diff(np.log(np.add(thirds, 1e-300))) >= math.log(STEADY_GROWTH)).all()
         growth = finite.max() / finite[:3].max()
-        if (
-            growth < EXPLOSION
-            or (np.diff(np.log(np.add(thirds, 1e-300))) < math.log(STEADY_GROWTH)).any()
-        ):
+        if growth < EXPLOSION or not is_steady:
             continue
-        radius = max((each.spectral_radius for each in spectra(track)), default=None)
-        yield Finding(
-            "exploding-gradient",
-            "warning",
-            "The gradient grows as it goes back",
+        track = case.track_of(layer)
+        evidence = (
             f"In {layer.name}, the gradient is {number(growth)} times larger "
             f"{counted(finite.argmax(), 'step')} back than at the end."
-            + f" The recurrent weights have a spectral radius of {number(radius)}."
-            * bool(radius),
-            *fixes.tame_recurrence(case, track),
         )
+        if track and (radii := [each.spectral_radius for each in spectra(track)]):
+            evidence += f" The recurrent weights have a spectral radius of {number(max(radii))}."
+        title = "The gradient grows as it goes back"
+        fix = fixes.tame_recurrence(case, track)
+        yield Finding("exploding-gradient", "warning", title, evidence, *fix)
 
 
 def short_reach(case: Case) -> Iterator[Finding]:
-    """Of the layers that read the longest sequences, the one that reaches furthest speaks."""
+    """Of the layers that read the longest sequences, the one that reaches furthest is judged."""
     longest = max(layer.steps for layer in case.layers)
-    reading = [pair for pair in case.pairs if pair[1].steps == longest and pair[1].reach]
+    reading = [layer for layer in case.layers if layer.steps == longest and layer.reach]
     if not reading or longest < FEWEST_STEPS:
         return
-    layer = max((layer for _, layer in reading), key=lambda layer: layer.reach or 0)
+    layer = max(reading, key=lambda layer: layer.reach or 0)
     assert layer.reach is not None
     if longest < LONGER * layer.reach:
         return
@@ -65,34 +62,50 @@ def short_reach(case: Case) -> Iterator[Finding]:
         f"{counted(layer.reach, 'step')}, on sequences of {longest:,}. At their far end, "
         f"{f'{left:.0e}' if left else 'none'} of it is left."
     )
-    if case.doing_well:
+    title = f"An output can learn from its last {counted(layer.reach, 'step')} alone"
+    is_dense = _has_loss_at_each_step(case, layer)
+    # A gradient that fades passes through small values. One that is cut off does not.
+    is_cut = not curve[layer.reach :].any() and curve[layer.reach - 1] > 10 * FAINT * curve.max()
+    if case.doing_well and not is_dense:
         yield from _unused(case, layer, evidence)
-        return
-    far = longest >= layer.reach * (FAR_LONGER if layer.keeper else FAR_LONGER_UNGATED)
-    severity: Severity = "warning" if far else "info"
-    cures = [fixes.lengthen_memory(case, track, longest) for track, _ in reading]
-    commands = "\n".join(command for _, command in cures)
-    advice = cures[0][0] if far else f"If the earlier steps matter: {cures[0][0].lower()}"
-    title = f"Only the last {counted(layer.reach, 'step')} can be learned from"
-    if not curve[1:].any():
-        advice, commands = "No gradient crosses a step: stop detaching the state between them.", ""
-    yield Finding("vanishing-gradient", severity, title, evidence, advice, commands)
+    elif is_cut and (layer.reach == 1 or not is_dense):
+        advice = "No gradient goes further: stop detaching or resetting the state between steps."
+        yield Finding("vanishing-gradient", "warning", title, evidence, advice)
+    elif not (is_dense and (case.doing_well or case.predicts_next_step or is_cut)):
+        track = case.track_of(layer)
+        is_far = longest >= layer.reach * (
+            FAR_LONGER_UNGATED if track and not layer.keeper else FAR_LONGER
+        )
+        cures = [fixes.lengthen_memory(case, case.track_of(each), longest) for each in reading]
+        advice, commands = cures[0][0], "\n".join(command for _, command in cures if command)
+        # With a loss at each step, a model learns from all the data even with a short memory.
+        if is_far and not case.has_learned and (case.trained or not is_dense):
+            yield Finding("vanishing-gradient", "warning", title, evidence, advice, commands)
+        else:
+            advice = f"If the earlier steps matter: {advice[0].lower()}{advice[1:]}"
+            yield Finding("vanishing-gradient", "info", title, evidence, advice, commands)
 
 
 def unread_direction(case: Case) -> Iterator[Finding]:
     """`output[:, -1]` takes the reverse direction before it has read more than one step."""
-    track, gradients = case.exam.tracks[-1], case.exam.gradients[-1]
-    steps_used = (gradients[OUTPUT] != 0).sum(dim=0).max()
-    if track.scan.reverse and steps_used == 1 and case.layers[-1].steps > 2:
-        yield Finding(
-            "unused-lookback",
-            "warning",
-            "The reverse direction is read after one step",
-            f"The output depends on 1 of the {case.layers[-1].steps:,} steps of {track.name}. "
-            "The last step of a bidirectional layer's output is the reverse direction's first.",
-            "In place of output[:, -1], take each direction's final output.",
-            fixes.final_output(case, "lengths=None"),
-        )
+    for (track, layer), gradients in zip(case.pairs, case.exam.gradients, strict=True):
+        steps_used = (gradients[OUTPUT] != 0).sum(dim=0).max()
+        if track.scan.reverse and steps_used == 1 and layer.steps > 2:
+            yield Finding(
+                "unused-lookback",
+                "warning",
+                "The reverse direction is read after one step",
+                f"The output depends on 1 of the {layer.steps:,} steps of {track.name}. The last "
+                "step of a bidirectional layer's output is the reverse direction's first.",
+                "In place of output[:, -1], take each direction's final output.",
+                fixes.final_output(case, "lengths=None", track),
+            )
+
+
+def _has_loss_at_each_step(case: Case, layer: LayerStats) -> bool:
+    if case.exam.loss is None:
+        return case.per_step and case.has_head
+    return 2 * (reach_of(layer.hidden_by_lag) or 0) >= layer.steps
 
 
 def _unused(case: Case, layer: LayerStats, evidence: str) -> Iterator[Finding]:

@@ -1,50 +1,146 @@
 """Input columns of the wrong size, and columns that repeat one another."""
 
-import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 
 from gatewise.doctor.case import Case
 from gatewise.doctor.findings import Finding
-from gatewise.doctor.inputs import MOST_COLUMNS_CORRELATED, InputStats, correlations
-from gatewise.doctor.rules.fixes import Fix
-from gatewise.doctor.wording import column, number, share
+from gatewise.doctor.inputs import MOST_COLUMNS_CORRELATED, InputStats, correlations, measure_inputs
+from gatewise.doctor.rules import fixes
+from gatewise.doctor.series import InputSeries
+from gatewise.doctor.trials import Changes
+from gatewise.doctor.weighing import weighed_peaks
+from gatewise.doctor.wording import capitalised, column, number, share
 
 # Initial weights are made for inputs of about 1.
 TOO_LARGE, TOO_SMALL = 10, 0.01
-MOST_NAMED = 3
+# Standardising a column must change what the weights meet by this factor.
+RELIEF = 3
+MOST_NAMED, MOST_TRIED_ALONE = 3, 8
 # A column's correlation with another, or with a weighted sum of others.
 RELATED, REPEATED, SUMMED = 0.98, 0.997, 0.9999
 SAMPLES_FOR_EACH_COLUMN = 20
 
 
 def scale(case: Case) -> Iterator[Finding]:
-    """A model may scale its own input, so a size counts only if it reaches some weights."""
-    weighed = case.exam.first_weighed
-    if weighed is None:
-        weighed = case.exam.tracks[0].x.nan_to_num().abs().amax(dim=(0, 1))
-    large = [each for each in case.inputs if each.size > TOO_LARGE]
-    small = [each for each in case.inputs if each.deviation and _peak(each) < TOO_SMALL]
-    if large and weighed.max() > max(TOO_LARGE, min(map(_peak, large)) / 2):
-        yield _unscaled(case, sorted(large, key=lambda each: -each.size), "large")
-    elif small and not case.context.task and ((weighed > 0) & (weighed < TOO_SMALL)).any():
-        yield _unscaled(case, small, "small")
+    """A model may scale its own input, so the fix is tried: it must change what weights meet."""
+    trials = case.exam.trials
+    whole = [each for each in case.arguments if not each.given.is_floating_point()]
+    columns = [*case.inputs, *([] if case.context.task else measure_inputs(whole))]
+    columns = [each for each in columns if each.argument in trials.tensors]
+    large = [each for each in columns if each.size > TOO_LARGE]
+    small = [each for each in columns if each.deviation and each.peak < TOO_SMALL]
+    small = [] if case.context.task else small
+    before = weighed_peaks(trials, {}) if large or small else None
+    if before is None:
+        return
+
+    def is_relieved(group: list[InputStats], grows: bool) -> bool:
+        extreme = (before > 0) & (before < TOO_SMALL) if grows else before > TOO_LARGE
+        after = weighed_peaks(trials, _standardised(case, group)) if extreme.any() else None
+        if after is None or after.shape != before.shape:
+            return False
+        # A model that enlarges a small column itself would now get a huge one.
+        if grows and after.max() > RELIEF * max(TOO_LARGE, before.max().item()):
+            return False
+        return bool(((after / before if grows else before / after)[extreme] > RELIEF).any())
+
+    if found := _culprits(large, partial(is_relieved, grows=False)):
+        yield _unscaled(case, sorted(found, key=lambda each: -each.size), "large")
+    elif found := _culprits(small, partial(is_relieved, grows=True)):
+        yield _unscaled(case, found, "small")
 
 
 def collinearity(case: Case) -> Iterator[Finding]:
-    samples = case.series.samples
-    if case.series.argument not in case.exam.inputs:  # these are features, not the user's columns
+    # A layer's own input holds features, not the user's columns.
+    for series in (each for each in case.arguments if each.argument in case.exam.trials.tensors):
+        if finding := _repeated_column(case, series):
+            yield finding
+            return
+
+
+def _culprits(
+    suspects: list[InputStats], is_relieved: Callable[[list[InputStats]], bool]
+) -> list[InputStats]:
+    """Columns that share their weights, as in a convolution, show only when tried together."""
+    found = []
+    for _, columns in groupby(suspects, lambda each: each.argument):
+        group = list(columns)
+        if is_relieved(group):
+            is_few = 1 < len(group) <= MOST_TRIED_ALONE
+            found += [each for each in group if is_few and is_relieved([each])] or group
+    return found
+
+
+def _standardised(case: Case, columns: Sequence[InputStats]) -> Changes:
+    """The columns are of one argument. Its padding stays as it is."""
+    series = case.argument(columns[0].argument)
+    changed = series.given.clone() if series.given.is_floating_point() else series.given.float()
+    real = series.real.to(changed.device)
+    for each in columns:
+        values = series.arranged(changed)[..., each.column]
+        values[real] = (values[real] - each.mean) / (each.deviation or 1)
+    return {series.argument: changed}
+
+
+def _unscaled(case: Case, columns: list[InputStats], size: str) -> Finding:
+    worst, named = columns[0], [column(each.name) for each in columns[1 : 1 + MOST_NAMED]]
+    evidence = (
+        f"{capitalised(column(worst.name))} has mean {number(worst.mean)} and deviation "
+        f"{number(worst.deviation)}, where the weights expect about 0 and 1."
+    )
+    if worst.influence and len(case.inputs) > len(columns):
+        evidence += f" It has {share(worst.influence)} of the inputs' influence."
+    if named:
+        more = len(columns) - 1 - len(named)
+        evidence += f" Also far too {size}: {', '.join(named)}"
+        evidence += f" and {more:,} more." if more else "."
+    title = f"{capitalised(column(worst.name))} is not scaled"
+    if case.context.task:
+        advice = (
+            "That is after the scaling learned in training, so this data is unlike that. Check the "
+            "column's units, and its codes for a missing value (--missing). Or train again on "
+            "data like this, with outliers bounded."
+        )
+        return Finding("unscaled-input", "warning", title, evidence, advice, "--clamp 5")
+    lines = [
+        line
+        for series in case.arguments
+        for line in _scaling(series, [each for each in columns if each.argument == series.argument])
+    ]
+    advice = "Standardise the input, with the training data's mean and deviation, and train again."
+    return Finding("unscaled-input", "warning", title, evidence, advice, "\n".join(lines))
+
+
+def _scaling(series: InputSeries, columns: list[InputStats]) -> Iterator[str]:
+    x, axis = series.argument, series.feature_axis
+    if columns and not series.given.is_floating_point():
+        yield f"{x} = {x}.float()"
+    if len(columns) > 1 + MOST_NAMED and axis is not None:
+        others = [n for n in range(series.given.dim()) if n != series.given.dim() + axis]
+        yield f"std, mean = torch.std_mean({x}, dim={others}, keepdim=True)"
+        yield f"{x}[...] = ({x} - mean) / std.clamp(min=1e-12)"
         return
-    # Indicator columns that sum to one are usual, and harmless.
-    measured = [each for each in case.inputs if len(np.unique(samples[:, each.column])) > 2]
-    if (
-        not 1
-        < len(measured)
-        <= min(len(samples) / SAMPLES_FOR_EACH_COLUMN, MOST_COLUMNS_CORRELATED)
-    ):
-        return
-    matrix = correlations(samples[:, [each.column for each in measured]])
+    for each in columns:
+        values = fixes.column_of(series, each.column)
+        yield f"{values} = ({values} - {each.mean:.6g}) / {each.deviation or 1:.6g}"
+
+
+def _repeated_column(case: Case, series: InputSeries) -> Finding | None:
+    columns = [each for each in case.inputs if each.argument == series.argument]
+    # Indicator columns that sum to one are usual, and a column that is not read does no harm.
+    measured = [
+        each
+        for each in columns
+        if each.influence != 0 and len(np.unique(series.samples[:, each.column])) > 2
+    ]
+    most = min(len(series.samples) / SAMPLES_FOR_EACH_COLUMN, MOST_COLUMNS_CORRELATED)
+    if not 1 < len(measured) <= most:
+        return None
+    matrix = correlations(series.samples[:, [each.column for each in measured]])
     pairs = np.triu(abs(matrix), 1)
     first, second = np.unravel_index(pairs.argmax(), pairs.shape)
     closest = float(pairs[first, second])
@@ -57,9 +153,8 @@ def collinearity(case: Case) -> Iterator[Finding]:
         evidence = (
             f"{column(spare.name)} is a weighted sum of other columns, to within "
             f"{unexplained[summed[-1]] ** 0.5:.1%} of its deviation."
-            + f" They include {', '.join(others)}."
-            * bool(others)
         )
+        evidence += f" They include {', '.join(others)}." if others else ""
     elif closest >= RELATED:
         spare = measured[second]
         evidence = (
@@ -67,70 +162,11 @@ def collinearity(case: Case) -> Iterator[Finding]:
             f"{matrix[first, second]:.4f}."
         )
     else:
-        return
-    yield Finding(
+        return None
+    return Finding(
         "collinear-inputs",
         "warning" if closest >= REPEATED or len(summed) else "info",
-        f"{_capitalised(column(spare.name))} repeats other inputs",
-        f"{_capitalised(evidence)} Their influence cannot be told apart.",
-        *drop_column(case, spare),
+        f"{capitalised(column(spare.name))} repeats other inputs",
+        f"{capitalised(evidence)} Their influence cannot be told apart.",
+        *fixes.drop_column(case, series, spare.column),
     )
-
-
-def drop_column(case: Case, stats: InputStats) -> Fix:
-    task, name = case.context.task, column(stats.name)
-    if task is None:
-        return f"Leave {name} out, or blank it, and train again.", f"{_indexed(case, stats)} = 0"
-    for flag, listed in task.column_flags.items():
-        if stats.name in listed:
-            rest = ",".join(each for each in listed if each != stats.name)
-            command = f"{flag} {shlex.quote(rest)}" if rest else ""
-            return f"Train again without {name} in {flag}.", command
-    return f"Train again without {name}.", f"--exclude {shlex.quote(stats.name)}"
-
-
-def _unscaled(case: Case, columns: list[InputStats], size: str) -> Finding:
-    worst, named = columns[0], [column(each.name) for each in columns[1 : 1 + MOST_NAMED]]
-    evidence = (
-        f"{_capitalised(column(worst.name))} has mean {number(worst.mean)} and deviation "
-        f"{number(worst.deviation)}, where the weights expect about 0 and 1."
-    )
-    if worst.influence is not None and len(case.inputs) > len(columns):
-        evidence += f" It has {share(worst.influence)} of the inputs' influence."
-    if named:
-        more = len(columns) - 1 - len(named)
-        evidence += f" Also far too {size}: {', '.join(named)}{f' and {more:,} more' * bool(more)}."
-    title = f"{_capitalised(column(worst.name))} is not scaled"
-    if case.context.task:
-        advice = (
-            "That is after the scaling learned in training, so this data is unlike that. Check the "
-            "column's units, and its codes for a missing value (--missing). Or train again on "
-            "data like this, with outliers bounded."
-        )
-        return Finding("unscaled-input", "warning", title, evidence, advice, "--clamp 5")
-    lines = [
-        f"{(x := _indexed(case, each))} = ({x} - {each.mean:.6g}) / {each.deviation or 1:.6g}"
-        for each in columns
-    ]
-    axis = case.series.feature_axis
-    if len(columns) > 1 + MOST_NAMED and axis is not None:
-        rest = f"dim=[d for d in range(x.dim()) if d != x.dim() - {-axis}], keepdim=True"
-        lines = [
-            f"rest = dict({rest})",
-            "x = (x - x.mean(**rest)) / x.std(**rest).clamp(min=1e-12)",
-        ]
-    advice = "Standardise the input, with the training data's mean and deviation, and train again."
-    return Finding("unscaled-input", "warning", title, evidence, advice, "\n".join(lines))
-
-
-def _indexed(case: Case, stats: InputStats) -> str:
-    axis = case.series.feature_axis
-    return "x[...]" if axis is None else f"x[..., {stats.column}{', :' * (-axis - 1)}]"
-
-
-def _peak(stats: InputStats) -> float:
-    return max(-stats.low, stats.high)
-
-
-def _capitalised(text: str) -> str:
-    return text[0].upper() + text[1:]

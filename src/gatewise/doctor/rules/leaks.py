@@ -1,153 +1,156 @@
-"""What reaches the output and should not: the answer itself, or padding."""
+"""The answer reaches the output from the input."""
 
 from collections.abc import Iterator
+from itertools import chain, islice
 
 import numpy as np
-import pandas as pd
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
+from gatewise.arrays import Floats
 from gatewise.doctor.case import Case
 from gatewise.doctor.findings import Finding
-from gatewise.doctor.inputs import InputStats, standardised
-from gatewise.doctor.layers import Array
-from gatewise.doctor.probe import OUTPUT
+from gatewise.doctor.inputs import standardised
+from gatewise.doctor.matches import FEWEST_PAIRS, TargetMatch, is_too_close
 from gatewise.doctor.rules import fixes
-from gatewise.doctor.rules.inputs import drop_column
-from gatewise.doctor.wording import column, share
+from gatewise.doctor.wording import capitalised, column
 from gatewise.wording import counted
 
-# A leak follows the target this closely, and leaves unexplained at most this share of what an
-# honest neighbour in time would. A smooth series is close to its own next value, too.
-LEAKING, SHARE_OF_HONEST = 0.995, 0.2
-FEWEST_CASES, FEWEST_FOR_A_CLASS = 16, 4
+MOST_TRIED = 6
 FURTHEST_LEAD = 200
-
-Leak = tuple[InputStats, float, str]
-
-
-def target(case: Case) -> Iterator[Finding]:
-    task = case.context.task
-    forecasts = task is not None and task.target_column is not None
-    leaks = _leaks_of_the_future(case) if forecasts else _leaks_of_the_answer(case)
-    if worst := max(leaks, key=lambda leak: leak[1], default=None):
-        stats, closeness, when = worst
-        yield Finding(
-            "target-leak",
-            "warning",
-            "An input gives the answer away",
-            f"The input {column(stats.name)} has a correlation of {closeness:.4f} with the "
-            f"target{when}. Scores made with it will not hold in use.",
-            *drop_column(case, stats),
-        )
+TITLE = "An input gives the answer away"
+CONSEQUENCE = "Scores made with it will not hold in use."
 
 
-def padding(case: Case) -> Iterator[Finding]:
-    series, exam = case.series, case.exam
-    short = series.lengths < len(series.values)
-    if case.context.task or not short.any():
-        return
-    reading = [
-        (track, gradients[OUTPUT] != 0)
-        for track, gradients in zip(exam.tracks, exam.gradients, strict=True)
-        if case.reads_series(track)
-    ]
-    rows = f"{int(short.sum()):,} of {counted(len(short), 'row')} end in padding"
-    padded = share(1 - series.real.float().mean().item())
-    reached = [track for track, touched in reading if (touched & ~series.real).any()]
-    if series.unmasked and reached:
-        # Steps past the end harm no earlier output of a forward layer, if the loss leaves them out.
-        harmless = exam.per_step and exam.loss is None and not isinstance(exam.model, nn.RNNBase)
-        harmless &= not any(track.scan.reverse for track in reached)
-        yield Finding(
-            "padding-leak",
-            "info" if harmless else "warning",
-            "Padding reaches the output",
-            f"{rows} ({padded} of all steps). {reached[0].name} reads it as data, so a row's "
-            "result depends on the longest row in its batch.",
-            "Pack the batch, or give lengths= to a gatewise layer. Then take each row's own "
-            "last output, and leave padding out of any pooling or loss.",
-            "torch.nn.utils.rnn.pack_padded_sequence(x, lengths, "
-            f"batch_first={reached[0].batch_first}, enforce_sorted=False)\n"
-            + fixes.final_output(case, "lengths"),
-        )
-    elif reading and _hears_only_whole_rows(reading[-1][1].any(dim=0), series.lengths):
-        yield Finding(
-            "padding-leak",
-            "warning",
-            "Short rows are read at their padding",
-            f"{rows}, and the output depends on none of their steps. For them, "
-            "output[:, -1] is padding.",
-            "Take each row's own last output.",
-            fixes.final_output(case, "lengths"),
-        )
+def in_input(case: Case) -> Iterator[Finding]:
+    yield from islice(chain(_future_in_history(case), _target_in_input(case)), 1)
 
 
-def _hears_only_whole_rows(heard: Tensor, lengths: Tensor) -> bool:
-    short = (lengths > 0) & (lengths < lengths.max())
-    return bool(heard.any() and short.any() and not heard[short].any())
-
-
-def _leaks_of_the_future(case: Case) -> Iterator[Leak]:
-    """Within each window, a column that shows the target as it will be at some later step."""
-    task, values = case.context.task, case.series.values
-    assert task is not None
-    windows = values.transpose(0, 1).flatten(1, 2).double().numpy()
-    own = windows[..., task.target_column]
-    reach = min(task.steps_ahead, own.shape[1] // 2, FURTHEST_LEAD)
-
-    def closeness(inputs: Array, lead: int) -> float:
-        early, late = (inputs, own) if lead >= 0 else (own, inputs)
-        pair = early[:, : early.shape[1] - abs(lead)], late[:, abs(lead) :]
-        products = standardised(pair[0], axis=1) * standardised(pair[1], axis=1)
-        return float(abs(np.median(products.mean(axis=1))))
-
-    for stats in case.inputs:
-        if stats.column == task.target_column or own.size < FEWEST_CASES or own.shape[1] < 8:
+def _target_in_input(case: Case) -> Iterator[Finding]:
+    """Change the input where it holds a step's target, and see whether that step's output moves."""
+    for match in case.matches[:MOST_TRIED]:
+        is_main = match.series is case.series and match.is_whole_input
+        is_only_input = is_main and len(case.arguments) == 1
+        # A model's only input is meant to tell it the answer.
+        if (is_only_input and not match.is_exact) or not _output_reads(case, match, match.lead):
             continue
+        # An autoencoder reads all of its input, and then gives it back.
+        is_copy = is_main and match.is_per_step and match.lead == 0
+        if not (is_copy and _output_reads(case, match, 1)):
+            yield _finding(case, match)
+
+
+def _future_in_history(case: Case) -> Iterator[Finding]:
+    """Where an input column is the target's own past, another that shows its later values."""
+    task = case.context.task
+    if task is None or task.target_column is None:
+        return
+    windows = case.series.values.transpose(0, 1).flatten(1, 2).double().numpy()
+    own = windows[..., task.target_column]
+    if own.size < FEWEST_PAIRS or own.shape[1] < 8:
+        return
+    furthest = min(task.steps_ahead, own.shape[1] // 2, FURTHEST_LEAD)
+    leaks = []
+    for stats in (each for each in case.inputs if each.column != task.target_column):
         # A column known ahead is read at the last step of the horizon, so even a lagged copy leaks.
-        leads = range(1 - reach, reach + 1) if stats.name in task.known_ahead else range(reach + 1)
-        best, lead = max((closeness(windows[..., stats.column], n), n) for n in leads)
-        usable = lead > 0 or stats.name in task.known_ahead
-        if usable and _too_close(best, closeness(own, 1)):
-            when = f" {counted(abs(lead), 'step')} {'later' if lead > 0 else 'earlier'}"
-            yield stats, best, when if lead else " at the same step"
-
-
-def _leaks_of_the_answer(case: Case) -> Iterator[Leak]:
-    series, answers = case.series, case.context.target
-    if answers is None or not case.inputs or len(series.values) < 2:
-        return
-    steps, rows = series.values.shape[:2]
-    answers, values = answers.detach().cpu().squeeze(), series.values[:, :, -1]
-    if answers.shape == (rows,):
-        chosen = series.lengths > 1
-        now, before = (values[series.lengths - n, range(rows)][chosen] for n in (1, 2))
-    elif answers.shape in ((rows, steps), (steps, rows)):
-        time_first = answers.shape != (rows, steps) or (
-            rows == steps and not case.exam.tracks[0].batch_first
+        is_known = stats.name in task.known_ahead
+        leads = range(1 - furthest if is_known else 0, furthest + 1)
+        best, lead = max((_closeness(windows[..., stats.column], own, n), n) for n in leads)
+        if (lead > 0 or is_known) and is_too_close(best, _closeness(own, own, 1)):
+            leaks.append((best, lead, stats))
+    if leaks:
+        best, lead, stats = max(leaks, key=lambda leak: leak[0])
+        when = f"{counted(abs(lead), 'step')} {'later' if lead > 0 else 'earlier'}"
+        evidence = (
+            f"The input {column(stats.name)} has a correlation of {best:.4f} with the target "
+            f"{when if lead else 'at the same step'}. {CONSEQUENCE}"
         )
-        answers, chosen = (answers if time_first else answers.t())[1:], series.real[1:]
-        now, before = values[1:][chosen], values[:-1][chosen]
+        fix = fixes.drop_column(case, case.series, stats.column)
+        yield Finding("target-leak", "warning", TITLE, evidence, *fix)
+
+
+def _closeness(windows: Floats, target: Floats, lead: int) -> float:
+    """The correlation, in the median window, of a column with the target `lead` steps later."""
+    early, late = (windows, target) if lead >= 0 else (target, windows)
+    pair = early[:, : early.shape[1] - abs(lead)], late[:, abs(lead) :]
+    products = standardised(pair[0], axis=1) * standardised(pair[1], axis=1)
+    return float(abs(np.median(products.mean(axis=1))))
+
+
+def _output_reads(case: Case, match: TargetMatch, lead: int) -> bool:
+    """Whether the output for a step depends on the matching columns, `lead` or more steps on."""
+    series, target, trials = match.series, case.context.target, case.exam.trials
+    assert target is not None
+    times = torch.arange(series.steps)[:, None]
+    if len(match.places) == 1:
+        step, changed = 0, times == series.lengths - 1
     else:
-        return
-    wanted = answers[chosen].numpy()
-    for stats in case.inputs if len(wanted) >= FEWEST_CASES else ():
-        this, last = (each[:, stats.column].double().numpy() for each in (now, before))
-        closeness = _correlation(this, wanted)
-        labels = len(set(wanted)) * FEWEST_FOR_A_CLASS <= len(wanted)
-        if labels:
-            closeness = _correlation(
-                this, pd.Series(this).groupby(wanted).transform("mean").to_numpy()
+        step = max(0, min(len(match.places), int(series.lengths.median()) - lead) - 1) // 2
+        changed = times >= step + lead
+    moves = trials.moves(series.disturbed(changed, match.columns))
+    if not moves:
+        return False
+    fitted = next((x for each in moves if (x := _like_target(each, target)) is not None), None)
+    if fitted is None:
+        moved = match.places[:, 0].numel() == 1 and moves[0].any()
+    else:
+        moved = fitted[match.places][: step + 1, :, match.target_columns].any()
+    return bool(moved) and trials.repeats
+
+
+def _like_target(moved: Tensor, target: Tensor) -> Tensor | None:
+    """For each value of the flattened target, whether any output for it moved."""
+    moved, shape = moved.squeeze(), target.squeeze().shape
+    layouts = [moved, moved.movedim(1, -1), moved.transpose(0, 1)] if moved.dim() > 1 else [moved]
+    for each in layouts:
+        if each.shape[: len(shape)] == shape or each.shape[:1] == (shape.numel(),):
+            return each.reshape(shape.numel(), -1).any(dim=1)
+    # A flattened target beside an output that keeps its steps and rows.
+    if moved.shape[:2].numel() == shape.numel() and len(shape) == 1:
+        return moved.reshape(shape.numel(), -1).any(dim=1)
+    return None
+
+
+def _finding(case: Case, match: TargetMatch) -> Finding:
+    series, place = match.series, match.columns[0]
+    name = series.argument if match.is_whole_input else column(str(series.names[place]))
+    source = f"the input {name}"
+    if match.is_next_step:
+        evidence = (
+            f"Each step's target is {source}, {counted(match.lead, 'step')} later. Changing the "
+            "input from there on moves that step's output. In use, those steps are not yet known."
+        )
+        title = "The model reads the steps that it should predict"
+        return Finding("target-leak", "warning", title, evidence, *_make_causal(case, match))
+
+    if len(match.places) > 1 and not match.is_per_step:
+        shared = counted(series.steps - match.lead, "step")
+        evidence = f"The target begins with the last {shared} of {source}"
+        fix = "End each window of input before its target begins, and train again.", ""
+    else:
+        evidence = (
+            f"{capitalised(source)} has a correlation of {match.closeness:.4f} with the target"
+        )
+        shift = "shift the target one step later than the input, and train again."
+        if match.is_whole_input and match.is_exact and series.steps > 1:
+            fix = capitalised(shift), ""
+        else:
+            advice, command = fixes.drop_column(case, series, place)
+            may_be_own = match.is_exact and series.steps > 1 and not case.context.task
+            fix = (
+                f"{advice} If it is the series to forecast, {shift}" if may_be_own else advice,
+                command,
             )
-        may_be_its_past = not (labels or case.context.task or np.array_equal(this, last))
-        if _too_close(closeness, _correlation(this, last) * may_be_its_past):
-            yield stats, closeness, ""
+    evidence += f", and changing it moves the output. {CONSEQUENCE}"
+    return Finding("target-leak", "warning", TITLE, evidence, *fix)
 
 
-def _correlation(first: Array, second: Array) -> float:
-    pair = (standardised(np.asarray(each, np.float64)) for each in (first, second))
-    return float(abs(np.multiply(*pair).mean()))
-
-
-def _too_close(closeness: float, honest: float) -> bool:
-    return closeness > LEAKING and 1 - closeness <= SHARE_OF_HONEST * (1 - honest)
+def _make_causal(case: Case, match: TargetMatch) -> fixes.Fix:
+    steps = (match.series.steps, len(match.places))
+    reverse = [t.name for t in case.exam.tracks if t.scan.reverse and t.steps in steps]
+    if reverse:
+        return f"{reverse[0]} runs backwards. Build the layer with bidirectional=False.", ""
+    return (
+        "Make each step depend on earlier steps alone. Pad a convolution on the left only, mask "
+        "attention to later steps, and do not pool or normalise over time."
+    ), ""

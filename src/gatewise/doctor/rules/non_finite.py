@@ -4,7 +4,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import PackedSequence
 
 from gatewise.doctor.case import Case
 from gatewise.doctor.exam import is_finite
@@ -48,11 +47,10 @@ def origin(case: Case) -> tuple[str, Finding] | None:
 
 
 def _in_data(case: Case) -> Origin | None:
-    series, target = case.series, case.context.target
+    exam, series, target = case.exam, case.series, case.context.target
     fill = "Drop those values, or fill them. In a standardised column, 0 is the mean."
-    fix = fill, "x = x.nan_to_num(0, 0, 0)"
     bad = ~series.values.isfinite()
-    if series.argument in case.exam.inputs and bad.any():
+    if series.argument in exam.trials.tensors and bad.any():
         real = bad & series.real[:, :, None, None]
         step, row, sample, place = (real if real.any() else bad).nonzero()[0].tolist()
         value = number(series.values[step, row, sample, place].item())
@@ -60,17 +58,32 @@ def _in_data(case: Case) -> Origin | None:
             "data",
             f"The input has {counted(bad.sum().item(), 'such value')}. The first is {value}, at "
             f"step {step:,} of row {row:,}, in {column(series.names[place] or f'column {place}')} "
-            f"(counting from 0){', which is padding' * (not real.any())}.",
-            fix,
+            f"(counting from 0){'' if real.any() else ', which is padding'}.",
+            (fill, f"{series.argument}.nan_to_num_(0, 0, 0)"),
         )
-    tensors = {
-        n: x.data if isinstance(x, PackedSequence) else x for n, x in case.exam.inputs.items()
-    }
-    for name, tensor in (tensors | ({} if target is None else {"the target": target})).items():
-        if not is_finite(tensor):
-            masked = "Leave those examples out of the loss.", "keep = target.isfinite()"
-            return "data", f"In {name}, {_first(tensor)}.", masked if tensor is target else fix
+    for name, tensor in exam.trials.tensors.items():
+        if not is_finite(tensor) and _filling_helps(case, name):
+            return "data", f"In {name}, {_first(tensor)}.", (fill, f"{name}.nan_to_num_(0, 0, 0)")
+    # A loss may leave the missing targets out, and then the fault is elsewhere.
+    output_is_sound = exam.output is None or is_finite(exam.output)
+    if target is not None and not is_finite(target) and output_is_sound:
+        fix = "Leave those examples out of the loss.", "keep = target.isfinite()"
+        return "data", f"In the target, {_first(target)}.", fix
     return None
+
+
+def _filling_helps(case: Case, name: str) -> bool:
+    """A batch may hold NaN that the model never reads, or masks."""
+    trials = case.exam.trials
+    if (gradient := case.exam.input_gradients.get(name)) is not None and not is_finite(gradient):
+        return True
+    before, after = (
+        trials.baseline,
+        trials.outputs({name: trials.tensors[name].nan_to_num(0, 0, 0)}),
+    )
+    if not before or not after:
+        return True
+    return sum(map(is_finite, after)) > sum(map(is_finite, before))
 
 
 def _in_weights(case: Case) -> Origin | None:

@@ -11,15 +11,16 @@ from gatewise.estimator.diagnosing import Results
 from gatewise.estimator.verdict import LEAST_GAIN
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.forecasts import Forecasts
-from gatewise.tasks.forecast.settings import ForecastData
+from gatewise.tasks.forecast.settings import ForecastSettings
 from gatewise.tasks.forecast.training.backtest import Backtest
 
 HORIZONS_DRAWN, FEWEST_STEPS_DRAWN = 7, 96
 HORIZONS_REPLAYED, FEWEST_STEPS_REPLAYED = 30, 300
 
 
-def describe(context: Context, columns: ForecastColumns, data: ForecastData) -> Context:
+def describe(context: Context, columns: ForecastColumns, settings: ForecastSettings) -> Context:
     assert context.task is not None
+    data = settings.data
     own = columns.targets[0] if len(columns.targets) == 1 else "target"
     codes = [None] * len(columns.category_sizes)
     task = replace(
@@ -31,6 +32,8 @@ def describe(context: Context, columns: ForecastColumns, data: ForecastData) -> 
         known_ahead=columns.known.columns,
         # The forecast also reads the same step of earlier seasons directly.
         shortest_lookback=4 * max(data.season, default=0),
+        mean_flags="" if settings.model.loss == "mse" else "--loss mse",
+        difference_flags="" if settings.preparation.difference else "--difference 1",
     )
     names = [own, None, *columns.covariates[: columns.numbers], *codes]
     return replace(context, argument="history", names=names, task=task)

@@ -106,7 +106,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         return LinearForecast(self.pipeline)
 
     def describe(self, batch: Batch, context: Context) -> Context:
-        return diagnosing.describe(context, self.pipeline.columns, self.settings.data)
+        return diagnosing.describe(context, self.pipeline.columns, self.settings)
 
     def examine(self, data: Any, **options: Any) -> tuple[Batch, Results]:
         source = self.pipeline.source

@@ -1,0 +1,148 @@
+"""Padding reaches the output or the loss."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gatewise.doctor.case import Case
+from gatewise.doctor.findings import Finding
+from gatewise.doctor.nested import leaves
+from gatewise.doctor.probe import LayerPass
+from gatewise.doctor.rules import fixes
+from gatewise.doctor.series import InputSeries
+from gatewise.doctor.trials import tolerance
+from gatewise.doctor.wording import share
+from gatewise.wording import counted
+
+# The share of the output's deviation by which padding must move it.
+LEAST_EFFECT = 0.01
+# The share of the padded steps that a loss without a mask is sure to reach.
+MOST_PADDING = 0.9
+
+
+def padding(case: Case) -> Iterator[Finding]:
+    series = case.series
+    short = (series.lengths > 0) & (series.lengths < series.steps)
+    if case.context.task or not short.any():
+        return
+    gradients = {
+        layer.name: torch.from_numpy(layer.hidden_gradient != 0)
+        for layer in case.layers
+        if layer.hidden_gradient.shape == series.real.shape
+    }
+    rows = f"{int(short.sum()):,} of {counted(series.rows, 'row')} end in padding"
+    rows += f" ({share(1 - series.real.float().mean().item())} of all steps)"
+    if any(_skips_short_rows(case, track, gradients) for track in case.exam.tracks):
+        yield Finding(
+            "padding-leak",
+            "warning",
+            "Short rows are read at their padding",
+            f"{rows}, and the output depends on none of their steps. For them, "
+            "output[:, -1] is padding.",
+            "Take each row's own last output.",
+            fixes.final_output(case, "lengths"),
+        )
+        return
+
+    unmasked = gradients if series.unmasked else {}
+    readers = [name for name, each in unmasked.items() if (each & ~series.real).any()]
+    moves = _moves_without_padding(case, int(series.lengths.where(short, series.steps).argmin()))
+    if moves is None:
+        backwards = any(t.scan.reverse and t.name in readers for t in case.exam.tracks)
+        moves = bool(readers) and (backwards or not case.per_step)
+    # A bare layer also returns its final state, which has read the padding.
+    if moves or (readers and not case.has_head and case.exam.loss is None):
+        reader = f"{readers[0]} reads it as data" if readers else "The output changes without it"
+        yield Finding(
+            "padding-leak",
+            "warning",
+            "Padding reaches the output",
+            f"{rows}. {reader}, so a row's result depends on the longest row in its batch.",
+            *_mask(case, by_layer=bool(readers)),
+        )
+    elif _loss_counts_padding(case, bool(readers)):
+        has_loss = case.exam.loss is not None
+        yield Finding(
+            "padding-leak",
+            "warning" if has_loss else "info",
+            f"The loss {'counts' if has_loss else 'may count'} the padding",
+            f"{rows}. The real steps' outputs are sound, but the padded steps have outputs too.",
+            "Leave the padded steps out of the loss, with a mask or with ignore_index.",
+        )
+
+
+def _loss_counts_padding(case: Case, is_read: bool) -> bool:
+    gradient, series = case.exam.output_gradient, case.series
+    steps = None if gradient is None or case.exam.loss is None else series.by_step(gradient)
+    if steps is None:
+        return is_read and case.per_step
+    # A decoder with as many steps has padding of its own, which a masked loss leaves out.
+    return bool(steps.any(dim=2).cpu()[~series.real].float().mean() > MOST_PADDING)
+
+
+def _skips_short_rows(case: Case, track: LayerPass, gradients: dict[str, Tensor]) -> bool:
+    if track.name not in gradients:
+        return False
+    used, lengths = gradients[track.name].any(dim=0), case.lengths_of(track)
+    short = (lengths > 0) & (lengths < lengths.max())
+    return bool(used.any() and short.any() and not used[short].any())
+
+
+def _mask(case: Case, by_layer: bool) -> fixes.Fix:
+    rest = "and leave padding out of any pooling, attention or loss."
+    if not by_layer:
+        return "Mask the padding in any pooling, attention, convolution or normalisation.", ""
+    if not case.exam.tracks or len(case.exam.tracks[0].pieces) > 1:
+        return f"In the loop, keep a row's old state at its padded steps, {rest}", ""
+    return (
+        "Pack the batch, or give lengths= to a gatewise layer. Then take each row's own last "
+        f"output, {rest}",
+        "torch.nn.utils.rnn.pack_padded_sequence(x, lengths, "
+        f"batch_first={case.exam.tracks[0].batch_first}, enforce_sorted=False)\n"
+        + fixes.final_output(case, "lengths"),
+    )
+
+
+def _moves_without_padding(case: Case, row: int) -> bool | None:
+    """Run a batch made of one short row, cut to its length. None if that shows nothing.
+
+    Other values in the padding would not do: many models find their padding by its value.
+    """
+    series, trials = case.series, case.exam.trials
+    # Lengths in a list or an array would no longer fit the batch.
+    fixed = any(type(leaf) in (int, np.ndarray) for _, leaf in leaves(trials.inputs))
+    if fixed or trials.packed or trials.is_random or series.argument not in trials.tensors:
+        return None
+    changes = {name: _only_row(x, series, row) for name, x in trials.tensors.items()}
+    before, after = trials.baseline, trials.outputs(changes)
+    if not before or not after or len(before) != len(after):
+        return None
+    # Later outputs with the rows on their second axis are final states, which few models use.
+    pairs = [
+        (old, new)
+        for place, (old, new) in enumerate(zip(before, after, strict=True))
+        if old.dim() == new.dim() and series.rows in new.shape[: 1 if place else 2]
+    ]
+    for old, new in pairs:
+        axes = [n for n in range(min(2, new.dim())) if old.shape[n] == new.shape[n] == series.rows]
+        shared = tuple(slice(min(sizes)) for sizes in zip(old.shape, new.shape, strict=True))
+        change = (new[shared] - old[shared]).select(axes[0], row) if axes else torch.zeros(())
+        if (change.abs() > tolerance(old, LEAST_EFFECT)).any():
+            return trials.repeats
+    return False if pairs else None
+
+
+def _only_row(tensor: Tensor, series: InputSeries, row: int) -> Tensor:
+    """Every row becomes this one. The batch keeps its size, which a model may have fixed."""
+    time, batch = series.axes
+    assert time is not None
+    axes = [n for n in (batch, 0, 1) if n is not None and tensor.shape[n : n + 1] == (series.rows,)]
+    if not axes:
+        return tensor
+    tensor = tensor.index_select(axes[0], torch.full((series.rows,), row, device=tensor.device))
+    along = 1 - axes[0] if tensor.dim() == 2 else time
+    if along != axes[0] and tensor.shape[along : along + 1] == series.given.shape[time : time + 1]:
+        return tensor.narrow(along, 0, int(series.lengths[row])).contiguous()
+    return tensor
