@@ -1,15 +1,19 @@
 """Does the doctor name a planted fault, leave healthy models alone, and give a fix that works?
 
-The thresholds are set on the "dev" split. The "scored" split has other seeds and other data.
+The thresholds are set on the "dev" split. The "scored" split has other seeds, other data and, in
+"scored-styles", other models.
 """
 
 import logging
 import time
 from collections import defaultdict
-from functools import partial
+from copy import deepcopy
+from functools import cache, partial
 from itertools import product
 
 import doctor_models as models
+import doctor_scored_styles as scored_styles
+import doctor_styles as styles
 import doctor_tasks as tasks
 import torch
 from doctor_models import Patient
@@ -23,10 +27,13 @@ SPLITS = {
     "dev": (0, [("waves", 40), ("etth1", 64)], ("adding", 200)),
     "scored": (1, [("vic_elec", 48), ("driven", 32), ("cmapss", 80)], ("recall", 250)),
 }
+STYLES = {"dev": styles.STYLES, "scored": scored_styles.STYLES}
 WIDTHS = (16, 32, 64)
 STEPS, LONG_STEPS = 200, 400
 # A fix recovers the twin's error if it comes within this share of it, plus a little.
 SLACK, LITTLE = 0.15, 0.02
+# Rows and steps. One batch is square, so that its shape does not tell the axes apart.
+SHAPES = ((16, 40), (24, 24), (32, 96))
 # What differs from the defaults.
 TIMED_RUNS = {"vowels": {}, "vic_elec": {"members": 1, "max_steps": 1000}}
 
@@ -130,6 +137,57 @@ def healthy_tasks(split):
             yield f"{state} {name}", f"tasks, {state}", measure
 
 
+@cache
+def styled(style, mistake, state):
+    torch.manual_seed(0)
+    return styles.trained(style(mistake)) if state == "trained" else style(mistake)
+
+
+def style_case(style, mistake, state, shape, plant=None, with_loss=True):
+    model = deepcopy(styled(style, mistake, state))
+    torch.manual_seed(1)
+    inputs, target = model.batch(*shape)
+    if plant:
+        plant(model, inputs)
+    given = {"loss": model.loss, "target": target} if with_loss else {}
+    return {"findings": told(gatewise.diagnose(model, inputs, **given).findings)}
+
+
+def faults_of(style):
+    """The name, the code, and the style's own mistake or else a function that plants the fault."""
+    for mistake in style.mistakes:
+        yield mistake, styles.MISTAKES[mistake], mistake, None
+    sample = style()
+    for n, _ in enumerate(sample.columns(sample.batch(4, 24)[0])):
+        for code, change in {"unscaled-input": styles.unscale, "non-finite": styles.spoil}.items():
+            yield f"column {n}", code, None, lambda m, x, n=n, f=change: f(m.columns(x)[n])
+    for n, _ in enumerate(styles.gated_layers(sample)):
+        yield (
+            f"layer {n}",
+            "forget-collapse",
+            None,
+            lambda m, _, n=n: styles.collapse(styles.gated_layers(m)[n]),
+        )
+
+
+def planted_in_styles(split):
+    for style in STYLES[split]:
+        for name, code, mistake, plant in faults_of(style):
+            for state, shape in zip(("fresh", "fresh", "trained"), SHAPES, strict=True):
+                key = f"{style.__name__} {code} {name} {state} {shape[0]}"
+                yield key, code, partial(style_case, style, mistake, state, shape, plant)
+
+
+def healthy_styles(split):
+    for style, state, shape in product(STYLES[split], ("fresh", "trained"), SHAPES):
+
+        def measure(case=(style, None, state, shape)):
+            runs = [style_case(*case, with_loss=each)["findings"] for each in (True, False)]
+            return {"findings": runs[0] + runs[1]}
+
+        yield f"{style.__name__} {state} {shape[0]}", state, measure
+
+
 def warned(result):
     return [code for code, severity, _ in result["findings"] if severity != "info"]
 
@@ -156,7 +214,8 @@ def tally(title, cases, *tests):
     for key, group, result in cases:
         passed = [test(result, group) for _, test in tests]
         counts[group].append(passed)
-        failures += [f"{key}: {result}"] * (not all(passed))
+        if not all(passed):
+            failures.append(f"{key}: {result}")
     counts["all"] = [row for rows in counts.values() for row in rows]
     rows = [
         [group, len(each), *map(sum, zip(*each, strict=True))] for group, each in counts.items()
@@ -164,19 +223,30 @@ def tally(title, cases, *tests):
     print(table([title, "Cases", *(name for name, _ in tests)], rows), *failures, "", sep="\n")
 
 
-def accuracy(results, split):
-    def measured(*sources):
-        return [
-            (key, group, results.get(f"{split} {source.__name__} {key}", measure))
-            for source in sources
-            for key, group, measure in source(split)
-        ]
+def measured(results, split, *sources):
+    return [
+        (key, group, results.get(f"{split} {source.__name__} {key}", measure))
+        for source in sources
+        for key, group, measure in source(split)
+    ]
 
-    planted = measured(planted_in_models, planted_in_tasks)
+
+def tally_findings(planted, healthy):
     tally("Planted fault", planted, ("Found first", is_first))
-    healthy = measured(healthy_models, healthy_tasks)
     tally("Healthy models", healthy, ("No warning", lambda result, _: not warned(result)))
-    fixes = measured(fixes_in_models) + [(k, g, r["fix"]) for k, g, r in planted if "fix" in r]
+
+
+def other_styles(results, split):
+    tally_findings(
+        *(measured(results, split, each) for each in (planted_in_styles, healthy_styles))
+    )
+
+
+def accuracy(results, split):
+    planted = measured(results, split, planted_in_models, planted_in_tasks)
+    tally_findings(planted, measured(results, split, healthy_models, healthy_tasks))
+    fixes = measured(results, split, fixes_in_models)
+    fixes += [(key, group, result["fix"]) for key, group, result in planted if "fix" in result]
     tests = ("Finding gone", is_gone), ("Loss recovered", lambda result, _: recovers(result))
     tally("Fix applied", fixes, *tests)
 
@@ -228,8 +298,13 @@ def cost(results):
 
 
 if __name__ == "__main__":
-    arguments = parser(__doc__, ["scored", "cost"]).parse_args()
+    arguments = parser(__doc__, ["scored", "scored-styles", "cost"]).parse_args()
     logging.getLogger("gatewise").setLevel(logging.ERROR)
     saved = Results("doctor", arguments.fresh)
     for case in arguments.cases:
-        cost(saved) if case == "cost" else accuracy(saved, case)
+        if case == "cost":
+            cost(saved)
+        elif case.endswith("-styles"):
+            other_styles(saved, case.removesuffix("-styles"))
+        else:
+            accuracy(saved, case)
