@@ -250,3 +250,19 @@ def test_training_leaves_the_callers_random_numbers_alone():
     before = torch.get_rng_state()
     train(model)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize("rule", ["adamw", "sgd"])
+def test_each_optimiser_equals_torchs(rule):
+    model, twin, data = Model(), Model(), batches()
+    train(model, optimizer=rule, schedule="constant", weight_decay=0.5, clip=0)
+    groups = [
+        {"params": [w for w in twin.parameters() if w.ndim > 1], "weight_decay": 0.5},
+        {"params": [w for w in twin.parameters() if w.ndim == 1], "weight_decay": 0},
+    ]
+    plain = torch.optim.SGD(groups, 3e-3, 0.9) if rule == "sgd" else torch.optim.AdamW(groups, 3e-3)
+    for batch in map(data, range(12)):
+        plain.zero_grad()
+        SQUARED(twin(**batch.inputs)[0], batch.target)[batch.weight].mean().backward()
+        plain.step()
+    assert_close(flat(model), flat(twin), atol=1e-5, rtol=0)

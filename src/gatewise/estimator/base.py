@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cache, partial
@@ -51,6 +52,7 @@ from gatewise.settings.fields import Trait
 from gatewise.settings.model import asks_for_search
 from gatewise.train import Batch, Callback, History, Interrupted, Validation, distributed
 from gatewise.train.objective import device_of
+from gatewise.train.threads import threads_for
 
 S = TypeVar("S", bound=TaskSettings)
 P = TypeVar("P", bound=Pipeline)
@@ -101,6 +103,7 @@ class Estimator(ABC, Generic[S, P]):
         self._resume: ResumeFolder | None = None
         # For the closing diagnosis, where noise in the training batches would hide a leak.
         self._sample: Batch | None = None
+        self._until_fitted = ExitStack()
 
     @abstractmethod
     def _fit(self, data: Any, y: Any) -> None:
@@ -344,9 +347,9 @@ class Estimator(ABC, Generic[S, P]):
         recorder = Recorder(run.tensorboard, self._context)
         self._callbacks = (*callbacks, recorder)
         try:
-            with seeded(self.settings.training.seed, device):
+            with self._until_fitted, seeded(self.settings.training.seed, device):
                 self._fit(data, y)
-            recorder.warn(self._sample)
+                recorder.warn(self._sample)
         except GatewiseError:
             if self._resume and self._resume.begun and not run.resume:
                 self._resume.remove()
@@ -414,6 +417,8 @@ class Estimator(ABC, Generic[S, P]):
         snapshot = self._resume.snapshot(stage, self.settings) if self._resume else None
         training = training or self.settings.training
         before = deepcopy(self.network.state_dict()) if self.history and not valid else None
+        # Scoring and the diagnosis, which follow, are as small as the training steps.
+        self._until_fitted.enter_context(threads_for(self.network, batches(0)))
         try:
             history = train.fit(
                 self.network, batches, self.loss, training, valid, self._callbacks, snapshot

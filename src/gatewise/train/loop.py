@@ -16,6 +16,7 @@ from gatewise.train.interrupt import Interrupted, deferred_interrupt
 from gatewise.train.objective import Loss, device_of, mean_loss
 from gatewise.train.resume import Snapshot
 from gatewise.train.run import Callback, History, Run
+from gatewise.train.threads import threads_for
 from gatewise.wording import counted
 
 MOST_SKIPS_IN_A_ROW = 10
@@ -53,7 +54,11 @@ def fit(
     distributed.join(device)
     run = Run(model, loss, settings)
 
-    with seeded(settings.seed + distributed.rank(), device), deferred_interrupt() as ctrl_c:
+    with (
+        seeded(settings.seed + distributed.rank(), device),
+        threads_for(model, batches(0)),
+        deferred_interrupt() as ctrl_c,
+    ):
         if snapshot:
             snapshot.restore(run)
         try:
@@ -64,7 +69,7 @@ def fit(
                 if length := settings.length_at(run.step):
                     run.batch = run.batch.between(0, length)
 
-                model.zero_grad()
+                run.updater.clear_gradients()
                 buffers = [buffer.clone() for buffer in model.buffers()]
                 my_loss = run.objective.backward(run.batch)
                 run.loss, interrupts = distributed.summed(my_loss, ctrl_c.is_set())

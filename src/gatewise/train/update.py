@@ -12,6 +12,7 @@ from torch.nn.utils import clip_grad_norm_, clip_grads_with_norm_, get_total_nor
 
 from gatewise.nn import Recurrent
 from gatewise.settings import TrainSettings
+from gatewise.train.optimizer import Optimizer
 
 WARM_UP = 0.25
 PLATEAU_FACTOR = 0.5
@@ -47,10 +48,14 @@ class Updater:
         self.settings = settings
         self.weights: list[Tensor] = [w for w in model.parameters() if w.requires_grad]
         self.layers = _layers(model)
-        self.optimizer = _optimizer(self.weights, settings)
+        self.optimizer = Optimizer(self.weights, settings)
         self.averages = [w.detach().clone() for w in self.weights] if settings.average else []
         self.recent_norms: list[float] = []
         self.plateaus = 0
+
+    def clear_gradients(self) -> None:
+        for weight in self.weights:
+            weight.grad = None
 
     def gradient_norm(self) -> float:
         return get_total_norm([w.grad for w in self.weights if w.grad is not None]).item()
@@ -75,13 +80,11 @@ class Updater:
 
     @torch.no_grad()
     def step(self, step: int) -> None:
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.learning_rate(step)
-        self.optimizer.step()
-        # A short memory at first, or the average would cling to the random start.
-        decay = min(self.settings.average, step / (step + 9))
-        for average, weight in zip(self.averages, self.weights, strict=False):
-            average.lerp_(weight, 1 - decay)
+        self.optimizer.step(self.learning_rate(step))
+        if self.averages:
+            # A short memory at first, or the average would cling to the random start.
+            decay = min(self.settings.average, step / (step + 9))
+            torch._foreach_lerp_(self.averages, self.weights, 1 - decay)
 
     def note_validation(self, since_gain: int) -> None:
         """On the plateau schedule, cut the rate each time that patience runs out."""
@@ -99,14 +102,14 @@ class Updater:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "optimizer": self.optimizer.state_dict(),
+            "optimizer": self.optimizer.state,
             "averages": self.averages,
             "recent_norms": self.recent_norms,
             "plateaus": self.plateaus,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict(state["optimizer"])
+        self.optimizer.state = state["optimizer"]
         self.averages, self.recent_norms = state["averages"], state["recent_norms"]
         self.plateaus = state["plateaus"]
 
@@ -116,18 +119,6 @@ class Updater:
             held = weight.clone()
             weight.copy_(average)
             average.copy_(held)
-
-
-def _optimizer(weights: list[Tensor], settings: TrainSettings) -> torch.optim.Optimizer:
-    # Decay on a bias would wear away the forget gate's, which gives the layer its memory.
-    groups: list[dict[str, Any]] = [
-        {"params": [w for w in weights if w.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0},
-    ]
-    if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=settings.momentum)
-    rule = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    return rule(groups, betas=(settings.momentum, 0.999), fused=True)
 
 
 def _layers(module: nn.Module) -> list[list[Tensor]]:

@@ -70,7 +70,13 @@ class Features(nn.Module):
         return nn.functional.silu(projected)
 
     def _dates(self, codes: Tensor | None) -> list[Tensor]:
-        return [] if self.calendar is None else [self.calendar(codes).flatten(2)]
+        if self.calendar is None or codes is None:
+            return []
+        if not (self.training and codes.is_cpu):
+            return [self.calendar(codes).flatten(2)]
+        # The same lookup. On a CPU, its backward pass takes a third of the embedding's time.
+        table = nn.functional.pad(self.calendar.weight[1:], (0, 0, 1, 0))
+        return [table.index_select(0, codes.flatten()).view(*codes.shape, -1).flatten(2)]
 
 
 def _embedding(count: int, width: int) -> nn.Embedding | None:

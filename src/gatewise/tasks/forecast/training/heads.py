@@ -15,6 +15,7 @@ from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.references import count_references
 from gatewise.tasks.forecast.settings import ForecastModel
 from gatewise.tasks.forecast.training.features import Features, Inputs, extra
+from gatewise.train.dropout import Dropout
 
 MOST_DECODER_STEPS = 12
 DEFAULT_WARM_UP = 24
@@ -31,7 +32,7 @@ class Head(nn.Module):
         self.outputs = pipeline.outputs
         self.features = Features(pipeline, self.width)
         self.encoder = stack(self.width)
-        self.dropout = nn.Dropout(model.dropout)
+        self.dropout = Dropout(model.dropout)
 
     def encode(self, inputs: Inputs, state: Any = None) -> tuple[Tensor, Any]:
         steps = self.dropout(self.features.behind(inputs))
@@ -85,8 +86,9 @@ class Decoder(Head):
 
     def _grouped(self, values: Tensor) -> Tensor:
         """(batch, reach, n) as (batch, decoder steps, stride, n)."""
-        padded = nn.functional.pad(values, (0, 0, 0, self.steps * self.stride - self.reach))
-        return padded.unflatten(1, (self.steps, self.stride))
+        if spare := self.steps * self.stride - self.reach:
+            values = nn.functional.pad(values, (0, 0, 0, spare))
+        return values.unflatten(1, (self.steps, self.stride))
 
 
 class Pooled(Head):
