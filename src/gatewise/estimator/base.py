@@ -25,6 +25,7 @@ from gatewise.doctor.case import Context
 from gatewise.doctor.recorder import case_of
 from gatewise.errors import GatewiseError
 from gatewise.estimator import diagnosing
+from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.diagnosing import Results
 from gatewise.estimator.layers import MakeStack, build_stack, cell_name
 from gatewise.estimator.linear import LinearFilter
@@ -156,6 +157,13 @@ class Estimator(ABC, Generic[S, P]):
         If the answers had to be assumed, the second result says so.
         """
         return options, None
+
+    def on_device(self, network: nn.Module) -> DeviceModel:
+        """The model as a device runs it, around `network`, which is a copy of its own."""
+        raise GatewiseError(
+            "Only a model of sensor readings can become C: calendars and text need more than a "
+            "device has. Export this one to an .onnx file."
+        )
 
     def fit(
         self,

@@ -1,8 +1,5 @@
-"""Write a model or a layer as ONNX, and check the file before it is kept."""
+"""Write a model or a layer as ONNX or as C, and check the result before it is kept."""
 
-from gatewise.errors import needing_extra
+from gatewise.exporting.exporter import export
 
-with needing_extra("onnx", "Export"):
-    from gatewise.exporting.exporter import Exported, export
-
-__all__ = ["Exported", "export"]
+__all__ = ["export"]

@@ -104,7 +104,7 @@ def _loss(
     before, after = check.compare(study.watched, session)
     metric = before.headline
     rows = {metric: (before[metric], after[metric])}
-    loss = float(np.nan_to_num((after.error - before.error) / max(abs(before.error), 1e-12), nan=1))
+    loss = check.loss(before, after)
     # A metric that may be measured against the wrong answers cannot be the only guard.
     if check.assumption and (error := study.error(session)) > loss:
         return rows, error, "The error of the output is"

@@ -1,5 +1,6 @@
 """What gets exported: a module on named tensors, and a way to make inputs of any size for it."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Number
@@ -14,7 +15,6 @@ from torch.utils import _pytree as pytree
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.memory import WithMemory, has_own_start
-from gatewise.exporting.torch_graph import plain_name
 from gatewise.interface.pipeline import Arrays
 from gatewise.nn.layer import Layer, copy_of
 from gatewise.nn.sequences import Sequences
@@ -54,7 +54,7 @@ class Subject:
 
 
 def of_model(model: Estimator[Any, Any]) -> Subject:
-    pipeline, network = model.pipeline, _frozen(model.network)
+    pipeline, network = model.pipeline, frozen(model.network)
     if not pipeline.carries_state:
         return Subject(_FirstResult(network), pipeline.probe, (OUTPUT,))
     with_memory = WithMemory(network, pipeline.probe(1, 1))
@@ -69,7 +69,7 @@ def of_model(model: Estimator[Any, Any]) -> Subject:
 
 
 def of_module(module: nn.Module, probe: Probe) -> Subject:
-    network = _FlatArguments(_frozen(module), probe(2, 2))
+    network = _FlatArguments(frozen(module), probe(2, 2))
 
     def flat_probe(batch: int, steps: int) -> dict[str, Tensor]:
         return _named_tensors(probe(batch, steps))
@@ -115,8 +115,8 @@ def of_layer(
             f"{type(layer).__name__} is neither a trained model nor a recurrent layer. To export "
             "a module of your own, pass probe=, a function from (batch, steps) to its inputs."
         )
-    network = _FlatState(_frozen(layer))
-    shapes = {"x": tuple(np.atleast_1d(input_size or _input_size(layer)))}
+    network = FlatState(frozen(layer))
+    shapes = {"x": tuple(np.atleast_1d(input_size or input_size_of(layer)))}
     shapes |= {f"extra{n}": (size,) for n, size in enumerate(extra_sizes)}
     # A reset is the only way to ask for a cell's own initial state.
     resets |= has_own_start(layer)
@@ -142,17 +142,22 @@ def of_layer(
     return Subject(network, probe, (OUTPUT, *states))
 
 
-def _frozen(module: nn.Module) -> nn.Module:
+def plain_name(name: str) -> str:
+    """A module's name without the wrappers around the network, which all hold it as `module`."""
+    return re.sub(r"^(module(\.|$))+", "", name)
+
+
+def frozen(module: nn.Module) -> nn.Module:
     if any(each.dtype != torch.float32 for each in module.parameters()):
         raise GatewiseError("Only float32 weights are exported. Call .float() on the module first.")
-    frozen = copy_of(module).cpu().eval().requires_grad_(False)
-    for layer in frozen.modules():
+    copied = copy_of(module).cpu().eval().requires_grad_(False)
+    for layer in copied.modules():
         if isinstance(layer, Layer) and vars(layer).get("backend") == "triton":
             vars(layer)["backend"] = "auto"  # the check runs on the CPU
-    return frozen
+    return copied
 
 
-def _input_size(layer: nn.Module) -> int:
+def input_size_of(layer: nn.Module) -> int:
     for each in (layer, getattr(layer, "cell", None)):
         if isinstance(size := getattr(each, "input_size", None), int):
             return size
@@ -185,7 +190,7 @@ class _FlatArguments(nn.Module):
         return tuple(each for each in pytree.tree_leaves(results) if isinstance(each, Tensor))
 
 
-class _FlatState(nn.Module):
+class FlatState(nn.Module):
     """A layer whose state comes and goes as numbered tensors."""
 
     def __init__(self, module: Any) -> None:

@@ -1,7 +1,6 @@
 """The one call to torch's own exporter."""
 
 import io
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from gatewise.backends.onnx.builder import walk_nodes
 from gatewise.backends.onnx.recurrence import PLACEHOLDERS
 from gatewise.errors import GatewiseError
+from gatewise.exporting.subject import plain_name
 
 Axes = dict[str, dict[int, str]]
 
@@ -65,11 +65,6 @@ def torch_graph(
         node.input[:] = [names.get(name, name) for name in node.input]
     del model.graph.value_info[:]
     return model
-
-
-def plain_name(name: str) -> str:
-    """A module's name without the wrappers around the network, which all hold it as `module`."""
-    return re.sub(r"^(module(\.|$))+", "", name)
 
 
 def _weight_name(name: str) -> str:

@@ -1,9 +1,9 @@
 """One step of a cell, from its leaves to its results."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
-from gatewise.graph.nodes import PRODUCTS, Node, where
+from gatewise.graph.nodes import PRODUCTS, Node, walk, where
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,19 @@ def choose(test: Node, chosen: Node, otherwise: Node) -> Node:
         return Node(a.op, a.width, tuple(map(merge, a.args, b.args)), a.attrs)
 
     return merge(chosen, otherwise)
+
+
+def with_shared_products(step: Step) -> Step:
+    """`step`, with `choose` for each `where` on a whole row if that saves products."""
+    rewritten: dict[Node, Node] = {}
+    for node in walk(step.results):
+        args = tuple(rewritten[arg] for arg in node.args)
+        on_a_row = node.op == "where" and args[0].op == "expand"
+        same = Node(node.op, node.width, args, node.attrs)
+        rewritten[node] = choose(args[0].args[0], *args[1:]) if on_a_row else same
+    output, *new_states = (rewritten[each] for each in step.results)
+    shared = replace(step, output=output, new_states=tuple(new_states))
+    return min(step, shared, key=lambda each: sum(n.op in PRODUCTS for n in walk(each.results)))
 
 
 def _widths(node: Node) -> list[int]:

@@ -63,6 +63,7 @@ class Pool(nn.Module):
         if kind not in POOLS:
             raise GatewiseError(f"Pooling must be one of {', '.join(POOLS)}, not {kind!r}.")
         self.kind, self.bidirectional, self.batch_first = kind, bidirectional, batch_first
+        self.size = size
         if kind == "attention":
             self.score = nn.Linear(size, 1, bias=False)
 

@@ -16,7 +16,8 @@ def command(
     context: typer.Context,
     model: ModelFile,
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE.onnx", help="Where to write.")
+        Path,
+        typer.Option("--output", "-o", metavar="FILE", help="NAME.onnx, or NAME.c."),
     ],
     check: Annotated[
         Path | None,
@@ -25,7 +26,7 @@ def command(
     cell: Cell = None,
     **flags: Any,
 ) -> None:
-    """Write a model as one ONNX file that needs no torch, and check it against the original."""
+    """Write a model as an ONNX file or as C, and check the result against the original."""
     settings, options = split_keywords(ExportSettings, flags)
     ExportSettings(**settings)  # a slip is refused before torch loads
     claim_output(context, output, model, check, *files_among("export", options))

@@ -1,0 +1,85 @@
+"""The steps of an export to ONNX."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from gatewise.backends.onnx.cells import GATE_ORDER
+from gatewise.data import check_output, replacing
+from gatewise.estimator.base import Estimator
+from gatewise.exporting import check as checks
+from gatewise.exporting.capture import capture
+from gatewise.exporting.metric_check import MetricCheck
+from gatewise.exporting.quantising import Quantised, quantise
+from gatewise.exporting.subject import Subject
+from gatewise.exporting.tensorrt import build_engine, engine_path
+from gatewise.runtime.model import with_checksum
+from gatewise.runtime.session import Session
+from gatewise.settings.export import ExportSettings
+
+
+@dataclass
+class Exported:
+    """What was written, and how it checked out. Print it for a summary.
+
+    Attributes:
+        recurrences: How many LSTM, GRU, RNN and Scan nodes the file has.
+        error: Of the float32 graph against the original, as a share of the output's scale.
+        quantised: With a lower precision, its tables: `summary`, `by_layer` and `by_step`.
+        engine_error: As `error`, for a TensorRT engine.
+    """
+
+    path: Path
+    size: int
+    recurrences: dict[str, int]
+    error: float
+    quantised: Quantised | None = None
+    engine_error: float | None = None
+
+    def __str__(self) -> str:
+        nodes = ", ".join(f"{count} {kind}" for kind, count in self.recurrences.items())
+        lines = [
+            *([f"{self.quantised}\n"] if self.quantised else []),
+            f"Wrote {self.path}: {self.size / 1024:,.0f} KiB; recurrent nodes: {nodes or 'none'}.",
+            f"In float32, ONNX Runtime is within {self.error:.0e} of the original, at "
+            f"{len(checks.SHAPES)} other batch sizes and lengths.",
+        ]
+        if self.engine_error is not None:
+            engine = engine_path(self.path)
+            lines.append(
+                f"Wrote {engine}, which is within {self.engine_error:.0e} of the original."
+            )
+        return "\n".join(lines)
+
+
+def export_onnx(
+    subject: Subject,
+    estimator: Estimator[Any, Any] | None,
+    file: Path,
+    options: ExportSettings,
+    metric_check: MetricCheck | None,
+) -> Exported:
+    """The pipeline of `estimator`, if there is one, goes into the file."""
+    if options.tensorrt:
+        check_output(engine_path(file))
+    captured = capture(subject)
+    graph, quantised = captured.model(), None
+    error = checks.check(subject, Session(graph.SerializeToString()).run, "ONNX Runtime")
+    if options.precision != "fp32":
+        quantised = quantise(captured, subject, options, metric_check)
+        graph = quantised.model
+        # Its error has been judged. At other shapes it need only run, and give sane numbers.
+        checks.check(subject, Session(graph.SerializeToString()).run, "ONNX Runtime", tolerance=1)
+    if estimator:
+        onnx.helper.set_model_props(graph, estimator.deployed().metadata(options.precision))
+    onnx.checker.check_model(graph)
+    with replacing(file) as temporary:
+        temporary.write_bytes(with_checksum(graph.SerializeToString()))
+    kinds = [node.op_type for node in graph.graph.node if node.op_type in (*GATE_ORDER, "Scan")]
+    exported = Exported(file, graph.ByteSize(), dict(Counter(kinds)), error, quantised)
+    if options.tensorrt:
+        exported.engine_error = build_engine(graph, file, subject, options)
+    return exported
