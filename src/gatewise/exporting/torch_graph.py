@@ -1,6 +1,7 @@
 """The one call to torch's own exporter."""
 
 import io
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any

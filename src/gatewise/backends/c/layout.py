@@ -12,12 +12,12 @@ MOST_OPS_IN_AN_EXPRESSION = 12
 ALWAYS_STORED = PRODUCTS | REDUCTIONS | SCATTERS | {"cat"}
 
 
-class Place(NamedTuple):
+class Address(NamedTuple):
     array: str
     offset: int = 0
 
-    def moved(self, columns: int) -> "Place":
-        return Place(self.array, self.offset + columns)
+    def moved(self, columns: int) -> "Address":
+        return Address(self.array, self.offset + columns)
 
 
 class Layout:
@@ -36,7 +36,7 @@ class Layout:
         self.new_states = {old: _set_aside(new) for old, new in pairs if new is not old}
         results = [self.output, *self.new_states.values()]
         self.stored = _worth_storing(results)
-        self.places = {leaf: Place(name) for leaf, name in names.items()}
+        self.places = {leaf: Address(name) for leaf, name in names.items()}
         self._last_read = {
             source: position
             for position, node in enumerate(self.stored)
@@ -47,9 +47,9 @@ class Layout:
                 self.places[value] = self.places[state]
         self.offsets = self._allocate()
         self.work = max((start + node.width for node, start in self.offsets.items()), default=0)
-        self.places |= {node: Place(f"t{n}") for n, node in enumerate(self.offsets, 1)}
+        self.places |= {node: Address(f"t{n}") for n, node in enumerate(self.offsets, 1)}
 
-    def place_of(self, node: Node) -> Place:
+    def place_of(self, node: Node) -> Address:
         if node in self.places:
             return self.places[node]
         return self.place_of(node.args[0]).moved(node.attrs[0])  # a slice

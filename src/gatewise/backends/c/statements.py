@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
-from gatewise.backends.c.layout import Layout, Place
+from gatewise.backends.c.layout import Address, Layout
 from gatewise.backends.c.rules import (
     COMPARISON,
     REDUCERS,
@@ -39,13 +39,13 @@ class Statements:
             if node in layout.offsets:
                 lines.append(f"float *const {place.array} = work + {layout.offsets[node]};")
             lines += [*self._computed(node, place), ""]
-        lines += self._assigned(layout.output, Place("y"))
+        lines += self._assigned(layout.output, Address("y"))
         for state, value in layout.new_states.items():
             if layout.place_of(value) != layout.places[state]:
                 lines += self._assigned(value, layout.places[state])
         return lines
 
-    def _computed(self, node: Node, place: Place) -> list[str]:
+    def _computed(self, node: Node, place: Address) -> list[str]:
         if node.op == "matmul":
             return self._product(node, place)
         if node.op in REDUCTIONS | SCATTERS:
@@ -62,11 +62,11 @@ class Statements:
         inlined = node.args if node.op in ELEMENTWISE else ()
         return frozenset().union(*(self.cuts[arg] for arg in inlined))
 
-    def _assigned(self, node: Node, place: Place) -> list[str]:
+    def _assigned(self, node: Node, place: Address) -> list[str]:
         shape = shape_with(self.cuts[node], node.width)
         return _nest(shape, f"{_element(place, shape)} = {self._value(node, shape).as_float()};")
 
-    def _reduction(self, node: Node, place: Place) -> list[str]:
+    def _reduction(self, node: Node, place: Address) -> list[str]:
         (value,), through = node.args, nodes.map_of(node)
         nothing, op = REDUCERS[node.op.removeprefix("scatter_")]
         shape = shape_with(through.cuts | self.cuts[value], value.width)
@@ -77,7 +77,7 @@ class Statements:
             *_nest(shape, f"{total} = {updated.text};"),
         ]
 
-    def _product(self, node: Node, place: Place) -> list[str]:
+    def _product(self, node: Node, place: Address) -> list[str]:
         """For each group g of the row and each block b of outputs, sum over the inputs k."""
         source, weight = self.layout.place_of(node.args[0]), self.weights[node.args[1]]
         (width, depth), block = weight.values.shape, weight.block
@@ -121,13 +121,13 @@ class Statements:
         return expression(node.op, *(self._value(arg, shape) for arg in node.args))
 
 
-def _element(place: Place, shape: list[int], through: ColumnMap | None = None) -> str:
+def _element(place: Address, shape: list[int], through: ColumnMap | None = None) -> str:
     through = through or ColumnMap((math.prod(shape),), (1,))
     terms = list(zip(COUNTERS, through.strides_in(shape), strict=False))
     return _indexed(place.moved(through.offset), terms)
 
 
-def _indexed(place: Place, terms: Sequence[tuple[str, int]]) -> str:
+def _indexed(place: Address, terms: Sequence[tuple[str, int]]) -> str:
     return f"{place.array}[{_sum(terms, place.offset)}]"
 
 

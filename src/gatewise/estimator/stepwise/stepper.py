@@ -24,7 +24,8 @@ def one_step(scan: Scan) -> Outcome:
     (x, *extra), state = (each[0] for each in scan.inputs), scan.state
     if scan.resets is not None:
         # As in the loop, the run that a row discards starts from ones.
-        state = tuple(select_rows(scan.resets[0], float(scan.has_own_start), s) for s in state)
+        blank = torch.tensor(float(scan.has_own_start))
+        state = tuple(select_rows(scan.resets[0], blank, each) for each in state)
     output, state = scan.step(x, state, *extra)
     if scan.resets is not None and scan.has_own_start:
         first_output, first_state = scan.step(x, None, *extra)

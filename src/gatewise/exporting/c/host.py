@@ -31,7 +31,7 @@ def run_on_host(
         for file, text in {**files, f"{DRIVER}.c": program.driver()}.items():
             (folder / file).write_text(text, "utf-8")
         inputs.tofile(folder / "inputs")
-        sources, executable = [f"./{program.stem}.c", f"./{DRIVER}.c"], folder / f"{DRIVER}.exe"
+        sources, executable = [f"./{program.stem}.c", f"./{DRIVER}.c"], f"{name}/{DRIVER}.exe"
         for command in ([compiler, "-std=c99", *sources, "-lm", "-o", executable], [executable]):
             done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
             if done.returncode:

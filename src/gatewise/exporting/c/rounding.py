@@ -30,8 +30,8 @@ def round_weights(
     traced: TracedDevice, settings: ExportSettings, check: MetricCheck | None
 ) -> Rounding:
     """Round the network in place. Raises, naming the layer at fault, if that loses too much."""
-    study = _Study(traced, _chosen(traced.matrices(), settings.keep_float32))
-    loss = study.error(study.matrices)
+    trials = _Trials(traced, _chosen(traced.matrices(), settings.keep_float32))
+    loss = trials.error(trials.matrices)
     lines, what = [], "With no --check DATA, the error on synthetic input is"
     if check is not None:
         before, after = check.compare(check.model.runner, TorchRunner(traced.network))
@@ -45,13 +45,13 @@ def round_weights(
         lines += [check.assumption] if check.assumption else []
     lines.append(f"{what} {max(loss, 0):.2%}, and the tolerance is {settings.tolerance:.2%}.")
     if not loss <= settings.tolerance:
-        worst = max(study.matrices, key=lambda name: study.error([name]))
+        worst = max(trials.matrices, key=lambda name: trials.error([name]))
         kept = ",".join([*settings.keep_float32, worst])
         raise GatewiseError(
             f'int8 loses more than the tolerance, most of all in the layer "{worst}". No file was '
             f"written. Pass --keep-float32 {kept}, or raise --tolerance. {' '.join(lines)}"
         )
-    return Rounding(tuple(study.matrices), loss, "\n".join(lines))
+    return Rounding(tuple(trials.matrices), loss, "\n".join(lines))
 
 
 def _chosen(matrices: Mapping[str, Tensor], kept: Collection[str]) -> dict[str, Tensor]:
@@ -68,7 +68,7 @@ def _chosen(matrices: Mapping[str, Tensor], kept: Collection[str]) -> dict[str, 
     return chosen
 
 
-class _Study:
+class _Trials:
     def __init__(self, traced: TracedDevice, matrices: Mapping[str, Tensor]) -> None:
         self.device, self.matrices = traced.device, matrices
         self.originals = {name: each.clone() for name, each in matrices.items()}

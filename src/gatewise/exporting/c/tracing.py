@@ -85,6 +85,4 @@ def _plain(name: str) -> str:
 
 
 def _refusal(reason: CompileError) -> GatewiseError:
-    return GatewiseError(
-        f"This cannot become C, as {reason}. An .onnx file may hold it."
-    )
+    return GatewiseError(f"This cannot become C, as {reason}. An .onnx file may hold it.")
