@@ -162,7 +162,8 @@ def test_init_from_keeps_the_weights_and_scaling(path):
     old = gatewise.load(path)
     new = Classifier(init_from=path, optimizer="sgd", learning_rate=1e-9, max_steps=2)
     new.fit(X[:20] + 1, Y[:20])
-    np.testing.assert_allclose(new.predict_proba(X), old.predict_proba(X), atol=1e-5)
+    logits = [each.pipeline.outputs(each.pipeline.read(X), each.runner) for each in (new, old)]
+    np.testing.assert_allclose(*logits, atol=1e-5)
     with pytest.raises(GatewiseError, match=r"--hidden is .*, but the --init-from model has"):
         Classifier(init_from=path, hidden=5).fit(X, Y)
     with pytest.raises(GatewiseError, match="a classify model"):

@@ -200,11 +200,13 @@ def test_the_alarm_threshold_is_saved_and_decides(runs, quick, tmp_path):
     assert 0.2 < model.report["false_alarm_rate"] <= 0.5
 
 
-def test_a_class_weight_moves_the_probabilities(runs, quick):
-    blind = Classifier(**COLUMNS, **quick, inputs="mode", valid_share=0)
-    plain = blind.fit(runs).predict(runs)["p_007"].mean()
-    weighted = blind.fit(runs, class_weight="007=20").predict(runs)["p_007"].mean()
-    assert plain < 0.4 < 0.7 < weighted
+def test_a_class_weight_moves_the_prediction_and_not_the_probabilities(runs, quick):
+    blind = Classifier(**COLUMNS, **quick, inputs="mode")
+    plain = blind.fit(runs).predict(runs)
+    weighted = blind.fit(runs, class_weight="007=20").predict(runs)
+    assert (plain["prediction"] == "OK").all()
+    assert (weighted["prediction"] == "007").all()
+    assert [plain["p_007"].mean(), weighted["p_007"].mean()] == pytest.approx([0.25] * 2, abs=0.1)
 
 
 def test_it_works_in_scikit_learn(waves, quick):

@@ -26,7 +26,8 @@ class LearnedStart(torch.nn.Module):
 
 def test_it_learns_what_needs_a_memory(generator):
     assert generator.sample("the cat", length=63, temperature=0) == LINE * 2
-    assert generator.report["loss"] < 0.3 < 2 < generator.report.baselines["frequencies"]["loss"]
+    report = generator.evaluate(["and then the dog ran.\nthe cat sat, and then the dog ran."])
+    assert report["loss"] < 0.6 < 2 < report.baselines["frequencies"]["loss"]
 
 
 def test_rows_go_on_where_they_stopped():

@@ -28,12 +28,17 @@ class Classes(Stored):
         positive: The numbers of the classes that are alarms.
         threshold: An alarm is raised when their total probability is above this. Without one,
             the likeliest class is predicted.
+        weights: Class weights, if any were asked for. They move `prediction`, and no probability.
+        scale, offsets: Probabilities are the softmax of `scale * logits + offsets`.
     """
 
     values: tuple[Any, ...]
     counts: tuple[int, ...]
     positive: tuple[int, ...] = ()
     threshold: float | None = None
+    weights: tuple[float, ...] = ()
+    scale: float = 1.0
+    offsets: tuple[float, ...] = ()
 
     @classmethod
     def fit(cls, labels: pd.Series, where: str) -> Self:
@@ -62,6 +67,12 @@ class Classes(Stored):
     def labels(self) -> NDArray[Any]:
         return pd.Series(self.values).to_numpy()
 
+    @property
+    def shares(self) -> Floats:
+        """Each class's share of the training data. None is 0."""
+        counts = np.maximum(self.counts, 0.5)
+        return counts / counts.sum()
+
     def with_alarms(self, names: Iterable[str]) -> Self:
         """Mark the named classes as alarms, or else all but the commonest. Clear the threshold."""
         positive = {self.index(name, "--positive") for name in names}
@@ -87,15 +98,19 @@ class Classes(Stored):
         codes, distinct = pd.factorize(labels)
         return np.array([*(self.index(label, where) for label in distinct), -1])[codes]
 
+    def probabilities(self, logits: Floats) -> Floats:
+        return softmax(self.scale * logits + (self.offsets or 0.0))
+
     def alarm_scores(self, probabilities: Floats) -> Floats:
         return probabilities[:, list(self.positive)].sum(axis=1)
 
     def decide(self, probabilities: Floats) -> Ints:
+        weighted = probabilities * (self.weights or 1.0)
         if self.threshold is None:
-            return probabilities.argmax(axis=1)
+            return weighted.argmax(axis=1)
         alarms = self.alarm_scores(probabilities) > self.threshold
         allowed = np.isin(np.arange(len(self)), self.positive) == alarms[:, None]
-        return np.where(allowed, probabilities, -1).argmax(axis=1)
+        return np.where(allowed, weighted, -1).argmax(axis=1)
 
     def added_to(self, schema: Schema) -> Schema:
         """A schema whose outputs are the columns of `table`."""
@@ -104,7 +119,7 @@ class Classes(Stored):
 
     def answers(self, logits: Floats) -> dict[str, NDArray[Any]]:
         """`prediction`, then `p_<class>` for each class."""
-        probabilities = softmax(logits)
+        probabilities = self.probabilities(logits)
         columns = {f"p_{name}": x for name, x in zip(self.names, probabilities.T, strict=True)}
         return {"prediction": self.labels[self.decide(probabilities)], **columns}
 

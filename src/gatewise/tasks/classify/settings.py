@@ -23,8 +23,7 @@ class LabelSettings(Settings):
     )
     class_weight: Literal["balanced", "none"] | Mapping[str, float] = setting(
         "none",
-        "How much each class counts in the loss, such as fault=10.",
-        Trait.ADAPTIVE,
+        "How much missing each class costs, such as fault=10. It moves the prediction.",
         Trait.FREE_ON_INIT_FROM,
         Trait.CHANGES_LOSS,
         metavar="balanced|none|CLASS=X,...",

@@ -126,11 +126,14 @@ class TextReader(Stored):
 
 @dataclass(frozen=True, kw_only=True)
 class TextClassifyPipeline(ClassifyPipeline):
+    """`blends` says that the network holds a linear model too. In format 1, none does."""
+
     name: ClassVar[str] = "classify-text"
 
     reader: TextReader
     lexicon: Lexicon
     vector_width: int = 0
+    blends: bool = False
 
     def read(self, data: Any, y: Any = None, answers: bool = False, **reading: Any) -> Texts:
         own_labels = answers and y is None

@@ -24,7 +24,7 @@ class RegressPipeline(SensorPipeline):
 
     Attributes:
         cap: For remaining life, the most that is predicted.
-        mean: The mean training target, which is the baseline.
+        mean, median: Those of the training targets, which are baselines.
         quantiles, multiples: Each quantile lies this multiple of the spread from the value.
         spread_floor: Added to the network's spread, which is too low where it has overfitted.
         like_scikit_learn: The targets came as `y`, so `Regressor.predict` gives an array.
@@ -34,6 +34,7 @@ class RegressPipeline(SensorPipeline):
 
     scaler: Scaler
     mean: float
+    median: float | None = None
     log: bool = False
     cap: float | None = None
     quantiles: tuple[float, ...] = ()

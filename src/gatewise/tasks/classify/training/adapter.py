@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from gatewise.arrays import Floats, Ints
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.doctor.case import Context
+from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import Space
 from gatewise.settings import TrainSettings
 from gatewise.tasks.classify.pipeline import ClassifyPipeline
@@ -37,8 +39,27 @@ class Prepared:
 class InputAdapter(Protocol):
     """A module with these functions."""
 
-    def prepare(self, settings: ClassifySettings, data: Any, y: Any, parent: Any) -> Prepared:
-        """`parent` is the pipeline of the `init_from` model, or None."""
+    def prepare(
+        self, settings: ClassifySettings, data: Any, y: Any, parent: Any, seen: SeenData
+    ) -> Prepared:
+        """`parent` is the pipeline of the `init_from` model, or None, and `seen` is its record."""
+
+    def fingerprints(self, examples: Any) -> Fingerprints:
+        """What the examples are recognised by."""
+
+    def learned(self, pipeline: Any, examples: Any, seen: SeenData) -> Flags:
+        """For each of `pipeline.labels_of`, whether `seen` holds its example."""
+
+    def evidence_groups(self, pipeline: Any, examples: Any) -> Ints:
+        """For each label, its group as `verdict` takes them."""
+
+    def fit_baseline(
+        self, pipeline: Any, encoded: Any, codes: Ints, start: Floats | None
+    ) -> Floats:
+        """A linear model's weights, with the biases first. `start` is the parent's."""
+
+    def baseline_logits(self, pipeline: Any, encoded: Any, weights: Floats) -> Floats:
+        """(labels, classes)."""
 
     def search_space(self, pipeline: Any) -> Space:
         """What `tune` searches beside the settings that every task has."""

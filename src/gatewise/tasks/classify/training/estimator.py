@@ -10,27 +10,35 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from gatewise.arrays import Floats, Ints, cross_entropy, softmax
+from gatewise.arrays import Flags, Floats, Ints, cross_entropy, softmax
 from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
 from gatewise.estimator.diagnosing import ROWS, Results
 from gatewise.estimator.layers import MakeStack
-from gatewise.estimator.report import Report, with_warnings
+from gatewise.estimator.report import (
+    Report,
+    Scorer,
+    evaluation_report,
+    validation_report,
+    with_warnings,
+)
 from gatewise.estimator.space import Space
 from gatewise.estimator.supervised import Supervised
-from gatewise.notes import note, warn
+from gatewise.notes import note
+from gatewise.tasks.classify.classes import Classes
 from gatewise.tasks.classify.pipeline import ClassifyPipeline, SensorClassifyPipeline
 from gatewise.tasks.classify.settings import ClassifySettings
 from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline
-from gatewise.tasks.classify.training import scores, sensors, text
-from gatewise.tasks.classify.training.adapter import InputAdapter
+from gatewise.tasks.classify.training import calibration, scores, sensors, text
+from gatewise.tasks.classify.training.adapter import InputAdapter, Prepared
+from gatewise.tasks.classify.training.bag_of_words import Blend
 from gatewise.tasks.shared.sensors.arrays import is_array
 from gatewise.tasks.shared.sensors.training.linear import LinearSensors
 from gatewise.tasks.shared.sensors.training.network import SensorNetwork
 from gatewise.train import Batch
 
-# Where the commonest class outnumbers the rarest by more than this, classes are balanced.
-IMBALANCE = 5
+# The batches on which a final fit's gain in confidence is measured.
+BATCHES_COMPARED = 10
 MOST_CLASSES_DRAWN = 24
 
 
@@ -69,11 +77,11 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
 
     @with_warnings
     def evaluate(self, data: Any, y: Any = None, **reading: Any) -> Report:
-        """Accuracy, precision, recall, F1, AUC and the confusion matrix."""
+        """Accuracy, precision, recall, F1, AUC, calibration and the confusion matrix."""
         examples = self.pipeline.read(data, y, answers=True, **reading)
-        codes = self._codes(examples)
-        probabilities = softmax(self._logits(self.pipeline.encode(examples)))
-        return scores.score(examples.name, self.pipeline.classes, probabilities, codes)
+        learned = self._adapter.learned(self.pipeline, examples, self.seen)
+        learned = learned[self._codes(examples) >= 0]
+        return evaluation_report(self._scorer(examples), examples.name, learned, self.seen.complete)
 
     def score(self, data: Any, y: Any = None) -> float:
         """The accuracy."""
@@ -129,46 +137,152 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         parent = self.parent.pipeline if self.parent else None
         adapter: InputAdapter = text if text.applies(self.settings, data) else sensors
         adapter = self.parent._adapter if self.parent else adapter
-        prepared = adapter.prepare(self.settings, data, y, parent)
-        asked = prepared.settings.labels
-        classes = prepared.pipeline.classes.with_alarms(asked.positive)
-        self.pipeline = replace(prepared.pipeline, classes=classes)
-        self.settings = prepared.settings
-        if max(classes.counts) > IMBALANCE * min(classes.counts):
-            self.settings = self.settings.with_defaults(class_weight="balanced")
-        if asked.false_alarm_rate and prepared.valid is None:
-            raise GatewiseError("--false-alarm-rate needs validation data. Pass --valid FILE.")
-        self._note_classes()
-
+        prepared = adapter.prepare(self.settings, data, y, parent, self.seen)
+        self.settings, self.pipeline, valid = prepared.settings, prepared.pipeline, prepared.valid
+        asked = self.settings.labels
+        if asked.false_alarm_rate and valid is None:
+            raise GatewiseError(
+                "--false-alarm-rate needs unlearned examples to validate on. Pass --valid FILE."
+            )
+        self._prepare_classes(prepared)
         self.network = self._new_network()
         given = {name: torch.as_tensor(weight) for name, weight in prepared.weights.items()}
         self.network.load_state_dict(given, strict=False)
         size, noise = prepared.training.batch_size, self.settings.signals.noise
         self._sample = self._batches(prepared.train, size, noise=0.0)(0)
         batches = self._batches(prepared.train, size, noise)
-        if prepared.valid is None:
-            warn("Nothing is held out for validation, so there is no score to report.")
+
+        self._learn_baseline(prepared.train)
+        self._blend_in(0.0)
+        if valid is None:
+            self._warn_unscored("there is no score, and the probabilities are not calibrated")
             self._train(batches, None, prepared.training)
+            self._blend_in(0.5)
             return
-        encoded, codes = self.pipeline.encode(prepared.valid), self._codes(prepared.valid)
-        weights = self._weights(self._codes(prepared.train))
+        encoded, codes, weights = self.pipeline.encode(valid), self._codes(valid), self._weights
         self._train(
             batches,
             lambda _: cross_entropy(self._logits(encoded), codes, weights),
             prepared.training,
         )
+        share, baseline_classes = self._calibrate(encoded, codes)
+        self.baseline = self._calibrated_baseline(baseline_classes)
+        groups = self._adapter.evidence_groups(self.pipeline, valid)[codes >= 0]
+        self.report = self._with_caveat(validation_report(self._scorer(valid), groups))
+        set_here = (
+            "The calibration and the threshold were"
+            if asked.false_alarm_rate
+            else "The calibration was"
+        )
+        self.report.notes.append(f"{set_here} set on these examples.")
 
-        probabilities = softmax(self._logits(encoded))
-        if asked.false_alarm_rate:
-            threshold = scores.alarm_threshold(
-                classes, probabilities, codes, asked.false_alarm_rate
-            )
-            self.pipeline = replace(self.pipeline, classes=replace(classes, threshold=threshold))
-        self.report = scores.score("Validation", self.pipeline.classes, probabilities, codes)
         # A refit would move the scores that the threshold was set on.
         refit = self.settings.model.refit and not asked.false_alarm_rate
-        if refit and prepared.everything is not None:
-            self._refit(self._batches(prepared.everything, size, noise), prepared.training)
+        if refit and prepared.everything is not None and not self.history[-1].interrupted:
+            self._learn_everything(prepared, share, validated=np.count_nonzero(codes >= 0))
+            self.baseline = self._calibrated_baseline(baseline_classes)
+
+    def _prepare_classes(self, prepared: Prepared) -> None:
+        """Under `init_from`, the shares and the calibration are those of the new data."""
+        asked, classes = self.settings.labels, self.pipeline.classes
+        classes = classes.with_alarms(asked.positive)
+        if self.parent:
+            codes = self._codes(prepared.everything or prepared.train)
+            counts = np.bincount(codes[codes >= 0], minlength=len(classes))
+            classes = replace(classes, counts=tuple(counts.tolist()))
+        weights = scores.class_weights(classes, asked.class_weight)
+        self._set_classes(calibration.uncalibrated(classes, weights))
+        self._note_classes()
+
+    def _calibrate(self, encoded: Any, codes: Ints) -> tuple[float, Classes]:
+        """Set the blend, the calibration and any threshold on validation data.
+
+        Gives the linear model's share of the blend, and the classes as calibrated for it alone.
+        """
+        classes, linear, share = self.pipeline.classes, self._baseline_logits(encoded), 0.0
+        assert linear is not None
+        if self._blend is not None and self.settings.texts.blend:
+            both = [self._logits(encoded), linear + np.log(self._weights[:-1])]
+            own, theirs, _ = calibration.factors(classes, both, codes)
+            share = theirs / (own + theirs)
+            self._blend_in(share)
+            note(
+                f"Blending the network with a linear model on word counts, which gets {share:.0%}."
+            )
+        logits = self._logits(encoded)
+        classes = calibration.calibrated(classes, logits, codes)
+        if rate := self.settings.labels.false_alarm_rate:
+            threshold = scores.alarm_threshold(classes, classes.probabilities(logits), codes, rate)
+            classes = replace(classes, threshold=threshold)
+        self._set_classes(classes)
+        return share, calibration.calibrated(replace(classes, weights=()), linear, codes)
+
+    def _learn_everything(self, prepared: Prepared, share: float, validated: int) -> None:
+        """The final fit, which adds the validation data."""
+        size, noise = prepared.training.batch_size, self.settings.signals.noise
+        compared = list(map(self._batches(prepared.train, size, 0.0), range(BATCHES_COMPARED)))
+
+        def logits() -> Floats:
+            return np.concatenate(
+                [self.runner(each.inputs)[np.asarray(each.weight) > 0] for each in compared]
+            )
+
+        before = logits()
+        self._learn_baseline(prepared.everything)
+        self._blend_in(0.0)
+        self._refit(self._batches(prepared.everything, size, noise), prepared.training)
+        self._blend_in(share)
+        self._set_classes(calibration.following(self.pipeline.classes, before, logits(), validated))
+
+    def _learn_baseline(self, examples: Any) -> None:
+        """Fit the linear model to what the network is about to learn, and record that as seen."""
+        adapter, start = self._adapter, self.parent.baseline if self.parent else None
+        encoded, codes = self.pipeline.encode(examples), self._codes(examples)
+        self.baseline = adapter.fit_baseline(self.pipeline, encoded, codes, start)
+        self.seen = self.seen.including(adapter.fingerprints(examples))
+
+    def _calibrated_baseline(self, classes: Classes) -> Floats:
+        assert self.baseline is not None
+        weights = classes.scale * self.baseline
+        weights[0] += classes.offsets
+        return weights.astype(np.float32)
+
+    def _baseline_logits(self, encoded: Any) -> Floats | None:
+        if self.baseline is None:
+            return None
+        return self._adapter.baseline_logits(self.pipeline, encoded, self.baseline)
+
+    @property
+    def _blend(self) -> Blend | None:
+        return self.network.blend if isinstance(self.network, text.TextNetwork) else None
+
+    def _blend_in(self, share: float) -> None:
+        """Give the linear model this share of a text network's output. It has none in training."""
+        if self._blend is not None and self.baseline is not None:
+            share = share if self.settings.texts.blend else 0.0
+            self._blend.set(share, self.baseline, np.log(self._weights[:-1]))
+
+    def _set_classes(self, classes: Classes) -> None:
+        self.pipeline = replace(self.pipeline, classes=classes)
+
+    def _scorer(self, examples: Any) -> Scorer:
+        """Scores any of those examples that have a label."""
+        classes, codes = self.pipeline.classes, self._codes(examples)
+        encoded, labelled = self.pipeline.encode(examples), np.flatnonzero(codes >= 0)
+        probabilities, linear = (
+            classes.probabilities(self._logits(encoded)),
+            self._baseline_logits(encoded),
+        )
+        groups = self._adapter.evidence_groups(self.pipeline, examples)
+
+        def score(title: str, chosen: Flags) -> Report:
+            rows = labelled[chosen]
+            theirs = None if linear is None else softmax(linear[rows])
+            return scores.score(
+                title, classes, probabilities[rows], theirs, codes[rows], groups[rows]
+            )
+
+        return score
 
     def _note_classes(self) -> None:
         classes = self.pipeline.classes
@@ -188,12 +302,15 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
             raise GatewiseError(f"{examples.name}: the rows to use have no labels.")
         return codes
 
-    def _weights(self, codes: Ints) -> Floats:
-        return scores.class_weights(self.pipeline.classes, codes, self.settings.labels.class_weight)
+    @property
+    def _weights(self) -> Floats:
+        """A weight for each class, and a last one of 0 for the code -1."""
+        asked = self.settings.labels.class_weight
+        return np.append(scores.class_weights(self.pipeline.classes, asked), 0.0)
 
     def _batches(self, examples: Any, size: int, noise: float) -> Callable[[int], Batch]:
         codes, seed = self._codes(examples), self.settings.training.seed
-        weights = self._weights(codes)[codes]
+        weights = self._weights[codes]
         return self._adapter.batches(
             self.pipeline,
             examples,

@@ -2,31 +2,33 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
+from scipy.stats import rankdata
 
 from gatewise.arrays import Floats, Ints
 from gatewise.errors import GatewiseError
-from gatewise.estimator.report import Report
+from gatewise.estimator.report import LINEAR_MODEL, Report
+from gatewise.estimator.verdict import verdict
 from gatewise.notes import warn
 from gatewise.tasks.classify.classes import Classes
+from gatewise.tasks.classify.training.calibration import calibration_error
 
 LARGEST_CONFUSION_MATRIX = 100
 BASELINE = "commonest class"
+SMALLEST_PROBABILITY = 1e-12
 
 
-def class_weights(classes: Classes, codes: Ints, asked: str | Mapping[str, float]) -> Floats:
-    """A weight for each class, and a last one of 0 for the code -1."""
-    weights = np.ones(len(classes))
+def class_weights(classes: Classes, asked: str | Mapping[str, float]) -> Floats:
     if asked == "balanced":
-        counts = np.bincount(codes[codes >= 0], minlength=len(classes))
-        weights = counts.mean() / counts.clip(min=1)
-    elif isinstance(asked, Mapping):
+        return 1 / (len(classes) * classes.shares)
+    weights = np.ones(len(classes))
+    if isinstance(asked, Mapping):
         for name, weight in asked.items():
             weights[classes.index(name, "--class-weight")] = weight
-    return np.append(weights, 0.0)
+    return weights
 
 
 def alarm_threshold(classes: Classes, probabilities: Floats, codes: Ints, rate: float) -> float:
@@ -48,31 +50,63 @@ def alarm_threshold(classes: Classes, probabilities: Floats, codes: Ints, rate: 
     return float(scores[-max(allowed, 1)])
 
 
-def score(title: str, classes: Classes, probabilities: Floats, codes: Ints) -> Report:
-    """With two classes, precision, recall and F1 are the alarm's. With more, they are means."""
-    probabilities, actual = probabilities[codes >= 0], codes[codes >= 0]
+def score(
+    title: str,
+    classes: Classes,
+    probabilities: Floats,
+    linear: Floats | None,
+    actual: Ints,
+    groups: Ints,
+) -> Report:
+    """With two classes, precision, recall and F1 are the alarm's. With more, they are means.
+
+    Args:
+        linear: The linear model's probabilities, if there is one.
+        groups: As `verdict` takes them.
+    """
     predicted = classes.decide(probabilities)
-    commonest = np.full(len(actual), np.argmax(classes.counts))
+    shares = np.broadcast_to(classes.shares, probabilities.shape)
+    baselines = {BASELINE: (shares, shares.argmax(axis=1))}
+    if linear is not None:
+        # The threshold was set for the model's own probabilities.
+        baselines[LINEAR_MODEL] = linear, replace(classes, threshold=None).decide(linear)
+    weights = np.take(classes.weights, actual) if classes.weights else 1.0
+    skill = verdict(
+        "weighted log loss" if classes.weights else "log loss",
+        weights * _log_losses(probabilities * (classes.weights or 1.0), actual),
+        {
+            name: weights * _log_losses(theirs * (classes.weights or 1.0), actual)
+            for name, (theirs, _) in baselines.items()
+        },
+        groups,
+    )
     by_class = _by_class(classes, actual, predicted)
     tables = {"by_class": by_class}
     if len(classes) <= LARGEST_CONFUSION_MATRIX:
         tables["confusion_matrix"] = _confusion(classes, actual, predicted)
     alarms = " or ".join(f'"{classes.names[i]}"' for i in classes.positive[:10])
     subject = f"those of {alarms}" if len(classes) == 2 else "means over the classes"
-    notes = [f"Precision, recall, F1 and AUC are {subject}."]
+    notes = [skill, f"Precision, recall, F1 and AUC are {subject}."]
     if classes.threshold is not None:
         notes.append(f"An alarm is raised when P({alarms}) is above {classes.threshold:.4g}.")
     return Report(
         f"{title}: {len(actual):,} labels",
-        _metrics(classes, actual, predicted, _auc(classes, actual, probabilities)),
-        {BASELINE: _metrics(classes, actual, commonest, 0.5)},
+        _metrics(classes, actual, probabilities, predicted),
+        {name: _metrics(classes, actual, *answers) for name, answers in baselines.items()},
         tables,
         notes,
         higher_is_better=True,
     )
 
 
-def _metrics(classes: Classes, actual: Ints, predicted: Ints, auc: float) -> dict[str, float]:
+def _log_losses(odds: Floats, actual: Ints) -> Floats:
+    probabilities = odds[np.arange(len(actual)), actual] / odds.sum(axis=1)
+    return -np.log(np.maximum(probabilities, SMALLEST_PROBABILITY))
+
+
+def _metrics(
+    classes: Classes, actual: Ints, probabilities: Floats, predicted: Ints
+) -> dict[str, float]:
     by_class = _by_class(classes, actual, predicted)
     present = by_class["examples"] > 0
     counted = by_class.iloc[list(classes.positive)] if len(classes) == 2 else by_class[present]
@@ -80,7 +114,9 @@ def _metrics(classes: Classes, actual: Ints, predicted: Ints, auc: float) -> dic
         "accuracy": float(np.mean(actual == predicted)),
         "balanced_accuracy": float(by_class["recall"][present].mean()),
         **{name: float(counted[name].mean()) for name in ("precision", "recall", "f1")},
-        "auc": auc,
+        "auc": _auc(classes, actual, probabilities),
+        "log_loss": float(_log_losses(probabilities, actual).mean()),
+        "calibration_error": calibration_error(probabilities, actual),
     }
     if len(classes) == 2 or classes.threshold is not None:
         alarms = pd.Series(np.isin(predicted, classes.positive))
@@ -89,20 +125,31 @@ def _metrics(classes: Classes, actual: Ints, predicted: Ints, auc: float) -> dic
 
 
 def _by_class(classes: Classes, actual: Ints, predicted: Ints) -> pd.DataFrame:
-    columns = precision_recall_fscore_support(
-        actual, predicted, labels=np.arange(len(classes)), zero_division=0
+    examples, calls, hits = (
+        np.bincount(codes, minlength=len(classes))
+        for codes in (actual, predicted, actual[actual == predicted])
     )
-    names = ("precision", "recall", "f1", "examples")
-    table = pd.DataFrame({"class": classes.names, **dict(zip(names, columns, strict=True))})
-    return table.astype({"examples": int})
+    return pd.DataFrame(
+        {
+            "class": classes.names,
+            "precision": hits / calls.clip(min=1),
+            "recall": hits / examples.clip(min=1),
+            "f1": 2 * hits / (calls + examples).clip(min=1),
+            "examples": examples,
+        }
+    )
 
 
 def _auc(classes: Classes, actual: Ints, probabilities: Floats) -> float:
+    """How often a member of a class outranks a non-member, with a tie counting half."""
     present = np.unique(actual)
     if len(present) < 2:
         return math.nan
-    scored = classes.positive if len(classes) == 2 else present
-    return float(np.mean([roc_auc_score(actual == c, probabilities[:, c]) for c in scored]))
+    scored = np.array(classes.positive) if len(classes) == 2 else present
+    members = actual[:, None] == scored
+    ranks, sizes = rankdata(probabilities[:, scored], axis=0), members.sum(axis=0)
+    wins = (ranks * members).sum(axis=0) - sizes * (sizes + 1) / 2
+    return float(np.mean(wins / (sizes * (len(actual) - sizes))))
 
 
 def _confusion(classes: Classes, actual: Ints, predicted: Ints) -> pd.DataFrame:

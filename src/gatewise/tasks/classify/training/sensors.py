@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from gatewise.arrays import Floats, Ints
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.doctor.case import Context
+from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import Space
 from gatewise.tasks.classify.classes import Classes
 from gatewise.tasks.classify.pipeline import SensorClassifyPipeline
@@ -13,15 +15,20 @@ from gatewise.tasks.classify.settings import ClassifySettings
 from gatewise.tasks.classify.training.adapter import Prepared
 from gatewise.tasks.shared.sensors.columns import SensorColumns
 from gatewise.tasks.shared.sensors.recordings import Recordings
+from gatewise.tasks.shared.sensors.signals import EncodedSignals
+from gatewise.tasks.shared.sensors.training import baseline, plan, splitting
 from gatewise.tasks.shared.sensors.training import examples as sensor_examples
-from gatewise.tasks.shared.sensors.training import plan
 from gatewise.tasks.shared.sensors.training.leaks import refuse_leaks
 from gatewise.tasks.shared.sensors.training.survey import describe, survey, with_channels
 from gatewise.train import Batch
 
 
 def prepare(
-    settings: ClassifySettings, data: Any, y: Any, parent: SensorClassifyPipeline | None
+    settings: ClassifySettings,
+    data: Any,
+    y: Any,
+    parent: SensorClassifyPipeline | None,
+    seen: SeenData,
 ) -> Prepared:
     reading = asdict(settings.reading)
     if parent:
@@ -39,13 +46,11 @@ def prepare(
     labels = recordings.answers_for(per_step=True)
     refuse_leaks(columns, recordings, labels, settings.data.trust)
 
-    valid: Recordings | None
-    if settings.run.valid is None:
-        codes = classes.codes(labels, recordings.name)
-        train, valid = sensor_examples.split(recordings, codes, settings)
-    else:
-        source, answers = sensor_examples.valid_source(settings)
-        train, valid = recordings, columns.read(source, answers, answers=True)
+    valid = None
+    if settings.run.valid is not None:
+        valid = columns.read(*splitting.valid_source(settings), answers=True)
+    codes = classes.codes(labels, recordings.name)
+    train, valid = splitting.split(recordings, valid, codes, settings, seen, per_step)
     settings, signals = sensor_examples.fit_signals(
         settings, train, per_step, parent.signals if parent else None
     )
@@ -56,6 +61,30 @@ def prepare(
     )
     everything = recordings if settings.run.valid is None else None
     return Prepared(settings, plan.in_recurrent_steps(settings), pipeline, train, valid, everything)
+
+
+def fingerprints(examples: Recordings) -> Fingerprints:
+    return splitting.fingerprints(examples)
+
+
+def learned(pipeline: SensorClassifyPipeline, examples: Recordings, seen: SeenData) -> Flags:
+    return splitting.learned(seen, examples, pipeline.signals.framing.per_step)
+
+
+def evidence_groups(pipeline: SensorClassifyPipeline, examples: Recordings) -> Ints:
+    return splitting.evidence_groups(examples, pipeline.signals.framing.per_step)
+
+
+def fit_baseline(
+    pipeline: SensorClassifyPipeline, encoded: EncodedSignals, codes: Ints, start: Floats | None
+) -> Floats:
+    return baseline.fit_classes(pipeline.signals, encoded, codes, len(pipeline.classes))
+
+
+def baseline_logits(
+    pipeline: SensorClassifyPipeline, encoded: EncodedSignals, weights: Floats
+) -> Floats:
+    return baseline.outputs(pipeline.signals, encoded, weights)
 
 
 def search_space(pipeline: SensorClassifyPipeline) -> Space:

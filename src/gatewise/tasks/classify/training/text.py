@@ -5,34 +5,32 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor, nn
 
-from gatewise.arrays import Floats, Ints
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data import Table
 from gatewise.data.text.texts import texts_in_memory
 from gatewise.doctor.case import Context
+from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
+from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import DROPOUT, POOLINGS, Space
-from gatewise.estimator.splitting import held_out
+from gatewise.estimator.splitting import copy_groups, held_out
 from gatewise.nn import Pool
 from gatewise.notes import note
 from gatewise.tasks.classify.classes import Classes
 from gatewise.tasks.classify.settings import ClassifySettings
-from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline, TextReader, Texts, each_text
-from gatewise.tasks.classify.training import pretrained, text_plan
+from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline, TextReader, Texts
+from gatewise.tasks.classify.training import bag_of_words, pretrained, text_plan
 from gatewise.tasks.classify.training.adapter import Prepared
-from gatewise.tasks.shared.text.lexicon import Lexicon
-from gatewise.tasks.shared.text.splitters import plain
-from gatewise.tasks.shared.training.words import WordEmbedding, with_validation
+from gatewise.tasks.shared.text.lexicon import EncodedText, Lexicon
+from gatewise.tasks.shared.training.words import WordEmbedding, text_fingerprints, with_validation
 from gatewise.train import Batch, Sampler
 from gatewise.wording import counted
 
 
 class TextNetwork(nn.Module):
-    """Embeds the tokens, reads them in order, and pools the outputs."""
+    """Embeds the tokens, reads them in order, pools the outputs, and blends in a linear model."""
 
     def __init__(
         self,
@@ -50,11 +48,13 @@ class TextNetwork(nn.Module):
         self.pool = Pool(model.pool, size, model.bidirectional, batch_first=True)
         self.dropout = nn.Dropout(model.dropout)
         self.head = nn.Linear(size, len(pipeline.classes))
+        self.blend = bag_of_words.Blend(pipeline) if pipeline.blends else None
 
     def forward(self, tokens: Tensor, lengths: Tensor, vectors: Tensor | None = None) -> Tensor:
         """tokens: (batch, steps, features). Gives (batch, classes)."""
         x, _ = self.recurrent(self.embedding(tokens, vectors), lengths=lengths)
-        return self.head(self.dropout(self.pool(x, lengths)))
+        logits = self.head(self.dropout(self.pool(x, lengths)))
+        return logits if self.blend is None else self.blend(logits, tokens, lengths)
 
 
 def applies(settings: ClassifySettings, data: Any) -> bool:
@@ -67,23 +67,30 @@ def applies(settings: ClassifySettings, data: Any) -> bool:
 
 
 def prepare(
-    settings: ClassifySettings, data: Any, y: Any, parent: TextClassifyPipeline | None
+    settings: ClassifySettings,
+    data: Any,
+    y: Any,
+    parent: TextClassifyPipeline | None,
+    seen: SeenData,
 ) -> Prepared:
     text_plan.check(settings, data, y)
     reader = parent.reader if parent else _reader(settings)
     table = _table(reader, data, y, settings)
-    everything, keys = reader.texts(table, y, labels=True), _keys(table, reader)
+    everything = reader.texts(table, y, labels=True)
+    prints = fingerprints(everything)
     classes = parent.classes if parent else Classes.fit(everything.labels.dropna(), table.name)
     codes = classes.codes(everything.labels, table.name)
-    _describe(everything, codes, keys)
+    _describe(everything, codes, prints)
     settings = with_validation(settings, len(codes), share=0.1)
 
     if settings.run.valid is None:
-        groups, share = _groups(table, keys, settings.data.id), settings.data.valid_share
-        chosen = held_out(groups, codes, share, settings.training.seed) & (codes >= 0)
-        valid = everything.select(chosen)
+        ids, share = settings.data.id, settings.data.valid_share if seen.complete else 0
+        groups = copy_groups(prints, table.groups(ids)[0] if ids else None)
+        chosen = held_out(groups, codes, share, settings.training.seed, seen.sequences_in(prints))
+        valid = everything.select(chosen & (codes >= 0))
     else:
-        chosen, valid = np.zeros(len(codes), bool), _given_valid(reader, settings, keys)
+        chosen = np.zeros(len(codes), bool)
+        valid = _given_valid(reader, settings, seen.including(prints))
     train = everything.select(~chosen & (codes >= 0))
 
     settings = text_plan.planned(settings, train.corpus)
@@ -96,6 +103,7 @@ def prepare(
             classes=classes,
             reader=replace(reader, formats=table.formats),
             lexicon=lexicon.with_pairs(train.corpus, words),
+            blends=len(classes) <= bag_of_words.MOST_CLASSES_BLENDED,
         )
         if words.vectors:
             settings, pipeline, weights = pretrained.add(settings, pipeline, train.corpus)
@@ -108,6 +116,30 @@ def prepare(
         everything.select(codes >= 0) if settings.run.valid is None else None,
         weights,
     )
+
+
+def fingerprints(examples: Texts) -> Fingerprints:
+    return text_fingerprints(examples.corpus)
+
+
+def learned(pipeline: TextClassifyPipeline, examples: Texts, seen: SeenData) -> Flags:
+    return seen.sequences_in(fingerprints(examples))
+
+
+def evidence_groups(pipeline: TextClassifyPipeline, examples: Texts) -> Ints:
+    return np.unique(fingerprints(examples).steps, return_inverse=True)[1]
+
+
+def fit_baseline(
+    pipeline: TextClassifyPipeline, encoded: EncodedText, codes: Ints, start: Floats | None
+) -> Floats:
+    return bag_of_words.fit(pipeline, encoded, codes, start)
+
+
+def baseline_logits(
+    pipeline: TextClassifyPipeline, encoded: EncodedText, weights: Floats
+) -> Floats:
+    return bag_of_words.logits(pipeline, encoded, weights)
 
 
 def search_space(pipeline: TextClassifyPipeline) -> Space:
@@ -158,37 +190,22 @@ def _table(reader: TextReader, data: Any, y: Any, settings: ClassifySettings) ->
     return table
 
 
-def _keys(table: Table, reader: TextReader) -> Ints:
-    """A number for each text, shared by those that differ only in case or spacing."""
-    texts = each_text(table, reader.text)
-    return np.fromiter((hash("".join(plain(text).split())) for text in texts), np.int64)
-
-
-def _groups(table: Table, keys: Ints, ids: tuple[str, ...]) -> Ints:
-    """Rows that share a text or an id, directly or through other rows, are one group."""
-    texts = pd.factorize(keys)[0]
-    if not ids:
-        return texts
-    units = table.groups(ids)[0] + texts.max() + 1
-    links = coo_array((np.ones(len(texts)), (texts, units)), shape=(units.max() + 1,) * 2)
-    return connected_components(links, directed=False)[1][texts]
-
-
-def _given_valid(reader: TextReader, settings: ClassifySettings, seen: Ints) -> Texts:
+def _given_valid(reader: TextReader, settings: ClassifySettings, seen: SeenData) -> Texts:
     source = settings.run.valid
     data, y = source if isinstance(source, tuple) else (source, None)
     table = _table(reader, data, y, settings)
-    repeated = np.isin(_keys(table, reader), seen)
+    texts = reader.texts(table, y, labels=True)
+    repeated = seen.sequences_in(fingerprints(texts))
     if repeated.any():
         note(
             f"{table.name}: left {counted(repeated.sum(), 'text')} out of validation, as the "
-            "training data has them too."
+            "model learns them too."
         )
-    return reader.texts(table, y, labels=True).select(~repeated)
+    return texts.select(~repeated)
 
 
-def _describe(texts: Texts, codes: Ints, keys: Ints) -> None:
-    lengths = texts.corpus.lengths
+def _describe(texts: Texts, codes: Ints, prints: Fingerprints) -> None:
+    lengths, keys = texts.corpus.lengths, prints.steps
     note(
         f"{texts.name}: {counted(len(lengths), 'text')} of {lengths.min():,} to "
         f"{lengths.max():,} tokens; {len(keys) - len(np.unique(keys)):,} repeat an earlier one."

@@ -35,6 +35,7 @@ def planned(settings: ClassifySettings, train: Corpus) -> ClassifySettings:
     settings = settings.with_defaults(batch_size=64)
     return settings.with_defaults(
         max_steps=steps_for(len(train), settings.training.batch_size, epochs=4),
+        blend=True,
         embedding=64,
         hidden=(64,),
         bidirectional=True,

@@ -7,13 +7,19 @@ from typing import Any, ClassVar, cast
 import numpy as np
 from torch import Tensor, nn
 
-from gatewise.arrays import Floats
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.layers import MakeStack
-from gatewise.estimator.report import Report, with_warnings
-from gatewise.notes import note, warn
+from gatewise.estimator.report import (
+    Report,
+    Scorer,
+    evaluation_report,
+    validation_report,
+    with_warnings,
+)
+from gatewise.notes import note
 from gatewise.tasks.generate.pipeline import START, GeneratePipeline
 from gatewise.tasks.generate.settings import GenerateSettings
 from gatewise.tasks.generate.training import passages
@@ -50,7 +56,9 @@ class Generator(Estimator[GenerateSettings, GeneratePipeline]):
     @with_warnings
     def evaluate(self, data: Any, **reading: Any) -> Report:
         """The loss in nats a token, beside that of the tokens' frequencies alone."""
-        return self._report(*self._read(data, **reading))
+        name, corpus = self._read(data, **reading)
+        learned = passages.learned(corpus, self.pipeline.unit, self.seen)
+        return evaluation_report(self._scorer(corpus), name, learned, self.seen.complete)
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
         losses = nn.functional.cross_entropy(
@@ -77,14 +85,27 @@ class Generator(Estimator[GenerateSettings, GeneratePipeline]):
             raise GatewiseError(
                 f"{name} holds {counted(size, asked.unit)}. Training needs {SHORTEST_TEXT} or more."
             )
-        share = asked.valid_share if held_apart is None else 0
+        share = asked.valid_share if held_apart is None and self.seen.complete else 0
         self.settings = planned(self.settings, size)
         self._fit_vocabulary(passages.split(whole, share)[0])
         known = len(self.pipeline.vocabulary.tokens)
         note(f"{name}: {counted(size, asked.unit)}, with a vocabulary of {known:,}.")
-        train, valid = passages.split(self.pipeline.numbered(whole), share)
+        whole = self.pipeline.numbered(whole)
+        train, valid = passages.split(whole, share)
         if held_apart is not None:
             valid = self._read(held_apart, **vars(self.settings.reading))[1]
+        self.seen = self.seen.including(passages.fingerprints(train, asked.unit))
+        new = (
+            np.zeros(0, bool) if valid is None else ~passages.learned(valid, asked.unit, self.seen)
+        )
+        if not new.any():
+            train, valid = whole, None
+            self.seen = self.seen.including(passages.fingerprints(whole, asked.unit))
+        elif not new.all():
+            note(
+                f"Left {counted((~new).sum(), asked.unit)} out of validation, as the model learns "
+                "the same passages."
+            )
 
         self.network = self._new_network()
         memory_size = cast(LanguageModel, self.network).state_layout.width
@@ -92,11 +113,12 @@ class Generator(Estimator[GenerateSettings, GeneratePipeline]):
         training = self.settings.training
         batches = passages.batches(train, training.batch_size, training.truncate or 1)
         if valid is None:
-            warn("Nothing is held out for validation, so there is no score to report.")
+            self._warn_unscored()
             self._train(batches)
             return
-        self._train(batches, lambda _: self._report("Validation", valid)["loss"])
-        self.report = self._report("Validation", valid)
+        self._train(batches, lambda _: self._scorer(valid, new)("", new[new])["loss"])
+        halves = np.arange(new.sum()) * 2 // new.sum()
+        self.report = self._with_caveat(validation_report(self._scorer(valid, new), halves))
 
     def _fit_vocabulary(self, train: Corpus) -> None:
         if self.parent:
@@ -117,18 +139,27 @@ class Generator(Estimator[GenerateSettings, GeneratePipeline]):
             raise GatewiseError(f"{name} holds no text.")
         return name, self.pipeline.encode([text])
 
-    def _report(self, title: str, corpus: Corpus) -> Report:
+    def _scorer(self, corpus: Corpus, among: Flags | slice = slice(None)) -> Scorer:
+        """Scores any of the predicted tokens, or of those that `among` flags."""
         losses, best, _ = self.pipeline.scores(corpus, self.runner)
-        at = replace(corpus, lengths=corpus.lengths - 1).all_positions()
-        actual, unit = corpus.codes[at + 1], self.pipeline.unit
+        positions = replace(corpus, lengths=corpus.lengths - 1).all_positions()[among]
+
+        def score(title: str, chosen: Flags) -> Report:
+            at = positions[chosen]
+            return self._report(title, corpus.codes[at + 1], losses[at], best[at])
+
+        return score
+
+    def _report(self, title: str, actual: Ints, losses: Floats, best: Ints) -> Report:
+        unit = self.pipeline.unit
         shares = np.add(self.pipeline.counts, 1) / np.sum(np.add(self.pipeline.counts, 1))
         baseline = _metrics(-np.log(shares[actual]), actual == shares[UNKNOWN + 1 :].argmax() + 1)
         notes = [f"The loss is in nats a {unit}."]
         if unknown := np.count_nonzero(actual == UNKNOWN):
             notes.append(f'{counted(unknown, unit)} outside the vocabulary scored as "unknown".')
         return Report(
-            f"{title}: {counted(len(at), unit)}",
-            _metrics(losses[at], best[at] == actual),
+            f"{title}: {counted(len(actual), unit)}",
+            _metrics(losses, best == actual),
             {"frequencies": baseline},
             notes=notes,
         )

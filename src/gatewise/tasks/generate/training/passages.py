@@ -5,6 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from gatewise.arrays import Flags, ranges
+from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.estimator.seen import SeenData
 from gatewise.tasks.shared.text.vocabulary import Corpus
 from gatewise.train import Batch
 
@@ -13,6 +16,18 @@ SHORTEST_PASSAGE = 200
 MOST_VALIDATION_TOKENS = 50_000
 # Sampling starts from an empty state, so training returns to one now and then.
 SPANS_BETWEEN_RESETS = 32
+# A stretch of this many tokens seldom comes twice, unless it was copied.
+COPIED_STRETCH = {"character": 64, "word": 16}
+
+
+def fingerprints(corpus: Corpus, unit: str) -> Fingerprints:
+    codes = corpus.codes[corpus.all_positions()]
+    return Fingerprints.of_tokens(corpus.types, codes, corpus.lengths, COPIED_STRETCH[unit])
+
+
+def learned(corpus: Corpus, unit: str, seen: SeenData) -> Flags:
+    """For each token but a sequence's first, which is not predicted, whether `seen` holds it."""
+    return seen.steps_in(fingerprints(corpus, unit))[ranges(0, corpus.lengths) > 0]
 
 
 def split(whole: Corpus, share: float) -> tuple[Corpus, Corpus | None]:

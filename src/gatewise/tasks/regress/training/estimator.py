@@ -10,24 +10,28 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gatewise.arrays import Floats
+from gatewise.arrays import Flags, Floats
 from gatewise.doctor.case import Context, Predictions
 from gatewise.errors import GatewiseError
 from gatewise.estimator.diagnosing import ROWS, Results
 from gatewise.estimator.layers import MakeStack
-from gatewise.estimator.report import Report, with_warnings
+from gatewise.estimator.report import (
+    Report,
+    Scorer,
+    evaluation_report,
+    validation_report,
+    with_warnings,
+)
 from gatewise.estimator.space import Space
 from gatewise.estimator.supervised import Supervised
-from gatewise.notes import warn
 from gatewise.tasks.regress.pipeline import RegressPipeline
 from gatewise.tasks.regress.settings import RegressSettings
-from gatewise.tasks.regress.training import life
-from gatewise.tasks.regress.training.scores import score
+from gatewise.tasks.regress.training import life, scores
 from gatewise.tasks.shared.preparation import Scaler, take_log
 from gatewise.tasks.shared.sensors.arrays import is_array, shaped_like
 from gatewise.tasks.shared.sensors.columns import SensorColumns
 from gatewise.tasks.shared.sensors.recordings import Recordings
-from gatewise.tasks.shared.sensors.training import examples, plan
+from gatewise.tasks.shared.sensors.training import baseline, examples, plan, splitting
 from gatewise.tasks.shared.sensors.training.leaks import refuse_leaks
 from gatewise.tasks.shared.sensors.training.linear import LinearSensors
 from gatewise.tasks.shared.sensors.training.network import SensorNetwork
@@ -96,13 +100,19 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
                 "--truth FILE, with the life left at each unit's last step (0 if it failed there)."
             )
         recordings = self.pipeline.read(data, y, answers=truth is None, **reading)
-        values = self.pipeline.values(recordings, self.runner)
+        learned = splitting.learned(self.seen, recordings, self._per_step)
         if truth is None:
-            return score(recordings.name, self.pipeline, values, self._targets(recordings))
-        if self._per_step:
-            values = values.iloc[recordings.offsets[1:] - 1]
-        actual = life.read_truth(truth, recordings, self.pipeline.columns)
-        return score(recordings.name, self.pipeline, values, actual)
+            actual = self._targets(recordings)
+        else:
+            actual = np.full(len(learned), np.nan)
+            scored = recordings.offsets[1:] - 1 if self._per_step else slice(None)
+            actual[scored] = life.read_truth(truth, recordings, self.pipeline.columns)
+        if np.isnan(actual).all():
+            raise GatewiseError(f"{recordings.name}: there is no true value to score against.")
+        score = self._scorer(self.pipeline, recordings, actual)
+        return evaluation_report(
+            score, recordings.name, learned[~np.isnan(actual)], self.seen.complete
+        )
 
     def score(self, data: Any, y: Any = None) -> float:
         """R², as scikit-learn's regressors give."""
@@ -157,15 +167,15 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
 
     def _fit(self, data: Any, y: Any) -> None:
         columns, recordings = self._read_training(data, y)
-        valid: Recordings | None
-        if self.settings.run.valid is None:
-            train, valid = examples.split(recordings, None, self.settings)
-        else:
-            train, valid = recordings, self._read(columns, *examples.valid_source(self.settings))
-        self._fit_pipeline(columns, train, plan.has_answer_for_each_step(recordings, self.settings))
+        per_step, valid = plan.has_answer_for_each_step(recordings, self.settings), None
+        if self.settings.run.valid is not None:
+            valid = self._read(columns, *splitting.valid_source(self.settings))
+        train, valid = splitting.split(recordings, valid, None, self.settings, self.seen, per_step)
+        self._fit_pipeline(columns, train, per_step)
         self.pipeline = replace(self.pipeline, like_scikit_learn=y is not None)
         if valid is None:
-            warn("Nothing is held out for validation, so the interval will be too narrow.")
+            self._warn_unscored("there is no score, and the interval will be too narrow")
+        self._learn_baseline(train)
 
         self.network = self._new_network()
         training = plan.in_recurrent_steps(self.settings)
@@ -189,10 +199,42 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         self.pipeline = self.pipeline.calibrated(outputs, targets, self.settings.targets.quantiles)
         if valid is None:
             return
-        values = self.pipeline.values(valid, self.runner)
-        self.report = score("Validation", self.pipeline, values, self._targets(valid))
+        # The interval was set on these rows, so its coverage here would say nothing.
+        without_interval = replace(self.pipeline, quantiles=(), multiples=())
+        actual = self._targets(valid)
+        groups = splitting.evidence_groups(valid, per_step)[~np.isnan(actual)]
+        score = self._scorer(without_interval, valid, actual)
+        self.report = self._with_caveat(validation_report(score, groups))
         if self.settings.model.refit and self.settings.run.valid is None:
+            self._learn_baseline(recordings)
             self._refit(self._batches(recordings, size, noise), training)
+
+    def _learn_baseline(self, recordings: Recordings) -> None:
+        """Fit the linear model to what the network is about to learn, and record that as seen."""
+        signals, targets = (
+            self.pipeline.signals,
+            self.pipeline.standardised(self._capped(recordings)),
+        )
+        self.baseline = baseline.fit_values(signals, signals.encode(recordings), targets)
+        self.seen = self.seen.including(splitting.fingerprints(recordings))
+
+    def _scorer(self, pipeline: RegressPipeline, recordings: Recordings, actual: Floats) -> Scorer:
+        """Scores any of those steps or sequences whose `actual` value is known."""
+        encoded, known = pipeline.signals.encode(recordings), np.flatnonzero(~np.isnan(actual))
+        values = pd.DataFrame(pipeline.answers(pipeline.signals.outputs(encoded, self.runner)))
+        groups, linear = splitting.evidence_groups(recordings, self._per_step), None
+        if self.baseline is not None:
+            outputs = baseline.outputs(pipeline.signals, encoded, self.baseline)
+            linear = pipeline.answers(np.pad(outputs, [(0, 0), (0, 1)]))["prediction"]
+
+        def score(title: str, chosen: Flags) -> Report:
+            rows, loss = known[chosen], self.settings.targets.loss
+            theirs = None if linear is None else linear[rows]
+            return scores.score(
+                title, pipeline, values.iloc[rows], theirs, actual[rows], groups[rows], loss
+            )
+
+        return score
 
     def _read_training(self, data: Any, y: Any) -> tuple[SensorColumns, Recordings]:
         asked, reading = self.settings.targets, asdict(self.settings.reading)
@@ -254,6 +296,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
             signals=signals,
             scaler=parent.scaler if parent else scaler,
             mean=float(pd.Series(targets).mean()),
+            median=float(pd.Series(targets).median()),
             log=logged,
             cap=cap,
         )

@@ -1,38 +1,55 @@
-"""A regression's errors, beside those of always predicting the training mean."""
+"""A regression's errors, beside those of a constant and of a linear model."""
 
 import math
 
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Floats
-from gatewise.errors import GatewiseError
-from gatewise.estimator.report import Report
+from gatewise.arrays import Floats, Ints
+from gatewise.estimator.report import LINEAR_MODEL, Report
+from gatewise.estimator.verdict import verdict
 from gatewise.tasks.regress.pipeline import RegressPipeline
 
 
-def score(title: str, pipeline: RegressPipeline, values: pd.DataFrame, actual: Floats) -> Report:
-    """Score `prediction` and the quantiles. Remaining life is scored with the truth capped."""
-    known = ~np.isnan(actual)
-    if not known.any():
-        raise GatewiseError(f"{title}: there is no true value to score against.")
-    values, actual = values[known], actual[known]
-    metrics = _errors(values["prediction"].to_numpy(), actual, pipeline.cap)
-    notes = (
-        [f"The truth is capped at {pipeline.cap:g}, except in rmse_uncapped."]
-        if pipeline.cap
-        else []
-    )
+def score(
+    title: str,
+    pipeline: RegressPipeline,
+    values: pd.DataFrame,
+    linear: Floats | None,
+    actual: Floats,
+    groups: Ints,
+    loss: str,
+) -> Report:
+    """Score `prediction` and the quantiles. Remaining life is scored with the truth capped.
+
+    Args:
+        linear: The linear model's predictions, if there is one.
+        groups: As `verdict` takes them.
+        loss: What the model minimises, which picks the headline metric.
+    """
+    predicted, capped = values["prediction"].to_numpy(), np.clip(actual, None, pipeline.cap)
+    squared = loss == "mse"
+    baselines = {"training mean": np.full(len(actual), pipeline.mean)}
+    if pipeline.median is not None and not squared:
+        baselines["training median"] = np.full(len(actual), pipeline.median)
+    if linear is not None:
+        baselines[LINEAR_MODEL] = linear
+    metrics = _errors(predicted, actual, pipeline.cap)
+    metrics = metrics if squared else {"mae": metrics["mae"]} | metrics
+
+    power = 2 if squared else 1
+    theirs = {name: abs(x - capped) ** power for name, x in baselines.items()}
+    ours = abs(predicted - capped) ** power
+    notes = [verdict("RMSE" if squared else "MAE", ours, theirs, groups, squared=squared)]
+    if pipeline.cap:
+        notes.append(f"The truth is capped at {pipeline.cap:g}, except in rmse_uncapped.")
     if len(pipeline.quantiles) > 1:
-        capped = np.clip(actual, None, pipeline.cap)
         inside = (values.iloc[:, 1] <= capped) & (capped <= values.iloc[:, -1])
         metrics["coverage"] = float(inside.mean())
         share = pipeline.quantiles[-1] - pipeline.quantiles[0]
         notes.append(f"The interval is meant to cover {share:.0%}.")
-    baseline = _errors(np.full(len(actual), pipeline.mean), actual, pipeline.cap)
-    return Report(
-        f"{title}: {len(actual):,} values", metrics, {"training mean": baseline}, notes=notes
-    )
+    errors = {name: _errors(x, actual, pipeline.cap) for name, x in baselines.items()}
+    return Report(f"{title}: {len(actual):,} values", metrics, errors, notes=notes)
 
 
 def _errors(predicted: Floats, actual: Floats, cap: float | None) -> dict[str, float]:

@@ -65,6 +65,13 @@ class TextSettings(WordSettings):
     max_length: int = setting(
         1000, "Read this many tokens of each text.", at_least=1, at_most=LONGEST_TEXT
     )
+    blend: bool = setting(
+        False,
+        "Blend the network with a linear model on word counts, as validation data favours.",
+        Trait.ADAPTIVE,
+        Trait.FREE_ON_INIT_FROM,
+        Trait.AFTER_SCORING,
+    )
     vectors: str | None = setting(
         None,
         "Pretrained vectors: a GloVe, word2vec or fastText text file, or a Hugging Face model.",

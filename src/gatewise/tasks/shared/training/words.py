@@ -5,10 +5,11 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.settings import TaskSettings
 from gatewise.tasks.shared.text.lexicon import Lexicon
 from gatewise.tasks.shared.text.settings import WordSettings
-from gatewise.tasks.shared.text.vocabulary import UNKNOWN
+from gatewise.tasks.shared.text.vocabulary import UNKNOWN, Corpus
 
 # A rare feature is hardly trained, and should then add next to nothing.
 INITIAL_SPREAD = 0.02
@@ -22,6 +23,10 @@ def with_validation(settings: S, examples: int, share: float) -> S:
     """A large set holds out less than `share`, and so little that a refit would add nothing."""
     capped = min(share, MOST_VALIDATION_EXAMPLES / examples)
     return settings.with_defaults(valid_share=capped, refit=capped == share)
+
+
+def text_fingerprints(corpus: Corpus) -> Fingerprints:
+    return Fingerprints.of_texts(corpus.types, map(corpus.codes_of, range(len(corpus))))
 
 
 def steps_for(examples: int, batch_size: int, epochs: int) -> int:

@@ -9,16 +9,27 @@ import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
-from gatewise.arrays import cross_entropy
+from gatewise.arrays import Flags, cross_entropy, run_numbers
 from gatewise.data.text.tagged import read_tagged
 from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
 from gatewise.estimator.layers import MakeStack
-from gatewise.estimator.report import Report, with_warnings
+from gatewise.estimator.report import (
+    Report,
+    Scorer,
+    evaluation_report,
+    validation_report,
+    with_warnings,
+)
 from gatewise.estimator.space import DROPOUT, Space
 from gatewise.estimator.supervised import Supervised
-from gatewise.notes import note, warn
-from gatewise.tasks.shared.training.words import WordEmbedding, steps_for, with_validation
+from gatewise.notes import note
+from gatewise.tasks.shared.training.words import (
+    WordEmbedding,
+    steps_for,
+    text_fingerprints,
+    with_validation,
+)
 from gatewise.tasks.tag.pipeline import TagPipeline
 from gatewise.tasks.tag.settings import TagSettings
 from gatewise.tasks.tag.training import scores
@@ -72,7 +83,8 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
     def evaluate(self, data: Any, y: Any = None, **reading: Any) -> Report:
         """Accuracy, and span F1 for BIO tags, beside those of each word's usual tag."""
         examples = self._read(data, y, **reading)
-        return self._report(examples.name, examples)
+        learned, complete = examples.learned(self.seen), self.seen.complete
+        return evaluation_report(self._scorer(examples), examples.name, learned, complete)
 
     def score(self, data: Any, y: Any = None) -> float:
         """Span F1 for BIO tags, or else the accuracy."""
@@ -105,7 +117,7 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
             )
         asked = with_validation(asked, len(everything.corpus), share=0.05)
         share = asked.model.valid_share if source is None else 0
-        train, valid = everything.split(share, asked.training.seed)
+        train, valid = everything.split(share, asked.training.seed, self.seen)
         self.settings = _planned(asked, len(train.corpus))
         self.pipeline = (
             replace(self.parent.pipeline, columns=asked.columns)
@@ -116,19 +128,29 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
             f"{sentences.name}: {counted(len(sentences.tokens), 'sentence')}, "
             f"{counted(len(sentences.tags), 'token')} and {counted(len(train.tags), 'tag')}."
         )
+        self.seen = self.seen.including(text_fingerprints(train.corpus))
         if source is not None:
             pair = source if isinstance(source, tuple) else (source, None)
             valid = self._read(*pair, encoding=asked.reading.encoding)
+            if (learned := valid.learned(self.seen)).any():
+                note(
+                    f"{valid.name}: left {counted(learned.sum(), 'token')} out of validation, as "
+                    "the model learns their sentences too."
+                )
+                valid = valid.with_tags_of(~learned)
 
         self.network = self._new_network()
         size = self.settings.training.batch_size
         if not len(self._known(valid).tagged):
-            warn("Nothing is held out for validation, so there is no score to report.")
+            self._warn_unscored()
             self._train(self._batches(train, size))
             return
         self._train(self._batches(train, size), self._validation(self._known(valid)))
-        self.report = self._report("Validation", valid)
+        tagged = valid.codes[valid.corpus.all_positions()] != UNTAGGED
+        owners = run_numbers(valid.corpus.lengths)[tagged]
+        self.report = self._with_caveat(validation_report(self._scorer(valid), owners))
         if self.settings.model.refit and source is None:
+            self.seen = self.seen.including(text_fingerprints(everything.corpus))
             self._refit(self._batches(everything, size), self.settings.training)
 
     def _read(self, data: Any, y: Any, **reading: Any) -> TaggedExamples:
@@ -151,10 +173,15 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
             self.pipeline.logits(encoded, self.runner)[at], valid.codes[at], weights
         )
 
-    def _report(self, title: str, examples: TaggedExamples) -> Report:
+    def _scorer(self, examples: TaggedExamples) -> Scorer:
+        """Scores any of the tagged tokens."""
         logits = self.pipeline.logits(self.pipeline.lexicon.encode(examples.corpus), self.runner)
         predicted = self.pipeline.decide(logits, examples.corpus)
-        return scores.score(title, self.pipeline, examples, predicted)
+
+        def score(title: str, chosen: Flags) -> Report:
+            return scores.score(title, self.pipeline, examples.with_tags_of(chosen), predicted)
+
+        return score
 
 
 def _planned(settings: TagSettings, sentences: int) -> TagSettings:

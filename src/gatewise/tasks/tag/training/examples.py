@@ -11,9 +11,11 @@ import pandas as pd
 from gatewise.arrays import Flags, Ints
 from gatewise.data.text.tagged import Sentences
 from gatewise.errors import GatewiseError
-from gatewise.estimator.splitting import held_out
+from gatewise.estimator.seen import SeenData
+from gatewise.estimator.splitting import copy_groups, held_out
 from gatewise.tasks.shared.text.lexicon import Lexicon
 from gatewise.tasks.shared.text.vocabulary import UNKNOWN, Corpus
+from gatewise.tasks.shared.training.words import text_fingerprints
 from gatewise.tasks.tag import spans
 from gatewise.tasks.tag.pipeline import TagPipeline
 from gatewise.tasks.tag.settings import TagSettings
@@ -57,11 +59,23 @@ class TaggedExamples:
     def in_pieces(self) -> Self:
         return replace(self, corpus=self.corpus.cut(LONGEST_SENTENCE)[0])
 
-    def split(self, share: float, seed: int) -> tuple[Self, Self]:
-        """For training and for validation. A repeated sentence stays on one side."""
-        texts = [" ".join(self.corpus[row]).casefold() for row in range(len(self.corpus))]
-        chosen = held_out(pd.factorize(pd.Index(texts))[0], None, share, seed)
+    def split(self, share: float, seed: int, seen: SeenData) -> tuple[Self, Self]:
+        """For training and for validation. No repeated or learned sentence validates."""
+        prints, share = text_fingerprints(self.corpus), share if seen.complete else 0
+        chosen = held_out(copy_groups(prints), None, share, seed, seen.sequences_in(prints))
         return self.select(~chosen), self.select(chosen)
+
+    def learned(self, seen: SeenData) -> Flags:
+        """For each of `tagged`, whether `seen` holds its sentence."""
+        pieces = self.in_pieces().corpus
+        learned = np.repeat(seen.sequences_in(text_fingerprints(pieces)), pieces.lengths)
+        return learned[self.codes[pieces.all_positions()] != UNTAGGED]
+
+    def with_tags_of(self, chosen: Flags) -> Self:
+        """With no tag left for the rest of `tagged`."""
+        codes = self.codes.copy()
+        codes[self.tagged[~chosen]] = UNTAGGED
+        return replace(self, codes=codes)
 
     def batches(self, lexicon: Lexicon, size: int, seed: int) -> Callable[[int], Batch]:
         """Padding and tokens without a tag have a weight of 0."""

@@ -7,48 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gatewise.arrays import Floats, Ints
+from gatewise.arrays import Floats
 from gatewise.doctor.case import Context
 from gatewise.estimator.space import POOLINGS, Range, Space
-from gatewise.estimator.splitting import held_out
-from gatewise.notes import note
 from gatewise.tasks.shared.sensors.recordings import Recordings
-from gatewise.tasks.shared.sensors.settings import SensorSettings
 from gatewise.tasks.shared.sensors.signals import Signals
 from gatewise.tasks.shared.sensors.training import plan
 from gatewise.tasks.shared.sensors.training.plan import S
 from gatewise.train import Batch, Sampler, step_rng
-from gatewise.wording import counted
-
-
-def valid_source(settings: SensorSettings) -> tuple[Any, Any]:
-    """`valid` as data and y. In Python it may be that pair already."""
-    valid = settings.run.valid
-    return valid if isinstance(valid, tuple) else (valid, None)
-
-
-def split(
-    recordings: Recordings, codes: Ints | None, settings: SensorSettings
-) -> tuple[Recordings, Recordings | None]:
-    """The training and validation parts: whole units, by class where `codes` has each step's."""
-    share, units = settings.data.valid_share, recordings.units
-    everything = np.arange(len(recordings))
-    if len(recordings) == 1 and (cut := int(recordings.lengths[0] * (1 - share))) > 0 and share:
-        note(f"There is one sequence, so its last {share:.0%} is for validation.")
-        return recordings.select(everything, end=cut), recordings.select(everything, begin=cut)
-
-    assert recordings.answers is not None
-    answered = np.unique(recordings.owners[recordings.answers.notna()])
-    if unanswered := len(recordings) - len(answered):
-        note(f"Left out {counted(unanswered, 'sequence')} with nothing to learn from.")
-        steps = np.isin(recordings.owners, answered)
-        return split(recordings.select(answered), None if codes is None else codes[steps], settings)
-    chosen = held_out(units[recordings.owners], codes, share, settings.training.seed)
-    valid = chosen[recordings.starts]
-    if not valid.any():
-        return recordings, None
-    note(f"Training on {counted((~valid).sum(), 'sequence')}, validating on {valid.sum():,}.")
-    return recordings.select(everything[~valid]), recordings.select(everything[valid])
 
 
 def fit_signals(

@@ -1,0 +1,92 @@
+"""Make a classifier's probabilities those of data like its training data.
+
+A network's logits are split in two: the classes' shares, and the evidence that an example adds to
+them. Each part gets one factor. So weak evidence fades to the shares, and two numbers can be
+fitted on a small validation set, however many classes there are.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gatewise.arrays import Floats, Ints
+from gatewise.estimator.logistic import cross_entropy_and_slopes, minimised, sample_of
+from gatewise.tasks.classify.classes import Classes
+
+# How far each factor is expected to lie from its start, before any example is seen.
+EVIDENCE_SPREAD, SHARES_SPREAD = 1.0, 0.3
+# Above 0, so that the order of the examples survives.
+SMALLEST_FACTOR = 0.02
+# A validation set of this size is believed half way.
+EXAMPLES_FOR_EQUAL_SAY = 30
+
+
+def uncalibrated(classes: Classes, weights: Floats) -> Classes:
+    """The classes of a network that is trained with these class weights, undoing only those."""
+    weighted = replace(classes, weights=tuple(weights) if np.ptp(weights) else ())
+    return _with_factors(weighted, 1.0, 1.0)
+
+
+def calibrated(classes: Classes, logits: Floats, codes: Ints) -> Classes:
+    return _with_factors(classes, *factors(classes, [logits], codes))
+
+
+def factors(classes: Classes, networks: Sequence[Floats], codes: Ints) -> Floats:
+    """A factor for the evidence in each of several logits, and a last one for the shares."""
+    rows = sample_of(np.flatnonzero(codes >= 0), len(classes))
+    counts = np.bincount(codes[rows], minlength=len(classes))
+    # Validation data may have other shares than training data, or lack some classes.
+    weights = classes.shares / counts.clip(min=1)
+    targets = np.diag(weights * len(rows) / (weights @ counts))[codes[rows]]
+    return _fitted(classes, [logits[rows] for logits in networks], targets, counts > 0)
+
+
+def following(classes: Classes, before: Floats, after: Floats, validated: int) -> Classes:
+    """Keep the calibration through a final fit, which makes the network surer of itself.
+
+    Args:
+        before, after: Logits of examples that were learned both before that fit and in it.
+        validated: How many examples `classes` was calibrated on. A few may have stopped the first
+            fit too early, and then the final one is right to be surer.
+    """
+    rows = sample_of(np.arange(len(before)), len(classes))
+    every = np.ones(len(classes), bool)
+    targets = classes.probabilities(before[rows])
+    new = _with_factors(classes, *_fitted(classes, [after[rows]], targets, every))
+    say = validated / (validated + EXAMPLES_FOR_EQUAL_SAY)
+    offsets = say * np.array(new.offsets) + (1 - say) * np.array(classes.offsets)
+    return replace(new, scale=say * new.scale + (1 - say) * classes.scale, offsets=tuple(offsets))
+
+
+def expected_logits(classes: Classes) -> Floats:
+    """What a network learns to say when it has no evidence."""
+    return np.log(classes.shares * (classes.weights or 1))
+
+
+def calibration_error(probabilities: Floats, actual: Ints) -> float:
+    """The mean gap between the likeliest class's probability and its hit rate, in ten bins."""
+    confidence = probabilities.max(axis=1)
+    gaps = confidence - (probabilities.argmax(axis=1) == actual)
+    bins = np.nan_to_num(confidence * 10).astype(np.int64).clip(0, 9)
+    return float(abs(np.bincount(bins, gaps)).sum() / len(actual))
+
+
+def _with_factors(classes: Classes, evidence: float, shares: float) -> Classes:
+    offsets = shares * np.log(classes.shares) - evidence * expected_logits(classes)
+    return replace(classes, scale=float(evidence), offsets=tuple(offsets))
+
+
+def _fitted(classes: Classes, networks: list[Floats], targets: Floats, present: Floats) -> Floats:
+    evidence = [logits - expected_logits(classes) for logits in networks]
+    shares = np.broadcast_to(np.log(classes.shares), targets.shape)
+    parts, targets = np.stack([*evidence, shares], axis=-1)[:, present], targets[:, present]
+    start = np.append(np.full(len(networks), 1 / len(networks)), 1.0)
+    spreads = np.append(np.full(len(networks), EVIDENCE_SPREAD), SHARES_SPREAD)
+
+    def loss(factors: Floats) -> tuple[float, Floats]:
+        value, slopes = cross_entropy_and_slopes(parts @ factors, targets)
+        moved = (factors - start) / spreads
+        return value + moved @ moved / 2, np.tensordot(slopes, parts) + moved / spreads
+
+    return minimised(loss, start, bounds=[(SMALLEST_FACTOR, None)] * len(start))

@@ -1,0 +1,118 @@
+"""Which recordings train and which validate. No unit, and no copy of a run, is on both sides."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gatewise.arrays import Flags, Ints
+from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.estimator.seen import SeenData
+from gatewise.estimator.splitting import copy_groups, held_out
+from gatewise.notes import note
+from gatewise.tasks.shared.sensors.recordings import Recordings
+from gatewise.tasks.shared.sensors.settings import SensorSettings
+from gatewise.wording import counted
+
+# With fewer units than this, answers for each step are judged in this many stretches.
+FEWEST_PIECES = 10
+
+
+def fingerprints(recordings: Recordings) -> Fingerprints:
+    """Ids, times and answers are left out, since a copy may differ in those."""
+    inputs = [column for _, column in recordings.inputs.items()]
+    events = [] if recordings.events is None else list(recordings.events.T)
+    return Fingerprints.of_columns([*inputs, *events], recordings.offsets)
+
+
+def learned(seen: SeenData, recordings: Recordings, per_step: bool) -> Flags:
+    """For each answer, whether the model has learned its inputs."""
+    prints = fingerprints(recordings)
+    return seen.steps_in(prints) if per_step else seen.sequences_in(prints)
+
+
+def evidence_groups(recordings: Recordings, per_step: bool) -> Ints:
+    """For each answer, a number that it shares with those whose errors go with its own."""
+    units = recordings.units
+    if not per_step:
+        return units
+    steps = len(recordings.inputs)
+    few = units.max() + 1 < FEWEST_PIECES
+    return np.arange(steps) * FEWEST_PIECES // steps if few else units[recordings.owners]
+
+
+def valid_source(settings: SensorSettings) -> tuple[Any, Any]:
+    """`valid` as data and y. In Python it may be that pair already."""
+    valid = settings.run.valid
+    return valid if isinstance(valid, tuple) else (valid, None)
+
+
+def split(
+    recordings: Recordings,
+    given_valid: Recordings | None,
+    codes: Ints | None,
+    settings: SensorSettings,
+    seen: SeenData,
+    per_step: bool,
+) -> tuple[Recordings, Recordings | None]:
+    """The training and validation parts, by class where `codes` has each step's.
+
+    Args:
+        seen: What the model has learned already, none of which validates.
+    """
+    train, valid = recordings, given_valid
+    if valid is None and seen.complete:
+        train, valid = _split(recordings, codes, settings, seen, per_step)
+    if valid is not None:
+        valid = _unlearned(valid, seen.including(fingerprints(train)), per_step)
+    if valid is None:
+        return recordings, None
+    if len(recordings) > 1 or given_valid is not None:
+        note(f"Training on {counted(len(train), 'sequence')}, validating on {len(valid):,}.")
+    else:
+        note(f"There is one sequence, so its last {settings.data.valid_share:.0%} validates.")
+    return train, valid
+
+
+def _split(
+    recordings: Recordings,
+    codes: Ints | None,
+    settings: SensorSettings,
+    seen: SeenData,
+    per_step: bool,
+) -> tuple[Recordings, Recordings | None]:
+    share, everything = settings.data.valid_share, np.arange(len(recordings))
+    if len(recordings) == 1 and (cut := int(recordings.lengths[0] * (1 - share))) > 0 and share:
+        return recordings.select(everything, end=cut), recordings.select(everything, begin=cut)
+
+    assert recordings.answers is not None
+    answered = np.unique(recordings.owners[recordings.answers.notna()])
+    if unanswered := len(recordings) - len(answered):
+        note(f"Left out {counted(unanswered, 'sequence')} with nothing to learn from.")
+        codes = None if codes is None else codes[np.isin(recordings.owners, answered)]
+        return _split(recordings.select(answered), codes, settings, seen, per_step)
+    prints, owners = fingerprints(recordings), recordings.owners
+    known = (
+        np.logical_and.reduceat(seen.steps_in(prints), recordings.starts)
+        if per_step
+        else seen.sequences_in(prints)
+    )
+    groups = copy_groups(prints, recordings.units)
+    chosen = held_out(groups[owners], codes, share, settings.training.seed, known[owners])
+    valid = chosen[recordings.starts]
+    if not valid.any():
+        return recordings, None
+    return recordings.select(everything[~valid]), recordings.select(everything[valid])
+
+
+def _unlearned(valid: Recordings, seen: SeenData, per_step: bool) -> Recordings | None:
+    """Learned steps lose their answers, and stay as the history of the steps after them."""
+    assert valid.answers is not None
+    known = learned(seen, valid, per_step)
+    if not known.any():
+        return valid
+    count = counted(known.sum(), "step" if per_step else "sequence")
+    note(f"{valid.name}: left {count} out of validation, as the model learns the same values.")
+    answers = valid.answers.mask(known if per_step else known[valid.owners])
+    kept = np.unique(valid.owners[answers.notna()])
+    return replace(valid, answers=answers).select(kept) if len(kept) else None
