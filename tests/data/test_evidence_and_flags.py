@@ -241,6 +241,12 @@ def test_a_log_of_sales_with_zeros():
         assert grid.columns["y"][-1] == 0
 
 
+def test_a_week_with_no_sale_before_an_incomplete_one_is_zero(grid_of):
+    days = span("2024-01-01", 23, "D").delete(range(14, 22))
+    grid = grid_of(days, np.ones(15), freq="W", aggregate="sum", absent="zero")
+    assert_array_equal(grid.columns["y"], [7, 7, 0, np.nan])
+
+
 def test_a_mean_counts_the_zeros(grid_of):
     hours = span("2024", 48).delete(range(3, 15))
     assert list(grid_of(hours, np.full(36, 4), freq="D", absent="zero").columns["y"]) == [2, 4]

@@ -237,8 +237,10 @@ def _lay_out(placed: Placed, ids: pd.DataFrame, targets: list[str], zeros: bool)
     starts, ends = steps[firsts], np.roll(steps[firsts - 1], -1)
     observed = [steps[~np.isnan(readings.columns[name])] for name in targets if zeros]
     if zeros := any(map(len, observed)):
-        # An item that stopped selling has zeros for as long as the log goes on.
+        # The log goes on until its last value, or up to an incomplete bin or known future after
+        # it. An item that stopped selling has zeros for as long.
         last = np.concatenate(observed).max()
+        last = steps[steps > last].min() - 1 if steps.max() > last else last
         ends = np.maximum(ends, last)
     lengths = ends - starts + 1
     check_limit("steps", int(lengths.sum()), readings.table.name)

@@ -17,7 +17,7 @@ from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import DROPOUT, POOLINGS, Space
 from gatewise.estimator.splitting import copy_groups, held_out
 from gatewise.nn import Pool
-from gatewise.notes import note
+from gatewise.notes import note, warn
 from gatewise.tasks.classify.classes import Classes
 from gatewise.tasks.classify.settings import ClassifySettings
 from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline, TextReader, Texts
@@ -211,4 +211,4 @@ def _describe(texts: Texts, codes: Ints, prints: Fingerprints) -> None:
         f"{lengths.max():,} tokens; {len(keys) - len(np.unique(keys)):,} repeat an earlier one."
     )
     if unlabelled := np.count_nonzero(codes < 0):
-        note(f"Left out {counted(unlabelled, 'row')} with no label.")
+        warn(f"Left out {counted(unlabelled, 'row')} with no label.")

@@ -9,7 +9,7 @@ from gatewise.arrays import Flags, Ints
 from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.splitting import copy_groups, held_out
-from gatewise.notes import note
+from gatewise.notes import note, warn
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.settings import SensorSettings
 from gatewise.wording import counted
@@ -88,7 +88,7 @@ def _split(
     assert recordings.answers is not None
     answered = np.unique(recordings.owners[recordings.answers.notna()])
     if unanswered := len(recordings) - len(answered):
-        note(f"Left out {counted(unanswered, 'sequence')} with nothing to learn from.")
+        warn(f"Left out {counted(unanswered, 'sequence')} with nothing to learn from.")
         codes = None if codes is None else codes[np.isin(recordings.owners, answered)]
         return _split(recordings.select(answered), codes, settings, seen, per_step)
     prints, owners = fingerprints(recordings), recordings.owners
