@@ -105,6 +105,8 @@ class Pairs(nn.Module):
         return self.mix(pairs).amax(2) + pairs.sum(1).repeat_interleave(2, 1) + x.repeat(1, 2)
 
 
+# Triton takes no matrix states.
+VECTOR_CELLS = {n: kind for n, kind in CELLS.items() if n not in ("mamba", "mlstm", "deltanet")}
 UNUSUAL_CELLS = [Pairs, TwoStage, EveryOp, Surrounded, ManyTiles, OwnStart, Masked]
 
 

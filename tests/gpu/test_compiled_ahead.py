@@ -7,10 +7,9 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 import torch
-from gpu_samples import FEATURES, EveryOp, ManyTiles, Pairs, built_in
+from gpu_samples import FEATURES, VECTOR_CELLS, EveryOp, ManyTiles, Pairs, built_in
 
 from gatewise.backends.triton.program import TritonKernel, lower_step
-from gatewise.cells import CELLS
 from gatewise.nn import Recurrent
 from gatewise.scan import intercept, run_loop, trace
 
@@ -52,7 +51,7 @@ def assert_sound(kernel, code, folder):
     assert " STACK:0 " in subprocess.check_output(command, text=True), "registers spill"
 
 
-@pytest.mark.parametrize("name", CELLS)
+@pytest.mark.parametrize("name", VECTOR_CELLS)
 def test_built_in_cell_compiles(name, compile_ahead, tmp_path):
     for kernel in kernels_of(*built_in(name, 64)):
         assert_sound(kernel, compile_ahead(kernel.source), tmp_path)

@@ -21,7 +21,8 @@ def test_built_in_cell_matches_the_loop_at_any_batch_and_length(name):
     for steps, batch in [(1, 1), (17, 3), (30, 53)]:
         x = sequence(steps, batch, 5)
         extra = [sequence(steps, batch, 1)] if name == "event-lstm" else []
-        state = map_state(lambda n, batch=batch: sequence(1, batch, n)[0] ** 2, cell.state_sizes)
+        state = Recurrent(cell, backend="eager")(x[:0])[1]
+        state = map_state(lambda zeros: torch.rand_like(zeros).requires_grad_(), state)
         lengths = torch.randint(1, steps + 1, (batch,))
         assert_compiles(cell, x, state, lengths, extra=extra, leaves=[*flatten(state), *extra])
 
@@ -172,3 +173,32 @@ def test_check_cell_leaves_the_callers_generators_alone(monkeypatch):
     before = torch.get_rng_state()
     check_cell(cell, steps=5, batch=3, repeats=0)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_mlstm_is_its_parallel_form_and_survives_huge_gates():
+    cell, x = CELLS["mlstm"](5, 13), sequence(6, 1, 5)
+    q, k, v, o, log_i, f = cell.project(x[:, 0])
+    kept = nn.functional.logsigmoid(f).cumsum(0).T
+    decay = (kept[:, :, None] - kept[:, None] + log_i.T[:, None]).exp().tril()
+    weights = torch.einsum("thd,shd->hts", q, k) / cell.head_size**0.5 * decay
+    read = torch.einsum("hts,shd->thd", weights / weights.sum(2, True).abs().clamp(min=1), v)
+    assert_near(Recurrent(cell)(x)[0][:, 0], cell.emit(read, o), 1e-4)
+    results, gradients = results_and_gradients(Recurrent(cell), 1e3 * x)
+    assert all(each.isfinite().all() for each in (*results, *gradients))
+
+
+def test_deltanet_with_open_gates_holds_the_last_value_under_its_key():
+    cell, x = CELLS["deltanet"](5, 13), 3 * sequence(6, 2, 5)
+    nn.init.constant_(cell.gates.bias, 30)
+    k, v = map(nn.functional.silu, cell.project(x[-1])[1:3])
+    memory = Recurrent(cell)(x)[1]
+    assert_near(torch.einsum("bhk,bhkv->bhv", k / k.norm(dim=2, keepdim=True), memory), v, 1e-2)
+
+
+def test_lru_is_a_complex_convolution():
+    cell, x = CELLS["lru"](5, 13), sequence(6, 2, 5)
+    factor = torch.complex(-cell.log_decay.exp(), cell.log_phase.exp()).exp()
+    written = torch.complex(*cell.write(x).chunk(2, 2)) * cell.log_gain.exp()
+    expected = sum(factor**lag * each for lag, each in enumerate(written.flip(0)))
+    assert_near(torch.complex(*Recurrent(cell)(x)[1]), expected)
+    assert 0.8 <= factor.abs().min() <= factor.abs().max() <= 0.99

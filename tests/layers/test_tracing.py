@@ -285,7 +285,7 @@ def test_a_seed_gives_the_loops_masks_in_either_direction_and_layout():
 
 def test_a_cell_that_was_refused_is_tried_again(monkeypatch):
     cell, traced = Formula(REFUSED["mixes the rows"]), []
-    monkeypatch.setattr(dispatch, "trace", lambda scan: traced.append(1) or trace(scan))
+    monkeypatch.setattr(dispatch, "trace", lambda *a, **k: traced.append(1) or trace(*a, **k))
     layer, x = Recurrent(cell), sequence(dispatch.STEPS_BETWEEN_TRIES // 2, 2, 3)
     with pytest.warns(FallbackWarning):
         layer(x)

@@ -5,8 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from gatewise.estimator.linear import LinearFilter
-from gatewise.nn import Recurrent, Stack
-from gatewise.studies.baselines import BASELINES, StateSpaceCell, Transformer
+from gatewise.nn import Stack
+from gatewise.studies.baselines import BASELINES, Transformer
 from gatewise.studies.measuring import measure
 
 STAND_INS = {
@@ -25,22 +25,10 @@ def test_baselines_are_as_large_as_the_lstm(inputs, hidden, both):
     lstm = Stack("lstm", inputs, hidden, bidirectional=both)
     for rival in (
         Transformer(inputs, hidden, both),
-        Stack(StateSpaceCell, inputs, hidden, bidirectional=both),
+        Stack("mamba", inputs, hidden, bidirectional=both),
     ):
         assert size(rival) == pytest.approx(size(lstm), rel=0.03)
         assert rival.output_size == lstm.output_size
-
-
-def test_the_state_space_cell_compiles_and_matches_its_loop():
-    torch.manual_seed(0)
-    cell, x = StateSpaceCell(8, 8), torch.randn(9, 3, 8, requires_grad=True)
-    upstream, results = torch.randn(9, 3, 8), []
-    for backend in ("fused", "eager"):
-        outputs, state = Recurrent(cell, backend=backend)(x, lengths=torch.tensor([9, 4, 1]))
-        results.append(
-            [outputs, *state, *torch.autograd.grad(outputs, [x, *cell.parameters()], upstream)]
-        )
-    assert_close(*results, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("both", [False, True])

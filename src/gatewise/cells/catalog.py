@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from gatewise.cells import lstm
+from gatewise.cells import linear, lstm
 from gatewise.cells.simple import GRUCell, RNNCell
 from gatewise.cells.slstm import SLSTMCell
 from gatewise.errors import GatewiseError
@@ -25,6 +25,11 @@ CELLS: dict[str, type[nn.Module]] = {
     "slstm": SLSTMCell,
     "lstm-2.5": lstm.LSTM25Cell,
     "event-lstm": lstm.EventLSTMCell,
+    "mingru": linear.MinGRUCell,
+    "lru": linear.LRUCell,
+    "mamba": linear.MambaCell,
+    "mlstm": linear.MLSTMCell,
+    "deltanet": linear.DeltaNetCell,
 }
 
 

@@ -67,12 +67,17 @@ _SEALED = weakref.WeakKeyDictionary()
 _CONFIRMED: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 
 
-def trace(scan: Scan) -> Trace:
-    """Raises `CompileError` with the op and the line, if the cell cannot become a graph."""
+def trace(scan: Scan, flat_states: bool = False) -> Trace:
+    """Raises `CompileError` with the op and the line, if the cell cannot become a graph.
+
+    With `flat_states`, a state may have any shape, and the graph takes each row of it flattened.
+    """
     if isinstance(scan.cell, StockCell):
         return _trace_stock(scan, scan.cell)
-    if any(each.dim() != 3 for each in scan.inputs) or any(each.dim() != 2 for each in scan.state):
-        raise CompileError("only inputs and states of shape (batch, n) compile")
+    if any(each.dim() != 3 for each in scan.inputs):
+        raise CompileError("only inputs of shape (batch, n) compile")
+    if not flat_states and any(each.dim() != 2 for each in scan.state):
+        raise CompileError("only the CPU kernel takes states that are not (batch, n)")
     for each in (*scan.inputs, *scan.state):
         if each.dtype not in EXACT_IN_FLOAT32:
             raise CompileError(f"kernels compute in float32, and the cell is given {each.dtype}")
@@ -81,8 +86,8 @@ def trace(scan: Scan) -> Trace:
     contents = None if scan.context else sealed_contents(scan.cell)
     if contents is None:
         return _trace_afresh(scan)[0]
-    widths = [each.shape[-1] for each in (*scan.inputs, *scan.state)]
-    key = (*widths, scan.resets is None, scan.has_own_start, torch.is_inference_mode_enabled())
+    sizes = [*(each.shape[2] for each in scan.inputs), *(each.shape[1:] for each in scan.state)]
+    key = (*sizes, scan.resets is None, scan.has_own_start, torch.is_inference_mode_enabled())
     known = _SEALED.setdefault(scan.cell, {})
     before, found = known.get(key, ([], None))
     if found is None or len(before) != len(contents) or not all(map(is_, before, contents)):
@@ -174,7 +179,8 @@ def _follow_step(scan: Scan) -> tuple[Trace, _Effects, list[weakref.ref[Tensor]]
     values = Values(scan.inputs[0].shape[1])
     tracer = Tracer(values, scan.context)
     inputs = [values.new_input(each.shape[2]) for each in scan.inputs]
-    states = [nodes.leaf("state", index, each.shape[1]) for index, each in enumerate(scan.state)]
+    widths = (each.shape[1:].numel() for each in scan.state)
+    states = [nodes.leaf("state", index, width) for index, width in enumerate(widths)]
     reset = None if scan.resets is None else values.new_input(1)
 
     def stand_in(tensor: Tensor, node: Node) -> Tensor:
@@ -191,6 +197,8 @@ def _follow_step(scan: Scan) -> tuple[Trace, _Effects, list[weakref.ref[Tensor]]
         given = None if state is None else tuple(map(stand_in, scan.state, state))
         with tracer:
             output, new_state = scan.step(x, given, *extra)
+        if output.dim() != 2:
+            raise CompileError("only outputs of shape (batch, n) compile")
         return [_result(tracer, each) for each in (output, *new_state)]
 
     if reset is None:
@@ -215,7 +223,7 @@ def _result(tracer: Tracer, tensor: Tensor) -> Node:
         traced = tracer.find(tensor)
     except Unsupported as reason:
         raise CompileError(f"the cell's result cannot be compiled: {reason}") from None
-    shaped = tensor.dim() == 2 and len(tensor) == values.rows and tensor.dtype is torch.float32
+    shaped = len(tensor) == values.rows and tensor.dtype is torch.float32
     if not shaped or (traced and traced.axis != values.first_axis):
-        raise CompileError("only float32 results of shape (batch, n) compile")
+        raise CompileError("only float32 results with the batch first compile")
     return traced.node if traced else values.constant(tensor, values.first_axis)

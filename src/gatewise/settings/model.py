@@ -23,7 +23,7 @@ class ModelSettings(Settings):
     cell: str | type = setting(
         "lstm",
         "A built-in cell (lstm, gru, rnn, layernorm-lstm, peephole-lstm, slstm, lstm-2.5, "
-        "event-lstm), or your own.",
+        "event-lstm, mingru, lru, mamba, mlstm, deltanet), or your own.",
         Trait.BASIC,
         metavar="NAME|FILE.py:CLASS",
     )

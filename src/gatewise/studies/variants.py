@@ -104,7 +104,7 @@ def _models(task: str, settings: dict[str, Any], asked: Any) -> list[Any]:
     for model in items(asked) or [own, "gru", *BASELINES]:
         if isinstance(model, str) and ":" not in model:
             model = model.lower().replace("_", "-").replace(" ", "-")
-            if model not in (known := [*CELLS, *BASELINES, *groups]):
+            if model not in (known := list(dict.fromkeys([*CELLS, *BASELINES, *groups]))):
                 raise GatewiseError(
                     f'there is no model "{model}".{suggestion(model, known)} Choose from '
                     f"{', '.join(known)}, or name your own cell as FILE.py:CLASS."

@@ -8,10 +8,9 @@ from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Architecture, Estimator, estimator_of
 from gatewise.registry import settings_of
 from gatewise.settings.fields import Trait
-from gatewise.studies.baselines.state_space import StateSpaceCell
 from gatewise.studies.baselines.transformer import Transformer
 
-__all__ = ["BASELINES", "StateSpaceCell", "Transformer", "build_estimator"]
+__all__ = ["BASELINES", "Transformer", "build_estimator"]
 
 BASELINES = ("linear", "transformer", "mamba")
 
@@ -35,12 +34,10 @@ ARCHITECTURES: dict[str, Architecture] = {
 def build_estimator(task: str, settings: dict[str, Any]) -> Estimator[Any, Any]:
     """The task's estimator. Its `cell` may also name one of `BASELINES`."""
     kind, model = estimator_of(task), settings.get("cell")
-    if model not in BASELINES:
+    if model not in ARCHITECTURES:
         return kind(**settings)
     if settings.get("init_from") is not None:
         raise GatewiseError(f"{model} cannot start from the weights of an --init-from model.")
-    if model == "mamba":
-        return kind(**{**settings, "cell": StateSpaceCell})
     ignored = ("cell", *settings_of(task).names_with(Trait.RECURRENT_ONLY))
     estimator = kind(**{name: value for name, value in settings.items() if name not in ignored})
     estimator.architecture = ARCHITECTURES[model]
