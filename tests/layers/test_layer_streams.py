@@ -40,6 +40,7 @@ def test_steps_resets_and_saved_states(name):
     assert_near(streamed(other, x[4:]), whole[4:])
 
     stream.reset([1])
+    stream.state = stream.state
     mixed = streamed(stream, torch.stack([x[4:, 0], x[:5, 1]], dim=1))
     assert_near(mixed, torch.stack([whole[4:, 0], whole[:5, 1]], dim=1))
     stream.reset()

@@ -244,10 +244,12 @@ def test_a_cell_with_python_state_gives_the_numbers_of_a_loop_by_hand(name):
 
     x, h, cell = sequence(30, 2, 3), torch.zeros(2, 6), fresh_cell()
     expected = torch.stack([h := cell(each, h) for each in x])
-    layer = Recurrent(fresh_cell())
+    layer = Recurrent(fresh_cell(), checkpoint=name != "tensor")
     with pytest.warns(FallbackWarning):
         first, state = layer(x[:12])
-    assert_near(torch.cat([first, layer(x[12:], state)[0]]), expected)
+    outputs = torch.cat([first, layer(x[12:], state)[0]])
+    assert_near(outputs, expected)
+    assert_near(*(torch.autograd.grad(y.sum(), x) for y in (outputs, expected)))
 
 
 def test_finding_a_cells_state_does_not_advance_its_count():

@@ -138,7 +138,8 @@ class _HeadedCell(nn.Module):
         self.vectors = nn.Linear(input_size, 4 * heads * self.head_size)
         self.gates = nn.Linear(input_size, 2 * heads)
         self.join = nn.Linear(heads * self.head_size, hidden_size)
-        nn.init.constant_(self.gates.bias[heads:], forget_bias)
+        with torch.no_grad():
+            self.gates.bias[heads:] = forget_bias + torch.linspace(0, 3, heads)
 
     def project(self, x: Tensor) -> tuple[Tensor, ...]:
         """The query, key, value and output gate as (batch, heads, n), then the input and forget
@@ -163,11 +164,11 @@ class MLSTMCell(_HeadedCell):
         input_size: The width of `x`.
         hidden_size: The width of the output, which the heads share.
         heads: The number of memories.
-        forget_bias: The forget gate's initial bias.
+        forget_bias: The first head's initial forget bias. The others' rise to 3 more.
     """
 
     def __init__(
-        self, input_size: int, hidden_size: int, heads: int = 4, forget_bias: float = 3.0
+        self, input_size: int, hidden_size: int, heads: int = 4, forget_bias: float = 1.0
     ) -> None:
         super().__init__(input_size, hidden_size, heads, forget_bias)
         self.state_sizes = (heads, self.head_size, self.head_size), (heads, self.head_size), heads
@@ -191,7 +192,7 @@ class DeltaNetCell(_HeadedCell):
     """
 
     def __init__(
-        self, input_size: int, hidden_size: int, heads: int = 4, forget_bias: float = 3.0
+        self, input_size: int, hidden_size: int, heads: int = 4, forget_bias: float = 1.0
     ) -> None:
         super().__init__(input_size, hidden_size, heads, forget_bias)
         self.state_sizes = torch.Size([heads, self.head_size, self.head_size])

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from gatewise.backends.onnx.builder import walk_nodes
-from gatewise.backends.onnx.recurrence import PLACEHOLDERS
 from gatewise.errors import GatewiseError
 from gatewise.exporting.subject import plain_name
 
@@ -47,7 +46,6 @@ def torch_graph(
                 output_names=list(outputs),
                 dynamic_axes=axes,
                 opset_version=opset,
-                custom_opsets={PLACEHOLDERS: 1},
                 dynamo=False,
                 do_constant_folding=False,
                 autograd_inlining=False,

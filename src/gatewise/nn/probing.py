@@ -1,13 +1,12 @@
 """Learn what state a cell takes, from what it declares or by trying a step."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from gatewise.errors import GatewiseError
 from gatewise.scan.modes import outside_jit_trace
@@ -117,51 +116,6 @@ def _state_from_none(cell: nn.Module, x: Tensor, others: Sequence[Tensor]) -> St
         if is_shaped(cell(x, result, *others), result):
             return result
     return result[1]
-
-
-def initial_state(cell: nn.Module, zeros: State, x: Tensor, *others: Tensor) -> State:
-    """The state that a cell makes for itself when it is given None, or else `zeros`.
-
-    A cell never returns that state. But once it has made it, it goes on with the same torch calls
-    as for a given state, and each tensor of its own stands where the given one stood.
-    """
-    given = map_state(torch.ones_like, zeros)
-    later, first = _calls_of(cell, x, given, others), _calls_of(cell, x, None, others)
-    unmatched, found = {id(each) for each in flatten(given)}, dict[int, Any]()
-    for (function, arguments), (same, own) in zip(later[::-1], first[::-1], strict=False):
-        if function != same or len(arguments) != len(own):
-            break
-        found |= {id(a): b for a, b in zip(arguments, own, strict=True) if id(a) in unmatched}
-        unmatched -= found.keys()
-
-    def start(one: Tensor) -> Tensor:
-        with suppress(*MISFITS):  # such as sizes that do not broadcast
-            return (torch.zeros_like(one) + found.get(id(one), 0)).expand_as(one).to(one.dtype)
-        return torch.zeros_like(one)
-
-    return map_state(start, given)
-
-
-def _calls_of(cell: nn.Module, x: Tensor, state: State, others: Sequence[Tensor]) -> list[Any]:
-    with undisturbed(cell), _CallLog() as log:
-        result = cell(x, state, *others)
-    return [*log.calls, (None, flatten(result))]
-
-
-class _CallLog(TorchFunctionMode):
-    """The torch calls that compute a tensor, each with its arguments."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.calls: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if any(isinstance(each, Tensor) and each.dim() for each in flatten(result)):
-            self.calls.append((func, flatten((args, list((kwargs or {}).values())))))
-        return result
 
 
 def guess_state_sizes(cell: nn.Module, input_size: int, width: int) -> StateSizes:

@@ -17,6 +17,7 @@ from gatewise.scan import run
 from gatewise.scan.attributes import direct_call
 from gatewise.scan.dispatch import is_intercepted, is_short
 from gatewise.scan.modes import is_observed, outside_jit_trace
+from gatewise.scan.own_start import initial_state
 from gatewise.scan.state import NESTS, State, describe, flatten, is_shaped, shapes_of, unflatten
 
 Tensors = tuple[Tensor, ...]
@@ -182,7 +183,7 @@ class Recurrent(Layer):
             return zeros
         if lengths is not None and not is_observed() and lengths.all():
             return zeros
-        return probing.initial_state(cell, zeros, *_trial_inputs(sequences, 0), *context)
+        return initial_state(cell, zeros, *_trial_inputs(sequences, 0), *context)
 
     def _check_state(self, state: State, x: Tensor) -> None:
         rows, sizes = x.shape[1], self.state_sizes

@@ -1,8 +1,10 @@
 """The plain Python loop: it runs any cell, and is the reference for every other backend."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from gatewise.errors import GatewiseError
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.modes import is_observed
+from gatewise.scan.python_state import PythonState
 from gatewise.scan.random_state import RandomState
 
 Tensors = tuple[Tensor, ...]
@@ -45,7 +48,7 @@ def run_loop(scan: Scan) -> Outcome:
         pieces, state, length = [], scan.state, math.isqrt(longest)
         for first in range(0, longest, length):
             segment = moments[first : first + length]
-            piece, state = checkpoint(run, segment, state, use_reentrant=False)
+            piece, state = _checkpointed(scan.layer, partial(run, segment), state)
             pieces.append(piece)
         outputs = torch.cat(pieces, axis)
     else:
@@ -55,6 +58,30 @@ def run_loop(scan: Scan) -> Outcome:
         padding = (0, 0) * (outputs.dim() - axis - 1) + (0, steps - longest)
         outputs = nn.functional.pad(outputs, padding)
     return (outputs.transpose(0, 1) if axis else outputs), state
+
+
+def _checkpointed(layer: nn.Module, run: Callable[[Tensors], Outcome], state: Tensors) -> Outcome:
+    """Torch rewinds its own generators before it recomputes. This rewinds Python's state too."""
+    before = PythonState(layer)
+    if before.obstacle:
+        return run(state)
+    return checkpoint(
+        run, state, use_reentrant=False, context_fn=lambda: (nullcontext(), _Rewound(layer, before))
+    )
+
+
+class _Rewound:
+    """A class, since a graph that is kept for another backward pass enters it again."""
+
+    def __init__(self, layer: nn.Module, before: PythonState) -> None:
+        self.layer, self.before = layer, before
+
+    def __enter__(self) -> None:
+        self.now = PythonState(self.layer)
+        self.before.restore()
+
+    def __exit__(self, *error: object) -> None:
+        self.now.restore()
 
 
 def select_rows(test: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:

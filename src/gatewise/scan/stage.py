@@ -15,7 +15,9 @@ from gatewise.errors import CompileError
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.dispatch import obstacle, run
 from gatewise.scan.fused import buffers_of, torch_threads
+from gatewise.scan.own_start import initial_state
 from gatewise.scan.python_state import undisturbed
+from gatewise.scan.state import flatten, unflatten
 from gatewise.scan.trace import trace
 
 Array = NDArray[Any]
@@ -35,6 +37,13 @@ class Stage:
             torch.zeros(new.shape, dtype=new.dtype).copy_(old)
             for old, new in zip(scan.state, later, strict=True)
         ]
+        self.initial = [torch.zeros_like(each) for each in self.state]
+        if scan.has_own_start and isinstance(scan.cell, torch.nn.Module):
+            zeros, blanks = (
+                unflatten(self.initial, scan.nesting),
+                map(torch.zeros_like, (x, *extra)),
+            )
+            self.initial = list(flatten(initial_state(scan.cell, zeros, *blanks, *scan.context)))
         self.output = torch.zeros(1, *output.shape, dtype=output.dtype)
         # Rows whose next step is their first, for a cell that makes its own initial state.
         self.starting = np.full((1, len(x), 1), scan.resets is not None, np.float32)
@@ -67,8 +76,8 @@ class Stage:
 
     def reset(self, rows: slice | Array) -> None:
         self.starting[0, rows] = 1
-        for each in self.state:
-            each.numpy()[rows] = 0
+        for each, initial in zip(self.state, self.initial, strict=True):
+            each.numpy()[rows] = initial.numpy()[rows]
 
     def restore(self, state: Sequence[torch.Tensor]) -> None:
         self.starting.fill(0)
