@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from functools import partial
 
 import onnxruntime
 import pytest
@@ -10,7 +11,7 @@ from published import LiquidTimeConstant
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from torch.utils.flop_counter import FlopCounterMode
 from twins import Formula, assert_near, assert_twins, sequence
 
@@ -30,7 +31,7 @@ pytestmark = pytest.mark.filterwarnings(
 LAYERS = {
     "LSTM": lambda: LSTM(3, 6, bidirectional=True),
     "GRU": lambda: GRU(3, 6, 2),
-    "stack": lambda: Stack("slstm", 3, (6, 4)),
+    "stack": lambda: Stack("gru", 3, (6, 4)),
     "own start": lambda: Recurrent(LiquidTimeConstant(3, 6)),
 }
 
@@ -234,3 +235,16 @@ def test_a_reverted_model_is_quantised_as_torchs():
         found = torch.ao.quantization.quantize_dynamic(revert(convert(theirs)))
     assert type(found.layer) is type(expected.layer) is not nn.LSTM
     assert_near(found(*example), expected(*example), 0)
+
+
+def test_selective_checkpointing_around_a_call_that_probes_the_cell():
+    layer, x = LAYERS["own start"](), sequence(3, 2, 3)
+    contexts = partial(create_selective_checkpoint_contexts, [torch.ops.aten.addmm.default])
+    outputs = checkpoint(layer, x, use_reentrant=False, context_fn=contexts)[0]
+    assert_near(*(torch.autograd.grad(y.sum(), x) for y in (outputs, layer(x)[0])))
+
+
+def test_a_step_that_has_been_called_before_can_be_traced():
+    layer, x, h = LAYERS["own start"](), torch.randn(1, 2, 3), torch.randn(2, 6)
+    expected = layer(x, h)
+    assert_near(torch.jit.trace(layer, (-x, -h))(x, h), expected)

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from gatewise.errors import GatewiseError
-from gatewise.scan.modes import outside_jit_trace
 from gatewise.scan.python_state import undisturbed
 from gatewise.scan.state import NESTS, State, describe, flatten, is_shaped, map_state, shapes_of
 
@@ -80,11 +79,11 @@ def defaults_to_none(cell: nn.Module) -> bool:
 
 def probe_layout(cell: nn.Module, sizes: StateSizes, x: Tensor, *others: Tensor) -> State:
     """The layout of the state, from a trial step on `x` and the cell's `others` arguments."""
-    with torch.no_grad(), outside_jit_trace(), undisturbed(cell):
+    with torch.no_grad(), undisturbed(cell):
         if sizes is None:
             return map_state(_shape_of, _state_from_none(cell, x, others))
-        layouts = layouts_of(sizes)
-        runs = (each for each in layouts if _takes(cell, x, zero_state(each, x, len(x)), others))
+        layouts, rows = layouts_of(sizes), x.shape[0]
+        runs = (each for each in layouts if _takes(cell, x, zero_state(each, x, rows), others))
         return next(runs, layouts[0])
 
 

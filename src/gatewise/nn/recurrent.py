@@ -1,6 +1,7 @@
 """The layer that runs any cell over time."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from gatewise.nn.sequences import Lengths, Sequences, check_context
 from gatewise.scan import run
 from gatewise.scan.attributes import direct_call
 from gatewise.scan.dispatch import is_intercepted, is_short
-from gatewise.scan.modes import is_observed, outside_jit_trace
+from gatewise.scan.modes import is_observed, unobserved
 from gatewise.scan.own_start import initial_state
 from gatewise.scan.state import NESTS, State, describe, flatten, is_shaped, shapes_of, unflatten
 
@@ -105,7 +106,7 @@ class Recurrent(Layer):
             if may_break_graph():
                 forward = torch.compiler.disable(Recurrent.forward)
                 return forward(self, x, state, lengths, resets, extra, context)
-        elif lengths is None and resets is None and type(x) is Tensor:
+        elif lengths is None and resets is None and type(x) is Tensor and not is_observed():
             others = None if extra == context == () else shapes_of((extra, context))
             call = x.shape, shapes_of(state), others, self.backend, torch.is_grad_enabled()
             if call == self._short_call and not is_intercepted():
@@ -128,7 +129,7 @@ class Recurrent(Layer):
     def _loops_plainly(self, sequences: Sequences, state: State, *others: Any) -> bool:
         """Whether `_few_steps` would do what the scan of this call did."""
         x = sequences.inputs[0]
-        if is_observed() or self.backend != "auto" or self.checkpoint or not x.numel():
+        if self.backend != "auto" or self.checkpoint or not x.numel():
             return False
         is_flat = isinstance(state, Tensor) or is_shaped(state, flatten(state))
         return (
@@ -217,7 +218,7 @@ def _trial_inputs(sequences: Sequences, value: int) -> list[Tensor]:
 @runs_while_compiling
 def _probe(layer: Recurrent, cell: nn.Module, *arguments: Tensor) -> None:
     """A state may take its shape and type from the input's, so a change in those probes again."""
-    with outside_jit_trace():
+    with unobserved(arguments[0]) if is_observed() else nullcontext():
         key = [layer.state_sizes, *((each.shape[1:], each.dtype) for each in arguments)]
-    if layer._probed[0] != key:
-        layer._probed = key, probing.probe_layout(cell, layer.state_sizes, *arguments)
+        if layer._probed[0] != key:
+            layer._probed = key, probing.probe_layout(cell, layer.state_sizes, *arguments)

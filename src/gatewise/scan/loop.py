@@ -25,7 +25,8 @@ def run_loop(scan: Scan) -> Outcome:
     """While torch observes the call, nothing here branches on the value of a length or a reset."""
     steps, rows = scan.inputs[0].shape[:2]
     # Batch norm must get the live rows alone, and masks cannot give it that.
-    masked = is_observed() and (scan.lengths is None or not _normalises_batches(scan.layer))
+    has_no_values = is_observed() or scan.inputs[0].is_meta
+    masked = has_no_values and (scan.lengths is None or not _normalises_batches(scan.layer))
     if not masked and torch.jit.is_tracing():
         raise GatewiseError("Batch norm with lengths can be traced only in eval mode.")
     longest = steps if scan.lengths is None or masked or not rows else int(scan.lengths.max())

@@ -5,7 +5,7 @@ Torch has no public test for most of these.
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
+from torch.utils._python_dispatch import _disable_current_modes
 
 PLAIN_TENSORS = (Tensor, nn.Parameter)
 
@@ -45,11 +46,16 @@ def _has_function_mode() -> bool:
 
 
 @contextmanager
-def outside_jit_trace() -> Iterator[None]:
-    """`torch.jit.trace` records twice and compares, so it must not see work that is done once."""
+def unobserved(x: Tensor) -> Iterator[None]:
+    """Hide work that only a layer's first call does, such as a trial step on `x`.
+
+    `torch.jit.trace` and selective checkpointing each run a call twice, and expect the same ops.
+    """
     state = torch._C._get_tracing_state()
     torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:
-        yield
+        # A fake tensor needs its mode.
+        with _disable_current_modes() if type(x) is Tensor else nullcontext():
+            yield
     finally:
         torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
