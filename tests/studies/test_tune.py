@@ -36,7 +36,7 @@ def test_the_toml_trains_the_best_model_again(runs, flags, tmp_path, capsys):
     assert written["hidden"] == [8]
     assert 0 <= written["cell_options"]["forget_bias"] <= 3
     study = optuna.load_study(study_name=None, storage=f"sqlite:///{tmp_path}/best.study.db")
-    assert study.best_value == gatewise.load(best).report["rmse"]
+    assert study.best_value == gatewise.load(again).report["rmse"]
 
 
 def test_a_spent_budget_leaves_the_default_model(runs, fixed):

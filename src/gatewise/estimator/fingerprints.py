@@ -20,8 +20,8 @@ Hashes = NDArray[np.uint64]
 # A stretch with fewer different steps than this, such as a flat one, turns up anywhere by chance.
 FEWEST_DIFFERENT_STEPS = 8
 BASE = 0x9E3779B97F4A7C15
-# Keeps the hash of a sequence's last stretch apart from that of the same stretch in mid-sequence.
-END_SALT = np.uint64(0x5851F42D4C957F2D)
+# These keep a sequence's last stretch, and its last tile, apart from the same steps in its middle.
+END_SALT, LAST_TILE_SALT = np.uint64(0x5851F42D4C957F2D), np.uint64(0x14057B7EF767814F)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,11 @@ class Fingerprints:
     def to_remember(self) -> Hashes:
         last = self._distinctive(self.offsets[1:][self.lengths >= self.width] - self.width)
         ends = self.windows(last) ^ END_SALT
-        return np.concatenate([self.wholes, ends, self.windows(self.tile_starts)])
+        starts = self.tile_starts
+        is_last = starts + 2 * self.width > self.offsets[run_containing(self.offsets, starts) + 1]
+        return np.concatenate(
+            [self.wholes, ends, self.windows(starts) ^ (LAST_TILE_SALT * is_last)]
+        )
 
     def windows(self, starts: Ints) -> Hashes:
         return self.stretches(starts, starts + self.width)
@@ -143,4 +147,4 @@ def _scrambled(values: Hashes) -> Hashes:
     """SplitMix64's last step, after which each bit depends on every bit given."""
     values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> 31)
+    return values ^ (values >> np.uint64(31))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import pdtrc
 
 from gatewise.arrays import Flags, Ints, ranges, run_containing, run_numbers
-from gatewise.estimator.fingerprints import END_SALT, Fingerprints, Hashes
+from gatewise.estimator.fingerprints import END_SALT, LAST_TILE_SALT, Fingerprints, Hashes
 
 MOST_BITS, FEWEST_BITS = 48, 25
 # Past about a million hashes, each keeps fewer bits, so that the record stays this small.
@@ -38,7 +38,7 @@ class SeenData:
         # A sorted set takes about two bits for each hash, beside those that tell it from the next.
         while bits > FEWEST_BITS and len(hashes) * (bits + 2 - _log2(hashes)) > 8 * MOST_BYTES:
             bits -= 1
-        return replace(self, hashes=_sorted_set(hashes >> (self.bits - bits)), bits=bits)
+        return replace(self, hashes=_sorted_set(hashes >> np.uint64(self.bits - bits)), bits=bits)
 
     def steps_in(self, data: Fingerprints) -> Flags:
         """For each step, whether it was learned. In doubt, a step beside a learned one was."""
@@ -52,13 +52,14 @@ class SeenData:
         grown = starts[self._holds(data.stretches(firsts, starts + width))] + width
         ends = np.sort(np.concatenate([last_stretches + width, grown, [len(data.steps) + width]]))
 
-        # The steps between a tile and the cut that broke its neighbour were learned too.
-        tiles = starts[self._holds(windows)]
-        beyond = np.minimum(ends[np.searchsorted(ends, tiles + width)], tiles + 2 * width - 1)
-        found = np.append(tiles, last_stretches)
+        # Where a cut has broken the next tile or the one before, what is left of it was learned.
+        tiles, last_tiles = (starts[self._holds(x)] for x in (windows, windows ^ LAST_TILE_SALT))
+        own_ends = ends[np.searchsorted(ends, last_tiles + width)]
+        found = np.concatenate([tiles, last_tiles, last_stretches])
+        limits = np.concatenate([tiles + 2 * width, own_ends, last_stretches + width])
         owners = run_containing(offsets, found)
         begins = np.maximum(found + 1 - width, offsets[owners])
-        stops = np.minimum(np.append(beyond, last_stretches + width), offsets[owners + 1])
+        stops = np.minimum.reduce([limits, found + 2 * width - 1, offsets[owners + 1]])
 
         learned = np.repeat(self._holds(data.wholes), data.lengths)
         learned |= _covered(offsets[run_containing(offsets, grown - 1)], grown, len(learned))
@@ -94,7 +95,7 @@ class SeenData:
         return cls(hashes, arrays["seen/bits"].item(), arrays["seen/complete"].item())
 
     def _shortened(self, hashes: Hashes) -> Hashes:
-        return hashes >> (64 - self.bits)
+        return hashes >> np.uint64(64 - self.bits)
 
     def _holds(self, hashes: Hashes) -> Flags:
         asked = self._shortened(hashes)

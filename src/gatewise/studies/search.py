@@ -18,10 +18,12 @@ from gatewise.data.outputs import claimed
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
+from gatewise.estimator.report import Report
 from gatewise.estimator.space import Space
 from gatewise.notes import note
 from gatewise.studies.isolation import attempt
 from gatewise.studies.noise import sign
+from gatewise.studies.selection import without_selection
 from gatewise.studies.space import draw, spelling_of
 from gatewise.studies.variants import name_of
 from gatewise.train import Callback, Run
@@ -77,6 +79,14 @@ class Search:
     def score(self, trial: FrozenTrial) -> float:
         return float(trial.user_attrs[self.metric])
 
+    def corrected(self, best: FrozenTrial, report: Report) -> Report:
+        """The best trial's report, less the luck by which it won."""
+        finished = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+        if len(finished) < 2:
+            return report
+        halves = [each for trial in finished if (each := trial.user_attrs.get("halves"))]
+        return without_selection(report, best.user_attrs.get("halves"), halves, self.metric)
+
     def drawn(self, trial: BaseTrial) -> dict[str, Any]:
         return {name: draw(trial, name, each) for name, each in self.space.items()}
 
@@ -119,6 +129,7 @@ class Search:
             raise GatewiseError(f"{self.metric} is not defined here. Choose another --metric.")
         for name in (self.metric, "valid_loss"):
             trial.set_user_attr(name, scores[name])
+        trial.set_user_attr("halves", model.report.halves)
         return model
 
     def _complete(self, trial: optuna.Trial, model: AnyEstimator) -> str:

@@ -12,6 +12,7 @@ from gatewise.data.outputs import MODEL
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError, needing_extra
 from gatewise.estimator.base import Estimator, estimator_of
+from gatewise.estimator.report import Report
 from gatewise.notes import Note, collect, emit, note, warn
 from gatewise.registry import settings_of
 from gatewise.settings import to_toml
@@ -36,10 +37,10 @@ class Tuning:
     """What `tune` returns.
 
     Attributes:
-        model: The best trial's estimator, trained.
+        model: The best trial's estimator, trained. Its `report` is corrected for the search.
         settings: The keywords that train it again.
         chosen: Those of them that the search set.
-        score, first_score: The best trial's, and that of the first one to finish.
+        score, first_score: The best trial's, which being chosen flatters, and the first's.
         trials: How many of the whole study are "complete", "pruned", and so on.
     """
 
@@ -55,10 +56,9 @@ class Tuning:
         counts = ", ".join(f"{count:,} {state}" for state, count in self.trials.items())
         return (
             f"{report_of(self.model).summary()}\n"
-            f"Trials: {counts}. The best has {self.metric} {number(self.score)}, and the first had "
-            f"{number(self.first_score)}.\n"
-            f"Best settings: {name_of(self.chosen)}\n"
-            "The search chose these for their validation score, so expect new data to score worse."
+            f"Trials: {counts}. On the data that chose it, the best has {self.metric} "
+            f"{number(self.score)}, and the first had {number(self.first_score)}.\n"
+            f"Best settings: {name_of(self.chosen)}"
         )
 
 
@@ -114,6 +114,11 @@ def tune(
         return estimator(**changed(kind, settings, values)).fit(data, y, callbacks=callbacks)
 
     def keep(trial: "FrozenTrial", model: Estimator[Any, Any]) -> None:
+        kept.report = report_of(model)
+        publish(trial, model)
+
+    def publish(trial: "FrozenTrial", model: Estimator[Any, Any]) -> None:
+        model.report = search.corrected(trial, kept.report)
         kept.keep(trial.number, model)
 
     with store.opened(storage, name) as study:
@@ -128,11 +133,13 @@ def tune(
                 warn(f"Interrupted.{saved} Run the same command to go on searching.")
             raise
         best, everything = search.best(), study.trials
-    if best is None:
-        raise GatewiseError(f"every trial failed. The last: {search.failures[-1]}")
-    if kept.number != best.number:
-        note(f"Trial {best.number} is the best, and ran in another call. Training it here.")
-        keep(best, train(search.drawn(best), []))
+        if best is None:
+            raise GatewiseError(f"every trial failed. The last: {search.failures[-1]}")
+        if kept.number == best.number:
+            publish(best, kept.model)
+        else:
+            note(f"Trial {best.number} is the best, and ran in another call. Training it here.")
+            keep(best, train(search.drawn(best), []))
     first = next(trial for trial in everything if trial.state == best.state)
     return Tuning(
         kept.model,
@@ -157,6 +164,7 @@ class _BestModel:
     """Holds the best model so far, and writes it at once, so that a killed search loses little."""
 
     model: Estimator[Any, Any]
+    report: Report  # as training left it
     keywords: dict[str, Any]
     config: Path | None = None
     database: Path | None = None

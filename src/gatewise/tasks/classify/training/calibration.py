@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gatewise.arrays import Floats, Ints
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.estimator.logistic import cross_entropy_and_slopes, minimised, sample_of
 from gatewise.tasks.classify.classes import Classes
 
@@ -34,12 +34,19 @@ def calibrated(classes: Classes, logits: Floats, codes: Ints) -> Classes:
 
 def factors(classes: Classes, networks: Sequence[Floats], codes: Ints) -> Floats:
     """A factor for the evidence in each of several logits, and a last one for the shares."""
-    rows = sample_of(np.flatnonzero(codes >= 0), len(classes))
+    rows = sample_of(np.arange(len(codes)), len(classes))
     counts = np.bincount(codes[rows], minlength=len(classes))
     # Validation data may have other shares than training data, or lack some classes.
     weights = classes.shares / counts.clip(min=1)
     targets = np.diag(weights * len(rows) / (weights @ counts))[codes[rows]]
     return _fitted(classes, [logits[rows] for logits in networks], targets, counts > 0)
+
+
+def folded_into(weights: Floats, classes: Classes) -> Floats:
+    """A linear model's weights, the biases first, with the calibration of `classes` applied."""
+    folded = classes.scale * weights
+    folded[0] += classes.offsets
+    return folded.astype(np.float32)
 
 
 def following(classes: Classes, before: Floats, after: Floats, validated: int) -> Classes:
@@ -77,7 +84,7 @@ def _with_factors(classes: Classes, evidence: float, shares: float) -> Classes:
     return replace(classes, scale=float(evidence), offsets=tuple(offsets))
 
 
-def _fitted(classes: Classes, networks: list[Floats], targets: Floats, present: Floats) -> Floats:
+def _fitted(classes: Classes, networks: list[Floats], targets: Floats, present: Flags) -> Floats:
     evidence = [logits - expected_logits(classes) for logits in networks]
     shares = np.broadcast_to(np.log(classes.shares), targets.shape)
     parts, targets = np.stack([*evidence, shares], axis=-1)[:, present], targets[:, present]

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from gatewise.arrays import Flags, Floats, Ints, cross_entropy, softmax
+from gatewise.arrays import Flags, Floats, cross_entropy, softmax
 from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
 from gatewise.estimator.diagnosing import ROWS, Results
@@ -32,6 +32,7 @@ from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline
 from gatewise.tasks.classify.training import calibration, scores, sensors, text
 from gatewise.tasks.classify.training.adapter import InputAdapter, Prepared
 from gatewise.tasks.classify.training.bag_of_words import Blend
+from gatewise.tasks.classify.training.examples import LabelledExamples
 from gatewise.tasks.shared.sensors.arrays import is_array
 from gatewise.tasks.shared.sensors.training.linear import LinearSensors
 from gatewise.tasks.shared.sensors.training.network import SensorNetwork
@@ -78,10 +79,9 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
     @with_warnings
     def evaluate(self, data: Any, y: Any = None, **reading: Any) -> Report:
         """Accuracy, precision, recall, F1, AUC, calibration and the confusion matrix."""
-        examples = self.pipeline.read(data, y, answers=True, **reading)
-        learned = self._adapter.learned(self.pipeline, examples, self.seen)
-        learned = learned[self._codes(examples) >= 0]
-        return evaluation_report(self._scorer(examples), examples.name, learned, self.seen.complete)
+        examples = self._examples(self.pipeline.read(data, y, answers=True, **reading))
+        score, learned = self._scorer(examples), examples.learned(self.seen)
+        return evaluation_report(score, examples.read.name, learned, self.seen.complete)
 
     def score(self, data: Any, y: Any = None) -> float:
         """The accuracy."""
@@ -95,7 +95,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         return losses.view_as(target)
 
     def batch(self, data: Any, rows: int = 32, y: Any = None, **reading: Any) -> Batch:
-        examples = self.pipeline.read(data, y, answers=True, **reading)
+        examples = self._examples(self.pipeline.read(data, y, answers=True, **reading))
         return self._batches(examples, rows, noise=0.0)(0)
 
     def build_network(self, stack: MakeStack) -> nn.Module:
@@ -138,9 +138,8 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         adapter: InputAdapter = text if text.applies(self.settings, data) else sensors
         adapter = self.parent._adapter if self.parent else adapter
         prepared = adapter.prepare(self.settings, data, y, parent, self.seen)
-        self.settings, self.pipeline, valid = prepared.settings, prepared.pipeline, prepared.valid
-        asked = self.settings.labels
-        if asked.false_alarm_rate and valid is None:
+        self.settings, self.pipeline = prepared.settings, prepared.pipeline
+        if self.settings.labels.false_alarm_rate and prepared.valid is None:
             raise GatewiseError(
                 "--false-alarm-rate needs unlearned examples to validate on. Pass --valid FILE."
             )
@@ -148,175 +147,129 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         self.network = self._new_network()
         given = {name: torch.as_tensor(weight) for name, weight in prepared.weights.items()}
         self.network.load_state_dict(given, strict=False)
-        size, noise = prepared.training.batch_size, self.settings.signals.noise
-        self._sample = self._batches(prepared.train, size, noise=0.0)(0)
-        batches = self._batches(prepared.train, size, noise)
-
-        self._learn_baseline(prepared.train)
-        self._blend_in(0.0)
-        if valid is None:
+        train, training = self._examples(prepared.train), prepared.training
+        self._sample = self._batches(train, training.batch_size, noise=0.0)(0)
+        batches = self._start_learning(train, training.batch_size)
+        if prepared.valid is None:
             self._warn_unscored("there is no score, and the probabilities are not calibrated")
-            self._train(batches, None, prepared.training)
+            self._train(batches, None, training)
             self._blend_in(0.5)
             return
-        encoded, codes, weights = self.pipeline.encode(valid), self._codes(valid), self._weights
+        valid, weights = self._examples(prepared.valid), self._class_weights
         self._train(
             batches,
-            lambda _: cross_entropy(self._logits(encoded), codes, weights),
-            prepared.training,
+            lambda _: cross_entropy(valid.logits(self.runner), valid.codes, weights),
+            training,
         )
-        share, baseline_classes = self._calibrate(encoded, codes)
-        self.baseline = self._calibrated_baseline(baseline_classes)
-        groups = self._adapter.evidence_groups(self.pipeline, valid)[codes >= 0]
-        self.report = self._with_caveat(validation_report(self._scorer(valid), groups))
-        set_here = (
-            "The calibration and the threshold were"
-            if asked.false_alarm_rate
-            else "The calibration was"
-        )
-        self.report.notes.append(f"{set_here} set on these examples.")
-
-        # A refit would move the scores that the threshold was set on.
-        refit = self.settings.model.refit and not asked.false_alarm_rate
-        if refit and prepared.everything is not None and not self.history[-1].interrupted:
-            self._learn_everything(prepared, share, validated=np.count_nonzero(codes >= 0))
-            self.baseline = self._calibrated_baseline(baseline_classes)
+        self._finish(prepared, train, valid)
 
     def _prepare_classes(self, prepared: Prepared) -> None:
         """Under `init_from`, the shares and the calibration are those of the new data."""
-        asked, classes = self.settings.labels, self.pipeline.classes
-        classes = classes.with_alarms(asked.positive)
+        classes = self.pipeline.classes.with_alarms(self.settings.labels.positive)
         if self.parent:
-            codes = self._codes(prepared.everything or prepared.train)
-            counts = np.bincount(codes[codes >= 0], minlength=len(classes))
+            codes = self._examples(prepared.everything or prepared.train).codes
+            counts = np.bincount(codes, minlength=len(classes))
             classes = replace(classes, counts=tuple(counts.tolist()))
-        weights = scores.class_weights(classes, asked.class_weight)
+        weights = scores.class_weights(classes, self.settings.labels.class_weight)
         self._set_classes(calibration.uncalibrated(classes, weights))
-        self._note_classes()
+        shown = [
+            f'"{name}" {count:,}' for name, count in zip(classes.names, classes.counts, strict=True)
+        ]
+        more = f" and {len(shown) - 20:,} more" if len(shown) > 20 else ""
+        note(f"Classes: {', '.join(shown[:20])}{more}.")
 
-    def _calibrate(self, encoded: Any, codes: Ints) -> tuple[float, Classes]:
-        """Set the blend, the calibration and any threshold on validation data.
+    def _start_learning(self, examples: LabelledExamples, size: int) -> Callable[[int], Batch]:
+        """Record the examples as seen, fit the linear model to them, and give their batches."""
+        self.seen = self.seen.including(self._adapter.fingerprints(examples.read))
+        self.baseline = examples.fit_baseline(self.parent.baseline if self.parent else None)
+        self._blend_in(0.0)
+        return self._batches(examples, size, self.settings.signals.noise)
 
-        Gives the linear model's share of the blend, and the classes as calibrated for it alone.
-        """
-        classes, linear, share = self.pipeline.classes, self._baseline_logits(encoded), 0.0
-        assert linear is not None
-        if self._blend is not None and self.settings.texts.blend:
-            both = [self._logits(encoded), linear + np.log(self._weights[:-1])]
-            own, theirs, _ = calibration.factors(classes, both, codes)
-            share = theirs / (own + theirs)
-            self._blend_in(share)
-            note(
-                f"Blending the network with a linear model on word counts, which gets {share:.0%}."
+    def _finish(self, prepared: Prepared, train: LabelledExamples, valid: LabelledExamples) -> None:
+        """Calibrate and score on the validation data, and then learn from that too."""
+        assert self.baseline is not None
+        rate, linear = self.settings.labels.false_alarm_rate, valid.baseline_logits(self.baseline)
+        unweighted = replace(self.pipeline.classes, weights=())
+        for_baseline = calibration.calibrated(unweighted, linear, valid.codes)
+        share = self._choose_blend(valid, linear)
+        self._calibrate(valid, rate)
+        self.baseline = calibration.folded_into(self.baseline, for_baseline)
+        self.report = self._with_caveat(validation_report(self._scorer(valid), valid.groups))
+        fitted = "The calibration and the threshold were" if rate else "The calibration was"
+        self.report.notes.append(f"{fitted} set on these examples.")
+
+        # A refit would move the scores that the threshold was set on.
+        refit = self.settings.model.refit and not rate and not self.history[-1].interrupted
+        if not refit or prepared.everything is None:
+            return
+        size = prepared.training.batch_size
+        compared = list(map(self._batches(train, size, noise=0.0), range(BATCHES_COMPARED)))
+        before = self._logits_of(compared)
+        batches = self._start_learning(self._examples(prepared.everything), size)
+        self._refit(batches, prepared.training)
+        self._blend_in(share)
+        self.baseline = calibration.folded_into(self.baseline, for_baseline)
+        classes, after = self.pipeline.classes, self._logits_of(compared)
+        self._set_classes(calibration.following(classes, before, after, len(valid.codes)))
+
+    def _choose_blend(self, valid: LabelledExamples, linear: Floats) -> float:
+        if self._blend is None:
+            return 0.0
+        both = [valid.logits(self.runner), linear + np.log(self._class_weights)]
+        own, theirs, _ = calibration.factors(self.pipeline.classes, both, valid.codes)
+        share = theirs / (own + theirs) if self.settings.texts.blend else 0.0
+        if share:
+            note(f"A linear model on word counts gets {share:.0%} of the say beside the network.")
+        self._blend_in(share)
+        return share
+
+    def _calibrate(self, valid: LabelledExamples, false_alarm_rate: float | None) -> None:
+        logits = valid.logits(self.runner)
+        classes = calibration.calibrated(self.pipeline.classes, logits, valid.codes)
+        if false_alarm_rate:
+            probabilities = classes.probabilities(logits)
+            threshold = scores.alarm_threshold(
+                classes, probabilities, valid.codes, false_alarm_rate
             )
-        logits = self._logits(encoded)
-        classes = calibration.calibrated(classes, logits, codes)
-        if rate := self.settings.labels.false_alarm_rate:
-            threshold = scores.alarm_threshold(classes, classes.probabilities(logits), codes, rate)
             classes = replace(classes, threshold=threshold)
         self._set_classes(classes)
-        return share, calibration.calibrated(replace(classes, weights=()), linear, codes)
-
-    def _learn_everything(self, prepared: Prepared, share: float, validated: int) -> None:
-        """The final fit, which adds the validation data."""
-        size, noise = prepared.training.batch_size, self.settings.signals.noise
-        compared = list(map(self._batches(prepared.train, size, 0.0), range(BATCHES_COMPARED)))
-
-        def logits() -> Floats:
-            return np.concatenate(
-                [self.runner(each.inputs)[np.asarray(each.weight) > 0] for each in compared]
-            )
-
-        before = logits()
-        self._learn_baseline(prepared.everything)
-        self._blend_in(0.0)
-        self._refit(self._batches(prepared.everything, size, noise), prepared.training)
-        self._blend_in(share)
-        self._set_classes(calibration.following(self.pipeline.classes, before, logits(), validated))
-
-    def _learn_baseline(self, examples: Any) -> None:
-        """Fit the linear model to what the network is about to learn, and record that as seen."""
-        adapter, start = self._adapter, self.parent.baseline if self.parent else None
-        encoded, codes = self.pipeline.encode(examples), self._codes(examples)
-        self.baseline = adapter.fit_baseline(self.pipeline, encoded, codes, start)
-        self.seen = self.seen.including(adapter.fingerprints(examples))
-
-    def _calibrated_baseline(self, classes: Classes) -> Floats:
-        assert self.baseline is not None
-        weights = classes.scale * self.baseline
-        weights[0] += classes.offsets
-        return weights.astype(np.float32)
-
-    def _baseline_logits(self, encoded: Any) -> Floats | None:
-        if self.baseline is None:
-            return None
-        return self._adapter.baseline_logits(self.pipeline, encoded, self.baseline)
 
     @property
     def _blend(self) -> Blend | None:
         return self.network.blend if isinstance(self.network, text.TextNetwork) else None
 
     def _blend_in(self, share: float) -> None:
-        """Give the linear model this share of a text network's output. It has none in training."""
+        """Give the linear model this share of a text network's output."""
         if self._blend is not None and self.baseline is not None:
             share = share if self.settings.texts.blend else 0.0
-            self._blend.set(share, self.baseline, np.log(self._weights[:-1]))
+            self._blend.set(share, self.baseline, np.log(self._class_weights))
 
     def _set_classes(self, classes: Classes) -> None:
         self.pipeline = replace(self.pipeline, classes=classes)
 
-    def _scorer(self, examples: Any) -> Scorer:
-        """Scores any of those examples that have a label."""
-        classes, codes = self.pipeline.classes, self._codes(examples)
-        encoded, labelled = self.pipeline.encode(examples), np.flatnonzero(codes >= 0)
-        probabilities, linear = (
-            classes.probabilities(self._logits(encoded)),
-            self._baseline_logits(encoded),
-        )
-        groups = self._adapter.evidence_groups(self.pipeline, examples)
+    def _scorer(self, examples: LabelledExamples) -> Scorer:
+        classes, codes, groups = self.pipeline.classes, examples.codes, examples.groups
+        ours = classes.probabilities(examples.logits(self.runner))
+        linear = None if self.baseline is None else softmax(examples.baseline_logits(self.baseline))
 
-        def score(title: str, chosen: Flags) -> Report:
-            rows = labelled[chosen]
-            theirs = None if linear is None else softmax(linear[rows])
-            return scores.score(
-                title, classes, probabilities[rows], theirs, codes[rows], groups[rows]
-            )
+        def score(title: str, rows: Flags) -> Report:
+            theirs = None if linear is None else linear[rows]
+            return scores.score(title, classes, ours[rows], theirs, codes[rows], groups[rows])
 
         return score
 
-    def _note_classes(self) -> None:
-        classes = self.pipeline.classes
-        shown = [
-            f'"{name}" {count:,}' for name, count in zip(classes.names, classes.counts, strict=True)
-        ]
-        more = f" and {len(shown) - 20:,} more" if len(shown) > 20 else ""
-        more += "; weighted to balance" if self.settings.labels.class_weight == "balanced" else ""
-        note(f"Classes: {', '.join(shown[:20])}{more}.")
+    def _logits_of(self, batches: list[Batch]) -> Floats:
+        outputs = (self.runner(each.inputs)[np.asarray(each.weight) > 0] for each in batches)
+        return np.concatenate(list(outputs))
 
-    def _logits(self, encoded: Any) -> Floats:
-        return self.pipeline.logits(encoded, self.runner)
-
-    def _codes(self, examples: Any) -> Ints:
-        codes = self.pipeline.classes.codes(self.pipeline.labels_of(examples), examples.name)
-        if (codes < 0).all():
-            raise GatewiseError(f"{examples.name}: the rows to use have no labels.")
-        return codes
+    def _examples(self, read: Any) -> LabelledExamples:
+        return LabelledExamples(self._adapter, self.pipeline, read)
 
     @property
-    def _weights(self) -> Floats:
-        """A weight for each class, and a last one of 0 for the code -1."""
-        asked = self.settings.labels.class_weight
-        return np.append(scores.class_weights(self.pipeline.classes, asked), 0.0)
+    def _class_weights(self) -> Floats:
+        return scores.class_weights(self.pipeline.classes, self.settings.labels.class_weight)
 
-    def _batches(self, examples: Any, size: int, noise: float) -> Callable[[int], Batch]:
-        codes, seed = self._codes(examples), self.settings.training.seed
-        weights = self._weights[codes]
-        return self._adapter.batches(
-            self.pipeline,
-            examples,
-            np.maximum(codes, 0),
-            weights,
-            size=size,
-            seed=seed,
-            noise=noise,
-        )
+    def _batches(
+        self, examples: LabelledExamples, size: int, noise: float
+    ) -> Callable[[int], Batch]:
+        return examples.batches(self._class_weights, size, self.settings.training.seed, noise)

@@ -33,7 +33,7 @@ def class_weights(classes: Classes, asked: str | Mapping[str, float]) -> Floats:
 
 def alarm_threshold(classes: Classes, probabilities: Floats, codes: Ints, rate: float) -> float:
     """The lowest threshold that a new normal example exceeds with at most this probability."""
-    normal = (codes >= 0) & ~np.isin(codes, classes.positive)
+    normal = ~np.isin(codes, classes.positive)
     scores = np.sort(classes.alarm_scores(probabilities[normal]))
     if not len(scores):
         raise GatewiseError(

@@ -95,9 +95,9 @@ class Generator(Estimator[GenerateSettings, GeneratePipeline]):
         if held_apart is not None:
             valid = self._read(held_apart, **vars(self.settings.reading))[1]
         self.seen = self.seen.including(passages.fingerprints(train, asked.unit))
-        new = (
-            np.zeros(0, bool) if valid is None else ~passages.learned(valid, asked.unit, self.seen)
-        )
+        new = np.zeros(0, bool)
+        if valid is not None:
+            new = passages.fit_to_validate(valid, asked.unit, self.seen)
         if not new.any():
             train, valid = whole, None
             self.seen = self.seen.including(passages.fingerprints(whole, asked.unit))

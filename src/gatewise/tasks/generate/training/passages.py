@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 from gatewise.arrays import Flags, ranges
 from gatewise.estimator.fingerprints import Fingerprints
@@ -28,6 +29,11 @@ def fingerprints(corpus: Corpus, unit: str) -> Fingerprints:
 def learned(corpus: Corpus, unit: str, seen: SeenData) -> Flags:
     """For each token but a sequence's first, which is not predicted, whether `seen` holds it."""
     return seen.steps_in(fingerprints(corpus, unit))[ranges(0, corpus.lengths) > 0]
+
+
+def fit_to_validate(corpus: Corpus, unit: str, seen: SeenData) -> Flags:
+    """As `learned`, but flags the new tokens. A few beside a copy may be its unrecognised edge."""
+    return ~maximum_filter1d(learned(corpus, unit, seen), 4 * COPIED_STRETCH[unit])
 
 
 def split(whole: Corpus, share: float) -> tuple[Corpus, Corpus | None]:

@@ -1,0 +1,37 @@
+"""The best of many scores on one validation set owes something to luck. This takes that out."""
+
+import math
+from dataclasses import replace
+from statistics import fmean
+
+from gatewise.estimator.report import Report
+from gatewise.studies.noise import sign
+
+Halves = list[dict[str, float]]
+
+
+def without_selection(
+    report: Report, own: Halves | None, trials: list[Halves], metric: str
+) -> Report:
+    """Score each half of the validation data with the trial that did best on the other half.
+
+    Args:
+        report, own: The report of the trial that won on all of it, and its `halves`.
+        trials: Every finished trial's `halves`.
+    """
+    notes = [each for each in report.notes if each != report.verdict]
+    if not own:
+        notes.append("The search chose the settings on these few examples, which flatters them.")
+        return replace(report, notes=notes)
+
+    def winner(half: int) -> Halves:
+        errors = [sign(metric) * halves[half][metric] for halves in trials]
+        return trials[errors.index(min(errors, key=lambda x: math.inf if math.isnan(x) else x))]
+
+    scored = winner(1)[0], winner(0)[1]
+    metrics = {name: fmean(half.get(name, math.nan) for half in scored) for name in report.metrics}
+    notes.append(
+        "So that the search does not flatter these scores, each half of the validation data is "
+        "scored with the settings that did best on the other half."
+    )
+    return replace(report, metrics=metrics, notes=notes)

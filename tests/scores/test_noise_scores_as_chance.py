@@ -1,0 +1,200 @@
+"""On noise with random answers, no route gives a held-out score that chance does not explain."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gatewise
+from gatewise import Classifier, Generator, Regressor, Tagger
+from gatewise.estimator.report import Report
+from gatewise.studies.selection import without_selection
+
+SIZE = 120
+EAGER = {"hidden": 32, "max_steps": 60, "learning_rate": 0.03, "dropout": 0, "weight_decay": 0}
+SENSORS = EAGER | {"id": "run", "noise": 0, "bidirectional": False}
+WORDS = EAGER | {"embedding": 16, "token_dropout": 0, "valid_share": 0.2}
+
+
+def runs(rng, steps=4):
+    table = pd.DataFrame(rng.normal(size=(SIZE * steps, 12))).add_prefix("x")
+    return table.assign(run=np.repeat(np.arange(SIZE), steps))
+
+
+def labelled_runs(rng):
+    return runs(rng).assign(y=np.repeat(rng.permutation(SIZE) % 2, 4))
+
+
+def labelled_steps(rng):
+    return runs(rng, 2).assign(y=rng.integers(2, size=SIZE * 2))
+
+
+def valued_runs(rng):
+    return runs(rng).assign(y=np.repeat(rng.normal(size=SIZE), 4))
+
+
+def texts(rng):
+    words = [" ".join(f"w{n}" for n in row) for row in rng.integers(900, size=(SIZE, 4))]
+    return pd.DataFrame({"run": range(SIZE), "text": words, "y": rng.permutation(SIZE) % 2})
+
+
+def sentences(rng):
+    tokens = [f"w{''.join(row)}" for row in rng.choice(list("abcdefgh"), (SIZE * 2, 5))]
+    tags = rng.choice(["A", "B"], SIZE * 2)
+    return pd.DataFrame({"run": np.arange(SIZE * 2) // 2, "token": tokens, "tag": tags})
+
+
+def passages(rng):
+    lines = [" ".join(row) for row in rng.choice(list("abcdefghijklmnop"), (SIZE, 3))]
+    return pd.DataFrame({"run": range(SIZE), "text": lines})
+
+
+@dataclass
+class Noise:
+    """`skill` rises above `by_chance` when the model is scored on examples that it learned."""
+
+    estimator: type
+    make: Callable
+    settings: dict
+    skill: Callable = lambda report: report["accuracy"]
+    by_chance: float = 0.75
+
+    def fit(self, data, **more):
+        return self.estimator(**self.settings | more).fit(data)
+
+    def check(self, report):
+        assert self.skill(report) < self.by_chance
+        assert not str(report.verdict).startswith("The model has skill")
+
+
+NOISES = {
+    "runs": Noise(Classifier, labelled_runs, SENSORS | {"label": "y"}),
+    "steps": Noise(Classifier, labelled_steps, SENSORS | {"label": "y"}),
+    "values": Noise(Regressor, valued_runs, SENSORS | {"target": "y"}, lambda r: r["r2"], 0.3),
+    "texts": Noise(Classifier, texts, WORDS | {"text": "text", "label": "y"}),
+    "tags": Noise(Tagger, sentences, WORDS | {"id": "run"}),
+    # Every fourth token is a line end, and the rest are random.
+    "words": Noise(
+        Generator,
+        passages,
+        EAGER | {"text": "text", "unit": "word", "max_steps": 150, "valid_share": 0.2},
+        by_chance=0.5,
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=NOISES)
+def case(request, tmp_path_factory):
+    """Noise, more of it, and a saved model that has learned all of the first by heart."""
+    noise, rng = NOISES[request.param], np.random.default_rng(0)
+    data, more = noise.make(rng), noise.make(rng)
+    path = tmp_path_factory.mktemp("noise") / "m.gw"
+    noise.fit(data, valid_share=0).save(path)
+    return noise, data, more.assign(run=more["run"] + SIZE), gatewise.load(path)
+
+
+def renamed(data, first=1000):
+    return data.assign(run=data["run"] + first)
+
+
+def test_evaluate_counts_the_learned_examples_and_scores_the_others_apart(case):
+    noise, data, more, model = case
+    own = model.evaluate(renamed(data))
+    assert noise.skill(own) > noise.by_chance
+    assert (own.unseen, own.verdict) == (None, None)
+    assert "None is new" in own.summary()
+
+    mixed = model.evaluate(pd.concat([data, more]))
+    assert mixed.learned == pytest.approx(own.learned, rel=0.05)
+    assert f"learned from {mixed.learned:,} of" in mixed.summary()
+    noise.check(mixed.unseen)
+    assert mixed.to_dict()["unseen"]["title"].startswith("Not learned")
+    assert model.evaluate(more).learned == 0
+
+
+def test_copies_under_other_ids_do_not_validate(case):
+    noise, data, _, _ = case
+    model = noise.fit(pd.concat([data, renamed(data), renamed(data, 2000)]))
+    if model.report is not None or noise.estimator is not Generator:
+        noise.check(model.report)
+
+
+def test_a_valid_file_loses_what_training_holds(case):
+    noise, data, more, _ = case
+    same = noise.fit(data, valid=renamed(data), max_steps=1)
+    assert same.report is None
+    assert any("Nothing is held out" in line for line in same.warnings)
+    noise.check(noise.fit(data, valid=pd.concat([data, data.pipe(renamed), more])).report)
+
+
+def test_nothing_that_an_ancestor_learned_validates(case):
+    noise, data, more, model = case
+    go_on = {"max_steps": 2, "valid_share": 0.2}
+    child = noise.estimator(init_from=model, **go_on).fit(more)
+    for options in ({}, {"valid": data}):
+        grandchild = noise.estimator(init_from=child, **go_on, **options).fit(renamed(data))
+        assert grandchild.report is None
+    noise.check(noise.estimator(init_from=model, **go_on).fit(pd.concat([data, more])).report)
+
+
+@pytest.mark.parametrize("name", ["runs", "values", "texts", "tags"])
+def test_the_final_fit_counts_as_learning(name):
+    noise = NOISES[name]
+    data = noise.make(np.random.default_rng(0))
+    assert noise.fit(data, max_steps=2).evaluate(data).unseen is None
+    model = noise.fit(data, max_steps=2, refit=False)
+    headline = model.report.headline
+    assert model.evaluate(data).unseen[headline] == pytest.approx(model.report[headline], rel=1e-4)
+
+
+def test_one_recording_validates_only_on_the_rows_added_since():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=630), "y": rng.integers(2, size=630)})
+    parent = Classifier(label="y", hidden=8, max_steps=2).fit(data[:600])
+    child = Classifier(init_from=parent, max_steps=2).fit(data[100:])
+    assert child.report.title == "Validation: 30 labels"
+
+
+def test_compare_finds_no_variant_above_chance():
+    data = labelled_runs(np.random.default_rng(0))
+    copies = pd.concat([data, renamed(data)])
+    settings = NOISES["runs"].settings | {"vary": {"pool": ["max", "mean"]}, "seeds": 2}
+    result = gatewise.compare("classify", copies, isolate=False, **settings)
+    assert max(each.mean for each in result.standings) < 0.7
+
+
+def test_tune_does_not_pass_off_its_luckiest_trial():
+    settings = {"label": "y", "id": "run", "cell": "lstm", "hidden": 32, "bidirectional": False}
+    data = labelled_runs(np.random.default_rng(0))
+    result = gatewise.tune("classify", data, trials=12, max_steps=3, refit=False, **settings)
+    assert result.model.report["accuracy"] < result.score + 1e-9
+    assert "other half" in str(result)
+    assert result.model.report.verdict is None
+
+
+def test_the_correction_for_a_search_is_unbiased():
+    chosen, corrected = [], []
+    for hits in np.random.default_rng(0).binomial(12, 0.5, (300, 30, 2)) / 12:
+        trials = [[{"accuracy": half} for half in trial] for trial in hits]
+        best = hits.mean(axis=1).argmax()
+        chosen.append(Report("", {"accuracy": hits[best].mean()}))
+        corrected.append(without_selection(chosen[-1], trials[best], trials, "accuracy"))
+    assert np.mean([each["accuracy"] for each in chosen]) > 0.68
+    assert np.mean([each["accuracy"] for each in corrected]) == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_model_of_the_first_release_admits_what_it_does_not_know():
+    folder = Path(__file__).parents[1] / "model_file" / "format_1"
+    old = gatewise.load(folder / "classify-text.safetensors")
+    reader, labels = old.pipeline.reader, old.classes_
+    data = texts(np.random.default_rng(0))
+    data = pd.DataFrame({reader.text: data["text"], reader.label: labels[data["y"]]})
+    report = old.evaluate(data)
+    assert report.learned is None
+    assert "no record of what it learned" in report.summary()
+    assert Classifier(init_from=old, max_steps=2).fit(data).report is None
+    child = Classifier(init_from=old, max_steps=2, valid=data[80:]).fit(data[:80])
+    assert "no record of what it learned" in child.report.summary()
