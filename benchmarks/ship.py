@@ -21,7 +21,7 @@ from onnx import TensorProto, helper
 from torch import Tensor, nn
 
 import gatewise
-from gatewise.backends.onnx.builder import IR_VERSION, OPSET, Builder
+from gatewise.backends.onnx.builder import OPSET, Builder
 from gatewise.backends.onnx.cells import StockWeights
 from gatewise.cells import CELLS
 from gatewise.exporting.check import relative_error
@@ -78,22 +78,27 @@ def microseconds(runs: dict[str, Callable[[], object]], calls: int) -> dict[str,
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def sessions_of(layer: nn.LSTM) -> dict[str, onnxruntime.InferenceSession]:
-    """ONNX Runtime on a graph of one LSTM node, on one thread and on two. The faster one counts."""
+def lstm_graph(layer: nn.LSTM, one_step: bool = False) -> bytes:
+    """A graph of one LSTM node. With `one_step` its sizes are fixed, at one row of one step."""
     builder, names = Builder("lstm"), ["x", "state0", "state1"]
     stock = StockWeights("LSTM", *(each.detach().numpy() for each in layer.parameters()))
     weights, attributes = stock.arguments(builder, "lstm")
     results = builder.op_with(3, "LSTM", "x", *weights, "", *names[1:], **attributes)
-    inputs, outputs = (
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in each]
-        for each in (names, results)
-    )
-    graph = helper.make_model(
-        helper.make_graph(builder.nodes, "lstm", inputs, outputs, builder.constants),
-        ir_version=IR_VERSION,
+    state = [1, 1, layer.hidden_size]
+    shapes = [[1, 1, layer.input_size], state, state, [1, *state], state, state]
+    values = [
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, shape if one_step else None)
+        for name, shape in zip([*names, *results], shapes, strict=True)
+    ]
+    return helper.make_model_gen_version(
+        helper.make_graph(builder.nodes, "lstm", values[:3], values[3:], builder.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
     ).SerializeToString()
-    sessions = {}
+
+
+def sessions_of(layer: nn.LSTM) -> dict[str, onnxruntime.InferenceSession]:
+    """ONNX Runtime on one thread and on two. The faster one counts."""
+    graph, sessions = lstm_graph(layer), {}
     for threads in (1, THREADS):
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = threads

@@ -37,7 +37,7 @@ def test_it_trains_saves_exports_streams_and_serves(capsys):
     ):
         assert main(line.split()) == 0, capsys.readouterr().err
     shipped, x = gatewise.runtime.load("t.onnx"), pd.read_csv("valid.csv")["x"].to_numpy()
-    stream, service = shipped.stream(), Service(shipped, ServeSettings())
+    stream, service = shipped.stream(), Service(shipped, ServeSettings(), 0)
     streamed = pd.concat([stream.step(x[:7]), stream.step(x[7:])])
     served, _ = service.answer(Request({"x": x}, None, None, False, False, None, False), 0.0)
     for table in (shipped.predict("valid.csv"), streamed, served):

@@ -1,9 +1,10 @@
 import json
+from copy import copy
 
 import numpy as np
 import pandas as pd
 import pytest
-from ship_models import TINY, assert_same_table, load, trained
+from ship_models import KINDS, LOAD, TINY, assert_same_table, engines, load, trained
 
 import gatewise
 from gatewise import GatewiseError
@@ -155,7 +156,7 @@ def test_a_bad_observation_leaves_the_state_as_it_was(kind, shipped):
 @pytest.mark.parametrize(("kind", "column"), [("life", "heat"), ("sites", "load")])
 def test_predict_and_streams_name_a_wild_input(kind, column, shipped, caplog):
     model, data = shipped(kind), trained(kind)[1][:22].copy()
-    data.loc[20, column], stream = -9999, model.stream()
+    data.loc[20, column], stream = -4321, model.stream()
     stream.step(data[:20])
     assert "far outside" not in caplog.text
     for call in (lambda: stream.step(data.iloc[20]), lambda: model.predict(data, missing="none")):
@@ -163,6 +164,122 @@ def test_predict_and_streams_name_a_wild_input(kind, column, shipped, caplog):
         call()
         assert f'"{column}" reaches' in caplog.text
     assert len(stream.step(data.iloc[21]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "column"), [("life", "heat"), ("own start", "heat"), ("sites", "load")]
+)
+@pytest.mark.parametrize("value", [-999, 65535, 1e308])
+def test_a_placeholder_is_refused_as_predict_refuses_it(kind, column, value, shipped):
+    model, data = shipped(kind), trained(kind)[1][:21].copy()
+    data.loc[20, column], stream = value, model.stream()
+    with pytest.raises(GatewiseError, match="placeholder"):
+        model.predict(data)
+    stream.step(data[:20])
+    before = stream.state
+    for observation in (data.iloc[20].to_dict(), data[20:].astype(str)):
+        with pytest.raises(GatewiseError, match=column):
+            stream.step(observation)
+    assert stream.state == before
+
+
+@pytest.mark.parametrize("missing", ["-999", "none"])
+def test_a_placeholder_that_training_named_is_a_gap_or_real(missing):
+    data = load(60)[["time", "load"]]
+    model = gatewise.Forecaster(**TINY, **LOAD, missing=missing).fit(data)
+    data.loc[58, "load"], stream = -999, model.stream()
+    stream.step(data[:58])
+    stream.step(data.iloc[58])
+    assert_same_table(stream.step(data.iloc[59]), model.predict(data))
+
+
+@pytest.mark.parametrize("kind", ["own start", "windows", "runs", "recursive", "resampled"])
+@pytest.mark.parametrize("together", [1, 5])
+@pytest.mark.parametrize("ahead", [72, 24 * 3650])
+def test_a_stream_goes_on_after_a_mistyped_time(kind, together, ahead, shipped):
+    model, data = shipped(kind), trained(kind)[1][:40]
+    wrong, stream = data[:31].copy(), model.stream()
+    time, unit = ("time", pd.Timedelta(hours=1)) if "time" in data else ("cycle", 1)
+    wrong.loc[30, time] += ahead * unit
+    stream.step(wrong[:-together])
+    try:
+        stream.step(wrong[-together:])
+    except GatewiseError:
+        resume = 31 - together
+    else:
+        resume, stream = 30, moved(stream, model)
+        with pytest.raises(GatewiseError, match="reset the stream"):
+            stream.step(data.iloc[10])
+    for row in range(resume, 34):
+        answer = stream.step(data.iloc[row])
+    assert_same_table(answer, model.predict(data[:34])[-len(answer) :])
+
+
+def test_a_real_gap_stands_once_the_next_time_follows_it(shipped):
+    model, data = shipped("recursive"), trained("recursive")[1][:60]
+    stream, kept = model.stream(), data.drop(range(30, 50))
+    stream.step(kept[:30])
+    answers = [stream.step(kept.iloc[row]) for row in (30, 31)]
+    assert_same_table(answers[-1], model.predict(kept[:32]))
+    with pytest.raises(GatewiseError, match="before the stream's latest"):
+        stream.step(data.iloc[40])
+
+
+TIMES = {
+    "typed": lambda times: times,
+    "text": lambda times: times.map(str),
+    "zoned": lambda times: times.dt.tz_localize("UTC").dt.tz_convert("Europe/Berlin"),
+    "offsets": lambda times: TIMES["zoned"](times).map(pd.Timestamp.isoformat),
+    "epoch": lambda times: times.dt.as_unit("s").astype("int64"),
+}
+
+
+def assert_plain_steps_equal_those_by_table(model, data, futures, monkeypatch):
+    """Returns how many were plain."""
+    quick, slow, count = model.stream(), model.stream(), 0
+    monkeypatch.setattr(slow, "step_plain", lambda *_: None)
+    for start, future in futures.items():
+        rows = data[:start] if not quick.state["sequences"] else data[start - 1 : start]
+        count += copy(quick).step_plain(rows, future) is not None
+        assert_same_table(quick.step(rows, future), slow.step(rows, future))
+        assert quick.state == slow.state
+    return count
+
+
+@pytest.mark.parametrize("kind", FORECASTS + SENSORS)
+def test_a_step_on_arrays_equals_the_step_by_table(kind, shipped, monkeypatch):
+    original, data = trained(kind)
+    data = data[:40].copy()
+    data.loc[[31, 32], "wind" if "wind" in data else "heat"] = np.nan
+    is_forecast = kind in FORECASTS
+    futures = {n: future_of(original, data, n - 1) if is_forecast else None for n in range(30, 36)}
+    assert assert_plain_steps_equal_those_by_table(shipped(kind), data, futures, monkeypatch) == 5
+
+
+@pytest.mark.parametrize("style", TIMES)
+@pytest.mark.parametrize("task", ["forecast", "regress"])
+def test_times_read_on_arrays_equal_those_by_table(task, style, monkeypatch):
+    data = load(160, start="2023-03-20")[["time", "load", "temp"]].assign(site="north")
+    data["time"] = TIMES[style](data["time"])
+    if task == "forecast":
+        model = gatewise.Forecaster(**TINY, **LOAD, id="site", holidays="DE")
+    else:
+        model = gatewise.Regressor(**TINY, id="site", time="time", target="load")
+    futures = dict.fromkeys(range(143, 149))  # over the night that the clocks go forward
+    plain = assert_plain_steps_equal_those_by_table(
+        model.fit(data[:100]), data, futures, monkeypatch
+    )
+    assert plain >= 2
+
+
+def test_a_torch_model_steps_on_a_kernel_that_gives_the_same_answers():
+    settings = KINDS["life"][2] | TINY | {"backend": "auto"}
+    model, data = gatewise.Regressor(**settings).fit(engines()), engines()[:25]
+    stream, expected = model.stream(), model.predict(data)
+    stream.step(data.iloc[0])
+    model.network.forward = None  # so torch cannot be what answers
+    answers = [stream.step(row) for row in data[1:].to_dict("records")]
+    assert_same_table(pd.concat(answers, ignore_index=True), expected[1:])
 
 
 def test_a_forecast_needs_its_known_future(shipped):

@@ -1,8 +1,12 @@
 import gzip
 import json
 import random
+import re
+import subprocess
+import sys
 import threading
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
@@ -12,13 +16,13 @@ import pandas as pd
 import pytest
 import tritonclient.http as triton
 import uvicorn
-from ship_models import assert_same_table, trained, with_future
+from ship_models import TINY, assert_same_table, trained, with_future
 from tritonclient.utils import InferenceServerException
 
 import gatewise
 from gatewise import GatewiseError
 from gatewise.cli import main
-from gatewise.runtime.server import app, create_app, listening, serve
+from gatewise.runtime.server import app, create_app, inference, listening, serve
 from gatewise.runtime.server.protocol import Request
 from gatewise.runtime.server.service import Service
 from gatewise.settings.export import ServeSettings
@@ -177,35 +181,6 @@ def test_requests_to_one_sequence_apply_one_at_a_time(start):
     np.testing.assert_allclose(found, sorted(expected), rtol=1e-5)
 
 
-def step_of(sequence, row, start=False):
-    columns = {
-        name: np.array([x], object if isinstance(x, str) else float) for name, x in row.items()
-    }
-    return Request(columns, None, sequence, start, False, None, False)
-
-
-@pytest.mark.parametrize("kind", ["windows", "cropped", "alarms"])
-def test_steps_worked_out_together_equal_those_taken_alone(kind, exported):
-    model, data = gatewise.runtime.load(exported(kind), threads=1), trained(kind)[1]
-    together, alone = (Service(model, ServeSettings()) for _ in range(2))
-    rows = data.assign(unit=0).to_dict("records")
-    odd = {1: {"heat": 500.0}, 2: {"heat": np.inf}, 3: {"cycle": 4.5}, 4: {"noise": "0,5"}}
-    shared = []
-    for cycle in range(6):
-        steps = [step_of(key + 1, rows[40 * key + cycle], not cycle) for key in range(3)]
-        steps[0] = step_of(1, rows[cycle] | odd.get(cycle, {}), not cycle)
-        steps.append(step_of(3, rows[80 + cycle] | {"cycle": cycle + 1.5}))
-        precomputed = together.precompute_batch(steps)
-        shared.append(sorted(precomputed))
-        for place, step in enumerate(steps):
-            if (cycle, place) != (2, 0):
-                table, warnings = together.answer(step, 0, precomputed.get(place))
-                expected, due = alone.answer(step, 0)
-                assert_same_table(table.reset_index(drop=True), expected)
-                assert warnings == due
-    assert shared == [[0, 1, 2], [], [], [1, 2], [1, 2], [0, 1, 2]]
-
-
 def test_many_clients_each_get_their_own_answers(start):
     served, data = start("own start"), trained("own start")[1].query("cycle <= 5")
 
@@ -227,7 +202,8 @@ def test_many_clients_each_get_their_own_answers(start):
 def test_an_expired_sequence_is_an_error_and_frees_its_place(start, run, monkeypatch):
     served, later = start("own start", max_sequences=2, idle_seconds=100), [0]
     clock = type("Clock", (), {"monotonic": lambda: time.monotonic() + later[0]})
-    monkeypatch.setattr(app, "time", clock)
+    for module in (app, inference):
+        monkeypatch.setattr(module, "time", clock)
     for key in (1, 2):
         served.infer(run[:1], sequence_id=key, sequence_start=True)
     with pytest.raises(InferenceServerException, match=r"\[429\]"):
@@ -283,7 +259,7 @@ def test_malformed_requests_get_the_error_body_and_disturb_no_stream(start, run)
     changes = [
         {"shape": shape} for shape in ([2], [], [-1], [1, 2], ["1"], [True], None, [10**30])
     ] + [
-        {"datatype": "BF16"},
+        {"datatype": "FP8"},
         {"datatype": "FP64"},
         {"datatype": "INT8", "data": [300]},
         {"datatype": "FP64", "data": [10**400]},
@@ -320,6 +296,103 @@ def test_malformed_requests_get_the_error_body_and_disturb_no_stream(start, run)
         assert status in (400, 413), (body, content)
         assert list(json.loads(content)) == ["error"]
     assert_answers(served.infer(run[5:6], sequence_id=1), served.model.predict(run)[5:6])
+
+
+def test_a_header_length_of_0_makes_the_body_the_only_input(start, run):
+    raw = {"inference_header_content_length": 0}
+    served = start("reviews")
+    status, content = served.send("POST", INFER, "very good", **raw)
+    expected = served.model.predict(["very good"])
+    assert status == 200
+    np.testing.assert_allclose(np.frombuffer(content[-16:]), expected.iloc[0, -2:].astype(float))
+    status, content = start("own start").send("POST", INFER, request_of(run.iloc[0]), **raw)
+    assert status == 400
+    assert b"only input" in content
+
+
+def test_a_raw_body_of_numbers_is_a_series():
+    values = np.sin(np.arange(60.0))
+    model = gatewise.Forecaster(**TINY, horizon=2, lookback=6, members=1)
+    with serving(model.fit(pd.DataFrame({"y": values})).deployed()) as served:
+        _, content = served.send("POST", INFER, values.tobytes(), inference_header_content_length=0)
+    expected = model.predict(pd.DataFrame({"y": values})).iloc[:, -1]
+    np.testing.assert_allclose(np.frombuffer(content[-16:]), expected)
+
+
+def test_bf16_is_a_number(start, run):
+    served, row = start("own start"), run[:1].assign(heat=-1.5)
+    request = request_of(row.drop(columns="heat").iloc[0])
+    heat = {"name": "heat", "shape": [1], "datatype": "BF16", "parameters": {"binary_data_size": 2}}
+    header = json.dumps(request | {"inputs": [*request["inputs"], heat]}).encode()
+    length = {"inference_header_content_length": len(header)}
+    _, content = served.send("POST", INFER, header + b"\xc0\xbf", **length)
+    found = json.loads(content)["outputs"][2]["data"]
+    np.testing.assert_allclose(found, served.model.predict(row)["prediction"], rtol=1e-6)
+
+
+def test_an_encoded_body_is_read_whole_or_refused(start, run):
+    served, body = start("own start"), json.dumps(request_of(run.iloc[0])).encode()
+    members, deflated = gzip.compress(body[:50]) + gzip.compress(body[50:]), zlib.compress(body)
+    for encoding, whole in [("gzip", members), ("deflate", deflated)]:
+        answer = served.send("POST", INFER, whole, content_encoding=encoding)
+        assert answer == served.send("POST", INFER, body)
+        for damaged in (whole[:-3], whole + b"more"):
+            assert served.send("POST", INFER, damaged, content_encoding=encoding)[0] == 400
+
+
+def test_placeholders_and_a_mistyped_time_do_not_stop_a_sequence(start):
+    served, data = start("sites"), trained("sites")[1][:42][["site", "time", "load"]]
+    served.infer(data[:40], sequence_id=1, sequence_start=True)
+    for value in (-999.0, 1e308):
+        with pytest.raises(InferenceServerException, match=r"\[400\]"):
+            served.infer(data[40:41].assign(load=value), sequence_id=1)
+    served.infer(data[40:41].assign(time="2023-03-25 16:00:00"), sequence_id=1)
+    found = served.infer(data[40:41], sequence_id=1)
+    assert "2023-03-25 16:00:00" in served.response["parameters"]["warnings"]
+    assert_answers(found, served.model.predict(data[:41]))
+
+
+def test_a_killed_server_goes_on_from_its_state_folder(exported, start, run, tmp_path):
+    path, folder = tmp_path / "m.onnx", str(tmp_path / "state")
+    path.write_bytes(exported("own start").read_bytes())
+    command = [sys.executable, "-m", "gatewise", "serve", path, "--port", "0"]
+    with subprocess.Popen([*command, "--state-folder", folder], stderr=subprocess.PIPE) as process:
+        try:
+            first = Served(None, int(re.search(rb":(\d+)\.", process.stderr.readline())[1]))
+            for key in (7, "a/b", "ended"):
+                first.infer(run[:4], sequence_id=key, sequence_start=True)
+            first.infer(run[4:5], sequence_id="ended", sequence_end=True)
+            first.infer(run[4:5], sequence_id=7)
+            with pytest.raises(GatewiseError, match="another server"):
+                start("own start", state_folder=folder)
+        finally:
+            process.kill()
+    with pytest.raises(GatewiseError, match="another model"):
+        start("life", state_folder=folder)
+    served = start("own start", state_folder=folder)
+    for key, steps in [(7, 2), ("a/b", 1)]:
+        _, content = served.send("GET", f"/v2/models/m/sequences/{key}")
+        assert json.loads(content) == {"sequence_id": key, "sequence_steps": steps}
+    assert served.send("GET", "/v2/models/m/sequences/ended")[0] == 404
+    assert_answers(served.infer(run[5:6], sequence_id=7), served.model.predict(run)[5:6])
+    assert served.response["parameters"]["sequence_steps"] == 3
+
+
+def test_a_step_that_cannot_be_saved_is_not_taken(exported, run, tmp_path):
+    model = gatewise.runtime.load(exported("own start"))
+    service = Service(model, ServeSettings(state_folder=str(tmp_path)), 0)
+    columns = [{name: x.to_numpy() for name, x in run[n : n + 1].items()} for n in range(2)]
+    service.answer(Request(columns[0], None, 1, True, False, None, False), 0)
+    second = Request(columns[1], None, 1, False, False, None, False)
+    service._folder._database.execute("PRAGMA query_only = ON")
+    with pytest.raises(GatewiseError, match="could not be saved"):
+        service.answer(second, 0)
+    service._folder._database.execute("PRAGMA query_only = OFF")
+    assert service.answer(second, 0)[1] == {"sequence_steps": 2}
+    service.close()
+    (tmp_path / "sequences.sqlite").write_bytes(b"damaged" * 100)
+    with pytest.raises(GatewiseError, match="cannot be opened"):
+        Service(model, ServeSettings(state_folder=str(tmp_path)), 0)
 
 
 def test_a_token_guards_everything_but_health(start, run):

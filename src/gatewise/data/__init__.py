@@ -10,7 +10,8 @@ from gatewise.data.sequences.tables import SequenceSet, read_sequences, wide_seq
 from gatewise.data.sequences.ts import is_ts, read_ts
 from gatewise.data.time.clocks import Clock
 from gatewise.data.time.columns import date_columns, read_times, time_columns
-from gatewise.data.time.grid import Grid, make_grid
+from gatewise.data.time.grid import Grid, grid_of, make_grid
+from gatewise.data.time.readings import Readings
 from gatewise.data.time.times import Times
 from gatewise.data.time_units import DAY
 from gatewise.data.writing import write_table
@@ -21,6 +22,7 @@ __all__ = [
     "Clock",
     "FilePath",
     "Grid",
+    "Readings",
     "SequenceSet",
     "Table",
     "Times",
@@ -29,6 +31,7 @@ __all__ = [
     "check_output",
     "date_columns",
     "extension",
+    "grid_of",
     "is_ts",
     "make_grid",
     "read_sequences",

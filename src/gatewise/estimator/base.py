@@ -29,13 +29,13 @@ from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.diagnosing import Results
 from gatewise.estimator.layers import MakeStack, build_stack, cell_name
 from gatewise.estimator.linear import LinearFilter
-from gatewise.estimator.memory import WithMemory
 from gatewise.estimator.report import UNKNOWN_PAST, Report
 from gatewise.estimator.resuming import ResumeFolder
 from gatewise.estimator.runner import TorchRunner
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.sizing import Widths, choose_hidden
 from gatewise.estimator.space import Space, common_space
+from gatewise.estimator.stepwise.compiled import CompiledCarry
 from gatewise.interface.pipeline import (
     Network,
     Pipeline,
@@ -223,12 +223,12 @@ class Estimator(ABC, Generic[S, P]):
         """This model as `gatewise.runtime` has one, to stream or serve."""
         # A saved model keeps its identity, and so its streams' states, from release to release.
         identity = checksum(self._pipeline_as_saved or store_pipeline(self.pipeline), self.weights)
-        with_memory = cache(partial(WithMemory, self.network, self.pipeline.probe(1, 1)))
+        carry = cache(partial(CompiledCarry, self.network, self.pipeline.probe(1, 1)))
         return Model(
             self.task,
             self.pipeline,
             self.runner,
-            lambda *given: with_memory().carry(*given),
+            lambda *given: carry()(*given),
             identity,
         )
 

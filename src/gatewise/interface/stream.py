@@ -2,9 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,10 +15,13 @@ from pandas.api.types import is_list_like
 from gatewise.data import Table, cell_text, read_table
 from gatewise.errors import GatewiseError
 from gatewise.interface.pipeline import Arrays, Network, Pipeline
+from gatewise.interface.plain import Cells, NotPlain
 
 P = TypeVar("P", bound=Pipeline)
 Key = tuple[str, ...]
 Rows = dict[str, NDArray[Any]]
+# A result: a table, or a list or an array for each of its columns.
+Columns: TypeAlias = pd.DataFrame | Mapping[str, Any]
 # (inputs, memory or None for a fresh start) -> (output, new memory)
 Carry = Callable[[Arrays, NDArray[Any] | None], tuple[NDArray[Any], NDArray[Any]]]
 
@@ -31,12 +35,14 @@ class SequenceState:
         count: How many rows there have been in all.
         memory: The network's state, if it is carried.
         marks: Whatever else the kind of model needs, as JSON.
+        fallback: The state without the last row, while that row's time may prove to be mistyped.
     """
 
     rows: Rows = field(default_factory=dict)
     count: int = 0
     memory: NDArray[np.float32] | None = None
     marks: dict[str, Any] = field(default_factory=dict)
+    fallback: "SequenceState | None" = None
 
     def __len__(self) -> int:
         return len(next(iter(self.rows.values()), ()))
@@ -47,7 +53,8 @@ class SequenceState:
             "texts": _listed(self.rows, np.object_),
             "count": self.count,
             "memory": None if self.memory is None else self.memory.tolist(),
-            "marks": self.marks,
+            "marks": deepcopy(self.marks),
+            "fallback": None if self.fallback is None else self.fallback.state(),
         }
 
     @classmethod
@@ -59,7 +66,8 @@ class SequenceState:
             raise ValueError("its columns differ in length")
         if memory is not None and not np.isfinite(memory).all():
             raise ValueError("its memory is not finite")
-        return cls(rows, int(state["count"]), memory, dict(state["marks"]))
+        fallback = cls.from_state(state["fallback"]) if state.get("fallback") else None
+        return cls(rows, int(state["count"]), memory, deepcopy(dict(state["marks"])), fallback)
 
 
 Sequences = Mapping[Key, SequenceState]
@@ -84,6 +92,12 @@ class Streamer(ABC, Generic[P]):
     ) -> tuple[Sequences, pd.DataFrame]:
         """The new state of each sequence in `table`, and the answer."""
 
+    def advance_plain(
+        self, sequences: Sequences, cells: Cells, future: Cells | None
+    ) -> tuple[Sequences, Columns]:
+        """`advance`, with no table on the way. It raises `NotPlain` to ask for that instead."""
+        raise NotPlain
+
     def table(self, data: Any) -> Table:
         """Read data in the formats that the model was trained on."""
         return read_table(data)
@@ -96,7 +110,11 @@ class Streamer(ABC, Generic[P]):
             return self.table({n: x if is_list_like(x) else [x] for n, x in observation.items()})
         if hasattr(observation, "columns") or isinstance(observation, str | os.PathLike):
             return self.table(observation)
-        schema, values = self.schema, np.asarray(observation, object)
+        return self.table(pd.DataFrame(self.named(observation)).infer_objects())
+
+    def named(self, numbers: Any) -> dict[str, NDArray[Any]]:
+        """The columns of an array, which is (channels,) or (steps, channels)."""
+        schema, values = self.schema, np.asarray(numbers, object)
         names = list(dict.fromkeys(schema.numbers))
         if values.ndim < 2:
             values = values.reshape((-1, 1) if len(names) == 1 else (1, -1))
@@ -105,15 +123,7 @@ class Streamer(ABC, Generic[P]):
                 f"An observation holds {', '.join(schema.inputs)}. Give a dict or a table with "
                 "those."
             )
-        return self.table(pd.DataFrame(values, columns=names).infer_objects())
-
-    def batch_key(self, rows: Rows) -> Hashable | None:
-        """Rows of several streams may advance in one call if they have one key, not None."""
-        return None
-
-    def keyed_by(self, column: str, table: Table) -> Self:
-        """For such a call: a streamer whose ids are `column`, and then those that `table` has."""
-        raise NotImplementedError
+        return dict(zip(names, values.T, strict=True))
 
 
 def keys_of(ids: pd.DataFrame) -> list[Key]:
@@ -124,6 +134,8 @@ def keys_of(ids: pd.DataFrame) -> list[Key]:
 
 def joined(*parts: Rows) -> Rows:
     present = [part for part in parts if part]
+    if len(present) == 1:
+        return present[0]
     return {name: np.concatenate([part[name] for part in present]) for name in present[0]}
 
 

@@ -1,5 +1,6 @@
 """An ONNX file as a pipeline sees it: NumPy in, NumPy out."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from gatewise.interface.pipeline import Arrays
 
 OUTPUT, MEMORY, NEW_MEMORY = "output", "memory", "new_memory"
 DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(bool)": np.bool_}
+LARGEST_FOR_ONE_THREAD = 2**23  # bytes
 
 
 class Session:
@@ -19,17 +21,10 @@ class Session:
     """
 
     def __init__(self, graph: bytes, threads: int = 0, name: str = "The graph") -> None:
-        with needing_extra("onnx", "An ONNX model"):
-            import onnxruntime
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4  # a failure is raised, and need not be printed too
-        # A pool that spins on after a call would take a core from the pipeline.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        try:
-            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        except Exception as error:  # its errors have no common base
-            raise GatewiseError(f"{name} cannot be loaded by ONNX Runtime: {error}") from None
+        self._session = _opened(graph, threads, name)
+        # For one row of a small network, waking a second thread costs more than it saves.
+        is_small = not threads and len(graph) <= LARGEST_FOR_ONE_THREAD
+        self._for_one_row = cache(lambda: _opened(graph, 1, name)) if is_small else None
         self._inputs = {each.name: each for each in self._session.get_inputs()}
         self._dtypes = {name: DTYPES.get(each.type) for name, each in self._inputs.items()}
         shapes = {name: each.shape for name, each in self._inputs.items() if "batch" in each.shape}
@@ -65,7 +60,23 @@ class Session:
             shape = self.batch_of(inputs), self._inputs[MEMORY].shape[1]
             inputs = {**inputs, MEMORY: np.zeros(shape)}
         feed = {name: np.asarray(inputs[name], dtype) for name, dtype in self._dtypes.items()}
+        alone = self._for_one_row and self.batch_of(feed) == 1 and self._for_one_row()
+        session = alone or self._session
         try:
-            return dict(zip(self._outputs, self._session.run(None, feed), strict=True))
+            return dict(zip(self._outputs, session.run(None, feed), strict=True))
         except Exception as error:
             raise GatewiseError(f"ONNX Runtime failed: {str(error).splitlines()[0]}.") from None
+
+
+def _opened(graph: bytes, threads: int, name: str) -> Any:
+    with needing_extra("onnx", "An ONNX model"):
+        import onnxruntime
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # a failure is raised, and need not be printed too
+    # A pool that spins on after a call would take a core from the pipeline.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    except Exception as error:  # its errors have no common base
+        raise GatewiseError(f"{name} cannot be loaded by ONNX Runtime: {error}") from None

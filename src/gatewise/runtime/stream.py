@@ -1,7 +1,7 @@
 """The stream of a whole model: raw values in, the result table out."""
 
-from collections.abc import Sequence
-from copy import copy, deepcopy
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,10 @@ import pandas as pd
 from gatewise.data import cell_text
 from gatewise.errors import GatewiseError
 from gatewise.interface.pipeline import with_notes
-from gatewise.interface.stream import Key, Sequences, SequenceState, Streamer
+from gatewise.interface.plain import NotPlain, cells_of
+from gatewise.interface.stream import Columns, Key, Sequences, SequenceState, Streamer
 
 LONGEST = 1_000_000
-# A column that tells the rows of several streams apart.
-OWNER = "(stream)"
 
 
 class ModelStream:
@@ -26,6 +25,12 @@ class ModelStream:
     def __init__(self, streamer: Streamer[Any], identity: str, longest: int) -> None:
         self._streamer, self._identity, self._longest = streamer, identity, longest
         self._sequences: dict[Key, SequenceState] = {}
+        self._rows_kept = 0
+
+    def __copy__(self) -> "ModelStream":
+        twin = ModelStream(self._streamer, self._identity, self._longest)
+        twin._sequences, twin._rows_kept = dict(self._sequences), self._rows_kept
+        return twin
 
     def step(self, observation: Any, future: Any = None) -> pd.DataFrame:
         """The answer after one more observation, or several.
@@ -40,50 +45,53 @@ class ModelStream:
         """
         return with_notes(lambda: self._step(observation, future))
 
-    def _step(self, observation: Any, future: Any) -> pd.DataFrame:
+    def step_plain(self, observation: Any, future: Any = None) -> Columns | None:
+        """`step` on arrays. It gives None, and does nothing, if the observation needs a table."""
         streamer = self._streamer
         if future is not None and not streamer.schema.known:
             raise GatewiseError("future= holds a forecaster's known columns, and there are none.")
+        if isinstance(observation, np.ndarray | list | tuple | float | int):
+            observation = streamer.named(observation)
+        try:
+            ahead = None if future is None else cells_of(future)
+            changed, answer = streamer.advance_plain(self._sequences, cells_of(observation), ahead)
+        except NotPlain:
+            return None
+        self._accept(changed, answer)
+        return answer
+
+    def _step(self, observation: Any, future: Any) -> pd.DataFrame:
+        if (columns := self.step_plain(observation, future)) is not None:
+            return columns if isinstance(columns, pd.DataFrame) else _table_of(columns)
+        streamer = self._streamer
         table = streamer.read(observation)
         ahead = None if future is None else streamer.table(future)
         changed, answer = streamer.advance(self._sequences, table, ahead)
-        self._check_finite(changed, answer)
-        self._update(changed)
+        self._accept(changed, answer)
         return answer
 
-    @staticmethod
-    def step_copies(
-        streams: Sequence["ModelStream"], rows: pd.DataFrame
-    ) -> list[tuple["ModelStream", pd.DataFrame]]:
-        """For streams of one model and a row for each: a stepped copy, and its answer."""
-        streamer, copies = streams[0]._streamer, [copy(stream) for stream in streams]
-        table = streamer.table(rows.assign(**{OWNER: np.arange(len(rows))}))
-        sequences = {
-            (str(owner), *key): state
-            for owner, stream in enumerate(streams)
-            for key, state in stream._sequences.items()
-        }
-        changed, answer = streamer.keyed_by(OWNER, table).advance(sequences, table, None)
-        streams[0]._check_finite(changed, answer)
-        for (owner, *key), state in changed.items():
-            copies[int(owner)]._update({tuple(key): state})
-        answer = answer.drop(columns=OWNER, errors="ignore")
-        return [(stream, answer[n : n + 1]) for n, stream in enumerate(copies)]
-
-    def _update(self, changed: Sequences) -> None:
-        states = {**self._sequences, **changed}
-        if (kept := sum(map(len, states.values()))) > self._longest:
+    def _accept(self, changed: Sequences, answer: Columns) -> None:
+        optional = self._streamer.optional_outputs
+        numbers = [x for n, x in answer.items() if n not in optional and _holds_floats(x)]
+        numbers += [state.memory for state in changed.values() if state.memory is not None]
+        if numbers and not np.isfinite(np.concatenate(numbers, axis=None)).all():
+            raise GatewiseError("The model's answer to this observation is not finite.")
+        added = (len(state) - len(self._sequences.get(key, ())) for key, state in changed.items())
+        if (kept := self._rows_kept + sum(added)) > self._longest:
             raise GatewiseError(
                 f"The stream would have to keep {kept:,} rows, and its limit is {self._longest:,}. "
                 "Reset a sequence when it ends."
             )
-        self._sequences = states
+        self._sequences.update(changed)
+        self._rows_kept = kept
 
     def reset(self, *id: object) -> None:
         """Forget every sequence or, given its value in each id column, one."""
         if not id:
-            self._sequences = {}
-        elif self._sequences.pop(tuple(map(cell_text, id)), None) is None:
+            self._sequences, self._rows_kept = {}, 0
+        elif (key := tuple(map(cell_text, id))) in self._sequences:
+            self._rows_kept -= len(self._sequences.pop(key))
+        else:
             raise GatewiseError(
                 f"The stream has no sequence with the id {', '.join(map(str, id))}."
             )
@@ -95,22 +103,32 @@ class ModelStream:
         It moves between a model and its exports, and between no others.
         """
         sequences = [{"id": list(key), **each.state()} for key, each in self._sequences.items()]
-        return deepcopy({"model": self._identity, "sequences": sequences})
+        return {"model": self._identity, "sequences": sequences}
 
     @state.setter
     def state(self, state: dict[str, Any]) -> None:
         try:
-            model, sequences = state["model"], deepcopy(state["sequences"])
+            model, sequences = state["model"], state["sequences"]
             states = {tuple(each["id"]): SequenceState.from_state(each) for each in sequences}
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise GatewiseError(f"This is not the state of a stream ({error}).") from None
         if model != self._identity:
             raise GatewiseError("This state is another model's. Feed the stream its history again.")
-        self._sequences = states
+        self._sequences, self._rows_kept = states, sum(map(len, states.values()))
 
-    def _check_finite(self, changed: Sequences, answer: pd.DataFrame) -> None:
-        required = (x for name, x in answer.items() if name not in self._streamer.optional_outputs)
-        numbers = [each.to_numpy() for each in required if each.dtype.kind == "f"]
-        numbers += [state.memory for state in changed.values() if state.memory is not None]
-        if not all(np.isfinite(each).all() for each in numbers):
-            raise GatewiseError("The model's answer to this observation is not finite.")
+
+def _table_of(columns: Mapping[str, Any]) -> pd.DataFrame:
+    """Most of the time of making a small table goes to its labels, which never change."""
+    labels, rows = _labels(tuple(columns), len(next(iter(columns.values()))))
+    table = pd.DataFrame(dict(enumerate(columns.values())), rows.view(), copy=False)
+    table.columns = labels.view()
+    return table
+
+
+@lru_cache(64)
+def _labels(names: tuple[str, ...], rows: int) -> tuple[pd.Index, pd.Index]:
+    return pd.Index(names), pd.RangeIndex(rows)
+
+
+def _holds_floats(column: Any) -> bool:
+    return hasattr(column, "dtype") and column.dtype.kind == "f"

@@ -32,7 +32,7 @@ def _names(text: str) -> frozenset[str]:
 # These read their first argument's shape or type, and never its numbers.
 DESCRIBES = _names(
     "shape size dim ndim ndimension numel nelement len dtype device layout is_cuda is_cpu "
-    "is_floating_point is_contiguous requires_grad get_device stride hash"
+    "is_floating_point is_complex is_contiguous requires_grad get_device stride hash"
 )
 IMITATES = _names(
     "zeros_like ones_like empty_like full_like rand_like randn_like "

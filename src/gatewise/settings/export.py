@@ -44,3 +44,8 @@ class ServeSettings(Settings):
     max_sequences: int = setting(10_000, "The most live sequences.", at_least=1)
     max_waiting: int = setting(256, "The most requests in progress at once.", at_least=1)
     idle_seconds: float = setting(7200.0, "A sequence expires after this long unused.", above=0)
+    state_folder: str | None = setting(
+        None,
+        "Save sequences here at each step, so that they survive a restart.",
+        metavar="DIR",
+    )

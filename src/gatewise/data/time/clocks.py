@@ -19,7 +19,6 @@ from gatewise.data.time_units import (
     SECOND,
     WEEK,
     YEAR,
-    from_index,
     to_index,
 )
 
@@ -128,9 +127,12 @@ class Clock(ABC):
 
     def step_at(self, stamp: str | float) -> int:
         """The last step at or before a stamp."""
-        values = from_index([stamp]) if self.dated else np.array([float(stamp)])
-        if self.dated and pd.Timestamp(stamp).tz is None:
-            values = self.zone.to_instant(values)
+        if self.dated:
+            time = pd.Timestamp(stamp).as_unit("us")
+            values: Floats = np.array([time.asm8.view(np.int64)], np.float64)
+            values = self.zone.to_instant(values) if time.tz is None else values
+        else:
+            values = np.array([float(stamp)])
         step = int(self.nearest(values)[0][0])
         return step - int(self.instants([step])[0] - values[0] > _ROUNDING * self.frequency.size)
 

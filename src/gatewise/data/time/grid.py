@@ -118,16 +118,23 @@ def make_grid(
         series, ids = table.groups(id)
         check_limit("series", len(ids), table.name)
         readings = sorted_readings(table, kinds, time, series, settings.timezone)
-        readings = _with_stamps(_in_trained_zone(readings, settings, state), settings, state)
-        readings = replace(readings, targets=targets)
-        for name, categories in readings.categories.items():
-            check_limit("categories", len(categories), f"{table.name}, column {quoted(name)}")
-        rules = _rules(readings, targets, settings, bool(state))
-        placed = place(readings, settings, rules, _merge_rules(targets, rules, settings), state)
-        _check_size(placed, strict=not state and not settings.absent)
-        grid = _lay_out(placed, ids, list(targets), settings.absent == "zero")
-        _report(grid, len(placed.steps), settings.absent == "zero")
+        grid, filled = grid_of(replace(readings, targets=targets), ids, settings, state)
+        _report(grid, filled, settings.absent == "zero")
     return replace(grid, notes=Notes([*table.notes, *notes]))
+
+
+def grid_of(
+    readings: Readings, ids: pd.DataFrame, settings: GridSettings, state: Mapping[str, Any]
+) -> tuple[Grid, int]:
+    """The grid of sorted readings, and how many of its steps have one."""
+    readings = _with_stamps(_in_trained_zone(readings, settings, state), settings, state)
+    targets = list(readings.targets)
+    for name, categories in readings.categories.items():
+        check_limit("categories", len(categories), f"{readings.table.name}, column {quoted(name)}")
+    rules = _rules(readings, targets, settings, bool(state))
+    placed = place(readings, settings, rules, _merge_rules(targets, rules, settings), state)
+    _check_size(placed, strict=not state and not settings.absent)
+    return _lay_out(placed, ids, targets, settings.absent == "zero"), len(placed.steps)
 
 
 def _ask_about_dates(table: Table, used: Sequence[str]) -> None:
@@ -255,7 +262,8 @@ def _lay_out(placed: Placed, ids: pd.DataFrame, targets: list[str], zeros: bool)
         if name in readings.categories:
             codes = np.nan_to_num(columns[name], nan=-1).astype(np.int32)
             columns[name] = pd.Categorical.from_codes(codes, readings.categories[name])
-    ids = ids.iloc[readings.series[firsts]].reset_index(drop=True)
+    if len(firsts) < len(ids):
+        ids = ids.iloc[readings.series[firsts]].reset_index(drop=True)
     return Grid(
         readings.table.name,
         ids,

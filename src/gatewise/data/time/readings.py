@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Flags, Floats, Ints, run_numbers, run_starts
+from gatewise.arrays import Flags, Floats, Ints, run_starts
 from gatewise.data.reading.table import Table
 from gatewise.data.time.columns import read_times
 from gatewise.data.time.times import Times
@@ -87,8 +87,17 @@ def _in_order(readings: Readings) -> Readings:
 
 def combine(values: Floats, starts: Ints, rule: str) -> Floats:
     """One value for each run of rows, by a rule in `RULES`, skipping gaps."""
-    runs = pd.Series(values).groupby(run_numbers(np.diff(starts, append=len(values))), sort=False)
-    return np.array(runs.sum(min_count=1) if rule == "sum" else runs.agg(rule))
+    if rule in ("min", "max"):
+        return (np.fmin if rule == "min" else np.fmax).reduceat(values, starts)
+    present = ~np.isnan(values)
+    counts = np.add.reduceat(present, starts, dtype=np.int64)
+    if rule in ("first", "last"):
+        chosen = np.cumsum(counts) - (counts if rule == "first" else 1)
+        combined = np.append(values[present], np.nan)[chosen]
+    else:
+        combined = np.add.reduceat(np.where(present, values, 0), starts, dtype=np.float64)
+        combined /= np.maximum(counts, 1) if rule == "mean" else 1
+    return np.where(counts > 0, combined, np.nan)
 
 
 def merge_repeats(readings: Readings, rules: Mapping[str, str] | None, fix: str) -> Readings:

@@ -5,12 +5,13 @@ import re
 import zoneinfo
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Flags, Floats, run_starts
-from gatewise.data.time_units import DAY, HOUR, MINUTE, YEAR, from_index, to_index
+from gatewise.data.time_units import DAY, HOUR, MINUTE, SECOND, WEEK, YEAR, from_index, to_index
 from gatewise.errors import GatewiseError
 from gatewise.wording import quoted
 
@@ -77,6 +78,8 @@ class Zone:
             return instants + self.offsets[np.searchsorted(self.changes, instants, "right")]
         if self.name in (None, "UTC"):
             return instants
+        if (offset := self._steady_offset(instants)) is not None:
+            return instants + offset
         return from_index(self.written(instants).tz_localize(None))
 
     def to_instant(self, wall: Floats, earlier: Flags | None = None) -> Floats:
@@ -86,6 +89,8 @@ class Zone:
             return wall - self.offsets[np.searchsorted(changes, wall, "right")]
         if self.name in (None, "UTC"):
             return wall
+        if (offset := self._steady_offset(wall)) is not None:
+            return wall - offset
         which = np.ones(len(wall), dtype=bool) if earlier is None else earlier
         local = to_index(wall).tz_localize(self.name, ambiguous=which, nonexistent="NaT")
         instants = from_index(local)
@@ -94,10 +99,30 @@ class Zone:
         return instants
 
     def written(self, instants: Floats) -> pd.DatetimeIndex:
-        index = to_index(instants)
         if self.name is None:
-            return index
-        if not self.from_offsets:
-            return index.tz_localize("UTC").tz_convert(self.name)
-        offset = datetime.timezone(datetime.timedelta(microseconds=self.offsets[-1]))
-        return index.tz_localize("UTC").tz_convert(offset)
+            return to_index(instants)
+        return pd.DatetimeIndex(np.rint(instants).astype(np.int64), dtype=self._dtype)
+
+    @cached_property
+    def _dtype(self) -> pd.DatetimeTZDtype:
+        return pd.DatetimeTZDtype("us", self.tzinfo if self.from_offsets else self.name)
+
+    @cached_property
+    def tzinfo(self) -> datetime.tzinfo:
+        """The named zone, or else the last of the offsets."""
+        if self.from_offsets:
+            return datetime.timezone(datetime.timedelta(microseconds=self.offsets[-1]))
+        return zoneinfo.ZoneInfo(self.name or "UTC")
+
+    def _steady_offset(self, times: Floats) -> float | None:
+        """The offset, if it holds from a day before these times to a day after.
+
+        A stream asks about a few weeks at every step, and pandas would take most of the time.
+        """
+        first, last = times.min(initial=np.inf) - DAY, times.max(initial=-np.inf) + DAY
+        if not 0 < first < last < min(first + 10 * WEEK, 200 * YEAR):
+            return None
+        seconds = np.append(np.arange(first, last, WEEK), last) / SECOND
+        moments = (datetime.datetime.fromtimestamp(each, self.tzinfo) for each in seconds.tolist())
+        offset, *others = {each.utcoffset() or datetime.timedelta() for each in moments}
+        return None if others else offset.total_seconds() * SECOND

@@ -14,7 +14,7 @@ from gatewise.estimator.stepwise.carried import Carried
 from gatewise.estimator.stepwise.running import RUNNING_FORMS
 from gatewise.nn import Recurrent
 from gatewise.scan import Outcome, Scan, intercept
-from gatewise.scan.loop import select_rows
+from gatewise.scan.loop import fill_rows, select_rows
 
 
 def one_step(scan: Scan) -> Outcome:
@@ -24,8 +24,7 @@ def one_step(scan: Scan) -> Outcome:
     (x, *extra), state = (each[0] for each in scan.inputs), scan.state
     if scan.resets is not None:
         # As in the loop, the run that a row discards starts from ones.
-        blank = torch.tensor(float(scan.has_own_start))
-        state = tuple(select_rows(scan.resets[0], blank, each) for each in state)
+        state = tuple(fill_rows(scan.resets[0], int(scan.has_own_start), each) for each in state)
     output, state = scan.step(x, state, *extra)
     if scan.resets is not None and scan.has_own_start:
         first_output, first_state = scan.step(x, None, *extra)

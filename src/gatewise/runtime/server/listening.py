@@ -27,8 +27,8 @@ def serve(model: Model, name: str, token: str | None = None, **settings: Any) ->
             f'--host "{options.host}" is open to other machines, so it needs a token. '
             "Set GATEWISE_TOKEN, or pass --token."
         )
-    app = create_app(model, name, token, **asdict(options))
     with listen(options.host, options.port) as listener:
+        app = create_app(model, name, token, **asdict(options))
         host, port = listener.getsockname()[:2]
         address = f"[{host}]" if ":" in host else host
         log.info(f'Serving "{name}" at http://{address}:{port}. Stop it with Ctrl-C.')

@@ -5,6 +5,7 @@ import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gatewise.errors import GatewiseError
+from gatewise.interface.pipeline import Schema
+from gatewise.interface.stream import Columns
 from gatewise.wording import listed, quoted
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
@@ -20,10 +23,13 @@ DTYPES = {
     **{f"UINT{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
     **{f"INT{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
     **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    "BF16": np.dtype("<u2"),  # the upper half of an FP32
 }
+FLOATS = ("FP16", "FP32", "FP64", "BF16")
 MOST_INPUTS, LONGEST_ID = 10_000, 256
 _LENGTH = struct.Struct("<I")
 _KINDS = {dict: "an object", list: "an array", str: "a string", bool: "true or false"}
+SequenceId = int | str
 
 
 class Refusal(GatewiseError):
@@ -40,15 +46,17 @@ class Request:
 
     columns: dict[str, NDArray[Any]]
     id: str | None
-    sequence: int | str | None
+    sequence: SequenceId | None
     start: bool
     end: bool
     outputs: dict[str, bool] | None
     binary: bool
 
 
-def decode(body: bytes, header_length: str | None, most_rows: int) -> Request:
+def decode(body: bytes, header_length: str | None, schema: Schema, most_rows: int) -> Request:
     length = len(body) if header_length is None else _header_length(header_length, len(body))
+    if header_length is not None and not length:
+        return Request(_raw_input(body, schema, most_rows), None, None, False, False, None, True)
     try:
         header = json.loads(body[:length])
     except (ValueError, RecursionError) as error:
@@ -71,14 +79,15 @@ def decode(body: bytes, header_length: str | None, most_rows: int) -> Request:
 
 
 def encode(
-    table: pd.DataFrame, declared: Mapping[str, bool], request: Request, header: dict[str, Any]
+    result: Columns, declared: Mapping[str, bool], request: Request, header: dict[str, Any]
 ) -> tuple[bytes, int | None]:
     """The response, and the length of its JSON if binary data follows that."""
-    tensors, chunks = [], []
-    for name, binary in (request.outputs or dict.fromkeys(table.columns, request.binary)).items():
-        column = table[name] if name in table else pd.Series([None] * len(table))
+    result = dict(result.items())
+    tensors, chunks, rows = [], [], len(next(iter(result.values())))
+    for name, binary in (request.outputs or dict.fromkeys(result, request.binary)).items():
+        column = result[name] if name in result else np.full(rows, np.nan)
         is_number = declared.get(name, False)
-        tensor = describe(name, is_number, len(table))
+        tensor = describe(name, is_number, rows)
         if binary:
             chunks.append(_number_bytes(column) if is_number else _text_bytes(column))
             tensor["parameters"] = {"binary_data_size": len(chunks[-1])}
@@ -94,6 +103,27 @@ def describe(name: str, is_number: bool, rows: int = -1) -> dict[str, Any]:
     return {"name": name, "datatype": "FP64" if is_number else "BYTES", "shape": [rows]}
 
 
+def ids_written_as(text: str) -> list[SequenceId]:
+    """The sequences that a part of a path may name: a number first, and then the text."""
+    is_number = text.isascii() and text.isdigit() and len(text) <= 20
+    return [int(text), text] if is_number else [text]
+
+
+def _raw_input(body: bytes, schema: Schema, most_rows: int) -> dict[str, NDArray[Any]]:
+    """With no JSON at all, the body is the model's one input: its numbers, or a single text."""
+    inputs = schema.inputs
+    if len(inputs) > 1:
+        raise GatewiseError(
+            f"{HEADER_LENGTH}: 0 says that the body is the raw data of the only input, and this "
+            f"model has {listed(list(inputs))}. For a body of JSON alone, leave that header out."
+        )
+    ((name, is_number),) = inputs.items()
+    data = body if is_number else _LENGTH.pack(len(body)) + body
+    tensor = describe(name, is_number, len(data) // DTYPES["FP64"].itemsize if is_number else 1)
+    tensor["parameters"] = {"binary_data_size": len(data)}
+    return _columns([tensor], memoryview(data), most_rows)
+
+
 def _field(holder: Any, name: str, kind: type, default: Any = None) -> Any:
     if not isinstance(holder, dict):
         raise GatewiseError(f'Expected an object with "{name}", and found {quoted(holder)}.')
@@ -106,10 +136,10 @@ def _field(holder: Any, name: str, kind: type, default: Any = None) -> Any:
 def _header_length(text: str, most: int) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= most):
         raise GatewiseError(f"{HEADER_LENGTH} must be from 0 to {most}, and is {quoted(text)}.")
-    return int(text) or most
+    return int(text)
 
 
-def _sequence_id(value: Any) -> int | str | None:
+def _sequence_id(value: Any) -> SequenceId | None:
     is_number = type(value) is int and 0 <= value < 2**64
     if not (is_number or (isinstance(value, str) and len(value) <= LONGEST_ID)):
         raise GatewiseError(
@@ -162,22 +192,24 @@ def _column(tensor: Any, rest: memoryview, most_rows: int) -> tuple[NDArray[Any]
         values, rest = _split_texts(rest[:size], rows), rest[size:]
     else:
         values, rest = np.frombuffer(rest[:size], DTYPES[datatype]), rest[size:]
+        if datatype == "BF16":
+            values = (values.astype(np.uint32) << 16).view(np.float32)
     if len(values) != rows:
         raise ValueError(f"its shape says {rows:,} values, and it has {len(values):,}")
-    return values.astype(np.float64) if datatype.startswith("FP") else values, rest
+    return values.astype(np.float64) if datatype in FLOATS else values, rest
 
 
 def _from_json(data: list[Any], datatype: str) -> NDArray[Any]:
     values = [each[0] if isinstance(each, list) and len(each) == 1 else each for each in data]
     allowed: tuple[type, ...] = {"BYTES": (str,), "BOOL": (bool,)}.get(datatype, (int,))
-    if datatype.startswith("FP"):
+    if datatype in FLOATS:
         allowed = (int, float, type(None))
     if wrong := [each for each in values if type(each) not in allowed]:
         raise ValueError(f"{quoted(wrong[0])} is not of its datatype, {datatype}")
     if datatype == "BYTES":
         "".join(values).encode()  # JSON can spell half of a surrogate pair, which is no text
         return np.array(values, object)
-    return np.array(values, np.float64 if datatype.startswith("FP") else DTYPES[datatype])
+    return np.array(values, np.float64 if datatype in FLOATS else DTYPES[datatype])
 
 
 def _split_texts(data: memoryview, rows: int) -> NDArray[Any]:
@@ -191,22 +223,22 @@ def _split_texts(data: memoryview, rows: int) -> NDArray[Any]:
     return np.array(texts, object)
 
 
-def _numbers(column: pd.Series) -> list[float | None]:
+def _numbers(column: Any) -> list[float | None]:
     """JSON has no NaN, and null is what its readers accept."""
-    return [each if math.isfinite(each) else None for each in column.astype(float).tolist()]
+    return [each if math.isfinite(each) else None for each in np.asarray(column, float).tolist()]
 
 
-def _texts(column: pd.Series) -> list[str]:
+def _texts(column: Any) -> list[str]:
     return [
-        "" if pd.isna(each) else each.isoformat() if isinstance(each, pd.Timestamp) else str(each)
-        for each in column
+        "" if pd.isna(each) else each.isoformat() if isinstance(each, datetime) else str(each)
+        for each in (column if isinstance(column, list) else column.tolist())
     ]
 
 
-def _number_bytes(column: pd.Series) -> bytes:
-    return column.to_numpy(DTYPES["FP64"], na_value=np.nan).tobytes()
+def _number_bytes(column: Any) -> bytes:
+    return np.asarray(column, DTYPES["FP64"]).tobytes()
 
 
-def _text_bytes(column: pd.Series) -> bytes:
+def _text_bytes(column: Any) -> bytes:
     encoded = (text.encode() for text in _texts(column))
     return b"".join(_LENGTH.pack(len(text)) + text for text in encoded)

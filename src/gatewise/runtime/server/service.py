@@ -1,127 +1,148 @@
 """Answer requests from a model, and keep the live sequences."""
 
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections import OrderedDict
+from copy import copy
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from gatewise.errors import GatewiseError
-from gatewise.interface.stream import joined
+from gatewise.interface.stream import Columns
 from gatewise.notes import collect, warnings_among
 from gatewise.runtime.model import Model
-from gatewise.runtime.server.protocol import Refusal, Request
+from gatewise.runtime.server.protocol import Refusal, Request, SequenceId
+from gatewise.runtime.server.saving import StateFolder
 from gatewise.runtime.stream import ModelStream
 from gatewise.settings.export import ServeSettings
 from gatewise.wording import listed, quoted
 
-# A stream after a step, and its answer.
-Stepped = tuple[ModelStream, pd.DataFrame]
 
+class _Sequence(NamedTuple):
+    """`steps` counts the requests that it has taken, its start among them."""
 
-@dataclass(frozen=True)
-class _Sequence:
     stream: ModelStream
+    steps: int
     last_used: float
 
 
 class Service:
-    """One thread answers every request, in the order that they arrived, so nothing is locked."""
+    """It answers one request at a time, in the order that they arrived, so nothing is locked."""
 
-    def __init__(self, model: Model, settings: ServeSettings) -> None:
+    def __init__(self, model: Model, settings: ServeSettings, now: float) -> None:
         self.model, self.settings, self.schema = model, settings, model.pipeline.schema()
+        self.outputs = self.schema.outputs
         self._by_step = replace(model, pipeline=model.pipeline.long_form())
         # The longest idle comes first.
-        self._sequences: OrderedDict[Hashable, _Sequence] = OrderedDict()
+        self._sequences: OrderedDict[SequenceId, _Sequence] = OrderedDict()
+        self._folder = StateFolder(settings.state_folder) if settings.state_folder else None
+        try:
+            for key, steps, state in self._folder.sequences() if self._folder else ():
+                self._sequences[key] = _Sequence(self._restored(state), steps, now)
+        except GatewiseError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._folder:
+            self._folder.close()
 
     def live_sequences(self, now: float) -> int:
-        since = now - self.settings.idle_seconds
-        return sum(each.last_used >= since for each in list(self._sequences.values()))
+        return sum(self._is_live(each, now) for each in list(self._sequences.values()))
 
-    def precompute_batch(self, requests: Sequence[Request]) -> dict[int, Stepped]:
-        """Work out together the steps that allow it, by their place among the next requests.
+    def steps_of(self, key: SequenceId, now: float) -> int | None:
+        """How many requests a live sequence has taken."""
+        sequence = self._sequences.get(key)
+        return sequence.steps if sequence and self._is_live(sequence, now) else None
 
-        It changes nothing. On any error or warning, each request gets its own in its turn.
-        """
-        found: dict[int, Stepped] = {}
-        for places in self._batches(requests):
-            chosen = [requests[place] for place in places]
-            rows = pd.DataFrame(joined(*(request.columns for request in chosen)))
-            with collect(pass_on=False) as said, suppress(Exception):
-                stepped = ModelStream.step_copies(list(map(self._stream_of, chosen)), rows)
-                found |= {} if warnings_among(said) else dict(zip(places, stepped, strict=True))
-        return found
-
-    def answer(
-        self, request: Request, arrived: float, precomputed: Stepped | None = None
-    ) -> tuple[pd.DataFrame, list[str]]:
-        """The result table, and the warnings about this request's data.
+    def answer(self, request: Request, arrived: float) -> tuple[Columns, dict[str, Any]]:
+        """The result, and the response's parameters.
 
         A sequence's idle time ends when a request arrives, however long that then waits.
         """
-        if unknown := [name for name in request.outputs or () if name not in self.schema.outputs]:
-            offered = listed(list(self.schema.outputs))
+        if unknown := [name for name in request.outputs or () if name not in self.outputs]:
+            offered = listed(list(self.outputs))
             raise GatewiseError(f"There is no output {listed(unknown)}. There are {offered}.")
         self._expire(arrived)
-        if precomputed:
-            return self._continue(request, arrived, lambda _: precomputed), []
-        frame = pd.DataFrame(request.columns)
-        streamed = request.sequence is not None
+        parameters: dict[str, Any] = {}
         # What is said belongs to the client, and would flood the server's own log.
         with collect(pass_on=False) as said:
-            if why := self.model.pipeline.too_much_work(frame, self.settings.max_rows, streamed):
-                raise Refusal(413, why)
-            if streamed:
-                table = self._continue(request, arrived, lambda s: (s, s.step(frame)))
+            if request.sequence is not None:
+                result, steps = self._continue(request.sequence, request, arrived)
+                parameters["sequence_steps"] = steps
             else:
                 # A model of wide tables also takes those, with a tensor for each of their columns.
-                by_step = all(name in frame for name in self.schema.numbers)
-                table = (self._by_step if by_step else self.model).predict(frame)
-        return table, warnings_among(said)
+                by_step = all(name in request.columns for name in self.schema.numbers)
+                result = (self._by_step if by_step else self.model).predict(self._frame(request))
+        if warnings := warnings_among(said):
+            parameters["warnings"] = warnings
+        return result, parameters
 
-    def _batches(self, requests: Sequence[Request]) -> list[list[int]]:
-        """Groups of places in `requests`. Only the first request of a sequence can be in one."""
-        groups = defaultdict(list)
-        seen: set[int | str | None] = {None}
-        for place, request in enumerate(requests if self.model.pipeline.streamer else ()):
-            if request.sequence not in seen:
-                groups[self.model.streamer.batch_key(request.columns)].append(place)
-            seen.add(request.sequence)
-        return [places for key, places in groups.items() if key is not None and len(places) > 1]
+    def _frame(self, request: Request) -> pd.DataFrame:
+        frame, streamed = pd.DataFrame(request.columns), request.sequence is not None
+        if why := self.model.pipeline.too_much_work(frame, self.settings.max_rows, streamed):
+            raise Refusal(413, why)
+        return frame
 
-    def _continue(
-        self, request: Request, arrived: float, step: Callable[[ModelStream], Stepped]
-    ) -> pd.DataFrame:
-        key, most = request.sequence, self.settings.max_sequences
-        stream = self._stream_of(request)
-        if not request.start:
-            self._keep(key, stream, arrived)  # even a step that is refused is a sign of life
-        elif key not in self._sequences and not request.end and len(self._sequences) >= most:
-            raise Refusal(429, f"There are {most:,} live sequences, the limit.")
-        stream, answer = step(stream)
+    def _continue(self, key: SequenceId, request: Request, arrived: float) -> tuple[Columns, int]:
+        before = self._sequence_for(key, request, arrived)
+        # A copy takes the step, so that nothing has changed if it cannot be saved.
+        after = _Sequence(copy(before.stream), before.steps + 1, arrived)
+        result = after.stream.step_plain(request.columns)
+        if result is None:
+            result = after.stream.step(self._frame(request))
         if request.end:
-            self._sequences.pop(key, None)
+            self._forget(key)
         else:
-            self._keep(key, stream, arrived)
-        return answer
+            if self._folder:
+                self._folder.save(key, after.steps, after.stream.state)
+            self._keep(key, after)
+        return result, after.steps
 
-    def _stream_of(self, request: Request) -> ModelStream:
+    def _sequence_for(self, key: SequenceId, request: Request, arrived: float) -> _Sequence:
+        most = self.settings.max_sequences
         if request.start:
-            return self.model.stream(self.settings.max_rows)
-        if request.sequence not in self._sequences:
-            raise GatewiseError(
-                f"The sequence {quoted(request.sequence)} has not started, has ended, or expired "
-                f"after {self.settings.idle_seconds:g} idle seconds. Send its history with "
-                "sequence_start."
-            )
-        return self._sequences[request.sequence].stream
+            if key not in self._sequences and not request.end and len(self._sequences) >= most:
+                raise Refusal(429, f"There are {most:,} live sequences, the limit.")
+            return _Sequence(self.model.stream(self.settings.max_rows), 0, arrived)
+        if key not in self._sequences:
+            raise GatewiseError(self.absence_of(key))
+        # Even a step that is refused is a sign of life.
+        self._keep(key, self._sequences[key]._replace(last_used=arrived))
+        return self._sequences[key]
 
-    def _keep(self, key: Hashable, stream: ModelStream, now: float) -> None:
-        self._sequences[key] = _Sequence(stream, now)
+    def absence_of(self, key: SequenceId) -> str:
+        return (
+            f"The sequence {quoted(key)} has not started, has ended, or expired after "
+            f"{self.settings.idle_seconds:g} idle seconds. Send its history with sequence_start."
+        )
+
+    def _restored(self, state: dict[str, Any]) -> ModelStream:
+        stream = self.model.stream(self.settings.max_rows)
+        try:
+            stream.state = state
+        except GatewiseError:
+            raise GatewiseError(
+                f"{self.settings.state_folder} holds the sequences of another model. Serve that "
+                "one, or choose another --state-folder."
+            ) from None
+        return stream
+
+    def _keep(self, key: SequenceId, sequence: _Sequence) -> None:
+        self._sequences[key] = sequence
         self._sequences.move_to_end(key)
 
+    def _forget(self, key: SequenceId) -> None:
+        if self._folder:
+            self._folder.remove(key)
+        self._sequences.pop(key, None)
+
+    def _is_live(self, sequence: _Sequence, now: float) -> bool:
+        return sequence.last_used >= now - self.settings.idle_seconds
+
     def _expire(self, now: float) -> None:
-        since = now - self.settings.idle_seconds
-        while self._sequences and next(iter(self._sequences.values())).last_used < since:
-            self._sequences.popitem(last=False)
+        while self._sequences:
+            key, oldest = next(iter(self._sequences.items()))
+            if self._is_live(oldest, now):
+                return
+            self._forget(key)

@@ -1,7 +1,7 @@
 """From raw columns to the numbers a network reads, fitted on training rows alone."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self
 
@@ -52,10 +52,17 @@ class Scaler:
     def invert(self, values: Floats) -> Floats:
         return values * self.scale + self.mean
 
+    @cached_property
+    def _tolerated(self) -> tuple[Floats, Floats]:
+        margin = FAR_OUTSIDE * np.maximum(self.high - self.low, self.scale)
+        return self.low - margin, self.high + margin
+
     def warnings(self, values: Floats, names: tuple[str, ...]) -> list[str]:
         """A line for each channel that holds a value far outside the training range."""
-        margin = FAR_OUTSIDE * np.maximum(self.high - self.low, self.scale)
-        excess = np.maximum(self.low - values, values - self.high) - margin
+        low, high = self._tolerated
+        excess = np.maximum(low - values, values - high)
+        if not (excess > 0).any():
+            return []
         return [
             f'"{names[i]}" reaches {values[np.nanargmax(excess[:, i]), i]:g}, far outside its '
             f"training range of {self.low[i]:g} to {self.high[i]:g}. Check its unit."
@@ -63,7 +70,7 @@ class Scaler:
         ]
 
     def state(self) -> dict[str, Any]:
-        return {name: values.tolist() for name, values in vars(self).items()}
+        return {each.name: getattr(self, each.name).tolist() for each in fields(self)}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -104,10 +111,15 @@ class Preparation:
         """How many codes each category has, counting 0 for a missing or new value."""
         return tuple(len(values) + 1 for values in self.categories.values())
 
-    def split(self, frame: pd.DataFrame) -> tuple[Floats, Labels]:
-        """The numbers, as (rows, numeric), and the categories."""
-        labels = [pd.Categorical(frame[name]) for name in self.categories]
-        return _numbers(frame, self.numeric), labels
+    def split(
+        self, columns: pd.DataFrame | Mapping[str, Any], rows: int = 0
+    ) -> tuple[Floats, Labels]:
+        """The numbers, as (rows, numeric), and the categories. A mapping comes with its `rows`."""
+        if isinstance(columns, pd.DataFrame):
+            labels = [pd.Categorical(columns[name]) for name in self.categories]
+            return _numbers(columns, self.numeric), labels
+        numbers = np.array([columns[name] for name in self.numeric], np.float64)
+        return numbers.reshape(len(self.numeric), rows).T, [columns[n] for n in self.categories]
 
     def transform(self, frame: pd.DataFrame, starts: Ints | None = None) -> NDArray[np.float32]:
         return self.apply(*self.split(frame), starts)

@@ -69,7 +69,7 @@ class Framing(Stored):
         Past a span's end its last sample repeats, so whatever pads a row is finite.
         """
         lengths = spans.lengths[:, None]
-        filled = np.clip(spans.lengths, self.circular, None)
+        filled = np.maximum(spans.lengths, self.circular or 0)
         steps = -(-filled // self.segment)
         within = np.arange(steps.max() * self.segment)
         within = within % lengths if self.circular else np.minimum(within, lengths - 1)

@@ -1,17 +1,23 @@
-"""Streams of sensor readings, for classification and regression."""
+"""Streams of sensor readings, for every task that reads them."""
 
-import re
-from collections.abc import Hashable
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Floats, Ints, offsets_of, ranges
-from gatewise.data import Table, cell_text, read_table
+from gatewise.arrays import Floats, Ints, ranges
+from gatewise.data import DAY, Table, read_table, read_times, time_columns
+from gatewise.data.time_units import SECOND
 from gatewise.errors import GatewiseError
+from gatewise.interface import plain, slips
+from gatewise.interface.plain import Cells, NotPlain, PlainReader
 from gatewise.interface.stream import (
+    Columns,
+    Key,
     Rows,
     Sequences,
     SequenceState,
@@ -23,18 +29,36 @@ from gatewise.interface.stream import (
 from gatewise.tasks.shared.preparation import fill_forward
 from gatewise.tasks.shared.sensors.pipeline import SensorPipeline
 from gatewise.tasks.shared.sensors.recordings import Recordings
-from gatewise.tasks.shared.sensors.signals import EncodedSignals
+from gatewise.tasks.shared.sensors.signals import EncodedSignals, RawSignals
 from gatewise.tasks.shared.sensors.spans import Spans
 
-COUNTER = re.compile(r"[0-9]{1,9}")
-ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(Z|[+-]\d\d:\d\d)?", re.ASCII)
+UNSTARTED = SequenceState()
+
+
+class _Arrival(NamedTuple):
+    """The new rows of one sequence. `times` are seconds if they are `dated`, else a counter."""
+
+    key: Key
+    rows: Rows
+    times: Sequence[float] = ()
+    shown: Any = ()
+    dated: bool = False
+
+    @property
+    def length(self) -> int:
+        return len(self.rows["numbers"])
+
+    def without_last(self) -> "_Arrival":
+        return self._replace(
+            rows=taken(self.rows, slice(-1)), times=self.times[:-1], shown=self.shown[:-1]
+        )
 
 
 class SensorStreamer(Streamer[SensorPipeline]):
     """Keeps the raw rows that the next answer reads. All sequences advance in one call.
 
-    A sequence's marks are its `latest` time as a number, that time as it is `shown`, and whether it
-    is `dated` or a counter.
+    Beside those of `slips.progress`, a sequence's marks are its latest time as it is `shown`, and
+    whether it is `dated` or a counter.
     """
 
     def table(self, data: Any) -> Table:
@@ -43,95 +67,162 @@ class SensorStreamer(Streamer[SensorPipeline]):
     def advance(
         self, sequences: Sequences, table: Table, future: Table | None
     ) -> tuple[Sequences, pd.DataFrame]:
-        new, signals = self.pipeline.columns.read(table), self.pipeline.signals
-        keys, arrived = keys_of(new.ids), self._rows(new)
-        old = [sequences.get(key, SequenceState()) for key in keys]
-        marks = _latest_times(old, new)
-        rows = [
-            joined(state.rows, taken(arrived, slice(start, stop)))
-            for state, start, stop in zip(old, new.starts, new.offsets[1:], strict=True)
-        ]
-        # A change is judged against the rows before it. A value needs none.
-        context = [slice(max(0, len(state) - signals.difference), None) for state in old]
-        recent = signals.difference and self._recordings(list(map(taken, rows, context)), new)
-        signals.warn_if_unusual(recent or new)
-        outputs, memories = self._outputs(signals.encode(self._recordings(rows, new)), old, new)
+        new = self.pipeline.columns.read(table)
+        arrivals = self._arrivals(new, table)
+        changed, outputs = self._take_in(sequences, arrivals)
         if new.times is None:
-            counts = np.array([state.count for state in old])
-            new = replace(new, times=new.clock + counts[new.owners])
-        changed = {}
-        for n, (key, state) in enumerate(zip(keys, old, strict=True)):
-            total = state.count + int(new.offsets[n + 1] - new.offsets[n])
-            changed[key] = SequenceState(self._tail(rows[n], total), total, memories[n], marks[n])
+            before = np.array([changed[each.key].count - each.length for each in arrivals])
+            new = replace(new, times=new.clock + before[new.owners])
         return changed, self.pipeline.table(new, outputs)
 
-    def batch_key(self, rows: Rows) -> Hashable | None:
-        """A column is read as a whole, so rows share one only if none changes how others read."""
-        numbers, time = self.schema.numbers, self.schema.time
-        if any(len(values) > 1 for values in rows.values()) or len(time) > 1:
-            return None
-        if not all(name in rows for name in (*numbers, *time)):
-            return None
-        if any(rows[name].dtype == object for name in numbers):
-            return None
-        layout = tuple((name, values.dtype) for name, values in rows.items())
-        if not time:
-            return layout
-        stamp = cell_text(rows[time[0]][0])
-        if self.pipeline.columns.formats.get("time") == "count":
-            return layout if COUNTER.fullmatch(stamp) else None
-        written = ISO_TIME.fullmatch(stamp)
-        return (layout, written.groups()) if written else None
+    def advance_plain(
+        self, sequences: Sequences, cells: Cells, future: Cells | None
+    ) -> tuple[Sequences, Columns]:
+        columns, reader = self.pipeline.columns, self._reader
+        if len(next(iter(cells.values()))) > 1:
+            raise NotPlain
+        ids = reader.ids_among(cells, columns.id)
+        key = tuple(reader.labels(cells, name)[0] for name in ids)
+        arrival = _Arrival(key, self._plain_rows(cells))
+        keys: dict[str, Any] = {name: list(cells[name]) for name in ids}
+        if columns.time:
+            times, dtype = reader.times(cells, columns.time)
+            keys["time"] = plain.written(times, dtype)
+            values = [times.values.item() / (SECOND if times.dated else 1)]
+            arrival = _Arrival(key, arrival.rows, values, cells[columns.time[0]], times.dated)
+        changed, outputs = self._take_in(sequences, [arrival])
+        keys.setdefault("time", [changed[key].count])
+        wanted = {name: keys[name] for name in self.schema.text_outputs if name in keys}
+        return changed, wanted | self.pipeline.answers(outputs)
 
-    def keyed_by(self, column: str, table: Table) -> Self:
-        columns = self.pipeline.columns
-        ids = (column, *(columns.id if any(map(table.has, columns.id)) else ()))
-        pipeline = replace(self.pipeline, columns=replace(columns, id=ids))
-        return type(self)(pipeline, self.network, self.carry)
+    @cached_property
+    def _reader(self) -> PlainReader:
+        return PlainReader(self.table)
 
-    def _outputs(
-        self, encoded: EncodedSignals, old: list[SequenceState], new: Recordings
-    ) -> tuple[Floats, list[Any]]:
-        """The network's output for each new row, or each sequence; and each one's new memory."""
-        signals, memories = self.pipeline.signals, [state.memory for state in old]
-        spans = Spans(np.arange(len(new)), encoded.offsets[1:] - new.lengths, new.lengths)
-        if not self.pipeline.carries_state:
-            outputs = signals.outputs(encoded, self.network)
-            fresh = ranges(spans.starts, new.lengths)
-            return outputs[fresh] if signals.framing.per_step else outputs, memories
-        pieces: list[Any] = [None] * len(new)
-        for group in spans.groups():
-            inputs = signals.inputs(encoded, spans.take(group))
-            output, memory = self.carry(inputs, _stacked([memories[n] for n in group]))
-            for row, n in enumerate(group):
-                pieces[n], memories[n] = output[row, : spans.lengths[n]], memory[row].copy()
-        return np.concatenate(pieces, dtype=np.float64), memories
-
-    def _rows(self, new: Recordings) -> Rows:
-        numbers = len(self.pipeline.columns.numbers)
+    def _plain_rows(self, cells: Cells) -> Rows:
+        columns, reader = self.pipeline.columns, self._reader
+        labels = [reader.labels(cells, name)[0] for name in columns.categories]
         rows = {
-            "numbers": new.inputs.iloc[:, :numbers].to_numpy(np.float64),
-            "categories": new.inputs.iloc[:, numbers:].to_numpy(object),
+            "numbers": reader.numbers(cells, self.pipeline.signals.preparation.numeric),
+            "categories": np.array([labels], object),
+        }
+        if columns.events:
+            rows["events"] = reader.numbers(cells, columns.events)
+        if columns.downtime:
+            rows["downtime"] = 1.0 * (np.abs(reader.numbers(cells, [columns.downtime])[0]) > 0)
+        return rows
+
+    def _arrivals(self, new: Recordings, table: Table) -> list[_Arrival]:
+        preparation = self.pipeline.signals.preparation
+        columns = {
+            "numbers": new.inputs[list(preparation.numeric)].to_numpy(np.float64),
+            "categories": new.inputs[list(preparation.categories)].to_numpy(object),
             "events": new.events,
             "downtime": None if new.downtime is None else new.downtime.astype(np.float64),
         }
-        return {name: values for name, values in rows.items() if values is not None}
+        rows = {name: values for name, values in columns.items() if values is not None}
+        parts = zip(keys_of(new.ids), map(slice, new.starts, new.offsets[1:]), strict=True)
+        if new.times is None:
+            return [_Arrival(key, taken(rows, part)) for key, part in parts]
+        names = time_columns(table, self.pipeline.columns.time)
+        times = read_times(table, names)
+        shown = table.column(names[0]).array.take(new.rows) if len(names) == 1 else new.times.array
+        values = (times.values[new.rows] / (SECOND if times.dated else 1)).tolist()
+        return [
+            _Arrival(key, taken(rows, part), values[part], shown[part], times.dated)
+            for key, part in parts
+        ]
 
-    def _recordings(self, sequences: list[Rows], new: Recordings) -> Recordings:
-        columns, rows = self.pipeline.columns, joined(*sequences)
-        inputs = pd.DataFrame(rows["numbers"], columns=list(columns.numbers))
-        for name, values in zip(columns.categories, rows["categories"].T, strict=True):
-            inputs[name] = values
-        lengths: Ints = np.array([len(each["numbers"]) for each in sequences])
-        return Recordings(
-            new.name,
-            inputs,
-            offsets_of(lengths),
-            new.ids,
-            np.arange(len(inputs)),
-            events=rows.get("events"),
-            downtime=rows["downtime"] > 0 if columns.downtime else None,
+    def _take_in(self, sequences: Sequences, arrivals: list[_Arrival]) -> tuple[Sequences, Floats]:
+        """The new states, and the network's output for each new row or each sequence."""
+        old = [self._to_continue(sequences.get(each.key, UNSTARTED), each) for each in arrivals]
+        for state, arrival in zip(old, arrivals, strict=True):
+            self._refuse_placeholders(state, arrival.rows["numbers"])
+        states, outputs = self._run(old, arrivals)
+        leaps = []
+        for n, arrival in enumerate(arrivals):
+            if arrival.times and slips.progress(old[n].marks, arrival.times).leap:
+                leaps.append(n)
+        # The state to go back to has taken every new row but the last.
+        if longer := [n for n in leaps if arrivals[n].length > 1]:
+            heads = [arrivals[n].without_last() for n in longer]
+            taken_in, _ = self._run([old[n] for n in longer], heads, quiet=True)
+            for n, state in zip(longer, taken_in, strict=True):
+                old[n] = state
+        for n in leaps:
+            states[n] = slips.with_fallback(states[n], old[n])
+        return {each.key: state for each, state in zip(arrivals, states, strict=True)}, outputs
+
+    def _to_continue(self, state: SequenceState, arrival: _Arrival) -> SequenceState:
+        """New rows must come after a sequence's last."""
+        if not arrival.times or not state.marks:
+            return state
+        if arrival.dated == state.marks["dated"]:
+            day = DAY / SECOND if arrival.dated else None
+            state = slips.state_to_continue(state, arrival.times[0], day)
+            if not state.marks or arrival.times[0] > state.marks["latest"]:
+                return state
+        ids = ", ".join(map("=".join, zip(self.schema.id, arrival.key, strict=False)))
+        whose = f" of the sequence with {ids}" if ids else ""
+        raise GatewiseError(
+            f"The time {arrival.shown[0]} is not after {state.marks['shown']}, the latest{whose}. "
+            "To start a new run, reset the stream."
         )
+
+    def _refuse_placeholders(self, state: SequenceState, new: Floats) -> None:
+        signals, kept = self.pipeline.signals, state.rows.get("numbers", new[:0])
+        if self._reader.markers.extremes_are_real or (signals.difference and not len(kept)):
+            return
+        scaler = signals.preparation.scaler
+        # Such a model knows the usual range of the changes, and not of the levels.
+        level = fill_forward(kept)[-1] if signals.difference else 0
+        usual = level + scaler.low, level + scaler.high
+        slips.refuse_placeholders(signals.preparation.numeric, new, kept, *usual)
+
+    def _run(
+        self, old: list[SequenceState], arrivals: list[_Arrival], quiet: bool = False
+    ) -> tuple[list[SequenceState], Floats]:
+        signals, pairs = self.pipeline.signals, list(zip(old, arrivals, strict=True))
+        rows = [joined(state.rows, arrival.rows) for state, arrival in pairs]
+        if not quiet:
+            # A change is judged against the rows before it. A value needs none.
+            recent = [arrival.rows for arrival in arrivals]
+            if lag := signals.difference:
+                starts = (slice(max(0, len(state) - lag), None) for state in old)
+                recent = list(map(taken, rows, starts))
+            signals.warn_if_unusual(_raw(recent))
+        lengths = np.array([arrival.length for arrival in arrivals])
+        outputs, memories = self._outputs(signals.encode(_raw(rows)), old, lengths)
+        states = []
+        for (state, arrival), own, memory in zip(pairs, rows, memories, strict=True):
+            total, marks = state.count + arrival.length, {}
+            if arrival.times:
+                marks = slips.progress(state.marks, arrival.times).marks
+                marks |= {"shown": str(arrival.shown[-1]), "dated": arrival.dated}
+            states.append(SequenceState(self._tail(own, total), total, memory, marks))
+        return states, outputs
+
+    def _outputs(
+        self, encoded: EncodedSignals, old: list[SequenceState], lengths: Ints
+    ) -> tuple[Floats, list[Any]]:
+        """The network's output for each new row, or each sequence; and each one's new memory."""
+        signals, memories = self.pipeline.signals, [state.memory for state in old]
+        spans = Spans(np.arange(len(old)), encoded.offsets[1:] - lengths, lengths)
+        if not self.pipeline.carries_state:
+            outputs = signals.outputs(encoded, self.network)
+            fresh = ranges(spans.starts, lengths)
+            return outputs[fresh] if signals.framing.per_step else outputs, memories
+        if len(old) == 1:
+            memory = None if memories[0] is None else memories[0][None]
+            output, memory = self.carry(signals.inputs(encoded, spans), memory)
+            return output[0].astype(np.float64), [memory[0]]
+        pieces: list[Any] = [None] * len(old)
+        for group in spans.groups():
+            inputs = signals.inputs(encoded, spans.take(group))
+            output, memory = self.carry(inputs, _stacked([memories[n] for n in group]))
+            for row, n in enumerate(group.tolist()):
+                pieces[n], memories[n] = output[row, : lengths[n]], memory[row].copy()
+        return np.concatenate(pieces, dtype=np.float64), memories
 
     def _tail(self, rows: Rows, total: int) -> Rows:
         """The rows that later answers depend on. The first takes the values that fill its gaps."""
@@ -153,32 +244,17 @@ class SensorStreamer(Streamer[SensorPipeline]):
         return max(0, start - context) // framing.stride * framing.stride
 
 
+def _raw(sequences: list[Rows]) -> RawSignals:
+    rows = joined(*sequences)
+    offsets = np.array([0, *accumulate(len(each["numbers"]) for each in sequences)])
+    downtime = rows["downtime"] > 0 if "downtime" in rows else None
+    labels = list(rows["categories"].T)
+    return RawSignals(rows["numbers"], labels, offsets, rows.get("events"), downtime)
+
+
 def _stacked(memories: list[Any]) -> Any:
     """One row for each sequence, with zeros for one that has not begun."""
     begun = next((each for each in memories if each is not None), None)
     if begun is None:
         return None
-    return np.stack([np.zeros_like(begun) if each is None else each for each in memories])
-
-
-def _latest_times(old: list[SequenceState], new: Recordings) -> list[dict[str, Any]]:
-    """Each sequence's new marks. Its new rows must come after its last."""
-    if new.times is None:
-        return [{} for _ in old]
-    marks = []
-    ends = zip(new.times[new.starts], new.times[new.offsets[1:] - 1], strict=True)
-    for n, (state, (first, last)) in enumerate(zip(old, ends, strict=True)):
-        dated = isinstance(first, pd.Timestamp)
-        if state.marks and (
-            dated != state.marks["dated"] or _number(first) <= state.marks["latest"]
-        ):
-            raise GatewiseError(
-                f"The time {first} is not after {state.marks['shown']}, the latest of "
-                f"{new.label(n)}. To start a new run, reset the stream."
-            )
-        marks.append({"latest": _number(last), "shown": str(last), "dated": dated})
-    return marks
-
-
-def _number(time: Any) -> float:
-    return time.timestamp() if isinstance(time, pd.Timestamp) else float(time)
+    return np.array([np.zeros_like(begun) if each is None else each for each in memories])
