@@ -347,3 +347,43 @@ def test_a_gate_that_its_weights_shut_is_a_fault_only_without_skill():
     model.rnn.weight_ih_l0.data[16:32, 2] = -3
     assert not problems(diagnose(model, x, mse_loss, target=model(x).detach()))
     assert problems(diagnose(model, x, mse_loss, target=noise(32))) == ["forget-collapse"]
+
+
+class TokenLoop(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.cell, self.head = nn.Embedding(900, 8), nn.GRUCell(8, 8), nn.Linear(8, 3)
+
+    def forward(self, tokens):
+        states = [None]
+        for step in tokens.t():
+            states.append(self.cell(self.embed(step), states[-1]))
+        return self.head(torch.stack(states[1:], dim=1))
+
+
+def test_a_square_batch_a_start_token_and_a_repeated_token_are_no_faults():
+    tokens = torch.randperm(900)[:144].view(12, 12)
+    tokens[:, 0], tokens[3, -1] = 7, tokens[3, -2]
+    assert not diagnose(TokenLoop(), tokens, lambda y: y.square().mean()).findings
+
+
+def test_a_second_sequence_keeps_its_own_length():
+    class Pair(Sorted):
+        def forward(self, *sides):
+            left, right = (Sorted.forward(self, x, x.any(dim=2).sum(dim=1)) for x in sides)
+            return left - right
+
+    real = torch.arange(12)[:, None] < torch.tensor([3, 12, 9, 6])[:, None, None]
+    sides = noise(4, 12, 3) * real, noise(4, 12, 3) * real.flip(0)
+    assert not problems(diagnose(Pair(lambda y, _, back: y.sum(dim=1)[back]), sides))
+
+
+def test_a_leak_into_outputs_of_another_width_than_the_target():
+    model, x = NextStep(2, bidirectional=True), noise(8, 31, 2)
+    model.head = nn.Linear(32, 9)
+    assert problems(diagnose(model, x[:, :-1], target=(x[:, 1:], noise(8)))) == ["target-leak"]
+
+
+def test_repeated_static_columns_are_not_collinear():
+    x = torch.cat([noise(8, 60, 2), torch.randn(8, 1, 12).expand(-1, 60, -1)], dim=2)
+    assert not problems(diagnose(Regression(columns=14), x))

@@ -15,6 +15,7 @@ from gatewise.doctor.case import Case, Context
 from gatewise.doctor.diagnosis import Diagnosis
 from gatewise.doctor.exam import examine
 from gatewise.doctor.findings import Finding
+from gatewise.doctor.nested import leaves
 from gatewise.doctor.recorder import Recorder
 from gatewise.errors import GatewiseError
 from gatewise.train import History
@@ -43,6 +44,7 @@ def diagnose(
         loss: From the model's output to the loss; with `target`, `loss(output, target)`. Without
             one, the gradient is that of the output at the last step.
         target: What the model should give. It lets leaks and flat or lagged forecasts show.
+            Of several tensors, the loss gets all and those checks use the first.
         names: The columns of the input that the first recurrent layer reads.
         tokens: For text, each row's tokens, to colour in the report.
         history: What `gatewise.train.fit` returned.
@@ -59,15 +61,17 @@ def diagnose(
         raise GatewiseError(
             f"{type(loss).__name__} compares the output with a target: pass target=."
         )
-    if target is not None and not isinstance(target, Tensor):
+    targets = [leaf for _, leaf in leaves(target) if isinstance(leaf, Tensor)]
+    if target is not None and not targets:
         target = as_tensor(target, "cpu")
+        targets = [target]
     inputs = as_tensor(inputs, "cpu") if isinstance(inputs, np.ndarray) else inputs
     objective = loss if loss is None or target is None else lambda output: loss(output, target)
     context = Context(
         type(model).__name__,
         names=None if names is None else [str(name) for name in names],
         tokens=tokens,
-        target=target,
+        target=targets[0] if targets else None,
         history=[history] if history else [],
     )
     return Diagnosis(Case(examine(model, inputs, objective), context))

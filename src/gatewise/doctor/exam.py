@@ -23,7 +23,7 @@ Loss = Callable[[Any], Tensor]
 # For each track, the norm of the gradient at h, and at c if it has one, as (time, batch).
 Gradients = list[dict[str, Tensor]]
 
-FEWEST_TO_SHUFFLE = 8
+FEWEST_TO_SHUFFLE, SHUFFLES = 8, 3
 # Each branch that the loss leaves out costs another pass back.
 MOST_BRANCHES = 8
 
@@ -108,7 +108,7 @@ def has_steps(output: Tensor, steps: int, lengths: Tensor) -> bool:
 def by_step(output: Tensor, steps: int, rows: int, time_first: bool) -> Tensor | None:
     """An output as (time, batch, n), if it has steps. `time_first` is for where either fits."""
     orders = [(steps, rows), (rows, steps)][:: 1 if time_first else -1]
-    layouts = [output, output.mT] if output.dim() == 3 else [output]
+    layouts = [output, output.movedim(-1, 1)] if output.dim() > 2 else [output]
     for layout, order in product(layouts, orders):
         if layout.shape[:2] == order or layout.shape[:1] == (steps * rows,):
             is_time_first = time_first if steps == rows else order[0] == steps
@@ -246,7 +246,13 @@ def _skill(exam: Exam, result: Any, loss: Loss) -> float | None:
     size = next((size for size in sizes if size >= FEWEST_TO_SHUFFLE), None)
     if size is None:
         return None
-    order = torch.randperm(size, generator=torch.Generator().manual_seed(0)).to(output.device)
-    shuffled = output.index_select(output.shape.index(size), order)
-    blind = loss(map_tensors(lambda _, x: shuffled if x is output else x, result)).mean().item()
+    generator = torch.Generator().manual_seed(0)
+
+    def shuffled_loss() -> float:
+        order = torch.randperm(size, generator=generator).to(output.device)
+        shuffled = output.index_select(output.shape.index(size), order)
+        return loss(map_tensors(lambda _, x: shuffled if x is output else x, result)).mean().item()
+
+    # The best of a few, so that a lucky batch does not pass for skill.
+    blind = min(shuffled_loss() for _ in range(SHUFFLES))
     return 1 - exam.loss / blind if blind > 0 else None

@@ -19,7 +19,7 @@ from gatewise.errors import GatewiseError
 Axes = tuple[int | None, int | None]
 
 # Padding is told from an idle signal by being all but absent from the rest of each row.
-MOST_FILL_INSIDE = 0.005
+MOST_FILL_INSIDE, FEWEST_PADDED = 0.005, 6
 
 
 @dataclass(frozen=True)
@@ -185,8 +185,16 @@ def lengths_shown(values: Tensor) -> Tensor | None:
     filled = (values == ends[flat, 0].mode().values).all(dim=2)
     padding = filled.flip(0).cumprod(dim=0).flip(0).bool()
     lengths = (~padding).sum(dim=0)
-    inside = (filled & ~padding).sum() / lengths.sum().clamp(min=1)
-    return lengths if lengths.any() and inside <= MOST_FILL_INSIDE else None
+    inside = (filled & ~padding).sum()
+    # Two equal tokens may end a row by chance, and a tail that every row has is part of the data.
+    is_chance = padding.sum() < FEWEST_PADDED and bool(inside or values[padding].any())
+    if is_chance or (lengths == lengths[0]).all() or inside > MOST_FILL_INSIDE * lengths.sum():
+        return None
+    return lengths
+
+
+def is_mask(given: Tensor) -> bool:
+    return given.dim() == 2 and bool(((given == 0) | (given == 1)).all())
 
 
 def _series(exam: Exam, name: str, axes: Axes) -> InputSeries:
@@ -218,8 +226,7 @@ def _candidates(exam: Exam, argument: str | None) -> list[str]:
         return unread, -min(given.dim(), 3), not given.is_floating_point()
 
     def is_data(given: Tensor) -> bool:
-        is_mask = given.dim() == 2 and bool(((given == 0) | (given == 1)).all())
-        return bool(given.any()) and not is_mask and not _is_initial_state(given, exam)
+        return bool(given.any()) and not is_mask(given) and not _is_initial_state(given, exam)
 
     names = [name for name, x in tensors.items() if x.dim() and (len(tensors) == 1 or is_data(x))]
     return sorted(names, key=rank)
@@ -231,8 +238,7 @@ def _aligned(exam: Exam, argument: str | None) -> InputSeries | None:
         return None
     track = exam.tracks[0]
     for find, name in product((_same_steps, _same_rows), _candidates(exam, argument)):
-        given = exam.trials.tensors[name]
-        if axes := (0, 1) if name in exam.trials.packed else find(given, exam):
+        if axes := (0, 1) if name in exam.trials.packed else find(name, exam):
             series = _series(exam, name, axes)
             if series.rows == track.rows and _has_steps_of(track, series.steps):
                 lengths = _in_order_given(track.lengths, series, exam)
@@ -254,8 +260,8 @@ def _has_steps_of(track: LayerPass, steps: int) -> bool:
     return steps == track.steps or (track.scan.lengths is not None and steps > track.steps)
 
 
-def _same_steps(given: Tensor, exam: Exam) -> Axes | None:
-    track = exam.tracks[0]
+def _same_steps(name: str, exam: Exam) -> Axes | None:
+    given, track = exam.trials.tensors[name], exam.tracks[0]
     fitting = [
         (time, batch)
         for time, batch in permutations(range(min(given.dim(), 3)), 2)
@@ -269,12 +275,13 @@ def _same_steps(given: Tensor, exam: Exam) -> Axes | None:
     # There are as many rows as steps.
     if given.shape == track.x.shape and torch.equal(given.transpose(0, 1), track.x):
         return 1, 0
-    return (1, 0) if track.batch_first else (0, 1)
+    likely, other = fitting[1::-1] if track.batch_first else fitting[:2]
+    return other if keeps_apart(exam.trials, _series(exam, name, other), 1) else likely
 
 
-def _same_rows(given: Tensor, exam: Exam) -> Axes | None:
+def _same_rows(name: str, exam: Exam) -> Axes | None:
     """For a layer that takes other steps than the input has: after a stride, or to forecast."""
-    rows = exam.tracks[0].rows
+    given, rows = exam.trials.tensors[name], exam.tracks[0].rows
     if given.dim() < 3 or rows not in given.shape[:2]:
         return None
     batch = given.shape.index(rows)
@@ -285,7 +292,7 @@ def _same_rows(given: Tensor, exam: Exam) -> Axes | None:
 def _with_time_axis(given: Tensor, batch: int, exam: Exam) -> Axes:
     if given.dim() != 3:
         return 1 - batch, batch
-    width = exam.first_width or (exam.tracks[0].x.shape[2] if exam.tracks else 1)
+    width = exam.first_width or (exam.tracks[0].x.shape[2] if exam.tracks else 0)
     channels_first = given.shape[1 - batch] == width < given.shape[2]
     return 2 if channels_first else 1 - batch, batch
 
@@ -306,7 +313,9 @@ def _found_by_trial(exam: Exam, argument: str | None) -> InputSeries | None:
     for series in options:
         if series.rows > 1 and keeps_apart(exam.trials, series, 1):
             return series
-    if single := [series for series in options if series.rows == 1]:
+    # An axis of one is a batch of one, unless it is the channel of (batch, channel, time).
+    single = [series for series in options if series.rows == 1]
+    if single and (len(given) == 1 or options[0].axes[0] != 2):
         return single[0]
     # No axis is kept apart: this is one sequence, or the model mixes its examples.
     count = len(given)

@@ -58,7 +58,7 @@ def _all_gates(case: Case, track: LayerPass, layer: LayerStats) -> Finding:
     shares = ", ".join(f"{name} {share(gate.saturated)}" for name, gate in layer.gates.items())
     return Finding(
         "saturated-gate",
-        _unless_doing_well(case),
+        _unless_learned(case),
         "Every gate is saturated",
         f"In {layer.name}, the share of values at an end of their range is: {shares}. "
         "Little gradient passes there.",
@@ -87,7 +87,7 @@ def _forget_gate(case: Case, track: LayerPass, layer: LayerStats) -> Iterator[Fi
         gate.mean > LOCKED and layer.steps >= FEWEST_STEPS and (harm := _harm_of_lock(layer, name))
     ):
         # A task may do well by its other paths, as a forecaster does by its seasonal references.
-        severity = "warning" if case.context.task and gate.mean > 0.99 else _unless_doing_well(case)
+        severity = "warning" if case.context.task and gate.mean > 0.99 else _unless_learned(case)
         title = f"The {name} gate never lets go"
         yield Finding("forget-locked", severity, title, f"{evidence} {harm}", *fix)
 
@@ -127,7 +127,7 @@ def _other_gates(case: Case, track: LayerPass, layer: LayerStats) -> Iterator[Fi
         stuck = min(gate.shut, gate.open) < 1 - ONE_SATURATED
         yield Finding(
             "reset-gate-stuck" if name == "reset" else "saturated-gate",
-            "warning" if stuck and state == "shut" else _unless_doing_well(case),
+            "warning" if stuck and state == "shut" else _unless_learned(case),
             f"The {name} gate is {f'stuck {state}' if stuck else 'saturated'}",
             f"In {layer.name}, the {name} gate is below 0.05 at {share(gate.shut)} of the steps "
             f"and above 0.95 at {share(gate.open)}." + fixes.bias_evidence(track, name),
@@ -143,7 +143,7 @@ def _growth(case: Case, track: LayerPass, layer: LayerStats) -> Iterator[Finding
     if growing.mean() >= GROWING_UNITS:
         yield Finding(
             "cell-state-growth",
-            _unless_doing_well(case),
+            _unless_learned(case),
             "The cell state grows without bound",
             f"In {layer.name}, the state of {counted(growing.sum(), 'unit')} of {len(growing):,} "
             f"averages {number(cell.halfway[growing].mean())} halfway through and "
@@ -152,6 +152,6 @@ def _growth(case: Case, track: LayerPass, layer: LayerStats) -> Iterator[Finding
         )
 
 
-def _unless_doing_well(case: Case) -> Severity:
+def _unless_learned(case: Case) -> Severity:
     """Training may saturate a gate on purpose, as in a latch or a counter."""
-    return "info" if case.doing_well else "warning"
+    return "info" if case.has_learned else "warning"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gatewise.doctor.case import Case
+from gatewise.doctor.exam import has_steps
 from gatewise.doctor.findings import Finding
 from gatewise.doctor.layers import FAINT, LayerStats, reach_of
 from gatewise.doctor.probe import OUTPUT
@@ -104,7 +105,10 @@ def unread_direction(case: Case) -> Iterator[Finding]:
 
 def _has_loss_at_each_step(case: Case, layer: LayerStats) -> bool:
     if case.exam.loss is None:
-        return case.per_step and case.has_head
+        track, output = case.track_of(layer), case.exam.output
+        if track and output is not None:
+            return case.has_head and has_steps(output, track.steps, track.lengths)
+        return case.has_head and case.per_step
     return 2 * (reach_of(layer.hidden_by_lag) or 0) >= layer.steps
 
 

@@ -131,11 +131,12 @@ def _scaling(series: InputSeries, columns: list[InputStats]) -> Iterator[str]:
 
 def _repeated_column(case: Case, series: InputSeries) -> Finding | None:
     columns = [each for each in case.inputs if each.argument == series.argument]
-    # Indicator columns that sum to one are usual, and a column that is not read does no harm.
+    # Columns of few values, such as indicators or static ones, often sum to one another by chance.
+    # A column that is not read does no harm.
     measured = [
         each
         for each in columns
-        if each.influence != 0 and len(np.unique(series.samples[:, each.column])) > 2
+        if each.influence != 0 and len(np.unique(series.samples[:, each.column])) > 2 * len(columns)
     ]
     most = min(len(series.samples) / SAMPLES_FOR_EACH_COLUMN, MOST_COLUMNS_CORRELATED)
     if not 1 < len(measured) <= most:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gatewise.arrays import Floats
 from gatewise.doctor.case import Case
+from gatewise.doctor.exam import by_step
 from gatewise.doctor.findings import Finding
 from gatewise.doctor.inputs import standardised
 from gatewise.doctor.matches import FEWEST_PAIRS, TargetMatch, is_too_close
@@ -88,27 +89,21 @@ def _output_reads(case: Case, match: TargetMatch, lead: int) -> bool:
         step = max(0, min(len(match.places), int(series.lengths.median()) - lead) - 1) // 2
         changed = times >= step + lead
     moves = trials.moves(series.disturbed(changed, match.columns))
-    if not moves:
-        return False
-    fitted = next((x for each in moves if (x := _like_target(each, target)) is not None), None)
-    if fitted is None:
-        moved = match.places[:, 0].numel() == 1 and moves[0].any()
-    else:
-        moved = fitted[match.places][: step + 1, :, match.target_columns].any()
-    return bool(moved) and trials.repeats
+    verdicts = (_moved_by(step, each, match, target) for each in moves or ())
+    return next((each for each in verdicts if each is not None), False) and trials.repeats
 
 
-def _like_target(moved: Tensor, target: Tensor) -> Tensor | None:
-    """For each value of the flattened target, whether any output for it moved."""
-    moved, shape = moved.squeeze(), target.squeeze().shape
-    layouts = [moved, moved.movedim(1, -1), moved.transpose(0, 1)] if moved.dim() > 1 else [moved]
-    for each in layouts:
-        if each.shape[: len(shape)] == shape or each.shape[:1] == (shape.numel(),):
-            return each.reshape(shape.numel(), -1).any(dim=1)
-    # A flattened target beside an output that keeps its steps and rows.
-    if moved.shape[:2].numel() == shape.numel() and len(shape) == 1:
-        return moved.reshape(shape.numel(), -1).any(dim=1)
-    return None
+def _moved_by(step: int, moved: Tensor, match: TargetMatch, target: Tensor) -> bool | None:
+    """Whether an output moved for the target's steps up to this one. None if it has other steps."""
+    steps, rows, columns = match.places.shape
+    if steps == 1:
+        if moved.squeeze().shape == target.squeeze().shape:
+            return bool(moved.flatten()[match.places][..., match.target_columns].any())
+        return bool(moved.any()) if columns == 1 else None
+    # Where the output can be read both ways, it must have moved in both.
+    layouts = [by_step(moved, steps, rows, time_first) for time_first in (True, False)]
+    early = [bool(each[: step + 1].any()) for each in layouts if each is not None]
+    return all(early) if early else None
 
 
 def _finding(case: Case, match: TargetMatch) -> Finding:

@@ -11,7 +11,7 @@ from gatewise.doctor.findings import Finding
 from gatewise.doctor.nested import leaves
 from gatewise.doctor.probe import LayerPass
 from gatewise.doctor.rules import fixes
-from gatewise.doctor.series import InputSeries
+from gatewise.doctor.series import InputSeries, is_mask
 from gatewise.doctor.trials import tolerance
 from gatewise.doctor.wording import share
 from gatewise.wording import counted
@@ -48,7 +48,7 @@ def padding(case: Case) -> Iterator[Finding]:
 
     unmasked = gradients if series.unmasked else {}
     readers = [name for name, each in unmasked.items() if (each & ~series.real).any()]
-    moves = _moves_without_padding(case, int(series.lengths.where(short, series.steps).argmin()))
+    moves = _moves_without_padding(case)
     if moves is None:
         backwards = any(t.scan.reverse and t.name in readers for t in case.exam.tracks)
         moves = bool(readers) and (backwards or not case.per_step)
@@ -105,7 +105,7 @@ def _mask(case: Case, by_layer: bool) -> fixes.Fix:
     )
 
 
-def _moves_without_padding(case: Case, row: int) -> bool | None:
+def _moves_without_padding(case: Case) -> bool | None:
     """Run a batch made of one short row, cut to its length. None if that shows nothing.
 
     Other values in the padding would not do: many models find their padding by its value.
@@ -115,26 +115,43 @@ def _moves_without_padding(case: Case, row: int) -> bool | None:
     fixed = any(type(leaf) in (int, np.ndarray) for _, leaf in leaves(trials.inputs))
     if fixed or trials.packed or trials.is_random or series.argument not in trials.tensors:
         return None
-    changes = {name: _only_row(x, series, row) for name, x in trials.tensors.items()}
-    before, after = trials.baseline, trials.outputs(changes)
+    # Another input with as many steps may be a sequence of its own, and must then stay whole.
+    alike = [each for each in case.arguments[1:] if each.steps == series.steps]
+    apart = [each for each in alike if not each.lengths.equal(series.lengths)]
+    apart = [each for each in apart if not is_mask(each.given)]
+    longest = torch.stack([each.lengths for each in (series, *apart) if not each.real.all()])
+    attempts = [(series.lengths, {each.argument for each in apart}), (longest.amax(dim=0), set())]
+    for lengths, whole in attempts:
+        row = int(lengths.where(series.lengths > 0, series.steps).argmin())
+        changes = {
+            name: _only_row(tensor, series, row, None if name in whole else int(lengths[row]))
+            for name, tensor in trials.tensors.items()
+        }
+        if (moves := _row_moves(case, row, trials.outputs(changes))) is not None:
+            return moves
+    return None
+
+
+def _row_moves(case: Case, row: int, after: list[Tensor] | None) -> bool | None:
+    rows, before = case.series.rows, case.exam.trials.baseline
     if not before or not after or len(before) != len(after):
         return None
     # Later outputs with the rows on their second axis are final states, which few models use.
     pairs = [
         (old, new)
         for place, (old, new) in enumerate(zip(before, after, strict=True))
-        if old.dim() == new.dim() and series.rows in new.shape[: 1 if place else 2]
+        if old.dim() == new.dim() and rows in new.shape[: 1 if place else 2]
     ]
     for old, new in pairs:
-        axes = [n for n in range(min(2, new.dim())) if old.shape[n] == new.shape[n] == series.rows]
+        axes = [n for n in range(min(2, new.dim())) if old.shape[n] == new.shape[n] == rows]
         shared = tuple(slice(min(sizes)) for sizes in zip(old.shape, new.shape, strict=True))
-        change = (new[shared] - old[shared]).select(axes[0], row) if axes else torch.zeros(())
-        if (change.abs() > tolerance(old, LEAST_EFFECT)).any():
-            return trials.repeats
+        change, least = (new[shared] - old[shared]).abs(), tolerance(old, LEAST_EFFECT)
+        if axes and all((change.select(axis, row) > least).any() for axis in axes):
+            return case.exam.trials.repeats
     return False if pairs else None
 
 
-def _only_row(tensor: Tensor, series: InputSeries, row: int) -> Tensor:
+def _only_row(tensor: Tensor, series: InputSeries, row: int, length: int | None) -> Tensor:
     """Every row becomes this one. The batch keeps its size, which a model may have fixed."""
     time, batch = series.axes
     assert time is not None
@@ -143,6 +160,7 @@ def _only_row(tensor: Tensor, series: InputSeries, row: int) -> Tensor:
         return tensor
     tensor = tensor.index_select(axes[0], torch.full((series.rows,), row, device=tensor.device))
     along = 1 - axes[0] if tensor.dim() == 2 else time
-    if along != axes[0] and tensor.shape[along : along + 1] == series.given.shape[time : time + 1]:
-        return tensor.narrow(along, 0, int(series.lengths[row])).contiguous()
-    return tensor
+    has_steps = tensor.shape[along : along + 1] == series.given.shape[time : time + 1]
+    if length is None or along == axes[0] or not has_steps:
+        return tensor
+    return tensor.narrow(along, 0, length).contiguous()

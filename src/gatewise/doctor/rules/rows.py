@@ -17,6 +17,8 @@ STEPS, ROWS = 0, 1
 # The correlation of neighbours, along an axis that is in order and along one that is not.
 ORDERED, UNORDERED = 0.5, 0.25
 FEWEST_NEIGHBOURS = 200
+# The share of the rows that must end early for padding to show the layout.
+PADDED_ROWS = 0.25
 
 
 def mixing(case: Case) -> Iterator[Finding]:
@@ -96,10 +98,10 @@ def _runs_across_examples(case: Case) -> bool:
         moves = case.exam.trials.moves(series.disturbed(last_row))
         if moves and moves[0].float().mean() > 1.5 / series.rows:
             return True
-    if not case.per_step:
+    if not case.per_step and series.rows != series.steps:
         return False
 
-    # With an output at each step, both layouts are sound. Only the data tells which is meant.
+    # The output fits both layouts. Only the data tells which is meant.
     if case.predicts_next_step or not series.real.all():
         return False
     if target is not None:
@@ -108,7 +110,14 @@ def _runs_across_examples(case: Case) -> bool:
         matches = target_matches(series.transposed(), target)
         if any(match.is_next_step for match in matches):
             return True
-    return lengths_shown(series.transposed().values) is not None or _is_ordered_across(series)
+    return _is_padded_across(series) or _is_ordered_across(series)
+
+
+def _is_padded_across(series: InputSeries) -> bool:
+    lengths = lengths_shown(series.transposed().values)
+    if lengths is None:
+        return False
+    return bool(((lengths > 0) & (lengths < series.rows)).float().mean() > PADDED_ROWS)
 
 
 def _is_ordered_across(series: InputSeries) -> bool:
