@@ -11,6 +11,7 @@ from copy import deepcopy
 from functools import cache, partial
 from itertools import product
 
+import doctor_dev_styles as dev_styles
 import doctor_models as models
 import doctor_scored_styles as scored_styles
 import doctor_styles as styles
@@ -27,7 +28,7 @@ SPLITS = {
     "dev": (0, [("waves", 40), ("etth1", 64)], ("adding", 200)),
     "scored": (1, [("vic_elec", 48), ("driven", 32), ("cmapss", 80)], ("recall", 250)),
 }
-STYLES = {"dev": styles.STYLES, "scored": scored_styles.STYLES}
+STYLES = {"dev": dev_styles.STYLES, "scored": scored_styles.STYLES}
 WIDTHS = (16, 32, 64)
 STEPS, LONG_STEPS = 200, 400
 # A fix recovers the twin's error if it comes within this share of it, plus a little.
