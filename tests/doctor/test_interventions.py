@@ -136,6 +136,13 @@ def test_an_unscaled_static_column_is_followed_to_the_weights(pack, unpack, name
     assert not problems(diagnose(model, inputs))
 
 
+def test_names_may_cover_every_input():
+    inputs = {"second": noise(16, 2) * torch.tensor([1, 3000]), "first": noise(16, 30, 3)}
+    found = diagnose(WithStatic(lambda x, s: (x, s)), inputs, names=["slope", "area", *"abc"])
+    assert found.findings[0].title == '"area" is not scaled'
+    assert [each.name for each in found.inputs] == [*"abc", "slope", "area"]
+
+
 def test_whole_numbers_may_be_unscaled_too():
     model = WithStatic(lambda x, years: (x, years.float()))
     names = {"inputs": [noise(16, 30, 3), torch.randint(1950, 2020, (16, 2))]}

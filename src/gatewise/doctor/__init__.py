@@ -45,7 +45,8 @@ def diagnose(
             one, the gradient is that of the output at the last step.
         target: What the model should give. It lets leaks and flat or lagged forecasts show.
             Of several tensors, the loss gets all and those checks use the first.
-        names: The columns of the input that the first recurrent layer reads.
+        names: The columns of the input that the first recurrent layer reads, or those of all the
+            numeric inputs, in the order given.
         tokens: For text, each row's tokens, to colour in the report.
         history: What `gatewise.train.fit` returned.
 

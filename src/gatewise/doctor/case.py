@@ -14,7 +14,7 @@ from gatewise.doctor.layers import LayerStats, measure_layer
 from gatewise.doctor.loops import measure_loop
 from gatewise.doctor.matches import TargetMatch, target_matches
 from gatewise.doctor.probe import LayerPass
-from gatewise.doctor.series import InputSeries, main_series, other_series
+from gatewise.doctor.series import InputSeries, main_series, other_series, with_names
 from gatewise.train import History
 
 # A model is doing well if its loss is this much below that of its own outputs shuffled, or if
@@ -114,17 +114,17 @@ class Case:
     context: Context
 
     @cached_property
+    def arguments(self) -> list[InputSeries]:
+        """The main input, then the others. A task's other inputs are not the user's concern."""
+        context, is_task = self.context, self.context.task is not None
+        main = main_series(self.exam, context.argument, is_masked=is_task)
+        found = [main] if is_task else [main, *other_series(self.exam, main, context.target)]
+        return found if context.names is None else with_names(found, context.names, self.exam)
+
+    @property
     def series(self) -> InputSeries:
         """The input that the first recurrent layer reads."""
-        context = self.context
-        return main_series(self.exam, context.names, context.argument, context.task is not None)
-
-    @cached_property
-    def arguments(self) -> list[InputSeries]:
-        """That input, then the others. A task's other inputs are its own work, not the user's."""
-        if self.context.task:
-            return [self.series]
-        return [self.series, *other_series(self.exam, self.series, self.context.target)]
+        return self.arguments[0]
 
     @cached_property
     def inputs(self) -> list[InputStats]:

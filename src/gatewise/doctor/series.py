@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import permutations, product
+from itertools import islice, permutations, product
 
 import torch
 from torch import Tensor
@@ -137,9 +137,7 @@ def keeps_apart(trials: Trials, series: InputSeries, axis: int) -> bool:
     return bool(ours.any() and theirs.any() and not (ours & theirs).any())
 
 
-def main_series(
-    exam: Exam, names: Sequence[str | None] | None, argument: str | None, is_masked: bool
-) -> InputSeries:
+def main_series(exam: Exam, argument: str | None, is_masked: bool) -> InputSeries:
     """The argument that the first layer runs along, or failing that, the layer's own input."""
     series = _aligned(exam, argument) or _found_by_trial(exam, argument)
     if series is None:
@@ -148,11 +146,7 @@ def main_series(
         track = exam.tracks[0]
         name = f"the input of {track.name}"
         return _named(InputSeries(name, track.x, None, (0, 1), track.steps, track.lengths))
-    if names is not None and len(names) != series.width:
-        raise GatewiseError(
-            f"names has {len(names):,} entries, for an input of {series.width:,} columns."
-        )
-    series = _named(series) if names is None else replace(series, names=names)
+    series = _named(series)
     told = any(track.scan.lengths is not None for track in exam.tracks[:1])
     return series if is_masked or told else _with_padding(series)
 
@@ -164,6 +158,25 @@ def other_series(exam: Exam, main: InputSeries, target: Tensor | None) -> Iterat
             continue
         if axes := _axes_beside(given, main, exam, target):
             yield _with_padding(_named(_series(exam, name, axes)))
+
+
+def with_names(
+    arguments: list[InputSeries], names: Sequence[str | None], exam: Exam
+) -> list[InputSeries]:
+    """`names` are the first argument's columns, or those of all numeric ones in the order given."""
+    main, *others = arguments
+    if main.argument not in exam.trials.tensors:
+        return arguments
+    if len(names) == main.width:
+        return [replace(main, names=names), *others]
+    widths = {each.argument: each.width for each in arguments if each.given.is_floating_point()}
+    if len(names) != sum(widths.values()):
+        raise GatewiseError(
+            f"names has {len(names):,} entries, for an input of {main.width:,} columns."
+        )
+    rest = iter(names)
+    own = {name: list(islice(rest, widths[name])) for name in exam.trials.tensors if name in widths}
+    return [replace(each, names=own.get(each.argument, each.names)) for each in arguments]
 
 
 def no_sequences(exam: Exam) -> GatewiseError:

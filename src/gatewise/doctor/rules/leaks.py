@@ -109,7 +109,7 @@ def _moved_by(step: int, moved: Tensor, match: TargetMatch, target: Tensor) -> b
 def _finding(case: Case, match: TargetMatch) -> Finding:
     series, place = match.series, match.columns[0]
     name = series.argument if match.is_whole_input else column(str(series.names[place]))
-    source = f"the input {name}"
+    source = f"the input {name}" if series.argument == "x" or name.startswith('"') else name
     if match.is_next_step:
         evidence = (
             f"Each step's target is {source}, {counted(match.lead, 'step')} later. Changing the "
@@ -123,9 +123,7 @@ def _finding(case: Case, match: TargetMatch) -> Finding:
         evidence = f"The target begins with the last {shared} of {source}"
         fix = "End each window of input before its target begins, and train again.", ""
     else:
-        evidence = (
-            f"{capitalised(source)} has a correlation of {match.closeness:.4f} with the target"
-        )
+        evidence = f"The target has a correlation of {match.closeness:.4f} with {source}"
         shift = "shift the target one step later than the input, and train again."
         if match.is_whole_input and match.is_exact and series.steps > 1:
             fix = capitalised(shift), ""
@@ -136,7 +134,7 @@ def _finding(case: Case, match: TargetMatch) -> Finding:
                 f"{advice} If it is the series to forecast, {shift}" if may_be_own else advice,
                 command,
             )
-    evidence += f", and changing it moves the output. {CONSEQUENCE}"
+    evidence += f", and changing that moves the output. {CONSEQUENCE}"
     return Finding("target-leak", "warning", TITLE, evidence, *fix)
 
 
