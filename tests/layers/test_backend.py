@@ -20,6 +20,7 @@ from twins import (
 )
 
 from gatewise.backends.cpu import jit, target, workspace
+from gatewise.backends.cpu.crew import Governor
 from gatewise.backends.cpu.kernel import build_kernel
 from gatewise.backends.cpu.program import Threads, compile_step
 from gatewise.backends.cpu.routines import build_routines
@@ -149,6 +150,21 @@ def test_a_crew_needs_no_thread_but_its_leader(monkeypatch):
     torch.set_num_threads(1)
     for batch in (2, 90):
         assert_twins(fast, plain, sequence(6, batch, 7))
+
+
+def test_helpers_rest_when_they_keep_stalling_and_not_for_one_hiccup():
+    governor = Governor()
+    governor.record(-0.01, now=0)
+    assert governor.resumes_at == 0
+    rests = []
+    for _ in range(12):
+        now = governor.resumes_at
+        governor.record(-0.004, now)
+        rests.append(governor.resumes_at - now)
+    assert 0.004 / rests[-1] < 0.05
+    governor.record(1, governor.resumes_at)
+    governor.record(-0.03, now=100)
+    assert governor.resumes_at < 100.03
 
 
 class Rounded(torch.autograd.Function):

@@ -8,6 +8,8 @@ import torch
 from published import SynapticLiquid
 from twins import Formula, assert_compiles, assert_near, sequence
 
+from gatewise.backends.cpu.kernel import build_kernel
+from gatewise.backends.cpu.target import host
 from gatewise.backends.plan import make_plan
 from gatewise.graph import walk
 from gatewise.graph.column_map import ColumnMap
@@ -63,13 +65,22 @@ def test_shapes_have_second_derivatives():
 
 
 def test_a_solver_over_all_pairs_of_units():
-    assert_compiles(SynapticLiquid(3, 19, solver_steps=2), sequence(5, 19, 3))
+    assert_compiles(SynapticLiquid(3, 19, solver_steps=5), sequence(5, 19, 3))
 
 
 def test_the_graph_does_not_grow_with_the_matrix_and_the_tape_never_holds_it():
     small, large = (step_of(SynapticLiquid(3, n)) for n in (8, 128))
     assert len(walk(small.results)) == len(walk(large.results))
     assert make_plan(large, large.leaves, 16).forward.sizes["tape"] < 128 * 128 / 2
+
+
+def test_further_solver_steps_add_no_functions():
+    def functions(solver_steps):
+        step = step_of(SynapticLiquid(3, 8, solver_steps))
+        plan = make_plan(step, step.leaves, 16)
+        return len(build_kernel(plan.backward, True, host()).functions)
+
+    assert functions(5) == functions(11)
 
 
 def test_every_view_of_an_array_is_recognised():

@@ -64,9 +64,9 @@ def make_plan(step: Step, wanted: Collection[Node] | None, alignment: int) -> Pl
         totals[gradient_of(source)] = by_value[value]
     outers = []
     for weight, value, dy in gradient.of_matrices:
-        size = weight.width * padded(weight.attrs[1], alignment)
+        size = weight.attrs[1] * padded(weight.width, alignment)
         total = totals.setdefault(gradient_of(weight), Region("totals", size))
-        outers.append((total, weight, simplify(dy), simplify(value)))
+        outers.append((total, weight, simplify(value), simplify(dy)))
 
     tape = {node: Region("tape", node.width) for node in _worth_saving(gradients, outers)}
     forward = Scheduler(results, alignment, saves=tape).run()
@@ -86,10 +86,10 @@ def _worth_saving(
     gradients: list[Result], outers: list[tuple[Region, Node, Node, Node]]
 ) -> list[Node]:
     """The forward values to keep for the backward pass, which redoes the plain arithmetic."""
-    roots = [result.value for result in gradients] + [dy for _, _, dy, _ in outers]
+    roots = [result.value for result in gradients] + [dy for *_, dy in outers]
     backward = dependents(roots, lambda node: node.op in ("d_output", "d_state"))
     read = {*roots, *(arg for node in backward for arg in node.args)} - backward
-    saved = dict.fromkeys(value for *_, value in outers)
+    saved = dict.fromkeys(value for _, _, value, _ in outers)
     widened: set[Node] = set()
     for node in walk(roots):
         repeats = node.op == "gather" and node.width >= WIDENING * node.args[0].width

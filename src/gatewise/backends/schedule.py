@@ -9,7 +9,8 @@ A row at a step is a slot. Intermediate values live in three kinds of record:
 sequence, written going forward and read going back).
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import string
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -47,6 +48,11 @@ class Region:
     size: int = 0
     offset: int = 0
 
+    @property
+    def kind(self) -> str:
+        """The name of its record, or the op of its buffer's leaf."""
+        return self.buffer.rstrip(string.digits)
+
 
 @dataclass(frozen=True)
 class Place:
@@ -57,8 +63,14 @@ class Place:
     through: ColumnMap | None = None
 
     @property
+    def start(self) -> int:
+        """In its region."""
+        return self.column + (self.through.offset if self.through else 0)
+
+    @property
     def offset(self) -> int:
-        return self.region.offset + self.column + (self.through.offset if self.through else 0)
+        """In its record or buffer."""
+        return self.region.offset + self.start
 
     def __add__(self, columns: int) -> "Place":
         return Place(self.region, self.column + columns)
@@ -95,6 +107,29 @@ class Sweep:
     @property
     def shape(self) -> list[int]:
         return shape_with(self.cuts, self.width)
+
+    @property
+    def regions(self) -> list[Region]:
+        return list(dict.fromkeys(place.region for place in places_of(self)))
+
+    def pattern(self) -> Hashable:
+        """Equal for sweeps that do the same, each on its own `regions`."""
+        regions = {region: index for index, region in enumerate(self.regions)}
+        order = walk((write.value for write in self.writes), stop_at=self.reads)
+        number = {node: index for index, node in enumerate(order)}
+
+        def where(place: Place) -> Hashable:
+            region = place.region
+            return regions[region], region.kind, region.size, place.column, place.through
+
+        values = [
+            where(self.reads[node])
+            if node in self.reads
+            else (node.op, node.attrs, *map(number.get, node.args))
+            for node in order
+        ]
+        writes = [(where(write.place), number[write.value], write.how) for write in self.writes]
+        return self.width, self.cuts, tuple(values), tuple(writes)
 
 
 @dataclass(frozen=True)
@@ -146,7 +181,8 @@ class Pass:
     sizes: dict[str, int]
     # The caller's buffers, in the order in which it gives them.
     buffers: tuple[Node, ...] = ()
-    # For each buffer that takes the gradient of a weight, where in `totals` that is summed.
+    # For each buffer that takes the gradient of a weight, where in `totals` that is summed. A
+    # matrix lies there transposed, since its wider side makes better use of vectors.
     totals: Mapping[Node, Region] = field(default_factory=dict)
 
     @property
@@ -207,7 +243,7 @@ class Scheduler:
             # Position 0 copies the carried state aside, after which it may be overwritten.
             self._write(result.place, result.value, (LOOP, 1), "add" if result.adds else "set")
         for total, weight, left, right in self.outers:
-            sizes = weight.width, weight.attrs[1], left.width // weight.width
+            sizes = weight.attrs[1], weight.width, right.width // weight.width
             outer = Outer(Place(total), self._home(left), self._home(right), *sizes)
             section, position = max(self.ready[left], self.ready[right], (AFTER, 0))
             self.products.append(((section, position + 1), outer))

@@ -124,7 +124,7 @@ class _TritonLaunch:
         for leaf, region in self.stages.work.totals.items():
             gradient = self.arguments[leaf.name]
             total = self.summed.narrow(0, region.offset, region.size)
-            gradient.copy_(total.view(*gradient.shape[:-1], -1)[..., : gradient.shape[-1]])
+            gradient.copy_(total.view(*leaf.attrs[1:], -1)[..., : leaf.width].t())
 
     def _in_order(self, steps: range) -> range:
         return steps[::-1] if self.stages.backward else steps

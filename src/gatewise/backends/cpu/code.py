@@ -298,6 +298,10 @@ class Function:
         callee = self.address(task) if isinstance(task, Function) else task
         self.call(TASK, callee, self.index(begin), self.index(end), arguments)
 
+    def ticks(self) -> Value:
+        """The processor's clock, in a unit of its own."""
+        return Value(self.builder, self.begin.call("llvm.readcyclecounter", I64))
+
     def pause(self) -> None:
         """Tell the processor that this thread is waiting for another."""
         if self.target.is_x86:

@@ -4,8 +4,14 @@ The threads are woken once. The first leads: it runs the kernel, and posts each 
 divided on a board. Every thread has its own share of a task, so that the same weights meet the same
 cache each time. The leader takes any share that is still unclaimed when it has done its own, and so
 only ever waits for work that is under way. Results do not depend on who did what.
+
+Torch's threads must still all report before a launch can return, which beside a busy process takes
+a time slice. The `Governor` notices that, and lets the leader work alone for a while.
 """
 
+import ctypes
+from collections.abc import Callable
+from time import perf_counter
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -23,8 +29,8 @@ from gatewise.backends.cpu.target import Target
 # The board's entries. What different threads write lies a line apart: two of the cache's, which
 # are fetched in pairs.
 LINE = 16
-SIZE = 0
-POSTED, TASK, ARGUMENTS, ITEMS = range(LINE, LINE + 4)
+WORKED, ELAPSED = range(2)  # the leader's ticks
+POSTED, TASK, ARGUMENTS, ITEMS, SIZE = range(LINE, LINE + 5)
 FIRST_SHARE = 2 * LINE
 CLAIMED, DONE = range(2)  # in each share's line: the number of the latest task
 DISMISSED = -1
@@ -32,7 +38,7 @@ PATIENCE = 1 << 14  # idle turns before a helper leaves, which is a fraction of 
 
 
 class CrewCall(NamedTuple):
-    """The arguments of `run_crew`, whose `end` is the number of threads. `main` gets them too."""
+    """How the arguments of `run_crew` start. Its `end` is the number of threads."""
 
     board: Pointer
     parallel_for: Pointer
@@ -46,6 +52,41 @@ class SharedTask(NamedTuple):
     task: Pointer
     arguments: Pointer
     is_divided: Number
+
+
+class Governor:
+    """An account of the seconds that helpers have saved and cost. In debt, it leaves them out."""
+
+    # After a rest there is credit to wake a thread with. A quiet machine earns enough for a hiccup.
+    FIRST_CREDIT, MOST_CREDIT = 0.0005, 0.02
+    # A rest lasts a multiple of the debt. That doubles each time, until the account is full again.
+    MOST_MULTIPLE, LONGEST_REST = 32, 0.5
+
+    def __init__(self) -> None:
+        self.credit, self.multiple, self.resumes_at = self.MOST_CREDIT, 1, 0.0
+
+    def run(self, run_crew: Callable[..., None], size: int, arguments: bytes, board: int) -> None:
+        began = perf_counter()
+        if began < self.resumes_at:
+            run_crew(0, 1, arguments)
+            return
+        run_crew(0, size, arguments)
+        ended = perf_counter()
+        worked, elapsed = _TICKS.from_address(board)
+        # Alone, the leader would have worked nearly twice as long, or longer.
+        self.record((1.75 * worked / (elapsed or 1) - 1) * (ended - began), ended)
+
+    def record(self, saved: float, now: float) -> None:
+        self.credit += saved
+        if self.credit >= self.MOST_CREDIT:
+            self.credit, self.multiple = self.MOST_CREDIT, 1
+        elif self.credit < 0:
+            self.resumes_at = now + min(-self.credit * self.multiple, self.LONGEST_REST)
+            self.credit = self.FIRST_CREDIT
+            self.multiple = min(2 * self.multiple, self.MOST_MULTIPLE)
+
+
+_TICKS = ctypes.c_int64 * 2
 
 
 def board_floats(threads: int) -> int:
@@ -78,14 +119,18 @@ def _run_crew(code: Function, member: Function) -> None:
             _line_of(call.board, share).set(CLAIMED, 0)
             _line_of(call.board, share).set(DONE, 0)
         extent = code.index(0), size, code.index(1)
+        began = code.ticks()
         code.call(PARALLEL_FOR, call.parallel_for, *extent, code.address(member), code.arguments)
+        call.board.set(ELAPSED, code.ticks() - began)
 
 
 def _member(code: Function, take: Function) -> None:
     call = code.arguments.fields(CrewCall)
     posted = call.board.entry(POSTED)
     with code.when(code.begin.equals(0)):
+        call.board.set(WORKED, 0 - code.ticks())
         code.run(call.main, 0, 0, code.arguments)
+        call.board.set(WORKED, call.board[WORKED] + code.ticks())
         posted.release(code.index(DISMISSED))
     with code.when(code.begin > 0):
         seen, idle = Variable(code.index(0)), Variable(code.index(0))
@@ -122,7 +167,9 @@ def _share(code: Function, take: Function) -> None:
         board.entry(POSTED).release(number)
         with code.loop(0, size) as share:
             code.run(take, share, number, board)
+        began = code.ticks()
         with code.loop(1, size) as share:
             done = _line_of(board, share).entry(DONE)
             with code.as_long_as(lambda: done.acquire() < number):
                 code.pause()
+        board.set(WORKED, board[WORKED] - (code.ticks() - began))

@@ -6,7 +6,7 @@ from gatewise.backends.cpu import bfloat
 from gatewise.backends.cpu.code import Function, Number, Pointer, Value, Variable
 
 
-class Packing(NamedTuple):
+class StripCopy(NamedTuple):
     """Copy a (depth, width) matrix in strips of one vector's width. Strides count floats.
 
     In bfloat16, one vector holds two steps of the depth.
@@ -33,19 +33,20 @@ class Narrowing(NamedTuple):
 
 
 class Summing(NamedTuple):
-    """Add up the workers' copies of a matrix, in their order, into a contiguous one."""
+    """Add up the workers' copies of a (depth, width) matrix, and write its transpose."""
 
     into: Pointer
     source: Pointer
+    depth: Number
     width: Number
-    source_row: Number
+    source_depth: Number
     workers: Number
     source_worker: Number
 
 
 def pack(code: Function, bf16: bool) -> None:
     """Strips `begin` to `end`: by vectors where the source allows, and the edges by numbers."""
-    p = code.arguments.fields(Packing)
+    p = code.arguments.fields(StripCopy)
     lanes, pace = code.target.lanes, 2 if bf16 else 1
     whole_strips = (p.width // lanes).at_most(code.end)
 
@@ -121,18 +122,19 @@ def narrow(code: Function) -> None:
 
 
 def add_up(code: Function) -> None:
-    """Rows `begin` to `end`."""
+    """Strips `begin` to `end`, by squares unless the matrix is smaller than one."""
     s = code.arguments.fields(Summing)
-    widest = code.target.lanes
-    for lanes, suits in ((widest, s.width >= widest), (1, s.width < widest)):
-        with (
-            code.when(suits),
-            code.loop(code.begin, code.end) as row,
-            code.loop(0, s.width, lanes) as start,
-        ):
-            column = start.at_most(s.width - lanes)  # the last vector overlaps the one before
-            source = s.source + row * s.source_row + column
-            total = Variable(source.load(lanes))
+    lanes = code.target.lanes
+    smallest = s.depth.at_most(s.width)
+    start, stop = code.begin * lanes, (code.end * lanes).at_most(s.width)
+    for size, suits in ((lanes, smallest >= lanes), (1, smallest < lanes)):
+        with code.when(suits), code.loop(start, stop, size) as n, code.loop(0, s.depth, size) as m:
+            # The last squares overlap those before them, and write the same numbers there.
+            column, k = n.at_most(s.width - size), m.at_most(s.depth - size)
+            lines = [s.source + (k + line) * s.source_depth + column for line in range(size)]
+            totals = [Variable(line.load(size)) for line in lines]
             with code.loop(1, s.workers) as worker:
-                total.value += (source + worker * s.source_worker).load(lanes)
-            (s.into + row * s.width + column).store(total.value)
+                for total, line in zip(totals, lines, strict=True):
+                    total.value += (line + worker * s.source_worker).load(size)
+            for row, vector in enumerate(_transposed([total.value for total in totals])):
+                (s.into + (column + row) * s.depth + k).store(vector)

@@ -9,21 +9,21 @@ from struct import Struct
 from typing import NamedTuple
 
 from gatewise.arrays import Ints
-from gatewise.backends.cpu.crew import CrewCall, board_floats
-from gatewise.backends.cpu.jit import Library
-from gatewise.backends.cpu.kernel import (
+from gatewise.backends.cpu.calls import WORTH_SHARING
+from gatewise.backends.cpu.crew import Governor, board_floats
+from gatewise.backends.cpu.header import (
     ALREADY,
     AS_NEEDED,
     FIRST,
     OVERREAD,
-    WORTH_SHARING,
+    RANKS,
     Footprint,
     KernelHeader,
-    build_kernel,
 )
+from gatewise.backends.cpu.jit import Library
+from gatewise.backends.cpu.kernel import build_kernel
 from gatewise.backends.cpu.routines import routines_for
 from gatewise.backends.cpu.row_order import RowOrder
-from gatewise.backends.cpu.sweep import rank_of
 from gatewise.backends.cpu.target import CACHE_LINE, Target
 from gatewise.backends.cpu.workspace import FLOAT_BYTES, Lease
 from gatewise.backends.plan import make_plan
@@ -32,7 +32,7 @@ from gatewise.graph import Node, Step, walk
 
 # The slots of a block. Going forward it should be small, for the input's projection to stay in
 # the cache. Going backward it is the depth of the weights' gradients, which should be large.
-FORWARD_BLOCK, BACKWARD_BLOCK = 24, 96
+FORWARD_BLOCK, BACKWARD_BLOCK = 24, 72
 # A part of the batch has few enough rows for one step's values to stay in the cache.
 FEWEST_ROWS, MOST_ROWS, MOST_STEP_FLOATS = 4, 48, 1 << 17
 WORTH_A_THREAD = 1 << 19  # multiply-adds
@@ -41,6 +41,7 @@ WORTH_A_THREAD = 1 << 19  # multiply-adds
 SLOTS_EACH, ROWS_EACH, ROWS_EACH_UNCACHED = 64, 2, 8
 CACHED_FLOATS = 1 << 17
 PACKING_SLOTS = 8  # packing the weights takes about as long as using them this many times
+_GOVERNOR = Governor()
 
 
 class Threads(NamedTuple):
@@ -60,14 +61,14 @@ class CpuKernel:
         build = partial(build_kernel, work, backward, target, bf16)
         self.library = Library(f"{backward} {bf16} {work.describe()}", build, target)
         self.main = self.library.address("main")
-        buffers = sum(1 + rank_of(each) for each in work.buffers)
-        self.arguments = Struct(f"{len(CrewCall._fields) + len(KernelHeader._fields) + buffers}q")
+        buffers = sum(1 + RANKS[each.op] for each in work.buffers)
+        self.arguments = Struct(f"{len(KernelHeader._fields) + buffers}q")
 
     def block_steps(self, order: RowOrder) -> int:
         return max(1, min(order.steps, -(-self.block_slots // order.part_rows)))
 
     def tape_floats(self, order: RowOrder, first: int, last: int) -> int:
-        return order.tape(first, last).slots * self.footprint.sizes["tape"] + OVERREAD
+        return order.tape(first, last).slots * self.footprint.work.sizes["tape"] + OVERREAD
 
 
 class CpuLaunch:
@@ -94,7 +95,7 @@ class CpuLaunch:
         self.packs = ALREADY if borrow else AS_NEEDED if order.is_one_step else FIRST
 
     def run(self, first: int, last: int, tape: int = 0) -> None:
-        self.kernel.routines.run_crew(0, self.threads.number, self._arguments(first, last, tape))
+        self._call(self._arguments(first, last, tape))
         if self.packs == FIRST:
             self.packs = ALREADY
 
@@ -103,10 +104,19 @@ class CpuLaunch:
         self.packs = FIRST
         self.run(0, 0)
         arguments = self._arguments(0, self.order.steps, 0)
-        return partial(self.kernel.routines.run_crew, 0, self.threads.number, arguments)
+        if self.threads.number == 1:
+            return partial(self.kernel.routines.run_crew, 0, 1, arguments)
+        return partial(self._call, arguments)
+
+    def _call(self, arguments: bytes) -> None:
+        run_crew, size = self.kernel.routines.run_crew, self.threads.number
+        if size == 1:
+            run_crew(0, 1, arguments)
+        else:
+            _GOVERNOR.run(run_crew, size, arguments, self.memory.address)
 
     def _arguments(self, first: int, last: int, tape: int) -> bytes:
-        """In the order of `CrewCall` and `KernelHeader`, which are too slow to build here."""
+        """In the order of `KernelHeader`, which is too slow to build here."""
         kernel, order = self.kernel, self.order
         return kernel.arguments.pack(
             self.memory.address,

@@ -12,7 +12,7 @@ from gatewise.backends.cpu.jit import TASK, Library
 from gatewise.backends.cpu.matmul import add_products
 from gatewise.backends.cpu.target import Target
 
-ROUTINES = ("share", "pack", "narrow", "add_up", "multiply", "multiply_rows", "pack_and_multiply")
+ROUTINES = ("share", "pack", "narrow", "add_up", "multiply", "accumulate", "pack_and_multiply")
 
 
 def build_routines(target: Target, bf16: bool) -> ir.Module:

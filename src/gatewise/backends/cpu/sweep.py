@@ -8,17 +8,16 @@ from typing import NamedTuple
 
 from gatewise.backends.cpu.code import Function, Number, Pointer, Value, Variable
 from gatewise.backends.cpu.elementwise import OPS
-from gatewise.backends.schedule import RECORDS, Pass, Place, Sweep, Write, places_of
+from gatewise.backends.cpu.header import buffer_at, position_of
+from gatewise.backends.schedule import RECORDS, Pass, Place, Region, Sweep, Write
 from gatewise.graph import Node
 from gatewise.graph.column_map import ColumnMap
 
 REDUCERS = {"sum": (0.0, OPS["add"]), "amax": (-math.inf, OPS["maximum"])}
-# The axes of each kind of buffer: (time, row, column), or the last of them.
-RANKS = {"input": 3, "output": 3, "state": 2, "row": 2, "matrix": 2, "vector": 1}
 
 
 class StepFrame(NamedTuple):
-    """A sweep's arguments. Its items are the active rows of one part, at one step."""
+    """The active rows of one part, at one step."""
 
     # The records of the first of them.
     step: Pointer
@@ -29,40 +28,39 @@ class StepFrame(NamedTuple):
     rows: Pointer  # their numbers in the batch
     time: Number
     next_time: Number
-    buffers: Pointer  # for each of the pass's buffers, its address and then its strides
+    kernel: Pointer  # its arguments
 
 
-def rank_of(buffer: Node) -> int:
-    return RANKS[buffer.op.removeprefix("d_")]
+def locations(work: Pass, sweep: Sweep) -> list[int]:
+    """For each region, its offset in a record or its buffer's position among the arguments."""
+    return [
+        region.offset if region.buffer in RECORDS else position_of(work, region.buffer)
+        for region in sweep.regions
+    ]
 
 
-def find_buffer(work: Pass, table: Pointer, name: str) -> tuple[Pointer, list[Value]]:
-    """A buffer's address and strides."""
-    position = 0
-    for buffer in work.buffers:
-        if buffer.name == name:
-            break
-        position += 1 + rank_of(buffer)
-    return table.pointer(position), [table[position + 1 + n] for n in range(rank_of(buffer))]
-
-
-def write_sweep(code: Function, work: Pass, sweep: Sweep) -> None:
-    frame = code.arguments.fields(StepFrame)
-    names = dict.fromkeys(place.region.buffer for place in places_of(sweep))
-    starts, row_strides, ahead = {}, {}, {}
-    for name in (name for name in names if name not in RECORDS):
-        starts[name], strides = find_buffer(work, frame.buffers, name)
-        row_strides[name] = strides[-2] if len(strides) > 1 else code.index(0)
-        if len(strides) == 3:
-            starts[name] += frame.time * strides[0]
-            ahead[name] = (frame.next_time - frame.time) * strides[0]
+def write_sweep(code: Function, work: Pass, sweep: Sweep, moves: bool) -> None:
+    """Rows `begin` to `end`. It is given a frame's address, and its `locations` if it `moves`."""
+    frame = code.arguments.pointer(0).fields(StepFrame)
+    starts, ahead = {}, {}
+    strides: dict[Region, Number] = {}
+    for n, (region, fixed) in enumerate(zip(sweep.regions, locations(work, sweep), strict=True)):
+        location = code.arguments[1 + n] if moves else fixed
+        if region.buffer in RECORDS:
+            starts[region] = getattr(frame, region.buffer) + location
+            strides[region] = 0 if region.buffer == "totals" else work.sizes[region.buffer]
+            continue
+        starts[region], own = buffer_at(frame.kernel, location, region.kind)
+        strides[region] = own[-2] if len(own) > 1 else 0
+        if len(own) == 3:
+            starts[region] += frame.time * own[0]
+            ahead[region] = (frame.next_time - frame.time) * own[0]
     with code.loop(code.begin, code.end) as index:
         row = frame.rows[index]
-        bases = {name: start + row * row_strides[name] for name, start in starts.items()}
-        for name in (name for name in names if name in RECORDS):
-            bases[name] = getattr(frame, name) + index * (
-                0 if name == "totals" else work.sizes[name]
-            )
+        bases = {
+            region: start + (index if region.buffer in RECORDS else row) * strides[region]
+            for region, start in starts.items()
+        }
         _RowWriter(code, sweep, bases, ahead).write()
 
 
@@ -87,7 +85,7 @@ class _RowWriter:
     """
 
     def __init__(
-        self, code: Function, sweep: Sweep, bases: dict[str, Pointer], ahead: dict[str, Value]
+        self, code: Function, sweep: Sweep, bases: dict[Region, Pointer], ahead: dict[Region, Value]
     ) -> None:
         self.code, self.sweep, self.bases, self.ahead = code, sweep, bases, ahead
         self.shape = sweep.shape
@@ -96,8 +94,7 @@ class _RowWriter:
     def write(self) -> None:
         for write in (each for each in self.sweep.writes if each.how in REDUCERS):
             region = write.place.region
-            start = self.bases[region.buffer] + region.offset
-            fill(self.code, start, region.size, REDUCERS[write.how][0])
+            fill(self.code, self.bases[region], region.size, REDUCERS[write.how][0])
         with ExitStack() as loops:
             self.indices = [loops.enter_context(self.code.loop(0, n)) for n in self.shape[:-1]]
             self._last_axis()
@@ -127,12 +124,12 @@ class _RowWriter:
         return self._strides(place)[-1]
 
     def _address(self, place: Place, column: Value) -> Pointer:
-        address = self.bases[place.region.buffer] + place.offset
+        address = self.bases[place.region] + place.start
         for index, stride in zip([*self.indices, column], self._strides(place), strict=True):
             if stride:
                 address += index * stride
-        if place.region.buffer in self.ahead:
-            (address + self.ahead[place.region.buffer]).prefetch()
+        if place.region in self.ahead:
+            (address + self.ahead[place.region]).prefetch()
         return address
 
     def _evaluate(self, column: Value, lanes: int) -> list[Value]:

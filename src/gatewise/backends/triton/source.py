@@ -169,7 +169,7 @@ class _SourceWriter:
 
     def at(self, place: Place) -> str:
         start = self.records.totals_at.get(place.region, place.region.offset)
-        return f"at_{place.region.buffer} + {start + place.offset - place.region.offset}"
+        return f"at_{place.region.buffer} + {start + place.start}"
 
     def sweep(self, sweep: Sweep) -> None:
         plain = []
