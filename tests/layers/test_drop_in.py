@@ -190,6 +190,7 @@ def test_a_weight_of_the_wrong_shape_raises():
         ours(sequence(7, 4, 5))
 
 
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize("backend", ["auto", "fused", "eager"])
 @pytest.mark.parametrize(
     ("kind", "options"),
@@ -198,6 +199,7 @@ def test_a_weight_of_the_wrong_shape_raises():
         ("LSTM", {"num_layers": 2, "dropout": 0.5, "bidirectional": True, "batch_first": True}),
         ("GRU", {"num_layers": 2, "dropout": 0.5, "batch_first": True}),
         ("GRU", {"bias": False}),
+        ("LSTM", {"proj_size": 4}),
         ("RNN", {"nonlinearity": "relu"}),
     ],
 )
@@ -212,6 +214,8 @@ def test_short_and_long_calls_have_torchs_numbers_strides_and_masks(kind, option
         assert [each.is_contiguous() for each in found] == [e.is_contiguous() for e in expected]
         assert len({each.data_ptr() for each in found}) == len(found)
     assert found[0].stride() == expected[0].stride()
+    x = sequence(1, 1, 5)[0]
+    assert_twins(ours, theirs, x, map_state(torch.randn_like, theirs(x)[1]))
 
 
 def test_a_seed_gives_torchs_masks_on_a_packed_batch():

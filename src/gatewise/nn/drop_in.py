@@ -17,6 +17,7 @@ from gatewise.nn.layer import Layer, check_backend, may_break_graph
 from gatewise.nn.sequences import Lengths, Packing, Sequences
 from gatewise.nn.stock_scans import run_stock
 from gatewise.nn.torch_op import TorchOpMethods
+from gatewise.scan.cudnn import OPS
 from gatewise.scan.dispatch import is_intercepted, unfit_for_kernel
 from gatewise.scan.modes import is_observed, is_transformed
 from gatewise.scan.state import State, flatten, map_state, shapes_of
@@ -31,7 +32,7 @@ CELL_OPS: dict[str, Callable[..., Any]] = {
 }
 # Measured costs, in the multiply-adds of one of torch's cell ops: calling such an op, launching a
 # kernel, and packing each weight for it.
-STEP_COST, LAUNCH_COST, PACKING_COST = 550_000, 1_800_000, 5
+STEP_COST, LAUNCH_COST, PACKING_COST = 700_000, 1_750_000, 4
 
 
 class _DropIn(Layer, TorchOpMethods):
@@ -125,21 +126,30 @@ class _DropIn(Layer, TorchOpMethods):
         return 0 < steps * (STEP_COST + rows * weights) <= LAUNCH_COST + PACKING_COST * weights
 
     def _run_short(self, x: Tensor, hx: State) -> tuple[Tensor, State]:
-        """A loop over torch's cell ops, which is quicker than its layer for a few steps."""
-        shape, layers, is_lstm = x.shape, self.num_layers, self.mode == "LSTM"
-        axis = int(self.batch_first)
-        size = (layers, shape[1 - axis], self.hidden_size)
-        if hx is None:
+        """Torch's ops, without the Python that its layer puts around them."""
+        shape, axis, is_lstm = x.shape, int(self.batch_first), self.mode == "LSTM"
+        if len(shape) == 2:
+            hx = None if hx is None else map_state(lambda each: each.unsqueeze(1), hx)
+            outputs, hx = self._run_short(x.unsqueeze(1 - axis), hx)
+            return outputs.squeeze(1 - axis), map_state(lambda each: each.squeeze(1), hx)
+        size = (len(self._all_weights), shape[1 - axis], self.hidden_size)
+        if hx is None and not self.proj_size:
             zeros = x.new_zeros(size)
-            start = (zeros, zeros) if is_lstm else zeros
-        else:
-            start = hx
-        plain = not (self.bidirectional or self.proj_size or (self.dropout and self.training))
-        fits = len(shape) == 3 and shapes_of(start) == ([size, size] if is_lstm else size)
-        if not (plain and fits and shape[2] == self.input_size and x.dtype is torch.float32):
+            hx = (zeros, zeros) if is_lstm else zeros
+        fits = shapes_of(hx) == ([size, size] if is_lstm else size) and shape[2] == self.input_size
+        if self.proj_size or not fits or x.dtype is not torch.float32:
             return super().forward(x, hx)
+        if not (self.bidirectional or (self.dropout and self.training)):
+            return self._loop_over_cell_ops(x, hx)
+        options = self.bias, self.num_layers, self.dropout, self.training, self.bidirectional
+        weights = weights_named(self, self._flat_weights_names)
+        outputs, *final = OPS[self.mode][0](x, hx, weights, *options, self.batch_first)
+        return outputs, tuple(final) if is_lstm else final[0]
+
+    def _loop_over_cell_ops(self, x: Tensor, start: State) -> tuple[Tensor, State]:
+        axis, is_lstm = int(self.batch_first), self.mode == "LSTM"
         step, finals = CELL_OPS[self.mode], []
-        values = [x.select(axis, 0)] if shape[axis] == 1 else list(x.unbind(axis))
+        values = [x.select(axis, 0)] if x.shape[axis] == 1 else list(x.unbind(axis))
         for depth, names in enumerate(self._all_weights):
             weights = weights_named(self, names)
             state: State = (start[0][depth], start[1][depth]) if is_lstm else start[depth]
