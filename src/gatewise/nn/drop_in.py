@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from gatewise.errors import GatewiseError
 from gatewise.nn.layer import Layer, check_backend, may_break_graph
-from gatewise.nn.sequences import Lengths, Packing, Sequences
+from gatewise.nn.sequences import Lengths, PackedLayout, Sequences
 from gatewise.nn.stock_scans import run_stock
 from gatewise.nn.torch_op import TorchOpMethods
 from gatewise.scan.cudnn import OPS
@@ -165,7 +165,7 @@ class _DropIn(Layer, TorchOpMethods):
     def _run_scans(self, x: Any, hx: State, lengths: Lengths, resets: Any) -> tuple[Any, State]:
         options = self.backend, self.checkpoint
         if isinstance(x, PackedSequence):
-            packing = Packing(x)
+            packing = PackedLayout(x)
             sequences = Sequences((packing.pad(x.data),), packing.lengths, None, False)
             outputs, hx = run_stock(self, sequences, hx, *options, packing)
             return packing.pack(outputs), hx

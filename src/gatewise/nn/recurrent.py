@@ -132,9 +132,8 @@ class Recurrent(Layer):
         if self.backend != "auto" or self.checkpoint or not x.numel():
             return False
         is_flat = isinstance(state, Tensor) or is_shaped(state, flatten(state))
-        return (
-            is_flat and all(isinstance(each, NESTS) for each in others) and is_short(self.cell, x)
-        )
+        are_nests = all(isinstance(each, NESTS) for each in others)
+        return is_flat and are_nests and is_short(self.cell, x)
 
     def _few_steps(
         self, x: Tensor, state: State, extra: Sequence[Tensor], context: Sequence[Tensor]
@@ -170,7 +169,7 @@ class Recurrent(Layer):
         return outputs, unflatten(final, state)
 
     def _start(self, cell: nn.Module, sequences: Sequences, context: Tensors) -> State:
-        """The state that a row keeps if it takes no step. Other rows' is set by a reset."""
+        """Zeros, unless a row may take no step and so must keep the cell's own initial state."""
         x, lengths, rows = sequences.inputs[0], sequences.lengths, sequences.rows
         layouts = [] if self.state_sizes is None else probing.layouts_of(self.state_sizes)
         if len(layouts) != 1:

@@ -123,7 +123,7 @@ def check_lengths(lengths: Lengths, steps: int, rows: int) -> Tensor | None:
     return whole
 
 
-class Packing:
+class PackedLayout:
     """Pads a PackedSequence and packs the outputs, with one indexing op each way."""
 
     def __init__(self, packed: PackedSequence) -> None:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from gatewise.errors import GatewiseError
-from gatewise.nn.sequences import Packing, Sequences
+from gatewise.nn.sequences import PackedLayout, Sequences
 from gatewise.scan import run
 from gatewise.scan.state import State, describe, flatten, shapes_of
 from gatewise.scan.stock import StockCell
@@ -16,7 +16,7 @@ def run_stock(
     hx: State,
     backend: str,
     checkpoint: bool = False,
-    packing: Packing | None = None,
+    packing: PackedLayout | None = None,
 ) -> tuple[Tensor, State]:
     """The outputs have time first, in memory too.
 
@@ -50,7 +50,7 @@ def run_stock(
     return x, stacked if nesting else stacked[0]
 
 
-def _dropout(x: Tensor, rate: float, packing: Packing | None) -> Tensor:
+def _dropout(x: Tensor, rate: float, packing: PackedLayout | None) -> Tensor:
     """A seed gives torch's masks, which for a packed batch are drawn in its order."""
     if packing is None:
         return nn.functional.dropout(x, rate)

@@ -121,8 +121,10 @@ def _run_auto(scan: Scan) -> Outcome:
 
 def is_short(cell: object, x: Tensor) -> bool:
     """Whether the loop would finish before a kernel has repaid its cost. `x` has time first."""
-    if isinstance(cell, StockCell) or _has_cudnn(x):
+    if isinstance(cell, StockCell):
         return False
+    if _has_cudnn(x):
+        return x.shape[0] == 1
     if is_library_class(type(cell)):
         return x.shape[0] < FEWEST_STEPS_TO_LAUNCH
     return x.shape[0] < FEWEST_STEPS_TO_TRACE[torch.is_grad_enabled()]
