@@ -34,6 +34,7 @@ nav:
       - Forecasting: forecast.md
       - Classifying sensor runs: classify.md
       - Regression and remaining life: regress.md
+      - Detecting faults: detect.md
       - Text: text.md
       - Training: training.md
       - Comparing and tuning: compare.md

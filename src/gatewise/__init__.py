@@ -12,6 +12,7 @@ _HOMES = {
     "Forecaster": "gatewise.tasks.forecast:Forecaster",
     "Classifier": "gatewise.tasks.classify:Classifier",
     "Regressor": "gatewise.tasks.regress:Regressor",
+    "Detector": "gatewise.tasks.detect:Detector",
     "Tagger": "gatewise.tasks.tag:Tagger",
     "Generator": "gatewise.tasks.generate:Generator",
     "load": "gatewise.tasks:load",

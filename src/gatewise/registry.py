@@ -13,6 +13,7 @@ TASKS = {
     "forecast": "gatewise.tasks.forecast:TASK",
     "classify": "gatewise.tasks.classify:TASK",
     "regress": "gatewise.tasks.regress:TASK",
+    "detect": "gatewise.tasks.detect:TASK",
     "tag": "gatewise.tasks.tag:TASK",
     "generate": "gatewise.tasks.generate:TASK",
 }

@@ -240,7 +240,7 @@ class Estimator(ABC, Generic[S, P]):
         batch = batch.to(device_of(self.network))
         context = self._context(batch, self.history)
         context = results.added_to(replace(context, title=title or context.title), self.judged_by)
-        return Diagnosis(case_of(self.network, batch, self.loss, context))
+        return Diagnosis(case_of(self.trained_part, batch, self.loss, context))
 
     def save(self, path: FilePath) -> None:
         """Write the model file, which `gatewise.load` opens."""
@@ -309,6 +309,11 @@ class Estimator(ABC, Generic[S, P]):
     @pipeline.setter
     def pipeline(self, pipeline: P) -> None:
         self._pipeline, self._pipeline_as_saved = pipeline, None
+
+    @property
+    def trained_part(self) -> nn.Module:
+        """What `batch` feeds, the loss judges and a diagnosis examines."""
+        return self.network
 
     @property
     def weights(self) -> dict[str, NDArray[Any]]:
@@ -429,7 +434,7 @@ class Estimator(ABC, Generic[S, P]):
         self._until_fitted.enter_context(threads_for(self.network, batches(0)))
         try:
             history = train.fit(
-                self.network, batches, self.loss, training, valid, self._callbacks, snapshot
+                self.trained_part, batches, self.loss, training, valid, self._callbacks, snapshot
             )
         except Interrupted as interrupt:
             history = interrupt.history

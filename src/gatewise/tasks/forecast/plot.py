@@ -1,46 +1,25 @@
 """A picture of the history, the forecast and its interval."""
 
-import warnings
-from pathlib import Path
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
-from matplotlib import font_manager
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from gatewise.data import FilePath, Grid, replacing
-from gatewise.data.outputs import check_picture_output
-from gatewise.notes import warn
+from gatewise.data import FilePath, Grid
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.intervals import quantile_name
+from gatewise.tasks.shared.drawing import drawing
 
 MOST_PANELS = 6
 HORIZONS_OF_HISTORY, HORIZONS_OF_BACKTEST = 7, 14
 ACTUAL, FORECAST = "#30343b", "#1f6fd0"
-FONTS = ("DejaVu Sans", "Noto Sans CJK SC", "Microsoft YaHei", "PingFang SC", "Arial Unicode MS")
-STYLE: dict[Any, Any] = {
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.titlelocation": "left",
-    "axes.titlesize": 11,
-    "axes.formatter.useoffset": False,
-    "date.converter": "concise",
-    "grid.alpha": 0.25,
-    "legend.frameon": False,
-    # Names come from the user's file, and a pair of dollar signs in one is not a formula.
-    "text.parse_math": False,
-}
 
 
 def draw(
     grid: Grid, table: pd.DataFrame, horizon: int, quantiles: tuple[float, ...], path: FilePath
 ) -> None:
     """One panel for each of the first few series and targets. A backtest shows its last windows."""
-    check_picture_output(path)
     ids = table.iloc[:, : len(grid.ids.columns)].set_axis(grid.ids.columns, axis=1)
     series = np.zeros(len(table), np.intp)
     if len(ids.columns):
@@ -48,9 +27,7 @@ def draw(
     targets = table["target"] if len(grid.targets) > 1 else np.full(len(table), grid.targets[0])
     groups: Any = table.groupby([series, targets], sort=False)
     shown = min(groups.ngroups, MOST_PANELS)
-    fonts = [font for font in FONTS if font in font_manager.get_font_names()]
-    with mpl.rc_context(STYLE | {"font.family": fonts}):
-        figure = Figure(figsize=(11, 1.6 + 2.3 * shown), layout="constrained")
+    with drawing(path, height=1.6 + 2.3 * shown) as figure:
         panels = figure.subplots(shown, squeeze=False)[:, 0]
         for axes, ((number, target), rows) in zip(panels, groups, strict=False):
             _draw_forecast(
@@ -59,10 +36,6 @@ def draw(
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
         if shown < groups.ngroups:
             figure.suptitle(f"The first {shown} of {groups.ngroups:,}", x=1, ha="right", size=10)
-        with replacing(path) as temporary, warnings.catch_warnings(record=True) as caught:
-            figure.savefig(temporary, format=Path(path).suffix[1:].lower(), dpi=130)
-    if any("Glyph" in str(warning.message) for warning in caught):
-        warn(f"{path}: no font here has all of a title's letters. Install {FONTS[1]}.")
 
 
 def _draw_history(

@@ -78,7 +78,7 @@ def survey(
         skipped = tuple(name for name in table.columns if name not in steps)
         return replace(roles, layout="wide", numbers=("value",), skipped=skipped), table
 
-    if not asked.id:
+    if not asked.id and "wide" not in settings.unused:
         warn(
             f"{table.name} is read as one recording, a row for each step. If it holds several, "
             "name their column with --id; if each row is a whole sequence, pass --wide."

@@ -1,0 +1,101 @@
+"""`gatewise.Detector` with its defaults: on SKAB, on NAB and on synthetic faults."""
+
+import json
+import time
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from faults import KINDS, MACHINES, add_fault, readings
+from harness import DATA, Results, parser, spread, table
+
+import gatewise
+
+NORMAL_SKAB_ROWS = 400
+RATE = 0.005
+TRAINING_STEPS, NORMAL_STEPS, FAULT_STEPS, SPACING, FAULTS_OF_A_KIND = 6000, 8000, 120, 400, 8
+
+
+def skab(seed):
+    """One model for all runs. Each run is read whole, and scored after its training rows."""
+    files = sorted((DATA / "skab/valve1").glob("*.csv"))
+    runs = [pd.read_csv(file, sep=";").assign(run=file.stem) for file in files]
+    normal = pd.concat([run[:NORMAL_SKAB_ROWS] for run in runs])
+    model = gatewise.Detector(id="run", time="datetime", exclude="anomaly,changepoint", seed=seed)
+    model.fit(normal)
+    labels = [run["anomaly"].where(run.index >= NORMAL_SKAB_ROWS) for run in runs]
+    reports = list(map(model.evaluate, runs, labels))
+    scores = pd.DataFrame([report.metrics for report in reports]).mean()
+    baseline = pd.DataFrame([report.baselines["mahalanobis"] for report in reports]).mean()
+    return {**scores, **baseline.add_prefix("mahalanobis ")}
+
+
+def nab(seed):
+    """One model for each file, trained on the rows before its first window."""
+    caught, rates = 0, {}
+    for name, windows in json.loads((DATA / "nab/windows.json").read_text()).items():
+        rows = pd.read_csv(DATA / "nab" / name, parse_dates=["timestamp"])
+        inside = sum(rows["timestamp"].between(*window) for window in windows)
+        later = rows["timestamp"] >= windows[0][0]
+        model = gatewise.Detector(time="timestamp", seed=seed).fit(rows[~later])
+        report = model.evaluate(rows, inside.where(later))
+        caught += round(report["events_caught"] * len(windows))
+        rates[f"other rows that alarm in {name.removesuffix('.csv')}, %"] = (
+            100 * report["false_alarm_rate"]
+        )
+    return {"windows caught of 7": caught, **rates}
+
+
+def synthetic(machine, seed):
+    """Three faults hide in the training rows. The later rows are scored clean, then with faults."""
+    rng = np.random.default_rng(seed)
+    steps = max(NORMAL_STEPS, (len(KINDS) * FAULTS_OF_A_KIND + 1) * SPACING)
+    rows, struck = readings(machine, TRAINING_STEPS + steps, rng)
+    train, test = rows[:TRAINING_STEPS].copy(), rows[TRAINING_STEPS:].reset_index(drop=True)
+    for kind, start in zip(rng.permutation(list(struck)), (1000, 3000, 5200), strict=False):
+        add_fault(train, kind, rng.choice(struck[kind]), start, 60, rng)
+    model = gatewise.Detector(false_alarm_rate=RATE, seed=seed).fit(train)
+    rate = model.predict(test[:NORMAL_STEPS])["alarm"].mean()
+
+    faults = []
+    for number, kind in enumerate(list(struck) * FAULTS_OF_A_KIND, 1):
+        channel, start = rng.choice(struck[kind]), number * SPACING
+        faults.append(
+            (kind, channel, start, add_fault(test, kind, channel, start, FAULT_STEPS, rng))
+        )
+    answers, outcomes = model.predict(test), []
+    for kind, channel, start, stop in faults:
+        causes = answers[start:stop].query("alarm == 1")["cause"]
+        # One false alarm must not count as catching a long fault.
+        caught = len(causes) >= (stop - start) / 10
+        right = causes.mode()[0] == channel if caught else np.nan
+        outcomes.append({"kind": kind, "caught": caught, "right": right})
+    means = 100 * pd.DataFrame(outcomes).set_index("kind").astype(float)
+    return {
+        "caught, %": means["caught"].mean(),
+        "right cause, %": means["right"].mean(),
+        "false alarms over the rate asked for": rate / RATE,
+        **means["caught"].groupby("kind").mean().add_suffix(" caught, %"),
+        **means["right"].groupby("kind").mean().add_suffix(" right, %"),
+    }
+
+
+CASES = {"skab": skab, "nab": nab} | {name: partial(synthetic, name) for name in MACHINES}
+
+
+def measure(name, seed):
+    started = time.process_time()
+    return CASES[name](seed) | {"CPU seconds": time.process_time() - started}
+
+
+def main():
+    arguments = parser(__doc__, CASES).parse_args()
+    results, lines = Results("detect", arguments.fresh), []
+    for name in arguments.cases:
+        runs = [results.get(f"{name}-{s}", partial(measure, name, s)) for s in arguments.seeds]
+        lines += [[name, key, spread([run[key] for run in runs], 3)] for key in runs[0]]
+    print(table(["Set", "Figure", "Mean (range)"], lines))
+
+
+if __name__ == "__main__":
+    main()

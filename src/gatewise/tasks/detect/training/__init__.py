@@ -1,0 +1,1 @@
+"""What needs torch: the network, its fitting and its scores."""

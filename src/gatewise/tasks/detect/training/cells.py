@@ -1,0 +1,135 @@
+"""The detector's two fixed cells. Their constants are measured on normal rows, not learned."""
+
+import torch
+from torch import Tensor, nn
+
+# Recent changes are summed with these decays. The first keeps only the latest change.
+DECAYS = (0.0, 0.5, 0.8, 0.92)
+# Trust in a channel's history grows by this share with each reading, and falls in a gap.
+TRUST_GAINED, TRUST_KEPT, LEAST_TRUST = 1 / 12, 0.8, 0.05
+
+# The monitor's statistics. Each has a value for every channel. The first few judge one step alone.
+STATISTICS = ("spike", "level", "relation", "mean level", "mean relation", "noise", "stuck")
+BRIEF_STATISTICS = 3
+SMOOTHING = 1 / 16
+LARGEST_SURPRISE = 4.0
+# A baseline stops following a level whose statistic is above this.
+GATE = 0.8
+BLAME_KEPT_IN_FAULT, BLAME_KEPT = 0.98, 0.7
+
+
+class ChangeCell(nn.Module):
+    """Describes each channel by its recent changes, which no offset or drift affects.
+
+    Attributes:
+        unit: The usual size of a change.
+        limit: In units, the largest change that is remembered. So a jump does not disturb the
+            forecasts that follow it.
+        still: In units, a change so small that the sensor may be stuck.
+    """
+
+    unit: Tensor
+    limit: Tensor
+    still: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.state_sizes = (channels,) * (4 + len(DECAYS))
+        for name in ("unit", "limit", "still"):
+            self.register_buffer(name, torch.ones(channels))
+
+    def forward(
+        self, x: Tensor, state: tuple[Tensor, ...], present: Tensor
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """Gives the change, its weight, the steps spent still, and the sums before this step."""
+        last, was_present, trust, stuck, *sums = state
+        change = torch.where(trust > LEAST_TRUST, present * (x - last) / self.unit, 0.0)
+        unbroken = present * was_present
+        stuck = torch.lerp(stuck, torch.where(change.abs() <= self.still, stuck + 1, 0.0), unbroken)
+        output = torch.cat([change, trust**2 * unbroken, stuck * present, *sums], dim=-1)
+
+        limited = torch.clamp(change, -self.limit, self.limit)
+        sums = [decay * each + limited for decay, each in zip(DECAYS, sums, strict=True)]
+        trust = torch.where(present > 0, trust + TRUST_GAINED * (1 - trust), TRUST_KEPT * trust)
+        return output, (torch.where(present > 0, x, last), present, trust, stuck, *sums)
+
+
+class MonitorCell(nn.Module):
+    """Turns what the forecasts leave unexplained into `STATISTICS`, and blames a channel.
+
+    Each channel has two levels: its own, and what remains of it given the other channels. A Kalman
+    filter follows each level's drift, and stops while the level is far away. So a lasting fault
+    keeps its score until drift could explain it.
+
+    Attributes:
+        usual_surprise: The mean size of a surprise.
+        variance, mean_variance: Of a level's distance from its baseline, and of that smoothed.
+        start_variance, drift_variance, noise_variance: The filter's prior, process and
+            measurement noise.
+        usual_peak: What each statistic is divided by.
+    """
+
+    usual_surprise: Tensor
+    variance: Tensor
+    mean_variance: Tensor
+    start_variance: Tensor
+    drift_variance: Tensor
+    noise_variance: Tensor
+    usual_peak: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.state_sizes = (channels, channels, 2 * channels, 2 * channels, 2 * channels)
+        self.register_buffer("usual_surprise", torch.ones(channels))
+        for name in ("", "mean_", "start_", "drift_", "noise_"):
+            self.register_buffer(f"{name}variance", torch.ones(2 * channels))
+        self.register_buffer("usual_peak", torch.ones(len(STATISTICS) * channels))
+
+    def forward(
+        self,
+        surprise: Tensor,
+        state: tuple[Tensor, ...],
+        weight: Tensor,
+        stuck: Tensor,
+        level: Tensor,
+        level_weight: Tensor,
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """Gives the statistics, then the blame. A weight is 0 where nothing can be judged."""
+        blame, noise, *followed = state
+        size = weight * surprise.abs()
+        # In a noisy spell, a spike must stand out from that. The spell has its own statistic.
+        spike = size / (1 + noise.relu())
+        excess = size.clamp(max=LARGEST_SURPRISE) - weight * self.usual_surprise
+        noise = torch.lerp(noise, excess, SMOOTHING)
+        distance, mean_distance, followed = self._follow(level, level_weight, *followed)
+
+        spike_peak, *_, noise_peak, stuck_peak = self.usual_peak.chunk(len(STATISTICS))
+        parts = [distance, mean_distance, noise.relu() / noise_peak, stuck / stuck_peak]
+        statistics = torch.cat([spike / spike_peak, *parts], dim=-1)
+        # On a log scale, a statistic that two channels share cannot drown one that parts them.
+        evidence = sum(torch.log1p(statistics**4).chunk(len(STATISTICS), dim=-1))
+        in_fault = statistics.amax(dim=-1, keepdim=True) > 1
+        blame = torch.where(in_fault, BLAME_KEPT_IN_FAULT * blame, BLAME_KEPT * blame) + evidence
+        return torch.cat([statistics, blame], dim=-1), (blame, noise, *followed)
+
+    def _follow(
+        self, level: Tensor, weight: Tensor, baseline: Tensor, mean: Tensor, doubt: Tensor
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """Each level's distance from its baseline, over its usual peak: now, and smoothed."""
+        # `doubt` is the baseline's variance. It is 0 only in a fresh state.
+        doubt = torch.where(doubt > 0, doubt, self.start_variance) + self.drift_variance
+        deviation = torch.sqrt(self.variance + doubt)
+        mean_deviation = torch.sqrt(self.mean_variance + doubt)
+        offset = weight * (level - baseline)
+        # The limit lets the mean recover soon after a large fault, and ignore a spike.
+        limit = torch.maximum(3 * deviation, 16 * mean_deviation)
+        mean = torch.lerp(mean, torch.clamp(offset, -limit, limit), SMOOTHING)
+        peaks = self.usual_peak.chunk(len(STATISTICS))
+        distance = offset.abs() / (deviation * torch.cat(peaks[1:3]))
+        mean_distance = mean.abs() / (mean_deviation * torch.cat(peaks[3:5]))
+
+        near = torch.maximum(distance, mean_distance) < GATE
+        gain = torch.where(near, weight * doubt / (weight**2 * doubt + self.noise_variance), 0.0)
+        moved = gain * offset
+        doubt = doubt * (1 - gain * weight)
+        return distance, mean_distance, [baseline + moved, mean - moved * SMOOTHING, doubt]

@@ -1,0 +1,258 @@
+"""The detector."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from gatewise.arrays import Flags, Floats, offsets_of, ranges, run_starts
+from gatewise.doctor.case import Context
+from gatewise.errors import GatewiseError
+from gatewise.estimator.base import Estimator
+from gatewise.estimator.diagnosing import ROWS, Results
+from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.estimator.layers import MakeStack
+from gatewise.estimator.report import (
+    LINEAR_MODEL,
+    Report,
+    Scorer,
+    evaluation_report,
+    validation_report,
+    with_warnings,
+)
+from gatewise.estimator.splitting import copy_groups, held_out
+from gatewise.notes import note, warn
+from gatewise.tasks.detect.pipeline import ERROR, DetectPipeline, Mahalanobis
+from gatewise.tasks.detect.settings import DetectSettings
+from gatewise.tasks.detect.training import reading
+from gatewise.tasks.detect.training.network import DetectNetwork
+from gatewise.tasks.detect.training.normal import (
+    RESOLUTION,
+    Normal,
+    precision_of,
+    threshold_for,
+    without,
+)
+from gatewise.tasks.detect.training.scores import against_labels, without_labels
+from gatewise.tasks.shared.sensors.recordings import Recordings
+from gatewise.tasks.shared.sensors.training.splitting import (
+    evidence_groups,
+    fingerprints,
+    valid_source,
+)
+from gatewise.train import Batch
+from gatewise.wording import counted
+
+FEWEST_ROWS = 50
+# With this many units, whole ones are held out. With fewer, the end of each is.
+MANY_UNITS = 10
+FEWEST_STEPS, MOST_STEPS, ROWS_FOR_EACH_STEP = 500, 3000, 40
+# Errors are taken to follow Student's t with these degrees of freedom, so a fault teaches little.
+DEGREES = 4
+
+
+class Detector(Estimator[DetectSettings, DetectPipeline]):
+    """Learns what is normal, and scores each step. It takes `train detect`'s settings.
+
+    Example:
+        model = Detector(id="pump", time="second").fit(normal)
+        model.predict(frame)  # a table: pump, time, score, alarm, cause
+        model.evaluate(frame, label="broken")
+    """
+
+    task: ClassVar[str] = "detect"
+
+    network: DetectNetwork
+
+    @with_warnings
+    def evaluate(
+        self, data: Any, y: Any = None, label: str | None = None, **options: Any
+    ) -> Report:
+        """With labels: AUC, average precision, events caught, delay and false alarms.
+
+        Without them: the error of the forecasts, and the share of rows that alarm.
+
+        Args:
+            y, label: A value for each row, or a column, that is 1 or true during a fault.
+        """
+        recordings = self.pipeline.read(data, **options)
+        labels = reading.labels_of(recordings, y, label, self.pipeline.columns.answer)
+        scorer = (
+            self._unlabelled(recordings) if labels is None else self._labelled(recordings, labels)
+        )
+        learned = self.seen.steps_in(fingerprints(recordings))
+        if labels is not None:
+            learned = learned[~np.isnan(labels)]
+        return evaluation_report(scorer, recordings.name, learned, self.seen.complete)
+
+    def build_network(self, stack: MakeStack) -> nn.Module:
+        return DetectNetwork(len(self.pipeline.channels), stack)
+
+    @property
+    def trained_part(self) -> nn.Module:
+        return self.network.corrector
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        change, level, log_spread = output.chunk(3, dim=-1)
+        wanted_change, wanted_level = target.chunk(2, dim=-1)
+        errors = torch.cat([(wanted_change - change) / log_spread.exp(), wanted_level - level], -1)
+        losses = (DEGREES + 1) / 2 * torch.log1p(errors**2 / DEGREES)
+        return losses + torch.cat([log_spread, torch.zeros_like(level)], dim=-1)
+
+    def batch(self, data: Any, rows: int = 32, **options: Any) -> Batch:
+        recordings = self.pipeline.read(data, **options)
+        every = np.ones(len(recordings.rows), bool)
+        return self._normal(recordings).batches(every, rows, self.settings.training.seed)(0)
+
+    def describe(self, batch: Batch, context: Context) -> Context:
+        # Readings that nobody can forecast are watched just as well, so skill is not asked for.
+        assert context.task is not None
+        derived = [None] * batch.inputs["x"].shape[-1]
+        return replace(context, argument="x", names=derived, task=replace(context.task, score=None))
+
+    def examine(
+        self, data: Any, y: Any = None, label: str | None = None, **options: Any
+    ) -> tuple[Batch, Results]:
+        results = Results.of(self.evaluate(data, y, label, **options))
+        return self.batch(data, ROWS, **options), replace(results, report=None)
+
+    def _fit(self, data: Any, y: Any) -> None:
+        parent = self.parent.pipeline if self.parent else None
+        columns, recordings = reading.read_training(data, self.settings, parent)
+        usable = reading.not_faulty(recordings, y, self.settings.alarms.label, columns.answer)
+        held = self._held_out(recordings)
+        learned = usable & ~held
+        if learned.sum() < FEWEST_ROWS or recordings.lengths.max() < 2:
+            raise GatewiseError(
+                f"{recordings.name} has too few steps to learn what is normal. It takes at least "
+                f"{FEWEST_ROWS} rows beside the held-out share, in sequences of several steps."
+            )
+        signals = parent.signals if parent else reading.fit_signals(recordings, learned)
+        self.pipeline = DetectPipeline(columns=columns, signals=signals)
+        self.settings = self.settings.with_defaults(
+            hidden=24 if len(self.pipeline.channels) <= 8 else 64,
+            max_steps=int(np.clip(learned.sum() // ROWS_FOR_EACH_STEP, FEWEST_STEPS, MOST_STEPS)),
+            batch_size=16,
+            learning_rate=0.1 if self.settings.training.optimizer == "sgd" else 0.01,
+            weight_decay=0.1 if self.settings.training.optimizer == "adamw" else 0.0,
+        )
+        self.network = self._new_network()  # type: ignore[assignment]
+
+        normal = self._normal(recordings)
+        if not parent:
+            normal.measure_changes(learned)
+            normal.fit_linear(learned)
+        self.seen = self.seen.including(_fingerprints_before(held, recordings))
+        valid, checked = recordings, held & usable
+        if self.settings.run.valid is not None:
+            source, labels = valid_source(self.settings)
+            valid = self.pipeline.read(source)
+            checked = reading.not_faulty(valid, labels, None, columns.answer)
+        checked = checked & ~self.seen.steps_in(fingerprints(valid))
+        self._learn(normal, learned, valid, checked)
+
+        normal.measure_monitor(usable, learned, self.settings.alarms.drift_steps)
+        if not checked.any():
+            warn("No unlearned row is held out, so there may be more false alarms than asked for.")
+            self._set_thresholds(recordings, learned, recordings, learned)
+            return
+        self._set_thresholds(recordings, learned, valid, checked)
+        groups = evidence_groups(valid, per_step=True)[checked]
+        self.report = validation_report(self._unlabelled(valid, checked), groups)
+        self.report.notes.append("The threshold was set on these rows.")
+
+    def _held_out(self, recordings: Recordings) -> Flags:
+        """Whole units, or the end of each."""
+        share = 0 if self.settings.run.valid is not None else self.settings.data.valid_share
+        prints, owners = fingerprints(recordings), recordings.owners
+        groups = copy_groups(prints, recordings.units)
+        if groups.max() + 1 < MANY_UNITS:
+            return ranges(0, recordings.lengths) >= (1 - share) * recordings.lengths[owners]
+        known = np.logical_and.reduceat(self.seen.steps_in(prints), recordings.starts)
+        return held_out(groups, None, share, self.settings.training.seed, known)[owners]
+
+    def _learn(self, normal: Normal, learned: Flags, valid: Recordings, checked: Flags) -> None:
+        training = self.settings.training
+        batches = normal.batches(learned, training.batch_size, training.seed, varied=True)
+        self._sample, validation = batches(0), None
+        if checked.any():
+            validation = [self._normal(valid).batches(checked, ROWS, training.seed)(0)]
+        self._train(batches, validation)
+
+    def _set_thresholds(
+        self, train: Recordings, learned: Flags, valid: Recordings, checked: Flags
+    ) -> None:
+        """Set both the model's and the baseline's, on the checked rows that do not seem faulty."""
+        rate = self.settings.alarms.false_alarm_rate
+        scores, suspect = self._scores(train)
+        valid_scores, valid_suspect = (scores, suspect) if valid is train else self._scores(valid)
+        learned, checked = without(learned, suspect), without(checked, valid_suspect)
+        if rate * (rows := (checked.sum() + learned.sum())) < 1:
+            warn(
+                f"{counted(rows, 'row')} cannot show a false alarm rate of "
+                f"{rate:g}, so the threshold is extrapolated. More data would make it surer."
+            )
+        values = self._standardised(train)[learned]
+        baseline = Mahalanobis(values.mean(axis=0), precision_of(values, RESOLUTION))
+        distances = baseline.scores(self._standardised(valid)[checked])
+        baseline = replace(
+            baseline, threshold=threshold_for(distances, baseline.scores(values), rate)
+        )
+        threshold = threshold_for(valid_scores[checked], scores[learned], rate)
+        self.network.threshold.fill_(threshold)
+        self.pipeline = replace(self.pipeline, baseline=baseline)
+
+        if stretches := int(suspect[run_starts(suspect.astype(int), train.owners)].sum()):
+            note(
+                f"{counted(suspect.sum(), 'row')}, in {counted(stretches, 'place')}, look like "
+                "faults and do not count as normal. `predict` on the training data shows them."
+            )
+        note(
+            f"It alarms on {(scores > threshold).mean():.2%} of the rows of {train.name}. "
+            f"The threshold is set for false alarms on {100 * rate:g}%."
+        )
+
+    def _scores(self, recordings: Recordings) -> tuple[Floats, Flags]:
+        normal = self._normal(recordings)
+        return (scores := normal.scores()), normal.suspects(scores)
+
+    def _labelled(self, recordings: Recordings, labels: Floats) -> Scorer:
+        pipeline, known = self.pipeline, ~np.isnan(labels)
+        assert pipeline.baseline is not None
+        scores = pipeline.answers(pipeline.outputs(recordings, self.runner))["score"]
+        baseline = pipeline.baseline.scores(self._standardised(recordings))
+        columns: list[Any] = [each[known] for each in (scores, baseline, labels, recordings.owners)]
+        return lambda title, rows: against_labels(title, *(each[rows] for each in columns))
+
+    def _unlabelled(self, recordings: Recordings, among: Any = slice(None)) -> Scorer:
+        outputs = self.pipeline.outputs(recordings, self.runner)
+        tracked = self._normal(recordings).track()
+        simple = {
+            "last value": tracked.change,
+            LINEAR_MODEL: self.network.linear_errors(tracked)[0],
+        }
+        steps = pd.DataFrame(
+            {
+                name: (x.abs() * tracked.weight).mean(dim=1).cpu().numpy()
+                for name, x in simple.items()
+            }
+            | {"error": outputs[:, ERROR], "alarm_rate": self.pipeline.answers(outputs)["alarm"]}
+        )[among]
+        return lambda title, rows: without_labels(title, steps[rows])
+
+    def _normal(self, recordings: Recordings) -> Normal:
+        encoded = self.pipeline.signals.encode(recordings)
+        return Normal(self.network, encoded.values, encoded.downtime, recordings.lengths)
+
+    def _standardised(self, recordings: Recordings) -> Floats:
+        values = self.pipeline.signals.encode(recordings).values
+        return values[:, : len(self.pipeline.channels)].astype(np.float64)
+
+
+def _fingerprints_before(held: Flags, recordings: Recordings) -> Fingerprints:
+    """Of each sequence's steps up to those that are held out."""
+    lengths = np.add.reduceat(~held, recordings.starts, dtype=np.int64)
+    return Fingerprints(fingerprints(recordings).steps[~held], offsets_of(lengths[lengths > 0]))

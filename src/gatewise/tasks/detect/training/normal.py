@@ -1,0 +1,321 @@
+"""Measure what is normal, from rows among which a few faults may hide.
+
+Arrays have a row for each step of each sequence, end to end.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from gatewise.arrays import Flags, Floats, Ints, length_buckets, ranges, run_numbers
+from gatewise.tasks.detect.training.cells import DECAYS, LARGEST_SURPRISE, SMOOTHING, STATISTICS
+from gatewise.tasks.detect.training.network import DetectNetwork, Tracked
+from gatewise.tasks.shared.sensors.spans import SAMPLES_IN_A_CALL
+from gatewise.train.batches import Batch, as_tensor, step_rng
+from gatewise.train.objective import device_of
+
+# What happens in more than a fifth of the blocks of rows is normal, however large it is.
+BLOCKS, SHORTEST_BLOCK, USUAL_SHARE = 40, 32, 0.8
+# For each statistic: the least that its usual peak is taken to be, and the room left above it.
+# All but a spike raise false alarms in clumps. With room they seldom do, so the rate is steady.
+PEAKS = {
+    "spike": (3.0, 1.0),
+    "level": (3.3, 1.4),
+    "relation": (3.3, 1.4),
+    "mean level": (3.3, 1.3),
+    "mean relation": (3.3, 1.3),
+    "noise": (0.33, 1.6),
+    "stuck": (4.0, 2.0),
+}
+# A row is suspect within this many steps of a statistic that is this many times its usual peak.
+SUSPECT_SCORE, SUSPECT_MARGIN = 2.0, 24
+ROUNDS = 3
+WILD = 5.0
+TREND_STEPS = 257
+# As a share of the usual change, one that counts as none.
+STILL = 0.1
+# In deviations of a channel, the least that is told from no difference at all.
+RESOLUTION = 1e-3
+TAIL_ROWS, TAIL_SHARE = 50, 0.05
+WINDOW = 192
+LARGEST_LOG_GAIN = 0.5
+GAP_RATE = 0.05
+
+
+class Normal:
+    """Sets a network's constants, a stage at a time, from the rows in `learned`."""
+
+    def __init__(
+        self, network: DetectNetwork, values: Floats, downtime: Flags | None, lengths: Ints
+    ) -> None:
+        self.network, self.lengths, self.owners = network, lengths, run_numbers(lengths)
+        self.inputs: list[NDArray[Any]] = [values] if downtime is None else [values, downtime]
+
+    def track(self) -> Tracked:
+        return Tracked(*self._run(self._track, *self.inputs))
+
+    def measure_changes(self, learned: Flags) -> None:
+        cell: Any = self.network.changes.cell
+        tracked = self.track()
+        sizes = np.abs(_where(tracked.weight > 0, tracked.change * cell.unit))[learned]
+        limit = usual_peak(sizes)
+        unit = np.sqrt(_mean(np.minimum(sizes, limit) ** 2)).clip(min=RESOLUTION)
+        usual = pd.DataFrame(sizes).median().fillna(0).to_numpy()
+        _set(cell, unit=unit, limit=(limit / unit).clip(min=3), still=STILL * usual / unit)
+
+    def fit_linear(self, learned: Flags) -> None:
+        """Least squares for each channel, again without the rows that it fits worst."""
+        channels, tracked = self.network.channels, self.track()
+        sums = _array(tracked.sums)[learned].reshape(-1, len(DECAYS), channels)
+        weight = _array(tracked.weight)[learned]
+        swings = tamed(_array(tracked.x)) - self._trend(tracked)
+        wanted = np.stack([tamed(_array(tracked.change)), swings])[:, learned]
+        linear, scale = np.zeros((2, len(DECAYS), channels)), np.ones((2, channels))
+        for kind, channel in np.ndindex(2, channels):
+            inputs, target = sums[..., channel], wanted[kind, :, channel]
+            kept = weight[:, channel]
+            for _ in range(ROUNDS):
+                weighted = inputs.T * kept
+                gram = weighted @ inputs
+                gram += np.diag(1e-4 * gram.diagonal() + 1e-6)
+                fit = np.linalg.solve(gram, weighted @ target)
+                errors = target - inputs @ fit
+                size = np.sqrt(kept @ errors**2 / max(kept.sum(), 1)) + RESOLUTION
+                kept = weight[:, channel] * np.minimum(1, 3 * size / (np.abs(errors) + 1e-12)) ** 2
+            linear[kind, :, channel], scale[kind, channel] = fit, size
+        deviations = sums.std(axis=0).clip(min=1).ravel()
+        _set(self.network, linear=linear.reshape(2, -1), error_scale=scale, sum_scale=deviations)
+
+    def batches(
+        self, rows: Flags, size: int, seed: int, varied: bool = False
+    ) -> Callable[[int], Batch]:
+        """Windows around some of `rows`, each read from a fresh state. Only `rows` are learned.
+
+        The targets are the linear forecasts' errors, in their usual sizes. `varied` windows are
+        amplified and given gaps, so that the network takes neither for a fault.
+        """
+        network, candidates, ends = self.network, np.flatnonzero(rows), np.cumsum(self.lengths)
+        device, trend = device_of(network), self._trend(self.track())
+        gain = LARGEST_LOG_GAIN if varied else 0
+
+        @torch.no_grad()
+        def batch(step: int) -> Batch:
+            rng = step_rng(seed, step)
+            middles = rng.choice(candidates, size)
+            whole, end = self.lengths[self.owners[middles]], ends[self.owners[middles]]
+            lengths = whole.clip(max=WINDOW)
+            steps, real = _padded((middles - WINDOW // 2).clip(end - whole, end - lengths), lengths)
+            given = [lengths, *(each[steps] for each in self.inputs)]
+            if varied:
+                gaps = given[1][..., network.channels :]
+                gaps[_random_gaps(gaps.shape, rng)] = 1
+            tracked = self._track(*(as_tensor(each, device) for each in given))
+            change, level = network.linear_errors(tracked)
+            errors = torch.cat([change, level - as_tensor(trend[steps], device)], dim=-1)
+            weight = tracked.weight.sign() * as_tensor(real & rows[steps], device)[..., None]
+            gains = as_tensor(np.exp(rng.uniform(-gain, gain, (size, 1, 1))), device)
+            errors, tracked = errors * gains, tracked._replace(sums=tracked.sums * gains)
+            inputs = {"x": network.features(tracked), "lengths": as_tensor(lengths, device)}
+            return Batch(
+                inputs, errors / network.error_scale.ravel(), weight.tile(2), per_step=True
+            )
+
+        return batch
+
+    def measure_monitor(self, usable: Flags, learned: Flags, drift_steps: int) -> None:
+        """Each round leaves out the rows that the one before it found suspect.
+
+        The matrices have many numbers to fit, so they see only the `learned` rows. Variances and
+        peaks are few, and are steadier from all that are `usable`.
+        """
+        network, cell = self.network, self.network.monitor.cell
+        tracked, surprise, _ = unexplained = self._unexplained()
+        swings = _where(tracked.present > 0, tracked.x) - self._trend(tracked)
+        surprises = _where(tracked.weight > 0.5, surprise).clip(-LARGEST_SURPRISE, LARGEST_SURPRISE)
+        least, room = np.repeat([PEAKS[name] for name in STATISTICS], network.channels, axis=0).T
+        rows, peaks = usable, least * room
+        _set(cell, usual_peak=peaks)
+        for _ in range(ROUNDS):
+            _set(
+                network,
+                surprises=given_others(surprises[without(learned, ~rows)], least=0.1),
+                relations=given_others(swings[without(learned, ~rows)], least=RESOLUTION),
+                centre=0,
+            )
+            self._measure_levels(network.monitor_inputs(*unexplained), rows, drift_steps)
+            statistics = self._statistics(unexplained) * peaks
+            peaks = np.maximum(usual_peak(statistics[rows]), least) * room
+            _set(cell, usual_peak=peaks)
+            rows = without(usable, self.suspects((statistics / peaks).max(axis=1)))
+
+    def scores(self) -> Floats:
+        """Each row's highest statistic."""
+        return self._statistics(self._unexplained()).max(axis=1)
+
+    def suspects(self, scores: Floats) -> Flags:
+        """The rows that seem to be in a fault, or near one."""
+        groups = pd.Series(scores > SUSPECT_SCORE, dtype=float).groupby(self.owners)
+        window = groups.rolling(2 * SUSPECT_MARGIN + 1, center=True, min_periods=1)
+        return window.max().to_numpy() > 0
+
+    def _track(self, lengths: Tensor, x: Tensor, resets: Tensor | None = None) -> Tracked:
+        return self.network.track(x[:, :, None], lengths, resets)[0]
+
+    def _unexplained(self) -> tuple[Tracked, Tensor, Tensor]:
+        network, tracked = self.network, self.track()
+        (corrections,) = self._run(
+            lambda lengths, x: network.corrector(x, lengths)[:1], network.features(tracked)
+        )
+        return tracked, *network.unexplained(tracked, corrections)[1:]
+
+    def _statistics(self, unexplained: tuple[Tracked, Tensor, Tensor]) -> Floats:
+        (watched,) = self._run(
+            lambda lengths, x, *extra: self.network.monitor(x, None, lengths, extra=extra)[:1],
+            *self.network.monitor_inputs(*unexplained),
+        )
+        return _array(watched[:, : -self.network.channels])
+
+    def _measure_levels(self, inputs: list[Tensor], rows: Flags, drift_steps: int) -> None:
+        surprise, weight, _, level, level_weight = inputs
+        sizes = np.abs(_where(weight > 0.5, surprise))[rows].clip(max=LARGEST_SURPRISE)
+        levels = np.where(rows[:, None], _where(level_weight > 0.5, level), np.nan)
+        offsets = levels - self._smoothed(levels, 1 / drift_steps)
+
+        def variance(rate: float) -> Floats:
+            smoothed = self._smoothed(np.nan_to_num(offsets), rate, from_zero=True)
+            return _mean(np.where(np.isnan(offsets), np.nan, smoothed) ** 2) + RESOLUTION**2
+
+        # Offsets are correlated, so the filter needs their variance in the long run.
+        noise = 256 * variance(1 / 128)
+        centre = _mean(levels)
+        spread = _mean((self._centred_mean(levels) - centre)[rows] ** 2)
+        _set(self.network, centre=centre)
+        _set(
+            self.network.monitor.cell,
+            usual_surprise=_mean(sizes),
+            variance=variance(1),
+            mean_variance=variance(SMOOTHING),
+            noise_variance=noise,
+            drift_variance=noise / drift_steps**2,
+            # A level that has wandered may have gone much further by the time a new run starts.
+            start_variance=16 * spread + noise / drift_steps,
+        )
+
+    def _trend(self, tracked: Tracked) -> Floats:
+        return np.nan_to_num(self._centred_mean(tamed(_where(tracked.present > 0, tracked.x))))
+
+    def _centred_mean(self, values: Floats) -> Floats:
+        """Twice over, which leaves little of any rhythm that is shorter than the window."""
+        for _ in range(2):
+            groups = pd.DataFrame(values).groupby(self.owners)
+            values = groups.rolling(TREND_STEPS, center=True, min_periods=1).mean().to_numpy()
+        return values
+
+    def _smoothed(self, values: Floats, rate: float, from_zero: bool = False) -> Floats:
+        means = pd.DataFrame(values).groupby(self.owners).ewm(alpha=rate).mean().to_numpy()
+        return means * (1 - (1 - rate) ** ranges(1, self.lengths))[:, None] if from_zero else means
+
+    @torch.no_grad()
+    def _run(self, layer: Callable[..., Sequence[Tensor]], *given: Any) -> list[Tensor]:
+        """Call `layer(lengths, *given)` on padded batches, and lay its results end to end again."""
+        device, starts = device_of(self.network), np.cumsum(self.lengths) - self.lengths
+        tensors = [as_tensor(each, device) for each in given]
+        results: list[Tensor] = []
+        for group in length_buckets(self.lengths, SAMPLES_IN_A_CALL):
+            steps, real = _padded(starts[group], self.lengths[group])
+            parts = layer(as_tensor(self.lengths[group], device), *(x[steps] for x in tensors))
+            results = results or [x.new_empty(len(self.owners), x.shape[2]) for x in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[steps[real]] = part[as_tensor(real, device)]
+        return results
+
+
+def without(rows: Flags, suspect: Flags) -> Flags:
+    """If every row is suspect, none is unusual."""
+    return rows & ~suspect if (rows & ~suspect).any() else rows
+
+
+def usual_peak(values: Floats) -> Floats:
+    """For each column, a height that most blocks of rows stay under."""
+    starts = np.arange(0, len(values), max(len(values) // BLOCKS, SHORTEST_BLOCK))
+    return np.quantile(np.maximum.reduceat(np.nan_to_num(values), starts), USUAL_SHARE, axis=0)
+
+
+def tamed(values: Floats) -> Floats:
+    """With wild values cut down to a few times the usual peak, so that none decides a mean."""
+    middle = pd.DataFrame(values).median().to_numpy()
+    peak = usual_peak(np.abs(values - middle))
+    limit = np.where(peak > 0, WILD * peak, np.inf)
+    return np.clip(values, middle - limit, middle + limit)
+
+
+def precision_of(values: Floats, least: float) -> Floats:
+    """The inverse covariance. Few rows for each channel pull it towards independent channels."""
+    centred = np.nan_to_num(values - _mean(values))
+    known = np.isfinite(values).astype(np.float64)
+    covariance = centred.T @ centred / (known.T @ known).clip(min=1)
+    variances, axes = np.linalg.eigh(covariance)
+    ridge = (values.shape[1] / len(values)) ** 2 * covariance.diagonal() + least**2
+    return np.linalg.inv((axes * variances.clip(min=0)) @ axes.T + np.diag(ridge))
+
+
+def given_others(values: Floats, least: float) -> Floats:
+    """The matrix that gives what remains of each channel given the others, in deviations."""
+    precision = precision_of(values, least)
+    return precision / np.sqrt(precision.diagonal())
+
+
+def threshold_for(held_out: Floats, learned: Floats, rate: float) -> float:
+    """The score that `rate` of new rows exceed.
+
+    The held-out scores say how high the tail lies. They are too few to show its shape, so the
+    learned rows' scores join them, stretched to that height. Beyond both, it is exponential.
+    """
+    high, low = (x[x >= np.quantile(x, 1 - TAIL_SHARE)].mean() for x in (held_out, learned))
+    scores = np.concatenate([held_out, learned * high / max(low, RESOLUTION)])
+    highest = np.sort(scores)[::-1][: min(TAIL_ROWS, len(scores) // 10 + 1) + 1]
+    expected, count = rate * len(scores), len(highest) - 1
+    if expected >= count:
+        return max(float(np.quantile(scores, 1 - rate)), RESOLUTION)
+    excess = (highest[:-1] - highest[-1]).mean()
+    return max(float(highest[-1] + excess * np.log(count / expected)), RESOLUTION)
+
+
+def _random_gaps(shape: tuple[int, ...], rng: np.random.Generator) -> Flags:
+    """Half of the windows lose single readings, or a stretch of one channel or of all."""
+    windows, steps, channels = shape
+    begin, end = np.sort(rng.integers(-steps // 2, 3 * steps // 2, (2, windows, 1, 1)), axis=0)
+    outage = (np.arange(steps)[:, None] >= begin) & (np.arange(steps)[:, None] < end)
+    one_channel = np.arange(channels) == rng.integers(channels, size=(windows, 1, 1))
+    kinds = [rng.random(shape) < GAP_RATE, outage & one_channel, outage]
+    kind = rng.integers(2 * len(kinds), size=(windows, 1, 1))
+    return np.select([kind == n for n in range(len(kinds))], kinds, False)
+
+
+def _padded(starts: Ints, lengths: Ints) -> tuple[Ints, Flags]:
+    """The rows of some spans, as (spans, steps), and which of them are not padding."""
+    within = np.arange(lengths.max())
+    return starts[:, None] + np.minimum(within, lengths[:, None] - 1), within < lengths[:, None]
+
+
+def _array(tensor: Tensor) -> Floats:
+    return tensor.cpu().numpy().astype(np.float64)
+
+
+def _where(known: Tensor, values: Tensor) -> Floats:
+    return _array(torch.where(known, values, torch.nan))
+
+
+def _mean(values: Floats) -> Floats:
+    """Of each column's known values; 0 if there are none."""
+    return np.nansum(values, axis=0) / np.isfinite(values).sum(axis=0).clip(min=1)
+
+
+def _set(module: nn.Module, **values: Any) -> None:
+    for name, value in values.items():
+        module.get_buffer(name).copy_(torch.as_tensor(value))

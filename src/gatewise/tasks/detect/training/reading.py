@@ -1,0 +1,91 @@
+"""A detector's training data, and any labels that come with it."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Flags, Floats
+from gatewise.errors import GatewiseError
+from gatewise.notes import note
+from gatewise.tasks.detect.pipeline import DetectPipeline, as_sequences
+from gatewise.tasks.detect.settings import DetectSettings
+from gatewise.tasks.detect.training.normal import tamed
+from gatewise.tasks.shared.preparation import Preparation
+from gatewise.tasks.shared.sensors.arrays import spread_answers
+from gatewise.tasks.shared.sensors.columns import SensorColumns
+from gatewise.tasks.shared.sensors.recordings import Recordings
+from gatewise.tasks.shared.sensors.signals import Signals
+from gatewise.tasks.shared.sensors.spans import Framing
+from gatewise.tasks.shared.sensors.training.survey import describe, survey, with_channels
+from gatewise.tasks.shared.settings import PreparationSettings
+from gatewise.wording import listed, quoted
+
+# Drift and faults leave the training range, so only a reading many deviations beyond is warned of.
+RANGE_MARGIN = 30
+LABEL_WORDS = {"true": 1, "yes": 1, "1": 1, "1.0": 1, "false": 0, "no": 0, "0": 0, "0.0": 0}
+
+
+def read_training(
+    data: Any, settings: DetectSettings, parent: DetectPipeline | None
+) -> tuple[SensorColumns, Recordings]:
+    reading = asdict(settings.reading)
+    if parent:
+        columns, recordings = parent.columns, parent.read(data, **reading)
+    else:
+        roles = SensorColumns(layout="", answer=settings.alarms.label)
+        columns, source = survey(as_sequences(data), None, settings, roles)
+        if columns.categories:
+            note(f"Left out {listed(columns.categories)}: a detector watches only numbers.")
+            if not columns.numbers:
+                raise GatewiseError("No column of numbers is left to watch. Check --inputs.")
+        columns = replace(columns, categories=())
+        columns, recordings = with_channels(columns, columns.read(source, **reading), settings)
+    describe(columns, recordings)
+    return columns, recordings
+
+
+def fit_signals(recordings: Recordings, learned: Flags) -> Signals:
+    """Every channel has a gap flag, since a reading that is missing must not look stuck."""
+    inputs = recordings.inputs[learned]
+    inputs = pd.DataFrame(tamed(inputs.to_numpy(np.float64)), columns=inputs.columns)
+    preparation = Preparation.fit(inputs, PreparationSettings())
+    scaler, margin = preparation.scaler, RANGE_MARGIN * preparation.scaler.scale
+    scaler = replace(scaler, low=scaler.low - margin, high=scaler.high + margin)
+    return Signals(
+        framing=Framing(per_step=True),
+        preparation=replace(preparation, scaler=scaler),
+        gaps=preparation.numeric,
+        has_downtime=recordings.downtime is not None,
+    )
+
+
+def not_faulty(recordings: Recordings, y: Any, label: str | None, usual: str | None) -> Flags:
+    labels = labels_of(recordings, y, label, usual)
+    return np.ones(len(recordings.rows), bool) if labels is None else labels != 1
+
+
+def labels_of(
+    recordings: Recordings, y: Any, label: str | None, usual: str | None
+) -> Floats | None:
+    """For each step: 1 in a fault, 0 outside, or NaN. `usual` is a column that may be absent."""
+    table = recordings.table
+    if y is None and table is not None and (label or (usual and table.has(usual))):
+        y = table.labels(table.find(label or str(usual)))
+    if y is None and label:
+        raise GatewiseError(f"{recordings.name} has no named columns. Give the labels as y.")
+    if y is None:
+        return None
+    if table is None and len(recordings) == 1 and np.shape(y) == recordings.rows.shape:
+        y = [np.asarray(y)]
+    given = spread_answers(y if table is None else np.asarray(y, object), recordings)
+    labels = given.astype("str").str.strip().str.lower().map(LABEL_WORDS).astype(np.float64)
+    if (unclear := labels.isna() & given.notna()).any():
+        raise GatewiseError(
+            f"{recordings.name}: the label {quoted(given[unclear].iloc[0])} is unclear. Mark a "
+            "fault with 1 or true, and a normal row with 0 or false."
+        )
+    if labels.isna().all():
+        raise GatewiseError(f"{recordings.name}: every label is empty.")
+    return labels.to_numpy()

@@ -1,0 +1,167 @@
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+import gatewise
+from gatewise import Detector, GatewiseError
+from gatewise.cli import main
+from gatewise.tasks.detect.training.normal import threshold_for
+
+RATE = 0.01
+TINY = {"hidden": 4, "max_steps": 3}
+
+
+def machine(steps, seed, start=0):
+    """Synthetic readings. "heat" drifts, and "sum" follows two other channels."""
+    rng, t = np.random.default_rng(seed), start + np.arange(steps)
+    slow, fast = np.sin(t / 6), np.sin(t / 2.5)
+    table = pd.DataFrame({"slow": slow, "fast": fast, "sum": slow + fast, "heat": t / 3000})
+    return table + rng.normal(0, 0.1, table.shape)
+
+
+@pytest.fixture(scope="module")
+def model():
+    normal = machine(4000, 0)
+    normal.loc[900:960, "slow"] += 3
+    normal.loc[2000, "heat"] = 123456.7
+    normal.loc[3500:3560, "fast"] = 0.3
+    return Detector(false_alarm_rate=RATE, max_steps=200).fit(normal)
+
+
+@pytest.fixture
+def later():
+    return machine(2000, 1, start=6000)
+
+
+def test_false_alarms_keep_their_rate_despite_drift_and_faults_in_training(model):
+    assert RATE / 2 < model.predict(machine(8000, 2, start=4000))["alarm"].mean() < 2 * RATE
+    assert any("in 3 places, look like faults" in line for line in model.notes)
+
+
+@pytest.mark.parametrize(
+    ("channel", "steps", "change"),
+    [
+        ("fast", 1, lambda x: x + 3),
+        ("heat", 1200, lambda x: x + 1),
+        ("slow", 1200, lambda x: x - 1.5),
+        ("fast", 200, lambda x: np.sin(np.arange(len(x)) / 1.3)),
+        ("heat", 200, lambda x: x[0]),
+        ("sum", 200, lambda x: -x),
+    ],
+    ids=["spike", "shift of a drifting level", "shift of a rhythm", "rhythm", "stuck", "relation"],
+)
+def test_a_fault_alarms_while_it_lasts_and_names_its_channel(model, later, channel, steps, change):
+    rows = slice(400, 400 + steps - 1)
+    later.loc[rows, channel] = change(later.loc[rows, channel].to_numpy())
+    table = model.predict(later)
+    assert table.loc[rows, "alarm"].mean() > 0.9
+    assert (table.loc[rows, "cause"] == channel).mean() > 0.9
+    assert table["alarm"][400 + steps + 80 :].mean() < 3 * RATE
+
+
+def test_gaps_are_neither_stuck_nor_spikes(model, later):
+    later = later.mask(np.random.default_rng(0).random(later.shape) < 0.03)
+    later.loc[500:800, "slow"] = later.loc[1200:1300] = later.loc[:20, "heat"] = np.nan
+    assert model.predict(later)["alarm"].mean() < 3 * RATE
+
+
+def test_it_is_causal_and_the_same_saved_exported_and_streamed(model, later, tmp_path):
+    later.loc[100:140, "sum"] += 2
+    later.loc[60:63, "fast"] = np.nan
+    expected = model.predict(later)[:160]
+    assert list(expected) == ["time", "score", "alarm", "cause"]
+    model.save(tmp_path / "m.gw")
+    gatewise.export(gatewise.load(tmp_path / "m.gw"), tmp_path / "m.onnx")
+    shipped = gatewise.runtime.load(tmp_path / "m.onnx")
+    assert_frame_equal(shipped.predict(later[:160]), expected, atol=1e-3)
+    for stream in (model.stream(), shipped.stream()):
+        steps = [stream.step(later[:59]), *map(stream.step, later[59:66].to_numpy())]
+        streamed = pd.concat([*steps, stream.step(later[66:160])], ignore_index=True)
+        assert_frame_equal(streamed, expected, atol=1e-3)
+
+
+def test_labels_are_scored_row_by_row_beside_mahalanobis(model, later):
+    faulty = later.index.isin([*range(300, 400), *range(900, 950)])
+    later.loc[310:399, "slow"] += 4
+    labelled = later.assign(bad=np.where(faulty, "Yes", "no"))
+    report, table = model.evaluate(labelled, label="bad"), model.predict(later)
+    assert report["auc"] == pytest.approx(roc_auc_score(faulty, table["score"]))
+    assert report["average_precision"] == average_precision_score(faulty, table["score"])
+    assert report["false_alarm_rate"] == table["alarm"][~faulty].mean()
+    delays = [
+        table["alarm"][a:b].argmax()
+        for a, b in ((300, 400), (900, 950))
+        if table["alarm"][a:b].any()
+    ]
+    assert (report["events_caught"], report["delay"]) == (len(delays) / 2, np.median(delays))
+    assert report.baselines["mahalanobis"].keys() == report.metrics.keys()
+    assert model.evaluate(later.to_numpy(), faulty).metrics == report.metrics
+    with pytest.raises(GatewiseError, match='"maybe" is unclear'):
+        model.evaluate(later.assign(bad="maybe"), label="bad")
+
+
+def test_learned_rows_are_scored_apart_and_never_set_the_threshold():
+    normal = machine(500, 0)
+    report = Detector(**TINY).fit(normal).evaluate(normal)
+    assert (report.learned, report.unseen.title) == (400, "Not learned: 100 rows")
+    copied = Detector(**TINY, valid=normal).fit(normal)
+    assert copied.report is None
+    assert any("No unlearned row" in line for line in copied.warnings)
+
+
+def test_units_at_their_own_levels_get_a_row_each_in_the_order_given(tmp_path, capsys):
+    units = [(machine(150, n) + 5 * n).assign(unit=f"u{n}", step=range(150)) for n in range(13)]
+    fleet = pd.concat(units).assign(site="a b".split() * 975, off=lambda x: x["step"] // 10 == 7)
+    fleet.loc[fleet["off"], "slow"] = 0
+    fleet = fleet.sample(frac=1, random_state=0)
+    data, saved, answers = (str(tmp_path / name) for name in ("fleet.csv", "m.gw", "out.csv"))
+    fleet.query("unit != 'u12'").to_csv(data, index=False)
+    flags = "--id unit --time step --downtime off --hidden 4 --max-steps 3".split()
+    assert main(["train", "detect", data, *flags, "-o", saved]) == 0
+    assert "It alarms on" in capsys.readouterr().err
+    fleet.to_csv(data, index=False)
+    assert main(["predict", saved, data, "-o", answers, "--plot", str(tmp_path / "a.png")]) == 0
+    table = pd.read_csv(answers)
+    assert (
+        table[["unit", "time"]].to_numpy().tolist() == fleet[["unit", "step"]].to_numpy().tolist()
+    )
+    assert table.query("unit == 'u12'")["alarm"].mean() < 0.05
+    assert not table["alarm"][fleet["off"].to_numpy()].any()
+    assert (tmp_path / "a.png").stat().st_size > 10_000
+
+
+def test_a_healthy_detector_has_no_finding(model, later):
+    assert [each for each in model.diagnose(later).findings if each.severity != "info"] == []
+
+
+def test_a_channel_that_was_constant_or_a_copy_alarms_when_it_moves():
+    noise = np.random.default_rng(0).normal(size=600)
+    x = np.column_stack([noise, noise, np.full(600, 7.0)])
+    model = Detector(**TINY).fit(x[:400])
+    x[450, 1], x[550, 2] = x[450, 1] + 1, 8
+    table = model.predict(x)
+    assert table["alarm"][[450, 550]].all()
+    assert table["cause"][550] == "3"
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.005, 0.0002])
+def test_the_threshold_takes_its_height_from_the_held_out_scores(rate):
+    rng = np.random.default_rng(0)
+    draws = [(rng.exponential(1, 500), rng.exponential(0.7, 2000)) for _ in range(100)]
+    rates = [np.exp(-threshold_for(held, learned, rate)) for held, learned in draws]
+    assert np.median(rates) == pytest.approx(rate, rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (machine(30, 0), {}, "too few steps"),
+        (pd.DataFrame({"mode": ["a", "b"] * 50}), {}, "No column of numbers"),
+        (machine(100, 0), {"label": "broken"}, "broken"),
+    ],
+)
+def test_refusals_name_the_cause(data, options, message):
+    with pytest.raises(GatewiseError, match=message):
+        Detector(**options).fit(data)
