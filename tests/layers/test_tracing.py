@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from scipy import stats
 from torch import nn
 from twins import Formula, assert_compiles, assert_near, assert_twins, sequence
 
@@ -226,6 +227,11 @@ PYTHON_STATE = {
     "random": lambda: lambda: 0.5 if random.random() < 0.2 else 1.0,
     "own Random": lambda: random.Random(0).random,
     "numpy": lambda: lambda: np.random.rand(),
+    "numpy by another name": lambda: lambda source=np.random: source.rand(),
+    "scipy": lambda: lambda: 1 - 0.5 * stats.bernoulli.rvs(0.2),
+    "computed name": lambda: partial(
+        lambda holder: getattr(holder, "Unnamed".lower())(), SimpleNamespace(unnamed=Schedule())
+    ),
     "numpy Generator": lambda: lambda rng=np.random.default_rng(0): rng.random(),  # noqa: B008
     "torch Generator": lambda: partial(torch.rand, 1, generator=torch.Generator().manual_seed(0)),
 }
@@ -293,3 +299,15 @@ def test_a_cell_that_was_refused_is_tried_again(monkeypatch):
         layer(x)
     cell.formula = lambda cell, z, h: z.tanh()
     assert [(layer(x), len(traced))[1] for _ in range(4)] == [1, 1, 2, 3]
+
+
+def test_a_flag_that_alternates_is_noticed_in_a_cell_with_its_own_start():
+    class Alternating(nn.GRUCell):
+        def forward(self, x, h=None):
+            self.is_odd = not self.is_odd
+            return super().forward(x if self.is_odd else -x, h)
+
+    cell = Alternating(3, 6)
+    cell.is_odd = False
+    with pytest.raises(CompileError, match="`is_odd`"):
+        Recurrent(cell, backend="fused")(sequence(4, 2, 3))

@@ -4,8 +4,10 @@ A kernel runs a cell's Python code once, not at every step. A cell that counts i
 from `random` must therefore run in the loop, and the loop must start from where the cell was.
 """
 
+import queue
 import random
 import sys
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -48,9 +50,13 @@ LINKS: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
+    queue.Queue: ("queue",),
     np.random.Generator: ("bit_generator",),
 }
-LARGEST_ARRAY = 1 << 16  # a larger one is taken for data, which a cell only reads
+# Names which show that the code may draw from Python's or NumPy's own generator.
+USE_GLOBAL_GENERATORS = ("random", "numpy.random", "rvs")
+# A larger array, or what a longer list holds, is taken for data that the cell only reads.
+LARGEST_ARRAY, MOST_ITEMS = 1 << 16, 1000
 _ABSENT = object()
 
 
@@ -129,15 +135,16 @@ class PythonState:
         self._names, self._pending = set(IMPLIED), [("", cell)]
         # Attributes that no code has named so far.
         self._unnamed: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
-        seen: dict[int, object] = {}
-        for name, value in self._pending:
-            if id(value) not in seen and type(value) not in CONSTANTS:
-                seen[id(value)] = value
-                self._visit(name, value)
-        if "random" in self._names:
+        self._seen: dict[int, object] = {}
+        self._visit_pending()
+        if "getattr" in self._names:  # the name may be computed
+            pairs = (pair for each in self._unnamed.values() for pair in each)
+            self._pending += [pair for pair in pairs if _is_users(type(pair[1]).__module__)]
+            self._visit_pending()
+        if not self._names.isdisjoint(USE_GLOBAL_GENERATORS):
             self._save("random", random._inst, ACCESS[random.Random])
             self._save("numpy.random", np.random.mtrand._rand, ACCESS[np.random.RandomState])
-        del self._pending, self._unnamed
+        del self._pending, self._unnamed, self._seen
 
     def changed(self) -> str | None:
         """The name of something that has changed."""
@@ -154,6 +161,13 @@ class PythonState:
     def _save(self, name: str, holder: Any, access: _Access) -> None:
         self._saved.append((name, holder, access, access.read(holder)))
 
+    def _visit_pending(self) -> None:
+        while self._pending:
+            name, value = self._pending.pop()
+            if id(value) not in self._seen and type(value) not in CONSTANTS:
+                self._seen[id(value)] = value
+                self._visit(name, value)
+
     def _visit(self, name: str, value: Any) -> None:
         kind = type(value)
         if isinstance(value, Tensor):  # the tracer refuses a change to its numbers
@@ -163,7 +177,10 @@ class PythonState:
             self._visit_function(value)
         elif isinstance(value, type):
             self._visit_class(value)
+        elif kind is weakref.ref:
+            self._pending.append((name, value()))
         elif kind is ModuleType:
+            self._names.add(value.__name__)
             if _is_users(value.__name__):
                 self._visit_attributes(vars(value))
         elif kind is GeneratorType or kind is random.SystemRandom or _is_opaque_iterator(kind):
@@ -176,7 +193,7 @@ class PythonState:
         access, links, slots = _layout_of(kind)
         if access and not (isinstance(value, np.ndarray) and value.size > LARGEST_ARRAY):
             self._save(name, value, access)
-        if isinstance(value, dict | list | tuple | deque):
+        if isinstance(value, dict | list | tuple | deque) and len(value) <= MOST_ITEMS:
             items = value.values() if isinstance(value, dict) else value
             self._pending += [(name, each) for each in items if type(each) not in CONSTANTS]
         self._pending += [(name, getattr(value, link)) for link in links]
@@ -211,6 +228,8 @@ class PythonState:
             if name in scope:
                 self._save(name, scope, _global(name))
                 self._pending.append((name, scope[name]))
+            elif name in sys.modules:  # perhaps imported inside the function
+                self._pending.append((name, sys.modules[name]))
 
     def _visit_variable(self, name: str, cell: CellType) -> None:
         with suppress(ValueError):  # it has no value yet

@@ -122,12 +122,14 @@ def _confirm(scan: Scan, owner: nn.Module, first: Trace) -> None:
     _CONFIRMED.discard(owner)
     settled = PythonState(owner)
     inputs = tuple(_unlike(each[:1]) for each in scan.inputs)
-    second, effects = _trace_once(
-        replace(scan, inputs=inputs, state=tuple(map(_unlike, scan.state)))
-    )
-    if name := settled.changed():
-        changes = f"the cell changes the variable or attribute `{name}` at every step"
-        raise CompileError(KEEPS_TENSORS if effects.kept else changes)
+    other = replace(scan, inputs=inputs, state=tuple(map(_unlike, scan.state)))
+    # With its own start a cell runs twice in a trace, which would hide a flag that alternates.
+    runs_twice = scan.has_own_start and scan.resets is not None
+    for each in (replace(other, resets=None), other) if runs_twice else (other,):
+        second, effects = _trace_once(each)
+        if name := settled.changed():
+            changes = f"the cell changes the variable or attribute `{name}` at every step"
+            raise CompileError(KEEPS_TENSORS if effects.kept else changes)
     if first.step != second.step or not all(map(same, first.operands, second.operands)):
         raise CompileError(
             "the cell computes something outside torch's view (TorchScript, NumPy or an "
