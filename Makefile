@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint types docs
+.PHONY: demo test test-cross lint types docs
 
 # Trains on a synthetic load, and leaves a forecast and its plot in demo/.
 demo: .venv/product
@@ -16,6 +16,14 @@ demo: .venv/product
 test: .venv/tools
 	$(MAKE) --jobs 2 types lint docs
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# Runs exported C on an emulated Cortex-M4, and the CPU's kernels on an emulated aarch64.
+CROSS := gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm qemu-user
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
+test-cross: .venv/tools
+	dpkg --status $(CROSS) >/dev/null 2>&1 || { $(AS_ROOT) apt-get update -qq && \
+		$(AS_ROOT) apt-get install -qq --no-install-recommends $(CROSS); }
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --capture no tests/ship/cross
 
 lint: .venv/tools
 	$(BIN)/ruff check .

@@ -1,9 +1,12 @@
 """Build exported C as a user would, and run it."""
 
+import ast
+import re
 import shutil
 import subprocess
 
 import numpy as np
+import pandas as pd
 import pytest
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wdouble-promotion", "-Werror"]
@@ -44,6 +47,38 @@ def run_c(source, inputs, compiler=("cc", *SANITIZED), runner=(), libraries=()):
     call(folder, *compiler, *STRICT, *files, *libraries, "-lm", "-o", "main")
     call(folder, *runner, "./main")
     return np.fromfile(folder / "y.bin", np.float32).reshape(len(inputs), -1)
+
+
+def assert_c_equals_predict(model, data, source, tolerance=1e-4, **building):
+    """`data` is one sequence. The inputs go by what the header says, as a user's would."""
+    lists = {
+        name: [ast.literal_eval(f"b{text}").decode() for text in re.findall(r'"[ -~]*"', body)]
+        for name, body in re.findall(r"#define NET_(\w+) \{(.*?)\n\}", header_of(source), re.S)
+    }
+    x = data[lists["INPUT_NAMES"]].copy()
+    for position, name in enumerate(x):
+        if categories := lists.get(f"X{position}_CATEGORIES"):
+            x[name] = pd.Index(categories).get_indexer(x[name])
+        else:
+            x[name] = x[name].astype(np.float32)
+            data = data.assign(**{name: x[name].astype(float)})
+    found = pd.DataFrame(run_c(source, x, **building), columns=lists["OUTPUT_NAMES"])
+    expected = model.predict_table(data)
+    if len(expected) == 1:
+        ends = np.unique(np.geomspace(1, len(data), 8).round().astype(int))
+        expected = pd.concat([model.predict_table(data[:end]) for end in ends])
+        found = found.iloc[ends - 1]
+    measures = list(expected[list(found)].select_dtypes("float"))
+    assert_within_scale(found[measures], expected[measures], tolerance)
+    for name in set(found) - set(measures):
+        choices = {"cause": lists["INPUT_NAMES"], "alarm": "01"}.get(name) or lists["CLASS_NAMES"]
+        chosen = np.array(list(choices))[found[name].astype(int)]
+        assert np.mean(chosen != expected[name].astype(str).to_numpy()) <= 10 * tolerance
+
+
+def header_of(source):
+    """With whatever is not ASCII as an escape, which a bytes literal can hold."""
+    return source.with_suffix(".h").read_bytes().decode("ascii", "backslashreplace")
 
 
 def assert_within_scale(found, expected, tolerance=1e-4):

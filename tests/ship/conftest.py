@@ -5,6 +5,9 @@ from ship_models import trained
 
 import gatewise
 
+# These need a cross compiler and QEMU. `make test-cross` runs them.
+collect_ignore = ["cross"]
+
 
 @pytest.fixture(scope="session")
 def exported(tmp_path_factory):

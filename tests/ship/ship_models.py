@@ -47,6 +47,15 @@ def engines(units=10, cycles=40):
     )
 
 
+def pumps(rows=600, channels=3):
+    """Readings that are far from zero and vary little, as many sensors' do."""
+    rng = np.random.default_rng(0)
+    waves = np.sin(np.arange(rows)[:, None] / (4 + np.arange(channels)))
+    values = 500 + waves + 0.1 * rng.normal(size=waves.shape)
+    down = (np.arange(rows) % 150 == 20) * 1.0
+    return pd.DataFrame(values).add_prefix("s").assign(unit=1, down=down)
+
+
 def reviews():
     rng = np.random.default_rng(0)
     texts = [" ".join(rng.choice(WORDS, rng.integers(1, 9))) for _ in range(60)]
@@ -86,6 +95,8 @@ KINDS = {
     "runs": classifier(segment=2),
     "cropped": classifier(crop=9, cell="slstm", pool="last"),
     "alarms": classifier(label="alarm", cell="rnn"),
+    "one way": classifier(segment=3, change_lag=3, bidirectional=False, pool="attention"),
+    "faults": ("Detector", pumps, {"id": "unit", "downtime": "down"}),
     "reviews": ("Classifier", reviews, {"text": "text", "label": "label"}),
     "tags": ("Tagger", sentences, {}),
     "plays": ("Generator", reviews, {"text": "text", "embedding": 4, "truncate": 8}),

@@ -4,7 +4,7 @@ from copy import copy
 import numpy as np
 import pandas as pd
 import pytest
-from ship_models import KINDS, LOAD, TINY, assert_same_table, engines, load, trained
+from ship_models import KINDS, LOAD, TINY, assert_same_table, load, trained
 
 import gatewise
 from gatewise import GatewiseError
@@ -272,14 +272,16 @@ def test_times_read_on_arrays_equal_those_by_table(task, style, monkeypatch):
     assert plain >= 2
 
 
-def test_a_torch_model_steps_on_a_kernel_that_gives_the_same_answers():
-    settings = KINDS["life"][2] | TINY | {"backend": "auto"}
-    model, data = gatewise.Regressor(**settings).fit(engines()), engines()[:25]
+@pytest.mark.parametrize("kind", ["life", "faults"])
+def test_a_torch_model_steps_on_a_kernel_that_gives_the_same_answers(kind):
+    name, make, settings = KINDS[kind]
+    model = getattr(gatewise, name)(**settings | TINY | {"backend": "auto"}).fit(make())
+    data = make()[:25]
     stream, expected = model.stream(), model.predict(data)
-    stream.step(data.iloc[0])
+    stream.step(data[:1])
     model.network.forward = None  # so torch cannot be what answers
     answers = [stream.step(row) for row in data[1:].to_dict("records")]
-    assert_same_table(pd.concat(answers, ignore_index=True), expected[1:])
+    assert_same_table(pd.concat(answers, ignore_index=True), expected[1:], 1e-4)
 
 
 def test_a_forecast_needs_its_known_future(shipped):

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from gatewise.arrays import Flags, Floats, cross_entropy, softmax
 from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
+from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.diagnosing import ROWS, Results
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.report import (
@@ -32,8 +33,10 @@ from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline
 from gatewise.tasks.classify.training import calibration, scores, sensors, text
 from gatewise.tasks.classify.training.adapter import InputAdapter, Prepared
 from gatewise.tasks.classify.training.bag_of_words import Blend
+from gatewise.tasks.classify.training.device import answering
 from gatewise.tasks.classify.training.examples import LabelledExamples
 from gatewise.tasks.shared.sensors.arrays import is_array
+from gatewise.tasks.shared.sensors.training.device import sensors_on_device
 from gatewise.tasks.shared.sensors.training.linear import LinearSensors
 from gatewise.tasks.shared.sensors.training.network import SensorNetwork
 from gatewise.train import Batch
@@ -97,6 +100,11 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
     def batch(self, data: Any, rows: int = 32, y: Any = None, **reading: Any) -> Batch:
         examples = self._examples(self.pipeline.read(data, y, answers=True, **reading))
         return self._batches(examples, rows, noise=0.0)(0)
+
+    def on_device(self, network: nn.Module) -> DeviceModel:
+        if not isinstance(pipeline := self.pipeline, SensorClassifyPipeline):
+            return super().on_device(network)
+        return sensors_on_device(pipeline, network, answering(pipeline.classes))
 
     def build_network(self, stack: MakeStack) -> nn.Module:
         pipeline = self.pipeline

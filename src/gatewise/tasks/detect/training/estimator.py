@@ -12,6 +12,7 @@ from gatewise.arrays import Flags, Floats, offsets_of, ranges, run_starts
 from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
+from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.diagnosing import ROWS, Results
 from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
@@ -28,6 +29,7 @@ from gatewise.notes import note, warn
 from gatewise.tasks.detect.pipeline import ERROR, DetectPipeline, Mahalanobis
 from gatewise.tasks.detect.settings import DetectSettings
 from gatewise.tasks.detect.training import reading
+from gatewise.tasks.detect.training.device import answering
 from gatewise.tasks.detect.training.network import DetectNetwork
 from gatewise.tasks.detect.training.normal import (
     RESOLUTION,
@@ -38,6 +40,7 @@ from gatewise.tasks.detect.training.normal import (
 )
 from gatewise.tasks.detect.training.scores import against_labels, without_labels
 from gatewise.tasks.shared.sensors.recordings import Recordings
+from gatewise.tasks.shared.sensors.training.device import sensors_on_device
 from gatewise.tasks.shared.sensors.training.splitting import (
     evidence_groups,
     fingerprints,
@@ -87,6 +90,9 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         if labels is not None:
             learned = learned[~np.isnan(labels)]
         return evaluation_report(scorer, recordings.name, learned, self.seen.complete)
+
+    def on_device(self, network: nn.Module) -> DeviceModel:
+        return sensors_on_device(self.pipeline, network, answering(self.pipeline))
 
     def build_network(self, stack: MakeStack) -> nn.Module:
         return DetectNetwork(len(self.pipeline.channels), stack)

@@ -13,6 +13,7 @@ from torch.nn import functional
 from gatewise.arrays import Flags, Floats
 from gatewise.doctor.case import Context, Predictions
 from gatewise.errors import GatewiseError
+from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.diagnosing import ROWS, Results
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.report import (
@@ -27,11 +28,13 @@ from gatewise.estimator.supervised import Supervised
 from gatewise.tasks.regress.pipeline import RegressPipeline
 from gatewise.tasks.regress.settings import RegressSettings
 from gatewise.tasks.regress.training import life, scores
+from gatewise.tasks.regress.training.device import answering
 from gatewise.tasks.shared.preparation import Scaler, take_log
 from gatewise.tasks.shared.sensors.arrays import is_array, shaped_like
 from gatewise.tasks.shared.sensors.columns import SensorColumns
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.training import baseline, examples, plan, splitting
+from gatewise.tasks.shared.sensors.training.device import sensors_on_device
 from gatewise.tasks.shared.sensors.training.leaks import refuse_leaks
 from gatewise.tasks.shared.sensors.training.linear import LinearSensors
 from gatewise.tasks.shared.sensors.training.network import SensorNetwork
@@ -161,6 +164,9 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
     @property
     def _per_step(self) -> bool:
         return self.pipeline.signals.framing.per_step
+
+    def on_device(self, network: nn.Module) -> DeviceModel:
+        return sensors_on_device(self.pipeline, network, answering(self.pipeline))
 
     def build_network(self, stack: MakeStack) -> nn.Module:
         return RegressNetwork(self.pipeline.signals, self.settings, stack, outputs=2)
