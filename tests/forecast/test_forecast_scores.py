@@ -80,7 +80,7 @@ def test_series_that_end_before_the_holdout_are_named():
     assert line in report.warnings
 
 
-@pytest.mark.parametrize("time", ["time", None])
+@pytest.mark.parametrize("time", ["time", "none"])
 def test_going_on_from_a_model_validates_only_on_later_steps(time, tmp_path):
     data = hourly()
     fit(data[:570], **LOAD | {"time": time}).save(tmp_path / "m.gw")

@@ -198,3 +198,15 @@ def test_a_model_of_the_first_release_admits_what_it_does_not_know():
     assert Classifier(init_from=old, max_steps=2).fit(data).report is None
     child = Classifier(init_from=old, max_steps=2, valid=data[80:]).fit(data[:80])
     assert "no record of what it learned" in child.report.summary()
+
+
+def test_a_detector_sets_its_threshold_on_no_copy_and_no_learned_row():
+    rng = np.random.default_rng(0)
+    data, more = (runs(rng, 20).iloc[:400, -3:] for _ in range(2))
+    settings = {"id": "run", "hidden": 8, "max_steps": 2}
+    model = gatewise.Detector(**settings).fit(pd.concat([data, renamed(data)]))
+    assert model.evaluate(data).unseen.title == "Not learned: 80 rows"
+    whole = gatewise.Detector(**settings, valid=renamed(data)).fit(data)
+    assert whole.report is None
+    assert gatewise.Detector(init_from=whole, max_steps=2).fit(data).report is None
+    assert whole.evaluate(more).learned == 0

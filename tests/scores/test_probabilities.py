@@ -9,6 +9,7 @@ import gatewise
 from gatewise import Classifier, Regressor
 from gatewise.arrays import softmax
 from gatewise.estimator.logistic import fit_logistic
+from gatewise.estimator.verdict import verdict
 from gatewise.tasks.classify.classes import Classes
 from gatewise.tasks.classify.training import calibration
 
@@ -82,6 +83,22 @@ def test_a_loaded_model_is_held_against_a_linear_one(kind, per_step, tmp_path):
     assert report.baselines["linear model"]["accuracy" if kind is Classifier else "r2"] > 0.9
     assert report.verdict.startswith("No skill")
     assert '"linear model"' in report.verdict
+
+
+@pytest.mark.parametrize(
+    ("ours", "count", "start"),
+    [
+        (0.3, 50, "The model has skill"),
+        (0.3, 2, "No clear skill"),
+        (0.6, 50, "No skill beyond a simple fit"),
+        (1.0, 50, "No skill:"),
+    ],
+)
+def test_the_verdict_is_against_the_best_baseline(ours, count, start):
+    luck = np.random.default_rng(0).uniform(0.9, 1.1, count)
+    line = verdict("MAE", ours * luck, {"mean": luck, "fit": luck / 2}, np.arange(count), "fit")
+    assert line.startswith(start)
+    assert '"fit", the best' in line
 
 
 def test_a_regressor_is_judged_by_its_loss_and_prints_no_coverage_from_validation():

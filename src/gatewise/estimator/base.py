@@ -451,7 +451,7 @@ class Estimator(ABC, Generic[S, P]):
         elif self.parent or self.settings.run.valid is not None:
             reason = "the model learns, or has learned, every example that could serve"
         else:
-            reason = "no example can be spared that is not a copy of a training one"
+            reason = "--valid-share is 0, or too few examples differ from each other"
         warn(
             f"Nothing is held out for validation, so {consequence}: {reason}. Pass new examples "
             "with --valid FILE."

@@ -32,7 +32,7 @@ class Report:
         baselines: Each baseline's value of some of the metrics, on the same rows.
         tables: Breakdowns, such as the error by step or a confusion matrix.
         higher_is_better: Whether that is so of the headline metric.
-        warnings: What was wrong with the data, such as rows that were left out.
+        warnings: What was wrong, such as rows that were left out, or a bias.
         learned: How many of the examples it learned from, or None if that is unknown.
         unseen: The report on the others, when it learned only some.
         halves: The metrics on each half of the validation data, which `tune` needs.
@@ -155,7 +155,7 @@ def with_warnings(evaluate: Callable[Given, Report]) -> Callable[Given, Report]:
     def collecting(*arguments: Given.args, **keywords: Given.kwargs) -> Report:
         with collect() as said:
             report = evaluate(*arguments, **keywords)
-        return replace(report, warnings=warnings_among(said))
+        return replace(report, warnings=[*warnings_among(said), *report.warnings])
 
     return collecting
 

@@ -99,7 +99,13 @@ class SeenData:
 
     def _holds(self, hashes: Hashes) -> Flags:
         asked = self._shortened(hashes)
-        held = self.hashes.take(np.searchsorted(self.hashes, asked), mode="clip") == asked
+        # A table of the first bits spares most hashes a search, which jumps all over memory.
+        shift = np.uint64(self.bits - min(len(self.hashes).bit_length() + 4, FEWEST_BITS))
+        table = np.zeros(2**self.bits >> int(shift), bool)
+        table[self.hashes >> shift] = True
+        held = table[asked >> shift]
+        places = np.searchsorted(self.hashes, asked[held])
+        held[held.nonzero()] = self.hashes.take(places, mode="clip") == asked[held]
         by_chance = len(asked) * len(self.hashes) / 2**self.bits
         matches = np.count_nonzero(held)
         return held & (matches > 0 and pdtrc(matches - 1, by_chance) < SIGNIFICANCE)

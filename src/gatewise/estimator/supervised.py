@@ -15,7 +15,8 @@ from gatewise.train import Batch
 S = TypeVar("S", bound=TaskSettings)
 P = TypeVar("P", bound=Pipeline)
 
-SETTLING_STEPS = 200
+# Fewer validation examples than this may pick an early step by luck, before the rate has settled.
+FEW_EXAMPLES, SETTLING_STEPS = 400, 200
 REFIT_NOTE = "These scores are from before the final fit, which adds the validation data."
 
 
@@ -34,14 +35,19 @@ class Supervised(Estimator[S, P]):
             input_tags=InputTags(three_d_array=True, allow_nan=True),
         )
 
-    def _refit(self, batches: Callable[[int], Batch], training: TrainSettings) -> None:
-        """Go on from the best weights with all the data, for half as long as they took."""
+    def _refit(
+        self, batches: Callable[[int], Batch], training: TrainSettings, validated: int = 0
+    ) -> None:
+        """Go on from the best weights with all the data, for half as long as they took.
+
+        `validated` counts the independent examples that picked those weights.
+        """
         first = self.history[-1]
         if first.interrupted:
             return
         note("Fitting once more, with the validation data too.")
-        # A small validation set may pick an early step by luck, before the rate has settled.
-        steps = max(first.best_step // 2, min(training.max_steps // 2, SETTLING_STEPS), 1)
+        settling = min(training.max_steps // 2, SETTLING_STEPS) if validated < FEW_EXAMPLES else 1
+        steps = max(first.best_step // 2, settling, 1)
         rate = training.learning_rate / 2
         shorter = replace(training, max_steps=steps, learning_rate=rate, curriculum=())
         self._train(batches, None, shorter)

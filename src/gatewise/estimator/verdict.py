@@ -10,6 +10,8 @@ from gatewise.arrays import Floats, Ints
 # Skill is claimed only for a gain this large, and this many standard errors clear of chance.
 LEAST_GAIN, LEAST_CERTAINTY = 0.02, 2.5
 FEWEST_GROUPS = 3
+# A model this far ahead of the trivial baselines has plainly learned something.
+CLEAR_GAIN = 0.1
 # A baseline's error is rounding when it is below this share of the worst one's.
 NEGLIGIBLE = 1e-9
 
@@ -19,6 +21,7 @@ def verdict(
     ours: Floats,
     baselines: Mapping[str, Floats],
     groups: Ints,
+    fitted: str,
     *,
     squared: bool = False,
     units: Floats | float = 1.0,
@@ -28,6 +31,7 @@ def verdict(
     Args:
         measure: What the line calls the mean loss or, if it is `squared`, its root.
         groups: Examples of one group share their luck, and count as one piece of evidence.
+        fitted: The baseline that is fitted to the inputs. To equal it is still to have learned.
         units: Each example's usual loss, so that no large series decides what is chance.
     """
     power = 0.5 if squared else 1
@@ -37,9 +41,11 @@ def verdict(
         return f'No skill to show: "{name}" makes no error here.'
     gain = 1 - _mean(ours) ** power / errors[name]
     side = "below" if gain > 0 else "above"
-    compared = f'the {measure} is {abs(gain):.0%} {side} that of "{name}", the best baseline'
+    compared = f'the {measure} is {abs(gain):,.0%} {side} that of "{name}", the best baseline'
     if not gain >= LEAST_GAIN:
-        return f"No skill: {compared}."
+        trivial = min(error for other, error in errors.items() if other != fitted)
+        learned = _mean(ours) ** power < (1 - CLEAR_GAIN) * trivial
+        return f"No skill{' beyond a simple fit' if learned else ''}: {compared}."
     gains = pd.Series((baselines[name] - ours) / units).groupby(groups).mean().dropna()
     if len(gains) < FEWEST_GROUPS or not gains.mean() > LEAST_CERTAINTY * gains.sem():
         return f"No clear skill: {compared}, which could be chance on so little data."

@@ -79,6 +79,7 @@ def score(
             for name, (theirs, _) in baselines.items()
         },
         groups,
+        LINEAR_MODEL,
     )
     by_class = _by_class(classes, actual, predicted)
     tables = {"by_class": by_class}

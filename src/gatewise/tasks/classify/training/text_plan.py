@@ -10,6 +10,9 @@ from gatewise.tasks.classify.settings import ClassifySettings
 from gatewise.tasks.shared.text.vocabulary import Corpus
 from gatewise.tasks.shared.training.words import steps_for
 
+# A longer run than this has more to remember, so its weights decay more slowly.
+SHORT_RUN = 400
+
 
 def refuse(settings: ClassifySettings, names: Iterable[str], purpose: str) -> None:
     """Refuse any of these settings that the user changed."""
@@ -33,7 +36,7 @@ def planned(settings: ClassifySettings, train: Corpus) -> ClassifySettings:
     if not train.lengths.any():
         raise GatewiseError("every text to train on is empty. Check --text.")
     settings = settings.with_defaults(batch_size=64)
-    return settings.with_defaults(
+    settings = settings.with_defaults(
         max_steps=steps_for(len(train), settings.training.batch_size, epochs=4),
         blend=True,
         embedding=64,
@@ -41,7 +44,16 @@ def planned(settings: ClassifySettings, train: Corpus) -> ClassifySettings:
         bidirectional=True,
         pool="max",
         dropout=0.3,
-        token_dropout=0.4,
-        learning_rate=3e-3,
-        average=0.99,
+    )
+    training = settings.training
+    # Strong updates would wipe out what pretrained vectors or an earlier model know.
+    if (
+        settings.texts.vectors
+        or settings.run.init_from is not None
+        or training.optimizer != "adamw"
+    ):
+        return settings.with_defaults(token_dropout=0.4, learning_rate=3e-3, average=0.99)
+    decay = min(1.0, SHORT_RUN / training.max_steps)
+    return settings.with_defaults(
+        token_dropout=0.5, learning_rate=1e-2, weight_decay=decay, average=0.98
     )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from gatewise.arrays import Flags, Floats, Ints, ranges
 from gatewise.data import Grid
-from gatewise.estimator.report import Report
+from gatewise.estimator.report import KNOWN_COLUMNS, Report
 from gatewise.estimator.verdict import FEWEST_GROUPS, LEAST_CERTAINTY, verdict
 from gatewise.notes import warn
 from gatewise.tasks.forecast.calendar import DAY, local_times
@@ -41,8 +41,11 @@ class Scores:
     def report(self, title: str, notes: list[str], tables: bool = True) -> Report:
         metrics = self._summary(self._model_terms)
         baselines = {name: self._summary(self._terms(x, {})) for name, x in self.baselines.items()}
-        notes = [self._verdict(), *self._bias_in_total(), *notes]
-        return Report(title, metrics, baselines, self._tables() if tables else {}, notes)
+        bias = self._bias_in_total()
+        notes = [self._verdict(), *bias, *notes]
+        return Report(
+            title, metrics, baselines, self._tables() if tables else {}, notes, warnings=bias
+        )
 
     def validation_report(self, title: str, notes: list[str]) -> Report:
         """The intervals were set on these steps, so their coverage here would say nothing."""
@@ -86,6 +89,7 @@ class Scores:
             losses(forecasts.values[..., 0]),
             {name: losses(values) for name, values in self.baselines.items()},
             self._blocks,
+            KNOWN_COLUMNS,
             squared=self._squared,
             units=np.repeat(self._naive_error, forecasts.layout.horizon) ** power,
         )
@@ -108,7 +112,6 @@ class Scores:
                     f'Biased: the forecasts of "{name}" add up to {1 + errors.sum() / total:.0%} '
                     f"of the actual total.{cure if self.loss == 'mae' else ''}"
                 )
-                warn(lines[-1])
         return lines
 
     @cached_property

@@ -40,7 +40,9 @@ def score(
     power = 2 if squared else 1
     theirs = {name: abs(x - capped) ** power for name, x in baselines.items()}
     ours = abs(predicted - capped) ** power
-    notes = [verdict("RMSE" if squared else "MAE", ours, theirs, groups, squared=squared)]
+    notes = [
+        verdict("RMSE" if squared else "MAE", ours, theirs, groups, LINEAR_MODEL, squared=squared)
+    ]
     if pipeline.cap:
         notes.append(f"The truth is capped at {pipeline.cap:g}, except in rmse_uncapped.")
     if len(pipeline.quantiles) > 1:
