@@ -37,6 +37,7 @@ nav:
       - Detecting faults: detect.md
       - Text: text.md
       - Training: training.md
+      - Scores and probabilities: scores.md
       - Comparing and tuning: compare.md
   - Layers and cells:
       - How an LSTM works: lstm.md

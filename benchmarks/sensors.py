@@ -40,7 +40,7 @@ def measure(name, seed):
         model = Path(folder, "model.gw")
         cost = gatewise("train", *train, "--seed", seed, "-o", model)
         report = json.loads(gatewise("evaluate", model, *evaluate, "--json")["stdout"])
-    (baseline,) = report["baselines"].values()
+    baseline = next(iter(report["baselines"].values()))
     return {**cost, "metrics": report["metrics"], "baseline": baseline}
 
 

@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import harness
+import numpy as np
 from harness import DATA
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from text_sets import SETS
 
 VECTORS = ("--vectors", "sentence-transformers/all-MiniLM-L6-v2")
 
@@ -31,14 +36,11 @@ def sst3(folder: Path) -> Case:
     return ["classify", folder / "sst3.train", *options], folder / "sst3.test"
 
 
-def waimai(folder: Path) -> Case:
-    import pandas as pd
-
-    reviews = pd.read_csv(DATA / "waimai_10k" / "waimai_10k.csv")
-    train, test = folder / "waimai-train.csv", folder / "waimai-test.csv"
-    reviews[reviews.index % 5 != 4].to_csv(train, index=False)
-    reviews[reviews.index % 5 == 4].to_csv(test, index=False)
-    return ["classify", train, "--label", "label", "--text", "review"], test
+def labelled(name: str, folder: Path) -> Case:
+    train, test = folder / f"{name}-train.csv", folder / f"{name}-test.csv"
+    for table, path in zip(SETS[name](), (train, test), strict=True):
+        table.to_csv(path, index=False)
+    return ["classify", train, "--label", "label", "--text", "text"], test
 
 
 def partut(folder: Path) -> Case:
@@ -62,7 +64,7 @@ CASES: dict[str, Callable[[Path], Case]] = {
     "sst2-vectors": partial(sst, "sst2", "stsa.binary", VECTORS),
     "sst5-vectors": partial(sst, "sst5", "stsa.fine", VECTORS),
     "sst3-vectors": sst3,
-    "waimai": waimai,
+    **{name: partial(labelled, name) for name in SETS},
     "partut": partut,
     "shakespeare": shakespeare,
 }
@@ -77,18 +79,45 @@ def measure(case: str, seed: int, folder: Path) -> dict[str, Any]:
     return {
         "metric": headline,
         "score": report["metrics"][headline],
+        "calibration_error": report["metrics"].get("calibration_error"),
+        "unseen": (report["unseen"] or report)["metrics"][headline],
+        "linear": report["baselines"].get("linear model", {}).get(headline),
         "baseline": next(iter(report["baselines"].values()))[headline],
         **{name: trained[name] for name in ("seconds", "cpu_seconds", "peak_mb")},
     }
 
 
-def row(case: str, runs: list[dict[str, Any]]) -> list[str]:
+def tf_idf(name: str) -> float:
+    """The test accuracy of TF-IDF with logistic regression, tuned on some training rows."""
+    train, test = SETS[name]()
+    tokens = {"analyzer": "char"} if name == "waimai" else {"token_pattern": r"\S+"}
+
+    def accuracy(choice: tuple[int, float], fit: Any, scored: Any) -> float:
+        counts = TfidfVectorizer(ngram_range=(1, choice[0]), sublinear_tf=True, **tokens)
+        model = make_pipeline(counts, LogisticRegression(C=choice[1], max_iter=1000))
+        return model.fit(fit["text"], fit["label"]).score(scored["text"], scored["label"])
+
+    valid = np.arange(len(train)) % 5 == 4
+    choices = [(longest, c) for longest in (1, 2) for c in (1, 3, 10, 30)]
+    best = max(choices, key=lambda choice: accuracy(choice, train[~valid], train[valid]))
+    return accuracy(best, train, test)
+
+
+def row(case: str, runs: list[dict[str, Any]], peer: float | None) -> list[str]:
     scale, digits = (100, 1) if runs[0]["metric"] == "accuracy" else (1, 3)
+
+    def spread(key: str, scale: float = scale, digits: int = digits) -> str:
+        values = [run[key] * scale for run in runs if run[key] is not None]
+        return harness.spread(values, digits) if values else ""
+
     return [
         case,
-        runs[0]["metric"],
-        harness.spread([run["score"] * scale for run in runs], digits),
+        spread("score"),
+        spread("unseen").split()[0],
         f"{runs[0]['baseline'] * scale:.{digits}f}",
+        spread("linear").partition(" ")[0],
+        "" if peer is None else f"{100 * peer:.1f}",
+        spread("calibration_error", 1, 3),
         f"{max(run['cpu_seconds'] for run in runs):.0f}",
     ]
 
@@ -102,8 +131,10 @@ def main() -> None:
             results.get(f"{case}-{seed}", partial(measure, case, seed, results.folder))
             for seed in seeds
         ]
-        rows.append(row(case, runs))
-    print(harness.table(["Set", "Metric", "Test score", "Baseline", "Processor seconds"], rows))
+        peer = results.get(f"{case}-tf-idf", partial(tf_idf, case)) if case in SETS else None
+        rows.append(row(case, runs, peer))
+    header = ["Set", "Test score", "Not learned", "Trivial baseline", "Linear part", "TF-IDF"]
+    print(harness.table([*header, "Calibration error", "Processor seconds"], rows))
 
 
 if __name__ == "__main__":
