@@ -18,7 +18,8 @@ test: .venv/tools
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # Runs exported C on an emulated Cortex-M4, and the CPU's kernels on an emulated aarch64.
-CROSS := gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm qemu-user
+CROSS := gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm \
+	gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 test-cross: .venv/tools
 	dpkg --status $(CROSS) >/dev/null 2>&1 || { $(AS_ROOT) apt-get update -qq && \
