@@ -122,7 +122,8 @@ def test_arrays_have_numbered_columns():
         ("id,y\nA,oops\nA,2\nA,3\nA,4\n", ["id", "y"], 4),
         ("x,x,\n1,2,7\n3,5,9\n", ["x", "x.2", "3"], 2),
         ("lat,52.5\nlon,13.4\n\nid,y\n" + "A,1\n" * 70, ["id", "y"], 70),
-        ('y\n1\n""\n\n3\n', ["y"], 3),
+        ('y\n1\n""\n\n3\n\n', ["y"], 4),
+        ("y\n\n1\n\n5\n\n3\n\n", ["y"], 3),
         ("region,y\nTotal,5\nNorth,2\nTotal,6\n", ["region", "y"], 3),
     ],
 )
@@ -134,6 +135,7 @@ def test_layouts(read, text, columns, rows):
 def test_header_can_be_overruled(read):
     assert read("1,5\n3,4\n", header=True).columns == ["1", "5"]
     assert len(read("a,b\nc,d\n", header=False)) == 2
+    assert len(read("A,x\nB,y\nC,1\nD,2\nE,3\nF,4\n", header=False)) == 6
 
 
 def test_quotes_never_swallow_rows(read):

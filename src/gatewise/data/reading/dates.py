@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gatewise.arrays import Floats, Ints
-from gatewise.data.reading.months import LANGUAGES, WEEKDAY, folded, month_numbers
+from gatewise.data.reading.months import LANGUAGES, WEEKDAY, folded, months_named
 from gatewise.data.time_units import DAY, HOUR, MINUTE, SECOND, from_index
 
 # Every format that is read without --time-format. A space stands for any punctuation. The fields
@@ -130,8 +130,11 @@ def split_clock(cells: pa.Array) -> tuple[pa.Array, pa.Array]:
 def parse_format(texts: pa.Array, form: str) -> Floats:
     """The times that a user's strptime format gives, with NaN where it does not fit."""
     cells = texts.to_pandas()
+    if re.fullmatch("(%[yYGmdjVWUHMS]){2,}", form):  # stored as a number, it has no leading zero
+        cells = cells.str.zfill(len(_EPOCH.strftime(form))).where(cells != "")
     if re.search("%[VWU]", form) and not re.search("%[uwaA]", form):  # strptime needs a weekday
-        cells, form = cells + " 1", f"{form.replace('%Y', '%G') if '%V' in form else form} %u"
+        first_day = " 0" if "%U" in form else " 1"
+        cells, form = cells + first_day, f"{form.replace('%Y', '%G') if '%V' in form else form} %w"
     times = pd.to_datetime(cells, format=form, errors="coerce", utc="%z" in form.lower())
     if "%y" in form:
         times = times.mask(times.dt.year > _latest_year(), times - pd.DateOffset(years=100))
@@ -161,7 +164,7 @@ def _normalised(texts: Sequence[str], languages: Sequence[str]) -> list[str]:
     """Numbers and markers between single spaces: "Tue, 5th March '24" becomes "5 b3 24"."""
     rows = [_TOKEN.findall(folded(text[:60])) for text in texts]
     words = {t for row in rows if len(row) > 1 for t in row if t.isalpha() and t not in _MARKERS}
-    months = month_numbers(words, languages)
+    months = months_named(words, languages)
     plain = {word: "" if n == WEEKDAY else f"b{n}" for word, n in months.items()} | _MARKERS
     rows = [list(filter(None, (plain.get(token, token) for token in row))) for row in rows]
     # A name before a whole date is a weekday, though "mar" is March too.

@@ -69,7 +69,8 @@ def find_header(rows: list[Row], hints: Hints) -> Header:
         named = best
     if named is None or hints.header is False:
         gaps = [i for i in above if all(kind_of(cell) == "blank" for cell in rows[i])]
-        start = min([first if named is None else named, *gaps])
+        full = [i for i in above if hints.header is False and _used_width(rows[i]) >= width]
+        start = min([first if named is None else named, *gaps, *full])
         return Header(None, start, sum(index < start for index in filled), kinds)
     # Rows between the header and the first clean row are data, unless they give units.
     start = named + 1

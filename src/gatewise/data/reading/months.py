@@ -14,7 +14,7 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFC", "".join(c for c in letters if not unicodedata.combining(c)))
 
 
-def month_numbers(words: Collection[str], languages: Sequence[str] = LANGUAGES) -> dict[str, int]:
+def months_named(words: Collection[str], languages: Sequence[str] = LANGUAGES) -> dict[str, int]:
     """The month that each folded word names, or `WEEKDAY`, in the language that knows the most.
 
     If two such languages disagree, as Polish and Croatian do on "listopad", no word is known.

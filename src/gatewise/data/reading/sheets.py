@@ -118,8 +118,8 @@ def _to_sheet(columns: list[pa.Array], header: Header, name: str, hints: Hints) 
         filled = as_flags(pc.not_equal(columns[i], ""))
         used.append(filled.any())
         keep |= filled
-    if len(columns) == 1:  # there a quoted empty cell is a gap, and only a blank line is no row
-        keep |= as_flags(pc.is_valid(columns[0]))
+    if len(columns) == 1:
+        keep = _rows_of_one_column(keep | as_flags(pc.is_valid(columns[0])))
     if keep.any():
         _drop_other_rows(columns, keep, header, hints)
     if not keep.any():
@@ -139,11 +139,19 @@ def _to_sheet(columns: list[pa.Array], header: Header, name: str, hints: Hints) 
     return Sheet(found, rows, {"header": header.names is not None})
 
 
+def _rows_of_one_column(written: Flags) -> Flags:
+    """A spreadsheet saves an empty cell as a blank line. It is a row, unless every row has one."""
+    rows = np.flatnonzero(written)
+    if len(rows) < 2 or (np.diff(rows) > 1).all():
+        return written
+    lines = np.arange(len(written))
+    return (lines >= rows[0]) & (lines <= rows[-1])
+
+
 def _drop_other_rows(columns: list[pa.Array], keep: Flags, header: Header, hints: Hints) -> None:
     """Clear `keep` for the rows that are no data, and report each kind."""
     if blank := np.count_nonzero(~keep):
-        # In one column, an empty line between values may stand for a missing one.
-        inside = len(columns) == 1 and not np.trim_zeros(keep).all()
+        inside = not np.trim_zeros(keep).all()  # with no time column, it may have been a step
         (warn if inside else note)(f"Dropped {counted(blank, 'empty row')}.")
     if header.skipped:
         note(f"Skipped {counted(header.skipped, 'row')} of titles or units above the data.")

@@ -84,6 +84,10 @@ class Table:
         cells = {name: c.take(chosen).reset_index(drop=True) for name, c in self.cells.items()}
         return replace(self, cells=cells, rows=self.rows[chosen])
 
+    def as_keys(self) -> "Table":
+        """The table for reading ids and times, where a value of --missing, such as 0, is real."""
+        return replace(self, reading=replace(self.reading, missing=()))
+
     def error(self, column: object, position: int | np.integer | None, text: str) -> GatewiseError:
         """An error about a cell, a column, a row or the whole table."""
         place = [self.name]
@@ -191,7 +195,7 @@ class Table:
         """Each row's group, and a table of the groups' ids in order of appearance."""
         codes = np.zeros(len(self), dtype=np.int64)
         for name in names:
-            labels = self.labels(name)
+            labels = self.as_keys().labels(name)
             if (blank := labels.codes < 0).any():
                 problem = f"the id is empty, in {counted(blank.sum(), 'row')} in all."
                 raise self.error(name, blank.argmax(), f"{problem} Give every row its id.")

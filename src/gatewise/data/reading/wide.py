@@ -13,29 +13,33 @@ import pandas as pd
 from gatewise.arrays import Floats, Ints
 from gatewise.data.reading.cells import TEXT, distinct_names, kind_of, short_months
 from gatewise.data.reading.footer import is_total
-from gatewise.data.reading.months import folded, month_numbers
+from gatewise.data.reading.months import folded, months_named
 from gatewise.data.reading.numbers import DOTTED_MONTH
 from gatewise.data.reading.table import Table
 from gatewise.notes import note, warn
-from gatewise.wording import counted, listed
+from gatewise.wording import counted, listed, quoted
 
 _ID_NAME = re.compile(r"(.*[ _])?(id|sku|no|series|item|store|meter)", re.IGNORECASE)
 _PERIOD = re.compile(rf"(1[6-9]|2[01])\d\d(\d\d){{0,2}}|{DOTTED_MONTH}")
 _TIMES = "<times>"
 
 
-def step_columns(table: Table, taken: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The columns not `taken`: those that hold the steps, in order, and the others.
+def step_columns(
+    table: Table, taken: Sequence[str], id: Sequence[str] = ()
+) -> tuple[list[str], list[str]]:
+    """The columns not `taken` or an `id`: those that hold the steps, in order, and the others.
 
     A model remembers the steps' names, so that a later file's columns may come in any order.
     """
-    named = {table.find(name) for name in taken}
+    named = {table.find(name) for name in (*taken, *id)}
     free = [name for name in table.columns if name not in named]
     unnamed = [name for name in free if name != table.formats.get("id")]
     trained = json.loads(table.formats.get("steps", "[]"))
-    steps = (not table.is_numbered and _as_trained(table, unnamed, trained)) or _by_pattern(
-        table, unnamed
-    )
+    if table.is_numbered or not (steps := _as_trained(table, unnamed, trained)):
+        steps = _by_pattern(table, unnamed)
+        has_id = bool(id) or steps[:1] != free[:1]
+        if _starts_with_id(table, steps, has_id):
+            warn(f"Column {quoted(steps.pop(0))} is no step: its large numbers look like ids.")
     if not steps:
         raise table.error(
             None, None, f"--wide finds no columns of numbers in {listed(table.columns)}."
@@ -46,8 +50,7 @@ def step_columns(table: Table, taken: Sequence[str]) -> tuple[list[str], list[st
 
 
 def remember_steps(table: Table, steps: Sequence[str]) -> None:
-    if not table.is_numbered:
-        table.formats.setdefault("steps", json.dumps(steps))
+    table.formats.setdefault("steps", json.dumps([] if table.is_numbered else steps))
 
 
 def report_left_out(table: Table, names: Sequence[str]) -> None:
@@ -58,10 +61,17 @@ def report_left_out(table: Table, names: Sequence[str]) -> None:
         )
 
 
+def _as_typed(names: Sequence[str]) -> list[str]:
+    """The names without the ".2" that tells a second "Jan" from the first."""
+    given = set(names)
+    stems = (re.sub(r"\.\d+$", "", name) for name in names)
+    return [stem if stem in given else name for stem, name in zip(stems, names, strict=True)]
+
+
 def _patterns(names: Sequence[str]) -> list[str]:
     """What each name has in common with other steps: that it is a time, or its letters."""
-    words = [folded(name).rstrip(".") for name in names]
-    months = month_numbers(set(words)) if sum(map(str.isalpha, words)) >= 6 else {}
+    words = [folded(name).rstrip(".") for name in _as_typed(names)]
+    months = months_named(set(words)) if sum(map(str.isalpha, words)) >= 6 else {}
     short = short_months(names)
     periods = 2 * sum(bool(_PERIOD.fullmatch(name)) for name in names) > len(names)
     return [
@@ -89,33 +99,42 @@ def _by_pattern(table: Table, free: list[str]) -> list[str]:
         alike = [name for name, other in zip(free, patterns, strict=True) if other == pattern]
         # An id may be named like the steps, as V1 is. Text further on is a bad cell, and is named.
         steps = list(dropwhile(describes, alike))
-        return steps if pattern == _TIMES else _without_id(table, _in_order(steps))
+        return steps if pattern == _TIMES else _in_order(steps)
     steps = list(dropwhile(describes, (name for name in free if not is_total(name))))
-    return _without_id(table, list(dropwhile(describes, steps[::-1]))[::-1])
+    return list(dropwhile(describes, steps[::-1]))[::-1]
 
 
-def _without_id(table: Table, steps: list[str]) -> list[str]:
-    """Leave out a first column of distinct whole numbers, all ten times as large as any other."""
+def _starts_with_id(table: Table, steps: list[str], has_id: bool) -> bool:
+    """Whether the first column has distinct whole numbers, ten times as large as any other."""
     if len(table) < 2 or len(steps) < 3:
-        return steps
+        return False
+    own, second = _patterns(steps)[:2]
+    named_as_step = own == _TIMES or (own == second and has_id)
+    is_settled = "steps" in table.formats if table.is_numbered else named_as_step
+    if is_settled:  # by the header or, where there is none, by training
+        return False
     first, *others = (pd.to_numeric(table.column(n), errors="coerce") for n in steps[:30])
     largest = pd.concat(others).abs().max()
-    is_id = first.is_unique and (first % 1 == 0).all() and first.min() > 10 * max(largest, 1)
-    return steps[1:] if is_id else steps
+    return bool(first.is_unique and (first % 1 == 0).all() and first.min() > 10 * max(largest, 1))
 
 
 def _step_numbers(names: Sequence[str]) -> Floats | None:
-    found = [re.fullmatch(r"\D*?((?:^-)?\d{1,15}(?:\.\d+)?)\D*", name) for name in names]
-    return np.array([float(match[1]) for match in found if match]) if all(found) else None
+    """The number in each name, if each has one of its own."""
+    found = (re.fullmatch(r"\D*?((?:^-)?\d{1,15}(?:\.\d+)?)\D*", n) for n in _as_typed(names))
+    numbers = [float(match[1]) for match in found if match]
+    return np.array(numbers) if len(set(numbers)) == len(names) else None
 
 
 def _in_order(names: list[str]) -> list[str]:
     """Sort numbered steps, unless they are lags, or wrap round as weeks 51, 52, 1 do."""
     if (numbers := _step_numbers(names)) is None or len(names) < 3:
         return names
-    wraps = np.count_nonzero(np.diff(numbers, append=numbers[0]) < 0) == 1
-    lags = re.search(r"lag|ago|prev|minus|\b[a-z]-\d", names[0], re.IGNORECASE)
-    return names if wraps or lags else [names[i] for i in np.argsort(numbers)]
+    rises = np.count_nonzero(np.diff(numbers, append=numbers[0]) < 0) == 1
+    if rises or re.search(r"lag|ago|prev|minus|\b[a-z]-\d", names[0], re.IGNORECASE):
+        return names
+    steps = [names[i] for i in np.argsort(numbers)]
+    warn(f"Sorted the steps by their numbers, from {quoted(steps[0])} to {quoted(steps[-1])}.")
+    return steps
 
 
 def _as_trained(table: Table, free: list[str], trained: list[str]) -> list[str]:
@@ -170,7 +189,7 @@ def to_long(
     """The long table, and the names of its target, its time columns and its id columns."""
     if len(targets) > 1:
         raise table.error(None, None, "a --wide table holds one target, not several.")
-    names, rest = step_columns(table, [*others, *time, *id])
+    names, rest = step_columns(table, [*others, *time], id)
     if not time and kind_of(names[0]) == "clock":
         time = [name for name in rest if table.kind(name) == "time"][:1]
     if not id and not time:
@@ -207,7 +226,14 @@ def _steps(names: list[str]) -> pd.Series:
         and kind_of(names[0]) != "clock"
         and not names[0].rstrip(".").isalpha()
     )
-    return pd.Series(names, dtype=TEXT) if dated else pd.Series(np.arange(1, len(names) + 1))
+    if dated:
+        return pd.Series(names, dtype=TEXT)
+    numbers = _step_numbers(names)
+    if numbers is not None and numbers[0] in (0, 1) and not (numbers % 1).any():
+        apart = np.diff(numbers)
+        if (apart > 0).all() and 2 * (apart == 1).sum() > len(apart):  # an absent column is a gap
+            return pd.Series((numbers - numbers[0] + 1).astype(np.int64))
+    return pd.Series(np.arange(1, len(names) + 1))
 
 
 def _parts_of_row(table: Table, names: list[str]) -> pd.Series:

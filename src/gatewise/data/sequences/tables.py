@@ -47,21 +47,34 @@ class SequenceSet:
 
 
 def read_sequences(
-    table: Table, inputs: Sequence[str], id: Sequence[str] = (), time: Sequence[str] = ()
+    table: Table,
+    inputs: Sequence[str],
+    id: Sequence[str] = (),
+    time: Sequence[str] = (),
+    categories: Sequence[str] = (),
 ) -> SequenceSet:
-    """One sequence for each id of a long table, in order of appearance and sorted by time."""
+    """One sequence for each id of a long table, in order of appearance and sorted by time.
+
+    The columns `categories` are no channels, but rows that differ in one are not repeats.
+    """
     series, ids = table.groups(id)
     check_limit("series", len(ids), table.name)
-    readings = sorted_readings(table, dict.fromkeys(inputs, "number"), time, series, None)
+    kinds = dict.fromkeys(categories if time else (), "category") | dict.fromkeys(inputs, "number")
+    readings = sorted_readings(table, kinds, time, series)
     starts = run_starts(readings.series, readings.times.values)
     step_of_row = np.empty(len(table), dtype=np.int64)
     step_of_row[readings.positions] = run_numbers(np.diff(starts, append=len(table)))
-    fix = "Drop one or, if they belong to different sequences, tell those apart with --id."
+    fix = (
+        "If they belong to different sequences, tell those apart with --id. If both are steps, "
+        "train with --time none, which takes the rows as they come."
+    )
     readings = merge_repeats(readings, None, fix)
-    values = np.column_stack([np.empty((len(readings), 0)), *readings.columns.values()])
+    channels = list(dict.fromkeys(inputs))
+    values = np.column_stack(
+        [np.empty((len(readings), 0)), *(readings.columns[n] for n in channels)]
+    )
     offsets = offsets_of(np.bincount(readings.series))
     times = readings.times.written() if time else None
-    channels = list(readings.columns)
     return SequenceSet(values, offsets, channels, ids, readings.positions, times, step_of_row)
 
 
@@ -69,7 +82,7 @@ def wide_sequences(
     table: Table, exclude: Sequence[str] = (), id: Sequence[str] = ()
 ) -> SequenceSet:
     """One sequence of one channel for each row. The columns in `exclude` are no part of it."""
-    names, others = step_columns(table, [*exclude, *id])
+    names, others = step_columns(table, exclude, id)
     values = table.matrix(names, pooled=True)
     lengths = filled_lengths(values)
     if not lengths.all():

@@ -78,23 +78,32 @@ def read_times(
     names: Sequence[str] | str,
     timezone: str | None = None,
     series: Ints | None = None,
+    for_grid: bool = False,
 ) -> Times:
-    """Read the columns `names`. `series` tells apart the rows of an hour that comes twice."""
+    """Read the columns `names`.
+
+    Args:
+        series: Each row's series, within which an hour may come twice and midnight may pass.
+        for_grid: Round times that have drifted. Otherwise they stay exact, as keys for results.
+    """
+    table = table.as_keys()
     names = [table.find(name) for name in ([names] if isinstance(names, str) else names)]
     zone = Zone.named(timezone) if timezone else None
     if len(names) == 1:
         times, clock = _from_one_column(table, names[0]), None
     else:
         times, clock = _from_several_columns(table, names, zone is not None)
-    values = times.values
-    out_of_range = times.dated & ((values < -1960 * YEAR) | (values > 8000 * YEAR))
-    refuse_times(table, names, np.isnan(values) | out_of_range)
+    low, high = (-1960 * YEAR, 8000 * YEAR) if times.dated else (-(2.0**63), 2.0**63)
+    refuse_times(table, names, ~((times.values > low) & (times.values < high)))
+    if times.style == "clock":
+        times = Times(_through_midnight(table, names, times.values, series) / SECOND, "count")
     table.formats["time"] = times.style
     if not times.dated:
         if zone:
             raise table.error(names[0], None, "--timezone needs dates, and this is a counter.")
         return times
-    times = replace(times, values=_without_drift(values, table.format.get("type") == "workbook"))
+    if for_grid:
+        times = replace(times, values=_without_drift(times.values))
     if times.zone.name:
         if not zone and "/" in times.zone.name and table.column(names[0]).dtype.kind != "M":
             note(f"The UTC offsets change as in {times.zone.name}, so its clock is used.")
@@ -103,17 +112,33 @@ def read_times(
     return _in_zone(times, zone, clock, series) if zone else times
 
 
-def _without_drift(values: Floats, in_workbook: bool) -> Floats:
+def _through_midnight(
+    table: Table, names: list[str], clocks: Floats, series: Ints | None
+) -> Floats:
+    """Clock times with no date, on which a jump of over half a day is a midnight."""
+    keys = np.zeros(len(clocks)) if series is None else series
+    steps = pd.Series(clocks).groupby(keys).diff().fillna(0)
+    midnights = -np.rint(steps / DAY)
+    steps += midnights * DAY
+    by_series = pd.DataFrame({"on": steps > 0, "back": steps < 0}).groupby(keys).transform("any")
+    fault = "is over 12 hours from the row before, and the rows are in no order to show its day"
+    fix = "Name the date too, as in --time date,time, or put the rows in order."
+    refuse_times(table, names, np.array(by_series.all(axis=1) & (midnights != 0)), fault, fix)
+    return clocks + midnights.groupby(keys).cumsum().to_numpy(np.float64) * DAY
+
+
+def _without_drift(values: Floats) -> Floats:
     """Times that a spreadsheet filled down drift off the whole minute or second. Put them back."""
     for unit, slack in ((MINUTE, SECOND), (SECOND, SECOND / 100)):
         if np.abs((values[:100] + slack) % unit - slack).max() > slack:
             continue
         whole = np.rint(values / unit) * unit
         off = values - whole
-        # Elsewhere a constant offset is meant, as 23:59:59 is for the end of a day.
-        small = in_workbook and 0 < np.abs(off).max() < SECOND / 10 and np.ptp(values % DAY) > unit
+        # Any other constant offset is meant, as 23:59:59 is for the end of a day.
+        small = 0 < np.abs(off).max() < SECOND / 10 and np.ptp(values % DAY) > unit
         drifts = (small or np.ptp(off) > 0) and np.abs(off).max() <= slack
         if drifts and len(np.unique(whole)) == len(np.unique(values)):
+            note(f"Rounded {counted(np.count_nonzero(off), 'time')} that had drifted.")
             return whole
     return values
 
@@ -256,6 +281,8 @@ def _from_several_columns(
     ):
         return whole, None
     text, rest = _date_text(table, names)
+    if table.reading.time_format == "excel":  # the serial dates are ISO text by now
+        table = replace(table, reading=replace(table.reading, time_format=None))
     if len(rest) == 1 and not _holds_numbers(table, rest[0]):
         starts = pc.replace_substring_regex(table.strings(rest[0]), r"^(\d\d?:\d\d)-\d.*$", r"\1")
         return parse_text(table, names, _joined(text, starts)), None

@@ -24,7 +24,7 @@ from gatewise.wording import quoted
 JITTER = 0.25  # a time this share of a step from the grid still belongs to that step
 _LONGEST_HOLIDAY = 7  # trading days in a row; any longer absence is a gap
 _WEEKDAYS = "1111100"
-_DAY_NAMES = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+DAY_NAMES = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _ROUND_STEPS = np.array(
     [n * unit for unit in (10, 1e3, 1e4, 1e5) for n in (1, 2, 4, 5)]
     + [n * unit for unit in (SECOND, MINUTE) for n in (1, 2, 3, 5, 6, 10, 15, 20, 30)]
@@ -38,7 +38,7 @@ _SPELLINGS = {
     "h|hr|hour(ly)?": Frequency("time", HOUR),
     "d|day|daily": Frequency("time", DAY),
     "b|business|trading": Frequency("time", DAY, _WEEKDAYS, slots=1),
-    f"(w|week(ly)?)(-({'|'.join(_DAY_NAMES)}))?": Frequency("time", WEEK),
+    f"(w|week(ly)?)(-({'|'.join(DAY_NAMES)}))?": Frequency("time", WEEK),
     "MS|M|me|mo|month(ly)?": Frequency("month", 1),
     "q[se]?|quarter(ly)?": Frequency("month", 3),
     "[ya][se]?|year(ly)?|annual": Frequency("month", 12),
@@ -62,7 +62,7 @@ def parse_frequency(text: str, dated: bool) -> Frequency:
             size = count * one.size
             if size % 1 == 0 and (count == 1 or not one.slots):
                 # As in pandas, "W-SUN" is a week that ends on Sunday.
-                last = _DAY_NAMES.index(unit[-3:]) if "-" in unit else 6
+                last = DAY_NAMES.index(unit[-3:]) if "-" in unit else 6
                 return replace(
                     one, size=size, opening=(last + 5) % 7 * DAY if one.size == WEEK else 0
                 )

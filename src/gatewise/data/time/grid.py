@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from gatewise.data.reading.cells import TEXT
 from gatewise.data.reading.table import Table
 from gatewise.data.reading.wide import to_long
 from gatewise.data.time.clocks import Clock, Frequency, TradingClock
-from gatewise.data.time.columns import date_columns, time_columns
+from gatewise.data.time.columns import time_columns
+from gatewise.data.time.frequency import DAY_NAMES
 from gatewise.data.time.placement import Placed, place
+from gatewise.data.time.questions import ask_about_counter, ask_about_dates
 from gatewise.data.time.readings import RULES, Readings, sorted_readings
 from gatewise.data.time.zones import Zone
 from gatewise.errors import GatewiseError
@@ -107,7 +110,7 @@ def make_grid(
     """
     settings, state = settings or GridSettings(), state or {}
     if not state and not time and not wide and not table.date_index:
-        _ask_about_dates(table, [*targets, *others, *id])
+        ask_about_dates(table, [*targets, *others, *id])
     if time or not state:
         time = time_columns(table, time, wide)
     with collect() as notes:
@@ -117,7 +120,9 @@ def make_grid(
         table = _without_blank_rows(table, time, list(kinds))
         series, ids = table.groups(id)
         check_limit("series", len(ids), table.name)
-        readings = sorted_readings(table, kinds, time, series, settings.timezone)
+        readings = sorted_readings(table, kinds, time, series, settings.timezone, for_grid=True)
+        if time and not state and not wide:
+            ask_about_counter(readings)
         grid, filled = grid_of(replace(readings, targets=targets), ids, settings, state)
         _report(grid, filled, settings.absent == "zero")
     return replace(grid, notes=Notes([*table.notes, *notes]))
@@ -135,16 +140,6 @@ def grid_of(
     placed = place(readings, settings, rules, _merge_rules(targets, rules, settings), state)
     _check_size(placed, strict=not state and not settings.absent)
     return _lay_out(placed, ids, targets, settings.absent == "zero"), len(placed.steps)
-
-
-def _ask_about_dates(table: Table, used: Sequence[str]) -> None:
-    if dated := date_columns(table, used):
-        raise table.error(
-            dated[0],
-            None,
-            f"this looks like the time, which no option names. Pass --time {quoted(dated[0])}, "
-            "or --time none to take the rows as they come, each as one step.",
-        )
 
 
 def _kinds(
@@ -301,16 +296,12 @@ def _check_size(placed: Placed, strict: bool) -> None:
 def _report(grid: Grid, filled: int, zeros: bool) -> None:
     note(grid.headline())
     if isinstance(grid.clock, TradingClock):
-        days = [
-            day
-            for day, is_open in zip(_DAYS, grid.clock.frequency.weekdays, strict=True)
-            if is_open == "1"
-        ]
+        days = compress(DAY_NAMES, map(int, grid.clock.frequency.weekdays))
         slots = grid.clock.frequency.slots
         hours = f", {slots} a day" if slots > 1 else ""
         closed = len(grid.clock.holidays)
         holidays = f", less {counted(closed, 'holiday')}" if closed else ""
-        note(f"Steps fall on trading days only ({', '.join(days)}{hours}){holidays}.")
+        note(f"Steps fall on trading days only ({', '.join(days).title()}{hours}){holidays}.")
     if absent := grid.offsets[-1] - filled:
         fate = "read as 0" if zeros else "left as gaps"
         note(f"Found no row for {counted(absent, 'step')}: {fate}.")
@@ -319,6 +310,3 @@ def _report(grid: Grid, filled: int, zeros: bool) -> None:
             0 if zeros and name in grid.targets else absent
         ):
             note(f"Found no value of {quoted(name)} at {counted(empty, 'step')}.")
-
-
-_DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")

@@ -14,7 +14,7 @@ from gatewise.data.time.frequency import regularity
 from gatewise.data.time.periods import count_periods
 from gatewise.data.time.times import Times
 from gatewise.data.time.zones import Zone
-from gatewise.data.time_units import DAY, SECOND, from_index, to_index
+from gatewise.data.time_units import DAY, WEEK, from_index, to_index
 from gatewise.errors import GatewiseError
 from gatewise.notes import note
 from gatewise.wording import counted, quoted
@@ -53,7 +53,9 @@ def parse_text(table: Table, names: list[str], cells: pa.Array, later: Floats | 
     if whole := by_given_format(table, cells):
         return replace(whole, values=whole.values + later)
     if pc.all(pc.match_substring_regex(cells[:50], r"^\d\d?:\d\d")).as_py():
-        return Times(_elapsed_seconds(cells), "count")
+        texts, places = dates.distinct_texts(cells)
+        clocks = np.where(np.array(pc.equal(texts, "")), np.nan, dates.parse_clocks(texts)[0])
+        return Times(clocks[places], "clock")
     date_cells, clock_cells = dates.split_clock(cells)
     texts, places = dates.distinct_texts(clock_cells)
     clocks, offsets = dates.parse_clocks(texts)
@@ -64,13 +66,6 @@ def parse_text(table: Table, names: list[str], cells: pa.Array, later: Floats | 
     refuse_times(table, names, np.isnan(offsets)[places], "has no UTC offset, and other rows do")
     instants = times.values - offsets[places]
     return replace(times, values=instants, zone=Zone.of_offsets(instants, offsets[places]))
-
-
-def _elapsed_seconds(cells: pa.Array) -> Floats:
-    """Clock times with no date. A jump of over half a day is a midnight."""
-    texts, places = dates.distinct_texts(cells)
-    clocks = np.where(np.array(pc.equal(texts, "")), np.nan, dates.parse_clocks(texts)[0])[places]
-    return np.unwrap(clocks, period=DAY) / SECOND
 
 
 def by_given_format(table: Table, cells: pa.Array) -> Times | None:
@@ -115,9 +110,33 @@ def _read_dates(table: Table, names: list[str], cells: pa.Array, clocks: Floats)
     elif len(rivals) == 1:
         table.formats["date"] = form
     if form in dates.FORMATS["unmarked"] and form != trained:
+        if "%V" in form:
+            _ask_about_weeks(table, names, form, readings[form][places])
         first = to_index(readings[form][:1])[0]
         note(f"Read {quoted(texts[0])} as {first:%d %B %Y}. If it is not, pass --time-format.")
     return Times(readings[form][places] + clocks)
+
+
+def _ask_about_weeks(table: Table, names: list[str], form: str, days: Floats) -> None:
+    """Weeks that go from 52 to 1, in a year with an ISO week 53, are counted in another way."""
+    distinct = np.unique(days)
+    before_gaps = distinct[:-1][np.diff(distinct) == 2 * WEEK]
+    if len(before_gaps) > 0.2 * len(distinct):  # then one more gap shows nothing
+        return
+    skips = before_gaps[to_index(before_gaps + WEEK).isocalendar()["week"].to_numpy(int) == 53]
+    monday, sunday, iso = (
+        _format_flag(form.replace("%V", field), _as_typed(table, names, 0))
+        for field in ("%W", "%U", "%V")
+    )
+    fix = f"Pass {monday} if week 1 starts on the year's first Monday, {sunday} if on its first "
+    fix += f"Sunday, or {iso} if these are ISO weeks and one has no row."
+    refuse_times(table, names, np.isin(days, skips), "is followed by no ISO week 53", fix)
+
+
+def _format_flag(form: str, example: str) -> str:
+    """The flag for a format of `dates.FORMATS`, with the punctuation of an example."""
+    mark = re.search(r"\d(\W+)\d", example)
+    return f'--time-format "{form.replace(" ", mark[1] if mark else " ")}"'
 
 
 def plausible_readings(texts: list[str], trained: str | None) -> dict[str, Floats]:
@@ -152,23 +171,20 @@ def _choose(
     if remembered and (len(regular) != 1 or fills[remembered[0]] > 0.3):
         return remembered[0]
     if len(regular) == 1 and sorted(fills.values())[-2] < 0.5:
-        order = {"d": "day", "m": "month", "y": "year"}[_field_order(regular[0])[0]]
-        note(f"Read dates as {order} first: only that gives a regular grid.")
+        if regular[0] in dates.FORMATS["date"]:  # an unmarked format gets a note of its own
+            order = {"d": "day", "m": "month", "y": "year"}[_field_order(regular[0])[0]]
+            note(f"Read dates as {order} first: only that gives a regular grid.")
         return regular[0]
     first, *others = sorted(rivals, key=lambda form: -fills[form])
     second = next(form for form in others if (rivals[form] != rivals[first]).any())
     position = int((rivals[first] != rivals[second])[places].argmax())
     text = _as_typed(table, names, position)
-    mark = re.search(r"\d(\W+)\d", text)
     days = to_index(np.array([rivals[form][places[position]] for form in (first, second)]))
-    flags = [
-        f'--time-format "{form.replace(" ", mark[1] if mark else " ")}"' for form in (first, second)
-    ]
     raise table.error(
         names[0],
         position,
         f"{quoted(text)} may be {' or '.join(days.strftime('%d %B %Y'))}, and the other rows do "
-        f"not tell. Pass {' or '.join(flags)}.",
+        f"not tell. Pass {_format_flag(first, text)} or {_format_flag(second, text)}.",
     )
 
 

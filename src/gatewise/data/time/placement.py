@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from gatewise.arrays import Ints
-from gatewise.data.time.absent import ask_about_absent
 from gatewise.data.time.clocks import Clock, Frequency, MonthClock
 from gatewise.data.time.frequency import (
     JITTER,
@@ -18,6 +17,7 @@ from gatewise.data.time.frequency import (
     parse_frequency,
     set_clock,
 )
+from gatewise.data.time.questions import ask_about_absent
 from gatewise.data.time.readings import Readings, merge_repeats
 from gatewise.data.time.resample import resample
 from gatewise.data.time_units import DAY

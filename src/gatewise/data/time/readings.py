@@ -52,7 +52,12 @@ class Readings:
 
 
 def sorted_readings(
-    table: Table, kinds: Mapping[str, str], time: Sequence[str], series: Ints, timezone: str | None
+    table: Table,
+    kinds: Mapping[str, str],
+    time: Sequence[str],
+    series: Ints,
+    timezone: str | None = None,
+    for_grid: bool = False,
 ) -> Readings:
     """Read each column as a "number" or a "category", and sort. With no time, rows count up."""
     names = [table.find(name) for name in time]
@@ -65,7 +70,7 @@ def sorted_readings(
         else:
             columns[name] = table.numbers(name)
     if names:
-        times = read_times(table, names, timezone, series)
+        times = read_times(table, names, timezone, series, for_grid)
     elif timezone:
         raise table.error(None, None, "--timezone needs dates: name their column with --time.")
     else:

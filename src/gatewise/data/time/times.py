@@ -18,6 +18,7 @@ class Times:
     Attributes:
         values: Microseconds since 1970 (UTC if there is a zone), or a counter's own values.
         style: "date", "year" (written as a number), "count" or "period" (a counter with labels).
+            While a column is being read it may be "clock": times of day with no date.
         ending: Each time marks the end of the interval that its row measures.
         skipped: The positions of local times that the clock skips in spring.
     """

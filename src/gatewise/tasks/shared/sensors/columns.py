@@ -102,7 +102,7 @@ class SensorColumns(Stored):
         if self.id and not ids:
             note(f'{table.name} has no "{self.id[0]}", so it is read as one sequence.')
         time = self.time and time_columns(table, self.time)
-        sequences = read_sequences(table, (*self.numbers, *self.events), ids, time)
+        sequences = read_sequences(table, (*self.numbers, *self.events), ids, time, self.categories)
         count, rows = len(self.numbers), sequences.rows
         inputs = pd.DataFrame(sequences.values[:, :count], columns=list(self.numbers))
         for name in self.categories:

@@ -133,12 +133,13 @@ def describe(columns: SensorColumns, recordings: Recordings) -> None:
 def _ask_about_order(table: Table, id: Sequence[str], used: Sequence[str]) -> None:
     """Refuse rows that are out of order by a column of dates that no option names."""
     for name in date_columns(table, used)[:1]:
+        series = table.groups(id)[0]
         try:
             with collect(pass_on=False):
-                times = read_times(replace(table, formats={}), name).values
+                times = read_times(replace(table, formats={}), name, series=series).values
         except GatewiseError:
             return
-        if (falls := pd.Series(times).groupby(table.groups(id)[0]).diff() < 0).any():
+        if (falls := pd.Series(times).groupby(series).diff() < 0).any():
             raise table.error(
                 name,
                 int(falls.argmax()),
