@@ -1,5 +1,6 @@
 import json
 import logging
+from dataclasses import replace
 
 import pytest
 import torch
@@ -54,6 +55,15 @@ def test_a_history_shows_a_rate_that_is_too_high():
     x = noise(64, 10, 3)
     model, history = fit(x, [Recorder()], learning_rate=2)
     assert problems(diagnose(model, x, history=history)) == ["learning-rate-high"]
+
+
+@pytest.mark.parametrize(("last", "expected"), [(0.7, ["learning-rate-high"]), (0.3, [])])
+def test_large_steps_are_a_fault_if_the_loss_does_not_fall(last, expected):
+    x = noise(64, 10, 3)
+    model, history = fit(x, [Recorder()])
+    history.diagnostics.update(largest_update=0.1, learning_rate=1, first_loss=0.69)
+    history.records[:] = [replace(history.records[-1], loss=each) for each in (0.8, last)]
+    assert problems(diagnose(model, x, history=history)) == expected
 
 
 def test_a_model_with_no_recurrent_layer_still_trains():

@@ -14,6 +14,8 @@ LARGE_UPDATE, USUAL_UPDATE = 0.012, 0.001
 USUAL_RATE = 3e-3
 # The training loss over its lowest before, and the validation loss over its best.
 SETBACK, OVERFIT, BADLY_OVERFIT = 1.5, 1.1, 1.3
+# Training has stalled if its loss stays above this share of the first.
+STALLED = 0.9
 # A model that removes this share of its baseline's error has little left to lose.
 NEAR_PERFECT = 0.8
 
@@ -91,6 +93,8 @@ def _harm(case: Case, history: History) -> str | None:
         if loss > SETBACK * lowest > 0 and loss - lowest > first / 4:
             return f"The loss rose from {number(lowest)} to {number(loss)} by step {step:,}."
         lowest = min(lowest, loss)
+    if case.trained and history.records and lowest > STALLED * first > 0:
+        return f"The loss has hardly fallen from {number(first)}, where it began."
     if any(gates.every_layer(case)):
         return "That has pushed the gates to the ends of their range."
     return "The model has learned nothing." if any(results.skill(case)) else None
