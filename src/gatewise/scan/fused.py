@@ -18,6 +18,7 @@ from gatewise.scan.kernel import KernelJob, leaf_tensors
 from gatewise.scan.trace import Trace
 
 TORCH_LIBRARIES = ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll")
+CPU = torch.device("cpu")
 SMALLEST_LEASE = 1 << 15  # floats; torch's allocator already reuses smaller blocks
 
 
@@ -47,6 +48,13 @@ def run_fused(scan: Scan, traced: Trace, bf16: bool = False) -> Outcome:
     return _CpuJob(scan, program).run(tensors)
 
 
+def room(*shape: int) -> Tensor:
+    """Uninitialised floats on the CPU."""
+    if math.prod(shape) < SMALLEST_LEASE:
+        return torch.empty(*shape, dtype=torch.float32, device=CPU)
+    return torch.from_numpy(np.asarray(Lease(*shape)))
+
+
 def buffers_of(tensors: Iterable[Tensor]) -> list[int]:
     buffers = []
     for tensor in tensors:
@@ -66,16 +74,11 @@ class _CpuJob(KernelJob):
         super().__init__(scan, program.step, program.plan, self.order.steps)
 
     def allocate(self, *shape: int) -> Tensor:
-        sequence = self._room(*shape)
+        sequence = room(*shape)
         return sequence.zero_() if self.order.is_padded else sequence
 
     def new_tape(self, first: int, last: int) -> Tensor:
-        return self._room(self.program.forward.tape_floats(self.order, first, last))
-
-    def _room(self, *shape: int) -> Tensor:
-        if math.prod(shape) < SMALLEST_LEASE:
-            return self.empty(*shape)
-        return torch.from_numpy(np.asarray(Lease(*shape)))
+        return room(self.program.forward.tape_floats(self.order, first, last))
 
     def launch(self, backward: bool, tensors: Sequence[Tensor]) -> "_TensorLaunch":
         kernel = self.program.backward if backward else self.program.forward

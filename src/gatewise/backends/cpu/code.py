@@ -306,6 +306,8 @@ class Function:
         """Tell the processor that this thread is waiting for another."""
         if self.target.is_x86:
             self.begin.call("llvm.x86.sse2.pause", VOID)
+        elif self.target.triple.startswith(("aarch64", "arm64")):
+            self.begin.call("llvm.aarch64.isb", VOID, I32(15))
 
     @contextmanager
     def denormals_flushed(self) -> Iterator[None]:

@@ -34,7 +34,7 @@ POSTED, TASK, ARGUMENTS, ITEMS, SIZE = range(LINE, LINE + 5)
 FIRST_SHARE = 2 * LINE
 CLAIMED, DONE = range(2)  # in each share's line: the number of the latest task
 DISMISSED = -1
-PATIENCE = 1 << 14  # idle turns before a helper leaves, which is a fraction of a millisecond
+PATIENCE = 1 << 17  # idle turns before a helper leaves: a few milliseconds, as in OpenMP
 
 
 class CrewCall(NamedTuple):

@@ -37,9 +37,11 @@ FORWARD_BLOCK, BACKWARD_BLOCK = 24, 72
 FEWEST_ROWS, MOST_ROWS, MOST_STEP_FLOATS = 4, 48, 1 << 17
 WORTH_A_THREAD = 1 << 19  # multiply-adds
 # A thread takes rows of its own only if it gets this many slots and rows. It needs more rows when
-# its cache cannot hold a matrix.
-SLOTS_EACH, ROWS_EACH, ROWS_EACH_UNCACHED = 64, 2, 8
-CACHED_FLOATS = 1 << 17
+# a matrix is too large for its cache.
+SLOTS_EACH, ROWS_EACH, ROWS_EACH_UNCACHED = 32, 4, 8
+CACHED_FLOATS = 5 << 16
+# Threads that share products leave the sweeps to their leader, which limits what they can gain.
+MOST_GAIN_BY_SHARING = 4
 PACKING_SLOTS = 8  # packing the weights takes about as long as using them this many times
 _GOVERNOR = Governor()
 
@@ -177,13 +179,12 @@ class CpuProgram:
         number = max(
             1, min(threads.number, (rows * steps + PACKING_SLOTS) * self._work // WORTH_A_THREAD)
         )
-        workers = min(number, rows)
         rows_each = ROWS_EACH if self._largest < CACHED_FLOATS else ROWS_EACH_UNCACHED
-        is_light = rows < number * rows_each or rows * steps < number * SLOTS_EACH
-        if is_light and self._largest >= WORTH_SHARING:
-            workers = 1
+        gain_by_rows = min(rows / rows_each, rows * steps / SLOTS_EACH)
+        if self._largest >= WORTH_SHARING and gain_by_rows < min(number, MOST_GAIN_BY_SHARING):
+            workers, number = 1, min(number, 2 * MOST_GAIN_BY_SHARING)
         else:
-            number = workers
+            workers = number = min(number, rows)
         order = RowOrder(rows, steps, lengths, workers, reverse, self._part_rows)
         return order, threads._replace(number=number)
 
