@@ -176,7 +176,7 @@ def test_dates_that_were_parsed_as_numbers(grid_of):
     months, days, weeks = span("2020", 30, "MS"), span("2023", 90, "D"), span("2020", 99, "W-MON")
     for times, form in (
         (months, "%Y.%m"),
-        (days, "%y%m%d"),
+        (days, "%Y%m%d"),
         (weeks[::2][:-9].union(weeks[:9]), "%G%V"),
     ):
         grid = grid_of(pd.to_numeric(times.strftime(form)))

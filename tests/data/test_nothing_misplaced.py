@@ -31,6 +31,10 @@ def wide(table, **options):
         (span("2019", 24, "MS"), "%y%m", int),  # 1901 to 2012 could be years
         (span("2008", 30, "MS"), "%y%m", int),  # 801 has lost its zero
         (span("2020-02", 60, "D"), "%m%d%Y", int),
+        (span("2023", 365, "D"), "%d%m%y", str),  # as %y%m%d, a regular grid of months
+        (span("2023", 90, "D"), "%y%m%d", int),
+        (span("2023", 90, "D"), "%m%d%y", int),
+        (span("1998", 30, "MS"), "%m%Y", int),
         (span("2019-06", 120, "W-MON"), "%Y-%W", str),
         (span("2019-06", 120, "W-MON"), "%Y%W", int),
         (span("2019-06", 120, "W-SUN"), "%Y-%U", str),
@@ -38,7 +42,7 @@ def wide(table, **options):
 )
 def test_dates_with_false_gaps_are_asked_about_and_remembered(times, form, kind):
     written = times.strftime(form).astype(kind)
-    with pytest.raises(GatewiseError, match="--time-format"):
+    with pytest.raises(GatewiseError, match=f"--time-format .*{form}"):
         series(written)
     table, grid = series(written, time_format=form)
     assert grid.clock.times(grid.steps()).equals(times)
@@ -66,6 +70,17 @@ def test_a_marker_of_gaps_is_real_in_ids_and_times(read):
     grid = make_grid(table, ["y"], time=["date", "hour"], id=["id"])
     assert list(grid.ids["id"]) == ["0"]
     assert_array_equal(grid.columns["y"], [5, np.nan])
+
+
+def test_a_decimal_comma_is_not_for_stored_numbers(saved):
+    path = saved('{"x": 1.234, "y": "1.234"}\n{"x": 2.5, "y": "980"}\n', "a.jsonl")
+    table = read_table(path, ReadSettings(decimal="comma"))
+    assert table.matrix(["x", "y"]).tolist() == [[1.234, 1234], [2.5, 980]]
+
+
+@pytest.mark.parametrize("first", ["A,kg,", "C,,NA", "A,l,-", "w/o,,"])
+def test_a_first_row_with_no_value_is_no_row_of_units(read, first):
+    assert len(read(f"shop,unit,y\n{first}\nB,kg,5\nC,kg,6\nD,l,8\n")) == 4
 
 
 def test_serial_dates_beside_hours_take_their_flag():

@@ -32,18 +32,7 @@ FORMATS = {
         *("%Y w %V", "w %V %Y", "%y w %V", "w %V %y", "%Y w %V %u", "%Y d %j"),
     ),
     # These look like a month or a counter, so they need more evidence than that they fit.
-    "unmarked": (
-        "%Y %V",
-        "%V %Y",
-        "%Y%V",
-        "%Y %j",
-        "%Y%j",
-        "%Y %q",
-        "%q %Y",
-        "%Y%q",
-        "%y%m%d",
-        "%m%Y",
-    ),
+    "unmarked": ("%Y %V", "%V %Y", "%Y%V", "%Y %j", "%Y%j", "%Y %q", "%q %Y", "%Y%q"),
     # These name no calendar date: a fiscal year may start in any month.
     "period": (
         *(years := ("fy %Y", "fy %y", "%Y %N", "fy %Y %N", "fy %y %N")),
@@ -55,6 +44,19 @@ FORMATS = {
         ),
     ),
 }
+# Numbers that fit one of these may fit another too, or be a counter, so they need --time-format.
+DOUBTFUL = (
+    "%y%m",
+    "%y%W",
+    "%Y%W",
+    "%m%Y",
+    "%y%m%d",
+    "%d%m%y",
+    "%m%d%y",
+    "%d%m%Y",
+    "%m%d%Y",
+    "%H%M",
+)
 _DIGITS = {"Y": "4", "y": "2", "N": "2,4", "j": "1,3", "q": "1", "u": "1"}
 _COMPACT_DIGITS = {"Y": "4", "j": "3", "q": "1"}
 _MARKERS = {

@@ -74,7 +74,7 @@ def find_header(rows: list[Row], hints: Hints) -> Header:
         return Header(None, start, sum(index < start for index in filled), kinds)
     # Rows between the header and the first clean row are data, unless they give units.
     start = named + 1
-    while start < first and (not any(rows[start]) or _is_units(rows[start])):
+    while start < first and (not any(rows[start]) or _gives_units(rows[start], kinds)):
         start += 1
     return Header(rows[named], start, sum(index < start for index in filled) - 1, kinds)
 
@@ -159,6 +159,12 @@ def _is_units(row: Row) -> bool:
     cells = [cell for cell in row if cell]
     units = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
     return 2 * units > len(cells) and all(kind_of(cell) in ("word", "blank") for cell in cells)
+
+
+def _gives_units(row: Row, kinds: Kinds) -> bool:
+    """Whether a row has units where values belong. "A,kg," is a row of data that lacks one."""
+    in_place_of_values = (row[i] for i in kinds if i < len(row) and row[i] != "-")
+    return _is_units(row) and any(kind_of(cell) == "word" for cell in in_place_of_values)
 
 
 def _recurs(rows: list[Row], index: int) -> bool:

@@ -166,6 +166,9 @@ class Table:
                 values = np.concatenate([c.to_numpy(np.float64, na_value=np.nan) for c in columns])
             else:
                 text, given = self._end_to_end(names), self.reading.decimal
+                stores_numbers = self.format.get("type") in ("workbook", "JSON Lines")
+                if stores_numbers and numbers.evident_mark(text[:2000]) == "point":
+                    given = None  # --decimal is for the columns that are stored as text
                 values, mark = numbers.parse(text, self._gaps, given, self._likely_mark)
                 self.formats.update({"decimal": mark} if mark else {})
             if (marked := np.isin(values, self._gaps.values)).any():

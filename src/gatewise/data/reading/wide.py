@@ -108,7 +108,7 @@ def _starts_with_id(table: Table, steps: list[str], has_id: bool) -> bool:
     """Whether the first column has distinct whole numbers, ten times as large as any other."""
     if len(table) < 2 or len(steps) < 3:
         return False
-    own, second = _patterns(steps)[:2]
+    own, second = _patterns(steps[:30])[:2]
     named_as_step = own == _TIMES or (own == second and has_id)
     is_settled = "steps" in table.formats if table.is_numbered else named_as_step
     if is_settled:  # by the header or, where there is none, by training

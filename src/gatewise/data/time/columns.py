@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data.reading.cells import kind_of
-from gatewise.data.reading.dates import parse_clocks, split_clock
+from gatewise.data.reading.dates import DOUBTFUL, parse_clocks, parse_format, split_clock
 from gatewise.data.reading.numbers import DOTTED_MONTH
 from gatewise.data.reading.table import Table
 from gatewise.data.time.day_parts import HOUR_CODE, TimeOfDay, time_of_day
+from gatewise.data.time.frequency import regularity
 from gatewise.data.time.parsing import (
     by_given_format,
     parse_text,
@@ -31,7 +32,7 @@ from gatewise.wording import counted, quoted
 _EXCEL_1970 = 25569
 _EPOCH_UNITS = {1e11: SECOND, 1e14: 1e3, 1e17: 1.0, np.inf: 1e-3}  # by the size of the number
 _DATE_AS_NUMBER = (
-    r"^(?:(?:1[89]|2[01])\d{3,12}|[0129]\d{5}|\d{4}(?:19|20)\d\d|(?:19|20)\d\d\.[1-4])$"
+    r"^(?:(?:1[89]|2[01])\d{3,12}|\d{4}(?:19|20)\d\d|(?:19|20)\d\d\.[1-4])$"
     f"|{DOTTED_MONTH}"
 )
 _DATE_NAME = re.compile("date|datum|fecha|day|week|month|日期", re.IGNORECASE)
@@ -64,8 +65,12 @@ def date_columns(table: Table, used: Collection[str] = ()) -> list[str]:
         if kind != "number" or table.column(name).dtype.kind == "b":
             return kind == "time"
         if re.search("year|time", name, re.IGNORECASE) or _DATE_NAME.search(name):
-            values = pd.to_numeric(table.column(name)[:1000], errors="coerce").dropna()
-            if len(values) and _number_format(table, name, values.to_numpy(float)) != "count":
+            values = (
+                pd.to_numeric(table.column(name)[:1000], errors="coerce").dropna().to_numpy(float)
+            )
+            if len(values) and (
+                _number_format(table, name, values) != "count" or _doubtful_formats(values)
+            ):
                 return True
         return _dates_as_numbers(table, name, every=True) is not None
 
@@ -240,6 +245,15 @@ def _from_numbers(table: Table, name: str) -> Times:
     values = table.unchecked_numbers([name])
     refuse_times(table, [name], np.isnan(values))
     form = table.reading.time_format or _number_format(table, name, values)
+    is_new = not (table.reading.time_format or "time" in table.formats)
+    if is_new and form in ("count", "year") and (forms := _doubtful_formats(values)):
+        raise table.error(
+            name,
+            None,
+            f"numbers such as {values[0]:.0f} would have gaps that they do not have as dates. Pass "
+            f"--time-format {' or '.join(forms)} or, if the gaps are real, --time-format "
+            f"{'count' if form == 'count' else '%Y'}.",
+        )
     if form == "count":
         return Times(values, "count")
     if form == "year":
@@ -250,6 +264,18 @@ def _from_numbers(table: Table, name: str) -> Times:
     size = np.median(np.abs(values))
     unit = next(unit for bound, unit in _EPOCH_UNITS.items() if size < bound)
     return Times(np.rint(values * unit), zone=Zone("UTC"))
+
+
+def _doubtful_formats(values: Floats) -> list[str]:
+    """The formats in which numbers that jump, as 2312 does to 2401, would be regular dates."""
+    distinct = np.unique(values[:100_000])[:2000]
+    steps, carries = np.diff(distinct), np.diff(distinct // 100) > 0
+    if (distinct % 1).any() or not carries.any() or steps[carries].max() <= 3 * np.median(steps):
+        return []
+    texts = pa.array([f"{value:.0f}" for value in distinct])
+    readings = {form: np.unique(parse_format(texts, form)) for form in DOUBTFUL}
+    fitting = {form: times for form, times in readings.items() if not np.isnan(times).any()}
+    return [form for form, times in fitting.items() if regularity(times) > 0.6]
 
 
 def _number_format(table: Table, name: str, values: Floats) -> str:

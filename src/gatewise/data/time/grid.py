@@ -17,7 +17,7 @@ from gatewise.data.time.clocks import Clock, Frequency, TradingClock
 from gatewise.data.time.columns import time_columns
 from gatewise.data.time.frequency import DAY_NAMES
 from gatewise.data.time.placement import Placed, place
-from gatewise.data.time.questions import ask_about_counter, ask_about_dates
+from gatewise.data.time.questions import ask_about_dates
 from gatewise.data.time.readings import RULES, Readings, sorted_readings
 from gatewise.data.time.zones import Zone
 from gatewise.errors import GatewiseError
@@ -121,8 +121,6 @@ def make_grid(
         series, ids = table.groups(id)
         check_limit("series", len(ids), table.name)
         readings = sorted_readings(table, kinds, time, series, settings.timezone, for_grid=True)
-        if time and not state and not wide:
-            ask_about_counter(readings)
         grid, filled = grid_of(replace(readings, targets=targets), ids, settings, state)
         _report(grid, filled, settings.absent == "zero")
     return replace(grid, notes=Notes([*table.notes, *notes]))

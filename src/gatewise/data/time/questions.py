@@ -25,33 +25,6 @@ def ask_about_dates(table: Table, used: Sequence[str]) -> None:
         )
 
 
-def ask_about_counter(readings: Readings) -> None:
-    """Refuse a counter, or years, with the false gaps that the digits of a date would have."""
-    times = readings.times
-    if times.style not in ("count", "year") or readings.table.reading.time_format:
-        return
-    if readings.table.kind(readings.time_names[0]) != "number":
-        return
-    values = np.array(times.written(), dtype=np.float64)
-    apart = np.diff(values) * (np.diff(readings.series) == 0)
-    carries = (apart > 0) & (np.diff(values // 100) > 0)
-    inner = apart[(apart > 0) & ~carries]
-    if not carries.any() or (values % 1).any():
-        return
-    if len(inner):  # as from 2312 to 2401: the last two digits never pass 59
-        is_date = (values % 100).max() < 60 and apart[carries].min() > 3 * np.median(inner)
-    else:  # as from 1312020 to 2012020: the last four digits are a year
-        is_date = values.min() > 10_000 and (np.abs(values % 10_000 - 2000) < 100).all()
-    if is_date:
-        row = int(np.argmax(apart * carries))
-        raise readings.error(
-            row,
-            f"is followed by {values[row + 1]:.0f}, as if the digits were the parts of a date. "
-            'Pass its --time-format, such as "%y%m", "%Y%W" or "%m%d%Y". If the gap is real, pass '
-            f"--time-format {'%Y' if times.dated else 'count'}.",
-        )
-
-
 def ask_about_absent(readings: Readings, clock: Clock, own: bool, summed: Sequence[str]) -> None:
     """Refuse what looks like a log of events, in which no row is written for a zero.
 
