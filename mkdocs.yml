@@ -50,6 +50,7 @@ nav:
   - Shipping:
       - The model file: model-file.md
       - Export and streaming: deploy.md
+      - Export to C: c.md
       - The server: serve.md
   - Benchmarks:
       - Kernel speed: benchmarks/speed.md

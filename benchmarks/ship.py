@@ -1,9 +1,10 @@
-"""Inference beside ONNX Runtime and torch, the accuracy of exports, and the server under load."""
+"""Streams beside ONNX Runtime and torch, the accuracy of exports, and the server under load."""
 
 import asyncio
 import json
 import re
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -27,14 +28,14 @@ from gatewise.cells import CELLS
 from gatewise.exporting.check import relative_error
 from gatewise.nn import LSTM, Recurrent, Stack
 from gatewise.runtime.session import Session
+from gatewise.scan.state import flatten
 
 THREADS, TURNS = 2, 25
 INPUT, HIDDEN = 16, 64
-# (steps, input, hidden)
-SEQUENCES = [(168, 16, 64), (100, 64, 128), (100, 128, 256)]
-CLIENTS, LIVE_SEQUENCES, SERVER_SECONDS = 32, 1000, 60
+CLIENTS, LIVE_SEQUENCES, SERVER_SECONDS = 32, 1000, 15
 ENGINES = harness.DATA / "cmapss_fd001" / "train_FD001.txt"
 LOAD = harness.DATA / "vic_elec" / "vic_electricity.csv"
+PUMP = harness.DATA / "skab" / "valve1" / "0.csv"
 # name: (estimator, file, settings)
 MODELS = {
     "forecast": (
@@ -42,7 +43,9 @@ MODELS = {
         LOAD,
         {"time": "Time", "target": "Demand", "known": "Temperature", "freq": "h", "horizon": 24},
     ),
+    "univariate": ("Forecaster", LOAD, {"time": "Time", "target": "Demand", "horizon": 48}),
     "regress": ("Regressor", ENGINES, {"id": "1", "time": "2", "remaining_life": 125}),
+    "detect": ("Detector", PUMP, {"time": "datetime", "exclude": "anomaly,changepoint"}),
     "classify": ("Classifier", harness.DATA / "japanese_vowels" / "JapaneseVowels_TRAIN.ts", {}),
     "text": ("Classifier", harness.DATA / "sst2" / "stsa.binary.dev", {"format": "label-text"}),
     "tag": ("Tagger", harness.DATA / "ud_english_partut" / "en_partut-ud-dev.conllu", {}),
@@ -141,21 +144,6 @@ def step() -> dict[str, float]:
     return with_best_onnx(microseconds(runs | {"torch": torch_step}, calls=200))
 
 
-def sequence(steps: int, batch: int, width: int, hidden: int) -> dict[str, float]:
-    layer, x = LSTM(width, hidden).eval(), torch.randn(steps, batch, width)
-    feed = feed_of(x.numpy(), hidden)
-    runs = {name: partial(each.run, None, feed) for name, each in sessions_of(layer).items()}
-    stream = layer.stream(batch)
-
-    def on_fixed_weights() -> None:
-        stream.reset()
-        stream.run(feed["x"])
-
-    runs |= {"fixed": on_fixed_weights, "layer": partial(layer, x)}
-    with torch.inference_mode():
-        return with_best_onnx(microseconds(runs, 1 + 8 // batch))
-
-
 def trained(name: str, folder: Path) -> object:
     """Each task's default network, after a short training."""
     estimator, data, settings = MODELS[name]
@@ -185,7 +173,8 @@ def cell_accuracy(name: str, folder: Path) -> dict[str, float]:
     began = time.perf_counter()
     session = Session(gatewise.export(layer, folder / "cell.onnx").path.read_bytes())
     seconds = time.perf_counter() - began
-    state = {f"state{n}": np.zeros((37, HIDDEN)) for n in range(4)}
+    final = flatten(layer(x[:1])[1])
+    state = {f"state{n}": np.zeros(each.shape) for n, each in enumerate(final)}
     found = session.run({"x": x.numpy(), **state})["output"]
     return {"error": relative_error(found, layer(x)[0].numpy()), "seconds": seconds}
 
@@ -221,28 +210,42 @@ def fleet(model: object) -> pd.DataFrame:
     return data
 
 
-def model_steps(folder: Path) -> dict[str, float]:
-    """The median milliseconds of a step of an exported model's stream."""
-    names = ("regress", "forecast")
-    life, load = (gatewise.export(trained(n, folder), folder / f"{n}.onnx").path for n in names)
-    ticks = [rows for _, rows in fleet(trained("regress", folder)).groupby("2")][:20]
-    hours = pd.read_csv(LOAD)
-    feeds = {
-        "Remaining life, one engine": (life, [(rows[:1],) for rows in ticks]),
-        "Remaining life, 1,000 engines in one table": (life, [(rows,) for rows in ticks]),
-        "Forecaster, hourly from half-hourly rows": (
-            load,
-            [(hours[n * (n > 2000) : n + 2], hours[n + 2 : n + 50]) for n in range(2000, 2040, 2)],
+def feeds(folder: Path) -> dict[str, tuple[str, list[tuple]]]:
+    """For each case, the model and the arguments of each step. The first gives the history."""
+    engines = fleet(trained("regress", folder))
+    one, hours = engines[engines["1"] == 1], pd.read_csv(LOAD)
+    pump = pd.read_csv(PUMP, sep=";")[:300].to_dict("records")
+    recent, starts = hours[2000:2200].to_dict("records"), range(2000, 2200, 2)
+    return {
+        "Remaining life, a dict": ("regress", [(row,) for row in one.to_dict("records")]),
+        "Remaining life, a table of one row": ("regress", [(one[n : n + 1],) for n in range(100)]),
+        "Remaining life, 1,000 engines in one table": (
+            "regress",
+            [(rows,) for _, rows in engines.groupby("2")][:10],
+        ),
+        "Detector, a dict with a time": ("detect", [(row,) for row in pump]),
+        "Forecaster, a dict": ("univariate", [(hours[:2000],), *((row,) for row in recent)]),
+        "Forecaster, hourly from half-hourly tables, with a known future": (
+            "forecast",
+            [(hours[n * (n > 2000) : n + 2], hours[n + 2 : n + 50]) for n in starts],
         ),
     }
-    times: dict[str, list[float]] = {}
-    for label, (path, steps) in feeds.items():
-        stream = gatewise.runtime.load(path).stream()
-        for arguments in steps:
-            began = time.perf_counter()
-            stream.step(*arguments)
-            times.setdefault(label, []).append(1000 * (time.perf_counter() - began))
-    return {label: statistics.median(each) for label, each in times.items()}
+
+
+def model_steps(folder: Path) -> dict[str, list[float]]:
+    """The median milliseconds of a stream's step: from the ONNX file, and from the model file."""
+    medians: dict[str, list[float]] = {}
+    for label, (name, steps) in feeds(folder).items():
+        model = trained(name, folder)
+        path = gatewise.export(model, folder / f"{name}.onnx").path
+        for stream in (gatewise.runtime.load(path).stream(), model.stream()):
+            times = []
+            for arguments in steps:
+                began = time.perf_counter()
+                stream.step(*arguments)
+                times.append(1000 * (time.perf_counter() - began))
+            medians.setdefault(label, []).append(statistics.median(times))
+    return medians
 
 
 async def client(port: int, runs: dict[int, list], deadline: float, log: list) -> None:
@@ -269,7 +272,7 @@ async def client(port: int, runs: dict[int, list], deadline: float, log: list) -
     writer.close()
 
 
-def server(folder: Path) -> dict:
+def server(folder: Path, saving: bool) -> dict:
     """Each sequence is an engine, sent a cycle at a time."""
     model = trained("regress", folder)
     path, data = gatewise.export(model, folder / "regress.onnx").path, fleet(model)
@@ -282,6 +285,8 @@ def server(folder: Path) -> dict:
         await asyncio.gather(*(client(port, share, deadline, log) for share in shares))
 
     command = [sys.executable, "-m", "gatewise", "serve", path, "--port", "0"]
+    shutil.rmtree(folder / "state", ignore_errors=True)
+    command += ["--state-folder", folder / "state"] if saving else []
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             port = int(re.search(r":(\d+)\.", process.stderr.readline())[1])
@@ -318,16 +323,6 @@ def report_step(results: harness.Results) -> str:
     return harness.table(["Step", "Microseconds", "Times ONNX Runtime", "Times `nn.LSTM`"], rows)
 
 
-def report_sequence(results: harness.Results) -> str:
-    rows = []
-    for shape in ((steps, batch, *sizes) for batch in (1, 64) for steps, *sizes in SEQUENCES):
-        times = results.get(f"sequence-{'-'.join(map(str, shape))}", partial(sequence, *shape))
-        ratios = (f"{times['onnx'] / times[ours]:.2f}" for ours in ("fixed", "layer"))
-        rows.append([", ".join(map(str, shape)), f"{times['onnx'] / 1000:.2f}", *ratios])
-    header = ["Steps, batch, input, hidden", "ONNX Runtime, ms", "`stream.run`", "`layer(x)`"]
-    return harness.table(header, rows)
-
-
 def report_accuracy(results: harness.Results) -> str:
     rows = []
     for measure, names in ((task_accuracy, MODELS), (cell_accuracy, CELLS)):
@@ -347,14 +342,20 @@ def report_int8(results: harness.Results) -> str:
     return harness.table(header, rows)
 
 
+def report_models(results: harness.Results) -> str:
+    medians = results.get("models", partial(model_steps, results.folder))
+    rows = [[label, *(f"{each:.2f}" for each in pair)] for label, pair in medians.items()]
+    return harness.table(["Milliseconds a step", "ONNX file", "Model file"], rows)
+
+
 REPORTS = {
     "step": report_step,
-    "sequence": report_sequence,
     "accuracy": report_accuracy,
     "int8": report_int8,
-    "models": lambda results: results.get("models", partial(model_steps, results.folder)),
+    "models": report_models,
     "million": lambda results: results.get("million", million),
-    "server": lambda results: results.get("server", partial(server, results.folder)),
+    "server": lambda results: results.get("server", partial(server, results.folder, False)),
+    "saving": lambda results: results.get("saving", partial(server, results.folder, True)),
 }
 
 if __name__ == "__main__":

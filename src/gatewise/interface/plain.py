@@ -63,9 +63,9 @@ def cells_of(observation: Any) -> Cells:
 
 
 def _listed(value: Any) -> Sequence[Any]:
-    if isinstance(value, np.ndarray) and value.ndim == 1 and len(value) <= MOST_ROWS:
+    if type(value) is np.ndarray and value.ndim == 1 and len(value) <= MOST_ROWS:
         return list(value) if value.dtype.kind in "mM" else value.tolist()
-    return value if isinstance(value, list) else [value]
+    return value if type(value) is list else [value]
 
 
 class _TimeForm(NamedTuple):
@@ -92,14 +92,17 @@ class PlainReader:
     def numbers(self, cells: Cells, names: Sequence[str]) -> Floats:
         """(rows, names)."""
         rows = len(next(iter(cells.values())))
-        values = [cell for name in names for cell in _column(cells, name)]
+        try:
+            values = [cell for name in names for cell in cells[name]]
+        except KeyError:
+            raise NotPlain from None
         if not NUMBER_TYPES.issuperset(map(type, values)):
             raise NotPlain
         try:
             numbers = np.array(values, np.float64)
         except OverflowError:
             raise NotPlain from None
-        if np.isinf(numbers).any() or not self._marked_numbers.isdisjoint(values):
+        if np.count_nonzero(np.isinf(numbers)) or not self._marked_numbers.isdisjoint(values):
             raise NotPlain
         return numbers.reshape(len(names), rows).T
 
@@ -191,7 +194,8 @@ def written(times: Times, dtype: Any) -> Any:
     if times.dated:
         counts = times.values.astype(np.int64)
         return counts.view(dtype) if isinstance(dtype, np.dtype) else pd.array(counts, dtype)
-    return times.values.round(9) if (times.values % 1).any() else times.values.astype(np.int64)
+    is_whole = all(value.is_integer() for value in times.values.tolist())
+    return times.values.astype(np.int64) if is_whole else times.values.round(9)
 
 
 def _column(cells: Cells, name: str) -> Sequence[Any]:

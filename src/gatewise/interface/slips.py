@@ -28,9 +28,10 @@ def refuse_placeholders(
 
     The rows that are `kept`, and each column's usual range, stand for those.
     """
-    suspect = ((new < low) | (new > high)) & (np.abs(new) >= SMALLEST_PLACEHOLDER)
-    if not suspect.any():
+    outside = (new < low) | (new > high)
+    if not np.count_nonzero(outside):
         return
+    suspect = outside & (np.abs(new) >= SMALLEST_PLACEHOLDER)
     for n in np.flatnonzero(suspect.any(axis=0)).tolist():
         values = np.concatenate([np.linspace(low[n], high[n], 5), kept[:, n], new[:, n]])
         for value in set(placeholders(values)).intersection(new[suspect[:, n], n].tolist()):

@@ -147,4 +147,9 @@ def taken(rows: Rows, which: Any) -> Rows:
 def _listed(rows: Rows, dtype: type) -> dict[str, list[Any]]:
     """JSON has no NaN."""
     chosen = {name: each for name, each in rows.items() if each.dtype == dtype}
-    return {name: np.where(pd.isna(each), None, each).tolist() for name, each in chosen.items()}  # type: ignore[call-overload]
+    return {name: _without_nan(each).tolist() for name, each in chosen.items()}
+
+
+def _without_nan(values: NDArray[Any]) -> NDArray[Any]:
+    gaps = values != values
+    return np.where(gaps, np.array(None), values) if gaps.any() else values

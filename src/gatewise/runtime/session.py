@@ -60,10 +60,11 @@ class Session:
             shape = self.batch_of(inputs), self._inputs[MEMORY].shape[1]
             inputs = {**inputs, MEMORY: np.zeros(shape)}
         feed = {name: np.asarray(inputs[name], dtype) for name, dtype in self._dtypes.items()}
-        alone = self._for_one_row and self.batch_of(feed) == 1 and self._for_one_row()
-        session = alone or self._session
+        session = self._session
+        if self._for_one_row and self.batch_of(feed) == 1:
+            session = self._for_one_row()
         try:
-            return dict(zip(self._outputs, session.run(None, feed), strict=True))
+            return dict(zip(self._outputs, session.run(self._outputs, feed), strict=True))
         except Exception as error:
             raise GatewiseError(f"ONNX Runtime failed: {str(error).splitlines()[0]}.") from None
 

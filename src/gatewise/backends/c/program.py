@@ -61,11 +61,10 @@ class CProgram:
         layout = self._layout
         order = walk([layout.output, *layout.new_states.values()])
         multiplies = sum(n.width * n.args[1].attrs[1] for n in order if n.op == "matmul")
-        matrices = [each for each in self._used_weights if each.values.ndim == 2]
         return Costs(
             sum(weight.size for weight in self._used_weights),
             4 * sum(state.width for state in self.step.states),
-            4 * (layout.work + max((n.block for n in matrices), default=0)),
+            4 * layout.work,
             multiplies + sum(node.width for node in order if node.op == "mul"),
         )
 

@@ -15,15 +15,13 @@ from gatewise.backends.c.rules import (
     tests_finiteness,
 )
 from gatewise.backends.c.text import number
-from gatewise.backends.c.weights import Weight
+from gatewise.backends.c.weights import TILE_INPUTS, Weight
 from gatewise.graph import Node, nodes
 from gatewise.graph.column_map import ColumnMap, shape_with
 from gatewise.graph.nodes import BROADCASTS, ELEMENTWISE, REDUCTIONS, SCATTERS
 from gatewise.graph.simplify import Cuts, parts_of
 
 LINE_LENGTH, INDENT = 96, "    "
-# A product adds this many inputs to its sums at a time, which saves loading and storing them.
-INPUTS_AT_A_TIME = 8
 COUNTERS = "ijklmnopqrsuvw"
 
 
@@ -78,29 +76,36 @@ class Statements:
         ]
 
     def _product(self, node: Node, place: Address) -> list[str]:
-        """For each group g of the row and each block b of outputs, sum over the inputs k."""
+        """For each group g of the row, add the inputs from k on to each block b of the outputs."""
         source, weight = self.layout.place_of(node.args[0]), self.weights[node.args[1]]
-        (width, depth), block = weight.values.shape, weight.block
-        groups, cast = node.width // width, "(float)" if weight.is_int8 else ""
-        each_output = f"for (int i = 0; i < {block}; i++)"
+        (width, depth), block = weight.values.shape, weight.tile_outputs
+        groups, blocks = node.width // width, width // block
+        group_in, group_out = (("g", size if groups > 1 else 0) for size in (depth, width))
+        total = _indexed(place, [group_out, ("b", block), ("i", 1)])
+        tile, cast = ("int8_t", "(float)") if weight.is_int8 else ("float", "")
 
         def add_inputs(start: int, stop: int, count: int) -> list[str]:
-            first = _sum([("g", depth if groups > 1 else 0), ("k", 1)], source.offset)
-            rows = (f"{cast}{weight.name}[b][{_sum([('k', 1)], n)}][i]" for n in range(count))
-            products = " + ".join(f"a[{n}] * {row}" for n, row in enumerate(rows))
-            body = [f"const float *const a = {source.array} + {first};", each_output]
-            body += _indented(_wrapped(f"sums[i] += {products};"))
+            inputs = [_indexed(source.moved(n), [group_in, ("k", 1)]) for n in range(count)]
+            factors = ", ".join(f"a{n} = {each}" for n, each in enumerate(inputs))
+            products = " + ".join(f"a{n} * {cast}w[{n}][i]" for n in range(count))
+            row = _sum([("k", blocks), ("b", count)], 0)
+            one_tile = [
+                f"const {tile} (*const w)[{block}] = {weight.name} + {row};",
+                _loop("i", block),
+                *_indented(_wrapped(f"{total} += {products};")),
+            ]
+            body = [*_wrapped(f"const float {factors};"), *_block(_loop("b", blocks), one_tile)]
             return _block(f"for (int k = {start}; k < {stop}; k += {count})", body)
 
-        whole, output = depth - depth % INPUTS_AT_A_TIME, [("b", block), ("i", 1)]
-        target = _indexed(place, [("g", width if groups > 1 else 0), *output])
-        scale = f" * {weight.scales_name}[{_sum(output, 0)}]" if weight.is_int8 else ""
-        lines = [f"float sums[{block}] = {{0}};"]
-        lines += add_inputs(0, whole, INPUTS_AT_A_TIME) if whole else []
+        def each_output(operation: str) -> list[str]:
+            target = _indexed(place, [group_out, ("i", 1)])
+            return [_loop("i", width), f"{INDENT}{target} {operation};"]
+
+        whole, lines = depth - depth % TILE_INPUTS, each_output("= 0.0f")
+        lines += add_inputs(0, whole, TILE_INPUTS) if whole else []
         lines += add_inputs(whole, depth, depth - whole) if whole < depth else []
-        lines += [each_output, *_indented(_wrapped(f"{target} = sums[i]{scale};"))]
-        lines = _block(f"for (int b = 0; b < {width // block}; b++)", lines)
-        return _block(f"for (int g = 0; g < {groups}; g++)", lines) if groups > 1 else lines
+        lines += each_output(f"*= {weight.scales_name}[i]") if weight.is_int8 else []
+        return _block(_loop("g", groups), lines) if groups > 1 else lines
 
     def _value(self, node: Node, shape: list[int], through: ColumnMap | None = None) -> Expression:
         """`node` at the counters of a nest of loops."""
@@ -140,8 +145,12 @@ def _nest(shape: list[int], statement: str) -> list[str]:
     lines = _wrapped(statement)
     for name, size in reversed(list(zip(COUNTERS, shape, strict=False))):
         if size > 1:
-            lines = [f"for (int {name} = 0; {name} < {size}; {name}++)", *_indented(lines)]
+            lines = [_loop(name, size), *_indented(lines)]
     return lines
+
+
+def _loop(counter: str, count: int) -> str:
+    return f"for (int {counter} = 0; {counter} < {count}; {counter}++)"
 
 
 def _block(head: str, body: list[str]) -> list[str]:

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from gatewise.backends.c.text import initialiser
 
 LARGEST_CODE = 127
-# A product sums for this many outputs at a time, which a wide processor holds in one register.
-BLOCK = 16
+# A product reads its matrix in tiles of this many inputs and outputs. The inputs stay in registers
+# while it passes over the outputs, and a wide processor holds a tile's outputs in one.
+TILE_INPUTS, TILE_OUTPUTS = 8, 16
 Float32s = NDArray[np.float32]
 
 
@@ -28,22 +29,23 @@ class Weight:
         return self.values.size + 4 * len(self.values) if self.is_int8 else self.values.nbytes
 
     @property
-    def block(self) -> int:
-        """How many of a matrix's outputs lie side by side."""
-        return len(self.values) if len(self.values) % BLOCK else BLOCK
+    def tile_outputs(self) -> int:
+        return len(self.values) if len(self.values) % TILE_OUTPUTS else TILE_OUTPUTS
 
     def definition(self) -> str:
         if self.values.ndim == 1:
             return _array("float", self.name, self.values)
         if not self.is_int8:
-            return _array("float", self.name, self._in_blocks(self.values))
+            return _array("float", self.name, self._in_tiles(self.values))
         codes, scales = quantised(self.values)
-        stored = _array("int8_t", self.name, self._in_blocks(codes))
+        stored = _array("int8_t", self.name, self._in_tiles(codes))
         return f"{stored}\n{_array('float', self.scales_name, scales)}"
 
-    def _in_blocks(self, matrix: NDArray[Any]) -> NDArray[Any]:
-        """(blocks, inputs, block), the order in which a product reads it."""
-        return matrix.reshape(-1, self.block, matrix.shape[1]).swapaxes(1, 2)
+    def _in_tiles(self, matrix: NDArray[Any]) -> NDArray[Any]:
+        """The tiles in the order that a product reads them, with a row for each of their inputs."""
+        blocks = matrix.reshape(-1, self.tile_outputs, matrix.shape[1]).swapaxes(1, 2)
+        bands = np.split(blocks, range(TILE_INPUTS, matrix.shape[1], TILE_INPUTS), axis=1)
+        return np.concatenate([band.reshape(-1, self.tile_outputs) for band in bands])
 
     @property
     def scales_name(self) -> str:

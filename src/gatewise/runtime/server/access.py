@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 from collections.abc import Mapping
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from gatewise.runtime.server.protocol import Refusal
@@ -24,12 +25,13 @@ def admit(headers: Mapping[str, str], token: str | None) -> None:
         return
     # A web page can make a browser call loopback, directly or by a name that it rebinds there.
     places = [f"//{headers.get('host', 'localhost')}", headers.get("origin", "//localhost")]
-    if not all(is_loopback(_host_of(place)) for place in places):
+    if not all(map(_is_local, places)):
         raise Refusal(403, "Without a token, the server answers only to localhost or its address.")
 
 
-def _host_of(url: str) -> str:
+@lru_cache(16)
+def _is_local(url: str) -> bool:
     try:
-        return urlsplit(url).hostname or ""
+        return is_loopback(urlsplit(url).hostname or "")
     except ValueError:
-        return ""
+        return False

@@ -176,6 +176,11 @@ def _columns(tensors: list[Any], rest: memoryview, most_rows: int) -> dict[str, 
 
 def _column(tensor: Any, rest: memoryview, most_rows: int) -> tuple[NDArray[Any], memoryview]:
     """A tensor's values, and the binary data that is left after it."""
+    match tensor:
+        # One reading, which is what most tensors of a sequence hold, needs none of the checks.
+        case {"datatype": "FP64" | "FP32", "shape": [1] as shape, "data": [float() as reading]}:
+            if type(shape[0]) is int and "parameters" not in tensor:
+                return np.array([reading]), rest
     shape, datatype = _field(tensor, "shape", list), _field(tensor, "datatype", str)
     if not shape or type(shape[0]) is not int or shape[0] < 1 or shape[1:] not in ([], [1]):
         raise ValueError(f"its shape must be [rows], with one row or more, and is {quoted(shape)}")

@@ -1,7 +1,7 @@
 {{ banner }} {{ stem }}.h says how to use it.
  *
- * First come the weights. A matrix is indexed [block of outputs][input][output in the block].
- * The step is at the end.
+ * First come the weights. A matrix lies in tiles of up to 8 inputs, in the order that its product
+ * reads them. The step is at the end.
  */
 #include "{{ stem }}.h"
 

@@ -174,9 +174,10 @@ class SensorStreamer(Streamer[SensorPipeline]):
         if self._reader.markers.extremes_are_real or (signals.difference and not len(kept)):
             return
         scaler = signals.preparation.scaler
-        # Such a model knows the usual range of the changes, and not of the levels.
-        level = fill_forward(kept)[-1] if signals.difference else 0
-        usual = level + scaler.low, level + scaler.high
+        usual = scaler.low, scaler.high
+        if signals.difference:  # those are the range of the changes, and not of the levels
+            level = fill_forward(kept)[-1]
+            usual = level + scaler.low, level + scaler.high
         slips.refuse_placeholders(signals.preparation.numeric, new, kept, *usual)
 
     def _run(
