@@ -1,26 +1,18 @@
-"""Training speed, forward and backward, beside torch's layers. Prints tables and draws the chart.
+"""The layers' speed beside torch and jax. Prints the tables of the speed page and draws its map.
 
-Both sides are warmed, take turns on the same tensors, and compute the gradient of the input and
-of every weight. A ratio is the median over those turns.
+Each case runs in a process of its own, since the allocator is chosen when a process starts.
 """
 
+import itertools
 import json
 import os
-import statistics
 import sys
-import tempfile
-import time
-import warnings
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterable
+from functools import partial, reduce
+from statistics import geometric_mean
+from typing import Any
 
 import harness
-import torch
-from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
-
-import gatewise.nn
 
 # (steps, batch, input, hidden)
 SIX = [
@@ -31,250 +23,182 @@ SIX = [
     (100, 32, 128, 256),
     (1000, 8, 16, 64),
 ]
-AWKWARD = [
-    (100, 37, 7, 50),
-    (100, 37, 7, 100),
-    (168, 1, 16, 64),
-    (100, 1, 64, 256),
-    (100, 1, 128, 512),
-    (100, 32, 128, 512),
-]
-LONG = (2000, 32, 16, 256)
-THREADS, TURNS, SECONDS = 2, 15, 1.5
+STEPS, BATCHES, HIDDEN = (1, 4, 16, 64, 300), (1, 8, 32, 96), (48, 100, 192, 320)
+GRID = [(steps, batch, 32, n) for n, batch, steps in itertools.product(HIDDEN, BATCHES, STEPS)]
+LIQUID = [(100, 32, 16, 32)]
+BUSY = [(5, 16, 32, 192), (30, 1, 32, 256), (24, 32, 16, 64), (168, 64, 16, 64)]
+LONG = [(2000, 32, 16, 256)]
+# With these, glibc keeps freed memory as tcmalloc does, and torch stops paying for fresh pages.
+TUNED = dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"), "4000000000")
+ROUNDS = 2  # over all the shapes. Each side keeps its best, so one disturbance spoils nothing
+MODES = ("training", "inference")
 CHART = harness.ROOT / "docs" / "images" / "speed.png"
 
-
-class LayerNormLSTM(nn.Module):
-    """A user's cell, which gatewise knows nothing about."""
-
-    def __init__(self, input_size: int, hidden_size: int) -> None:
-        super().__init__()
-        self.input = nn.Linear(input_size, 4 * hidden_size, bias=False)
-        self.hidden = nn.Linear(hidden_size, 4 * hidden_size, bias=False)
-        self.input_norm = nn.LayerNorm(4 * hidden_size)
-        self.hidden_norm = nn.LayerNorm(4 * hidden_size)
-        self.cell_norm = nn.LayerNorm(hidden_size)
-        # At a gain of 1 the cell is chaotic, and no two roundings of it can be compared.
-        nn.init.constant_(self.hidden_norm.weight, 0.25)
-
-    def forward(self, x: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        h, c = state
-        gates = self.input_norm(self.input(x)) + self.hidden_norm(self.hidden(h))
-        i, f, g, o = gates.chunk(4, dim=1)
-        c = torch.sigmoid(f) * c + torch.sigmoid(i) * torch.tanh(g)
-        return torch.sigmoid(o) * torch.tanh(self.cell_norm(c)), c
-
-
-class Loop(nn.Module):
-    def __init__(self, cell: nn.Module, hidden_size: int) -> None:
-        super().__init__()
-        self.cell, self.hidden_size = cell, hidden_size
-
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        h = c = x.new_zeros(x.shape[1], self.hidden_size)
-        outputs = []
-        for step in x.unbind():
-            h, c = self.cell(step, (h, c))
-            outputs.append(h)
-        return torch.stack(outputs), c
-
-
-def training_step(layer: nn.Module, x: Tensor | PackedSequence, dy: Tensor) -> list[Tensor]:
-    def data(sequence: Tensor | PackedSequence) -> Tensor:
-        return sequence if isinstance(sequence, Tensor) else sequence.data
-
-    y = data(layer(x)[0])
-    return [y.detach(), *torch.autograd.grad(y, [data(x), *layer.parameters()], dy)]
-
-
-def take_turns(runs: dict[str, Callable[[], object]], warm: int = 2) -> dict[str, list[float]]:
-    for run in warm * list(runs.values()):
-        run()
-    seconds: dict[str, list[float]] = {name: [] for name in runs}
-    for turn in range(TURNS):
-        for name, run in runs.items():
-            began = time.perf_counter()
-            run()
-            seconds[name].append(time.perf_counter() - began)
-        if turn >= 4 and sum(map(sum, seconds.values())) > SECONDS:
-            break
-    return seconds
-
-
-def race(ours: nn.Module, theirs: nn.Module, x: Tensor | PackedSequence, dy: Tensor) -> dict:
-    runs = {"ours": partial(training_step, ours, x, dy)}
-    runs["theirs"] = partial(training_step, theirs, x, dy)
-    pairs = zip(*(run() for run in runs.values()), strict=True)
-    output, *gradients = (float((a - b).abs().max() / b.abs().max()) for a, b in pairs)
-    seconds = take_turns(runs)
-    return {name: statistics.median(times) for name, times in seconds.items()} | {
-        "ratio": statistics.median(b / a for a, b in zip(*seconds.values(), strict=True)),
-        "errors": [output, max(gradients)],
-    }
-
-
-def tensors(shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    torch.manual_seed(0)
-    steps, batch, width, hidden = shape
-    return torch.randn(steps, batch, width, requires_grad=True), torch.randn(steps, batch, hidden)
-
-
-def stock(kind: str, shape: tuple[int, ...], packed: bool = False) -> dict:
-    x, dy = tensors(shape)
-    ours, theirs = (getattr(package, kind)(*shape[2:]) for package in (gatewise.nn, nn))
-    ours.load_state_dict(theirs.state_dict())
-    if not packed:
-        return race(ours, theirs, x, dy)
-    lengths = torch.randint(1, shape[0] + 1, shape[1:2])
-    x, dy = (pack_padded_sequence(t.detach(), lengths, enforce_sorted=False) for t in (x, dy))
-    x.data.requires_grad_()
-    return race(ours, theirs, x, dy.data)
-
-
-def custom(shape: tuple[int, ...], rival: str = "loop") -> dict:
-    x, dy = tensors(shape)
-    cell, hidden = LayerNormLSTM(*shape[2:]), shape[3]
-    with warnings.catch_warnings(action="ignore"):
-        if rival == "script":
-            theirs = torch.jit.script(Loop(cell, hidden))
-        else:
-            theirs = Loop(torch.compile(cell) if rival == "compile" else cell, hidden)
-        return race(gatewise.nn.Recurrent(cell, (hidden, hidden), "fused"), theirs, x, dy)
-
-
-def share_of_mm(shape: tuple[int, ...]) -> dict:
-    layer, square = gatewise.nn.LSTM(*shape[2:]), torch.randn(1536, 1536)
-    step = partial(training_step, layer, *tensors(shape))
-    seconds = take_turns({"ours": step, "mm": partial(torch.mm, square, square)})
-    steps, batch, width, hidden = shape
-    flop = {"ours": 24 * steps * batch * (width + hidden) * hidden, "mm": 2 * len(square) ** 3}
-    return {name: flop[name] / statistics.median(seconds[name]) / 1e9 for name in flop}
-
-
-def in_a_new_process(job: str, *arguments: object) -> float:
-    return json.loads(harness.run([sys.executable, __file__, job, *arguments])["stdout"])
-
-
-def peak_mb() -> float:
-    """From Linux's own count, since getrusage starts at the parent process's peak."""
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-
-
-def memory_rise(checkpoint: str) -> float:
-    layer, (x, dy) = gatewise.nn.LSTM(*LONG[2:], checkpoint=checkpoint == "True"), tensors(LONG)
-    training_step(layer, x[:2], dy[:2])
-    before = peak_mb()
-    training_step(layer, x, dy)
-    return peak_mb() - before
-
-
-def checkpointing() -> dict:
-    layers = [gatewise.nn.LSTM(*LONG[2:], checkpoint=each) for each in (True, False)]
-    layers[1].load_state_dict(layers[0].state_dict())
-    rises = [in_a_new_process("--memory-rise", each) for each in (True, False)]
-    return race(*layers, *tensors(LONG)) | {"rises": rises}
-
-
-def first_call(cache: str) -> float:
-    os.environ["GATEWISE_CACHE"] = cache
-    layer, (x, _) = gatewise.nn.LSTM(*SIX[0][2:]), tensors(SIX[0])
-    began = time.perf_counter()
-    layer(x)[0].sum().backward()
-    return time.perf_counter() - began
-
-
-def first_calls() -> list[float]:
-    with tempfile.TemporaryDirectory() as cache:
-        return [in_a_new_process("--first-call", cache) for _ in ("cold", "cached")]
-
-
-RACES = {
-    "lstm": ("nn.LSTM", partial(stock, "LSTM"), SIX),
-    "gru": ("nn.GRU", partial(stock, "GRU"), SIX),
-    "packed": ("nn.LSTM, packed", partial(stock, "LSTM", packed=True), SIX),
-    "loop": ("LayerNorm LSTM, Python loop", custom, SIX),
-    "script": ("LayerNorm LSTM, TorchScript", partial(custom, rival="script"), SIX),
-    "compile": ("LayerNorm LSTM, torch.compile", partial(custom, rival="compile"), SIX[:1]),
-    "awkward": ("nn.LSTM, awkward sizes", partial(stock, "LSTM"), AWKWARD),
+# Each is a function of `speed_races`, the shapes to give it, and its other arguments. A case has
+# the tuned allocator and two threads unless its name says otherwise.
+CASES: dict[str, tuple[str, list[Any], dict[str, Any]]] = {
+    "lstm": ("stock", SIX, {"kind": "LSTM", "seconds": 0.6}),
+    "lstm-default": ("stock", SIX, {"kind": "LSTM", "seconds": 0.3}),
+    "lstm-one-thread": ("stock", SIX, {"kind": "LSTM", "seconds": 0.3}),
+    "gru": ("stock", SIX, {"kind": "GRU", "seconds": 0.3}),
+    "bf16": ("bfloat16", SIX, {"seconds": 0.3}),
+    "map": ("stock", GRID, {"kind": "LSTM", "seconds": 0.04}),
+    "map-default": ("stock", GRID, {"kind": "LSTM", "seconds": 0.04}),
+    "map-gru": ("stock", GRID, {"kind": "GRU", "seconds": 0.04}),
+    "ragged": ("ragged", SIX, {"seconds": 0.3}),
+    "layernorm": ("custom", SIX, {"kind": "layernorm", "seconds": 0.3}),
+    "liquid": ("custom", LIQUID, {"kind": "liquid", "seconds": 0.3}),
+    "busy": ("beside_a_busy_process", BUSY, {"seconds": 0.8}),
+    "long-default": ("long_sequence", LONG, {"checkpoint": False}),
+    "checkpoint-default": ("long_sequence", LONG, {"checkpoint": True}),
+    "first-call": ("first_calls", LIQUID, {}),
 }
+Measured = dict[str, Any]  # by the label of a shape
 
 
-def label(shape: tuple[int, ...]) -> str:
+def label(shape: Iterable[int]) -> str:
     return ", ".join(map(str, shape))
 
 
-def draw(ratios: dict[str, list[float]]) -> None:
+def least(a: Any, b: Any) -> Any:
+    return {key: least(a[key], b[key]) for key in a} if isinstance(a, dict) else min(a, b)
+
+
+def measure_here(case: str) -> Measured:
+    import speed_races
+    import torch
+
+    torch.set_num_threads(1 if case.endswith("one-thread") else 2)
+    name, shapes, options = CASES[case]
+    race = partial(getattr(speed_races, name), **options)
+    rounds = range(ROUNDS if name in ("stock", "bfloat16", "ragged") else 1)
+    found = reduce(least, [{label(each): race(shape=each) for each in shapes} for _ in rounds])
+    return found | ({"peak": speed_races.peak_flops()} if case == "lstm" else {})
+
+
+def measure(case: str) -> Measured:
+    for name in TUNED:
+        os.environ.pop(name, None)
+    os.environ.update({} if case.endswith("default") else TUNED)
+    return json.loads(harness.run([sys.executable, __file__, "--here", case])["stdout"])
+
+
+def ratios(
+    found: Measured, shapes: list[Any], mode: str = "", rival: str = "theirs"
+) -> list[float]:
+    times = [found[label(shape)][mode] if mode else found[label(shape)] for shape in shapes]
+    return [each[rival] / each["ours"] for each in times]
+
+
+def print_ratios(title: str, columns: dict[str, list[float]], shapes: list[Any] = SIX) -> None:
+    rows = [[label(s), *(f"{c[n]:.2f}" for c in columns.values())] for n, s in enumerate(shapes)]
+    rows.append(["**Geometric mean**", *(f"**{geometric_mean(c):.2f}**" for c in columns.values())])
+    print(f"\n## {title}\n\n{harness.table(['Steps, batch, input, hidden', *columns], rows)}")
+
+
+def print_stock(results: dict[str, Measured]) -> None:
+    names = {
+        "`nn.LSTM`": "lstm",
+        "Default allocator": "lstm-default",
+        "One thread": "lstm-one-thread",
+        "bfloat16": "bf16",
+        "`nn.GRU`": "gru",
+    }
+    for mode in MODES:
+        print_ratios(mode, {name: ratios(results[case], SIX, mode) for name, case in names.items()})
+    rows = []
+    for name, case in (
+        ("LSTM", "map"),
+        ("LSTM, default allocator", "map-default"),
+        ("GRU", "map-gru"),
+    ):
+        found = [ratios(results[case], GRID, mode) for mode in MODES]
+        summaries = (geometric_mean, min)
+        rows.append([name, *(f"{summary(each):.2f}" for each in found for summary in summaries)])
+    print("\n" + harness.table(["Map", "Training", "Worst", "Inference", "Worst"], rows))
+
+
+def print_peak(found: Measured) -> None:
+    rows = []
+    for shape in SIX:
+        steps, batch, width, hidden = shape
+        work = 24 * steps * batch * (width + hidden) * hidden
+        ours, theirs = (work / seconds for seconds in found[label(shape)]["training"].values())
+        shares = (f"{each / found['peak']:.0%}" for each in (ours, theirs))
+        rows.append([label(shape), f"{ours / 1e9:.0f}", *shares])
+    print(f"\n## Share of the peak, {found['peak'] / 1e9:.0f} GFLOP/s\n")
+    print(harness.table(["Steps, batch, input, hidden", "GFLOP/s", "Share", "`nn.LSTM`'s"], rows))
+
+
+def print_custom(title: str, found: Measured, shapes: list[Any]) -> None:
+    columns = {f"Loop, {mode}": ratios(found, shapes, mode) for mode in MODES}
+    if "jax" in found[label(shapes[0])]["training"]:
+        columns["`jax.lax.scan`, training"] = ratios(found, shapes, "training", "jax")
+    print_ratios(title, columns, shapes)
+
+
+def print_tables(results: dict[str, Measured]) -> None:
+    print_stock(results)
+    print_peak(results["lstm"])
+    rivals = ("padded", "bucketed", "packed")
+    print_ratios("Ragged", {n.title(): ratios(results["ragged"], SIX, rival=n) for n in rivals})
+    print_custom("LayerNorm LSTM", results["layernorm"], SIX)
+    print_custom("Liquid cell", results["liquid"], LIQUID)
+    slowdowns = [each["all"] / each["one"] for each in results["busy"].values()]
+    print_ratios("Beside a busy process", {"Two threads' time over one's": slowdowns}, BUSY)
+    print()
+    for case in ("long-default", "checkpoint-default", "first-call"):
+        print(case, results[case])
+    races = (each for case in results.values() for each in case.values() if isinstance(each, dict))
+    errors = [each["errors"] for each in races if "errors" in each]
+    print(
+        "Largest errors: output {:.0e}, gradients {:.0e}".format(
+            *map(max, zip(*errors, strict=True))
+        )
+    )
+
+
+def draw(results: dict[str, Measured]) -> None:
+    import numpy as np
+    from matplotlib.colors import LogNorm
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7.5, 0.42 * len(ratios) + 1.1), dpi=130, layout="constrained")
-    axes = figure.subplots()
-    means = [statistics.geometric_mean(each) for each in ratios.values()]
-    bars = axes.barh(list(ratios), means, height=0.6, color="#2563a8")
-    axes.bar_label(bars, [f"{mean:.1f}×" for mean in means], padding=4, weight="bold")
-    axes.axvline(1, color="#444", linewidth=0.8, linestyle=":")
-    axes.set_title("How many times as fast gatewise trains", loc="left", weight="bold")
-    axes.set_xlabel("forward and backward on two threads; geometric mean of six shapes")
-    axes.spines[["top", "right", "left"]].set_visible(False)
-    axes.tick_params(left=False)
-    axes.margins(x=0.12)
-    axes.invert_yaxis()
-    CHART.parent.mkdir(exist_ok=True)
+    allocators = {"map": "tuned allocator", "map-default": "default allocator"}
+    panels = list(itertools.product(allocators, MODES))
+    figure = Figure(figsize=(9, 7.2), dpi=130, layout="constrained")
+    grid = figure.subplots(len(panels), len(HIDDEN), sharex=True, sharey=True)
+    for row, (case, mode) in zip(grid, panels, strict=True):
+        found = np.reshape(ratios(results[case], GRID, mode), (len(HIDDEN), len(BATCHES), -1))
+        row[0].set_ylabel(f"{mode.title()},\n{allocators[case]}\n\nbatch")
+        for axes, values in zip(row, found, strict=True):
+            axes.imshow(values, cmap="RdBu", norm=LogNorm(1 / 4, 4), aspect="auto")
+            for (y, x), value in np.ndenumerate(values):
+                ink = "white" if value > 2.3 else "black"
+                axes.text(x, y, f"{value:.1f}", ha="center", va="center", size=9, color=ink)
+            axes.set_xticks(range(len(STEPS)), map(str, STEPS))
+            axes.set_yticks(range(len(BATCHES)), map(str, BATCHES))
+            axes.spines[:].set_visible(False)
+            axes.tick_params(length=0)
+    for top, bottom, hidden in zip(grid[0], grid[-1], HIDDEN, strict=True):
+        top.set_title(f"hidden {hidden}", size=10)
+        bottom.set_xlabel("steps")
+    figure.suptitle("How many times as fast as torch.nn.LSTM, on two threads", weight="bold")
     figure.savefig(CHART)
 
 
 def main() -> None:
-    parser = harness.parser(__doc__, [*RACES, "mm", "checkpoint", "first-call", "help"])
-    options = parser.parse_args()
-    results, ratios = harness.Results("speed", options.fresh), {}
-    for case in filter(RACES.__contains__, options.cases):
-        title, measure, shapes = RACES[case]
-        found = [results.get(f"{case} {label(s)}", partial(measure, s)) for s in shapes]
-        rows = [
-            [
-                label(shape),
-                *(f"{each[side] * 1e3:.1f}" for side in ("theirs", "ours")),
-                f"{each['ratio']:.2f}",
-                "{:.0e}, {:.0e}".format(*each["errors"]),
-            ]
-            for shape, each in zip(shapes, found, strict=True)
-        ]
-        ratios[case] = [each["ratio"] for each in found]
-        print(f"\n{title}: geometric mean {statistics.geometric_mean(ratios[case]):.2f}\n")
-        print(harness.table(["Shape", "Theirs, ms", "Ours, ms", "Ratio", "Errors"], rows))
-    if "mm" in options.cases:
-        rates = {s: results.get(f"mm {label(s)}", partial(share_of_mm, s)) for s in SIX}
-        rows = [
-            [label(shape), f"{r['ours']:.0f}", f"{r['mm']:.0f}", f"{r['ours'] / r['mm']:.0%}"]
-            for shape, r in rates.items()
-        ]
-        print("\n" + harness.table(["Shape", "LSTM, GFLOP/s", "torch.mm", "Share"], rows))
-    if "checkpoint" in options.cases:
-        found = results.get("checkpoint", checkpointing)
-        less, more = found["rises"]
-        print(
-            f"\ncheckpoint=True: memory rises by {less:.0f} MB against {more:.0f} MB "
-            f"({less / more:.0%}), for {1 / found['ratio'] - 1:.0%} more time"
-        )
-    if "first-call" in options.cases:
-        print(
-            "\nFirst call: {:.2f} s cold, {:.3f} s cached".format(
-                *results.get("first", first_calls)
-            )
-        )
-    if "help" in options.cases:
-        runs = results.get(
-            "help", lambda: [harness.gatewise("--help")["seconds"] for _ in range(9)]
-        )
-        print(f"\ngatewise --help: {statistics.median(runs):.2f} s")
-    drawn = ["lstm", "gru", "packed", "loop", "script"]
-    if set(drawn) <= set(ratios):
-        draw({f"against {RACES[case][0]}": ratios[case] for case in drawn})
+    options = harness.parser(__doc__, CASES).parse_args()
+    saved = harness.Results("speed", options.fresh)
+    results = {case: saved.get(case, partial(measure, case)) for case in options.cases}
+    if results.keys() == CASES.keys():
+        print_tables(results)
+        draw(results)
+    else:
+        print(json.dumps(results, indent=1))
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(THREADS)
-    jobs = {"--memory-rise": memory_rise, "--first-call": first_call}
-    if sys.argv[1:2] and sys.argv[1] in jobs:
-        print(jobs[sys.argv[1]](sys.argv[2]))
+    if sys.argv[1:2] == ["--here"]:
+        print(json.dumps(measure_here(sys.argv[2])))
     else:
         main()
