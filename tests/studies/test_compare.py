@@ -66,7 +66,7 @@ def test_variants_share_splits_and_score_as_train_does(runs, small):
     assert lstm.runs[5].baselines == linear.runs[5].baselines != linear.runs[6].baselines
     alone = gatewise.Regressor(seed=6, **small).fit(runs)
     assert lstm.runs[6].metrics["rmse"] == alone.report["rmse"]
-    assert set(result.table().index) == {"lstm", "linear", "training mean"}
+    assert set(result.table().index) == {"lstm", "linear", "linear model", "training mean"}
     assert all(word in str(result) for word in ("±", "parameters", "training", "latency"))
 
 
