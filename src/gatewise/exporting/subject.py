@@ -150,7 +150,7 @@ def plain_name(name: str) -> str:
 def frozen(module: nn.Module) -> nn.Module:
     if any(each.dtype != torch.float32 for each in module.parameters()):
         raise GatewiseError("Only float32 weights are exported. Call .float() on the module first.")
-    copied = copy_of(module).cpu().eval().requires_grad_(False)
+    copied = copy_of(module).requires_grad_(False).cpu().eval()
     for layer in copied.modules():
         if isinstance(layer, Layer) and vars(layer).get("backend") == "triton":
             vars(layer)["backend"] = "auto"  # the check runs on the CPU
