@@ -46,7 +46,9 @@ def test_a_curve_through_a_known_column_is_a_baseline(history):
     speed = rng.weibull(2, 1400) * 8
     data = pd.DataFrame({"time": np.arange(1400), "speed": speed})
     data["power"] = (speed**3).clip(27, 1500) + rng.normal(0, 5, 1400)
-    model = fit(data, time="time", target="power", known="speed", horizon=6, holdout=600)
+    model = fit(
+        data, time="time", target="power", known="speed", horizon=6, holdout=600, head="last"
+    )
     report = model.evaluate(data[800 - history :])
     assert report.baselines["fit on known"]["mae"] < 0.1 * report.baselines["median"]["mae"]
     assert '"fit on known"' in report.verdict

@@ -82,6 +82,7 @@ def classifier(**settings):
 
 KINDS = {
     "forecast": forecaster(known="temp,sky", past="wind", members=2),
+    "smoothed": forecaster(sites, id="site", static="site", season=24),
     "sites": forecaster(sites, id="site", head="attention", cell="gru"),
     "recursive": forecaster(head="recursive", cell=TwoStage, target="load,wind", difference=2),
     "stateful": forecaster(stateful=True, known="temp", downtime="down"),

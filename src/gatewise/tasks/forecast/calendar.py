@@ -1,6 +1,7 @@
 """What the local clock and calendar say about each step."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from gatewise.arrays import Floats, Ints
 from gatewise.data import Clock
+from gatewise.data.time.clocks import TradingClock
 from gatewise.errors import GatewiseError
 
 HOUR = 3600
@@ -16,6 +18,7 @@ DAY = 24 * HOUR
 YEAR = 365 * DAY
 # A cycle seen only once cannot be told from a trend, and would be learned by heart.
 CYCLES_NEEDED = 1.5
+YEARS_OF_CLOSED_DAYS = 30
 
 
 class CalendarField(NamedTuple):
@@ -87,11 +90,57 @@ def clock_shifts(clock: Clock, steps: Ints) -> NDArray[np.int32] | None:
 
 def count_holidays(clock: Clock, steps: Ints, place: str) -> Floats:
     """The public holidays that each step touches. `place` is COUNTRY or COUNTRY-REGION."""
-    import holidays
-
     local = clock.local(steps)
     if local is None or clock.seconds is None:
         raise GatewiseError("--holidays needs dates. Name the column that holds them with --time.")
+    first = local.to_numpy().astype("M8[D]")
+    years = np.array([first.min(), first.max()]).astype("M8[Y]").astype(int) + 1970
+    dates = _holidays(place, range(years[0], years[1] + 2))[0]
+    spans_days = clock.seconds > 2 * DAY
+    after = local_times(clock, steps + 1).to_numpy().astype("M8[D]") if spans_days else first + 1
+    return (np.searchsorted(dates, after) - np.searchsorted(dates, first)).astype(np.float64)
+
+
+def closed_days(clock: TradingClock, steps: Ints, place: str) -> list[int]:
+    """The days, from 1970, with no trading: those found so far, and the holidays to come.
+
+    A market keeps only some of its country's holidays, so each goes by whether it was a closed
+    day when it last came among `steps`. One that has not come yet goes by the majority.
+    """
+    from dateutil.easter import easter
+
+    span = local_times(clock, np.array([steps.min(), steps.max()]))
+    first, last = span.to_numpy().astype("M8[D]")
+    years = range(span[0].year, span[1].year + YEARS_OF_CLOSED_DAYS)
+    dates, names = _holidays(place, years)
+    public = set(names)
+    # Many markets close around Easter where it is no public holiday.
+    easters = np.array([easter(year) for year in years], "M8[D]")
+    dates = np.concatenate([dates, easters - 2, easters + 1])
+    names = [*names, *["Easter - 2"] * len(years), *["Easter + 1"] * len(years)]
+    days = pd.DataFrame({"day": dates.astype(np.int64), "name": names})
+    days = days[np.is_busday(dates, clock.frequency.weekdays) & (dates >= first)]
+    come = days["day"] <= last.astype(np.int64)
+    was_closed = days["day"][come].isin(clock.holidays).groupby(days["name"]).last()
+    usual = was_closed[was_closed.index.isin(public)].mean() >= 0.5
+    # Christmas may have come only as "Christmas Day (observed)", or the other way round.
+    kin = was_closed.groupby(_without_remark).max()
+    closed = [
+        was_closed.get(name, kin.get(_without_remark(name), usual and name in public))
+        for name in days["name"]
+    ]
+    return np.union1d(clock.holidays, days["day"][~come & np.array(closed, bool)]).tolist()
+
+
+def _without_remark(name: str) -> str:
+    return name.partition(" (")[0]
+
+
+@lru_cache(maxsize=16)
+def _holidays(place: str, years: range) -> tuple[NDArray[np.datetime64], list[str]]:
+    """The dates in order, and their names."""
+    import holidays
+
     country, _, region = place.upper().partition("-")
     regions = holidays.list_supported_countries().get(country)
     if regions is None or (region and region not in regions):
@@ -102,9 +151,5 @@ def count_holidays(clock: Clock, steps: Ints, place: str) -> Floats:
             f'--holidays "{place}" is not a known place. '
             f"{choices or 'Give an ISO country code and perhaps a region, such as DE or AU-VIC'}."
         )
-    years = range(local.min().year, local.max().year + 2)
-    dates = np.array(sorted(holidays.country_holidays(country, region or None, years)), "M8[D]")
-    first = local.to_numpy().astype("M8[D]")
-    spans_days = clock.seconds > 2 * DAY
-    after = local_times(clock, steps + 1).to_numpy().astype("M8[D]") if spans_days else first + 1
-    return (np.searchsorted(dates, after) - np.searchsorted(dates, first)).astype(np.float64)
+    found = sorted(holidays.country_holidays(country, region or None, years).items())
+    return np.array([date for date, _ in found], "M8[D]"), [name for _, name in found]

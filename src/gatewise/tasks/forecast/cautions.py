@@ -6,9 +6,12 @@ from gatewise.arrays import Ints, ranges
 from gatewise.notes import note, warn
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.layout import WindowLayout
-from gatewise.tasks.forecast.panel import Panel, frame_of
+from gatewise.tasks.forecast.panel import Origins, Panel, frame_of
 from gatewise.tasks.forecast.source import series_names
+from gatewise.tasks.forecast.windows import Windows
 from gatewise.wording import counted
+
+WINDOWS_AT_ONCE, MOST_READINGS_NAMED = 4096, 5
 
 
 def warn_about_windows(
@@ -20,10 +23,14 @@ def warn_about_windows(
         panel.series_of(origins), return_index=True, return_counts=True
     )
     earliest, latest = origins[first], origins[first + count - 1]
-    if len(new := series[panel.codes[series] == 0]):
-        warn(f"Not seen in training, so forecast from history alone: {series_names(grid, new)}.")
+    blank = panel.latest_observed[latest].max(axis=1) < grid.offsets[series]
+    if blank.any():
+        warn(f"No history, so forecast from attributes alone: {series_names(grid, series[blank])}.")
+    if len(new := series[(panel.codes[series] == 0) & ~blank]):
+        basis = "history and attributes" if columns.attributes else "history alone"
+        warn(f"Not seen in training, so forecast from {basis}: {series_names(grid, new)}.")
     starts = np.maximum(earliest + 1 - layout.lookback, grid.offsets[series])
-    note_short(panel, series[earliest + 1 - starts < layout.lookback], layout)
+    note_short(panel, series[~blank], (earliest + 1 - starts)[~blank], layout)
     behind, ahead = (ranges(starts, latest + 1 + more - starts) for more in (0, layout.reach))
     note_filled(panel, behind, columns)
     known = frame_of(grid, columns.given_known).iloc[ahead]
@@ -33,15 +40,40 @@ def warn_about_windows(
         *columns.target_range.warnings(panel.actual[behind], columns.targets),
         *columns.known.warnings(*columns.known.split(known)),
         *columns.past.warnings(*columns.past.split(past)),
+        *(columns.attributes.warnings(grid) if columns.attributes else ()),
     ):
         warn(line)
 
 
-def note_short(panel: Panel, series: Ints, layout: WindowLayout) -> None:
-    if len(series):
+def warn_about_bad_readings(windows: Windows, origins: Origins) -> None:
+    """Name the latest readings that the forecasts at `origins` do not believe."""
+    panel, found = windows.panel, set()
+    for start in range(0, len(origins) if windows.layout.longest_glitch else 0, WINDOWS_AT_ONCE):
+        some = origins[start : start + WINDOWS_AT_ONCE]
+        flags = windows.mend(panel.look_back(panel.level, some, windows.layout.lookback), some)
+        which, steps = np.nonzero(flags)
+        rows = some.rows[which] + 1 + steps - flags.shape[1]
+        found |= set(zip(rows.tolist(), some.targets[which].tolist(), strict=True))
+    if not found:
+        return
+    grid, named = panel.grid, []
+    for row, target in sorted(found)[:MOST_READINGS_NAMED]:
+        label = grid.label(panel.series_of(np.array([row]))[0])
+        when = grid.clock.show(panel.steps_of(np.array([row]))[0])
+        whose = f" of {label}" if label else ""
+        named.append(f'"{grid.targets[target]}"{whose} is {panel.actual[row, target]:g} at {when}')
+    more = f"; and {len(found) - len(named):,} more" if len(found) > len(named) else ""
+    warn(
+        f"Far out of line with the readings before, so not used as the latest level: "
+        f"{'; '.join(named)}{more}. If the level has really changed, further readings will show it."
+    )
+
+
+def note_short(panel: Panel, series: Ints, lengths: Ints, layout: WindowLayout) -> None:
+    if len(short := series[2 * lengths < layout.lookback]):
         warn(
-            f"Shorter than the look-back of {counted(layout.lookback, 'step')}, so forecast from "
-            f"what there is: {series_names(panel.grid, series)}."
+            f"Shorter than the look-back of {counted(layout.lookback, 'step')}, so forecast "
+            f"from what there is: {series_names(panel.grid, short)}."
         )
 
 

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from gatewise.arrays import Floats, Ints, ranges, run_numbers
 from gatewise.data import Grid
 from gatewise.tasks.forecast import calendar
+from gatewise.tasks.forecast.attributes import Attributes
+from gatewise.tasks.forecast.bounds import Bounds
+from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.extent import series_keys
 from gatewise.tasks.forecast.panel import Panel, frame_of
 from gatewise.tasks.forecast.settings import ForecastData
@@ -26,6 +29,8 @@ from gatewise.tasks.shared.settings import PreparationSettings
 HOLIDAY = "public holiday"
 # Shorter series would be learned by heart if each had an embedding.
 FEWEST_STEPS_FOR_IDENTITY = 200
+# Deviations are taken to be in proportion to the level, until its logs spread by more than this.
+PROPORTION_PRIOR = 0.5
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,9 @@ class ForecastColumns:
         centre, window_std, signed: (series, targets). The mean level, the usual deviation
             within a window, and whether a value was ever negative.
         events: Each event column's largest size. Events are only scaled, so none stays 0.
+        level_power: For each target, the power of its level that its deviation grows with.
+        typical_count, smallest_count: For each target, if they are forecast as counts: the mean
+            of a typical series, and the smallest value above zero.
     """
 
     preparation: PreparationSettings
@@ -53,6 +61,12 @@ class ForecastColumns:
     centre: NDArray[np.float64]
     window_std: NDArray[np.float64] = field(metadata={"formerly": "swing"})
     signed: NDArray[np.bool_]
+    level_power: NDArray[np.float64] | None = None
+    typical_count: NDArray[np.float64] | None = None
+    smallest_count: NDArray[np.float64] | None = None
+    bounds: Bounds | None = None
+    attributes: Attributes | None = None
+    direct: DirectPath | None = None
 
     @classmethod
     def fit(
@@ -62,13 +76,20 @@ class ForecastColumns:
         data: ForecastData,
         preparation: PreparationSettings,
         lookback: int,
+        counts: bool,
     ) -> Self:
         """Fit on the first `lengths` steps of each series of `grid`."""
         actual, level, signal, _ = signals(grid, preparation)
         rows = ranges(grid.offsets[:-1], lengths)
         series = run_numbers(lengths)
         blocks = (rows - grid.offsets[series]) // max(lookback, 8)
-        variances = pd.DataFrame(signal[rows]).groupby([series, blocks]).var()
+        by_block = pd.DataFrame(signal[rows]).groupby([series, blocks])
+        variances = by_block.var()
+        centre = _for_each_series(pd.DataFrame(level[rows]).groupby(series).mean(), grid)
+        signed = np.logical_or.reduceat(actual < 0, grid.offsets[:-1], axis=0)
+        as_is = not (preparation.log or preparation.difference)
+        smallest = np.where(actual > 0, actual, np.inf).min(axis=0)
+        smallest[np.isinf(smallest)] = 1.0
         known = _with_holidays(grid, data.known, data.holidays).iloc[rows]
         sizes = {name: np.nan_to_num(abs(grid.columns[name][rows])).max() for name in data.events}
         enough = grid.n_series > 1 and np.median(lengths) >= FEWEST_STEPS_FOR_IDENTITY
@@ -85,9 +106,16 @@ class ForecastColumns:
             else (),
             series=series_keys(grid),
             identities=grid.n_series if enough else 0,
-            centre=_for_each_series(pd.DataFrame(level[rows]).groupby(series).mean(), grid),
+            centre=centre,
             window_std=np.sqrt(_for_each_series(variances.groupby(level=0).mean(), grid)),
-            signed=np.logical_or.reduceat(actual < 0, grid.offsets[:-1], axis=0),
+            signed=signed,
+            level_power=_level_power(by_block.mean(), variances) * ~signed.any(axis=0) * as_is,
+            typical_count=np.maximum(np.median(centre, axis=0), smallest / 20) if counts else None,
+            smallest_count=smallest if counts else None,
+            bounds=Bounds.fit(actual, grid.lengths),
+            attributes=Attributes.fit(grid, data.static, centre, lengths > 0)
+            if data.static
+            else None,
         )
 
     def including(self, grid: Grid) -> Self:
@@ -116,6 +144,17 @@ class ForecastColumns:
     @property
     def category_sizes(self) -> tuple[int, ...]:
         return (*self.known.category_sizes, *self.past.category_sizes)
+
+    @property
+    def counts(self) -> bool:
+        return self.typical_count is not None
+
+    @property
+    def static_shape(self) -> tuple[int, tuple[int, ...]]:
+        """The numbers, and the sizes of the categories, in the network's `static` input."""
+        if self.attributes is None:
+            return 0, ()
+        return len(self.attributes.preparation.numeric), self.attributes.preparation.category_sizes
 
     @cached_property
     def is_known(self) -> NDArray[np.bool_]:
@@ -146,6 +185,8 @@ class ForecastColumns:
         codes = calendar.calendar_codes(grid.clock, steps, self.calendar)
         shifts = calendar.clock_shifts(grid.clock, steps)
         new = numbers[:, None] < 0
+        static, suggested = self.attributes.of(grid) if self.attributes else (None, None)
+        stranger = self.centre.mean(axis=0) if suggested is None else suggested
         return Panel(
             grid,
             *signals(grid, self.preparation),
@@ -154,8 +195,11 @@ class ForecastColumns:
             calendar=codes[where],
             shifts=None if shifts is None else shifts[where],
             codes=numbers + 1,
-            centre=np.where(new, self.centre.mean(axis=0), self.centre[numbers]),
+            centre=np.where(new, stranger, self.centre[numbers]),
             window_std=np.where(new, 0.0, self.window_std[numbers]),
+            static=static,
+            suggested=suggested,
+            effect=self.direct.effects(known, numbers + 1, grid.lengths) if self.direct else None,
         )
 
 
@@ -182,6 +226,15 @@ def _with_holidays(grid: Grid, names: tuple[str, ...], place: str | None) -> pd.
         where, steps = pd.factorize(grid.steps())
         frame[HOLIDAY] = calendar.count_holidays(grid.clock, steps, place)[where]
     return frame
+
+
+def _level_power(means: pd.DataFrame, variances: pd.DataFrame) -> NDArray[np.float64]:
+    """The slope of log deviation on log mean, over the blocks within each series."""
+    usable = (means > 0) & (variances > 0)
+    x, y = np.log(means.where(usable)), np.log(variances.where(usable)) / 2
+    x -= x.groupby(level=0).transform("mean")
+    slope = ((x * y).sum() + PROPORTION_PRIOR**2) / ((x * x).sum() + PROPORTION_PRIOR**2)
+    return slope.to_numpy(np.float64).clip(0, 1)
 
 
 def _for_each_series(table: pd.DataFrame, grid: Grid) -> NDArray[np.float64]:

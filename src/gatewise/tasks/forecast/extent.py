@@ -39,16 +39,19 @@ def without_last(grid: Grid, steps: int) -> Ints:
     return before_last(grid, steps).clip(0, observed_lengths(grid))
 
 
-def resized(grid: Grid, lengths: Ints) -> Grid:
-    """`grid` with each series cut, or continued with gaps. A series of length 0 is dropped."""
+def resized(grid: Grid, lengths: Ints, earlier: Ints | int = 0) -> Grid:
+    """`grid` with each series cut, or continued with gaps. A series of length 0 is dropped.
+
+    `lengths` count from `earlier` steps before each series' start.
+    """
     kept = lengths > 0
     starts, stops, lengths = grid.offsets[:-1][kept], grid.offsets[1:][kept], lengths[kept]
-    rows = ranges(starts, lengths)
-    rows[rows >= np.repeat(stops, lengths)] = -1
+    rows = ranges((grid.offsets[:-1] - earlier)[kept], lengths)
+    rows[(rows < np.repeat(starts, lengths)) | (rows >= np.repeat(stops, lengths))] = -1
     return replace(
         grid,
         ids=grid.ids[kept].reset_index(drop=True),
-        starts=grid.starts[kept],
+        starts=(grid.starts - earlier)[kept],
         offsets=offsets_of(lengths),
         columns={
             name: pd.api.extensions.take(column, rows, allow_fill=True)
@@ -103,11 +106,17 @@ class Seen(Stored):
             endings[numbers[series]] = now.endings[series]
         return replace(self, counts=counts, endings=endings)
 
-    def steps_in(self, grid: Grid, numbers: Ints) -> Ints:
-        """Where the unseen steps begin in each series. `numbers` is -1 for a new series."""
+    def steps_by_clock(self, grid: Grid, numbers: Ints) -> Ints:
+        """Where the unseen steps begin by the time or the count alone, as a stream can tell."""
         if self.until is not None:
             return grid.clock.step_at(self.until) + 1 - grid.starts
-        ends = grid.clock.nearest(np.array(self.counts)[numbers])[0] + 1 - grid.starts
+        return grid.clock.nearest(np.array(self.counts)[numbers])[0] + 1 - grid.starts
+
+    def steps_in(self, grid: Grid, numbers: Ints) -> Ints:
+        """Where the unseen steps begin in each series. `numbers` is -1 for a new series."""
+        ends = self.steps_by_clock(grid, numbers)
+        if self.until is not None:
+            return ends
         # Rows may have been added to the start of a file or cut from it, which moves their counts.
         values = _fingerprints(grid.columns[grid.targets[0]], grid.offsets)
         starts = values.window_starts

@@ -9,9 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gatewise.arrays import Floats
+from gatewise.tasks.forecast.references import quantile_present
 
 # A step's own stretch counts as much as the whole horizon's once it rests on this many errors.
 ERRORS_FOR_EQUAL_SAY = 50
+# The log of the stretch that one forecast's errors ask for is this far off by chance.
+CHANCE_IN_ONE_FORECAST = 0.4
+LARGEST_ADJUSTMENT = 10.0
 
 
 def coverages(quantiles: tuple[float, ...]) -> list[float]:
@@ -19,18 +23,18 @@ def coverages(quantiles: tuple[float, ...]) -> list[float]:
     return sorted({_coverage(quantile) for quantile in quantiles} - {0.0})
 
 
-def calibrate(outputs: Floats, actual: Floats, quantiles: tuple[float, ...]) -> NDArray[np.float64]:
+def calibrate(
+    outputs: Floats, actual: Floats, quantiles: tuple[float, ...], counts: bool = False
+) -> NDArray[np.float64]:
     """The stretch, (horizon, intervals), at which each interval covers its share of `actual`.
 
     `outputs` is (windows, horizon, 1 + 2 * intervals): the forecast, the distances down, and the
-    distances up.
+    distances up. Sparse `counts` never fall below a lower end of zero, so only the upper is set.
     """
-    below, above = np.split(outputs[..., 1:], 2, axis=-1)
-    errors = actual[..., None] - outputs[..., :1]
-    spreads = np.where(errors < 0, below, above)
-    needed = abs(errors) / np.where(spreads > 0, spreads, np.nan)
+    needed = needed_stretch(outputs, np.maximum(actual, outputs[..., 0]) if counts else actual)
     stretch = np.ones(needed.shape[1:])
     for interval, coverage in enumerate(coverages(quantiles)):
+        coverage = (1 + coverage) / 2 if counts else coverage
         pooled, _ = _conformal(needed[..., interval], coverage)
         for step in range(len(stretch)):
             own, count = _conformal(needed[:, step, interval], coverage)
@@ -38,6 +42,29 @@ def calibrate(outputs: Floats, actual: Floats, quantiles: tuple[float, ...]) -> 
                 count + ERRORS_FOR_EQUAL_SAY
             )
     return stretch
+
+
+def needed_stretch(outputs: Floats, actual: Floats) -> Floats:
+    """(windows, horizon, intervals): the stretch at which each interval just holds `actual`."""
+    below, above = np.split(outputs[..., 1:], 2, axis=-1)
+    errors = actual[..., None] - outputs[..., :1]
+    spreads = np.where(errors < 0, below, above)
+    return abs(errors) / np.where(spreads > 0, spreads, np.nan)
+
+
+def adjustment(needed: Floats, coverage: float) -> Floats:
+    """(windows,): how much wider an interval should be, given its recent forecasts.
+
+    `needed` is (windows, forecasts, horizon), with NaN where there is no error to go by. A
+    departure that could be chance is halved, and a larger one is followed nearly in full.
+    """
+    forecasts = np.isfinite(needed).sum(axis=(1, 2)) / needed.shape[2]
+    asked = quantile_present(needed.reshape(len(needed), -1), coverage)
+    asked = np.log(asked.clip(1 / LARGEST_ADJUSTMENT, LARGEST_ADJUSTMENT))
+    # A short horizon holds few errors, and counts as a part of a forecast.
+    evidence = np.maximum(forecasts * min(needed.shape[2], 12) / 12, 1e-9)
+    chance = CHANCE_IN_ONE_FORECAST / np.sqrt(evidence)
+    return np.exp((asked - (asked / 2).clip(-chance, chance)) * np.minimum(evidence / 2, 1))
 
 
 def with_quantiles(outputs: Floats, stretch: Floats, quantiles: tuple[float, ...]) -> Floats:

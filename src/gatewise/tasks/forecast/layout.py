@@ -6,25 +6,43 @@ from dataclasses import dataclass
 import numpy as np
 
 from gatewise.arrays import Floats
+from gatewise.tasks.forecast.smoother import Smoother
 
 # Recurrent steps in a window. Fewer, wider steps train faster and remember more.
-MOST_SEGMENTS = 14
+MOST_SEGMENTS, MOST_DECODER_STEPS = 14, 8
 LONGEST_DEFAULT_LOOKBACK = 2688
 LONGEST_STEPWISE_LOOKBACK = 168
 LONGEST_SEASON = 2000
+SMOOTHED_STEPS, LONGEST_SMOOTHED_SEASON, LONGEST_SMOOTHED_REACH = 96, 53, 400
 # A lag is a season when values that far apart differ by less than this share of the worst lag's.
 SEASONAL_DIP = 0.7
+# A random walk has long waves of its own, so a long season's dip must be deeper until it has
+# come this many times.
+SURE_REPEATS = 18
+# In a short series only these are looked for, by an F test at this level in this share of them.
+COMMON_SEASONS, SIGNIFICANCE, SHARE_OF_SERIES = (4, 7, 12, 24, 52), 0.002, 0.2
 
 
 @dataclass(frozen=True)
 class WindowLayout:
-    """`lookback` steps up to the origin, `gap` steps skipped, then `horizon` steps forecast."""
+    """`lookback` steps up to the origin, `gap` steps skipped, then `horizon` steps forecast.
+
+    Attributes:
+        most_decoder_steps: A longer reach is walked several steps at a time.
+        smoother: Gives the decoder one more reference, and the size of its errors.
+        longest_glitch: Up to this many odd readings at the origin are taken to be bad ones.
+        recent_forecasts: How many earlier forecasts, a horizon apart, adjust the intervals.
+    """
 
     lookback: int
     horizon: int
     gap: int
     seasons: tuple[int, ...]
     segment: int
+    most_decoder_steps: int = 12
+    smoother: Smoother | None = None
+    longest_glitch: int = 0
+    recent_forecasts: int = 0
 
     @property
     def reach(self) -> int:
@@ -49,27 +67,67 @@ class WindowLayout:
 def default_lookback(
     seasons: tuple[int, ...], reach: int, length: int, stepwise: bool, driven: bool
 ) -> int:
-    """Four of the longest season, in whole seasons, and at most half of a typical series.
+    """Four of the longest season, in whole seasons, and at most a typical series.
 
     A series that is `driven` by a known measurement gets one. Older seasons had other weather,
     and mostly help the network to learn dates by heart.
     """
-    wanted = max((1 if driven else 4) * max(seasons, default=0), 2 * reach, 64)
+    wanted = max((1 if driven else 4) * max(seasons, default=0), 2 * reach, SMOOTHED_STEPS)
     longest = LONGEST_STEPWISE_LOOKBACK if stepwise else LONGEST_DEFAULT_LOOKBACK
-    room = max(1, min(wanted, longest, length // 2))
+    # Two long seasons are better spent on more examples than on one whole window.
+    room = max(1, min(wanted, longest, length if smoothable(seasons, reach) else length // 2))
     unit = max((season for season in seasons if season <= room), default=1)
-    return room // unit * unit
+    return room if room == length else room // unit * unit
+
+
+def smoothable(seasons: tuple[int, ...], reach: int) -> bool:
+    """Whether a `Smoother` can hold the seasons, and is small enough to be quick."""
+    longest = max(seasons, default=1)
+    return (
+        len(seasons) < 2 and longest <= LONGEST_SMOOTHED_SEASON and reach <= LONGEST_SMOOTHED_REACH
+    )
+
+
+def default_smoother(lookback: int, seasons: tuple[int, ...], reach: int) -> Smoother | None:
+    if lookback < 4 or not smoothable(seasons, reach):
+        return None
+    season = max(seasons, default=1)
+    return Smoother.draw(min(lookback, max(SMOOTHED_STEPS, 3 * season)), season, reach)
 
 
 def default_segment(lookback: int, seasons: tuple[int, ...]) -> int:
-    """The fewest steps to a segment that keep the window short, dividing a season if possible."""
+    """Steps to a segment: enough to keep the window short, and a season or a part of one."""
     least = math.ceil(lookback / MOST_SEGMENTS)
-    period = seasons[0] if seasons else lookback
-    return next((size for size in range(least, 2 * least + 1) if period % size == 0), least)
+    period = seasons[0] if seasons else 1
+    return next((size for size in range(2 * least, least, -1) if period % size == 0), least)
 
 
 def detect_seasons(series: list[Floats]) -> tuple[int, ...]:
     """Up to two periods at which `series` repeat, the second a multiple of the first."""
+    return _repeating_lags(series) or _common_season(series)
+
+
+def _common_season(series: list[Floats]) -> tuple[int, ...]:
+    """The season, if any, in which the change from step to step depends on the phase."""
+    from scipy.special import fdtrc
+
+    def chance(changes: Floats, season: int) -> float:
+        steps = np.flatnonzero(np.isfinite(changes))
+        changes, phases, spare = changes[steps], steps % season, len(steps) - season
+        if spare < max(season / 2, 4) or not np.ptp(changes) > 1e-9 * abs(changes).max():
+            return 1.0
+        means = np.bincount(phases, changes)[phases] / np.bincount(phases)[phases]
+        ratio = means.var() / max((changes - means).var(), 1e-6 * changes.var())
+        return max(float(fdtrc(season - 1, spare, ratio * spare / (season - 1))), 1e-300)
+
+    chances = np.array([[chance(np.diff(x), season) for x in series] for season in COMMON_SEASONS])
+    best = int(np.log(chances).sum(axis=1).argmin())
+    return (
+        (COMMON_SEASONS[best],) if (chances[best] < SIGNIFICANCE).mean() >= SHARE_OF_SERIES else ()
+    )
+
+
+def _repeating_lags(series: list[Floats]) -> tuple[int, ...]:
     longest = min(int(np.median([len(values) for values in series])) // 2, 2 * LONGEST_SEASON)
     curves = [
         _mismatch(values, longest)
@@ -80,11 +138,14 @@ def detect_seasons(series: list[Floats]) -> tuple[int, ...]:
         return ()
     mismatch = np.mean(curves, axis=0)
     worst = np.maximum.accumulate(mismatch)
+    lags = np.arange(len(mismatch)).clip(1)
+    sure = np.minimum(sum(map(len, series)) / lags / SURE_REPEATS, 1)
+    deep = SEASONAL_DIP * worst * np.where(lags > max(COMMON_SEASONS), sure, 1)
     dips = [
         lag
         for lag in range(2, longest // 2 + 1)
         if mismatch[lag] == mismatch[lag - lag // 4 - 1 : lag + lag // 4 + 2].min()
-        and max(mismatch[lag], mismatch[2 * lag]) < SEASONAL_DIP * worst[lag]
+        and max(mismatch[lag], mismatch[2 * lag]) < deep[lag]
     ]
     if not dips:
         return ()

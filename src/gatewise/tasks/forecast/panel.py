@@ -26,6 +26,9 @@ class Panel:
         codes: Each series' number in the model, or 0 for a new one.
         centre, window_std: (series, targets). The mean level, and the usual deviation within a
             window, in training. That deviation is 0 for a new series.
+        static: (series, columns) the prepared attributes, the numbers before the category codes.
+        suggested: (series, targets) the level that the attributes suggest.
+        effect: (rows, targets) what the known columns add, in units of `window_std`.
     """
 
     grid: Grid
@@ -40,6 +43,9 @@ class Panel:
     codes: Ints
     centre: Floats
     window_std: Floats
+    static: NDArray[np.float32] | None = None
+    suggested: Floats | None = None
+    effect: Floats | None = None
 
     def series_of(self, rows: Ints) -> Ints:
         return run_containing(self.grid.offsets, rows)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.arrays import Floats
+from gatewise.arrays import Flags, Floats
 from gatewise.data import FilePath, Grid, read_table
 from gatewise.interface.pipeline import Network, Pipeline, Schema
 from gatewise.notes import note
@@ -16,14 +16,17 @@ from gatewise.settings.reading import ReadSettings
 from gatewise.tasks.forecast import intervals
 from gatewise.tasks.forecast.calendar import count_codes
 from gatewise.tasks.forecast.carry import StatefulRunner
-from gatewise.tasks.forecast.cautions import warn_about_windows
+from gatewise.tasks.forecast.cautions import warn_about_bad_readings, warn_about_windows
 from gatewise.tasks.forecast.columns import ForecastColumns
+from gatewise.tasks.forecast.direct import count_direct_references
 from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
 from gatewise.tasks.forecast.forecasts import RESULT_COLUMNS, Forecasts
 from gatewise.tasks.forecast.layout import WindowLayout
+from gatewise.tasks.forecast.next_steps import up_to_reach
 from gatewise.tasks.forecast.panel import Origins, Panel
+from gatewise.tasks.forecast.recent import RecentForecasts
 from gatewise.tasks.forecast.references import count_references
-from gatewise.tasks.forecast.source import SeriesSource, check_known
+from gatewise.tasks.forecast.source import SeriesSource
 from gatewise.tasks.forecast.windows import Inputs, Windows
 from gatewise.wording import counted
 
@@ -38,6 +41,7 @@ class ForecastPipeline(Pipeline):
 
     Attributes:
         stretch: (horizon, intervals), the calibration of the network's spreads.
+        doubt: How many deviations of the members' forecasts are added to each spread.
         memory_size: The width of the state that is carried, or 0 for a model trained on windows.
     """
 
@@ -53,6 +57,7 @@ class ForecastPipeline(Pipeline):
     allow_negative: bool
     stretch: NDArray[np.float64]
     memory_size: int = 0
+    doubt: float = 0.0
 
     @property
     def stateful(self) -> bool:
@@ -61,7 +66,15 @@ class ForecastPipeline(Pipeline):
     @property
     def history_steps(self) -> int:
         """How many steps up to the origin a forecast reads, besides any carried memory."""
-        return self.layout.lookback + self.columns.preparation.difference
+        replayed = self.layout.recent_forecasts * self.layout.horizon
+        return self.layout.lookback + self.columns.preparation.difference + replayed
+
+    @property
+    def references(self) -> int:
+        """How many simple forecasts the decoder weighs."""
+        layout, columns = self.layout, self.columns
+        direct = count_direct_references(layout) if columns.direct else 0
+        return count_references(layout) + columns.counts + direct + bool(layout.smoother)
 
     @property
     def outputs(self) -> int:
@@ -87,7 +100,7 @@ class ForecastPipeline(Pipeline):
     def predict_and_plot(
         self, data: Any, network: Network, path: FilePath, **options: Any
     ) -> pd.DataFrame:
-        grid = self.source.read(data, **split_keywords(ReadSettings, options)[0])
+        grid = self.source.read_all(data, **split_keywords(ReadSettings, options)[0])
         table = self.predict(grid, network, **options)
         self.plot(grid, table, path)
         return table
@@ -144,21 +157,27 @@ class ForecastPipeline(Pipeline):
         Given back with the same series, the memory stands for all but the last `fresh` steps,
         and `data` need hold only those and the `history_steps` before them.
         """
-        grid = data if isinstance(data, Grid) else self.source.read(data, **reading)
-        grid = resized(grid, observed_lengths(grid) + self.layout.reach)
-        if future is not None:
-            grid = self.source.with_future(grid, future, self.columns.given_known, **reading)
+        grid = data if isinstance(data, Grid) else self.source.read_all(data, **reading)
+        grid = up_to_reach(grid, self.source, self.columns, self.layout, future, **reading)
         last = grid.offsets[1:] - 1 - self.layout.reach
-        check_known(
-            grid, self.columns.given_known, last[:, None] + 1 + np.arange(self.layout.reach)
-        )
         panel, origins = self.columns.panel(grid), Origins.at(last, len(grid.targets))
         warn_about_windows(panel, last, self.columns, self.layout)
-        if self.stateful:
-            levels, memory = self.stateful_runner(panel).run(origins, network, memory, fresh)
-        else:
-            levels = self.levels(panel, origins, network)
+        if not self.stateful:
+            return self.forecast(panel, origins, network, allow_negative).table(), memory
+        warn_about_bad_readings(self.windows(panel), origins)
+        levels, memory = self.stateful_runner(panel).run(origins, network, memory, fresh)
         return self.finish(panel, origins, levels, allow_negative).table(), memory
+
+    def forecast(
+        self, panel: Panel, origins: Origins, network: Network, allow_negative: bool = False
+    ) -> Forecasts:
+        """The forecasts at `origins`, with intervals that follow the recent errors."""
+        warn_about_bad_readings(self.windows(panel), origins)
+        unseen = self.seen.steps_by_clock(panel.grid, panel.codes - 1) * (panel.codes > 0)
+        recent = RecentForecasts.before(origins, panel, self.layout, unseen)
+        levels = self.levels(panel, recent.origins, network)
+        levels = recent.adjusted(levels, self.stretch, self.quantiles)
+        return self.finish(panel, origins, levels, allow_negative)
 
     def panel(self, grid: Grid) -> Panel:
         """The observed part of each series, and room for a forecast from its last step."""
@@ -179,20 +198,26 @@ class ForecastPipeline(Pipeline):
         for start in range(0, len(origins), size):
             some = origins[start : start + size]
             inputs, scaling = windows.cut(some)
-            parts.append(windows.restore(network(inputs).mean(axis=1), some, scaling))
+            members = network(inputs)
+            outputs = members.mean(axis=1)
+            outputs[..., 1:] += self.doubt * members[..., :1].std(axis=1)
+            parts.append(windows.restore(outputs, some, scaling))
         return np.concatenate(parts)
 
     def finish(
         self, panel: Panel, origins: Origins, levels: Floats, allow_negative: bool = False
     ) -> Forecasts:
-        """Calibrated quantiles in the target's units, under the rule against negative values."""
+        """Calibrated quantiles in the target's units, within its bounds."""
+        columns, free = self.columns, allow_negative or self.allow_negative
         values = intervals.with_quantiles(levels, self.stretch, self.quantiles)
         values = self.windows(panel).in_units(values)
-        which = (panel.series_of(origins.rows), origins.targets)
-        trained = self.columns.signed[panel.codes - 1] & (panel.codes > 0)[:, None]
-        free = trained[which] | (panel.first_negative[which] <= origins.rows)
-        free |= allow_negative or self.allow_negative
-        below = (values < 0) & ~free[:, None, None]
+        if columns.smallest_count is not None:
+            unit = columns.smallest_count[origins.targets, None, None]
+            lower = np.array([False, *(quantile < 0.5 for quantile in self.quantiles)])
+            values = np.where(lower & (values < unit), 0.0, values)
+        if columns.bounds:
+            columns.bounds.apply(values, panel, origins, self.layout.lookback, low=not free)
+        below = (values < 0) & (not free) & self._stops_at_zero(panel, origins)[:, None, None]
         if below.any():
             values[below] = 0.0
             note(
@@ -201,6 +226,15 @@ class ForecastPipeline(Pipeline):
                 "negative. --allow-negative switches that off."
             )
         return Forecasts(panel, origins, self.layout, self.quantiles, values)
+
+    def _stops_at_zero(self, panel: Panel, origins: Origins) -> Flags:
+        which = (panel.series_of(origins.rows), origins.targets)
+        signed = self.columns.signed[panel.codes - 1] & (panel.codes > 0)[:, None]
+        never_negative = ~signed[which] & (panel.first_negative[which] > origins.rows)
+        if self.columns.bounds is None:
+            return never_negative
+        resting = (panel.look_back(panel.actual, origins, 2) == 0).all(axis=1)
+        return never_negative & (self.columns.bounds.amounts[origins.targets] | resting)
 
     def probe(self, batch: int, steps: int) -> Inputs:
         """`steps` counts segments of history, the only length that may vary."""
@@ -214,7 +248,11 @@ class ForecastPipeline(Pipeline):
         history = channels((*behind, layout.segment), 2 + columns.numbers, columns.category_sizes)
         inputs: Inputs = {"history": history}
         if self.head == "decoder":
-            inputs["references"] = channels(ahead, count_references(layout))
+            inputs["references"] = channels(ahead, self.references)
+        if layout.smoother:
+            inputs["deviation"] = abs(channels(ahead, 1)) + np.float32(0.1)
+        if columns.attributes:
+            inputs["static"] = channels((batch,), *columns.static_shape)
         if any(self.known_shape):
             inputs["known"] = channels(ahead, *self.known_shape)
         if fields := len(columns.calendar):

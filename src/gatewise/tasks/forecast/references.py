@@ -49,6 +49,12 @@ def mean_present(values: Floats, axis: int) -> Floats:
     return total / np.maximum(present.sum(axis), 1).astype(values.dtype)
 
 
+def quantile_present(values: Floats, level: float) -> Floats:
+    """Each row's quantile of the values that are not NaN, or 0 where there are none."""
+    ranks = (level * (np.isfinite(values).sum(axis=1) - 1)).round().astype(np.intp)
+    return np.nan_to_num(np.sort(values, axis=1)[np.arange(len(values)), ranks])
+
+
 def _seasonal(window: Floats, season: int, repeats: int) -> tuple[Floats, Floats]:
     """For each phase, its latest repeats and its mean; and how unusual the origin is."""
     count, length = window.shape

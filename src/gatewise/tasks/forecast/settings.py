@@ -12,6 +12,7 @@ from gatewise.tasks.shared.settings import PreparationSettings
 
 MOST_QUANTILES = 99
 MOST_MEMBERS = 32
+MEAN_LOSSES = ("mse", "poisson")
 ALLOW_NEGATIVE = "Let a forecast go below 0 where the data never did."
 
 
@@ -46,6 +47,18 @@ class ForecastData(Settings):
     past: tuple[str, ...] = setting(
         (), "Inputs known only up to the origin.", Trait.BASIC, metavar="COLS"
     )
+    static: tuple[str, ...] = setting(
+        (),
+        "Attributes of a series, by which a new one is forecast too. An id column may be one.",
+        metavar="COLS",
+    )
+    weight: str | None = setting(
+        None,
+        "A column that says how much each row counts in training; 0 leaves it unlearned.",
+        Trait.FREE_ON_INIT_FROM,
+        Trait.CHANGES_LOSS,
+        metavar="COL",
+    )
     events: tuple[str, ...] = setting(
         (), "The cell's extra input. Name them in --known too if they are planned.", metavar="COLS"
     )
@@ -63,7 +76,7 @@ class ForecastData(Settings):
         0, "Steps to skip between the origin and the horizon.", Trait.CHANGES_SCORE, at_least=0
     )
     lookback: int | None = setting(
-        None, "Steps of history behind each forecast; by default, one to four seasons.", at_least=1
+        None, "Steps of history behind each forecast; by default, a few seasons.", at_least=1
     )
     season: tuple[int, ...] = setting(
         (),
@@ -109,9 +122,11 @@ class ForecastModel(ModelSettings):
         "one step at a time, fed its own forecasts.",
         Trait.RECURRENT_ONLY,
     )
-    loss: Literal["mae", "mse", "huber"] = setting(
+    loss: Literal["mae", "mse", "huber", "poisson"] = setting(
         "mae",
-        "What the forecast minimises: mae gives the median, mse the mean.",
+        "What the forecast minimises: mae gives the median, mse the mean, and poisson the mean "
+        "of counts. By default poisson for sparse counts, and otherwise mae.",
+        Trait.ADAPTIVE,
         Trait.FREE_ON_INIT_FROM,
         Trait.CHANGES_LOSS,
     )

@@ -34,8 +34,11 @@ class SeriesSource:
     def fit(cls, data: Any, settings: ForecastSettings) -> tuple[Self, Grid]:
         """Read the training data, and remember how."""
         roles, downtime = settings.data, settings.preparation.downtime
-        named = (*roles.known, *roles.past, *roles.events, *([downtime] if downtime else []))
-        names = (*roles.time, *roles.id, *named, *(() if roles.wide else roles.target))
+        static = (name for name in roles.static if name not in roles.id)
+        named = (*roles.known, *roles.past, *roles.events, *static, *filter(None, [downtime]))
+        # The weights serve training alone, so later files need not hold them.
+        weight = tuple(name for name in [roles.weight] if name and name not in named)
+        names = (*roles.time, *roles.id, *named, *weight, *(() if roles.wide else roles.target))
         table = read_table(data, settings.reading, names=names)
         roles = replace(roles, time=time_columns(table, roles.time, roles.wide))
         targets = roles.target or _only_column(table, roles)
@@ -43,7 +46,7 @@ class SeriesSource:
         _check_roles(table, roles, targets)
         place: dict[str, Any] = {"time": roles.time, "id": roles.id, "wide": roles.wide}
         asked: dict[str, Any] = place | {"time": settings.data.time}  # which may be "none"
-        grid = make_grid(table, targets, others, settings=settings.grid, **asked)
+        grid = make_grid(table, targets, (*others, *weight), settings=settings.grid, **asked)
         source = cls(
             tuple(grid.targets),
             others,
@@ -53,7 +56,7 @@ class SeriesSource:
             grid_state=grid.state(),
             **place,
         )
-        return source, _with_values(grid)
+        return source, with_values(grid)
 
     def table(self, data: Any, **reading: Any) -> Table:
         names = (*self.time, *self.id, *self.others, *(() if self.wide else self.targets))
@@ -61,24 +64,36 @@ class SeriesSource:
 
     def read(self, data: Any, **reading: Any) -> Grid:
         """The grid of a later file. Series with no value of the target are left out."""
+        return with_values(self.read_all(data, **reading))
+
+    def read_all(self, data: Any, **reading: Any) -> Grid:
         table = self.table(data, **reading)
-        return _with_values(self._grid(table, self.targets, self.others, self.id, self.wide))
+        return self._grid(table, self.targets, self.others, self.id, self.wide)
 
-    def with_future(self, grid: Grid, future: Any, known: tuple[str, ...], **reading: Any) -> Grid:
-        """`grid` with the known columns from `future`, after each series' last observation.
+    def including(self, name: str | None) -> Self:
+        """A source that also reads this column, if there is one."""
+        return replace(self, others=tuple(dict.fromkeys(filter(None, [*self.others, name]))))
 
-        A file without the id columns serves every series.
-        """
+    def read_future(
+        self, future: Any, known: tuple[str, ...], static: tuple[str, ...], **reading: Any
+    ) -> Grid:
+        """The known and static columns of a --future file. It need not have the id columns."""
         table = self.table(future, **reading)
-        names = tuple(name for name in known if table.has(name))
+        names = tuple(name for name in (*known, *static) if table.has(name))
         if not names:
             wanted = f"it needs {listed(known)}" if known else "this one has none"
             raise GatewiseError(
                 f"{table.name}: --future holds a model's --known columns; {wanted}."
             )
         ids = self.id if any(table.has(name) for name in self.id) else ()
-        given = self._grid(table, (), names, ids, wide=False)
-        lengths = observed_lengths(grid)
+        return self._grid(table, (), tuple(n for n in names if n not in ids), ids, wide=False)
+
+    def with_future(self, grid: Grid, given: Grid, reach: int) -> Grid:
+        """`grid` with the columns of `given` in each series' last `reach` steps.
+
+        A file without the id columns serves every series.
+        """
+        lengths, ids = grid.lengths - reach, len(given.ids.columns)
         rows = ranges(grid.offsets[:-1] + lengths, np.diff(grid.offsets) - lengths)
         series = run_containing(grid.offsets, rows)
         ahead = rows - grid.offsets[series] - lengths[series]
@@ -87,7 +102,7 @@ class SeriesSource:
         theirs = np.array([numbers.get(key if ids else (), -1) for key in series_keys(grid)])
         found = self._places(given).get_indexer(pd.MultiIndex.from_arrays([theirs[series], when]))
         columns = dict(grid.columns)
-        for name in names:
+        for name in given.columns:
             new = pd.Series(np.asarray(given.columns[name])[found], rows)[found >= 0].dropna()
             column = pd.Series(np.asarray(columns[name]))
             column[new.index] = new
@@ -143,7 +158,7 @@ def series_names(grid: Grid, which: Ints) -> str:
     return shown if len(which) <= 10 else f"{shown}; and {len(which) - 10:,} more"
 
 
-def _with_values(grid: Grid) -> Grid:
+def with_values(grid: Grid) -> Grid:
     empty = observed_lengths(grid) == 0
     if empty.all():
         raise GatewiseError(f"{grid.name}: {listed(grid.targets)} has no values to forecast from.")
@@ -167,8 +182,10 @@ def _check_roles(table: Table, roles: ForecastData, targets: tuple[str, ...]) ->
     if roles.wide:
         return
     named = {"time": roles.time, "id": roles.id, "target": targets}
+    static = tuple(name for name in roles.static if name not in roles.id)
+    inputs = {"known": roles.known, "past": roles.past, "static": static}
     taken: dict[str, str] = {}
-    for role, names in (named | {"known": roles.known, "past": roles.past}).items():
+    for role, names in (named | inputs).items():
         for column in map(table.find, names):
             # One target may inform another through its past. Any other overlap leaks or repeats.
             if column in taken and (taken[column], role) != ("target", "past"):
@@ -177,5 +194,5 @@ def _check_roles(table: Table, roles: ForecastData, targets: tuple[str, ...]) ->
                     f"--{role}. Give it one role."
                 )
             taken[column] = role
-    for name in roles.events:
+    for name in filter(None, [*roles.events, roles.weight]):
         table.numbers(name)

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gatewise.arrays import Floats, Ints
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.columns import ForecastColumns
+from gatewise.tasks.forecast.direct import direct_references
+from gatewise.tasks.forecast.glitches import mend
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.references import mean_present, references
@@ -21,6 +23,10 @@ Inputs = dict[str, NDArray[Any]]
 # With fewer values than this, a new series' deviation is taken to be a share of its level.
 FEWEST_FOR_A_STD = 4
 GUESSED_RELATIVE_STD = 0.2
+# With no value at all, its scale is this share of the level that its attributes suggest.
+RELATIVE_STD_OF_A_GUESS = 0.5
+# Counts are scaled by their window's mean plus this share of a typical series' mean.
+COUNT_PRIOR = 0.5
 
 
 @dataclass(frozen=True)
@@ -95,15 +101,18 @@ class Windows:
         """What is known of the forecast period, with the scaled window and its scaling."""
         panel, layout = self.panel, self.layout
         window = panel.look_back(panel.signal, origins, layout.lookback)
-        if kept is not None:
+        if kept is None:
+            self.mend(window, origins)
+        else:
             window[np.arange(layout.lookback, 0, -1) > kept[:, None]] = np.nan
-        scaling = self._scaling(window, origins)
+        scaling = self._scaling(window, origins, kept)
         window = scaling.apply(window)
         rows = origins.ahead(0, layout.reach)
         inputs: Inputs = {}
         if self.head == "decoder":
-            zero = scaling.apply(np.zeros(1))
-            inputs["references"] = references(*self._on_local_clock(window, origins), zero, layout)
+            inputs |= self._references(window, origins, scaling)
+        if panel.static is not None:
+            inputs["static"] = panel.static[panel.series_of(origins.rows)]
         if (known := self._known(origins, rows)).shape[-1]:
             inputs["known"] = known
         if panel.calendar.shape[1]:
@@ -115,6 +124,11 @@ class Windows:
         if panel.signal.shape[1] > 1:
             inputs["target"] = origins.targets.astype(np.int64)
         return inputs, window, scaling
+
+    def mend(self, window: Floats, origins: Origins) -> Flags:
+        """Replace any bad readings at the end of `window`, and say which they are."""
+        effect = self._effect(origins, -window.shape[1], 0)
+        return mend(window, None if effect is None else effect * self._usual(origins), self.layout)
 
     def restore(self, outputs: Floats, origins: Origins, scaling: Scaling) -> Floats:
         """The horizon's levels and spreads, before any log is undone."""
@@ -131,13 +145,66 @@ class Windows:
     def in_units(self, levels: Floats) -> Floats:
         return undo_log(levels) if self.columns.preparation.log else levels
 
-    def _scaling(self, window: Floats, origins: Origins) -> Scaling:
-        which = (self.panel.series_of(origins.rows), origins.targets)
-        count = np.isfinite(window).sum(axis=1)
-        blank = 0.0 if self.columns.preparation.difference else self.panel.centre[which]
-        mean = np.where(count > 0, mean_present(window, 1), blank)[:, None]
-        variance = mean_present((window - mean) ** 2, 1)[:, None]
-        return Scaling.of(mean, variance, count[:, None], self.panel.window_std[which][:, None])
+    def _scaling(self, window: Floats, origins: Origins, kept: Ints | None) -> Scaling:
+        panel, columns = self.panel, self.columns
+        series = panel.series_of(origins.rows)
+        which = (series, origins.targets, None)
+        count, usual = np.isfinite(window).sum(axis=1, keepdims=True), self._usual(origins)
+        level = centre = panel.centre[which]
+        if panel.suggested is not None:
+            new = panel.codes[series] == 0 if kept is None else kept == 0
+            guessed = new[:, None] & (count == 0)
+            level = np.where(guessed, panel.suggested[which], centre)
+        blank = 0.0 if columns.preparation.difference else level
+        mean = np.where(count > 0, mean_present(window, 1)[:, None], blank)
+        if columns.typical_count is not None:
+            prior = COUNT_PRIOR * columns.typical_count[origins.targets, None]
+            return Scaling(np.zeros_like(mean), mean.clip(0) + prior)
+        if columns.level_power is not None:
+            growth = (mean / np.where(centre > 0, centre, np.inf)).clip(0.2, 100)
+            usual = usual * growth ** columns.level_power[origins.targets, None]
+        scaling = Scaling.of(mean, mean_present((window - mean) ** 2, 1)[:, None], count, usual)
+        scale = scaling.scale
+        if (effect := self._effect(origins, -1, self.layout.reach)) is not None:
+            # After a calm, the known columns may foretell changes far larger than the window's.
+            change = abs(effect - effect[:, :1]).mean(axis=1, keepdims=True)
+            scale = np.maximum(scale, change * self._usual(origins) / 2)
+        if panel.suggested is not None:
+            scale = np.where(guessed, RELATIVE_STD_OF_A_GUESS * abs(level), scale)
+        return Scaling(mean, scale)
+
+    def _usual(self, origins: Origins) -> Floats:
+        """(origins, 1): the deviation within a window, in training."""
+        return self.panel.window_std[self.panel.series_of(origins.rows), origins.targets, None]
+
+    def _references(self, window: Floats, origins: Origins, scaling: Scaling) -> Inputs:
+        """The simple forecasts that the decoder weighs and, with a smoother, its errors' size."""
+        layout, typical, inputs = self.layout, self.columns.typical_count, {}
+        zero = scaling.apply(np.zeros(1))
+        if typical is not None:
+            # Counts are not centred, so a blank window must be given the level that it stands for.
+            prior = typical[origins.targets, None] / scaling.scale
+            blank = np.isnan(window).all(axis=1, keepdims=True)
+            window = np.where(blank, 1 - COUNT_PRIOR * prior, window)
+        local, ahead = self._on_local_clock(window, origins)
+        parts = [references(local, ahead, zero, layout)]
+        if typical is not None:
+            parts.append(np.broadcast_to(prior[:, None], (*ahead.shape, 1)))
+        if (effect := self._effect(origins, -layout.lookback, layout.reach)) is not None:
+            unit = self._usual(origins) / np.where(scaling.scale > 0, scaling.scale, np.inf)
+            parts.append(direct_references(window, effect, unit, layout).clip(-1e3, 1e3))
+        if layout.smoother:
+            forecast, deviation = layout.smoother.forecast(local, zero)
+            forecast = np.take_along_axis(forecast, ahead.clip(0, layout.reach - 1), axis=1)
+            parts.append(forecast[..., None].clip(-1e3, 1e3))
+            inputs["deviation"] = deviation[..., None].astype(np.float32)
+        return {"references": np.concatenate(parts, axis=-1, dtype=np.float32), **inputs}
+
+    def _effect(self, origins: Origins, start: int, stop: int) -> Floats | None:
+        if self.panel.effect is None:
+            return None
+        rows = np.maximum(origins.ahead(start, stop), self.panel.first[origins.rows, None])
+        return self.panel.effect[rows, origins.targets[:, None]]
 
     def _on_local_clock(self, window: Floats, origins: Origins) -> tuple[Floats, Ints]:
         """The window and the steps ahead, moved so that a day ago is the same local hour."""
@@ -181,6 +248,7 @@ class Windows:
         panel = self.panel
         cycles = max(1, self.layout.lookback // lag)
         window = panel.look_back(panel.level, origins, cycles * lag)
+        self.mend(window, origins)
         centre = panel.centre[panel.series_of(origins.rows), origins.targets]
         latest = _last_present(window, centre)
         return _last_present(window.reshape(len(origins), cycles, lag), latest[:, None])

@@ -16,7 +16,7 @@ from gatewise.notes import note
 from gatewise.settings.fields import split_keywords
 from gatewise.tasks.forecast.cautions import warn_about_windows
 from gatewise.tasks.forecast.forecasts import Forecasts
-from gatewise.tasks.forecast.panel import Origins, Panel
+from gatewise.tasks.forecast.panel import Origins
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.schedule import Period, choose_origins, choose_period
 from gatewise.tasks.forecast.settings import BacktestSettings
@@ -87,7 +87,7 @@ def replay(
     check_limit("rows", len(origins) * pipeline.layout.horizon, "the backtest (raise --stride)")
     warn_about_windows(panel, rows, pipeline.columns, pipeline.layout)
     notes = name_unscored(panel.grid, panel.series_of(rows)) + known_input_caveat(pipeline)
-    forecasts = _forecast(pipeline, network, panel, origins, settings)
+    forecasts = pipeline.forecast(panel, origins, network, settings.allow_negative)
     if settings.refit_every:
         forecasts = _with_refits(forecasts, partial(retrain, table), period, settings)
         notes.append(f"The model was trained again every {counted(settings.refit_every, 'step')}.")
@@ -103,17 +103,6 @@ def known_input_caveat(pipeline: ForecastPipeline) -> list[str]:
         f"The recorded values of {listed(known)} stand in as known. Where they would have been "
         "forecasts, as with weather, real errors will be larger."
     ]
-
-
-def _forecast(
-    pipeline: ForecastPipeline,
-    network: Network,
-    panel: Panel,
-    origins: Origins,
-    settings: BacktestSettings,
-) -> Forecasts:
-    levels = pipeline.levels(panel, origins, network)
-    return pipeline.finish(panel, origins, levels, settings.allow_negative)
 
 
 def _with_refits(
@@ -135,5 +124,6 @@ def _with_refits(
         note(f"Training again, {number} of {len(later)}.")
         pipeline, network = retrain(int(steps_left[runs == run].max()))
         own_panel, chosen = pipeline.columns.panel(panel.grid), origins[runs == run]
-        values[runs == run] = _forecast(pipeline, network, own_panel, chosen, settings).values
+        fresh = pipeline.forecast(own_panel, chosen, network, settings.allow_negative)
+        values[runs == run] = fresh.values
     return replace(forecasts, values=values)

@@ -1,6 +1,6 @@
 """The steps of fitting a forecaster that lie around the training loop."""
 
-from collections.abc import Callable
+from copy import deepcopy
 
 import numpy as np
 from torch import nn
@@ -10,32 +10,65 @@ from gatewise.estimator.runner import TorchRunner
 from gatewise.interface.pipeline import Network
 from gatewise.tasks.forecast import intervals
 from gatewise.tasks.forecast.panel import Origins
+from gatewise.tasks.forecast.settings import MEAN_LOSSES
 from gatewise.tasks.forecast.training.examples import WindowExamples
 from gatewise.tasks.forecast.training.scores import Scores
+from gatewise.tasks.forecast.training.skip import blend
 
 # Forecast steps used to validate, and to calibrate and score.
 VALIDATION_STEPS, CALIBRATION_STEPS = 20_000, 200_000
-MOST_WINDOWS = 4096
+# The shares of the network in its blend with the linear forecast. The smallest wins that is within
+# this much of the best: what a network gains by little on one stretch, it often loses on the next.
+SHARES, NEAR_ENOUGH = (0.25, 0.5, 0.75, 1.0), 0.005
 # A stateful network is called once for each origin of a series, so it validates on fewer.
 STATEFUL_SHARE = 8
+# The smoother's own intervals count as much as this many validation steps.
+STEPS_FOR_EQUAL_SAY = 30
 
 
-def validation(examples: WindowExamples, loss: str) -> Callable[[nn.Module], float]:
-    """The error of the averaged members, in units of each series' usual deviation."""
-    pipeline, panel = examples.pipeline, examples.panel
-    origins = _origins(examples, VALIDATION_STEPS)
-    truth = examples.truth(panel.level, origins, pipeline.layout.gap)
-    window_std = panel.window_std[panel.series_of(origins.rows), origins.targets]
-    # Series that never moved in training have no unit of their own, and count only when alone.
-    scored = np.isfinite(truth) & ((window_std > 0) | (window_std == 0).all())[:, None]
-    unit = np.where(window_std > 0, window_std, 1.0)[:, None]
+class ValidationError:
+    """The error of the averaged members, in each series' own units.
 
-    def error(network: nn.Module) -> float:
-        forecast = pipeline.levels(panel, origins, TorchRunner(network))[..., 0]
-        errors = abs((forecast - truth) / unit)[scored] ** (2 if loss == "mse" else 1)
-        return float(errors.sum() / max(1, len(errors)))
+    With `skip`, the weights of a linear forecast, it is that of their best blend with it.
+    """
 
-    return error
+    def __init__(self, examples: WindowExamples, loss: str, skip: Floats | None) -> None:
+        self.examples, self.skip, self.power = examples, skip, 2 if loss in MEAN_LOSSES else 1
+        self.origins, gap = _origins(examples, VALIDATION_STEPS), examples.pipeline.layout.gap
+        self.truth = examples.truth(examples.panel.level, self.origins, gap)
+        unit = examples.units(self.origins)
+        # Series that never moved have no unit of their own, and count only when alone.
+        self.scored = np.isfinite(self.truth) & ((unit > 0) | (unit == 0).all())
+        self.unit = np.where(unit > 0, unit, 1.0)
+        self.weights = examples.weights_at(self.origins, gap)[self.scored]
+        self.linear: Floats | None = None
+
+    def __call__(self, network: nn.Module) -> float:
+        return min(self._by_share(network).values())
+
+    def best_share(self, network: nn.Module) -> float:
+        errors = self._by_share(network)
+        enough = (1 + NEAR_ENOUGH) ** self.power * min(errors.values())
+        return min((share for share, error in errors.items() if error <= enough), default=1.0)
+
+    def _by_share(self, network: nn.Module) -> dict[float, float]:
+        forecast = self._forecast(network)
+        if self.skip is None:
+            return {1.0: self._error(forecast)}
+        if self.linear is None:
+            blend(twin := deepcopy(network), self.skip, 0.0)
+            self.linear = self._forecast(twin)
+        return {
+            share: self._error(self.linear + share * (forecast - self.linear)) for share in SHARES
+        }
+
+    def _forecast(self, network: nn.Module) -> Floats:
+        examples = self.examples
+        return examples.pipeline.levels(examples.panel, self.origins, TorchRunner(network))[..., 0]
+
+    def _error(self, forecast: Floats) -> float:
+        errors = abs((forecast - self.truth) / self.unit)[self.scored] ** self.power
+        return float(errors @ self.weights / max(self.weights.sum(), 1e-30))
 
 
 def calibrate(examples: WindowExamples, network: Network, loss: str) -> Scores:
@@ -44,7 +77,12 @@ def calibrate(examples: WindowExamples, network: Network, loss: str) -> Scores:
     origins = _origins(examples, CALIBRATION_STEPS)
     levels = pipeline.levels(panel, origins, network)
     truth = examples.truth(panel.level, origins, pipeline.layout.gap)
-    pipeline.stretch = intervals.calibrate(levels, truth, pipeline.quantiles)
+    truth[examples.weights_at(origins, pipeline.layout.gap) == 0] = np.nan
+    stretch = intervals.calibrate(levels, truth, pipeline.quantiles, pipeline.columns.counts)
+    if pipeline.layout.smoother and not pipeline.columns.direct:
+        steps = (examples.stops - examples.starts).sum() * examples.targets
+        stretch = stretch ** (steps / (steps + STEPS_FOR_EQUAL_SAY))
+    pipeline.stretch = stretch
     forecasts = pipeline.finish(panel, origins, levels)
     starts = panel.grid.offsets[:-1] + examples.starts
     return Scores(forecasts, starts, pipeline.columns.is_known, loss)
@@ -59,11 +97,5 @@ def typical_spread(examples: WindowExamples, network: Network) -> Floats:
 
 
 def _origins(examples: WindowExamples, steps: int) -> Origins:
-    count = count_windows(examples, steps)
+    count = examples.count_for(steps)
     return examples.spread_out(count // STATEFUL_SHARE if examples.pipeline.stateful else count)
-
-
-def count_windows(examples: WindowExamples, steps: int) -> int:
-    """How many windows hold about this many forecast steps. Long look-backs count too."""
-    layout = examples.pipeline.layout
-    return int(np.clip(steps // max(layout.reach, layout.lookback // 32), 32, MOST_WINDOWS))

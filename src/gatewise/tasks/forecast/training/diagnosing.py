@@ -11,7 +11,7 @@ from gatewise.estimator.diagnosing import Results
 from gatewise.estimator.verdict import LEAST_GAIN
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.forecasts import Forecasts
-from gatewise.tasks.forecast.settings import ForecastSettings
+from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
 from gatewise.tasks.forecast.training.backtest import Backtest
 
 HORIZONS_DRAWN, FEWEST_STEPS_DRAWN = 7, 96
@@ -32,7 +32,7 @@ def describe(context: Context, columns: ForecastColumns, settings: ForecastSetti
         known_ahead=columns.known.columns,
         # The forecast also reads the same step of earlier seasons directly.
         shortest_lookback=4 * max(data.season, default=0),
-        mean_flags="" if settings.model.loss == "mse" else "--loss mse",
+        mean_flags="" if settings.model.loss in MEAN_LOSSES else "--loss mse",
         difference_flags="" if settings.preparation.difference else "--difference 1",
     )
     names = [own, None, *columns.covariates[: columns.numbers], *codes]

@@ -1,6 +1,8 @@
 """`gatewise.Forecaster`."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -9,8 +11,9 @@ import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
-from gatewise.arrays import Floats, ranges
+from gatewise.arrays import Floats, Ints, ranges
 from gatewise.data import FilePath, Table
+from gatewise.data.time.clocks import TradingClock
 from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
@@ -20,11 +23,14 @@ from gatewise.estimator.report import Report, with_warnings
 from gatewise.interface.pipeline import Network, with_notes
 from gatewise.notes import note, warn
 from gatewise.tasks.forecast import intervals
+from gatewise.tasks.forecast.calendar import closed_days
 from gatewise.tasks.forecast.cautions import note_filled, note_short
 from gatewise.tasks.forecast.columns import ForecastColumns
+from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.extent import Seen, observed_lengths
+from gatewise.tasks.forecast.panel import Panel
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
-from gatewise.tasks.forecast.settings import ForecastSettings
+from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
 from gatewise.tasks.forecast.source import SeriesSource
 from gatewise.tasks.forecast.training import calibration, diagnosing, learned, plan
 from gatewise.tasks.forecast.training.backtest import Backtest, known_input_caveat, replay
@@ -32,13 +38,16 @@ from gatewise.tasks.forecast.training.examples import WindowExamples
 from gatewise.tasks.forecast.training.linear import LinearForecast
 from gatewise.tasks.forecast.training.network import Stateful, Windowed, forecast_loss
 from gatewise.tasks.forecast.training.scores import name_unscored
-from gatewise.tasks.forecast.training.skip import start_skip_path
-from gatewise.train import Batch
+from gatewise.tasks.forecast.training.skip import SkipFit, blend, decoders_of, start_skip_path
+from gatewise.train import Batch, History
 from gatewise.wording import counted
 
 # The final fit's share of the steps, its share of the learning rate, and of each batch the
 # share drawn from the latest data.
 REFIT_STEPS, REFIT_RATE, REFIT_RECENCY = 0.35, 0.5, 0.7
+VALIDATIONS = 10
+# Where the members disagree, as beyond the training range, the intervals widen.
+DOUBT = 1.0
 BEFORE_REFIT = "These scores are from before the final fit, which learns those steps too."
 
 
@@ -135,10 +144,14 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         split = self._fit_pipeline(data)
         panel, start = self.pipeline.panel(split.grid), np.zeros_like(split.train)
         layout, offsets = self.pipeline.layout, panel.grid.offsets[:-1]
+        weights = plan.row_weights(panel.grid, split, self.settings)
+        median = self.settings.model.loss not in MEAN_LOSSES
+        if not self.parent:
+            panel = self._fit_direct_path(panel, split.train, weights, median)
         note_filled(panel, ranges(offsets, split.seen), self.pipeline.columns)
-        note_short(panel, np.flatnonzero(split.seen < layout.lookback), layout)
-        train = WindowExamples(self.pipeline, panel, start, split.train)
-        valid = WindowExamples(self.pipeline, panel, split.train, split.seen)
+        note_short(panel, np.arange(len(split.seen)), split.seen, layout)
+        examples = partial(WindowExamples, self.pipeline, panel, weights=weights)
+        train, valid = examples(start, split.train), examples(split.train, split.seen)
         if not len(train) or not (len(valid) or split.new_share < 1):
             raise GatewiseError(
                 f"{split.grid.name}: too few values to {'validate' if len(train) else 'train'} on: "
@@ -150,10 +163,8 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         )
         note(plan.describe(split, layout, self.settings))
         self.network = self._new_network()
-        if not self.parent:
-            start_skip_path(self.network, train)
         self.seen = self.seen.including(learned.fingerprints(split.grid))
-        everything = WindowExamples(self.pipeline, panel, start, split.seen)
+        everything = examples(start, split.seen)
         if len(valid):
             self._learn(train, valid, everything, split.new_share)
             return
@@ -161,14 +172,22 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             "No step is later than those that the --init-from model learned, so there is no score "
             "to report, and the intervals stay as wide as they were."
         )
-        self._refit(everything, everything, self.settings.training.max_steps)
+        with self._keeping_interval_widths(everything):
+            self._refit(everything, self.settings.training.max_steps)
 
     def _fit_pipeline(self, data: Any) -> plan.Split:
         settings, asked = self.settings, self.settings.data
         if self.parent:
             parent = self.parent.pipeline
+            source = parent.source.including(asked.weight)
             reading = {k: v for k, v in vars(settings.reading).items() if k in settings.given}
-            split = plan.split(parent.source.read(data, **reading), settings)
+            split = plan.split(source.read(data, **reading), settings)
+            if settings.model.loss == "poisson" and not parent.columns.counts:
+                raise GatewiseError(
+                    "--loss poisson needs an --init-from model that was trained with it."
+                )
+            if settings.model.loss == "poisson":
+                plan.check_counts(split.grid, settings)
             split = split.after(learned.learned_steps(parent, self.seen, split.grid))
             columns = parent.columns.including(split.grid)
             seen = parent.seen.including(split.grid, columns.numbers_of(split.grid))
@@ -176,6 +195,12 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             return split
         source, grid = SeriesSource.fit(data, settings)
         split = plan.split(grid, settings)
+        settings = settings.with_defaults(loss=plan.default_loss(split.grid, settings))
+        if counts := settings.model.loss == "poisson":
+            plan.check_counts(split.grid, settings)
+        if asked.holidays and isinstance(grid.clock, TradingClock):
+            closed = closed_days(grid.clock, grid.steps(), asked.holidays)
+            source = replace(source, grid_state=source.grid_state | {"holidays": closed})
         layout = plan.choose_layout(split, settings)
         self.settings = settings.with_defaults(
             lookback=layout.lookback, segment=layout.segment, season=layout.seasons or (1,)
@@ -183,7 +208,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         self.pipeline = ForecastPipeline(
             source,
             ForecastColumns.fit(
-                split.grid, split.train, asked, settings.preparation, layout.lookback
+                split.grid, split.train, asked, settings.preparation, layout.lookback, counts
             ),
             layout,
             Seen.of(split.grid),
@@ -191,8 +216,28 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             quantiles=asked.quantiles,
             allow_negative=asked.allow_negative,
             stretch=np.ones((layout.horizon, len(intervals.coverages(asked.quantiles)))),
+            doubt=DOUBT,
         )
         return split
+
+    def _fit_direct_path(
+        self, panel: Panel, lengths: Ints, weights: Floats | None, median: bool
+    ) -> Panel:
+        """Fit it where it applies, and give the panel with its effects."""
+        pipeline, columns = self.pipeline, self.pipeline.columns
+        if (
+            not columns.known.columns
+            or pipeline.head != "decoder"
+            or columns.preparation.difference
+        ):
+            return panel
+        weights = np.ones(len(panel.signal)) if weights is None else weights
+        is_category = np.arange(len(columns.covariates)) >= columns.numbers
+        direct = DirectPath.fit(
+            panel, lengths, columns.is_known, is_category, pipeline.layout, weights, median
+        )
+        pipeline.columns = replace(columns, direct=direct)
+        return pipeline.columns.panel(panel.grid)
 
     def _learn(
         self,
@@ -204,10 +249,23 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         """Train, calibrate and score on the validation rows, and then learn from those too."""
         settings, model = self.settings.training, self.settings.model
         spare = int(settings.max_steps * REFIT_STEPS) if model.refit else 0
-        first = replace(settings, max_steps=settings.max_steps - spare)
-        batches = partial(train.draw, size=first.batch_size, seed=first.seed, recency=0.0)
+        steps = settings.max_steps - spare
+        every = settings.valid_every or max(steps // VALIDATIONS, min(steps, 10))
+        first = replace(settings, max_steps=steps, valid_every=every)
+        batches = train.batches(first.batch_size, first.seed, recency=0.0)
         widths = self._interval_widths(valid) if new_share < 1 else None
-        history = self._train(batches, calibration.validation(valid, model.loss), first)
+        skip, median = None, model.loss not in MEAN_LOSSES
+        if not self.parent and decoders_of(self.network):
+            linear = SkipFit(train, median)
+            skip = linear.weights(ridge := linear.best_ridge(valid))
+            start_skip_path(self.network, skip, self.pipeline)
+        error = calibration.ValidationError(valid, model.loss, skip)
+        history = self._train(batches, error, first)
+        trained, share = deepcopy(self.network.state_dict()), error.best_share(self.network)
+        if skip is not None:
+            blend(self.network, skip, share)
+            history.diagnostics["share"] = share
+            history.diagnostics["ridge"] = ridge
 
         # A model that soon stopped improving gets fewer steps, but still one pass over the windows.
         one_pass = len(everything) // first.batch_size
@@ -223,23 +281,31 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         if widths is not None:
             # A few new steps show few kinds of error, so the inherited widths keep their say.
             self.pipeline.stretch *= (widths / self._interval_widths(valid)) ** (1 - new_share)
-        if final_steps:
-            self._refit(everything, valid, final_steps)
+        if not final_steps:
+            return
+        with self._keeping_interval_widths(valid):
+            self.network.load_state_dict(trained)
+            interrupted = self._refit(everything, final_steps).interrupted
+            if skip is not None and share < 1:
+                skip = skip if interrupted else SkipFit(everything, median).weights(ridge)
+                blend(self.network, skip, share)
 
     def _interval_widths(self, examples: WindowExamples) -> Floats:
         spread = calibration.typical_spread(examples, self.runner)
         return np.maximum(self.pipeline.stretch * spread, np.finfo(float).tiny)
 
-    def _refit(self, everything: WindowExamples, valid: WindowExamples, steps: int) -> None:
+    def _refit(self, everything: WindowExamples, steps: int) -> History:
         settings = self.settings.training
         final = replace(
             settings, max_steps=steps, learning_rate=settings.learning_rate * REFIT_RATE
         )
-        batches = partial(
-            everything.draw, size=final.batch_size, seed=final.seed + 1, recency=REFIT_RECENCY
-        )
-        before = calibration.typical_spread(valid, self.runner)
-        self._train(batches, None, final)
-        # The network is now surer of these rows, which says nothing about the future.
-        after = calibration.typical_spread(valid, self.runner)
+        batches = everything.batches(final.batch_size, final.seed + 1, REFIT_RECENCY)
+        return self._train(batches, None, final)
+
+    @contextmanager
+    def _keeping_interval_widths(self, examples: WindowExamples) -> Iterator[None]:
+        """A network grows surer of the rows that it learns, which says nothing of the future."""
+        before = calibration.typical_spread(examples, self.runner)
+        yield
+        after = calibration.typical_spread(examples, self.runner)
         self.pipeline.stretch = self.pipeline.stretch * before / after

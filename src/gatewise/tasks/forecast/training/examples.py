@@ -1,9 +1,11 @@
 """The windows of one stretch of the data, as batches to train on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
+import pandas as pd
 
 from gatewise.arrays import Floats, Ints, ranges
 from gatewise.tasks.forecast.calendar import YEAR
@@ -13,22 +15,28 @@ from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.windows import Inputs, Scaling
 from gatewise.train import Batch, step_rng
 
-# These shares of a batch lose most of their history, or their id, as new series do.
-SHORTENED, ANONYMOUS = 0.04, 0.1
+# These shares of a batch lose most of their history, their id, or with attributes all of their
+# history, as new series do.
+SHORTENED, ANONYMOUS, BLANK = 0.04, 0.1, 0.05
 # Steps between a stateful network's updates. A prime, so that origins fall on every phase.
 CHUNK = 37
+MOST_WINDOWS, STEPS_CUT_AT_ONCE = 4096, 75_000
 # In scaled units. One spike in a flat series must not drown every other example.
 LARGEST_TARGET = 50.0
 
 
 @dataclass(frozen=True)
 class WindowExamples:
-    """Origins whose forecasts are scored on each series' steps from `starts` up to `stops`."""
+    """Origins whose forecasts are scored on each series' steps from `starts` up to `stops`.
+
+    `weights` says how much each row of the panel counts.
+    """
 
     pipeline: ForecastPipeline
     panel: Panel
     starts: Ints
     stops: Ints
+    weights: Floats | None = None
 
     @cached_property
     def rows(self) -> Ints:
@@ -51,6 +59,11 @@ class WindowExamples:
     def __len__(self) -> int:
         return len(self.rows) * self.targets
 
+    def count_for(self, steps: int) -> int:
+        """How many windows hold about this many forecast steps. Long look-backs count too."""
+        layout = self.pipeline.layout
+        return int(np.clip(steps // max(layout.reach, layout.lookback // 32), 32, MOST_WINDOWS))
+
     def spread_out(self, most: int) -> Origins:
         """At most this many origins, from all over, and the same each time."""
         chosen = np.sort(np.random.default_rng(0).choice(len(self), min(most, len(self)), False))
@@ -71,19 +84,39 @@ class WindowExamples:
         inputs["resets"][:, 0] = True
         return self._batch(origins, inputs, scaling)
 
-    def draw(self, step: int, size: int, seed: int, recency: float) -> Batch:
-        """A training batch. `recency` is the share that is drawn from the latest steps."""
+    def batches(self, size: int, seed: int, recency: float) -> Callable[[int], Batch]:
+        """Each step's training batch. `recency` is the share drawn from the latest steps."""
         if self.pipeline.stateful:
-            return self._next_chunk(step, size, seed)
-        rng, layout = step_rng(seed, step), self.pipeline.layout
+            return partial(self._next_chunk, size=size, seed=seed)
+        layout = self.pipeline.layout
+        # Cutting a few dozen windows is mostly overhead, so several steps' are cut together.
+        together = max(1, min(STEPS_CUT_AT_ONCE // (layout.lookback + layout.reach), 512) // size)
+
+        @lru_cache(maxsize=1)
+        def drawn(number: int) -> Batch:
+            return self._draw(step_rng(seed, number), together * size, recency)
+
+        def batch(step: int) -> Batch:
+            number, place = divmod(step, together)
+            return drawn(number).rows(slice(place * size, (place + 1) * size))
+
+        return batch
+
+    def _draw(self, rng: np.random.Generator, size: int, recency: float) -> Batch:
+        layout = self.pipeline.layout
         rows = rng.choice(self.rows, size)
         rows = np.where(rng.random(size) < recency, rng.choice(self._latest, size), rows)
         origins = Origins(rows, rng.integers(self.targets, size=size))
         short = np.ceil(layout.lookback ** rng.random(size)).astype(np.intp)
         kept = np.where(rng.random(size) < SHORTENED, short, layout.lookback)
+        if self.panel.static is not None and not self.pipeline.columns.preparation.difference:
+            kept *= rng.random(size) >= BLANK
         inputs, scaling = self.pipeline.windows(self.panel).cut(origins, kept)
         if "series" in inputs:
-            inputs["series"] *= rng.random(size) >= ANONYMOUS
+            inputs["series"] *= (rng.random(size) >= ANONYMOUS) & (kept > 0)
+        if "static" in inputs:
+            codes = inputs["static"][:, self.pipeline.columns.static_shape[0] :]
+            codes *= rng.random(codes.shape) >= ANONYMOUS
         return self._batch(origins, inputs, scaling)
 
     def truth(self, values: Floats, origins: Origins, skip: int = 0) -> Floats:
@@ -92,14 +125,45 @@ class WindowExamples:
         stops = (self.panel.grid.offsets[:-1] + self.stops)[self.panel.series_of(origins.rows)]
         return np.where(rows < stops[:, None], values[rows, origins.targets[:, None]], np.nan)
 
+    def weights_at(self, origins: Origins, skip: int = 0) -> Floats:
+        """(origins, reach - skip): how much each step after each origin counts."""
+        rows = origins.ahead(skip, self.pipeline.layout.reach)
+        return np.ones(rows.shape) if self.weights is None else self.weights[rows]
+
+    def units(self, origins: Origins) -> Floats:
+        """(origins, 1): what errors are measured in, so that series of any size count alike.
+
+        Counts keep their own size, so that their totals add up. It is 0 for a constant series.
+        """
+        if (typical := self.pipeline.columns.typical_count) is not None:
+            return typical[origins.targets, None]
+        return self._mean_changes[self.panel.series_of(origins.rows), origins.targets, None]
+
+    @cached_property
+    def _mean_changes(self) -> Floats:
+        """(series, targets): the mean change over a season, or else the usual deviation."""
+        panel, lag = self.panel, min(self.pipeline.layout.visible_seasons, default=1)
+        rows = ranges(panel.grid.offsets[:-1] + lag, self.stops - lag)
+        changes = pd.DataFrame(abs(panel.level[rows] - panel.level[rows - lag]))
+        means = changes.groupby(panel.series_of(rows)).mean().reindex(range(len(self.stops)))
+        return np.where(means > 1e-6 * panel.window_std, means, panel.window_std)
+
     def _batch(self, origins: Origins, inputs: Inputs, scaling: Scaling) -> Batch:
         target = scaling.apply(self.truth(self.panel.signal, origins))
-        weight = np.isfinite(target).astype(np.float32)
+        weight, typical = (
+            np.isfinite(target) * self.weights_at(origins),
+            self.pipeline.columns.typical_count,
+        )
+        if typical is not None:
+            # That makes the loss the likelihood of the counts themselves, so that totals add up.
+            weight *= scaling.scale / typical[origins.targets, None]
         # Differences inside the gap are summed into the horizon, and a recursive head reads them.
         if not self.pipeline.columns.preparation.difference and self.pipeline.head != "recursive":
             weight[:, : self.pipeline.layout.gap] = 0
-        target = np.nan_to_num(target).clip(-LARGEST_TARGET, LARGEST_TARGET)
-        return Batch(inputs, target, weight)
+        largest = LARGEST_TARGET if typical is None else np.inf
+        return Batch(
+            inputs, np.nan_to_num(target).clip(-largest, largest), weight.astype(np.float32)
+        )
 
     def _next_chunk(self, step: int, size: int, seed: int) -> Batch:
         """Each row of the batch walks through the series in turn, from a place of its own."""

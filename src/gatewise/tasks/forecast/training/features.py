@@ -19,6 +19,8 @@ class Inputs(NamedTuple):
         history: (batch, segments, segment, channels): the target, whether it was observed, and
             the covariates.
         references: (batch, reach, references): simple forecasts, such as the value a season ago.
+        deviation: (batch, reach, 1): the size of the errors that the smoother expects.
+        static: (batch, channels): the series' attributes.
         known: (batch, reach, channels).
         calendar, events, resets: One for each segment; with `_ahead`, for each step of the reach.
         series, target: (batch,) which series and which target each row is.
@@ -26,6 +28,8 @@ class Inputs(NamedTuple):
 
     history: Tensor
     references: Tensor | None = None
+    deviation: Tensor | None = None
+    static: Tensor | None = None
     known: Tensor | None = None
     calendar: Tensor | None = None
     calendar_ahead: Tensor | None = None
@@ -51,6 +55,12 @@ class Features(nn.Module):
         calendar_size = CALENDAR_WIDTH * len(columns.calendar)
         segment_size = pipeline.layout.segment * self.history.output_size
         self.project = nn.Linear(segment_size + calendar_size, width)
+        self.static = None
+        if columns.attributes:
+            channels = Channels(*columns.static_shape)
+            self.static = nn.Sequential(
+                channels, nn.Linear(channels.output_size, width, bias=False)
+            )
         self.ahead_size = self.known.output_size + calendar_size
 
     def behind(self, inputs: Inputs) -> Tensor:
@@ -65,6 +75,8 @@ class Features(nn.Module):
         """Add what is particular to each row's series and target, then the nonlinearity."""
         if self.series is not None:
             projected = projected + self.series(inputs.series)[:, None]
+        if self.static is not None:
+            projected = projected + self.static(inputs.static)[:, None]
         if self.target is not None and inputs.target is not None:
             projected = projected + self.target(inputs.target + 1)[:, None]
         return nn.functional.silu(projected)

@@ -12,15 +12,18 @@ from torch import Tensor, nn
 from gatewise.estimator.layers import MakeStack
 from gatewise.nn import Pool
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
-from gatewise.tasks.forecast.references import count_references
 from gatewise.tasks.forecast.settings import ForecastModel
 from gatewise.tasks.forecast.training.features import Features, Inputs, extra
 from gatewise.train.dropout import Dropout
 
-MOST_DECODER_STEPS = 12
 DEFAULT_WARM_UP = 24
 # In steps ahead. The skip path has one set of weights that fades at each of these rates.
 HALF_LIVES = (1.5, 12.0, math.inf)
+
+
+def fading_over(reach: int) -> Tensor:
+    """(reach, half-lives): how much of each set of the skip path's weights is left at each step."""
+    return 0.5 ** (torch.arange(reach)[:, None] / torch.tensor(HALF_LIVES))
 
 
 class Head(nn.Module):
@@ -48,17 +51,17 @@ class Decoder(Head):
 
     def __init__(self, pipeline: ForecastPipeline, model: ForecastModel, stack: MakeStack) -> None:
         super().__init__(pipeline, model, stack)
-        self.stride = math.ceil(self.reach / MOST_DECODER_STEPS)
+        self.stride = math.ceil(self.reach / pipeline.layout.most_decoder_steps)
         self.steps = math.ceil(self.reach / self.stride)
-        references = count_references(pipeline.layout)
-        self.project = nn.Linear(self.stride * (references + self.features.ahead_size), self.width)
+        references = pipeline.references
+        ahead_size = references + self.features.ahead_size + bool(pipeline.layout.smoother)
+        self.project = nn.Linear(self.stride * ahead_size, self.width)
         self.position = nn.Parameter(torch.zeros(self.steps, self.width))
         self.decoder = stack(self.width)
         self.mix = nn.Linear(self.decoder.output_size + self.width, self.width)
         self.output = nn.Linear(self.width, self.stride * (references + self.outputs))
-        steps = torch.arange(self.reach)[:, None]
         self.fading: Tensor
-        self.register_buffer("fading", 0.5 ** (steps / torch.tensor(HALF_LIVES)), persistent=False)
+        self.register_buffer("fading", fading_over(self.reach), persistent=False)
         self.skip = nn.Parameter(torch.zeros(len(HALF_LIVES) * references))
         self.overview = nn.Linear(self.width, self.width)
         # Training then starts from the skip path's forecast alone.
@@ -70,7 +73,8 @@ class Decoder(Head):
 
     def decode(self, inputs: Inputs, state: Any) -> Tensor:
         assert inputs.references is not None
-        ahead = torch.cat([inputs.references, *self.features.ahead(inputs)], dim=-1)
+        deviation = [each.log() for each in extra(inputs.deviation)]
+        ahead = torch.cat([inputs.references, *deviation, *self.features.ahead(inputs)], dim=-1)
         projected = self.project(self._grouped(ahead).flatten(2)) + self.position
         steps = self.features.activate(projected, inputs)
         # The morning's load already depends on how hot the afternoon will be.

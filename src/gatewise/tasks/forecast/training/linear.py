@@ -6,9 +6,8 @@ from torch import Tensor, nn
 from gatewise.estimator.linear import side_by_side, start_at_zero
 from gatewise.tasks.forecast.calendar import count_codes
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
-from gatewise.tasks.forecast.references import count_references
 from gatewise.tasks.forecast.training.features import Inputs
-from gatewise.tasks.forecast.training.network import with_spreads
+from gatewise.tasks.forecast.training.network import finished
 from gatewise.tasks.shared.training.channels import Channels
 
 # The weights that all steps ahead share are few and large, so they learn this much faster.
@@ -21,12 +20,13 @@ class LinearForecast(nn.Module):
     def __init__(self, pipeline: ForecastPipeline) -> None:
         super().__init__()
         columns, layout = pipeline.columns, pipeline.layout
+        self.counts = columns.counts
         self.history = Channels(2 + columns.numbers, columns.category_sizes)
         self.known = Channels(*pipeline.known_shape)
         size = layout.segments * layout.segment * self.history.output_size
         self.behind = nn.Linear(size, layout.reach)
         self.scale = start_at_zero(self.behind, size)
-        ahead = count_references(layout) + self.known.output_size + len(columns.events)
+        ahead = pipeline.references + self.known.output_size + len(columns.events)
         self.ahead = nn.Parameter(torch.zeros(layout.reach, ahead))
         self.shared = nn.Parameter(torch.zeros(ahead))
         self.calendar = nn.Parameter(torch.zeros(count_codes(columns.calendar) + 1))
@@ -41,4 +41,5 @@ class LinearForecast(nn.Module):
         if inputs.calendar_ahead is not None:
             forecast = forecast + self.calendar[inputs.calendar_ahead.long()].sum(dim=-1)
         spreads = self.spreads.expand(len(forecast), -1, -1)
-        return with_spreads(torch.cat([forecast[..., None], spreads], dim=-1))[:, None]
+        raw = torch.cat([forecast[..., None], spreads], dim=-1)[:, None]
+        return finished(raw, inputs, self.counts)

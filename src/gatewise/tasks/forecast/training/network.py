@@ -18,6 +18,10 @@ POINT_LOSSES = {
     "mse": torch.square,
     "huber": lambda error: functional.huber_loss(error, torch.zeros_like(error), reduction="none"),
 }
+# A count's forecast bends away from zero below about 1 / this, in units of its window's mean.
+SHARPNESS = 10
+# With no word from the network, an interval reaches 1.28 of the smoother's deviations each way.
+DEVIATIONS = 4.1
 
 
 class Windowed(nn.Module):
@@ -28,12 +32,14 @@ class Windowed(nn.Module):
 
     def __init__(self, pipeline: ForecastPipeline, model: ForecastModel, stack: MakeStack) -> None:
         super().__init__()
+        self.counts = pipeline.columns.counts
         head = HEADS.get(model.head, Pooled)
         self.members = nn.ModuleList(head(pipeline, model, stack) for _ in range(model.members))
 
     def forward(self, **named: Tensor) -> Tensor:
         inputs = Inputs(**named)
-        return with_spreads(torch.stack([member(inputs) for member in self.members], dim=1))
+        raw = torch.stack([member(inputs) for member in self.members], dim=1)
+        return finished(raw, inputs, self.counts)
 
 
 class Stateful(nn.Module):
@@ -45,6 +51,7 @@ class Stateful(nn.Module):
 
     def __init__(self, pipeline: ForecastPipeline, model: ForecastModel, stack: MakeStack) -> None:
         super().__init__()
+        self.counts = pipeline.columns.counts
         self.head = Decoder(pipeline, model, stack)
         events = len(pipeline.columns.events)
         with torch.no_grad():
@@ -58,17 +65,23 @@ class Stateful(nn.Module):
         inputs = Inputs(**named)
         start = self.state_layout.unpack(memory if state is None else state)
         _, layers = self.head.encode(inputs, start)
-        outputs = with_spreads(self.head.decode(inputs, layers))
+        outputs = finished(self.head.decode(inputs, layers)[:, None], inputs, self.counts)
         memory = self.state_layout.pack(layers)
         return torch.cat([outputs.flatten(1), memory], dim=1), memory
 
 
-def with_spreads(raw: Tensor) -> Tensor:
-    """Make the spreads positive, and each wider than the one inside it."""
+def finished(raw: Tensor, inputs: Inputs, counts: bool) -> Tensor:
+    """Make a count's forecast positive, and the spreads too, each wider than the one inside it."""
+    forecast = raw[..., :1]
+    if counts:
+        forecast = functional.softplus(SHARPNESS * forecast) / SHARPNESS + 1e-4
     if raw.shape[-1] == 1:
-        return raw
+        return forecast
     spreads = functional.softplus(raw[..., 1:] - 1).unflatten(-1, (2, -1)).cumsum(dim=-1)
-    return torch.cat([raw[..., :1], spreads.flatten(-2)], dim=-1)
+    spreads = spreads.flatten(-2)
+    if inputs.deviation is not None:
+        spreads = spreads * DEVIATIONS * inputs.deviation[:, None]
+    return torch.cat([forecast, spreads], dim=-1)
 
 
 def forecast_loss(output: Tensor, target: Tensor, pipeline: ForecastPipeline, kind: str) -> Tensor:
@@ -76,7 +89,12 @@ def forecast_loss(output: Tensor, target: Tensor, pipeline: ForecastPipeline, ki
     if pipeline.stateful:
         output = output[:, : -pipeline.memory_size].unflatten(1, (1, -1, pipeline.outputs))
     error = target[:, None] - output[..., 0]
-    losses = POINT_LOSSES[kind](error)
+    if kind == "poisson":
+        losses = (
+            torch.xlogy(target, target)[:, None] - target[:, None] * output[..., 0].log() - error
+        )
+    else:
+        losses = POINT_LOSSES[kind](error)
     if intervals := coverages(pipeline.quantiles):
         # The intervals follow the forecast and must not pull on it.
         outward = error.detach()[..., None] * error.new_tensor([-1, 1]).repeat_interleave(

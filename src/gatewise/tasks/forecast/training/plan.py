@@ -5,26 +5,35 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
-from gatewise.arrays import Ints
+from gatewise.arrays import Floats, Ints, ranges, run_numbers
 from gatewise.data import Grid, check_limit
 from gatewise.errors import GatewiseError
 from gatewise.tasks.forecast.calendar import YEAR
 from gatewise.tasks.forecast.extent import observed_lengths, resized, without_last
+from gatewise.tasks.forecast.intervals import coverages
 from gatewise.tasks.forecast.layout import (
+    MOST_DECODER_STEPS,
     WindowLayout,
     default_lookback,
     default_segment,
+    default_smoother,
     detect_seasons,
 )
 from gatewise.tasks.forecast.settings import ForecastSettings
 from gatewise.wording import counted
 
 SERIES_SEARCHED, STEPS_SEARCHED = 200, 20_000
-FEWEST_ORIGINS = 2
 MOST_CODES = 31
-# With fewer horizons than this, laid end to end, a data set is small.
-ENOUGH_HORIZONS = 100
+# This many series give enough errors to validate on in one horizon.
+MANY_SERIES = 30
+# With fewer horizons than this, laid end to end, a data set is small; from the second, large.
+ENOUGH_HORIZONS, MANY_HORIZONS = 100, 2000
+# A target is sparse from this share of zeros, or from the second if it is in whole numbers.
+SPARSE_AMOUNTS, SPARSE_COUNTS = 0.6, 0.3
+# The intervals follow about this many recent errors, from a number of forecasts in this range.
+RECENT_ERRORS, RECENT_FORECASTS = 160, (4, 32)
 
 
 @dataclass(frozen=True)
@@ -66,7 +75,9 @@ def split(grid: Grid, settings: ForecastSettings) -> Split:
     typical = int(np.median(seen[seen > 0])) if longest else 0
     # A short stretch shows one season's errors, and intervals set from it fail in the others.
     share = min(typical // 5, max(typical // 10, round(YEAR / (grid.clock.seconds or 1))))
-    valid_size = data.valid_size or max(data.gap + 1, min(max(share, 2 * reach), longest // 4))
+    least = reach if grid.n_series >= MANY_SERIES else 2 * reach
+    most = min(longest // 4, max(typical // 3, 1))
+    valid_size = data.valid_size or max(data.gap + 1, min(max(share, least), most))
     window = (data.lookback or 1) + settings.preparation.difference + reach
     if longest:
         grid = resized(grid, seen)
@@ -86,45 +97,116 @@ def split(grid: Grid, settings: ForecastSettings) -> Split:
 def choose_layout(data: Split, settings: ForecastSettings) -> WindowLayout:
     asked, model, reach = settings.data, settings.model, reach_of(settings)
     # Weighted by length, so that a crowd of stubs does not set the window for the real series.
-    length = int(np.quantile(data.train, 0.5, weights=data.train, method="inverted_cdf"))
+    length = int(np.quantile(data.seen, 0.5, weights=data.seen, method="inverted_cdf"))
     seasons = tuple(season for season in asked.season if season > 1)
     if not asked.season:
         seasons = tuple(season for season in data.grid.clock.seasons if season < length)
         seasons = seasons or _seasons_in(data)
     stepwise = model.stateful or model.head == "recursive" or bool(asked.events)
-    room = min(length, 2 * (length - reach - settings.preparation.difference - FEWEST_ORIGINS))
     driven = any(_is_measured(data.grid.columns[name]) for name in asked.known)
-    lookback = asked.lookback or default_lookback(seasons, reach, room, stepwise, driven)
+    lookback = asked.lookback or default_lookback(seasons, reach, length, stepwise, driven)
     segment = model.segment or (1 if stepwise else default_segment(lookback, seasons))
-    return WindowLayout(lookback, reach - asked.gap, asked.gap, seasons, segment)
+    horizon = reach - asked.gap
+    recent = int(np.clip(math.ceil(RECENT_ERRORS / horizon), *RECENT_FORECASTS))
+    # A stateful network would need its memory at each earlier origin.
+    adjusts = coverages(asked.quantiles) and not model.stateful and model.loss != "poisson"
+    return WindowLayout(
+        lookback,
+        horizon,
+        asked.gap,
+        seasons,
+        segment,
+        MOST_DECODER_STEPS,
+        smoother=default_smoother(lookback, seasons, reach) if model.head == "decoder" else None,
+        longest_glitch=0 if model.loss == "poisson" else 3 if min(seasons, default=0) >= 24 else 1,
+        recent_forecasts=recent + asked.gap // horizon if adjusts else 0,
+    )
+
+
+def default_loss(grid: Grid, settings: ForecastSettings) -> str:
+    """The median of a sparse count is zero, which no stock can be planned by."""
+    if settings.preparation.log or settings.preparation.difference:
+        return "mae"
+
+    def is_sparse(values: Floats) -> bool:
+        values = values[~np.isnan(values)]
+        least = SPARSE_COUNTS if (values == values.round()).all() else SPARSE_AMOUNTS
+        return bool(values.any() and values.min() == 0 and (values == 0).mean() >= least)
+
+    return "poisson" if all(is_sparse(grid.columns[name]) for name in grid.targets) else "mae"
+
+
+def check_counts(grid: Grid, settings: ForecastSettings) -> None:
+    if settings.preparation.log or settings.preparation.difference:
+        raise GatewiseError(
+            "--loss poisson takes counts as they are, with no --log or --difference."
+        )
+    for name in grid.targets:
+        if (grid.columns[name] < 0).any():
+            raise GatewiseError(
+                f'{grid.name}: "{name}" holds {np.nanmin(grid.columns[name]):g}, and --loss '
+                "poisson needs values of 0 or more. Correct it, or use --loss mse."
+            )
+
+
+def row_weights(grid: Grid, data: Split, settings: ForecastSettings) -> Floats | None:
+    """An empty cell counts as 1, and a row that --absent zero added as its series' others do."""
+    if (name := settings.data.weight) is None:
+        return None
+    weights = pd.Series(grid.columns[name], dtype=np.float64)
+    if weights.min() < 0:
+        raise GatewiseError(
+            f'{grid.name}: the --weight column "{name}" holds {weights.min():g}. Use 0 or more.'
+        )
+    if settings.grid.absent == "zero":
+        weights = weights.fillna(weights.groupby(run_numbers(grid.lengths)).transform("mean"))
+    filled, starts = weights.fillna(1.0).to_numpy(), grid.offsets[:-1]
+    parts = {"training": (0 * data.train, data.train), "validation": (data.train, data.seen)}
+    for part, (first, stop) in parts.items():
+        if len(rows := ranges(starts + first, stop - first)) and not filled[rows].any():
+            raise GatewiseError(
+                f'{grid.name}: the --weight column "{name}" is 0 on every {part} row. Give some '
+                "of them weight, or change --valid-size."
+            )
+    return filled
 
 
 def training_defaults(
     windows: int, layout: WindowLayout, settings: ForecastSettings
 ) -> dict[str, Any]:
     """A few horizons are soon learned by heart, so they get a short, gentle run."""
-    horizons = windows / layout.reach
-    steps = int(np.clip(80 * math.sqrt(horizons), 300, 3000))
-    single = settings.model.stateful or settings.model.head != "decoder" or layout.segments > 56
+    horizons, model = windows / layout.reach, settings.model
+    steps = int(np.clip(39 * math.sqrt(horizons), 100, 3000))
+    single = model.stateful or model.head != "decoder" or layout.segments > 56
+    hidden, batch_size, rate = (64, 64, 6e-3) if horizons >= MANY_HORIZONS else (48, 48, 1.2e-2)
+    if model.head != "decoder":
+        # With no references to start from, there is more to learn.
+        steps = int(np.clip(2 * steps, 300, 1000 if model.head == "recursive" else 3000))
+        rate = 6e-3 * min(1.0, horizons / ENOUGH_HORIZONS) ** 0.5
+    else:
+        rate *= min(1.0, horizons / ENOUGH_HORIZONS)
     return {
-        "max_steps": steps if settings.model.head != "recursive" else min(steps, 1000),
+        "max_steps": steps,
         "members": 1 if single else min(7000 // steps, 3),
+        "hidden": (hidden,),
+        "batch_size": batch_size,
         "dropout": 0.1,
-        "learning_rate": 6e-3 * min(1.0, horizons / ENOUGH_HORIZONS) ** 0.5,
+        "learning_rate": rate,
         "weight_decay": 0.1,
         "average": 0.995,
-        "patience": 6,
+        "patience": 4,
     }
 
 
 def describe(data: Split, layout: WindowLayout, settings: ForecastSettings) -> str:
     """The choices that were made, in a line."""
     seasons = " and ".join(f"{season:,}" for season in layout.seasons) or "none"
+    aim = " Sparse counts: the forecast is their mean." if settings.model.loss == "poisson" else ""
     gap = f" after a gap of {layout.gap:,}" if layout.gap else ""
     return (
         f"Forecasting {counted(layout.horizon, 'step')}{gap} from the last {layout.lookback:,}; "
         f"season {seasons}. Training {counted(settings.model.members, 'network')} on "
-        f"{counted(data.train.sum(), 'step')}, and validating on the next {data.valid_size:,}."
+        f"{counted(data.train.sum(), 'step')}, and validating on the next {data.valid_size:,}.{aim}"
     )
 
 
@@ -135,9 +217,9 @@ def _is_measured(column: Any) -> bool:
 
 def _seasons_in(data: Split) -> tuple[int, ...]:
     grid = data.grid
-    longer = np.flatnonzero(data.train >= np.median(data.train))
+    longer = np.flatnonzero(data.seen >= np.median(data.seen))
     series = [
-        grid.columns[name][grid.offsets[i] : grid.offsets[i] + data.train[i]][-STEPS_SEARCHED:]
+        grid.columns[name][grid.offsets[i] : grid.offsets[i] + data.seen[i]][-STEPS_SEARCHED:]
         for i in longer[:: math.ceil(len(longer) / SERIES_SEARCHED)]
         for name in grid.targets[:10]
     ]

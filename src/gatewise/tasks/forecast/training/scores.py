@@ -13,6 +13,7 @@ from gatewise.estimator.verdict import FEWEST_GROUPS, LEAST_CERTAINTY, verdict
 from gatewise.notes import warn
 from gatewise.tasks.forecast.calendar import DAY, local_times
 from gatewise.tasks.forecast.forecasts import Forecasts, id_columns
+from gatewise.tasks.forecast.settings import MEAN_LOSSES
 from gatewise.tasks.forecast.training.baselines import Baselines
 from gatewise.wording import counted
 
@@ -64,7 +65,7 @@ class Scores:
 
     @property
     def _squared(self) -> bool:
-        return self.loss == "mse"
+        return self.loss in MEAN_LOSSES
 
     @cached_property
     def _model_terms(self) -> pd.DataFrame:

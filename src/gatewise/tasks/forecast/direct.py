@@ -1,0 +1,107 @@
+"""The direct path from the known columns to the forecast.
+
+Curves fitted before training give each step's *effect*, in units of its series' usual deviation.
+The decoder gets that among its references, at the level of the window.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from gatewise.arrays import Flags, Floats, Ints, ranges
+from gatewise.tasks.forecast.curves import Curves
+from gatewise.tasks.forecast.layout import WindowLayout
+from gatewise.tasks.forecast.panel import Panel
+from gatewise.tasks.forecast.references import mean_present, quantile_present
+
+# A few long series each get curves of their own, beside the shared ones.
+MOST_SEPARATE_FITS, FEWEST_ROWS_ALONE = 20, 500
+SHORTEST_BLOCK = 12
+# A window's own slope counts as much as the usual one when the effect varies by this much.
+SLOPE_PRIOR = 0.1
+
+
+@dataclass(frozen=True)
+class DirectPath:
+    """For each target, the shared curves and then any of each series' own."""
+
+    curves: list[list[Curves]]
+
+    @classmethod
+    def fit(
+        cls,
+        panel: Panel,
+        lengths: Ints,
+        is_known: Flags,
+        is_category: Flags,
+        layout: WindowLayout,
+        weights: Floats,
+        median: bool,
+    ) -> Self:
+        """Fit on the first `lengths` steps of each series.
+
+        The calendar is fitted too, and so is a level for each season's worth of steps. Otherwise
+        a column would take the credit for any cycle or trend that it shares with the target.
+        """
+        rows = ranges(panel.grid.offsets[:-1], lengths)
+        series, count = panel.series_of(rows), int(is_known.sum())
+        x = np.hstack([panel.covariates[rows][:, is_known], panel.calendar[rows]])
+        flags = np.append(is_category[is_known], np.ones(panel.calendar.shape[1], bool))
+        blocks = rows - ranges(0, lengths) % max((SHORTEST_BLOCK, *layout.visible_seasons))
+
+        def fitted(target: int, chosen: Flags) -> Curves:
+            unit = panel.window_std[series, target]
+            y = panel.signal[rows, target] / np.where(unit > 0, unit, np.nan)
+            chosen = chosen & np.isfinite(y) & (weights[rows] > 0)
+            if not chosen.any():
+                return Curves([np.zeros(1)] * count, [np.zeros(1)] * count)
+            y = y[chosen] - (panel.centre[series, target][chosen] / unit[chosen])
+            found = Curves.fit(x[chosen], y, flags, blocks[chosen], weights[rows][chosen], median)
+            return replace(found, knots=found.knots[:count], heights=found.heights[:count])
+
+        few = 1 < len(lengths) <= MOST_SEPARATE_FITS and lengths.min() >= FEWEST_ROWS_ALONE
+        groups = [series >= 0, *(series == each for each in range(len(lengths)) if few)]
+        targets = range(panel.signal.shape[1])
+        return cls([[fitted(target, group) for group in groups] for target in targets])
+
+    def effects(self, known: Floats, codes: Ints, lengths: Ints) -> Floats:
+        """(rows, targets). `codes` and `lengths` are those of each series."""
+        result = np.empty((len(known), len(self.curves)))
+        owners = np.repeat(codes * (len(self.curves[0]) > 1), lengths)
+        for owner in np.unique(owners):
+            rows = owners == owner
+            for target, curves in enumerate(self.curves):
+                result[rows, target] = curves[owner](known[rows])
+        return result
+
+
+def count_direct_references(layout: WindowLayout) -> int:
+    return 4 + len(layout.visible_seasons)
+
+
+def direct_references(window: Floats, effect: Floats, unit: Floats, layout: WindowLayout) -> Floats:
+    """(windows, reach, references). `effect` covers the window and the reach.
+
+    `unit` is the series' usual deviation in the window's units, or 0 for a new series. There are
+    two forecasts: with the effect at that size, and at the size that fits this window. The rest
+    are the first one's past, by which the other references can be corrected.
+    """
+    lookback = layout.lookback
+    effect = effect - mean_present(effect[:, :lookback] + 0 * window, 1)[:, None]
+    behind = effect[:, :lookback] + 0 * window
+    slope = (mean_present(behind * window, 1)[:, None] + SLOPE_PRIOR * unit) / (
+        mean_present(behind**2, 1)[:, None] + np.where(unit > 0, SLOPE_PRIOR, SLOPE_PRIOR**3)
+    )
+    usual = np.where(unit > 0, unit, slope) * effect
+    # The median keeps an outage from moving the level.
+    usual += quantile_present(window - usual[:, :lookback], 0.5)[:, None]
+    ahead, recent = np.arange(layout.reach), min(layout.visible_seasons, default=8)
+    parts = [
+        usual[:, lookback:],
+        slope * effect[:, lookback:],
+        usual[:, lookback - 1 : lookback],
+        usual[:, :lookback][:, -recent:].mean(axis=1, keepdims=True),
+        *(usual[:, lookback - season + ahead % season] for season in layout.visible_seasons),
+    ]
+    return np.stack(np.broadcast_arrays(*parts), axis=-1)

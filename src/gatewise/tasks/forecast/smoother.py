@@ -1,0 +1,166 @@
+"""A forecast from one window alone, by the kind of model that exponential smoothing fits.
+
+A series is taken to be noise, a wandering level, a passing swing, a damped slope, a steady drift
+and a slowly changing season. No proportions are fitted. A fixed set of them is tried, on the
+values and on their fourth roots, and each forecasts with a say in line with its likelihood. That
+is steadier than one best fit, and it takes two matrix products.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gatewise.arrays import Floats, softmax
+from gatewise.tasks.shared.preparation import fill_forward
+
+CANDIDATES = 96
+# Each is drawn evenly on a log scale. Deviations are in units of the noise's.
+RANGES = {
+    "level": (0.07, 12),
+    "swing": (0.3, 5),
+    "swing_decay": (0.05, 0.6),
+    "slope": (0.003, 0.4),
+    "slope_decay": (0.1, 0.5),
+    "drift": (0.03, 1.5),
+    "season": (0.3, 20),
+    "season_decay": (0.001, 0.1),
+    "season_roughness": (0.015, 1),
+    "season_width": (0.3, 1.5),
+}
+SHARE_WITH_NO_SEASON, SHARE_WITH_NO_TREND = 0.2, 0.2
+# On this root of the values, seasons and growth are nearly in proportion to the level.
+ROOT = 4
+# No candidate is the truth, so the likelihood is not trusted in full.
+TRUST = 0.9
+WINDOWS_AT_ONCE = 64
+
+
+class _Filters(NamedTuple):
+    """Each candidate's linear maps. Steps run backwards from the origin and are relative to it.
+
+    A step's innovation depends on later steps only, so the same maps serve a shorter history.
+    """
+
+    innovations: NDArray[np.float32]  # (steps, candidates * steps)
+    forecasts: NDArray[np.float32]  # (candidates * steps, reach)
+    log_sizes: Floats  # (1 + steps, candidates), summed over the steps so far
+    variances: Floats  # (1 + steps, candidates, reach), given the steps so far
+
+
+@dataclass(frozen=True)
+class Smoother:
+    """Reads the last `length` steps. `season` is 1 for none; `candidates` has `RANGES`' keys."""
+
+    length: int
+    season: int
+    reach: int
+    candidates: dict[str, list[float]]
+
+    @classmethod
+    def draw(cls, length: int, season: int, reach: int) -> Self:
+        rng, evenly = np.random.default_rng(0), (np.arange(CANDIDATES) + 0.5) / CANDIDATES
+        drawn = {
+            name: low * (high / low) ** rng.permutation(evenly)
+            for name, (low, high) in RANGES.items()
+        }
+        drawn["season"] *= (rng.permutation(evenly) > SHARE_WITH_NO_SEASON) & (season > 1)
+        flat = rng.permutation(evenly) < SHARE_WITH_NO_TREND
+        drawn["slope"][flat] = drawn["drift"][flat] = 0
+        # Some of those should be close to plain noise.
+        for name in ("level", "swing"):
+            drawn[name][flat] = drawn[name][flat] ** 2 / RANGES[name][1]
+        return cls(length, season, reach, {k: x.round(5).tolist() for k, x in drawn.items()})
+
+    def forecast(self, window: Floats, zero: Floats) -> tuple[Floats, Floats]:
+        """The forecast and its error's deviation, both (windows, reach).
+
+        `window` has NaN in its gaps, and `zero` is where 0 lies in its units.
+        """
+        # The innovations are two hundred times the size of the windows.
+        chunks = (slice(i, i + WINDOWS_AT_ONCE) for i in range(0, len(window), WINDOWS_AT_ONCE))
+        forecasts, deviations = zip(
+            *(self._forecast(window[c], zero[c]) for c in chunks), strict=True
+        )
+        return np.concatenate(forecasts), np.concatenate(deviations)
+
+    def _forecast(self, window: Floats, zero: Floats) -> tuple[Floats, Floats]:
+        values = self._without_gaps(window[:, -self.length :].astype(np.float64))[:, ::-1]
+        present, latest = ~np.isnan(values[:, 1:]), np.nan_to_num(values[:, :1])
+        count, values = present.sum(axis=1), np.where(present, values[:, 1:], latest)
+        positive = ((values > zero) & (latest > zero)).all(axis=1, keepdims=True)
+        size = np.where(positive, latest - zero, 1.0)
+        ratios = np.where(positive, (values - zero) / size, 1.0)
+        forms = np.stack([values - latest, ROOT * size * (ratios ** (1 / ROOT) - 1)], axis=1)
+
+        filters, shape = self._filters, (len(values), 2, -1, self.length - 1)
+        innovations = (_rows(forms.astype(np.float32)) @ filters.innovations).reshape(shape)
+        short = np.flatnonzero(count < self.length - 1)
+        innovations[short] *= present[short, None, None]
+        squares = np.einsum("wfcs,wfcs->wfc", innovations, innovations).astype(np.float64)
+        fit = -filters.log_sizes[count, None] - count[:, None, None] / 2 * np.log(squares + 1e-20)
+        stretching = (1 / ROOT - 1) * np.log(ratios).sum(axis=1, keepdims=True)
+        fit[:, 1] += np.where(positive, stretching, -np.inf)
+        say = softmax(TRUST * fit.reshape(len(fit), -1)).reshape(fit.shape)
+        # Tiny numbers would slow the product.
+        say = np.where(say > 1e-9, say, 0.0)
+
+        share = say.sum(axis=2, keepdims=True)
+        innovations *= (say / np.maximum(share, 1e-9)).astype(np.float32)[..., None]
+        changes = (innovations.reshape(2 * len(fit), -1) @ filters.forecasts).astype(np.float64)
+        changes = changes.reshape(len(fit), 2, self.reach)
+        changes[:, 1] = size * ((1 + changes[:, 1] / (ROOT * size)).clip(0) ** ROOT - 1)
+        noise = (say * squares).sum(axis=1) / np.maximum(count, 1)[:, None]
+        deviation = np.sqrt((noise[:, None] @ filters.variances[count])[:, 0])
+        # A handful of values may agree by chance.
+        return latest + (share * changes).sum(axis=1), deviation + 1 / (1 + count[:, None])
+
+    def _without_gaps(self, window: Floats) -> Floats:
+        """A gap takes the value before it, moved along the window's mean season."""
+        gaps = np.isnan(window)
+        holed = np.flatnonzero((gaps[:, 1:] & ~gaps[:, :-1]).any(axis=1))
+        if len(holed):
+            phase = np.eye(self.season)[np.arange(self.length) % self.season]
+            means = np.nan_to_num(window[holed]) @ phase / np.maximum(~gaps[holed] @ phase, 1)
+            profile = means @ phase.T
+            window[holed] = fill_forward((window[holed] - profile).T).T + profile
+        return window
+
+    @cached_property
+    def _filters(self) -> _Filters:
+        behind, ahead = -np.arange(1, self.length), np.arange(1, self.reach + 1)
+        changes = self._change_variances()
+
+        def covariance(a: NDArray[np.int64], b: NDArray[np.int64]) -> Floats:
+            apart = changes[:, abs(a[:, None] - b)]
+            return (changes[:, abs(a), None] + changes[:, None, abs(b)] - apart) / 2
+
+        root = np.linalg.cholesky(covariance(behind, behind))
+        whiten = np.linalg.inv(root)
+        forecasts = whiten @ covariance(behind, ahead)
+        log_sizes = np.log(np.diagonal(root, axis1=1, axis2=2)).T.cumsum(axis=0)
+        explained = np.pad((forecasts**2).cumsum(axis=1), [(0, 0), (1, 0), (0, 0)])
+        return _Filters(
+            np.ascontiguousarray(_rows(whiten.round(12)).T, np.float32),
+            _rows(forecasts.round(12)).astype(np.float32),
+            np.pad(log_sizes, [(1, 0), (0, 0)]),
+            (changes[:, None, ahead] - explained).swapaxes(0, 1).clip(0).copy(),
+        )
+
+    def _change_variances(self) -> Floats:
+        """(candidates, lags): the variance of the change over each lag."""
+        of = {name: np.array(values)[:, None] for name, values in self.candidates.items()}
+        lag, kept = np.arange(self.length + self.reach), 1 - of["slope_decay"]
+        passing = 2 * (lag > 0) + 2 * of["swing"] ** 2 * (1 - (1 - of["swing_decay"]) ** lag)
+        slope = lag * (1 + kept) / (1 - kept) - 2 * kept * (1 - kept**lag) / (1 - kept) ** 2
+        smooth = np.exp(-2 * (np.sin(np.pi * lag / self.season) / of["season_width"]) ** 2)
+        alike = smooth + of["season_roughness"] * ((lag % self.season == 0) - smooth)
+        season = 2 * (1 - alike * (1 - of["season_decay"]) ** (lag / self.season))
+        shape = of["slope"] ** 2 * slope + (of["drift"] * lag) ** 2 + of["season"] ** 2 * season
+        return passing + of["level"] ** 2 * lag + (1 + of["level"] ** 2) * shape
+
+
+def _rows(values: Floats) -> Floats:
+    return values.reshape(-1, values.shape[-1])

@@ -1,0 +1,232 @@
+"""Kinds of series that need more than a median read off a long history. All are synthetic."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from forecast_samples import LOAD, cut_at, fit, hourly, numbers, shops
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gatewise
+from gatewise.errors import GatewiseError
+from gatewise.tasks.forecast.smoother import ROOT, TRUST, Smoother
+
+SHOPS = {"time": "time", "id": "shop", "target": "sales", "horizon": 7}
+
+
+def coverage(table):
+    return table["actual"].between(table["q0.1"], table["q0.9"]).mean()
+
+
+@pytest.mark.parametrize(("freq", "length", "season"), [("MS", 30, 12), ("W", 104, 52)])
+def test_a_short_series_uses_its_season(freq, length, season):
+    rng, steps, ratios = np.random.default_rng(0), np.arange(length + 12), []
+    time = pd.date_range("2020", periods=len(steps), freq=freq)
+    for shape in (
+        np.sin(2 * np.pi * steps / season),
+        *rng.normal(size=(2, season))[:, steps % season],
+    ):
+        sales = 200 + 0.3 * steps + 30 * shape + rng.normal(0, 4, len(steps))
+        data = pd.DataFrame({"time": time, "y": sales})
+        report = fit(data, time="time", target="y", horizon=12, holdout=12).evaluate(data)
+        ratios.append(report["mae"] / report.baselines["seasonal naive"]["mae"])
+    assert np.mean(ratios) < 1
+    assert fit(sales[:length], horizon=12).pipeline.layout.seasons == (season,)
+
+
+@pytest.mark.parametrize("length", [20, 9])
+def test_the_smoother_equals_its_plain_twin(length):
+    smoother, rng = Smoother.draw(20, 4, 3), np.random.default_rng(0)
+    values = 30 + rng.normal(size=length).cumsum() + 3 * (np.arange(length) % 4)
+    latest, steps = values[-1], np.append(np.arange(1 - length, 0), [1, 2, 3])
+    roots = ROOT * latest * ((values[:-1] / latest) ** (1 / ROOT) - 1)
+    stretching = (1 / ROOT - 1) * np.log(values / latest).sum()
+    fits, changes = np.empty((2, 96)), np.empty((2, 96, 3))
+    for candidate, v in enumerate(smoother._change_variances()):
+        both = (v[abs(steps), None] + v[abs(steps)] - v[abs(steps[:, None] - steps)]) / 2
+        for form, x in enumerate([values[:-1] - latest, roots]):
+            solved = np.linalg.solve(both[:-3, :-3], x)
+            size = np.linalg.slogdet(both[:-3, :-3])[1] + len(x) * np.log(x @ solved)
+            fits[form, candidate] = form * stretching - size / 2
+            changes[form, candidate] = both[-3:, :-3] @ solved
+    say = np.exp(TRUST * (fits - fits.max()))
+    plain, rooted = (np.average(c, axis=0, weights=w) for c, w in zip(changes, say, strict=True))
+    forms = [latest + plain, latest * (1 + rooted / ROOT / latest) ** ROOT]
+    window = np.pad(values, (20 - length, 0), constant_values=np.nan)[None]
+    forecast, _ = smoother.forecast(window, np.zeros((1, 1)))
+    assert_allclose(forecast[0], np.average(forms, axis=0, weights=say.sum(axis=1)), rtol=1e-5)
+
+
+def test_sparse_counts_get_their_mean_and_true_quantiles():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.lognormal(-1.2, 0.7, (300, 1)), (300, 36))
+    data = pd.DataFrame({"part": np.arange(300).repeat(36), "sold": counts.ravel()})
+    model = fit(data, id="part", target="sold", horizon=6, holdout=6)
+    table = model.backtest(data)
+    assert model.settings.model.loss == "poisson"
+    assert table["forecast"].sum() == pytest.approx(table["actual"].sum(), rel=0.1)
+    assert (table["actual"] > table["q0.9"]).mean() == pytest.approx(0.1, abs=0.03)
+    assert (table["actual"] < table["q0.1"]).mean() < 0.1
+    assert model.report.headline == "rmse"
+
+
+def test_the_count_loss_refuses_negative_values():
+    with pytest.raises(GatewiseError, match="holds -1, and --loss poisson"):
+        fit(np.arange(-1.0, 60), horizon=2, loss="poisson")
+
+
+def test_a_turbine_is_still_in_a_calm_and_keeps_to_its_rating():
+    rng = np.random.default_rng(0)
+    speed = abs(7 + 40 * pd.Series(rng.normal(size=1800)).ewm(span=60).mean()[200:].to_numpy())
+    power = (2.1 * speed**3 * rng.lognormal(0, 0.05, 1600) - 60).clip(0, 3600)
+    data = hourly(1600).assign(load=power, wind=speed)
+    table = fit(data, **LOAD, known="wind", holdout=500).backtest(data)
+    assert table["forecast"][table["actual"] == 0].median() < 15
+    assert (table["forecast"] - table["actual"]).abs().mean() < 0.1 * power.std()
+    assert table["q0.9"].max() == 3600
+
+
+def test_a_limit_lifts_once_the_series_has_passed_it():
+    data = hourly().assign(load=lambda d: d["load"].clip(upper=145))
+    model = fit(data, **(LOAD | {"horizon": 24}))
+    assert numbers(model.predict(data)).max() == 145
+    assert model.predict(data.assign(load=data["load"] + 50))["forecast"].max() > 180
+
+
+def test_a_temperature_may_fall_below_zero():
+    rng, hours = np.random.default_rng(0), np.arange(900)
+    temperature = 14 + 7 * np.sin(hours / 40) + rng.normal(0, 0.1, 900)
+    history = np.append(temperature, np.linspace(temperature[-1], 0.3, 40))
+    assert fit(temperature, horizon=6, season=1).predict(history)["forecast"].iloc[-1] < -0.3
+
+
+@pytest.fixture(scope="module")
+def load():
+    data = hourly(2000)
+    data["load"] = 30 * (data["load"] - 2 * data["temp"])
+    return data, fit(data[:1000], **LOAD)
+
+
+@pytest.mark.parametrize(("factor", "bad"), [(0, [-1]), (0.5, [-1]), (0, [-2]), (0, [-2, -1])])
+def test_a_bad_last_reading_is_named_and_does_not_carry_the_forecast(load, factor, bad):
+    data, model = load[0][:1000], load[1]
+    spoiled = data.copy()
+    spoiled.loc[data.index[bad], "load"] *= factor
+    clean, forecast = model.predict(data), model.predict(spoiled)
+    assert_allclose(forecast["forecast"], clean["forecast"], rtol=0.02)
+    assert not clean.attrs["warnings"]
+    assert f'"load" is {spoiled["load"].iloc[bad[0]]:g} at 2023-02-12' in str(forecast.attrs)
+
+
+def test_a_lasting_change_of_level_is_believed(load):
+    data, model = load[0][:1000].copy(), load[1]
+    data.loc[994:, "load"] += 3000
+    assert "out of line" not in str(model.predict(data).attrs)
+
+
+@pytest.mark.parametrize("change", ["noise", "calm", "growth"])
+def test_intervals_follow_the_recent_errors_and_the_level(load, change):
+    data, model = load[0].copy(), load[1]
+    later = data["load"][1000:]
+    shape = 30 * (100 + 20 * np.sin(2 * np.pi * data["time"].dt.hour[1000:] / 24))
+    data.loc[1000:, "load"] = {
+        "noise": shape + 4 * (later - shape),
+        "calm": shape + (later - shape) / 3,
+        "growth": later * np.linspace(1, 2, 1000),
+    }[change]
+    assert 0.72 < coverage(model.backtest(data, last=750)) < 0.88
+
+
+def test_backtest_predict_and_a_stream_adjust_intervals_alike(load):
+    data, model = load[0][:1400].copy(), load[1]
+    data.loc[1200:, "load"] += np.random.default_rng(1).normal(0, 100, 200)
+    stream = model.stream()
+    stream.step(data[:1393])
+    expected = numbers(model.predict(data[:1394]))
+    assert_allclose(numbers(model.backtest(data, last=6)), expected, rtol=1e-5)
+    assert_allclose(numbers(stream.step(data[1393:1394])), expected, rtol=1e-5)
+
+
+def test_closed_days_are_skipped_and_other_holidays_are_not():
+    shut = ["2022-12-26", "2023-04-07", "2023-07-04", "2023-09-04", "2023-11-23"]
+    days = pd.bdate_range("2022-12-01", "2024-10-10").difference(pd.to_datetime(shut))
+    data = pd.DataFrame({"time": days, "load": 50 + np.sin(np.arange(len(days)))})
+    model = fit(data[days < "2023-12-22"], **(LOAD | {"horizon": 3}), holidays="US")
+
+    def ahead(until):
+        return list(model.predict(data[days < until])["time"].dt.strftime("%m-%d"))
+
+    assert ahead("2023-12-22") == ["12-22", "12-26", "12-27"]
+    assert ahead("2024-03-28") == ["03-28", "04-01", "04-02"]  # Good Friday
+    assert ahead("2024-10-11") == ["10-11", "10-14", "10-15"]  # Columbus Day
+
+
+@pytest.mark.parametrize("known", [(), "offer"])
+def test_a_series_that_stopped_is_named_and_left_out(known):
+    data = shops({"a": 200, "b": 200, "gone": 200}).assign(offer=lambda d: d.index % 5)
+    data = data[(data["shop"] != "gone") | (data["time"] < "2023-10-01")]
+    forecast = fit(data, **SHOPS, known=known).predict(cut_at(data, "2023-12-24", ["sales"]))
+    assert set(forecast["shop"]) == {"a", "b"}
+    assert "stopped before the other series: shop=gone" in str(forecast.attrs)
+
+
+def test_series_from_different_times_are_each_forecast():
+    data = shops({"a": 100, "b": 100})
+    data.loc[data["shop"] == "a", "time"] -= pd.Timedelta(days=364)
+    assert set(fit(data, **SHOPS).predict(data)["shop"]) == {"a", "b"}
+
+
+@pytest.fixture(scope="module")
+def items():
+    """Each kind of item has its level, and shop s2 sells twice as much as s1."""
+    rng, time = np.random.default_rng(0), pd.date_range(end="2023-12-31", periods=60)
+    data = pd.MultiIndex.from_product([["s1", "s2"], range(20), time]).to_frame(
+        index=False, name=["shop", "item", "time"]
+    )
+    data["kind"] = np.where(data["item"] % 2, "large", "small")
+    level = np.where(data["kind"] == "large", 500, 40) * np.where(data["shop"] == "s2", 2, 1)
+    data["sales"] = level * rng.lognormal(0, 0.1, len(data))
+    return data, fit(data, **(SHOPS | {"id": "shop,item"}), static="shop,kind")
+
+
+@pytest.mark.parametrize("first", ["2023-12-01", "2024-01-01", "future"])
+def test_a_new_item_is_forecast_from_its_attributes(items, first, tmp_path):
+    data, model = items
+    model.save(tmp_path / "m.gw")
+    time = pd.date_range("2024-01-01" if first == "future" else first, "2024-01-07")
+    new = pd.DataFrame({"shop": "s2", "item": 99, "time": time, "kind": "large"})
+    given = {"data": data, "future": new} if first == "future" else {"data": pd.concat([data, new])}
+    table = gatewise.load(tmp_path / "m.gw").predict(**given)
+    own = table["item"].astype(int) == 99
+    assert list(table["time"][own]) == list(time[-7:])
+    assert_allclose(table["forecast"][own], 1000, rtol=0.25)
+    assert (table["q0.9"] > table["q0.1"])[own].all()
+    assert_allclose(numbers(table[~own]), numbers(model.predict(data)), rtol=1e-5)
+    assert "attributes alone: shop=s2, item=99" in str(table.attrs)
+
+
+def test_a_static_column_that_changes_is_refused(items):
+    data = items[0].assign(kind=lambda d: d["kind"].where(d.index != 5, "huge"))
+    with pytest.raises(GatewiseError, match='"kind" is both small and huge in shop=s1, item=0'):
+        fit(data, **(SHOPS | {"id": "shop,item"}), static="kind")
+
+
+def test_weights_decide_what_is_learned_and_are_not_needed_later():
+    data = hourly(1200)
+    spoiled = (data.index // 100 % 3 != 2) & (data.index < 1100)
+    data.loc[spoiled, "load"] -= 4 * (data["temp"][spoiled] - 15)
+    options = LOAD | {"known": "temp", "holdout": 48}
+    plain = fit(data, **options).evaluate(data)
+    weighted = fit(data.assign(trust=1.0 * ~spoiled), **options, weight="trust").evaluate(data)
+    assert weighted["mae"] < 0.5 * plain["mae"]
+
+
+def test_equal_weights_change_nothing():
+    data = hourly(300).assign(trust=1.0)
+    forecasts = (fit(data, **LOAD, weight=name).predict(data) for name in (None, "trust"))
+    assert_array_equal(*map(numbers, forecasts))
+
+
+@pytest.mark.parametrize(("value", "message"), [(-1, "holds -1"), (0, "is 0 on every")])
+def test_weights_that_leave_nothing_to_learn_are_refused(value, message):
+    with pytest.raises(GatewiseError, match=message):
+        fit(hourly(300).assign(trust=value), **LOAD, weight="trust")
