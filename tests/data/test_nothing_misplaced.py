@@ -133,3 +133,68 @@ def test_a_blank_line_in_one_column_is_a_gap(read):
     assert_array_equal(
         make_grid(read("y\n1.5\n2\n\n3\n\n"), ["y"]).columns["y"], [1.5, 2, np.nan, 3]
     )
+
+
+@pytest.mark.parametrize("quote", ["", '"'])  # a space before a quote takes the other splitter
+def test_a_row_of_empty_cells_is_a_gap_where_rows_have_no_keys(saved, quote):
+    path = saved(f"y,n\n,\n5, {quote}7{quote}\n\n,\n6,9\n,\n,\n")
+    assert_array_equal(read_table(path, keys=["none"]).numbers("y"), [np.nan, 5, np.nan, 6])
+    assert_array_equal(read_table(path, keys=["N"]).numbers("y"), [5, 6])
+
+
+def test_a_blank_line_under_the_header_of_one_column_is_a_row(read):
+    assert read("review\n\ngood\nbad\n").texts("review") == ["", "good", "bad"]
+    assert read("review\n\ngood\n\nbad\n").texts("review") == ["good", "bad"]
+
+
+@pytest.mark.parametrize("in_workbook", [False, True])
+def test_stored_numbers_keep_their_value_beside_decimal_commas(tmp_path, in_workbook):
+    source = pd.DataFrame({"a": [1.234, "2,5", "1.250", 7], "b": [1.234, 2.345, 3.456, 4.567]})
+    if in_workbook:
+        source.to_excel(tmp_path / "mixed.xlsx", index=False, startcol=1, startrow=2)
+        source = tmp_path / "mixed.xlsx"
+    table = read_table(source)
+    assert list(table.numbers("a")) == [1.234, 2.5, 1250, 7]
+    assert list(table.matrix(["a", "b"], pooled=True)[0]) == [1.234, 1.234]
+
+
+@pytest.mark.parametrize("mark", ["-", ""])
+def test_thirteen_periods_are_read_with_the_flag_that_is_suggested(mark):
+    times = [f"{year}{mark}{n:02}" for year in (2019, 2020) for n in range(1, 14)]
+    with pytest.raises(GatewiseError, match="--time-format period"):
+        series(times)
+    table, grid = series(times, time_format="period")
+    assert list(grid.clock.times(grid.steps())[12:14]) == ["2019-P13", "2020-P01"]
+    later = series(times[-3:], table.formats, grid.state())[1]
+    assert list(later.clock.times(later.steps())) == ["2020-P11", "2020-P12", "2020-P13"]
+
+
+def test_dates_as_text_in_an_unnamed_index_are_the_time():
+    times = span("2024-01-01", 5, "D")
+    grid = make_grid(read_table(pd.DataFrame({"y": 5.5}, times.astype(str))), ["y"])
+    assert list(grid.clock.times(grid.steps())) == list(times)
+
+
+@pytest.mark.parametrize("halves", [("오전", "오후"), ("上午", "下午")])
+def test_a_word_for_the_half_of_the_day_may_come_before_the_time(halves):
+    times = span("2024-01-01", 30, "h")
+    grid = series([f"{t:%Y-%m-%d} {halves[t.hour // 12]} {t:%I:%M}" for t in times])[1]
+    assert list(grid.clock.times(grid.steps())) == list(times)
+
+
+@pytest.mark.parametrize("captions", ["TS,RN,kW\n,,Avg", "Start date,Record,Mean power"])
+def test_captions_under_the_header_are_no_data(saved, captions):
+    rows = "".join(f"2024-01-0{day},{day},5.5\n" for day in range(1, 8))
+    assert len(read_table(saved(f"t,n,p\n{captions}\n{rows}"), names=["t", "p"])) == 7
+
+
+def test_the_advice_for_text_among_numbers_covers_every_such_cell():
+    with pytest.raises(GatewiseError, match='--missing "-1,ERR,off"'):
+        read_table({"y": ["5", "ERR", "off"]}, ReadSettings(missing="-1")).numbers("y")
+    with pytest.raises(GatewiseError, match="Leave only a number"):
+        read_table({"y": [f"{n} kWh" for n in range(9)]}).numbers("y")
+
+
+def test_the_empty_part_of_a_time_is_named(read):
+    with pytest.raises(GatewiseError, match='column "day", row 3: the time is empty'):
+        read_times(read("day,hour\n2024-01-01,0\n,1\n,2\n"), ["day", "hour"])

@@ -112,3 +112,26 @@ def test_a_forecast_continues_the_labels_of_periods(tmp_path):
     following = ["FY2022 Q1", "FY2022 Q2"]
     assert list(model.predict(frame)["time"]) == following
     assert list(model.stream().step(frame)["time"]) == following
+
+
+def test_an_empty_row_keeps_its_place(saved):
+    frame = pd.DataFrame({"a": RNG.normal(size=60), "y": RNG.integers(2, size=60)})
+    frame["review"] = RNG.choice(["good soup", "bad pie", "cold tea", "hot rice"], 60)
+    holed = frame.drop(index=[0, 7]).reindex(frame.index)
+    path = saved(holed.to_csv(index=False))
+    for model in (
+        gatewise.Classifier(label="y", inputs="a", **QUICK),
+        gatewise.Classifier(label="y", text="review", **QUICK),
+        gatewise.Forecaster(target="a", horizon=1, lookback=4, members=1, **QUICK),
+    ):
+        assert_same(model.fit(frame).predict(path), model.predict(holed))
+
+
+def test_rows_that_differ_only_in_their_label_are_no_repeats():
+    frame = pd.DataFrame({"t": range(60), "a": RNG.normal(size=60), "y": ["ok", "bad"] * 30})
+    model = gatewise.Classifier(label="y", time="t", **QUICK)
+    with pytest.raises(GatewiseError, match=r"row 60: .* with another answer"):
+        model.fit(pd.concat([frame, frame[:1].assign(y="bad")]))
+    model.fit(pd.concat([frame[:1].assign(y=None), frame]))
+    twins = model.evaluate(pd.concat([frame[:1].assign(y=None), frame]))
+    assert twins["log_loss"] == model.evaluate(frame)["log_loss"]

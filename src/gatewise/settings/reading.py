@@ -17,7 +17,9 @@ class ReadSettings(Settings):
         metavar="VALUES",
     )
     time_format: str | None = setting(
-        None, "How times are written: %d/%m/%Y, say, or epoch, excel or count.", metavar="FORMAT"
+        None,
+        "How times are written: %d/%m/%Y, say, or epoch, excel, period or count.",
+        metavar="FORMAT",
     )
     decimal: Literal["point", "comma"] | None = setting(None, "The decimal mark.")
     separator: str | None = setting(

@@ -61,7 +61,9 @@ def _table(
         table = label_text_table(read_lines(source, reading), str(source), reading)
         columns = ColumnSettings(label="label", text="text")
     else:
-        table = read_table(source, reading, names=[name for name, _ in _named(columns)])
+        names = [name for name, _ in _named(columns)]
+        keys = (*columns.id, *columns.time) if names and not columns.wide else None
+        table = read_table(source, reading, names=names, keys=keys)
     roles = _roles(table, columns)
     shown = [name for name in table.columns if name in roles or not columns.wide]
     shown = [name for i, name in enumerate(shown) if i < _MOST_COLUMNS or name in roles]

@@ -124,6 +124,8 @@ def split_clock(cells: pa.Array) -> tuple[pa.Array, pa.Array]:
     """The date in each cell, and the clock time, which is "" where there is none."""
     if not pc.all(pc.string_is_ascii(cells)).as_py():
         cells = pc.utf8_normalize(cells, "NFKC")
+        for half, words in (("am", "오전|上午|午前"), ("pm", "오후|下午|午後")):
+            cells = pc.replace_substring_regex(cells, rf"(?:{words}) ?([\d:]+)", rf"\1 {half}")
     parts = pc.extract_regex(cells, f"(?i){_DATE_AND_CLOCK}")
     dates = pc.coalesce(pc.struct_field(parts, "date"), cells)
     return dates, pc.struct_field(parts, "clock").fill_null("")

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import islice, zip_longest
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from gatewise.data.limits import LIMITS, check_limit
@@ -188,6 +189,9 @@ def _split_block(text: str, separator: str, width: int) -> pa.Table | None:
         return None
     # Arrow lets a stray quote run on over line ends, and says nothing.
     whole = len(table) == text.count("\n") + (not text.endswith("\n")) and text.count('"') % 2 == 0
+    if whole and ("\n\n" in text or text.startswith("\n")):  # a blank line has no cells
+        written = pa.array([line != "" for line in text.split("\n")[: len(table)]])
+        table = pa.table([pc.if_else(written, cells, None) for cells in table.columns], names)
     return table if whole else None
 
 

@@ -12,7 +12,7 @@ HEAD_ROWS = 200
 Kinds = dict[int, str]  # for each column that holds numbers, dates or clock times, which it is
 
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|-+|.{0,5}[°%/²³].{0,8}|units?|[kmg]?(w|wh|va|var|v|a|hz|pa|g|m|s|l)|[cfkth]"
+    r"[(\[].*[)\]]|-[-+]*|.{0,5}[°%/²³].{0,8}|units?|[kmg]?(w|wh|va|var|v|a|hz|pa|g|m|s|l)|[cfkth]"
     r"|hpa|m?bar|psi|rpm|ppm|pcs|deg ?[cf]?|usd|eur|gbp|utc|[$€£]",
     re.IGNORECASE,
 )
@@ -27,12 +27,14 @@ class Hints:
         header: Whether a row names the columns, if the user said.
         trained_without_header: No row of the model's training file did.
         keep_totals: Each row is an example to predict, so none is dropped as a total.
+        keys: The id and time columns. See `read_table`.
     """
 
     names: Collection[str] = ()
     header: bool | None = None
     trained_without_header: bool = False
     keep_totals: bool = False
+    keys: Collection[str] | None = None
 
     def count_names(self, row: Row) -> int:
         """How many of the names a row holds. One of several may be chance, and counts as none."""
@@ -72,10 +74,12 @@ def find_header(rows: list[Row], hints: Hints) -> Header:
         full = [i for i in above if hints.header is False and _used_width(rows[i]) >= width]
         start = min([first if named is None else named, *gaps, *full])
         return Header(None, start, sum(index < start for index in filled), kinds)
-    # Rows between the header and the first clean row are data, unless they give units.
+    # Rows between the header and the first clean row are data, unless they describe the columns.
     start = named + 1
-    while start < first and (not any(rows[start]) or _gives_units(rows[start], kinds)):
-        start += 1
+    for index in (index for index in above if index > named):
+        if not _describes_columns(rows[index], kinds, follows_one=start > named + 1):
+            break
+        start = index + 1
     return Header(rows[named], start, sum(index < start for index in filled) - 1, kinds)
 
 
@@ -161,8 +165,11 @@ def _is_units(row: Row) -> bool:
     return 2 * units > len(cells) and all(kind_of(cell) in ("word", "blank") for cell in cells)
 
 
-def _gives_units(row: Row, kinds: Kinds) -> bool:
-    """Whether a row has units where values belong. "A,kg," is a row of data that lacks one."""
+def _describes_columns(row: Row, kinds: Kinds, follows_one: bool) -> bool:
+    """Whether a row has units or captions where values belong. "A,kg," is data that lacks one."""
+    values, words = _agreement(row, kinds)
+    if "date" in kinds.values() and not values and words >= (1 if follows_one else 2):
+        return True
     in_place_of_values = (row[i] for i in kinds if i < len(row) and row[i] != "-")
     return _is_units(row) and any(kind_of(cell) == "word" for cell in in_place_of_values)
 

@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import islice
@@ -15,7 +16,15 @@ import pyarrow.compute as pc
 from gatewise.arrays import Flags, Ints
 from gatewise.data.formulas import unescape
 from gatewise.data.limits import check_limit
-from gatewise.data.reading.cells import Row, as_flags, cell_text, distinct_names, text_series
+from gatewise.data.reading.cells import (
+    Row,
+    as_flags,
+    cell_text,
+    distinct_names,
+    kind_of,
+    name_key,
+    text_series,
+)
 from gatewise.data.reading.delimited import records, split, to_columns
 from gatewise.data.reading.footer import find_footer
 from gatewise.data.reading.header import HEAD_ROWS, Header, Hints, find_header
@@ -32,6 +41,7 @@ class Sheet:
     rows: Ints
     format: dict[str, str | bool] = field(default_factory=dict)
     date_index: str | None = None
+    places: Sequence[int] = ()  # each column's place in the file
 
 
 def from_text(text: str, separator: str, name: str, hints: Hints) -> Sheet:
@@ -86,16 +96,30 @@ def from_workbook(
         load = partial(book.get_sheet_by_name, load_merged_cells=False)
         chosen = max(map(load, titles), key=merit)
         check_limit("cells", chosen.height * chosen.width, name)
-        rows = _cell_texts(chosen.to_python(False))
+        typed = chosen.to_python(False)
     except (CalamineError, zipfile.BadZipFile) as why:
         raise GatewiseError(f"{name} is not a readable workbook: {why}. Save it again.") from None
     if len(titles) > 1:
         note(f"Read {quoted(chosen.name)}, one of {len(titles)} sheets (see --sheet).")
-    rows = [row[chosen.start[1] :] for row in rows] if chosen.start else []
+    typed = [row[chosen.start[1] :] for row in typed] if chosen.start else []
+    rows = _cell_texts(typed)
     header = find_header(_head(rows[:HEAD_ROWS], name), hints)
     sheet = _to_sheet(to_columns(iter(rows[header.start :]), name), header, name, hints)
     sheet.format["sheet"] = chosen.name
+    _restore_numbers(sheet, [typed[row - 1] for row in sheet.rows])
     return sheet
+
+
+def _restore_numbers(sheet: Sheet, typed: list[list[Any]]) -> None:
+    """Beside numbers typed as text, such as "2,5", a stored 1.234 must not be read as text too."""
+    texts = (cell for row in typed for cell in row if isinstance(cell, str))
+    if not any(kind_of(cell) == "number" for cell in texts if "," in cell or "." in cell):
+        return
+    for name, place in zip(sheet.columns, sheet.places, strict=True):
+        stored = pd.Series([row[place] for row in typed], dtype=object)
+        fractions = stored.map(lambda cell: isinstance(cell, float) and not cell.is_integer())
+        if fractions.any():
+            sheet.columns[name] = stored.where(fractions, sheet.columns[name])
 
 
 def _cell_texts(rows: list[list[Any]]) -> list[Row]:
@@ -118,10 +142,13 @@ def _to_sheet(columns: list[pa.Array], header: Header, name: str, hints: Hints) 
         filled = as_flags(pc.not_equal(columns[i], ""))
         used.append(filled.any())
         keep |= filled
-    if len(columns) == 1:
-        keep = _rows_of_one_column(keep | as_flags(pc.is_valid(columns[0])))
     if keep.any():
+        empty = ~keep
         _drop_other_rows(columns, keep, header, hints)
+        keep |= empty & _holds_a_place(columns, keep, header, hints)
+        if dropped := np.count_nonzero(empty & ~keep):
+            inside = (empty & ~keep)[keep.argmax() : len(keep) - keep[::-1].argmax()].any()
+            (warn if inside else note)(f"Dropped {counted(dropped, 'empty row')}.")
     if not keep.any():
         raise GatewiseError(f"{name} has a header and no rows of data. Check the export.")
     rows = np.flatnonzero(keep) + header.start + 1
@@ -136,23 +163,26 @@ def _to_sheet(columns: list[pa.Array], header: Header, name: str, hints: Hints) 
     wanted = [bool(name) or (i < len(used) and used[i]) for i, name in enumerate(names)]
     named = zip(distinct_names(names), columns, wanted, strict=True)
     found = {name: text_series(cells) for name, cells, is_wanted in named if is_wanted}
-    return Sheet(found, rows, {"header": header.names is not None})
+    places = np.flatnonzero(wanted).tolist()
+    return Sheet(found, rows, {"header": header.names is not None}, places=places)
 
 
-def _rows_of_one_column(written: Flags) -> Flags:
-    """A spreadsheet saves an empty cell as a blank line. It is a row, unless every row has one."""
-    rows = np.flatnonzero(written)
-    if len(rows) < 2 or (np.diff(rows) > 1).all():
-        return written
-    lines = np.arange(len(written))
-    return (lines >= rows[0]) & (lines <= rows[-1])
+def _holds_a_place(columns: list[pa.Array], filled: Flags, header: Header, hints: Hints) -> Flags:
+    """Where an empty row is a gap or an empty example, and not the file's layout."""
+    rows = np.flatnonzero(filled)
+    before_last = np.arange(len(filled)) < rows.max(initial=0)
+    if len(columns) == 1:
+        # A spreadsheet saves an empty cell as a blank line. It is a row, unless every row has one.
+        written = as_flags(pc.is_valid(columns[0]))
+        return written | (before_last & (np.diff(np.flatnonzero(written)) == 1).any())
+    names = set(map(name_key, distinct_names(header.names or [""] * len(columns))))
+    if hints.keys is None or names.intersection(map(name_key, hints.keys)):
+        return np.zeros_like(filled)
+    return before_last & as_flags(pc.is_valid(columns[1]))
 
 
 def _drop_other_rows(columns: list[pa.Array], keep: Flags, header: Header, hints: Hints) -> None:
     """Clear `keep` for the rows that are no data, and report each kind."""
-    if blank := np.count_nonzero(~keep):
-        inside = not np.trim_zeros(keep).all()  # with no time column, it may have been a step
-        (warn if inside else note)(f"Dropped {counted(blank, 'empty row')}.")
     if header.skipped:
         note(f"Skipped {counted(header.skipped, 'row')} of titles or units above the data.")
     if header.names and header.kinds:

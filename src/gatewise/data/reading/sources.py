@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -23,6 +24,7 @@ from gatewise.wording import quoted
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _CONSTANTS = {"Infinity": "inf", "-Infinity": "-inf"}  # and NaN is a missing value
+_DATE_TEXT = re.compile(r"(19|20)\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.](19|20)\d\d")
 _REMEMBERED = ("separator", "sheet", "time_format", "decimal")
 
 
@@ -33,6 +35,7 @@ def read_table(
     *,
     names: Collection[str] = (),
     keep_totals: bool = False,
+    keys: Collection[str] | None = None,
 ) -> Table:
     """Read a file, a DataFrame, a Series, a dict of columns or an array.
 
@@ -43,13 +46,15 @@ def read_table(
             leaves ambiguous.
         names: Columns that the table should have. They show its sheet, separator and header.
         keep_totals: Each row is an example to predict, so none is dropped as a total.
+        keys: The id and time columns. In a file with none of them, a row is known only by its
+            place, so a row of empty cells stays. None drops such rows from any file.
     """
     if isinstance(source, Table):
         return source
     reading = reading or ReadSettings()
     given = {name: getattr(reading, name) for name in _REMEMBERED if getattr(reading, name)}
     formats = {**(formats or {}), **given}
-    hints = Hints(names, reading.header, formats.get("header") == "no", keep_totals)
+    hints = Hints(names, reading.header, formats.get("header") == "no", keep_totals, keys)
     with collect() as notes:
         if isinstance(source, str | os.PathLike):
             name, sheet = str(source), _read_file(source, reading, formats, hints)
@@ -166,7 +171,9 @@ def _from_frame(frame: pd.DataFrame, name: str, first_row: int) -> Sheet:
     for level in reversed(range(frame.index.nlevels)):
         index = frame.index.get_level_values(level)
         label = index.name
-        if index.inferred_type in ("datetime64", "datetime", "date", "period"):
+        # Dates as text get a name too, or no option could ask for them.
+        texts = label is None and all(_DATE_TEXT.match(str(entry)) for entry in index[:20])
+        if texts or index.inferred_type in ("datetime64", "datetime", "date", "period"):
             unnamed = "index" if "time" in labels else "time"
             label = date_index = unnamed if label is None else str(label)
         if label is not None and str(label) not in labels:

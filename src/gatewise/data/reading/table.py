@@ -4,7 +4,9 @@ import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import cached_property
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -169,7 +171,11 @@ class Table:
                 stores_numbers = self.format.get("type") in ("workbook", "JSON Lines")
                 if stores_numbers and numbers.evident_mark(text[:2000]) == "point":
                     given = None  # --decimal is for the columns that are stored as text
+                if mixed := any(cells.dtype != TEXT for cells in columns):
+                    stored = np.concatenate([_stored_numbers(cells) for cells in columns])
+                    text = pc.if_else(np.isnan(stored), text, None)
                 values, mark = numbers.parse(text, self._gaps, given, self._likely_mark)
+                values = np.where(np.isnan(stored), values, stored) if mixed else values
                 self.formats.update({"decimal": mark} if mark else {})
             if (marked := np.isin(values, self._gaps.values)).any():
                 values = np.where(marked, np.nan, values)
@@ -228,8 +234,16 @@ class Table:
             value = quoted(cell_text(self.column(names[column]).iloc[position]))
             others = int(bad.cells.sum()) - 1
             more = f" The same goes for {counted(others, 'more cell')}." if others else ""
-            fix = bad.fix or f"Correct it, or pass --missing {value} to read it as a gap."
+            fix = bad.fix or self._fix_for(pc.unique(self._end_to_end(names).filter(bad.cells)))
             raise self.error(names[column], position, f"{value} {bad.fault}.{more} {fix}") from None
+
+    def _fix_for(self, texts: pa.Array) -> str:
+        """What to do about the distinct texts that are no numbers. A few may stand for gaps."""
+        words = texts[:5].to_pylist()
+        if len(words) > 4 or any("," in word for word in words):
+            return "Leave only a number in each cell, with the same decimal mark in all."
+        gaps = quoted(",".join([*self.reading.missing, *words]))
+        return f"Correct it, or pass --missing {gaps} to read it as a gap."
 
     def _likely_mark(self, cells: pa.Array) -> str | None:
         """The decimal mark of a column such as "1.250" or "1,250", or None if it is in doubt."""
@@ -289,6 +303,11 @@ class Table:
 
 def _is_numeric(cells: pd.Series) -> bool:
     return cells.dtype.kind in "biuf"
+
+
+def _stored_numbers(cells: pd.Series) -> Floats:
+    """The cells that are numbers already, and so have no decimal mark to find. Others are NaN."""
+    return np.array([c if isinstance(c, Real | Decimal) else np.nan for c in cells], np.float64)
 
 
 def _kind_of_texts(texts: pa.Array) -> str:

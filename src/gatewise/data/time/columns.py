@@ -195,6 +195,10 @@ def _from_one_column(table: Table, name: str) -> Times:
         return _from_datetimes(pd.DatetimeIndex(cells))
     if cells.dtype.kind == "m":
         return Times(np.array(cells.dt.total_seconds(), dtype=np.float64), "count")
+    if table.formats.get("time_format") == "period":
+        marked = pc.replace_substring_regex(table.strings(name), r"^(\d{4})\W?(\d\d?)$", r"\1-P\2")
+        table = replace(table, reading=replace(table.reading, time_format=None))
+        return parse_text(table, [name], marked)
     form = table.reading.time_format
     if form in ("count", "epoch", "excel"):
         return _from_numbers(table, name)

@@ -30,10 +30,15 @@ def refuse_times(
         return
     position, count = int(bad.argmax()), int(bad.sum())
     more = f" The same goes for {counted(count - 1, 'more row')}." if count > 1 else ""
-    if not (text := _as_typed(table, names, position)):
+    if empty := [name for name in names if not _as_typed(table, [name], position)]:
         raise table.error(
-            names[0], position, f"the time is empty.{more} Fill it in or drop the row."
+            empty[0], position, f"the time is empty.{more} Fill it in or drop the row."
         )
+    text = _as_typed(table, names, position)
+    if not fault and not re.search(r"\d", text):
+        fix = "Correct it or drop the row."
+    elif not fault and re.fullmatch(r"\d{4}\W?13", text):
+        fix = "If a year has 13 periods, pass --time-format period. If not, correct it."
     if not fault and table.reading.time_format:
         fault = f"does not fit --time-format {quoted(table.reading.time_format)}"
     if not fault and count < len(bad):

@@ -87,8 +87,9 @@ class TextReader(Stored):
                 table = label_text_table(lines, name_of(data), reading, classes, also_words)
                 columns = dict(zip((self.label, self.text), table.cells.values(), strict=True))
                 return replace(table, cells=columns)
-        names = (self.text, self.label) if classes is None else (self.text,)
-        return read_table(data, reading, self.formats, names=names, keep_totals=classes is not None)
+        if classes is None:
+            return read_table(data, reading, self.formats, names=(self.text, self.label))
+        return read_table(data, reading, self.formats, names=[self.text], keep_totals=True, keys=())
 
     def texts(self, table: Table, y: Any, labels: bool) -> Texts:
         cuts: list[int] = []

@@ -39,7 +39,8 @@ class SeriesSource:
         # The weights serve training alone, so later files need not hold them.
         weight = tuple(name for name in [roles.weight] if name and name not in named)
         names = (*roles.time, *roles.id, *named, *weight, *(() if roles.wide else roles.target))
-        table = read_table(data, settings.reading, names=names)
+        keys = None if roles.wide else (*roles.time, *roles.id)
+        table = read_table(data, settings.reading, names=names, keys=keys)
         roles = replace(roles, time=time_columns(table, roles.time, roles.wide))
         targets = roles.target or _only_column(table, roles)
         others = tuple(name for name in dict.fromkeys(named) if name not in targets)
@@ -60,7 +61,9 @@ class SeriesSource:
 
     def table(self, data: Any, **reading: Any) -> Table:
         names = (*self.time, *self.id, *self.others, *(() if self.wide else self.targets))
-        return read_table(data, replace(self.reading, **reading), self.formats, names=names)
+        keys = None if self.wide else (*self.time, *self.id)
+        settings = replace(self.reading, **reading)
+        return read_table(data, settings, self.formats, names=names, keys=keys)
 
     def read(self, data: Any, **reading: Any) -> Grid:
         """The grid of a later file. Series with no value of the target are left out."""

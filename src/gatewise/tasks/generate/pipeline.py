@@ -157,7 +157,7 @@ class GeneratePipeline(Pipeline):
         if self._is_plain(data):
             return read_lines(data, ReadSettings(**reading))
         column = self.column or "text"
-        table = read_table(data, ReadSettings(**reading), names=[column], keep_totals=True)
+        table = read_table(data, ReadSettings(**reading), names=[column], keep_totals=True, keys=())
         return table.texts(column)
 
     def _is_plain(self, data: Any) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Floats, Ints, offsets_of, run_containing
+from gatewise.data import Table
 from gatewise.errors import GatewiseError
 from gatewise.tasks.shared.sensors.recordings import Recordings
 
@@ -61,10 +62,25 @@ def spread_answers(y: Any, recordings: Recordings) -> pd.Series:
         cut = zip(y, recordings.lengths, strict=True)
         return pd.Series(np.concatenate([answers[:length] for answers, length in cut]))
     if table is not None and len(y) == len(table):
-        return pd.Series(y).iloc[recordings.rows].reset_index(drop=True)
+        return _answers_of_rows(pd.Series(y).reset_index(drop=True), recordings, table)
     if len(y) != len(recordings):
         raise GatewiseError(f"y has {len(y):,} values, for {len(recordings):,} sequences.")
     return pd.Series(y).iloc[recordings.owners].reset_index(drop=True)
+
+
+def _answers_of_rows(y: pd.Series, recordings: Recordings, table: Table) -> pd.Series:
+    """Rows that were merged into one step must agree in their answer, where they give one."""
+    steps = recordings.step_of_row
+    if steps is None or len(recordings.rows) == len(y):
+        return y.iloc[recordings.rows].reset_index(drop=True)
+    if (differs := y.notna() & (y != y.groupby(steps).transform("first"))).any():
+        raise table.error(
+            None,
+            int(differs.argmax()),
+            "an earlier row has the same time and inputs, with another answer. Correct one or, if "
+            "both are steps, train with --time none, which takes the rows as they come.",
+        )
+    return y.groupby(steps).first()
 
 
 def shaped_like(data: Any, values: Any, recordings: Recordings) -> Any:

@@ -72,7 +72,10 @@ class SensorColumns(Stored):
         else:
             inputs = (*self.numbers, *self.categories) if self.layout == "long" else ()
             names = (*self.id, *self.time, *inputs)
-            table = read_table(data, settings, self.formats, names=names, keep_totals=not answers)
+            keys = None if answers and self.layout == "wide" else (*self.id, *self.time)
+            table = read_table(
+                data, settings, self.formats, names=names, keep_totals=not answers, keys=keys
+            )
             recordings = self._from_table(self._renumbered(table))
         return replace(recordings, answers=self._answers(recordings, y)) if answers else recordings
 

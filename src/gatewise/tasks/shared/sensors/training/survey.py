@@ -42,7 +42,8 @@ def survey(
         ), data
 
     names = (*asked.id, *asked.time, *asked.inputs, *filter(None, [roles.answer, also_used]))
-    table = read_table(data, settings.reading, names=names)
+    keys = None if asked.wide else (*asked.id, *asked.time)
+    table = read_table(data, settings.reading, names=names, keys=keys)
     # With y and no id, a table is what scikit-learn means by X: one example a row.
     wide = asked.wide or (y is not None and not (asked.id or asked.time or asked.per_step))
     downtime = settings.preparation.downtime
@@ -172,4 +173,5 @@ def _why_useless(table: Table, name: str) -> str | None:
     if (steps == 0).all():
         return "constant"
     # In a file sorted by label, a row counter would give the label away.
+    steps = np.diff(values[~np.isnan(values)])
     return ROW_COUNTER if len(steps) > 2 and steps[0] > 0 and (steps == steps[0]).all() else None
