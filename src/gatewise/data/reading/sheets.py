@@ -163,7 +163,7 @@ def _to_sheet(columns: list[pa.Array], header: Header, name: str, hints: Hints) 
     wanted = [bool(name) or (i < len(used) and used[i]) for i, name in enumerate(names)]
     named = zip(distinct_names(names), columns, wanted, strict=True)
     found = {name: text_series(cells) for name, cells, is_wanted in named if is_wanted}
-    places = np.flatnonzero(wanted).tolist()
+    places = [i for i, is_wanted in enumerate(wanted) if is_wanted]
     return Sheet(found, rows, {"header": header.names is not None}, places=places)
 
 
