@@ -1,65 +1,114 @@
-"""Test scores of `train classify` and `train regress` with their defaults, on four public sets."""
+"""Test scores of `train classify` and `train regress` with their defaults, beside their peers'."""
 
 import json
+import statistics
 import tempfile
 from functools import partial
 from pathlib import Path
 
-from harness import DATA, Results, gatewise, parser, spread, table
+import numpy as np
+import pandas as pd
+from harness import DATA, Results, gatewise, parser, run, spread, table
+from sequences import SETS
+from sklearn.ensemble import RandomForestClassifier
 
-ENGINES = DATA / "cmapss_fd001"
-# Name -> the arguments of train, those of evaluate, and the metrics to show.
-CASES = {
-    "japanese_vowels": (
-        ["classify", DATA / "japanese_vowels/JapaneseVowels_TRAIN.ts"],
-        [DATA / "japanese_vowels/JapaneseVowels_TEST.ts"],
-        ["accuracy"],
-    ),
-    "ecg200": (
-        ["classify", DATA / "ecg200/ECG200_TRAIN", "--label", 1, "--wide"],
-        [DATA / "ecg200/ECG200_TEST"],
-        ["accuracy"],
-    ),
-    "acsf1": (
-        ["classify", DATA / "acsf1/ACSF1_TRAIN.ts"],
-        [DATA / "acsf1/ACSF1_TEST.ts"],
-        ["accuracy"],
-    ),
-    "cmapss_fd001": (
-        ["regress", ENGINES / "train_FD001.txt", "--id", 1, "--time", 2, "--remaining-life", 125],
-        [ENGINES / "test_FD001.txt", "--truth", ENGINES / "RUL_FD001.txt"],
-        ["rmse", "rmse_uncapped", "coverage"],
-    ),
+from gatewise import load
+
+# Name -> the files, with {} for TRAIN or TEST, and then any flags.
+PUBLIC = {
+    "ArrowHead": ["ucr/ArrowHead_{}.ts"],
+    "GunPoint": ["ucr/GunPoint_{}.ts"],
+    "ItalyPowerDemand": ["ucr/ItalyPowerDemand_{}.ts"],
+    "ACSF1": ["acsf1/ACSF1_{}.ts"],
+    "ECG200": ["ecg200/ECG200_{}", "--label", 1, "--wide"],
+    "JapaneseVowels": ["japanese_vowels/JapaneseVowels_{}.ts"],
 }
-PERCENTAGES = ("accuracy", "coverage")
+ENGINES = DATA / "cmapss_fd001"
 
 
-def measure(name, seed):
-    train, evaluate, _ = CASES[name]
+def files(name, seed, folder):
+    """The training file, the test file and the flags that read them."""
+    if name in PUBLIC:
+        pattern, *flags = PUBLIC[name]
+        return DATA / pattern.format("TRAIN"), DATA / pattern.format("TEST"), flags
+    rng, paths = np.random.default_rng(seed), [folder / "train.csv", folder / "test.csv"]
+    for path, training in zip(paths, (True, False), strict=True):
+        examples = enumerate(zip(*SETS[name](rng, training), strict=True))
+        runs = [pd.DataFrame(x).add_prefix("x").assign(run=n, label=y) for n, (x, y) in examples]
+        pd.concat(runs).to_csv(path, index=False)
+    return *paths, ["--id", "run", "--label", "label"]
+
+
+def classify(name, seed, peer_python):
+    with tempfile.TemporaryDirectory() as made:
+        folder = Path(made)
+        train, test, flags = files(name, seed, folder)
+        cost = gatewise("train", "classify", train, *flags, "--seed", seed, "-o", folder / "m.gw")
+        model = load(folder / "m.gw")
+        report = model.evaluate(test)
+        scores = {"gatewise": report["accuracy"], "calibration error": report["calibration_error"]}
+        for part, share in (("filters alone", 1), ("recurrent alone", 0)):
+            model.network.share.fill_(share)
+            scores[part] = model.score(test)
+        return cost | {"scores": scores | peers(model, train, test, seed, peer_python, folder)}
+
+
+def peers(model, train, test, seed, python, folder):
+    """They get the raw values as (sequences, channels, steps), with zeros after a short one."""
+    parts = {"train": train, "test": test}
+    read = {name: model.pipeline.read(file, answers=True) for name, file in parts.items()}
+    longest, arrays = max(each.lengths.max() for each in read.values()), {}
+    for name, each in read.items():
+        runs = np.split(each.inputs.to_numpy(), each.offsets[1:-1])
+        arrays[name] = np.stack([np.pad(x, ((0, longest - len(x)), (0, 0))).T for x in runs])
+        arrays[f"{name}_labels"] = each.answers_for(per_step=False).to_numpy(str)
+    x, new = (arrays[name].reshape(len(arrays[name]), -1) for name in parts)
+    forest = RandomForestClassifier(random_state=seed).fit(x, arrays["train_labels"])
+    scores = {"random forest": forest.score(new, arrays["test_labels"])}
+    if python:
+        np.savez(folder / "arrays.npz", **arrays)
+        script = Path(__file__).with_name("minirocket.py")
+        scores["MiniRocket"] = float(run([python, script, folder / "arrays.npz", seed])["stdout"])
+    return scores
+
+
+def remaining_life(seed):
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model.gw")
-        cost = gatewise("train", *train, "--seed", seed, "-o", model)
-        report = json.loads(gatewise("evaluate", model, *evaluate, "--json")["stdout"])
-    baseline = next(iter(report["baselines"].values()))
-    return {**cost, "metrics": report["metrics"], "baseline": baseline}
+        flags = ["--id", 1, "--time", 2, "--remaining-life", 125, "--seed", seed, "-o", model]
+        cost = gatewise("train", "regress", ENGINES / "train_FD001.txt", *flags)
+        test = [ENGINES / "test_FD001.txt", "--truth", ENGINES / "RUL_FD001.txt"]
+        return cost | json.loads(gatewise("evaluate", model, *test, "--json")["stdout"])
 
 
-def rows(name, runs):
-    cost = [f"{max(run[key] for run in runs):.0f}" for key in ("seconds", "peak_mb")]
-    for metric in CASES[name][2]:
-        scale = 100 if metric in PERCENTAGES else 1
-        baseline = runs[0]["baseline"].get(metric)
-        scores = spread([run["metrics"][metric] * scale for run in runs])
-        yield [name, metric, scores, "" if baseline is None else f"{baseline * scale:.1f}", *cost]
+def slowest(runs):
+    return f"{max(each['cpu_seconds'] for each in runs):.0f}"
 
 
 def main():
-    arguments = parser(__doc__, CASES).parse_args()
-    results, lines = Results("sensors", arguments.fresh), []
+    options = parser(__doc__, [*PUBLIC, *SETS, "cmapss_fd001"])
+    options.add_argument("--aeon", metavar="PYTHON", help="an interpreter that has aeon")
+    arguments = options.parse_args()
+    results, runs = Results("sensors", arguments.fresh), {}
     for name in arguments.cases:
-        runs = [results.get(f"{name}-{s}", partial(measure, name, s)) for s in arguments.seeds]
-        lines += rows(name, runs)
-    print(table(["Set", "Metric", "Mean (range)", "Baseline", "Slowest, s", "Peak MB"], lines))
+        classifying = partial(classify, name, peer_python=arguments.aeon)
+        measure = remaining_life if name == "cmapss_fd001" else classifying
+        runs[name] = [results.get(f"{name}-{s}", partial(measure, s)) for s in arguments.seeds]
+
+    if engines := runs.pop("cmapss_fd001", None):
+        for metric in ("rmse", "rmse_uncapped", "coverage"):
+            print(f"C-MAPSS {metric}: {spread([each['metrics'][metric] for each in engines], 2)}")
+        print(f"C-MAPSS CPU seconds: {slowest(engines)}\n")
+    lines, means = [], {}
+    for name, seeds in runs.items():
+        scores = 100 * pd.DataFrame([each["scores"] for each in seeds])
+        means[name], others = scores.mean(), scores.mean()[1:].map("{:.1f}".format)
+        lines.append([name, spread(scores["gatewise"].tolist()), *others, slowest(seeds)])
+    if public := [means[name] for name in PUBLIC if name in means]:
+        mean = [f"{statistics.fmean(column):.1f}" for column in zip(*public, strict=True)]
+        lines.append(["Mean of the public sets", *mean, ""])
+    if lines:
+        print(table(["Set", *scores, "CPU seconds"], lines))
 
 
 if __name__ == "__main__":

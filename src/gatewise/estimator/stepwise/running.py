@@ -59,4 +59,5 @@ class _RunningPool(nn.Module):
 
 
 # For each kind of module, its running form. That is called with the same arguments.
+# A task's own module gives its form from a method, `running_form`.
 RUNNING_FORMS: dict[type[nn.Module], Callable[[Any], nn.Module]] = {Pool: _RunningPool}

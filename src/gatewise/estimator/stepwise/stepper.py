@@ -44,6 +44,8 @@ class Stepper:
             for name, child in list(parent.named_children()):
                 if type(child) in RUNNING_FORMS:
                     setattr(parent, name, RUNNING_FORMS[type(child)](child))
+                elif callable(running_form := getattr(child, "running_form", None)):
+                    setattr(parent, name, running_form())
         self._names = {module: name for name, module in self.network.named_modules()}
         # Such a layer would start afresh in every call, since it is given no state.
         self._own_start = {m for m in self._names if isinstance(m, Recurrent) and m.has_own_start}

@@ -54,7 +54,11 @@ class ClassifyPipeline(Pipeline):
 
 @dataclass(frozen=True, kw_only=True)
 class SensorClassifyPipeline(SensorPipeline, ClassifyPipeline):
+    """`span` is the usual length of what the network reads, which sets its filters' scales."""
+
     name: ClassVar[str] = "classify-sensors"
+
+    span: int = 0
 
     def labels_of(self, examples: Recordings) -> pd.Series:
         return examples.answers_for(self.signals.framing.per_step)

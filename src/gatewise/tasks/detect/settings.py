@@ -48,6 +48,6 @@ class DetectSettings(SensorSettings):
 
     unused: ClassVar[tuple[str, ...]] = tuple(
         "wide trust events per_step difference log whiten affine clamp segment change_lag crop "
-        "window stride padding noise bidirectional pool refit".split()
+        "filters window stride padding noise bidirectional pool refit".split()
     )
     example: ClassVar[str] = "pumps.csv --id pump --time second"

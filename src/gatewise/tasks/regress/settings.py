@@ -56,6 +56,7 @@ class RegressSettings(SensorSettings):
 
     targets: TargetSettings
 
+    unused: ClassVar[tuple[str, ...]] = ("filters",)
     example: ClassVar[str] = "engines.csv --remaining-life 125 --id engine --time cycle"
 
 

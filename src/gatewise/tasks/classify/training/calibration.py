@@ -18,6 +18,7 @@ from gatewise.tasks.classify.classes import Classes
 EVIDENCE_SPREAD, SHARES_SPREAD = 1.0, 0.3
 # Above 0, so that the order of the examples survives.
 SMALLEST_FACTOR = 0.02
+USUAL_SHARE, SHARE_SPREAD = 0.85, 0.15
 # A validation set of this size is believed half way.
 EXAMPLES_FOR_EQUAL_SAY = 30
 
@@ -32,14 +33,35 @@ def calibrated(classes: Classes, logits: Floats, codes: Ints) -> Classes:
     return _with_factors(classes, *factors(classes, [logits], codes))
 
 
-def factors(classes: Classes, networks: Sequence[Floats], codes: Ints) -> Floats:
-    """A factor for the evidence in each of several logits, and a last one for the shares."""
+def factors(
+    classes: Classes,
+    networks: Sequence[Floats],
+    codes: Ints,
+    usual: Sequence[float] = (),
+    spread: float = EVIDENCE_SPREAD,
+) -> Floats:
+    """A factor for the evidence in each of several logits, and a last one for the shares.
+
+    They are expected to lie within about `spread` of `usual`, or else of equal parts.
+    """
     rows = sample_of(np.arange(len(codes)), len(classes))
     counts = np.bincount(codes[rows], minlength=len(classes))
     # Validation data may have other shares than training data, or lack some classes.
     weights = classes.shares / counts.clip(min=1)
     targets = np.diag(weights * len(rows) / (weights @ counts))[codes[rows]]
-    return _fitted(classes, [logits[rows] for logits in networks], targets, counts > 0)
+    return _fitted(
+        classes, [logits[rows] for logits in networks], targets, counts > 0, usual, spread
+    )
+
+
+def share_in_blend(classes: Classes, first: Floats, second: Floats, codes: Ints) -> float:
+    """How much of a blend of two models' logits should be the second's.
+
+    It starts from `USUAL_SHARE`, and a handful of examples moves it little.
+    """
+    usual = [1 - USUAL_SHARE, USUAL_SHARE]
+    own, theirs, _ = factors(classes, [first, second], codes, usual, SHARE_SPREAD)
+    return float(theirs / (own + theirs))
 
 
 def folded_into(weights: Floats, classes: Classes) -> Floats:
@@ -84,12 +106,19 @@ def _with_factors(classes: Classes, evidence: float, shares: float) -> Classes:
     return replace(classes, scale=float(evidence), offsets=tuple(offsets))
 
 
-def _fitted(classes: Classes, networks: list[Floats], targets: Floats, present: Flags) -> Floats:
+def _fitted(
+    classes: Classes,
+    networks: list[Floats],
+    targets: Floats,
+    present: Flags,
+    usual: Sequence[float] = (),
+    spread: float = EVIDENCE_SPREAD,
+) -> Floats:
     evidence = [logits - expected_logits(classes) for logits in networks]
     shares = np.broadcast_to(np.log(classes.shares), targets.shape)
     parts, targets = np.stack([*evidence, shares], axis=-1)[:, present], targets[:, present]
-    start = np.append(np.full(len(networks), 1 / len(networks)), 1.0)
-    spreads = np.append(np.full(len(networks), EVIDENCE_SPREAD), SHARES_SPREAD)
+    start = np.append(usual or np.full(len(networks), 1 / len(networks)), 1.0)
+    spreads = np.append(np.full(len(networks), spread), SHARES_SPREAD)
 
     def loss(factors: Floats) -> tuple[float, Floats]:
         value, slopes = cross_entropy_and_slopes(parts @ factors, targets)

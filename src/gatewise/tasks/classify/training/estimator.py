@@ -23,6 +23,7 @@ from gatewise.estimator.report import (
     validation_report,
     with_warnings,
 )
+from gatewise.estimator.runner import TorchRunner
 from gatewise.estimator.space import Space
 from gatewise.estimator.supervised import Supervised
 from gatewise.notes import note
@@ -35,6 +36,7 @@ from gatewise.tasks.classify.training.adapter import InputAdapter, Prepared
 from gatewise.tasks.classify.training.bag_of_words import Blend
 from gatewise.tasks.classify.training.device import answering
 from gatewise.tasks.classify.training.examples import LabelledExamples
+from gatewise.tasks.classify.training.filtered import FilteredNetwork
 from gatewise.tasks.shared.sensors.arrays import is_array
 from gatewise.tasks.shared.sensors.training.device import sensors_on_device
 from gatewise.tasks.shared.sensors.training.linear import LinearSensors
@@ -109,8 +111,14 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
     def build_network(self, stack: MakeStack) -> nn.Module:
         pipeline = self.pipeline
         if isinstance(pipeline, SensorClassifyPipeline):
-            return SensorNetwork(pipeline.signals, self.settings, stack, len(pipeline.classes))
+            network = SensorNetwork(pipeline.signals, self.settings, stack, len(pipeline.classes))
+            filters = self.settings.signals.filters
+            return FilteredNetwork(network, pipeline, filters) if filters else network
         return text.TextNetwork(cast(TextClassifyPipeline, pipeline), self.settings, stack)
+
+    @property
+    def trained_part(self) -> nn.Module:
+        return self.network.network if isinstance(self.network, FilteredNetwork) else self.network
 
     def build_linear_network(self) -> nn.Module:
         if isinstance(pipeline := self.pipeline, SensorClassifyPipeline):
@@ -161,12 +169,14 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         if prepared.valid is None:
             self._warn_unscored("there is no score, and the probabilities are not calibrated")
             self._train(batches, None, training)
-            self._blend_in(0.5)
+            self._blend_in(0.5 if self._blend else calibration.USUAL_SHARE)
             return
         valid, weights = self._examples(prepared.valid), self._class_weights
         self._train(
             batches,
-            lambda _: cross_entropy(valid.logits(self.runner), valid.codes, weights),
+            lambda _: cross_entropy(
+                valid.logits(TorchRunner(self.trained_part)), valid.codes, weights
+            ),
             training,
         )
         self._finish(prepared, train, valid)
@@ -187,9 +197,13 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         note(f"Classes: {', '.join(shown[:20])}{more}.")
 
     def _start_learning(self, examples: LabelledExamples, size: int) -> Callable[[int], Batch]:
-        """Record the examples as seen, fit the linear model to them, and give their batches."""
+        """Record the examples as seen, fit the linear models to them, and give their batches."""
         self.seen = self.seen.including(self._adapter.fingerprints(examples.read))
         self.baseline = examples.fit_baseline(self.parent.baseline if self.parent else None)
+        if isinstance(self.network, FilteredNetwork):
+            parent = cast(FilteredNetwork, self.parent.network) if self.parent else None
+            pipeline = cast(SensorClassifyPipeline, self.pipeline)
+            self.network.fit_linear(pipeline, examples.read, parent, self.settings.training.seed)
         self._blend_in(0.0)
         return self._batches(examples, size, self.settings.signals.noise)
 
@@ -222,11 +236,20 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         self._set_classes(calibration.following(classes, before, after, len(valid.codes)))
 
     def _choose_blend(self, valid: LabelledExamples, linear: Floats) -> float:
+        if isinstance(self.network, FilteredNetwork):
+            own = valid.logits(TorchRunner(self.trained_part))
+            self._blend_in(1.0)
+            share = calibration.share_in_blend(
+                self.pipeline.classes, own, valid.logits(self.runner), valid.codes
+            )
+            note(f"A linear model on fixed filters gets {share:.0%} of the say beside the network.")
+            self._blend_in(share)
+            return share
         if self._blend is None:
             return 0.0
         both = [valid.logits(self.runner), linear + np.log(self._class_weights)]
-        own, theirs, _ = calibration.factors(self.pipeline.classes, both, valid.codes)
-        share = theirs / (own + theirs) if self.settings.texts.blend else 0.0
+        ours, theirs, _ = calibration.factors(self.pipeline.classes, both, valid.codes)
+        share = theirs / (ours + theirs) if self.settings.texts.blend else 0.0
         if share:
             note(f"A linear model on word counts gets {share:.0%} of the say beside the network.")
         self._blend_in(share)
@@ -248,7 +271,9 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         return self.network.blend if isinstance(self.network, text.TextNetwork) else None
 
     def _blend_in(self, share: float) -> None:
-        """Give the linear model this share of a text network's output."""
+        """Give the linear model this share of the network's output."""
+        if isinstance(self.network, FilteredNetwork):
+            self.network.share.fill_(share)
         if self._blend is not None and self.baseline is not None:
             share = share if self.settings.texts.blend else 0.0
             self._blend.set(share, self.baseline, np.log(self._class_weights))

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.doctor.case import Context
 from gatewise.estimator.fingerprints import Fingerprints
@@ -56,8 +58,15 @@ def prepare(
     )
     if not per_step and len(train) < plan.FEW_SEQUENCES:
         settings = settings.with_defaults(noise=0.4, label_smoothing=0.1)
+    if not parent:
+        settings = plan.with_filters(settings, signals, train)
+    span = int(np.median(signals.framing.windows(train.offsets).lengths))
     pipeline = SensorClassifyPipeline(
-        classes=classes, like_scikit_learn=y is not None, columns=columns, signals=signals
+        classes=classes,
+        like_scikit_learn=y is not None,
+        columns=columns,
+        signals=signals,
+        span=parent.span if parent else span,
     )
     everything = recordings if settings.run.valid is None else None
     return Prepared(settings, plan.in_recurrent_steps(settings), pipeline, train, valid, everything)

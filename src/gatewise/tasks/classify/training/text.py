@@ -16,7 +16,6 @@ from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import DROPOUT, POOLINGS, Space
 from gatewise.estimator.splitting import copy_groups, held_out
-from gatewise.nn import Pool
 from gatewise.notes import note, warn
 from gatewise.tasks.classify.classes import Classes
 from gatewise.tasks.classify.settings import ClassifySettings
@@ -24,6 +23,7 @@ from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline, TextRead
 from gatewise.tasks.classify.training import bag_of_words, pretrained, text_plan
 from gatewise.tasks.classify.training.adapter import Prepared
 from gatewise.tasks.shared.text.lexicon import EncodedText, Lexicon
+from gatewise.tasks.shared.training.pooling import pooling
 from gatewise.tasks.shared.training.words import WordEmbedding, text_fingerprints, with_validation
 from gatewise.train import Batch, Sampler
 from gatewise.wording import counted
@@ -45,7 +45,7 @@ class TextNetwork(nn.Module):
         )
         self.recurrent = stack(words.embedding, events=0, bidirectional=model.bidirectional)
         size = self.recurrent.output_size
-        self.pool = Pool(model.pool, size, model.bidirectional, batch_first=True)
+        self.pool, size = pooling(model.pool, size, model.bidirectional)
         self.dropout = nn.Dropout(model.dropout)
         self.head = nn.Linear(size, len(pipeline.classes))
         self.blend = bag_of_words.Blend(pipeline) if pipeline.blends else None

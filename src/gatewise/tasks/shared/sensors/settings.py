@@ -85,8 +85,10 @@ class SequenceModel(ModelSettings):
     bidirectional: bool = setting(
         False, "Read both ways. Not with an answer for each step, which is causal.", Trait.ADAPTIVE
     )
-    pool: Literal["last", "mean", "max", "attention"] = setting(
-        "mean", "How the steps' outputs become one.", Trait.ADAPTIVE
+    pool: Literal["last", "mean", "max", "attention", "several"] = setting(
+        "mean",
+        "How the steps' outputs become one. Several is last, mean and max together.",
+        Trait.ADAPTIVE,
     )
     refit: bool = setting(
         False,
@@ -103,6 +105,13 @@ class SignalSettings(Settings):
 
     segment: int = setting(
         1, "Samples read in one recurrent step.", Trait.ADAPTIVE, at_least=1, at_most=4096
+    )
+    filters: int = setting(
+        0,
+        "Fixed convolutions whose linear model is blended with the network; 0 for none.",
+        Trait.ADAPTIVE,
+        at_least=0,
+        at_most=8192,
     )
     change_lag: int = setting(
         0,

@@ -61,8 +61,7 @@ class Signals(Stored):
         difference: If not 0, numeric inputs are replaced by their change over this many samples.
         change_scales: For each numeric input, the typical size of its change over `change_lag`.
         gaps: The inputs that had gaps in training. Whether a value is missing can be telling.
-        phases: Where samples repeat a short pattern, each place in a segment has its own mean and
-            deviation. Otherwise the pattern would drown whatever varies about it.
+        phases: A mean and deviation for each place in a segment. Only files from 0.1.0 have one.
         event_scales: Events are scaled but not centred, so that no event stays 0.
     """
 
@@ -97,9 +96,7 @@ class Signals(Stored):
         sizes = np.abs(raw.changes(change_lag))
         scales = tuple(float(np.median(x[x > 0])) if (x > 0).any() else 1.0 for x in sizes.T)
         self = replace(self, change_lag=change_lag, change_scales=scales)
-        self = replace(self, change_scaler=Scaler.fit(self._changes(raw)))
-        patterned = change_lag > 1 and framing.segment % change_lag == 0
-        return replace(self, phases=self._fit_phases(train)) if patterned else self
+        return replace(self, change_scaler=Scaler.fit(self._changes(raw)))
 
     @property
     def measured(self) -> Flags:
@@ -198,15 +195,6 @@ class Signals(Stored):
             steps.append((spans.starts[rows, None] + within)[new])
             outputs.append(output[new])
         return np.concatenate(outputs, dtype=np.float64)[np.argsort(np.concatenate(steps))]
-
-    def _fit_phases(self, train: Recordings) -> Scaler:
-        encoded, segment = self.encode(train), self.framing.segment
-        spans, values = self.framing.whole(encoded.offsets), encoded.values[:, self.measured]
-        pieces = [
-            values[start : start + length - length % segment]
-            for start, length in zip(spans.starts, spans.lengths, strict=True)
-        ]
-        return Scaler.fit(np.concatenate(pieces).reshape(-1, segment * values.shape[1]))
 
     def _standardise_phases(self, x: NDArray[np.float32], samples: Ints, phases: Scaler) -> None:
         rows, steps, _ = samples.shape

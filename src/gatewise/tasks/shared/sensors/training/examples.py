@@ -12,6 +12,7 @@ from gatewise.doctor.case import Context
 from gatewise.estimator.space import POOLINGS, Range, Space
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import Signals
+from gatewise.tasks.shared.sensors.spans import Spans
 from gatewise.tasks.shared.sensors.training import plan
 from gatewise.tasks.shared.sensors.training.plan import S
 from gatewise.train import Batch, Sampler, step_rng
@@ -54,10 +55,15 @@ def batches(
 
     def batch(step: int) -> Batch:
         chosen = spans.take(sampler.rows(step))
+        rng = step_rng(seed, step)
+        if noise and framing.segment > 1:
+            # A later start cuts the segments in other places.
+            late = rng.integers(np.minimum(framing.segment, chosen.lengths // 8) + 1)
+            chosen = Spans(chosen.owners, chosen.starts + late, chosen.lengths - late)
         inputs = signals.inputs(encoded, chosen)
         if noise:
             x = inputs["x"]
-            x += deviations * step_rng(seed, step).standard_normal(x.shape, np.float32)
+            x += deviations * rng.standard_normal(x.shape, np.float32)
         if not framing.per_step:
             return Batch(inputs, targets[chosen.owners], weights[chosen.owners])
         steps = framing.samples(chosen)[0][..., 0]

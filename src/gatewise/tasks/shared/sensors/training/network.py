@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from gatewise.estimator.layers import MakeStack
-from gatewise.nn import Pool
 from gatewise.tasks.shared.sensors.settings import SensorSettings
 from gatewise.tasks.shared.sensors.signals import Signals
 from gatewise.tasks.shared.training.channels import Channels
+from gatewise.tasks.shared.training.pooling import pooling
 
 
 class SensorNetwork(nn.Module):
@@ -30,11 +30,9 @@ class SensorNetwork(nn.Module):
             model.hidden[0], events=len(signals.event_scales), bidirectional=model.bidirectional
         )
         size = self.recurrent.output_size
-        self.pool = (
-            None
-            if signals.framing.per_step
-            else Pool(model.pool, size, model.bidirectional, batch_first=True)
-        )
+        self.pool: nn.Module | None = None
+        if not signals.framing.per_step:
+            self.pool, size = pooling(model.pool, size, model.bidirectional)
         self.dropout = nn.Dropout(model.dropout)
         self.head = nn.Linear(size, outputs)
 

@@ -9,19 +9,18 @@ import numpy as np
 from gatewise.errors import GatewiseError
 from gatewise.notes import note
 from gatewise.settings import TrainSettings
-from gatewise.tasks.shared.preparation import Scaler, difference
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.settings import SensorSettings
+from gatewise.tasks.shared.sensors.signals import Signals
 from gatewise.tasks.shared.sensors.spans import Framing
 
 S = TypeVar("S", bound=SensorSettings)
 
 LONGEST_WHOLE_RUN = 512
 DEFAULT_WINDOW = 256
-LONGEST_PERIOD = 16
 LONGEST_SHAPE = 128
 USUAL_LONGEST_SEGMENT = 16
-SAMPLES_SURVEYED = 100_000
+FILTERS, MOST_SEQUENCES_FILTERED = 1024, 20_000
 # Below this many sequences, the fifth that is held out is worth training on in the end.
 FEW_SEQUENCES = 2000
 FEW_STEPS = 100_000
@@ -48,15 +47,21 @@ def with_shape(settings: S, train: Recordings, per_step: bool) -> S:
         long = train.lengths.max() > max(LONGEST_WHOLE_RUN, window)
         hidden = 32 if len(train.inputs) < FEW_STEPS else 64
         return settings.with_defaults(window=window if long else 0, hidden=hidden)
-    period = _period(train)
     # A short sequence is told by its shape. A long one is told by its texture as well.
-    textured = period > 1 or np.median(train.lengths) > LONGEST_SHAPE
+    textured = np.median(train.lengths) > LONGEST_SHAPE
     return settings.with_defaults(
-        segment=_segment(settings, train, period),
-        change_lag=period if textured else 0,
-        bidirectional=not settings.training.truncate,
-        pool="max",
+        segment=_segment(settings, train), change_lag=int(textured), pool="several"
     )
+
+
+def with_filters(settings: S, signals: Signals, train: Recordings) -> S:
+    """Choose whether a classifier has fixed filters. They describe a whole sequence of numbers."""
+    possible = not signals.framing.per_step and signals.preparation.numeric
+    if settings.signals.filters and not possible:
+        raise GatewiseError("--filters needs one label for each sequence, and inputs of numbers.")
+    # They read on through downtime. And with many examples, they cost more time than they gain.
+    useful = train.downtime is None and len(train) <= MOST_SEQUENCES_FILTERED
+    return settings.with_defaults(filters=FILTERS if possible and useful else 0)
 
 
 def framing_for(settings: SensorSettings, train: Recordings) -> Framing:
@@ -123,25 +128,11 @@ def _refuse_what_sees_ahead(settings: SensorSettings) -> None:
         )
 
 
-def _segment(settings: SensorSettings, train: Recordings, period: int) -> int:
+def _segment(settings: SensorSettings, train: Recordings) -> int:
     """About the square root of the length for one channel, and fewer for several."""
     limits = filter(None, (settings.signals.window, settings.signals.crop))
     length = min([float(np.median(train.lengths)), *limits])
     timed = train.events is not None or train.downtime is not None
     wanted = 1 if timed else math.sqrt(length / train.inputs.shape[1])
     wanted = max(min(wanted, USUAL_LONGEST_SEGMENT), length / LONGEST_WHOLE_RUN)
-    if wanted < math.sqrt(2):
-        return 1
-    return period * 2 ** max(0, round(math.log2(wanted / period)))
-
-
-def _period(train: Recordings) -> int:
-    """1 for a smooth signal; N where samples repeat a short pattern, as interleaved ones do."""
-    values = train.inputs.select_dtypes("number").to_numpy(np.float64)[:SAMPLES_SURVEYED]
-    values = Scaler.fit(values).apply(values)
-    lags = range(1, min(LONGEST_PERIOD, int(np.median(train.lengths)) // 8) + 1)
-    changes = (np.abs(difference(values, lag, train.starts)) for lag in lags)
-    sizes = np.array([np.nansum(x) / max(1, np.isfinite(x).sum()) for x in changes])
-    if not len(sizes) or sizes.min() >= sizes[0] / 2:
-        return 1
-    return int(np.argmax(sizes <= 1.5 * sizes.min())) + 1
+    return 2 ** max(0, round(math.log2(wanted)))

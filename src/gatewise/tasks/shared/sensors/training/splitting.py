@@ -25,6 +25,11 @@ def fingerprints(recordings: Recordings) -> Fingerprints:
     return Fingerprints.of_columns([*inputs, *events], recordings.offsets)
 
 
+def copies_and_units(recordings: Recordings) -> Ints:
+    """For each sequence, a number that it shares with its copies and the rest of its unit."""
+    return copy_groups(fingerprints(recordings), recordings.units)
+
+
 def learned(seen: SeenData, recordings: Recordings, per_step: bool) -> Flags:
     """For each answer, whether the model has learned its inputs."""
     prints = fingerprints(recordings)

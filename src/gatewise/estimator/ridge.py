@@ -1,0 +1,39 @@
+"""Ridge regression on many features, with its penalty chosen by leaving examples out."""
+
+import numpy as np
+
+from gatewise.arrays import Floats, Ints
+
+# Against a mean square of 1 for each example's features.
+PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
+# The bias is the weight of a constant feature, so large that the penalty hardly touches it.
+CONSTANT = 10.0
+# A feature that hardly varies is not magnified beyond this share of the usual deviation.
+LEAST_DEVIATION = 0.05
+FEWEST_GROUPS = 5
+
+
+def fit_ridge(x: Floats, targets: Floats, groups: Ints) -> tuple[Floats, Floats]:
+    """The weights, with the biases first, and each example's errors when its group is left out.
+
+    With too few groups to leave one out, each example is left out alone.
+    """
+    mean, deviation = x.mean(axis=0), x.std(axis=0)
+    scale = (deviation + LEAST_DEVIATION * deviation.mean() + 1e-6) * np.sqrt(x.shape[1])
+    standard = ((x - mean) / scale).astype(np.float64)
+    values, vectors = np.linalg.eigh(standard @ standard.T + CONSTANT**2)
+    numbers, sizes = np.unique(groups, return_counts=True)
+    shared = numbers[sizes > 1] if len(numbers) >= FEWEST_GROUPS else []
+    together = [np.flatnonzero(groups == number) for number in shared]
+
+    def solved(penalty: float) -> tuple[Floats, Floats]:
+        shrunk = vectors / (values + penalty)
+        dual = shrunk @ (vectors.T @ targets)
+        errors = dual / (shrunk * vectors).sum(axis=1, keepdims=True)
+        for rows in together:
+            errors[rows] = np.linalg.solve(shrunk[rows] @ vectors[rows].T, dual[rows])
+        return dual, errors
+
+    dual, errors = min(map(solved, PENALTIES), key=lambda fit: np.square(fit[1]).sum())
+    slopes = standard.T @ dual / scale[:, None]
+    return np.vstack([CONSTANT**2 * dual.sum(axis=0) - mean @ slopes, slopes]), errors
