@@ -131,7 +131,7 @@ def test_a_killed_fit_resumes_to_the_same_file(steps, finished, tmp_path):
         Classifier(**QUICK).fit(X, Y, output=path, callbacks=[Stop(steps, kill)])
     with pytest.raises(GatewiseError, match="the data's checksum was"):
         Classifier(**QUICK).fit(X, ~Y, output=path, resume=True)
-    with pytest.raises(GatewiseError, match="pool was max and is now last"):
+    with pytest.raises(GatewiseError, match="pool was several and is now last"):
         Classifier(**QUICK).fit(X, Y, output=path, resume=True, pool="last")
     Classifier(**QUICK).fit(X, Y, output=path, resume=True)
     assert path.read_bytes() == finished.read_bytes()

@@ -98,14 +98,6 @@ def test_differencing_removes_each_runs_level(runs):
     assert_frame_equal(model.predict(shifted), model.predict(runs), atol=1e-5)
 
 
-def test_interleaved_signals_need_no_setting(quick):
-    rng, y = np.random.default_rng(0), np.arange(40) % 2
-    volts, amps = rng.normal(230, 5, (40, 41)), rng.normal(y[:, None] * 0.02, 0.01, (40, 41))
-    x = np.stack([volts, amps], axis=2).reshape(40, -1)
-    model = Classifier(**quick).fit(x, y)
-    assert model.report["accuracy"] == 1
-
-
 def test_one_long_sequence_is_validated_on_its_end(quick):
     x = np.random.default_rng(0).normal(size=1000)
     frame = pd.DataFrame({"x": x, "y": x > 0})

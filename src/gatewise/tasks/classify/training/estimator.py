@@ -166,6 +166,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         train, training = self._examples(prepared.train), prepared.training
         self._sample = self._batches(train, training.batch_size, noise=0.0)(0)
         batches = self._start_learning(train, training.batch_size)
+        self._fit_filters(train)
         if prepared.valid is None:
             self._warn_unscored("there is no score, and the probabilities are not calibrated")
             self._train(batches, None, training)
@@ -197,15 +198,17 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         note(f"Classes: {', '.join(shown[:20])}{more}.")
 
     def _start_learning(self, examples: LabelledExamples, size: int) -> Callable[[int], Batch]:
-        """Record the examples as seen, fit the linear models to them, and give their batches."""
+        """Record the examples as seen, fit the linear model to them, and give their batches."""
         self.seen = self.seen.including(self._adapter.fingerprints(examples.read))
         self.baseline = examples.fit_baseline(self.parent.baseline if self.parent else None)
+        self._blend_in(0.0)
+        return self._batches(examples, size, self.settings.signals.noise)
+
+    def _fit_filters(self, examples: LabelledExamples) -> None:
         if isinstance(self.network, FilteredNetwork):
             parent = cast(FilteredNetwork, self.parent.network) if self.parent else None
             pipeline = cast(SensorClassifyPipeline, self.pipeline)
             self.network.fit_linear(pipeline, examples.read, parent, self.settings.training.seed)
-        self._blend_in(0.0)
-        return self._batches(examples, size, self.settings.signals.noise)
 
     def _finish(self, prepared: Prepared, train: LabelledExamples, valid: LabelledExamples) -> None:
         """Calibrate and score on the validation data, and then learn from that too."""
@@ -227,9 +230,12 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         size = prepared.training.batch_size
         compared = list(map(self._batches(train, size, noise=0.0), range(BATCHES_COMPARED)))
         before = self._logits_of(compared)
-        batches = self._start_learning(self._examples(prepared.everything), size)
+        everything = self._examples(prepared.everything)
+        batches = self._start_learning(everything, size)
         validated = len(np.unique(valid.groups))
         self._refit(batches, prepared.training, validated)
+        if not self.history[-1].interrupted:
+            self._fit_filters(everything)
         self._blend_in(share)
         self.baseline = calibration.folded_into(self.baseline, for_baseline)
         classes, after = self.pipeline.classes, self._logits_of(compared)
