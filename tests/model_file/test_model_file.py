@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 import gatewise
 from gatewise import Classifier, GatewiseError, Regressor
 from gatewise.artifact import Artifact
+from gatewise.estimator.runner import TorchRunner
 from gatewise.train import Callback
 
 X = np.random.default_rng(0).normal(size=(30, 6, 2))
@@ -162,7 +163,10 @@ def test_init_from_keeps_the_weights_and_scaling(path):
     old = gatewise.load(path)
     new = Classifier(init_from=path, optimizer="sgd", learning_rate=1e-9, max_steps=2)
     new.fit(X[:20] + 1, Y[:20])
-    logits = [each.pipeline.outputs(each.pipeline.read(X), each.runner) for each in (new, old)]
+    logits = [
+        each.pipeline.outputs(each.pipeline.read(X), TorchRunner(each.trained_part))
+        for each in (new, old)
+    ]
     np.testing.assert_allclose(*logits, atol=1e-5)
     with pytest.raises(GatewiseError, match=r"--hidden is .*, but the --init-from model has"):
         Classifier(init_from=path, hidden=5).fit(X, Y)

@@ -36,7 +36,7 @@ def topics(count, seed):
 @pytest.mark.parametrize("strength", [0, 0.4])
 @pytest.mark.parametrize("options", [{}, {"class_weight": "balanced"}], ids=str)
 def test_a_rare_class_gets_its_own_share(strength, options):
-    model = Classifier(**QUICK, **options).fit(*faults(1000, 0, strength))
+    model = Classifier(**QUICK, **options, filters=64).fit(*faults(1000, 0, strength))
     x, y = faults(4000, 1, strength)
     probabilities, report = model.predict_proba(x), model.evaluate(x, y)
     assert probabilities[:, 1].mean() == pytest.approx(0.05, abs=0.025)

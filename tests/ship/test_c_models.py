@@ -10,7 +10,7 @@ from gatewise.exporting.c import host
 from gatewise.tasks.shared.sensors.training import stepping
 
 pytestmark = needs_cc
-ONE_WAY = TINY | SENSORS | {"label": "kind", "bidirectional": False}
+ONE_WAY = TINY | SENSORS | {"label": "kind", "filters": 0}
 
 
 def with_gaps(data):
@@ -30,14 +30,14 @@ def test_a_sensor_model_in_c_equals_predict(kind, tmp_path):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"pool": "mean", "window": 12, "stride": 5, "segment": 2, "whiten": True, "clamp": 1.5},
+        {"filters": 16, "window": 12, "stride": 5, "segment": 2, "whiten": True, "clamp": 1.5},
         {"pool": "max", "segment": 4, "downtime": "down", "events": "knock", "cell": "event-lstm"},
-        {"pool": "last", "false_alarm_rate": 0.3, "affine": True, "difference": 1},
+        {"pool": "mean", "false_alarm_rate": 0.3, "affine": True, "difference": 1},
     ],
     ids=["windows", "events", "threshold"],
 )
 def test_a_classifiers_options_reach_c(settings, tmp_path):
-    model = gatewise.Classifier(**ONE_WAY, **settings).fit(with_gaps(engines()))
+    model = gatewise.Classifier(**ONE_WAY | settings).fit(with_gaps(engines()))
     assert gatewise.export(model, tmp_path / "net.c").error < 1e-4
 
 

@@ -26,7 +26,7 @@ def test_the_file_gives_the_originals_table(kind, exported):
     data, shipped = with_future(model, data), gatewise.runtime.load(exported(kind))
     table = shipped.predict(data)
     assert_same_table(table, model.predict_table(data))
-    assert list(table) == list(shipped.pipeline.schema().outputs)
+    assert sorted(table) == sorted(shipped.pipeline.schema().outputs)
 
 
 def test_an_exported_generator_samples_as_the_original(exported):

@@ -49,10 +49,10 @@ class FilteredNetwork(nn.Module):
         lengths: Tensor,
         events: Tensor | None = None,
         resets: Tensor | None = None,
-    ) -> Tensor:
+    ) -> tuple[Tensor, Any]:
         linear = self.bank(x, lengths) @ self.weights[1:] + self.weights[0]
-        own, _ = self.network(x, lengths, events, resets)
-        return (1 - self.share) * own + self.share * (self.scale * linear + self.shift)
+        own, state = self.network(x, lengths, events, resets)
+        return (1 - self.share) * own + self.share * (self.scale * linear + self.shift), state
 
     @torch.no_grad()
     def fit_linear(

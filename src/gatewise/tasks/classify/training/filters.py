@@ -100,30 +100,40 @@ class _FilterCell(nn.Module):
         super().__init__()
         self.bank, self.kept = bank, (TAPS - 1) * max(bank.dilations)
         self.state_sizes = (self.kept * (bank.channels + 1), bank.size, SCALES)
+        # The same tensors at every position, so that an export holds each once.
+        self.kernels = bank.kernels.transpose(2, 3).flatten(2).unbind()
+        self.slopes, self.offsets = (x.flatten(1).unbind() for x in (bank.slopes, bank.offsets))
 
     def forward(self, x: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, tuple[Tensor, ...]]:
         bank, (history, sums, counts) = self.bank, state
         x = x.view(len(x), bank.segment, bank.channels)
         x = torch.cat([x, torch.ones_like(x[..., :1])], dim=2)
         samples = torch.cat([history.view(len(x), self.kept, -1), x], dim=1)
-        padded = torch.cat([samples, torch.zeros_like(x[:, :1])], dim=1)
-        last, features, new_sums, new_counts = samples.shape[1] - 1, [], [], []
+        features, new_sums, new_counts = [], [], []
         for scale, dilation in enumerate(bank.dilations):
             # Filters that now lie wholly in the past are summed for good. The rest are redone.
-            finished = [SIDE * dilation + n for n in range(bank.segment)]
-            centres = last - torch.tensor([*finished, *range(0, SIDE * dilation, dilation)])
-            taps = (centres[:, None] + dilation * torch.arange(-SIDE, SIDE + 1)).clamp(max=last + 1)
-            kernels = bank.kernels[scale].transpose(1, 2).flatten(1)
-            responses = functional.linear(padded[:, taps].flatten(2), kernels)[:, :, None]
-            real = padded[:, centres, -1:]
-            above = (responses * bank.slopes[scale] + bank.offsets[scale]).clamp(-1, 1).flatten(2)
-            above, done = above * real, bank.segment
-            new_sums.append(sums.chunk(SCALES, dim=1)[scale] + above[:, :done].sum(dim=1))
-            new_counts.append(counts[:, scale, None] + real[:, :done].sum(dim=1))
-            total = new_sums[-1] + dilation * above[:, done:].sum(dim=1)
-            features.append(total / (new_counts[-1] + dilation * real[:, done:].sum(dim=1)))
+            total, count = sums.chunk(SCALES, dim=1)[scale], counts[:, scale, None]
+            for behind in range(SIDE * dilation, SIDE * dilation + bank.segment):
+                above, real = self._at(samples, scale, behind)
+                total, count = total + above * real, count + real
+            new_sums.append(total)
+            new_counts.append(count)
+            for behind in range(0, SIDE * dilation, dilation):
+                above, real = self._at(samples, scale, behind)
+                total, count = total + above * (dilation * real), count + dilation * real
+            features.append(total / count)
         history = samples[:, bank.segment :].flatten(1)
         return torch.cat(features, 1), (history, torch.cat(new_sums, 1), torch.cat(new_counts, 1))
+
+    def _at(self, samples: Tensor, scale: int, behind: int) -> tuple[Tensor, Tensor]:
+        """One scale's features at `behind` samples before the last, and whether that one exists."""
+        bank, centre = self.bank, samples.shape[1] - 1 - behind
+        reach = SIDE * bank.dilations[scale]
+        taps = samples[:, centre - reach : centre + reach + 1 : bank.dilations[scale]].flatten(1)
+        taps = functional.pad(taps, (0, TAPS * samples.shape[2] - taps.shape[1]))
+        responses = functional.linear(taps, self.kernels[scale])
+        above = responses.repeat(1, THRESHOLDS) * self.slopes[scale] + self.offsets[scale]
+        return above.clamp(-1, 1), samples[:, centre, -1:]
 
 
 class _RunningFilters(nn.Module):
