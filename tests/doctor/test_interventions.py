@@ -394,3 +394,84 @@ def test_a_leak_into_outputs_of_another_width_than_the_target():
 def test_repeated_static_columns_are_not_collinear():
     x = torch.cat([noise(8, 60, 2), torch.randn(8, 1, 12).expand(-1, 60, -1)], dim=2)
     assert not problems(diagnose(Regression(columns=14), x))
+
+
+def padded_in_front(steps=12):
+    lengths = torch.tensor([5, steps, 9, 3, 11, 7])
+    real = torch.arange(steps).flip(0)[:, None] < lengths[:, None, None]
+    return noise(6, steps, 3) * real, lengths, real
+
+
+@pytest.mark.parametrize("options", [{}, {"num_layers": 2}, {"bidirectional": True}])
+@pytest.mark.parametrize(
+    ("read", "expected"),
+    [
+        (lambda y, real: y[:, -1, :16], []),
+        (lambda y, real: (y * real).sum(dim=1), []),
+        (lambda y, real: y.mean(dim=1), ["padding-leak"]),
+    ],
+)
+def test_padding_in_front_is_a_fault_only_if_its_outputs_are_read(read, expected, options):
+    x, _, real = padded_in_front()
+    model = Reads(lambda y, _: read(y, real), batch_first=True, **options)
+    assert [code for code in problems(diagnose(model, x)) if code != "unused-lookback"] == expected
+
+
+@pytest.mark.parametrize("masked", [True, False])
+def test_a_loss_that_counts_the_padding_in_front(masked):
+    x, _, real = padded_in_front()
+    weights = real.roll(-1, 1) | real | (not masked)
+    found = diagnose(NextStep(3), x, lambda y: ((y - 1).square() * weights).mean())
+    assert problems(found) == ([] if masked else ["padding-leak"])
+
+
+def test_packing_cuts_the_end_off_a_row_that_is_padded_in_front():
+    model = Sorted(lambda y, _, back: y.sum(dim=1)[back])
+    (found,) = diagnose(model, padded_in_front()[:2]).problems
+    assert found.title == "Short rows lose their last steps"
+
+
+def test_a_model_may_turn_its_padding_to_the_end():
+    x, lengths, _ = padded_in_front()
+    model = Sorted(lambda y, _, back: y.sum(dim=1)[back])
+    model.register_forward_pre_hook(lambda _, args: (args[0].flip(1), args[1]))
+    assert not problems(diagnose(model, (x, lengths)))
+
+
+def test_padding_in_front_shows_the_layout():
+    x = padded_in_front()[0]
+    assert problems(diagnose(NextStep(3, batch_first=False), x)) == ["rows-mixed"]
+
+
+def test_a_square_batch_that_could_hide_the_layout_is_named():
+    model, x = Reads(lambda _, state: state[0][-1]), noise(12, 12, 3)
+    (note,) = diagnose(model, x).findings
+    assert (note.code, note.severity) == ("rows-mixed", "info")
+    assert not diagnose(model, x[:, 1:]).findings
+
+
+def test_a_code_for_a_gap_is_filled_and_not_standardised():
+    model, x, clean = Regression(), noise(8, 30, 3), noise(8, 30, 3)
+    x[:, ::7, 1], clean[:, ::7, 1] = -999.9, 0
+    exec(diagnose(model, x).problems[0].command, {"x": x})
+    assert x.equal(clean)
+
+
+def test_a_leaking_input_among_several_can_be_left_out():
+    class Joined(NextStep):
+        def forward(self, x, flow):
+            return super().forward(torch.cat([x, flow], dim=2))[..., :1]
+
+    model = Joined(3)
+    inputs = noise(8, 30, 2), torch.randn(8, 30, 1)
+    (found,) = diagnose(model, inputs, mse_loss, target=2 * inputs[1]).problems
+    assert found.command == "inputs[1][..., 0] = 0"
+
+
+def test_advice_for_a_loss_that_is_not_finite_fits_the_target():
+    model, x, y = Regression(), noise(8, 30, 3), noise(8)
+    (found,) = diagnose(model, x, lambda out, y: (out - y).sum() / 0, target=y).problems
+    assert "isfinite" not in found.fix
+    y[2] = torch.nan
+    late_mask = diagnose(model, x, lambda out, y: (out - y).square().nanmean(), target=y)
+    assert "before any arithmetic" in late_mask.problems[0].advice

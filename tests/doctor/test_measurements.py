@@ -1,4 +1,6 @@
 import random
+import subprocess
+import sys
 import threading
 from copy import deepcopy
 
@@ -84,11 +86,16 @@ def test_every_kind_of_layer_is_seen_and_gives_its_own_output(make, names, gates
 
 
 def test_a_subclass_keeps_its_forward():
-    class Halved(nn.LSTM):
+    class Scaled(nn.LSTM):
+        backend = "its own attribute"
+
         def forward(self, x):
+            assert self.backend == Scaled.backend
             return super().forward(x / 1000)[0][-1]
 
-    assert not problems(diagnose(Halved(3, 8), 1000 * noise(10, 4, 3)))
+    diagnosis = diagnose(Scaled(3, 8), 1000 * noise(10, 4, 3))
+    assert not problems(diagnosis)
+    assert diagnosis.layers[0].name == "Scaled"
 
 
 def test_a_model_that_checkpoints_its_layer():
@@ -198,3 +205,12 @@ def test_keywords_and_a_target():
     assert (
         by_target.gradient_norms == diagnose(model, (x,), lambda o: mse_loss(o, y)).gradient_norms
     )
+
+
+def test_the_first_call_leaves_the_random_state_alone_too():
+    program = (
+        "import random, torch, gatewise; state = random.getstate();"
+        "gatewise.diagnose(torch.nn.GRU(2, 4), torch.randn(9, 3, 2));"
+        "assert random.getstate() == state"
+    )
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

@@ -39,6 +39,7 @@ class Exam:
         gradients: Of the loss, or without one, of the output at the last step.
         memory: The same, but always from the last step, and for layers that the loss leaves out.
         input_gradients: For the inputs that the gradient reached.
+        top_gradient: At the outputs of the last forward track, from whatever reads them.
         skill: How much lower the loss is than with the outputs given to the wrong examples.
         first_width: The number of features that the first linear or convolutional layer took.
         bad_output, bad_gradient: The first module whose output, or the gradient arriving at whose
@@ -58,6 +59,7 @@ class Exam:
     input_gradients: dict[str, Tensor] = field(default_factory=dict)
     weight_gradients: dict[str, Tensor] = field(default_factory=dict)
     output_gradient: Tensor | None = None
+    top_gradient: Tensor | None = None
     first_width: int | None = None
     bad_output: tuple[str, Tensor, int] | None = None
     bad_gradient: str | None = None
@@ -164,7 +166,9 @@ def _go_back(exam: Exam, result: Any, leaves: dict[str, Tensor]) -> None:
         objective = _at_last_step(tracks)
 
     weights = {name: w for name, w in exam.model.named_parameters() if w.requires_grad}
-    outputs = {"": output} if output is not None and output.requires_grad else {}
+    top = next((t.pieces[0].values[OUTPUT] for t in tracks[::-1] if not t.scan.reverse), None)
+    ends = {"model": output, "top": top}
+    outputs = {name: x for name, x in ends.items() if x is not None and x.requires_grad}
     groups: list[dict[str, Tensor]] = [leaves, dict(weights), outputs]
     exam.gradients, found = _differentiate(objective, tracks, groups)
     exam.memory = exam.gradients
@@ -187,7 +191,7 @@ def _go_back(exam: Exam, result: Any, leaves: dict[str, Tensor]) -> None:
         name: reached[name] if name in reached else torch.zeros_like(weight)
         for name, weight in weights.items()
     }
-    exam.output_gradient = at_output.get("")
+    exam.output_gradient, exam.top_gradient = at_output.get("model"), at_output.get("top")
 
 
 def _scalar(loss: Loss, result: Any) -> Tensor:

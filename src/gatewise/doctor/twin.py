@@ -90,7 +90,6 @@ def instrument(model: nn.Module) -> None:
                 module.__class__ = (
                     instrumented if kind is stock else _instrumented_subclass(kind, instrumented)
                 )
-                vars(module).update(backend="auto", checkpoint=False)
 
 
 def use_batch_statistics(model: nn.Module) -> None:
@@ -116,7 +115,11 @@ def same_random_state() -> Iterator[None]:
 @cache
 def _instrumented_subclass(subclass: type, instrumented: type) -> type[nn.Module]:
     """A user's subclass keeps its own `forward`, and reaches ours through `super()`."""
-    return type(subclass.__name__, (subclass, instrumented), {})
+
+    class Instrumented(subclass, instrumented): ...  # type: ignore[misc]
+
+    Instrumented.__name__ = subclass.__name__
+    return Instrumented
 
 
 def _stand_ins(model: nn.Module) -> dict[int, Any]:

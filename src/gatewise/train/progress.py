@@ -4,9 +4,6 @@ import math
 import time
 from datetime import timedelta
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
-
 from gatewise.train.run import Callback, Run
 from gatewise.wording import counted
 
@@ -18,6 +15,10 @@ class ProgressBar(Callback):
     """Draws on standard error. Where that is not a terminal, it writes a few plain lines."""
 
     def on_start(self, run: Run) -> None:
+        # Importing rich draws from Python's `random`, which `diagnose` must leave as it is.
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
         self.console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
         self.started, self.first_step = time.monotonic(), run.step
         self.loss = math.nan

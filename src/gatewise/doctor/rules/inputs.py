@@ -6,6 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
+from gatewise.arrays import Floats
 from gatewise.doctor.case import Case
 from gatewise.doctor.findings import Finding
 from gatewise.doctor.inputs import MOST_COLUMNS_CORRELATED, InputStats, correlations, measure_inputs
@@ -106,6 +107,13 @@ def _unscaled(case: Case, columns: list[InputStats], size: str) -> Finding:
             "data like this, with outliers bounded."
         )
         return Finding("unscaled-input", "warning", title, evidence, advice, "--clamp 5")
+    series = case.argument(worst.argument)
+    if (code := _missing_code(series.samples[:, worst.column])) is not None:
+        evidence += f" Its only large value is {code:g}, which looks like a code for a gap."
+        advice = "Fill those gaps, and train again. In a standardised column, 0 is the mean."
+        values = fixes.column_of(series, worst.column)
+        command = f"{values}[{values} == {code!r}] = 0"
+        return Finding("unscaled-input", "warning", title, evidence, advice, command)
     lines = [
         line
         for series in case.arguments
@@ -113,6 +121,14 @@ def _unscaled(case: Case, columns: list[InputStats], size: str) -> Finding:
     ]
     advice = "Standardise the input, with the training data's mean and deviation, and train again."
     return Finding("unscaled-input", "warning", title, evidence, advice, "\n".join(lines))
+
+
+def _missing_code(values: Floats) -> float | None:
+    """A value such as -999 in a column that is otherwise scaled. Standardising would flatten it."""
+    is_large = abs(values) > TOO_LARGE
+    codes, rest = np.unique(values[is_large]), np.unique(values[~is_large])
+    is_code = len(codes) == 1 and len(rest) > 1 and abs(codes[0]) > TOO_LARGE * abs(rest).max()
+    return float(codes[0]) if is_code else None
 
 
 def _scaling(series: InputSeries, columns: list[InputStats]) -> Iterator[str]:

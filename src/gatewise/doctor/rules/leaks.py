@@ -125,7 +125,8 @@ def _finding(case: Case, match: TargetMatch) -> Finding:
     else:
         evidence = f"The target has a correlation of {match.closeness:.4f} with {source}"
         shift = "shift the target one step later than the input, and train again."
-        if match.is_whole_input and match.is_exact and series.steps > 1:
+        is_needed = len(case.arguments) == 1 or not series.given.is_floating_point()
+        if is_needed and match.is_whole_input and match.is_exact and series.steps > 1:
             fix = capitalised(shift), ""
         else:
             advice, command = fixes.drop_column(case, series, place)

@@ -28,6 +28,10 @@ UNSAFE_OPS = (
     "number, and keep its argument away from it.",
     "value.clamp(min=1e-8)",
 )
+MISSING_TARGETS = (
+    "Select the finite targets before any arithmetic in the loss. A mask that is applied "
+    "afterwards still gives NaN gradients."
+)
 
 
 def origin(case: Case) -> tuple[str, Finding] | None:
@@ -67,7 +71,7 @@ def _in_data(case: Case) -> Origin | None:
     # A loss may leave the missing targets out, and then the fault is elsewhere.
     output_is_sound = exam.output is None or is_finite(exam.output)
     if target is not None and not is_finite(target) and output_is_sound:
-        fix = "Leave those examples out of the loss.", "keep = target.isfinite()"
+        fix = MISSING_TARGETS, "keep = target.isfinite()"
         return "data", f"In the target, {_first(target)}.", fix
     return None
 
@@ -93,6 +97,8 @@ def _in_weights(case: Case) -> Origin | None:
                 "An earlier update did this. Go back to weights from before it, and diagnose "
                 "those on the batch that came next. Lower the learning rate, and clip the gradient."
             )
+            if (target := case.context.target) is not None and not is_finite(target):
+                advice += f" The target has gaps, and they may be the cause. {MISSING_TARGETS}"
             clip = "torch.nn.utils.clip_grad_norm_(model.parameters(), 1, error_if_nonfinite=True)"
             fix = advice, "--clip 1" if case.context.task else clip
             return "weights", f"In {name}, {_first(weight.detach())}.", fix
@@ -125,15 +131,14 @@ def _in_loss(case: Case) -> Origin:
         if output is None
         else f" from {number(output.min().item())} to {number(output.max().item())}"
     )
-    return (
-        "loss",
-        f"The loss is {number(case.exam.loss)}, on finite outputs{span}.",
-        (
-            "Look for NaN in the target data, and in the loss for a log, a square root or a "
-            "division that meets zero.",
-            "target.isfinite().all()",
-        ),
+    evidence = f"The loss is {number(case.exam.loss)}, on finite outputs{span}."
+    advice = (
+        "Look in the loss for a log, a square root or a division that meets zero, a mask that "
+        "keeps nothing, or a CTC target that is too long for its input."
     )
+    if case.context.target is not None:
+        return "loss", evidence, (advice, "")
+    return "loss", evidence, (f"{advice} Look for NaN in the target.", "target.isfinite().all()")
 
 
 def _in_gradient(case: Case) -> Origin:

@@ -1,6 +1,7 @@
 """Padding reaches the output or the loss."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from gatewise.doctor.findings import Finding
 from gatewise.doctor.nested import leaves
 from gatewise.doctor.probe import LayerPass
 from gatewise.doctor.rules import fixes
-from gatewise.doctor.series import InputSeries, is_mask
+from gatewise.doctor.series import InputSeries, is_mask, lengths_shown
 from gatewise.doctor.trials import tolerance
 from gatewise.doctor.wording import share
 from gatewise.wording import counted
@@ -20,12 +21,20 @@ from gatewise.wording import counted
 LEAST_EFFECT = 0.01
 # The share of the padded steps that a loss without a mask is sure to reach.
 MOST_PADDING = 0.9
+# In fewer rows, a changed step may leave the output still by chance.
+FEWEST_SHORT_ROWS = 3
 
 
 def padding(case: Case) -> Iterator[Finding]:
+    if not case.context.task:
+        from_end = lengths_shown(case.series.values.flip(0))
+        yield from _at_end(case) if from_end is None else _at_start(case, from_end)
+
+
+def _at_end(case: Case) -> Iterator[Finding]:
     series = case.series
     short = (series.lengths > 0) & (series.lengths < series.steps)
-    if case.context.task or not short.any():
+    if not short.any():
         return
     gradients = {
         layer.name: torch.from_numpy(layer.hidden_gradient != 0)
@@ -71,6 +80,54 @@ def padding(case: Case) -> Iterator[Finding]:
             f"{rows}. The real steps' outputs are sound, but the padded steps have outputs too.",
             "Leave the padded steps out of the loss, with a mask or with ignore_index.",
         )
+
+
+def _at_start(case: Case, lengths: Tensor) -> Iterator[Finding]:
+    """Padding in front of a row is sound as long as the model reads the row's end alone."""
+    series = case.series
+    padded = torch.arange(series.steps)[:, None] < series.steps - lengths
+    rows = f"{int(padded[0].sum()):,} of {counted(series.rows, 'row')} begin with padding"
+    if _skips_last_step(case, padded[0]):
+        yield Finding(
+            "padding-leak",
+            "warning",
+            "Short rows lose their last steps",
+            f"{rows}. Changing the last step moves the output of a full row, and of none of these.",
+            "Put the padding at the end of each row. Packing and lengths count from the start.",
+        )
+    elif _reads_outputs_at(case, padded):
+        yield Finding(
+            "padding-leak",
+            "warning",
+            "Padding reaches the output",
+            f"{rows}. The layer's outputs at those steps are read, so a row's result depends on "
+            "the longest row in its batch.",
+            "Leave the padded steps out of any pooling, attention or loss.",
+        )
+
+
+def _skips_last_step(case: Case, short: Tensor) -> bool:
+    series = replace(case.series, lengths=torch.full_like(case.series.lengths, case.series.steps))
+    is_last = torch.arange(series.steps)[:, None] == series.steps - 1
+    of_short, of_full = (
+        case.exam.trials.moves(series.disturbed(is_last & rows)) for rows in (short, ~short)
+    )
+    if of_short is None or of_full is None or short.sum() < FEWEST_SHORT_ROWS:
+        return False
+    return any(each.any() for each in of_full) and not any(each.any() for each in of_short)
+
+
+def _reads_outputs_at(case: Case, padded: Tensor) -> bool:
+    exam, gradient = case.exam, case.exam.top_gradient
+    if gradient is None or gradient.shape[:2] != padded.shape:
+        return False
+    # The top layer may run along another sequence, or along this one turned round.
+    has_rival = any(x.steps == len(padded) and not is_mask(x.given) for x in case.arguments[1:])
+    first_steps = exam.tracks[0].x[:2, padded[1]] if case.reads_series(exam.tracks[0]) else None
+    if has_rival or first_steps is None or not torch.allclose(*first_steps):
+        return False
+    # The last padded step may rightly predict the first real one.
+    return bool(gradient.cpu()[:-1][padded[1:]].any())
 
 
 def _loss_counts_padding(case: Case, is_read: bool) -> bool:

@@ -17,7 +17,7 @@ STEPS, ROWS = 0, 1
 # The correlation of neighbours, along an axis that is in order and along one that is not.
 ORDERED, UNORDERED = 0.5, 0.25
 FEWEST_NEIGHBOURS = 200
-# The share of the rows that must end early for padding to show the layout.
+# The share of the rows that must be short for padding to show the layout.
 PADDED_ROWS = 0.25
 
 
@@ -29,6 +29,7 @@ def mixing(case: Case) -> Iterator[Finding]:
         return
     axis = STEPS if _runs_across_examples(case) else ROWS
     if not _is_mixed(case, axis) or not trials.repeats:
+        yield from _hidden_by_square_batch(case)
         return
     count = series.real.shape[axis]
     evidence = f"Changing half of the {count:,} examples moves the outputs of the others."
@@ -47,6 +48,21 @@ def mixing(case: Case) -> Iterator[Finding]:
         evidence += f" {across[0].name} takes them for its steps."
         advice = "Run the layer along time: set its batch_first to fit, or transpose its input."
     yield Finding("rows-mixed", "warning", "The examples of a batch are mixed", evidence, advice)
+
+
+def _hidden_by_square_batch(case: Case) -> Iterator[Finding]:
+    """On any other batch, a wrong layout would give such a model the wrong number of outputs."""
+    series = case.series
+    is_square = series.axes == (0, 1) and series.rows == series.steps
+    if is_square and series.real.all() and not case.per_step:
+        yield Finding(
+            "rows-mixed",
+            "info",
+            "A square batch could hide a forgotten batch_first",
+            f"The batch has {series.rows:,} rows and as many steps, and the model takes the first "
+            "axis for time.",
+            "Run a batch with one example fewer, and check that each example has one output.",
+        )
 
 
 def _is_mixed(
@@ -114,10 +130,12 @@ def _runs_across_examples(case: Case) -> bool:
 
 
 def _is_padded_across(series: InputSeries) -> bool:
-    lengths = lengths_shown(series.transposed().values)
-    if lengths is None:
-        return False
-    return bool(((lengths > 0) & (lengths < series.rows)).float().mean() > PADDED_ROWS)
+    values = series.transposed().values
+    return any(
+        ((lengths > 0) & (lengths < series.rows)).float().mean() > PADDED_ROWS
+        for lengths in map(lengths_shown, (values, values.flip(0)))
+        if lengths is not None
+    )
 
 
 def _is_ordered_across(series: InputSeries) -> bool:
@@ -144,7 +162,7 @@ def _owner_of_layout(case: Case, module: str) -> str | None:
 
 def _swap_layout(layers: Sequence[str], model: nn.Module) -> None:
     for layer in map(model.get_submodule, layers):
-        vars(layer)["batch_first"] = not layer.batch_first
+        layer.batch_first = not layer.batch_first  # type: ignore[assignment]
 
 
 def _wrong_layout(case: Case, layers: Sequence[str], evidence: str) -> Finding:
