@@ -105,9 +105,21 @@ class Pairs(nn.Module):
         return self.mix(pairs).amax(2) + pairs.sum(1).repeat_interleave(2, 1) + x.repeat(1, 2)
 
 
-# Triton takes no matrix states.
-VECTOR_CELLS = {n: kind for n, kind in CELLS.items() if n not in ("mamba", "mlstm", "deltanet")}
-UNUSUAL_CELLS = [Pairs, TwoStage, EveryOp, Surrounded, ManyTiles, OwnStart, Masked]
+class ComplexMatrix(nn.Module):
+    """Wide enough, beside its output, for training to recompute it between checkpoints."""
+
+    state_sizes = torch.Size([FEATURES, 44])
+
+    def __init__(self):
+        super().__init__()
+        self.phase = nn.Parameter(torch.randn(44))
+
+    def forward(self, x, memory):
+        memory = (1j * self.phase - 0.1).exp() * memory + x[..., None]
+        return memory.real.mean(2), memory
+
+
+UNUSUAL_CELLS = [ComplexMatrix, Pairs, TwoStage, EveryOp, Surrounded, ManyTiles, OwnStart, Masked]
 
 
 def built_in(name, hidden):

@@ -7,9 +7,10 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 import torch
-from gpu_samples import FEATURES, VECTOR_CELLS, EveryOp, ManyTiles, Pairs, built_in
+from gpu_samples import FEATURES, EveryOp, ManyTiles, Pairs, built_in
 
 from gatewise.backends.triton.program import TritonKernel, lower_step
+from gatewise.cells import CELLS
 from gatewise.nn import Recurrent
 from gatewise.scan import intercept, run_loop, trace
 
@@ -51,7 +52,8 @@ def assert_sound(kernel, code, folder):
     assert " STACK:0 " in subprocess.check_output(command, text=True), "registers spill"
 
 
-@pytest.mark.parametrize("name", VECTOR_CELLS)
+# One cell with a matrix state is enough: each takes Triton several seconds.
+@pytest.mark.parametrize("name", [name for name in CELLS if name not in ("mamba", "mlstm")])
 def test_built_in_cell_compiles(name, compile_ahead, tmp_path):
     for kernel in kernels_of(*built_in(name, 64)):
         assert_sound(kernel, compile_ahead(kernel.source), tmp_path)

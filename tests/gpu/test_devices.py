@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from gpu_samples import FEATURES, UNUSUAL_CELLS, VECTOR_CELLS
+from gpu_samples import FEATURES, UNUSUAL_CELLS
 from second_device import DEVICE, second_device
 
 import gatewise
@@ -105,7 +105,7 @@ class Shuffled(torch.nn.Module):
         return h[:, self.order].cumsum(1) + padded + x.sigmoid().bernoulli()
 
 
-@pytest.mark.parametrize("kind", [*VECTOR_CELLS.values(), *UNUSUAL_CELLS, Shuffled])
+@pytest.mark.parametrize("kind", [*CELLS.values(), *UNUSUAL_CELLS, Shuffled])
 def test_a_cell_has_the_same_graph_there(kind, device):
     cell, steps = kind(FEATURES, 4) if kind in CELLS.values() else kind(), []
     with intercept(lambda scan: steps.append(trace(scan).step) or run_loop(scan)):

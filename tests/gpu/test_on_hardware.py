@@ -4,14 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from gpu_samples import FEATURES, VECTOR_CELLS, built_in, results_and_gradients
+from gpu_samples import FEATURES, built_in, results_and_gradients
 
 import gatewise
+from gatewise.cells import CELLS
 from gatewise.nn import Recurrent, check_cell
 
 
 @pytest.mark.parametrize(("hidden", "batch"), [(64, 32), (100, 7), (256, 256), (600, 33)])
-@pytest.mark.parametrize("name", VECTOR_CELLS)
+@pytest.mark.parametrize("name", CELLS)
 def test_built_in_cell_at_full_size(name, hidden, batch, gpu):
     torch.manual_seed(0)
     cell, extra_sizes = built_in(name, hidden)

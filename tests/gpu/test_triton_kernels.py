@@ -8,7 +8,6 @@ import torch
 from gpu_samples import (
     FEATURES,
     UNUSUAL_CELLS,
-    VECTOR_CELLS,
     Surrounded,
     TwoStage,
     assert_matches_loop,
@@ -37,7 +36,7 @@ def assert_agrees(cell, device, extra_sizes=(), steps=3, batch=3):
     assert report.agrees, str(report)
 
 
-@pytest.mark.parametrize("name", VECTOR_CELLS)
+@pytest.mark.parametrize("name", CELLS)
 def test_built_in_cell_agrees_with_the_loop(name, device):
     cell, extra_sizes = built_in(name, 5)
     assert_agrees(cell, device, extra_sizes)

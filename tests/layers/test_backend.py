@@ -32,13 +32,15 @@ from gatewise.scan import fused, intercept, run_loop, trace
 
 
 class RandomCell(nn.Module):
-    """A random graph of bounded ops, over values of random widths."""
+    """A random graph of bounded ops, over values of random widths and a matrix for each head."""
 
     def __init__(self, seed):
         super().__init__()
         self.seed, pick = seed, random.Random(seed).choice
         self.input_size = pick([1, 3, 20])
         self.state_sizes = tuple(pick([1, 2, 7, 16, 35]) for _ in range(pick([1, 2, 3])))
+        self.shape = pick([1, 2]), pick([2, 5, 17]), pick([3, 16, 70])  # of a matrix state
+        self.state_sizes += (self.shape,) if seed % 4 else ()
         self.weights = nn.ParameterDict()
 
     def parameter(self, *shape):
@@ -50,6 +52,7 @@ class RandomCell(nn.Module):
 
     def forward(self, x, state):
         chance, values, self.used = random.Random(self.seed), [x, *state], 0
+        matrices, (heads, height, depth) = [values.pop()] if self.seed % 4 else [], self.shape
 
         def some(width=None):
             value = chance.choice(values[-4:] if chance.random() < 0.6 else values)
@@ -74,15 +77,46 @@ class RandomCell(nn.Module):
             lambda a: (a[:, :4, None] - some(6)[:, None]).mT.flatten(1),
             lambda a: (some(12).view(-1, 4, 3) @ self.parameter(3, 5)).flatten(1),
         ]
-        for _ in range(10):
-            values.append(chance.choice(steps)(some()))
-        self.used = 0
-        return some(), tuple(
-            some(n).tanh() if chance.random() < 0.8 else some(n) for n in self.state_sizes
-        )
+
+        def vector(n):
+            return some(heads * n).tanh().view(-1, heads, n) / n**0.5
+
+        updates = [
+            lambda m: (
+                m * vector(1)[..., None] + vector(height)[..., None] * vector(depth)[:, :, None]
+            ),
+            lambda m: (
+                torch.einsum("bhij,bhi->bhij", m, vector(height)) + chance.choice(matrices) / 2
+            ),
+            lambda m: m - m @ (vector(depth)[..., None] @ vector(depth)[:, :, None]),
+            lambda m: torch.einsum("bhij,jhk->bhik", m, self.parameter(depth, heads, depth)) / 2,
+            lambda m: m.roll(1, chance.choice([2, 3])) + vector(depth)[:, :, None],
+            lambda m: (m + vector(height)[..., None]).softmax(chance.choice([1, 2, 3])),
+            lambda m: (
+                torch.polar(m.sigmoid(), vector(height)[..., None].expand_as(m))
+                .mul(0.6 + 0.8j)
+                .imag
+            ),
+        ]
+        reads = [
+            lambda m: m @ vector(depth)[..., None],
+            lambda m: m.mT @ vector(height)[..., None],
+            lambda m: (m.mT * vector(height)[:, :, None]).sum(3),
+            lambda m: m.square().mean(chance.choice([(2, 3), (1, 2), (1, 3)])),
+            lambda m: (m[:, :, :3] @ m.mT).tanh().mean(2),
+        ]
+        for turn in range(10):
+            if matrices and turn % 3 == 1:
+                matrices.append(chance.choice(updates)(matrices[-1]))
+                values.append(chance.choice(reads)(chance.choice(matrices)).flatten(1))
+            else:
+                values.append(chance.choice(steps)(some()))
+        self.used, widths = 0, [n for n in self.state_sizes if isinstance(n, int)]
+        vectors = [some(n).tanh() if chance.random() < 0.8 else some(n) for n in widths]
+        return some(), (*vectors, *matrices[-1:])
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", 9))))
 def test_random_graphs_sizes_and_masks(seed, monkeypatch):
     lanes = (4, 8, 16)[seed % 3]
     pretended = replace(target.host(), lanes=lanes, registers=16 if lanes == 8 else 32)
@@ -93,7 +127,7 @@ def test_random_graphs_sizes_and_masks(seed, monkeypatch):
     for parameter in list(cell.parameters())[:: 1 + seed % 4][1:2]:
         parameter.requires_grad_(False)
     options = {"batch_first": seed % 2 == 0, "checkpoint": seed % 5 == 0}
-    for steps, batch in [(1, 2), (6, 19), (5, 60)]:
+    for steps, batch in [(1, 2), (6, 19), (5, 60), (35, 3)]:
         shape = (batch, steps) if options["batch_first"] else (steps, batch)
         x, lengths = sequence(*shape, cell.input_size), torch.randint(1, steps + 1, (batch,))
         assert_compiles(cell, x, None, lengths, torch.rand(shape) < 0.2, options=options)

@@ -69,10 +69,89 @@ MOVES = [
     lambda z: F.linear(z.view(-1, 3, 2), torch.tensor([[1.0, 2.0]])),
     lambda z: z[None].squeeze(0).clone().mul_(2).type_as(z),
 ]
+W = torch.linspace(-1, 1, 2 * 12 * 6).view(2, 12, 6).sin()
+
+
+def on_matrices(op):
+    """`op` takes a (2, 3) matrix for each row."""
+    return lambda z: op(z.view(-1, 2, 3))
+
+
+def wide(z):
+    return z.repeat(1, 10).view(-1, 20, 3) * torch.arange(20.0)[:, None]
+
+
+PRODUCTS = [
+    *map(
+        on_matrices,
+        [
+            *(lambda m: m @ m.mT, lambda m: m.mT.bmm(m), lambda m: W[0, :4, :2] @ m),
+            lambda m: torch.einsum("bij,bkj,bkl->bli", m, m, m),
+            lambda m: torch.einsum("bii->bi", m[..., :2]) + torch.einsum("...ij->...i", m),
+            lambda m: torch.einsum("bij,ij", m, W[0, :2, :3]),
+            lambda m: torch.einsum("ihj,bhj->ibh", W[:, :2, :3], m).transpose(0, 1),
+            lambda m: torch.bmm(m, W[0, :3].expand(len(m), -1, -1)),
+            lambda m: (m.repeat(1, 1, 4)[:, :, None] @ W).squeeze(2),
+            lambda m: torch.tensordot(m, W[:, :3], 2) + torch.inner(m, W[0, :6, :3]).sum(1),
+            lambda m: F.bilinear(m[:, 0], m[:, 1], W[:, :3, :3], W[0, 0, :2]),
+            lambda m: torch.linalg.vecdot(m, m.flip(1)) + F.cosine_similarity(m, m + 1, 2),
+            lambda m: m.reshape(-1, 3).softmax(1) * W[0, :2, :3].repeat(len(m), 1),
+            lambda m: (m.mT * m[:, None, :, 0]).sum(2) + m.prod(1),
+            lambda m: torch.diag_embed(m).sum(1).tril() + (m.mT @ m).triu(1),
+            lambda m: torch.linalg.matrix_norm(m) + m.norm(3, dim=(1, 2)),
+            lambda m: F.instance_norm(m, eps=0.1) + F.group_norm(m, 1, W[0, 0, :2], eps=0.1),
+            lambda m: torch.stack(torch.var_mean(m, 1), 1),
+            lambda m: F.pad(m, (1, 0, 0, 2), value=2.0),
+            lambda m: F.conv1d(m, W[:, :2, :2], W[0, 0, :2], padding=2, stride=2, dilation=2),
+        ],
+    ),
+    lambda z: wide(z).roll(1, 2),
+    lambda z: torch.cat([wide(z)[..., 1:], wide(-z)[..., :1]], 2),
+]
+
+
+def on_complex(op):
+    def apply(z):
+        result = op(torch.complex(z[:, :3], z[:, 3:] + 0.25))
+        return torch.view_as_real(result.resolve_conj()) if result.is_complex() else result
+
+    return apply
+
+
+def scaled_in_place(c):
+    size, c = c.abs(), c.clone()
+    c *= 1 + 2j
+    c += size
+    return c
+
+
+V = torch.complex(W[0, :3, :3], W[1, :3, :3])
+COMPLEX = [
+    *map(
+        on_complex,
+        [
+            *(torch.abs, torch.angle, torch.sgn, torch.log, torch.conj, torch.reciprocal),
+            *(lambda c: (c / 3).exp(), lambda c: (c / 8).tanh(), lambda c: (c / 8).sigmoid()),
+            *(
+                lambda c: 1j * c**3 - 2,
+                lambda c: (1 - c) / V[0],
+                lambda c: c.imag * c,
+                scaled_in_place,
+            ),
+            lambda c: F.linear(c, V, V[1]) + c.real.cfloat() @ V.mH,
+            lambda c: torch.einsum("bi,bj,ij->bj", c, c.conj(), V),
+            lambda c: torch.cat([c, c.real[:, :1]], 1).view(-1, 2, 2).mH.mean(1),
+            lambda c: torch.where(c.real > 0, c, 0) + torch.polar(c.real.exp(), c.imag),
+            lambda c: torch.view_as_complex(torch.view_as_real(c).tanh()),
+        ],
+    ),
+    *(torch.atan, halves(lambda a, b: torch.atan2(a + 0.25, b))),
+]
+GALLERIES = [ACTIVATIONS, ARITHMETIC, ROWS, MOVES, PRODUCTS, COMPLEX]
 
 
 @pytest.mark.parametrize(
-    ("ops", "batch"), [(ACTIVATIONS, 6), (ARITHMETIC, 6), (ROWS, 6), (MOVES, 6), (MOVES, 1)]
+    ("ops", "batch"), [*((ops, 6) for ops in GALLERIES), (MOVES + PRODUCTS, 1)]
 )
 def test_ops_follow_torch_at_their_kinks_too(ops, batch):
     x = 2 * torch.randn(20, batch, 6 * len(ops))

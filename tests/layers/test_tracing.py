@@ -140,7 +140,7 @@ def test_a_mask_held_for_each_row_and_a_weight_made_by_a_hook_compile():
     assert_compiles(cell, sequence(5, 4, 3), None, [5, 2, 0, 3], leaves=[cell.mask])
 
 
-def test_a_matrix_state_runs_in_the_loop():
+def test_a_convolutional_cell_runs_in_the_loop():
     class Convolutional(nn.Module):
         def __init__(self):
             super().__init__()
@@ -150,7 +150,7 @@ def test_a_matrix_state_runs_in_the_loop():
             return torch.tanh(x if h is None else x + self.mix(h))
 
     layer, x = Recurrent(Convolutional()), torch.randn(3, 2, 2, 4, 4)
-    with pytest.warns(FallbackWarning, match=r"\(batch, n\)"):
+    with pytest.warns(FallbackWarning, match="`conv2d`"):
         outputs, h = layer(x, lengths=[3, 1])
     assert_near(h[1], x[0, 1].tanh())
     assert_near(outputs[1, :1], layer.cell(x[1, :1], x[0, :1].tanh()))

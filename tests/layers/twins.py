@@ -18,7 +18,8 @@ def results_and_gradients(layer, x, *args, leaves=(), **kwargs):
     results = flatten(layer(x, *args, **kwargs))
     # Equal weights for all outputs would hide a reversed or shifted axis.
     torch.manual_seed(2)
-    loss = sum((each * torch.randn(each.shape)).sum() for each in results)
+    reals = [torch.view_as_real(each) if each.is_complex() else each for each in results]
+    loss = sum((each * torch.randn(each.shape)).sum() for each in reals)
     leaves = [each for each in (x, *leaves, *layer.parameters()) if each.requires_grad]
     return results, torch.autograd.grad(loss, leaves, allow_unused=True, materialize_grads=True)
 

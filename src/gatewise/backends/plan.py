@@ -2,16 +2,26 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
-from gatewise.backends.schedule import Pass, Place, Region, Result, Scheduler, padded
+from gatewise.backends.schedule import Scheduler
+from gatewise.backends.statements import Pass, Place, Region, Result, padded
 from gatewise.graph.gradients import differentiate
-from gatewise.graph.nodes import ARITHMETIC, BROADCASTS, ELEMENTWISE, Node, dependents, leaf, walk
+from gatewise.graph.nodes import (
+    ARITHMETIC,
+    BROADCASTS,
+    ELEMENTWISE,
+    Node,
+    dependents,
+    leaf,
+    walk,
+    widens,
+)
 from gatewise.graph.simplify import Simplifier
 from gatewise.graph.step import Step
 
-# A value this many times as wide as what it is made from is cheaper to compute again than to keep.
-WIDENING = 4
+# A value is too large to keep for every step if it is this wide, and this many times the output.
+SMALLEST_MATRIX, OUTPUTS_TO_A_MATRIX = 256, 8
 
 
 @dataclass(frozen=True)
@@ -21,31 +31,36 @@ class Plan:
     Buffers outside the kernel are named after their leaf (`input0`, `state1`, `vector2`), with
     `output0` for the output and `d_` before the name for a gradient. The forward pass takes the
     step's leaves and the output. The backward pass takes the operands, the output's gradient, and
-    the gradients of the states and of the leaves that it `reached`.
+    the gradients of the states and of the leaves that it `reached`. If it has a replay, the
+    inputs and room for the states come first.
     """
 
     forward: Pass
     backward: Pass | None = None
     reached: tuple[Node, ...] = ()
+    has_matrix_on_tape: bool = False
 
 
 def gradient_of(buffer: Node) -> Node:
     return Node(f"d_{buffer.op}", buffer.width, attrs=buffer.attrs)
 
 
-def make_plan(step: Step, wanted: Collection[Node] | None, alignment: int) -> Plan:
+def make_plan(
+    step: Step, wanted: Collection[Node] | None, alignment: int, on_cpu: bool = False
+) -> Plan:
     """Plan for the gradients of the `wanted` leaves, or for inference if that is None.
 
     Each region of a record starts at a multiple of `alignment` floats and is padded to one.
+    `on_cpu`, one thread has a row to itself, and so can update it in place and replay it in cache.
     """
-    simplify = Simplifier()
+    simplify, schedule = Simplifier(), partial(Scheduler, alignment=alignment, in_place=on_cpu)
     results = [Result(Place(Region("output0")), simplify(step.output))]
     for state, value in zip(step.states, step.new_states, strict=True):
         results.append(Result(Place(Region(state.name)), simplify(value), carried=True))
     output = leaf("output", 0, step.output.width)
     buffers = (*step.leaves, output)
     if wanted is None:
-        return Plan(replace(Scheduler(results, alignment).run(), buffers=buffers))
+        return Plan(replace(schedule(results).run(), buffers=buffers))
 
     gradient = differentiate(step, wanted)
     totals: dict[Node, Region] = {}
@@ -69,17 +84,33 @@ def make_plan(step: Step, wanted: Collection[Node] | None, alignment: int) -> Pl
         outers.append((total, weight, simplify(value), simplify(dy)))
 
     tape = {node: Region("tape", node.width) for node in _worth_saving(gradients, outers)}
-    forward = Scheduler(results, alignment, saves=tape).run()
-    backward = Scheduler(gradients, alignment, saved=tape, outers=outers).run()
     reached = tuple(
         each
         for each in (*step.inputs, *step.operands)
         if each in gradient.of_leaves or gradient_of(each) in totals
     )
     given = (*step.operands, *map(gradient_of, (output, *step.states, *reached)))
-    return Plan(
-        replace(forward, buffers=buffers), replace(backward, buffers=given, totals=totals), reached
+    has_matrix = _has_matrix(step, tape)
+    replays = has_matrix and on_cpu
+    taping = schedule(results[1:] if replays else results, saves=tape).run()
+    backward = replace(schedule(gradients, saved=tape, outers=outers).run(), totals=totals)
+    if not replays:
+        forward = replace(taping, buffers=buffers)
+        return Plan(forward, replace(backward, buffers=given), reached, has_matrix)
+    forward = replace(schedule(results).run(), buffers=buffers, checkpointed=step.states)
+    backward = replace(
+        backward,
+        sizes={name: max(size, taping.sizes[name]) for name, size in backward.sizes.items()},
+        buffers=(*step.inputs, *step.states, *given),
+        checkpointed=step.states,
+        replay=taping,
     )
+    return Plan(forward, backward, reached, has_matrix)
+
+
+def _has_matrix(step: Step, values: Collection[Node]) -> bool:
+    smallest = max(SMALLEST_MATRIX, OUTPUTS_TO_A_MATRIX * step.output.width)
+    return any(node.width >= smallest for node in values) and any(map(widens, walk(step.results)))
 
 
 def _worth_saving(
@@ -92,8 +123,7 @@ def _worth_saving(
     saved = dict.fromkeys(value for _, _, value, _ in outers)
     widened: set[Node] = set()
     for node in walk(roots):
-        repeats = node.op == "gather" and node.width >= WIDENING * node.args[0].width
-        if repeats or (node.op in ELEMENTWISE and not widened.isdisjoint(node.args)):
+        if widens(node) or (node.op in ELEMENTWISE and not widened.isdisjoint(node.args)):
             widened.add(node)
 
     @cache

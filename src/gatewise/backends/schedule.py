@@ -3,18 +3,27 @@
 Time advances in blocks of a few steps. Only what touches the carried state must run step by
 step. Products that do not (the input's projection, the weights' gradients) run `before` or
 `after` a block's steps, on all its rows at once.
-
-A row at a step is a slot. Intermediate values live in three kinds of record:
-`step` (one for each row), `block` (for each slot of a block) and `tape` (for each slot of the
-sequence, written going forward and read going back).
 """
 
-import string
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
-from gatewise.graph.column_map import ColumnMap, can_nest, shape_with
+from gatewise.backends.in_place import update_in_place
+from gatewise.backends.statements import (
+    RECORDS,
+    Outer,
+    Pass,
+    Place,
+    Product,
+    Region,
+    Result,
+    Statement,
+    Sweep,
+    Write,
+    padded,
+    places_of,
+)
+from gatewise.graph.column_map import can_nest
 from gatewise.graph.nodes import (
     ARITHMETIC,
     BROADCASTS,
@@ -26,186 +35,18 @@ from gatewise.graph.nodes import (
     dependents,
     map_of,
     walk,
+    widens,
 )
 from gatewise.graph.simplify import Cuts, parts_of
 
 BEFORE, LOOP, AFTER = range(3)
-RECORDS = ("step", "block", "tape", "totals")
 CARRIED = frozenset({"state", "d_state"})
 REDUCING = REDUCTIONS | SCATTERS
-
-
-def padded(width: int, alignment: int) -> int:
-    """The floats that `width` columns take up. A layout and its kernel must agree on this."""
-    return width + -width % alignment
-
-
-@dataclass(eq=False)
-class Region:
-    """A part of a record, or a whole buffer of the caller's."""
-
-    buffer: str
-    size: int = 0
-    offset: int = 0
-
-    @property
-    def kind(self) -> str:
-        """The name of its record, or the op of its buffer's leaf."""
-        return self.buffer.rstrip(string.digits)
-
-
-@dataclass(frozen=True)
-class Place:
-    """Adjacent columns from `column` on, or those that a map picks `through` there."""
-
-    region: Region
-    column: int = 0
-    through: ColumnMap | None = None
-
-    @property
-    def start(self) -> int:
-        """In its region."""
-        return self.column + (self.through.offset if self.through else 0)
-
-    @property
-    def offset(self) -> int:
-        """In its record or buffer."""
-        return self.region.offset + self.start
-
-    def __add__(self, columns: int) -> "Place":
-        return Place(self.region, self.column + columns)
-
-
-@dataclass(frozen=True)
-class Result:
-    """A value that a pass must deliver. The next step reads those that are `carried`."""
-
-    place: Place
-    value: Node
-    carried: bool = False
-    adds: bool = False
-
-
-@dataclass(frozen=True)
-class Write:
-    """A `sum` or an `amax` replaces the whole of its region."""
-
-    place: Place
-    value: Node
-    how: Literal["set", "add", "sum", "amax"] = "set"
-
-
-@dataclass
-class Sweep:
-    """One nest of loops over `width` columns of each row. What is not in `reads` is computed."""
-
-    width: int
-    cuts: frozenset[int] = frozenset()
-    writes: list[Write] = field(default_factory=list)
-    reads: dict[Node, Place] = field(default_factory=dict)
-
-    @property
-    def shape(self) -> list[int]:
-        return shape_with(self.cuts, self.width)
-
-    @property
-    def regions(self) -> list[Region]:
-        return list(dict.fromkeys(place.region for place in places_of(self)))
-
-    def pattern(self) -> Hashable:
-        """Equal for sweeps that do the same, each on its own `regions`."""
-        regions = {region: index for index, region in enumerate(self.regions)}
-        order = walk((write.value for write in self.writes), stop_at=self.reads)
-        number = {node: index for index, node in enumerate(order)}
-
-        def where(place: Place) -> Hashable:
-            region = place.region
-            return regions[region], region.kind, region.size, place.column, place.through
-
-        values = [
-            where(self.reads[node])
-            if node in self.reads
-            else (node.op, node.attrs, *map(number.get, node.args))
-            for node in order
-        ]
-        writes = [(where(write.place), number[write.value], write.how) for write in self.writes]
-        return self.width, self.cuts, tuple(values), tuple(writes)
-
-
-@dataclass(frozen=True)
-class Product:
-    """`result = operand @ matrix.T` for a `matmul` node, or `operand @ matrix` for `matmul_t`.
-
-    Each of a row's `groups` takes `depth` columns of the operand to `width` of the result.
-    """
-
-    node: Node
-    operand: Place
-    result: Place
-
-    @property
-    def width(self) -> int:
-        weight = self.node.args[1]
-        return weight.width if self.node.op == "matmul" else weight.attrs[1]
-
-    @property
-    def groups(self) -> int:
-        return self.node.width // self.width
-
-    @property
-    def depth(self) -> int:
-        return self.node.args[0].width // self.groups
-
-
-@dataclass(frozen=True)
-class Outer:
-    """`total += left.T @ right`, over the slots of a block and the `groups` of each."""
-
-    total: Place
-    left: Place
-    right: Place
-    height: int
-    width: int
-    groups: int
-
-
-Statement = Sweep | Product | Outer
-
-
-@dataclass(frozen=True)
-class Pass:
-    before: list[Statement]
-    loop: list[Statement]
-    after: list[Statement]
-    # The floats in one record of each kind.
-    sizes: dict[str, int]
-    # The caller's buffers, in the order in which it gives them.
-    buffers: tuple[Node, ...] = ()
-    # For each buffer that takes the gradient of a weight, where in `totals` that is summed. A
-    # matrix lies there transposed, since its wider side makes better use of vectors.
-    totals: Mapping[Node, Region] = field(default_factory=dict)
-
-    @property
-    def statements(self) -> list[Statement]:
-        return [*self.before, *self.loop, *self.after]
-
-    def describe(self) -> str:
-        """The whole pass as text: equal texts mean equal code."""
-        sweeps = [each for each in self.statements if isinstance(each, Sweep)]
-        roots = [write.value for sweep in sweeps for write in sweep.writes]
-        roots += [each.node for each in self.statements if isinstance(each, Product)]
-        number = {node: index for index, node in enumerate(walk(roots))}
-        values = [(node, [number[arg] for arg in node.args]) for node in number]
-        reads = [[number[node] for node in sweep.reads] for sweep in sweeps]
-        return repr((self, values, [number[root] for root in roots], reads))
-
-
-def places_of(statement: Statement) -> list[Place]:
-    if isinstance(statement, Sweep):
-        return [*statement.reads.values(), *(write.place for write in statement.writes)]
-    if isinstance(statement, Product):
-        return [statement.operand, statement.result]
-    return [statement.total, statement.left, statement.right]
+# Work on a row's matrices waits for the next multiple of this position. All that can precede it
+# then does, and the matrices pass through the processor as few times as possible.
+MATRIX_ROUND = 1000
+# How deep a tree of arithmetic is computed again sooner than stored: for a vector, and a matrix.
+CHEAP_DEPTHS = (1, 3)
 
 
 def _has_a_place(node: Node) -> bool:
@@ -216,7 +57,10 @@ Moment = tuple[int, int]  # a section, and a position in it
 
 
 class Scheduler:
-    """Schedules one pass. Forward it `saves` values on the tape; backward they are `saved`."""
+    """Schedules one pass. Forward it `saves` values on the tape; backward they are `saved`.
+
+    `in_place` allows matrix states to be updated where they lie.
+    """
 
     def __init__(
         self,
@@ -225,12 +69,15 @@ class Scheduler:
         saves: Mapping[Node, Region] = {},
         saved: Mapping[Node, Region] = {},
         outers: Sequence[tuple[Region, Node, Node, Node]] = (),
+        in_place: bool = False,
     ) -> None:
         self.results, self.outers, self.saved, self.alignment = results, outers, saved, alignment
         self.homes = {**saves, **saved}
         self.factors = [factor for _, _, *pair in outers for factor in pair]
         roots = [*(result.value for result in results), *saves, *self.factors]
         self.nodes = walk(roots, stop_at=saved)
+        self.in_place = in_place
+        self.matrix_width = max((node.width for node in self.nodes if widens(node)), default=0)
         self.sweeps: dict[tuple[Moment, int], list[Sweep]] = {}
         self.cuts = Cuts(saved)
         self.products: list[tuple[Moment, Statement]] = []
@@ -248,7 +95,9 @@ class Scheduler:
             section, position = max(self.ready[left], self.ready[right], (AFTER, 0))
             self.products.append(((section, position + 1), outer))
         self._connect_sweeps()
-        timed = [*self._sweeps_in_order(), *self.products]
+        if self.in_place:
+            self._update_in_place()
+        timed = [*(pair for pair in self._sweeps_in_order() if pair[1].writes), *self.products]
         sections: list[list[Statement]] = [[], [], []]
         for (section, _), statement in sorted(timed, key=lambda pair: pair[0]):
             sections[section].append(statement)
@@ -264,13 +113,19 @@ class Scheduler:
         for node in self.nodes:
             section = BEFORE if node in early else LOOP
             if node in self.saved:
-                self.ready[node] = (section, 0)
+                self.ready[node] = (section, MATRIX_ROUND if self._is_matrix(node) else 0)
                 continue
             if node.op in PRODUCTS and node not in early and node not in carried:
                 section = AFTER
             section, position = max([(section, 0), *(self.ready[arg] for arg in node.args)])
             waits = node.op in REDUCING | CARRIED | BROADCASTS
-            self.ready[node] = (section, position + (2 if node.op in PRODUCTS else waits))
+            position += 2 if node.op in PRODUCTS else waits
+            if self._is_matrix(node):
+                position = padded(position or 1, MATRIX_ROUND)
+            self.ready[node] = (section, position)
+
+    def _is_matrix(self, node: Node) -> bool:
+        return 0 < self.matrix_width <= node.width and node.op != "matrix"
 
     def _computed(self) -> Iterator[Node]:
         return (node for node in self.nodes if node not in self.saved)
@@ -341,7 +196,7 @@ class Scheduler:
         return [total, *terms]
 
     def _connect_sweeps(self) -> None:
-        """Decide what each sweep loads. A value needed twice is stored, unless it is one op."""
+        """Decide what each sweep loads. A value needed twice is stored, unless it is cheap."""
         available = {*self.saved, *(node for node in self.nodes if node.op in PRODUCTS)}
         computed_in: dict[Node, Sweep] = {}
 
@@ -362,7 +217,8 @@ class Scheduler:
             source = computed_in.get(node)
             if source is sweep:
                 return
-            if source is not None and node not in available and not is_one_op(node):
+            depth = CHEAP_DEPTHS[self._is_matrix(node)]
+            if source is not None and node not in available and not is_cheap(node, depth):
                 source.writes.append(Write(self._home(node), node))
                 available.add(node)
             if place := locate(node):
@@ -372,8 +228,10 @@ class Scheduler:
                 for arg in node.args:
                     visit(arg, sweep)
 
-        def is_one_op(node: Node) -> bool:
-            return node.op in ARITHMETIC and all(a.op == "const" or locate(a) for a in node.args)
+        def is_cheap(node: Node, depth: int) -> bool:
+            if not depth or node.op not in ARITHMETIC:
+                return False
+            return all(a.op == "const" or locate(a) or is_cheap(a, depth - 1) for a in node.args)
 
         residents = {home: node for node, home in self.homes.items()}
         for _, sweep in self._sweeps_in_order():
@@ -384,6 +242,13 @@ class Scheduler:
                 for write in sweep.writes
                 if write.place.region in residents
             )
+
+    def _update_in_place(self) -> None:
+        sweeps = [sweep for _, sweep in self._sweeps_in_order()]
+        multiplied = {place.region for _, each in self.products for place in places_of(each)}
+        for node in self._computed():
+            if node.op in CARRIED and self._is_matrix(node) and self.homes[node] not in multiplied:
+                update_in_place(node, self.homes[node], sweeps)
 
     def _lay_out(self, sections: list[list[Statement]]) -> dict[str, int]:
         """Assign offsets. A value that is used outside the loop needs room for a whole block."""

@@ -21,13 +21,13 @@ class StateLayout:
         parts = flatten(sample)
         self.nesting = map_state(lambda _: None, sample)
         self.is_complex = [part.is_complex() for part in parts]
-        self.shapes = [_real(part).shape[1:] for part in parts]
+        self.shapes = [as_real(part).shape[1:] for part in parts]
         self.widths = [shape.numel() for shape in self.shapes]
         self.width = sum(self.widths)
 
     def pack(self, state: State) -> Tensor:
         """(batch, width)."""
-        return torch.cat([_real(part).flatten(1) for part in flatten(state)], dim=1)
+        return torch.cat([as_real(part).flatten(1) for part in flatten(state)], dim=1)
 
     def unpack(self, rows: Tensor) -> State:
         pieces = zip(rows.split(self.widths, dim=1), self.shapes, strict=True)
@@ -37,7 +37,7 @@ class StateLayout:
         return unflatten(parts, self.nesting)
 
 
-def _real(part: Tensor) -> Tensor:
+def as_real(part: Tensor) -> Tensor:
     return torch.view_as_real(part) if part.is_complex() else part
 
 

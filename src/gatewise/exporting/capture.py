@@ -13,11 +13,12 @@ from torch import Tensor
 from gatewise import __version__
 from gatewise.backends.onnx.builder import OPSET, replace_all
 from gatewise.backends.onnx.recurrence import PLACEHOLDERS, Recurrence, assemble
-from gatewise.exporting.cells import recurrence_of, sequences_of
+from gatewise.exporting.cells import ExportedScan, exported, flattened, sequences_of
 from gatewise.exporting.subject import Subject
 from gatewise.exporting.torch_graph import Axes, OpsetTooLow, torch_graph
 from gatewise.interface.pipeline import Arrays
-from gatewise.scan import Outcome, Scan, intercept, run_loop
+from gatewise.scan import Outcome, Scan, intercept
+from gatewise.scan.forms import restored
 
 # (batch, steps). An axis is dynamic if it differs between the two.
 RECORDED, OTHER = (3, 7), (4, 9)
@@ -53,26 +54,24 @@ def capture(subject: Subject, opset: int = OPSET) -> Capture:
 
 def _capture(subject: Subject, opset: int) -> Capture:
     inputs, other = subject.probe(*RECORDED), subject.probe(*OTHER)
-    recurrences: list[Recurrence] = []
-    outcomes: list[Outcome] = []
+    scans: list[ExportedScan] = []
 
     def describe(scan: Scan) -> Outcome:
-        outcomes.append(run_loop(scan))
-        layer = subject.name_of(scan.layer) + scan.suffix
-        recurrences.append(recurrence_of(scan, outcomes[-1], layer, opset))
-        return outcomes[-1]
+        scans.append(exported(scan, subject.name_of(scan.layer) + scan.suffix, opset))
+        return restored(scans[-1].forms, scans[-1].outcome)
 
     with intercept(describe):
         values = {**inputs, **subject.run(inputs)}
     axes = _dynamic_axes(values, {**other, **subject.run(other)})
-    calls = iter(enumerate(outcomes))
+    calls = iter(enumerate(scans))
 
     def stand_in(scan: Scan) -> Outcome:
-        lengths = [] if scan.lengths is None else [scan.lengths]
+        number, (_, outcome, forms) = next(calls)
+        scan, lengths = flattened(scan, forms), [] if scan.lengths is None else [scan.lengths]
         outputs, *state = _Placeholder.apply(
-            next(calls), *sequences_of(scan), *scan.context, *scan.state, *lengths
+            (number, outcome), *sequences_of(scan), *scan.context, *scan.state, *lengths
         )
-        return outputs, tuple(state)
+        return restored(forms, (outputs, tuple(state)))
 
     with torch.no_grad(), intercept(stand_in):
         outline = torch_graph(
@@ -82,7 +81,7 @@ def _capture(subject: Subject, opset: int) -> Capture:
     replace_all(graph.input, [_declared(name, values, axes) for name in inputs])
     replace_all(graph.output, [_declared(name, values, axes) for name in subject.outputs])
     outline.producer_name, outline.producer_version = "gatewise", __version__
-    return Capture(outline, recurrences)
+    return Capture(outline, [each.recurrence for each in scans])
 
 
 class _Placeholder(torch.autograd.Function):

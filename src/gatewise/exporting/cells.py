@@ -1,8 +1,8 @@
 """From a layer's scan to the recurrence that the ONNX backend writes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
@@ -12,14 +12,55 @@ from gatewise.backends.onnx.cells import Equations, StepGraph, StockWeights, Wei
 from gatewise.backends.onnx.recurrence import Recurrence
 from gatewise.errors import CompileError, GatewiseError
 from gatewise.exporting.torch_graph import torch_graph
-from gatewise.scan import Outcome, Scan, trace
+from gatewise.scan import Outcome, Scan, run_loop, trace
 from gatewise.scan.cudnn import stock_twin
+from gatewise.scan.forms import Form, flat_state
 from gatewise.scan.loop import step_with_resets
 from gatewise.scan.stock import StockCell
 from gatewise.scan.tracer import READS_VALUES
 
 
-def recurrence_of(scan: Scan, outcome: Outcome, layer: str, opset: int) -> Recurrence:
+class ExportedScan(NamedTuple):
+    """A scan's recurrence, and a sample of its outcome. With `forms`, both have flat tensors."""
+
+    recurrence: Recurrence
+    outcome: Outcome
+    forms: tuple[Form, ...] = ()
+
+
+def exported(scan: Scan, layer: str, opset: int) -> ExportedScan:
+    """Torch writes a step on matrices best. Complex numbers, and ops that it lacks, are traced."""
+    outcome = outputs, state = run_loop(scan)
+    forms = tuple(map(Form.of, (outputs[0], *state)))
+    if not any(form.is_complex for form in forms):
+        try:
+            return ExportedScan(_recurrence(scan, outcome, layer, opset), outcome)
+        except GatewiseError:
+            if not _equations(flattened(scan, forms)):
+                raise
+    flat = flattened(scan, forms)
+    outcome = run_loop(flat)
+    return ExportedScan(_recurrence(flat, outcome, layer, opset), outcome, forms)
+
+
+def flattened(scan: Scan, forms: tuple[Form, ...]) -> Scan:
+    """The same scan on real (batch, n) tensors, given the forms of its output and its states."""
+    if not forms:
+        return scan
+    shapes = [each.shape[2:] for each in scan.inputs]
+
+    def cell(x: Tensor, state: Sequence[Tensor] | None, *others: Tensor) -> Outcome:
+        given, context = (x, *others[: len(shapes) - 1]), others[len(shapes) - 1 :]
+        x, *extra = (each.reshape(-1, *shape) for each, shape in zip(given, shapes, strict=True))
+        shaped = None if state is None else tuple(map(Form.restored, forms[1:], state))
+        output, new_state = replace(scan, context=context).step(x, shaped, *extra)
+        return forms[0].flattened(output), flat_state(forms, new_state)
+
+    inputs, state = tuple(each.flatten(2) for each in scan.inputs), flat_state(forms, scan.state)
+    return replace(scan, cell=cell, inputs=inputs, state=state, nesting=(None,) * len(state))
+
+
+def _recurrence(scan: Scan, outcome: Outcome, layer: str, opset: int) -> Recurrence:
     (outputs, state), equations = outcome, _equations(scan)
     return Recurrence(
         layer,
@@ -43,7 +84,8 @@ def _equations(scan: Scan) -> Equations | None:
         traced = trace(scan)
     except CompileError:
         return None
-    if traced.draws or any(each.op == "row" for each in traced.step.operands):
+    is_shaped = traced.forms or any(each.dim() != 3 for each in scan.inputs)
+    if is_shaped or traced.draws or any(each.op == "row" for each in traced.step.operands):
         return None
     return Equations(traced.step, tuple(map(_array, traced.operands)))
 
@@ -63,7 +105,7 @@ def _stock_weights(scan: Scan) -> StockWeights | None:
 
 
 def _array(tensor: Tensor) -> Weights:
-    return np.ascontiguousarray(tensor.detach().numpy(), np.float32)
+    return np.ascontiguousarray(tensor.numpy(force=True), np.float32)
 
 
 def _step_graph(scan: Scan, opset: int) -> StepGraph:

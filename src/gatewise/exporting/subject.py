@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
-from gatewise.estimator.memory import WithMemory, has_own_start
+from gatewise.estimator.memory import WithMemory, as_real, has_own_start
 from gatewise.interface.pipeline import Arrays
 from gatewise.nn.layer import Layer, copy_of
 from gatewise.nn.sequences import Sequences
@@ -131,7 +131,7 @@ def of_layer(
 
     def probe(batch: int, steps: int) -> dict[str, Tensor]:
         with torch.no_grad():
-            state = flatten(network.call(None, **sequences(batch, 3))[1])
+            state = map(as_real, flatten(network.call(None, **sequences(batch, 3))[1]))
         inputs = sequences(batch, steps) | {f"state{n}": each for n, each in enumerate(state)}
         ends = torch.linspace(steps, 0, batch).long()
         return inputs | ({"lengths": ends} if lengths else {})
@@ -148,7 +148,7 @@ def plain_name(name: str) -> str:
 
 
 def frozen(module: nn.Module) -> nn.Module:
-    if any(each.dtype != torch.float32 for each in module.parameters()):
+    if any(each.dtype.to_real() != torch.float32 for each in module.parameters()):
         raise GatewiseError("Only float32 weights are exported. Call .float() on the module first.")
     copied = copy_of(module).requires_grad_(False).cpu().eval()
     for layer in copied.modules():
@@ -187,11 +187,11 @@ class _FlatArguments(nn.Module):
         given = (inputs[name] for name in self.names)
         leaves = [each if isinstance(each, CONSTANTS) else next(given) for each in self.leaves]
         results = self.module(**pytree.tree_unflatten(leaves, self.nesting))
-        return tuple(each for each in pytree.tree_leaves(results) if isinstance(each, Tensor))
+        return tuple(as_real(x) for x in pytree.tree_leaves(results) if isinstance(x, Tensor))
 
 
 class FlatState(nn.Module):
-    """A layer whose state comes and goes as numbered tensors."""
+    """A layer whose state comes and goes as numbered tensors. A complex one is (..., 2)."""
 
     def __init__(self, module: Any) -> None:
         super().__init__()
@@ -200,7 +200,9 @@ class FlatState(nn.Module):
 
     def forward(self, **inputs: Tensor) -> tuple[Tensor, ...]:
         state = [inputs.pop(name) for name in list(inputs) if name.startswith("state")]
-        return flatten(self.call(unflatten(state, self.nesting), **inputs))
+        pairs = zip(state, flatten(self.nesting), strict=True)
+        state = [torch.view_as_complex(x) if like.is_complex() else x for x, like in pairs]
+        return tuple(map(as_real, flatten(self.call(unflatten(state, self.nesting), **inputs))))
 
     def call(
         self, state: State, x: Tensor, lengths: Any = None, resets: Any = None, **extra: Tensor

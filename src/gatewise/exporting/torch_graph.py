@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from gatewise.backends.onnx.builder import walk_nodes
 from gatewise.errors import GatewiseError
+from gatewise.exporting.real_numbers import InRealNumbers
 from gatewise.exporting.subject import plain_name
 
 Axes = dict[str, dict[int, str]]
@@ -76,4 +77,5 @@ class _ByPosition(nn.Module):
         self.module, self.names = module, names
 
     def forward(self, *inputs: Tensor) -> Any:
-        return self.module(**dict(zip(self.names, inputs, strict=True)))
+        with InRealNumbers():
+            return self.module(**dict(zip(self.names, inputs, strict=True)))

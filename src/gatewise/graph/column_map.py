@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -69,6 +70,11 @@ class ColumnMap(NamedTuple):
         indices = np.indices(self.shape).reshape(len(self.shape), -1)
         return np.array(self.strides) @ indices + self.offset
 
+    def without_repeats(self) -> "ColumnMap":
+        """With a size of 1 along each axis whose stride is 0."""
+        axes = zip(self.shape, self.strides, strict=True)
+        return self._replace(shape=tuple(size if stride else 1 for size, stride in axes))
+
     def groups(self) -> Ints:
         """A row for each column that it maps to, with the columns that it maps there."""
         columns = self.columns()
@@ -84,6 +90,22 @@ class ColumnMap(NamedTuple):
                 stride += index * own_stride
             strides.append(stride if shape[axis] > 1 else 0)
         return strides
+
+
+@lru_cache(maxsize=1024)
+def composed(first: ColumnMap, second: ColumnMap) -> ColumnMap | None:
+    """One map in the shape of `second` that reads as the two do in turn, if there is one."""
+    columns = first.columns()
+    offset = int(columns[second.offset])
+    strides = [
+        int(columns[second.offset + stride]) - offset if size > 1 else 0
+        for size, stride in zip(second.shape, second.strides, strict=True)
+    ]
+    found, varying = ColumnMap(second.shape, tuple(strides), offset), second.without_repeats()
+    if not varying.shape:
+        return found
+    fits = np.array_equal(found._replace(shape=varying.shape).columns(), columns[varying.columns()])
+    return found if fits else None
 
 
 def can_nest(cuts: Iterable[int]) -> bool:

@@ -177,6 +177,11 @@ def map_of(node: Node) -> ColumnMap:
     return ColumnMap((max(node.width, node.args[0].width),), (0,))
 
 
+def widens(node: Node) -> bool:
+    """Whether it repeats a value so often that it is cheaper to compute again than to keep."""
+    return node.op == "gather" and node.width >= 4 * node.args[0].width
+
+
 def columns(value: Node, start: int, stop: int) -> Node:
     if stop - start == value.width:
         return value

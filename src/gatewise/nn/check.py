@@ -120,7 +120,8 @@ def _run(
     layer: Recurrent, inputs: list[Tensor], masks: dict[str, Tensor]
 ) -> tuple[Sequence[Tensor], Sequence[Tensor | None]]:
     with seeded(1, inputs[0].device):
-        results = flatten(layer(inputs[0], extra=inputs[1:], **masks))
+        given = flatten(layer(inputs[0], extra=inputs[1:], **masks))
+    results = [torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in given]
     # Equal weights for all outputs would hide a reversed or shifted axis.
     with seeded(2, inputs[0].device):
         weights = [torch.randn(each.shape).to(each) for each in results]
@@ -145,7 +146,7 @@ def _error(got: Sequence[Any], expected: Sequence[Any]) -> float:
 
 def _time(layer: Recurrent, inputs: list[Tensor]) -> float:
     began = time.perf_counter()
-    layer(inputs[0], extra=inputs[1:])[0].sum().backward()
+    layer(inputs[0], extra=inputs[1:])[0].real.sum().backward()
     if inputs[0].is_cuda:
         torch.cuda.synchronize(inputs[0].device)
     return time.perf_counter() - began

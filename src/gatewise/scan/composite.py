@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gatewise.scan import stock
+from gatewise.scan.state import flatten
 from gatewise.scan.values import Unsupported
 
 Dims = int | tuple[int, ...] | None
@@ -31,6 +34,10 @@ def var(
     return total / (x.numel() / total.numel() - (unbiased if correction is None else correction))
 
 
+def _with_mean(spread: Tensor, x: Tensor, dim: Dims) -> tuple[Tensor, Tensor]:
+    return spread, mean(x, dim).reshape(spread.shape)
+
+
 def root(x: Tensor) -> Tensor:
     """The square root of a sum of squares. Torch gives it a gradient of 0 at 0."""
     return torch.where(x == 0, 0.0, torch.where(x == 0, 1.0, x).sqrt())
@@ -41,19 +48,26 @@ def norm(x: Tensor, p: float | str | None = 2, dim: Dims = None, keepdim: bool =
         return x.abs().sum(dim, keepdim)
     if p == math.inf:
         return x.abs().amax(() if dim is None else dim, keepdim)
-    if p not in (2, "fro", None):
-        raise Unsupported("only the 1, 2 and infinity norms compile")
-    return root((x * x).sum(dim, keepdim))
+    if p in (2, "fro", None):
+        return root((x * x).sum(dim, keepdim))
+    if isinstance(p, str) or p is None or p < 1:
+        raise Unsupported("only norms of order 1 and above compile")
+    return (x.abs() ** p).sum(dim, keepdim) ** (1 / p)
 
 
 def vector_norm(x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return norm(x, ord, dim, keepdim)
 
 
-def linalg_norm(x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    if not isinstance(dim, int):
-        raise Unsupported("matrix norms do not compile")
-    return norm(x, ord, dim, keepdim)
+def matrix_norm(x: Tensor, ord: Any = "fro", dim: Dims = (-2, -1), keepdim: bool = False) -> Tensor:
+    if ord not in ("fro", None):
+        raise Unsupported("of the matrix norms, only Frobenius's compiles")
+    return norm(x, 2, dim, keepdim)
+
+
+def linalg_norm(x: Tensor, ord: Any = None, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    is_of_vectors = dim is not None and len(flatten(dim)) == 1
+    return (norm if is_of_vectors else matrix_norm)(x, ord, dim, keepdim)
 
 
 def largest(x: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
@@ -122,10 +136,24 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    if x.dim() != 2:
-        raise Unsupported("it compiles only on (batch, n)")
-    groups = x.unflatten(1, (num_groups, -1))
-    return affine(layer_norm(groups, groups.shape[2:], eps=eps).flatten(1), weight, bias)
+    groups = x.reshape(x.shape[0], num_groups, -1)
+    normed = layer_norm(groups, groups.shape[2:], eps=eps).reshape(x.shape)
+    return affine(normed.movedim(1, -1), weight, bias).movedim(-1, 1)
+
+
+def instance_norm(
+    x: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    if running_mean is not None:
+        raise Unsupported("it compiles only without running statistics")
+    return group_norm(x, x.shape[1], weight, bias, eps)
 
 
 def batch_norm(
@@ -157,38 +185,117 @@ def glu(x: Tensor, dim: int = -1) -> Tensor:
 def pad(
     x: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:
-    if mode != "constant" or any(pad[2:]) or min(pad) < 0:
-        raise Unsupported("only constant padding of the last dimension compiles")
-    left, right = ([x.new_full((*x.shape[:-1], n), value or 0.0)] if n else [] for n in pad[:2])
-    return torch.cat([*left, x, *right], dim=-1)
+    if mode != "constant" or min(pad) < 0:
+        raise Unsupported("only constant padding compiles")
+    for dim, *sides in zip(reversed(range(x.dim())), pad[::2], pad[1::2], strict=False):
+        shapes = [[*x.shape[:dim], n, *x.shape[dim + 1 :]] for n in sides]
+        left, right = ([x.new_full(shape, value or 0.0)] if shape[dim] else [] for shape in shapes)
+        x = torch.cat([*left, x, *right], dim=dim)
+    return x
 
 
-def einsum(equation: str, *operands: Any) -> Tensor:
-    """As a broadcast product and a sum, or as `linear` where the second factor is a matrix."""
-    a, b = operands if len(operands) > 1 else operands[0]
-    given, result = equation.replace(" ", "").replace("...", "_").split("->")
-    left, right = given.split(",")
-    if len(left) == 2 and right[-1] in left and right[:-1] in result and right[0] == result[0]:
-        a, b, left, right = b, a, right, left
-    if len(right) == 2 and left[-1] in right and result == left[:-1] + right.replace(left[-1], ""):
-        return functional.linear(a, b if right[1] == left[-1] else b.t())
-    raise Unsupported(f'"{equation}" is not a product with a matrix of weights')
+def conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    stride, padding, dilation = (flatten(each)[0] for each in (stride, padding, dilation))
+    reach = dilation * (weight.shape[2] - 1)
+    named = {"valid": (0, 0), "same": (reach // 2, reach - reach // 2)}
+    x = pad(x, named.get(padding, (padding, padding))).unflatten(1, (groups, -1)).mT
+    starts = x.shape[2] - reach
+    taps = torch.stack([x[:, :, n : n + starts : stride] for n in range(0, reach + 1, dilation)], 1)
+    # With the groups last, the loops of a convolution by channel run along the channels.
+    weight = weight.unflatten(0, (groups, -1)).permute(3, 1, 2, 0)
+    y = torch.einsum("bktig,koig->btog", taps.permute(0, 1, 3, 4, 2), weight)
+    return affine(y.mT.flatten(2), None, bias).mT
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    if dropout_p or is_causal or enable_gqa:
+        raise Unsupported("it compiles without dropout_p, is_causal and enable_gqa")
+    scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.mT
+    if attn_mask is None:
+        return scores.softmax(-1) @ value
+    is_flags = attn_mask.dtype is torch.bool
+    scores = torch.where(attn_mask, scores, -math.inf) if is_flags else scores + attn_mask
+    sees_nothing = scores.detach().amax(-1, keepdim=True) == -math.inf  # and so gets zeros
+    return scores.masked_fill(sees_nothing, 0).softmax(-1).masked_fill(sees_nothing, 0) @ value
+
+
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    ours, theirs = (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
+    left, right = list(ascii_lowercase[: a.dim()]), list(ascii_uppercase[: b.dim()])
+    for own, other in zip(ours, theirs, strict=True):
+        right[other] = left[own]
+    kept = [each for each in left + right if (each in left) != (each in right)]
+    return torch.einsum("{},{}->{}".format(*map("".join, (left, right, kept))), a, b)
+
+
+def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return affine(torch.einsum("...i,oij,...j->...o", a, weight, b), None, bias)
+
+
+def addmm(x: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    return alpha * (a @ b) + (beta * x if beta else 0)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    a, b = (x / norm(x, 2, dim, True).clamp(min=eps) for x in (x1, x2))
+    return (a * b).sum(dim)
+
+
+def prod(x: Tensor, dim: int, keepdim: bool = False) -> Tensor:
+    total = reduce(torch.mul, x.split(1, dim))
+    return total if keepdim else total.squeeze(dim)
+
+
+def _triangle(keep: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x, diagonal=0: x.where(keep(x.new_ones(x.shape[-2:]), diagonal).bool(), 0)
 
 
 COMPOSITE: dict[str, Callable[..., Any]] = {
     **{
         rule.__name__: rule
-        for rule in (mean, var, norm, linalg_norm, softmax, logsumexp, cumsum, glu, pad, einsum)
+        for rules in [
+            (mean, var, norm, linalg_norm, softmax, logsumexp, cumsum, prod, glu, pad, dropout),
+            (layer_norm, rms_norm, group_norm, instance_norm, batch_norm),
+            (addmm, bilinear, tensordot, conv1d, cosine_similarity),
+        ]
+        for rule in rules
     },
-    **{rule.__name__: rule for rule in (layer_norm, rms_norm, group_norm, batch_norm, dropout)},
     "max": largest,
     "min": smallest,
     "amin": lambda x, dim=(), keepdim=False: -(-x).amax(dim, keepdim),
     "std": lambda *args, **options: root(var(*args, **options)),
+    "var_mean": lambda x, dim, *args, **options: _with_mean(var(x, dim, *args, **options), x, dim),
+    "std_mean": lambda x, dim, *args, **options: _with_mean(x.std(dim, *args, **options), x, dim),
     "linalg_vector_norm": vector_norm,
+    "linalg_matrix_norm": matrix_norm,
     "normalize": lambda x, p=2, dim=1, eps=1e-12: x / norm(x, p, dim, True).clamp(min=eps),
     "log_softmax": lambda x, dim, _stacklevel=0: x - logsumexp(x, dim, keepdim=True),
-    "addmm": lambda x, a, b, beta=1, alpha=1: alpha * (a @ b) + (beta * x if beta else 0),
+    "softmin": lambda x, dim, _stacklevel=0: softmax(-x, dim),
+    "baddbmm": addmm,
+    "inner": lambda a, b: tensordot(a, b, ([-1], [-1])),
+    "outer": lambda a, b: a[:, None] * b,
+    "linalg_vecdot": lambda a, b, dim=-1: (a * b).sum(dim),
+    "diag_embed": lambda x: x[..., None] * torch.eye(x.shape[-1], device=x.device),
+    "tril": _triangle(torch.tril),
+    "triu": _triangle(torch.triu),
+    "scaled_dot_product_attention": attention,
     "bernoulli": lambda p: (torch.rand(p.shape, device=p.device) < p).float(),
     "lstm_cell": stock.lstm,
     "gru_cell": stock.gru,

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gatewise.graph import Node, nodes
 from gatewise.graph.column_map import ColumnMap
-from gatewise.scan.values import MIXES_ROWS, Traced, Unsupported, Values, row_shape
+from gatewise.scan.values import MIXES_ROWS, Traced, Unsupported, Values
 
 
 def reduction(
@@ -23,7 +23,7 @@ def reduction(
     if x.axis in dims:
         raise Unsupported(MIXES_ROWS)
     axis = x.axis if keepdim or x.axis is None else x.axis - sum(d < x.axis for d in dims)
-    shape = row_shape(x.tensor, x.axis)
+    shape = x.row_shape
     kept = [1 if each in dims else size for each, size in enumerate(shape)]
     return nodes.scatter(op, x.node, ColumnMap.broadcasting(kept, shape), math.prod(kept)), axis
 

@@ -38,7 +38,8 @@ def stock_twin(scan: Scan) -> StockCell | None:
     step, weights = traced.step, dict(zip(traced.step.operands, traced.operands, strict=True))
     matrices = [leaf for leaf in weights if leaf.op == "matrix"]
     inputs, hidden = step.inputs[0].width, step.output.width
-    if [leaf.attrs[1] for leaf in matrices] != [inputs, hidden]:
+    is_flat = scan.inputs[0].dim() == 3 and not traced.forms
+    if not is_flat or [leaf.attrs[1] for leaf in matrices] != [inputs, hidden]:
         return None
     width = matrices[0].width
     # A linear layer's bias is the operand after its matrix.

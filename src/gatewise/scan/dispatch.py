@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -186,20 +186,11 @@ def _compiled(work: Callable[[], Result], x: Tensor, refusal: str | None) -> Res
 
 def _run_cpu(scan: Scan, refusal: str | None) -> Outcome:
     bf16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") is torch.bfloat16
-    return _compiled(lambda: _run_flattened(scan, bf16), scan.inputs[0], refusal)
-
-
-def _run_flattened(scan: Scan, bf16: bool) -> Outcome:
-    traced = _checked_trace(scan)
-    if isinstance(scan.cell, StockCell) or all(each.dim() == 2 for each in scan.state):
-        return run_fused(scan, traced, bf16)
-    flat = tuple(each.reshape(len(each), -1) for each in scan.state)
-    outputs, final = run_fused(replace(scan, state=flat), traced, bf16)
-    return outputs, tuple(map(Tensor.view_as, final, scan.state))
+    return _compiled(lambda: run_fused(scan, _checked_trace(scan), bf16), scan.inputs[0], refusal)
 
 
 def _checked_trace(scan: Scan) -> Trace:
-    traced = trace(scan, flat_states=True)
+    traced = trace(scan)
     for each in (*scan.inputs, *scan.state, *traced.operands):
         if type(each) not in PLAIN_TENSORS:
             raise CompileError(f"a kernel cannot read a {type(each).__name__}")

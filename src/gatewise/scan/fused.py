@@ -14,6 +14,7 @@ from gatewise.backends.cpu import target
 from gatewise.backends.cpu.program import CpuLaunch, CpuProgram, Threads, compile_step
 from gatewise.backends.cpu.workspace import Lease
 from gatewise.scan.call import Outcome, Scan
+from gatewise.scan.forms import restored
 from gatewise.scan.kernel import KernelJob, leaf_tensors
 from gatewise.scan.trace import Trace
 
@@ -45,7 +46,7 @@ def run_fused(scan: Scan, traced: Trace, bf16: bool = False) -> Outcome:
     tensors, wanted = leaf_tensors(scan, traced)
     host = target.host()
     program = compile_step(traced.step, wanted, host, bf16 and host.has_bf16)
-    return _CpuJob(scan, program).run(tensors)
+    return restored(traced.forms, _CpuJob(scan, program).run(tensors))
 
 
 def room(*shape: int) -> Tensor:
@@ -65,7 +66,7 @@ def buffers_of(tensors: Iterable[Tensor]) -> list[int]:
 
 class _CpuJob(KernelJob):
     def __init__(self, scan: Scan, program: CpuProgram) -> None:
-        steps, rows, _ = scan.inputs[0].shape
+        steps, rows = scan.inputs[0].shape[:2]
         lengths = None if scan.lengths is None else scan.lengths.numpy()
         self.program = program
         self.order, self.threads = program.arrange(

@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gatewise.backends.schedule import Outer, Place, Product
+from gatewise.backends.statements import Outer, Place, Product
 from gatewise.backends.triton import jit
 from gatewise.backends.triton.program import Stage, Stages, TritonKernel, TritonProgram, lower_step
 from gatewise.backends.triton.source import ROWS, weights_name
 from gatewise.errors import CompileError
 from gatewise.graph import Node
 from gatewise.scan.call import Outcome, Scan
+from gatewise.scan.forms import restored
 from gatewise.scan.kernel import KernelJob, leaf_tensors
 from gatewise.scan.trace import trace
 
@@ -32,7 +33,7 @@ def run_triton(scan: Scan) -> Outcome:
         )
     traced = trace(scan)
     tensors, wanted = leaf_tensors(scan, traced)
-    return _TritonJob(scan, lower_step(traced.step, wanted)).run(tensors)
+    return restored(traced.forms, _TritonJob(scan, lower_step(traced.step, wanted)).run(tensors))
 
 
 class RankOrder:

@@ -13,13 +13,14 @@ from gatewise.backends.plan import Plan
 from gatewise.errors import CompileError
 from gatewise.graph import Node, Step
 from gatewise.scan.call import Outcome, Scan
+from gatewise.scan.forms import flat_state
 from gatewise.scan.replay import needs_replay, replayed_gradients
 from gatewise.scan.trace import Trace
 
 
 def leaf_tensors(scan: Scan, traced: Trace) -> tuple[list[Tensor], frozenset[Node] | None]:
     """A checked tensor for each leaf, and the leaves that want a gradient (None for inference)."""
-    tensors = [*traced.inputs(scan), *scan.state, *traced.operands]
+    tensors = [*traced.inputs(scan), *flat_state(traced.forms, scan.state), *traced.operands]
     leaves, x = traced.step.leaves, tensors[0]
     shapes, device = _shapes(traced.step, *x.shape[:2]), x.device
     # The last check before a pointer reaches the kernel. It is on the path of every call.
@@ -78,7 +79,10 @@ class KernelJob(ABC):
         self.step, self.plan, self.longest = step, plan, longest
         self.steps, self.rows = scan.inputs[0].shape[:2]
         self.device = scan.inputs[0].device
-        self.batch_first, self.checkpoint = scan.batch_first, scan.checkpoint
+        self.batch_first = scan.batch_first
+        # A kernel that replays has checkpoints of its own.
+        self.replays = bool(plan.forward.checkpointed)
+        self.checkpoint = (scan.checkpoint or plan.has_matrix_on_tape) and not self.replays
         self.lengths, self.reverse = scan.lengths, scan.reverse
 
     @abstractmethod
@@ -168,9 +172,13 @@ class _KernelScan(torch.autograd.Function):
             return None, *replayed_gradients(step, tensors, job.lengths, job.reverse, by_time)
         d_output, gradients = _seed(job, upstream)
         operands = tensors[len(step.inputs) + len(step.states) :]
-        launch = job.launch(True, [*operands, d_output, *gradients.values()])
+        buffers = [*operands, d_output, *gradients.values()]
+        if job.replays:
+            states = [job.empty(job.rows, state.width) for state in step.states]
+            buffers = [*tensors[: len(step.inputs)], *states, *buffers]
+        launch = job.launch(True, buffers)
         if job.checkpoint:
-            _replay(job, launch, tensors, kept)
+            _by_segments(job, launch, tensors, kept)
         else:
             launch.run(0, job.longest, kept.contiguous())
         return None, *map(gradients.get, step.leaves)
@@ -194,7 +202,9 @@ def _seed(job: KernelJob, upstream: Sequence[Tensor | None]) -> tuple[Tensor, di
     return _adjacent_columns(job.by_time(d_output)), gradients
 
 
-def _replay(job: KernelJob, backward: Launch, tensors: Sequence[Tensor], starts: Tensor) -> None:
+def _by_segments(
+    job: KernelJob, backward: Launch, tensors: Sequence[Tensor], starts: Tensor
+) -> None:
     """From the last segment to the first: run forward again from its checkpoint, then back."""
     discarded = job.empty(job.rows, job.step.output.width).expand(job.steps, -1, -1)
     forward, state = job.forward(tensors, discarded)

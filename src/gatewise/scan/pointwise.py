@@ -87,6 +87,22 @@ def logaddexp(a: Node, b: Node) -> Node:
     return maximum(a, b) + log1p(exp(-absolute(a - b)))
 
 
+def atan(x: Node) -> Node:
+    """Halving the angle twice leaves one whose series needs five terms."""
+    x = clamp(x, -1e18, 1e18)  # whose square is finite
+    for _ in range(2):
+        x = x / (1 + sqrt(1 + x * x))
+    square = x * x
+    return 4 * x * (1 - square * (1 / 3 - square * (1 / 5 - square * (1 / 7 - square * (1 / 9)))))
+
+
+def atan2(y: Node, x: Node) -> Node:
+    is_steep, sign = absolute(x) < absolute(y), where(y < 0, -1, 1)
+    larger = where(is_steep, y, x)
+    small = atan(where(is_steep, x, y) / where(equal(larger, 0), math.inf, larger))
+    return where(is_steep, sign * (math.pi / 2) - small, small + where(x < 0, sign * math.pi, 0))
+
+
 def is_true(x: Operand) -> Node:
     return 1 - equal(x, 0)
 
@@ -121,6 +137,8 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
     "log2": lambda x: log(x) * (1 / math.log(2)),
     "log10": lambda x: log(x) * (1 / math.log(10)),
     "logaddexp": logaddexp,
+    "atan arctan": atan,
+    "atan2 arctan2": atan2,
     "sinh": lambda x: 0.5 * (expm1(x) - expm1(-x)),
     "cosh": lambda x: 0.5 * (exp(x) + exp(-x)),
     "sign sgn": lambda x: (x > 0) - (x < 0),

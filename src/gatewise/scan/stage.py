@@ -1,5 +1,6 @@
 """One cell of a stream, with its weights packed once and buffers that stay where they are."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from gatewise.backends.cpu.workspace import Lease, address
 from gatewise.errors import CompileError
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.dispatch import obstacle, run
+from gatewise.scan.forms import flat_state, restored
 from gatewise.scan.fused import buffers_of, torch_threads
 from gatewise.scan.own_start import initial_state
 from gatewise.scan.python_state import undisturbed
@@ -93,11 +95,17 @@ class KernelStage(Stage):
         traced = trace(self._scan_over([each.numpy() for each in scan.inputs]))
         if traced.draws:
             raise CompileError("a cell that is random in eval mode needs torch at every step")
+        if self.output.is_complex():
+            raise CompileError("a complex output needs torch at every step")
+        self.forms = traced.forms
+        self.state = list(flat_state(self.forms, self.state))
+        self.initial = list(flat_state(self.forms, self.initial))
         flags = [torch.from_numpy(self.starting)] if scan.has_own_start else []
         self.operands = [each.detach().contiguous() for each in traced.operands]
         self.fixed = buffers_of([*self.state, *self.operands])
         self.program = compile_step(traced.step, None, target.host())
-        inputs, output = buffers_of([*scan.inputs, *flags]), buffers_of([self.output])
+        inputs = buffers_of(each.view(1, each.shape[1], -1) for each in (*scan.inputs, *flags))
+        output = _buffer(self.output.numpy())
         self.one_step = self._launch(1, inputs, output, None)
         advance = self.one_step.bound()
 
@@ -116,6 +124,13 @@ class KernelStage(Stage):
         self.starting.fill(0)
         return output
 
+    def outcome(self) -> Outcome:
+        rows = self.output.view(*self.output.shape[:2], -1)
+        return restored(self.forms, (rows, tuple(self.state)))
+
+    def restore(self, state: Sequence[torch.Tensor]) -> None:
+        super().restore(flat_state(self.forms, state))
+
     def _launch(
         self, steps: int, inputs: list[int], output: list[int], borrow: CpuLaunch | None
     ) -> CpuLaunch:
@@ -125,7 +140,7 @@ class KernelStage(Stage):
 
 
 def _buffer(sequence: Array) -> list[int]:
-    _, rows, width = sequence.shape
+    rows, width = sequence.shape[1], math.prod(sequence.shape[2:])
     return [address(sequence), rows * width, width, 1]
 
 

@@ -16,6 +16,8 @@ from gatewise.graph import Node, Step, nodes
 from gatewise.graph.step import choose
 from gatewise.scan.attributes import sealed_contents
 from gatewise.scan.call import Scan
+from gatewise.scan.complex_rules import Pair, pair
+from gatewise.scan.forms import Form
 from gatewise.scan.python_state import PythonState, same
 from gatewise.scan.random_state import RandomState
 from gatewise.scan.stock import StockCell
@@ -36,10 +38,13 @@ class Trace:
     step: Step
     operands: tuple[Tensor, ...]
     draws: tuple[Callable[[], Tensor], ...] = ()
+    # Of the output and of each state. There are none if all are real and (batch, n).
+    forms: tuple[Form, ...] = ()
 
     def inputs(self, scan: Scan) -> list[Tensor]:
         """The step's inputs over time, each (time, batch, n)."""
         inputs = [each if each.dtype is torch.float32 else each.float() for each in scan.inputs]
+        inputs = [each if each.dim() == 3 else each.flatten(2) for each in inputs]
         if scan.resets is not None:
             inputs.append(scan.resets.unsqueeze(-1).float())
         if self.draws:
@@ -67,18 +72,11 @@ _SEALED = weakref.WeakKeyDictionary()
 _CONFIRMED: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 
 
-def trace(scan: Scan, flat_states: bool = False) -> Trace:
-    """Raises `CompileError` with the op and the line, if the cell cannot become a graph.
-
-    With `flat_states`, a state may have any shape, and the graph takes each row of it flattened.
-    """
+def trace(scan: Scan) -> Trace:
+    """Raises `CompileError` with the op and the line, if the cell cannot become a graph."""
     if isinstance(scan.cell, StockCell):
         return _trace_stock(scan, scan.cell)
-    if any(each.dim() != 3 for each in scan.inputs):
-        raise CompileError("only inputs of shape (batch, n) compile")
-    if not flat_states and any(each.dim() != 2 for each in scan.state):
-        raise CompileError("only the CPU kernel takes states that are not (batch, n)")
-    for each in (*scan.inputs, *scan.state):
+    for each in (*scan.inputs, *(s for s in scan.state if s.dtype is not torch.complex64)):
         if each.dtype not in EXACT_IN_FLOAT32:
             raise CompileError(f"kernels compute in float32, and the cell is given {each.dtype}")
     if isinstance(scan.cell, torch.jit.ScriptModule):
@@ -86,7 +84,7 @@ def trace(scan: Scan, flat_states: bool = False) -> Trace:
     contents = None if scan.context else sealed_contents(scan.cell)
     if contents is None:
         return _trace_afresh(scan)[0]
-    sizes = [*(each.shape[2] for each in scan.inputs), *(each.shape[1:] for each in scan.state)]
+    sizes = [*(each.shape[2:] for each in scan.inputs), *map(Form.of, scan.state)]
     key = (*sizes, scan.resets is None, scan.has_own_start, torch.is_inference_mode_enabled())
     known = _SEALED.setdefault(scan.cell, {})
     before, found = known.get(key, ([], None))
@@ -160,6 +158,8 @@ def _trace_stock(scan: Scan, cell: StockCell) -> Trace:
 def _unlike(tensor: Tensor) -> Tensor:
     generator = torch.Generator().manual_seed(tensor.numel())
     numbers = torch.randn(tensor.shape, generator=generator, device="cpu").to(tensor.device)
+    if tensor.is_complex():
+        return torch.complex(numbers, numbers.flip(0))
     return numbers > 0 if tensor.dtype is torch.bool else numbers
 
 
@@ -180,52 +180,75 @@ def _trace_once(scan: Scan) -> tuple[Trace, _Effects]:
 def _follow_step(scan: Scan) -> tuple[Trace, _Effects, list[weakref.ref[Tensor]]]:
     values = Values(scan.inputs[0].shape[1])
     tracer = Tracer(values, scan.context)
-    inputs = [values.new_input(each.shape[2]) for each in scan.inputs]
-    widths = (each.shape[1:].numel() for each in scan.state)
-    states = [nodes.leaf("state", index, width) for index, width in enumerate(widths)]
+    inputs = [values.new_input(each.shape[2:].numel()) for each in scan.inputs]
+    forms = [Form.of(each) for each in scan.state]
+    states = [nodes.leaf("state", index, form.width) for index, form in enumerate(forms)]
     reset = None if scan.resets is None else values.new_input(1)
+    stand_in = partial(_stand_in, tracer)
 
-    def stand_in(tensor: Tensor, node: Node) -> Tensor:
-        # A copy, since the cell may change it in place. Asking for its gradient exposes any
-        # custom autograd.Function.
-        if tensor.dtype is torch.bool:
-            return values.bind(tensor.clone(), node, values.first_axis).tensor
-        copy = tensor.detach().float().clone()
-        copy = copy.requires_grad_().clone() if torch.is_grad_enabled() else copy
-        return values.bind(copy, node, values.first_axis).tensor
-
-    def follow(state: list[Node] | None) -> list[Node]:
+    def follow(state: list[Node] | None) -> list[Tensor]:
         x, *extra = map(stand_in, (each[0] for each in scan.inputs), inputs)
         given = None if state is None else tuple(map(stand_in, scan.state, state))
         with tracer:
             output, new_state = scan.step(x, given, *extra)
-        if output.dim() != 2:
-            raise CompileError("only outputs of shape (batch, n) compile")
-        return [_result(tracer, each) for each in (output, *new_state)]
+        return [output, *new_state]
 
-    if reset is None:
-        results = follow(states)
-    else:
-        results = follow([nodes.where(reset, float(scan.has_own_start), each) for each in states])
-        if scan.has_own_start:
-            values.reusable = values.drawn.copy()
-            results = [choose(reset, *pair) for pair in zip(follow(None), results, strict=True)]
+    start = float(scan.has_own_start)
+    later = follow([each if reset is None else nodes.where(reset, start, each) for each in states])
+    if any(new.is_complex() > old.is_complex for old, new in zip(forms, later[1:], strict=True)):
+        # Real zeros have become complex, as they will be at every later step.
+        pairs = zip(scan.state, later[1:], strict=True)
+        state = tuple(old.to(new.dtype) if new.is_complex() else old for old, new in pairs)
+        return _follow_step(replace(scan, state=state))
+    if forms != [Form.of(each) for each in later[1:]]:
+        raise CompileError("the cell is given a complex state, and returns a real one")
+    forms.insert(0, Form.of(later[0]))
+    results = list(map(partial(_result, tracer), later, forms))
+    if reset is not None and scan.has_own_start:
+        values.reusable = values.drawn.copy()
+        first = map(partial(_result, tracer), follow(None), forms)
+        results = [choose(reset, *both) for both in zip(first, results, strict=True)]
     output, *new_states = results
     step = Step(
         tuple(values.inputs), tuple(states), tuple(values.operands), output, tuple(new_states)
     )
-    found = Trace(step, tuple(values.operands.values()), tuple(values.draws))
-    temporaries = [weakref.ref(each.tensor) for each in values.traced.values()]
-    return found, _Effects(bool(tracer.derived), tracer.saw_unknown, kept=False), temporaries
+    kept_forms = () if all(form.is_flat for form in forms) else tuple(forms)
+    found = Trace(step, tuple(values.operands.values()), tuple(values.draws), kept_forms)
+    made = [each.tensor for each in values.traced.values()]
+    made += [tensor for tensor, _ in tracer.complex.pairs.values()]
+    effects = _Effects(bool(tracer.derived), tracer.saw_unknown, kept=False)
+    return found, effects, list(map(weakref.ref, made))
 
 
-def _result(tracer: Tracer, tensor: Tensor) -> Node:
+def _stand_in(tracer: Tracer, tensor: Tensor, node: Node) -> Tensor:
+    """A copy, which the cell may change. Asking for its gradient exposes an autograd.Function."""
     values = tracer.values
+    if tensor.dtype is torch.bool:
+        return values.bind(tensor.clone(), node, values.first_axis).tensor
+    if tensor.is_complex():
+        half = node.width // 2
+        re = _stand_in(tracer, tensor.real, nodes.columns(node, 0, half))
+        im = _stand_in(tracer, tensor.imag, nodes.columns(node, half, node.width))
+        return tracer.complex.bind(torch.complex(re, im), Pair(re, im))
+    copy = tensor.detach().float().clone(memory_format=torch.contiguous_format)
+    copy = copy.requires_grad_().clone() if torch.is_grad_enabled() else copy
+    return values.bind(copy, node, values.first_axis).tensor
+
+
+def _result(tracer: Tracer, tensor: Tensor, form: Form) -> Node:
     try:
-        traced = tracer.find(tensor)
+        if not form.is_complex:
+            return _real_result(tracer, tensor)
+        with tracer:
+            parts = pair(tracer.complex.parts(tensor)).filled()
+        return nodes.cat([_real_result(tracer, parts.re), _real_result(tracer, parts.im)])
     except Unsupported as reason:
         raise CompileError(f"the cell's result cannot be compiled: {reason}") from None
-    shaped = len(tensor) == values.rows and tensor.dtype is torch.float32
+
+
+def _real_result(tracer: Tracer, tensor: Tensor) -> Node:
+    values, traced = tracer.values, tracer.find(tensor)
+    shaped = tensor.shape[:1] == (values.rows,) and tensor.dtype is torch.float32
     if not shaped or (traced and traced.axis != values.first_axis):
         raise CompileError("only float32 results with the batch first compile")
     return traced.node if traced else values.constant(tensor, values.first_axis)

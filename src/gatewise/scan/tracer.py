@@ -17,12 +17,14 @@ from torch.overrides import TorchFunctionMode
 
 from gatewise.errors import CompileError
 from gatewise.graph import Node, nodes
-from gatewise.scan import contract, layout
+from gatewise.scan import contract, einsum, layout, memo
+from gatewise.scan.complex_rules import COMPLEX
+from gatewise.scan.complex_values import ComplexValues, is_complex_call
 from gatewise.scan.composite import COMPOSITE
 from gatewise.scan.pointwise import POINTWISE, TAKES_NUMBERS, is_true
 from gatewise.scan.random_state import RandomState
 from gatewise.scan.state import flatten
-from gatewise.scan.values import Traced, Unsupported, Values
+from gatewise.scan.values import Traced, Unsupported, Values, call_rule
 
 
 def _names(text: str) -> frozenset[str]:
@@ -32,16 +34,19 @@ def _names(text: str) -> frozenset[str]:
 # These read their first argument's shape or type, and never its numbers.
 DESCRIBES = _names(
     "shape size dim ndim ndimension numel nelement len dtype device layout is_cuda is_cpu "
-    "is_floating_point is_complex is_contiguous requires_grad get_device stride hash"
+    "is_floating_point is_complex is_contiguous requires_grad get_device stride hash "
+    "is_nested is_sparse is_meta is_conj"
 )
 IMITATES = _names(
     "zeros_like ones_like empty_like full_like rand_like randn_like "
     "new new_zeros new_ones new_empty new_full new_tensor"
 )
-CONVERTS = _names("to type type_as float bool cpu contiguous clone")
+CONVERTS = _names("to type type_as float bool cpu contiguous clone real conj")
 DRAWS = _names("rand randn rand_like randn_like bernoulli normal uniform dropout")
 READS_VALUES = _names("__bool__ __float__ __int__ __index__ __array__ item tolist numpy")
-PRODUCTS = _names("matmul mm linalg_matmul")
+PRODUCTS = _names("matmul mm bmm mv dot linalg_matmul")
+# Python functions of torch's, whose own calls are followed.
+OPENED = _names("multi_head_attention_forward")
 AUGMENTED = _names("iadd isub imul idiv itruediv ipow iand ior")
 NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 INTERNAL = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
@@ -50,7 +55,7 @@ Call = Callable[..., Any]
 
 
 @lru_cache(maxsize=1024)
-def _identify(function: Any) -> tuple[str, bool]:
+def identify(function: Any) -> tuple[str, bool]:
     """The op's plain name, and whether it works in place."""
     name = function.__name__
     if name in ("__get__", "__set__"):
@@ -66,7 +71,7 @@ def _identify(function: Any) -> tuple[str, bool]:
 class Tracer(TorchFunctionMode):
     def __init__(self, values: Values, context: Iterable[Tensor] = ()) -> None:
         super().__init__()
-        self.values = values
+        self.values, self.complex = values, ComplexValues()
         self.records_gradients = torch.is_grad_enabled()
         # The context and the results of calls on constants alone; then those that own their memory.
         self.derived: dict[int, Tensor] = {id(each): each for each in context}
@@ -77,11 +82,18 @@ class Tracer(TorchFunctionMode):
     def __torch_function__(
         self, func: Call, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        name, in_place = _identify(func)
+        name, in_place = identify(func)
+        kwargs = kwargs or {}
         if name in DESCRIBES and not in_place:
-            return func(*args, **(kwargs or {}))
+            return func(*args, **kwargs)
+        follow = partial(self._follow, func, name, in_place, args, dict(kwargs))
+        is_plain = torch.is_grad_enabled() == self.records_gradients and not kwargs.get("inplace")
         try:
-            return self._follow(func, name, in_place, args, dict(kwargs or {}))
+            key = is_plain and not in_place and memo.key_of(self.values, func, args, kwargs)
+            if not key:
+                return follow()
+            result = memo.recalled(self.values, key, partial(func, *args, **kwargs))
+            return memo.remembered(self.values, key, follow) if result is None else result
         except Unsupported as reason:
             stack = reversed(traceback.extract_stack())
             caller = next(frame for frame in stack if not frame.filename.startswith(INTERNAL))
@@ -103,11 +115,18 @@ class Tracer(TorchFunctionMode):
         traced = [found for each in tensors if (found := self.find(each))]
         if in_place:
             self._check_writable(args[0])
-        if not traced:
+        if not traced and not any(id(each) in self.complex.pairs for each in tensors):
             return self._constant(func, name, in_place, args, kwargs)
 
         for spelling in NUMPY_SPELLINGS.keys() & kwargs.keys():
             kwargs[NUMPY_SPELLINGS[spelling]] = kwargs.pop(spelling)
+        if is_complex_call(name, read):
+            if in_place and (id(args[0]) not in self.complex.pairs or name not in COMPLEX):
+                raise Unsupported("it does not compile in place on complex numbers")
+            return self.complex.translate(self, func, name, args, kwargs)
+        if in_place and name in layout.MOVES:  # such as `squeeze_`, which changes no number
+            moved = self.values.traced[id(self._move(getattr(Tensor, name), name, args, kwargs))]
+            return self.values.bind(func(*args, **kwargs), moved.node, moved.axis).tensor
         result = self._translate(func, name, args, kwargs, traced)
         if in_place and name != "setitem" and result is not args[0]:
             # torch.nn.functional's `inplace=True` was left out of the call.
@@ -121,15 +140,17 @@ class Tracer(TorchFunctionMode):
 
     def find(self, tensor: Tensor) -> Traced | None:
         traced = self.values.find(tensor)
-        if not (traced or isinstance(tensor, Parameter) or id(tensor) in self.derived):
+        is_known = id(tensor) in self.derived or id(tensor) in self.complex.pairs
+        if not (traced or is_known or isinstance(tensor, Parameter)):
             self.saw_unknown = True
         return traced
 
     def _check_writable(self, target: Tensor) -> None:
-        if id(target) in self.values.traced:
+        self.complex.check_writable(target)
+        if id(target) in self.values.traced or id(target) in self.complex.pairs:
             return
         owner = id(_owner(target))
-        if owner not in self.scratch or any(owner == used for used, _ in self.values.sources):
+        if owner not in self.scratch or any(owner == used for used, *_ in self.values.sources):
             raise Unsupported("it changes a tensor that outlives the step")
 
     def _update_views(self, target: Tensor) -> None:
@@ -196,7 +217,7 @@ class Tracer(TorchFunctionMode):
         options = {key: value for key, value in kwargs.items() if value is not None}
         if name in COMPOSITE:
             with self:
-                return _call_rule(COMPOSITE[name], args, options)
+                return call_rule(COMPOSITE[name], args, options)
         if name in POINTWISE:
             if func is Tensor.where:
                 func, args = torch.where, (args[1], args[0], *args[2:])
@@ -204,12 +225,17 @@ class Tracer(TorchFunctionMode):
         if name in layout.MOVES:
             return self._move(func, name, args, kwargs)
         if name == "linear":
-            return _call_rule(self._linear, args, options)
+            return call_rule(self._linear, args, options)
         if name in PRODUCTS:
-            return _call_rule(self._matmul, args, options)
+            return call_rule(self._matmul, args, options)
+        if name == "einsum":
+            return call_rule(self._einsum, flatten(args), options)
+        if name in OPENED and hasattr(torch.overrides, "redispatch_function"):
+            with self:
+                return torch.overrides.redispatch_function(func, (Tensor,), args, kwargs)
         if name in ("sum", "amax"):
             reduce = partial(contract.reduction, name, traced[0])
-            node, axis = _call_rule(reduce, args[1:], options)
+            node, axis = call_rule(reduce, args[1:], options)
             return self.values.bind(func(*args, **kwargs), node, axis).tensor
         if name in CONVERTS:
             return self._convert(func(*args, **kwargs), args[0])
@@ -233,7 +259,7 @@ class Tracer(TorchFunctionMode):
             return self.values.number(value) if is_number else value
 
         lifted = {key: lift(value) for key, value in options.items()}
-        node: Node = _call_rule(POINTWISE[name], [lift(each) for each in args], lifted)
+        node: Node = call_rule(POINTWISE[name], [lift(each) for each in args], lifted)
         node = is_true(node) if result.dtype is torch.bool and name == "add" else node
         node = nodes.expand(node, result.numel() // self.values.rows)
         return self.values.bind(result, node, axis).tensor
@@ -253,33 +279,41 @@ class Tracer(TorchFunctionMode):
             return func(positions[0] if isinstance(first, Tensor) else positions, *rest, **kwargs)
 
         plain = all(isinstance(each, _PLAIN) for each in flatten((rest, list(kwargs.values()))))
-        signature = (name, repr(rest), repr(kwargs)) if plain else None
-        if func.__name__.endswith("_") and not func.__name__.endswith("__"):
-            raise Unsupported("it changes a tensor's shape in place")
+        signature: object = (name, repr(rest), repr(kwargs)) if plain else None
+        signature = (name, result.shape) if name.endswith("_as") else signature
         layout.move(self.values, perform, tensors, result, signature)
         return result
 
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        result, found = functional.linear(x, weight), self.values.find(x)
-        if found:
-            self.values.bind(result, contract.product(self.values, found, weight), found.axis)
-        elif self.values.find(weight):
-            raise Unsupported("its weight depends on the input or the state")
+        found = self.values.find(x)
+        if self.values.find(weight) or (found and weight.dim() == 1):
+            result = self._einsum("...j,kj->...k" if weight.dim() > 1 else "...j,j", x, weight)
+        elif found:
+            node = contract.product(self.values, found, weight)
+            result = self.values.bind(functional.linear(x, weight), node, found.axis).tensor
         else:
+            result = functional.linear(x, weight)
             self.derived[id(result)] = result
         with self:
             return result if bias is None else result + bias
 
     def _matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        weight_is_first = not self.values.find(a)
-        with self:
-            if b.dim() == 1:
-                return (a * b).sum(-1)
-            if weight_is_first and a.dim() == 2:
-                return functional.linear(b.mT, a).mT
-            if b.dim() == 2 and not self.values.find(b):
+        if b.dim() == 2 and not self.values.find(b):
+            with self:
                 return functional.linear(a, b.t())
-        raise Unsupported("it needs one factor to be a matrix of weights")
+        return self._contracted(a @ b, einsum.matmul_equation(a, b), (a, b))
+
+    def _einsum(self, text: str, *operands: Tensor) -> Tensor:
+        equation = einsum.Equation.parse(text, operands)
+        if len(operands) <= 2:
+            return self._contracted(torch.einsum(text, *operands), equation, operands)
+        with self:
+            return einsum.in_pairs(equation, operands)
+
+    def _contracted(
+        self, result: Tensor, equation: einsum.Equation, operands: tuple[Tensor, ...]
+    ) -> Tensor:
+        return self.values.bind(result, *einsum.contracted(self.values, equation, operands)).tensor
 
     def _convert(self, result: Any, source: Tensor) -> Any:
         found = self.values.find(source)
@@ -311,12 +345,3 @@ _PLAIN = (int, slice, type(None), type(Ellipsis))
 
 def _owner(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
-
-
-def _call_rule(rule: Call, args: Iterable[Any], options: dict[str, Any]) -> Any:
-    try:
-        return rule(*args, **options)
-    except (TypeError, ValueError) as error:
-        if isinstance(error, CompileError):
-            raise
-        raise Unsupported("the compiler has no rule for these arguments") from error

@@ -1,12 +1,15 @@
 """Which graph value stands behind each tensor of a step, and what the graph takes from outside."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from gatewise.arrays import Floats
+from gatewise.errors import CompileError
 from gatewise.graph import Node, nodes
 from gatewise.scan.python_state import same
 
@@ -16,14 +19,25 @@ class Unsupported(Exception):
 
 
 MIXES_ROWS = "it mixes the rows of the batch"
+OWN_GRADIENT = "its argument has a gradient of its own, as from a custom autograd.Function"
+
+
+def call_rule(rule: Callable[..., Any], args: Iterable[Any], options: dict[str, Any]) -> Any:
+    try:
+        return rule(*args, **options)
+    except (TypeError, ValueError) as error:
+        if isinstance(error, CompileError):
+            raise
+        raise Unsupported("the compiler has no rule for these arguments") from error
 
 
 @dataclass
 class Traced:
     """A tensor that depends on the step's input or state.
 
-    `node` holds one row's numbers, in the tensor's own order with the batch `axis` left out.
-    A batch of one has no axis, since the whole tensor is the row.
+    `node` holds one row's numbers, in the tensor's own order. Along the batch `axis` each row has
+    one place, or several in turn, as in (batch * heads, n). A batch of one has no axis, since the
+    whole tensor is the row.
     """
 
     tensor: Tensor
@@ -33,9 +47,13 @@ class Traced:
     unrecorded: bool = False
     overwritten: bool = False
 
+    @property
+    def row_shape(self) -> list[int]:
+        return row_shape(self.tensor, self.axis, self.tensor.numel() // self.node.width)
 
-def row_shape(tensor: Tensor, axis: int | None) -> list[int]:
-    return [1 if dim == axis else size for dim, size in enumerate(tensor.shape)]
+
+def row_shape(tensor: Tensor, axis: int | None, rows: int) -> list[int]:
+    return [size // rows if dim == axis else size for dim, size in enumerate(tensor.shape)]
 
 
 class Values:
@@ -49,7 +67,10 @@ class Values:
         self.draws: list[Callable[[], Tensor]] = []
         self.drawn: list[tuple[object, Node]] = []
         self.reusable: list[tuple[object, Node]] = []
-        self.sources: dict[tuple[int, str], tuple[Tensor, Node]] = {}
+        self.sources: dict[tuple[int, str, int | None], tuple[Tensor, Node]] = {}
+        # The operands that are plain numbers, and a count of all else that rules have asked for.
+        self.numbers: list[float] = []
+        self.other_needs = 0
 
     def bind(self, tensor: Tensor, node: Node, axis: int | None) -> Traced:
         if tensor.dtype not in (torch.float32, torch.bool):
@@ -67,9 +88,7 @@ class Values:
                     "it uses a tensor that was changed in place out of autograd's sight"
                 )
             if traced.unrecorded and traced.tensor.requires_grad:
-                raise Unsupported(
-                    "its argument has a gradient of its own, as from a custom autograd.Function"
-                )
+                raise Unsupported(OWN_GRADIENT)
         return traced
 
     def new_input(self, width: int) -> Node:
@@ -78,6 +97,7 @@ class Values:
 
     def noise(self, call: object, draw: Callable[[], Tensor], width: int) -> Node:
         """A random input. A second version of the step gets the first's, for the same `call`."""
+        self.other_needs += 1
         if self.reusable and same(self.reusable[0][0], call):
             return self.reusable.pop(0)[1]
         self.draws.append(draw)
@@ -95,29 +115,37 @@ class Values:
             return self._operand(
                 tensor, "vector", tensor if tensor.dim() == 1 else tensor.flatten()
             )
-        by_row = tensor.movedim(axis, 0)
+        by_row = tensor.unflatten(axis, (self.rows, -1)).movedim(axis, 0)
         if by_row.stride(0) == 0 or not (tensor.requires_grad or (by_row != by_row[0]).any()):
             first = by_row[0].flatten()
             if not tensor.requires_grad and not first.any():
                 return nodes.const(0, len(first))
-            return self._operand(tensor, "vector", first)
-        return self._operand(tensor, "row", by_row.reshape(self.rows, -1))
+            return self._operand(tensor, "vector", first, axis)
+        return self._operand(tensor, "row", by_row.reshape(self.rows, -1), axis)
 
     def number(self, value: float) -> Node:
         """Round numbers go into the code. Others may be annealed, so they are passed in."""
         if not math.isfinite(value) or (abs(value) <= 8 and 2 * value == int(2 * value)):
             return nodes.const(value)
-        return self.constant(torch.tensor([value], dtype=torch.float32), None)
+        node = nodes.leaf("vector", len(self.operands), 1)
+        self.operands[node] = torch.tensor([value], dtype=torch.float32)
+        self.numbers.append(value)
+        return node
 
-    def _operand(self, source: Tensor, kind: str, value: Tensor) -> Node:
-        if (id(source), kind) not in self.sources:
+    def fixed_numbers(self, node: Node) -> Floats | None:
+        """Those of an operand that all rows share, and that wants no gradient."""
+        self.other_needs += 1
+        tensor = self.operands[node] if node.op == "vector" else None
+        return None if tensor is None or tensor.requires_grad else tensor.numpy(force=True)
+
+    def _operand(self, source: Tensor, kind: str, value: Tensor, axis: int | None = None) -> Node:
+        self.other_needs += 1
+        if (key := (id(source), kind, axis)) not in self.sources:
             index = len(self.operands)
             if kind == "matrix":
                 node = nodes.matrix(index, *value.shape)
             else:
                 node = nodes.leaf(kind, index, value.shape[-1])
-            if value.is_complex():
-                raise Unsupported("it takes complex numbers, and kernels compute in float32")
             self.operands[node] = value if value.dtype is torch.float32 else value.float()
-            self.sources[id(source), kind] = source, node
-        return self.sources[id(source), kind][1]
+            self.sources[key] = source, node
+        return self.sources[key][1]

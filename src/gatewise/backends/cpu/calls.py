@@ -17,7 +17,7 @@ from gatewise.backends.cpu.header import (
 from gatewise.backends.cpu.matmul import Factors
 from gatewise.backends.cpu.packing import Narrowing, StripCopy, Summing
 from gatewise.backends.cpu.routines import ROUTINES
-from gatewise.backends.schedule import Outer, Product, Region
+from gatewise.backends.statements import Outer, Product, Region
 from gatewise.graph import Node
 
 # With fewer multiply-adds, telling another thread about a product costs more than it saves.

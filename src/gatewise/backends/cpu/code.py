@@ -271,11 +271,11 @@ class Function:
         builder.branch(check)
         builder.position_at_end(after)
 
-    def room(self, floats: int) -> Pointer:
+    def room(self, floats: int, aligned_bytes: int = 8) -> Pointer:
         """Memory on the stack."""
         with self.builder.goto_entry_block():
             room = self.builder.alloca(I64, (floats + 1) // 2)
-        room.type = POINTER
+        room.type, room.align = POINTER, aligned_bytes
         return Pointer(self.builder, room)
 
     def table(self, entries: Sequence[Any]) -> Pointer:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from gatewise.backends.cpu.code import Number, Pointer, Value
 from gatewise.backends.cpu.target import CACHE_LINE, Target
-from gatewise.backends.schedule import Outer, Pass, Product, padded
+from gatewise.backends.statements import Outer, Pass, Product, padded
 from gatewise.graph import Node
 
 OVERREAD = 2 * CACHE_LINE  # floats that a routine may read past the last record
@@ -26,7 +26,7 @@ class KernelHeader(NamedTuple):
 
     first_step: Number
     last_step: Number
-    tape: Pointer
+    tape: Pointer  # or the checkpoints: (part, block, row)
     tape_starts: Pointer  # (part): where slot 0 would lie on the tape
 
     packs: Number
@@ -64,8 +64,8 @@ def whole_lines(floats: int) -> int:
 class Footprint:
     """The memory that a pass needs beside its caller's buffers, in floats.
 
-    A worker's scratch holds its totals, its `step` records, its `block` records, and last the
-    factors of one product in bfloat16.
+    A worker's scratch holds its totals, its `step` records, its `block` records, a block's tape if
+    it replays, and last the factors of one product in bfloat16.
     """
 
     def __init__(self, work: Pass, target: Target, bf16: bool) -> None:
@@ -81,7 +81,9 @@ class Footprint:
                 if (key := (each.node.op, each.node.args[1])) not in self.packed_at:
                     self.packed_at[key] = each, self.packed
                     self.packed += whole_lines(self.strips(each.width) * self.strip(each.depth))
-        self._slot = work.sizes["block"] + (factors if bf16 else 0)
+        self.replayed_tape = work.sizes["tape"] if work.replay else 0
+        self._slot = work.sizes["block"] + self.replayed_tape + (factors if bf16 else 0)
+        self.checkpoint = sum(whole_lines(state.width) for state in work.checkpointed)  # a row's
 
     def strips(self, width: int) -> int:
         return -(-width // self.lanes)

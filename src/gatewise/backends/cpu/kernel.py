@@ -17,10 +17,18 @@ from llvmlite import ir
 
 from gatewise.backends.cpu.calls import Caller, OuterCall, ProductCall
 from gatewise.backends.cpu.code import Function, Number, Pointer, Value
-from gatewise.backends.cpu.header import FIRST, Footprint, KernelHeader
-from gatewise.backends.cpu.sweep import StepFrame, fill, locations, write_sweep
+from gatewise.backends.cpu.header import (
+    FIRST,
+    Footprint,
+    KernelHeader,
+    buffer_at,
+    position_of,
+    whole_lines,
+)
+from gatewise.backends.cpu.row import copy, fill
+from gatewise.backends.cpu.sweep import StepFrame, locations, write_sweep
 from gatewise.backends.cpu.target import Target
-from gatewise.backends.schedule import Outer, Pass, Place, Product, Statement, Sweep
+from gatewise.backends.statements import Outer, Pass, Place, Product, Statement, Sweep
 
 Records = dict[str, Pointer]
 
@@ -49,7 +57,7 @@ class _WorkerWriter:
     def __init__(self, code: Function, footprint: Footprint, backward: bool) -> None:
         self.code, self.footprint, self.work = code, footprint, footprint.work
         self.header = code.arguments.fields(KernelHeader)
-        self.backward, self.direction = backward, -1 if backward else 1
+        self.direction = -1 if backward else 1
         # The tape is far larger than the cache. One product fetches the next step's part.
         self.fetcher = next((each for each in self.work.loop if isinstance(each, Product)), None)
         sweeps = (each for each in self.work.statements if isinstance(each, Sweep))
@@ -65,8 +73,10 @@ class _WorkerWriter:
             totals = header.scratch + worker * header.scratch_each
             step = totals + sizes["totals"]
             block = step + header.part_rows * sizes["step"]
-            self.records = {"step": step, "block": block, "tape": header.tape, "totals": totals}
-            self.narrowed = block + header.part_rows * length * sizes["block"]
+            own_tape = block + header.part_rows * length * sizes["block"]
+            tape = own_tape if self.work.replay else header.tape
+            self.records = {"step": step, "block": block, "tape": tape, "totals": totals}
+            self.narrowed = own_tape + header.part_rows * length * self.footprint.replayed_tape
             with code.loop(0, header.parts_each) as turn, self._count(0, blocks) as index:
                 self.part = worker * header.parts_each + turn
                 self.start = first + index * length
@@ -74,17 +84,41 @@ class _WorkerWriter:
                 # A worker's first block sets its totals, even if it has no slots.
                 self.is_first = turn.equals(0) & self.stop.equals(header.steps)
                 with code.when(self.is_first | (self._slots(self.start, self.stop) > 0)):
+                    if self.work.checkpointed:
+                        self._checkpoint(self.part * blocks + index)
                     self._block()
+
+    def _checkpoint(self, number: Value) -> None:
+        """Save the part's states, or restore them for a replay."""
+        code, header = self.code, self.header
+        with code.loop(0, header.part_rows) as index:
+            row = header.rows[self.part * header.part_rows + index]
+            saved = header.tape + (number * header.part_rows + index) * self.footprint.checkpoint
+            with code.when(row >= 0):
+                for state in self.work.checkpointed:
+                    position = position_of(self.work, state.name)
+                    start, strides = buffer_at(code.arguments, position, state.op)
+                    live = start + row * strides[0]
+                    into, source = (live, saved) if self.work.replay else (saved, live)
+                    copy(code, into, source, state.width)
+                    saved += whole_lines(state.width)
 
     def _block(self) -> None:
         vectors = (total for each, total in self.work.totals.items() if each.op == "d_vector")
         with self.code.when(self.is_first):
             for total in dict.fromkeys(vectors):
                 fill(self.code, self.records["totals"] + total.offset, total.size, 0)
-        self._statements(self.work.before, self.start, self.stop)
+        if self.work.replay:
+            self.direction = 1
+            self._sections(self.work.replay)
+            self.direction = -1
+        self._sections(self.work)
+
+    def _sections(self, work: Pass) -> None:
+        self._statements(work.before, self.start, self.stop)
         with self._count(self.start, self.stop) as step:
-            self._statements(self.work.loop, step, step + 1, self._frame(step))
-        self._statements(self.work.after, self.start, self.stop)
+            self._statements(work.loop, step, step + 1, self._frame(step))
+        self._statements(work.after, self.start, self.stop)
 
     def _statements(
         self, statements: list[Statement], start: Value, stop: Value, frame: Pointer | None = None
@@ -158,7 +192,7 @@ class _WorkerWriter:
     @contextmanager
     def _count(self, start: Value | int, stop: Value) -> Iterator[Value]:
         with self.code.loop(start, stop) as index:
-            yield stop - 1 - (index - start) if self.backward else index
+            yield stop - 1 - (index - start) if self.direction < 0 else index
 
     def _slots_before(self, step: Value) -> Value:
         return self.header.slots[step * self.header.workers * self.header.parts_each + self.part]
@@ -168,10 +202,9 @@ class _WorkerWriter:
 
     def _records_at(self, step: Value) -> Records:
         """The records of the part's first row."""
-        slots = {
-            "block": self._slots(self.start, step),
-            "tape": self._slots_before(step) + self.header.tape_starts[self.part],
-        }
+        slots = dict.fromkeys(("block", "tape"), self._slots(self.start, step))
+        if not self.work.replay:
+            slots["tape"] = self._slots_before(step) + self.header.tape_starts[self.part]
         moved = {name: self.records[name] + n * self.work.sizes[name] for name, n in slots.items()}
         return self.records | moved
 

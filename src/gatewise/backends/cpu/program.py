@@ -3,6 +3,7 @@
 Nothing here can check an address. Callers vouch for every buffer's shape, type and strides.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from struct import Struct
@@ -27,14 +28,18 @@ from gatewise.backends.cpu.row_order import RowOrder
 from gatewise.backends.cpu.target import CACHE_LINE, Target
 from gatewise.backends.cpu.workspace import FLOAT_BYTES, Lease
 from gatewise.backends.plan import make_plan
-from gatewise.backends.schedule import Pass, Product
+from gatewise.backends.statements import Pass, Product
 from gatewise.graph import Node, Step, walk
+from gatewise.graph.nodes import widens
 
 # The slots of a block. Going forward it should be small, for the input's projection to stay in
 # the cache. Going backward it is the depth of the weights' gradients, which should be large.
 FORWARD_BLOCK, BACKWARD_BLOCK = 24, 72
 # A part of the batch has few enough rows for one step's values to stay in the cache.
 FEWEST_ROWS, MOST_ROWS, MOST_STEP_FLOATS = 4, 48, 1 << 17
+# Matrix states are read and written at every step, so a part's should fit the first-level cache.
+MOST_STATE_FLOATS = 1 << 13
+FEWEST_STEPS_TO_A_CHECKPOINT = 32
 WORTH_A_THREAD = 1 << 19  # multiply-adds
 # A thread takes rows of its own only if it gets this many slots and rows. It needs more rows when
 # a matrix is too large for its cache.
@@ -67,9 +72,15 @@ class CpuKernel:
         self.arguments = Struct(f"{len(KernelHeader._fields) + buffers}q")
 
     def block_steps(self, order: RowOrder) -> int:
-        return max(1, min(order.steps, -(-self.block_slots // order.part_rows)))
+        steps = -(-self.block_slots // order.part_rows)
+        if self.footprint.checkpoint:
+            steps = max(FEWEST_STEPS_TO_A_CHECKPOINT, math.isqrt(order.steps) // 2)
+        return max(1, min(order.steps, steps))
 
     def tape_floats(self, order: RowOrder, first: int, last: int) -> int:
+        if self.footprint.checkpoint:
+            blocks = max(1, -(-order.steps // self.block_steps(order)))
+            return order.rows.size * blocks * self.footprint.checkpoint
         return order.tape(first, last).slots * self.footprint.work.sizes["tape"] + OVERREAD
 
 
@@ -149,16 +160,27 @@ class CpuProgram:
         self, step: Step, wanted: frozenset[Node] | None, target: Target, bf16: bool = False
     ) -> None:
         self.step = step
-        self.plan = plan = make_plan(step, wanted, CACHE_LINE)
+        self.plan = plan = make_plan(step, wanted, CACHE_LINE, on_cpu=True)
         self.forward = CpuKernel(plan.forward, False, target, bf16)
         self.backward = CpuKernel(plan.backward, True, target, bf16) if plan.backward else None
         products = [each for each in plan.forward.statements if isinstance(each, Product)]
         self._largest = max((each.width * each.depth for each in products), default=0)
         self._work = sum(each.node.width * each.depth for each in products)
-        self._work += CACHE_LINE * sum(node.width for node in walk(step.results)) // 2
+        sweeping = CACHE_LINE * sum(node.width for node in walk(step.results)) // 2
         record = max(each.sizes["step"] for each in (plan.forward, plan.backward) if each)
         self._part_rows = min(max(MOST_STEP_FLOATS // (record or 1), FEWEST_ROWS), MOST_ROWS)
+        if any(map(widens, walk(step.results))):
+            self._suit_matrices(sweeping)
+        self._work += sweeping
         self._unpadded = lru_cache(maxsize=64)(self._arrange)
+
+    def _suit_matrices(self, sweeping: int) -> None:
+        if sweeping > self._work:
+            self._largest = 0  # threads that shared products would leave most work to one of them
+        # Only a product inside the loop gains from having several rows at once.
+        has_product = any(isinstance(each, Product) for each in self.plan.forward.loop)
+        fitting = MOST_STATE_FLOATS // sum(state.width for state in self.step.states)
+        self._part_rows = min(self._part_rows, max(fitting, FEWEST_ROWS if has_product else 1))
 
     def arrange(
         self, rows: int, steps: int, lengths: Ints | None, reverse: bool, threads: Threads

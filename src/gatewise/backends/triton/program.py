@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import groupby
 
 from gatewise.backends.plan import make_plan
-from gatewise.backends.schedule import Outer, Pass, Product, Region, Statement, Sweep
+from gatewise.backends.statements import Outer, Pass, Product, Region, Statement, Sweep
 from gatewise.backends.triton.source import KernelSource, Records, write_kernel
 from gatewise.graph import Node, Step
 

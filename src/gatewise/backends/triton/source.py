@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import count
 
-from gatewise.backends.schedule import RECORDS, Place, Product, Region, Sweep, Write, places_of
+from gatewise.backends.statements import RECORDS, Place, Product, Region, Sweep, Write, places_of
 from gatewise.backends.triton.elementwise import FORMULAS, OPS, REDUCERS
 from gatewise.graph import Node
 from gatewise.graph.column_map import ColumnMap

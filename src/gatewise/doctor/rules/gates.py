@@ -93,13 +93,15 @@ def _forget_gate(case: Case, track: LayerPass, layer: LayerStats) -> Iterator[Fi
 
 
 def _harm_of_lock(layer: LayerStats, name: str) -> str | None:
+    assert layer.half_lives is not None
+    if len(layer.half_lives) < (layer.units or 0):
+        return None  # a gate for each head keeps a matrix, which has room for more beside the old
     if (gain := _gain(layer)) is not None:
         writing = layer.gates["input"]
         overfills = gain >= (OVERFILLED if writing.mean > SPARING else FLOODED)
         harm = f"The input gate lets in {number(gain)} times what the forget gate lets out."
         return harm if overfills and writing.open < ONE_SATURATED else None
     # Where one gate both keeps and writes, keeping everything means writing nothing.
-    assert layer.half_lives is not None
     ever_writes = layer.gates[name].histogram[:-2].sum() > RARELY
     if not ever_writes and np.quantile(layer.half_lives, 0.1) > layer.steps / 2:
         return "Hardly any unit takes in the input before the sequence ends."
