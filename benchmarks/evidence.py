@@ -37,7 +37,7 @@ def choice_of(name, variant):
     """A variant's value may be a table, with an entry for each data set."""
     variant = {k: v.get(name, v) if isinstance(v, dict) else v for k, v in variant.items()}
     choice = BENCHES[name].settings | variant
-    if choice["cell"] in ("rnn", "mamba", "transformer", "linear"):
+    if choice["cell"] in ("rnn", "lru", "mamba", "transformer", "linear"):
         choice.pop("forget_bias", None)
     return choice
 

@@ -56,6 +56,18 @@ def recall(steps):
     return x, labels
 
 
+@cache
+def pairs(keys=16, values=8, examples=8000):
+    """Each key is shown once, beside a value. The last step shows a key, and asks for its value."""
+    rng, rows = np.random.default_rng(0), np.arange(examples)
+    order = rng.permuted(np.tile(np.arange(keys), (examples, 1)), axis=1)
+    shown, asked = rng.integers(values, size=(examples, keys)), rng.integers(keys, size=examples)
+    x = np.zeros((examples, keys + 1, keys + values), np.float32)
+    x[:, :-1] = np.concatenate([np.eye(keys)[order], np.eye(values)[shown]], axis=2)
+    x[rows, -1, order[rows, asked]] = 1
+    return x, shown[rows, asked]
+
+
 def file(name):
     return lambda: (DATA / name, None)
 
@@ -90,6 +102,15 @@ BENCHES = {
         f"{steps} steps": Bench("classify", partial(recall, steps), "accuracy", 300, RECALL)
         for steps in LENGTHS
     },
+    "Pairs": Bench(
+        "classify",
+        pairs,
+        "accuracy",
+        600,
+        RECALL | {"hidden": 64, "batch_size": 32, "learning_rate": 0.01, "channels_first": False},
+        "Synthetic associative recall: 16 keys, each with one of 8 values, and then one key again. "
+        "A fifth of the 8,000 sequences validate.",
+    ),
     "Engines": Bench(
         "regress",
         file("cmapss_fd001/train_FD001.txt"),
@@ -155,23 +176,32 @@ BENCHES = {
 }
 RECALLS = [f"{steps} steps" for steps in LENGTHS]
 MAIN = ["Engines", "Characters"]
+MODERN = ["mingru", "lru", "mamba", "mlstm", "deltanet"]
 FOLK_WIDTHS = {"Engines": 5, "Vowels": 10}
 
 QUESTIONS = [
     Question(
         "Long dependencies",
         RECALLS,
-        cells("rnn", "gru", "lstm", "mamba")
+        cells("rnn", "gru", "lstm", *MODERN)
         | {f"lstm, {name}": change for name, change in each("forget_bias", 0, 2).items()}
         | {"lstm, `chrono` = the length": {"chrono": {name: int(name[:-6]) for name in RECALLS}}},
         "Synthetic: the first step shows one of four classes, and the last must name it, so "
         "chance is 0.25. One layer of 16 reads 512 sequences, and 128 validate.",
     ),
     Question(
+        "Associative recall",
+        ["Pairs"],
+        cells("lstm", "gru", *MODERN) | {"lstm, `hidden=256`": {"hidden": 256}},
+        "Synthetic: the last step repeats one of 16 keys, and must name the value that came with "
+        "it. Chance is 0.125, and naming the commonest value gives about 0.28. One layer of 64.",
+        timed=True,
+    ),
+    Question(
         "Cells, Transformer and state space",
         MAIN,
-        cells("lstm", "gru", "rnn", "transformer", "mamba", "linear"),
-        "The Transformer and the state-space layer have as many weights as the LSTM. All take the "
+        cells("lstm", "gru", "rnn", *MODERN, "transformer", "linear"),
+        "The Transformer and mamba have as many weights as the LSTM. All take the "
         "LSTM's steps and learning rate.",
         timed=True,
     ),
