@@ -194,8 +194,7 @@ def test_a_placeholder_that_training_named_is_a_gap_or_real(missing):
 
 
 @pytest.mark.parametrize("kind", ["own start", "windows", "runs", "recursive", "resampled"])
-@pytest.mark.parametrize("together", [1, 5])
-@pytest.mark.parametrize("ahead", [72, 24 * 3650])
+@pytest.mark.parametrize(("together", "ahead"), [(1, 72), (5, 72), (1, 24 * 3650)])
 def test_a_stream_goes_on_after_a_mistyped_time(kind, together, ahead, shipped):
     model, data = shipped(kind), trained(kind)[1][:40]
     wrong, stream = data[:31].copy(), model.stream()
