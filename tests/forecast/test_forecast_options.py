@@ -83,7 +83,8 @@ def test_a_stateful_model_steps_to_the_result_of_the_whole_history(data):
     _, memory = pipeline.advance(data[:500], model.runner)
     for end in range(501, 504):
         recent = data[end - pipeline.history_steps : end]
-        stepped, memory = pipeline.advance(recent, model.runner, memory, fresh=1)
+        forecasts, memory = pipeline.advance(recent, model.runner, memory, fresh=1)
+        stepped = forecasts.table()
     assert_allclose(numbers(stepped), numbers(model.predict(data[:503])), rtol=1e-5)
 
 

@@ -80,6 +80,19 @@ def test_a_carried_state_recomputes_no_history(kind, exported, monkeypatch):
     assert len(steps) <= 2
 
 
+def test_a_stream_makes_each_recent_forecast_once(exported, monkeypatch):
+    model, batches = gatewise.runtime.load(exported("sites")), []
+    data = load(320).assign(site="north")
+    stream, run = model.stream(), model.network.run
+    stream.step(data[:300])
+    monkeypatch.setattr(model.network, "run", lambda x: batches.append(len(x["history"])) or run(x))
+    for row in range(300, 320):
+        answer = stream.step(data.iloc[row])
+    assert batches[0] > 1
+    assert set(batches[3:]) == {1}
+    assert_same_table(answer, model.predict(data))
+
+
 @pytest.mark.parametrize("kind", ["life", "windows", "cropped"])
 def test_sequences_of_unlike_ages_advance_in_one_call(kind, shipped):
     model, data = shipped(kind), trained(kind)[1].query("cycle <= 3 * unit + 2")

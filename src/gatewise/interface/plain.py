@@ -6,11 +6,12 @@ doubt, and so every message.
 
 import math
 import re
+from collections import UserDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -66,6 +67,13 @@ def _listed(value: Any) -> Sequence[Any]:
     if type(value) is np.ndarray and value.ndim == 1 and len(value) <= MOST_ROWS:
         return list(value) if value.dtype.kind in "mM" else value.tolist()
     return value if type(value) is list else [value]
+
+
+class _AsSeries(UserDict[str, Any]):
+    """A column becomes a Series only when it is asked for, which is rare."""
+
+    def __getitem__(self, name: str) -> pd.Series:
+        return pd.Series(self.data[name])
 
 
 class _TimeForm(NamedTuple):
@@ -141,8 +149,8 @@ class PlainReader:
 
     def table_of(self, columns: Mapping[str, NDArray[Any]]) -> Table:
         """Columns that have been read already, for whatever needs to name a row."""
-        cells = {name: pd.Series(x, dtype=x.dtype, copy=False) for name, x in columns.items()}
-        return replace(self._example, cells=cells, rows=np.arange(len(next(iter(cells.values())))))
+        rows = np.arange(len(next(iter(columns.values()))))
+        return replace(self._example, cells=cast(Any, _AsSeries(columns)), rows=rows)
 
     def _parsed(self, cell: Any) -> tuple[Hashable, float]:
         """The form of a time, and its value: microseconds, or else the number that it is."""

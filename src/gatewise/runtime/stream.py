@@ -62,7 +62,7 @@ class ModelStream:
 
     def _step(self, observation: Any, future: Any) -> pd.DataFrame:
         if (columns := self.step_plain(observation, future)) is not None:
-            return columns if isinstance(columns, pd.DataFrame) else _table_of(columns)
+            return _table_of(columns)
         streamer = self._streamer
         table = streamer.read(observation)
         ahead = None if future is None else streamer.table(future)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -128,9 +128,9 @@ class Clock(ABC):
     def step_at(self, stamp: str | float) -> int:
         """The last step at or before a stamp."""
         if self.dated:
-            time = pd.Timestamp(stamp).as_unit("us")
-            values: Floats = np.array([time.asm8.view(np.int64)], np.float64)
-            values = self.zone.to_instant(values) if time.tz is None else values
+            microseconds, is_local = _read_stamp(stamp)
+            values: Floats = np.array([microseconds])
+            values = self.zone.to_instant(values) if is_local else values
         else:
             values = np.array([float(stamp)])
         step = int(self.nearest(values)[0][0])
@@ -160,6 +160,13 @@ class Clock(ABC):
 
     def _moments(self, instants: Floats) -> Floats:
         return self.zone.to_wall(instants) if self.on_wall else instants
+
+
+@lru_cache(1024)
+def _read_stamp(stamp: str) -> tuple[float, bool]:
+    """Its microseconds, and whether it has no zone. A stream asks for the same at every step."""
+    time = pd.Timestamp(stamp).as_unit("us")
+    return float(time.asm8.view(np.int64)), time.tz is None
 
 
 class EvenClock(Clock):

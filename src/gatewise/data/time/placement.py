@@ -95,7 +95,10 @@ def _native_clock(
     """The clock of the rows as they come, and the share of them that fall on its steps."""
     times = readings.times
     trained = Frequency(**state["frequency"]) if state.get("frequency") else None
-    found = infer_frequency(times.values, readings.series, times.zone, times.dated)
+    if trained and (not asked or (np.diff(times.values) == trained.size).all()):
+        found: Frequency | None = trained
+    else:
+        found = infer_frequency(times.values, readings.series, times.zone, times.dated)
     if found and settings.absent == "zero":  # a day with no row is a zero, so none is closed
         found = Frequency(found.unit, found.size)
     alike = found and trained and (found.unit, found.size) == (trained.unit, trained.size)
@@ -176,6 +179,8 @@ def _check_strays(readings: Readings) -> None:
     if len(times) < 8:
         return
     gaps = np.diff(times)
+    if gaps.max() <= 3 * gaps.min():
+        return
     far = np.quantile(gaps, 0.9, method="lower") * np.clip(len(times), 24, 1000)
     if readings.times.dated:
         far = min(max(far, 20 * DAY), max(360 * DAY, 12 * np.median(gaps)))

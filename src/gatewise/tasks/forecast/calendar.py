@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gatewise.arrays import Floats, Ints
 from gatewise.data import Clock
 from gatewise.data.time.clocks import TradingClock
+from gatewise.data.time_units import SECOND
 from gatewise.errors import GatewiseError
 
 HOUR = 3600
@@ -25,20 +26,27 @@ class CalendarField(NamedTuple):
     size: int
     cycle: int
     longest_step: int
-    read: Callable[[pd.DatetimeIndex], Any]
+    read: Callable[[NDArray[np.datetime64]], Ints]
 
 
-def _turn_of_year(times: pd.DatetimeIndex) -> Any:
+def _count(times: NDArray[np.datetime64], unit: str) -> Ints:
+    """Whole units since 1970, which began on a Thursday."""
+    return times.astype(f"M8[{unit}]").view(np.int64)
+
+
+def _turn_of_year(times: NDArray[np.datetime64]) -> Ints:
     """0 for most of the year, then 1 to 3 through the weeks around New Year."""
-    days = np.where(times.month == 12, times.day, np.where(times.month == 1, times.day + 31, 0))
+    month = _count(times, "M") % 12
+    day = _count(times, "D") - _count(times.astype("M8[M]"), "D") + 1
+    days = np.where(month == 11, day, np.where(month == 0, day + 31, 0))
     return np.digitize(days, [22, 24, 33, 38]) % 4
 
 
 FIELDS = {
-    "minute": CalendarField(12, HOUR, HOUR // 2, lambda times: times.minute // 5),
-    "hour": CalendarField(24, DAY, DAY // 2, lambda times: times.hour),
-    "weekday": CalendarField(7, 7 * DAY, 2 * DAY, lambda times: times.day_of_week),
-    "month": CalendarField(12, YEAR, YEAR // 2, lambda times: times.month - 1),
+    "minute": CalendarField(12, HOUR, HOUR // 2, lambda times: _count(times, "m") % 60 // 5),
+    "hour": CalendarField(24, DAY, DAY // 2, lambda times: _count(times, "h") % 24),
+    "weekday": CalendarField(7, 7 * DAY, 2 * DAY, lambda times: (_count(times, "D") + 3) % 7),
+    "month": CalendarField(12, YEAR, YEAR // 2, lambda times: _count(times, "M") % 12),
     "turn of year": CalendarField(4, YEAR, 7 * DAY, _turn_of_year),
 }
 
@@ -70,7 +78,7 @@ def calendar_codes(clock: Clock, steps: Ints, fields: tuple[str, ...]) -> NDArra
     codes = np.empty((len(steps), len(fields)), np.uint8)
     if not fields:
         return codes
-    local = local_times(clock, steps)
+    local = local_times(clock, steps).to_numpy()
     for position, name in enumerate(fields):
         codes[:, position] = FIELDS[name].read(local) + count_codes(fields[:position])
     return codes
@@ -78,12 +86,10 @@ def calendar_codes(clock: Clock, steps: Ints, fields: tuple[str, ...]) -> NDArra
 
 def clock_shifts(clock: Clock, steps: Ints) -> NDArray[np.int32] | None:
     """The offset from UTC at each step, in steps, or None if the clocks never change."""
-    if clock.seconds is None or clock.seconds > HOUR:
+    if clock.seconds is None or clock.seconds > HOUR or clock.zone.from_offsets:
         return None
-    times = clock.times(steps)
-    if not isinstance(times, pd.DatetimeIndex) or times.tz is None:
-        return None
-    offsets = (times.tz_localize(None) - times.tz_convert(None)).total_seconds().to_numpy()
+    instants = clock.instants(steps)
+    offsets = (clock.zone.to_wall(instants) - instants) / SECOND
     shifts = ((offsets - offsets.min()) // clock.seconds).astype(np.int32)
     return shifts if shifts.any() else None
 

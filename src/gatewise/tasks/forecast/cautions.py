@@ -6,7 +6,7 @@ from gatewise.arrays import Ints, ranges
 from gatewise.notes import note, warn
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.layout import WindowLayout
-from gatewise.tasks.forecast.panel import Origins, Panel, frame_of
+from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.source import series_names
 from gatewise.tasks.forecast.windows import Windows
 from gatewise.wording import counted
@@ -33,13 +33,14 @@ def warn_about_windows(
     note_short(panel, series[~blank], (earliest + 1 - starts)[~blank], layout)
     behind, ahead = (ranges(starts, latest + 1 + more - starts) for more in (0, layout.reach))
     note_filled(panel, behind, columns)
-    known = frame_of(grid, columns.given_known).iloc[ahead]
-    known = known.reindex(columns=columns.known.columns)
-    past = frame_of(grid, columns.past.columns).iloc[behind]
+    # The holidays are not in the grid, and hold nothing odd.
+    known = {name: grid.columns[name][ahead] for name in columns.given_known}
+    known = dict.fromkeys(columns.known.columns, np.full(len(ahead), np.nan)) | known
+    past = {name: grid.columns[name][behind] for name in columns.past.columns}
     for line in (
         *columns.target_range.warnings(panel.actual[behind], columns.targets),
-        *columns.known.warnings(*columns.known.split(known)),
-        *columns.past.warnings(*columns.past.split(past)),
+        *columns.known.warnings(*columns.known.split(known, len(ahead))),
+        *columns.past.warnings(*columns.past.split(past, len(behind))),
         *(columns.attributes.warnings(grid) if columns.attributes else ()),
     ):
         warn(line)

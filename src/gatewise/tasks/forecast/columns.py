@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -90,7 +90,9 @@ class ForecastColumns:
         as_is = not (preparation.log or preparation.difference)
         smallest = np.where(actual > 0, actual, np.inf).min(axis=0)
         smallest[np.isinf(smallest)] = 1.0
-        known = _with_holidays(grid, data.known, data.holidays).iloc[rows]
+        given = _with_holidays(grid, data.holidays)
+        names = [*data.known, HOLIDAY] if data.holidays else data.known
+        known = pd.DataFrame({name: given[name][rows] for name in names}, pd.RangeIndex(len(rows)))
         sizes = {name: np.nan_to_num(abs(grid.columns[name][rows])).max() for name in data.events}
         enough = grid.n_series > 1 and np.median(lengths) >= FEWEST_STEPS_FOR_IDENTITY
         return cls(
@@ -174,8 +176,9 @@ class ForecastColumns:
 
     def panel(self, grid: Grid) -> Panel:
         starts, numbers = grid.offsets[:-1], self.numbers_of(grid)
-        known = self.known.transform(_with_holidays(grid, self.given_known, self.holidays), starts)
-        past = self.past.transform(frame_of(grid, self.past.columns), starts)
+        given, rows = _with_holidays(grid, self.holidays), int(grid.offsets[-1])
+        known = self.known.apply(*self.known.split(given, rows), starts)
+        past = self.past.apply(*self.past.split(given, rows), starts)
         known_numbers, known_codes = np.hsplit(known, [len(self.known.numeric)])
         past_numbers, past_codes = np.hsplit(past, [len(self.past.numeric)])
         events = np.empty((len(known), len(self.events)), np.float32)
@@ -220,12 +223,11 @@ def signals(grid: Grid, preparation: PreparationSettings) -> tuple[Floats, Float
     return actual, level, difference(level, preparation.difference, np.union1d(first, [0])), first
 
 
-def _with_holidays(grid: Grid, names: tuple[str, ...], place: str | None) -> pd.DataFrame:
-    frame = frame_of(grid, names)
-    if place:
-        where, steps = pd.factorize(grid.steps())
-        frame[HOLIDAY] = calendar.count_holidays(grid.clock, steps, place)[where]
-    return frame
+def _with_holidays(grid: Grid, place: str | None) -> dict[str, Any]:
+    if not place:
+        return grid.columns
+    where, steps = pd.factorize(grid.steps())
+    return grid.columns | {HOLIDAY: calendar.count_holidays(grid.clock, steps, place)[where]}
 
 
 def _level_power(means: pd.DataFrame, variances: pd.DataFrame) -> NDArray[np.float64]:

@@ -50,7 +50,7 @@ def resized(grid: Grid, lengths: Ints, earlier: Ints | int = 0) -> Grid:
     rows[(rows < np.repeat(starts, lengths)) | (rows >= np.repeat(stops, lengths))] = -1
     return replace(
         grid,
-        ids=grid.ids[kept].reset_index(drop=True),
+        ids=grid.ids if kept.all() else grid.ids[kept].reset_index(drop=True),
         starts=(grid.starts - earlier)[kept],
         offsets=offsets_of(lengths),
         columns={
@@ -61,7 +61,15 @@ def resized(grid: Grid, lengths: Ints, earlier: Ints | int = 0) -> Grid:
 
 
 def series_keys(grid: Grid) -> list[tuple[str, ...]]:
-    return [tuple(row) for row in grid.ids.astype("str").fillna("").to_numpy().tolist()]
+    columns = [_as_texts(cells) for _, cells in grid.ids.items()]
+    return list(zip(*columns, strict=True)) if columns else [()] * len(grid.ids)
+
+
+def _as_texts(cells: pd.Series) -> list[str]:
+    values = cells.tolist()
+    if all(type(value) in (str, int) for value in values):
+        return list(map(str, values))
+    return cells.astype("str").fillna("").tolist()
 
 
 @dataclass(frozen=True)

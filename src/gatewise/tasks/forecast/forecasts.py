@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,27 +42,37 @@ class Forecasts:
 
     def table(self) -> pd.DataFrame:
         """A row for each step: the ids, the time, the forecast and its quantiles."""
-        return self._table({"time": self._times(self.rows.ravel())}, {})
+        return pd.DataFrame(self.columns())
+
+    def columns(self) -> dict[str, Any]:
+        return self._columns({"time": self._times(self.rows.ravel())}, {})
 
     def backtest_table(self, stops: Ints) -> pd.DataFrame:
         """`table` with each origin and actual value, for the steps before each series' stop."""
         origins = np.repeat(self.origins.rows, self.layout.horizon)
         times = {"origin": self._times(origins), "time": self._times(self.rows.ravel())}
-        table = self._table(times, {"actual": self.actual.ravel()})
+        table = pd.DataFrame(self._columns(times, {"actual": self.actual.ravel()}))
         return table[(self.rows < stops[self.series, None]).ravel()]
 
     def _times(self, rows: Ints) -> pd.Index:
+        if len(self.origins) == 1:
+            return self.panel.grid.clock.times(self.panel.steps_of(rows))
         where, distinct = pd.factorize(rows)
         return self.panel.grid.clock.times(self.panel.steps_of(distinct))[where]
 
-    def _table(self, times: dict[str, pd.Index], actual: dict[str, Floats]) -> pd.DataFrame:
+    def _columns(self, times: dict[str, pd.Index], actual: dict[str, Floats]) -> dict[str, Any]:
         grid, horizon = self.panel.grid, self.layout.horizon
-        table = id_columns(grid, np.repeat(self.series, horizon)).assign(**times)
+        series = np.repeat(self.series, horizon)
+        columns: dict[str, Any] = {
+            f"{name}_id" if name in RESULT_COLUMNS else str(name): cells.array.take(series)
+            for name, cells in grid.ids.items()
+        }
+        columns |= times
         if len(grid.targets) > 1:
-            table["target"] = pd.Index(grid.targets)[np.repeat(self.origins.targets, horizon)]
+            columns["target"] = pd.Index(grid.targets)[np.repeat(self.origins.targets, horizon)]
         names = ["forecast", *map(quantile_name, self.quantiles)]
-        values = self.values.reshape(len(table), -1).T
-        return table.assign(**actual, **dict(zip(names, values, strict=True)))
+        values = self.values.reshape(len(series), -1).T
+        return columns | actual | dict(zip(names, values, strict=True))
 
 
 def id_columns(grid: Grid, series: Ints, taken: Iterable[str] = RESULT_COLUMNS) -> pd.DataFrame:

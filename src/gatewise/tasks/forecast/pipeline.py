@@ -95,7 +95,7 @@ class ForecastPipeline(Pipeline):
 
         Later rows of `data`, or the table `future=`, give the known columns.
         """
-        return self.advance(data, network, **options)[0]
+        return self.advance(data, network, **options)[0].table()
 
     def predict_and_plot(
         self, data: Any, network: Network, path: FilePath, **options: Any
@@ -151,8 +151,8 @@ class ForecastPipeline(Pipeline):
         future: Any = None,
         allow_negative: bool = False,
         **reading: Any,
-    ) -> tuple[pd.DataFrame, Floats | None]:
-        """`predict`, also giving a stateful model's memory, (series * targets, memory_size).
+    ) -> tuple[Forecasts, Floats | None]:
+        """The forecasts, and a stateful model's memory, (series * targets, memory_size).
 
         Given back with the same series, the memory stands for all but the last `fresh` steps,
         and `data` need hold only those and the `history_steps` before them.
@@ -163,10 +163,10 @@ class ForecastPipeline(Pipeline):
         panel, origins = self.columns.panel(grid), Origins.at(last, len(grid.targets))
         warn_about_windows(panel, last, self.columns, self.layout)
         if not self.stateful:
-            return self.forecast(panel, origins, network, allow_negative).table(), memory
+            return self.forecast(panel, origins, network, allow_negative), memory
         warn_about_bad_readings(self.windows(panel), origins)
         levels, memory = self.stateful_runner(panel).run(origins, network, memory, fresh)
-        return self.finish(panel, origins, levels, allow_negative).table(), memory
+        return self.finish(panel, origins, levels, allow_negative), memory
 
     def forecast(
         self, panel: Panel, origins: Origins, network: Network, allow_negative: bool = False

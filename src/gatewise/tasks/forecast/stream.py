@@ -19,6 +19,7 @@ from gatewise.interface.pipeline import Network
 from gatewise.interface.plain import Cells, NotPlain, PlainReader
 from gatewise.interface.stream import (
     Carry,
+    Columns,
     Key,
     Rows,
     Sequences,
@@ -32,6 +33,7 @@ from gatewise.tasks.forecast.columns import signals
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.panel import Origins
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
+from gatewise.tasks.forecast.remembering import RememberingNetwork
 
 # Columns of the stream's own, which the space keeps apart from a file's.
 COUNTER, INSTANT = " step", " instant"
@@ -47,6 +49,8 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
 
     def __init__(self, pipeline: ForecastPipeline, network: Network, carry: Carry) -> None:
         super().__init__(pipeline, network, carry)
+        if self.pipeline.layout.recent_forecasts and not self.pipeline.stateful:
+            self.network = RememberingNetwork(network)
         source = self.pipeline.source
         # A value that was accepted must not be taken for a placeholder when it is read again.
         reading = replace(source.reading, missing=(*source.reading.missing, "none"))
@@ -72,13 +76,13 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
             known = futures.get(key, futures.get(()))
             state = sequences.get(key, SequenceState())
             changed[key], answer = self._advance_by_table(state, rows, known)
-            answers.append(answer)
+            answers.append(pd.DataFrame(answer))
         answers = [each for each in answers if len(each)] or answers
         return changed, pd.concat(answers, ignore_index=True)
 
     def advance_plain(
         self, sequences: Sequences, cells: Cells, future: Cells | None
-    ) -> tuple[Sequences, pd.DataFrame]:
+    ) -> tuple[Sequences, Columns]:
         """For new rows of one series that has begun."""
         key = self._plain_key(cells, self.schema.id)
         state = sequences.get(key)
@@ -174,7 +178,7 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
 
     def _advance_by_table(
         self, state: SequenceState, table: Table, future: Table | None
-    ) -> tuple[SequenceState, pd.DataFrame]:
+    ) -> tuple[SequenceState, Columns]:
         new = self._read(table, self._names)
         ahead = {} if future is None else self._read(future, self._names_ahead)
         count = self._counted(state, new, ahead)
@@ -190,7 +194,7 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
         count: int,
         times: Times,
         to_grid: Callable[[Rows], Grid | None],
-    ) -> tuple[SequenceState, pd.DataFrame]:
+    ) -> tuple[SequenceState, Columns]:
         """`times` shows how the new rows' times were written. Their values are in the rows."""
         state = slips.state_to_continue(state, new[INSTANT].min(), DAY if times.dated else None)
         self._refuse_placeholders(state, joined(new, ahead))
@@ -205,14 +209,16 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
         memory = state.memory
         if self.pipeline.stateful and origin > 0:
             memory, marks["read"] = self._catch_up(grid, origin - 1, memory, marks.get("read"))
-        answer, _ = self.pipeline.advance(grid, self.network, memory, fresh=1)
-        if (oldest := origin - self.pipeline.history_steps - MARGIN) > 0:
+        forecasts, _ = self.pipeline.advance(grid, self.network, memory, fresh=1)
+        history = self.pipeline.history_steps
+        # A long history drops its old rows a few at a time.
+        if (oldest := origin - history - MARGIN) > history // 32:
             marks["before"] = self._summary(grid, oldest)
             cutoff = grid.clock.instants([grid.starts[0] + oldest])[0]
             # Times with no zone and times with one are matched by the local clock.
             cutoff -= DAY * ((times.zone.name is None) != (grid.clock.zone.name is None))
             rows = taken(rows, rows[INSTANT] >= cutoff)
-        return SequenceState(rows, count, memory, marks, fallback), answer
+        return SequenceState(rows, count, memory, marks, fallback), forecasts.columns()
 
     def _progress(
         self, state: SequenceState, rows: Rows, new: Rows, count: int, times: Times

@@ -70,7 +70,8 @@ class Windows:
         rows = origins.rows[:, None] + np.arange(1 - length, 1)
         seen = layout.lookback if kept is None else kept
         first = np.maximum(panel.first[origins.rows], origins.rows + 1 - seen)[:, None]
-        padded = np.pad(window, [(0, 0), (length - layout.lookback, 0)], constant_values=np.nan)
+        padded = np.full(rows.shape, np.nan, window.dtype)
+        padded[:, -layout.lookback :] = window
         inputs |= self.behind(np.maximum(rows, 0), padded, rows >= first)
         if self.columns.preparation.downtime:
             inputs["resets"] = (rows <= first)[:, :: layout.segment]
