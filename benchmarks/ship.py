@@ -214,8 +214,11 @@ def feeds(folder: Path) -> dict[str, tuple[str, list[tuple]]]:
     """For each case, the model and the arguments of each step. The first gives the history."""
     engines = fleet(trained("regress", folder))
     one, hours = engines[engines["1"] == 1], pd.read_csv(LOAD)
+    # Only times after those of training have recent errors, which the intervals replay.
+    later = pd.to_datetime(hours["Time"]) + pd.Timedelta(weeks=157)
+    hours = hours.assign(Time=later.dt.strftime("%Y-%m-%dT%H:%M:%SZ"))
     pump = pd.read_csv(PUMP, sep=";")[:300].to_dict("records")
-    recent, starts = hours[2000:2200].to_dict("records"), range(2000, 2200, 2)
+    recent, starts = hours[2000:2300].to_dict("records"), range(2000, 2400, 2)
     return {
         "Remaining life, a dict": ("regress", [(row,) for row in one.to_dict("records")]),
         "Remaining life, a table of one row": ("regress", [(one[n : n + 1],) for n in range(100)]),

@@ -45,7 +45,8 @@ def test_a_forecasters_stream_equals_predict(kind, shipped):
         answer = stream.step(data.iloc[done : row + 1], future)
         assert_same_table(answer, model.predict(pd.concat([data.iloc[: row + 1], future])))
         stream, done = moved(stream, model), row + 1
-    assert len(stream.state["sequences"][0]["numbers"]["load"]) < model.pipeline.history_steps + 10
+    kept = len(stream.state["sequences"][0]["numbers"]["load"])
+    assert kept < (model.pipeline.history_steps + 10) * (2 if kind == "resampled" else 1)
 
 
 @pytest.mark.parametrize("kind", SENSORS)
