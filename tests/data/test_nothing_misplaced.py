@@ -198,3 +198,8 @@ def test_the_advice_for_text_among_numbers_covers_every_such_cell():
 def test_the_empty_part_of_a_time_is_named(read):
     with pytest.raises(GatewiseError, match='column "day", row 3: the time is empty'):
         read_times(read("day,hour\n2024-01-01,0\n,1\n,2\n"), ["day", "hour"])
+
+
+def test_an_index_of_durations_is_the_time():
+    frame = pd.DataFrame({"y": np.arange(6.0)}, pd.to_timedelta([0, 1, 2, 4, 5, 6], unit="h"))
+    assert np.isnan(make_grid(read_table(frame), ["y"]).columns["y"]).nonzero()[0].tolist() == [3]

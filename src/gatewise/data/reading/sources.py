@@ -25,6 +25,7 @@ from gatewise.wording import quoted
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _CONSTANTS = {"Infinity": "inf", "-Infinity": "-inf"}  # and NaN is a missing value
 _DATE_TEXT = re.compile(r"(19|20)\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.](19|20)\d\d")
+_TIME_TYPES = ("datetime64", "datetime", "date", "period", "timedelta64", "timedelta")
 _REMEMBERED = ("separator", "sheet", "time_format", "decimal")
 
 
@@ -173,7 +174,7 @@ def _from_frame(frame: pd.DataFrame, name: str, first_row: int) -> Sheet:
         label = index.name
         # Dates as text get a name too, or no option could ask for them.
         texts = label is None and all(_DATE_TEXT.match(str(entry)) for entry in index[:20])
-        if texts or index.inferred_type in ("datetime64", "datetime", "date", "period"):
+        if texts or index.inferred_type in _TIME_TYPES:
             unnamed = "index" if "time" in labels else "time"
             label = date_index = unnamed if label is None else str(label)
         if label is not None and str(label) not in labels:
