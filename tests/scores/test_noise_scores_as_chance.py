@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import gatewise
-from gatewise import Classifier, Generator, Regressor, Tagger
+from gatewise import Classifier, Forecaster, Generator, Regressor, Tagger
 from gatewise.estimator.report import Report
 from gatewise.studies.selection import without_selection
 
@@ -156,6 +156,42 @@ def test_one_recording_validates_only_on_the_rows_added_since():
     parent = Classifier(label="y", hidden=8, max_steps=2).fit(data[:600])
     child = Classifier(init_from=parent, max_steps=2).fit(data[100:])
     assert child.report.title == "Validation: 30 labels"
+
+
+@pytest.mark.parametrize(("width", "stride"), [(12, 2), (32, 4)])
+def test_overlapping_windows_of_one_recording_are_split_in_time(width, stride):
+    rng = np.random.default_rng(0)
+    signal, labels = rng.normal(size=(800, 2)), np.repeat(rng.permutation(20) % 2, 40)
+    starts = np.arange(0, 800 - width, stride)
+    x = signal[starts[:, None] + np.arange(width)]
+    model = Classifier(**EAGER, noise=0, refit=False).fit(x, labels[starts + width // 2])
+    NOISES["runs"].check(model.report)
+
+
+def test_a_generator_knows_its_lines_in_any_order():
+    rng = np.random.default_rng(0)
+    lines = ["".join(row) for row in rng.choice(list("abcdefgh"), (60, 40))]
+    model = Generator(hidden=8, max_steps=1, valid_share=0).fit(lines[:40])
+    assert model.evaluate(list(rng.permutation(lines))).learned == pytest.approx(40 * 41, rel=0.03)
+
+
+@pytest.mark.parametrize("time", ["time", "none"])
+def test_a_forecaster_tells_another_site_from_its_own_in_other_units(time):
+    hours = np.arange(400)
+    loads = (
+        50 + 10 * np.sin(hours / 24 * 2 * np.pi) + np.random.default_rng(0).normal(size=(2, 400))
+    )
+    times = {"time": pd.date_range("2024-01-01", periods=400, freq="h")} if time == "time" else {}
+    own, other = (pd.DataFrame({**times, "y": load}) for load in loads)
+    settings = {"time": time, "target": "y", "horizon": 4, "members": 1, "hidden": 8}
+    model = Forecaster(**settings, max_steps=2).fit(own)
+    rescaled = own.assign(y=(own["y"] / 10).round(3))
+    assert Forecaster(init_from=model, max_steps=2).fit(rescaled).report is None
+    child = Forecaster(init_from=model, max_steps=2).fit(other)
+    assert child.report.title == model.report.title
+    assert Forecaster(init_from=child, max_steps=2).fit(other).report is None
+    if time == "none":
+        assert model.evaluate(other).learned == 0
 
 
 def test_compare_finds_no_variant_above_chance():

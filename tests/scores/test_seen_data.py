@@ -42,8 +42,8 @@ def test_coarse_signals_match_only_as_wholes_or_as_beginnings():
 def test_the_hashes_in_saved_models_keep_their_meaning():
     table = pd.DataFrame({"x": [1.5, -0.0, np.nan], "kind": pd.Categorical(["a", None, "é"])})
     steps = Fingerprints.of_columns([table["x"], table["kind"]], np.array([0, 3]))
-    text = Fingerprints.of_texts(["So", "good"], [np.array([0, 1])])
-    assert [*steps.wholes, *text.wholes] == [15528761864440515760, 13135580436190393569]
+    text = Fingerprints.of_texts(["So", "good"], np.array([0, 1]), np.array([2]))
+    assert [*steps.wholes, *text.wholes] == [15528761864440515760, 8660112278366270900]
 
 
 def test_a_huge_record_stays_small_and_takes_no_chance_match_for_a_copy(monkeypatch):
@@ -72,3 +72,45 @@ def test_copies_cuts_and_units_stay_on_one_side(seed):
     valid = held_out(groups, None, 0.2, seed, learned)
     assert valid.sum() == 24
     assert not valid[:72].any()
+
+
+def run_prints(runs):
+    offsets = np.arange(len(runs) + 1) * runs.shape[1]
+    return Fingerprints.of_runs(list(np.concatenate(runs).T), offsets)
+
+
+@pytest.mark.parametrize("shape", [(300, 12, 1), (100, 200, 9)])
+@pytest.mark.parametrize("saved_as", ["%.9g", "%.6g", "%.4f"])
+def test_a_run_saved_with_fewer_digits_is_a_copy(shape, saved_as):
+    runs = np.random.default_rng(0).normal(size=shape)
+    rounded = np.char.mod(saved_as, runs).astype(float)
+    assert SeenData().including(run_prints(runs)).sequences_in(run_prints(rounded)).mean() > 0.98
+    assert copy_groups(run_prints(np.vstack([runs, rounded]))).max() < 1.02 * len(runs)
+
+
+ALIKE = {
+    "spectra": lambda rng, wave: wave + rng.normal(0, 0.005, (400, 24)),
+    "amplitudes": lambda rng, wave: np.arange(1, 401)[:, None] * wave,
+    "large offset": lambda rng, wave: 1013 + rng.normal(0, 0.05, (400, 24)),
+    "tiny": lambda rng, wave: rng.normal(0, 1e-9, (400, 24)),
+    "counts": lambda rng, wave: rng.poisson(8, (400, 24)).astype(float),
+    "impulses": lambda rng, wave: np.eye(400),
+}
+
+
+@pytest.mark.parametrize("kind", ALIKE)
+def test_runs_that_are_only_alike_are_not_copies(kind):
+    runs = ALIKE[kind](np.random.default_rng(0), np.sin(np.arange(1, 25) / 3))[..., None]
+    assert copy_groups(run_prints(runs)).max() == len(runs) - 1
+    assert (
+        not SeenData().including(run_prints(runs[::2])).sequences_in(run_prints(runs[1::2])).any()
+    )
+
+
+def test_a_text_is_a_copy_whatever_its_punctuation_and_with_a_few_words_added():
+    stem = "we went there on a cold night and it was"
+    texts = [f"{stem} good", f"RT bob : {stem} good", f"{stem} Good ! !", f"{stem} bad", "not good"]
+    texts += ["good", "?"]
+    codes, types = pd.factorize(np.array(" ".join(texts).split()))
+    found = Fingerprints.of_texts(list(types), codes, np.array([len(x.split()) for x in texts]))
+    assert copy_groups(found).tolist() == [0, 0, 0, 1, 2, 3, 4]

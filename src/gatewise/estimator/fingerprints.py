@@ -3,8 +3,8 @@
 Model files hold these hashes, so the way that they are computed never changes.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import blake2b
 from typing import Any, Self
@@ -13,12 +13,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.arrays import Floats, Ints, offsets_of, ranges, run_containing
+from gatewise.arrays import Flags, Floats, Ints, offsets_of, ranges, run_containing
+from gatewise.estimator.outlines import outline_cells
 
 Hashes = NDArray[np.uint64]
 
 # A stretch with fewer different steps than this, such as a flat one, turns up anywhere by chance.
 FEWEST_DIFFERENT_STEPS = 8
+PUNCTUATION = ".,;:!?'\"…“”«»。、\u2018\u2019\uff0c\uff01\uff1f"
+# A text is a copy of one that it quotes with a few words before or after it, such as "RT".
+MOST_WORDS_ADDED, FEWEST_WORDS_QUOTED = 3, 8
 BASE = 0x9E3779B97F4A7C15
 # These keep a sequence's last stretch, and its last tile, apart from the same steps in its middle.
 END_SALT, LAST_TILE_SALT = np.uint64(0x5851F42D4C957F2D), np.uint64(0x14057B7EF767814F)
@@ -30,11 +34,19 @@ class Fingerprints:
 
     A sequence is remembered whole, by its end, and by its tiles: stretches of `width` steps that
     do not overlap. Another sequence is searched for those at every offset, as rsync does.
+
+    Attributes:
+        aliases: More hashes of each whole sequence, any of which a close copy may share.
+        quotes: Hashes of wholes that each sequence would be a copy of. They are not remembered.
+        narrow: Whether the sequences are so short that they need tiles of half the width too.
     """
 
     steps: Hashes
     offsets: Ints
     width: int = 16
+    aliases: tuple[Hashes, ...] = ()
+    quotes: tuple[Hashes, ...] = ()
+    narrow: bool = False
 
     @classmethod
     def of_columns(cls, columns: Iterable[pd.Series | Floats], offsets: Ints) -> Self:
@@ -45,15 +57,39 @@ class Fingerprints:
         return cls(steps, offsets)
 
     @classmethod
+    def of_runs(cls, columns: Sequence[pd.Series | Floats], offsets: Ints) -> Self:
+        """As `of_columns`, and runs are recognised even if they were rounded or are short."""
+        exact = cls.of_columns(columns, offsets)
+        lengths, width = exact.lengths, exact.width
+        numbers = [np.asarray(each) for each in columns if pd.api.types.is_float_dtype(each)]
+        others = [each for each in columns if not pd.api.types.is_float_dtype(each)]
+        aliases = cls.of_columns(others, offsets).wholes
+        for cells in outline_cells(numbers, lengths).swapaxes(0, 1):
+            aliases = _scrambled(aliases + cells.view(np.uint64))
+        # Coarse signals have too few outlines to be told apart by them, and nothing to round.
+        varied = exact._varied(offsets[:-1, None] + np.outer(lengths, np.arange(width)) // width)
+        return replace(
+            exact,
+            aliases=tuple(np.where(varied, aliases, exact.wholes)),
+            narrow=bool(np.median(lengths) < 2 * width),
+        )
+
+    @classmethod
     def of_tokens(cls, types: list[str], codes: Ints, lengths: Ints, width: int) -> Self:
         return cls(_text_hashes(types)[codes], offsets_of(lengths), width)
 
     @classmethod
-    def of_texts(cls, types: list[str], texts: Iterable[Ints]) -> Self:
-        """Each text as one step, whatever its case. A text is its tokens' places in `types`."""
-        tokens = _text_hashes(token.casefold() for token in types)
-        steps = _digests(tokens[codes].tobytes() for codes in texts)
-        return cls(steps, np.arange(len(steps) + 1))
+    def of_texts(cls, types: list[str], codes: Ints, lengths: Ints) -> Self:
+        """Each text as one step, whatever its case and punctuation."""
+        is_word = np.array([bool(token.strip(PUNCTUATION)) for token in types], bool)[codes]
+        offsets = np.append(0, is_word.cumsum())[offsets_of(lengths)]
+        words = cls(_text_hashes(token.casefold() for token in types)[codes[is_word]], offsets)
+        starts, stops, each = offsets[:-1], offsets[1:], np.arange(len(offsets))
+        parts = []
+        for added in range(1, MOST_WORDS_ADDED + 1):
+            cut = np.where(words.lengths - added >= FEWEST_WORDS_QUOTED, added, 0)
+            parts += [words.stretches(starts + cut, stops), words.stretches(starts, stops - cut)]
+        return cls(words.wholes, each, quotes=tuple(cls(part, each).wholes for part in parts))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -77,14 +113,22 @@ class Fingerprints:
         """Every place where a stretch of `width` steps fits."""
         return ranges(self.offsets[:-1], self.lengths - self.width + 1)
 
+    @property
+    def tilings(self) -> list[Self]:
+        return [self, replace(self, width=self.width // 2)] if self.narrow else [self]
+
     def to_remember(self) -> Hashes:
-        last = self._distinctive(self.offsets[1:][self.lengths >= self.width] - self.width)
-        ends = self.windows(last) ^ END_SALT
-        starts = self.tile_starts
-        is_last = starts + 2 * self.width > self.offsets[run_containing(self.offsets, starts) + 1]
-        return np.concatenate(
-            [self.wholes, ends, self.windows(starts) ^ (LAST_TILE_SALT * is_last)]
-        )
+        tiles = (each._tiles_and_ends() for each in self.tilings)
+        return np.concatenate([self.wholes, *self.aliases, *tiles])
+
+    def beginnings(self, lengths: Ints) -> Self:
+        """The first steps of each sequence. Only one that is left whole keeps its aliases."""
+        kept = lengths > 0
+        steps = self.steps[ranges(self.offsets[:-1], lengths)]
+        cut = type(self)(steps, offsets_of(lengths[kept]), self.width, narrow=self.narrow)
+        whole = (lengths == self.lengths)[kept]
+        aliases = (np.where(whole, each[kept], cut.wholes) for each in self.aliases)
+        return replace(cut, aliases=tuple(aliases))
 
     def windows(self, starts: Ints) -> Hashes:
         return self.stretches(starts, starts + self.width)
@@ -96,16 +140,26 @@ class Fingerprints:
         return _scrambled(values + (stops - starts).astype(np.uint64))
 
     def copies(self) -> tuple[Ints, Ints]:
-        """Pairs of sequences that are equal, or that share about half of one's steps."""
-        _, firsts, which = np.unique(self.wholes, return_index=True, return_inverse=True)
+        """Pairs of sequences that are equal or nearly so, or share about half of one's steps."""
+        names = np.concatenate([self.wholes, *self.aliases])
+        ours, theirs = _matches(np.concatenate([names, *self.quotes]), names) % len(self)
+        pairs = np.hstack([(ours, theirs), *(each._overlaps() for each in self.tilings)])
+        return pairs[0], pairs[1]
+
+    def _overlaps(self) -> Ints:
         starts, tile_starts = self.window_starts, self.tile_starts
-        tiles, places = np.unique(self.windows(tile_starts), return_index=True)
-        matches = pd.Index(tiles).get_indexer(pd.Index(self.windows(starts)))
-        found = np.stack([starts[matches >= 0], tile_starts[places[matches[matches >= 0]]]])
+        windows, tiles = _matches(self.windows(starts), self.windows(tile_starts))
+        found = np.stack([starts[windows], tile_starts[tiles]])
         pairs, shared = np.unique(run_containing(self.offsets, found), axis=1, return_counts=True)
         # An overlap seldom begins where a tile does, so it is about one tile longer than those.
-        ours, theirs = pairs[:, 2 * (shared + 1) * self.width >= self.lengths[pairs].min(axis=0)]
-        return np.append(np.arange(len(self)), ours), np.append(firsts[which], theirs)
+        return pairs[:, 2 * (shared + 1) * self.width >= self.lengths[pairs].min(axis=0)]
+
+    def _tiles_and_ends(self) -> Hashes:
+        last = self._distinctive(self.offsets[1:][self.lengths >= self.width] - self.width)
+        starts = self.tile_starts
+        is_last = starts + 2 * self.width > self.offsets[run_containing(self.offsets, starts) + 1]
+        tiles = self.windows(starts) ^ (LAST_TILE_SALT * is_last)
+        return np.append(self.windows(last) ^ END_SALT, tiles)
 
     @cached_property
     def _polynomial(self) -> tuple[Hashes, Hashes]:
@@ -118,9 +172,19 @@ class Fingerprints:
         return terms.cumsum(), powers(pow(BASE, -1, 2**64))
 
     def _distinctive(self, starts: Ints) -> Ints:
-        ordered = np.sort(self.steps[starts[:, None] + np.arange(self.width)], axis=1)
-        different = np.count_nonzero(np.diff(ordered, axis=1), axis=1) + 1
-        return starts[different >= FEWEST_DIFFERENT_STEPS]
+        return starts[self._varied(starts[:, None] + np.arange(self.width))]
+
+    def _varied(self, places: Ints) -> Flags:
+        """For each row of places, whether the steps there differ enough."""
+        ordered = np.sort(self.steps[places], axis=1)
+        return np.count_nonzero(np.diff(ordered, axis=1), axis=1) + 1 >= FEWEST_DIFFERENT_STEPS
+
+
+def _matches(asked: Hashes, known: Hashes) -> Ints:
+    """Two rows: the places in `asked` of hashes that are known, and the first place of each."""
+    unique, firsts = np.unique(known, return_index=True)
+    found = pd.Index(unique).get_indexer(pd.Index(asked))
+    return np.stack([np.flatnonzero(found >= 0), firsts[found[found >= 0]]])
 
 
 def _cell_hashes(column: Any) -> Hashes:
@@ -134,13 +198,8 @@ def _cell_hashes(column: Any) -> Hashes:
 
 
 def _text_hashes(texts: Iterable[str]) -> Hashes:
-    return _digests(text.encode(errors="surrogatepass") for text in texts)
-
-
-def _digests(items: Iterable[bytes]) -> Hashes:
-    return np.fromiter(
-        (int.from_bytes(blake2b(item, digest_size=8).digest()) for item in items), np.uint64
-    )
+    digests = (blake2b(text.encode(errors="surrogatepass"), digest_size=8) for text in texts)
+    return np.fromiter((int.from_bytes(each.digest()) for each in digests), np.uint64)
 
 
 def _scrambled(values: Hashes) -> Hashes:

@@ -32,9 +32,9 @@ class SeenData:
     bits: int = MOST_BITS
     complete: bool = True
 
-    def including(self, learned: Fingerprints) -> Self:
-        hashes = np.append(self.hashes, self._shortened(learned.to_remember()))
-        hashes, bits = _sorted_set(hashes), self.bits
+    def including(self, *learned: Fingerprints) -> Self:
+        added = (self._shortened(each.to_remember()) for each in learned)
+        hashes, bits = _sorted_set(np.concatenate([self.hashes, *added])), self.bits
         # A sorted set takes about two bits for each hash, beside those that tell it from the next.
         while bits > FEWEST_BITS and len(hashes) * (bits + 2 - _log2(hashes)) > 8 * MOST_BYTES:
             bits -= 1
@@ -44,6 +44,11 @@ class SeenData:
         """For each step, whether it was learned. In doubt, a step beside a learned one was."""
         if not len(self.hashes):
             return np.zeros(len(data.steps), bool)
+        names = data.wholes, *data.aliases, *data.quotes
+        wholes = np.repeat(np.any([self._holds(each) for each in names], axis=0), data.lengths)
+        return np.logical_or.reduce([wholes, *map(self._stretches_in, data.tilings)])
+
+    def _stretches_in(self, data: Fingerprints) -> Flags:
         starts, width = data.window_starts, data.width
         windows, offsets = data.windows(starts), data.offsets
         firsts = offsets[run_containing(offsets, starts)]
@@ -61,9 +66,8 @@ class SeenData:
         begins = np.maximum(found + 1 - width, offsets[owners])
         stops = np.minimum.reduce([limits, found + 2 * width - 1, offsets[owners + 1]])
 
-        learned = np.repeat(self._holds(data.wholes), data.lengths)
-        learned |= _covered(offsets[run_containing(offsets, grown - 1)], grown, len(learned))
-        return learned | _covered(begins, stops, len(learned))
+        old_starts = offsets[run_containing(offsets, grown - 1)]
+        return _covered(np.append(begins, old_starts), np.append(stops, grown), len(data.steps))
 
     def sequences_in(self, data: Fingerprints) -> Flags:
         """For each sequence, whether at least half of it was learned."""

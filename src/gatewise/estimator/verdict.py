@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from gatewise.arrays import Floats, Ints
 
-# Skill is claimed only for a gain this large, and this many standard errors clear of chance.
-LEAST_GAIN, LEAST_CERTAINTY = 0.02, 2.5
+# Skill is claimed only for a gain this large, and this sure by Student's t-test.
+LEAST_GAIN, LEAST_CERTAINTY = 0.02, 0.99
 FEWEST_GROUPS = 3
 # A model this far ahead of the trivial baselines has plainly learned something.
 CLEAR_GAIN = 0.1
@@ -40,20 +41,28 @@ def verdict(
     if not errors[name] > NEGLIGIBLE * max(errors.values()):
         return f'No skill to show: "{name}" makes no error here.'
     gain = 1 - _mean(ours) ** power / errors[name]
-    side = "below" if gain > 0 else "above"
-    compared = f'the {measure} is {abs(gain):,.0%} {side} that of "{name}", the best baseline'
+    compared = f'the {measure} is {_beside(gain)} that of "{name}", the best baseline'
     if not gain >= LEAST_GAIN:
         trivial = min(error for other, error in errors.items() if other != fitted)
         learned = _mean(ours) ** power < (1 - CLEAR_GAIN) * trivial
         return f"No skill{' beyond a simple fit' if learned else ''}: {compared}."
     gains = pd.Series((baselines[name] - ours) / units).groupby(groups).mean().dropna()
-    if len(gains) < FEWEST_GROUPS or not gains.mean() > LEAST_CERTAINTY * gains.sem():
+    margin = stdtrit(len(gains) - 1, LEAST_CERTAINTY) * gains.sem()
+    if len(gains) < FEWEST_GROUPS or not gains.mean() > margin:
         return f"No clear skill: {compared}, which could be chance on so little data."
     return f"The model has skill: {compared}."
 
 
 def is_verdict(note: str) -> bool:
     return note.startswith(("No skill", "No clear skill", "The model has skill"))
+
+
+def _beside(gain: float) -> str:
+    if abs(gain) < LEAST_GAIN:
+        return f"within {LEAST_GAIN:.0%} of"
+    if gain <= -1:
+        return f"{1 - gain:,.1f} times"
+    return f"{abs(gain):.0%} {'below' if gain > 0 else 'above'}"
 
 
 def _mean(values: Floats) -> float:

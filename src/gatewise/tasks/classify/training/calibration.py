@@ -98,7 +98,7 @@ def calibration_error(probabilities: Floats, actual: Ints) -> float:
     confidence = probabilities.max(axis=1)
     gaps = confidence - (probabilities.argmax(axis=1) == actual)
     bins = np.nan_to_num(confidence * 10).astype(np.int64).clip(0, 9)
-    return float(abs(np.bincount(bins, gaps)).sum() / len(actual))
+    return round(float(abs(np.bincount(bins, gaps)).sum() / len(actual)), 12)
 
 
 def _with_factors(classes: Classes, evidence: float, shares: float) -> Classes:

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from gatewise.arrays import Flags, Floats, offsets_of, ranges, run_starts
+from gatewise.arrays import Flags, Floats, ranges, run_starts
 from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
@@ -261,4 +261,4 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
 def _fingerprints_before(held: Flags, recordings: Recordings) -> Fingerprints:
     """Of each sequence's steps up to those that are held out."""
     lengths = np.add.reduceat(~held, recordings.starts, dtype=np.int64)
-    return Fingerprints(fingerprints(recordings).steps[~held], offsets_of(lengths[lengths > 0]))
+    return fingerprints(recordings).beginnings(lengths)

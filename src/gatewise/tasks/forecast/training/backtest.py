@@ -76,11 +76,10 @@ def replay(
     asked, reading = split_keywords(BacktestSettings, options)
     settings, table = BacktestSettings(**asked), pipeline.source.table(data, **reading)
     panel = pipeline.panel(pipeline.source.read(table))
-    # What other series did at some time tells of this one, so the cutoff date holds for all.
-    seen = np.maximum(
-        learned_steps(pipeline, learned, panel.grid),
-        pipeline.seen.steps_in(panel.grid, panel.codes - 1),
-    )
+    seen = learned_steps(pipeline, learned, panel.grid)
+    if panel.grid.clock.dated:
+        # What other series did at some time tells of this one, so the cutoff date holds for all.
+        seen = np.maximum(seen, pipeline.seen.steps_in(panel.grid, panel.codes - 1))
     period = choose_period(panel.grid, seen, pipeline.layout, settings)
     rows = choose_origins(panel, period, pipeline.layout, settings)
     origins = Origins.at(rows, len(panel.grid.targets))

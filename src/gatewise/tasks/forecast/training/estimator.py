@@ -163,7 +163,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         )
         note(plan.describe(split, layout, self.settings))
         self.network = self._new_network()
-        self.seen = self.seen.including(learned.fingerprints(split.grid))
+        self.seen = learned.remembering(self.seen, split.grid)
         everything = examples(start, split.seen)
         if len(valid):
             self._learn(train, valid, everything, split.new_share)

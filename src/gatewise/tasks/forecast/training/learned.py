@@ -1,32 +1,66 @@
 """Which steps of a file a forecaster has learned."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from gatewise.arrays import Ints, offsets_of, ranges
+from gatewise.arrays import Flags, Ints, offsets_of, ranges, run_containing
 from gatewise.data import Grid
 from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.seen import SeenData
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 
+# A step's shape is how it compares with each of the few before it. This many shapes in a row
+# seldom come twice, even in a seasonal series.
+STEPS_COMPARED, SHAPES_IN_A_TILE = 5, 48
 
-def fingerprints(grid: Grid) -> Fingerprints:
+
+def remembering(seen: SeenData, grid: Grid) -> SeenData:
+    return seen.including(_values(grid), _shapes(grid))
+
+
+def learned_steps(pipeline: ForecastPipeline, seen: SeenData, grid: Grid) -> Ints:
+    """Where each series' new steps begin, which may be outside it.
+
+    A series that the model knows goes by time, since its values may have been revised. Any other
+    goes by its values, since it may be a copy.
+    """
+    numbers = pipeline.columns.numbers_of(grid)
+    by_time, by_values = pipeline.seen.steps_in(grid, numbers), seen.lengths_in(_values(grid))
+    # Without a record of values, as in the first release's files, only time is left to go by.
+    if not seen.complete:
+        return np.where(numbers >= 0, by_time, np.maximum(by_values, by_time))
+    # An id does not settle it: every file with no id column has the same one.
+    is_other = (numbers < 0) | ((by_values == 0) & _plainly_unlearned(seen, grid, by_time))
+    return np.where(is_other, by_values, by_time)
+
+
+def _plainly_unlearned(seen: SeenData, grid: Grid, before: Ints) -> Flags:
+    """Whether each series has enough shape before that step to be recognised by, and is not."""
+    shapes = _shapes(grid)
+    starts = shapes.tile_starts
+    series = run_containing(shapes.offsets, starts)
+    ends = starts - shapes.offsets[series] + STEPS_COMPARED + SHAPES_IN_A_TILE
+    tiles = np.bincount(series[ends <= before[series]], minlength=len(shapes))
+    # However a copy was cut, two tiles' length of it holds a whole one.
+    return (tiles >= 2) & (seen.lengths_in(shapes) == 0)
+
+
+def _values(grid: Grid) -> Fingerprints:
     lengths = observed_lengths(grid)
     rows = ranges(grid.offsets[:-1], lengths)
     targets = (grid.columns[name][rows] for name in grid.targets)
     return Fingerprints.of_columns(targets, offsets_of(lengths))
 
 
-def learned_steps(pipeline: ForecastPipeline, seen: SeenData, grid: Grid) -> Ints:
-    """Where each series' new steps begin, which may be outside it.
-
-    A series that the model knows by its id goes by time, since its values may have been revised.
-    Any other goes by its values, since it may be a copy.
-    """
-    numbers = pipeline.columns.numbers_of(grid)
-    by_time = pipeline.seen.steps_in(grid, numbers)
-    if (numbers >= 0).all():
-        return by_time
-    # Without a record of values, as in the first release's files, only time is left to go by.
-    by_values = seen.lengths_in(fingerprints(grid))
-    return np.where(numbers >= 0, by_time, np.maximum(by_values, 0 if seen.complete else by_time))
+def _shapes(grid: Grid) -> Fingerprints:
+    """The rises and falls of the first target, which outlast rounding and a change of unit."""
+    lengths = (observed_lengths(grid) - STEPS_COMPARED).clip(min=0)
+    rows, values = (
+        ranges(grid.offsets[:-1] + STEPS_COMPARED, lengths),
+        grid.columns[grid.targets[0]],
+    )
+    rises = (values[rows] > values[rows - lag] for lag in range(1, STEPS_COMPARED + 1))
+    shapes = Fingerprints.of_columns(rises, offsets_of(lengths))
+    return replace(shapes, width=SHAPES_IN_A_TILE)

@@ -94,13 +94,13 @@ class Generator(Estimator[GenerateSettings, GeneratePipeline]):
         train, valid = passages.split(whole, share)
         if held_apart is not None:
             valid = self._read(held_apart, **vars(self.settings.reading))[1]
-        self.seen = self.seen.including(passages.fingerprints(train, asked.unit))
+        self.seen = self.seen.including(*passages.fingerprints(train, asked.unit))
         new = np.zeros(0, bool)
         if valid is not None:
             new = passages.fit_to_validate(valid, asked.unit, self.seen)
         if not new.any():
             train, valid = whole, None
-            self.seen = self.seen.including(passages.fingerprints(whole, asked.unit))
+            self.seen = self.seen.including(*passages.fingerprints(whole, asked.unit))
         elif not new.all():
             note(
                 f"Left {counted((~new).sum(), asked.unit)} out of validation, as the model learns "

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from gatewise.arrays import Flags, ranges
-from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.estimator.fingerprints import Fingerprints, Hashes
 from gatewise.estimator.seen import SeenData
+from gatewise.tasks.generate.pipeline import START
 from gatewise.tasks.shared.text.vocabulary import Corpus
 from gatewise.train import Batch
 
@@ -19,16 +20,32 @@ MOST_VALIDATION_TOKENS = 50_000
 SPANS_BETWEEN_RESETS = 32
 # A stretch of this many tokens seldom comes twice, unless it was copied.
 COPIED_STRETCH = {"character": 64, "word": 16}
+# A line this long is a copy wherever it comes again. A shorter one may be a common phrase.
+COPIED_LINE = {"character": 32, "word": 8}
 
 
-def fingerprints(corpus: Corpus, unit: str) -> Fingerprints:
-    codes = corpus.codes[corpus.all_positions()]
-    return Fingerprints.of_tokens(corpus.types, codes, corpus.lengths, COPIED_STRETCH[unit])
+def fingerprints(corpus: Corpus, unit: str) -> tuple[Fingerprints, Fingerprints]:
+    """Of the text as it runs on, and of each line as one step."""
+    text, lines = _text_and_lines(corpus, unit)
+    return text, _one_step_each(lines.wholes[lines.lengths >= COPIED_LINE[unit]])
 
 
 def learned(corpus: Corpus, unit: str, seen: SeenData) -> Flags:
     """For each token but a sequence's first, which is not predicted, whether `seen` holds it."""
-    return seen.steps_in(fingerprints(corpus, unit))[ranges(0, corpus.lengths) > 0]
+    text, lines = _text_and_lines(corpus, unit)
+    in_lines = np.repeat(seen.steps_in(_one_step_each(lines.wholes)), lines.lengths)
+    return (seen.steps_in(text) | in_lines)[ranges(0, corpus.lengths) > 0]
+
+
+def _text_and_lines(corpus: Corpus, unit: str) -> tuple[Fingerprints, Fingerprints]:
+    codes = corpus.codes[corpus.all_positions()]
+    text = Fingerprints.of_tokens(corpus.types, codes, corpus.lengths, COPIED_STRETCH[unit])
+    breaks = np.flatnonzero(np.array([token == START for token in corpus.types])[codes])
+    return text, replace(text, offsets=np.union1d(text.offsets, breaks))
+
+
+def _one_step_each(hashes: Hashes) -> Fingerprints:
+    return Fingerprints(hashes, np.arange(len(hashes) + 1))
 
 
 def fit_to_validate(corpus: Corpus, unit: str, seen: SeenData) -> Flags:

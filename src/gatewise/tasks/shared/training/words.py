@@ -26,7 +26,7 @@ def with_validation(settings: S, examples: int, share: float) -> S:
 
 
 def text_fingerprints(corpus: Corpus) -> Fingerprints:
-    return Fingerprints.of_texts(corpus.types, map(corpus.codes_of, range(len(corpus))))
+    return Fingerprints.of_texts(corpus.types, corpus.codes[corpus.all_positions()], corpus.lengths)
 
 
 def steps_for(examples: int, batch_size: int, epochs: int) -> int:

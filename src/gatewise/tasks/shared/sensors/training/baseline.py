@@ -7,7 +7,7 @@ features never change.
 from collections.abc import Iterator
 
 import numpy as np
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import RidgeCV
 
 from gatewise.arrays import Floats, Ints, ranges
 from gatewise.estimator.logistic import fit_logistic, sample_of
@@ -28,7 +28,7 @@ def fit_classes(signals: Signals, encoded: EncodedSignals, codes: Ints, count: i
 
 def fit_values(signals: Signals, encoded: EncodedSignals, targets: Floats) -> Floats:
     rows, x, mean, scale = _standard_features(signals, encoded, np.flatnonzero(~np.isnan(targets)))
-    ridge = Ridge(PENALTY).fit(x, targets[rows])
+    ridge = RidgeCV(PENALTY * 10.0 ** np.arange(4)).fit(x, targets[rows])
     return _for_raw_features(np.append(ridge.intercept_, ridge.coef_)[:, None], mean, scale)
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gatewise.arrays import Flags, Ints
 from gatewise.estimator.fingerprints import Fingerprints
@@ -22,7 +23,7 @@ def fingerprints(recordings: Recordings) -> Fingerprints:
     """Ids, times and answers are left out, since a copy may differ in those."""
     inputs = [column for _, column in recordings.inputs.items()]
     events = [] if recordings.events is None else list(recordings.events.T)
-    return Fingerprints.of_columns([*inputs, *events], recordings.offsets)
+    return Fingerprints.of_runs([*inputs, *events], recordings.offsets)
 
 
 def copies_and_units(recordings: Recordings) -> Ints:
@@ -40,7 +41,10 @@ def evidence_groups(recordings: Recordings, per_step: bool) -> Ints:
     """For each answer, a number that it shares with those whose errors go with its own."""
     units = recordings.units
     if not per_step:
-        return units
+        # Overlapping windows may all be linked, and are then judged in stretches.
+        groups = copy_groups(fingerprints(recordings), units)
+        chained = groups.max() + 1 < FEWEST_PIECES <= units.max() + 1
+        return np.arange(len(units)) * FEWEST_PIECES // len(units) if chained else groups
     steps = len(recordings.inputs)
     few = units.max() + 1 < FEWEST_PIECES
     return np.arange(steps) * FEWEST_PIECES // steps if few else units[recordings.owners]
@@ -105,6 +109,13 @@ def _split(
     groups = copy_groups(prints, recordings.units)
     chosen = held_out(groups[owners], codes, share, settings.training.seed, known[owners])
     valid = chosen[recordings.starts]
+    if not valid.any() and recordings.units.max() + 1 == len(recordings):
+        # Windows that overlap link up into their recording, which is split in time, class by class.
+        members = pd.Series(groups).groupby(
+            groups if codes is None else [groups, codes[recordings.starts]]
+        )
+        later = members.cumcount(ascending=False) + 1
+        valid = (later <= share * members.transform("size")).to_numpy()
     if not valid.any():
         return recordings, None
     return recordings.select(everything[~valid]), recordings.select(everything[valid])
