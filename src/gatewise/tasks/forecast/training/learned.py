@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gatewise.arrays import Flags, Ints, offsets_of, ranges, run_containing
+from gatewise.arrays import Flags, Ints, offsets_of, ranges, run_containing, run_numbers
 from gatewise.data import Grid
 from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.seen import SeenData
@@ -14,6 +14,8 @@ from gatewise.tasks.forecast.pipeline import ForecastPipeline
 # A step's shape is how it compares with each of the few before it. This many shapes in a row
 # seldom come twice, even in a seasonal series.
 STEPS_COMPARED, SHAPES_IN_A_TILE = 5, 48
+# Neighbouring sites share a tile now and then, but not this share of their steps.
+SHARED_BY_CHANCE = 0.05
 
 
 def remembering(seen: SeenData, grid: Grid) -> SeenData:
@@ -43,8 +45,9 @@ def _plainly_unlearned(seen: SeenData, grid: Grid, before: Ints) -> Flags:
     series = run_containing(shapes.offsets, starts)
     ends = starts - shapes.offsets[series] + STEPS_COMPARED + SHAPES_IN_A_TILE
     tiles = np.bincount(series[ends <= before[series]], minlength=len(shapes))
+    known = np.bincount(run_numbers(shapes.lengths), seen.steps_in(shapes), len(shapes))
     # However a copy was cut, two tiles' length of it holds a whole one.
-    return (tiles >= 2) & (seen.lengths_in(shapes) == 0)
+    return (tiles >= 2) & (known < SHARED_BY_CHANCE * SHAPES_IN_A_TILE * tiles)
 
 
 def _values(grid: Grid) -> Fingerprints:
