@@ -26,7 +26,7 @@ import modern
 
 HEADS, INPUTS, MODES, ENCODER_STEPS = 4, 64, 16, 32
 # (a head's size, batch, steps)
-SIZES = [(16, 32, 128), (32, 16, 512), (64, 8, 128)]
+SIZES = [(16, 8, 2048), (32, 32, 128), (64, 16, 256)]
 PEER_SIZES = [(n, *rest) for n in (16, 32, 64) for rest in ((8, 128), (32, 512), (8, 2048))]
 MEMORY_SIZES = [(16, 8, 2048), (64, 8, 2048)]
 LONGEST_PARALLEL = 512  # the parallel form is quadratic, and far behind by then
