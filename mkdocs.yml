@@ -54,6 +54,7 @@ nav:
       - The server: serve.md
   - Benchmarks:
       - Kernel speed: benchmarks/speed.md
+      - Modern cells: benchmarks/modern-cells.md
       - Forecasting: benchmarks/forecast.md
       - Sensors: benchmarks/sensors.md
       - Text: benchmarks/text.md
