@@ -94,7 +94,7 @@ ENGINES = SHARED | {"id": 1, "time": 2, "remaining_life": 125, "dropout": 0.1, "
 ENGINES |= {"weight_decay": 0.05}
 RECALL = SHARED | {"hidden": 16, "batch_size": 16, "learning_rate": 0.02, "patience": 0}
 RECALL |= {"bidirectional": False, "pool": "last", "segment": 1, "change_lag": 0}
-RECALL |= {"noise": 0, "dropout": 0}
+RECALL |= {"noise": 0, "dropout": 0, "filters": 0}
 LENGTHS = [20, 50, 200, 800]
 
 BENCHES = {
@@ -143,9 +143,11 @@ BENCHES = {
         file("japanese_vowels/JapaneseVowels_TRAIN.ts"),
         "valid_loss",
         200,
-        {"valid_share": 0.4, "pool": "max", "padding": "mask", "hidden": 64, "cell": "lstm"},
+        {"valid_share": 0.4, "pool": "max", "padding": "mask", "hidden": 64, "cell": "lstm"}
+        | {"filters": 0},
         "Nine speakers, in JapaneseVowels training utterances of 7 to 26 steps, of which 40% "
-        "validate. The score is cross-entropy, since accuracy is near 100%.",
+        "validate. The score is cross-entropy, since accuracy is near 100%. The network has no "
+        "fixed filters beside it.",
     ),
     "Load": Bench(
         "forecast",
@@ -194,7 +196,7 @@ QUESTIONS = [
         ["Pairs"],
         cells("lstm", "gru", *MODERN) | {"lstm, `hidden=256`": {"hidden": 256}},
         "Synthetic: the last step repeats one of 16 keys, and must name the value that came with "
-        "it. Chance is 0.125, and naming the commonest value gives about 0.28. One layer of 64.",
+        "it. Chance is 0.125, and naming the commonest value gives about 0.27. One layer of 64.",
         timed=True,
     ),
     Question(
