@@ -1,8 +1,9 @@
 """Cells with matrix and complex states: speed, memory and accuracy, forward and backward.
 
-The peers are optional: pip install --no-deps xlstm mlstm-kernels mambapy einops
+It needs Linux. Measuring the peers needs: pip install --no-deps xlstm mlstm-kernels mambapy einops
 """
 
+import ctypes
 import importlib.util
 import json
 import math
@@ -43,7 +44,7 @@ PUBLISHED = {
     "decoder with attention": modern.AdditiveDecoder,
 }
 LIBRARY = ["mlstm", "deltanet", "mamba", "mingru", "lru"]
-WITH_MATRICES = ["mLSTM", "gated DeltaNet", "selective state space", "mlstm"]
+WITH_MATRICES = ["mLSTM", "gated DeltaNet", "selective state space"]
 
 
 def cell_of(name, size):
@@ -279,9 +280,17 @@ TABLES = {
 }
 
 
+def keep_freed_memory():
+    """Otherwise the loop and the peers spend much of their time on fresh pages from glibc."""
+    trim_threshold, most_mappings = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(most_mappings, 0)
+
+
 def main():
     arguments = harness.parser(__doc__, TABLES).parse_args()
     torch.set_num_threads(2)
+    keep_freed_memory()
     results = harness.Results("modern_cells", arguments.fresh)
     for case in arguments.cases:
         print(TABLES[case](results), end="\n\n", flush=True)

@@ -105,6 +105,9 @@ PRODUCTS = [
             lambda m: F.conv1d(m, W[:, :2, :2], W[0, 0, :2], padding=2, stride=2, dilation=2),
         ],
     ),
+    lambda z: z.clone().copy_(z.flip(1)) + z.softmax(1, dtype=torch.float32).nan_to_num(),
+    lambda z: (z / 8).tan().gather(1, torch.tensor([5, 0]).expand(len(z), 2)),
+    lambda z: torch.cat(torch.broadcast_tensors(z.tanh().cumprod(1), z[:, :1]), 1),
     lambda z: wide(z).roll(1, 2),
     lambda z: torch.cat([wide(z)[..., 1:], wide(-z)[..., :1]], 2),
 ]
@@ -130,7 +133,15 @@ COMPLEX = [
     *map(
         on_complex,
         [
-            *(torch.abs, torch.angle, torch.sgn, torch.log, torch.conj, torch.reciprocal),
+            *(
+                torch.abs,
+                torch.angle,
+                torch.sgn,
+                torch.sqrt,
+                torch.log,
+                torch.conj,
+                torch.reciprocal,
+            ),
             *(lambda c: (c / 3).exp(), lambda c: (c / 8).tanh(), lambda c: (c / 8).sigmoid()),
             *(
                 lambda c: 1j * c**3 - 2,

@@ -23,10 +23,9 @@ class Turning(torch.nn.Module):
 @pytest.mark.parametrize(
     ("kind", "cell"),
     [
-        ("stateful", "mlstm"),
         ("stateful", Turning),
         ("windows", "mamba"),
-        ("alarms", "deltanet"),
+        ("alarms", "mlstm"),
         ("faults", "lru"),
         ("tags", "mingru"),
         ("plays", "deltanet"),

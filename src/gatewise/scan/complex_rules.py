@@ -173,6 +173,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "linalg_vector_norm": lambda z, *a, **k: torch.linalg.vector_norm(magnitude(z), *a, **k),
     "sgn": sign,
     "log": lambda z: Pair(magnitude(z).log(), angle(z)),
+    "sqrt": lambda z: polar(magnitude(z).sqrt(), angle(z) / 2),
     "expm1": lambda z: exp(z) - 1,
     "sigmoid": lambda z: tanh(z * 0.5) * 0.5 + 0.5,
     "masked_fill": lambda z, mask, value: where(mask, value, z),

@@ -263,6 +263,29 @@ def prod(x: Tensor, dim: int, keepdim: bool = False) -> Tensor:
     return total if keepdim else total.squeeze(dim)
 
 
+def cumprod(x: Tensor, dim: int) -> Tensor:
+    x = x.movedim(dim, -1)
+    for power in range((x.shape[-1] - 1).bit_length()):
+        x = x * pad(x[..., : -(2**power)], (2**power, 0), value=1.0)
+    return x.movedim(-1, dim)
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    shape = torch.broadcast_shapes(*(each.shape for each in tensors))
+    return tuple(each.expand(shape) for each in tensors)
+
+
+def overwrite(x: Tensor, value: Tensor | float = 0.0) -> Tensor:
+    x[...] = value
+    return x
+
+
+def diag_embed(x: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    if offset:
+        raise Unsupported("it compiles only for the main diagonal")
+    return (x[..., None] * torch.eye(x.shape[-1], device=x.device)).movedim((-2, -1), (dim1, dim2))
+
+
 def _triangle(keep: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x, diagonal=0: x.where(keep(x.new_ones(x.shape[-2:]), diagonal).bool(), 0)
 
@@ -274,6 +297,7 @@ COMPOSITE: dict[str, Callable[..., Any]] = {
             (mean, var, norm, linalg_norm, softmax, logsumexp, cumsum, prod, glu, pad, dropout),
             (layer_norm, rms_norm, group_norm, instance_norm, batch_norm),
             (addmm, bilinear, tensordot, conv1d, cosine_similarity),
+            (cumprod, diag_embed, broadcast_tensors),
         ]
         for rule in rules
     },
@@ -287,12 +311,13 @@ COMPOSITE: dict[str, Callable[..., Any]] = {
     "linalg_matrix_norm": matrix_norm,
     "normalize": lambda x, p=2, dim=1, eps=1e-12: x / norm(x, p, dim, True).clamp(min=eps),
     "log_softmax": lambda x, dim, _stacklevel=0: x - logsumexp(x, dim, keepdim=True),
+    "special_softmax": softmax,
     "softmin": lambda x, dim, _stacklevel=0: softmax(-x, dim),
     "baddbmm": addmm,
     "inner": lambda a, b: tensordot(a, b, ([-1], [-1])),
     "outer": lambda a, b: a[:, None] * b,
     "linalg_vecdot": lambda a, b, dim=-1: (a * b).sum(dim),
-    "diag_embed": lambda x: x[..., None] * torch.eye(x.shape[-1], device=x.device),
+    **dict.fromkeys(("copy", "fill", "zero"), overwrite),
     "tril": _triangle(torch.tril),
     "triu": _triangle(torch.triu),
     "scaled_dot_product_attention": attention,

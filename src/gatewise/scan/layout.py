@@ -22,7 +22,7 @@ MOVES = frozenset(
     "movedim swapaxes expand expand_as broadcast_to repeat tile repeat_interleave getitem select "
     "narrow index_select chunk unsafe_chunk split split_with_sizes tensor_split hsplit unbind flip "
     "roll cat concat concatenate hstack column_stack stack moveaxis swapdims diagonal "
-    "unfold".split()
+    "unfold ravel gather take_along_dim linalg_diagonal".split()
 )
 FEW_RUNS = 2  # up to this, slices side by side are better than a loop
 MOST_RUNS = 16  # beyond this, one product with a matrix of 0s and 1s makes smaller code

@@ -12,6 +12,7 @@ exp, expm1, log, log1p, sqrt, sigmoid, tanh, erf, floor, absolute, maximum, equa
     partial(apply, op)
     for op in "exp expm1 log log1p sqrt sigmoid tanh erf floor abs maximum eq".split()
 )
+LARGEST = 3.4028234663852886e38  # in float32
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
@@ -103,6 +104,11 @@ def atan2(y: Node, x: Node) -> Node:
     return where(is_steep, sign * (math.pi / 2) - small, small + where(x < 0, sign * math.pi, 0))
 
 
+def nan_to_num(x: Node, nan: float = 0, posinf: float = LARGEST, neginf: float = -LARGEST) -> Node:
+    finite = where(equal(x, math.inf), posinf, where(equal(x, -math.inf), neginf, x))
+    return where(equal(x, x), finite, nan)
+
+
 def is_true(x: Operand) -> Node:
     return 1 - equal(x, 0)
 
@@ -139,6 +145,9 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
     "logaddexp": logaddexp,
     "atan arctan": atan,
     "atan2 arctan2": atan2,
+    "tan": lambda x: apply("sin", x) / apply("cos", x),
+    "hypot": lambda a, b: sqrt(a * a + b * b),
+    "nan_to_num": nan_to_num,
     "sinh": lambda x: 0.5 * (expm1(x) - expm1(-x)),
     "cosh": lambda x: 0.5 * (exp(x) + exp(-x)),
     "sign sgn": lambda x: (x > 0) - (x < 0),

@@ -215,6 +215,8 @@ class Tracer(TorchFunctionMode):
         traced: list[Traced],
     ) -> Any:
         options = {key: value for key, value in kwargs.items() if value is not None}
+        if options.get("dtype") is torch.float32:  # as every result is
+            del options["dtype"]
         if name in COMPOSITE:
             with self:
                 return call_rule(COMPOSITE[name], args, options)
@@ -227,7 +229,7 @@ class Tracer(TorchFunctionMode):
         if name == "linear":
             return call_rule(self._linear, args, options)
         if name in PRODUCTS:
-            return call_rule(self._matmul, args, options)
+            return call_rule(self._matmul, (*args, *options.values()), {})
         if name == "einsum":
             return call_rule(self._einsum, flatten(args), options)
         if name in OPENED and hasattr(torch.overrides, "redispatch_function"):
@@ -278,9 +280,8 @@ class Tracer(TorchFunctionMode):
         def perform(positions: list[Tensor]) -> Any:
             return func(positions[0] if isinstance(first, Tensor) else positions, *rest, **kwargs)
 
-        plain = all(isinstance(each, _PLAIN) for each in flatten((rest, list(kwargs.values()))))
-        signature: object = (name, repr(rest), repr(kwargs)) if plain else None
-        signature = (name, result.shape) if name.endswith("_as") else signature
+        shown = [result.shape] if name.endswith("_as") else [rest, [*kwargs.values()]]
+        signature = _signature((name, *kwargs), shown)
         layout.move(self.values, perform, tensors, result, signature)
         return result
 
@@ -337,10 +338,13 @@ class Tracer(TorchFunctionMode):
 
         assert isinstance(value, Tensor)
         before = target if self.values.find(target) else target.clone()
-        layout.move(self.values, perform, [before, value], target)
+        layout.move(self.values, perform, [before, value], target, _signature("set", index))
 
 
-_PLAIN = (int, slice, type(None), type(Ellipsis))
+def _signature(op: object, arguments: Any) -> object:
+    """What tells one move from another, or None if it has an index that `repr` may not show."""
+    is_plain = all(isinstance(x, int | slice) or x is None or x is ... for x in flatten(arguments))
+    return (op, repr(arguments)) if is_plain else None
 
 
 def _owner(tensor: Tensor) -> Tensor:
