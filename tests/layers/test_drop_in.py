@@ -72,8 +72,9 @@ def test_every_grad_mode_gives_the_same_bits():
         assert torch.equal(outputs, ours(x)[0])
 
 
-def test_autocast_gives_float32():
-    (ours, theirs), x = pair(), sequence(7, 4, 5)
+@pytest.mark.parametrize("steps", [1, 7])
+def test_autocast_gives_float32(steps):
+    (ours, theirs), x = pair(backend="auto"), sequence(steps, 4, 5)
     with torch.autocast("cpu"):
         outputs = ours(x.bfloat16())[0]
     assert_near(outputs, theirs(x.bfloat16().float())[0], 1e-2)

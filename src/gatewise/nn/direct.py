@@ -17,6 +17,7 @@ from gatewise.backends.cpu.workspace import FLOAT_BYTES
 from gatewise.errors import CompileError
 from gatewise.scan import Scan, trace
 from gatewise.scan.fused import room, torch_threads
+from gatewise.scan.kernel import is_in_memory
 from gatewise.scan.modes import PLAIN_TENSORS
 from gatewise.scan.state import State
 from gatewise.scan.stock import StockCell, weights_named
@@ -86,7 +87,7 @@ def _is_plain(tensor: Any, shape: tuple[int, ...]) -> bool:
         and tensor.layout is torch.strided
         and tensor.shape == shape
         and tensor.is_contiguous()
-        and not tensor.is_neg()
+        and is_in_memory(tensor)
     )
 
 

@@ -97,7 +97,8 @@ class _DropIn(Layer, TorchOpMethods):
         if lengths is None:
             if not (packed or torch.is_grad_enabled()) and (done := infer_directly(self, x, hx)):
                 return done
-            if not packed and x.is_cpu and self._is_short(x):
+            # Under autocast, torch's ops would give a short call another type than a long one.
+            if not (packed or torch.is_autocast_enabled("cpu")) and x.is_cpu and self._is_short(x):
                 return self._run_short(x, hx)
             # Where the kernel cannot run, torch's layer (cuDNN, on a GPU) is better than the loop.
             if not self.checkpoint and unfit_for_kernel(x.data if packed else x):

@@ -89,7 +89,8 @@ class Sequences:
 
     def _times_and_ends(self) -> tuple[Tensor, Tensor]:
         steps, device = self.inputs[0].shape[0], self.inputs[0].device
-        ends = torch.full((self.rows,), steps) if self.lengths is None else self.lengths
+        ends = self.lengths
+        ends = torch.full((self.rows,), steps, device=device) if ends is None else ends
         return torch.arange(steps, device=device)[:, None], ends.to(device)
 
 
@@ -111,7 +112,7 @@ def check_lengths(lengths: Lengths, steps: int, rows: int) -> Tensor | None:
     given = torch.as_tensor(lengths, device="cpu")
     if given.shape != (rows,):
         raise GatewiseError(f"lengths must be (batch,) = ({rows},), and is {tuple(given.shape)}.")
-    whole = given.long()
+    whole = given.to(torch.long, copy=True)  # the backward pass may read it again
     if is_observed():  # the values may not be known yet
         return whole
     wrong = (whole != given) | (whole < 0) | (whole > steps)
@@ -129,7 +130,8 @@ class PackedLayout:
     def __init__(self, packed: PackedSequence) -> None:
         self.packed, sizes = packed, packed.batch_sizes
         self.shape = len(sizes), int(sizes[0])
-        times, ranks = (torch.arange(self.shape[1]) < sizes[:, None]).nonzero().unbind(1)
+        is_present = torch.arange(self.shape[1], device="cpu") < sizes[:, None]
+        times, ranks = is_present.nonzero().unbind(1)
         rows = ranks if packed.sorted_indices is None else packed.sorted_indices.cpu()[ranks]
         self.lengths = rows.bincount(minlength=self.shape[1])
         self.positions = (times * self.shape[1] + rows).to(packed.data.device)

@@ -64,8 +64,9 @@ def run_cudnn(scan: Scan, cell: StockCell) -> Outcome:
         return run_loop(scan)
 
     # Packing the positions, and not the numbers, reverses each row and drops empty ones for free.
-    live, times = lengths.nonzero()[:, 0], torch.arange(steps)[:, None]
-    positions = (lengths - 1 - times if scan.reverse else times) * rows + torch.arange(rows)
+    live, times = lengths.nonzero()[:, 0], torch.arange(steps, device="cpu")[:, None]
+    positions = (lengths - 1 - times if scan.reverse else times) * rows
+    positions = positions + torch.arange(rows, device="cpu")
     packed = pack_padded_sequence(positions[:, live], lengths[live], enforce_sorted=False)
     positions, ranked = packed.data.to(x.device), live[packed.sorted_indices].to(x.device)
     outputs, state = _call(

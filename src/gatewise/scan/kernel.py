@@ -22,19 +22,40 @@ def leaf_tensors(scan: Scan, traced: Trace) -> tuple[list[Tensor], frozenset[Nod
     """A checked tensor for each leaf, and the leaves that want a gradient (None for inference)."""
     tensors = [*traced.inputs(scan), *flat_state(traced.forms, scan.state), *traced.operands]
     leaves, x = traced.step.leaves, tensors[0]
-    shapes, device = _shapes(traced.step, *x.shape[:2]), x.device
-    # The last check before a pointer reaches the kernel. It is on the path of every call.
-    for index, (each, shape) in enumerate(zip(tensors, shapes, strict=True)):
-        is_plain = each.dtype is torch.float32 and each.layout is torch.strided
-        if not (is_plain and each.shape == shape and each.device == device):
-            each = tensors[index] = _converted(leaves[index], each, shape, device)
-        if each.is_neg() or not each.is_contiguous():
-            is_matrix = leaves[index].op == "matrix"  # which is packed, whatever its strides
-            tensors[index] = each.resolve_neg() if is_matrix else _adjacent_columns(each)
+    _make_readable(tensors, leaves, _shapes(traced.step, *x.shape[:2]), x.device)
     if not torch.is_grad_enabled():
         return tensors, None
     wanted = [leaf for leaf, each in zip(leaves, tensors, strict=True) if each.requires_grad]
     return tensors, frozenset(wanted).difference(traced.step.states) if wanted else None
+
+
+def _make_readable(
+    tensors: list[Tensor],
+    leaves: Sequence[Node],
+    shapes: Sequence[tuple[int, ...]],
+    device: torch.device,
+) -> None:
+    """The last check before a pointer reaches the kernel. It is on the path of every pass."""
+    for index, (each, shape) in enumerate(zip(tensors, shapes, strict=True)):
+        is_plain = each.dtype is torch.float32 and each.layout is torch.strided
+        if not (is_plain and each.shape == shape and each.device == device):
+            each = tensors[index] = _converted(leaves[index], each, shape, device)
+        if not (each.is_contiguous() and is_in_memory(each)):
+            is_matrix = leaves[index].op == "matrix"  # which is packed, whatever its strides
+            tensors[index] = _in_memory(each) if is_matrix else adjacent_columns(each)
+
+
+def is_in_memory(tensor: Tensor) -> bool:
+    """Torch may leave a negation for later, and gives no memory to some gradients that are zero."""
+    return tensor.data_ptr() != 0 and not tensor.is_neg()
+
+
+def _in_memory(tensor: Tensor) -> Tensor:
+    if is_in_memory(tensor):
+        return tensor
+    if not tensor._is_zerotensor() and tensor.numel() and not tensor.data_ptr():
+        raise RuntimeError("A tensor's memory has been freed.")
+    return _copy(tensor)
 
 
 @lru_cache(maxsize=256)
@@ -56,9 +77,10 @@ def _converted(leaf: Node, tensor: Tensor, shape: tuple[int, ...], device: torch
     return tensor
 
 
-def _adjacent_columns(tensor: Tensor) -> Tensor:
+def adjacent_columns(tensor: Tensor) -> Tensor:
+    tensor = _in_memory(tensor)
     if tensor.stride(-1) == 1 or tensor.shape[-1] == 1:
-        return tensor.resolve_neg()
+        return tensor
     if any(tensor.stride()) or (tensor.requires_grad and torch.is_grad_enabled()):
         return tensor.contiguous()
     # The gradient of a sum is one number repeated, which needs no room for every step.
@@ -170,6 +192,9 @@ class _KernelScan(torch.autograd.Function):
         if needs_replay(upstream):
             by_time = [None if upstream[0] is None else job.by_time(upstream[0]), *upstream[1:]]
             return None, *replayed_gradients(step, tensors, job.lengths, job.reverse, by_time)
+        # A hook may have stored them in another layout, and `to` may have changed a weight's type.
+        _make_readable(tensors, step.leaves, _shapes(step, job.steps, job.rows), job.device)
+        kept = kept.to(job.device, torch.float32)
         d_output, gradients = _seed(job, upstream)
         operands = tensors[len(step.inputs) + len(step.states) :]
         buffers = [*operands, d_output, *gradients.values()]
@@ -199,7 +224,7 @@ def _seed(job: KernelJob, upstream: Sequence[Tensor | None]) -> tuple[Tensor, di
             gradients[leaf] = job.empty(leaf.width, *leaf.attrs[1:])
     if d_output is None:
         return job.zeros(job.step.output.width).expand(job.steps, job.rows, -1), gradients
-    return _adjacent_columns(job.by_time(d_output)), gradients
+    return adjacent_columns(job.by_time(d_output)), gradients
 
 
 def _by_segments(

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from gatewise.graph import Node, Step, walk
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.loop import run_loop
-from gatewise.scan.modes import is_observed
+from gatewise.scan.modes import PLAIN_TENSORS, is_observed
 
 SAME_NAME = "add sub mul div maximum abs floor sqrt exp expm1 log log1p sigmoid tanh erf sin cos"
 
@@ -38,12 +38,13 @@ RULES: dict[str, Callable[..., Tensor]] = {
 
 
 def needs_replay(upstream: Sequence[Tensor | None]) -> bool:
-    """Whether this backward pass is itself differentiated, traced, or run on a batch."""
-    is_batched = torch._C._functorch.is_legacy_batchedtensor
-    return (
-        torch.is_grad_enabled()
-        or is_observed()
-        or any(each is not None and is_batched(each) for each in upstream)
+    """Whether this backward pass is differentiated, traced, or given unusual gradients."""
+    return torch.is_grad_enabled() or is_observed() or any(map(_is_unusual, upstream))
+
+
+def _is_unusual(gradient: Tensor | None) -> bool:
+    return gradient is not None and (
+        type(gradient) not in PLAIN_TENSORS or torch._C._functorch.is_legacy_batchedtensor(gradient)
     )
 
 

@@ -142,7 +142,7 @@ def _trace_stock(scan: Scan, cell: StockCell) -> Trace:
     key = (type(cell), cell.mode, *shapes, len(scan.inputs), scan.resets is None)
     if (known := _STOCK_STEPS.get(key)) is None:
         # Stand-ins, since the real weights may be tied to each other or of another type.
-        zeros = partial(torch.zeros, device=scan.inputs[0].device)
+        zeros = partial(torch.zeros, dtype=torch.float32, device=scan.inputs[0].device)
         blanks = tuple(None if shape is None else zeros(shape) for shape in shapes)
         # Two rows give the same graph as any number, and are too few to wake torch's threads.
         inputs = tuple(each[:, :2] for each in scan.inputs)
@@ -169,10 +169,12 @@ def _trace_once(scan: Scan) -> tuple[Trace, _Effects]:
         # `torch.utils.checkpoint` counts saved tensors, and a later call may trace less.
         with saved_tensors_hooks(Tensor.detach, lambda saved: saved):
             found, effects, temporaries = _follow_step(scan)
-    finally:
-        if drew := generator.changed():
-            generator.restore()
-    if drew:
+    except BaseException:
+        generator.restore()
+        raise
+    # A step with no such effect drew nothing, so any change is another thread's and must stay.
+    if (any(effects) or found.draws) and generator.changed():
+        generator.restore()
         raise CompileError("the cell draws random numbers in a way that does not compile")
     return found, effects._replace(kept=any(each() is not None for each in temporaries))
 
@@ -191,6 +193,8 @@ def _follow_step(scan: Scan) -> tuple[Trace, _Effects, list[weakref.ref[Tensor]]
         given = None if state is None else tuple(map(stand_in, scan.state, state))
         with tracer:
             output, new_state = scan.step(x, given, *extra)
+        if tracer.refusal:
+            raise CompileError(tracer.refusal)
         return [output, *new_state]
 
     start = float(scan.has_own_start)

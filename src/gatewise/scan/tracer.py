@@ -78,6 +78,8 @@ class Tracer(TorchFunctionMode):
         self.scratch: set[int] = set()
         # A tensor of unknown origin is a buffer, a global, or the work of code outside torch.
         self.saw_unknown = False
+        # Kept in case the cell catches the error, and so takes a path that its loop would not.
+        self.refusal: str | None = None
 
     def __torch_function__(
         self, func: Call, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -97,10 +99,11 @@ class Tracer(TorchFunctionMode):
         except Unsupported as reason:
             stack = reversed(traceback.extract_stack())
             caller = next(frame for frame in stack if not frame.filename.startswith(INTERNAL))
-            raise CompileError(
+            self.refusal = (
                 f"`{name.strip('_')}` cannot be compiled: {reason} "
                 f"({caller.filename}, line {caller.lineno}: {caller.line})"
-            ) from None
+            )
+            raise CompileError(self.refusal) from None
 
     def _follow(
         self, func: Call, name: str, in_place: bool, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -131,6 +131,8 @@ class CpuLaunch:
     def _arguments(self, first: int, last: int, tape: int) -> bytes:
         """In the order of `KernelHeader`, which is too slow to build here."""
         kernel, order = self.kernel, self.order
+        # Held here, because another thread may replace it in the order's cache.
+        self.layout = order.tape(first, last)
         return kernel.arguments.pack(
             self.memory.address,
             self.threads.parallel_for,
@@ -138,7 +140,7 @@ class CpuLaunch:
             first,
             last,
             tape,
-            order.tape(first, last).address,
+            self.layout.address,
             self.packs,
             self.packed,
             self.scratch,
