@@ -51,7 +51,9 @@ def test_weights_that_shrink_before_the_backward_pass_are_not_read(backend, chan
     layer = GRU(5, 13, backend=backend)
     loss = layer(sequence(7, 4, 5))[0].sum()
     change(layer)
-    with pytest.raises((CompileError, RuntimeError), match=r"bfloat16|freed"):
+    with pytest.raises(
+        (CompileError, RuntimeError), match=r"(?i)bfloat16|freed|not allocated|storage"
+    ):
         loss.backward()
 
 

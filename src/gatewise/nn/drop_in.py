@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn.utils.rnn import PackedSequence
 
 from gatewise.errors import GatewiseError
-from gatewise.nn.direct import infer_directly
+from gatewise.nn.direct import run_directly
 from gatewise.nn.layer import Layer, check_backend, may_break_graph
 from gatewise.nn.sequences import Lengths, PackedLayout, Sequences
 from gatewise.nn.stock_scans import run_stock
@@ -95,7 +95,7 @@ class _DropIn(Layer, TorchOpMethods):
         if is_observed():
             return self._run_observed(x, hx, lengths)
         if lengths is None:
-            if not (packed or torch.is_grad_enabled()) and (done := infer_directly(self, x, hx)):
+            if not packed and (done := run_directly(self, x, hx)):
                 return done
             # Under autocast, torch's ops would give a short call another type than a long one.
             if not (packed or torch.is_autocast_enabled("cpu")) and x.is_cpu and self._is_short(x):

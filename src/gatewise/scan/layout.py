@@ -87,7 +87,7 @@ def gather(values: Values, source: Node, runs: Selection) -> Node:
         return nodes.gather(nodes.cat(_through(source, p) for p in runs.pieces), runs.arrangement)
     if len(runs) <= MOST_RUNS:
         return nodes.cat([nodes.columns(source, start, stop) for start, stop in runs])
-    columns = torch.cat([torch.arange(start, stop) for start, stop in runs])
+    columns = torch.cat([torch.arange(start, stop, device="cpu") for start, stop in runs])
     selection = torch.nn.functional.one_hot(columns, source.width).float()
     return nodes.matmul(source, values.matrix(selection))
 
@@ -162,7 +162,7 @@ def _follow(
 ) -> list[tuple[int | None, Selection]]:
     width, start, positions = sum(each.node.width for each in sources), 0, []
     for each in sources:
-        columns = torch.arange(start, start + each.node.width)
+        columns = torch.arange(start, start + each.node.width, device="cpu")
         positions.append(_for_all_rows(columns.reshape(each.row_shape), each.axis, rows, width))
         start += each.node.width
     # The op may hold an index on the step's device.
@@ -174,7 +174,7 @@ def _for_all_rows(first: Tensor, axis: int | None, rows: int, width: int) -> Ten
     """The positions in the whole batch, from those in its `first` row."""
     if axis is None:
         return first
-    starts = torch.arange(rows).reshape(-1, *[1] * (first.dim() - axis)) * width
+    starts = torch.arange(rows, device="cpu").reshape(-1, *[1] * (first.dim() - axis)) * width
     return (first.unsqueeze(axis) + starts).flatten(axis, axis + 1)
 
 

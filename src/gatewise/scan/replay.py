@@ -65,7 +65,9 @@ def replayed_gradients(
         leaves = [each.view_as(each) for each in tensors]
         output, state = _run(step, dict(zip(step.leaves, leaves, strict=True)), lengths, reverse)
         pairs = zip((output, *state), upstream, strict=True)
-        reached = [(y, dy) for y, dy in pairs if dy is not None and y.requires_grad]
+        reached = [
+            (y.reshape(dy.shape), dy) for y, dy in pairs if dy is not None and y.requires_grad
+        ]
         if not reached:
             return [None] * len(leaves)
         results, seeds = zip(*reached, strict=True)
@@ -79,7 +81,8 @@ def replayed_gradients(
 
 
 def _run(step: Step, given: dict[Node, Tensor], lengths: Tensor | None, reverse: bool) -> Outcome:
-    inputs, state = (tuple(given[leaf] for leaf in each) for each in (step.inputs, step.states))
+    inputs = tuple(given[leaf] for leaf in step.inputs)
+    state = tuple(given[leaf].reshape(-1, leaf.width) for leaf in step.states)
     order, rows = walk(step.results), inputs[0].shape[1]
     fixed = {n: given[n] if n.op == "matrix" else given[n].expand(rows, -1) for n in step.operands}
     for node in order:
