@@ -106,13 +106,15 @@ def print_stock(results: dict[str, Measured]) -> None:
     }
     for mode in MODES:
         print_ratios(mode, {name: ratios(results[case], SIX, mode) for name, case in names.items()})
+    maps = {
+        "LSTM, each side with its better allocator": least(results["map"], results["map-default"]),
+        "LSTM, tuned allocator": results["map"],
+        "LSTM, default allocator": results["map-default"],
+        "GRU": results["map-gru"],
+    }
     rows = []
-    for name, case in (
-        ("LSTM", "map"),
-        ("LSTM, default allocator", "map-default"),
-        ("GRU", "map-gru"),
-    ):
-        found = [ratios(results[case], GRID, mode) for mode in MODES]
+    for name, measured in maps.items():
+        found = [ratios(measured, GRID, mode) for mode in MODES]
         summaries = (geometric_mean, min)
         rows.append([name, *(f"{summary(each):.2f}" for each in found for summary in summaries)])
     print("\n" + harness.table(["Map", "Training", "Worst", "Inference", "Worst"], rows))
