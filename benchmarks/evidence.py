@@ -19,6 +19,7 @@ import joblib
 import torch
 from evidence_questions import BENCHES, QUESTIONS
 
+from gatewise.estimator.report import usual_sign
 from gatewise.registry import settings_of
 from gatewise.studies.display import plus_minus
 from gatewise.studies.measuring import measure
@@ -111,7 +112,7 @@ def verdict(runs, name, variant):
     scores, reference = runs.values(name, variant), runs.values(name, {})
     if min(len(scores), len(reference)) < len(runs.seeds):
         return None
-    gap = difference(scores, reference, BENCHES[name].metric)
+    gap = difference(scores, reference, usual_sign(BENCHES[name].metric))
     return "noise" if not gap.is_clear else "worse" if gap.worse_by > 0 else "better"
 
 

@@ -28,11 +28,13 @@ def test_it_trains_saves_exports_streams_and_serves(capsys):
     assert main(f"train toy train.csv {flags} -o toy.gw".split()) == 0
     model = gatewise.load("toy.gw")
     assert model.report["mae"] < model.report.baselines["zero"]["mae"] / 2
+    assert [model.evaluate(name).learned for name in ("train.csv", "valid.csv")] == [60, 0]
     expected = model.predict("valid.csv")["prediction"]
 
     for line in (
-        "evaluate toy.gw valid.csv",
-        "diagnose toy.gw valid.csv",
+        "predict toy.gw valid.csv --encoding utf-8",
+        "evaluate toy.gw valid.csv --encoding utf-8",
+        "diagnose toy.gw valid.csv --encoding utf-8",
         "export toy.gw -o t.onnx",
     ):
         assert main(line.split()) == 0, capsys.readouterr().err
@@ -51,4 +53,13 @@ def test_it_is_compared_and_tuned():
     )
     assert [each.failure for each in comparison.standings] == [None] * 4
     assert comparison.standings[-1].name == "zero"
-    assert gatewise.tune("toy", "train.csv", trials=2, **QUICK).metric == "mae"
+    tuning = gatewise.tune("toy", "train.csv", trials=2, **QUICK)
+    assert tuning.metric == "hit_rate"
+    assert tuning.score >= tuning.first_score
+
+
+def test_it_is_tuned_by_the_validation_loss():
+    quick = QUICK | {"max_steps": 5, "cell": "lstm"}
+    tuning = gatewise.tune("toy", "train.csv", trials=2, metric="valid_loss", **quick)
+    assert tuning.trials == {"complete": 2}
+    assert tuning.score <= tuning.first_score

@@ -7,6 +7,7 @@ from scipy.stats import ttest_rel
 import gatewise
 from gatewise.cli import main
 from gatewise.errors import GatewiseError
+from gatewise.estimator.report import usual_sign
 from gatewise.studies import comparing
 from gatewise.studies.comparison import Comparison, Entry
 from gatewise.studies.measuring import Measurement
@@ -33,7 +34,9 @@ class Hoards(torch.nn.GRUCell):
 
 def ranked(metric="mae", settings=None, **scores):
     def run(score):
-        return Measurement("Validation", {metric: score}, {}, 10, 5, 1.0, 0.001)
+        return Measurement(
+            "Validation", {metric: score}, {}, {metric: usual_sign(metric)}, 10, 5, 1.0, 0.001
+        )
 
     entries = [
         Entry(name, (settings or {}).get(name, {}), dict(enumerate(map(run, values))))
@@ -137,7 +140,7 @@ def test_slips_are_refused_before_any_training(words, message, runs, tmp_path, c
 
 def test_the_margin_is_a_paired_t_interval():
     ours, theirs = [3.0, 4.5, 5.1], [2.0, 4.0, 4.0]
-    gap, interval = difference(ours, theirs, "mae"), ttest_rel(ours, theirs).confidence_interval()
+    gap, interval = difference(ours, theirs, 1), ttest_rel(ours, theirs).confidence_interval()
     assert (gap.worse_by - gap.margin, gap.worse_by + gap.margin) == pytest.approx(interval)
 
 

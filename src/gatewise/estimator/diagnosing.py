@@ -48,7 +48,7 @@ def task_facts(settings: TaskSettings, report: Report | None, metric: str | None
 
 
 def _score(report: Report | None, metric: str | None, where: str) -> Score | None:
-    if report is None or not report.baselines:
+    if report is None or report.baselines.keys() <= set(FITTED_BASELINES):
         return None
 
     def error(metrics: dict[str, float]) -> float:

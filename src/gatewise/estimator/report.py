@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any, ParamSpec
 
+import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Flags, Ints
@@ -16,6 +17,10 @@ from gatewise.notes import collect, warnings_among
 MOST_ROWS_SHOWN = 30
 # The baselines that are fitted to the inputs. A model that only equals one has still learned.
 LINEAR_MODEL, KNOWN_COLUMNS = FITTED_BASELINES = "linear model", "fit on known"
+# Endings of metrics' names. Of any other metric but the headline, less is better.
+HIGHER_IS_BETTER = ("accuracy", "precision", "recall", "f1", "auc", "r2")
+# These are best at a set value, not at an extreme.
+UNRANKED = ("bias", "coverage")
 UNKNOWN_PAST = (
     "This model, or one that it started from, was saved with no record of what it learned. If it "
     "learned any of these examples, the scores flatter it."
@@ -59,7 +64,13 @@ class Report:
     @property
     def error(self) -> float:
         """The headline metric, signed so that lower is always better."""
-        return self[self.headline] * (-1 if self.higher_is_better else 1)
+        return self[self.headline] * self.signs[self.headline]
+
+    @property
+    def signs(self) -> dict[str, int]:
+        """For each metric that can rank models, 1 if less of it is better, or else -1."""
+        signs = {name: usual_sign(name) for name in self.metrics if name not in UNRANKED}
+        return signs | {self.headline: -1 if self.higher_is_better else 1}
 
     @property
     def verdict(self) -> str | None:
@@ -118,11 +129,15 @@ class Report:
 Scorer = Callable[[str, Flags], Report]
 
 
+def usual_sign(metric: str) -> int:
+    return -1 if metric.endswith(HIGHER_IS_BETTER) else 1
+
+
 def validation_report(score: Scorer, groups: Ints, title: str = "Validation") -> Report:
     """The report that training ends with. Examples of one group stay in one of its `halves`."""
     odd = pd.factorize(groups)[0] % 2 == 1
     halves = [score(title, half).metrics for half in (odd, ~odd)] if odd.any() else []
-    return replace(score(title, odd | True), halves=halves)
+    return replace(score(title, np.ones_like(odd)), halves=halves)
 
 
 def evaluation_report(score: Scorer, title: str, learned: Flags, complete: bool) -> Report:
@@ -131,7 +146,7 @@ def evaluation_report(score: Scorer, title: str, learned: Flags, complete: bool)
     Args:
         complete: Whether `learned` flags all that the model learned.
     """
-    report, count = score(title, learned | True), int(learned.sum())
+    report, count = score(title, np.ones_like(learned)), int(learned.sum())
     notes = [each for each in report.notes if not (count and is_verdict(each))]
     if count:
         rest = "The others are scored apart." if count < len(learned) else "None is new to it."

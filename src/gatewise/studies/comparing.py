@@ -41,7 +41,7 @@ def compare(
     """Train variants on the same splits and seeds, and rank them on validation data.
 
     Args:
-        task: "forecast", "classify", "regress", "tag" or "generate".
+        task: As `gatewise train` names it, such as "forecast".
         models: Cells, as names, classes or "FILE.py:CLASS"; "linear", "transformer", "mamba";
             or "all".
         vary: Values to try for any setting or cell option. Every combination is trained.
@@ -117,7 +117,7 @@ class _Runs:
         if run is None:
             note(f"{start}: failed.")
             return
-        entry.runs[seed], metric = run, choose_metric(metric, run.metrics)
+        entry.runs[seed], metric = run, choose_metric(metric, run.signs)
         note(f"{start}: {metric} {number(run.metrics[metric])}, {ending}.")
 
     def _kept(self, key: str) -> Measurement | None:
@@ -125,7 +125,7 @@ class _Runs:
             return None
         try:
             return Measurement.from_state(json.loads((self.folder / f"{key}.json").read_bytes()))
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, TypeError, ValueError):
             return None
 
     def _keep(self, key: str, run: Measurement) -> None:

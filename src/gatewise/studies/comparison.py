@@ -15,7 +15,7 @@ from gatewise.registry import settings_of
 from gatewise.settings.fields import Trait, flag
 from gatewise.studies import display
 from gatewise.studies.measuring import Measurement
-from gatewise.studies.noise import CONFIDENCE, choose_metric, difference, sign
+from gatewise.studies.noise import CONFIDENCE, choose_metric, difference
 from gatewise.studies.standing import Standing
 from gatewise.wording import counted
 
@@ -49,7 +49,8 @@ class Comparison:
         self.title, self.task, self.entries, self.seeds = title, task, entries, seeds
         self._fullest = max(entries, key=lambda entry: len(entry.runs))
         self._sample = next(iter(self._fullest.runs.values()))
-        self.metric = choose_metric(metric, self._sample.metrics)
+        self.metric = choose_metric(metric, self._sample.signs)
+        self._sign = self._sample.signs[self.metric]
         self.standings = self._ranked([*map(self._standing, entries), *self._baselines()])
 
     @property
@@ -98,7 +99,7 @@ class Comparison:
         return {
             "task": self.task,
             "metric": self.metric,
-            "higher_is_better": sign(self.metric) < 0,
+            "higher_is_better": self._sign < 0,
             "seeds": list(self.seeds),
             "conclusion": self.conclusion,
             "variants": [dict(vars(standing)) for standing in self.standings],
@@ -117,7 +118,7 @@ class Comparison:
         return page.inline(self._html())
 
     def _html(self) -> str:
-        return display.html(self.standings, self.metric, comparison=self)
+        return display.html(self.standings, self.metric, self._sign, comparison=self)
 
     def _standing(self, entry: Entry) -> Standing:
         runs = entry.runs.values()
@@ -151,10 +152,10 @@ class Comparison:
         if self.unlike or not whole:
             return whole + rest
         # Of equals, the smaller model stands first.
-        whole.sort(key=lambda each: (sign(self.metric) * fmean(each.scores), each.parameters or 0))
+        whole.sort(key=lambda each: (self._sign * fmean(each.scores), each.parameters or 0))
         whole[0].verdict = "best"
         for each in whole[1:]:
-            gap = difference(each.scores, whole[0].scores, self.metric)
+            gap = difference(each.scores, whole[0].scores, self._sign)
             each.worse_by, each.margin = gap.worse_by, gap.margin
             unclear = "noise unknown" if gap.margin is None else "within noise"
             each.verdict = "worse" if gap.is_clear else unclear

@@ -8,7 +8,6 @@ import pandas as pd
 from gatewise.doctor.report import page
 from gatewise.doctor.report.charts import round_ticks
 from gatewise.doctor.wording import number
-from gatewise.studies.noise import sign
 from gatewise.studies.standing import Standing
 
 # Each cost's heading, its field, and how a value reads.
@@ -38,15 +37,15 @@ def table(standings: list[Standing], metric: str) -> str:
     return frame.map(" {}".format).to_string()
 
 
-def html(standings: list[Standing], metric: str, comparison: object) -> str:
+def html(standings: list[Standing], metric: str, sign: int, comparison: object) -> str:
     """The page. Its template reads the title and the conclusion from `comparison`."""
-    low, high, ticks = _axis(standings, sign(metric))
+    low, high, ticks = _axis(standings, sign)
     return page.render(
         "comparison.html",
         package="gatewise.studies",
         comparison=comparison,
         standings=standings,
-        higher_is_better=sign(metric) < 0,
+        higher_is_better=sign < 0,
         metrics=list(dict.fromkeys(name for each in standings for name in each.metrics)),
         ticks=ticks,
         place=lambda value: round(100 * (value - low) / (high - low), 2),
@@ -85,12 +84,12 @@ def _shares(standings: list[Standing], heading: str) -> list[float]:
     return [value / (max(values) or 1) for value in values]
 
 
-def _axis(standings: list[Standing], direction: int) -> tuple[float, float, list[float]]:
+def _axis(standings: list[Standing], sign: int) -> tuple[float, float, list[float]]:
     """Round ends that take in the contenders. Scores far behind them fall off the worse end."""
-    errors = pd.Series([direction * score for each in standings for score in each.scores])
-    trained = [direction * score for each in standings if each.steps for score in each.scores]
+    errors = pd.Series([sign * score for each in standings for score in each.scores])
+    trained = [sign * score for each in standings if each.steps for score in each.scores]
     contest = pd.Series(trained or errors).quantile(0.75) - errors.min()
-    shown = direction * errors[errors - errors.min() <= FURTHEST_DRAWN * contest]
+    shown = sign * errors[errors - errors.min() <= FURTHEST_DRAWN * contest]
     room = (shown.max() - shown.min()) / 50 or abs(shown.max()) / 10 or 1
     ticks = round_ticks(shown.min() - room, shown.max() + room).tolist()
     return ticks[0], ticks[-1], ticks

@@ -24,6 +24,7 @@ class Measurement(Stored):
 
     Attributes:
         metrics, baselines: Those of its report on validation data.
+        signs: As `signs_of` gives them.
         seconds: Spent in the training loop, validation included.
         latency: Seconds for the network to answer one example.
         peak_memory: Bytes, of the whole process, if it had one to itself.
@@ -32,6 +33,7 @@ class Measurement(Stored):
     title: str
     metrics: dict[str, float | None]
     baselines: dict[str, dict[str, float | None]]
+    signs: dict[str, int]
     parameters: int
     steps: int
     seconds: float
@@ -47,6 +49,7 @@ def measure(task: str, data: Any, y: Any, settings: dict[str, Any]) -> Measureme
         report["title"],
         report["metrics"] | {"valid_loss": estimator.history[0].best_loss},
         report["baselines"],
+        signs_of(estimator),
         parameters=sum(weight.numel() for weight in estimator.network.parameters()),
         steps=sum(stage.steps for stage in estimator.history),
         seconds=meter.seconds,
@@ -61,6 +64,11 @@ def report_of(estimator: Estimator[Any, Any]) -> Report:
             "FILE, or raise --valid-share."
         )
     return estimator.report
+
+
+def signs_of(estimator: Estimator[Any, Any]) -> dict[str, int]:
+    """`Report.signs`, and that of the validation loss, by which a study may rank too."""
+    return report_of(estimator).signs | {"valid_loss": 1}
 
 
 class _Meter(Callback):

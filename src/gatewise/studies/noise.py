@@ -1,4 +1,4 @@
-"""Which way a score is better, and whether a difference in it is more than noise."""
+"""Which score to rank by, and whether a difference in it is more than noise."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -10,9 +10,6 @@ from scipy.stats import t as student
 from gatewise.errors import GatewiseError
 
 CONFIDENCE = 0.95
-HIGHER_IS_BETTER = ("accuracy", "precision", "recall", "f1", "auc", "r2")
-# These are best at a set value, not at an extreme.
-UNRANKED = ("bias", "coverage")
 
 
 @dataclass(frozen=True)
@@ -27,9 +24,9 @@ class Difference:
         return self.margin is not None and abs(self.worse_by) > self.margin
 
 
-def difference(scores: Sequence[float], reference: Sequence[float], metric: str) -> Difference:
+def difference(scores: Sequence[float], reference: Sequence[float], sign: int) -> Difference:
     """A paired t interval. A seed fixes the split, so scores of the same seed go together."""
-    gaps = [sign(metric) * (a - b) for a, b in zip(scores, reference, strict=True)]
+    gaps = [sign * (a - b) for a, b in zip(scores, reference, strict=True)]
     if len(gaps) < 2:
         return Difference(gaps[0], None)
     # An accuracy moves in whole examples, so its gaps can be equal by chance.
@@ -39,15 +36,9 @@ def difference(scores: Sequence[float], reference: Sequence[float], metric: str)
     return Difference(fmean(gaps), width * deviation / math.sqrt(len(gaps)))
 
 
-def sign(metric: str) -> int:
-    """What turns a score into an error, of which less is better."""
-    return -1 if metric.endswith(HIGHER_IS_BETTER) else 1
-
-
-def choose_metric(asked: str | None, reported: Collection[str]) -> str:
+def choose_metric(asked: str | None, ranked: Collection[str]) -> str:
     """The metric to rank by: the one asked for, or else the task's headline."""
-    ranked = [name for name in reported if name not in UNRANKED]
-    metric = (asked or ranked[0]).lower().replace("-", "_")
+    metric = (asked or next(iter(ranked))).lower().replace("-", "_")
     if metric not in ranked:
         raise GatewiseError(f'--metric must be one of {", ".join(ranked)}, not "{asked}".')
     return metric

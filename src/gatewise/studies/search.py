@@ -22,7 +22,6 @@ from gatewise.estimator.report import Report
 from gatewise.estimator.space import Space
 from gatewise.notes import note
 from gatewise.studies.isolation import attempt
-from gatewise.studies.noise import sign
 from gatewise.studies.selection import without_selection
 from gatewise.studies.space import draw, spelling_of
 from gatewise.studies.variants import name_of
@@ -44,6 +43,7 @@ class Search:
     study: optuna.Study
     space: Space
     metric: str
+    sign: int
     seed: int
     prunes: bool
     train: Train
@@ -135,7 +135,7 @@ class Search:
     def _complete(self, trial: optuna.Trial, model: AnyEstimator) -> str:
         self.failures.clear()
         score = trial.user_attrs[self.metric]
-        self.study.tell(trial, sign(self.metric) * score)
+        self.study.tell(trial, self.sign * score)
         best = self.best()
         if best is None or best.number != trial.number:
             return f"{self.metric} {number(score)}"

@@ -5,7 +5,6 @@ from dataclasses import replace
 from statistics import fmean
 
 from gatewise.estimator.report import Report
-from gatewise.studies.noise import sign
 
 Halves = list[dict[str, float]]
 
@@ -24,8 +23,11 @@ def without_selection(
         notes.append("The search chose the settings on these few examples, which flatters them.")
         return replace(report, notes=notes)
 
+    # The validation loss is not kept by halves, so the headline stands in for it.
+    metric = metric if metric in report.metrics else report.headline
+
     def winner(half: int) -> Halves:
-        errors = [sign(metric) * halves[half][metric] for halves in trials]
+        errors = [report.signs[metric] * halves[half][metric] for halves in trials]
         return trials[errors.index(min(errors, key=lambda x: math.inf if math.isnan(x) else x))]
 
     scored = winner(1)[0], winner(0)[1]

@@ -19,7 +19,7 @@ from gatewise.settings import to_toml
 from gatewise.settings.fields import Trait
 from gatewise.settings.model import asks_for_search
 from gatewise.studies.identity import digests, identity
-from gatewise.studies.measuring import report_of
+from gatewise.studies.measuring import report_of, signs_of
 from gatewise.studies.noise import choose_metric
 from gatewise.studies.space import asked_space, whole_space
 from gatewise.studies.variants import Values, changed, name_of
@@ -101,7 +101,8 @@ def tune(
     storage = storage or kept.database
 
     pilot = _dry_run(estimator(**settings), data, y)
-    metric = choose_metric(metric, [*report_of(pilot).metrics, "valid_loss"])
+    signs, seed = signs_of(pilot), pilot.settings.training.seed
+    metric = choose_metric(metric, signs)
     space = whole_space(pilot, asked)
     if not space:
         raise GatewiseError("every setting that tune searches is set. Free some, or use --vary.")
@@ -124,7 +125,7 @@ def tune(
     with store.opened(storage, name) as study:
         where = f" in {store.url_of(storage).set(query={})}" if storage else ""
         note(f"Searching {', '.join(space)}. Study {name}{where}.")
-        search = Search(study, space, metric, pilot.settings.training.seed, prunes, train, keep)
+        search = Search(study, space, metric, signs[metric], seed, prunes, train, keep)
         try:
             search.run(pilot.settings.keywords(), deadline, trials)
         except KeyboardInterrupt:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from gatewise.data import read_table
 from gatewise.interface.pipeline import Pipeline, Schema
+from gatewise.settings.reading import ReadSettings
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,8 @@ class ToyPipeline(Pipeline):
     def table(self, output):
         return pd.DataFrame({"prediction": output[0].astype(float)})
 
-    def predict(self, data, network):
-        return self.table(network(self.inputs(read_table(data))))
+    def predict(self, data, network, **reading):
+        return self.table(network(self.inputs(read_table(data, ReadSettings(**reading)))))
 
     def probe(self, batch, steps):
         return {"x": np.random.default_rng(0).standard_normal((batch, steps, 1), np.float32)}

@@ -3,7 +3,10 @@ from torch import nn
 
 from gatewise.data import read_table
 from gatewise.estimator.base import Estimator
-from gatewise.estimator.report import Report
+from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.estimator.report import Report, evaluation_report, validation_report, with_warnings
+from gatewise.notes import warn
+from gatewise.settings.reading import ReadSettings
 from gatewise.train import Batch
 from toy_task.pipeline import ToyPipeline
 
@@ -28,19 +31,46 @@ class Toy(Estimator):
     def loss(self, output, target):
         return (output - target) ** 2
 
-    def batch(self, data, rows=32):
-        table = read_table(data)
+    def batch(self, data, rows=32, **reading):
+        table = read_table(data, ReadSettings(**reading))
         target = table.numbers(self.settings.columns.answer)[None]
         return Batch(self.pipeline.inputs(table), target, per_step=True)
 
-    def evaluate(self, data):
-        batch = self.batch(data)
-        error = np.abs(self.runner(batch.inputs) - batch.target).mean()
-        return Report("Toy", {"mae": error}, {"zero": {"mae": np.abs(batch.target).mean()}})
+    @with_warnings
+    def evaluate(self, data, **reading):
+        batch = self.batch(data, **reading)
+        learned = self.seen.steps_in(fingerprints(batch))
+        return evaluation_report(self._scorer(batch), "Toy", learned, self.seen.complete)
 
     def _fit(self, data, y):
-        signal, valid = self.settings.columns.signal, self.settings.run.valid
-        self.pipeline = ToyPipeline(signal, float(read_table(data).numbers(signal).std()))
-        self.network, batch = self._new_network(), self.batch(data)
-        self._train(lambda step: batch, [self.batch(valid)])
-        self.report = self.evaluate(valid)
+        table, signal = read_table(data), self.settings.columns.signal
+        fitted = ToyPipeline(signal, float(table.numbers(signal).std()))
+        self.pipeline = self.parent.pipeline if self.parent else fitted
+        self.network, train = self._new_network(), self.batch(table)
+        self.seen = self.seen.including(fingerprints(train))
+        source = self.settings.run.valid
+        valid = None if source is None else self.batch(source)
+        if valid is None or self.seen.steps_in(fingerprints(valid)).any():
+            warn("There is no score. Pass new rows with --valid FILE.")
+            self._train(lambda step: train)
+            return
+        self._train(lambda step: train, [valid])
+        self.report = validation_report(self._scorer(valid), groups=np.arange(valid.steps))
+
+    def _scorer(self, batch):
+        predicted, actual = self.runner(batch.inputs)[0], batch.target[0]
+
+        def score(title, rows):
+            ours, zero = metrics(predicted[rows], actual[rows]), metrics(0, actual[rows])
+            return Report(title, ours, {"zero": zero}, higher_is_better=True)
+
+        return score
+
+
+def metrics(predicted, actual):
+    errors = np.abs(predicted - actual)
+    return {"hit_rate": float(np.mean(errors < 0.3)), "mae": float(errors.mean())}
+
+
+def fingerprints(batch):
+    return Fingerprints.of_columns(batch.target, offsets=np.array([0, batch.steps]))

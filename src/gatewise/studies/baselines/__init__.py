@@ -18,7 +18,9 @@ BASELINES = ("linear", "transformer", "mamba")
 def _transformer(estimator: Estimator[Any, Any]) -> nn.Module:
     model, span = estimator.settings.model, estimator.settings.training.truncate
 
-    def stack(size: int, events: int = 0, bidirectional: bool = False, hidden: int = 0) -> Any:
+    def stack(
+        size: int, events: int = 0, bidirectional: bool = False, hidden: int = 0, **_: Any
+    ) -> Any:
         widths = (hidden,) if hidden else model.hidden
         return Transformer(size + events, widths, bidirectional, model.dropout, span)
 
