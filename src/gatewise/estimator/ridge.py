@@ -23,7 +23,7 @@ def fit_ridge(x: Floats, targets: Floats, groups: Ints) -> tuple[Floats, Floats]
     standard = ((x - mean) / scale).astype(np.float64)
     values, vectors = np.linalg.eigh(standard @ standard.T + CONSTANT**2)
     numbers, sizes = np.unique(groups, return_counts=True)
-    shared = numbers[sizes > 1] if len(numbers) >= FEWEST_GROUPS else []
+    shared = numbers[sizes > 1] if len(numbers) >= FEWEST_GROUPS else numbers[:0]
     together = [np.flatnonzero(groups == number) for number in shared]
 
     def solved(penalty: float) -> tuple[Floats, Floats]:
