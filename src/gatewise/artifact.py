@@ -23,7 +23,7 @@ FORMAT = 1
 METADATA_KEY = "gatewise"
 PROBE_OUTPUT = "probe/output"
 
-Arrays = dict[str, NDArray[Any]]
+StoredArrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ class Artifact:
     task: str
     settings: dict[str, Any]
     pipeline: dict[str, Any]
-    weights: Arrays
-    probe_inputs: Arrays
+    weights: StoredArrays
+    probe_inputs: StoredArrays
     probe_output: NDArray[Any]
     history: list[dict[str, Any]]
     report: dict[str, Any] | None = None
-    scoring: Arrays = field(default_factory=dict)
+    scoring: StoredArrays = field(default_factory=dict)
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write to a temporary name and rename, so that a failure leaves an old file whole."""
@@ -100,7 +100,7 @@ def blaming_file(path: str | os.PathLike[str]) -> Iterator[None]:
         ) from None
 
 
-def _open(path: Path) -> tuple[dict[str, Any], Arrays]:
+def _open(path: Path) -> tuple[dict[str, Any], StoredArrays]:
     if not path.is_file():
         raise GatewiseError(f"{path}: there is no such model file. `gatewise train` writes one.")
     if path.suffix.lower() == ".onnx":
@@ -120,11 +120,11 @@ def _open(path: Path) -> tuple[dict[str, Any], Arrays]:
     return header, arrays
 
 
-def _under(prefix: str, arrays: Arrays) -> Arrays:
+def _under(prefix: str, arrays: StoredArrays) -> StoredArrays:
     return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
 
 
-def checksum(header: Mapping[str, Any], arrays: Arrays) -> str:
+def checksum(header: Mapping[str, Any], arrays: StoredArrays) -> str:
     """The probe reaches only some weights and none of the scaling; this covers every byte."""
     digest = hashlib.sha256(json.dumps(header).encode())
     for name in sorted(arrays):

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gatewise.cells.lstm import Pair
 from gatewise.errors import GatewiseError
 from gatewise.scan import watch
-
-Pair = tuple[Tensor, Tensor]
 
 
 class MinGRUCell(nn.Module):

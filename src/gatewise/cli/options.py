@@ -38,7 +38,3 @@ def varied(specifications: list[str] | None) -> dict[str, str]:
             )
         values[name] = f"{values.get(name, '')},{text}"
     return values
-
-
-def cell_file(cell: str | None) -> str | None:
-    return cell and cell.rpartition(":")[0]

@@ -1,8 +1,8 @@
 """Commands such as `train`, which have a subcommand for each task with that task's flags."""
 
 import inspect
+import re
 from pathlib import Path
-from textwrap import wrap
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +14,8 @@ from gatewise.settings import read_config
 from gatewise.settings.fields import Trait
 
 FIRST_SECTION = "For a first run"
+# A line of an example ends before a flag, and never between a flag and its value.
+EXAMPLE_LINE = re.compile(r"\S(?:.{,80}|.*?)(?= -|$)")
 Config = Annotated[
     Path | None,
     typer.Option(
@@ -33,9 +35,7 @@ def add_task_commands(group: typer.Typer, name: str, function: Command, output: 
     """
     for task in TASKS:
         settings = settings_of(task)
-        lines = wrap(
-            f"gatewise {name} {task} {settings.example} {output}", 72, break_on_hyphens=False
-        )
+        lines = EXAMPLE_LINE.findall(f"gatewise {name} {task} {settings.example} {output}")
         # "\b" keeps the line breaks.
         text = f"{settings.__doc__}\n\n\b\nExample:\n  " + " \\\n    ".join(lines)
         group.command(task, cls=_SectionedHelp, help=text)(_task_command(task, function))

@@ -110,7 +110,8 @@ class Estimator(ABC, Generic[S, P]):
     def _fit(self, data: Any, y: Any) -> None:
         """Set `pipeline`, then `network` from `_new_network`; call `_train`; set `report`.
 
-        Validate only on what `seen` does not hold, and add to it whatever is trained on.
+        Validate only on what `seen` does not hold, and add to it whatever is trained on. It runs
+        on a copy, of which `fit` keeps only the attributes that this class lists.
         """
 
     @abstractmethod
@@ -161,8 +162,7 @@ class Estimator(ABC, Generic[S, P]):
     def on_device(self, network: nn.Module) -> DeviceModel:
         """The model as a device runs it, around `network`, which is a copy of its own."""
         raise GatewiseError(
-            "Only a model of sensor readings can become C: calendars and text need more than a "
-            "device has. Export this one to an .onnx file."
+            "Only a model of sensor readings can become C. Export this one to an .onnx file."
         )
 
     def fit(
@@ -191,12 +191,9 @@ class Estimator(ABC, Generic[S, P]):
                 hidden = choose_hidden(partial(self._try_widths, keywords, data, y, callbacks))
                 fresh = self._unfitted({**keywords, "hidden": hidden})
             fresh._fit_watched(data, y, output, callbacks)
-            self.settings, self.pipeline, self.network = (
-                fresh.settings,
-                fresh.pipeline,
-                fresh.network,
-            )
-            self.history, self.report, self._runner = fresh.history, fresh.report, None
+            self.settings, self.pipeline = fresh.settings, fresh.pipeline
+            self.network, self._runner = fresh.network, None
+            self.history, self.report = fresh.history, fresh.report
             self.seen, self.baseline = fresh.seen, fresh.baseline
             self.notes = [each.text for each in said if not each.is_warning]
             self.warnings = warnings_among(said)
@@ -225,11 +222,7 @@ class Estimator(ABC, Generic[S, P]):
         identity = checksum(self._pipeline_as_saved or store_pipeline(self.pipeline), self.weights)
         carry = cache(partial(CompiledCarry, self.network, self.pipeline.probe(1, 1)))
         return Model(
-            self.task,
-            self.pipeline,
-            self.runner,
-            lambda *given: carry()(*given),
-            identity,
+            self.task, self.pipeline, self.runner, lambda *given: carry()(*given), identity
         )
 
     def diagnose(

@@ -10,7 +10,7 @@ from gatewise.errors import GatewiseError
 from gatewise.nn import Stack
 from gatewise.settings import ModelSettings
 
-# Takes the input's width, and `build_stack`'s keywords. A baseline gives other layers than a Stack.
+# Takes the input's width, and `events`, `bidirectional` or `hidden`. A baseline imitates a Stack.
 MakeStack = Callable[..., Stack]
 
 

@@ -17,7 +17,7 @@ class LinearFilter(nn.Module):
     ) -> None:
         super().__init__()
         self.output_size, self.centred, self.behind = output_size, centred, taps - 1
-        self.weights = nn.Conv1d(input_size, output_size, taps, padding=taps // 2 * centred)
+        self.weights = nn.Conv1d(input_size, output_size, taps, padding=taps // 2 if centred else 0)
 
     def forward(
         self, x: Tensor, state: Any = None, lengths: Tensor | None = None, resets: None = None

@@ -15,7 +15,7 @@ from gatewise.backends.onnx.builder import OPSET, replace_all
 from gatewise.backends.onnx.recurrence import PLACEHOLDERS, Recurrence, assemble
 from gatewise.exporting.cells import ExportedScan, exported, flattened, sequences_of
 from gatewise.exporting.subject import Subject
-from gatewise.exporting.torch_graph import Axes, OpsetTooLow, torch_graph
+from gatewise.exporting.torch_graph import DynamicAxes, OpsetTooLow, torch_graph
 from gatewise.interface.pipeline import Arrays
 from gatewise.scan import Outcome, Scan, intercept
 from gatewise.scan.forms import restored
@@ -104,7 +104,7 @@ class _Placeholder(torch.autograd.Function):
         return results
 
 
-def _dynamic_axes(values: Arrays, other: Arrays) -> Axes:
+def _dynamic_axes(values: Arrays, other: Arrays) -> DynamicAxes:
     known = dict(zip(zip(RECORDED, OTHER, strict=True), ("batch", "steps"), strict=True))
     return {
         name: {
@@ -116,7 +116,7 @@ def _dynamic_axes(values: Arrays, other: Arrays) -> Axes:
     }
 
 
-def _declared(name: str, values: Arrays, axes: Axes) -> onnx.ValueInfoProto:
+def _declared(name: str, values: Arrays, axes: DynamicAxes) -> onnx.ValueInfoProto:
     shape = [axes[name].get(axis, size) for axis, size in enumerate(values[name].shape)]
     kind = helper.np_dtype_to_tensor_dtype(values[name].dtype)
     return helper.make_tensor_value_info(name, kind, shape)

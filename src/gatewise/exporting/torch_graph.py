@@ -15,7 +15,7 @@ from gatewise.errors import GatewiseError
 from gatewise.exporting.real_numbers import InRealNumbers
 from gatewise.exporting.subject import plain_name
 
-Axes = dict[str, dict[int, str]]
+DynamicAxes = dict[str, dict[int, str]]
 
 
 class OpsetTooLow(Exception):
@@ -26,7 +26,11 @@ class OpsetTooLow(Exception):
 
 
 def torch_graph(
-    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], axes: Axes, opset: int
+    module: nn.Module,
+    inputs: Mapping[str, Tensor],
+    outputs: Sequence[str],
+    axes: DynamicAxes,
+    opset: int,
 ) -> onnx.ModelProto:
     """Record `module(**inputs)`. Each weight keeps its name in the module.
 

@@ -17,11 +17,10 @@ from gatewise.nn.sequences import Lengths, Sequences, check_context
 from gatewise.scan import run
 from gatewise.scan.attributes import direct_call
 from gatewise.scan.dispatch import is_intercepted, is_short
+from gatewise.scan.loop import Tensors
 from gatewise.scan.modes import is_observed, unobserved
 from gatewise.scan.own_start import initial_state
 from gatewise.scan.state import NESTS, State, describe, flatten, is_shaped, shapes_of, unflatten
-
-Tensors = tuple[Tensor, ...]
 
 
 class Recurrent(Layer):

@@ -16,6 +16,11 @@ def asks_for_search(keywords: Mapping[str, Any]) -> bool:
     return str(keywords.get("hidden")).strip().lower() == "auto"
 
 
+def file_of_cell(cell: str | type | None) -> str | None:
+    """The file in "FILE.py:CLASS"."""
+    return cell.rpartition(":")[0] if isinstance(cell, str) and ":" in cell else None
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings(Settings):
     """The recurrent layers."""
@@ -69,4 +74,4 @@ class ModelSettings(Settings):
     @property
     def cell_file(self) -> str | None:
         """The file that a user's own cell is in."""
-        return self.cell.rpartition(":")[0] or None if isinstance(self.cell, str) else None
+        return file_of_cell(self.cell)

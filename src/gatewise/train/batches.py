@@ -6,13 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
+
+from gatewise.arrays import Ints
 
 # Sorting by length within pools of this many batches leaves little padding, yet mixes the rows.
 BATCHES_IN_POOL = 20
-
-Rows = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -88,15 +87,15 @@ class Sampler:
         self.lengths = None if lengths is None else np.asarray(lengths)
         self.steps_per_epoch = -(-count // batch_size)
         self._epoch = -1
-        self._batches: list[Rows] = []
+        self._batches: list[Ints] = []
 
-    def rows(self, step: int) -> Rows:
+    def rows(self, step: int) -> Ints:
         epoch, position = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             self._epoch, self._batches = epoch, self._deal(epoch)
         return self._batches[position]
 
-    def _deal(self, epoch: int) -> list[Rows]:
+    def _deal(self, epoch: int) -> list[Ints]:
         rng = np.random.default_rng([self.seed, epoch, 0])
         order = rng.permutation(self.count)
         if self.lengths is not None:

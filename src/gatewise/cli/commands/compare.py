@@ -21,8 +21,8 @@ def task_command(
         list[str] | None,
         typer.Option(
             metavar="NAMES",
-            help="Cells or FILE.py:CLASS; linear, transformer, mamba, seasonal-naive; or all. "
-            "Without this or --vary: your cell, gru and the baselines.",
+            help="Cells or FILE.py:CLASS; linear, transformer or mamba; or all. "
+            "Without this or --vary: your cell, gru and those three.",
         ),
     ] = None,
     vary: Annotated[

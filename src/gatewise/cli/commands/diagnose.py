@@ -5,8 +5,9 @@ from typing import Annotated, Any
 import typer
 
 from gatewise.cli.flags import with_flags
-from gatewise.cli.options import Cell, DataFile, Json, ModelFile, cell_file
+from gatewise.cli.options import Cell, DataFile, Json, ModelFile
 from gatewise.cli.output import claim_output
+from gatewise.settings.model import file_of_cell
 from gatewise.settings.reading import ReadSettings
 
 
@@ -26,7 +27,7 @@ def command(
     """Find why a model fails, and what to change."""
     from gatewise.data.outputs import PAGE
 
-    claim_output(context, output, model, data, cell_file(cell), kind=PAGE)
+    claim_output(context, output, model, data, file_of_cell(cell), kind=PAGE)
 
     from gatewise.estimator.base import load
 

@@ -4,8 +4,9 @@ import typer
 
 from gatewise.cli.flags import checked_for, files_among, task_options, with_flags
 from gatewise.cli.models import open_model
-from gatewise.cli.options import Cell, DataFile, ModelFile, Output, Plot, cell_file
+from gatewise.cli.options import Cell, DataFile, ModelFile, Output, Plot
 from gatewise.cli.output import check_plot, claim_output
+from gatewise.settings.model import file_of_cell
 from gatewise.settings.reading import ReadSettings
 
 
@@ -20,7 +21,7 @@ def command(
     **options: Any,
 ) -> None:
     """Predict from new data with a trained model, or with its ONNX file."""
-    inputs = (model, data, cell_file(cell), *files_among("predict", options))
+    inputs = (model, data, file_of_cell(cell), *files_among("predict", options))
     claim_output(context, output, *inputs)
     check_plot(plot, output, *inputs)
     opened = open_model(model, cell)

@@ -5,10 +5,11 @@ from typing import Any
 import typer
 
 from gatewise.cli.flags import with_flags
-from gatewise.cli.options import Cell, DataFile, ModelFile, Output, Plot, cell_file
+from gatewise.cli.options import Cell, DataFile, ModelFile, Output, Plot
 from gatewise.cli.output import check_plot, claim_output
 from gatewise.errors import GatewiseError
 from gatewise.settings.fields import split_keywords
+from gatewise.settings.model import file_of_cell
 from gatewise.settings.reading import ReadSettings
 from gatewise.tasks.forecast.settings import BacktestSettings
 
@@ -24,7 +25,7 @@ def backtest(
     **options: Any,
 ) -> None:
     """Replay the forecasts that a model would have made, beside what happened."""
-    inputs = (model, data, cell_file(cell))
+    inputs = (model, data, file_of_cell(cell))
     claim_output(context, output, *inputs)
     check_plot(plot, output, *inputs)
 

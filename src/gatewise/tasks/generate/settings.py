@@ -31,7 +31,7 @@ class GenerateData(Settings):
         metavar="COL",
     )
     vocabulary: int = vocabulary_setting(10_000, Trait.CHANGES_SCORE)
-    min_count: int = min_count_setting(Trait.CHANGES_SCORE)
+    min_count: int = min_count_setting(Trait.ADAPTIVE, Trait.CHANGES_SCORE)
     valid_share: float = setting(
         0.03,
         "The share of the text to validate on, without --valid.",

@@ -248,7 +248,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
             share = calibration.share_in_blend(
                 self.pipeline.classes, own, valid.logits(self.runner), valid.codes
             )
-            note(f"A linear model on fixed filters gets {share:.0%} of the say beside the network.")
+            note(f"A linear model on fixed filters is blended in, with a share of {share:.0%}.")
             self._blend_in(share)
             return share
         if self._blend is None:
@@ -257,7 +257,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         ours, theirs, _ = calibration.factors(self.pipeline.classes, both, valid.codes)
         share = theirs / (ours + theirs) if self.settings.texts.blend else 0.0
         if share:
-            note(f"A linear model on word counts gets {share:.0%} of the say beside the network.")
+            note(f"A linear model on word counts is blended in, with a share of {share:.0%}.")
         self._blend_in(share)
         return share
 

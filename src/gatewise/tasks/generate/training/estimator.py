@@ -1,7 +1,7 @@
 """The generator: training with a carried state, scoring and sampling."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -77,27 +77,27 @@ class Generator(Estimator[GenerateSettings, GeneratePipeline]):
     def _fit(self, data: Any, y: Any) -> None:
         if y is not None:
             raise GatewiseError("a Generator learns from the text alone. Leave y out.")
-        asked, held_apart = self.settings.data, self.settings.run.valid
+        asked, source = self.settings.data, self.settings.run.valid
         self.pipeline = GeneratePipeline(unit=asked.unit, column=asked.text)
-        name, text = self.pipeline.read(data, **vars(self.settings.reading))
+        name, text = self.pipeline.read(data, **asdict(self.settings.reading))
         whole = Corpus.of([self.pipeline.split(text)])
         if (size := len(whole.codes) - 1) < SHORTEST_TEXT:
             raise GatewiseError(
                 f"{name} holds {counted(size, asked.unit)}. Training needs {SHORTEST_TEXT} or more."
             )
-        share = asked.valid_share if held_apart is None and self.seen.complete else 0
+        share = asked.valid_share if source is None and self.seen.complete else 0
         self.settings = planned(self.settings, size)
         self._fit_vocabulary(passages.split(whole, share)[0])
         known = len(self.pipeline.vocabulary.tokens)
         note(f"{name}: {counted(size, asked.unit)}, with a vocabulary of {known:,}.")
         whole = self.pipeline.numbered(whole)
         train, valid = passages.split(whole, share)
-        if held_apart is not None:
-            valid = self._read(held_apart, **vars(self.settings.reading))[1]
+        if source is not None:
+            valid = self._read(source, **asdict(self.settings.reading))[1]
         self.seen = self.seen.including(*passages.fingerprints(train, asked.unit))
         new = np.zeros(0, bool)
         if valid is not None:
-            new = passages.fit_to_validate(valid, asked.unit, self.seen)
+            new = passages.unlearned(valid, asked.unit, self.seen)
         if not new.any():
             train, valid = whole, None
             self.seen = self.seen.including(*passages.fingerprints(whole, asked.unit))
@@ -116,7 +116,8 @@ class Generator(Estimator[GenerateSettings, GeneratePipeline]):
             self._warn_unscored()
             self._train(batches)
             return
-        self._train(batches, lambda _: self._scorer(valid, new)("", new[new])["loss"])
+        every_token = np.ones(new.sum(), bool)
+        self._train(batches, lambda _: self._scorer(valid, new)("", every_token)["loss"])
         halves = np.arange(new.sum()) * 2 // new.sum()
         self.report = self._with_caveat(validation_report(self._scorer(valid, new), halves))
 

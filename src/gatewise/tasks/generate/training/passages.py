@@ -48,8 +48,8 @@ def _one_step_each(hashes: Hashes) -> Fingerprints:
     return Fingerprints(hashes, np.arange(len(hashes) + 1))
 
 
-def fit_to_validate(corpus: Corpus, unit: str, seen: SeenData) -> Flags:
-    """As `learned`, but flags the new tokens. A few beside a copy may be its unrecognised edge."""
+def unlearned(corpus: Corpus, unit: str, seen: SeenData) -> Flags:
+    """The tokens that are neither `learned` nor near those, where a copy may go unrecognised."""
     return ~maximum_filter1d(learned(corpus, unit, seen), 4 * COPIED_STRETCH[unit])
 
 

@@ -48,7 +48,7 @@ LOSSES: dict[str, Callable[..., Tensor]] = {
 }
 # Small, so that learning the size of the error takes little from learning the value.
 SPREAD_WEIGHT = 0.2
-TINY = 1e-12
+SCALE_OF_A_CONSTANT = 1e-12
 # Wear builds up slowly, so the units start with memories of up to a hundred steps.
 SLOW_MEMORY = {"chrono": 100}
 
@@ -194,11 +194,8 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         def valid_loss(_: nn.Module) -> float:
             values = torch.tensor(signals.outputs(encoded, self.runner)[:, 0])
             wanted = torch.tensor(self.pipeline.standardised(targets))
-            return (
-                LOSSES[self.settings.targets.loss](values, wanted, reduction="none")
-                .nanmean()
-                .item()
-            )
+            losses = LOSSES[self.settings.targets.loss](values, wanted, reduction="none")
+            return losses.nanmean().item()
 
         self._train(self._batches(train, size, noise), valid_loss if valid else None, training)
         outputs = signals.outputs(encoded, self.runner)
@@ -217,10 +214,8 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
 
     def _learn_baseline(self, recordings: Recordings) -> None:
         """Fit the linear model to what the network is about to learn, and record that as seen."""
-        signals, targets = (
-            self.pipeline.signals,
-            self.pipeline.standardised(self._capped(recordings)),
-        )
+        signals = self.pipeline.signals
+        targets = self.pipeline.standardised(self._capped(recordings))
         self.baseline = baseline.fit_values(signals, signals.encode(recordings), targets)
         self.seen = self.seen.including(splitting.fingerprints(recordings))
 
@@ -268,11 +263,11 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
             )
         describe(columns, recordings)
         targets = recordings.answers_for(per_step=True)
-        restatable = [targets]
+        forms_of_target = [targets]
         if asked.remaining_life:
             failure_time = targets + life.elapsed(recordings)
-            restatable += [targets.clip(upper=asked.remaining_life), failure_time]
-        for answers in restatable:
+            forms_of_target += [targets.clip(upper=asked.remaining_life), failure_time]
+        for answers in forms_of_target:
             refuse_leaks(columns, recordings, answers, self.settings.data.trust)
         return columns, recordings
 
@@ -296,7 +291,8 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         modelled = take_log(targets, columns.answer or "y") if logged else targets
         scaler = Scaler.fit(modelled[:, None])
         # A constant has no deviation to scale by, and the network's noise must not show in it.
-        scaler = replace(scaler, scale=np.where(scaler.high > scaler.low, scaler.scale, TINY))
+        scale = np.where(scaler.high > scaler.low, scaler.scale, SCALE_OF_A_CONSTANT)
+        scaler = replace(scaler, scale=scale)
         self.pipeline = RegressPipeline(
             columns=columns,
             signals=signals,

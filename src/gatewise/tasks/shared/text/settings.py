@@ -27,13 +27,7 @@ def vocabulary_setting(default: int, *traits: Trait) -> Any:
 
 
 def min_count_setting(*traits: Trait) -> Any:
-    return setting(
-        1,
-        "Treat a token seen fewer times than this as unknown.",
-        Trait.ADAPTIVE,
-        *traits,
-        at_least=1,
-    )
+    return setting(1, "Treat a token seen fewer times than this as unknown.", *traits, at_least=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +35,7 @@ class WordSettings(Settings):
     """How words become vectors."""
 
     embedding: int = embedding_setting()
-    embedding_norm: bool = setting(False, "Apply layer norm after the embedding.", Trait.ADAPTIVE)
+    embedding_norm: bool = setting(False, "Apply layer norm after the embedding.")
     vocabulary: int = vocabulary_setting(30_000)
     min_count: int = min_count_setting()
     token_dropout: float = setting(
