@@ -158,14 +158,15 @@ def test_one_recording_validates_only_on_the_rows_added_since():
     assert child.report.title == "Validation: 30 labels"
 
 
-@pytest.mark.parametrize(("width", "stride"), [(12, 2), (32, 4)])
+@pytest.mark.parametrize(("width", "stride"), [(6, 1), (32, 4)])
 def test_overlapping_windows_of_one_recording_are_split_in_time(width, stride):
     rng = np.random.default_rng(0)
     signal, labels = rng.normal(size=(800, 2)), np.repeat(rng.permutation(20) % 2, 40)
     starts = np.arange(0, 800 - width, stride)
     x = signal[starts[:, None] + np.arange(width)]
-    model = Classifier(**EAGER, noise=0, refit=False).fit(x, labels[starts + width // 2])
-    NOISES["runs"].check(model.report)
+    y, order = labels[starts + width // 2], rng.permutation(len(x))
+    NOISES["runs"].check(Classifier(**EAGER, noise=0, refit=False).fit(x, y).report)
+    assert Classifier(hidden=8, max_steps=1).fit(x[order], y[order]).report is None
 
 
 def test_a_generator_knows_its_lines_in_any_order():

@@ -44,6 +44,8 @@ def test_the_hashes_in_saved_models_keep_their_meaning():
     steps = Fingerprints.of_columns([table["x"], table["kind"]], np.array([0, 3]))
     text = Fingerprints.of_texts(["So", "good"], np.array([0, 1]), np.array([2]))
     assert [*steps.wholes, *text.wholes] == [15528761864440515760, 8660112278366270900]
+    run = Fingerprints.of_runs([np.arange(9.0) ** 2], np.array([0, 9]))
+    assert np.bitwise_xor.reduce(run.to_remember()) == 0
 
 
 def test_a_huge_record_stays_small_and_takes_no_chance_match_for_a_copy(monkeypatch):
@@ -94,6 +96,7 @@ ALIKE = {
     "large offset": lambda rng, wave: 1013 + rng.normal(0, 0.05, (400, 24)),
     "tiny": lambda rng, wave: rng.normal(0, 1e-9, (400, 24)),
     "counts": lambda rng, wave: rng.poisson(8, (400, 24)).astype(float),
+    "short walks": lambda rng, wave: rng.integers(-3, 4, 4000).cumsum().reshape(400, 10) / 10,
     "impulses": lambda rng, wave: np.eye(400),
 }
 

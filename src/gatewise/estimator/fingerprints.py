@@ -20,6 +20,8 @@ Hashes = NDArray[np.uint64]
 
 # A stretch with fewer different steps than this, such as a flat one, turns up anywhere by chance.
 FEWEST_DIFFERENT_STEPS = 8
+# Four steps are a tile only in a signal so fine that its changes take this many values.
+FEWEST_DIFFERENT_CHANGES, STEPS_SAMPLED = 300, 20_000
 PUNCTUATION = ".,;:!?'\"…“”«»。、\u2018\u2019\uff0c\uff01\uff1f"
 # A text is a copy of one that it quotes with a few words before or after it, such as "RT".
 MOST_WORDS_ADDED, FEWEST_WORDS_QUOTED = 3, 8
@@ -38,7 +40,7 @@ class Fingerprints:
     Attributes:
         aliases: More hashes of each whole sequence, any of which a close copy may share.
         quotes: Hashes of wholes that each sequence would be a copy of. They are not remembered.
-        narrow: Whether the sequences are so short that they need tiles of half the width too.
+        narrower: More widths of tile, for sequences that hold too few of the usual one.
     """
 
     steps: Hashes
@@ -46,7 +48,7 @@ class Fingerprints:
     width: int = 16
     aliases: tuple[Hashes, ...] = ()
     quotes: tuple[Hashes, ...] = ()
-    narrow: bool = False
+    narrower: tuple[int, ...] = ()
 
     @classmethod
     def of_columns(cls, columns: Iterable[pd.Series | Floats], offsets: Ints) -> Self:
@@ -71,7 +73,7 @@ class Fingerprints:
         return replace(
             exact,
             aliases=tuple(np.where(varied, aliases, exact.wholes)),
-            narrow=bool(np.median(lengths) < 2 * width),
+            narrower=_narrower_widths(numbers, lengths, width),
         )
 
     @classmethod
@@ -115,7 +117,7 @@ class Fingerprints:
 
     @property
     def tilings(self) -> list[Self]:
-        return [self, replace(self, width=self.width // 2)] if self.narrow else [self]
+        return [self, *(replace(self, width=width) for width in self.narrower)]
 
     def to_remember(self) -> Hashes:
         tiles = (each._tiles_and_ends() for each in self.tilings)
@@ -125,7 +127,7 @@ class Fingerprints:
         """The first steps of each sequence. Only one that is left whole keeps its aliases."""
         kept = lengths > 0
         steps = self.steps[ranges(self.offsets[:-1], lengths)]
-        cut = type(self)(steps, offsets_of(lengths[kept]), self.width, narrow=self.narrow)
+        cut = type(self)(steps, offsets_of(lengths[kept]), self.width, narrower=self.narrower)
         whole = (lengths == self.lengths)[kept]
         aliases = (np.where(whole, each[kept], cut.wholes) for each in self.aliases)
         return replace(cut, aliases=tuple(aliases))
@@ -177,7 +179,19 @@ class Fingerprints:
     def _varied(self, places: Ints) -> Flags:
         """For each row of places, whether the steps there differ enough."""
         ordered = np.sort(self.steps[places], axis=1)
-        return np.count_nonzero(np.diff(ordered, axis=1), axis=1) + 1 >= FEWEST_DIFFERENT_STEPS
+        different = np.count_nonzero(np.diff(ordered, axis=1), axis=1) + 1
+        return different >= min(FEWEST_DIFFERENT_STEPS, self.width)
+
+
+def _narrower_widths(numbers: list[Floats], lengths: Ints, width: int) -> tuple[int, ...]:
+    """Two tiles should fit in a typical run."""
+    typical = np.median(lengths)
+    if typical >= width:
+        return () if typical >= 2 * width else (width // 2,)
+    within = ranges(0, lengths)[1:STEPS_SAMPLED] > 0
+    changes = (np.diff(each[:STEPS_SAMPLED])[within].astype(np.float32) for each in numbers)
+    fine = any(len(np.unique(each)) >= FEWEST_DIFFERENT_CHANGES for each in changes)
+    return (width // 2, width // 4) if fine else (width // 2,)
 
 
 def _matches(asked: Hashes, known: Hashes) -> Ints:

@@ -110,15 +110,22 @@ def _split(
     chosen = held_out(groups[owners], codes, share, settings.training.seed, known[owners])
     valid = chosen[recordings.starts]
     if not valid.any() and recordings.units.max() + 1 == len(recordings):
-        # Windows that overlap link up into their recording, which is split in time, class by class.
-        members = pd.Series(groups).groupby(
-            groups if codes is None else [groups, codes[recordings.starts]]
-        )
-        later = members.cumcount(ascending=False) + 1
-        valid = (later <= share * members.transform("size")).to_numpy()
+        valid = _last_windows(recordings, groups, codes, share)
     if not valid.any():
         return recordings, None
     return recordings.select(everything[~valid]), recordings.select(everything[valid])
+
+
+def _last_windows(windows: Recordings, groups: Ints, codes: Ints | None, share: float) -> Flags:
+    """Overlapping windows link up into their recording, so the end of that validates, by class."""
+    members = pd.Series(groups).groupby(
+        groups if codes is None else [groups, codes[windows.starts]]
+    )
+    last = (members.cumcount(ascending=False) + 1 <= share * members.transform("size")).to_numpy()
+    prints = fingerprints(windows)
+    shared = SeenData().including(prints.beginnings(windows.lengths * ~last)).sequences_in(prints)
+    # Windows that were shuffled have no end that is apart from the rest.
+    return last & (2 * shared[last].sum() < last.sum())
 
 
 def _unlearned(valid: Recordings, seen: SeenData, per_step: bool) -> Recordings | None:
