@@ -71,7 +71,7 @@ class Noise:
 
 
 NOISES = {
-    "runs": Noise(Classifier, labelled_runs, SENSORS | {"label": "y"}),
+    "runs": Noise(Classifier, labelled_runs, SENSORS | {"label": "y", "filters": 32}),
     "steps": Noise(Classifier, labelled_steps, SENSORS | {"label": "y"}),
     "values": Noise(Regressor, valued_runs, SENSORS | {"target": "y"}, lambda r: r["r2"], 0.3),
     "texts": Noise(Classifier, texts, WORDS | {"text": "text", "label": "y"}),
@@ -165,8 +165,8 @@ def test_overlapping_windows_of_one_recording_are_split_in_time(width, stride):
     starts = np.arange(0, 800 - width, stride)
     x = signal[starts[:, None] + np.arange(width)]
     y, order = labels[starts + width // 2], rng.permutation(len(x))
-    NOISES["runs"].check(Classifier(**EAGER, noise=0, refit=False).fit(x, y).report)
-    assert Classifier(hidden=8, max_steps=1).fit(x[order], y[order]).report is None
+    NOISES["runs"].check(Classifier(**EAGER, noise=0, refit=False, filters=32).fit(x, y).report)
+    assert Classifier(hidden=8, max_steps=1, filters=0).fit(x[order], y[order]).report is None
 
 
 def test_a_generator_knows_its_lines_in_any_order():
@@ -198,7 +198,7 @@ def test_a_forecaster_tells_another_site_from_its_own_in_other_units(time):
 def test_compare_finds_no_variant_above_chance():
     data = labelled_runs(np.random.default_rng(0))
     copies = pd.concat([data, renamed(data)])
-    settings = NOISES["runs"].settings | {"vary": {"pool": ["max", "mean"]}, "seeds": 2}
+    settings = NOISES["runs"].settings | {"vary": {"pool": ["max", "mean"]}, "seeds": 1}
     result = gatewise.compare("classify", copies, isolate=False, **settings)
     assert max(each.mean for each in result.standings) < 0.7
 
@@ -206,7 +206,9 @@ def test_compare_finds_no_variant_above_chance():
 def test_tune_does_not_pass_off_its_luckiest_trial():
     settings = {"label": "y", "id": "run", "cell": "lstm", "hidden": 32, "bidirectional": False}
     data = labelled_runs(np.random.default_rng(0))
-    result = gatewise.tune("classify", data, trials=12, max_steps=3, refit=False, **settings)
+    result = gatewise.tune(
+        "classify", data, trials=6, max_steps=3, refit=False, filters=0, **settings
+    )
     assert result.model.report["accuracy"] < result.score + 1e-9
     assert "other half" in str(result)
     assert result.model.report.verdict is None

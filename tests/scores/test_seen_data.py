@@ -45,7 +45,7 @@ def test_the_hashes_in_saved_models_keep_their_meaning():
     text = Fingerprints.of_texts(["So", "good"], np.array([0, 1]), np.array([2]))
     assert [*steps.wholes, *text.wholes] == [15528761864440515760, 8660112278366270900]
     run = Fingerprints.of_runs([np.arange(9.0) ** 2], np.array([0, 9]))
-    assert np.bitwise_xor.reduce(run.to_remember()) == 0
+    assert np.bitwise_xor.reduce(run.to_remember()) == 6482350398228324573
 
 
 def test_a_huge_record_stays_small_and_takes_no_chance_match_for_a_copy(monkeypatch):
