@@ -48,7 +48,7 @@ def test_a_stateful_forecaster_carries_a_matrix():
 def test_results_carry_their_warnings_whatever_the_logger_does(caplog):
     with caplog.at_level(logging.CRITICAL, "gatewise"):
         model = gatewise.Forecaster(**QUICK).fit(SERIES)
-        short = model.predict(SERIES[:5])
+        short = model.predict(SERIES[:3])
         report = model.evaluate(pd.concat([SERIES, SERIES * 1000], ignore_index=True))
     assert any("Forecasting 2 steps" in each for each in model.notes)
     assert any("Shorter than the look-back" in each for each in short.attrs["warnings"])
