@@ -83,6 +83,8 @@ def _stages(layer: nn.RNNBase, trains: bool, wants_input: bool) -> Stages | None
     stages: Stages = []
     width, hidden, held = layer.input_size, layer.hidden_size, layer._parameters
     directions = 1 + layer.bidirectional
+    if trains and not all(each is not None and each.requires_grad for each in held.values()):
+        return None
     for index, names in enumerate(layer._all_weights):
         if index == directions:  # the second layer
             width, wants_input = directions * hidden, True
@@ -91,8 +93,6 @@ def _stages(layer: nn.RNNBase, trains: bool, wants_input: bool) -> Stages | None
             return None
         weights: list[Any] = [held.get(names[place]) for place in compiled.places]
         if not all(map(_is_plain, weights, compiled.shapes)):
-            return None
-        if trains and not all(each.requires_grad for each in weights):
             return None
         stages.append((compiled, weights))
     return stages
