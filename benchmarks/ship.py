@@ -32,7 +32,7 @@ from gatewise.scan.state import flatten
 
 THREADS, TURNS = 2, 25
 INPUT, HIDDEN = 16, 64
-CLIENTS, LIVE_SEQUENCES, SERVER_SECONDS = 32, 1000, 15
+CLIENTS, LIVE_SEQUENCES, SERVER_SECONDS = 32, 1000, 8
 ENGINES = harness.DATA / "cmapss_fd001" / "train_FD001.txt"
 LOAD = harness.DATA / "vic_elec" / "vic_electricity.csv"
 PUMP = harness.DATA / "skab" / "valve1" / "0.csv"

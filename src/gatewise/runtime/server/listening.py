@@ -32,7 +32,15 @@ def serve(model: Model, name: str, token: str | None = None, **settings: Any) ->
         host, port = listener.getsockname()[:2]
         address = f"[{host}]" if ":" in host else host
         log.info(f'Serving "{name}" at http://{address}:{port}. Stop it with Ctrl-C.')
-        config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=KEEP_ALIVE_SECONDS)
+        # Each of the last three would cost some of every request's time, for nothing.
+        config = uvicorn.Config(
+            app,
+            log_level="warning",
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+        )
         uvicorn.Server(config).run([listener])
 
 
