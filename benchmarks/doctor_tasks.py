@@ -11,6 +11,8 @@ from harness import DATA
 import gatewise
 
 SMALL = {"hidden": 16, "max_steps": 150, "batch_size": 32}
+# Fixed filters would make up for a fault that is planted in the network.
+SEQUENCES = SMALL | {"filters": 0, "bidirectional": True, "pool": "max"}
 FORECAST = {**SMALL, "members": 1, "refit": False}
 
 
@@ -185,14 +187,18 @@ def public(split):
     jobs = {
         "dev": {
             "etth1": ("Forecaster", "etth1/ETTh1.csv", FORECAST | ett),
-            "ecg200": ("Classifier", "ecg200/ECG200_TRAIN", SMALL | {"wide": True, "label": "1"}),
+            "ecg200": (
+                "Classifier",
+                "ecg200/ECG200_TRAIN",
+                SEQUENCES | {"wide": True, "label": "1"},
+            ),
             "sst5": ("Classifier", "sst5/stsa.fine.train", text | lines),
         },
         "scored": {
             "vic_elec": ("Forecaster", "vic_elec/vic_electricity.csv", FORECAST | vic),
             "tourism": ("Forecaster", "australia_tourism/australia_tourism.csv", FORECAST | trips),
-            "vowels": ("Classifier", "japanese_vowels/JapaneseVowels_TRAIN.ts", SMALL),
-            "acsf1": ("Classifier", "acsf1/ACSF1_TRAIN.ts", SMALL),
+            "vowels": ("Classifier", "japanese_vowels/JapaneseVowels_TRAIN.ts", SEQUENCES),
+            "acsf1": ("Classifier", "acsf1/ACSF1_TRAIN.ts", SEQUENCES),
             "cmapss": ("Regressor", "cmapss_fd001/train_FD001.txt", SMALL | engines),
             "sst2": ("Classifier", "sst2/stsa.binary.train", text | lines),
             "partut": ("Tagger", "ud_english_partut/en_partut-ud-train.conllu", text),
