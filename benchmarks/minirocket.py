@@ -1,4 +1,4 @@
-"""aeon's MiniRocket on arrays that `sensors.py` saved. It prints the accuracy.
+"""aeon's MiniRocket for `sensors.py`. For each file named on its input, it prints an accuracy.
 
 aeon pins its dependencies, so this runs in an environment of its own.
 """
@@ -8,6 +8,8 @@ import sys
 import numpy as np
 from aeon.classification.convolution_based import MiniRocketClassifier
 
-arrays, seed = np.load(sys.argv[1]), int(sys.argv[2])
-model = MiniRocketClassifier(random_state=seed).fit(arrays["train"], arrays["train_labels"])
-print(model.score(arrays["test"], arrays["test_labels"]))
+for line in sys.stdin:
+    arrays = np.load(line.rstrip("\n"))
+    model = MiniRocketClassifier(random_state=int(arrays["seed"]))
+    model.fit(arrays["train"], arrays["train_labels"])
+    print(model.score(arrays["test"], arrays["test_labels"]), flush=True)

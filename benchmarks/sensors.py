@@ -3,12 +3,13 @@
 import json
 import statistics
 import tempfile
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import numpy as np
 import pandas as pd
-from harness import DATA, Results, gatewise, parser, run, spread, table
+from harness import DATA, Results, gatewise, parser, spread, table
 from sequences import SETS
 from sklearn.ensemble import RandomForestClassifier
 
@@ -66,10 +67,17 @@ def peers(model, train, test, seed, python, folder):
     forest = RandomForestClassifier(random_state=seed).fit(x, arrays["train_labels"])
     scores = {"random forest": forest.score(new, arrays["test_labels"])}
     if python:
-        np.savez(folder / "arrays.npz", **arrays)
-        script = Path(__file__).with_name("minirocket.py")
-        scores["MiniRocket"] = float(run([python, script, folder / "arrays.npz", seed])["stdout"])
+        np.savez(folder / "arrays.npz", seed=seed, **arrays)
+        print(folder / "arrays.npz", file=minirocket(python).stdin, flush=True)
+        scores["MiniRocket"] = float(minirocket(python).stdout.readline())
     return scores
+
+
+@cache
+def minirocket(python):
+    """One process for all the runs, since it is slow to start. It ends with its input."""
+    script = Path(__file__).with_name("minirocket.py")
+    return Popen([python, script], stdin=PIPE, stdout=PIPE, text=True)
 
 
 def remaining_life(seed):
