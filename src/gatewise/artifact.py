@@ -19,7 +19,7 @@ from gatewise.data import replacing
 from gatewise.errors import GatewiseError
 from gatewise.stored import to_json
 
-FORMAT = 1
+FORMAT = 2
 METADATA_KEY = "gatewise"
 PROBE_OUTPUT = "probe/output"
 

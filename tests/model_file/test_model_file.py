@@ -91,7 +91,7 @@ def test_a_damaged_file_gets_one_message(damage, path):
 def test_a_later_format_asks_for_an_upgrade(path):
     with safe_open(path, "numpy") as file:
         header = json.loads(file.metadata()["gatewise"])
-    save_file(load_file(path), path, {"gatewise": json.dumps(header | {"format": 2})})
+    save_file(load_file(path), path, {"gatewise": json.dumps(header | {"format": 99})})
     with pytest.raises(GatewiseError, match="Upgrade"):
         gatewise.load(path)
 

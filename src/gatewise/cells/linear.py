@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gatewise.cells.lstm import Pair
+from gatewise.cells.lstm import TensorPair
 from gatewise.errors import GatewiseError
 from gatewise.scan import watch
 
@@ -63,7 +63,7 @@ class LRUCell(nn.Module):
         self.read = nn.Linear(2 * hidden_size, hidden_size, bias=False)
         self.skip = nn.Linear(input_size, hidden_size)
 
-    def forward(self, x: Tensor, state: Pair) -> tuple[Tensor, Pair]:
+    def forward(self, x: Tensor, state: TensorPair) -> tuple[Tensor, TensorPair]:
         (re, im), (new_re, new_im) = state, self.write(x).chunk(2, dim=-1)
         radius, phase, gain = (
             (-self.log_decay.exp()).exp(),
@@ -112,7 +112,7 @@ class MambaCell(nn.Module):
             # The inverse of softplus, which must give these steps back.
             self.step_size.bias.uniform_(*limits).exp_().expm1_().log_()
 
-    def forward(self, x: Tensor, state: Pair) -> tuple[Tensor, Pair]:
+    def forward(self, x: Tensor, state: TensorPair) -> tuple[Tensor, TensorPair]:
         (recent, memory), (u, gate) = state, self.expand(x).chunk(2, dim=-1)
         recent = torch.cat([recent, u[:, None]], dim=1)
         u = functional.silu((self.taps * recent).sum(1))
@@ -196,7 +196,7 @@ class DeltaNetCell(_HeadedCell):
         super().__init__(input_size, hidden_size, heads, forget_bias)
         self.state_sizes = torch.Size([heads, self.head_size, self.head_size])
 
-    def forward(self, x: Tensor, memory: Tensor) -> Pair:
+    def forward(self, x: Tensor, memory: Tensor) -> TensorPair:
         q, k, v, o, i, f = self.project(x)
         q, k = (rms_norm(functional.silu(each)) / self.head_size**0.5 for each in (q, k))
         memory = watch("forget", torch.sigmoid(f))[..., None, None] * memory

@@ -9,7 +9,7 @@ from gatewise.cells.init import projections, set_gate_biases
 from gatewise.errors import GatewiseError
 from gatewise.scan import watch
 
-Pair = tuple[Tensor, Tensor]
+TensorPair = tuple[Tensor, Tensor]
 
 
 class LSTMCell(nn.Module):
@@ -54,7 +54,7 @@ class LSTMCell(nn.Module):
         set_gate_biases(self.from_input.bias, forget_bias, chrono, output_rate)
         self.forget_norm = _GateNorm(self.from_input.bias.chunk(4)[1]) if forget_norm else None
 
-    def forward(self, x: Tensor, state: Pair) -> Pair:
+    def forward(self, x: Tensor, state: TensorPair) -> TensorPair:
         h, c = state
         i, f, g, o = (self.from_input(x) + self.from_hidden(h)).chunk(4, dim=-1)
         c = self.remember(c, i, f, g)
@@ -88,7 +88,7 @@ class LayerNormLSTMCell(LSTMCell):
         # At a gain of 1 the recurrence starts out chaotic, and its gradients explode.
         nn.init.constant_(self.hidden_norm.weight, 0.5)
 
-    def forward(self, x: Tensor, state: Pair) -> Pair:
+    def forward(self, x: Tensor, state: TensorPair) -> TensorPair:
         h, c = state
         gates = self.input_norm(self.from_input(x)) + self.hidden_norm(self.from_hidden(h))
         i, f, g, o = gates.chunk(4, dim=-1)
@@ -105,7 +105,7 @@ class PeepholeLSTMCell(LSTMCell):
         self.peep_forget = nn.Parameter(torch.zeros(hidden_size))
         self.peep_output = nn.Parameter(torch.zeros(hidden_size))
 
-    def forward(self, x: Tensor, state: Pair) -> Pair:
+    def forward(self, x: Tensor, state: TensorPair) -> TensorPair:
         h, c = state
         i, f, g, o = (self.from_input(x) + self.from_hidden(h)).chunk(4, dim=-1)
         c = self.remember(c, i + self.peep_input * c, f + self.peep_forget * c, g)
@@ -121,7 +121,7 @@ class LSTM25Cell(LSTMCell):
         super().__init__(input_size, hidden_size, **options)
         self.gain = gain
 
-    def forward(self, x: Tensor, state: Pair) -> Pair:
+    def forward(self, x: Tensor, state: TensorPair) -> TensorPair:
         h, c = state
         i, f, g, o = (self.gain * (self.from_input(x) + self.from_hidden(h))).chunk(4, dim=-1)
         c = self.remember(c, i, f, g)
@@ -161,7 +161,7 @@ class EventLSTMCell(LSTMCell):
         nn.init.constant_(linear.weight, strength)
         return linear
 
-    def forward(self, x: Tensor, state: Pair, event: Tensor | None = None) -> Pair:
+    def forward(self, x: Tensor, state: TensorPair, event: Tensor | None = None) -> TensorPair:
         h, c = state
         i, f, g, o = (self.from_input(x) + self.from_hidden(h)).chunk(4, dim=-1)
         if event is not None and self.event_to_forget is not None:

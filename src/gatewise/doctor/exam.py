@@ -19,7 +19,7 @@ from gatewise.errors import GatewiseError
 from gatewise.nn import final_output
 from gatewise.scan import intercept
 
-Loss = Callable[[Any], Tensor]
+OutputLoss = Callable[[Any], Tensor]
 # For each track, the norm of the gradient at h, and at c if it has one, as (time, batch).
 Gradients = list[dict[str, Tensor]]
 
@@ -48,7 +48,7 @@ class Exam:
 
     model: nn.Module
     trials: Trials
-    loss_of: Loss | None
+    loss_of: OutputLoss | None
     tracks: list[LayerPass] = field(default_factory=list)
     output: Tensor | None = None
     per_step: bool = False
@@ -73,7 +73,7 @@ def examining() -> Iterator[None]:
 
 
 @examining()
-def examine(model: nn.Module, inputs: Any, loss: Loss | None) -> Exam:
+def examine(model: nn.Module, inputs: Any, loss: OutputLoss | None) -> Exam:
     """Run a twin of the model. The model and the inputs are left as they were."""
     trials = Trials(model, inputs)
     exam = Exam(trials.twin(), trials, loss)
@@ -194,7 +194,7 @@ def _go_back(exam: Exam, result: Any, leaves: dict[str, Tensor]) -> None:
     exam.output_gradient, exam.top_gradient = at_output.get("model"), at_output.get("top")
 
 
-def _scalar(loss: Loss, result: Any) -> Tensor:
+def _scalar(loss: OutputLoss, result: Any) -> Tensor:
     value = loss(result)
     if not isinstance(value, Tensor) or not value.requires_grad:
         raise GatewiseError(
@@ -240,7 +240,7 @@ def _differentiate(
 
 
 @torch.no_grad()
-def _skill(exam: Exam, result: Any, loss: Loss) -> float | None:
+def _skill(exam: Exam, result: Any, loss: OutputLoss) -> float | None:
     output = next(iter(float_tensors(result)), None)
     if output is None or not output.dim() or not exam.loss or exam.loss < 0:
         return None

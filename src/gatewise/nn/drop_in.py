@@ -24,7 +24,7 @@ from gatewise.scan.modes import is_observed, is_transformed
 from gatewise.scan.state import State, flatten, map_state, shapes_of
 from gatewise.scan.stock import weights_named
 
-Pair = tuple[Tensor, Tensor]
+HiddenAndCell = tuple[Tensor, Tensor]
 CELL_OPS: dict[str, Callable[..., Any]] = {
     "LSTM": torch.lstm_cell,
     "GRU": torch.gru_cell,
@@ -210,20 +210,20 @@ class LSTM(_DropIn, nn.LSTM):
     def forward(
         self,
         input: Tensor,
-        hx: Pair | None = None,
+        hx: HiddenAndCell | None = None,
         lengths: Tensor | None = None,
         resets: Tensor | None = None,
-    ) -> tuple[Tensor, Pair]: ...
+    ) -> tuple[Tensor, HiddenAndCell]: ...
 
     @overload
     @_overload_method
     def forward(
         self,
         input: PackedSequence,
-        hx: Pair | None = None,
+        hx: HiddenAndCell | None = None,
         lengths: Tensor | None = None,
         resets: Tensor | None = None,
-    ) -> tuple[PackedSequence, Pair]: ...
+    ) -> tuple[PackedSequence, HiddenAndCell]: ...
 
     def forward(self, input: Any, hx: Any = None, lengths: Any = None, resets: Any = None) -> Any:
         """As torch's, with the `lengths` and `resets` of `Recurrent`."""

@@ -25,7 +25,7 @@ from gatewise.interface.stream import Carry, Streamer
 from gatewise.runtime.session import Session
 from gatewise.runtime.stream import LONGEST, ModelStream
 
-FORMAT = 1
+FORMAT = 2
 # A file's checksum ends its header, and is taken with these zeros in its place.
 NO_CHECKSUM = b"0" * 64
 CHECKSUM_KEY = b'"file_sha256": "'

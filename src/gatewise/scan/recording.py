@@ -17,11 +17,11 @@ from gatewise.scan.stock import StockCell
 from gatewise.scan.watch import watching
 
 # The shape without the batch, and the type, of each value. The output comes first, named "".
-Columns = dict[str, tuple[torch.Size, torch.dtype]]
+RecordedLayout = dict[str, tuple[torch.Size, torch.dtype]]
 
 
 def run_recorded(scan: Scan) -> tuple[Outcome, dict[str, Tensor]]:
-    columns: Columns = {}
+    columns: RecordedLayout = {}
     cell: Callable[..., State] = partial(_widened_step, scan, columns)
     nesting: State = (None,) * len(scan.state)
     if isinstance(scan.cell, StockCell):
@@ -40,7 +40,7 @@ def run_recorded(scan: Scan) -> tuple[Outcome, dict[str, Tensor]]:
 
 
 def _widened_step(
-    scan: Scan, columns: Columns, x: Tensor, state: State, *others: Tensor
+    scan: Scan, columns: RecordedLayout, x: Tensor, state: State, *others: Tensor
 ) -> Outcome:
     count = len(scan.inputs) - 1
     with watching() as seen:

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from gatewise.arrays import Flags, Floats, Ints, length_buckets, ranges, run_numbers
+from gatewise.arrays import Flags, Floats, Ints, length_buckets, offsets_of, ranges, run_numbers
 from gatewise.tasks.detect.training.cells import DECAYS, LARGEST_SURPRISE, SMOOTHING, STATISTICS
 from gatewise.tasks.detect.training.network import DetectNetwork, Tracked
 from gatewise.tasks.shared.sensors.spans import SAMPLES_IN_A_CALL
@@ -223,7 +223,7 @@ class Normal:
     @torch.no_grad()
     def _run(self, layer: Callable[..., Sequence[Tensor]], *given: Any) -> list[Tensor]:
         """Call `layer(lengths, *given)` on padded batches, and lay its results end to end again."""
-        device, starts = device_of(self.network), np.cumsum(self.lengths) - self.lengths
+        device, starts = device_of(self.network), offsets_of(self.lengths)[:-1]
         tensors = [as_tensor(each, device) for each in given]
         results: list[Tensor] = []
         for group in length_buckets(self.lengths, SAMPLES_IN_A_CALL):
