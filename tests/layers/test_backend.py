@@ -113,7 +113,8 @@ class RandomCell(nn.Module):
                 values.append(chance.choice(steps)(some()))
         self.used, widths = 0, [n for n in self.state_sizes if isinstance(n, int)]
         vectors = [some(n).tanh() if chance.random() < 0.8 else some(n) for n in widths]
-        return some(), (*vectors, *matrices[-1:])
+        # The mean of a softmax has no gradient but rounding, which would leave nothing to compare.
+        return some() + x[:, :1] if matrices else some(), (*vectors, *matrices[-1:])
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", 9))))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 from gatewise.backends.cpu.code import Function, Pointer, Value, Variable
 from gatewise.backends.cpu.elementwise import OPS
@@ -65,23 +65,22 @@ class RowWriter:
         return 1
 
     def _write_inner(self) -> None:
-        code, writes, reads = self.code, self.sweep.writes, self.sweep.reads
-        partial: dict[Write, list[Value]] = {
+        code, writes = self.code, self.sweep.writes
+        subtotals: dict[Write, list[Value]] = {
             write: [] for write in writes if write.how in REDUCERS and not self._stride(write.place)
         }
         for start, stop, lanes in spans(self.shape[-1], code.target.lanes):
-            running = {write: Variable(self._identity(write, lanes)) for write in partial}
+            running = {write: Variable(self._identity(write, lanes)) for write in subtotals}
             with code.loop(start, stop, lanes) as column:
-                loaded = {node: self._load(place, column, lanes) for node, place in reads.items()}
-                values = self._evaluate(loaded.__getitem__, lanes)
+                values = self._evaluate(partial(self._load, column=column, lanes=lanes), lanes)
                 for write, value in zip(writes, values, strict=True):
                     if write in running:
                         running[write].value = REDUCERS[write.how][1](running[write].value, value)
                     else:
                         self._store(write, column, value, lanes)
             for write, total in running.items():
-                partial[write].append(across_lanes(total.value, lanes, REDUCERS[write.how][1]))
-        for write, totals in partial.items():
+                subtotals[write].append(across_lanes(total.value, lanes, REDUCERS[write.how][1]))
+        for write, totals in subtotals.items():
             self._store(write, code.index(0), reduce(REDUCERS[write.how][1], totals), 1)
 
     def _identity(self, write: Write, lanes: int) -> Value:
@@ -102,20 +101,20 @@ class RowWriter:
         for index, stride in zip([*self.indices, column], self._strides(place), strict=True):
             if stride:
                 address += index * stride
-        if place.region in self.ahead and self._stride(place):
+        if place.region in self.ahead and (self._stride(place) or not self.indices):
             (address + self.ahead[place.region]).prefetch()
         return address
 
     def _load(self, place: Place, column: Value, lanes: int) -> Value:
         return self._address(place, column).load_spaced(lanes, self._stride(place))
 
-    def _evaluate(self, read: Callable[[Node], Value], lanes: int) -> list[Value]:
+    def _evaluate(self, read: Callable[[Place], Value], lanes: int) -> list[Value]:
         """Every load comes before any store, so a state may be updated in place."""
 
         @cache
         def value_of(node: Node) -> Value:
-            if node in self.sweep.reads:
-                return read(node)
+            if place := self.sweep.reads.get(node):
+                return read(place)
             if node.op == "const":
                 return self.code.floats(node.attrs[0], lanes)
             return OPS[node.op](*map(value_of, node.args))

@@ -5,12 +5,12 @@ across it are finished together, a vector's worth at a time.
 """
 
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 from gatewise.backends.cpu.code import Value, Variable
 from gatewise.backends.cpu.row import REDUCERS, RowWriter, across_lanes, spans
 from gatewise.backends.statements import Place, Write, places_of
-from gatewise.graph import Node, walk
+from gatewise.graph import walk
 from gatewise.graph.nodes import COSTLY
 
 REGISTERS_A_VECTOR = 8  # of a panel: for its sums, its factors and the work on it
@@ -60,8 +60,8 @@ class TileWriter(RowWriter):
         }
         self.indices[-1] = code.index(0)
         fixed = {
-            (node, vector): self._load(place, *vector)
-            for node, place in self.sweep.reads.items()
+            (place, vector): self._load(place, *vector)
+            for place in self.sweep.reads.values()
             for vector in vectors
             if not self._row_stride(place)
         }
@@ -95,29 +95,24 @@ class TileWriter(RowWriter):
                     self._store(write, column, total.value, size)
 
     def _row(
-        self, vectors: list[Vector], fixed: dict[tuple[Node, Vector], Value], held: set[Write]
+        self, vectors: list[Vector], fixed: dict[tuple[Place, Vector], Value], held: set[Write]
     ) -> dict[Write, list[Value]]:
         """Compute one row of a panel. Gives the values of the `held` writes, and stores others."""
-        reads, first = self.sweep.reads, vectors[0][0]
-        repeated = cache(lambda node, lanes: self._load(reads[node], first, lanes))
+        repeated = cache(lambda place, lanes: self._load(place, vectors[0][0], lanes))
+
+        def read(vector: Vector, place: Place) -> Value:
+            if (place, vector) in fixed:
+                return fixed[place, vector]
+            return self._load(place, *vector) if self._stride(place) else repeated(place, vector[1])
+
         parts: dict[Write, list[Value]] = {w: [] for w in self.sweep.writes if w in held}
-        for vector in vectors:
-
-            def read(node: Node, vector: Vector = vector) -> Value:
-                if (node, vector) in fixed:
-                    return fixed[node, vector]
-                place = reads[node]
-                return (
-                    self._load(place, *vector) if self._stride(place) else repeated(node, vector[1])
-                )
-
-            for write, value in zip(
-                self.sweep.writes, self._evaluate(read, vector[1]), strict=True
-            ):
+        for column, lanes in vectors:
+            values = self._evaluate(partial(read, (column, lanes)), lanes)
+            for write, value in zip(self.sweep.writes, values, strict=True):
                 if write in held:
                     parts[write].append(value)
                 else:
-                    self._store(write, vector[0], value, vector[1])
+                    self._store(write, column, value, lanes)
         return parts
 
     def _row_stride(self, place: Place) -> int:
