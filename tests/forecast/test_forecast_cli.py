@@ -42,7 +42,7 @@ def test_train_predict_backtest_and_evaluate(folder, capsys):
         ("--known tmp", '"temp"'),
         ("--known load", "--target and again in --known"),
         ("--target sky", "not a number"),
-        ("--lookback 590", "too few rows"),
+        ("--lookback 610", "too few rows"),
         ("--holdout 600", "too few rows"),
         ("--lookback 999999999", "limit"),
         ("--quantiles 90", "--quantiles"),

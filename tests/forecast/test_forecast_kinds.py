@@ -30,7 +30,9 @@ def test_a_short_series_uses_its_season(freq, length, season):
         report = fit(data, time="time", target="y", horizon=12, holdout=12).evaluate(data)
         ratios.append(report["mae"] / report.baselines["seasonal naive"]["mae"])
     assert np.mean(ratios) < 1
-    assert fit(sales[:length], horizon=12).pipeline.layout.seasons == (season,)
+    undated = fit(sales[:length], horizon=12)
+    assert undated.pipeline.layout.seasons == (season,)
+    assert gatewise.Forecaster(init_from=undated, max_steps=2).fit(sales).report
 
 
 @pytest.mark.parametrize("length", [20, 9])
@@ -134,6 +136,16 @@ def test_intervals_follow_the_recent_errors_and_the_level(load, change):
         "growth": later * np.linspace(1, 2, 1000),
     }[change]
     assert 0.72 < coverage(model.backtest(data, last=750)) < 0.88
+
+
+def test_intervals_are_wider_in_the_hottest_hours():
+    data = hourly(3000)
+    heat = (data["temp"] - 17).clip(0)
+    data["load"] += heat * np.random.default_rng(1).normal(3, 2, 3000)
+    model = fit(data, **LOAD, known="temp", holdout=1200, hidden=16, max_steps=200, batch_size=48)
+    table = model.backtest(data)
+    widths = (table["q0.9"] - table["q0.1"]).groupby(heat[-1200:].to_numpy() > 2).mean()
+    assert widths[True] > 1.5 * widths[False]
 
 
 def test_backtest_predict_and_a_stream_adjust_intervals_alike(load):

@@ -1,13 +1,12 @@
 """The steps of fitting a forecaster that lie around the training loop."""
 
-from copy import deepcopy
-
 import numpy as np
 from torch import nn
 
 from gatewise.arrays import Floats
 from gatewise.estimator.runner import TorchRunner
 from gatewise.interface.pipeline import Network
+from gatewise.nn.layer import copy_of
 from gatewise.tasks.forecast import intervals
 from gatewise.tasks.forecast.panel import Origins
 from gatewise.tasks.forecast.settings import MEAN_LOSSES
@@ -19,7 +18,8 @@ from gatewise.tasks.forecast.training.skip import blend
 VALIDATION_STEPS, CALIBRATION_STEPS = 20_000, 200_000
 # The shares of the network in its blend with the linear forecast. The smallest wins that is within
 # this much of the best: what a network gains by little on one stretch, it often loses on the next.
-SHARES, NEAR_ENOUGH = (0.25, 0.5, 0.75, 1.0), 0.005
+# The margin is wider by the last number, over the number of horizons that validate.
+SHARES, NEAR_ENOUGH, NEAR_ON_ONE_HORIZON = (0.25, 0.5, 0.75, 1.0), 0.003, 0.3
 # A stateful network is called once for each origin of a series, so it validates on fewer.
 STATEFUL_SHARE = 8
 # The smoother's own intervals count as much as this many validation steps.
@@ -48,7 +48,10 @@ class ValidationError:
 
     def best_share(self, network: nn.Module) -> float:
         errors = self._by_share(network)
-        enough = (1 + NEAR_ENOUGH) ** self.power * min(errors.values())
+        horizons = len(self.examples) / self.examples.pipeline.layout.reach
+        enough = (1 + NEAR_ENOUGH + NEAR_ON_ONE_HORIZON / horizons) ** self.power * min(
+            errors.values()
+        )
         return min((share for share, error in errors.items() if error <= enough), default=1.0)
 
     def _by_share(self, network: nn.Module) -> dict[float, float]:
@@ -56,7 +59,7 @@ class ValidationError:
         if self.skip is None:
             return {1.0: self._error(forecast)}
         if self.linear is None:
-            blend(twin := deepcopy(network), self.skip, 0.0)
+            blend(twin := copy_of(network), self.skip, 0.0)
             self.linear = self._forecast(twin)
         return {
             share: self._error(self.linear + share * (forecast - self.linear)) for share in SHARES

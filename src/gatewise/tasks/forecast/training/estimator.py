@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
-from gatewise.arrays import Floats, Ints, ranges
+from gatewise.arrays import Floats, ranges
 from gatewise.data import FilePath, Table
-from gatewise.data.time.clocks import TradingClock
 from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
@@ -22,21 +21,16 @@ from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.report import Report, with_warnings
 from gatewise.interface.pipeline import Network, with_notes
 from gatewise.notes import note, warn
-from gatewise.tasks.forecast import intervals
-from gatewise.tasks.forecast.calendar import closed_days
 from gatewise.tasks.forecast.cautions import note_filled, note_short
-from gatewise.tasks.forecast.columns import ForecastColumns
-from gatewise.tasks.forecast.direct import DirectPath
-from gatewise.tasks.forecast.extent import Seen, observed_lengths
-from gatewise.tasks.forecast.panel import Panel
+from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
-from gatewise.tasks.forecast.source import SeriesSource
 from gatewise.tasks.forecast.training import calibration, diagnosing, learned, plan
 from gatewise.tasks.forecast.training.backtest import Backtest, known_input_caveat, replay
 from gatewise.tasks.forecast.training.examples import WindowExamples
 from gatewise.tasks.forecast.training.linear import LinearForecast
 from gatewise.tasks.forecast.training.network import Stateful, Windowed, forecast_loss
+from gatewise.tasks.forecast.training.preparing import inherited_pipeline, new_pipeline
 from gatewise.tasks.forecast.training.scores import name_unscored
 from gatewise.tasks.forecast.training.skip import SkipFit, blend, decoders_of, start_skip_path
 from gatewise.train import Batch, History
@@ -46,8 +40,6 @@ from gatewise.wording import counted
 # share drawn from the latest data.
 REFIT_STEPS, REFIT_RATE, REFIT_RECENCY = 0.35, 0.5, 0.7
 VALIDATIONS = 10
-# Where the members disagree, as beyond the training range, the intervals widen.
-DOUBT = 1.0
 BEFORE_REFIT = "These scores are from before the final fit, which learns those steps too."
 
 
@@ -141,13 +133,14 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         if y is not None:
             raise GatewiseError("a forecaster takes its target from the data: name it in target=.")
         plan.reach_of(self.settings)
-        split = self._fit_pipeline(data)
+        if self.parent:
+            parent = self.parent.pipeline
+            self.pipeline, split = inherited_pipeline(parent, self.seen, data, self.settings)
+        else:
+            self.pipeline, split, self.settings = new_pipeline(data, self.settings)
         panel, start = self.pipeline.panel(split.grid), np.zeros_like(split.train)
         layout, offsets = self.pipeline.layout, panel.grid.offsets[:-1]
         weights = plan.row_weights(panel.grid, split, self.settings)
-        median = self.settings.model.loss not in MEAN_LOSSES
-        if not self.parent:
-            panel = self._fit_direct_path(panel, split.train, weights, median)
         note_filled(panel, ranges(offsets, split.seen), self.pipeline.columns)
         note_short(panel, np.arange(len(split.seen)), split.seen, layout)
         examples = partial(WindowExamples, self.pipeline, panel, weights=weights)
@@ -175,70 +168,6 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         with self._keeping_interval_widths(everything):
             self._refit(everything, self.settings.training.max_steps)
 
-    def _fit_pipeline(self, data: Any) -> plan.Split:
-        settings, asked = self.settings, self.settings.data
-        if self.parent:
-            parent = self.parent.pipeline
-            source = parent.source.including(asked.weight)
-            reading = {k: v for k, v in vars(settings.reading).items() if k in settings.given}
-            split = plan.split(source.read(data, **reading), settings)
-            if settings.model.loss == "poisson" and not parent.columns.counts:
-                raise GatewiseError(
-                    "--loss poisson needs an --init-from model that was trained with it."
-                )
-            if settings.model.loss == "poisson":
-                plan.check_counts(split.grid, settings)
-            split = split.after(learned.learned_steps(parent, self.seen, split.grid))
-            columns = parent.columns.including(split.grid)
-            seen = parent.seen.including(split.grid, columns.numbers_of(split.grid))
-            self.pipeline = replace(parent, columns=columns, seen=seen)
-            return split
-        source, grid = SeriesSource.fit(data, settings)
-        split = plan.split(grid, settings)
-        settings = settings.with_defaults(loss=plan.default_loss(split.grid, settings))
-        if counts := settings.model.loss == "poisson":
-            plan.check_counts(split.grid, settings)
-        if asked.holidays and isinstance(grid.clock, TradingClock):
-            closed = closed_days(grid.clock, grid.steps(), asked.holidays)
-            source = replace(source, grid_state=source.grid_state | {"holidays": closed})
-        layout = plan.choose_layout(split, settings)
-        self.settings = settings.with_defaults(
-            lookback=layout.lookback, segment=layout.segment, season=layout.seasons or (1,)
-        )
-        self.pipeline = ForecastPipeline(
-            source,
-            ForecastColumns.fit(
-                split.grid, split.train, asked, settings.preparation, layout.lookback, counts
-            ),
-            layout,
-            Seen.of(split.grid),
-            head=settings.model.head,
-            quantiles=asked.quantiles,
-            allow_negative=asked.allow_negative,
-            stretch=np.ones((layout.horizon, len(intervals.coverages(asked.quantiles)))),
-            doubt=DOUBT,
-        )
-        return split
-
-    def _fit_direct_path(
-        self, panel: Panel, lengths: Ints, weights: Floats | None, median: bool
-    ) -> Panel:
-        """Fit it where it applies, and give the panel with its effects."""
-        pipeline, columns = self.pipeline, self.pipeline.columns
-        if (
-            not columns.known.columns
-            or pipeline.head != "decoder"
-            or columns.preparation.difference
-        ):
-            return panel
-        weights = np.ones(len(panel.signal)) if weights is None else weights
-        is_category = np.arange(len(columns.covariates)) >= columns.numbers
-        direct = DirectPath.fit(
-            panel, lengths, columns.is_known, is_category, pipeline.layout, weights, median
-        )
-        pipeline.columns = replace(columns, direct=direct)
-        return pipeline.columns.panel(panel.grid)
-
     def _learn(
         self,
         train: WindowExamples,
@@ -261,11 +190,10 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             start_skip_path(self.network, skip, self.pipeline)
         error = calibration.ValidationError(valid, model.loss, skip)
         history = self._train(batches, error, first)
-        trained, share = deepcopy(self.network.state_dict()), error.best_share(self.network)
+        trained = deepcopy(self.network.state_dict())
         if skip is not None:
-            blend(self.network, skip, share)
-            history.diagnostics["share"] = share
-            history.diagnostics["ridge"] = ridge
+            blend(self.network, skip, share := error.best_share(self.network))
+            history.diagnostics |= {"share": share, "ridge": ridge}
 
         # A model that soon stopped improving gets fewer steps, but still one pass over the windows.
         one_pass = len(everything) // first.batch_size
@@ -287,7 +215,9 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             self.network.load_state_dict(trained)
             interrupted = self._refit(everything, final_steps).interrupted
             if skip is not None and share < 1:
-                skip = skip if interrupted else SkipFit(everything, median).weights(ridge)
+                skip = (
+                    skip if interrupted else SkipFit(everything, median, final=True).weights(ridge)
+                )
                 blend(self.network, skip, share)
 
     def _interval_widths(self, examples: WindowExamples) -> Floats:

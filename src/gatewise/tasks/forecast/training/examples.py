@@ -20,7 +20,7 @@ from gatewise.train import Batch, step_rng
 SHORTENED, ANONYMOUS, BLANK = 0.04, 0.1, 0.05
 # Steps between a stateful network's updates. A prime, so that origins fall on every phase.
 CHUNK = 37
-MOST_WINDOWS, STEPS_CUT_AT_ONCE = 4096, 75_000
+MOST_WINDOWS, STEPS_CUT_AT_ONCE = 8192, 75_000
 # In scaled units. One spike in a flat series must not drown every other example.
 LARGEST_TARGET = 50.0
 

@@ -78,13 +78,15 @@ def split(grid: Grid, settings: ForecastSettings) -> Split:
     least = reach if grid.n_series >= MANY_SERIES else 2 * reach
     most = min(longest // 4, max(typical // 3, 1))
     valid_size = data.valid_size or max(data.gap + 1, min(max(share, least), most))
-    window = (data.lookback or 1) + settings.preparation.difference + reach
+    # A look-back may be as long as the series, whose earlier windows then hold what there is.
+    too_long = (history := data.lookback or 1) > longest
+    window = (history if too_long else 1) + settings.preparation.difference + reach
     if longest:
         grid = resized(grid, seen)
         grid = resized(grid, observed_lengths(grid))
     if not grid.n_series or not longest or without_last(grid, valid_size).max() <= window:
         held = f" once the {data.holdout:,} of --holdout are set aside" if data.holdout else ""
-        lookback = f"a look-back of {data.lookback:,}" if data.lookback else "some history"
+        lookback = f"a look-back of {history:,}" if too_long else "some history"
         raise GatewiseError(
             f"{grid.name}: too few rows. The longest series has {counted(longest, 'step')}{held}. "
             f"Training needs {lookback} and {reach:,} ahead, then {valid_size:,} to validate on: "

@@ -20,8 +20,8 @@ from gatewise.tasks.forecast.training.heads import Decoder, fading_over
 from gatewise.tasks.forecast.training.network import DEVIATIONS
 from gatewise.tasks.forecast.training.plan import ENOUGH_HORIZONS
 
-FITTED_STEPS = 50_000
-RIDGES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+FITTED_STEPS, FINAL_STEPS = 50_000, 200_000
+RIDGES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 1000.0)
 # By chance, two forecasts' errors differ by this share over the root of the number of horizons,
 # and by more over the first few.
 CHANCE_IN_ONE_HORIZON = 0.2
@@ -53,10 +53,11 @@ def decoders_of(network: nn.Module) -> list[Decoder]:
 class SkipFit:
     """The skip path's weights for some examples, at any strength of the pull towards a prior."""
 
-    def __init__(self, examples: WindowExamples, median: bool) -> None:
-        self.examples, self.median = examples, median
+    def __init__(self, examples: WindowExamples, median: bool, final: bool = False) -> None:
+        """A `final` fit is not trained further, and so takes more examples."""
+        self.median = median
         pipeline, layout = examples.pipeline, examples.pipeline.layout
-        inputs, target, weights = _rows(examples)
+        inputs, target, weights = _rows(examples, FINAL_STEPS if final else FITTED_STEPS)
         self.prior = np.zeros(inputs.shape[1])
         share = MOST_SYNTHETIC * (1 - len(examples) / layout.reach / ENOUGH_HORIZONS)
         plain = pipeline.references == count_references(layout)
@@ -87,7 +88,7 @@ class SkipFit:
         layout = valid.pipeline.layout
         if not layout.smoother:
             return RIDGES[0]
-        inputs, target, weights = _rows(valid)
+        inputs, target, weights = _rows(valid, FITTED_STEPS)
         power = 1 if self.median else 2
         errors = np.array(
             [weights @ abs(inputs @ self.weights(ridge) - target) ** power for ridge in RIDGES]
@@ -97,9 +98,9 @@ class SkipFit:
         return RIDGES[np.flatnonzero(errors <= errors.min() * (1 + chance))[-1]]
 
 
-def _rows(examples: WindowExamples) -> tuple[Floats, Floats, Floats]:
+def _rows(examples: WindowExamples, steps: int) -> tuple[Floats, Floats, Floats]:
     """The terms of the linear forecast, the target and the weight, for each step that counts."""
-    batch = examples.batch(examples.spread_out(examples.count_for(FITTED_STEPS)))
+    batch = examples.batch(examples.spread_out(examples.count_for(steps)))
     scored = batch.weight > 0
     # A target that was cut short says nothing of the references' weights.
     if (uncut := scored & (abs(batch.target) != LARGEST_TARGET)).any():

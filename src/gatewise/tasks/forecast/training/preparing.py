@@ -1,0 +1,93 @@
+"""All that a forecaster takes from its data before a network is trained."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gatewise.data.time.clocks import TradingClock
+from gatewise.errors import GatewiseError
+from gatewise.estimator.seen import SeenData
+from gatewise.tasks.forecast import intervals
+from gatewise.tasks.forecast.calendar import closed_days
+from gatewise.tasks.forecast.columns import ForecastColumns
+from gatewise.tasks.forecast.direct import DirectPath
+from gatewise.tasks.forecast.extent import Seen
+from gatewise.tasks.forecast.pipeline import ForecastPipeline
+from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
+from gatewise.tasks.forecast.source import SeriesSource
+from gatewise.tasks.forecast.training import learned, plan
+
+# Where the members disagree, as beyond the training range, the intervals widen.
+DOUBT = 1.0
+
+
+def new_pipeline(
+    data: Any, settings: ForecastSettings
+) -> tuple[ForecastPipeline, plan.Split, ForecastSettings]:
+    """Also gives the settings, with the defaults that the data chose."""
+    source, grid = SeriesSource.fit(data, settings)
+    asked, split = settings.data, plan.split(grid, settings)
+    settings = settings.with_defaults(loss=plan.default_loss(split.grid, settings))
+    if counts := settings.model.loss == "poisson":
+        plan.check_counts(split.grid, settings)
+    if asked.holidays and isinstance(grid.clock, TradingClock):
+        closed = closed_days(grid.clock, grid.steps(), asked.holidays)
+        source = replace(source, grid_state=source.grid_state | {"holidays": closed})
+    layout = plan.choose_layout(split, settings)
+    settings = settings.with_defaults(
+        lookback=layout.lookback, segment=layout.segment, season=layout.seasons or (1,)
+    )
+    pipeline = ForecastPipeline(
+        source,
+        ForecastColumns.fit(
+            split.grid, split.train, asked, settings.preparation, layout.lookback, counts
+        ),
+        layout,
+        Seen.of(split.grid),
+        head=settings.model.head,
+        quantiles=asked.quantiles,
+        allow_negative=asked.allow_negative,
+        stretch=np.ones((layout.horizon, len(intervals.coverages(asked.quantiles)))),
+        doubt=DOUBT,
+    )
+    has_known = bool(pipeline.columns.known.columns)
+    if has_known and pipeline.head == "decoder" and not settings.preparation.difference:
+        pipeline.columns = replace(pipeline.columns, direct=_direct_path(pipeline, split, settings))
+    return pipeline, split, settings
+
+
+def inherited_pipeline(
+    parent: ForecastPipeline, seen: SeenData, data: Any, settings: ForecastSettings
+) -> tuple[ForecastPipeline, plan.Split]:
+    """An --init-from model's pipeline, aware of the new data. No learned step validates."""
+    reading = {k: v for k, v in vars(settings.reading).items() if k in settings.given}
+    split = plan.split(
+        parent.source.including(settings.data.weight).read(data, **reading), settings
+    )
+    if settings.model.loss == "poisson":
+        if not parent.columns.counts:
+            raise GatewiseError(
+                "--loss poisson needs an --init-from model that was trained with it."
+            )
+        plan.check_counts(split.grid, settings)
+    split = split.after(learned.learned_steps(parent, seen, split.grid))
+    columns = parent.columns.including(split.grid)
+    until = parent.seen.including(split.grid, columns.numbers_of(split.grid))
+    return replace(parent, columns=columns, seen=until), split
+
+
+def _direct_path(
+    pipeline: ForecastPipeline, split: plan.Split, settings: ForecastSettings
+) -> DirectPath:
+    columns, panel = pipeline.columns, pipeline.panel(split.grid)
+    weights = plan.row_weights(panel.grid, split, settings)
+    return DirectPath.fit(
+        panel,
+        split.train,
+        columns.is_known,
+        is_category=np.arange(len(columns.covariates)) >= columns.numbers,
+        layout=pipeline.layout,
+        weights=np.ones(len(panel.signal)) if weights is None else weights,
+        median=settings.model.loss not in MEAN_LOSSES,
+    )
