@@ -4,6 +4,7 @@ from copy import copy
 import numpy as np
 import pandas as pd
 import pytest
+from dateutil.tz import tzutc
 from ship_models import KINDS, LOAD, TINY, assert_same_table, load, trained
 
 import gatewise
@@ -283,6 +284,21 @@ def test_times_read_on_arrays_equal_those_by_table(task, style, monkeypatch):
         model.fit(data[:100]), data, futures, monkeypatch
     )
     assert plain >= 2
+
+
+def test_an_id_in_the_index_and_odd_times_are_read_as_a_table_reads_them():
+    data = load(60)[["time", "load", "temp"]].assign(site="north")
+    data["time"] = data["time"].dt.tz_localize("UTC")
+    model = gatewise.Regressor(**TINY, id="site", time="time", target="load")
+    stream, rows = model.fit(data).stream(), data.to_dict("records")
+    stream.step(data[:50])
+    answers = [stream.step(data[50:51].set_index("site"))]
+    answers.append(stream.step(rows[51] | {"time": rows[51]["time"].tz_convert(tzutc())}))
+    answers.append(stream.step(rows[52] | {"time": rows[52]["time"].isoformat()}))
+    expected = model.predict(data)["prediction"][50:53]
+    np.testing.assert_allclose(pd.concat(answers)["prediction"], expected, rtol=1e-5)
+    with pytest.raises(GatewiseError, match="not a time"):
+        stream.step(rows[53] | {"time": "9999-12-31T00:00:00+00:00"})
 
 
 @pytest.mark.parametrize("kind", ["life", "faults"])

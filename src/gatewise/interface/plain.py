@@ -31,6 +31,8 @@ LABEL_TYPES = {str, int, float, np.str_, np.int64, np.float64}
 ISO_TIME = re.compile(
     r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII
 )
+# A table refuses the first and last years of the calendar, which databases write for "no date".
+PLAIN_YEARS = range(1000, 9000)
 # Microseconds in a second, a millisecond, a microsecond and a nanosecond.
 EPOCH_UNITS = (1e6, 1e3, 1.0, 1e-3)
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
@@ -50,6 +52,9 @@ def cells_of(observation: Any) -> Cells:
     """The columns of a dict, a Series or a DataFrame, as lists of one length."""
     if isinstance(observation, pd.DataFrame):
         if not 0 < len(observation) <= MOST_ROWS or not observation.columns.is_unique:
+            raise NotPlain
+        # A table reads a named index as a column, which may be the id.
+        if any(name is not None for name in observation.index.names):
             raise NotPlain
         return dict(zip(observation.columns.tolist(), observation.to_numpy(object).T, strict=True))
     if isinstance(observation, pd.Series) and observation.index.is_unique:
@@ -156,7 +161,8 @@ class PlainReader:
         """The form of a time, and its value: microseconds, or else the number that it is."""
         if isinstance(cell, np.datetime64):
             cell = pd.Timestamp(cell)
-        if isinstance(cell, datetime) and cell is not pd.NaT:
+        # dateutil's zones cannot be hashed.
+        if isinstance(cell, datetime) and cell is not pd.NaT and isinstance(cell.tzinfo, Hashable):
             return cell.tzinfo, self._microseconds(cell)
         if isinstance(cell, str) and (iso := ISO_TIME.fullmatch(cell)) and not self._year_day_month:
             try:
@@ -187,6 +193,8 @@ class PlainReader:
         return _TimeForm(times, units[0], times.written().dtype)
 
     def _microseconds(self, time: datetime) -> float:
+        if time.year not in PLAIN_YEARS:
+            raise NotPlain
         if isinstance(time, pd.Timestamp):
             time = time.to_pydatetime(warn=False)
         if time.tzinfo is None and self._local:
