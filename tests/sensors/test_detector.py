@@ -146,6 +146,15 @@ def test_a_channel_that_was_constant_or_a_copy_alarms_when_it_moves():
     assert table["cause"][550] == "3"
 
 
+def test_a_stream_refuses_a_placeholder_in_a_channel_that_varies_widely():
+    data = 100 + 30 * machine(200, 0)
+    model = Detector(**TINY).fit(data)
+    data.loc[199, "slow"] = -999
+    for call in (model.predict, model.stream().step):
+        with pytest.raises(GatewiseError, match="placeholder"):
+            call(data)
+
+
 @pytest.mark.parametrize("rate", [0.05, 0.005, 0.0002])
 def test_the_threshold_takes_its_height_from_the_held_out_scores(rate):
     rng = np.random.default_rng(0)

@@ -57,8 +57,8 @@ class Scaler:
         margin = FAR_OUTSIDE * np.maximum(self.high - self.low, self.scale)
         return self.low - margin, self.high + margin
 
-    def warnings(self, values: Floats, names: tuple[str, ...]) -> list[str]:
-        """A line for each channel that holds a value far outside the training range."""
+    def warnings(self, values: Floats, names: tuple[str, ...], leeway: float = 0) -> list[str]:
+        """A line for each channel that goes far outside its range, and `leeway` deviations more."""
         low, high = self._tolerated
         excess = np.maximum(low - values, values - high)
         if not (excess > 0).any():
@@ -66,7 +66,7 @@ class Scaler:
         return [
             f'"{names[i]}" reaches {values[np.nanargmax(excess[:, i]), i]:g}, far outside its '
             f"training range of {self.low[i]:g} to {self.high[i]:g}. Check its unit."
-            for i in np.flatnonzero((excess > 0).any(axis=0))
+            for i in np.flatnonzero((excess > leeway * self.scale).any(axis=0))
         ]
 
     def state(self) -> dict[str, Any]:
@@ -139,9 +139,9 @@ class Preparation:
             prepared[:, len(self.numeric) + position] = self._codes(name, column)
         return prepared
 
-    def warnings(self, numbers: Floats, labels: Labels) -> list[str]:
+    def warnings(self, numbers: Floats, labels: Labels, leeway: float = 0) -> list[str]:
         """A line for each column that holds something unlike the training rows."""
-        lines = self.scaler.warnings(numbers, self.numeric)
+        lines = self.scaler.warnings(numbers, self.numeric, leeway)
         for name, column in zip(self.categories, labels, strict=True):
             unknown = (self._codes(name, column) == 0) & ~pd.isna(column)
             if unknown.any():

@@ -23,7 +23,7 @@ from gatewise.tasks.shared.settings import PreparationSettings
 from gatewise.wording import listed, quoted
 
 # Drift and faults leave the training range, so only a reading many deviations beyond is warned of.
-RANGE_MARGIN = 30
+LEEWAY = 90.0
 LABEL_WORDS = {"true": 1, "yes": 1, "1": 1, "1.0": 1, "false": 0, "no": 0, "0": 0, "0.0": 0}
 
 
@@ -51,13 +51,12 @@ def fit_signals(recordings: Recordings, learned: Flags) -> Signals:
     inputs = recordings.inputs[learned]
     inputs = pd.DataFrame(tamed(inputs.to_numpy(np.float64)), columns=inputs.columns)
     preparation = Preparation.fit(inputs, PreparationSettings())
-    scaler, margin = preparation.scaler, RANGE_MARGIN * preparation.scaler.scale
-    scaler = replace(scaler, low=scaler.low - margin, high=scaler.high + margin)
     return Signals(
         framing=Framing(per_step=True),
-        preparation=replace(preparation, scaler=scaler),
+        preparation=preparation,
         gaps=preparation.numeric,
         has_downtime=recordings.downtime is not None,
+        leeway=LEEWAY,
     )
 
 

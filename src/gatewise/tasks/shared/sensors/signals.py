@@ -63,6 +63,7 @@ class Signals(Stored):
         gaps: The inputs that had gaps in training. Whether a value is missing can be telling.
         phases: A mean and deviation for each place in a segment. Only files from 0.1.0 have one.
         event_scales: Events are scaled but not centred, so that no event stays 0.
+        leeway: In deviations, how much further than usual a value may stray with no warning.
     """
 
     framing: Framing
@@ -75,6 +76,7 @@ class Signals(Stored):
     phases: Scaler | None = None
     event_scales: tuple[float, ...] = ()
     has_downtime: bool = False
+    leeway: float = 0.0
 
     @classmethod
     def fit(
@@ -134,7 +136,7 @@ class Signals(Stored):
     def warn_if_unusual(self, recordings: Recordings | RawSignals) -> None:
         """Warn of whatever in new data is unlike the training rows."""
         raw = self.raw(recordings)
-        for line in self.preparation.warnings(self._levels(raw), raw.labels):
+        for line in self.preparation.warnings(self._levels(raw), raw.labels, self.leeway):
             warn(line)
         counts = np.isnan(raw.numbers).sum(axis=0).tolist()
         for name, count in zip(self.preparation.numeric, counts, strict=True):
