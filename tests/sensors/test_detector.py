@@ -155,6 +155,13 @@ def test_a_stream_refuses_a_placeholder_in_a_channel_that_varies_widely():
             call(data)
 
 
+def test_a_wild_reading_of_a_smooth_channel_does_not_keep_the_blame():
+    data = machine(900, 0).assign(heat=np.sin(np.arange(900) / 40))
+    model = Detector(**TINY).fit(data)
+    data.loc[100, "heat"], data.loc[800, "fast"] = 4.2e9, 50
+    assert model.predict(data)["cause"][[100, 800]].tolist() == ["heat", "fast"]
+
+
 @pytest.mark.parametrize("rate", [0.05, 0.005, 0.0002])
 def test_the_threshold_takes_its_height_from_the_held_out_scores(rate):
     rng = np.random.default_rng(0)

@@ -15,6 +15,8 @@ SMOOTHING = 1 / 16
 LARGEST_SURPRISE = 4.0
 # A baseline stops following a level whose statistic is above this.
 GATE = 0.8
+# Its fourth power is still a float32. An infinite blame would never fade.
+LARGEST_EVIDENCE = 1e9
 BLAME_KEPT_IN_FAULT, BLAME_KEPT = 0.98, 0.7
 
 
@@ -107,7 +109,8 @@ class MonitorCell(nn.Module):
         parts = [distance, mean_distance, noise.relu() / noise_peak, stuck / stuck_peak]
         statistics = torch.cat([spike / spike_peak, *parts], dim=-1)
         # On a log scale, a statistic that two channels share cannot drown one that parts them.
-        evidence = sum(torch.log1p(statistics**4).chunk(len(STATISTICS), dim=-1))
+        powers = statistics.clamp(max=LARGEST_EVIDENCE) ** 4
+        evidence = sum(torch.log1p(powers).chunk(len(STATISTICS), dim=-1))
         in_fault = statistics.amax(dim=-1, keepdim=True) > 1
         blame = torch.where(in_fault, BLAME_KEPT_IN_FAULT * blame, BLAME_KEPT * blame) + evidence
         return torch.cat([statistics, blame], dim=-1), (blame, noise, *followed)
