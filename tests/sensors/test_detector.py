@@ -162,6 +162,12 @@ def test_a_wild_reading_of_a_smooth_channel_does_not_keep_the_blame():
     assert model.predict(data)["cause"][[100, 800]].tolist() == ["heat", "fast"]
 
 
+def test_labels_that_the_model_reads_as_a_channel_are_refused():
+    data = machine(200, 0).assign(bad=(np.arange(200) // 10 == 7) * 1)
+    with pytest.raises(GatewiseError, match='watches "bad" as a channel'):
+        Detector(**TINY).fit(data).evaluate(data, label="Bad")
+
+
 @pytest.mark.parametrize("rate", [0.05, 0.005, 0.0002])
 def test_the_threshold_takes_its_height_from_the_held_out_scores(rate):
     rng = np.random.default_rng(0)

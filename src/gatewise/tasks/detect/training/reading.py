@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Flags, Floats
+from gatewise.data.reading.cells import name_key
 from gatewise.errors import GatewiseError
 from gatewise.notes import note
 from gatewise.tasks.detect.pipeline import DetectPipeline, as_sequences
@@ -71,7 +72,13 @@ def labels_of(
     """For each step: 1 in a fault, 0 outside, or NaN. `usual` is a column that may be absent."""
     table = recordings.table
     if y is None and table is not None and (label or (usual and table.has(usual))):
-        y = table.labels(table.find(label or str(usual)))
+        column = table.find(label or str(usual))
+        if name_key(column) in map(name_key, recordings.inputs):
+            raise GatewiseError(
+                f"The model watches {quoted(column)} as a channel, so it would be scored on labels "
+                "that it reads. Train it again, and name that column with --label."
+            )
+        y = table.labels(column)
     if y is None and label:
         raise GatewiseError(f"{recordings.name} has no named columns. Give the labels as y.")
     if y is None:
