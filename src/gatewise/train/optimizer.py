@@ -52,6 +52,9 @@ class Optimizer:
                 maximize=False,
             )
             return
+        # The fused step has no complex numbers, and ignores strides: it would write past a slice.
+        has_complex = any(map(torch.is_complex, weights))
+        is_contiguous = all(map(Tensor.is_contiguous, weights + gradients))
         adam(
             weights,
             gradients,
@@ -65,7 +68,8 @@ class Optimizer:
             beta1=momentum,
             beta2=SECOND_BETA,
             eps=EPSILON,
-            fused=True,
+            fused=is_contiguous and not has_complex,
+            has_complex=has_complex,
             amsgrad=False,
             maximize=False,
         )

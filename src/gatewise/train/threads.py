@@ -20,7 +20,7 @@ LARGE_PRODUCT, LARGE_ARRAY = 40_000_000, 1_000_000
 def threads_for(model: nn.Module, batch: Batch) -> Iterator[None]:
     """Use one thread for a while if the work is small. Sizes decide, so that a run repeats."""
     before = torch.get_num_threads()
-    if before == 1 or _is_large(model, batch):
+    if before == 1 or _is_large(model, batch.to("cpu")):
         yield
         return
     torch.set_num_threads(1)
@@ -34,6 +34,6 @@ def _is_large(model: nn.Module, batch: Batch) -> bool:
     multiplied = (each for each in model.modules() if not isinstance(each, nn.Embedding))
     widest = max((w.numel() for each in multiplied for w in each.parameters(False)), default=0)
     weights = sum(weight.numel() for weight in model.parameters())
-    inputs = sum(x.numel() for x in batch.to("cpu").inputs.values())
+    inputs = sum(x.numel() for x in batch.inputs.values())
     product = len(batch.target) * batch.steps * widest
     return product >= LARGE_PRODUCT or max(weights, inputs) >= LARGE_ARRAY
