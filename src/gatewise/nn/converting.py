@@ -1,5 +1,6 @@
 """Swap the recurrent layers of a whole model between torch's classes and gatewise's."""
 
+import weakref
 from collections.abc import Mapping
 from copy import copy
 from typing import Any
@@ -14,6 +15,8 @@ from gatewise.notes import warn
 OURS: dict[type, type] = {nn.LSTM: LSTM, nn.GRU: GRU, nn.RNN: RNN}
 THEIRS = {ours: theirs for theirs, ours in OURS.items()}
 ADDED = ("backend", "checkpoint", "forget_bias", "recurrent_dropout", "__module__")
+# After `layer.compile()`, this attribute would go on calling the old layer.
+NOT_CARRIED = (*ADDED, "_compiled_call_impl")
 
 
 def convert(model: AnyModule) -> AnyModule:
@@ -55,13 +58,16 @@ def _recast(old: nn.RNNBase, kind: Any) -> nn.RNNBase:
     if rate := getattr(old, "recurrent_dropout", 0):
         warn(f"Torch's {kind.__name__} has no recurrent_dropout, so {rate} no longer applies.")
     new = kind.__new__(kind)
-    own = {name: value for name, value in vars(old).items() if name not in ADDED}
+    own = {name: value for name, value in vars(old).items() if name not in NOT_CARRIED}
     # The tables of hooks stay shared, so that a hook's handle still removes it.
     for name in ("_parameters", "_buffers", "_modules", "_flat_weights"):
         own[name] = copy(own[name])
     if issubclass(kind, Layer):
         new._mark_as_leaf()
-    vars(new).update(own)
+    nn.Module.__setstate__(new, own)
+    for hook in new._load_state_dict_pre_hooks.values():
+        if getattr(hook, "with_module", False):  # it holds the old layer, and only weakly
+            hook.module = weakref.ref(new)
     if parametrize.is_parametrized(old):
         parametrize._inject_new_class(new)
         for name in new.parametrizations:

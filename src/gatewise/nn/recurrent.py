@@ -106,8 +106,9 @@ class Recurrent(Layer):
                 forward = torch.compiler.disable(Recurrent.forward)
                 return forward(self, x, state, lengths, resets, extra, context)
         elif lengths is None and resets is None and type(x) is Tensor and not is_observed():
-            others = None if extra == context == () else shapes_of((extra, context))
-            call = x.shape, shapes_of(state), others, self.backend, torch.is_grad_enabled()
+            others = None if extra == () == context else shapes_of((extra, context))
+            modes = torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")
+            call = x.shape, shapes_of(state), others, self.backend, modes
             if call == self._short_call and not is_intercepted():
                 return self._few_steps(x, state, extra, context)
         sequences = Sequences.check(x, lengths, resets, extra, self.batch_first)
@@ -129,6 +130,8 @@ class Recurrent(Layer):
         """Whether `_few_steps` would do what the scan of this call did."""
         x = sequences.inputs[0]
         if self.backend != "auto" or self.checkpoint or not x.numel():
+            return False
+        if torch.is_autocast_enabled("cpu"):  # the scan gives its results in float32
             return False
         is_flat = isinstance(state, Tensor) or is_shaped(state, flatten(state))
         are_nests = all(isinstance(each, NESTS) for each in others)

@@ -94,6 +94,7 @@ def softmax(x: Tensor, dim: int, _stacklevel: int = 0) -> Tensor:
 
 def logsumexp(x: Tensor, dim: int, keepdim: bool = False) -> Tensor:
     top = x.detach().amax(dim, keepdim=True)
+    top = top.masked_fill(top.abs() == math.inf, 0)
     total = (x - top).exp().sum(dim, keepdim=True).log() + top
     return total if keepdim else total.squeeze(dim)
 
@@ -174,7 +175,7 @@ def batch_norm(
 def dropout(x: Tensor, p: float = 0.5, training: bool = True, train: bool = True) -> Tensor:
     if not (p and training and train):
         return x
-    return x * functional.dropout(x.new_ones(x.shape), p)
+    return x * functional.dropout(torch.ones_like(x), p)  # masks are drawn in memory order
 
 
 def glu(x: Tensor, dim: int = -1) -> Tensor:

@@ -24,6 +24,7 @@ from gatewise.scan.stock import StockCell
 from gatewise.scan.trace import Trace, trace
 
 BACKENDS = ("auto", "fused", "triton", "eager")
+HALVES = (torch.bfloat16, torch.float16)
 Handler = Callable[[Scan], Outcome]
 Result = TypeVar("Result")
 
@@ -95,7 +96,7 @@ def _run_auto(scan: Scan) -> Outcome:
         return run_loop(scan)
     known, short = _REFUSALS.get(scan.layer), is_short(scan.cell, x)
     if short and (known or x.shape[0] == 1):
-        return run_loop(scan)
+        return run_loop(scan) if known and known.reasons else _loop_for_kernel(scan)
     if known is None:
         known = _REFUSALS[scan.layer] = _Refusals()
     if known.waits and known.waits.get(kind := _kind_of_call(scan), 0) > 0:
@@ -106,7 +107,7 @@ def _run_auto(scan: Scan) -> Outcome:
             return _run_cudnn(scan) if _has_cudnn(x) else _run_cpu(scan, unfit_for_kernel(x))
         # A first trial on a few steps should still tell the user if the cell does not compile.
         _compiled(lambda: _checked_trace(scan), x, unfit_for_kernel(x))
-        return run_loop(scan)
+        return _loop_for_kernel(scan)
     except CompileError as refusal:
         reason = str(refusal)
     # The loop goes first: if the call is simply wrong, its error is the one to see.
@@ -117,6 +118,15 @@ def _run_auto(scan: Scan) -> Outcome:
         message = f"{type(scan.layer).__name__} runs in the Python loop: {reason}"
         warnings.warn(message, FallbackWarning, stacklevel=2)
     return outcome
+
+
+def _loop_for_kernel(scan: Scan) -> Outcome:
+    """A kernel gives float32 under autocast too, and a result's type must not depend on length."""
+    outputs, state = run_loop(scan)
+    if not (outputs.is_cpu and _is_autocast(outputs)):
+        return outputs, state
+    outputs, *final = (each.float() if each.dtype in HALVES else each for each in (outputs, *state))
+    return outputs, tuple(final)
 
 
 def is_short(cell: object, x: Tensor) -> bool:
@@ -149,7 +159,7 @@ def unfit_for_kernel(x: Tensor) -> str | None:
 
 
 def _wrong_type(x: Tensor) -> str | None:
-    lowered = _is_autocast(x) and x.dtype in (torch.bfloat16, torch.float16)
+    lowered = _is_autocast(x) and x.dtype in HALVES
     if x.dtype is not torch.float32 and not lowered:
         return f"kernels compute in float32, and the input is {x.dtype}"
     return None

@@ -85,7 +85,8 @@ def round_to_even(x: Node) -> Node:
 
 
 def logaddexp(a: Node, b: Node) -> Node:
-    return maximum(a, b) + log1p(exp(-absolute(a - b)))
+    gap = where(equal(a, b), 0, a - b)  # two infinities would give NaN
+    return maximum(a, b) + log1p(exp(-absolute(gap)))
 
 
 def atan(x: Node) -> Node:

@@ -55,6 +55,8 @@ LINKS: dict[type, tuple[str, ...]] = {
 }
 # Names which show that the code may draw from Python's or NumPy's own generator.
 USE_GLOBAL_GENERATORS = ("random", "numpy.random", "rvs")
+# A kernel's masks are drawn before its first step, where a seed inside the step cannot reach.
+SET_TORCHS_GENERATOR = ("manual_seed", "set_rng_state", "fork_rng")
 # A larger array, or what a longer list holds, is taken for data that the cell only reads.
 LARGEST_ARRAY, MOST_ITEMS = 1 << 16, 1000
 _ABSENT = object()
@@ -144,6 +146,8 @@ class PythonState:
         if not self._names.isdisjoint(USE_GLOBAL_GENERATORS):
             self._save("random", random._inst, ACCESS[random.Random])
             self._save("numpy.random", np.random.mtrand._rand, ACCESS[np.random.RandomState])
+        if not self._names.isdisjoint(SET_TORCHS_GENERATOR):
+            self.obstacle = "the cell seeds torch's random numbers"
         del self._pending, self._unnamed, self._seen
 
     def changed(self) -> str | None:

@@ -19,7 +19,7 @@ from gatewise.scan.call import Scan
 from gatewise.scan.complex_rules import Pair, pair
 from gatewise.scan.forms import Form
 from gatewise.scan.python_state import PythonState, same
-from gatewise.scan.random_state import RandomState
+from gatewise.scan.random_state import RandomState, draws_numbers
 from gatewise.scan.stock import StockCell
 from gatewise.scan.tracer import Tracer
 from gatewise.scan.values import Unsupported, Values
@@ -81,8 +81,9 @@ def trace(scan: Scan) -> Trace:
             raise CompileError(f"kernels compute in float32, and the cell is given {each.dtype}")
     if isinstance(scan.cell, torch.jit.ScriptModule):
         raise CompileError("TorchScript hides the cell's ops; pass the plain module")
-    contents = None if scan.context else sealed_contents(scan.cell)
-    if contents is None:
+    if scan.context:
+        return _trace_afresh(replace(scan, context=tuple(map(_with_own_rows, scan.context))))[0]
+    if (contents := sealed_contents(scan.cell)) is None:
         return _trace_afresh(scan)[0]
     sizes = [*(each.shape[2:] for each in scan.inputs), *map(Form.of, scan.state)]
     key = (*sizes, scan.resets is None, scan.has_own_start, torch.is_inference_mode_enabled())
@@ -95,19 +96,34 @@ def trace(scan: Scan) -> Trace:
     return found
 
 
+def _with_own_rows(tensor: Tensor) -> Tensor:
+    """Rows that share memory are traced as one, which would get the gradient of them all."""
+    return tensor.contiguous() if tensor.requires_grad and not tensor.stride(0) else tensor
+
+
 def _trace_afresh(scan: Scan) -> tuple[Trace, _Effects]:
     """A refusal leaves the cell as it was, so that the loop starts from the right place."""
     owner = scan.cell if isinstance(scan.cell, nn.Module) else scan.layer
-    before = PythonState(owner)
+    before, generators = PythonState(owner), RandomState()
     if before.obstacle:
         raise CompileError(before.obstacle)
+
+    def drew() -> bool:
+        """Other threads use the generators too. A cell that keeps its draw will not repeat it."""
+        again = partial(_trace_once, scan)
+        return generators.changed() and (bool(before.changed()) or draws_numbers(again))
+
     try:
         first, effects = _trace_once(scan)
+        if any(effects) and drew():
+            raise CompileError("the cell draws random numbers in a way that does not compile")
         if effects.saw_unknown or owner not in _CONFIRMED or before.changed():
             _confirm(scan, owner, first)
         if effects.kept:
             raise CompileError(KEEPS_TENSORS)
     except Exception as error:
+        if drew():
+            generators.restore()
         before.restore()
         if isinstance(error, GatewiseError):
             raise
@@ -164,18 +180,9 @@ def _unlike(tensor: Tensor) -> Tensor:
 
 
 def _trace_once(scan: Scan) -> tuple[Trace, _Effects]:
-    generator = RandomState()
-    try:
-        # `torch.utils.checkpoint` counts saved tensors, and a later call may trace less.
-        with saved_tensors_hooks(Tensor.detach, lambda saved: saved):
-            found, effects, temporaries = _follow_step(scan)
-    except BaseException:
-        generator.restore()
-        raise
-    # A step with no such effect drew nothing, so any change is another thread's and must stay.
-    if (any(effects) or found.draws) and generator.changed():
-        generator.restore()
-        raise CompileError("the cell draws random numbers in a way that does not compile")
+    # `torch.utils.checkpoint` counts saved tensors, and a later call may trace less.
+    with saved_tensors_hooks(Tensor.detach, lambda saved: saved):
+        found, effects, temporaries = _follow_step(scan)
     return found, effects._replace(kept=any(each() is not None for each in temporaries))
 
 

@@ -22,7 +22,6 @@ from gatewise.scan.complex_rules import COMPLEX
 from gatewise.scan.complex_values import ComplexValues, is_complex_call
 from gatewise.scan.composite import COMPOSITE
 from gatewise.scan.pointwise import POINTWISE, TAKES_NUMBERS, is_true
-from gatewise.scan.random_state import RandomState
 from gatewise.scan.state import flatten
 from gatewise.scan.values import Traced, Unsupported, Values, call_rule
 
@@ -110,7 +109,8 @@ class Tracer(TorchFunctionMode):
     ) -> Any:
         if "input" in kwargs and not args:
             args = (kwargs.pop("input"),)
-        in_place = kwargs.pop("inplace", False) or in_place
+        has_flag = kwargs.pop("inplace", False)
+        in_place = has_flag or in_place
         if kwargs.get("out") is not None:
             raise Unsupported("it writes to `out`")
         read = flatten((args[1:] if name in IMITATES else args, list(kwargs.values())))
@@ -119,7 +119,10 @@ class Tracer(TorchFunctionMode):
         if in_place:
             self._check_writable(args[0])
         if not traced and not any(id(each) in self.complex.pairs for each in tensors):
-            return self._constant(func, name, in_place, args, kwargs)
+            if name in DRAWS:
+                return self._draw(func, name, in_place, args, kwargs)
+            func = partial(func, inplace=True) if has_flag else func
+            return self._constant(func, name, args, kwargs)
 
         for spelling in NUMPY_SPELLINGS.keys() & kwargs.keys():
             kwargs[NUMPY_SPELLINGS[spelling]] = kwargs.pop(spelling)
@@ -176,10 +179,8 @@ class Tracer(TorchFunctionMode):
             traced.node, traced.unrecorded = nodes.apply("detach", traced.node), True
 
     def _constant(
-        self, func: Call, name: str, in_place: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, func: Call, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        if name in DRAWS:
-            return self._draw(func, in_place or name in IMITATES, args, kwargs)
         if name == "batch_norm" and kwargs.get("training"):
             raise Unsupported("it compiles only in eval mode")
         result = func(*args, **kwargs)
@@ -191,14 +192,20 @@ class Tracer(TorchFunctionMode):
         return result
 
     def _draw(
-        self, func: Call, has_template: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, func: Call, name: str, in_place: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Tensor:
-        """Random numbers become an input, which torch draws for every step before the kernel."""
-        before, rows = RandomState(), self.values.rows
-        result = func(*args, **kwargs)
-        if not before.changed() and not kwargs.get("generator"):
-            return self.derived.setdefault(id(result), result)
-        before.restore()
+        """Random numbers become an input, which torch draws for every step before the kernel.
+
+        The trace itself leaves torch's default generators alone, since other threads share them.
+        """
+        rows, has_template = self.values.rows, in_place or name in IMITATES
+        if name != "dropout":
+            result = func(*args, **kwargs | {"generator": _spare_generator(args, kwargs)})
+        elif _drops_some(*args, **kwargs):
+            result, has_template = args[0] if in_place else args[0].clone(), False
+            func = torch.dropout if func is torch.dropout_ else func
+        else:
+            return self._constant(func, name, args, kwargs)
         if result.requires_grad or result.shape[:1] != (rows,) or kwargs.get("generator"):
             raise Unsupported("only a random mask with one row for each of the batch compiles")
         copies = [each.detach().clone() if isinstance(each, Tensor) else each for each in args]
@@ -342,6 +349,16 @@ class Tracer(TorchFunctionMode):
         assert isinstance(value, Tensor)
         before = target if self.values.find(target) else target.clone()
         layout.move(self.values, perform, [before, value], target, _signature("set", index))
+
+
+def _drops_some(x: Tensor, p: float = 0.5, training: bool = True, train: bool = True) -> bool:
+    return 0 < p < 1 and training and train
+
+
+def _spare_generator(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Generator:
+    devices = (each.device for each in (*args, *kwargs.values()) if isinstance(each, Tensor))
+    device = kwargs.get("device") or next(devices, None) or torch.get_default_device()
+    return torch.Generator(device)
 
 
 def _signature(op: object, arguments: Any) -> object:
