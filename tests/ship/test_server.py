@@ -389,6 +389,9 @@ def test_a_step_that_cannot_be_saved_is_not_taken(exported, run, tmp_path):
         service.answer(second, 0)
     service._folder._database.execute("PRAGMA query_only = OFF")
     assert service.answer(second, 0)[1] == {"sequence_steps": 2}
+    service._folder._database.execute("PRAGMA query_only = ON")
+    stateless = Request(columns[0], None, None, False, False, None, False)
+    assert len(service.answer(stateless, arrived=1e9)[0]) == 1
     service.close()
     (tmp_path / "sequences.sqlite").write_bytes(b"damaged" * 100)
     with pytest.raises(GatewiseError, match="cannot be opened"):

@@ -1,6 +1,7 @@
 """Answer requests from a model, and keep the live sequences."""
 
 from collections import OrderedDict
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -145,4 +146,7 @@ class Service:
             key, oldest = next(iter(self._sequences.items()))
             if self._is_live(oldest, now):
                 return
-            self._forget(key)
+            # On a full disk, another client's expiry must not fail this request.
+            with suppress(Refusal):
+                self._forget(key)
+            self._sequences.pop(key, None)
