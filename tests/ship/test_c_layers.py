@@ -160,8 +160,9 @@ def test_int8_that_loses_too_much_names_the_layer(tmp_path):
     assert kept.quantised.layers == ("weight_ih_l0",)
 
 
-def test_with_no_compiler_it_says_that_the_code_was_not_checked(tmp_path, monkeypatch):
-    monkeypatch.setattr(host, "COMPILERS", ())
+@pytest.mark.parametrize("compilers", [(), ("false",)], ids=["absent", "broken"])
+def test_with_no_compiler_it_says_that_the_code_was_not_checked(compilers, tmp_path, monkeypatch):
+    monkeypatch.setattr(host, "COMPILERS", compilers)
     exported = gatewise.export(LSTM(3, 4), tmp_path / "net.c")
     assert exported.error is None
     assert "was not checked" in str(exported)

@@ -47,7 +47,7 @@ class ExportedC:
     def __str__(self) -> str:
         costs, (source, header, test) = self.costs, files_of(self.path)
         model = "the model with its weights rounded" if self.quantised else "the model"
-        check = f"No C compiler was found, so the code was not checked. Run {test.name} to do that."
+        check = f"No C compiler works here, so the code was not checked. {test.name} does that."
         if self.error is not None:
             check = f"Compiled and run here, the code is within {self.error:.0e} of {model}."
         lines = [
