@@ -138,6 +138,7 @@ def reseeding(cell, z, h):
     "formula",
     [
         reseeding,
+        lambda cell, z, h: z * z.detach().clone().bernoulli_(),
         lambda cell, z, h: z * torch.randint(2, z.shape, generator=torch.default_generator),
         lambda cell, z, h: z * torch.randint(2, z.shape) / z[0, 0].item(),
     ],
@@ -156,7 +157,12 @@ def with_flags_in_place(cell, z, h):
 
 
 @pytest.mark.parametrize(
-    "formula", [with_flags_in_place, lambda cell, z, h: F.dropout(z.view(-1, 2, 3).mT).flatten(1)]
+    "formula",
+    [
+        with_flags_in_place,
+        lambda cell, z, h: F.dropout(z.view(-1, 2, 3).mT).flatten(1),
+        lambda cell, z, h: F.dropout(z.view(-1, 2, 3).mT.softmax(2)).view(-1, 6),
+    ],
 )
 def test_masks_are_the_loops_in_place_and_in_any_layout(formula):
     assert_compiles(Formula(formula), sequence(4, 2, 3))

@@ -80,6 +80,8 @@ def multilinear(function: Callable[..., Any], *factors: Any) -> Pair:
 
 def partwise(function: Callable[..., Any], z: Any, *args: Any, **options: Any) -> Any:
     """An op that treats the two parts alike. `z` and the result may each be several tensors."""
+    if any(isinstance(each, torch.dtype) for each in (*args, *options.values())):
+        raise Unsupported("on complex numbers it compiles only without a change of type")
     given = map_state(lambda each: pair(each).filled(), z)
     args = tuple(each.filled().re if isinstance(each, Pair) else each for each in args)  # view_as
     re = function(map_state(lambda each: each.re, given), *args, **options)

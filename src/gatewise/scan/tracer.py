@@ -228,8 +228,7 @@ class Tracer(TorchFunctionMode):
         if options.get("dtype") is torch.float32:  # as every result is
             del options["dtype"]
         if name in COMPOSITE:
-            with self:
-                return call_rule(COMPOSITE[name], args, options)
+            return self._composite(func, name, args, kwargs, options)
         if name in POINTWISE:
             if func is Tensor.where:
                 func, args = torch.where, (args[1], args[0], *args[2:])
@@ -256,6 +255,24 @@ class Tracer(TorchFunctionMode):
         if name in READS_VALUES:
             raise Unsupported("Python reads or branches on a tensor's value; use torch.where")
         raise Unsupported("the compiler has no rule for it")
+
+    def _composite(
+        self,
+        func: Call,
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        options: dict[str, Any],
+    ) -> Any:
+        if func is Tensor.bernoulli_:
+            raise Unsupported("in place, it compiles only on a new tensor, as from `empty_like`")
+        with self:
+            result = call_rule(COMPOSITE[name], args, options)
+        made, in_place = self.values.find(result), identify(func)[1]
+        if not made or result.is_contiguous() or in_place or name in DRAWS:
+            return result
+        # Torch's own result may be laid out otherwise, which matters to `view` and to dropout.
+        return self.values.bind(func(*args, **kwargs), made.node, made.axis).tensor
 
     def _pointwise(
         self, result: Tensor, name: str, args: tuple[Any, ...], options: dict[str, Any], by: Traced
