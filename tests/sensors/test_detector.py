@@ -132,6 +132,14 @@ def test_units_at_their_own_levels_get_a_row_each_in_the_order_given(tmp_path, c
     assert (tmp_path / "a.png").stat().st_size > 10_000
 
 
+def test_detectors_can_be_compared():
+    models = ["lstm", "linear"]
+    found = gatewise.compare(
+        "detect", machine(600, 0), models=models, seeds=1, isolate=False, **TINY
+    )
+    assert all(entry.runs[0].latency > 0 for entry in found.entries)
+
+
 def test_a_healthy_detector_has_no_finding(model, later):
     assert [each for each in model.diagnose(later).findings if each.severity != "info"] == []
 

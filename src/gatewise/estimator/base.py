@@ -159,6 +159,10 @@ class Estimator(ABC, Generic[S, P]):
         """
         return options, None
 
+    def example_like(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """Input for the whole network, of the size of `inputs`, which are the trained part's."""
+        return inputs
+
     def on_device(self, network: nn.Module) -> DeviceModel:
         """The model as a device runs it, around `network`, which is a copy of its own."""
         raise GatewiseError(

@@ -2,7 +2,6 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
 from timeit import repeat
@@ -53,7 +52,7 @@ def measure(task: str, data: Any, y: Any, settings: dict[str, Any]) -> Measureme
         parameters=sum(weight.numel() for weight in estimator.network.parameters()),
         steps=sum(stage.steps for stage in estimator.history),
         seconds=meter.seconds,
-        latency=meter.latency(estimator.runner),
+        latency=meter.latency(estimator),
     )
 
 
@@ -87,8 +86,10 @@ class _Meter(Callback):
     def on_end(self, run: Run) -> None:
         self.seconds += time.perf_counter()
 
-    def latency(self, network: Callable[[Any], Any]) -> float:
+    def latency(self, estimator: Estimator[Any, Any]) -> float:
+        network = estimator.runner
+
         def fastest(example: dict[str, Any]) -> float:
             return min(repeat(lambda: network(example), number=1, repeat=TIMINGS))
 
-        return median(map(fastest, self.examples))
+        return median(fastest(estimator.example_like(each)) for each in self.examples)

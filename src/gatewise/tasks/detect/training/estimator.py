@@ -113,6 +113,9 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         every = np.ones(len(recordings.rows), bool)
         return self._normal(recordings).batches(every, rows, self.settings.training.seed)(0)
 
+    def example_like(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        return self.pipeline.probe(*inputs["x"].shape[:2])
+
     def describe(self, batch: Batch, context: Context) -> Context:
         # Readings that nobody can forecast are watched just as well, so skill is not asked for.
         assert context.task is not None
