@@ -81,21 +81,25 @@ class Statements:
         (width, depth), block = weight.values.shape, weight.tile_outputs
         groups, blocks = node.width // width, width // block
         group_in, group_out = (("g", size if groups > 1 else 0) for size in (depth, width))
-        total = _indexed(place, [group_out, ("b", block), ("i", 1)])
+        total = _indexed(place, [group_out, ("b", block if blocks > 1 else 0), ("i", 1)])
         tile, cast = ("int8_t", "(float)") if weight.is_int8 else ("float", "")
 
         def add_inputs(start: int, stop: int, count: int) -> list[str]:
-            inputs = [_indexed(source.moved(n), [group_in, ("k", 1)]) for n in range(count)]
+            # A loop that would run once is left out, and so is its counter.
+            repeats = stop - start > count
+            first, k = (0, 1) if repeats else (start, 0)
+            inputs = [_indexed(source.moved(first + n), [group_in, ("k", k)]) for n in range(count)]
             factors = ", ".join(f"a{n} = {each}" for n, each in enumerate(inputs))
             products = " + ".join(f"a{n} * {cast}w[{n}][i]" for n in range(count))
-            row = _sum([("k", blocks), ("b", count)], 0)
+            row = _sum([("k", k * blocks), ("b", count if blocks > 1 else 0)], first * blocks)
             one_tile = [
                 f"const {tile} (*const w)[{block}] = {weight.name} + {row};",
                 _loop("i", block),
                 *_indented(_wrapped(f"{total} += {products};")),
             ]
-            body = [*_wrapped(f"const float {factors};"), *_block(_loop("b", blocks), one_tile)]
-            return _block(f"for (int k = {start}; k < {stop}; k += {count})", body)
+            tiles = _block(_loop("b", blocks), one_tile) if blocks > 1 else one_tile
+            loop = f"for (int k = {start}; k < {stop}; k += {count})" if repeats else ""
+            return _block(loop, [*_wrapped(f"const float {factors};"), *tiles])
 
         def each_output(operation: str) -> list[str]:
             target = _indexed(place, [group_out, ("i", 1)])
@@ -154,7 +158,7 @@ def _loop(counter: str, count: int) -> str:
 
 
 def _block(head: str, body: list[str]) -> list[str]:
-    return [f"{head} {{", *_indented(body), "}"]
+    return [f"{head} {{".lstrip(), *_indented(body), "}"]
 
 
 def _indented(lines: list[str]) -> list[str]:
