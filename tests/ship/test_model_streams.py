@@ -229,6 +229,25 @@ def test_a_stream_goes_on_after_a_mistyped_time(kind, together, ahead, shipped):
     assert_same_table(answer, model.predict(data[:34])[-len(answer) :])
 
 
+@pytest.mark.parametrize("kind", ["recursive", "resampled"])
+def test_a_row_that_is_sent_twice_counts_once_and_leaves_no_warning(kind, shipped, caplog):
+    model, data = shipped(kind), trained(kind)[1][:40]
+    stream = model.stream()
+    stream.step(data[:38])
+    for row in (37, 38, 38, 39):
+        answer = stream.step(data.iloc[row])
+    assert "repeated" not in caplog.text
+    assert_same_table(answer, model.predict(data.iloc[[*range(38), 37, 38, 38, 39]]))
+
+
+def test_two_equal_sales_both_count():
+    data = load(60)[["time", "load"]]
+    model = gatewise.Forecaster(**TINY, **LOAD, duplicates="sum").fit(data)
+    stream = model.stream()
+    stream.step(data)
+    assert_same_table(stream.step(data.iloc[59]), model.predict(data.iloc[[*range(60), 59]]))
+
+
 def test_a_real_gap_stands_once_the_next_time_follows_it(shipped):
     model, data = shipped("recursive"), trained("recursive")[1][:60]
     stream, kept = model.stream(), data.drop(range(30, 50))

@@ -317,6 +317,10 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
                 f"{times.show(latest)}. To start again from there, reset the stream."
             )
         kept = taken(state.rows, (instants <= latest) | (instants < first))
+        every_row_counts = self.source.gridding.duplicates or self.source.gridding.absent == "zero"
+        # Otherwise a copy counts once. If it stayed, each step of a look-back would warn of it.
+        if first == latest and not every_row_counts and _ends_with_first(kept, new):
+            kept = taken(kept, slice(-1))
         return joined(kept, new), ahead and taken(ahead, ahead[INSTANT] > last)
 
     def _grid(self, ids: dict[str, Any], rows: Rows) -> Grid | None:
@@ -354,6 +358,11 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
             elif values.get(name, 0) < 0:  # it came during downtime
                 del values[name]
         return {"at": grid.clock.stamp(grid.starts[0] + stop - 1), "values": values}
+
+
+def _ends_with_first(kept: Rows, new: Rows) -> bool:
+    pairs = ((kept[name][-1], new[name][0]) for name in kept)
+    return all(a == b or (a != a and b != b) for a, b in pairs)
 
 
 @lru_cache(1024, typed=True)
