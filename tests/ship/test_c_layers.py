@@ -177,12 +177,19 @@ def test_with_no_compiler_it_says_that_the_code_was_not_checked(compilers, tmp_p
         (nn.Linear(3, 4), {}, "neither"),
         (LSTM(3, 4), {"precision": "fp16"}, "fp32 or int8"),
         (LSTM(3, 4), {"lengths": True}, "for .onnx"),
+        (nn.GRU(3, 4), {"input_size": 5}, "takes 3 inputs"),
     ],
 )
 def test_what_cannot_become_c_is_refused_with_the_reason(layer, options, reason, tmp_path):
     with pytest.raises(GatewiseError, match=reason):
         gatewise.export(layer, tmp_path / "net.c", **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["signal.c", "time.c", "Math.c", "stdbool.c"])
+def test_a_header_never_hides_one_of_the_c_library(name, tmp_path):
+    with pytest.raises(GatewiseError, match="would hide"):
+        gatewise.export(LSTM(3, 4), tmp_path / name)
 
 
 @pytest.mark.parametrize("name", ["net.c", "net.h", "net_test.c"])

@@ -66,6 +66,7 @@ def test_the_command_writes_int8_that_is_judged_on_data(tmp_path, monkeypatch, c
     assert main(arguments) == 0
     said = capsys.readouterr().out
     assert all(word in said for word in ("in int8", "Flash", "RAM", "multiplies", "within"))
+    assert 'x holds "heat"' in said
     assert_c_equals_predict(model, data[:40], tmp_path / "net.c", tolerance=0.01)
     assert main([*arguments, "--tolerance", "0"]) == 1
 

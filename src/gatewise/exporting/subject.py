@@ -116,7 +116,7 @@ def of_layer(
             "a module of your own, pass probe=, a function from (batch, steps) to its inputs."
         )
     network = FlatState(frozen(layer))
-    shapes = {"x": tuple(np.atleast_1d(input_size or input_size_of(layer)))}
+    shapes = {"x": input_shape_of(layer, input_size)}
     shapes |= {f"extra{n}": (size,) for n, size in enumerate(extra_sizes)}
     # A reset is the only way to ask for a cell's own initial state.
     resets |= has_own_start(layer)
@@ -157,10 +157,15 @@ def frozen(module: nn.Module) -> nn.Module:
     return copied
 
 
-def input_size_of(layer: nn.Module) -> int:
+def input_shape_of(layer: nn.Module, given: int | Sequence[int] | None) -> tuple[int, ...]:
+    if given:
+        shape = tuple(np.atleast_1d(given).tolist())
+        if isinstance(layer, nn.RNNBase) and shape != (layer.input_size,):
+            raise GatewiseError(f"The layer takes {layer.input_size} inputs, and not {given}.")
+        return shape
     for each in (layer, getattr(layer, "cell", None)):
         if isinstance(size := getattr(each, "input_size", None), int):
-            return size
+            return (size,)
     raise GatewiseError("The cell does not say how wide its input is. Pass input_size=.")
 
 

@@ -21,11 +21,15 @@ from gatewise.exporting.c.tracing import TracedDevice
 from gatewise.exporting.check import TOLERANCE
 from gatewise.exporting.metric_check import MetricCheck
 from gatewise.settings.export import ExportSettings
-from gatewise.wording import counted
+from gatewise.wording import counted, listed
 
 SELF_TEST_STEPS = 24
-# A header of such a name would hide the C library's.
-LIBRARY_HEADERS = ("math", "stdint", "stdio", "string")
+# On the include path, a header of such a name would hide the C library's from the whole program.
+LIBRARY_HEADER = re.compile(
+    "assert|complex|ctype|errno|features|fenv|float|inttypes|iso646|limits|locale|math|setjmp|"
+    "signal|std(align|arg|atomic|bool|def|int|io|lib)|strings?|tgmath|threads|time|uchar|wchar",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -37,12 +41,14 @@ class ExportedC:
         error: Of the compiled code against the model, as a share of the answer's scale. None if
             there is no C compiler.
         quantised: With int8, the rounded `layers` and the `loss`.
+        inputs: The columns that a task's model reads from `x`, in order.
     """
 
     path: Path
     costs: Costs
     error: float | None
     quantised: Rounding | None = None
+    inputs: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         costs, (source, header, test) = self.costs, files_of(self.path)
@@ -53,6 +59,7 @@ class ExportedC:
         lines = [
             *([self.quantised.summary] if self.quantised else []),
             f"Wrote {source}, {header.name} and the self-test {test.name}.",
+            *([f"x holds {listed(self.inputs)}."] if self.inputs else []),
             f"Flash: {costs.weights:,} bytes of weights, and the code.",
             f"RAM: {costs.state + costs.stack:,} bytes: {costs.state:,} for a state, and "
             f"{costs.stack:,} of stack for a step's arrays.",
@@ -70,10 +77,14 @@ def check_request(source: Path, settings: ExportSettings) -> None:
     """Refuse, before any work, what C cannot do and what would harm the user's own code."""
     if settings.tensorrt or settings.precision == "fp16":
         raise GatewiseError("C has --precision fp32 or int8. fp16 and --tensorrt are for .onnx.")
-    if not re.fullmatch(r"\w[\w .+-]*", source.stem, re.ASCII) or source.stem in LIBRARY_HEADERS:
+    if not re.fullmatch(r"\w[\w .+-]*", source.stem, re.ASCII):
         raise GatewiseError(
-            f"{source}: the file's name also names the header and the functions. Use letters, "
-            "digits and underscores, and no name of the C library's."
+            f"{source}: the file's name also names the header and the functions. Use the letters "
+            "a to z, digits and underscores."
+        )
+    if LIBRARY_HEADER.fullmatch(source.stem):
+        raise GatewiseError(
+            f"{source.stem}.h would hide the C library's header of that name. Choose another name."
         )
     for file in files_of(source):
         check_output(file)
@@ -113,7 +124,8 @@ def export_c(
     with ExitStack() as stack:
         for file, text in texts.items():
             stack.enter_context(replacing(file)).write_text(text, "utf-8")
-    return ExportedC(source, program.costs, error if compiler else None, rounding)
+    inputs = device.signature.lists.get("INPUT_NAMES", ())
+    return ExportedC(source, program.costs, error if compiler else None, rounding, inputs)
 
 
 def _is_exported(file: Path) -> bool:
