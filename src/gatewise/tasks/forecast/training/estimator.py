@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from gatewise.arrays import Floats, ranges
@@ -133,6 +134,8 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         if y is not None:
             raise GatewiseError("a forecaster takes its target from the data: name it in target=.")
         plan.reach_of(self.settings)
+        # NumPy's threads spin between its small products, as torch's do.
+        self._until_fitted.enter_context(threadpool_limits(1, "blas"))
         if self.parent:
             parent = self.parent.pipeline
             self.pipeline, split = inherited_pipeline(parent, self.seen, data, self.settings)
