@@ -104,6 +104,29 @@ def test_a_reset_asks_for_the_cells_own_start(cell, path):
     assert_same(run(path, x=x, state0=anything, resets=first, lengths=lengths), expected)
 
 
+def test_a_matrix_cell_may_take_its_batch_size_with_len(path):
+    class Outer(nn.Module):
+        def forward(self, x, memory):
+            memory = 0.5 * memory + x.view(len(x), -1, 1) * x.view(len(x), 1, -1)
+            return memory.sum(1), memory
+
+    layer, x = Recurrent(Outer(), ((3, 3),), **EAGER), torch.randn(9, 4, 3)
+    gatewise.export(layer, path, input_size=3)
+    assert_same(run(path, x=x, state0=torch.zeros(4, 3, 3)), layer(x))
+
+
+def test_a_mask_written_through_data_is_exported(path):
+    class Masked(nn.Module):
+        def forward(self, x, memory):
+            scores = x[:, None] + memory
+            scores.data.masked_fill_(torch.eye(3).bool(), -torch.inf)
+            return scores.softmax(2)
+
+    layer, x = Recurrent(Masked(), ((3, 3),), **EAGER), torch.randn(9, 4, 3)
+    gatewise.export(layer, path, input_size=3)
+    assert_same(run(path, x=x, state0=torch.zeros(4, 3, 3)), layer(x))
+
+
 def test_a_changed_stock_cell_is_not_taken_for_one(path):
     cell = CELLS["lstm"](3, 5)
     cell.from_hidden.register_forward_hook(lambda module, inputs, output: output * 2)

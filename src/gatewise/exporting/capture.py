@@ -45,19 +45,20 @@ class Capture:
         return Capture(outline, self.recurrences), names
 
 
-def capture(subject: Subject, opset: int = OPSET) -> Capture:
+def capture(subject: Subject, opset: int = OPSET, prefers_trace: bool = False) -> Capture:
     try:
-        return _capture(subject, opset)
+        return _capture(subject, opset, prefers_trace)
     except OpsetTooLow as refusal:
-        return capture(subject, refusal.needed)
+        return capture(subject, refusal.needed, prefers_trace)
 
 
-def _capture(subject: Subject, opset: int) -> Capture:
+def _capture(subject: Subject, opset: int, prefers_trace: bool) -> Capture:
     inputs, other = subject.probe(*RECORDED), subject.probe(*OTHER)
     scans: list[ExportedScan] = []
 
     def describe(scan: Scan) -> Outcome:
-        scans.append(exported(scan, subject.name_of(scan.layer) + scan.suffix, opset))
+        name = subject.name_of(scan.layer) + scan.suffix
+        scans.append(exported(scan, name, opset, prefers_trace))
         return restored(scans[-1].forms, scans[-1].outcome)
 
     with intercept(describe):

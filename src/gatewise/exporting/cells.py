@@ -28,11 +28,12 @@ class ExportedScan(NamedTuple):
     forms: tuple[Form, ...] = ()
 
 
-def exported(scan: Scan, layer: str, opset: int) -> ExportedScan:
+def exported(scan: Scan, layer: str, opset: int, prefers_trace: bool) -> ExportedScan:
     """Torch writes a step on matrices best. Complex numbers, and ops that it lacks, are traced."""
     outcome = outputs, state = run_loop(scan)
     forms = tuple(map(Form.of, (outputs[0], *state)))
-    if not any(form.is_complex for form in forms):
+    is_traced = prefers_trace and not _equations(scan) and _equations(flattened(scan, forms))
+    if not (is_traced or any(form.is_complex for form in forms)):
         try:
             return ExportedScan(_recurrence(scan, outcome, layer, opset), outcome)
         except GatewiseError:

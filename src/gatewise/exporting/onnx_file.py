@@ -7,11 +7,12 @@ from typing import Any
 
 import onnx
 
-from gatewise.backends.onnx.cells import GATE_ORDER
+from gatewise.backends.onnx.cells import GATE_ORDER, StepGraph
 from gatewise.data import check_output, replacing
+from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.exporting import check as checks
-from gatewise.exporting.capture import capture
+from gatewise.exporting.capture import Capture, capture
 from gatewise.exporting.metric_check import MetricCheck
 from gatewise.exporting.quantising import Quantised, quantise
 from gatewise.exporting.subject import Subject
@@ -55,6 +56,21 @@ class Exported:
         return "\n".join(lines)
 
 
+def _checked_capture(
+    subject: Subject, prefers_trace: bool = False
+) -> tuple[Capture, onnx.ModelProto, float]:
+    """Torch's exporter may freeze a cell's batch size, as at `len(x)`. A trace never holds it."""
+    captured = capture(subject, prefers_trace=prefers_trace)
+    graph = captured.model()
+    try:
+        error = checks.check(subject, Session(graph.SerializeToString()).run, "ONNX Runtime")
+    except GatewiseError:
+        if prefers_trace or not any(isinstance(r.cell, StepGraph) for r in captured.recurrences):
+            raise
+        return _checked_capture(subject, prefers_trace=True)
+    return captured, graph, error
+
+
 def export_onnx(
     subject: Subject,
     estimator: Estimator[Any, Any] | None,
@@ -65,9 +81,8 @@ def export_onnx(
     """The pipeline of `estimator`, if there is one, goes into the file."""
     if options.tensorrt:
         check_output(engine_path(file))
-    captured = capture(subject)
-    graph, quantised = captured.model(), None
-    error = checks.check(subject, Session(graph.SerializeToString()).run, "ONNX Runtime")
+    captured, graph, error = _checked_capture(subject)
+    quantised = None
     if options.precision != "fp32":
         quantised = quantise(captured, subject, options, metric_check)
         graph = quantised.model

@@ -29,6 +29,8 @@ class InRealNumbers(TorchFunctionMode):
     ) -> Any:
         (name, _), options = identify(func), kwargs or {}
         arguments = flatten((args, list(options.values())))
+        if name == "data" and len(args) == 1 and not args[0].requires_grad:
+            return args[0]  # or the exporter would miss what is written through it
         if name in ("shape", "size"):
             return func(self._real_part(args[0]), *args[1:], **options)
         if name in DESCRIBES or not is_complex_call(name, arguments):

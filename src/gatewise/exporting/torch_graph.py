@@ -81,5 +81,7 @@ class _ByPosition(nn.Module):
         self.module, self.names = module, names
 
     def forward(self, *inputs: Tensor) -> Any:
+        # Torch has just turned this on, and would print its whole graph at an op that it lacks.
+        torch._C._jit_set_onnx_log_enabled(False)
         with InRealNumbers():
             return self.module(**dict(zip(self.names, inputs, strict=True)))
