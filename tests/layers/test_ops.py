@@ -34,6 +34,13 @@ def assigned(z):
     return torch.cat([out, before], 1)
 
 
+def masked(z):
+    scores, low = z.clone(), z < -1
+    scores[low] = 0.5
+    scores.data.masked_fill_(torch.arange(6) > 3, -math.inf)
+    return scores.softmax(1) * low.any(1, True) + low.all(1, True) + scores.isinf()
+
+
 def halves(op):
     return lambda z: op(*z.chunk(2, 1))
 
@@ -68,6 +75,8 @@ MOVES = [
     lambda z: (z[:, :2, None] * z[:, None, 2:]).sum(2),
     lambda z: F.linear(z.view(-1, 3, 2), torch.tensor([[1.0, 2.0]])),
     lambda z: z[None].squeeze(0).clone().mul_(2).type_as(z),
+    lambda z: F.pad(z, (2, -1)) + F.pad(z, (1, 0), "circular") * F.pad(z, (0, 1), "reflect"),
+    masked,
 ]
 W = torch.linspace(-1, 1, 2 * 12 * 6).view(2, 12, 6).sin()
 
@@ -154,6 +163,10 @@ COMPLEX = [
             lambda c: torch.cat([c, c.real[:, :1]], 1).view(-1, 2, 2).mH.mean(1),
             lambda c: torch.where(c.real > 0, c, 0) + torch.polar(c.real.exp(), c.imag),
             lambda c: torch.view_as_complex(torch.view_as_real(c).tanh()),
+            lambda c: torch.fft.ifft(torch.fft.fft(c, norm="ortho") * V[0], 4),
+            lambda c: torch.fft.irfft(torch.fft.rfft(c.real, 4) * c),
+            lambda c: torch.outer(torch.linalg.vecdot(c, V[0]), V[1]) + torch.tensordot(c, V, 1),
+            F.normalize,
         ],
     ),
     *(torch.atan, halves(lambda a, b: torch.atan2(a + 0.25, b))),

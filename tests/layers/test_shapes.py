@@ -13,7 +13,7 @@ from gatewise.backends.cpu.target import host
 from gatewise.backends.plan import make_plan
 from gatewise.graph import walk
 from gatewise.graph.column_map import ColumnMap
-from gatewise.nn import Recurrent
+from gatewise.nn import GRU, Recurrent
 from gatewise.scan import intercept, run_loop, trace
 
 
@@ -52,6 +52,18 @@ def in_pieces(cell, z, h):
 @pytest.mark.parametrize("formula", [grouped, crossed, in_pieces])
 def test_shapes_within_a_row(formula):
     assert_compiles(Formula(formula, 3, 24), sequence(4, 7, 3), None, [4, 1, 0, 2, 4, 3, 3])
+
+
+def test_a_decoder_may_call_a_whole_layer_for_one_step():
+    def formula(cell, z, h):
+        output, (first, second) = cell.lstm(z[:, None], (h.view(-1, 2, 3).transpose(0, 1),) * 2)
+        carried = torch.cat([*first], 1) + second.transpose(0, 1).flatten(1)
+        return cell.gru(output.transpose(0, 1), carried[None])[1][0]
+
+    cell = Formula(formula)
+    cell.lstm = torch.nn.LSTM(6, 3, 2, bias=False, batch_first=True, dropout=0.3)
+    cell.gru = GRU(3, 6)
+    assert_compiles(cell, sequence(4, 5, 3))
 
 
 def test_shapes_have_second_derivatives():

@@ -16,6 +16,9 @@ from gatewise.scan.layout import MOVES
 from gatewise.scan.state import NESTS, flatten, map_state
 from gatewise.scan.values import Unsupported
 
+TRANSFORMS = {f"fft_{name}": getattr(torch.fft, name) for name in ("fft", "ifft", "rfft", "irfft")}
+LONGEST_TRANSFORM = 256  # as a product it costs n², where the loop's costs n log n
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -146,6 +149,21 @@ def view_as_real(z: Pair) -> Tensor:
     return torch.stack([z.re, z.im], dim=-1)
 
 
+def fourier(transform: Any, z: Any, n: int | None = None, dim: int = -1, norm: Any = None) -> Any:
+    """A product with the transforms of the unit vectors."""
+    z = pair(z)
+    size, device = z.filled().re.shape[dim], z.filled().re.device
+    if size > LONGEST_TRANSFORM:
+        raise Unsupported(f"it compiles for at most {LONGEST_TRANSFORM} points")
+    total = Pair(0)
+    for part, unit in ((z.re, 1), (z.im, 1j)):
+        if not _is_zero(part):
+            basis = transform(unit * torch.eye(size, device=device), n, -1, norm)
+            basis = Pair(basis.real, basis.imag) if basis.is_complex() else basis
+            total += multilinear(torch.matmul, part.movedim(dim, -1), basis)
+    return partwise(torch.movedim, total, -1, dim)
+
+
 def _product(a: Any, b: Any) -> Pair:
     return pair(a) * b
 
@@ -163,7 +181,11 @@ _RULES: dict[str, Callable[..., Any]] = {
     "square": lambda z: z * z,
     "pow": power,
     "matmul mm bmm mv dot linalg_matmul": partial(multilinear, torch.matmul),
-    "addmm": lambda z, a, b: multilinear(torch.matmul, a, b) + z,
+    "addmm baddbmm": lambda z, a, b: multilinear(torch.matmul, a, b) + z,
+    "outer": partial(multilinear, torch.outer),
+    "tensordot": lambda a, b, dims=2: multilinear(partial(torch.tensordot, dims=dims), a, b),
+    "linalg_vecdot": lambda a, b, dim=-1: partwise(torch.sum, conjugate(pair(a)) * b, dim),
+    **{name: partial(fourier, transform) for name, transform in TRANSFORMS.items()},
     "complex": lambda real, imag: Pair(real, imag),
     "view_as_complex": lambda x: Pair(*x.unbind(-1)),
     "real": lambda z: z.filled().re,
@@ -173,6 +195,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "abs absolute": magnitude,
     "norm": lambda z, *args, **options: magnitude(z).norm(*args, **options),
     "linalg_vector_norm": lambda z, *a, **k: torch.linalg.vector_norm(magnitude(z), *a, **k),
+    "normalize": lambda z, p=2, dim=1, eps=1e-12: z / magnitude(z).norm(p, dim, True).clamp(eps),
     "sgn": sign,
     "log": lambda z: Pair(magnitude(z).log(), angle(z)),
     "sqrt": lambda z: polar(magnitude(z).sqrt(), angle(z) / 2),

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gatewise.scan.complex_rules import COMPLEX, PARTWISE, Pair, pair, partwise
+from gatewise.scan.complex_rules import COMPLEX, PARTWISE, TRANSFORMS, Pair, pair, partwise
 from gatewise.scan.state import flatten, map_state
 from gatewise.scan.values import OWN_GRADIENT, Unsupported, call_rule
 
-MAKES_COMPLEX = frozenset({"complex", "polar", "view_as_complex", "cfloat"})
+MAKES_COMPLEX = frozenset({"complex", "polar", "view_as_complex", "cfloat", *TRANSFORMS})
 
 
 def is_complex_call(name: str, arguments: Iterable[Any]) -> bool:

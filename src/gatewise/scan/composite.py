@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
+from operator import itemgetter
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gatewise.scan import stock
-from gatewise.scan.state import flatten
+from gatewise.scan.state import flatten, map_state
 from gatewise.scan.values import Unsupported
 
 Dims = int | tuple[int, ...] | None
@@ -87,7 +88,8 @@ def smallest(x: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) 
     return -found if isinstance(found, Tensor) else torch.return_types.min((-found[0], found[1]))
 
 
-def softmax(x: Tensor, dim: int, _stacklevel: int = 0) -> Tensor:
+def softmax(x: Tensor, dim: int | None = None, _stacklevel: int = 0) -> Tensor:
+    dim = int(x.dim() not in (0, 1, 3)) if dim is None else dim  # torch's old default
     grown = (x - x.detach().amax(dim, keepdim=True)).exp()
     return grown * grown.sum(dim, keepdim=True).reciprocal()
 
@@ -186,11 +188,15 @@ def glu(x: Tensor, dim: int = -1) -> Tensor:
 def pad(
     x: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:
-    if mode != "constant" or min(pad) < 0:
-        raise Unsupported("only constant padding compiles")
     for dim, *sides in zip(reversed(range(x.dim())), pad[::2], pad[1::2], strict=False):
+        if mode != "constant":
+            places = torch.arange(float(x.shape[dim]), device=x.device)
+            x = x.index_select(dim, functional.pad(places[None], sides, mode)[0].long())
+            continue
+        start, end = (max(-n, 0) for n in sides)  # a negative side cuts
+        x = x.narrow(dim, start, x.shape[dim] - start - end)
         shapes = [[*x.shape[:dim], n, *x.shape[dim + 1 :]] for n in sides]
-        left, right = ([x.new_full(shape, value or 0.0)] if shape[dim] else [] for shape in shapes)
+        left, right = ([x.new_full(each, value or 0.0)] if each[dim] > 0 else [] for each in shapes)
         x = torch.cat([*left, x, *right], dim=dim)
     return x
 
@@ -287,6 +293,32 @@ def diag_embed(x: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Te
     return (x[..., None] * torch.eye(x.shape[-1], device=x.device)).movedim((-2, -1), (dim1, dim2))
 
 
+def stock_layer(
+    mode: str,
+    x: Tensor,
+    state: Any,
+    weights: Sequence[Tensor],
+    has_biases: bool,
+    depth: int,
+    p: float,
+    training: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> tuple[Tensor, ...]:
+    """`nn.LSTM`, `GRU` or `RNN`, as decoders call them: on a sequence of one step."""
+    if bidirectional or x.shape[batch_first] != 1:
+        raise Unsupported("it compiles only for one step, in one direction")
+    x, count, finals = x.squeeze(int(batch_first)), len(weights) // depth, []
+    for n in range(depth):
+        own: list[Tensor | None] = [*weights[n * count : (n + 1) * count]]
+        own[2:2] = [] if has_biases else [None, None]
+        x = dropout(x, p, training) if n else x
+        given = map_state(itemgetter(n), state)
+        finals.append(flatten(stock.EQUATIONS[mode](x, given, *own)))
+        x = finals[-1][0]
+    return x.unsqueeze(int(batch_first)).clone(), *map(torch.stack, zip(*finals, strict=True))
+
+
 def _triangle(keep: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x, diagonal=0: x.where(keep(x.new_ones(x.shape[-2:]), diagonal).bool(), 0)
 
@@ -305,6 +337,8 @@ COMPOSITE: dict[str, Callable[..., Any]] = {
     "max": largest,
     "min": smallest,
     "amin": lambda x, dim=(), keepdim=False: -(-x).amax(dim, keepdim),
+    "any": lambda x, dim, keepdim=False: x.bool().float().amax(dim, keepdim) > 0,
+    "all": lambda x, dim, keepdim=False: x.bool().float().amin(dim, keepdim) > 0,
     "std": lambda *args, **options: root(var(*args, **options)),
     "var_mean": lambda x, dim, *args, **options: _with_mean(var(x, dim, *args, **options), x, dim),
     "std_mean": lambda x, dim, *args, **options: _with_mean(x.std(dim, *args, **options), x, dim),
@@ -323,6 +357,7 @@ COMPOSITE: dict[str, Callable[..., Any]] = {
     "triu": _triangle(torch.triu),
     "scaled_dot_product_attention": attention,
     "bernoulli": lambda p: (torch.rand(p.shape, device=p.device) < p).float(),
+    **{mode.lower(): partial(stock_layer, mode) for mode in stock.EQUATIONS},
     "lstm_cell": stock.lstm,
     "gru_cell": stock.gru,
     "rnn_tanh_cell": stock.rnn_tanh,

@@ -187,6 +187,7 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
     "eq": equal,
     "ne not_equal": lambda a, b: 1 - equal(a, b),
     "isnan": lambda x: 1 - equal(x, x),
+    "isinf": lambda x: equal(absolute(x), math.inf),
     "isfinite": lambda x: absolute(x) < math.inf,
     "and logical_and bitwise_and": lambda a, b: is_true(a) * is_true(b),
     "or logical_or bitwise_or": lambda a, b: maximum(is_true(a), is_true(b)),

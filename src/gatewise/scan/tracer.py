@@ -4,6 +4,7 @@ Every call really runs, so torch checks the shapes and autograd sees what is com
 weights alone. Only calls that touch the step's input or state become graph ops.
 """
 
+import math
 import traceback
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
@@ -139,7 +140,8 @@ class Tracer(TorchFunctionMode):
             made = self.values.traced[id(result)]
             result = self.values.bind(args[0], made.node, made.axis).tensor
         if in_place:
-            self._update_views(args[0])
+            fill = kwargs.get("value", args[-1]) if name == "masked_fill" else None
+            self._update_views(args[0], isinstance(fill, float) and fill == -math.inf)
         if self.records_gradients and not torch.is_grad_enabled():
             self._mark_unrecorded(flatten(args[0] if in_place else result))
         return result
@@ -159,7 +161,7 @@ class Tracer(TorchFunctionMode):
         if owner not in self.scratch or any(owner == used for used, *_ in self.values.sources):
             raise Unsupported("it changes a tensor that outlives the step")
 
-    def _update_views(self, target: Tensor) -> None:
+    def _update_views(self, target: Tensor, masks_scores: bool) -> None:
         """After an op in place, every tensor that shares its memory has changed too."""
         if id(_owner(target)) not in self.values.traced:
             raise Unsupported("it writes through a view of a constant")
@@ -171,6 +173,9 @@ class Tracer(TorchFunctionMode):
             linked = torch.is_grad_enabled() and _owner(other.tensor) is _owner(target)
             if linked or not self.records_gradients:
                 other.node = layout.overlaid(self.values, other, written)
+            elif masks_scores:  # which get no gradient at -inf, whether autograd sees it or not
+                scores = layout.overlaid(self.values, other, written)
+                other.node = nodes.where(scores <= -math.inf, -math.inf, other.node)
             else:
                 other.overwritten = True
 
@@ -353,6 +358,10 @@ class Tracer(TorchFunctionMode):
         return result
 
     def _assign(self, target: Tensor, index: Any, value: Tensor | float) -> None:
+        if self.values.find(index) and index.dtype is torch.bool and isinstance(value, int | float):
+            with self:
+                target.masked_fill_(index[(..., *[None] * (target.dim() - index.dim()))], value)
+            return
         if any(map(self.values.find, flatten(index))):
             raise Unsupported("its index depends on the input or the state; use torch.where")
         if not self.values.find(value):
