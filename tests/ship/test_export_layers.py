@@ -127,6 +127,20 @@ def test_a_mask_written_through_data_is_exported(path):
     assert_same(run(path, x=x, state0=torch.zeros(4, 3, 3)), layer(x))
 
 
+def test_a_layer_within_a_cell_is_part_of_its_step(path):
+    class Stepping(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gru = GRU(3, 5)
+
+        def forward(self, x, h):
+            return self.gru(x[None].tanh(), h[None])[0][0]
+
+    layer, x = Recurrent(Stepping(), 5, **EAGER), torch.randn(9, 4, 3)
+    gatewise.export(layer, path, input_size=3)
+    assert_same(run(path, x=x, state0=torch.zeros(4, 5)), layer(x))
+
+
 def test_a_changed_stock_cell_is_not_taken_for_one(path):
     cell = CELLS["lstm"](3, 5)
     cell.from_hidden.register_forward_hook(lambda module, inputs, output: output * 2)

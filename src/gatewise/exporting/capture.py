@@ -17,7 +17,7 @@ from gatewise.exporting.cells import ExportedScan, exported, flattened, sequence
 from gatewise.exporting.subject import Subject
 from gatewise.exporting.torch_graph import DynamicAxes, OpsetTooLow, torch_graph
 from gatewise.interface.pipeline import Arrays
-from gatewise.scan import Outcome, Scan, intercept
+from gatewise.scan import Outcome, Scan, intercept, run_loop
 from gatewise.scan.forms import restored
 
 # (batch, steps). An axis is dynamic if it differs between the two.
@@ -58,7 +58,8 @@ def _capture(subject: Subject, opset: int, prefers_trace: bool) -> Capture:
 
     def describe(scan: Scan) -> Outcome:
         name = subject.name_of(scan.layer) + scan.suffix
-        scans.append(exported(scan, name, opset, prefers_trace))
+        with intercept(run_loop):  # a layer within the cell is part of its step
+            scans.append(exported(scan, name, opset, prefers_trace))
         return restored(scans[-1].forms, scans[-1].outcome)
 
     with intercept(describe):
