@@ -142,6 +142,24 @@ def test_check_cell_reports_agreement_or_the_reason():
     assert "lstm.py, line" in str(report)
 
 
+def test_check_cell_takes_a_context():
+    class Reading(nn.Module):
+        def forward(self, x, h, memory, mask):
+            return (x + h * memory.masked_fill(mask, 0)).tanh()
+
+    context = torch.randn(3, 5), torch.rand(3, 5) < 0.5
+    assert check_cell(Reading(), 5, 5, context=context, steps=5, repeats=1).agrees
+
+
+def test_a_wrong_shape_of_state_gives_an_error_about_its_size():
+    class Decaying(nn.Module):
+        def forward(self, x, memory):
+            return memory * x[:, None]
+
+    with pytest.raises(RuntimeError, match="size of tensor"):
+        Recurrent(Decaying(), ((5, 4),))(sequence(2, 3, 5))
+
+
 def test_check_cell_judges_a_chaotic_cell_by_its_own_sensitivity():
     cell = CELLS["rnn"](5, 13)
     cell.from_hidden.weight.data.mul_(8)

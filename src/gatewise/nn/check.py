@@ -68,6 +68,7 @@ def check_cell(
     state_sizes: StateSizes = None,
     *,
     extra_sizes: Sequence[int] = (),
+    context: Sequence[Tensor] = (),
     steps: int = 50,
     batch: int = 32,
     backend: str = "fused",
@@ -80,6 +81,7 @@ def check_cell(
         input_size: The width of `x`. By default, the cell's attribute of that name.
         state_sizes: As for `Recurrent`.
         extra_sizes: The width of each extra input.
+        context: An example, as for `Recurrent`. Its rows take the place of `batch`.
         steps: The length of the random sequences.
         batch: How many of them. A second run gives them unequal lengths and resets.
         backend: The backend to hold against the loop.
@@ -93,49 +95,55 @@ def check_cell(
     if width is None:
         raise GatewiseError("Pass input_size, the width of the cell's input.")
     name, cell = type(cell).__name__, copy_of(cell)
-    if state_sizes is None and isinstance(hidden := getattr(cell, "hidden_size", None), int):
+    hidden = getattr(cell, "hidden_size", None)
+    if state_sizes is None and isinstance(hidden, int) and not context:
         state_sizes = guess_state_sizes(copy_of(cell).cpu(), width, hidden)
     plain, fast = (Recurrent(cell, state_sizes, each) for each in ("eager", backend))
     device = next((each.device for each in cell.parameters()), torch.device("cpu"))
     if backend == "triton" and device.type != "cuda":
         repeats = 0  # the interpreter's speed says nothing
     with seeded(0, device), torch.enable_grad():
-        sizes = (width, *extra_sizes)
+        sizes, batch = (width, *extra_sizes), len(context[0]) if context else batch
+        held = [each.detach().requires_grad_(each.is_floating_point()) for each in context]
         inputs = [torch.randn(steps, batch, n).to(device).requires_grad_() for n in sizes]
         ragged = {
             "lengths": torch.randint(steps + 1, (batch,)),
             "resets": torch.rand(steps, batch) < 0.05,
         }
         try:
-            errors = [_compare(plain, fast, inputs, masks) for masks in ({}, ragged)]
+            errors = [
+                _compare(plain, fast, inputs, {**each, "context": held}) for each in ({}, ragged)
+            ]
         except CompileError as refusal:
             return CellReport(name, compiles=False, reason=str(refusal))
-        timings = [[_time(layer, inputs) for layer in (plain, fast)] for _ in range(repeats)]
+        timings = [[_time(layer, inputs, held) for layer in (plain, fast)] for _ in range(repeats)]
     speedup = statistics.median(slow / quick for slow, quick in timings) if timings else None
     output_error, gradient_error, sensitivity = torch.tensor(errors).amax(0).tolist()
     return CellReport(name, True, None, output_error, gradient_error, speedup, sensitivity)
 
 
 def _run(
-    layer: Recurrent, inputs: list[Tensor], masks: dict[str, Tensor]
+    layer: Recurrent, inputs: list[Tensor], keywords: dict[str, Any]
 ) -> tuple[Sequence[Tensor], Sequence[Tensor | None]]:
     with seeded(1, inputs[0].device):
-        given = flatten(layer(inputs[0], extra=inputs[1:], **masks))
+        given = flatten(layer(inputs[0], extra=inputs[1:], **keywords))
     results = [torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in given]
     # Equal weights for all outputs would hide a reversed or shifted axis.
     with seeded(2, inputs[0].device):
         weights = [torch.randn(each.shape).to(each) for each in results]
     loss = torch.stack([(y * w).sum() for y, w in zip(results, weights, strict=True)]).sum()
-    leaves = [*inputs, *(each for each in layer.parameters() if each.requires_grad)]
+    leaves = [
+        each for each in (*inputs, *keywords["context"], *layer.parameters()) if each.requires_grad
+    ]
     return results, torch.autograd.grad(loss, leaves, allow_unused=True, materialize_grads=True)
 
 
 def _compare(
-    plain: Recurrent, fast: Recurrent, inputs: list[Tensor], masks: dict[str, Tensor]
+    plain: Recurrent, fast: Recurrent, inputs: list[Tensor], keywords: dict[str, Any]
 ) -> list[float]:
-    got, expected = _run(fast, inputs, masks), _run(plain, inputs, masks)
+    got, expected = _run(fast, inputs, keywords), _run(plain, inputs, keywords)
     nudged = [each * (1 + torch.finfo().eps * torch.randn_like(each)) for each in inputs]
-    sensitivity = max(map(_error, _run(plain, nudged, masks), expected))
+    sensitivity = max(map(_error, _run(plain, nudged, keywords), expected))
     return [*map(_error, got, expected), sensitivity]
 
 
@@ -144,9 +152,9 @@ def _error(got: Sequence[Any], expected: Sequence[Any]) -> float:
     return float((ours - theirs).abs().max() / theirs.abs().max().clamp(min=1e-30))
 
 
-def _time(layer: Recurrent, inputs: list[Tensor]) -> float:
+def _time(layer: Recurrent, inputs: list[Tensor], context: list[Tensor]) -> float:
     began = time.perf_counter()
-    layer(inputs[0], extra=inputs[1:])[0].real.sum().backward()
+    layer(inputs[0], extra=inputs[1:], context=context)[0].real.sum().backward()
     if inputs[0].is_cuda:
         torch.cuda.synchronize(inputs[0].device)
     return time.perf_counter() - began

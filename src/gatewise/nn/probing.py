@@ -83,8 +83,16 @@ def probe_layout(cell: nn.Module, sizes: StateSizes, x: Tensor, *others: Tensor)
         if sizes is None:
             return map_state(_shape_of, _state_from_none(cell, x, others))
         layouts, rows = layouts_of(sizes), x.shape[0]
-        runs = (each for each in layouts if _takes(cell, x, zero_state(each, x, rows), others))
-        return next(runs, layouts[0])
+        nearest = []  # if none fits, the cell's error should be about a size, not about nesting
+        for layout in layouts:
+            try:
+                if _takes(cell, x, zero_state(layout, x, rows), others):
+                    return layout
+            except RuntimeError:
+                nearest.append(layout)
+            except MISFITS:
+                continue
+        return [*nearest, *layouts][0]
 
 
 def _shape_of(tensor: Tensor) -> _Shape:
@@ -92,10 +100,8 @@ def _shape_of(tensor: Tensor) -> _Shape:
 
 
 def _takes(cell: nn.Module, x: Tensor, state: State, others: Sequence[Tensor]) -> bool:
-    with suppress(*MISFITS):
-        result = shapes_of(cell(x, state, *others))
-        return shapes_of(state) in (result, result[-1] if isinstance(result, list) else None)
-    return False
+    result = shapes_of(cell(x, state, *others))
+    return shapes_of(state) in (result, result[-1] if isinstance(result, list) else None)
 
 
 def _state_from_none(cell: nn.Module, x: Tensor, others: Sequence[Tensor]) -> State:
