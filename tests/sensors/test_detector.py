@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from scipy.signal import lfilter
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import gatewise
@@ -130,6 +131,20 @@ def test_units_at_their_own_levels_get_a_row_each_in_the_order_given(tmp_path, c
     assert table.query("unit == 'u12'")["alarm"].mean() < 0.05
     assert not table["alarm"][fleet["off"].to_numpy()].any()
     assert (tmp_path / "a.png").stat().st_size > 10_000
+
+
+def test_a_wider_wander_in_the_held_out_rows_widens_what_is_normal():
+    load = lfilter([1], [1, -0.95], np.random.default_rng(0).normal(size=2000))
+    usual, wide = (Detector(**TINY, valid=gain * load[1000:]).fit(load[:1000]) for gain in (1, 2))
+    variances = [each.network.monitor.cell.mean_variance[0] for each in (usual, wide)]
+    assert variances[1] > 1.25 * variances[0]
+
+
+def test_a_small_shift_in_the_held_out_rows_does_not_hide_the_next():
+    noise = np.random.default_rng(0).normal(size=(2, 3000, 2))
+    noise[:, 2600:2700, 0] += 3
+    model = Detector(**TINY).fit(noise[0])
+    assert model.predict(noise[1])["alarm"][2600:2700].mean() > 0.8
 
 
 def test_detectors_can_be_compared():

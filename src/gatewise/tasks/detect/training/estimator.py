@@ -168,6 +168,7 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
             warn("No unlearned row is held out, so there may be more false alarms than asked for.")
             self._set_thresholds(recordings, learned, recordings, learned)
             return
+        self._normal(valid).widen_levels(checked, self.settings.alarms.drift_steps)
         self._set_thresholds(recordings, learned, valid, checked)
         groups = evidence_groups(valid, per_step=True)[checked]
         self.report = validation_report(self._unlabelled(valid, checked), groups)

@@ -140,18 +140,30 @@ class Normal:
         least, room = np.repeat([PEAKS[name] for name in STATISTICS], network.channels, axis=0).T
         rows, peaks = usable, least * room
         _set(cell, usual_peak=peaks)
-        for _ in range(ROUNDS):
+        for number in range(ROUNDS):
             _set(
                 network,
                 surprises=given_others(surprises[without(learned, ~rows)], least=0.1),
                 relations=given_others(swings[without(learned, ~rows)], least=RESOLUTION),
                 centre=0,
             )
-            self._measure_levels(network.monitor_inputs(*unexplained), rows, drift_steps)
+            inputs = network.monitor_inputs(*unexplained)
+            self._measure_levels(inputs, rows, drift_steps, capped=number == 0)
             statistics = self._statistics(unexplained) * peaks
             peaks = np.maximum(usual_peak(statistics[rows]), least) * room
             _set(cell, usual_peak=peaks)
             rows = without(usable, self.suspects((statistics / peaks).max(axis=1)))
+
+    def widen_levels(self, unlearned: Flags, drift_steps: int) -> None:
+        """Raise the levels' variances to those of rows that the network has not learned.
+
+        A level that wanders slowly has few ups and downs, and the network learns them by heart.
+        """
+        cell, unexplained = self.network.monitor.cell, self._unexplained()
+        rows = unlearned & ~self.suspects(self._statistics(unexplained).max(axis=1))
+        levels = _levels(self.network.monitor_inputs(*unexplained), rows)
+        for name, variance in self._variances(levels, drift_steps).items():
+            _set(cell, **{name: np.maximum(variance, _array(cell.get_buffer(name)))})
 
     def scores(self) -> Floats:
         """Each row's highest statistic."""
@@ -180,31 +192,43 @@ class Normal:
         )
         return _array(watched[:, : -self.network.channels])
 
-    def _measure_levels(self, inputs: list[Tensor], rows: Flags, drift_steps: int) -> None:
-        surprise, weight, _, level, level_weight = inputs
+    def _measure_levels(
+        self, inputs: list[Tensor], rows: Flags, drift_steps: int, capped: bool
+    ) -> None:
+        surprise, weight, *_ = inputs
         sizes = np.abs(_where(weight > 0.5, surprise))[rows].clip(max=LARGEST_SURPRISE)
-        levels = np.where(rows[:, None], _where(level_weight > 0.5, level), np.nan)
-        offsets = levels - self._smoothed(levels, 1 / drift_steps)
-
-        def variance(rate: float) -> Floats:
-            smoothed = self._smoothed(np.nan_to_num(offsets), rate, from_zero=True)
-            return _mean(np.where(np.isnan(offsets), np.nan, smoothed) ** 2) + RESOLUTION**2
-
-        # Offsets are correlated, so the filter needs their variance in the long run.
-        noise = 256 * variance(1 / 128)
-        centre = _mean(levels)
+        levels = _levels(inputs, rows)
+        variances, centre = self._variances(levels, drift_steps, capped), _mean(levels)
         spread = _mean((self._centred_mean(levels) - centre)[rows] ** 2)
         _set(self.network, centre=centre)
         _set(
             self.network.monitor.cell,
             usual_surprise=_mean(sizes),
-            variance=variance(1),
-            mean_variance=variance(SMOOTHING),
-            noise_variance=noise,
-            drift_variance=noise / drift_steps**2,
             # A level that has wandered may have gone much further by the time a new run starts.
-            start_variance=16 * spread + noise / drift_steps,
+            start_variance=16 * spread + variances["noise_variance"] / drift_steps,
+            **variances,
         )
+
+    def _variances(
+        self, levels: Floats, drift_steps: int, capped: bool = False
+    ) -> dict[str, Floats]:
+        """`capped` at the usual peak, a fault cannot hide in a variance that it has raised."""
+        offsets = levels - self._smoothed(levels, 1 / drift_steps)
+
+        def variance(rate: float) -> Floats:
+            smoothed = self._smoothed(np.nan_to_num(offsets), rate, from_zero=True)
+            squares = np.where(np.isnan(offsets), np.nan, smoothed) ** 2
+            cap = usual_peak(squares) if capped else np.inf
+            return _mean(np.minimum(squares, cap)) + RESOLUTION**2
+
+        # Offsets are correlated, so the filter needs their variance in the long run.
+        noise = 256 * variance(1 / 128)
+        return {
+            "variance": variance(1),
+            "mean_variance": variance(SMOOTHING),
+            "noise_variance": noise,
+            "drift_variance": noise / drift_steps**2,
+        }
 
     def _trend(self, tracked: Tracked) -> Floats:
         return np.nan_to_num(self._centred_mean(tamed(_where(tracked.present > 0, tracked.x))))
@@ -284,6 +308,12 @@ def threshold_for(held_out: Floats, learned: Floats, rate: float) -> float:
         return max(float(np.quantile(scores, 1 - rate)), RESOLUTION)
     excess = (highest[:-1] - highest[-1]).mean()
     return max(float(highest[-1] + excess * np.log(count / expected)), RESOLUTION)
+
+
+def _levels(monitor_inputs: list[Tensor], rows: Flags) -> Floats:
+    """NaN outside `rows`, and where a level cannot be judged."""
+    *_, level, weight = monitor_inputs
+    return np.where(rows[:, None], _where(weight > 0.5, level), np.nan)
 
 
 def _random_gaps(shape: tuple[int, ...], rng: np.random.Generator) -> Flags:
