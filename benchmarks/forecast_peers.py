@@ -25,7 +25,7 @@ def chronos(case):
     """`amazon/chronos-2` as it comes, given each series' history and its known columns."""
     from chronos import Chronos2Pipeline
 
-    model = Chronos2Pipeline.from_pretrained("amazon/chronos-2", device_map="cpu")
+    model = Chronos2Pipeline.from_pretrained("amazon/chronos-2", use_kernels=False)
     horizon, known = case.settings["horizon"], case.settings.get("known", [])
     inputs, actual = [], []
     for _, rows in case.data.groupby(case.settings["id"]):
