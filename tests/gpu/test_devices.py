@@ -31,6 +31,7 @@ CASES = {
     "classify text": (WORDS, {"text": "word", "label": "fault"}),
     "tag": (WORDS, {"id": "run", "token": "word", "tag": "fault"}),
     "regress": (RUNS, {"id": "run", "target": "fault"}),
+    "detect": (SERIES, {}),
     "generate": (["to be or not to be, " * 20], {"truncate": 4}),
 }
 TINY = {"hidden": 4, "max_steps": 2, "batch_size": 4}

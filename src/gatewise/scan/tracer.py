@@ -384,7 +384,8 @@ def _drops_some(x: Tensor, p: float = 0.5, training: bool = True, train: bool = 
 def _spare_generator(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Generator:
     devices = (each.device for each in (*args, *kwargs.values()) if isinstance(each, Tensor))
     device = kwargs.get("device") or next(devices, None) or torch.get_default_device()
-    return torch.Generator(device)
+    # The meta device holds no numbers, and has no generator of its own.
+    return torch.Generator("cpu" if torch.device(device).type == "meta" else device)
 
 
 def _signature(op: object, arguments: Any) -> object:
