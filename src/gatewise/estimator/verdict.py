@@ -47,10 +47,15 @@ def verdict(
         learned = _mean(ours) ** power < (1 - CLEAR_GAIN) * trivial
         return f"No skill{' beyond a simple fit' if learned else ''}: {compared}."
     gains = pd.Series((baselines[name] - ours) / units).groupby(groups).mean().dropna()
-    margin = stdtrit(len(gains) - 1, LEAST_CERTAINTY) * gains.sem()
-    if len(gains) < FEWEST_GROUPS or not gains.mean() > margin:
+    if not is_clearly_positive(gains):
         return f"No clear skill: {compared}, which could be chance on so little data."
     return f"The model has skill: {compared}."
+
+
+def is_clearly_positive(values: pd.Series) -> bool:
+    """Whether the mean of independent values is above 0 by more than chance explains."""
+    margin = stdtrit(len(values) - 1, LEAST_CERTAINTY) * values.sem()
+    return len(values) >= FEWEST_GROUPS and bool(values.mean() > margin)
 
 
 def is_verdict(note: str) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 from gatewise.arrays import Flags, Floats, Ints, ranges
 from gatewise.data import Grid
 from gatewise.estimator.report import KNOWN_COLUMNS, Report
-from gatewise.estimator.verdict import FEWEST_GROUPS, LEAST_CERTAINTY, verdict
+from gatewise.estimator.verdict import is_clearly_positive, verdict
 from gatewise.notes import warn
 from gatewise.tasks.forecast.calendar import DAY, local_times
 from gatewise.tasks.forecast.forecasts import Forecasts, id_columns
@@ -104,9 +104,9 @@ class Scores:
         for target, name in enumerate(forecasts.panel.grid.targets):
             own = steps[targets == target].dropna()
             errors, total = own.groupby("block")["bias"].sum(), own["actual"].sum()
-            if (own["actual"] < 0).any() or not total or len(errors) < FEWEST_GROUPS:
+            if (own["actual"] < 0).any() or not total:
                 continue
-            certain = abs(errors.mean()) > LEAST_CERTAINTY * errors.sem()
+            certain = is_clearly_positive(errors * np.sign(errors.sum()))
             if certain and abs(errors.sum()) > LARGEST_BIAS * total:
                 cure = " They are medians; for totals, train with --loss mse."
                 lines.append(
