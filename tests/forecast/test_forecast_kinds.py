@@ -216,6 +216,28 @@ def test_a_new_item_is_forecast_from_its_attributes(items, first, tmp_path):
     assert "attributes alone: shop=s2, item=99" in str(table.attrs)
 
 
+@pytest.mark.parametrize("option", [{"log": True}, {"loss": "poisson"}])
+def test_a_new_item_has_an_interval_of_a_sensible_width(items, option):
+    model = fit(items[0], **(SHOPS | {"id": "shop,item"}), static="shop,kind", **option)
+    new = {"shop": ["s2"], "item": 99, "time": pd.Timestamp("2024-01-01"), "kind": "large"}
+    table = model.predict(pd.DataFrame(new).assign(sales=np.nan))
+    assert (table["q0.9"] / table["forecast"]).between(1.1, 3).all()
+
+
+@pytest.mark.parametrize("stateful", [False, True])
+def test_a_target_that_a_series_lacks_is_named_and_left_out(stateful, tmp_path):
+    data = shops({"a": 100, "b": 100})
+    data["fuel"] = data["sales"].where(data["shop"] == "a")
+    options = SHOPS | {"target": "sales,fuel", "lookback": 14, "holdout": 14}
+    model = fit(data, **options, stateful=stateful)
+    table = model.predict(data)
+    assert "no values to forecast from: shop=b" in str(table.attrs)
+    for each in (table, model.backtest(data), model.stream().step(data)):
+        assert set(each["shop"] + " " + each["target"]) == {"a sales", "a fuel", "b sales"}
+    assert np.isfinite(model.evaluate(data[data["shop"] == "b"])["mae"])
+    model.plot(data, table, tmp_path / "forecast.png")
+
+
 def test_a_static_column_that_changes_is_refused(items):
     data = items[0].assign(kind=lambda d: d["kind"].where(d.index != 5, "huge"))
     with pytest.raises(GatewiseError, match='"kind" is both small and huge in shop=s1, item=0'):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gatewise.arrays import Ints, ranges
+from gatewise.arrays import Flags, Ints, ranges
 from gatewise.notes import note, warn
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.layout import WindowLayout
@@ -44,6 +44,18 @@ def warn_about_windows(
         *(columns.attributes.warnings(grid) if columns.attributes else ()),
     ):
         warn(line)
+
+
+def have_history(panel: Panel, origins: Origins) -> Flags:
+    """False, with a warning, for a target with no value yet in a series that has other targets."""
+    grid, series = panel.grid, panel.series_of(origins.rows)
+    begun = panel.latest_observed[origins.rows] >= grid.offsets[series, None]
+    lacking = begun.any(axis=1) & ~begun[np.arange(len(origins)), origins.targets]
+    for target in np.unique(origins.targets[lacking]):
+        which = np.unique(series[lacking & (origins.targets == target)])
+        whose = f": {series_names(grid, which)}" if len(grid.ids.columns) else ""
+        warn(f'Left out "{grid.targets[target]}" where it has no values to forecast from{whose}.')
+    return ~lacking
 
 
 def warn_about_bad_readings(windows: Windows, origins: Origins) -> None:

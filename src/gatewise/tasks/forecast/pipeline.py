@@ -16,7 +16,11 @@ from gatewise.settings.reading import ReadSettings
 from gatewise.tasks.forecast import intervals
 from gatewise.tasks.forecast.calendar import count_codes
 from gatewise.tasks.forecast.carry import StatefulRunner
-from gatewise.tasks.forecast.cautions import warn_about_bad_readings, warn_about_windows
+from gatewise.tasks.forecast.cautions import (
+    have_history,
+    warn_about_bad_readings,
+    warn_about_windows,
+)
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import count_direct_references
 from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
@@ -162,11 +166,12 @@ class ForecastPipeline(Pipeline):
         last = grid.offsets[1:] - 1 - self.layout.reach
         panel, origins = self.columns.panel(grid), Origins.at(last, len(grid.targets))
         warn_about_windows(panel, last, self.columns, self.layout)
+        kept = have_history(panel, origins)
         if not self.stateful:
-            return self.forecast(panel, origins, network, allow_negative), memory
+            return self.forecast(panel, origins[kept], network, allow_negative), memory
         warn_about_bad_readings(self.windows(panel), origins)
         levels, memory = self.stateful_runner(panel).run(origins, network, memory, fresh)
-        return self.finish(panel, origins, levels, allow_negative), memory
+        return self.finish(panel, origins[kept], levels[kept], allow_negative), memory
 
     def forecast(
         self, panel: Panel, origins: Origins, network: Network, allow_negative: bool = False

@@ -171,7 +171,9 @@ class Windows:
             change = abs(effect - effect[:, :1]).mean(axis=1, keepdims=True)
             scale = np.maximum(scale, change * self._usual(origins) / 2)
         if panel.suggested is not None:
-            scale = np.where(guessed, RELATIVE_STD_OF_A_GUESS * abs(level), scale)
+            # A small share of y is that share of y / (1 + y) in log(1 + y).
+            size = -np.expm1(-abs(level)) if columns.preparation.log else abs(level)
+            scale = np.where(guessed, RELATIVE_STD_OF_A_GUESS * size, scale)
         return Scaling(mean, scale)
 
     def _usual(self, origins: Origins) -> Floats:
@@ -198,6 +200,9 @@ class Windows:
             forecast, deviation = layout.smoother.forecast(local, zero)
             forecast = np.take_along_axis(forecast, ahead.clip(0, layout.reach - 1), axis=1)
             parts.append(forecast[..., None].clip(-1e3, 1e3))
+            if typical is not None:
+                # The level that fills a blank window must not pass for a steady history.
+                deviation = np.where(blank, 1.0, deviation)
             inputs["deviation"] = deviation[..., None].astype(np.float32)
         return {"references": np.concatenate(parts, axis=-1, dtype=np.float32), **inputs}
 

@@ -14,7 +14,7 @@ from gatewise.estimator.seen import SeenData
 from gatewise.interface.pipeline import Network
 from gatewise.notes import note
 from gatewise.settings.fields import split_keywords
-from gatewise.tasks.forecast.cautions import warn_about_windows
+from gatewise.tasks.forecast.cautions import have_history, warn_about_windows
 from gatewise.tasks.forecast.forecasts import Forecasts
 from gatewise.tasks.forecast.panel import Origins
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
@@ -83,6 +83,7 @@ def replay(
     period = choose_period(panel.grid, seen, pipeline.layout, settings)
     rows = choose_origins(panel, period, pipeline.layout, settings)
     origins = Origins.at(rows, len(panel.grid.targets))
+    origins = origins[have_history(panel, origins)]
     check_limit("rows", len(origins) * pipeline.layout.horizon, "the backtest (raise --stride)")
     warn_about_windows(panel, rows, pipeline.columns, pipeline.layout)
     notes = name_unscored(panel.grid, panel.series_of(rows)) + known_input_caveat(pipeline)
