@@ -22,11 +22,11 @@ from gatewise.runtime.session import Session
 
 # Some of the operators that docs/operators.md of onnx/onnx-tensorrt lists for TensorRT 10.15.
 PARSED = set(
-    """Abs Add And ArgMax Cast Ceil Clip Concat Constant ConstantOfShape Cos CumSum Div Equal Erf
-    Exp Expand Flatten Floor GRU Gather GatherElements Gemm Greater GreaterOrEqual Identity LSTM
-    LayerNormalization Less LessOrEqual Log LogSoftmax MatMul Max Min Mod Mul Neg Not Or Pad Pow RNN
-    Range ReduceMax ReduceMean ReduceSum Relu Reshape Scan Shape Sigmoid Sin Slice Softmax Softplus
-    Split Sqrt Squeeze Sub Tanh Tile Transpose Unsqueeze Where""".split()
+    """Abs Add And ArgMax Cast Ceil Clip Concat Constant ConstantOfShape Conv Cos CumSum Div Equal
+    Erf Exp Expand Flatten Floor GRU Gather GatherElements Gemm Greater GreaterOrEqual Identity
+    LSTM LayerNormalization Less LessOrEqual Log LogSoftmax MatMul Max Min Mod Mul Neg Not Or Pad
+    Pow RNN Range Reciprocal ReduceMax ReduceMean ReduceSum Relu Reshape Scan Shape Sigmoid Sign
+    Sin Slice Softmax Softplus Split Sqrt Squeeze Sub Tanh Tile Transpose Unsqueeze Where""".split()
 )
 
 

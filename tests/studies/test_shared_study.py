@@ -66,8 +66,8 @@ def test_two_workers_share_one_study(postgres, runs, flags, tmp_path):
     assert sorted(printed.count(f"Trial {trial.number}, ") for trial in finished) == [1] * 6
     assert len({trial.params["learning_rate"] for trial in finished}) >= 5
     # Whichever ends last has seen every trial, and writes the best of them all.
-    scores = [gatewise.load(path).report["rmse"] for path in tmp_path.glob("*.gw")]
-    assert min(scores) == study.best_value
+    rates = [gatewise.load(path).settings.training.learning_rate for path in tmp_path.glob("*.gw")]
+    assert float(f"{study.best_params['learning_rate']:.3g}") in rates
     assert postgres.partition("@")[0].rpartition(":")[2] not in printed
     assert not list(tmp_path.glob("*.db"))
 

@@ -21,7 +21,7 @@ class Choice:
 Space = dict[str, Range | Choice]
 
 DROPOUT = Range(0, 0.6)
-POOLINGS = Choice(("last", "mean", "max", "attention"))
+POOLINGS = Choice(("last", "mean", "max", "attention", "several"))
 
 
 def common_space(settings: TaskSettings) -> Space:

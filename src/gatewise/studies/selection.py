@@ -30,8 +30,12 @@ def without_selection(
         errors = [report.signs[metric] * halves[half][metric] for halves in trials]
         return trials[errors.index(min(errors, key=lambda x: math.inf if math.isnan(x) else x))]
 
-    scored = winner(1)[0], winner(0)[1]
-    metrics = {name: fmean(half.get(name, math.nan) for half in scored) for name in report.metrics}
+    def luck(name: str) -> float:
+        pairs = zip(own, (winner(1)[0], winner(0)[1]), strict=True)
+        return fmean(ours.get(name, math.nan) - fair.get(name, math.nan) for ours, fair in pairs)
+
+    # The halves give only the correction: the mean of their RMSEs, say, is below the whole one.
+    metrics = {name: value - luck(name) for name, value in report.metrics.items()}
     notes.append(
         "So that the search does not flatter these scores, each half of the validation data is "
         "scored with the settings that did best on the other half."
