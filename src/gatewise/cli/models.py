@@ -13,6 +13,6 @@ def open_model(path: Path, cell: str | None) -> "Model":
     if is_exported(path):
         return load(path)
 
-    from gatewise.estimator import base
+    from gatewise.estimator import saving
 
-    return base.load(path, cell).deployed()
+    return saving.load(path, cell).deployed()

@@ -1,52 +1,38 @@
-"""What every task's estimator shares: settings, fitting, predicting and the model file."""
+"""What every task's estimator shares: fitting, and what the doctor and the studies ask of it."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from copy import copy, deepcopy
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeVar, cast
 
-import pandas as pd
-import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from gatewise import train
-from gatewise.artifact import Artifact, blaming_file, checksum
-from gatewise.cells import CELLS
 from gatewise.data import FilePath, check_output
 from gatewise.data.outputs import MODEL, claimed
 from gatewise.doctor import Diagnosis, Recorder
 from gatewise.doctor.case import Context
 from gatewise.doctor.recorder import case_of
 from gatewise.errors import GatewiseError
-from gatewise.estimator import diagnosing
+from gatewise.estimator import diagnosing, saving
 from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.diagnosing import Results
-from gatewise.estimator.layers import MakeStack, build_stack, cell_name
 from gatewise.estimator.linear import LinearFilter
+from gatewise.estimator.model import TaskModel
 from gatewise.estimator.report import UNKNOWN_PAST, Report
 from gatewise.estimator.resuming import ResumeFolder
-from gatewise.estimator.runner import TorchRunner
-from gatewise.estimator.seen import SeenData
 from gatewise.estimator.sizing import Widths, choose_hidden
 from gatewise.estimator.space import Space, common_space
-from gatewise.estimator.stepwise.compiled import CompiledCarry
 from gatewise.interface.pipeline import (
-    Network,
     Pipeline,
-    restore_pipeline,
-    store_pipeline,
-    with_notes,
 )
 from gatewise.notes import collect, warn, warnings_among
-from gatewise.registry import settings_of, task_named
-from gatewise.runtime import Model, ModelStream
-from gatewise.scan import intercept, run_loop
+from gatewise.registry import task_named
 from gatewise.scan.random_state import seeded
 from gatewise.settings import TaskSettings, TrainSettings
 from gatewise.settings.fields import Trait
@@ -57,49 +43,25 @@ from gatewise.train.threads import threads_for
 
 S = TypeVar("S", bound=TaskSettings)
 P = TypeVar("P", bound=Pipeline)
-Architecture = Callable[["Estimator[Any, Any]"], nn.Module]
-
-PROBE_BATCH, PROBE_STEPS = 3, 24
-CPU = torch.device("cpu")
 
 
-class Estimator(ABC, Generic[S, P]):
+class Estimator(TaskModel[S, P]):
     """The base of `Forecaster`, `Classifier` and the rest. It takes settings as flat keywords.
 
     Attributes:
-        settings: After `fit`, they include the defaults that were chosen from the data.
-        pipeline: Takes raw values to the network, and its output to the result table.
-        network: The torch module.
-        history: One `History` for each stage of training.
-        report: The scores on validation data, beside the baselines'.
-        seen: Recognises the examples that it and its ancestors learned from.
-        baseline: The weights of the linear model that its scores stand beside, if it has one.
         notes, warnings: What `fit` said about the data and the model.
     """
 
-    task: ClassVar[str]
     # The metric by which a diagnosis tells whether the model has learned, if not the headline.
     judged_by: ClassVar[str | None] = None
     # Baselines that every report holds, and that `compare` may therefore be asked for.
     trivial_baselines: ClassVar[tuple[str, ...]] = ()
 
-    network: nn.Module
-    # What builds the network, if it is a baseline's and not the task's own.
-    architecture: Architecture | None = None
-
     def __init__(self, **settings: Any) -> None:
-        self._keywords = settings
-        self.settings = self._settings_from(settings)
-        self.history: list[History] = []
-        self.report: Report | None = None
-        self.seen = SeenData()
-        self.baseline: NDArray[Any] | None = None
+        super().__init__(**settings)
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.parent: Self | None = None
-        self._pipeline: P | None = None
-        self._pipeline_as_saved: dict[str, Any] | None = None
-        self._runner: Network | None = None
         self._callbacks: Sequence[Callback] = ()
         self._resume: ResumeFolder | None = None
         # For the closing diagnosis, where noise in the training batches would hide a leak.
@@ -113,10 +75,6 @@ class Estimator(ABC, Generic[S, P]):
         Validate only on what `seen` does not hold, and add to it whatever is trained on. It runs
         on a copy, of which `fit` keeps only the attributes that this class lists.
         """
-
-    @abstractmethod
-    def build_network(self, stack: MakeStack) -> nn.Module:
-        """An untrained network, from `settings` and `pipeline` alone. `stack` gives its layers."""
 
     @abstractmethod
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
@@ -204,31 +162,6 @@ class Estimator(ABC, Generic[S, P]):
             self._conclude(output, fresh._resume)
         return self
 
-    def predict(self, data: Any, **options: Any) -> Any:
-        """Predict from a file, a DataFrame or arrays like those that the model was trained on."""
-        return self.predict_table(data, **options)
-
-    def predict_table(self, data: Any, **options: Any) -> pd.DataFrame:
-        """The table that `gatewise predict` writes."""
-        return with_notes(lambda: self.pipeline.predict(data, self.runner, **options))
-
-    def write(self, table: pd.DataFrame, path: FilePath | None) -> None:
-        """Write a result table, or print it when there is no path."""
-        self.pipeline.write(table, path)
-
-    def stream(self) -> ModelStream:
-        """An object that takes observations as they come, and answers as `predict` would."""
-        return self.deployed().stream()
-
-    def deployed(self) -> Model:
-        """This model as `gatewise.runtime` has one, to stream or serve."""
-        # A saved model keeps its identity, and so its streams' states, from release to release.
-        identity = checksum(self._pipeline_as_saved or store_pipeline(self.pipeline), self.weights)
-        carry = cache(partial(CompiledCarry, self.network, self.pipeline.probe(1, 1)))
-        return Model(
-            self.task, self.pipeline, self.runner, lambda *given: carry()(*given), identity
-        )
-
     def diagnose(
         self, data: Any, y: Any = None, title: str | None = None, **reading: Any
     ) -> Diagnosis:
@@ -241,110 +174,12 @@ class Estimator(ABC, Generic[S, P]):
 
     def save(self, path: FilePath) -> None:
         """Write the model file, which `gatewise.load` opens."""
-        check_output(path, kind=MODEL)
-        probe = self.pipeline.probe(PROBE_BATCH, PROBE_STEPS)
-        model = self.settings.model
-        # A kernel that was asked for here may not exist where the file is opened.
-        backend = "eager" if model.backend == "eager" else "auto"
-        portable = self
-        if device_of(self.network) != CPU:
-            portable = copy(self)
-            portable.settings = replace(self.settings, model=replace(model, backend=backend))  # type: ignore[arg-type]
-            portable.network = portable._network_with(self.weights)
-        Artifact(
-            task=self.task,
-            settings={
-                **self.settings.keywords(),
-                "cell": cell_name(model.cell),
-                "backend": backend,
-            },
-            pipeline=store_pipeline(self.pipeline),
-            weights=self.weights,
-            probe_inputs=probe,
-            probe_output=TorchRunner(portable.network)(probe),
-            history=[stage.state() for stage in self.history],
-            report=self.report.to_dict(tables=False) if self.report else None,
-            scoring=self.seen.arrays()
-            | ({} if self.baseline is None else {"baseline": self.baseline}),
-        ).write(path)
-
-    @classmethod
-    def from_artifact(
-        cls, artifact: Artifact, path: FilePath, cell: str | type | None, device: str
-    ) -> Self:
-        """The estimator that a model file describes, checked against the file's probe."""
-        with blaming_file(path):
-            self, pipeline = cls(**artifact.settings), restore_pipeline(artifact.pipeline)
-            self.history = [History.from_state(stage) for stage in artifact.history]
-            self.report = Report.from_dict(artifact.report) if artifact.report else None
-            self.seen = SeenData.from_arrays(artifact.scoring)
-            self.baseline = artifact.scoring.get("baseline")
-        trained_with = self.settings.model.cell
-        if cell is None and trained_with not in CELLS:
-            raise GatewiseError(
-                f"{path} was trained with a cell of its own, {trained_with}, and a model file "
-                "holds no code. Name the cell again: --cell FILE.py:CLASS, or cell= in Python."
-            )
-        self.set_params(cell=cell or trained_with)
-        self.pipeline = cast(P, pipeline)
-        self._pipeline_as_saved = artifact.pipeline
-        self.network = self._network_with(artifact.weights)
-        if not TorchRunner(self.network).reproduces(artifact.probe_inputs, artifact.probe_output):
-            raise GatewiseError(
-                f"{path} does not give the output that it gave when it was saved, so its cell has "
-                f"changed. Use {trained_with} as it was then, or train again."
-            )
-        self.network.to(distributed.choose_device(device))
-        return self
-
-    @property
-    def pipeline(self) -> P:
-        if self._pipeline is None:
-            raise GatewiseError(f"this {type(self).__name__} is not trained yet. Call fit first.")
-        return self._pipeline
-
-    @pipeline.setter
-    def pipeline(self, pipeline: P) -> None:
-        self._pipeline, self._pipeline_as_saved = pipeline, None
+        saving.save(self, path)
 
     @property
     def trained_part(self) -> nn.Module:
         """What `batch` feeds, the loss judges and a diagnosis examines."""
         return self.network
-
-    @property
-    def weights(self) -> dict[str, NDArray[Any]]:
-        return {name: w.cpu().numpy() for name, w in self.network.state_dict().items()}
-
-    @property
-    def runner(self) -> Network:
-        """The network as a pipeline calls it."""
-        return self._runner or TorchRunner(self.network)
-
-    def with_runner(self, runner: Network) -> Self:
-        """A copy that predicts and evaluates through another network, such as an exported one."""
-        twin = copy(self)
-        twin._runner = runner
-        return twin
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The keywords that were given, as scikit-learn's `clone` wants them."""
-        return dict(self._keywords)
-
-    def set_params(self, **settings: Any) -> Self:
-        """Change keywords for the next `fit`. A model that is already trained stays as it is."""
-        keywords = {**self._keywords, **settings}
-        checked, self._keywords = self._settings_from(keywords), keywords
-        if self._pipeline is None:
-            self.settings = checked
-        return self
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return self._pipeline is not None
-
-    def __repr__(self) -> str:
-        keywords = ", ".join(f"{name}={value!r}" for name, value in self._keywords.items())
-        return f"{type(self).__name__}({keywords})"
 
     def _fit_watched(
         self, data: Any, y: Any, output: FilePath | None, callbacks: Sequence[Callback]
@@ -392,29 +227,9 @@ class Estimator(ABC, Generic[S, P]):
     def _new_network(self) -> nn.Module:
         """A network to train: random, or the parent's under `init_from`."""
         network = (
-            self._network_with(self.parent.weights) if self.parent else self._untrained_network()
+            self.network_with(self.parent.weights) if self.parent else self.untrained_network()
         )
         return network.to(distributed.choose_device(self.settings.run.device))
-
-    def _untrained_network(self) -> nn.Module:
-        # A network may take a trial step while it is still on the CPU, where Triton cannot run.
-        with intercept(run_loop):
-            if self.architecture:
-                return self.architecture(self)
-            return self.build_network(partial(build_stack, self.settings.model))
-
-    def _network_with(self, weights: dict[str, NDArray[Any]]) -> nn.Module:
-        with seeded(self.settings.training.seed, CPU):
-            network = self._untrained_network()
-        try:
-            network.load_state_dict({name: torch.tensor(w) for name, w in weights.items()})
-        except RuntimeError as error:
-            reason = str(error).splitlines()[1].strip()
-            raise GatewiseError(
-                f"the saved weights do not fit the cell {cell_name(self.settings.model.cell)}. "
-                f"Use the cell that the model was trained with. ({reason})"
-            ) from None
-        return network.eval()
 
     def _train(
         self,
@@ -477,9 +292,6 @@ class Estimator(ABC, Generic[S, P]):
         if resume:
             resume.remove()
 
-    def _settings_from(self, keywords: dict[str, Any]) -> S:
-        return cast(S, settings_of(self.task).from_keywords(**keywords))
-
     def _unfitted(self, keywords: dict[str, Any]) -> Self:
         """A new estimator. Under `init_from`, it takes what defines the model from its parent."""
         fresh = copy(self)
@@ -487,7 +299,8 @@ class Estimator(ABC, Generic[S, P]):
         source = fresh.settings.run.init_from
         if source is None:
             return fresh
-        parent = source if isinstance(source, Estimator) else load(source, keywords.get("cell"))
+        cell = keywords.get("cell")
+        parent = source if isinstance(source, Estimator) else saving.load(source, cell)
         if parent.task != self.task:
             raise GatewiseError(f"--init-from names a {parent.task} model, not a {self.task} one.")
         fresh.settings = fresh.settings.inheriting(parent.settings)
@@ -497,14 +310,3 @@ class Estimator(ABC, Generic[S, P]):
 
 def estimator_of(task: str) -> type[Estimator[Any, Any]]:
     return resolve_name(task_named(task).estimator)
-
-
-def load(path: FilePath, cell: str | type | None = None, device: str = "cpu") -> Any:
-    """Open a model file as the `Forecaster`, `Classifier` or other estimator that saved it.
-
-    Args:
-        cell: Your own cell, as a class or "FILE.py:CLASS", if the model was trained with one.
-        device: "cpu", "cuda" or "auto".
-    """
-    artifact = Artifact.read(path)
-    return estimator_of(artifact.task).from_artifact(artifact, path, cell, device)

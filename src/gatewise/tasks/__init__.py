@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from gatewise.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from gatewise.estimator.base import load
+    from gatewise.estimator.saving import load
 
 __all__ = ["load"]
-__getattr__ = lazy_names(__name__, load="gatewise.estimator.base:load")
+__getattr__ = lazy_names(__name__, load="gatewise.estimator.saving:load")

@@ -29,7 +29,7 @@ def command(
 
     claim_output(context, output, model, data, file_of_cell(cell), kind=PAGE)
 
-    from gatewise.estimator.base import load
+    from gatewise.estimator.saving import load
 
     diagnosis = load(model, cell).diagnose(data, title=f"{model.name} on {data.name}", **reading)
     typer.echo(

@@ -11,7 +11,7 @@ def command(
     model: ModelFile, data: DataFile, as_json: Json = False, cell: Cell = None, **options: Any
 ) -> None:
     """Score a model on data, beside trivial baselines."""
-    from gatewise.estimator.base import load
+    from gatewise.estimator.saving import load
 
     estimator = load(model, cell)
     show(estimator.evaluate(data, **checked_for(estimator.task, "evaluate", options)), as_json)

@@ -31,7 +31,7 @@ def command(
     ExportSettings(**settings)  # a slip is refused before torch loads
     claim_output(context, output, model, check, *files_among("export", options))
 
-    from gatewise.estimator.base import load
+    from gatewise.estimator.saving import load
     from gatewise.exporting import export
 
     estimator = load(model, cell)

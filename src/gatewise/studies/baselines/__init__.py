@@ -5,7 +5,8 @@ from typing import Any
 from torch import nn
 
 from gatewise.errors import GatewiseError
-from gatewise.estimator.base import Architecture, Estimator, estimator_of
+from gatewise.estimator.base import Estimator, estimator_of
+from gatewise.estimator.model import Architecture
 from gatewise.registry import settings_of
 from gatewise.settings.fields import Trait
 from gatewise.studies.baselines.transformer import Transformer

@@ -29,7 +29,7 @@ def backtest(
     claim_output(context, output, *inputs)
     check_plot(plot, output, *inputs)
 
-    from gatewise.estimator.base import load
+    from gatewise.estimator.saving import load
     from gatewise.tasks.forecast.training.estimator import Forecaster
 
     forecaster = load(model, cell)
