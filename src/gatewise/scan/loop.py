@@ -12,9 +12,9 @@ from torch.utils.checkpoint import checkpoint
 
 from gatewise.errors import GatewiseError
 from gatewise.scan.call import Outcome, Scan
-from gatewise.scan.modes import is_observed
+from gatewise.scan.modes import is_building_graph, is_observed
 from gatewise.scan.python_state import PythonState
-from gatewise.scan.random_state import RandomState
+from gatewise.scan.random_state import PrivateDraws
 
 Tensors = tuple[Tensor, ...]
 # Each step's time and inputs, in the order that they are taken.
@@ -101,10 +101,8 @@ def step_with_resets(scan: Scan, inputs: Tensors, state: Tensors, resets: Tensor
         return scan.step(x, tuple([fill_rows(resets, 0, each) for each in state]), *extra)
     # The cell runs twice. The run that a row discards starts from ones, which are safe to divide
     # by, and both runs draw the same dropout masks.
-    generators = None if torch.compiler.is_dynamo_compiling() else RandomState()
-    output, state = scan.step(x, tuple([fill_rows(resets, 1, each) for each in state]), *extra)
-    if generators:
-        generators.restore()
+    with nullcontext() if is_building_graph() else PrivateDraws():
+        output, state = scan.step(x, tuple([fill_rows(resets, 1, each) for each in state]), *extra)
     first_output, first_state = scan.step(x, None, *extra)
     pairs = zip((first_output, *first_state), (output, *state), strict=True)
     output, *merged = [select_rows(resets, first, later) for first, later in pairs]

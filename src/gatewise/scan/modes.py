@@ -16,6 +16,7 @@ from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _disable_current_modes
 
 PLAIN_TENSORS = (Tensor, nn.Parameter)
+_GRAPH_MODES = (torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE)
 
 # `torch.jit.trace` warns of every check of a shape. Torch silences its own layers likewise.
 warnings.filterwarnings("ignore", category=torch.jit.TracerWarning, module=r"gatewise\.(nn|scan)")
@@ -38,6 +39,11 @@ def is_observed() -> bool:
         or is_transformed()
         or (torch._C._is_torch_function_mode_enabled() and _has_function_mode())
     )
+
+
+def is_building_graph() -> bool:
+    """Inside `torch.compile`, `torch.export` or `make_fx`, whose graph takes in each argument."""
+    return is_dynamo_compiling() or any(map(torch._C._get_dispatch_mode, _GRAPH_MODES))
 
 
 def _has_function_mode() -> bool:

@@ -30,7 +30,7 @@ import torch
 from torch import Tensor, nn
 
 from gatewise.scan.attributes import HOOKS
-from gatewise.scan.random_state import RandomState
+from gatewise.scan.random_state import PrivateDraws
 
 # Their code is taken to keep no state, beyond the objects and generators that it is given.
 LIBRARIES = sys.stdlib_module_names | {"gatewise", "numpy", "pandas", "scipy", "torch"}
@@ -287,15 +287,17 @@ def undisturbed(module: nn.Module) -> Iterator[None]:
     A cell that makes its weights on its first call keeps them.
     """
     modes = {each: each.training for each in module.modules()}
-    before, generators, weights = PythonState(module), RandomState(), _count_weights(module)
+    before, draws, weights = PythonState(module), PrivateDraws(), _count_weights(module)
     try:
         for each in modes:
             each.training = False
-        yield
+        with draws:
+            yield
     finally:
         if _count_weights(module) == weights:
             before.restore()
-            generators.restore()
+        else:
+            draws.spend()
         for each, training in modes.items():
             each.training = training
 

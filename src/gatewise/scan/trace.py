@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import is_
@@ -19,7 +20,7 @@ from gatewise.scan.call import Scan
 from gatewise.scan.complex_rules import Pair, pair
 from gatewise.scan.forms import Form
 from gatewise.scan.python_state import PythonState, same
-from gatewise.scan.random_state import RandomState, draws_numbers
+from gatewise.scan.random_state import PrivateDraws
 from gatewise.scan.stock import StockCell
 from gatewise.scan.tracer import Tracer
 from gatewise.scan.values import Unsupported, Values
@@ -104,26 +105,18 @@ def _with_own_rows(tensor: Tensor) -> Tensor:
 def _trace_afresh(scan: Scan) -> tuple[Trace, _Effects]:
     """A refusal leaves the cell as it was, so that the loop starts from the right place."""
     owner = scan.cell if isinstance(scan.cell, nn.Module) else scan.layer
-    before, generators = PythonState(owner), RandomState()
+    before, draws = PythonState(owner), PrivateDraws()
     if before.obstacle:
         raise CompileError(before.obstacle)
-
-    def drew() -> bool:
-        """Other threads use the generators too. A cell that keeps its draw will not repeat it."""
-        again = partial(_trace_once, scan)
-        return generators.changed() and (bool(before.changed()) or draws_numbers(again))
-
     try:
-        first, effects = _trace_once(scan)
-        if any(effects) and drew():
-            raise CompileError("the cell draws random numbers in a way that does not compile")
+        # The tracer notices each draw that it can see. Watching for others slows every op.
+        with nullcontext() if owner in _CONFIRMED else draws:
+            first, effects = _trace_once(scan)
         if effects.saw_unknown or owner not in _CONFIRMED or before.changed():
-            _confirm(scan, owner, first)
+            _confirm(scan, owner, first, draws)
         if effects.kept:
             raise CompileError(KEEPS_TENSORS)
     except Exception as error:
-        if drew():
-            generators.restore()
         before.restore()
         if isinstance(error, GatewiseError):
             raise
@@ -131,7 +124,7 @@ def _trace_afresh(scan: Scan) -> tuple[Trace, _Effects]:
     return first, effects
 
 
-def _confirm(scan: Scan, owner: nn.Module, first: Trace) -> None:
+def _confirm(scan: Scan, owner: nn.Module, first: Trace, draws: PrivateDraws) -> None:
     """A cache fills once. A counter, or code that torch cannot see, shows on a second step."""
     _CONFIRMED.discard(owner)
     settled = PythonState(owner)
@@ -140,7 +133,10 @@ def _confirm(scan: Scan, owner: nn.Module, first: Trace) -> None:
     # With its own start a cell runs twice in a trace, which would hide a flag that alternates.
     runs_twice = scan.has_own_start and scan.resets is not None
     for each in (replace(other, resets=None), other) if runs_twice else (other,):
-        second, effects = _trace_once(each)
+        with draws:
+            second, effects = _trace_once(each)
+        if draws.drawn:
+            raise CompileError("the cell draws random numbers in a way that does not compile")
         if name := settled.changed():
             changes = f"the cell changes the variable or attribute `{name}` at every step"
             raise CompileError(KEEPS_TENSORS if effects.kept else changes)

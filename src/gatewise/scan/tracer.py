@@ -23,6 +23,7 @@ from gatewise.scan.complex_rules import COMPLEX
 from gatewise.scan.complex_values import ComplexValues, is_complex_call
 from gatewise.scan.composite import COMPOSITE
 from gatewise.scan.pointwise import POINTWISE, TAKES_NUMBERS, is_true
+from gatewise.scan.random_state import PrivateDraws
 from gatewise.scan.state import flatten
 from gatewise.scan.values import Traced, Unsupported, Values, call_rule
 
@@ -188,7 +189,10 @@ class Tracer(TorchFunctionMode):
     ) -> Any:
         if name == "batch_norm" and kwargs.get("training"):
             raise Unsupported("it compiles only in eval mode")
-        result = func(*args, **kwargs)
+        with PrivateDraws() as draws:
+            result = func(*args, **kwargs)
+        if draws.drawn:
+            raise Unsupported("it draws random numbers in a way that does not compile")
         for tensor in flatten(result):
             if isinstance(tensor, Tensor) and not any(tensor is each for each in args):
                 self.derived[id(tensor)] = tensor

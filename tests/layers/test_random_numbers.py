@@ -1,0 +1,101 @@
+"""A seed means what it means to torch's layer or to a loop, and other threads keep theirs."""
+
+import threading
+from contextlib import nullcontext
+from functools import lru_cache
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from twins import Formula, assert_near, assert_twins, sequence
+
+from gatewise.nn import FallbackWarning, Recurrent
+from gatewise.scan.random_state import PrivateDraws
+
+pytestmark = pytest.mark.filterwarnings("ignore::gatewise.scan.FallbackWarning")
+
+DRAWS = {
+    "dropout": F.dropout,
+    "native dropout": lambda z: torch.native_dropout(z, 0.3, True)[0],
+    "rand": lambda z: torch.rand(z.shape),
+    "randn_like": torch.randn_like,
+    "randint": lambda z: torch.randint(1, 9, z.shape),
+    "randint_like": lambda z: torch.randint_like(z, 9),
+    "randperm": lambda z: torch.randperm(z.shape[1]),
+    "poisson": lambda z: torch.poisson(z.abs(), torch.default_generator),
+    "gamma": lambda z: torch.distributions.Gamma(z.exp(), 1.0).sample(),
+    "gumbel": F.gumbel_softmax,
+    "rrelu": lambda z: F.rrelu(z, training=True),
+    "attention": lambda z: F.scaled_dot_product_attention(z, z, z, dropout_p=0.5),
+}
+
+
+@pytest.mark.parametrize("mode", [nullcontext, torch.inference_mode])
+@pytest.mark.parametrize("name", DRAWS)
+def test_private_draws_are_the_next_numbers_and_leave_them_to_be_drawn(name, mode):
+    draw, z = DRAWS[name], torch.randn(4, 6)
+    with mode():
+        with PrivateDraws() as draws:
+            found = draw(z), draw(z)
+        assert draws.drawn
+        assert_near(found, (draw(z), draw(z)), 0)
+
+
+class Noisy(nn.GRUCell):
+    """Another thread draws in the middle of each step, as a data loader might."""
+
+    def __init__(self, draw):
+        super().__init__(3, 6)
+        self.draw, drawn = draw, []
+        # Behind a cache that keeps nothing, the list is not a part of the cell's own state.
+        self.load = lru_cache(maxsize=0)(lambda: drawn.append(torch.rand(2).tolist()) or drawn)
+        del self.load.__wrapped__
+
+    def forward(self, x, h=None):
+        loader = threading.Thread(target=self.load)
+        loader.start()
+        loader.join()
+        return super().forward(x, h) * self.draw(torch.ones(len(x), 6))
+
+
+@pytest.mark.parametrize("backend", ["auto", "eager"])
+@pytest.mark.parametrize("name", ["dropout", "randint"])
+def test_no_probe_reset_or_refusal_repeats_another_threads_numbers(name, backend):
+    cell, resets = Noisy(DRAWS[name]), torch.eye(12, 2)
+    Recurrent(cell, backend=backend)(sequence(12, 2, 3), lengths=[12, 0], resets=resets)
+    drawn = list(map(tuple, cell.load()))
+    assert len(set(drawn)) == len(drawn) > 4
+
+
+def test_a_cell_that_compiled_may_begin_to_draw():
+    cell, x = Formula(lambda cell, z, h: z.tanh()), sequence(12, 2, 3)
+    layer = Recurrent(cell)
+    layer(x)
+    cell.formula = lambda cell, z, h: z.tanh() * torch.randint(2, z.shape)
+    with pytest.warns(FallbackWarning, match="`randint`"):
+        assert_twins(layer, Recurrent(cell, backend="eager"), x)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_draw_out_of_the_tracers_sight_gives_the_loops_numbers():
+    unit = torch.jit.CompilationUnit("def noise(n: int):\n    return torch.rand([n])\n")
+    cell = Formula(lambda cell, z, h: z.tanh() * unit.noise(6))
+    with pytest.warns(FallbackWarning):
+        assert_twins(Recurrent(cell), Recurrent(cell, backend="eager"), sequence(12, 2, 3))
+
+
+def test_weights_that_a_trial_step_makes_use_up_their_numbers():
+    class Lazy(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.read = nn.LazyLinear(6)
+
+        def forward(self, x, h=None):
+            return F.dropout(self.read(x) + (0 if h is None else h), training=self.training)
+
+    x, cell, h = sequence(12, 2, 3), Lazy(), None
+    torch.manual_seed(1)
+    expected = torch.stack([h := cell(each, h) for each in x])
+    torch.manual_seed(1)
+    assert_near(Recurrent(Lazy())(x)[0], expected)
