@@ -90,12 +90,23 @@ def test_a_subclass_keeps_its_forward():
         backend = "its own attribute"
 
         def forward(self, x):
+            assert type(self) is Scaled
             assert self.backend == Scaled.backend
             return super().forward(x / 1000)[0][-1]
 
     diagnosis = diagnose(Scaled(3, 8), 1000 * noise(10, 4, 3))
     assert not problems(diagnosis)
     assert diagnosis.layers[0].name == "Scaled"
+    assert "forget" in diagnosis.layers[0].gates
+
+
+def test_the_rows_of_a_packed_batch_and_their_states_keep_their_order():
+    model, x, seen = nn.LSTM(3, 8, bidirectional=True), noise(9, 4, 3), []
+    lengths, start = [3, 9, 2, 6], (noise(2, 4, 8), noise(2, 4, 8) / 2)
+    packed = nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
+    found = diagnose(model, (packed, start), lambda y: seen.append(y) or y[0].data.square().sum())
+    torch.testing.assert_close(seen[0], model(packed, start))
+    assert (found.layers[0].hidden_gradient != 0).sum(axis=0).tolist() == lengths
 
 
 def test_a_model_that_checkpoints_its_layer():

@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gatewise.doctor.instrument import instrument
 from gatewise.doctor.nested import float_tensors, map_tensors
 from gatewise.doctor.probe import INSIDE_A_SCAN, OUTPUT, LayerPass, Probe
 from gatewise.doctor.trials import Trials
-from gatewise.doctor.twin import instrument, same_random_state, use_batch_statistics
+from gatewise.doctor.twin import same_random_state, use_batch_statistics
 from gatewise.errors import GatewiseError
 from gatewise.nn import final_output
 from gatewise.scan import intercept

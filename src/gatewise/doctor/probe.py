@@ -117,7 +117,7 @@ class Probe:
         calls = self.calls.setdefault((scan.layer, scan.suffix), [])
         if not calls or not calls[-1].continues_with(scan):
             module = self.names.get(scan.layer, "")
-            name = (module or type(scan.layer).__name__.removeprefix("Instrumented")) + scan.suffix
+            name = (module or type(scan.layer).__name__) + scan.suffix
             calls.append(LayerPass(f"{name} (call {len(calls) + 1})" if calls else name, module))
             self.tracks.append(calls[-1])
         return calls[-1]

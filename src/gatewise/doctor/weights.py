@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from gatewise.arrays import Floats
 from gatewise.doctor.exam import Exam
+from gatewise.doctor.instrument import cell_mode
 from gatewise.doctor.layers import BINS, MOST_VALUES_SAMPLED
 from gatewise.doctor.probe import LayerPass
-from gatewise.doctor.twin import InstrumentedCell
 from gatewise.scan.stock import StockCell
 
 # In torch's order, by the number of blocks.
@@ -95,7 +95,8 @@ def spectra(track: LayerPass) -> list[Spectrum]:
 def stock_cell(track: LayerPass) -> StockCell | None:
     """The track's equations and weights, if they are torch's own."""
     cell = track.scan.cell
-    cell = cell.equations if isinstance(cell, InstrumentedCell) else cell
+    if isinstance(cell, nn.RNNCellBase) and (mode := cell_mode(cell)):
+        return StockCell(mode, (cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh))
     return cell if isinstance(cell, StockCell) else None
 
 
