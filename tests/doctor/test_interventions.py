@@ -443,11 +443,82 @@ def test_padding_in_front_shows_the_layout():
     assert problems(diagnose(NextStep(3, batch_first=False), x)) == ["rows-mixed"]
 
 
-def test_a_square_batch_that_could_hide_the_layout_is_named():
-    model, x = Reads(lambda _, state: state[0][-1]), noise(12, 12, 3)
-    (note,) = diagnose(model, x).findings
-    assert (note.code, note.severity) == ("rows-mixed", "info")
-    assert not diagnose(model, x[:, 1:]).findings
+class CellLoop(nn.Module):
+    """A hand-written loop, over one of torch's cells or over a plain layer."""
+
+    def __init__(self, is_plain, read, masks=False):
+        super().__init__()
+        self.read, self.masks = read, masks
+        self.cell = nn.Linear(3 + 16, 16) if is_plain else nn.GRUCell(3, 16)
+
+    def forward(self, x):
+        states = [x.new_zeros(len(x), 16)]
+        for step in x.unbind(1):
+            if isinstance(self.cell, nn.Linear):
+                new = self.cell(torch.cat([step, states[-1]], dim=1)).tanh()
+            else:
+                new = self.cell(step, states[-1])
+            states.append(new.where(step.any(1, True), states[-1]) if self.masks else new)
+        return self.read(torch.stack(states[1:], dim=1))
+
+
+@pytest.mark.parametrize("is_plain", [True, False])
+@pytest.mark.parametrize(
+    ("read", "masks", "expected"),
+    [
+        (lambda y: y.mean(dim=1), False, ["warning"]),
+        (lambda y: (y * y[..., :1].softmax(dim=1)).sum(dim=1), False, ["warning"]),
+        (lambda y: y.cumsum(dim=1), False, ["warning"]),
+        (lambda y: y[:, -1], False, ["info"]),
+        (lambda y: y[:, -1], True, []),
+        (lambda y: y.sum(dim=1), True, []),
+    ],
+)
+def test_a_loop_that_is_fed_padding_in_front(read, masks, expected, is_plain):
+    findings = diagnose(CellLoop(is_plain, read, masks), padded_in_front()[0]).findings
+    assert [each.severity for each in findings if each.code == "padding-leak"] == expected
+    assert all("keep a row's old state" in each.advice for each in findings)
+
+
+def test_a_long_memory_carries_the_padding_in_front_to_the_last_step():
+    model = CellLoop(False, lambda y: y[:, -1])
+    model.cell.bias_ih.data[16:32] = 2.5
+    assert problems(diagnose(model, padded_in_front()[0])) == ["padding-leak"]
+
+
+@pytest.mark.parametrize("masked", [True, False])
+def test_a_loops_loss_that_counts_the_padding_in_front(masked):
+    x, _, real = padded_in_front()
+    model, weights = CellLoop(False, lambda y: y), real | (not masked)
+    found = diagnose(model, x, lambda y: ((y - 1).square() * weights).mean())
+    assert problems(found) == ([] if masked else ["padding-leak"])
+
+
+@pytest.mark.parametrize(
+    "read", [lambda _, state: state[0][-1], lambda y, _: y[-1], lambda y, _: y]
+)
+def test_a_square_batch_has_its_examples_first_unless_its_data_shows_otherwise(read):
+    model, x = Reads(read), noise(12, 12, 3)
+    for time_first in (x[:, 1:], x.transpose(0, 1), x.cumsum(dim=0) / 3):
+        assert not problems(diagnose(model, time_first))
+    (found,) = diagnose(model, x).problems
+    assert (found.code, found.command) == ("rows-mixed", "model.rnn.batch_first = True")
+    assert "square" in found.evidence
+
+
+def test_text_shows_the_layout_of_a_square_batch():
+    model = nn.Sequential(nn.Embedding(30, 3), Reads(lambda _, state: state[0][-1]))
+    tokens = torch.randint(30, (16, 16))
+    for step in range(1, 16):
+        tokens[step] = (7 * tokens[step - 1] + torch.randint(3, (16,))) % 30
+    assert not problems(diagnose(model, tokens))
+    assert problems(diagnose(model, tokens.t().contiguous())) == ["rows-mixed"]
+
+
+def test_of_two_layers_on_a_square_batch_the_one_without_batch_first_is_blamed():
+    model = nn.Sequential(Reads(lambda y, _: y[..., :3]), Regression())
+    (found,) = diagnose(model, noise(12, 12, 3)).problems
+    assert found.command == "model[0].rnn.batch_first = True"
 
 
 def test_a_code_for_a_gap_is_filled_and_not_standardised():

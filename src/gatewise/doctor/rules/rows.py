@@ -1,6 +1,7 @@
 """One example's output depends on another example's input."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -17,6 +18,8 @@ STEPS, ROWS = 0, 1
 # The correlation of neighbours, along an axis that is in order and along one that is not.
 ORDERED, UNORDERED = 0.5, 0.25
 FEWEST_NEIGHBOURS = 200
+# The standard errors by which the steps must be more alike than the rows, to show the layout.
+CLEARLY = 3
 # The share of the rows that must be short for padding to show the layout.
 PADDED_ROWS = 0.25
 
@@ -27,9 +30,26 @@ def mixing(case: Case) -> Iterator[Finding]:
         return
     if 1 in (series.rows, series.steps, len(series.given)):
         return
-    axis = STEPS if _runs_across_examples(case) else ROWS
-    if not _is_mixed(case, axis) or not trials.repeats:
-        yield from _hidden_by_square_batch(case)
+    if _runs_across_examples(case):
+        yield from _mixed(case, STEPS)
+        return
+    found = list(_mixed(case, ROWS))
+    # Flipping every layer to time first would end the mixing too, but is seldom what was meant.
+    if not _may_be_batch_first(case) or (found and not found[0].command):
+        yield from found
+        return
+    doubt = (
+        " The batch is square, and its data does not show that time comes first. If it does, check "
+        "again on a batch with one example fewer."
+    )
+    presumed = [replace(each, evidence=each.evidence + doubt) for each in _mixed(case, STEPS)]
+    yield from presumed or found
+
+
+def _mixed(case: Case, axis: int) -> Iterator[Finding]:
+    """With the examples on this axis of the series."""
+    series = case.series
+    if not _is_mixed(case, axis) or not case.exam.trials.repeats:
         return
     count = series.real.shape[axis]
     evidence = f"Changing half of the {count:,} examples moves the outputs of the others."
@@ -44,25 +64,33 @@ def mixing(case: Case) -> Iterator[Finding]:
         "Look for a view or reshape where a transpose is meant, a mean or softmax over the batch "
         "axis, a sort that is not undone, or a loop over the wrong axis."
     )
-    if across and series.rows != series.steps:
+    if across and (axis == STEPS or series.rows != series.steps):
         evidence += f" {across[0].name} takes them for its steps."
         advice = "Run the layer along time: set its batch_first to fit, or transpose its input."
     yield Finding("rows-mixed", "warning", "The examples of a batch are mixed", evidence, advice)
 
 
-def _hidden_by_square_batch(case: Case) -> Iterator[Finding]:
-    """On any other batch, a wrong layout would give such a model the wrong number of outputs."""
-    series = case.series
-    is_square = series.axes == (0, 1) and series.rows == series.steps
-    if is_square and series.real.all() and not case.per_step:
-        yield Finding(
-            "rows-mixed",
-            "info",
-            "A square batch could hide a forgotten batch_first",
-            f"The batch has {series.rows:,} rows and as many steps, and the model takes the first "
-            "axis for time.",
-            "Run a batch with one example fewer, and check that each example has one output.",
-        )
+def _may_be_batch_first(case: Case) -> bool:
+    """Whether the model takes a square batch as time first, and nothing bears that out.
+
+    Such a batch fits both layouts, so a forgotten `batch_first` raises no error.
+    """
+    series, target = case.series, case.context.target
+    if series.axes != (0, 1) or series.rows != series.steps:
+        return False
+    others = [each.given for each in case.arguments[1:] if each.axes == (0, 1)]
+    others += [] if target is None else [target]
+    along, across = _likeness_of_neighbours(series)
+    return not (
+        series.given.stride(0) < series.given.stride(1)  # it was transposed to put time first
+        or any(x.shape[1:2] == (series.rows,) and len(x) != series.rows for x in others)
+        or not series.real.all()
+        or _is_padded(series)
+        or any(each.is_next_step or len(each.places) == 1 for each in case.matches)
+        or (case.has_learned and not case.per_step)
+        or along - across > CLEARLY / series.rows
+        or _repeated_pairs(series) > 2 * _repeated_pairs(series.transposed())
+    )
 
 
 def _is_mixed(
@@ -126,22 +154,23 @@ def _runs_across_examples(case: Case) -> bool:
         matches = target_matches(series.transposed(), target)
         if any(match.is_next_step for match in matches):
             return True
-    return _is_padded_across(series) or _is_ordered_across(series)
+    along, across = _likeness_of_neighbours(series)
+    is_ordered = across > ORDERED and along < UNORDERED and series.real.numel() >= FEWEST_NEIGHBOURS
+    return is_ordered or _is_padded(series.transposed())
 
 
-def _is_padded_across(series: InputSeries) -> bool:
-    values = series.transposed().values
+def _is_padded(series: InputSeries) -> bool:
     return any(
-        ((lengths > 0) & (lengths < series.rows)).float().mean() > PADDED_ROWS
-        for lengths in map(lengths_shown, (values, values.flip(0)))
+        ((lengths > 0) & (lengths < series.steps)).float().mean() > PADDED_ROWS
+        for lengths in map(lengths_shown, (series.values, series.values.flip(0)))
         if lengths is not None
     )
 
 
-def _is_ordered_across(series: InputSeries) -> bool:
-    """Whether neighbouring rows are alike, as steps should be, and neighbouring steps are not."""
-    if not series.given.is_floating_point() or series.real.numel() < FEWEST_NEIGHBOURS:
-        return False
+def _likeness_of_neighbours(series: InputSeries) -> tuple[float, float]:
+    """The correlation of neighbouring steps, and of neighbouring rows, in the smoothest column."""
+    if not series.given.is_floating_point():
+        return 0.0, 0.0
     values = series.values.flatten(2).nan_to_num(0, 0, 0).double()
     # What all rows or all steps share says nothing about their order.
     values = values - values.mean(dim=0)
@@ -149,7 +178,16 @@ def _is_ordered_across(series: InputSeries) -> bool:
     values = torch.from_numpy(standardised(values.flatten(0, 1).numpy())).reshape(values.shape)
     along = (values[1:] * values[:-1]).mean(dim=(0, 1))
     across = (values[:, 1:] * values[:, :-1]).mean(dim=(0, 1))
-    return bool(across.max() > ORDERED and along.max() < UNORDERED)
+    return along.max().item(), across.max().item()
+
+
+def _repeated_pairs(series: InputSeries) -> int:
+    """How often the same two tokens follow one another, as in text, with an allowance for luck."""
+    steps = series.values.flatten(2).flatten(0, 1).nan_to_num()
+    codes = steps.unique(dim=0, return_inverse=True)[1].view(series.steps, series.rows)
+    pairs = (codes[:-1] * codes.numel() + codes[1:])[codes[:-1] != codes[1:]]
+    counts = pairs.unique(return_counts=True)[1]
+    return int((counts * (counts - 1) // 2).sum()) + series.rows
 
 
 def _owner_of_layout(case: Case, module: str) -> str | None:
