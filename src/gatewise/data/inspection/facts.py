@@ -115,9 +115,8 @@ def _tagged_file(source: Any, columns: ColumnSettings, reading: ReadSettings) ->
         _categories("tag", pd.Categorical(sentences.tags)),
     ]
     lengths = np.array([len(sentence) for sentence in sentences.tokens])
-    return _file(sentences.name, {"type": "tagged sentences"}, len(tokens), described) | _lengths(
-        lengths
-    )
+    found = _file(sentences.name, {"type": "tagged sentences"}, len(tokens), described)
+    return found | _lengths(lengths)
 
 
 @contextmanager

@@ -45,18 +45,7 @@ FORMATS = {
     ),
 }
 # Numbers that fit one of these may fit another too, or be a counter, so they need --time-format.
-DOUBTFUL = (
-    "%y%m",
-    "%y%W",
-    "%Y%W",
-    "%m%Y",
-    "%y%m%d",
-    "%d%m%y",
-    "%m%d%y",
-    "%d%m%Y",
-    "%m%d%Y",
-    "%H%M",
-)
+DOUBTFUL = "%y%m %y%W %Y%W %m%Y %y%m%d %d%m%y %m%d%y %d%m%Y %m%d%Y %H%M".split()
 _DIGITS = {"Y": "4", "y": "2", "N": "2,4", "j": "1,3", "q": "1", "u": "1"}
 _COMPACT_DIGITS = {"Y": "4", "j": "3", "q": "1"}
 _MARKERS = {
@@ -91,13 +80,13 @@ _ZONE_HOURS = {
     "cest": 2,
     "eet": 2,
     "eest": 3,
-    "jst": 9,
     "est": -5,
     "edt": -4,
     "mst": -7,
     "mdt": -6,
     "pst": -8,
     "pdt": -7,
+    "jst": 9,
     "aest": 10,
     "aedt": 11,
 }
@@ -172,7 +161,7 @@ def _normalised(texts: Sequence[str], languages: Sequence[str]) -> list[str]:
     plain = {word: "" if n == WEEKDAY else f"b{n}" for word, n in months.items()} | _MARKERS
     rows = [list(filter(None, (plain.get(token, token) for token in row))) for row in rows]
     # A name before a whole date is a weekday, though "mar" is March too.
-    return [" ".join(row[len(row) == 4 and row[0][0] == "b" :]) for row in rows]
+    return [" ".join(row[1:] if len(row) == 4 and row[0][0] == "b" else row) for row in rows]
 
 
 @cache

@@ -25,8 +25,9 @@ _BLOCK = 1 << 23
 _CHUNK_CELLS = 500_000
 
 
-def find_separator(text: str, given: str | None, trained: str | None, hints: Hints) -> str:
+def find_separator(text: str, hints: Hints) -> str:
     """The separator that is given or declared, shows the named columns, or splits rows evenly."""
+    given, trained = hints.reading.separator, hints.formats.get("separator")
     if given is not None:
         return _character(given)
     if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):

@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
 from gatewise.data.reading.cells import Row, kind_of, name_key
+from gatewise.settings.reading import ReadSettings
 
 HEAD_ROWS = 200
 Kinds = dict[int, str]  # for each column that holds numbers, dates or clock times, which it is
@@ -20,21 +21,13 @@ _UNIT = re.compile(
 
 @dataclass(frozen=True)
 class Hints:
-    """What is known of a table before it is read.
+    """What is known of a table before it is read: the arguments of `read_table`."""
 
-    Attributes:
-        names: Columns that the user or a model names.
-        header: Whether a row names the columns, if the user said.
-        trained_without_header: No row of the model's training file did.
-        keep_totals: Each row is an example to predict, so none is dropped as a total.
-        keys: The id and time columns. See `read_table`.
-    """
-
-    names: Collection[str] = ()
-    header: bool | None = None
-    trained_without_header: bool = False
-    keep_totals: bool = False
-    keys: Collection[str] | None = None
+    reading: ReadSettings
+    formats: Mapping[str, str]
+    names: Collection[str]
+    keep_totals: bool
+    keys: Collection[str] | None
 
     def count_names(self, row: Row) -> int:
         """How many of the names a row holds. One of several may be chance, and counts as none."""
@@ -60,18 +53,18 @@ def find_header(rows: list[Row], hints: Hints) -> Header:
     width = Counter(_used_width(rows[index]) for index in reversed(filled)).most_common(1)[0][0]
     first = _first_data_row(rows, filled, kinds, width)
     above = [index for index in filled if index < first]
-    named = _header_row(rows, above, kinds, width)
+    said, named = hints.reading.header, _header_row(rows, above, kinds, width)
     if named is None and first < len(rows):
         # In a table of words alone, the first row is the header unless its words come again.
-        likely = not (kinds or hints.trained_without_header or _recurs(rows, first))
-        named = first if hints.header or (hints.header is None and likely) else None
+        likely = not (kinds or hints.formats.get("header") == "no" or _recurs(rows, first))
+        named = first if said or (said is None and likely) else None
     undated = [i for i in filled[:50] if _agreement(rows[i], kinds, only="date")[0] == 0]
     best = max(undated, key=lambda index: hints.count_names(rows[index]), default=0)
     if hints.count_names(rows[best]) > hints.count_names([] if named is None else rows[named]):
         named = best
-    if named is None or hints.header is False:
+    if named is None or said is False:
         gaps = [i for i in above if all(kind_of(cell) == "blank" for cell in rows[i])]
-        full = [i for i in above if hints.header is False and _used_width(rows[i]) >= width]
+        full = [i for i in above if said is False and _used_width(rows[i]) >= width]
         start = min([first if named is None else named, *gaps, *full])
         return Header(None, start, sum(index < start for index in filled), kinds)
     # Rows between the header and the first clean row are data, unless they describe the columns.

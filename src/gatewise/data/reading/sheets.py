@@ -71,17 +71,17 @@ def _rejoin_times(columns: list[pa.Array], header: Header) -> None:
         columns[pair] = [pc.binary_join_element_wise(*columns[pair], space)]
 
 
-def from_workbook(
-    raw: bytes, name: str, asked: str | None, trained: str | None, hints: Hints
-) -> Sheet:
+def from_workbook(raw: bytes, name: str, hints: Hints) -> Sheet:
     """The sheet asked for; else that with the named columns, the trained one, or the largest."""
     from python_calamine import CalamineError, CalamineWorkbook  # not needed to serve a model
+
+    asked, trained = hints.reading.sheet, hints.formats.get("sheet", "")
 
     def merit(sheet: Any) -> tuple[int, bool, int]:
         area = sheet.height * sheet.width
         head = _cell_texts(sheet.to_python(nrows=50)) if hints.names and area else []
         named = max(map(hints.count_names, head), default=0)
-        return named, area > 0 and sheet.name.casefold() == (trained or "").casefold(), area
+        return named, area > 0 and sheet.name.casefold() == trained.casefold(), area
 
     try:
         if raw.startswith(b"PK"):

@@ -55,10 +55,10 @@ def read_table(
     reading = reading or ReadSettings()
     given = {name: getattr(reading, name) for name in _REMEMBERED if getattr(reading, name)}
     formats = {**(formats or {}), **given}
-    hints = Hints(names, reading.header, formats.get("header") == "no", keep_totals, keys)
+    hints = Hints(reading, formats, names, keep_totals, keys)
     with collect() as notes:
         if isinstance(source, str | os.PathLike):
-            name, sheet = str(source), _read_file(source, reading, formats, hints)
+            name, sheet = str(source), _read_file(source, hints)
         else:
             name, sheet = "The data", _from_frame(_as_frame(source), "The data", first_row=0)
     check_limit("rows", len(sheet.rows), name)
@@ -69,22 +69,20 @@ def read_table(
     return Table(name, sheet.columns, sheet.rows, found, reading, formats, notes, sheet.date_index)
 
 
-def _read_file(
-    path: FilePath, reading: ReadSettings, formats: Mapping[str, str], hints: Hints
-) -> Sheet:
+def _read_file(path: FilePath, hints: Hints) -> Sheet:
     name, raw = str(path), read_bytes(path)
     if raw.startswith(b"PAR1") or extension(path) in (".parquet", ".pq"):
         sheet, found = _from_parquet(raw, name), {"type": "Parquet"}
     elif raw.startswith(_WORKBOOK_SIGNATURES):
-        sheet = from_workbook(raw, name, reading.sheet, formats.get("sheet"), hints)
+        sheet = from_workbook(raw, name, hints)
         found = {"type": "workbook"}
     else:
-        text, encoding = decode(raw, name, reading.encoding)
+        text, encoding = decode(raw, name, hints.reading.encoding)
         del raw
         if extension(path) in (".jsonl", ".ndjson", ".json") or text.startswith('{"'):
             sheet, found = _from_json(text, name), {"type": "JSON Lines", "encoding": encoding}
         else:
-            mark = find_separator(text, reading.separator, formats.get("separator"), hints)
+            mark = find_separator(text, hints)
             sheet = from_text(text, mark, name, hints)
             found = {"type": "text", "encoding": encoding}
             if len(sheet.columns) > 1:

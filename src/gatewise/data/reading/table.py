@@ -176,7 +176,8 @@ class Table:
                     text = pc.if_else(np.isnan(stored), text, None)
                 values, mark = numbers.parse(text, self._gaps, given, self._likely_mark)
                 values = np.where(np.isnan(stored), values, stored) if mixed else values
-                self.formats.update({"decimal": mark} if mark else {})
+                if mark:
+                    self.formats["decimal"] = mark
             if (marked := np.isin(values, self._gaps.values)).any():
                 values = np.where(marked, np.nan, values)
                 where = f" in {quoted(self.find(names[0]))}" if len(names) == 1 else ""
@@ -269,7 +270,8 @@ class Table:
         # A month such as 01.2020 proves nothing.
         cells = cells.filter(pc.invert(pc.match_substring_regex(cells, numbers.DOTTED_MONTH)))
         mark = numbers.evident_mark(numbers.simplify(cells))
-        self.formats.update({"decimal": mark} if mark else {})
+        if mark:
+            self.formats["decimal"] = mark
         return mark
 
     @cached_property

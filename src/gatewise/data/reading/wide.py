@@ -175,7 +175,8 @@ def id_column(table: Table, steps: Sequence[str], others: Sequence[str]) -> list
     named = [name for name in others if _ID_NAME.fullmatch(name)]
     before = [name for name in table.columns[:first] if name in others and not is_total(name)]
     id = [*(name for name in before if name in texts + named), *before, *named, *texts][:1]
-    table.formats.update({"id": id[0]} if id else {})
+    if id:
+        table.formats["id"] = id[0]
     return id
 
 

@@ -58,10 +58,12 @@ def read_ts(
     )
     if _is_on(tags, "classlabel"):
         return sequences, _classes(labels, places, tags["classlabel"][1:])
+    if not labelled:
+        return sequences, None
     targets = [
         _numbers([label], missing, where) for label, where in zip(labels, places, strict=True)
     ]
-    return sequences, np.concatenate(targets) if labelled else None
+    return sequences, np.concatenate(targets)
 
 
 def _read_tags(lines: list[str], path: FilePath) -> tuple[Tags, int]:

@@ -12,19 +12,12 @@ from numpy.typing import ArrayLike
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data.time.periods import PeriodLabels
 from gatewise.data.time.zones import Zone
-from gatewise.data.time_units import (
-    DAY,
-    HOUR,
-    MINUTE,
-    SECOND,
-    WEEK,
-    YEAR,
-    to_index,
-)
+from gatewise.data.time_units import DAY, HOUR, MINUTE, SECOND, WEEK, YEAR, to_index
 
 EVERY_DAY = "1111111"
 UNITS = {"W": WEEK, "D": DAY, "h": HOUR, "min": MINUTE, "s": SECOND, "ms": 1e3, "us": 1.0}
 _ROUNDING = 1e-9
+_FIRST_DAY = np.datetime64("0001-01-01")
 
 
 @dataclass(frozen=True)
@@ -258,9 +251,6 @@ class TradingClock(Clock):
         distinct, places = np.unique(days, return_inverse=True)
         dates = np.busday_offset(_FIRST_DAY, distinct, roll="forward", busdaycal=self._calendar)
         return dates.view(np.int64)[places] * DAY + self.origin + slots * self.frequency.size
-
-
-_FIRST_DAY = np.datetime64("0001-01-01")
 
 
 def month_numbers(wall: Floats) -> Ints:

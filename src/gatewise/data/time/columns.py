@@ -11,15 +11,12 @@ import pyarrow.compute as pc
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data.reading.cells import kind_of
-from gatewise.data.reading.dates import DOUBTFUL, parse_clocks, parse_format, split_clock
-from gatewise.data.reading.numbers import DOTTED_MONTH
 from gatewise.data.reading.table import Table
 from gatewise.data.time.day_parts import HOUR_CODE, TimeOfDay, time_of_day
-from gatewise.data.time.frequency import regularity
+from gatewise.data.time.numeric import EXCEL_1970, dates_as_numbers, from_numbers, holds_dates
 from gatewise.data.time.parsing import (
     by_given_format,
     parse_text,
-    plausible_readings,
     refuse_swapped_dates,
     refuse_times,
 )
@@ -27,15 +24,8 @@ from gatewise.data.time.times import Times
 from gatewise.data.time.zones import Zone
 from gatewise.data.time_units import DAY, MINUTE, SECOND, YEAR, from_index
 from gatewise.notes import note
-from gatewise.wording import counted, quoted
+from gatewise.wording import counted
 
-_EXCEL_1970 = 25569
-_EPOCH_UNITS = {1e11: SECOND, 1e14: 1e3, 1e17: 1.0, np.inf: 1e-3}  # by the size of the number
-_DATE_AS_NUMBER = (
-    r"^(?:(?:1[89]|2[01])\d{3,12}|\d{4}(?:19|20)\d\d|(?:19|20)\d\d\.[1-4])$"
-    f"|{DOTTED_MONTH}"
-)
-_DATE_NAME = re.compile("date|datum|fecha|day|week|month|日期", re.IGNORECASE)
 # The names of the parts of a date, in the order of `dates.FORMATS`, and the marker of each.
 _PARTS = {
     "year": ("(fiscal.?)?years?|yr|yyyy|yy|fy|jahr|année|año|年份?", ""),
@@ -64,15 +54,7 @@ def date_columns(table: Table, used: Collection[str] = ()) -> list[str]:
         kind = table.kind(name)
         if kind != "number" or table.column(name).dtype.kind == "b":
             return kind == "time"
-        if re.search("year|time", name, re.IGNORECASE) or _DATE_NAME.search(name):
-            values = (
-                pd.to_numeric(table.column(name)[:1000], errors="coerce").dropna().to_numpy(float)
-            )
-            if len(values) and (
-                _number_format(table, name, values) != "count" or _doubtful_formats(values)
-            ):
-                return True
-        return _dates_as_numbers(table, name, every=True) is not None
+        return holds_dates(table, name)
 
     taken = {table.find(name) for name in used}
     return [name for name in table.columns[:200] if name not in taken and is_dated(name)]
@@ -164,9 +146,9 @@ def _in_zone(times: Times, zone: Zone, clock: TimeOfDay | None, series: Ints | N
         long_day = clock.since_midnight.max() - clock.ending >= DAY
         ways = [from_midnight] if long_day else [*ways, from_midnight]
     keys = pd.DataFrame({"series": 0 if series is None else series}, index=range(len(wall)))
-    best = (
-        min(ways, key=lambda way: keys.assign(at=way).duplicated().sum()) if ways[1:] else ways[0]
-    )
+    best = ways[0]
+    if len(ways) > 1:
+        best = min(ways, key=lambda way: keys.assign(at=way).duplicated().sum())
     if best is not instants:
         return replace(times, values=best, zone=zone)
     skipped = np.flatnonzero(zone.to_wall(instants) != wall)
@@ -201,16 +183,16 @@ def _from_one_column(table: Table, name: str) -> Times:
         return parse_text(table, [name], marked)
     form = table.reading.time_format
     if form in ("count", "epoch", "excel"):
-        return _from_numbers(table, name)
+        return from_numbers(table, name)
     if form or table.kind(name) != "number":
         return parse_text(table, [name], table.strings(name))
     if "%" in table.formats.get("time_format", "") and (
         times := by_given_format(table, table.strings(name))
     ):
         return times
-    if table.formats.get("time") != "count" and (text := _dates_as_numbers(table, name)):
+    if table.formats.get("time") != "count" and (text := dates_as_numbers(table, name)):
         return parse_text(table, [name], text)
-    return _from_numbers(table, name)
+    return from_numbers(table, name)
 
 
 def _from_datetimes(index: pd.DatetimeIndex) -> Times:
@@ -220,86 +202,6 @@ def _from_datetimes(index: pd.DatetimeIndex) -> Times:
     if name := getattr(index.tz, "key", None) or getattr(index.tz, "zone", None):
         return Times(values, zone=Zone(name))
     return Times(values, zone=Zone.of_offsets(values, from_index(index.tz_localize(None)) - values))
-
-
-def _dates_as_numbers(table: Table, name: str, every: bool = False) -> pa.Array | None:
-    """The text of a column such as 20240131 or 01.2020, if most of its cells, or `every`, fit."""
-
-    def spelt_out(cells: pa.Array) -> pa.Array:
-        if pc.any(pc.match_substring(cells, ".0")).as_py():  # as a number, October loses its 0
-            cells = pc.replace_substring_regex(cells, r"^(\d{4})\.1$", r"\1.10")
-        cells = pc.replace_substring_regex(cells, r"^(\d{8})(\d\d)$", r"\1 \2:00")
-        cells = pc.replace_substring_regex(cells, r"^(\d{8})(\d{4})$", r"\1 \200")
-        return pc.replace_substring_regex(cells, r"^(\d{8})(\d{6})$", r"\1 \2")
-
-    share = 1.0 if every else 0.9
-    sample = table.sample(name, 997).drop_null()
-    if not len(sample) or np.mean(pc.match_substring_regex(sample, _DATE_AS_NUMBER)) < share:
-        return None
-    dates, clocks = split_clock(
-        spelt_out(pc.unique(table.strings(name)[:1_000_000])[:2000].drop_null())
-    )
-    readings = plausible_readings(dates.to_pylist(), table.formats.get("date")).values()
-    is_clock = ~np.isnan(parse_clocks(clocks)[0])
-    fits = any(np.mean(is_clock & ~np.isnan(days)) >= share for days in readings)
-    return spelt_out(table.strings(name)) if fits else None
-
-
-def _from_numbers(table: Table, name: str) -> Times:
-    values = table.unchecked_numbers([name])
-    refuse_times(table, [name], np.isnan(values))
-    form = table.reading.time_format or _number_format(table, name, values)
-    is_new = not (table.reading.time_format or "time" in table.formats)
-    if is_new and form in ("count", "year") and (forms := _doubtful_formats(values)):
-        raise table.error(
-            name,
-            None,
-            f"numbers such as {values[0]:.0f} would have gaps that they do not have as dates. Pass "
-            f"--time-format {' or '.join(forms)} or, if the gaps are real, --time-format "
-            f"{'count' if form == 'count' else '%Y'}.",
-        )
-    if form == "count":
-        return Times(values, "count")
-    if form == "year":
-        return Times(from_index((values - 1970).astype(np.int64).view("M8[Y]")), "year")
-    if form == "excel":
-        note(f"Read {quoted(name)} as spreadsheet dates (--time-format count if not).")
-        return Times(np.rint((values - _EXCEL_1970) * DAY / SECOND) * SECOND)
-    size = np.median(np.abs(values))
-    unit = next(unit for bound, unit in _EPOCH_UNITS.items() if size < bound)
-    return Times(np.rint(values * unit), zone=Zone("UTC"))
-
-
-def _doubtful_formats(values: Floats) -> list[str]:
-    """The formats in which numbers that jump, as 2312 does to 2401, would be regular dates."""
-    distinct = np.unique(values[:100_000])[:2000]
-    steps, carries = np.diff(distinct), np.diff(distinct // 100) > 0
-    if (distinct % 1).any() or not carries.any() or steps[carries].max() <= 3 * np.median(steps):
-        return []
-    texts = pa.array([f"{value:.0f}" for value in distinct])
-    readings = {form: np.unique(parse_format(texts, form)) for form in DOUBTFUL}
-    fitting = {form: times for form, times in readings.items() if not np.isnan(times).any()}
-    return [form for form, times in fitting.items() if regularity(times) > 0.6]
-
-
-def _number_format(table: Table, name: str, values: Floats) -> str:
-    """Whether numbers are a counter, years, epoch times or a spreadsheet's serial dates."""
-    remembered = table.formats.get("time_format", table.formats.get("time"))
-    if remembered in ("count", "epoch", "excel"):
-        return remembered
-    middle, low = np.median(values), values.min()
-    if low >= 1600 and values.max() <= 2200 and (values % 1 == 0).all():
-        return "year"
-    if any(3e8 <= middle / scale < 4.2e9 for scale in (1, 1e3, 1e6, 1e9)) and low > middle / 1e3:
-        return "epoch"
-    if 20_000 < middle < 60_000 and low > 10_000:
-        # Hours and minutes make recurring decimals of a day, which no counter has.
-        minutes, thousandths = values * DAY / MINUTE, values * 1000
-        on_minutes = np.abs(minutes - minutes.round()).max() < 0.02
-        recurring = np.abs(thousandths - thousandths.round()).max() > 0.01
-        if remembered == "date" or _DATE_NAME.search(name) or (on_minutes and recurring):
-            return "excel"
-    return "count"
 
 
 def _from_several_columns(
@@ -360,7 +262,7 @@ def _date_text(table: Table, names: list[str]) -> tuple[pa.Array, list[str]]:
         first = next(filter(None, texts[name][:20].to_pylist()), "")
         rest = [other for other in names if other != name]
         if re.fullmatch(r"[2-5]\d{4}", first):
-            days = (table.unchecked_numbers([name]) - _EXCEL_1970).clip(-1e5, 1e5)
+            days = (table.unchecked_numbers([name]) - EXCEL_1970).clip(-1e5, 1e5)
             return pa.array(pd.to_datetime(days, unit="D").astype(str), pa.large_string()), rest
         is_date = kind_of(first) == "date" and not _is_dotted_clock(table, name)
         if is_date or re.fullmatch(r"\d{7,8}", first):

@@ -304,7 +304,6 @@ def _report(grid: Grid, filled: int, zeros: bool) -> None:
         fate = "read as 0" if zeros else "left as gaps"
         note(f"Found no row for {counted(absent, 'step')}: {fate}.")
     for name, values in grid.columns.items():
-        if empty := np.count_nonzero(pd.isna(values)) - (
-            0 if zeros and name in grid.targets else absent
-        ):
+        reported = 0 if zeros and name in grid.targets else absent
+        if empty := np.count_nonzero(pd.isna(values)) - reported:
             note(f"Found no value of {quoted(name)} at {counted(empty, 'step')}.")
