@@ -45,8 +45,8 @@ REDUCING = REDUCTIONS | SCATTERS
 # Work on a row's matrices waits for the next multiple of this position. All that can precede it
 # then does, and the matrices pass through the processor as few times as possible.
 MATRIX_ROUND = 1000
-# How deep a tree of arithmetic is computed again sooner than stored: for a vector, and a matrix.
-CHEAP_DEPTHS = (1, 3)
+# A tree of arithmetic up to this deep is computed again, and not stored.
+CHEAP_VECTOR_DEPTH, CHEAP_MATRIX_DEPTH = 1, 3
 
 
 def _has_a_place(node: Node) -> bool:
@@ -118,8 +118,10 @@ class Scheduler:
             if node.op in PRODUCTS and node not in early and node not in carried:
                 section = AFTER
             section, position = max([(section, 0), *(self.ready[arg] for arg in node.args)])
-            waits = node.op in REDUCING | CARRIED | BROADCASTS
-            position += 2 if node.op in PRODUCTS else waits
+            if node.op in PRODUCTS:
+                position += 2  # a sweep stores its operand, and then it runs
+            elif node.op in REDUCING | CARRIED | BROADCASTS:
+                position += 1  # it is read from what an earlier sweep has stored
             if self._is_matrix(node):
                 position = padded(position or 1, MATRIX_ROUND)
             self.ready[node] = (section, position)
@@ -217,7 +219,7 @@ class Scheduler:
             source = computed_in.get(node)
             if source is sweep:
                 return
-            depth = CHEAP_DEPTHS[self._is_matrix(node)]
+            depth = CHEAP_MATRIX_DEPTH if self._is_matrix(node) else CHEAP_VECTOR_DEPTH
             if source is not None and node not in available and not is_cheap(node, depth):
                 source.writes.append(Write(self._home(node), node))
                 available.add(node)

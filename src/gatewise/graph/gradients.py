@@ -37,11 +37,11 @@ def _among_largest(dy: Node, y: Node, a: Node) -> Node:
     return largest * gather(dy / scatter("sum", largest, through, y.width), through)
 
 
-def _padded(dy: Node, start: int, width: int) -> Node:
+def _among_zeros(dy: Node, start: int, width: int) -> Node:
     return cat([const(0, start), dy, const(0, width - start - dy.width)])
 
 
-def _divided(dy: Node, parts: tuple[Node, ...]) -> tuple[Node, ...]:
+def _split(dy: Node, parts: tuple[Node, ...]) -> tuple[Node, ...]:
     edges = accumulate((part.width for part in parts), initial=0)
     return tuple(columns(dy, start, stop) for start, stop in pairwise(edges))
 
@@ -76,8 +76,8 @@ RULES: dict[str, Callable[..., tuple[Node | None, ...]]] = {
     "scatter_sum": lambda dy, y, a: (gather(dy, map_of(y)),),
     "scatter_amax": lambda dy, y, a: (_among_largest(dy, y, a),),
     "gather": lambda dy, y, a: (scatter("sum", dy, map_of(y), a.width),),
-    "slice": lambda dy, y, a: (_padded(dy, y.attrs[0], a.width),),
-    "cat": lambda dy, y, *parts: _divided(dy, parts),
+    "slice": lambda dy, y, a: (_among_zeros(dy, y.attrs[0], a.width),),
+    "cat": lambda dy, y, *parts: _split(dy, parts),
     "matmul": lambda dy, y, a, weight: (matmul_t(dy, weight), None),
 }
 

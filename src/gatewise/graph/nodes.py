@@ -30,6 +30,9 @@ PRODUCTS = frozenset({"matmul", "matmul_t"})
 BROADCASTS = frozenset({"expand", "gather"})
 # The rest are const, slice and cat.
 
+# The second argument that leaves the first as it is.
+NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
+
 
 class Node:
     """One value. Equal expressions are the same object, so sharing needs no pass of its own."""
@@ -132,9 +135,9 @@ def apply(op: str, *operands: Operand) -> Node:
     """An elementwise op. Multiplying by zero is kept, since a NaN must reach the user."""
     width = max([value.width for value in operands if isinstance(value, Node)], default=1)
     args = tuple([expand(value, width) for value in operands])
-    if op in ("add", "mul") and args[0].equals(op == "mul"):
+    if op in ("add", "mul") and args[0].equals(NEUTRAL[op]):
         return args[1]
-    if op in ("add", "sub", "mul", "div") and args[1].equals(op in ("mul", "div")):
+    if op in NEUTRAL and args[1].equals(NEUTRAL[op]):
         return args[0]
     if op == "where" and args[1] is args[2]:
         return args[1]

@@ -14,7 +14,7 @@ from torch import Tensor
 from gatewise.scan.composite import root
 from gatewise.scan.layout import MOVES
 from gatewise.scan.state import NESTS, flatten, map_state
-from gatewise.scan.values import Unsupported
+from gatewise.scan.values import Unsupported, by_name
 
 TRANSFORMS = {f"fft_{name}": getattr(torch.fft, name) for name in ("fft", "ifft", "rfft", "irfft")}
 LONGEST_TRANSFORM = 256  # as a product it costs n², where the loop's costs n log n
@@ -206,5 +206,5 @@ _RULES: dict[str, Callable[..., Any]] = {
     **{rule.__name__: rule for rule in (angle, polar, exp, tanh, where, linear, einsum)},
     "view_as_real": view_as_real,
 }
-COMPLEX = {name: rule for names, rule in _RULES.items() for name in names.split()}
+COMPLEX = by_name(_RULES)
 PARTWISE = MOVES | {"sum", "mean", "cumsum", "neg", "negative", "clone", "contiguous", "detach"}

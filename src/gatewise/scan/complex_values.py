@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gatewise.scan.complex_rules import COMPLEX, PARTWISE, TRANSFORMS, Pair, pair, partwise
 from gatewise.scan.state import flatten, map_state
-from gatewise.scan.values import OWN_GRADIENT, Unsupported, call_rule
+from gatewise.scan.values import OWN_GRADIENT, Unsupported, call_rule, memory_of
 
 MAKES_COMPLEX = frozenset({"complex", "polar", "view_as_complex", "cfloat", *TRANSFORMS})
 
@@ -24,10 +24,6 @@ def is_complex_call(name: str, arguments: Iterable[Any]) -> bool:
 
 def _is_complex_option(value: Any) -> bool:
     return isinstance(value, complex) or (isinstance(value, torch.dtype) and value.is_complex)
-
-
-def _memory(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
 
 
 class ComplexValues:
@@ -60,7 +56,7 @@ class ComplexValues:
         return found
 
     def check_writable(self, target: Tensor) -> None:
-        if self.shared and _memory(target) in self.shared:
+        if self.shared and memory_of(target) in self.shared:
             raise Unsupported("it changes a complex tensor that has views, or such a view")
 
     def translate(
@@ -81,8 +77,8 @@ class ComplexValues:
         result = function(*args, **kwargs)
         sources = [each for each in flatten(args) if isinstance(each, Tensor)]
         for tensor in flatten(result):
-            if any(each is not tensor and _memory(each) == _memory(tensor) for each in sources):
-                self.shared.add(_memory(tensor))
+            if any(each is not tensor and memory_of(each) == memory_of(tensor) for each in sources):
+                self.shared.add(memory_of(tensor))
         with tracer:
             rule = COMPLEX.get(name) or partial(partwise, function)
             parts = call_rule(rule, given, options)
@@ -109,6 +105,6 @@ class ComplexValues:
     def _real(self, result: Tensor, traced: Tensor) -> Tensor:
         if result.dtype is not torch.float32:
             raise Unsupported(f"it gives {result.dtype}, and kernels compute in float32")
-        if _memory(result) in self.shared:
-            self.shared.add(_memory(traced))
+        if memory_of(result) in self.shared:
+            self.shared.add(memory_of(traced))
         return traced

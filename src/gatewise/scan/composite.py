@@ -306,9 +306,10 @@ def stock_layer(
     batch_first: bool,
 ) -> tuple[Tensor, ...]:
     """`nn.LSTM`, `GRU` or `RNN`, as decoders call them: on a sequence of one step."""
-    if bidirectional or x.shape[batch_first] != 1:
+    time_axis = 1 if batch_first else 0
+    if bidirectional or x.shape[time_axis] != 1:
         raise Unsupported("it compiles only for one step, in one direction")
-    x, count, finals = x.squeeze(int(batch_first)), len(weights) // depth, []
+    x, count, finals = x.squeeze(time_axis), len(weights) // depth, []
     for n in range(depth):
         own: list[Tensor | None] = [*weights[n * count : (n + 1) * count]]
         own[2:2] = [] if has_biases else [None, None]
@@ -316,7 +317,7 @@ def stock_layer(
         given = map_state(itemgetter(n), state)
         finals.append(flatten(stock.EQUATIONS[mode](x, given, *own)))
         x = finals[-1][0]
-    return x.unsqueeze(int(batch_first)).clone(), *map(torch.stack, zip(*finals, strict=True))
+    return x.unsqueeze(time_axis).clone(), *map(torch.stack, zip(*finals, strict=True))
 
 
 def _triangle(keep: Callable[..., Tensor]) -> Callable[..., Tensor]:

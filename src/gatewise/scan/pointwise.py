@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 
 from gatewise.graph import Node
-from gatewise.graph.nodes import Operand, apply, where
-from gatewise.scan.values import Unsupported
+from gatewise.graph.nodes import Operand, apply, const, where
+from gatewise.scan.values import Unsupported, by_name
 
 exp, expm1, log, log1p, sqrt, sigmoid, tanh, erf, floor, absolute, maximum, equal = (
     partial(apply, op)
@@ -64,7 +64,7 @@ def power(x: Operand, exponent: Operand) -> Node:
     if exponent != int(exponent):
         return sqrt(x) if exponent == 0.5 else _any_power(x, exponent)
     if exponent <= 1:
-        return x if exponent else apply("add", 0, 1)
+        return x if exponent else const(1)
     half = power(x, exponent // 2)
     return half * half * x if exponent % 2 else half * half
 
@@ -193,11 +193,5 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
     "or logical_or bitwise_or": lambda a, b: maximum(is_true(a), is_true(b)),
     "invert logical_not bitwise_not": lambda x: equal(x, 0),
 }
-
-
-def by_name(table: dict[str, Callable[..., Node]]) -> dict[str, Callable[..., Node]]:
-    return {name: rule for names, rule in table.items() for name in names.split()}
-
-
 TAKES_NUMBERS = frozenset(by_name(ARITHMETIC))
 POINTWISE = by_name(ARITHMETIC | _FUNCTIONS)

@@ -202,9 +202,9 @@ def _follow_step(scan: Scan) -> tuple[Trace, _Effects, list[weakref.ref[Tensor]]
 
     start = float(scan.has_own_start)
     later = follow([each if reset is None else nodes.where(reset, start, each) for each in states])
-    if any(new.is_complex() > old.is_complex for old, new in zip(forms, later[1:], strict=True)):
+    pairs = list(zip(scan.state, later[1:], strict=True))
+    if any(new.is_complex() and not old.is_complex() for old, new in pairs):
         # Real zeros have become complex, as they will be at every later step.
-        pairs = zip(scan.state, later[1:], strict=True)
         state = tuple(old.to(new.dtype) if new.is_complex() else old for old, new in pairs)
         return _follow_step(replace(scan, state=state))
     if forms != [Form.of(each) for each in later[1:]]:

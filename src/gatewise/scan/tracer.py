@@ -25,7 +25,7 @@ from gatewise.scan.composite import COMPOSITE
 from gatewise.scan.pointwise import POINTWISE, TAKES_NUMBERS, is_true
 from gatewise.scan.random_state import PrivateDraws
 from gatewise.scan.state import flatten
-from gatewise.scan.values import Traced, Unsupported, Values, call_rule
+from gatewise.scan.values import Traced, Unsupported, Values, call_rule, memory_of
 
 
 def _names(text: str) -> frozenset[str]:
@@ -166,9 +166,9 @@ class Tracer(TorchFunctionMode):
         """After an op in place, every tensor that shares its memory has changed too."""
         if id(_owner(target)) not in self.values.traced:
             raise Unsupported("it writes through a view of a constant")
-        written, memory = self.values.traced[id(target)], target.untyped_storage().data_ptr()
+        written, memory = self.values.traced[id(target)], memory_of(target)
         for other in self.values.traced.values():
-            if other is written or other.tensor.untyped_storage().data_ptr() != memory:
+            if other is written or memory_of(other.tensor) != memory:
                 continue
             # Through `detach` or `no_grad`, the values change and the gradients do not follow.
             linked = torch.is_grad_enabled() and _owner(other.tensor) is _owner(target)
@@ -218,8 +218,9 @@ class Tracer(TorchFunctionMode):
         if result.requires_grad or result.shape[:1] != (rows,) or kwargs.get("generator"):
             raise Unsupported("only a random mask with one row for each of the batch compiles")
         copies = [each.detach().clone() if isinstance(each, Tensor) else each for each in args]
+        settings = copies[1:] if has_template else copies  # a template gives only its shape
         noise = self.values.noise(
-            [func, result.shape, copies[has_template:], [*kwargs.items()]],
+            [func, result.shape, settings, [*kwargs.items()]],
             lambda: func(*copies, **kwargs).reshape(rows, -1).clone(),
             result.numel() // rows,
         )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from gatewise.arrays import Floats
 from gatewise.errors import CompileError
 from gatewise.graph import Node, nodes
 from gatewise.scan.python_state import same
+
+Rule = TypeVar("Rule")
 
 
 class Unsupported(Exception):
@@ -29,6 +31,15 @@ def call_rule(rule: Callable[..., Any], args: Iterable[Any], options: dict[str, 
         if isinstance(error, CompileError):
             raise
         raise Unsupported("the compiler has no rule for these arguments") from error
+
+
+def by_name(table: dict[str, Rule]) -> dict[str, Rule]:
+    """Each key of a table of rules lists all of an op's names."""
+    return {name: rule for names, rule in table.items() for name in names.split()}
+
+
+def memory_of(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
 
 
 @dataclass

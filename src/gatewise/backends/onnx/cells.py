@@ -29,14 +29,18 @@ def _picked(b: Builder, x: str, columns: NDArray[Any]) -> str:
     return b.op("Gather", x, b.integers(columns), axis=-1)
 
 
+def _shape_like(b: Builder, x: str, width: int) -> str:
+    """The shape of `x`, with another width."""
+    rows = b.slice(b.op("Shape", x), 0, -1, axis=0)
+    return b.op("Concat", rows, b.integers([width]), axis=0)
+
+
 def _product(b: Builder, node: Node, x: str, weight: str) -> str:
     value, matrix = node.args
     if node.width == matrix.width:
         return b.op("MatMul", x, weight)
     groups = _picked(b, x, np.arange(value.width).reshape(-1, matrix.attrs[1]))
-    rows = b.slice(b.op("Shape", x), 0, -1, axis=0)
-    flat = b.op("Concat", rows, b.integers([node.width]), axis=0)
-    return b.op("Reshape", b.op("MatMul", groups, weight), flat)
+    return b.op("Reshape", b.op("MatMul", groups, weight), _shape_like(b, x, node.width))
 
 
 # (builder, the node, its arguments' values) -> its value. Features are always the last axis.
@@ -160,9 +164,8 @@ class _Writer:
     def for_each_row(self, node: Node) -> str:
         if node in self.by_row:
             return self.values[node]
-        b = self.builder
-        rows = b.slice(b.op("Shape", self.anchor), 0, -1, axis=0)
-        return b.op("Expand", self.values[node], b.op("Concat", rows, b.integers([1]), axis=0))
+        shape = _shape_like(self.builder, self.anchor, 1)
+        return self.builder.op("Expand", self.values[node], shape)
 
     def _lowered(self, node: Node) -> str:
         joins_rows = node.op == "cat" and node in self.by_row

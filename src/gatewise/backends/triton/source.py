@@ -80,7 +80,10 @@ def write_kernel(
             for name in dict.fromkeys(place.region.buffer for place in places):
                 code.locate(name)
             for statement in statements:
-                code.sweep(statement) if isinstance(statement, Sweep) else code.product(statement)
+                if isinstance(statement, Sweep):
+                    code.sweep(statement)
+                else:
+                    code.product(statement)
                 code.line("tl.debug_barrier()")
     return code.finish()
 
