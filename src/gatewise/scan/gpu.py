@@ -11,7 +11,13 @@ from torch import Tensor
 
 from gatewise.backends.statements import Outer, Place, Product
 from gatewise.backends.triton import jit
-from gatewise.backends.triton.program import Stage, Stages, TritonKernel, TritonProgram, lower_step
+from gatewise.backends.triton.program import (
+    Stages,
+    TritonKernel,
+    TritonProgram,
+    TritonStage,
+    lower_step,
+)
 from gatewise.backends.triton.source import ROWS, weights_name
 from gatewise.errors import CompileError
 from gatewise.graph import Node
@@ -139,7 +145,7 @@ class _TritonLaunch:
             self._run_stages([self.stages.fused], first, last)
         self._run_stages(self.stages.after, first, last)
 
-    def _run_stages(self, stages: Sequence[Stage], first: int, last: int) -> None:
+    def _run_stages(self, stages: Sequence[TritonStage], first: int, last: int) -> None:
         self.arguments.update(first=first, last=last)
         for stage in stages:
             if isinstance(stage, TritonKernel):

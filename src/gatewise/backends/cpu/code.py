@@ -27,7 +27,7 @@ TASK = ir.FunctionType(VOID, [I64, I64, POINTER])
 PARALLEL_FOR = ir.FunctionType(I32, [I64, I64, I64, POINTER, POINTER])
 # An integer in a table of arguments: a `Value`, or a Python integer where the table is filled.
 Number: TypeAlias = Any
-Table = TypeVar("Table")
+Fields = TypeVar("Fields")
 FLUSH_DENORMALS = 0x8040  # the FTZ and DAZ bits of x86's MXCSR
 
 
@@ -158,7 +158,7 @@ class Pointer:
         """The address of a table's entry."""
         return Pointer(self.builder, self._step(index, I64))
 
-    def fields(self, table: type[Table]) -> Table:
+    def fields(self, table: type[Fields]) -> Fields:
         """Read the named tuple `table` from here."""
         kinds = enumerate(table.__annotations__.values())
         return table(*[self.pointer(n) if kind is Pointer else self[n] for n, kind in kinds])

@@ -30,7 +30,7 @@ from gatewise.backends.cpu.sweep import StepFrame, locations, write_sweep
 from gatewise.backends.cpu.target import Target
 from gatewise.backends.statements import Outer, Pass, Place, Product, Statement, Sweep
 
-Records = dict[str, Pointer]
+RecordPointers = dict[str, Pointer]
 
 
 def build_kernel(work: Pass, backward: bool, target: Target, bf16: bool = False) -> ir.Module:
@@ -150,7 +150,9 @@ class _WorkerWriter:
         table = self.code.table([frame, *(locations(self.work, sweep) if moves else [])])
         self.code.run(self._function("sweep", pattern, write), 0, slots, table)
 
-    def _product(self, product: Product, records: Records, slots: Value, step: Value) -> None:
+    def _product(
+        self, product: Product, records: RecordPointers, slots: Value, step: Value
+    ) -> None:
         def write(code: Function) -> None:
             call = code.arguments.fields(ProductCall)
             Caller(code, self.footprint, call.kernel).multiply(product, call, code.end)
@@ -168,7 +170,7 @@ class _WorkerWriter:
         key = product.node.op, product.node.args[1], product.groups
         self.code.run(self._function("product", key, write), 0, slots, self.code.table(call))
 
-    def _outer(self, outer: Outer, records: Records, slots: Value) -> None:
+    def _outer(self, outer: Outer, records: RecordPointers, slots: Value) -> None:
         def write(code: Function) -> None:
             call = code.arguments.fields(OuterCall)
             Caller(code, self.footprint, call.kernel).accumulate(outer, call, code.end)
@@ -185,7 +187,7 @@ class _WorkerWriter:
         key = outer.height, outer.width, outer.groups
         self.code.run(self._function("outer", key, write), 0, slots, self.code.table(call))
 
-    def _matrix(self, records: Records, place: Place) -> tuple[Pointer, Number]:
+    def _matrix(self, records: RecordPointers, place: Place) -> tuple[Pointer, Number]:
         """A value at every slot: its address, and the stride between slots."""
         return records[place.region.buffer] + place.offset, self.work.sizes[place.region.buffer]
 
@@ -200,7 +202,7 @@ class _WorkerWriter:
     def _slots(self, start: Value, stop: Value) -> Value:
         return self._slots_before(stop) - self._slots_before(start)
 
-    def _records_at(self, step: Value) -> Records:
+    def _records_at(self, step: Value) -> RecordPointers:
         """The records of the part's first row."""
         slots = dict.fromkeys(("block", "tape"), self._slots(self.start, step))
         if not self.work.replay:

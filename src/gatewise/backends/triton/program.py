@@ -23,7 +23,7 @@ class TritonKernel:
     is_serial: bool
 
 
-Stage = TritonKernel | Product | Outer
+TritonStage = TritonKernel | Product | Outer
 
 
 class Stages:
@@ -45,7 +45,7 @@ class Stages:
         weights = sum(each.node.width * each.depth for each in self.products)
         return weights * max(1, rows / ROWS_AT_FULL_SPEED) > MOST_WEIGHTS
 
-    def _split(self, statements: Sequence[Statement]) -> Iterator[Stage]:
+    def _split(self, statements: Sequence[Statement]) -> Iterator[TritonStage]:
         for _, run in groupby(statements, type):
             sweeps = []
             for statement in run:
