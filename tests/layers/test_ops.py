@@ -68,6 +68,7 @@ ROWS = [
     *(lambda z: z.softmax(1), torch.nn.LogSoftmax(-1), lambda z: z.logsumexp(1)),
     *(lambda z: F.layer_norm(z, (6,)), lambda z: F.group_norm(z, 2), lambda z: z @ torch.ones(6)),
 ]
+SHUFFLED = torch.arange(50) ** 3 % 41
 MOVES = [
     *(lambda z: z.flip(1), lambda z: z.roll(2, 1), lambda z: z[:, ::2], lambda z: z[:, [4, 0]]),
     *(lambda z: z.repeat_interleave(4, 1), lambda z: F.pad(z, (1, 2), value=3.0), assigned),
@@ -77,6 +78,8 @@ MOVES = [
     lambda z: z[None].squeeze(0).clone().mul_(2).type_as(z),
     lambda z: F.pad(z, (2, -1)) + F.pad(z, (1, 0), "circular") * F.pad(z, (0, 1), "reflect"),
     masked,
+    lambda z: (z.repeat(1, 7) * torch.arange(42.0))[:, SHUFFLED],
+    lambda z: (z.repeat(1, 7) / 9 + 1).cumprod(1) + z.repeat(1, 7).cumsum(1),
 ]
 W = torch.linspace(-1, 1, 2 * 12 * 6).view(2, 12, 6).sin()
 

@@ -30,6 +30,9 @@ class EveryOp(nn.Module):
         values += [torch.maximum(x, h), torch.where(x < h, x, -h), (x <= 0) * 1.0, (x == h) * 1.0]
         grid = (x * h).view(-1, 2, 3)
         values += [grid.amax(1), grid.sum(2), grid.mT.flatten(1), x.flip(1), x.amax(1, True)]
+        masked = x.masked_fill(x > 1, -torch.inf)
+        values += [masked.cumsum(1).sigmoid(), masked.diag_embed().flatten(1).sigmoid()]
+        values += [masked[:, torch.arange(40) ** 3 % 41 % 6].sigmoid()]
         return torch.cat(values, dim=1), 0.5 * h.roll(1, 1) + x
 
 

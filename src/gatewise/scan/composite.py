@@ -16,6 +16,7 @@ from gatewise.scan.state import flatten, map_state
 from gatewise.scan.values import Unsupported
 
 Dims = int | tuple[int, ...] | None
+CUMULATIVE_BLOCK = 16
 
 
 def mean(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
@@ -101,9 +102,21 @@ def logsumexp(x: Tensor, dim: int, keepdim: bool = False) -> Tensor:
     return total if keepdim else total.squeeze(dim)
 
 
-def cumsum(x: Tensor, dim: int) -> Tensor:
-    ones = x.new_ones(x.shape[dim], x.shape[dim]).tril()
-    return functional.linear(x.movedim(dim, -1), ones).movedim(-1, dim)
+def cumulative(total: Callable[..., Tensor], neutral: float, x: Tensor, dim: int) -> Tensor:
+    """`cumsum` or `cumprod`. A long axis goes by blocks, so that the work does not go as n²."""
+
+    def so_far(x: Tensor, delay: int = 0) -> Tensor:
+        # A product with this triangle would make NaN of an infinity.
+        counts = x.new_ones(x.shape[-1], x.shape[-1], dtype=torch.bool).triu(delay)
+        return total(torch.where(counts, x[..., None], neutral), -2)
+
+    x, size = x.movedim(dim, -1), x.shape[dim]
+    if size <= 2 * CUMULATIVE_BLOCK:
+        return so_far(x).movedim(-1, dim)
+    x = pad(x, (0, -size % CUMULATIVE_BLOCK), value=neutral).unflatten(-1, (-1, CUMULATIVE_BLOCK))
+    within, before = so_far(x), so_far(total(x, -1), delay=1)[..., None]
+    whole = within + before if total is torch.sum else within * before
+    return whole.flatten(-2)[..., :size].movedim(-1, dim)
 
 
 def affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -270,13 +283,6 @@ def prod(x: Tensor, dim: int, keepdim: bool = False) -> Tensor:
     return total if keepdim else total.squeeze(dim)
 
 
-def cumprod(x: Tensor, dim: int) -> Tensor:
-    x = x.movedim(dim, -1)
-    for power in range((x.shape[-1] - 1).bit_length()):
-        x = x * pad(x[..., : -(2**power)], (2**power, 0), value=1.0)
-    return x.movedim(-1, dim)
-
-
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     shape = torch.broadcast_shapes(*(each.shape for each in tensors))
     return tuple(each.expand(shape) for each in tensors)
@@ -290,7 +296,8 @@ def overwrite(x: Tensor, value: Tensor | float = 0.0) -> Tensor:
 def diag_embed(x: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     if offset:
         raise Unsupported("it compiles only for the main diagonal")
-    return (x[..., None] * torch.eye(x.shape[-1], device=x.device)).movedim((-2, -1), (dim1, dim2))
+    diagonal = torch.eye(x.shape[-1], dtype=torch.bool, device=x.device)
+    return torch.where(diagonal, x[..., None], 0).movedim((-2, -1), (dim1, dim2))
 
 
 def stock_layer(
@@ -328,13 +335,15 @@ COMPOSITE: dict[str, Callable[..., Any]] = {
     **{
         rule.__name__: rule
         for rules in [
-            (mean, var, norm, linalg_norm, softmax, logsumexp, cumsum, prod, glu, pad, dropout),
+            (mean, var, norm, linalg_norm, softmax, logsumexp, prod, glu, pad, dropout),
             (layer_norm, rms_norm, group_norm, instance_norm, batch_norm),
             (addmm, bilinear, tensordot, conv1d, cosine_similarity),
-            (cumprod, diag_embed, broadcast_tensors),
+            (diag_embed, broadcast_tensors),
         ]
         for rule in rules
     },
+    "cumsum": partial(cumulative, torch.sum, 0.0),
+    "cumprod": partial(cumulative, torch.prod, 1.0),
     "max": largest,
     "min": smallest,
     "amin": lambda x, dim=(), keepdim=False: -(-x).amax(dim, keepdim),

@@ -75,7 +75,7 @@ def expanded_product(values: Values, other: Factor, matrix: Factor, summed: int)
         return None
     (free,), shape = own, matrix.view.shape
     both, products = {summed, free}, []
-    for term in _terms(matrix, both):
+    for term in _terms(values, matrix, both):
         apart = [each for each in term if not both <= each.axes]
         whole = [each for each in term if both <= each.axes]
         if not whole:
@@ -89,16 +89,21 @@ def expanded_product(values: Values, other: Factor, matrix: Factor, summed: int)
     return laid_out(reduce(add, (each.along(axes) for each in products)), axes, shape)
 
 
-def _terms(factor: Factor, axes: set[int]) -> list[list[Factor]]:
+def _terms(values: Values, factor: Factor, axes: set[int]) -> list[list[Factor]]:
     """`factor` as a sum of products, split until few of their factors vary along all `axes`."""
     factor = factor.behind_gather()
     node, view = factor
     if node.op in ("const", "expand"):
         number = node.args[0] if node.args else nodes.const(node.attrs[0])
         return [[laid_out(number, [], view.shape)]]
-    if node.op not in ("add", "sub", "mul") or not axes <= factor.axes:
+    if not axes <= factor.axes:
         return [[factor]]
-    left, right = (_terms(Factor(arg, view), axes) for arg in node.args)
+    is_masked = node.op == "where" and node.args[2].equals(0)
+    if is_masked and _is_identity(values, Factor(node.args[0], view).behind_gather(), *axes):
+        node = node.args[0] * node.args[1]  # as from `diag_embed`
+    if node.op not in ("add", "sub", "mul"):
+        return [[factor]]
+    left, right = (_terms(values, Factor(arg, view), axes) for arg in node.args)
     if node.op == "sub":
         right = [[laid_out(nodes.const(-1), [], view.shape), *term] for term in right]
     terms = [a + b for a in left for b in right] if node.op == "mul" else left + right

@@ -4,6 +4,7 @@ None has a rule of its own. Torch performs the op on tensors that hold their own
 the result says where each number came from.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -25,7 +26,8 @@ MOVES = frozenset(
     "unfold ravel gather take_along_dim linalg_diagonal".split()
 )
 FEW_RUNS = 2  # up to this, slices side by side are better than a loop
-MOST_RUNS = 16  # beyond this, one product with a matrix of 0s and 1s makes smaller code
+MOST_RUNS = 16  # beyond this, a search for each column makes smaller code
+LARGEST_SEARCH = 1 << 18  # comparisons; beyond this the Python loop is quicker
 MOST_REMEMBERED = 4096
 
 
@@ -87,9 +89,21 @@ def gather(values: Values, source: Node, runs: Selection) -> Node:
         return nodes.gather(nodes.cat(_through(source, p) for p in runs.pieces), runs.arrangement)
     if len(runs) <= MOST_RUNS:
         return nodes.cat([nodes.columns(source, start, stop) for start, stop in runs])
-    columns = torch.cat([torch.arange(start, stop, device="cpu") for start, stop in runs])
-    selection = torch.nn.functional.one_hot(columns, source.width).float()
-    return nodes.matmul(source, values.matrix(selection))
+    return _searched(values, source, np.concatenate([np.arange(*run) for run in runs]))
+
+
+def _searched(values: Values, source: Node, columns: Ints) -> Node:
+    """Columns in no regular pattern. Each is the sum of `source` with all the others masked."""
+    shape = source.width, len(columns)
+    if math.prod(shape) > LARGEST_SEARCH:
+        raise Unsupported(f"it takes {shape[1]} of {shape[0]} numbers in no regular pattern")
+    by_source, by_result = ColumnMap.of(shape, (1, 0)), ColumnMap.of(shape, (0, 1))
+    offered, wanted = (
+        values.constant(torch.from_numpy(each), None) for each in (np.arange(shape[0]), columns)
+    )
+    is_wanted = nodes.apply("eq", nodes.gather(offered, by_source), nodes.gather(wanted, by_result))
+    masked = nodes.where(is_wanted, nodes.gather(source, by_source), 0)
+    return nodes.scatter("sum", masked, by_result, len(columns))
 
 
 def broadcast(values: Values, tensor: Tensor, result: Tensor, axis: int | None) -> Node:
