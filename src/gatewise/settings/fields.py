@@ -34,6 +34,7 @@ class Trait(Enum):
     BASIC = "a first run needs it, so --help leads with it"
     ADAPTIVE = "tasks replace its default to suit the data, so --help does not promise one"
     FREE_ON_INIT_FROM = "it may differ from that of an --init-from model"
+    ONE_FILE = "it describes the files of one command, so no later command inherits it"
     CHANGES_SCORE = "runs that differ in it are scored on different things, and cannot be ranked"
     CHANGES_LOSS = "runs that differ in it have validation curves that cannot be compared"
     AFTER_SCORING = "it switches on work that follows the validation score, so trial runs skip it"

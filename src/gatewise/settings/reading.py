@@ -1,6 +1,6 @@
 """How a file is read, and how its rows are laid on a time grid."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
 
 from gatewise.settings.fields import Settings, Trait, setting
@@ -10,7 +10,9 @@ from gatewise.settings.fields import Settings, Trait, setting
 class ReadSettings(Settings):
     """Each of these is found from the file itself when it is left unset."""
 
-    encoding: str | None = setting(None, "The text encoding, such as gbk.", metavar="NAME")
+    encoding: str | None = setting(
+        None, "The text encoding, such as gbk.", Trait.ONE_FILE, metavar="NAME"
+    )
     missing: tuple[str, ...] = setting(
         (),
         "Values that stand for a gap, such as -999; or none, if such values are real.",
@@ -19,18 +21,20 @@ class ReadSettings(Settings):
     time_format: str | None = setting(
         None,
         "How times are written: %d/%m/%Y, say, or epoch, excel, period or count.",
+        Trait.ONE_FILE,
         metavar="FORMAT",
     )
-    decimal: Literal["point", "comma"] | None = setting(None, "The decimal mark.")
+    decimal: Literal["point", "comma"] | None = setting(None, "The decimal mark.", Trait.ONE_FILE)
     separator: str | None = setting(
-        None, "The character between cells, or tab, or space.", metavar="CHAR"
+        None, "The character between cells, or tab, or space.", Trait.ONE_FILE, metavar="CHAR"
     )
     header: bool | None = setting(None, "Whether a row names the columns.")
-    sheet: str | None = setting(None, "The sheet of a workbook.", metavar="NAME")
+    sheet: str | None = setting(None, "The sheet of a workbook.", Trait.ONE_FILE, metavar="NAME")
 
     def remembered(self) -> "ReadSettings":
         """What holds for later files too. The rest only settles what they leave ambiguous."""
-        return ReadSettings(missing=self.missing, header=self.header)
+        kept = (f.name for f in fields(self) if Trait.ONE_FILE not in f.metadata["traits"])
+        return ReadSettings(**{name: getattr(self, name) for name in kept})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -97,6 +97,7 @@ class TaskSettings:
     def inheriting(self, parent: Self) -> Self:
         """These settings, with those that define the model taken from an `init_from` model's."""
         inherited = parent.keywords(without=("training", "run"))
+        inherited |= dict.fromkeys(self.names_with(Trait.ONE_FILE))
         now = self.keywords()
         # A cell of the user's own must be named again, and the weights show whether it fits.
         for name in sorted(self.defining_names() & self.given - {"cell"}):

@@ -101,3 +101,8 @@ class RunSettings(Settings):
     device: Literal["auto", "cpu", "cuda"] = setting(
         "auto", "Where to train.", Trait.MACHINE_SPECIFIC
     )
+
+    @property
+    def valid_data_and_y(self) -> tuple[Any, Any]:
+        """In Python, `valid` may be that pair already."""
+        return self.valid if isinstance(self.valid, tuple) else (self.valid, None)

@@ -50,7 +50,7 @@ def prepare(
 
     valid = None
     if settings.run.valid is not None:
-        valid = columns.read(*splitting.valid_source(settings), answers=True)
+        valid = columns.read(*settings.run.valid_data_and_y, answers=True, **reading)
     codes = classes.codes(labels, recordings.name)
     train, valid = splitting.split(recordings, valid, codes, settings, seen, per_step)
     settings, signals = sensor_examples.fit_signals(

@@ -191,8 +191,7 @@ def _table(reader: TextReader, data: Any, y: Any, settings: ClassifySettings) ->
 
 
 def _given_valid(reader: TextReader, settings: ClassifySettings, seen: SeenData) -> Texts:
-    source = settings.run.valid
-    data, y = source if isinstance(source, tuple) else (source, None)
+    data, y = settings.run.valid_data_and_y
     table = _table(reader, data, y, settings)
     texts = reader.texts(table, y, labels=True)
     repeated = seen.sequences_in(fingerprints(texts))

@@ -1,6 +1,6 @@
 """The detector."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -41,11 +41,7 @@ from gatewise.tasks.detect.training.normal import (
 from gatewise.tasks.detect.training.scores import against_labels, without_labels
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.training.device import sensors_on_device
-from gatewise.tasks.shared.sensors.training.splitting import (
-    evidence_groups,
-    fingerprints,
-    valid_source,
-)
+from gatewise.tasks.shared.sensors.training.splitting import evidence_groups, fingerprints
 from gatewise.train import Batch
 from gatewise.wording import counted
 
@@ -157,8 +153,8 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         self.seen = self.seen.including(_fingerprints_before(held, recordings))
         valid, checked = recordings, held & usable
         if self.settings.run.valid is not None:
-            source, labels = valid_source(self.settings)
-            valid = self.pipeline.read(source)
+            source, labels = self.settings.run.valid_data_and_y
+            valid = self.pipeline.read(source, **asdict(self.settings.reading))
             checked = reading.not_faulty(valid, labels, None, columns.answer)
         checked = checked & ~self.seen.steps_in(fingerprints(valid))
         self._learn(normal, learned, valid, checked)

@@ -175,7 +175,8 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         columns, recordings = self._read_training(data, y)
         per_step, valid = plan.has_answer_for_each_step(recordings, self.settings), None
         if self.settings.run.valid is not None:
-            valid = self._read(columns, *splitting.valid_source(self.settings))
+            reading = asdict(self.settings.reading)
+            valid = self._read(columns, *self.settings.run.valid_data_and_y, **reading)
         train, valid = splitting.split(recordings, valid, None, self.settings, self.seen, per_step)
         self._fit_pipeline(columns, train, per_step)
         self.pipeline = replace(self.pipeline, like_scikit_learn=y is not None)

@@ -1,7 +1,7 @@
 """The tagger: its network, its defaults and its training."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any, ClassVar
 
@@ -130,8 +130,7 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
         )
         self.seen = self.seen.including(text_fingerprints(train.corpus))
         if source is not None:
-            pair = source if isinstance(source, tuple) else (source, None)
-            valid = self._read(*pair, encoding=asked.reading.encoding)
+            valid = self._read(*asked.run.valid_data_and_y, **asdict(asked.reading))
             if (learned := valid.learned(self.seen)).any():
                 note(
                     f"{valid.name}: left {counted(learned.sum(), 'token')} out of validation, as "

@@ -1,7 +1,6 @@
 """Which recordings train and which validate. No unit, and no copy of a run, is on both sides."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,12 +47,6 @@ def evidence_groups(recordings: Recordings, per_step: bool) -> Ints:
     steps = len(recordings.inputs)
     few = units.max() + 1 < FEWEST_PIECES
     return np.arange(steps) * FEWEST_PIECES // steps if few else units[recordings.owners]
-
-
-def valid_source(settings: SensorSettings) -> tuple[Any, Any]:
-    """`valid` as data and y. In Python it may be that pair already."""
-    valid = settings.run.valid
-    return valid if isinstance(valid, tuple) else (valid, None)
 
 
 def split(
