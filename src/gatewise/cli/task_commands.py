@@ -43,18 +43,19 @@ def add_task_commands(group: typer.Typer, name: str, function: Command, output: 
 
 def _task_command(task: str, function: Command) -> Command:
     settings_type = settings_of(task)
-    declared, basic = settings_type.declared(), settings_type.names_with(Trait.BASIC)
+    basic, hidden = map(settings_type.names_with, (Trait.BASIC, Trait.NO_FLAG))
+    flags = {
+        name: flag_for(name, each, None if name in basic else each.group.capitalize())
+        for name, each in settings_type.declared().items()
+        if name not in hidden
+    }
 
     def command(*, config: Path | None, **arguments: Any) -> None:
         settings = read_config(config, settings_type) if config else {}
-        settings |= take_given(arguments, declared)
+        settings |= take_given(arguments, flags)
         settings_type.from_keywords(**settings)  # a slip is refused before torch loads
         function(task, settings, **arguments)
 
-    flags = {
-        name: flag_for(name, each, None if name in basic else each.group.capitalize())
-        for name, each in declared.items()
-    }
     own = list(inspect.signature(function).parameters.values())[2:]
     declare(command, own, flags | {"config": Config})
     return command

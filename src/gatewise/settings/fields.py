@@ -32,6 +32,7 @@ class Trait(Enum):
     """What a setting means to the code that resumes, compares, tunes and gives help."""
 
     BASIC = "a first run needs it, so --help leads with it"
+    NO_FLAG = "it is about data that only Python can pass, so the command line does not offer it"
     ADAPTIVE = "tasks replace its default to suit the data, so --help does not promise one"
     FREE_ON_INIT_FROM = "it may differ from that of an --init-from model"
     ONE_FILE = "it describes the files of one command, so no later command inherits it"

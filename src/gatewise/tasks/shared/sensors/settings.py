@@ -35,7 +35,7 @@ class SensorData(Settings):
         False, "Each row is a whole sequence, with one column a step.", Trait.BASIC
     )
     channels_first: bool | None = setting(
-        None, "Arrays are (sequences, channels, steps), as in aeon and sktime."
+        None, "Arrays are (sequences, channels, steps), as in aeon and sktime.", Trait.NO_FLAG
     )
     inputs: tuple[str, ...] = setting(
         (),
