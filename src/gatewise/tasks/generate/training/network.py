@@ -47,6 +47,8 @@ class LanguageModel(nn.Module):
             return self._read(tokens, state, None)
         resets = None
         if self.has_own_start:
+            # `WithMemory` marks a fresh row with a flag. Here zeros do, as the memory's width is
+            # fixed in saved models, in their exports and in their streams' states.
             resets = at_first_step(memory.abs().sum(1, keepdim=True) == 0, tokens.shape[1])
         logits, state = self._read(tokens, self.state_layout.unpack(memory), resets)
         return torch.cat([logits.flatten(1), self.state_layout.pack(state)], dim=1), state
