@@ -6,14 +6,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 
 from gatewise.errors import GatewiseError
-
-if TYPE_CHECKING:
-    from gatewise.estimator.report import Report
 
 
 class _Lines(logging.Handler):
@@ -50,13 +47,18 @@ def claim_output(context: typer.Context, path: Path | None, *inputs: Any, kind: 
         context.with_resource(outputs.claimed(path))
 
 
-def check_plot(path: Path | None, *inputs: Any) -> None:
+def claim_table_and_plot(
+    context: typer.Context, table: Path | None, plot: Path | None, *inputs: Any
+) -> None:
+    """`claim_output`, for a command that writes a table and may draw it too."""
     from gatewise.data.outputs import check_picture_output
 
-    check_picture_output(path, inputs)
-    if path is not None and any(each and Path(each).resolve() == path.resolve() for each in inputs):
-        raise GatewiseError(f"{path} is named twice. Give the plot a name of its own.")
+    claim_output(context, table, *inputs)
+    others = (table, *inputs)
+    check_picture_output(plot, others)
+    if plot and any(each and Path(each).resolve() == plot.resolve() for each in others):
+        raise GatewiseError(f"{plot} is named twice. Give the plot a name of its own.")
 
 
-def show(report: "Report", as_json: bool = False) -> None:
-    typer.echo(json.dumps(report.to_dict(), indent=2, ensure_ascii=False) if as_json else report)
+def json_text(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)

@@ -1,13 +1,12 @@
 """Train several models or settings on the same splits, and say which is better."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from gatewise.cli.options import DataFile, Json, Metric, varied
-from gatewise.cli.output import claim_output
+from gatewise.cli.output import claim_output, json_text
 
 EXAMPLE_OUTPUT = "--models lstm,gru,linear"
 
@@ -55,8 +54,5 @@ def task_command(
     comparison = compare(
         task, data, models=names, vary=values, seeds=seeds, metric=metric, output=output, **settings
     )
-    if as_json:
-        typer.echo(json.dumps(comparison.to_dict(), indent=2, ensure_ascii=False))
-    else:
-        typer.echo(comparison)
+    typer.echo(json_text(comparison.to_dict()) if as_json else comparison)
     typer.echo(f"Saved {output}", err=as_json)

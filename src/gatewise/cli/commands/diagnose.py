@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -6,7 +5,7 @@ import typer
 
 from gatewise.cli.flags import with_flags
 from gatewise.cli.options import Cell, DataFile, Json, ModelFile
-from gatewise.cli.output import claim_output
+from gatewise.cli.output import claim_output, json_text
 from gatewise.settings.model import file_of_cell
 from gatewise.settings.reading import ReadSettings
 
@@ -32,9 +31,7 @@ def command(
     from gatewise.estimator.saving import load
 
     diagnosis = load(model, cell).diagnose(data, title=f"{model.name} on {data.name}", **reading)
-    typer.echo(
-        json.dumps(diagnosis.to_dict(), indent=2, ensure_ascii=False) if as_json else diagnosis
-    )
+    typer.echo(json_text(diagnosis.to_dict()) if as_json else diagnosis)
     if output:
         diagnosis.save(output)
         typer.echo(f"Saved {output}", err=True)

@@ -1,8 +1,10 @@
 from typing import Any
 
+import typer
+
 from gatewise.cli.flags import checked_for, task_options, with_flags
 from gatewise.cli.options import Cell, DataFile, Json, ModelFile
-from gatewise.cli.output import show
+from gatewise.cli.output import json_text
 from gatewise.settings.reading import ReadSettings
 
 
@@ -14,4 +16,5 @@ def command(
     from gatewise.estimator.saving import load
 
     estimator = load(model, cell)
-    show(estimator.evaluate(data, **checked_for(estimator.task, "evaluate", options)), as_json)
+    report = estimator.evaluate(data, **checked_for(estimator.task, "evaluate", options))
+    typer.echo(json_text(report.to_dict()) if as_json else report)

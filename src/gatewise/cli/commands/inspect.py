@@ -1,10 +1,10 @@
-import json
 from typing import Any
 
 import typer
 
 from gatewise.cli.flags import with_flags
 from gatewise.cli.options import DataFile, Json
+from gatewise.cli.output import json_text
 from gatewise.errors import GatewiseError
 from gatewise.settings.fields import split_keywords
 from gatewise.settings.reading import ColumnSettings, GridSettings, ReadSettings
@@ -21,6 +21,6 @@ def command(data: DataFile, as_json: Json = False, **options: Any) -> None:
     from gatewise.data.inspection.report import as_text
 
     found = inspect(data, *groups)
-    typer.echo(json.dumps(found, indent=2, ensure_ascii=False) if as_json else as_text(found))
+    typer.echo(json_text(found) if as_json else as_text(found))
     if found["problems"]:
         raise GatewiseError("\n".join(found["problems"]))

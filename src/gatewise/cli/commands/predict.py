@@ -5,7 +5,7 @@ import typer
 from gatewise.cli.flags import checked_for, files_among, task_options, with_flags
 from gatewise.cli.models import open_model
 from gatewise.cli.options import Cell, DataFile, ModelFile, Output, Plot
-from gatewise.cli.output import check_plot, claim_output
+from gatewise.cli.output import claim_table_and_plot
 from gatewise.settings.model import file_of_cell
 from gatewise.settings.reading import ReadSettings
 
@@ -21,9 +21,8 @@ def command(
     **options: Any,
 ) -> None:
     """Predict from new data with a trained model, or with its ONNX file."""
-    inputs = (model, data, file_of_cell(cell), *files_among("predict", options))
-    claim_output(context, output, *inputs)
-    check_plot(plot, output, *inputs)
+    named = files_among("predict", options)
+    claim_table_and_plot(context, output, plot, model, data, file_of_cell(cell), *named)
     opened = open_model(model, cell)
     opened.pipeline.check_output(output)
     options = checked_for(opened.task, "predict", options)

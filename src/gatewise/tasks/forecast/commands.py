@@ -6,7 +6,7 @@ import typer
 
 from gatewise.cli.flags import with_flags
 from gatewise.cli.options import Cell, DataFile, ModelFile, Output, Plot
-from gatewise.cli.output import check_plot, claim_output
+from gatewise.cli.output import claim_table_and_plot
 from gatewise.errors import GatewiseError
 from gatewise.settings.fields import split_keywords
 from gatewise.settings.model import file_of_cell
@@ -25,9 +25,7 @@ def backtest(
     **options: Any,
 ) -> None:
     """Replay the forecasts that a model would have made, beside what happened."""
-    inputs = (model, data, file_of_cell(cell))
-    claim_output(context, output, *inputs)
-    check_plot(plot, output, *inputs)
+    claim_table_and_plot(context, output, plot, model, data, file_of_cell(cell))
 
     from gatewise.estimator.saving import load
     from gatewise.tasks.forecast.training.estimator import Forecaster
