@@ -181,6 +181,28 @@ def test_requests_to_one_sequence_apply_one_at_a_time(start):
     np.testing.assert_allclose(found, sorted(expected), rtol=1e-5)
 
 
+def test_a_slow_step_blocks_no_probe_and_is_counted_by_a_later_question(start, run, monkeypatch):
+    served, begun, finish = start("own start"), threading.Event(), threading.Event()
+    served.infer(run[:1], sequence_id=1, sequence_start=True)
+    network = served.model.network.run
+
+    def slow(inputs):
+        begun.set()
+        assert finish.wait(30)
+        return network(inputs)
+
+    monkeypatch.setattr(served.model.network, "run", slow)
+    with ThreadPoolExecutor(2) as pool:
+        step = pool.submit(served.send, "POST", INFER, request_of(run.iloc[1], sequence_id=1))
+        assert begun.wait(30)
+        question = pool.submit(served.send, "GET", "/v2/models/m/sequences/1")
+        for _ in range(5):
+            assert served.send("GET", "/v2/health/live")[0] == 200
+        finish.set()
+    assert step.result()[0] == 200
+    assert json.loads(question.result()[1])["sequence_steps"] == 2
+
+
 def test_many_clients_each_get_their_own_answers(start):
     served, data = start("own start"), trained("own start")[1].query("cycle <= 5")
 

@@ -53,18 +53,11 @@ def create_app(model: Model, name: str, token: str | None = None, **settings: An
     async def metrics(request: Request) -> Response:
         return Response(generate_latest(inference.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    async def sequence(request: Request) -> Response:
-        keys = protocol.ids_written_as(request.path_params["id"])
-        for key in keys:
-            if (steps := service.steps_of(key, time.monotonic())) is not None:
-                return json_response({"sequence_id": key, "sequence_steps": steps})
-        raise Refusal(404, service.absence_of(keys[0]))
-
     for path in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
         route("POST", f"{path}/infer", inference.infer)
         route("GET", path, _always(_model_metadata(service, name)))
         route("GET", f"{path}/ready", _always({"name": name, "ready": True}))
-        route("GET", f"{path}/sequences/{{id:path}}", sequence)
+        route("GET", f"{path}/sequences/{{id:path}}", inference.sequence)
     about = {"name": "gatewise", "version": __version__, "extensions": EXTENSIONS}
     for path in ("/v2", "/v2/"):
         route("GET", path, _always(about))

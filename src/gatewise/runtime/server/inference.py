@@ -7,8 +7,9 @@ import json
 import logging
 import time
 import zlib
-from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from fastapi import Request, Response
@@ -20,49 +21,62 @@ from gatewise.runtime.server import protocol
 from gatewise.runtime.server.metrics import Metrics
 from gatewise.runtime.server.protocol import HEADER_LENGTH, Refusal
 from gatewise.runtime.server.service import Service
+from gatewise.runtime.server.worker import Worker
 
 VERSION = "1"
 # A client that stops in the middle of a body gives up its place after this long.
 BODY_SECONDS = 30
-# Handing so small a request to another thread would cost more than answering it.
-SMALL_BODY = 2**13
 GZIP_START = b"\x1f\x8b"
 
 log = logging.getLogger("gatewise")
 
 
 class Inference:
-    """A worker computes large requests, while the event loop answers probes of health."""
+    """The event loop reads requests, and only the worker touches the sequences."""
 
     def __init__(self, service: Service, name: str) -> None:
         self.service, self.name, self.limits = service, name, service.settings
         self.metrics = Metrics(lambda: service.live_sequences(time.monotonic()))
-        self.worker = ThreadPoolExecutor(1, "gatewise-inference")
-        self.latest_job: Future[Response] | None = None
+        self.worker = Worker()
         self.in_progress = 0
 
     async def infer(self, request: Request) -> Response:
         began = time.monotonic()
-        self.in_progress += 1
         try:
-            if self.in_progress > self.limits.max_waiting:
-                raise Refusal(503, "Too many requests are waiting. Try again shortly.")
-            response = await self._in_turn(await self._body(request), request.headers)
+            with self._in_the_queue():
+                body = await self._body(request)
+                answer = partial(self._answer, body, request.headers, time.monotonic())
+                response = await self.worker.do(answer)
         except GatewiseError as error:
             response = error_response(error)
         except Exception:
             log.exception("A request failed.")
             failure = Refusal(500, "The server failed on this request. Its log says why.")
             response = error_response(failure)
-        finally:
-            self.in_progress -= 1
         self.metrics.requests.labels(response.status_code).inc()
         self.metrics.seconds.observe(time.monotonic() - began)
         return response
 
+    async def sequence(self, request: Request) -> Response:
+        """Where a sequence stands once the requests that came before this one have been taken."""
+        keys = protocol.ids_written_as(request.path_params["id"])
+        with self._in_the_queue():
+            key, steps = await self.worker.do(partial(self.service.find, keys, time.monotonic()))
+        return json_response({"sequence_id": key, "sequence_steps": steps})
+
     def close(self) -> None:
-        self.worker.shutdown()
+        self.worker.close()
         self.service.close()
+
+    @contextmanager
+    def _in_the_queue(self) -> Iterator[None]:
+        if self.in_progress >= self.limits.max_waiting:
+            raise Refusal(503, "Too many requests are waiting. Try again shortly.")
+        self.in_progress += 1
+        try:
+            yield
+        finally:
+            self.in_progress -= 1
 
     async def _body(self, request: Request) -> bytes:
         body = bytearray()
@@ -76,21 +90,10 @@ class Inference:
             raise Refusal(408, "The request's body did not arrive in full.") from None
         return bytes(body)
 
-    async def _in_turn(self, body: bytes, headers: Mapping[str, str]) -> Response:
-        is_encoded = headers.get("content-encoding", "identity").lower() != "identity"
-        job = (body, is_encoded, headers.get(HEADER_LENGTH), time.monotonic())
-        worker_is_idle = self.latest_job is None or self.latest_job.done()
-        if worker_is_idle and len(body) <= SMALL_BODY and not is_encoded:
-            return self._answer(*job)
-        self.latest_job = self.worker.submit(self._answer, *job)
-        # If it were cancelled in the queue, it would pass for done while those before it run.
-        return await asyncio.shield(asyncio.wrap_future(self.latest_job))
-
-    def _answer(
-        self, body: bytes, is_encoded: bool, header_length: str | None, arrived: float
-    ) -> Response:
-        service = self.service
-        body = self._inflated(body) if is_encoded else body
+    def _answer(self, body: bytes, headers: Mapping[str, str], arrived: float) -> Response:
+        service, header_length = self.service, headers.get(HEADER_LENGTH)
+        if headers.get("content-encoding", "identity").lower() != "identity":
+            body = self._inflated(body)
         request = protocol.decode(body, header_length, service.schema, self.limits.max_rows)
         result, parameters = service.answer(request, arrived)
         self.metrics.rows.inc(len(next(iter(request.columns.values()))))

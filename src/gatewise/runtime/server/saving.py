@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_json
+
 from gatewise.errors import GatewiseError
 from gatewise.runtime.server.protocol import Refusal, SequenceId
 
@@ -43,7 +45,8 @@ class StateFolder:
             return [(json.loads(key), steps, json.loads(state)) for key, steps, state in rows]
 
     def save(self, key: SequenceId, steps: int, state: dict[str, Any]) -> None:
-        self._write("REPLACE INTO sequences VALUES (?, ?, ?)", key, steps, json.dumps(state))
+        # The standard library's encoder would take nearly as long as a sensor model's step.
+        self._write("REPLACE INTO sequences VALUES (?, ?, ?)", key, steps, to_json(state).decode())
 
     def remove(self, key: SequenceId) -> None:
         self._write("DELETE FROM sequences WHERE id = ?", key)

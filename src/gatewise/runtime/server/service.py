@@ -51,10 +51,12 @@ class Service:
     def live_sequences(self, now: float) -> int:
         return sum(self._is_live(each, now) for each in list(self._sequences.values()))
 
-    def steps_of(self, key: SequenceId, now: float) -> int | None:
-        """How many requests a live sequence has taken."""
-        sequence = self._sequences.get(key)
-        return sequence.steps if sequence and self._is_live(sequence, now) else None
+    def find(self, keys: list[SequenceId], now: float) -> tuple[SequenceId, int]:
+        """The first of `keys` that names a live sequence, and how many requests it has taken."""
+        for key in keys:
+            if (sequence := self._sequences.get(key)) and self._is_live(sequence, now):
+                return key, sequence.steps
+        raise Refusal(404, self._absence_of(keys[0]))
 
     def answer(self, request: Request, arrived: float) -> tuple[Columns, dict[str, Any]]:
         """The result, and the response's parameters.
@@ -107,12 +109,12 @@ class Service:
                 raise Refusal(429, f"There are {most:,} live sequences, the limit.")
             return _Sequence(self.model.stream(self.settings.max_rows), 0, arrived)
         if key not in self._sequences:
-            raise GatewiseError(self.absence_of(key))
+            raise GatewiseError(self._absence_of(key))
         # Even a step that is refused is a sign of life.
         self._keep(key, self._sequences[key]._replace(last_used=arrived))
         return self._sequences[key]
 
-    def absence_of(self, key: SequenceId) -> str:
+    def _absence_of(self, key: SequenceId) -> str:
         return (
             f"The sequence {quoted(key)} has not started, has ended, or expired after "
             f"{self.settings.idle_seconds:g} idle seconds. Send its history with sequence_start."
