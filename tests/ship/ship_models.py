@@ -29,6 +29,12 @@ def sites():
     return pd.concat([load().assign(site="north"), load().eval("load = load * 3").assign(site="7")])
 
 
+def items():
+    sizes = {"a": "small", "b": "large", "c": "small"}
+    parts = [load(60).assign(item=item, size=size) for item, size in sizes.items()]
+    return pd.concat(parts)[["item", "size", "time", "load", "temp"]]
+
+
 def engines(units=10, cycles=40):
     rng, rows = np.random.default_rng(0), units * cycles
     unit, cycle = np.repeat(np.arange(units), cycles), np.tile(np.arange(1, cycles + 1), units)

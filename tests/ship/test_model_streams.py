@@ -1,11 +1,13 @@
 import json
+import re
 from copy import copy
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import pytest
 from dateutil.tz import tzutc
-from ship_models import KINDS, LOAD, TINY, assert_same_table, load, trained
+from ship_models import KINDS, LOAD, TINY, assert_same_table, items, load, trained
 
 import gatewise
 from gatewise import GatewiseError
@@ -227,6 +229,126 @@ def test_a_stream_goes_on_after_a_mistyped_time(kind, together, ahead, shipped):
     for row in range(resume, 34):
         answer = stream.step(data.iloc[row])
     assert_same_table(answer, model.predict(data[:34])[-len(answer) :])
+
+
+@pytest.mark.parametrize("kind", ["own start", "windows", "recursive", "stateful"])
+@pytest.mark.parametrize(
+    ("start", "ahead", "together"),
+    [
+        (30, [72] * 10, False),
+        (30, [72, 144, 100, 100], False),
+        (30, [0, 0, 72, 72, 144], True),
+        (1, [72, 72, 72], False),
+    ],
+)
+def test_a_stream_goes_on_after_a_run_of_mistyped_times(kind, start, ahead, together, shipped):
+    model, stop = shipped(kind), start + len(ahead)
+    original, data = trained(kind)
+    data = data.assign(unit=0, cycle=1 + data.index) if "cycle" in data else data
+    time, unit = ("time", pd.Timedelta(hours=1)) if "time" in data else ("cycle", 1)
+    wrong, stream = data.copy(), model.stream()
+    wrong.loc[start : stop - 1, time] += np.array(ahead) * unit
+
+    def step(frame, first, last):
+        future = None
+        if kind == "stateful":
+            later = frame[time][last - 1] + unit * np.arange(1, 4)
+            future = pd.DataFrame({"time": later, "temp": 15.0})
+        return stream.step(frame[first:last], future), future
+
+    step(data, 0, start)
+    said = []
+    for first, last in pairwise([start, stop] if together else range(start, stop + 1)):
+        said += step(wrong, first, last)[0].attrs["warnings"]
+        stream = moved(stream, original)
+    for row in range(stop, stop + 4):
+        answer, future = step(data, row, row + 1)
+        said += answer.attrs["warnings"]
+    kept = data[: stop + 4][wrong[time][: stop + 4] == data[time][: stop + 4]]
+    assert_same_table(answer, model.predict(pd.concat([kept, future]))[-len(answer) :], 1e-4)
+    left_out = re.findall(r"leaves out (\d+)", " ".join(said))
+    assert sum(map(int, left_out)) == np.count_nonzero(ahead)
+
+
+@pytest.mark.parametrize("task", ["forecast", "regress"])
+def test_a_stream_may_begin_with_mistyped_times(task):
+    data = load(60)[["time", "load", "temp"]]
+    model = gatewise.Forecaster(**TINY, **LOAD)
+    if task == "regress":
+        model = gatewise.Regressor(**TINY, time="time", target="load")
+    stream = model.fit(data).stream()
+    for row in range(3):
+        stream.step(data[row : row + 1].assign(time=data["time"][row] + pd.Timedelta(days=365)))
+    answer = stream.step(data[3:20])
+    assert_same_table(answer, model.predict(data[3:20]))
+    assert "leaves out 3 observations" in answer.attrs["warnings"][0]
+
+
+def test_a_mistyped_time_after_a_real_gap_leaves_out_only_itself(shipped):
+    model, data = shipped("recursive"), trained("recursive")[1][:60]
+    stream, kept = model.stream(), data.drop(range(30, 50))
+    stream.step(kept[:32])
+    stream.step(data.iloc[52].to_dict() | {"time": data["time"][52] + pd.Timedelta(days=3)})
+    assert_same_table(stream.step(data.iloc[52]), model.predict(kept[:33]))
+
+
+def test_an_error_gives_the_row_that_the_caller_passed(shipped):
+    model, data = shipped("forecast"), trained("forecast")[1]
+    stream, rows, future = model.stream(), data[50:53], data[53:56][["time", "temp", "sky"]]
+    stream.step(data[:50], data[50:53])
+
+    def failure(call, *arguments):
+        with pytest.raises(GatewiseError) as caught:
+            call(*arguments)
+        return str(caught.value)
+
+    late = rows["time"] + pd.to_timedelta([0, 25, 0], "min")
+    for times in (late, rows["time"].astype(str).mask(rows.index == 51, "soon")):
+        bad = rows.assign(time=times)
+        place = failure(model.predict, bad).partition(": ")[0]
+        assert failure(stream.step, bad, future).startswith(f"{place}: ")
+    bad = future.assign(time=future["time"].astype(str).mask(future.index == 54, "soon"))
+    assert f"{place} of future=" in failure(stream.step, rows, bad)
+    again = failure(stream.step, data[49:50].assign(load=90.0), data[50:53])
+    assert re.search(r"row \(from an earlier step\) and row 0 ", again)
+
+
+@pytest.mark.parametrize("settings", [{}, {"known": "temp"}, {"stateful": True}])
+def test_a_stream_forecasts_a_new_item_as_predict_does(settings):
+    data = items()
+    model = gatewise.Forecaster(**TINY, **LOAD, **settings, id="item", static="size").fit(data)
+    times = data["time"].unique()
+    history, later = data[data["time"] < times[20]], data[data["time"].isin(times[20:23])]
+    future = later.drop(columns="load") if "known" in settings else None
+    new = data[data["item"] == "b"].assign(item="new")
+
+    def predicted(*parts, future=future):
+        return model.predict(pd.concat(parts), future=future)
+
+    for first in (15, 20, 22):
+        blank, stream = new[first:26].assign(load=np.nan), model.stream()
+        expected = predicted(blank, history)
+        assert_same_table(stream.step(pd.concat([blank, history]), future), expected)
+        assert_same_table(stream.step(blank), expected[:3])
+    announced = pd.concat([later, new[20:23]]).drop(columns="load")
+    stream = model.stream()
+    assert_same_table(stream.step(history, announced), predicted(history, future=announced))
+    # Its attributes hold from then on, even once the row that had them is dropped.
+    sales = new[20:].assign(size=None)
+    for start, stop in ((0, 1), (1, 36), (36, 37)):
+        ahead = sales[stop : stop + 3].drop(columns="load") if future is not None else None
+        answer = stream.step(sales[start:stop], ahead)
+        assert_same_table(answer, predicted(new[20 : 20 + stop], future=ahead))
+
+
+def test_a_series_with_no_values_is_left_out_as_in_predict(shipped):
+    model, data = shipped("sites"), trained("sites")[1]
+    data = data.assign(load=data["load"].where(data["site"] == "7"))
+    answer = model.stream().step(data)
+    assert_same_table(answer, model.predict(data))
+    assert "Left out, with no values: site=north." in answer.attrs["warnings"]
+    with pytest.raises(GatewiseError, match="no values"):
+        model.stream().step(data[data["site"] == "north"])
 
 
 @pytest.mark.parametrize("kind", ["recursive", "resampled"])

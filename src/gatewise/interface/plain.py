@@ -152,9 +152,8 @@ class PlainReader:
         scaled = np.rint(np.array(values) * known.unit) if known.times.dated else np.array(values)
         return replace(known.times, values=scaled), known.dtype
 
-    def table_of(self, columns: Mapping[str, NDArray[Any]]) -> Table:
+    def table_of(self, columns: Mapping[str, NDArray[Any]], rows: NDArray[Any]) -> Table:
         """Columns that have been read already, for whatever needs to name a row."""
-        rows = np.arange(len(next(iter(columns.values()))))
         return replace(self._example, cells=cast(Any, _AsSeries(columns)), rows=rows)
 
     def _parsed(self, cell: Any) -> tuple[Hashable, float]:

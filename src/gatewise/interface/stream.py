@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,21 @@ Columns: TypeAlias = pd.DataFrame | Mapping[str, Any]
 Carry = Callable[[Arrays, NDArray[Any] | None], tuple[NDArray[Any], NDArray[Any]]]
 
 
+class Leap(NamedTuple):
+    """A recent time that lay far after the one before it, and so may prove to be mistyped.
+
+    Attributes:
+        before: The sequence's state without that time, to go back to.
+        shown: The time, as a message writes it.
+        run: How many times there have been from this one on.
+    """
+
+    before: "SequenceState"
+    time: float
+    shown: str
+    run: int
+
+
 @dataclass(frozen=True)
 class SequenceState:
     """What a stream remembers of one sequence. It never changes, so a failed step leaves no trace.
@@ -35,14 +50,14 @@ class SequenceState:
         count: How many rows there have been in all.
         memory: The network's state, if it is carried.
         marks: Whatever else the kind of model needs, as JSON.
-        fallback: The state without the last row, while that row's time may prove to be mistyped.
+        leaps: The oldest comes first.
     """
 
     rows: Rows = field(default_factory=dict)
     count: int = 0
     memory: NDArray[np.float32] | None = None
     marks: dict[str, Any] = field(default_factory=dict)
-    fallback: "SequenceState | None" = None
+    leaps: tuple[Leap, ...] = ()
 
     def __len__(self) -> int:
         return len(next(iter(self.rows.values()), ()))
@@ -54,7 +69,7 @@ class SequenceState:
             "count": self.count,
             "memory": None if self.memory is None else self.memory.tolist(),
             "marks": deepcopy(self.marks),
-            "fallback": None if self.fallback is None else self.fallback.state(),
+            "leaps": [[before.state(), *rest] for before, *rest in self.leaps],
         }
 
     @classmethod
@@ -66,10 +81,14 @@ class SequenceState:
             raise ValueError("its columns differ in length")
         if memory is not None and not np.isfinite(memory).all():
             raise ValueError("its memory is not finite")
-        fallback = cls.from_state(state["fallback"]) if state.get("fallback") else None
-        return cls(rows, int(state["count"]), memory, deepcopy(dict(state["marks"])), fallback)
+        leaps = tuple(
+            Leap(cls.from_state(before), float(time), str(shown), int(run))
+            for before, time, shown, run in state.get("leaps", ())
+        )
+        return cls(rows, int(state["count"]), memory, deepcopy(dict(state["marks"])), leaps)
 
 
+UNSTARTED = SequenceState()
 Sequences = Mapping[Key, SequenceState]
 
 
@@ -85,6 +104,10 @@ class Streamer(ABC, Generic[P]):
     def __init__(self, pipeline: P, network: Network, carry: Carry) -> None:
         self.pipeline, self.network, self.carry = pipeline.long_form(), network, carry
         self.schema = pipeline.schema()
+
+    @property
+    def takes_future(self) -> bool:
+        return False
 
     @abstractmethod
     def advance(
@@ -111,6 +134,10 @@ class Streamer(ABC, Generic[P]):
         if hasattr(observation, "columns") or isinstance(observation, str | os.PathLike):
             return self.table(observation)
         return self.table(pd.DataFrame(self.named(observation)).infer_objects())
+
+    def label(self, key: Key) -> str:
+        """A sequence's ids, as a message shows them."""
+        return ", ".join(map("=".join, zip(self.schema.id, key, strict=False)))
 
     def named(self, numbers: Any) -> dict[str, NDArray[Any]]:
         """The columns of an array, which is (channels,) or (steps, channels)."""

@@ -41,14 +41,14 @@ class ModelStream:
             observation: A dict or a Series for one row, or a table. A model that reads only
                 numbers also takes them as an array, (channels,) or (steps, channels). A generator
                 takes the next piece of text.
-            future: A forecaster's known columns for the steps ahead, with their times.
+            future: A forecaster's known columns for the steps ahead, and any new items.
         """
         return with_notes(lambda: self._step(observation, future))
 
     def step_plain(self, observation: Any, future: Any = None) -> Columns | None:
         """`step` on arrays. It gives None, and does nothing, if the observation needs a table."""
         streamer = self._streamer
-        if future is not None and not streamer.schema.known:
+        if future is not None and not streamer.takes_future:
             raise GatewiseError("future= holds a forecaster's known columns, and there are none.")
         if isinstance(observation, np.ndarray | list | tuple | float | int):
             observation = streamer.named(observation)

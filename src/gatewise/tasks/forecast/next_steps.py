@@ -24,9 +24,13 @@ def up_to_reach(
     columns: ForecastColumns,
     layout: WindowLayout,
     future: Any,
+    others_origin: str | float | None = None,
     **reading: Any,
 ) -> Grid:
-    """The series to forecast, each ending `layout.reach` steps after its origin."""
+    """The series to forecast, each ending `layout.reach` steps after its origin.
+
+    `others_origin` is the stamp of the latest origin among series that are not in `grid`.
+    """
     known, reach, given = columns.given_known, layout.reach, None
     static = columns.attributes.preparation.columns if columns.attributes else ()
     if future is not None:
@@ -38,8 +42,10 @@ def up_to_reach(
     lengths = observed_lengths(grid)
     new, behind = lengths == 0, _steps_behind(grid, lengths)
     # A new item's origin is a blank step: the one before its first row, or else the others' last.
-    if new.any() and not new.all() and grid.clock.dated:
-        lengths[new] = ((grid.starts + lengths)[~new].max() - grid.starts[new]).clip(0)
+    if new.any() and grid.clock.dated:
+        ends = (grid.starts + lengths)[~new].tolist()
+        ends += [grid.clock.step_at(others_origin) + 1] if others_origin else []
+        lengths[new] = (max(ends, default=grid.starts.min()) - grid.starts[new]).clip(0)
     grid = resized(grid, lengths + new + reach, new.astype(np.intp))
     if given is not None:
         grid = source.with_future(grid, given, reach)

@@ -154,6 +154,7 @@ class ForecastPipeline(Pipeline):
         fresh: int = 0,
         future: Any = None,
         allow_negative: bool = False,
+        others_origin: str | float | None = None,
         **reading: Any,
     ) -> tuple[Forecasts, Floats | None]:
         """The forecasts, and a stateful model's memory, (series * targets, memory_size).
@@ -162,7 +163,9 @@ class ForecastPipeline(Pipeline):
         and `data` need hold only those and the `history_steps` before them.
         """
         grid = data if isinstance(data, Grid) else self.source.read_all(data, **reading)
-        grid = up_to_reach(grid, self.source, self.columns, self.layout, future, **reading)
+        grid = up_to_reach(
+            grid, self.source, self.columns, self.layout, future, others_origin, **reading
+        )
         last = grid.offsets[1:] - 1 - self.layout.reach
         panel, origins = self.columns.panel(grid), Origins.at(last, len(grid.targets))
         warn_about_windows(panel, last, self.columns, self.layout)

@@ -16,8 +16,10 @@ from gatewise.errors import GatewiseError
 from gatewise.interface import plain, slips
 from gatewise.interface.plain import Cells, NotPlain, PlainReader
 from gatewise.interface.stream import (
+    UNSTARTED,
     Columns,
     Key,
+    Leap,
     Rows,
     Sequences,
     SequenceState,
@@ -31,8 +33,6 @@ from gatewise.tasks.shared.sensors.pipeline import SensorPipeline
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import EncodedSignals, RawSignals
 from gatewise.tasks.shared.sensors.spans import Spans
-
-UNSTARTED = SequenceState()
 
 
 class _Arrival(NamedTuple):
@@ -48,17 +48,17 @@ class _Arrival(NamedTuple):
     def length(self) -> int:
         return len(self.rows["numbers"])
 
-    def without_last(self) -> "_Arrival":
+    def part(self, which: slice) -> "_Arrival":
         return self._replace(
-            rows=taken(self.rows, slice(-1)), times=self.times[:-1], shown=self.shown[:-1]
+            rows=taken(self.rows, which), times=self.times[which], shown=self.shown[which]
         )
 
 
 class SensorStreamer(Streamer[SensorPipeline]):
     """Keeps the raw rows that the next answer reads. All sequences advance in one call.
 
-    Beside those of `slips.progress`, a sequence's marks are its latest time as it is `shown`, and
-    whether it is `dated` or a counter.
+    Beside those of `slips.marks_after`, a sequence's marks are its latest time as it is `shown`,
+    and whether it is `dated` or a counter.
     """
 
     def table(self, data: Any) -> Table:
@@ -139,19 +139,28 @@ class SensorStreamer(Streamer[SensorPipeline]):
         for state, arrival in zip(old, arrivals, strict=True):
             self._refuse_placeholders(state, arrival.rows["numbers"])
         states, outputs = self._run(old, arrivals)
-        leaps = []
-        for n, arrival in enumerate(arrivals):
-            if arrival.times and slips.progress(old[n].marks, arrival.times).leap:
-                leaps.append(n)
-        # The state to go back to has taken every new row but the last.
-        if longer := [n for n in leaps if arrivals[n].length > 1]:
-            heads = [arrivals[n].without_last() for n in longer]
-            taken_in, _ = self._run([old[n] for n in longer], heads, quiet=True)
-            for n, state in zip(longer, taken_in, strict=True):
-                old[n] = state
-        for n in leaps:
-            states[n] = slips.with_fallback(states[n], old[n])
+        if any(arrival.times for arrival in arrivals):
+            pairs = zip(states, self._leaps(old, arrivals), strict=True)
+            states = [replace(state, leaps=leaps) if leaps else state for state, leaps in pairs]
         return {each.key: state for each, state in zip(arrivals, states, strict=True)}, outputs
+
+    def _leaps(self, old: list[SequenceState], arrivals: list[_Arrival]) -> list[tuple[Leap, ...]]:
+        """Each sequence's leaps. The state before a new one has taken the new rows up to it."""
+        pairs = list(zip(old, arrivals, strict=True))
+        leaps = [slips.leaps_after(state, new.length) for state, new in pairs]
+        places = [slips.find_leaps(state.marks, new.times) for state, new in pairs]
+        before, done = list(old), [0] * len(old)
+        for turn in range(max(map(len, places))):
+            stops = {n: each[turn] for n, each in enumerate(places) if turn < len(each)}
+            if behind := [n for n, stop in stops.items() if done[n] < stop]:
+                parts = [arrivals[n].part(slice(done[n], stops[n])) for n in behind]
+                states, _ = self._run([before[n] for n in behind], parts, quiet=True)
+                for n, state in zip(behind, states, strict=True):
+                    before[n], done[n] = state, stops[n]
+            for n, stop in stops.items():
+                new, state = arrivals[n], replace(before[n], leaps=())
+                leaps[n] += (Leap(state, new.times[stop], str(new.shown[stop]), new.length - stop),)
+        return leaps
 
     def _to_continue(self, state: SequenceState, arrival: _Arrival) -> SequenceState:
         """New rows must come after a sequence's last."""
@@ -162,8 +171,7 @@ class SensorStreamer(Streamer[SensorPipeline]):
             state = slips.state_to_continue(state, arrival.times[0], day)
             if not state.marks or arrival.times[0] > state.marks["latest"]:
                 return state
-        ids = ", ".join(map("=".join, zip(self.schema.id, arrival.key, strict=False)))
-        whose = f" of the sequence with {ids}" if ids else ""
+        whose = f" of the sequence with {self.label(arrival.key)}" if arrival.key else ""
         raise GatewiseError(
             f"The time {arrival.shown[0]} is not after {state.marks['shown']}, the latest{whose}. "
             "To start a new run, reset the stream."
@@ -198,7 +206,7 @@ class SensorStreamer(Streamer[SensorPipeline]):
         for (state, arrival), own, memory in zip(pairs, rows, memories, strict=True):
             total, marks = state.count + arrival.length, {}
             if arrival.times:
-                marks = slips.progress(state.marks, arrival.times).marks
+                marks = slips.marks_after(state.marks, arrival.times)
                 marks |= {"shown": str(arrival.shown[-1]), "dated": arrival.dated}
             states.append(SequenceState(self._tail(own, total), total, memory, marks))
         return states, outputs
