@@ -8,6 +8,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import gatewise
 from gatewise import Detector, GatewiseError
 from gatewise.cli import main
+from gatewise.notes import collect
 from gatewise.tasks.detect.training.normal import threshold_for
 
 RATE = 0.01
@@ -66,6 +67,37 @@ def test_gaps_are_neither_stuck_nor_spikes(model, later):
     later = later.mask(np.random.default_rng(0).random(later.shape) < 0.03)
     later.loc[500:800, "slow"] = later.loc[1200:1300] = later.loc[:20, "heat"] = np.nan
     assert model.predict(later)["alarm"].mean() < 3 * RATE
+
+
+def test_absent_rows_are_an_outage_in_predict_and_in_a_stream(tmp_path):
+    def dated(table):
+        return table.assign(at=pd.date_range("2024-05-01", periods=len(table), freq="10s"))
+
+    model = Detector(time="at", false_alarm_rate=RATE, max_steps=100).fit(dated(machine(3000, 0)))
+    later = dated(machine(4000, 1, start=3000))
+    later = later[later.index % 200 >= later.index // 200 * 3]
+    expected = model.predict(later)
+    assert expected["alarm"].mean() < 2 * RATE
+    evenly_spaced = dated(later)
+    assert model.predict(evenly_spaced)["alarm"].mean() > 3 * RATE
+
+    gatewise.export(model, tmp_path / "m.onnx")
+    stream = gatewise.runtime.load(tmp_path / "m.onnx").stream()
+    parts = [later[:200], later[200:201], later[201:397], later[397:420]]
+    streamed = pd.concat(map(stream.step, parts), ignore_index=True)
+    assert_frame_equal(streamed, expected[:420], atol=1e-3)
+
+
+def test_short_runs_keep_the_false_alarm_rate():
+    normal, later = (machine(3000, n, 3000 * n).assign(run=np.arange(3000) // 20) for n in (0, 1))
+    model = Detector(id="run", false_alarm_rate=RATE, **TINY).fit(normal)
+    assert model.predict(later)["alarm"].mean() < 3 * RATE
+
+
+def test_a_channel_with_no_reading_is_named(model, later):
+    with collect() as notes:
+        model.predict(later.assign(heat=np.nan))
+    assert any('no reading of "heat"' in line for line in notes.lines)
 
 
 def test_it_is_causal_and_the_same_saved_exported_and_streamed(model, later, tmp_path):
@@ -135,9 +167,9 @@ def test_units_at_their_own_levels_get_a_row_each_in_the_order_given(tmp_path, c
 
 def test_a_wider_wander_in_the_held_out_rows_widens_what_is_normal():
     load = lfilter([1], [1, -0.95], np.random.default_rng(0).normal(size=2000))
-    usual, wide = (Detector(**TINY, valid=gain * load[1000:]).fit(load[:1000]) for gain in (1, 2))
+    usual, wide = (Detector(**TINY, valid=gain * load[1000:]).fit(load[:1000]) for gain in (1, 1.5))
     variances = [each.network.monitor.cell.mean_variance[0] for each in (usual, wide)]
-    assert variances[1] > 1.25 * variances[0]
+    assert variances[1] > 2 * variances[0]
 
 
 def test_a_small_shift_in_the_held_out_rows_does_not_hide_the_next():

@@ -1,7 +1,7 @@
 """Sequences of unequal length, for classification and regression."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from gatewise.data.limits import check_limit
 from gatewise.data.reading.table import Table
 from gatewise.data.reading.wide import filled_lengths, id_column, report_left_out, step_columns
 from gatewise.data.time.readings import merge_repeats, sorted_readings
+from gatewise.data.time_units import SECOND
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class SequenceSet:
         ids: One row for each sequence. It may have no columns.
         rows: The table position of each step, or of each sequence if a row held a whole one.
         times: The time of each step, if the table gave one.
+        instants: Those times as numbers: seconds if they are dates, or else a counter's values.
         step_of_row: For each row of a long table, its step. Repeated rows share one.
     """
 
@@ -32,6 +34,7 @@ class SequenceSet:
     ids: pd.DataFrame
     rows: Ints
     times: pd.Index | None = None
+    instants: Floats | None = None
     step_of_row: Ints | None = None
 
     @property
@@ -74,8 +77,14 @@ def read_sequences(
         [np.empty((len(readings), 0)), *(readings.columns[n] for n in channels)]
     )
     offsets = offsets_of(np.bincount(readings.series))
-    times = readings.times.written() if time else None
-    return SequenceSet(values, offsets, channels, ids, readings.positions, times, step_of_row)
+    sequences = SequenceSet(
+        values, offsets, channels, ids, readings.positions, step_of_row=step_of_row
+    )
+    if not time:
+        return sequences
+    times = readings.times
+    instants = times.values / (SECOND if times.dated else 1)
+    return replace(sequences, times=times.written(), instants=instants)
 
 
 def wide_sequences(

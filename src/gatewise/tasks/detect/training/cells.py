@@ -5,8 +5,10 @@ from torch import Tensor, nn
 
 # Recent changes are summed with these decays. The first keeps only the latest change.
 DECAYS = (0.0, 0.5, 0.8, 0.92)
-# Trust in a channel's history grows by this share with each reading, and falls in a gap.
-TRUST_GAINED, TRUST_KEPT, LEAST_TRUST = 1 / 12, 0.8, 0.05
+# Trust in a channel's history grows by this share with each reading.
+TRUST_GAINED, LEAST_TRUST = 1 / 20, 0.03
+# One missing reading does little harm. After a few, a rhythm's phase is lost.
+TRUST_AFTER_ONE_GAP, TRUST_AFTER_ANOTHER = 0.9, 0.25
 
 # The monitor's statistics. Each has a value for every channel. The first few judge one step alone.
 STATISTICS = ("spike", "level", "relation", "mean level", "mean relation", "noise", "stuck")
@@ -41,10 +43,17 @@ class ChangeCell(nn.Module):
             self.register_buffer(name, torch.ones(channels))
 
     def forward(
-        self, x: Tensor, state: tuple[Tensor, ...], present: Tensor
+        self, x: Tensor, state: tuple[Tensor, ...], present: Tensor, absent: Tensor
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """Gives the change, its weight, the steps spent still, and the sums before this step."""
+        """Gives the change, its weight, the steps spent still, and the sums before this step.
+
+        The `absent` steps before this one cost as much trust as steps with no reading.
+        """
         last, was_present, trust, stuck, *sums = state
+        skipped = absent > 0
+        trust = torch.where(skipped, _after_gaps(trust, was_present, absent), trust)
+        was_present = torch.where(skipped, 0.0, was_present)
+        sums = [torch.where(trust > LEAST_TRUST, each, 0.0) for each in sums]
         change = torch.where(trust > LEAST_TRUST, present * (x - last) / self.unit, 0.0)
         unbroken = present * was_present
         stuck = torch.lerp(stuck, torch.where(change.abs() <= self.still, stuck + 1, 0.0), unbroken)
@@ -52,8 +61,14 @@ class ChangeCell(nn.Module):
 
         limited = torch.clamp(change, -self.limit, self.limit)
         sums = [decay * each + limited for decay, each in zip(DECAYS, sums, strict=True)]
-        trust = torch.where(present > 0, trust + TRUST_GAINED * (1 - trust), TRUST_KEPT * trust)
+        gained = trust + TRUST_GAINED * (1 - trust)
+        trust = torch.where(present > 0, gained, _after_gaps(trust, was_present, 1))
         return output, (torch.where(present > 0, x, last), present, trust, stuck, *sums)
+
+
+def _after_gaps(trust: Tensor, was_present: Tensor, count: Tensor | int) -> Tensor:
+    first = torch.where(was_present > 0, TRUST_AFTER_ONE_GAP / TRUST_AFTER_ANOTHER, 1.0)
+    return trust * first * TRUST_AFTER_ANOTHER**count
 
 
 class MonitorCell(nn.Module):
@@ -95,6 +110,7 @@ class MonitorCell(nn.Module):
         stuck: Tensor,
         level: Tensor,
         level_weight: Tensor,
+        absent: Tensor,
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
         """Gives the statistics, then the blame. A weight is 0 where nothing can be judged."""
         blame, noise, *followed = state
@@ -103,7 +119,7 @@ class MonitorCell(nn.Module):
         spike = size / (1 + noise.relu())
         excess = size.clamp(max=LARGEST_SURPRISE) - weight * self.usual_surprise
         noise = torch.lerp(noise, excess, SMOOTHING)
-        distance, mean_distance, followed = self._follow(level, level_weight, *followed)
+        distance, mean_distance, followed = self._follow(level, level_weight, absent, *followed)
 
         spike_peak, *_, noise_peak, stuck_peak = self.usual_peak.chunk(len(STATISTICS))
         parts = [distance, mean_distance, noise.relu() / noise_peak, stuck / stuck_peak]
@@ -116,11 +132,18 @@ class MonitorCell(nn.Module):
         return torch.cat([statistics, blame], dim=-1), (blame, noise, *followed)
 
     def _follow(
-        self, level: Tensor, weight: Tensor, baseline: Tensor, mean: Tensor, doubt: Tensor
+        self,
+        level: Tensor,
+        weight: Tensor,
+        absent: Tensor,
+        baseline: Tensor,
+        mean: Tensor,
+        doubt: Tensor,
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
         """Each level's distance from its baseline, over its usual peak: now, and smoothed."""
         # `doubt` is the baseline's variance. It is 0 only in a fresh state.
-        doubt = torch.where(doubt > 0, doubt, self.start_variance) + self.drift_variance
+        doubt = torch.where(doubt > 0, doubt, self.start_variance)
+        doubt = doubt + (1 + absent) * self.drift_variance
         deviation = torch.sqrt(self.variance + doubt)
         mean_deviation = torch.sqrt(self.mean_variance + doubt)
         offset = weight * (level - baseline)

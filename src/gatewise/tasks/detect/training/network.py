@@ -23,6 +23,7 @@ class Tracked(NamedTuple):
 
     x: Tensor
     present: Tensor
+    absent: Tensor
     change: Tensor
     weight: Tensor
     stuck: Tensor
@@ -88,7 +89,10 @@ class DetectNetwork(nn.Module):
     def forward(
         self, x: Tensor, lengths: Tensor, resets: Tensor | None = None, state: Any = None
     ) -> tuple[Tensor, Any]:
-        """x: (batch, steps, 1, the readings and then their gap flags). `resets` marks downtime."""
+        """x is (batch, steps, 1, n): the readings, their gap flags, and a count of absent steps.
+
+        `resets` marks downtime.
+        """
         first, second, third = (None, None, None) if state is None else state
         tracked, first = self.track(x, lengths, resets, first)
         corrections, second = self.corrector(self.features(tracked), lengths, second)
@@ -106,11 +110,11 @@ class DetectNetwork(nn.Module):
     def track(
         self, x: Tensor, lengths: Tensor, resets: Tensor | None = None, state: Any = None
     ) -> tuple[Tracked, Any]:
-        x, gaps = x.flatten(2).chunk(2, dim=-1)
+        x, gaps, absent = x.flatten(2).split([self.channels, self.channels, 1], dim=-1)
         present = 1 - gaps if resets is None else torch.where(resets[..., None], 0.0, 1 - gaps)
-        output, state = self.changes(x, state, lengths, extra=(present,))
+        output, state = self.changes(x, state, lengths, extra=(present, absent))
         widths = [self.channels] * 3 + [len(DECAYS) * self.channels]
-        return Tracked(x, present, *output.split(widths, dim=-1)), state
+        return Tracked(x, present, absent, *output.split(widths, dim=-1)), state
 
     def features(self, tracked: Tracked) -> Tensor:
         return torch.cat([tracked.sums / self.sum_scale, 1 - tracked.weight], dim=-1)
@@ -136,7 +140,8 @@ class DetectNetwork(nn.Module):
         levels = torch.cat([level, tracked.x @ self.relations], dim=-1) - self.centre
         relation_weight = tracked.present * _discount(tracked.present, self.relations)
         level_weight = torch.cat([tracked.weight**2, relation_weight], dim=-1)
-        return [(surprise * judged) @ self.surprises, weight, tracked.stuck, levels, level_weight]
+        surprise = (surprise * judged) @ self.surprises
+        return [surprise, weight, tracked.stuck, levels, level_weight, tracked.absent]
 
 
 def _discount(known: Tensor, given_others: Tensor) -> Tensor:

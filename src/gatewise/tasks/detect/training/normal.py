@@ -112,7 +112,7 @@ class Normal:
             steps, real = _padded((middles - WINDOW // 2).clip(end - whole, end - lengths), lengths)
             given = [lengths, *(each[steps] for each in self.inputs)]
             if varied:
-                gaps = given[1][..., network.channels :]
+                gaps = given[1][..., network.channels : -1]
                 gaps[_random_gaps(gaps.shape, rng)] = 1
             tracked = self._track(*(as_tensor(each, device) for each in given))
             change, level = network.linear_errors(tracked)
@@ -136,7 +136,7 @@ class Normal:
         network, cell = self.network, self.network.monitor.cell
         tracked, surprise, _ = unexplained = self._unexplained()
         swings = _where(tracked.present > 0, tracked.x) - self._trend(tracked)
-        surprises = _where(tracked.weight > 0.5, surprise).clip(-LARGEST_SURPRISE, LARGEST_SURPRISE)
+        surprises = _trusted(tracked.weight, surprise).clip(-LARGEST_SURPRISE, LARGEST_SURPRISE)
         least, room = np.repeat([PEAKS[name] for name in STATISTICS], network.channels, axis=0).T
         rows, peaks = usable, least * room
         _set(cell, usual_peak=peaks)
@@ -196,7 +196,7 @@ class Normal:
         self, inputs: list[Tensor], rows: Flags, drift_steps: int, capped: bool
     ) -> None:
         surprise, weight, *_ = inputs
-        sizes = np.abs(_where(weight > 0.5, surprise))[rows].clip(max=LARGEST_SURPRISE)
+        sizes = np.abs(_trusted(weight, surprise))[rows].clip(max=LARGEST_SURPRISE)
         levels = _levels(inputs, rows)
         variances, centre = self._variances(levels, drift_steps, capped), _mean(levels)
         spread = _mean((self._centred_mean(levels) - centre)[rows] ** 2)
@@ -312,8 +312,8 @@ def threshold_for(held_out: Floats, learned: Floats, rate: float) -> float:
 
 def _levels(monitor_inputs: list[Tensor], rows: Flags) -> Floats:
     """NaN outside `rows`, and where a level cannot be judged."""
-    *_, level, weight = monitor_inputs
-    return np.where(rows[:, None], _where(weight > 0.5, level), np.nan)
+    *_, level, weight, _ = monitor_inputs
+    return np.where(rows[:, None], _trusted(weight, level), np.nan)
 
 
 def _random_gaps(shape: tuple[int, ...], rng: np.random.Generator) -> Flags:
@@ -339,6 +339,11 @@ def _array(tensor: Tensor) -> Floats:
 
 def _where(known: Tensor, values: Tensor) -> Floats:
     return _array(torch.where(known, values, torch.nan))
+
+
+def _trusted(weight: Tensor, values: Tensor) -> Floats:
+    """NaN where the weight is low for its channel. Short runs never reach a weight of 1."""
+    return _where(weight > weight.amax(dim=0) / 2, values)
 
 
 def _mean(values: Floats) -> Floats:

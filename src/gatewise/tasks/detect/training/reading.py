@@ -25,6 +25,7 @@ from gatewise.wording import listed, quoted
 
 # Drift and faults leave the training range, so only a reading many deviations beyond is warned of.
 LEEWAY = 90.0
+USUAL_INTERVALS = 0.85
 LABEL_WORDS = {"true": 1, "yes": 1, "1": 1, "1.0": 1, "false": 0, "no": 0, "0": 0, "0.0": 0}
 
 
@@ -57,8 +58,17 @@ def fit_signals(recordings: Recordings, learned: Flags) -> Signals:
         preparation=preparation,
         gaps=preparation.numeric,
         has_downtime=recordings.downtime is not None,
+        interval=_usual_interval(recordings),
         leeway=LEEWAY,
     )
+
+
+def _usual_interval(recordings: Recordings) -> float:
+    """A time that few steps exceed, so that weekends or uneven logging are no absence."""
+    if recordings.instants is None:
+        return 1.0
+    intervals = np.diff(recordings.instants)[np.diff(recordings.owners) == 0]
+    return float(np.quantile(intervals, USUAL_INTERVALS, method="lower"))
 
 
 def not_faulty(recordings: Recordings, y: Any, label: str | None, usual: str | None) -> Flags:

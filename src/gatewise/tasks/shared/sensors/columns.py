@@ -113,6 +113,7 @@ class SensorColumns(Stored):
         return replace(
             _recordings(table, sequences, inputs, rows),
             times=sequences.times,
+            instants=sequences.instants,
             step_of_row=sequences.step_of_row,
             events=sequences.values[:, count:] if self.events else None,
             downtime=flags(table, self.downtime)[rows] if self.downtime else None,

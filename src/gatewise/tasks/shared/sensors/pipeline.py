@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from gatewise.arrays import Floats
 from gatewise.interface.pipeline import Network, Pipeline, Schema
+from gatewise.notes import warn
 from gatewise.tasks.shared.sensors.columns import SensorColumns
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import Signals
+from gatewise.wording import listed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,9 @@ class SensorPipeline(Pipeline):
         recordings = self.columns.read(data, y, answers, **reading)
         if recordings is not data:
             self.signals.warn_if_unusual(recordings)
+            # Gaps in these are usual, so nothing else would tell of one that is all gap.
+            if empty := [n for n in self.signals.gaps if recordings.inputs[n].isna().all()]:
+                warn(f"{recordings.name} has no reading of {listed(empty)} to answer from.")
         return recordings
 
     def outputs(self, recordings: Recordings, network: Network) -> Floats:

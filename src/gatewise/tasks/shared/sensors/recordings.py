@@ -20,6 +20,7 @@ class Recordings:
         inputs: For each step, the input columns.
         ids: For each sequence, its id columns, if there are any.
         rows: For each step, its position in `table`, or in the order that it was given.
+        instants: `times` as numbers: seconds if they are dates, or else a counter's values.
         answers: For each step, the label or target. A sequence's one answer is repeated.
         step_of_row: For each row of a long table, its step. Repeated rows share one.
     """
@@ -31,6 +32,7 @@ class Recordings:
     rows: Ints
     table: Table | None = None
     times: pd.Index | None = None
+    instants: Floats | None = None
     events: Floats | None = None
     downtime: Flags | None = None
     answers: pd.Series | None = None
@@ -109,7 +111,7 @@ class Recordings:
         """Some of the sequences, each cut to its steps from `begin` up to `end`."""
         lengths = np.clip(self.lengths[sequences], None, end) - begin
         steps = ranges(self.starts[sequences] + begin, lengths)
-        per_step = ("inputs", "rows", "times", "events", "downtime", "answers")
+        per_step = ("inputs", "rows", "times", "instants", "events", "downtime", "answers")
         taken = {name: _take(getattr(self, name), steps) for name in per_step}
         ids = _take(self.ids, sequences)
         return replace(self, offsets=offsets_of(lengths), ids=ids, step_of_row=None, **taken)

@@ -33,6 +33,15 @@ class RawSignals:
     offsets: Ints
     events: Floats | None = None
     downtime: Flags | None = None
+    instants: Floats | None = None
+
+    def absent(self, interval: float) -> Floats:
+        """For each step, how many are missing before it if one is due every `interval`."""
+        counts = np.zeros(len(self.numbers))
+        if self.instants is not None:
+            counts[1:] = np.rint(np.diff(self.instants) / interval) - 1
+            counts[self.offsets[:-1]] = 0
+        return counts.clip(0, LARGEST)
 
     def changes(self, lag: int) -> Floats:
         """The change of each number over `lag` samples, across any gaps."""
@@ -55,7 +64,8 @@ class Signals(Stored):
     """Everything fitted between the raw inputs and the network.
 
     The network reads the prepared inputs, then a change for each of `change_scales`, then a flag
-    for each of `gaps`. None looks ahead, so outputs for each step are causal.
+    for each of `gaps`, then any count of absent steps. None looks ahead, so outputs for each step
+    are causal.
 
     Attributes:
         difference: If not 0, numeric inputs are replaced by their change over this many samples.
@@ -63,6 +73,7 @@ class Signals(Stored):
         gaps: The inputs that had gaps in training. Whether a value is missing can be telling.
         phases: A mean and deviation for each place in a segment. Only files from 0.1.0 have one.
         event_scales: Events are scaled but not centred, so that no event stays 0.
+        interval: If not 0, the network is told how many steps of this length had no row.
         leeway: In deviations, how much further than usual a value may stray with no warning.
     """
 
@@ -76,6 +87,7 @@ class Signals(Stored):
     phases: Scaler | None = None
     event_scales: tuple[float, ...] = ()
     has_downtime: bool = False
+    interval: float = 0.0
     leeway: float = 0.0
 
     @classmethod
@@ -103,20 +115,21 @@ class Signals(Stored):
     @property
     def measured(self) -> Flags:
         """Which channels are measurements, and not a category's code or a gap's flag."""
-        preparation = self.preparation
-        kinds = (preparation.numeric, preparation.categories, self.change_scales, self.gaps)
-        return np.repeat([True, False, True, False], [len(kind) for kind in kinds])
+        preparation, changes = self.preparation, len(self.change_scales)
+        counts = (len(preparation.numeric), len(preparation.categories), changes)
+        return np.repeat([True, False, True, False], [*counts, self.derived - changes])
 
     @property
     def derived(self) -> int:
         """How many channels follow the prepared inputs."""
-        return len(self.change_scales) + len(self.gaps)
+        return len(self.change_scales) + len(self.gaps) + (1 if self.interval else 0)
 
     def raw(self, recordings: Recordings | RawSignals) -> RawSignals:
         if isinstance(recordings, RawSignals):
             return recordings
-        inputs = self.preparation.split(recordings.inputs)
-        return RawSignals(*inputs, recordings.offsets, recordings.events, recordings.downtime)
+        numbers, labels = self.preparation.split(recordings.inputs)
+        others = recordings.events, recordings.downtime, recordings.instants
+        return RawSignals(numbers, labels, recordings.offsets, *others)
 
     def encode(self, recordings: Recordings | RawSignals) -> EncodedSignals:
         raw, preparation = self.raw(recordings), self.preparation
@@ -127,6 +140,8 @@ class Signals(Stored):
             parts.append(np.nan_to_num(self.change_scaler.apply(self._changes(raw))))
         if self.gaps:
             parts.append(np.isnan(raw.numbers[:, list(map(preparation.numeric.index, self.gaps))]))
+        if self.interval:
+            parts.append(raw.absent(self.interval)[:, None])
         events = None
         if raw.events is not None:
             events = (np.nan_to_num(raw.events) / self.event_scales).astype(np.float32)

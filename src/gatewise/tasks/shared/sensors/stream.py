@@ -192,7 +192,7 @@ class SensorStreamer(Streamer[SensorPipeline]):
         self, old: list[SequenceState], arrivals: list[_Arrival], quiet: bool = False
     ) -> tuple[list[SequenceState], Floats]:
         signals, pairs = self.pipeline.signals, list(zip(old, arrivals, strict=True))
-        rows = [joined(state.rows, arrival.rows) for state, arrival in pairs]
+        rows = [joined(state.rows, self._rows_to_keep(arrival)) for state, arrival in pairs]
         if not quiet:
             # A change is judged against the rows before it. A value needs none.
             recent = [arrival.rows for arrival in arrivals]
@@ -210,6 +210,11 @@ class SensorStreamer(Streamer[SensorPipeline]):
                 marks |= {"shown": str(arrival.shown[-1]), "dated": arrival.dated}
             states.append(SequenceState(self._tail(own, total), total, memory, marks))
         return states, outputs
+
+    def _rows_to_keep(self, arrival: _Arrival) -> Rows:
+        if self.pipeline.signals.interval and arrival.times:
+            return arrival.rows | {"instants": np.array(arrival.times)}
+        return arrival.rows
 
     def _outputs(
         self, encoded: EncodedSignals, old: list[SequenceState], lengths: Ints
@@ -258,7 +263,8 @@ def _raw(sequences: list[Rows]) -> RawSignals:
     offsets = np.array([0, *accumulate(len(each["numbers"]) for each in sequences)])
     downtime = rows["downtime"] > 0 if "downtime" in rows else None
     labels = list(rows["categories"].T)
-    return RawSignals(rows["numbers"], labels, offsets, rows.get("events"), downtime)
+    others = rows.get("events"), downtime, rows.get("instants")
+    return RawSignals(rows["numbers"], labels, offsets, *others)
 
 
 def _stacked(memories: list[Any]) -> Any:

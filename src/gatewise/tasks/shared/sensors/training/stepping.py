@@ -94,6 +94,8 @@ class SensorStep:
         parts = [*levels, *changes]
         if signals.gaps:
             parts.append((~present[:, list(map(preparation.numeric.index, signals.gaps))]).float())
+        if signals.interval:  # a device has no times, so an absent step comes as a row of gaps
+            parts.append(torch.zeros(1, 1))
         if events := signals.event_scales:
             parts.append(readings[:, width : width + len(events)] / constant(events))
         if signals.has_downtime:
