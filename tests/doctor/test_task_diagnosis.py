@@ -61,6 +61,43 @@ def test_faults_of_a_forecaster(code, data, settings):
     assert problems(model.diagnose(data))[0] == code
 
 
+@pytest.mark.parametrize(
+    ("role", "make"),
+    [
+        ("known", lambda y: np.exp(y / 3)),
+        ("known", lambda y: y * (1 + RANDOM[:, 2] / 40)),
+        ("known", lambda y: y.diff()),
+        ("known", lambda y: y.rolling(24).mean().round(3)),
+        ("known", lambda y: y.shift(2)),
+        ("past", lambda y: y.rolling(5, center=True).mean()),
+    ],
+)
+def test_a_column_made_from_the_targets_future_leaks(role, make):
+    data = load().assign(made=lambda f: make(f.y))
+    model = gatewise.Forecaster(**FORECAST, **{role: "made"}).fit(data)
+    first = model.diagnose(data).problems[0]
+    assert (first.code, first.advice) == ("target-leak", f'Train again without "made" in --{role}.')
+    assert any(each.startswith("target-leak") for each in model.warnings)
+
+
+def test_columns_that_follow_the_target_fairly_are_not_accused():
+    cycle = 5 * np.sin(np.arange(1200) * np.pi / 6)
+    data = pd.DataFrame({"y": 20 + cycle + RANDOM[:, 0] / 10, "plan": cycle})
+    data = data.assign(lagged=data.y.shift(12), mean=data.y.rolling(5).mean(), twin=2 * data.y)
+    model = gatewise.Forecaster(**FORECAST, known="plan,lagged", past="mean,twin").fit(data)
+    assert "target-leak" not in [each.code for each in model.diagnose(data).findings]
+
+
+def test_a_close_column_leaks_only_if_the_forecast_leans_on_it():
+    honest, leaking = (load().assign(other=x) for x in (RANDOM[:, 2], load().y + RANDOM[:, 2] / 4))
+    for trained_on, leaks in ((honest.assign(other=20 + 5 * honest.other), False), (leaking, True)):
+        model = gatewise.Forecaster(**FORECAST, known="other").fit(trained_on)
+        found = [each for each in model.diagnose(leaking).findings if each.code == "target-leak"]
+        assert ["Delayed by 12 steps" in each.evidence for each in found] == (
+            [True] if leaks else []
+        )
+
+
 def test_sparse_counts_forecast_as_zero():
     data = pd.DataFrame({"y": np.random.default_rng(0).poisson(0.25, 1200)})
     findings = gatewise.Forecaster(**FORECAST, loss="mae").fit(data).diagnose(data).problems

@@ -24,6 +24,8 @@ GOOD_SKILL, GOOD_GAIN = 0.7, 0.1
 SOME_SKILL = 0.25
 LEAST_GAIN = 0.05
 FEWEST_STEPS_OF_TRAINING = 10
+# No measurement has this correlation with a target. A column that is computed from it does.
+COMPUTED = 0.99995
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,24 @@ class Score:
 
 
 @dataclass(frozen=True)
+class SuspectColumn:
+    """An input column that holds values of the target which are not yet known when it is read.
+
+    Attributes:
+        closeness, lead: Its correlation with the target this many steps later.
+        is_formula: Whether it is a weighted sum of the target's values, up to `lead`.
+        delay, rise: Delayed by this many steps, it multiplies the error at some step ahead by this.
+    """
+
+    name: str
+    closeness: float
+    lead: int
+    is_formula: bool = False
+    delay: int = 0
+    rise: float = 1.0
+
+
+@dataclass(frozen=True)
 class TaskFacts:
     """What a task tells the doctor. Its inputs are already scaled and masked; its fixes are flags.
 
@@ -71,8 +91,7 @@ class TaskFacts:
         column_flags: The flags that list input columns, such as "--known", each with its list.
             A column that none lists is left out with `--exclude`.
         target_column: The input column that holds the target's own past.
-        steps_ahead: How far past the input's end the last predicted step lies.
-        known_ahead: The input columns that the model also reads at the predicted steps.
+        suspects: A forecaster's columns that hold the target's future, the closest first.
         shortest_lookback: The least `--lookback` worth advising. None if there is no such flag.
         mean_flags: The flags that make the model predict the mean. Empty if it already does.
         difference_flags: The flags that make it predict changes. Empty if it already does.
@@ -87,8 +106,7 @@ class TaskFacts:
     scored_on: str = ""
     column_flags: Mapping[str, Sequence[str]] = field(default_factory=dict)
     target_column: int | None = None
-    steps_ahead: int = 0
-    known_ahead: Sequence[str] = ()
+    suspects: Sequence[SuspectColumn] = ()
     shortest_lookback: int | None = None
     mean_flags: str = ""
     difference_flags: str = ""
@@ -146,8 +164,8 @@ class Case:
     def matches(self) -> list[TargetMatch]:
         """Where the target stands in the inputs, the closest first."""
         target, task = self.context.target, self.context.task
-        # A task makes its tokens itself, and the user could not leave one out.
-        if target is None or (task and not self.inputs):
+        # A task makes its tokens itself, so none can be left out. A forecaster gives `suspects`.
+        if target is None or (task and (not self.inputs or task.target_column is not None)):
             return []
         found = [
             match
@@ -155,7 +173,6 @@ class Case:
             if series.argument in self.exam.trials.tensors
             for match in target_matches(series, target)
             if series.names[match.columns[0]] is not None
-            and not (task and match.columns[0] == task.target_column)
         ]
         return sorted(found, key=lambda match: (not match.is_exact, match.lead, -match.closeness))
 

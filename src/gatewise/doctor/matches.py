@@ -59,7 +59,7 @@ class TargetMatch:
         return self.is_per_step and self.lead > 0
 
 
-def is_too_close(closeness: float, honest: float) -> bool:
+def _is_too_close(closeness: float, honest: float) -> bool:
     return closeness > CLOSE and max(1 - closeness, ROUNDING) <= SHARE_OF_HONEST * (1 - honest)
 
 
@@ -146,7 +146,7 @@ def _closest_leads(
             lag = 1 if match.is_per_step or len(answers) == 1 else steps - lead
             earlier = values[(times - lag).clip(0), rows, column][times >= lag]
             honest = _persistence(ours[times >= lag], earlier, lag)
-            too_close = is_too_close(abs(fit), 0 if is_label else honest)
+            too_close = _is_too_close(abs(fit), 0 if is_label else honest)
             suspect = too_close or (is_exact and match.is_next_step)
             # A periodic series fits at several leads. The nearest, with the same values, is meant.
             rank = not is_equal, max(1 - abs(fit), ROUNDING), fit < 0

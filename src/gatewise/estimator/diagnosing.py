@@ -1,12 +1,13 @@
 """What a task tells the doctor: its settings, its score and its picture."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import pandas as pd
 
-from gatewise.doctor.case import GOOD_GAIN, Context, Predictions, Score, TaskFacts
+from gatewise.doctor.case import GOOD_GAIN, Context, Predictions, Score, SuspectColumn, TaskFacts
 from gatewise.estimator.report import FITTED_BASELINES, Report
 from gatewise.settings import TaskSettings
 
@@ -21,6 +22,7 @@ class Results:
     report: Report | None
     picture: dict[str, pd.DataFrame] = field(default_factory=dict)
     predictions: Predictions | None = None
+    suspects: Sequence[SuspectColumn] = ()
 
     @classmethod
     def of(
@@ -38,7 +40,13 @@ class Results:
         # The data may be what the model was trained on, so it cannot overrule a poor validation.
         if here is None or (stored is not None and stored.gain < min(here.gain, GOOD_GAIN)):
             here = stored
-        task = replace(context.task, score=here, picture=self.picture, scored_on=self.caption)
+        task = replace(
+            context.task,
+            score=here,
+            picture=self.picture,
+            scored_on=self.caption,
+            suspects=self.suspects,
+        )
         return replace(context, task=task, predictions=self.predictions)
 
 

@@ -22,6 +22,7 @@ RULES = (
     inputs.collinearity,
     rows.mixing,
     leaks.in_input,
+    leaks.in_forecast_columns,
     padding.padding,
     gates.every_layer,
     gradients.explosion,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from gatewise.cells import CELLS
-from gatewise.doctor.case import Case
+from gatewise.doctor.case import Case, TaskFacts
 from gatewise.doctor.probe import LayerPass
 from gatewise.doctor.series import InputSeries
 from gatewise.doctor.weights import BLOCKS, stock_cell
@@ -98,10 +98,14 @@ def column_of(series: InputSeries, place: int) -> str:
 
 
 def drop_column(case: Case, series: InputSeries, place: int) -> Fix:
-    task, name = case.context.task, str(series.names[place])
-    if task is None:
-        advice = f"Leave {column(name)} out, or blank it, and train again."
-        return advice, f"{column_of(series, place)} = 0"
+    name = str(series.names[place])
+    if task := case.context.task:
+        return train_without(task, name)
+    advice = f"Leave {column(name)} out, or blank it, and train again."
+    return advice, f"{column_of(series, place)} = 0"
+
+
+def train_without(task: TaskFacts, name: str) -> Fix:
     for flag, listed in task.column_flags.items():
         if name in listed:
             rest = ",".join(each for each in listed if each != name)

@@ -1,33 +1,27 @@
 """The answer reaches the output from the input."""
 
 from collections.abc import Iterator
-from itertools import chain, islice
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from gatewise.arrays import Floats
-from gatewise.doctor.case import Case
+from gatewise.doctor.case import COMPUTED, Case, SuspectColumn
 from gatewise.doctor.exam import by_step
 from gatewise.doctor.findings import Finding
-from gatewise.doctor.inputs import standardised
-from gatewise.doctor.matches import FEWEST_PAIRS, TargetMatch, is_too_close
+from gatewise.doctor.matches import TargetMatch
 from gatewise.doctor.rules import fixes
-from gatewise.doctor.wording import capitalised, column
+from gatewise.doctor.wording import capitalised, column, number
 from gatewise.wording import counted
 
 MOST_TRIED = 6
-FURTHEST_LEAD = 200
+# A forecast leans on a column if delaying it multiplies the error by this much. That is a leak if
+# the column follows the target this closely; otherwise it may be a fair and strong driver.
+LEANS, FOLLOWS = 1.1, 0.98
 TITLE = "An input gives the answer away"
 CONSEQUENCE = "Scores made with it will not hold in use."
 
 
 def in_input(case: Case) -> Iterator[Finding]:
-    yield from islice(chain(_future_in_history(case), _target_in_input(case)), 1)
-
-
-def _target_in_input(case: Case) -> Iterator[Finding]:
     """Change the input where it holds a step's target, and see whether that step's output moves."""
     for match in case.matches[:MOST_TRIED]:
         is_main = match.series is case.series and match.is_whole_input
@@ -39,43 +33,44 @@ def _target_in_input(case: Case) -> Iterator[Finding]:
         is_copy = is_main and match.is_per_step and match.lead == 0
         if not (is_copy and _output_reads(case, match, 1)):
             yield _finding(case, match)
+            return
 
 
-def _future_in_history(case: Case) -> Iterator[Finding]:
-    """Where an input column is the target's own past, another that shows its later values."""
-    task = case.context.task
-    if task is None or task.target_column is None:
-        return
-    windows = case.series.values.transpose(0, 1).flatten(1, 2).double().numpy()
-    own = windows[..., task.target_column]
-    if own.size < FEWEST_PAIRS or own.shape[1] < 8:
-        return
-    furthest = min(task.steps_ahead, own.shape[1] // 2, FURTHEST_LEAD)
-    leaks = []
-    for stats in (each for each in case.inputs if each.column != task.target_column):
-        # A column known ahead is read at the last step of the horizon, so even a lagged copy leaks.
-        is_known = stats.name in task.known_ahead
-        leads = range(1 - furthest if is_known else 0, furthest + 1)
-        best, lead = max((_closeness(windows[..., stats.column], own, n), n) for n in leads)
-        if (lead > 0 or is_known) and is_too_close(best, _closeness(own, own, 1)):
-            leaks.append((best, lead, stats))
-    if leaks:
-        best, lead, stats = max(leaks, key=lambda leak: leak[0])
-        when = f"{counted(abs(lead), 'step')} {'later' if lead > 0 else 'earlier'}"
-        evidence = (
-            f"The input {column(stats.name)} has a correlation of {best:.4f} with the target "
-            f"{when if lead else 'at the same step'}. {CONSEQUENCE}"
+def in_forecast_columns(case: Case) -> Iterator[Finding]:
+    """A column that is computed from the target's future leaks even before a model leans on it."""
+    if task := case.context.task:
+        for suspect in task.suspects:
+            evidence, (advice, command) = (
+                _evidence(suspect),
+                fixes.train_without(task, suspect.name),
+            )
+            leans = suspect.rise >= LEANS
+            if suspect.closeness >= (FOLLOWS if leans else COMPUTED):
+                evidence += f" {CONSEQUENCE}" if leans else ""
+                yield Finding("target-leak", "warning", TITLE, evidence, advice, command)
+                return
+            if leans:
+                title = "An input may give the answer away"
+                advice = f"Check that its values are known in time. If they are not: {advice}"
+                yield Finding("target-leak", "info", title, evidence, advice, command)
+                return
+
+
+def _evidence(suspect: SuspectColumn) -> str:
+    steps = f"{counted(abs(suspect.lead), 'step')} {'later' if suspect.lead > 0 else 'earlier'}"
+    when = steps if suspect.lead else "at the same step"
+    if suspect.is_formula:
+        tie = f"is a weighted sum of the target's values, including the one {when}"
+    else:
+        tie = f"has a correlation of {suspect.closeness:.4f} with the target {when}"
+    if suspect.rise < LEANS:
+        effect = "The forecast hardly leans on it yet."
+    else:
+        delay = counted(suspect.delay, "step")
+        effect = (
+            f"Delayed by {delay}, it makes the error up to {number(suspect.rise)} times as large."
         )
-        fix = fixes.drop_column(case, case.series, stats.column)
-        yield Finding("target-leak", "warning", TITLE, evidence, *fix)
-
-
-def _closeness(windows: Floats, target: Floats, lead: int) -> float:
-    """The correlation, in the median window, of a column with the target `lead` steps later."""
-    early, late = (windows, target) if lead >= 0 else (target, windows)
-    pair = early[:, : early.shape[1] - abs(lead)], late[:, abs(lead) :]
-    products = standardised(pair[0], axis=1) * standardised(pair[1], axis=1)
-    return float(abs(np.median(products.mean(axis=1))))
+    return f"The input {column(suspect.name)} {tie}. {effect}"
 
 
 def _output_reads(case: Case, match: TargetMatch, lead: int) -> bool:

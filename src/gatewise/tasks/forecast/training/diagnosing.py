@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Ints
-from gatewise.doctor.case import Context, Predictions
+from gatewise.doctor.case import Context, Predictions, SuspectColumn
 from gatewise.estimator.diagnosing import Results
 from gatewise.estimator.verdict import LEAST_GAIN
 from gatewise.tasks.forecast.columns import ForecastColumns
@@ -18,7 +18,12 @@ HORIZONS_DRAWN, FEWEST_STEPS_DRAWN = 7, 96
 HORIZONS_REPLAYED, FEWEST_STEPS_REPLAYED = 30, 300
 
 
-def describe(context: Context, columns: ForecastColumns, settings: ForecastSettings) -> Context:
+def describe(
+    context: Context,
+    columns: ForecastColumns,
+    settings: ForecastSettings,
+    suspects: list[SuspectColumn],
+) -> Context:
     assert context.task is not None
     data = settings.data
     own = columns.targets[0] if len(columns.targets) == 1 else "target"
@@ -28,8 +33,7 @@ def describe(context: Context, columns: ForecastColumns, settings: ForecastSetti
         least_gain=LEAST_GAIN,
         column_flags={"--known": data.known, "--past": data.past},
         target_column=0,
-        steps_ahead=(data.horizon or 0) + data.gap,
-        known_ahead=columns.known.columns,
+        suspects=suspects,
         # The forecast also reads the same step of earlier seasons directly.
         shortest_lookback=4 * max(data.season, default=0),
         mean_flags="" if settings.model.loss in MEAN_LOSSES else "--loss mse",

@@ -29,6 +29,7 @@ from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
 from gatewise.tasks.forecast.training import calibration, diagnosing, learned, plan
 from gatewise.tasks.forecast.training.backtest import Backtest, known_input_caveat, replay
 from gatewise.tasks.forecast.training.examples import WindowExamples
+from gatewise.tasks.forecast.training.leaks import suspect_columns
 from gatewise.tasks.forecast.training.linear import LinearForecast
 from gatewise.tasks.forecast.training.network import Stateful, Windowed, forecast_loss
 from gatewise.tasks.forecast.training.preparing import inherited_pipeline, new_pipeline
@@ -57,6 +58,8 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
 
     task: ClassVar[str] = "forecast"
     trivial_baselines: ClassVar[tuple[str, ...]] = ("seasonal-naive",)
+    # Set when training ends, for the closing diagnosis.
+    _learned: WindowExamples | None = None
 
     def backtest(self, data: Any, **options: Any) -> pd.DataFrame:
         """The forecasts that the model would have made in the past, beside what happened.
@@ -85,6 +88,10 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         return forecast_loss(output, target, self.pipeline, self.settings.model.loss)
 
     def batch(self, data: Any, rows: int = 32, **reading: Any) -> Batch:
+        examples = self._examples(data, **reading)
+        return examples.batch(examples.spread_out(rows))
+
+    def _examples(self, data: Any, **reading: Any) -> WindowExamples:
         panel = self.pipeline.panel(self.pipeline.source.read(data, **reading))
         lengths = np.diff(panel.grid.offsets) - self.pipeline.layout.reach
         # Whole windows, unless the series are too short to hold any.
@@ -93,7 +100,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         examples = WindowExamples(self.pipeline, panel, whole, lengths)
         if not len(examples):
             raise GatewiseError(f"{panel.grid.name}: too few rows to hold a window and a forecast.")
-        return examples.batch(examples.spread_out(rows))
+        return examples
 
     def build_network(self, stack: MakeStack) -> nn.Module:
         model, events = self.settings.model, len(self.pipeline.columns.events)
@@ -108,19 +115,22 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         return LinearForecast(self.pipeline)
 
     def describe(self, batch: Batch, context: Context) -> Context:
-        return diagnosing.describe(context, self.pipeline.columns, self.settings)
+        suspects = suspect_columns(self._learned, self.runner) if self._learned else []
+        return diagnosing.describe(context, self.pipeline.columns, self.settings, suspects)
 
     def examine(self, data: Any, **options: Any) -> tuple[Batch, Results]:
         source = self.pipeline.source
         table = source.table(data, **options)
-        batch = self.batch(table, ROWS)
+        examples = self._examples(table)
+        batch = examples.batch(examples.spread_out(ROWS))
+        suspects = suspect_columns(examples, self.runner)
         with suppress(GatewiseError):
-            return batch, diagnosing.results_of(self.replay(table))
+            return batch, replace(diagnosing.results_of(self.replay(table)), suspects=suspects)
         # No step is new to the model. Any other refusal comes again.
         length = int(observed_lengths(source.read(table)).max())
         last = diagnosing.steps_to_replay(self.pipeline.layout.horizon, length)
         results = diagnosing.results_of(self.replay(table, last=last, include_seen=True))
-        return batch, replace(results, report=None)
+        return batch, replace(results, report=None, suspects=suspects)
 
     def comparable(self, data: Any, options: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
         # Rows that the model has seen flatter both networks alike.
@@ -163,13 +173,14 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         everything = examples(start, split.seen)
         if len(valid):
             self._learn(train, valid, everything, split.new_share)
-            return
-        warn(
-            "No step is later than those that the --init-from model learned, so there is no score "
-            "to report, and the intervals stay as wide as they were."
-        )
-        with self._keeping_interval_widths(everything):
-            self._refit(everything, self.settings.training.max_steps)
+        else:
+            warn(
+                "No step is later than those that the --init-from model learned, so there is no "
+                "score to report, and the intervals stay as wide as they were."
+            )
+            with self._keeping_interval_widths(everything):
+                self._refit(everything, self.settings.training.max_steps)
+        self._learned = everything
 
     def _learn(
         self,
