@@ -36,7 +36,6 @@ class Exam:
     Attributes:
         tracks: One for each recurrent layer and direction. A loop over plain layers has none.
         output: The first tensor that the model returned.
-        per_step: Whether that has a value for each step of the last track.
         gradients: Of the loss, or without one, of the output at the last step.
         memory: The same, but always from the last step, and for layers that the loss leaves out.
         input_gradients: For the inputs that the gradient reached.
@@ -52,7 +51,6 @@ class Exam:
     loss_of: OutputLoss | None
     tracks: list[LayerPass] = field(default_factory=list)
     output: Tensor | None = None
-    per_step: bool = False
     loss: float | None = None
     skill: float | None = None
     gradients: Gradients = field(default_factory=list)
@@ -93,7 +91,7 @@ def examine(model: nn.Module, inputs: Any, loss: OutputLoss | None) -> Exam:
         exam.tracks = [track for track in probe.tracks if track.lengths.any()]
         # Under torch's checkpointing, the backward pass runs the layers again.
         probe.recording = False
-        _go_back(exam, result, leaves)
+        _backward_pass(exam, result, leaves)
     return exam
 
 
@@ -151,17 +149,18 @@ def _note_module(
         output.register_hook(note_gradient)
 
 
-def _go_back(exam: Exam, result: Any, leaves: dict[str, Tensor]) -> None:
+def _backward_pass(exam: Exam, result: Any, leaves: dict[str, Tensor]) -> None:
+    """Fill in the exam's loss, skill and gradients."""
     output, tracks = next(iter(float_tensors(result)), None), exam.tracks
     exam.output = None if output is None else output.detach()
-    exam.per_step = bool(tracks) and (
+    per_step = bool(tracks) and (
         output is None or has_steps(output, tracks[-1].steps, tracks[-1].lengths)
     )
     if exam.loss_of is not None:
         objective = _scalar(exam.loss_of, result)
         exam.loss = objective.item()
         exam.skill = _skill(exam, result, exam.loss_of)
-    elif output is not None and output.requires_grad and not exam.per_step:
+    elif output is not None and output.requires_grad and not per_step:
         objective = projection(output)
     else:
         objective = _at_last_step(tracks)
@@ -173,7 +172,7 @@ def _go_back(exam: Exam, result: Any, leaves: dict[str, Tensor]) -> None:
     groups: list[dict[str, Tensor]] = [leaves, dict(weights), outputs]
     exam.gradients, found = _differentiate(objective, tracks, groups)
     exam.memory = exam.gradients
-    if exam.loss is not None and exam.per_step:
+    if exam.loss is not None and per_step:
         objective = _at_last_step(tracks)
         exam.memory, _ = _differentiate(objective, tracks, [])
     # Layers side by side, such as an actor's and a critic's, each have a last step of their own.
@@ -246,7 +245,7 @@ def _skill(exam: Exam, result: Any, loss: OutputLoss) -> float | None:
     if output is None or not output.dim() or not exam.loss or exam.loss < 0:
         return None
     # The examples are shuffled, or where they are few, the steps.
-    sizes = [size for track in exam.tracks[-1:] for size in (track.rows, track.steps)]
+    sizes = [exam.tracks[-1].rows, exam.tracks[-1].steps] if exam.tracks else []
     sizes = [size for size in sizes if size in output.shape[:2]] + [len(output)]
     size = next((size for size in sizes if size >= FEWEST_TO_SHUFFLE), None)
     if size is None:

@@ -9,6 +9,8 @@ from gatewise.arrays import Floats
 from gatewise.doctor.series import InputSeries
 
 MOST_COLUMNS_CORRELATED = 512
+# Initial weights are made for inputs of about 1.
+TOO_LARGE, TOO_SMALL = 10, 0.01
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,11 @@ def measure_inputs(arguments: Sequence[InputSeries]) -> list[InputStats]:
     ]
 
 
-def standardised(values: Floats, axis: int = 0) -> Floats:
+def standardised(values: Floats) -> Floats:
     """A constant becomes zeros, and so correlates with nothing."""
-    centred = values - values.mean(axis=axis, keepdims=True)
-    deviation = centred.std(axis=axis, keepdims=True)
-    varies = deviation > 1e-7 * abs(values).max(axis=axis, keepdims=True)
+    centred = values - values.mean(axis=0)
+    deviation = centred.std(axis=0)
+    varies = deviation > 1e-7 * abs(values).max(axis=0)
     return centred * varies / np.where(varies, deviation, 1)
 
 

@@ -16,6 +16,8 @@ from gatewise.doctor.probe import CELL, OUTPUT, LayerPass
 GATES = dict.fromkeys(("input", "forget", "output", "reset", "update"), (0.0, 1.0)) | {
     "candidate": (-1.0, 1.0)
 }
+# The gates that keep the old state.
+KEEPERS = ("forget", "update")
 # A gate is saturated within this share of its range from either end.
 EDGE = 0.05
 BINS = 20
@@ -85,7 +87,7 @@ class LayerStats:
     @property
     def keeper(self) -> str | None:
         """The gate that keeps the old state."""
-        return keeper_among(self.gates)
+        return _keeper_among(self.gates)
 
     @property
     def half_life(self) -> float | None:
@@ -107,8 +109,8 @@ class LayerStats:
         return {**gates, **cell, "half_life": self.half_life, "reach": self.reach}
 
 
-def keeper_among(gates: dict[str, Any]) -> str | None:
-    return next((name for name in ("forget", "update") if name in gates), None)
+def _keeper_among(gates: dict[str, Any]) -> str | None:
+    return next((name for name in KEEPERS if name in gates), None)
 
 
 def measure_layer(
@@ -118,7 +120,7 @@ def measure_layer(
     values = track.values
     times, rows = _sampled_steps(lengths, values[OUTPUT].shape[2])
     sampled = {name: values[name][times, rows].float().cpu() for name in values if name in GATES}
-    keeper = keeper_among(sampled)
+    keeper = _keeper_among(sampled)
     lagged = partial(by_lag, lengths=track.lengths, reverse=track.scan.reverse)
     curves = {name: lagged(norms, gradients[OUTPUT] != 0) for name, norms in gradients.items()}
     both = torch.stack(list(memory.values())).norm(dim=0)
@@ -137,6 +139,11 @@ def measure_layer(
         memory_by_lag=memory_by_lag,
         reach=reach_of(memory_by_lag),
     )
+
+
+def sampling_stride(count: int) -> int:
+    """It leaves about `MOST_VALUES_SAMPLED`, and is odd, so as not to keep to the same columns."""
+    return 2 * (count // (2 * MOST_VALUES_SAMPLED)) + 1
 
 
 def by_lag(norms: Tensor, touched: Tensor, lengths: Tensor, reverse: bool = False) -> Floats:

@@ -95,7 +95,7 @@ class Recorder(Callback):
     def on_end(self, run: Run) -> None:
         if self.describe is None and run.finished and not self.diverged:
             self.warn()
-        if self.board:
+        elif self.board:
             self.board.close()
 
     def warn(self, batch: Batch | None = None) -> None:

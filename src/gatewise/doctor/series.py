@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gatewise.arrays import Floats
 from gatewise.doctor.exam import Exam, by_step
-from gatewise.doctor.layers import MOST_VALUES_SAMPLED
+from gatewise.doctor.layers import sampling_stride
 from gatewise.doctor.probe import LayerPass
 from gatewise.doctor.trials import Changes, Trials
 from gatewise.errors import GatewiseError
@@ -71,8 +71,13 @@ class InputSeries:
     def samples(self) -> Floats:
         """(samples, columns) from the real steps, without those that hold a NaN."""
         rows = self.values[self.real].flatten(0, 1)
-        rows = rows[:: 2 * (rows.numel() // (2 * MOST_VALUES_SAMPLED)) + 1].double()
+        rows = rows[:: sampling_stride(rows.numel())].double()
         return rows[rows.isfinite().all(dim=1)].numpy()
+
+    @property
+    def last_step(self) -> Tensor:
+        """(batch, columns): each example's last real sample."""
+        return self.values[self.lengths - 1, range(self.rows), -1].double()
 
     def row(self, row: int) -> Floats:
         """(samples, columns): one example, in order."""
@@ -107,9 +112,8 @@ class InputSeries:
         view, chosen = self.arranged(changed), where & self.real
         pool, new = view[self.real], view[chosen]
         generator, own = torch.Generator().manual_seed(0), chosen[self.real].nonzero()[:, 0]
-        draws = (own + torch.randint(1, max(2, len(pool)), own.shape, generator=generator)) % len(
-            pool
-        )
+        shifts = torch.randint(1, max(2, len(pool)), own.shape, generator=generator)
+        draws = (own + shifts) % len(pool)
         places = slice(None) if columns is None else list(columns)
         new[..., places] = pool[draws][..., places]
         view[chosen] = new

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from gatewise.arrays import Floats
 from gatewise.doctor.exam import Exam
 from gatewise.doctor.instrument import cell_mode
-from gatewise.doctor.layers import BINS, MOST_VALUES_SAMPLED
+from gatewise.doctor.layers import BINS, sampling_stride
 from gatewise.doctor.probe import LayerPass
 from gatewise.scan.stock import StockCell
 
@@ -118,8 +118,7 @@ def _recurrent_matrix(track: LayerPass) -> Tensor | None:
 
 def _weight_stats(name: str, weight: Tensor, gradient: Tensor) -> WeightStats:
     weight, gradient = (x.abs() if x.is_complex() else x for x in (weight, gradient))
-    stride = 2 * (weight.numel() // (2 * MOST_VALUES_SAMPLED)) + 1
-    sample = weight.flatten()[::stride].cpu().double()
+    sample = weight.flatten()[:: sampling_stride(weight.numel())].cpu().double()
     values = sample[sample.isfinite()].numpy() if sample.isfinite().any() else np.zeros(1)
     largest = float(abs(values).max())
     counts, _ = np.histogram(values, BINS, (-largest, largest))

@@ -38,5 +38,10 @@ def column(name: str) -> str:
     return name if numbered else quoted(name)
 
 
+def continued(opening: str, sentence: str) -> str:
+    """The sentence as a clause after `opening`."""
+    return f"{opening} {sentence[0].lower()}{sentence[1:]}"
+
+
 def capitalised(text: str) -> str:
     return text[0].upper() + text[1:]

@@ -9,6 +9,8 @@ from torch import nn
 
 from gatewise.cells import CELLS
 from gatewise.doctor.case import Case, TaskFacts
+from gatewise.doctor.inputs import TOO_LARGE
+from gatewise.doctor.layers import KEEPERS
 from gatewise.doctor.probe import LayerPass
 from gatewise.doctor.series import InputSeries
 from gatewise.doctor.weights import BLOCKS, stock_cell
@@ -16,10 +18,8 @@ from gatewise.doctor.wording import column, number
 
 # The advice, and the command.
 Fix = tuple[str, str]
-KEEPERS = ("forget", "update")
 # A bias this large holds a gate near one end, whatever the input.
 LARGE_BIAS = 2.0
-LARGE_INPUT = 10
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ def restart_weights(case: Case, track: LayerPass) -> Fix:
         return "Train again with smaller steps.", f"--learning-rate {rate / 3:.1g}"
     # Fresh weights would saturate just the same on a large input.
     size = track.x.nan_to_num(0, 0, 0).double().square().mean(dim=(0, 1)).sqrt().max().item()
-    if size > LARGE_INPUT:
+    if size > TOO_LARGE:
         return (
             f"What {track.name} is given has a size of {number(size)}, where about 1 is expected. "
             "Scale it down, or put a LayerNorm before the layer, and train again."

@@ -14,7 +14,7 @@ from gatewise.doctor.findings import Finding, Severity
 from gatewise.doctor.layers import LayerStats
 from gatewise.doctor.probe import LayerPass
 from gatewise.doctor.rules import fixes
-from gatewise.doctor.wording import number, share
+from gatewise.doctor.wording import continued, number, share
 from gatewise.wording import counted
 
 COLLAPSED, LOCKED = 0.1, 0.95
@@ -22,19 +22,20 @@ COLLAPSED, LOCKED = 0.1, 0.95
 ALL_SATURATED, UNGATED_SATURATED, ONE_SATURATED = 0.6, 0.75, 0.9
 # The input gate over what the forget gate lets go: the size that a steady signal builds up to.
 OVERFILLED, FLOODED, STARVED = 15, 100, 0.05
-# A long memory is healthy if its input gate averages below the first, or if its update gate falls
-# below 0.9 at the second share of the steps.
-SPARING, RARELY = 0.2, 0.001
+# A long memory can be healthy if its input gate averages below this.
+SPARING = 0.2
+# Or if its update gate falls below 0.9 at this share of the steps.
+RARELY = 0.001
 # A unit's state is growing if it ends this large, and this many times its size halfway.
 LARGE_STATE, GROWTH, GROWING_UNITS = 10, 1.4, 0.5
 FEWEST_STEPS = 8
 
 
 def every_layer(case: Case) -> Iterator[Finding]:
+    excuse = "Training may have chosen this, so nothing need change. If results are poor:"
     for finding in _faults(case):
-        excuse = "Training may have chosen this, so nothing need change. If results are poor: "
-        excused = replace(finding, advice=excuse + finding.advice[0].lower() + finding.advice[1:])
-        yield excused if finding.severity == "info" else finding
+        is_note = finding.severity == "info"
+        yield replace(finding, advice=continued(excuse, finding.advice)) if is_note else finding
 
 
 def _faults(case: Case) -> Iterator[Finding]:

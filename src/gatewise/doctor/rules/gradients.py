@@ -12,7 +12,7 @@ from gatewise.doctor.layers import FAINT, LayerStats, reach_of
 from gatewise.doctor.probe import OUTPUT
 from gatewise.doctor.rules import fixes
 from gatewise.doctor.weights import spectra
-from gatewise.doctor.wording import number
+from gatewise.doctor.wording import continued, number
 from gatewise.wording import counted
 
 # The gradient explodes if it ends this many times larger, and grows in each third of the way.
@@ -77,13 +77,13 @@ def short_reach(case: Case) -> Iterator[Finding]:
         is_far = longest >= layer.reach * (
             FAR_LONGER_UNGATED if track and not layer.keeper else FAR_LONGER
         )
-        cures = [fixes.lengthen_memory(case, case.track_of(each), longest) for each in reading]
-        advice, commands = cures[0][0], "\n".join(command for _, command in cures if command)
+        remedies = [fixes.lengthen_memory(case, case.track_of(each), longest) for each in reading]
+        advice, commands = remedies[0][0], "\n".join(command for _, command in remedies if command)
         # With a loss at each step, a model learns from all the data even with a short memory.
         if is_far and not case.has_learned and (case.trained or not is_dense):
             yield Finding("vanishing-gradient", "warning", title, evidence, advice, commands)
         else:
-            advice = f"If the earlier steps matter: {advice[0].lower()}{advice[1:]}"
+            advice = continued("If the earlier steps matter:", advice)
             yield Finding("vanishing-gradient", "info", title, evidence, advice, commands)
 
 

@@ -9,15 +9,20 @@ import numpy as np
 from gatewise.arrays import Floats
 from gatewise.doctor.case import Case
 from gatewise.doctor.findings import Finding
-from gatewise.doctor.inputs import MOST_COLUMNS_CORRELATED, InputStats, correlations, measure_inputs
+from gatewise.doctor.inputs import (
+    MOST_COLUMNS_CORRELATED,
+    TOO_LARGE,
+    TOO_SMALL,
+    InputStats,
+    correlations,
+    measure_inputs,
+)
 from gatewise.doctor.rules import fixes
 from gatewise.doctor.series import InputSeries
 from gatewise.doctor.trials import Changes
 from gatewise.doctor.weighing import weighed_peaks
 from gatewise.doctor.wording import capitalised, column, number, share
 
-# Initial weights are made for inputs of about 1.
-TOO_LARGE, TOO_SMALL = 10, 0.01
 # Standardising a column must change what the weights meet by this factor.
 RELIEF = 3
 MOST_NAMED, MOST_TRIED_ALONE = 3, 8
@@ -28,13 +33,12 @@ SAMPLES_FOR_EACH_COLUMN = 20
 
 def scale(case: Case) -> Iterator[Finding]:
     """A model may scale its own input, so the fix is tried: it must change what weights meet."""
-    trials = case.exam.trials
+    trials, is_task = case.exam.trials, case.context.task is not None
     whole = [each for each in case.arguments if not each.given.is_floating_point()]
-    columns = [*case.inputs, *([] if case.context.task else measure_inputs(whole))]
+    columns = [*case.inputs, *([] if is_task else measure_inputs(whole))]
     columns = [each for each in columns if each.argument in trials.tensors]
     large = [each for each in columns if each.size > TOO_LARGE]
-    small = [each for each in columns if each.deviation and each.peak < TOO_SMALL]
-    small = [] if case.context.task else small
+    small = [each for each in columns if each.deviation and each.peak < TOO_SMALL and not is_task]
     before = weighed_peaks(trials, {}) if large or small else None
     if before is None:
         return

@@ -10,7 +10,7 @@ from gatewise.doctor.exam import by_step
 from gatewise.doctor.findings import Finding
 from gatewise.doctor.matches import TargetMatch
 from gatewise.doctor.rules import fixes
-from gatewise.doctor.wording import capitalised, column, number
+from gatewise.doctor.wording import capitalised, column, continued, number
 from gatewise.wording import counted
 
 MOST_TRIED = 6
@@ -51,7 +51,9 @@ def in_forecast_columns(case: Case) -> Iterator[Finding]:
                 return
             if leans:
                 title = "An input may give the answer away"
-                advice = f"Check that its values are known in time. If they are not: {advice}"
+                advice = continued(
+                    "Check that its values are known in time. If they are not,", advice
+                )
                 yield Finding("target-leak", "info", title, evidence, advice, command)
                 return
 

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +17,7 @@ from gatewise.wording import counted
 # The source, the evidence and the fix.
 Origin = tuple[str, str, fixes.Fix]
 
+NEAR_OVERFLOW = 1e30
 TITLES = {
     "data": "The data holds values that are not finite",
     "weights": "The weights are not finite",
@@ -81,10 +83,8 @@ def _filling_helps(case: Case, name: str) -> bool:
     trials = case.exam.trials
     if (gradient := case.exam.input_gradients.get(name)) is not None and not is_finite(gradient):
         return True
-    before, after = (
-        trials.baseline,
-        trials.outputs({name: trials.tensors[name].nan_to_num(0, 0, 0)}),
-    )
+    before = trials.baseline
+    after = trials.outputs({name: trials.tensors[name].nan_to_num(0, 0, 0)})
     if not before or not after:
         return True
     return sum(map(is_finite, after)) > sum(map(is_finite, before))
@@ -110,9 +110,8 @@ def _in_forward_pass(case: Case, is_sound: bool) -> Origin | None:
     # Infinities in a sound pass are deliberate, as in a mask before a softmax.
     module, output, begun = (None if is_sound else exam.bad_output) or (None, None, None)
     for track in exam.tracks[:begun]:
-        if place := _first_step(
-            track, {"input": track.x} | _renamed(track.values), track.scan.reverse
-        ):
+        values = {"input": track.x} | _renamed(track.values)
+        if place := _first_step(track, values, track.scan.reverse):
             if place[0] == "input":
                 return "forward", f"What {track.name} is given {place[1]}.", UNSAFE_OPS
             evidence = f"The data and weights are finite. In {track.name}, {place[0]} {place[1]}."
@@ -144,35 +143,26 @@ def _in_loss(case: Case) -> Origin:
 def _in_gradient(case: Case) -> Origin:
     exam = case.exam
     if exam.output_gradient is not None and not is_finite(exam.output_gradient):
-        return (
-            "gradient",
-            f"In the loss's own gradient, {_first(exam.output_gradient)}.",
-            UNSAFE_OPS,
-        )
+        evidence = f"In the loss's own gradient, {_first(exam.output_gradient)}."
+        return "gradient", evidence, UNSAFE_OPS
     for track, gradients in zip(exam.tracks[::-1], exam.gradients[::-1], strict=True):
         named = {f"dL/d{name[0]}": norms[..., None] for name, norms in gradients.items()}
         if place := _first_step(track, named, not track.scan.reverse):
             evidence = f"Going back through {track.name}, {place[0]} {place[1]}."
-            arrived = exam.bad_gradient is not None and _arrived_bad(case, track)
-            if arrived:
-                evidence += f" It was made after {exam.bad_gradient} in the forward pass."
-            return (
-                "gradient",
-                evidence,
-                UNSAFE_OPS if arrived else fixes.tame_recurrence(case, track),
-            )
+            if exam.bad_gradient is None or not _arrived_bad(case, track):
+                return "gradient", evidence, fixes.tame_recurrence(case, track)
+            evidence += f" It was made after {exam.bad_gradient} in the forward pass."
+            return "gradient", evidence, UNSAFE_OPS
     name = next(name for name, each in exam.weight_gradients.items() if not is_finite(each))
-    return (
-        "gradient",
-        f"In the gradient of {name}, {_first(exam.weight_gradients[name])}.",
-        UNSAFE_OPS,
-    )
+    evidence = f"In the gradient of {name}, {_first(exam.weight_gradients[name])}."
+    return "gradient", evidence, UNSAFE_OPS
 
 
 def _arrived_bad(case: Case, track: LayerPass) -> bool:
     """Whether the gradient was already bad on entering the track, and did not overflow in it."""
     curve = case.layers[case.exam.tracks.index(track)].hidden_by_lag
-    return not (abs(curve[: int((~torch.tensor(curve).isfinite()).int().argmax())]) > 1e30).any()
+    before_first_bad = curve[: np.isfinite(curve).argmin()]
+    return not (before_first_bad > NEAR_OVERFLOW).any()
 
 
 def _renamed(values: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -15,7 +15,7 @@ from gatewise.doctor.probe import LayerPass
 from gatewise.doctor.rules import fixes
 from gatewise.doctor.series import Axes, InputSeries, is_mask, lengths_shown
 from gatewise.doctor.trials import tolerance
-from gatewise.doctor.wording import share
+from gatewise.doctor.wording import continued, share
 from gatewise.wording import counted
 
 # The share of the output's deviation by which padding must move it.
@@ -133,7 +133,7 @@ def _unmasked_in_front(case: Case, padded: Tensor, rows: str) -> Finding:
         "info",
         "The state reads the padding before a row begins",
         f"{rows}, and the shortest gives another output without it.",
-        f"Pad the rows in use as in training. Or else: {advice[0].lower()}{advice[1:]}",
+        continued("Pad the rows in use as in training. Or else:", advice),
     )
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from gatewise.arrays import Floats, Ints
 from gatewise.doctor.case import LEAST_GAIN, Case, Predictions
 from gatewise.doctor.findings import Finding, Severity
-from gatewise.doctor.inputs import standardised
+from gatewise.doctor.inputs import correlations
 from gatewise.doctor.rules.fixes import Fix
 from gatewise.doctor.wording import number, share
 
@@ -136,7 +136,7 @@ def _changes_have_a_pattern(case: Case) -> bool:
 
 def _correlation(pairs: Floats) -> float:
     pairs = pairs[np.isfinite(pairs).all(axis=1)]
-    return float(standardised(pairs).prod(axis=1).mean()) if len(pairs) >= FEWEST_VALUES else 0.0
+    return float(correlations(pairs)[0, 1]) if len(pairs) >= FEWEST_VALUES else 0.0
 
 
 def _flat(case: Case, predicted: Floats, made: Predictions) -> Finding | None:
@@ -179,8 +179,7 @@ def _predictions_of(case: Case) -> Predictions | None:
     own, series = _own_past(case), case.series
     if own is None or case.per_step:
         return Predictions(predicted.numpy(), actual.numpy())
-    finals = series.values[series.lengths - 1, range(series.rows), -1, own].double().numpy()
-    return Predictions(predicted.numpy(), actual.numpy(), finals)
+    return Predictions(predicted.numpy(), actual.numpy(), series.last_step[:, own].numpy())
 
 
 def _own_past(case: Case) -> int | None:
@@ -192,8 +191,7 @@ def _own_past(case: Case) -> int | None:
     if target is None or not case.inputs or target.shape[:1] != (series.rows,):
         return None
     first = target.detach().cpu().double().reshape(series.rows, -1)[:, :1]
-    finals = series.values[series.lengths - 1, range(series.rows), -1].double()
-    misses = (finals - first).square().mean(dim=0)
+    misses = (series.last_step - first).square().mean(dim=0)
     return int(misses.argmin()) if misses.min() < 0.5 * first.var(correction=0) else None
 
 
