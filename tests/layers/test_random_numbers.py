@@ -8,9 +8,10 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
-from twins import Formula, assert_near, assert_twins, sequence
+from torch.nn.utils import parametrizations, parametrize
+from twins import Formula, assert_near, assert_twins, results_and_gradients, sequence
 
-from gatewise.nn import FallbackWarning, Recurrent
+from gatewise.nn import FallbackWarning, Recurrent, convert
 from gatewise.scan.random_state import PrivateDraws
 
 pytestmark = pytest.mark.filterwarnings("ignore::gatewise.scan.FallbackWarning")
@@ -99,3 +100,97 @@ def test_weights_that_a_trial_step_makes_use_up_their_numbers():
     expected = torch.stack([h := cell(each, h) for each in x])
     torch.manual_seed(1)
     assert_near(Recurrent(Lazy())(x)[0], expected)
+
+
+class Thinned(nn.Module):
+    def forward(self, weight):
+        return weight * torch.randint(2, weight.shape)
+
+
+PARAMETRIZATIONS = {
+    "dropout": lambda *place: parametrize.register_parametrization(*place, nn.Dropout()),
+    "randint": lambda *place: parametrize.register_parametrization(*place, Thinned()),
+    "spectral norm": parametrizations.spectral_norm,
+    "spectral norm by a hook": nn.utils.spectral_norm,
+}
+
+
+def two_calls(layer, x, within=nullcontext):
+    """Their results and gradients, the buffers that they leave, and the next random number."""
+    found = []
+    for _ in range(2):
+
+        def call(x):
+            with within():
+                return layer(x), torch.rand(1)
+
+        call.parameters = layer.parameters
+        found += results_and_gradients(call, x)
+    return [*found, list(layer.buffers())]
+
+
+@pytest.mark.parametrize("steps", [1, 12])
+@pytest.mark.parametrize("options", [{}, {"num_layers": 2, "dropout": 0.5, "bias": False}])
+@pytest.mark.parametrize("name", PARAMETRIZATIONS)
+def test_a_drop_ins_parametrizations_run_as_in_torchs_layer(name, options, steps):
+    def make():
+        torch.manual_seed(0)
+        layer = nn.GRU(5, 13, **options)
+        for weight in layer._flat_weights_names[1::2]:
+            PARAMETRIZATIONS["dropout" if "bias" in weight else name](layer, weight)
+        return layer
+
+    ours, x = convert(make()), sequence(steps, 2, 5)
+    for found, expected in zip(two_calls(ours, x), two_calls(make(), x), strict=True):
+        assert_near(found, expected, 1e-4)
+    if name != "randint":  # which is random in eval mode too
+        before = torch.get_rng_state()
+        streamed = ours.stream(2).run(x.detach())
+        assert torch.equal(before, torch.get_rng_state())
+        assert_near(torch.from_numpy(streamed), ours.eval()(x)[0])
+
+
+class ByHand(nn.Module):
+    def __init__(self, cell):
+        super().__init__()
+        self.cell = cell
+
+    def forward(self, x):
+        h = None
+        return torch.stack([h := self.cell(each, h) for each in x]), h
+
+
+class Elman(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.read, self.mix = nn.Linear(3, 6), nn.Linear(6, 6)
+
+    def forward(self, x, h=None):
+        return (self.read(x) + self.mix(x.new_zeros(len(x), 6) if h is None else h)).tanh()
+
+
+@pytest.mark.parametrize("within", [nullcontext, parametrize.cached])
+@pytest.mark.parametrize("checkpoint", [False, True])
+@pytest.mark.parametrize("name", PARAMETRIZATIONS)
+def test_a_cells_parametrizations_run_as_in_a_loop_by_hand(name, checkpoint, within):
+    def make():
+        torch.manual_seed(0)
+        cell = Elman()
+        PARAMETRIZATIONS[name](cell.mix, "weight")
+        return cell
+
+    x = sequence(12, 6, 3)
+    layers = Recurrent(make(), checkpoint=checkpoint), ByHand(make())
+    for found, expected in zip(*(two_calls(each, x, within) for each in layers), strict=True):
+        assert_near(found, expected, 1e-4)
+
+
+def test_a_checkpoint_counts_each_batch_once_in_the_running_statistics():
+    def make(checkpoint):
+        torch.manual_seed(0)
+        cell = Formula(lambda cell, z, h: cell.norm(z).tanh())
+        cell.norm = nn.BatchNorm1d(6)
+        return Recurrent(cell, checkpoint=checkpoint)
+
+    x = sequence(9, 4, 3)
+    assert_near(two_calls(make(True), x), two_calls(make(False), x), 0)

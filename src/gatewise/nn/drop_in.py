@@ -16,13 +16,12 @@ from gatewise.errors import GatewiseError
 from gatewise.nn.direct import run_directly
 from gatewise.nn.layer import Layer, check_backend, may_break_graph
 from gatewise.nn.sequences import Lengths, PackedLayout, Sequences
-from gatewise.nn.stock_scans import run_stock
+from gatewise.nn.stock_scans import run_stock, weights_by_cell
 from gatewise.nn.torch_op import TorchOpMethods
 from gatewise.scan.cudnn import OPS
 from gatewise.scan.dispatch import is_intercepted, unfit_for_kernel
 from gatewise.scan.modes import is_observed, is_transformed
 from gatewise.scan.state import State, flatten, map_state, shapes_of
-from gatewise.scan.stock import weights_named
 
 HiddenAndCell = tuple[Tensor, Tensor]
 CELL_OPS: dict[str, Callable[..., Any]] = {
@@ -72,7 +71,7 @@ class _DropIn(Layer, TorchOpMethods):
             return
         gate = slice(self.hidden_size, 2 * self.hidden_size)
         for names in self._all_weights:
-            from_input, from_hidden = weights_named(self, names[2:4])
+            from_input, from_hidden = (getattr(self, name) for name in names[2:4])
             from_input[gate], from_hidden[gate] = self.forget_bias, 0
 
     def extra_repr(self) -> str:
@@ -146,7 +145,7 @@ class _DropIn(Layer, TorchOpMethods):
         if not (self.bidirectional or (self.dropout and self.training)):
             return self._loop_over_cell_ops(x, hx)
         options = self.bias, self.num_layers, self.dropout, self.training, self.bidirectional
-        weights = weights_named(self, self._flat_weights_names)
+        weights = [weight for cell in weights_by_cell(self) for weight in cell]
         outputs, *final = OPS[self.mode][0](x, hx, weights, *options, self.batch_first)
         return outputs, tuple(final) if is_lstm else final[0]
 
@@ -154,8 +153,7 @@ class _DropIn(Layer, TorchOpMethods):
         axis, is_lstm = int(self.batch_first), self.mode == "LSTM"
         step, finals = CELL_OPS[self.mode], []
         values = [x.select(axis, 0)] if x.shape[axis] == 1 else list(x.unbind(axis))
-        for depth, names in enumerate(self._all_weights):
-            weights = weights_named(self, names)
+        for depth, weights in enumerate(weights_by_cell(self)):
             state: State = (start[0][depth], start[1][depth]) if is_lstm else start[depth]
             for time, value in enumerate(values):
                 state = step(value, state, *weights)

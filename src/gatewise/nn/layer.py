@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from gatewise.errors import GatewiseError
 from gatewise.scan import BACKENDS, Outcome, Scan, intercept
 from gatewise.scan.recording import run_recorded
+from gatewise.scan.state import flatten
 from gatewise.scan.stream import Stream
 
 AnyModule = TypeVar("AnyModule", bound=nn.Module)
@@ -38,7 +39,8 @@ class Layer(nn.Module):
         if batch < 1:
             raise GatewiseError(f"A stream's batch must be at least 1, not {batch}.")
         held = [torch.as_tensor(each).detach().cpu().clone() for each in context]
-        return Stream(copy_of(self).cpu().eval().requires_grad_(False), batch, held)
+        # Eval mode comes first, since moving a torch layer runs its parametrizations.
+        return Stream(copy_of(self).eval().cpu().requires_grad_(False), batch, held)
 
     def record(self, x: Tensor, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """Each value that the cell watches, as (time, batch, n). It takes the layer's arguments.
@@ -64,8 +66,8 @@ class Layer(nn.Module):
 
 
 def copy_of(module: AnyModule) -> AnyModule:
-    """`deepcopy`, which by itself refuses a module that holds a weight made by a hook."""
-    held = (value for each in module.modules() for value in vars(each).values())
+    """`deepcopy`, which by itself refuses a module that holds a weight that was computed."""
+    held = flatten([list(vars(each).values()) for each in module.modules()])
     made = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
     return deepcopy(module, made)
 

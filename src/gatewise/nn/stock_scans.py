@@ -1,5 +1,8 @@
 """Run the weights of any torch LSTM, GRU or RNN as scans."""
 
+from operator import is_
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -23,7 +26,8 @@ def run_stock(
     Torch's have that layout, and the layout decides which numbers a later dropout takes.
     """
     directions = ("", "_reverse") if layer.bidirectional else ("",)
-    starts = _starts(layer, sequences.inputs[0], hx, layer.num_layers * len(directions))
+    cells = [_stock_cell(layer, each) for each in weights_by_cell(layer)]
+    starts = _starts(layer, sequences.inputs[0], hx, len(cells))
     nesting = (None, None) if layer.mode == "LSTM" else None
     x = sequences.inputs[0]
     finals: list[tuple[Tensor, ...]] = []
@@ -36,7 +40,7 @@ def run_stock(
             scan = sequences.scan(
                 layer,
                 suffix if layer.num_layers > 1 else direction,
-                StockCell.of(layer, suffix),
+                cells[len(finals)],
                 state,
                 nesting,
                 bool(direction),
@@ -48,6 +52,24 @@ def run_stock(
         x = torch.cat(parts, dim=2) if layer.bidirectional else outputs
     stacked = tuple(map(torch.stack, zip(*finals, strict=True)))
     return x, stacked if nesting else stacked[0]
+
+
+def weights_by_cell(layer: nn.RNNBase) -> list[list[Any]]:
+    """The weights of each layer and direction, for one call.
+
+    A parametrization may be random or keep a state, so it must run just as often as in torch's
+    layer. Torch's way of gathering the weights ensures that, but is slow where none has changed.
+    """
+    held = map(layer._parameters.get, layer._flat_weights_names)
+    if not all(map(is_, held, layer._flat_weights)):
+        layer._update_flat_weights()
+    flat, count = layer._flat_weights, len(layer._all_weights[0])
+    return [flat[first : first + count] for first in range(0, len(flat), count)]
+
+
+def _stock_cell(layer: nn.RNNBase, weights: list[Tensor]) -> StockCell:
+    filled = weights if layer.bias else [*weights[:2], None, None, *weights[2:]]
+    return StockCell(layer.mode, tuple(filled))
 
 
 def _dropout(x: Tensor, rate: float, packing: PackedLayout | None) -> Tensor:

@@ -8,12 +8,13 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 from torch.utils.checkpoint import checkpoint
 
 from gatewise.errors import GatewiseError
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.modes import is_building_graph, is_observed
-from gatewise.scan.python_state import PythonState
+from gatewise.scan.python_state import PythonState, same
 from gatewise.scan.random_state import PrivateDraws
 
 Tensors = tuple[Tensor, ...]
@@ -62,27 +63,34 @@ def run_loop(scan: Scan) -> Outcome:
 
 
 def _checkpointed(layer: nn.Module, run: Callable[[Tensors], Outcome], state: Tensors) -> Outcome:
-    """Torch rewinds its own generators before it recomputes. This rewinds Python's state too."""
-    before = PythonState(layer)
-    if before.obstacle:
+    """Torch recomputes with the same random numbers. This gives it the same cell too."""
+    before = _Snapshot(layer)
+    # The weights that `parametrize.cached` holds will be gone by the backward pass.
+    if before.python.obstacle or parametrize._cache_enabled:
         return run(state)
-    return checkpoint(
-        run, state, use_reentrant=False, context_fn=lambda: (nullcontext(), _Rewound(layer, before))
-    )
+    return checkpoint(run, state, use_reentrant=False, context_fn=lambda: (nullcontext(), before))
 
 
-class _Rewound:
-    """A class, since a graph that is kept for another backward pass enters it again."""
+class _Snapshot:
+    """What a step may change in a layer. Within `with`, the layer is as it was then."""
 
-    def __init__(self, layer: nn.Module, before: PythonState) -> None:
-        self.layer, self.before = layer, before
+    def __init__(self, layer: nn.Module) -> None:
+        self.layer, self.python = layer, PythonState(layer)
+        buffers = [each for each in layer.buffers() if not nn.parameter.is_lazy(each)]
+        self.buffers = [(each, each.detach().clone()) for each in buffers]
+
+    def restore(self) -> None:
+        self.python.restore()
+        for buffer, saved in self.buffers:
+            if not same(buffer, saved):
+                buffer.data.copy_(saved)  # out of autograd's sight, which may have saved it
 
     def __enter__(self) -> None:
-        self.now = PythonState(self.layer)
-        self.before.restore()
+        self.latest = _Snapshot(self.layer)
+        self.restore()
 
     def __exit__(self, *error: object) -> None:
-        self.now.restore()
+        self.latest.restore()
 
 
 def select_rows(test: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:

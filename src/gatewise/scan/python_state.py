@@ -28,6 +28,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from gatewise.scan.attributes import HOOKS
 from gatewise.scan.random_state import PrivateDraws
@@ -146,6 +147,8 @@ class PythonState:
         if not self._names.isdisjoint(USE_GLOBAL_GENERATORS):
             self._save("random", random._inst, ACCESS[random.Random])
             self._save("numpy.random", np.random.mtrand._rand, ACCESS[np.random.RandomState])
+        if parametrize._cache_enabled:  # a trial step must not choose the weights for the rest
+            self._save("parametrize.cached", parametrize._cache, ACCESS[dict])
         if not self._names.isdisjoint(SET_TORCHS_GENERATOR):
             self.obstacle = "the cell seeds torch's random numbers"
         del self._pending, self._unnamed, self._seen

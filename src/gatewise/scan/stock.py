@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,11 +11,6 @@ from gatewise.scan.state import State
 from gatewise.scan.watch import watch
 
 Bias = Tensor | None
-# By whether the layer has biases.
-WEIGHTS = {
-    False: ("weight_ih", "weight_hh"),
-    True: ("weight_ih", "weight_hh", "bias_ih", "bias_hh"),
-}
 
 
 def _dropped(h: Tensor, mask: Tensor | None) -> Tensor:
@@ -109,18 +103,3 @@ class StockCell:
 
     def __call__(self, x: Tensor, state: State, mask: Tensor | None = None) -> State:
         return EQUATIONS[self.mode](x, state, *self.weights, mask=mask)
-
-    @classmethod
-    def of(cls, layer: torch.nn.RNNBase, suffix: str) -> "StockCell":
-        """The cell whose weights' names end in `suffix`, such as "_l0_reverse"."""
-        weights = weights_named(layer, [name + suffix for name in WEIGHTS[layer.bias]])
-        weights += () if layer.bias else (None, None)
-        if layer.proj_size:
-            weights.append(getattr(layer, "weight_hr" + suffix))
-        return cls(layer.mode, tuple(weights))
-
-
-def weights_named(layer: torch.nn.RNNBase, names: list[str]) -> list[Any]:
-    """`getattr` for each name. On a module that is slow, so it is left for derived weights."""
-    held = layer._parameters
-    return [held[name] if name in held else getattr(layer, name) for name in names]
