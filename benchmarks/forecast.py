@@ -9,6 +9,7 @@ and beside one or three busy processes. `--release FOLDER` times another checkou
 """
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,7 @@ import pandas as pd
 BUSY_PROCESSES = {"command": 0, "busy": 1, "crowded": 3}
 # A busy machine slows every step alike, so a part of the run shows it.
 STEPS_BESIDE_OTHERS = 200
+TURNS = 3  # the median passes over a first run that compiles its kernels
 
 
 def accuracy(case, seed):
@@ -68,7 +70,7 @@ def peer(name, case):
 
 
 def command(busy, release):
-    """Wall seconds of `train forecast`, start-up included."""
+    """Median wall seconds of `train forecast`, start-up included. The variants take turns."""
     flags = [word for name, x in forecast_sets.VIC_COLUMNS.items() for word in (f"--{name}", x)]
     flags += ["--max-steps", STEPS_BESIDE_OTHERS] if busy else []
     variants = {"seconds": {}}
@@ -77,16 +79,16 @@ def command(busy, release):
     elif release:
         variants["release"] = {"PYTHONPATH": str(Path(release, "src").resolve())}
     others = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(busy)]
-    figures = {}
+    times = {name: [] for name in variants}
     try:
-        for name, variables in variants.items():
+        for name, variables in TURNS * list(variants.items()):
             with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, variables):
                 arguments = ("train", "forecast", forecast_sets.VIC, *flags, "-o", f"{folder}/m.gw")
-                figures[name] = harness.gatewise(*arguments)["seconds"]
+                times[name].append(harness.gatewise(*arguments)["seconds"])
     finally:
         for process in others:
             process.kill()
-    return figures
+    return {name: statistics.median(each) for name, each in times.items()}
 
 
 def measure(name, seed, results, arguments):
