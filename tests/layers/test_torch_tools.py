@@ -237,6 +237,17 @@ def test_a_reverted_model_is_quantised_as_torchs():
     assert_near(found(*example), expected(*example), 0)
 
 
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_opacus_treats_a_reverted_model_as_torchs(kind):
+    validator = pytest.importorskip("opacus.validators").ModuleValidator
+    theirs, example = Model(getattr(nn, kind)(3, 6)), batch([3, 3])
+    expected, reverted = validator.fix(theirs), revert(convert(theirs))
+    assert not validator.is_valid(reverted)
+    found = validator.fix(reverted)
+    assert type(found.layer) is type(expected.layer)
+    assert_near(found(*example), expected(*example), 0)
+
+
 def test_selective_checkpointing_around_a_call_that_probes_the_cell():
     layer, x = LAYERS["own start"](), sequence(3, 2, 3)
     contexts = partial(create_selective_checkpoint_contexts, [torch.ops.aten.addmm.default])
