@@ -65,11 +65,8 @@ class LRUCell(nn.Module):
 
     def forward(self, x: Tensor, state: TensorPair) -> tuple[Tensor, TensorPair]:
         (re, im), (new_re, new_im) = state, self.write(x).chunk(2, dim=-1)
-        radius, phase, gain = (
-            (-self.log_decay.exp()).exp(),
-            self.log_phase.exp(),
-            self.log_gain.exp(),
-        )
+        radius = (-self.log_decay.exp()).exp()
+        phase, gain = self.log_phase.exp(), self.log_gain.exp()
         cos, sin = radius * phase.cos(), radius * phase.sin()
         re, im = cos * re - sin * im + gain * new_re, sin * re + cos * im + gain * new_im
         return functional.gelu(self.read(torch.cat([re, im], dim=-1)) + self.skip(x)), (re, im)

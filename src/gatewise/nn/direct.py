@@ -20,9 +20,8 @@ from gatewise.scan.kernel import adjacent_columns, is_in_memory
 from gatewise.scan.modes import PLAIN_TENSORS
 from gatewise.scan.replay import needs_replay, replayed_gradients
 from gatewise.scan.state import State
-from gatewise.scan.stock import StockCell
+from gatewise.scan.stock import MODES, StockCell
 
-GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
 # Beyond this, torch multiplies one row by the weights sooner than a kernel can pack them.
 WIDEST_FOR_ONE_ROW = 128
 
@@ -212,10 +211,10 @@ def _compile(
     def blank(*shape: int) -> Tensor:
         return torch.empty(shape, dtype=torch.float32, device="cpu")
 
-    gates, is_pair = GATES[mode] * hidden, mode == "LSTM"
+    gates, is_pair = MODES[mode].gates * hidden, mode == "LSTM"
     biases = (blank(gates), blank(gates)) if bias else (None, None)
     cell = StockCell(mode, (blank(gates, width), blank(gates, hidden), *biases))
-    state = tuple(blank(2, hidden) for _ in range(1 + is_pair))
+    state = tuple(blank(2, hidden) for _ in range(MODES[mode].states))
     nesting = (None, None) if is_pair else None
     try:
         traced = trace(Scan(nn.Module(), "", cell, (blank(1, 2, width),), state, nesting))

@@ -3,7 +3,6 @@
 They are subclasses, so the arguments, weights, initialisation and `state_dict` are torch's own.
 """
 
-from collections.abc import Callable
 from typing import Any, overload
 
 import torch
@@ -18,18 +17,12 @@ from gatewise.nn.layer import Layer, check_backend, may_break_graph
 from gatewise.nn.sequences import Lengths, PackedLayout, Sequences
 from gatewise.nn.stock_scans import run_stock, weights_by_cell
 from gatewise.nn.torch_op import TorchOpMethods
-from gatewise.scan.cudnn import OPS
 from gatewise.scan.dispatch import is_intercepted, unfit_for_kernel
 from gatewise.scan.modes import is_observed, is_transformed
 from gatewise.scan.state import State, flatten, map_state, shapes_of
+from gatewise.scan.stock import MODES
 
 HiddenAndCell = tuple[Tensor, Tensor]
-CELL_OPS: dict[str, Callable[..., Any]] = {
-    "LSTM": torch.lstm_cell,
-    "GRU": torch.gru_cell,
-    "RNN_TANH": torch.rnn_tanh_cell,
-    "RNN_RELU": torch.rnn_relu_cell,
-}
 # Measured costs, in the multiply-adds of one of torch's cell ops: calling such an op, launching a
 # kernel, and packing each weight for it.
 STEP_COST, LAUNCH_COST, PACKING_COST = 700_000, 1_750_000, 4
@@ -146,12 +139,12 @@ class _DropIn(Layer, TorchOpMethods):
             return self._loop_over_cell_ops(x, hx)
         options = self.bias, self.num_layers, self.dropout, self.training, self.bidirectional
         weights = [weight for cell in weights_by_cell(self) for weight in cell]
-        outputs, *final = OPS[self.mode][0](x, hx, weights, *options, self.batch_first)
+        outputs, *final = MODES[self.mode].layer_op(x, hx, weights, *options, self.batch_first)
         return outputs, tuple(final) if is_lstm else final[0]
 
     def _loop_over_cell_ops(self, x: Tensor, start: State) -> tuple[Tensor, State]:
         axis, is_lstm = int(self.batch_first), self.mode == "LSTM"
-        step, finals = CELL_OPS[self.mode], []
+        step, finals = MODES[self.mode].cell_op, []
         values = [x.select(axis, 0)] if x.shape[axis] == 1 else list(x.unbind(axis))
         for depth, weights in enumerate(weights_by_cell(self)):
             state: State = (start[0][depth], start[1][depth]) if is_lstm else start[depth]
@@ -183,7 +176,7 @@ class _DropIn(Layer, TorchOpMethods):
         return outputs[:, 0], map_state(lambda each: each[:, 0], hx)
 
 
-# TorchScript needs each class to declare its own overloads of `forward`.
+# TorchScript needs `forward` and its overloads to be written within each class.
 
 
 class LSTM(_DropIn, nn.LSTM):
@@ -262,12 +255,9 @@ class GRU(_DropIn, nn.GRU):
         """As torch's, with the `lengths` and `resets` of `Recurrent`."""
         if not torch.jit.is_scripting():
             return self._run(input, hx, lengths, resets)
-        state = None if hx is None else [hx]
         if isinstance(input, PackedSequence):
-            packed, final = self._op_on_packed(input, state)
-            return packed, final[0]
-        outputs, final = self._op_on_tensor(input, state, lengths, resets)
-        return outputs, final[0]
+            return self._h_on_packed(input, hx)
+        return self._h_on_tensor(input, hx, lengths, resets)
 
 
 class RNN(_DropIn, nn.RNN):
@@ -297,9 +287,6 @@ class RNN(_DropIn, nn.RNN):
         """As torch's, with the `lengths` and `resets` of `Recurrent`."""
         if not torch.jit.is_scripting():
             return self._run(input, hx, lengths, resets)
-        state = None if hx is None else [hx]
         if isinstance(input, PackedSequence):
-            packed, final = self._op_on_packed(input, state)
-            return packed, final[0]
-        outputs, final = self._op_on_tensor(input, state, lengths, resets)
-        return outputs, final[0]
+            return self._h_on_packed(input, hx)
+        return self._h_on_tensor(input, hx, lengths, resets)

@@ -24,8 +24,6 @@ class _Shape:
     It has a `dtype` only if that does not follow the input's.
     """
 
-    dtype: torch.dtype | None = None
-
     def __init__(self, sizes: Sequence[int], dtype: torch.dtype | None = None) -> None:
         self.sizes, self.dtype = tuple([int(size) for size in sizes]), dtype
 

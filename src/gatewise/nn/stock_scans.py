@@ -36,15 +36,9 @@ def run_stock(
             x = _dropout(x, layer.dropout, packing)
         parts = []
         for direction in directions:
-            suffix, state = f"_l{depth}{direction}", starts[len(finals)]
-            scan = sequences.scan(
-                layer,
-                suffix if layer.num_layers > 1 else direction,
-                cells[len(finals)],
-                state,
-                nesting,
-                bool(direction),
-            )
+            cell, state = cells[len(finals)], starts[len(finals)]
+            suffix = f"_l{depth}{direction}" if layer.num_layers > 1 else direction
+            scan = sequences.scan(layer, suffix, cell, state, nesting, reverse=bool(direction))
             scan.inputs, scan.checkpoint = (x, *_recurrent_mask(layer, x, state[0])), checkpoint
             outputs, final = run(scan, backend)
             parts.append(outputs)

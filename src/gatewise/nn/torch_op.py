@@ -9,9 +9,19 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 
 class TorchOpMethods(nn.RNNBase):
-    """The state is a list here: [h] or [h, c]."""
+    """The state is a list, [h] or [h, c], except in the two methods for a GRU or an RNN."""
 
     recurrent_dropout: float = 0.0
+
+    def _h_on_tensor(
+        self, x: Tensor, h: Tensor | None, lengths: Tensor | None, resets: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        outputs, final = self._op_on_tensor(x, None if h is None else [h], lengths, resets)
+        return outputs, final[0]
+
+    def _h_on_packed(self, x: PackedSequence, h: Tensor | None) -> tuple[PackedSequence, Tensor]:
+        outputs, final = self._op_on_packed(x, None if h is None else [h])
+        return outputs, final[0]
 
     def _op_on_tensor(
         self, x: Tensor, state: list[Tensor] | None, lengths: Tensor | None, resets: Tensor | None

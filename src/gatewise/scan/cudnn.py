@@ -1,6 +1,6 @@
 """Run a stock cell's scan through torch's own fused op, which on a GPU is cuDNN."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -10,16 +10,8 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from gatewise.graph import nodes
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.loop import run_loop
-from gatewise.scan.stock import StockCell
+from gatewise.scan.stock import MODES, StockCell
 from gatewise.scan.trace import trace
-
-# By mode: the op, and how many gates and states it has.
-OPS: dict[str, tuple[Callable[..., tuple[Tensor, ...]], int, int]] = {
-    "LSTM": (torch.lstm, 4, 2),
-    "GRU": (torch.gru, 3, 1),
-    "RNN_TANH": (torch.rnn_tanh, 1, 1),
-    "RNN_RELU": (torch.rnn_relu, 1, 1),
-}
 
 
 def suits_cudnn(scan: Scan) -> bool:
@@ -45,7 +37,7 @@ def stock_twin(scan: Scan) -> StockCell | None:
     # A linear layer's bias is the operand after its matrix.
     biases = [weights.get(nodes.leaf("vector", leaf.attrs[0] + 1, width)) for leaf in matrices]
     shapes = [matrices[1].width, *(leaf.width for leaf in step.states)]
-    for mode, (_, gates, states) in OPS.items():
+    for mode, (gates, states, *_) in MODES.items():
         if width == gates * hidden and shapes == [width, *[hidden] * states]:
             twin = StockCell(mode, (*map(weights.get, matrices), *biases))
             nesting = (None, None) if mode == "LSTM" else None
@@ -86,7 +78,7 @@ def _call(cell: StockCell, sequence: list[Tensor], state: Sequence[Tensor]) -> O
     # cuDNN keeps what the backward pass needs only in training mode. There is no dropout here.
     options = {"num_layers": 1, "dropout": 0.0, "train": torch.is_grad_enabled()}
     layout = {"batch_first": False} if len(sequence) == 1 else {}
-    outputs, *final = OPS[cell.mode][0](
+    outputs, *final = MODES[cell.mode].layer_op(
         *sequence,
         hx if cell.mode == "LSTM" else hx[0],
         _in_one_buffer(cell),

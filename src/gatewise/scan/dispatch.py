@@ -96,7 +96,7 @@ def _run_auto(scan: Scan) -> Outcome:
         return run_loop(scan)
     known, short = _REFUSALS.get(scan.layer), is_short(scan.cell, x)
     if short and (known or x.shape[0] == 1):
-        return run_loop(scan) if known and known.reasons else _loop_for_kernel(scan)
+        return run_loop(scan) if known and known.reasons else _loop_in_float32(scan)
     if known is None:
         known = _REFUSALS[scan.layer] = _Refusals()
     if known.waits and known.waits.get(kind := _kind_of_call(scan), 0) > 0:
@@ -107,7 +107,7 @@ def _run_auto(scan: Scan) -> Outcome:
             return _run_cudnn(scan) if _has_cudnn(x) else _run_cpu(scan, unfit_for_kernel(x))
         # A first trial on a few steps should still tell the user if the cell does not compile.
         _compiled(lambda: _checked_trace(scan), x, unfit_for_kernel(x))
-        return _loop_for_kernel(scan)
+        return _loop_in_float32(scan)
     except CompileError as refusal:
         reason = str(refusal)
     # The loop goes first: if the call is simply wrong, its error is the one to see.
@@ -120,8 +120,8 @@ def _run_auto(scan: Scan) -> Outcome:
     return outcome
 
 
-def _loop_for_kernel(scan: Scan) -> Outcome:
-    """A kernel gives float32 under autocast too, and a result's type must not depend on length."""
+def _loop_in_float32(scan: Scan) -> Outcome:
+    """The loop, with the float32 results that a longer call's kernel gives under autocast."""
     outputs, state = run_loop(scan)
     if not (outputs.is_cpu and _is_autocast(outputs)):
         return outputs, state

@@ -1,4 +1,4 @@
-"""Keep trial steps away from torch's default generators, which every thread shares."""
+"""Torch's default generators, which all threads share: keep a trial step off them, or seed them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

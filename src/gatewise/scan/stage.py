@@ -41,10 +41,8 @@ class Stage:
         ]
         self.initial = [torch.zeros_like(each) for each in self.state]
         if scan.has_own_start and isinstance(scan.cell, torch.nn.Module):
-            zeros, blanks = (
-                unflatten(self.initial, scan.nesting),
-                map(torch.zeros_like, (x, *extra)),
-            )
+            zeros = unflatten(self.initial, scan.nesting)
+            blanks = map(torch.zeros_like, (x, *extra))
             self.initial = list(flatten(initial_state(scan.cell, zeros, *blanks, *scan.context)))
         self.output = torch.zeros(1, *output.shape, dtype=output.dtype)
         # Rows whose next step is their first, for a cell that makes its own initial state.

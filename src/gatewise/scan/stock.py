@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,11 +31,9 @@ def lstm(
 ) -> tuple[Tensor, Tensor]:
     h, c = state
     i, f, g, o = (linear(x, w_ih, b_ih) + linear(_dropped(h, mask), w_hh, b_hh)).chunk(4, dim=-1)
-    i, f, o = (
-        watch("input", i.sigmoid()),
-        watch("forget", f.sigmoid()),
-        watch("output", o.sigmoid()),
-    )
+    i = watch("input", i.sigmoid())
+    f = watch("forget", f.sigmoid())
+    o = watch("output", o.sigmoid())
     c = watch("cell", f * c + i * watch("candidate", g.tanh()))
     h = o * c.tanh()
     return (h if w_hr is None else linear(h, w_hr)), c
@@ -91,6 +90,23 @@ EQUATIONS: dict[str, Callable[..., State]] = {
     "GRU": gru,
     "RNN_TANH": rnn_tanh,
     "RNN_RELU": rnn_relu,
+}
+
+
+class StockMode(NamedTuple):
+    """One kind of torch layer: its sizes, and torch's ops for a sequence and for a step."""
+
+    gates: int
+    states: int
+    layer_op: Callable[..., tuple[Tensor, ...]]
+    cell_op: Callable[..., State]
+
+
+MODES = {
+    "LSTM": StockMode(4, 2, torch.lstm, torch.lstm_cell),
+    "GRU": StockMode(3, 1, torch.gru, torch.gru_cell),
+    "RNN_TANH": StockMode(1, 1, torch.rnn_tanh, torch.rnn_tanh_cell),
+    "RNN_RELU": StockMode(1, 1, torch.rnn_relu, torch.rnn_relu_cell),
 }
 
 
