@@ -143,9 +143,13 @@ class Recurrent(Layer):
         """Call the cell and little else: the checks would cost as much as a step."""
         step, axis = direct_call(self._modules["cell"]), 1 if self.batch_first else 0
         outputs: list[Tensor] = []
-        for now in (x.select(axis, 0),) if x.shape[axis] == 1 else x.unbind(axis):
-            others = [each.select(axis, len(outputs)) for each in extra] if extra else ()
-            result = step(now, state, *others, *context)
+        # `unbind` is slow for one step, and indexing is a little quicker than `select`.
+        for now in x.unbind(axis) if x.shape[axis] > 1 else (x.select(1, 0) if axis else x[0],):
+            if extra or context:
+                others = [each.select(axis, len(outputs)) for each in extra]
+                result = step(now, state, *others, *context)
+            else:
+                result = step(now, state)
             if not isinstance(result, NESTS):
                 output = state = result
             elif isinstance(result[-1], NESTS) or not isinstance(state, NESTS):
