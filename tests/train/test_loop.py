@@ -1,5 +1,6 @@
 import copy
 import signal
+from collections import namedtuple
 from dataclasses import replace
 
 import numpy as np
@@ -242,6 +243,27 @@ def test_a_stopped_run_resumes_to_the_same_bits(tmp_path, stop, error):
     watch = on("on_start", lambda run: started.append(run.step))
     assert train(resumed, callbacks=[watch], snapshot=snapshot, **options) == expected
     assert started[0] >= 6
+    assert torch.equal(flat(resumed), flat(straight))
+
+
+def test_a_state_of_the_users_own_class_resumes(tmp_path):
+    Layers = namedtuple("Layers", "first second")
+
+    class Named(Model):
+        def forward(self, x, lengths=None, state=None):
+            output, state = super().forward(x, lengths, state and (state.first, state.second))
+            return output, Layers(*state)
+
+    def stop(run):
+        if run.step == 6:
+            raise MemoryError
+
+    options = {"data": lambda step: replace(whole(), continues=step > 0), "truncate": 5}
+    straight, resumed, snapshot = Named(0.3), Named(0.3), Snapshot(tmp_path / "run.pt")
+    train(straight, **options)
+    with pytest.raises(MemoryError):
+        train(Named(0.3), callbacks=[on("on_step", stop)], snapshot=snapshot, **options)
+    train(resumed, snapshot=snapshot, **options)
     assert torch.equal(flat(resumed), flat(straight))
 
 

@@ -60,7 +60,7 @@ def fit(
         deferred_interrupt() as ctrl_c,
     ):
         if snapshot:
-            snapshot.restore(run)
+            snapshot.restore(run, batches(0))
         try:
             _notify(callbacks, "on_start", run)
             model.train()

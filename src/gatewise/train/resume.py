@@ -11,7 +11,9 @@ import torch
 
 from gatewise.data.outputs import writing
 from gatewise.errors import GatewiseError
+from gatewise.scan.state import flatten, unflatten
 from gatewise.train import distributed
+from gatewise.train.batches import Batch
 from gatewise.train.objective import device_of
 from gatewise.train.run import History, Run
 
@@ -27,9 +29,9 @@ class Snapshot:
     def save(self, run: Run) -> None:
         device = device_of(run.model)
         gpu_random = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
-        each_process = distributed.gathered(
-            (torch.get_rng_state(), gpu_random, run.objective.state)
-        )
+        # Only tensors are saved, since opening a snapshot must not run a user's classes.
+        carried = None if run.objective.state is None else flatten(run.objective.state)
+        each_process = distributed.gathered((torch.get_rng_state(), gpu_random, carried))
         if distributed.rank() > 0:
             return
         state = {
@@ -44,18 +46,23 @@ class Snapshot:
         with writing(self.path) as file:
             file.writelines([sha256(buffer.getbuffer()).digest(), buffer.getbuffer()])
 
-    def restore(self, run: Run) -> None:
+    def restore(self, run: Run, batch: Batch) -> None:
+        """`batch` is any batch, on which the model shows how its state is nested."""
         if not Path(self.path).exists():
             return
         device = device_of(run.model)
         state = self._read(device)
         refuse_changes(state["settings"], vars(run.settings))
+        random, gpu_random, carried = state["each_process"][distributed.rank()]
+        if carried is not None:
+            first = next(batch.to(device).chunks(run.settings.truncate))
+            with torch.no_grad():
+                run.objective.state = unflatten(carried, like=run.model(**first.inputs)[1])
         run.model.load_state_dict(state["weights"])
         run.updater.load_state_dict(state["updater"])
         run.history = History.from_state(state["history"])
         for name in PLAIN_FIELDS:
             setattr(run, name, state[name])
-        random, gpu_random, run.objective.state = state["each_process"][distributed.rank()]
         torch.set_rng_state(random.cpu())
         if gpu_random is not None and device.type == "cuda":
             torch.cuda.set_rng_state(gpu_random.cpu(), device)
