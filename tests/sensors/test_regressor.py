@@ -49,6 +49,13 @@ def test_a_prediction_does_not_know_when_the_record_ends(model, tmp_path):
     assert_frame_equal(cut, whole[whole["time"] <= 9].reset_index(drop=True), atol=1e-3)
 
 
+def test_the_truth_file_takes_the_encoding_and_the_decimal_mark(model, tmp_path):
+    frame, truth = engines(1)[0], pd.DataFrame({"rul": np.full(30, 1.125)})
+    truth.to_csv(tmp_path / "truth.csv", index=False, sep=";", decimal=",", encoding="cp500")
+    report = model.evaluate(frame, truth=tmp_path / "truth.csv", encoding="cp500", decimal="comma")
+    assert report.metrics == pytest.approx(model.evaluate(frame, truth=truth).metrics, nan_ok=True)
+
+
 def test_truth_is_matched_by_number_or_id_and_scored_capped_and_not(model, tmp_path):
     frame, left = engines(1)
     frame, truth = frame[frame["cycle"] <= 15], left[frame["cycle"] == 15]

@@ -25,6 +25,7 @@ from gatewise.estimator.report import (
 )
 from gatewise.estimator.space import Space
 from gatewise.estimator.supervised import Supervised
+from gatewise.settings.reading import ReadSettings
 from gatewise.tasks.regress.pipeline import RegressPipeline
 from gatewise.tasks.regress.settings import RegressSettings
 from gatewise.tasks.regress.training import life, scores
@@ -109,7 +110,9 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         else:
             actual = np.full(len(learned), np.nan)
             scored = recordings.offsets[1:] - 1 if self._per_step else slice(None)
-            actual[scored] = life.read_truth(truth, recordings, self.pipeline.columns)
+            actual[scored] = life.read_truth(
+                truth, recordings, self.pipeline.columns, ReadSettings(**reading)
+            )
         if np.isnan(actual).all():
             raise GatewiseError(f"{recordings.name}: there is no true value to score against.")
         score = self._scorer(self.pipeline, recordings, actual)

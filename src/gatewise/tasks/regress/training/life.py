@@ -11,6 +11,7 @@ from gatewise.arrays import Floats
 from gatewise.data import read_table
 from gatewise.errors import GatewiseError
 from gatewise.notes import note
+from gatewise.settings.reading import ReadSettings
 from gatewise.tasks.shared.sensors.columns import SensorColumns, flags
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.wording import counted, listed
@@ -45,9 +46,13 @@ def life_left(recordings: Recordings, cap: float, failed: str | None) -> pd.Seri
     return pd.Series(left).where(left >= np.where(survived, cap, 0)[owners])
 
 
-def read_truth(truth: Any, recordings: Recordings, columns: SensorColumns) -> Floats:
+def read_truth(
+    truth: Any, recordings: Recordings, columns: SensorColumns, reading: ReadSettings
+) -> Floats:
     """One value for each sequence: matched by id if the file has ids, and otherwise by order."""
-    table = read_table(truth if isinstance(truth, str | os.PathLike) else pd.DataFrame(truth))
+    source = truth if isinstance(truth, str | os.PathLike) else pd.DataFrame(truth)
+    # The other options describe the layout of the data, which this file does not share.
+    table = read_table(source, ReadSettings(encoding=reading.encoding, decimal=reading.decimal))
     ids = [name for name in recordings.ids if table.has(name)] if len(table.columns) > 1 else []
     others = [name for name in table.columns if name not in map(table.find, ids)]
     if len(others) != 1:
