@@ -28,18 +28,14 @@ from gatewise.estimator.supervised import Supervised
 from gatewise.settings.reading import ReadSettings
 from gatewise.tasks.regress.pipeline import RegressPipeline
 from gatewise.tasks.regress.settings import RegressSettings
-from gatewise.tasks.regress.training import life, scores
+from gatewise.tasks.regress.training import life, preparing, scores
 from gatewise.tasks.regress.training.device import answering
-from gatewise.tasks.shared.preparation import Scaler, take_log
 from gatewise.tasks.shared.sensors.arrays import is_array, shaped_like
-from gatewise.tasks.shared.sensors.columns import SensorColumns
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.training import baseline, examples, plan, splitting
 from gatewise.tasks.shared.sensors.training.device import sensors_on_device
-from gatewise.tasks.shared.sensors.training.leaks import refuse_leaks
 from gatewise.tasks.shared.sensors.training.linear import LinearSensors
 from gatewise.tasks.shared.sensors.training.network import SensorNetwork
-from gatewise.tasks.shared.sensors.training.survey import describe, survey, with_channels
 from gatewise.train import Batch
 
 LOSSES: dict[str, Callable[..., Tensor]] = {
@@ -49,9 +45,6 @@ LOSSES: dict[str, Callable[..., Tensor]] = {
 }
 # Small, so that learning the size of the error takes little from learning the value.
 SPREAD_WEIGHT = 0.2
-SCALE_OF_A_CONSTANT = 1e-12
-# Wear builds up slowly, so the units start with memories of up to a hundred steps.
-SLOW_MEMORY = {"chrono": 100}
 
 
 class RegressNetwork(SensorNetwork):
@@ -131,7 +124,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         return main + SPREAD_WEIGHT * (spread - error_size) ** 2
 
     def batch(self, data: Any, rows: int = 32, y: Any = None, **reading: Any) -> Batch:
-        recordings = self._read(self.pipeline.columns, data, y, **reading)
+        recordings = preparing.read(self.settings, self.pipeline.columns, data, y, **reading)
         return self._batches(recordings, rows, noise=0.0)(0)
 
     def build_linear_network(self) -> nn.Module:
@@ -144,7 +137,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         return examples.with_input_names(context, self.pipeline.signals, batch)
 
     def examine(self, data: Any, y: Any = None, **reading: Any) -> tuple[Batch, Results]:
-        recordings = self._read(self.pipeline.columns, data, y, **reading)
+        recordings = preparing.read(self.settings, self.pipeline.columns, data, y, **reading)
         predicted = self.pipeline.values(recordings, self.runner)["prediction"].to_numpy()
         actual = self._capped(recordings)
         pairs = pd.DataFrame({"actual": actual, "predicted": predicted}).dropna()
@@ -175,14 +168,16 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         return RegressNetwork(self.pipeline.signals, self.settings, stack, outputs=2)
 
     def _fit(self, data: Any, y: Any) -> None:
-        columns, recordings = self._read_training(data, y)
-        per_step, valid = plan.has_answer_for_each_step(recordings, self.settings), None
-        if self.settings.run.valid is not None:
-            reading = asdict(self.settings.reading)
-            valid = self._read(columns, *self.settings.run.valid_data_and_y, **reading)
-        train, valid = splitting.split(recordings, valid, None, self.settings, self.seen, per_step)
-        self._fit_pipeline(columns, train, per_step)
-        self.pipeline = replace(self.pipeline, like_scikit_learn=y is not None)
+        asked = preparing.with_life_defaults(self.settings)
+        parent = self.parent.pipeline if self.parent else None
+        columns, recordings = preparing.read_training(asked, data, y, parent)
+        per_step, valid = plan.has_answer_for_each_step(recordings, asked), None
+        if asked.run.valid is not None:
+            source, answers = asked.run.valid_data_and_y
+            valid = preparing.read(asked, columns, source, answers, **asdict(asked.reading))
+        train, valid = splitting.split(recordings, valid, None, asked, self.seen, per_step)
+        self.settings, pipeline = preparing.fit_pipeline(asked, columns, train, per_step, parent)
+        self.pipeline = replace(pipeline, like_scikit_learn=y is not None)
         if valid is None:
             self._warn_unscored("there is no score, and the interval will be too narrow")
         self._learn_baseline(train)
@@ -240,72 +235,6 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
             )
 
         return score
-
-    def _read_training(self, data: Any, y: Any) -> tuple[SensorColumns, Recordings]:
-        asked, reading = self.settings.targets, asdict(self.settings.reading)
-        if asked.failed and not asked.remaining_life:
-            raise GatewiseError("--failed marks the units for --remaining-life, which is not set.")
-        if asked.remaining_life:
-            if self.settings.data.per_step is False:
-                raise GatewiseError(
-                    "--remaining-life has a value for each step. Drop --no-per-step."
-                )
-            self.settings = self.settings.with_defaults(per_step=True)
-            if self.settings.model.cell == "lstm":
-                self.settings = self.settings.with_defaults(cell_options=SLOW_MEMORY)
-        if self.parent:
-            columns = self.parent.pipeline.columns
-            recordings = self._read(columns, data, y, **reading)
-        else:
-            roles = SensorColumns(layout="", answer=asked.target)
-            columns, source = survey(data, y, self.settings, roles, also_used=asked.failed)
-            recordings = self._read(columns, source, y, **reading)
-            columns, recordings = with_channels(columns, recordings, self.settings)
-        if asked.remaining_life and columns.layout != "arrays" and not columns.id:
-            raise GatewiseError(
-                "--remaining-life needs --id: the column that tells the units apart."
-            )
-        describe(columns, recordings)
-        targets = recordings.answers_for(per_step=True)
-        forms_of_target = [targets]
-        if asked.remaining_life:
-            failure_time = targets + life.elapsed(recordings)
-            forms_of_target += [targets.clip(upper=asked.remaining_life), failure_time]
-        for answers in forms_of_target:
-            refuse_leaks(columns, recordings, answers, self.settings.data.trust)
-        return columns, recordings
-
-    def _read(self, columns: SensorColumns, data: Any, y: Any, **reading: Any) -> Recordings:
-        """Recordings to learn from. Only here is remaining life derived from their ends."""
-        cap, failed = self.settings.targets.remaining_life, self.settings.targets.failed
-        recordings = columns.read(data, y, answers=y is not None or not cap, **reading)
-        if cap and y is None:
-            recordings = replace(recordings, answers=life.life_left(recordings, cap, failed))
-        if recordings.answers_for(per_step=True).isna().all():
-            raise GatewiseError(f"{recordings.name}: every target is empty.")
-        return recordings
-
-    def _fit_pipeline(self, columns: SensorColumns, train: Recordings, per_step: bool) -> None:
-        parent = self.parent.pipeline if self.parent else None
-        self.settings, signals = examples.fit_signals(
-            self.settings, train, per_step, parent.signals if parent else None
-        )
-        cap, logged = self.settings.targets.remaining_life, self.settings.preparation.log
-        targets = train.answers_for(per_step).clip(upper=cap).to_numpy(np.float64)
-        modelled = take_log(targets, columns.answer or "y") if logged else targets
-        scaler = Scaler.fit(modelled[:, None])
-        # A constant has no deviation to scale by, and the network's noise must not show in it.
-        scale = np.where(scaler.high > scaler.low, scaler.scale, SCALE_OF_A_CONSTANT)
-        scaler = replace(scaler, scale=scale)
-        self.pipeline = RegressPipeline(
-            columns=columns,
-            signals=signals,
-            scaler=parent.scaler if parent else scaler,
-            mean=float(pd.Series(targets).mean()),
-            median=float(pd.Series(targets).median()),
-            log=logged,
-            cap=cap,
-        )
 
     def _targets(self, recordings: Recordings) -> Floats:
         return recordings.answers_for(self._per_step).to_numpy(np.float64)
