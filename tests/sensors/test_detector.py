@@ -184,7 +184,7 @@ def test_detectors_can_be_compared():
     found = gatewise.compare(
         "detect", machine(600, 0), models=models, seeds=1, isolate=False, **TINY
     )
-    assert all(entry.runs[0].latency > 0 for entry in found.entries)
+    assert all(entry.runs[0].latency > 0 for entry in found.variants)
 
 
 def test_a_healthy_detector_has_no_finding(model, later):

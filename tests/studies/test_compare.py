@@ -9,10 +9,10 @@ from gatewise.cli import main
 from gatewise.errors import GatewiseError
 from gatewise.estimator.report import usual_sign
 from gatewise.studies import comparing
-from gatewise.studies.comparison import Comparison, Entry
+from gatewise.studies.comparison import Comparison
 from gatewise.studies.measuring import Measurement
 from gatewise.studies.noise import difference
-from gatewise.studies.variants import variants_of
+from gatewise.studies.variants import Variant, variants_of
 
 CELLS = """
 import os, signal, torch
@@ -39,7 +39,7 @@ def ranked(metric="mae", settings=None, **scores):
         )
 
     entries = [
-        Entry(name, (settings or {}).get(name, {}), dict(enumerate(map(run, values))))
+        Variant(name, (settings or {}).get(name, {}), dict(enumerate(map(run, values))))
         for name, values in scores.items()
     ]
     return Comparison("Title", "forecast", entries, tuple(entries[0].runs), None)
@@ -65,7 +65,7 @@ def test_variants_share_splits_and_score_as_train_does(runs, small):
     result = gatewise.compare(
         "regress", runs, models=["lstm", "linear"], seeds=2, isolate=False, seed=5, **small
     )
-    lstm, linear = result.entries
+    lstm, linear = result.variants
     assert lstm.runs[5].baselines == linear.runs[5].baselines != linear.runs[6].baselines
     alone = gatewise.Regressor(seed=6, **small).fit(runs)
     assert lstm.runs[6].metrics["rmse"] == alone.report["rmse"]

@@ -14,12 +14,12 @@ from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError
 from gatewise.notes import Note, emit, note, warn
 from gatewise.registry import settings_of
-from gatewise.studies.comparison import Comparison, Entry
+from gatewise.studies.comparison import Comparison
 from gatewise.studies.identity import digests, identity
 from gatewise.studies.isolation import JobResult, SubprocessRunner
 from gatewise.studies.measuring import Measurement, measure
 from gatewise.studies.noise import choose_metric
-from gatewise.studies.variants import Values, variants_of
+from gatewise.studies.variants import Variant, variants_of
 from gatewise.wording import counted
 
 MOST_SEEDS = 100
@@ -31,7 +31,7 @@ def compare(
     y: Any = None,
     *,
     models: Any = (),
-    vary: Values | None = None,
+    vary: dict[str, Any] | None = None,
     seeds: int = 3,
     metric: str | None = None,
     output: FilePath | None = None,
@@ -44,7 +44,7 @@ def compare(
         task: As `gatewise train` names it, such as "forecast".
         models: Cells, as names, classes or "FILE.py:CLASS"; "linear", "transformer", "mamba";
             or "all".
-        vary: Values to try for any setting or cell option. Every combination is trained.
+        vary: dict[str, Any] to try for any setting or cell option. Every combination is trained.
         seeds: How many, counting up from `seed`.
         metric: What to rank by. By default, the task's headline score.
         output: The HTML page to write. Each run is kept beside it, and never repeated.
@@ -66,20 +66,19 @@ def compare(
         if Path(output).suffix.lower() not in (".html", ".htm"):
             raise GatewiseError(f"{output}: a comparison is a web page. Name a .html file.")
 
-    entries = [Entry(variant.name, variant.settings) for variant in variants]
     sources, all_seeds = digests(data, y), range(first, first + seeds)
     with SubprocessRunner(isolate) as runner:
-        runs = _Runs(runner, output, total=seeds * len(entries))
+        runs = _Runs(runner, output, total=seeds * len(variants))
         # Seed by seed, so that a busy spell on the machine slows every variant alike.
         for seed in all_seeds:
-            for entry in entries:
-                seeded = entry.settings | {"seed": seed}
+            for variant in variants:
+                seeded = variant.settings | {"seed": seed}
                 key = identity(kind, seeded, sources)
-                runs.add(entry, seed, key, partial(measure, task, data, y, seeded), metric)
-            if not any(entry.runs for entry in entries):
-                raise GatewiseError(_every_failure(entries))
+                runs.add(variant, seed, key, partial(measure, task, data, y, seeded), metric)
+            if not any(variant.runs for variant in variants):
+                raise GatewiseError(_every_failure(variants))
     name = Path(data).name if isinstance(data, str | Path) else f"{task.capitalize()} models"
-    comparison = Comparison(name, task, entries, tuple(all_seeds), metric)
+    comparison = Comparison(name, task, variants, tuple(all_seeds), metric)
     if output is not None:
         comparison.save(output)
     return comparison
@@ -95,7 +94,12 @@ class _Runs:
         self.relayed: set[str] = set()
 
     def add(
-        self, entry: Entry, seed: int, key: str, job: Callable[[], Measurement], metric: str | None
+        self,
+        variant: Variant,
+        seed: int,
+        key: str,
+        job: Callable[[], Measurement],
+        metric: str | None,
     ) -> None:
         run, ending = self._kept(key), "from an earlier run"
         if run is None:
@@ -105,19 +109,19 @@ class _Runs:
                 if self.folder is not None:
                     warn("Interrupted. Run the same command to go on from here.")
                 raise
-            self._relay(entry.name, result)
+            self._relay(variant.name, result)
             if result.failure is None:
                 run = replace(result.value, peak_memory=result.peak_memory)
                 ending = f"{counted(run.steps, 'step')} in {number(run.seconds)} s"
                 self._keep(key, run)
             else:
-                entry.failures[seed] = result.failure
+                variant.failures[seed] = result.failure
         self.done += 1
-        start = f"[{self.done}/{self.total}] {entry.name}, seed {seed}"
+        start = f"[{self.done}/{self.total}] {variant.name}, seed {seed}"
         if run is None:
             note(f"{start}: failed.")
             return
-        entry.runs[seed], metric = run, choose_metric(metric, run.signs)
+        variant.runs[seed], metric = run, choose_metric(metric, run.signs)
         note(f"{start}: {metric} {number(run.metrics[metric])}, {ending}.")
 
     def _kept(self, key: str) -> Measurement | None:
@@ -146,8 +150,8 @@ class _Runs:
                 emit(each._replace(text=f"{name}: {each.text}") if each.is_warning else each)
 
 
-def _every_failure(entries: list[Entry]) -> str:
-    reasons = {reason: entry.name for entry in entries for reason in entry.failures.values()}
+def _every_failure(variants: list[Variant]) -> str:
+    reasons = {reason: variant.name for variant in variants for reason in variant.failures.values()}
     if len(reasons) == 1:
         return next(iter(reasons))
     return "every variant failed." + "".join(f"\n{name}: {why}" for why, name in reasons.items())

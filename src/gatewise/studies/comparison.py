@@ -1,7 +1,6 @@
 """The result of a comparison: the variants ranked, with a verdict on each."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean, median, stdev
 from typing import Any
@@ -14,20 +13,10 @@ from gatewise.errors import GatewiseError
 from gatewise.registry import settings_of
 from gatewise.settings.fields import Trait, flag
 from gatewise.studies import display
-from gatewise.studies.measuring import Measurement
 from gatewise.studies.noise import CONFIDENCE, choose_metric, difference
 from gatewise.studies.standing import Standing
+from gatewise.studies.variants import Variant
 from gatewise.wording import counted
-
-
-@dataclass
-class Entry:
-    """A variant, with its measurement or its failure for each seed."""
-
-    name: str
-    settings: dict[str, Any]
-    runs: dict[int, Measurement] = field(default_factory=dict)
-    failures: dict[int, str] = field(default_factory=dict)
 
 
 class Comparison:
@@ -42,16 +31,16 @@ class Comparison:
         self,
         title: str,
         task: str,
-        entries: list[Entry],
+        variants: list[Variant],
         seeds: tuple[int, ...],
         metric: str | None,
     ) -> None:
-        self.title, self.task, self.entries, self.seeds = title, task, entries, seeds
-        self._fullest = max(entries, key=lambda entry: len(entry.runs))
+        self.title, self.task, self.variants, self.seeds = title, task, variants, seeds
+        self._fullest = max(variants, key=lambda variant: len(variant.runs))
         self._sample = next(iter(self._fullest.runs.values()))
         self.metric = choose_metric(metric, self._sample.signs)
         self._sign = self._sample.signs[self.metric]
-        self.standings = self._ranked([*map(self._standing, entries), *self._baselines()])
+        self.standings = self._ranked([*map(self._standing, variants), *self._baselines()])
 
     @property
     def best(self) -> Standing:
@@ -65,7 +54,7 @@ class Comparison:
     def unlike(self) -> list[str]:
         """The flags in which variants differ, and that change what is scored."""
         scoring = settings_of(self.task).names_with(Trait.CHANGES_SCORE)
-        values = {name: {str(e.settings.get(name)) for e in self.entries} for name in scoring}
+        values = {name: {str(v.settings.get(name)) for v in self.variants} for name in scoring}
         return [flag(name) for name, seen in values.items() if len(seen) > 1]
 
     @property
@@ -120,16 +109,18 @@ class Comparison:
     def _html(self) -> str:
         return display.html(self.standings, self.metric, self._sign, comparison=self)
 
-    def _standing(self, entry: Entry) -> Standing:
-        runs = entry.runs.values()
-        scored = _summary(entry.name, [run.metrics for run in runs], self.metric)
+    def _standing(self, variant: Variant) -> Standing:
+        runs = variant.runs.values()
+        scored = _summary(variant.name, [run.metrics for run in runs], self.metric)
         if runs:
             for cost in ("parameters", "steps", "seconds", "latency", "peak_memory"):
                 known = [value for run in runs if (value := getattr(run, cost)) is not None]
                 setattr(scored, cost, median(known) if known else None)
-        if entry.failures:
-            seeds = f" with {len(entry.failures)} of {len(self.seeds)} seeds" if runs else ""
-            scored.failure = f"{entry.name} failed{seeds}: {next(iter(entry.failures.values()))}"
+        if variant.failures:
+            seeds = f" with {len(variant.failures)} of {len(self.seeds)} seeds" if runs else ""
+            scored.failure = (
+                f"{variant.name} failed{seeds}: {next(iter(variant.failures.values()))}"
+            )
         return scored
 
     def _baselines(self) -> list[Standing]:
@@ -163,15 +154,15 @@ class Comparison:
 
 
 def _summary(name: str, reports: list[Mapping[str, float | None]], metric: str) -> Standing:
-    def defined(name: str) -> list[float]:
-        return [value for report in reports if (value := report.get(name)) is not None]
+    def defined(key: str) -> list[float]:
+        return [value for report in reports if (value := report.get(key)) is not None]
 
-    names: Iterable[str] = reports[0] if reports else ()
+    keys: Iterable[str] = reports[0] if reports else ()
     scores = defined(metric)
     return Standing(
         name,
         scores=scores,
         mean=fmean(scores) if scores else None,
         deviation=stdev(scores) if len(scores) > 1 else None,
-        metrics={name: fmean(values) for name in names if (values := defined(name))},
+        metrics={key: fmean(values) for key in keys if (values := defined(key))},
     )

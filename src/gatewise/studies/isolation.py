@@ -23,8 +23,8 @@ from gatewise.errors import GatewiseError
 from gatewise.notes import Note, collect
 
 CAN_FORK = hasattr(os, "fork")
-# The optimiser loads torch._dynamo on first use, which takes longer than a small job.
-PRELOADED = ("torch._dynamo", "gatewise.estimator.supervised")
+# It brings torch, pandas and scikit-learn, which take longer to load than a small job to run.
+PRELOADED = "gatewise.estimator.supervised"
 SERVE = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as m; m.serve(int(sys.argv[1]))"
 
 
@@ -90,8 +90,7 @@ class SubprocessRunner:
 
 
 def serve(descriptor: int) -> None:
-    for name in PRELOADED:
-        import_module(name)
+    import_module(PRELOADED)
     caller = Connection(descriptor)
     with suppress(EOFError, ConnectionError):
         while True:

@@ -74,17 +74,17 @@ class _Meter(Callback):
     """Times training, and keeps a few real examples to time the trained network on."""
 
     def __init__(self) -> None:
-        self.seconds = 0.0
+        self.seconds = self.started = 0.0
         self.examples: deque[dict[str, Any]] = deque(maxlen=EXAMPLES_TIMED)
 
     def on_start(self, run: Run) -> None:
-        self.seconds -= time.perf_counter()
+        self.started = time.perf_counter()
 
     def on_step(self, run: Run) -> None:
         self.examples.append({name: x[:1].clone() for name, x in run.batch.inputs.items()})
 
     def on_end(self, run: Run) -> None:
-        self.seconds += time.perf_counter()
+        self.seconds += time.perf_counter() - self.started
 
     def latency(self, estimator: Estimator[Any, Any]) -> float:
         network = estimator.runner

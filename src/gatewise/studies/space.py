@@ -8,8 +8,8 @@ from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.space import Choice, Range, Space
 from gatewise.settings import TaskSettings
-from gatewise.settings.fields import Trait, alternatives, flag
-from gatewise.studies.variants import Values, changed, read_axes, spelt
+from gatewise.settings.fields import Keywords, Trait, alternatives, flag
+from gatewise.studies.variants import changed, read_axes, spelt
 
 if TYPE_CHECKING:
     from optuna.trial import BaseTrial
@@ -49,7 +49,7 @@ def whole_space(fitted: Estimator[Any, Any], asked: Space) -> Space:
     return {name: each for name, each in fitted.search_space().items() if name not in fixed} | asked
 
 
-def asked_space(kind: type[TaskSettings], settings: dict[str, Any], vary: Values) -> Space:
+def asked_space(kind: type[TaskSettings], settings: Keywords, vary: Keywords) -> Space:
     """What `--vary` names: lists of values, and ranges written LOW..HIGH."""
     space: Space = {}
     for name, values in read_axes(kind, settings, vary).items():

@@ -22,7 +22,7 @@ from gatewise.studies.identity import digests, identity
 from gatewise.studies.measuring import report_of, signs_of
 from gatewise.studies.noise import choose_metric
 from gatewise.studies.space import asked_space, whole_space
-from gatewise.studies.variants import Values, changed, name_of
+from gatewise.studies.variants import changed, name_of
 from gatewise.train import Callback, Run
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def tune(
     *,
     budget: float | str = "10m",
     trials: int | None = None,
-    vary: Values | None = None,
+    vary: dict[str, Any] | None = None,
     metric: str | None = None,
     output: FilePath | None = None,
     storage: FilePath | None = None,
@@ -115,10 +115,8 @@ def tune(
         return estimator(**changed(kind, settings, values)).fit(data, y, callbacks=callbacks)
 
     def keep(trial: "FrozenTrial", model: Estimator[Any, Any]) -> None:
-        kept.report = report_of(model)
-        publish(trial, model)
-
-    def publish(trial: "FrozenTrial", model: Estimator[Any, Any]) -> None:
+        if trial.number != kept.number:
+            kept.report = report_of(model)
         model.report = search.corrected(trial, kept.report)
         kept.keep(trial.number, model)
 
@@ -137,7 +135,8 @@ def tune(
         if best is None:
             raise GatewiseError(f"every trial failed. The last: {search.failures[-1]}")
         if kept.number == best.number:
-            publish(best, kept.model)
+            # The correction must count the trials that came after it.
+            keep(best, kept.model)
         else:
             note(f"Trial {best.number} is the best, and ran in another call. Training it here.")
             keep(best, train(search.drawn(best), []))

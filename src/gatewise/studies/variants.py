@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
@@ -13,22 +13,25 @@ from gatewise.estimator.base import estimator_of
 from gatewise.estimator.layers import cell_name
 from gatewise.registry import settings_of
 from gatewise.settings import TaskSettings
-from gatewise.settings.fields import flag, items, literal, suggestion
+from gatewise.settings.fields import Keywords, flag, items, literal, suggestion
 from gatewise.studies.baselines import BASELINES
+from gatewise.studies.measuring import Measurement
 
 MOST_VARIANTS = 200
 DEFAULT = "default"
 
-Values = Mapping[str, Any]
 
-
-@dataclass(frozen=True)
+@dataclass
 class Variant:
+    """A choice of settings, with its measurement or its failure for each seed."""
+
     name: str
-    settings: dict[str, Any]
+    settings: Keywords
+    runs: dict[int, Measurement] = field(default_factory=dict)
+    failures: dict[int, str] = field(default_factory=dict)
 
 
-def variants_of(task: str, settings: dict[str, Any], models: Any, vary: Values) -> list[Variant]:
+def variants_of(task: str, settings: Keywords, models: Any, vary: Keywords) -> list[Variant]:
     """Each model with each combination of the values. With neither, a default set of models."""
     kind = settings_of(task)
     axes = read_axes(kind, settings, vary)
@@ -48,9 +51,7 @@ def variants_of(task: str, settings: dict[str, Any], models: Any, vary: Values) 
     return variants
 
 
-def read_axes(
-    kind: type[TaskSettings], settings: dict[str, Any], vary: Values
-) -> dict[str, list[Any]]:
+def read_axes(kind: type[TaskSettings], settings: Keywords, vary: Keywords) -> dict[str, list[Any]]:
     """Each varied name, spelt as a keyword, with its distinct values."""
     axes: dict[str, list[Any]] = {}
     for spelling, values in vary.items():
@@ -68,7 +69,7 @@ def read_axes(
     return axes
 
 
-def changed(kind: type[TaskSettings], settings: dict[str, Any], choice: Values) -> dict[str, Any]:
+def changed(kind: type[TaskSettings], settings: Keywords, choice: Keywords) -> Keywords:
     """`settings` with the chosen values, checked. Names that are not settings go to the cell."""
     result = dict(settings)
     for name, value in sorted(choice.items(), key=lambda pair: pair[0] not in kind.declared()):
@@ -76,23 +77,21 @@ def changed(kind: type[TaskSettings], settings: dict[str, Any], choice: Values) 
         if name in kind.declared():
             result[name] = None if default else value
         elif not default:
+            option = literal(value) if isinstance(value, str) else value
             options = kind.from_keywords(**result).model.cell_options
-            result["cell_options"] = {
-                **options,
-                name: literal(value) if isinstance(value, str) else value,
-            }
+            result["cell_options"] = {**options, name: option}
     kind.from_keywords(**result)
     return {name: value for name, value in result.items() if value is not None}
 
 
-def name_of(choice: Values) -> str:
+def name_of(choice: Keywords) -> str:
     return " ".join(
         cell_name(value) if name == "cell" else f"{flag(name)[2:]}={spelt(value)}"
         for name, value in choice.items()
     )
 
 
-def _models(task: str, settings: dict[str, Any], asked: Any) -> list[Any]:
+def _models(task: str, settings: Keywords, asked: Any) -> list[Any]:
     own = settings.get("cell") or "lstm"
     groups = {
         "all": [*(name for name in CELLS if name != "event-lstm"), *BASELINES],
@@ -100,7 +99,7 @@ def _models(task: str, settings: dict[str, Any], asked: Any) -> list[Any]:
         # Every report holds the trivial baselines, so these need no training.
         **{name: [] for name in estimator_of(task).trivial_baselines},
     }
-    models = []
+    models: list[Any] = []
     for model in items(asked) or [own, "gru", *BASELINES]:
         if isinstance(model, str) and ":" not in model:
             model = model.lower().replace("_", "-").replace(" ", "-")
@@ -115,7 +114,7 @@ def _models(task: str, settings: dict[str, Any], asked: Any) -> list[Any]:
     return _distinct(models) or [own]
 
 
-def _cell_options(settings: dict[str, Any]) -> list[str]:
+def _cell_options(settings: Keywords) -> list[str]:
     """The keywords that the cell, or a class that it extends, takes after its two widths."""
     classes = find_cell(settings.get("cell") or "lstm").__mro__
     return [
@@ -137,6 +136,6 @@ def spelt(value: Any) -> str:
         return ",".join(map(str, value))
     if isinstance(value, float):
         return f"{value:g}"
-    return (
-        DEFAULT if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    )
+    if isinstance(value, bool):
+        return str(value).lower()
+    return DEFAULT if value is None else str(value)

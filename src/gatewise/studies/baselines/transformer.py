@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gatewise.estimator.linear import last_steps, real_steps
-from gatewise.studies.baselines.size import lstm_parameters
 
 # Attention is several times slower with heads narrower than a processor's vectors.
 MOST_HEADS, NARROWEST_HEAD = 4, 16
@@ -45,7 +44,7 @@ class Transformer(nn.Module):
         self.bidirectional, self.span = bidirectional, span
         self.output_size = hidden[-1] * (1 + bidirectional)
         depth, ends = BLOCKS_FOR_A_LAYER * len(hidden), input_size + self.output_size
-        budget = lstm_parameters(input_size, hidden, 1 + bidirectional)
+        budget = _lstm_parameters(input_size, hidden, 1 + bidirectional)
         width, inner = _widths(budget - self.output_size, depth, ends)
         self.enter = nn.Linear(input_size, width)
         self.blocks = nn.ModuleList(_Block(width, inner, dropout) for _ in range(depth))
@@ -130,6 +129,15 @@ def _rotated(x: Tensor, first: int) -> Tensor:
     angles = torch.arange(first, first + x.shape[2], device=x.device)[:, None] * speeds
     turns = torch.polar(torch.ones_like(angles), angles)
     return torch.view_as_real(torch.view_as_complex(x.unflatten(3, (pairs, 2))) * turns).flatten(3)
+
+
+def _lstm_parameters(input_size: int, hidden: Sequence[int], directions: int = 1) -> int:
+    """The number of weights in a stack of LSTM layers of these widths."""
+    inputs = (input_size, *(directions * width for width in hidden[:-1]))
+    return sum(
+        directions * 4 * width * (size + width + 1)
+        for size, width in zip(inputs, hidden, strict=True)
+    )
 
 
 def _widths(budget: int, depth: int, ends: int) -> tuple[int, int]:
