@@ -5,7 +5,7 @@ on its result, and only the outermost call logs them. Threads do not see each ot
 """
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -23,7 +23,16 @@ class Note(NamedTuple):
 class Notes(list[Note]):
     @property
     def lines(self) -> list[str]:
-        return [note.text for note in self]
+        return [each.text for each in self]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [each.text for each in self if each.is_warning]
+
+    @property
+    def others(self) -> list[str]:
+        """The lines that are not warnings."""
+        return [each.text for each in self if not each.is_warning]
 
 
 class _Collector(NamedTuple):
@@ -66,7 +75,3 @@ def collect(*, pass_on: bool = True) -> Iterator[Notes]:
         yield collector.notes
     finally:
         _collectors.reset(token)
-
-
-def warnings_among(notes: Iterable[Note]) -> list[str]:
-    return [each.text for each in notes if each.is_warning]

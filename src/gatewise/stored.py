@@ -53,7 +53,8 @@ def _from_json(value: Any, hint: Any) -> Any:
     if kind in (dict, Mapping):
         return {key: _from_json(item, arguments[1]) for key, item in value.items()}
     if kind in (list, tuple):
-        return kind(_from_json(item, arguments[0]) for item in value)
+        is_plain = arguments[0] in (str, int, float)  # as a vocabulary's many tokens are
+        return kind(value if is_plain else (_from_json(item, arguments[0]) for item in value))
     return value
 
 

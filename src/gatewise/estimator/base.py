@@ -31,7 +31,7 @@ from gatewise.estimator.space import Space, common_space
 from gatewise.interface.pipeline import (
     Pipeline,
 )
-from gatewise.notes import collect, warn, warnings_among
+from gatewise.notes import collect, warn
 from gatewise.registry import task_named
 from gatewise.scan.random_state import seeded
 from gatewise.settings import TaskSettings, TrainSettings
@@ -157,8 +157,7 @@ class Estimator(TaskModel[S, P]):
             self.network, self._runner = fresh.network, None
             self.history, self.report = fresh.history, fresh.report
             self.seen, self.baseline = fresh.seen, fresh.baseline
-            self.notes = [each.text for each in said if not each.is_warning]
-            self.warnings = warnings_among(said)
+            self.notes, self.warnings = said.others, said.warnings
             self._conclude(output, fresh._resume)
         return self
 

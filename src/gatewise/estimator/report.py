@@ -12,7 +12,7 @@ import pandas as pd
 
 from gatewise.arrays import Flags, Ints
 from gatewise.estimator.verdict import is_verdict
-from gatewise.notes import collect, warnings_among
+from gatewise.notes import collect
 
 MOST_ROWS_SHOWN = 30
 # The baselines that are fitted to the inputs. A model that only equals one has still learned.
@@ -170,7 +170,7 @@ def with_warnings(evaluate: Callable[Given, Report]) -> Callable[Given, Report]:
     def collecting(*arguments: Given.args, **keywords: Given.kwargs) -> Report:
         with collect() as said:
             report = evaluate(*arguments, **keywords)
-        return replace(report, warnings=[*warnings_among(said), *report.warnings])
+        return replace(report, warnings=[*said.warnings, *report.warnings])
 
     return collecting
 

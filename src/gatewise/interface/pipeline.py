@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gatewise.data import FilePath, write_table
 from gatewise.data.writing import check_table_output
 from gatewise.errors import GatewiseError
-from gatewise.notes import collect, warnings_among
+from gatewise.notes import collect
 from gatewise.registry import all_tasks
 from gatewise.stored import Stored
 
@@ -113,8 +113,7 @@ def with_notes(make: Callable[[], pd.DataFrame]) -> pd.DataFrame:
     """A result table, with what was said while making it in `attrs["notes"]` and `["warnings"]`."""
     with collect() as said:
         table = make()
-    table.attrs["notes"] = [each.text for each in said if not each.is_warning]
-    table.attrs["warnings"] = warnings_among(said)
+    table.attrs.update(notes=said.others, warnings=said.warnings)
     return table
 
 

@@ -36,7 +36,7 @@ class Batch:
         """The same batch as tensors on a device."""
         return self._map(lambda array: as_tensor(array, device))
 
-    def rows(self, rows: slice) -> Self:
+    def rows(self, rows: slice | Ints) -> Self:
         return self._map(lambda array: array[rows])
 
     @property
@@ -127,7 +127,7 @@ def batches_of(
 
     def batch(step: int) -> Batch:
         rows = sampler.rows(step)
-        chosen = whole._map(lambda array: array[rows])
+        chosen = whole.rows(rows)
         if sampler.lengths is None:
             return chosen
         return chosen.between(0, max(1, int(sampler.lengths[rows].max())))

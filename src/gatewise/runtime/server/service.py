@@ -10,7 +10,7 @@ import pandas as pd
 
 from gatewise.errors import GatewiseError
 from gatewise.interface.stream import Columns
-from gatewise.notes import collect, warnings_among
+from gatewise.notes import collect
 from gatewise.runtime.model import Model
 from gatewise.runtime.server.protocol import Refusal, Request, SequenceId
 from gatewise.runtime.server.saving import StateFolder
@@ -77,7 +77,7 @@ class Service:
                 # A model of wide tables also takes those, with a tensor for each of their columns.
                 by_step = all(name in request.columns for name in self.schema.numbers)
                 result = (self._by_step if by_step else self.model).predict(self._frame(request))
-        if warnings := warnings_among(said):
+        if warnings := said.warnings:
             parameters["warnings"] = warnings
         return result, parameters
 

@@ -120,9 +120,8 @@ class GeneratePipeline(Pipeline):
         rng, previous = np.random.default_rng(settings.seed), pieces[-1]
         for _ in range(settings.length):
             for start in range(0, len(tokens), PASSAGE):
-                logits, memory = self.advance(
-                    tokens[None, start : start + PASSAGE], network, memory
-                )
+                passage = tokens[None, start : start + PASSAGE]
+                logits, memory = self.advance(passage, network, memory)
             choice = _draw(logits[0, -1, UNKNOWN + 1 :], settings, rng)
             token = self.vocabulary.tokens[choice]
             # `spaced_words` gave a line's first word a space that the text did not have.
@@ -168,9 +167,8 @@ def _passages(corpus: Corpus) -> tuple[Corpus, Ints]:
     """Sequences cut to a bounded length, and how many of each one's tokens are only a run-up."""
     pieces, offsets = corpus.cut(PASSAGE)
     run_ups = np.minimum(offsets, RUN_UP)
-    return replace(
-        pieces, starts=pieces.starts - run_ups, lengths=pieces.lengths + run_ups
-    ), run_ups
+    passages = replace(pieces, starts=pieces.starts - run_ups, lengths=pieces.lengths + run_ups)
+    return passages, run_ups
 
 
 def _draw(logits: Floats, settings: SampleSettings, rng: np.random.Generator) -> int:

@@ -33,10 +33,7 @@ class LanguageModel(nn.Module):
             self.state_layout = StateLayout(self(torch.zeros(1, 1, dtype=torch.long))[1])
 
     def forward(
-        self,
-        tokens: Tensor,
-        state: Any = None,
-        memory: Tensor | None = None,
+        self, tokens: Tensor, state: Any = None, memory: Tensor | None = None
     ) -> tuple[Tensor, Any]:
         """tokens: (batch, steps). Gives logits of (batch, steps, vocabulary), and the state.
 

@@ -17,9 +17,10 @@ def planned(settings: GenerateSettings, tokens: int) -> GenerateSettings:
     )
     in_step = settings.training.batch_size * (settings.training.truncate or 1)
     epochs, most_tokens = (6, 2_000_000) if by_word else (10, 10_000_000)
+    depth = 2 if large and not by_word else 1
     return _with_short_memory(settings).with_defaults(
         embedding=128 if by_word else 64,
-        hidden=(256, 256) if large and not by_word else (256,) if large else (128,),
+        hidden=(256 if large else 128,) * depth,
         dropout=0.3 if by_word else 0.15,
         max_steps=max(min(tokens * epochs, most_tokens) // in_step, FEWEST_STEPS),
         learning_rate=6e-3,

@@ -174,11 +174,13 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
 
     def _scorer(self, examples: TaggedExamples) -> Scorer:
         """Scores any of the tagged tokens."""
-        logits = self.pipeline.logits(self.pipeline.lexicon.encode(examples.corpus), self.runner)
-        predicted = self.pipeline.decide(logits, examples.corpus)
+        pipeline, corpus = self.pipeline, examples.corpus
+        encoded = pipeline.lexicon.encode(corpus)
+        words = encoded.features[corpus.codes, 0]
+        predicted = pipeline.decide(pipeline.logits(encoded, self.runner), corpus)
 
         def score(title: str, chosen: Flags) -> Report:
-            return scores.score(title, self.pipeline, examples.with_tags_of(chosen), predicted)
+            return scores.score(title, pipeline, examples.with_tags_of(chosen), words, predicted)
 
         return score
 

@@ -19,10 +19,11 @@ BASELINE = "each word's usual tag"
 Items = set[tuple[str, int, int]]
 
 
-def score(title: str, pipeline: TagPipeline, examples: TaggedExamples, predicted: Ints) -> Report:
-    """With BIO tags the headline is span F1, since most tokens are O."""
-    at, corpus, by_span = examples.tagged, examples.corpus, marks_spans(pipeline.tags)
-    words = pipeline.lexicon.encode(corpus).features[corpus.codes, 0]
+def score(
+    title: str, pipeline: TagPipeline, examples: TaggedExamples, words: Ints, predicted: Ints
+) -> Report:
+    """`words` numbers each token. With BIO tags the headline is span F1, as most tokens are O."""
+    at, by_span = examples.tagged, marks_spans(pipeline.tags)
     unknown = words[at] == UNKNOWN
     actual = _items(examples, examples.codes, by_span)
 
@@ -38,15 +39,12 @@ def score(title: str, pipeline: TagPipeline, examples: TaggedExamples, predicted
     notes = [f"{unknown.mean():.1%} of the tokens are unknown words."]
     if new := examples.tags[len(pipeline.tags) :]:
         notes.append(f"The model has no tag {listed(new, 10)}, so those tokens count as errors.")
+    by_kind = _by_kind(actual, _items(examples, predicted, by_span))
     return Report(
         f"{title}: {counted(len(at), 'token')}",
         metrics(predicted),
         {BASELINE: metrics(np.array(pipeline.usual_tags)[words])},
-        {
-            "by_span" if by_span else "by_tag": _by_kind(
-                actual, _items(examples, predicted, by_span)
-            )
-        },
+        {"by_span" if by_span else "by_tag": by_kind},
         notes,
         higher_is_better=True,
     )
