@@ -177,7 +177,7 @@ def test_dates_that_were_parsed_as_numbers(grid_of):
     for times, form in (
         (months, "%Y.%m"),
         (days, "%Y%m%d"),
-        (weeks[::2][:-9].union(weeks[:9]), "%G%V"),
+        (weeks[1::2][:-9].union(weeks[:9]), "%G%V"),
     ):
         grid = grid_of(pd.to_numeric(times.strftime(form)))
         assert grid.clock.times(grid.steps())[~np.isnan(grid.columns["y"])].equals(times)

@@ -192,7 +192,7 @@ def test_the_advice_for_text_among_numbers_covers_every_such_cell():
     with pytest.raises(GatewiseError, match='--missing "-1,ERR,off"'):
         read_table({"y": ["5", "ERR", "off"]}, ReadSettings(missing="-1")).numbers("y")
     with pytest.raises(GatewiseError, match="Leave only a number"):
-        read_table({"y": [f"{n} kWh" for n in range(9)]}).numbers("y")
+        read_table({"y": [f"{n} to {n + 1}" for n in range(9)]}).numbers("y")
 
 
 def test_the_empty_part_of_a_time_is_named(read):

@@ -95,6 +95,7 @@ def test_a_table_reads_as_itself_or_is_refused(saved, seed):
         assert_allclose(found, expected, err_msg=str(raw[:300]))
     assert len(questions) < 15
     settled_by = ("Pass --encoding", "Pass --decimal", "do not tell. Pass --time-format")
+    settled_by += ("numbered. Pass --time-format",)
     assert not [text for text in questions if not any(flag in text for flag in settled_by)]
 
 

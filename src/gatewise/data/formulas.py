@@ -13,6 +13,11 @@ def escape(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(cells, _NUMBER), cells, escaped)
 
 
+def unwrap(cells: pa.Array) -> pa.Array:
+    """Exports write ="007", so that a spreadsheet keeps the zeros."""
+    return pc.replace_substring_regex(cells, r'^\s*="([^"]*)"\s*$', r"\1")
+
+
 def unescape(cells: pa.Array) -> pa.Array:
     if not pc.any(pc.starts_with(cells, "'")).as_py():
         return cells

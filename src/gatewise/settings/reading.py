@@ -24,11 +24,17 @@ class ReadSettings(Settings):
         Trait.ONE_FILE,
         metavar="FORMAT",
     )
+    years: Literal["gregorian", "buddhist"] | None = setting(
+        None, "The calendar of a year such as 2567.", Trait.ONE_FILE
+    )
     decimal: Literal["point", "comma"] | None = setting(None, "The decimal mark.", Trait.ONE_FILE)
     separator: str | None = setting(
         None, "The character between cells, or tab, or space.", Trait.ONE_FILE, metavar="CHAR"
     )
     header: bool | None = setting(None, "Whether a row names the columns.")
+    captions: bool | None = setting(
+        None, "Whether captions, as in a survey, follow the header.", Trait.ONE_FILE
+    )
     sheet: str | None = setting(None, "The sheet of a workbook.", Trait.ONE_FILE, metavar="NAME")
 
     def remembered(self) -> "ReadSettings":

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
 from functools import lru_cache
 
 import numpy as np
@@ -65,6 +66,13 @@ def cell_text(cell: object) -> str:
         minutes, seconds = divmod(round(cell.total_seconds()), 60)
         return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
     return str(cell)
+
+
+def is_typed(cell: object) -> bool:
+    """Whether a cell is a date or a fraction, whose text must not be read as the locale's."""
+    if isinstance(cell, float | np.floating):
+        return not cell.is_integer()
+    return isinstance(cell, Decimal | datetime.date)
 
 
 def name_key(name: object) -> str:

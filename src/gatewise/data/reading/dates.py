@@ -45,7 +45,7 @@ FORMATS = {
     ),
 }
 # Numbers that fit one of these may fit another too, or be a counter, so they need --time-format.
-DOUBTFUL = "%y%m %y%W %Y%W %m%Y %y%m%d %d%m%y %m%d%y %d%m%Y %m%d%Y %H%M".split()
+DOUBTFUL = "%y%m %y%W %Y%W %m%Y %y%m%d %d%m%y %m%d%y %d%m%Y %m%d%Y %Y%m %Y%m%d %H%M".split()
 _DIGITS = {"Y": "4", "y": "2", "N": "2,4", "j": "1,3", "q": "1", "u": "1"}
 _COMPACT_DIGITS = {"Y": "4", "j": "3", "q": "1"}
 _MARKERS = {

@@ -7,16 +7,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from gatewise.data.reading.cells import Row, kind_of, name_key
+from gatewise.data.reading.numbers import UNITS
 from gatewise.settings.reading import ReadSettings
 
 HEAD_ROWS = 200
 Kinds = dict[int, str]  # for each column that holds numbers, dates or clock times, which it is
 
-_UNIT = re.compile(
-    r"[(\[].*[)\]]|-[-+]*|.{0,5}[°%/²³].{0,8}|units?|[kmg]?(w|wh|va|var|v|a|hz|pa|g|m|s|l)|[cfkth]"
-    r"|hpa|m?bar|psi|rpm|ppm|pcs|deg ?[cf]?|usd|eur|gbp|utc|[$€£]",
-    re.IGNORECASE,
-)
+_UNIT = re.compile(rf"[(\[].*[)\]]|-[-+]*|.{{0,5}}[°%/²³].{{0,8}}|{UNITS}|utc|[$€£]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,7 @@ def find_header(rows: list[Row], hints: Hints) -> Header:
         return Header(None, start, sum(index < start for index in filled), kinds)
     # Rows between the header and the first clean row are data, unless they describe the columns.
     start = named + 1
-    for index in (index for index in above if index > named):
+    for index in (i for i in above if i > named and hints.reading.captions is not False):
         if not _describes_columns(rows[index], kinds, follows_one=start > named + 1):
             break
         start = index + 1

@@ -10,10 +10,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gatewise.arrays import Flags, Floats
+from gatewise.wording import quoted
 
 MISSING = ("", "na", "n/a", "#n/a", "n.a.", "nan", "<na>", "null", "none", "\\n", "?")
 DOTTED_MONTH = r"^(?:\d\d?\.(?:19|20)\d\d|(?:19|20)\d\d\.\d\d)$"
+UNITS = (
+    r"units?|[kmg]?(?:w|wh|va|var|v|a|hz|pa|g|m|s|l)|[cfkth]"
+    r"|hpa|m?bar|psi|rpm|ppm|pcs|deg ?[cf]?|usd|eur|gbp"
+)
 
+_ANY_UNIT = r"(?:m[23]|[\pL°℃℉])(?:m[23]|[\pL°/%²³·. ]){0,11}?"
+_NUMBER_AND_UNIT = rf"^\s*(?P<number>[^\pL]*\d)\pZ*(?P<unit>{_ANY_UNIT}|)\s*$"
+# "101A" and "3 stars" may be names. A fraction, or a well-known unit, shows a measurement.
+_QUANTITY = (
+    rf"(?i)^[-−]?[\d.,]*(?:[.,]\d+\pZ?{_ANY_UNIT}|\d(?:\pZ(?:{UNITS})|\pZ?°[cf]?|[kmg]wh?|kg|mm))$"
+)
 _GROUPED = r"(?:\d+|[1-9]\d{{0,2}}(?:{0}\d{{2,3}})*{0}\d{{3}})"
 _SHAPES = {
     mark: rf"^[-+]?(?:{_GROUPED.format(group)}(?:{point}\d*)?|{point}\d+)(?:e[-+]?\d+)?$"
@@ -94,6 +105,26 @@ def parse(
     if (unread := np.isnan(values) & np.append(simple.is_valid(), False)).any():
         raise BadCellsError(unread[codes], "is not a number")
     return values[codes], known
+
+
+def split_unit(text: pa.ChunkedArray) -> tuple[pa.ChunkedArray, str]:
+    """Cells such as "12 kW" without their unit, and the unit, which all numbers must share."""
+    parts = pc.extract_regex(text, _NUMBER_AND_UNIT)
+    units = pc.struct_field(parts, "unit")
+    counts = pc.value_counts(units.drop_null()).to_pylist()
+    unit = max(counts, key=lambda entry: entry["counts"])["values"] if counts else ""
+    if len(counts) > 1:
+        usual = f"are in {quoted(unit)}" if unit else "have none"
+        raise BadCellsError(
+            np.array(pc.not_equal(units, unit).fill_null(False)),
+            f"differs in its unit from most cells, which {usual}",
+            "Write the whole column in one unit.",
+        )
+    return pc.coalesce(pc.struct_field(parts, "number"), text), unit
+
+
+def are_quantities(cells: pa.Array) -> Flags:
+    return np.array(pc.match_substring_regex(cells, _QUANTITY), dtype=bool)
 
 
 def plain_numbers(cells: pa.Array) -> Floats | None:

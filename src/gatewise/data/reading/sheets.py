@@ -14,20 +14,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gatewise.arrays import Flags, Ints
-from gatewise.data.formulas import unescape
+from gatewise.data.formulas import unescape, unwrap
 from gatewise.data.limits import check_limit
+from gatewise.data.reading.captions import find_captions
 from gatewise.data.reading.cells import (
     Row,
     as_flags,
     cell_text,
     distinct_names,
-    kind_of,
+    is_typed,
     name_key,
     text_series,
 )
 from gatewise.data.reading.delimited import records, split, to_columns
-from gatewise.data.reading.footer import find_footer
 from gatewise.data.reading.header import HEAD_ROWS, Header, Hints, find_header
+from gatewise.data.reading.totals import find_footer, find_subtotals
 from gatewise.errors import GatewiseError
 from gatewise.notes import note, warn
 from gatewise.wording import counted, listed, quoted
@@ -42,6 +43,8 @@ class Sheet:
     format: dict[str, str | bool] = field(default_factory=dict)
     date_index: str | None = None
     places: Sequence[int] = ()  # each column's place in the file
+    typed: dict[str, Ints] = field(default_factory=dict)  # see `Table`
+    captions: Row | None = None  # the cells that were skipped as captions, if that was in question
 
 
 def from_text(text: str, separator: str, name: str, hints: Hints) -> Sheet:
@@ -49,8 +52,13 @@ def from_text(text: str, separator: str, name: str, hints: Hints) -> Sheet:
     head = _head(list(islice(records(text, separator, name), HEAD_ROWS)), name)
     if separator == " " and len(head) > 1:
         head = [row[1:] if row[:1] == ["#"] else row for row in head]  # NumPy's way to name columns
+    if wrapped := '="' in text:
+        head = [unwrap(pa.array(row, pa.string())).to_pylist() for row in head]
     header = find_header(head, hints)
     columns = split(text, separator, head, header.start, name)
+    if wrapped:
+        for i in range(len(columns)):  # in place, so that only one column is ever held twice
+            columns[i] = unwrap(columns[i])
     if separator == " ":
         _rejoin_times(columns, header)
     sheet = _to_sheet(columns, header, name, hints)
@@ -84,42 +92,38 @@ def from_workbook(raw: bytes, name: str, hints: Hints) -> Sheet:
         return named, area > 0 and sheet.name.casefold() == trained.casefold(), area
 
     try:
-        if raw.startswith(b"PK"):
-            members = zipfile.ZipFile(io.BytesIO(raw)).infolist()
-            check_limit("bytes", sum(member.file_size for member in members), name)
+        members = zipfile.ZipFile(io.BytesIO(raw)).infolist() if raw.startswith(b"PK") else []
+        check_limit("bytes", sum(member.file_size for member in members), name)
+        # The library cannot tell which cells of an .ods file are merged.
+        merges = all(member.filename != "content.xml" for member in members)
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
         titles = [t for t in book.sheet_names if not asked or t.casefold() == asked.casefold()]
         if not titles:
             raise GatewiseError(
                 f"{name} has no sheet {quoted(asked)}, only {listed(book.sheet_names)}."
             )
-        load = partial(book.get_sheet_by_name, load_merged_cells=False)
+        load = partial(book.get_sheet_by_name, load_merged_cells=merges)
         chosen = max(map(load, titles), key=merit)
         check_limit("cells", chosen.height * chosen.width, name)
-        typed = chosen.to_python(False)
+        values = chosen.to_python(False)
     except (CalamineError, zipfile.BadZipFile) as why:
         raise GatewiseError(f"{name} is not a readable workbook: {why}. Save it again.") from None
     if len(titles) > 1:
         note(f"Read {quoted(chosen.name)}, one of {len(titles)} sheets (see --sheet).")
-    typed = [row[chosen.start[1] :] for row in typed] if chosen.start else []
-    rows = _cell_texts(typed)
-    header = find_header(_head(rows[:HEAD_ROWS], name), hints)
-    sheet = _to_sheet(to_columns(iter(rows[header.start :]), name), header, name, hints)
+    left = chosen.start[1] if chosen.start else 0
+    values = [row[left:] for row in values]
+    header = find_header(_head(_cell_texts(values[:HEAD_ROWS]), name), hints)
+    for (top, column), (bottom, _) in chosen.merged_cell_ranges if merges else ():
+        if header.start <= top < len(values) and 0 <= column - left < len(values[top]):
+            for row in values[top + 1 : bottom + 1]:
+                row[column - left] = values[top][column - left]
+    columns = to_columns(iter(_cell_texts(values[header.start :])), name)
+    sheet = _to_sheet(columns, header, name, hints)
     sheet.format["sheet"] = chosen.name
-    _restore_numbers(sheet, [typed[row - 1] for row in sheet.rows])
+    data = [values[row - 1] for row in sheet.rows]
+    for title, place in zip(sheet.columns, sheet.places, strict=True):
+        sheet.typed[title] = sheet.rows[[is_typed(row[place]) for row in data]]
     return sheet
-
-
-def _restore_numbers(sheet: Sheet, typed: list[list[Any]]) -> None:
-    """Beside numbers typed as text, such as "2,5", a stored 1.234 must not be read as text too."""
-    texts = (cell for row in typed for cell in row if isinstance(cell, str))
-    if not any(kind_of(cell) == "number" for cell in texts if "," in cell or "." in cell):
-        return
-    for name, place in zip(sheet.columns, sheet.places, strict=True):
-        stored = pd.Series([row[place] for row in typed], dtype=object)
-        fractions = stored.map(lambda cell: isinstance(cell, float) and not cell.is_integer())
-        if fractions.any():
-            sheet.columns[name] = stored.where(fractions, sheet.columns[name])
 
 
 def _cell_texts(rows: list[list[Any]]) -> list[Row]:
@@ -142,8 +146,12 @@ def _to_sheet(columns: list[pa.Array], header: Header, name: str, hints: Hints) 
         filled = as_flags(pc.not_equal(columns[i], ""))
         used.append(filled.any())
         keep |= filled
+    captions = None
     if keep.any():
         empty = ~keep
+        if header.skipped:
+            note(f"Skipped {counted(header.skipped, 'row')} of titles or units above the data.")
+        captions = _drop_captions(columns, keep, header, name, hints)
         _drop_other_rows(columns, keep, header, hints)
         keep |= empty & _holds_a_place(columns, keep, header, hints)
         if dropped := np.count_nonzero(empty & ~keep):
@@ -164,33 +172,55 @@ def _to_sheet(columns: list[pa.Array], header: Header, name: str, hints: Hints) 
     named = zip(distinct_names(names), columns, wanted, strict=True)
     found = {name: text_series(cells) for name, cells, is_wanted in named if is_wanted}
     places = [i for i, is_wanted in enumerate(wanted) if is_wanted]
-    return Sheet(found, rows, {"header": header.names is not None}, places=places)
+    return Sheet(
+        found, rows, {"header": header.names is not None}, places=places, captions=captions
+    )
 
 
 def _holds_a_place(columns: list[pa.Array], filled: Flags, header: Header, hints: Hints) -> Flags:
     """Where an empty row is a gap or an empty example, and not the file's layout."""
-    rows = np.flatnonzero(filled)
-    before_last = np.arange(len(filled)) < rows.max(initial=0)
+    inside = np.arange(len(filled)) <= np.flatnonzero(filled).max(initial=0)
     if len(columns) == 1:
         # A spreadsheet saves an empty cell as a blank line. It is a row, unless every row has one.
         written = as_flags(pc.is_valid(columns[0]))
-        return written | (before_last & (np.diff(np.flatnonzero(written)) == 1).any())
+        blank = ~written & (np.diff(np.flatnonzero(written)) == 1).any()
+        return written | (blank & (inside | (hints.keep_totals and (blank & inside).any())))
     names = set(map(name_key, distinct_names(header.names or [""] * len(columns))))
     if hints.keys is None or names.intersection(map(name_key, hints.keys)):
         return np.zeros_like(filled)
-    return before_last & as_flags(pc.is_valid(columns[1]))
+    written = as_flags(pc.is_valid(columns[1]))
+    # Spreadsheets pad the end with empty rows. They are no examples if a column is full above.
+    above = (as_flags(pc.not_equal(cells, ""))[inside & written] for cells in columns)
+    if hints.keep_totals and not any(cells.all() for cells in above):
+        return written
+    return written & inside
+
+
+def _drop_captions(
+    columns: list[pa.Array], keep: Flags, header: Header, name: str, hints: Hints
+) -> Row | None:
+    """Clear `keep` for the rows of captions. Return their cells, for a model to remember."""
+    captions = find_captions(columns, keep, header, name, hints)
+    for position, row in captions.items():
+        keep[position] = False
+        note(f"Skipped row {position + header.start + 1}, which holds captions: {listed(row, 3)}.")
+    if hints.reading.captions is None:
+        return None
+    return [cell for row in captions.values() for cell in row]
 
 
 def _drop_other_rows(columns: list[pa.Array], keep: Flags, header: Header, hints: Hints) -> None:
     """Clear `keep` for the rows that are no data, and report each kind."""
-    if header.skipped:
-        note(f"Skipped {counted(header.skipped, 'row')} of titles or units above the data.")
     if header.names and header.kinds:
         pairs = islice(zip(columns, header.names, strict=False), 8)
         repeats = reduce(np.logical_and, (as_flags(pc.equal(*pair)) for pair in pairs))
         if repeats.any():
             keep &= ~repeats
             note(f"Dropped {counted(repeats.sum(), 'repeat')} of the header.")
+    if not hints.keep_totals and len(subtotals := find_subtotals(columns, keep, header.kinds)):
+        keep[subtotals] = False
+        first = subtotals[0] + header.start + 1
+        warn(f"Dropped {counted(len(subtotals), 'subtotal')}, such as row {first}.")
     footer = find_footer(columns, keep, header.kinds, hints.keep_totals)
     for position, (what, label) in footer.items():
         keep[position] = False

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+from array import array
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -26,7 +28,7 @@ _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _CONSTANTS = {"Infinity": "inf", "-Infinity": "-inf"}  # and NaN is a missing value
 _DATE_TEXT = re.compile(r"(19|20)\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.](19|20)\d\d")
 _TIME_TYPES = ("datetime64", "datetime", "date", "period", "timedelta64", "timedelta")
-_REMEMBERED = ("separator", "sheet", "time_format", "decimal")
+_REMEMBERED = ("separator", "sheet", "time_format", "years", "decimal")
 
 
 def read_table(
@@ -66,7 +68,10 @@ def read_table(
     formats |= {key: str(found[key]) for key in ("separator", "sheet") if key in found}
     if found.get("header") is False:
         formats["header"] = "no"
-    return Table(name, sheet.columns, sheet.rows, found, reading, formats, notes, sheet.date_index)
+    if sheet.captions is not None:
+        formats["captions"] = json.dumps(sheet.captions)
+    columns, rows = sheet.columns, sheet.rows
+    return Table(name, columns, rows, found, reading, formats, notes, sheet.date_index, sheet.typed)
 
 
 def _read_file(path: FilePath, hints: Hints) -> Sheet:
@@ -104,15 +109,23 @@ def _from_parquet(raw: bytes, name: str) -> Sheet:
     return _from_frame(frame, name, first_row=1)
 
 
+class _JsonFraction(str):
+    """A JSON number with a decimal point, as it was typed."""
+
+
 def _from_json(text: str, name: str) -> Sheet:
     """One object a line, or one array of objects. Values are kept as typed, like any text."""
     keys: dict[str, None] = {}
     numbers: list[int] = []
+    fractions: dict[str, array[int]] = defaultdict(lambda: array("q"))
 
     def rows() -> Iterator[list[Any]]:
         for number, record in _json_records(text, name):
             keys.update(dict.fromkeys(record))
             numbers.append(number)
+            for key, cell in record.items():
+                if isinstance(cell, _JsonFraction):
+                    fractions[key].append(number)
             yield [cell if cell is None else str(cell) for cell in map(record.get, keys)]
 
     try:
@@ -122,11 +135,15 @@ def _from_json(text: str, name: str) -> Sheet:
         raise GatewiseError(f"{name} holds half of a \\u pair. Remove it.") from None
     if not columns:
         raise GatewiseError(f"{name} has no rows of data.")
-    return Sheet(dict(zip(names, map(text_series, columns), strict=True)), np.array(numbers))
+    cells = dict(zip(names, map(text_series, columns), strict=True))
+    typed = {name: np.array(fractions[key]) for name, key in zip(names, keys, strict=True)}
+    return Sheet(cells, np.array(numbers), typed=typed)
 
 
 def _json_records(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=_CONSTANTS.get)
+    decoder = json.JSONDecoder(
+        parse_float=_JsonFraction, parse_int=str, parse_constant=_CONSTANTS.get
+    )
     whole = text.lstrip().startswith("[")
     for number, line in enumerate([text] if whole else lines(text), 1):
         if not line.strip():

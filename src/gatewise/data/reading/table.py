@@ -1,12 +1,11 @@
 """A table whose columns take their type only when a task asks for one."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from functools import cached_property
-from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -15,8 +14,9 @@ import pyarrow.compute as pc
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data.reading import numbers
-from gatewise.data.reading.cells import TEXT, cell_text, kind_of, name_key, short_months
+from gatewise.data.reading.cells import TEXT, cell_text, is_typed, kind_of, name_key, short_months
 from gatewise.data.reading.numbers import GapMarkers
+from gatewise.data.reading.totals import TOTAL_LABEL
 from gatewise.errors import GatewiseError
 from gatewise.notes import Notes, note, warn
 from gatewise.settings.reading import ReadSettings
@@ -35,6 +35,7 @@ class Table:
         formats: The formats and names inferred so far. A model stores them.
         notes: What was skipped or dropped while the file was read.
         date_index: The column that was a DataFrame's index of dates.
+        typed: For each column of a workbook or of JSON, the `rows` of which `is_typed` held.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Table:
     formats: dict[str, str]
     notes: Notes
     date_index: str | None = None
+    typed: dict[str, Ints] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -97,6 +99,7 @@ class Table:
             place.append(f"column {quoted(self.find(column) if self.has(column) else column)}")
         if position is not None:
             place.append(f"row {self.rows[position]}")
+            text += self._about_subtotal(position)
         return GatewiseError(f"{', '.join(place)}: {text}")
 
     def kind(self, name: object) -> str:
@@ -118,6 +121,15 @@ class Table:
     def strings(self, name: object) -> pa.Array:
         """A column as Arrow text, null where a typed value is missing."""
         return _as_text(self.column(name))
+
+    def typed_cells(self, name: object) -> Flags:
+        """Which cells were stored as a date or a fraction, in a column that may hold text too."""
+        cells = self.column(name)
+        if cells.dtype == TEXT:
+            return np.isin(self.rows, self.typed.get(self.find(name), []))
+        if cells.dtype == object or isinstance(cells.dtype, pd.CategoricalDtype):
+            return np.fromiter(map(is_typed, cells), bool, len(cells)) & cells.notna().to_numpy()
+        return np.full(len(self), cells.dtype.kind == "f")
 
     def sample(self, name: object, most: int) -> pa.Array:
         """Some of a column's cells as text, evenly spaced."""
@@ -167,17 +179,7 @@ class Table:
             if all(map(_is_numeric, columns)):
                 values = np.concatenate([c.to_numpy(np.float64, na_value=np.nan) for c in columns])
             else:
-                text, given = self._end_to_end(names), self.reading.decimal
-                stores_numbers = self.format.get("type") in ("workbook", "JSON Lines")
-                if stores_numbers and numbers.evident_mark(text[:2000]) == "point":
-                    given = None  # --decimal is for the columns that are stored as text
-                if mixed := any(cells.dtype != TEXT for cells in columns):
-                    stored = np.concatenate([_stored_numbers(cells) for cells in columns])
-                    text = pc.if_else(np.isnan(stored), text, None)
-                values, mark = numbers.parse(text, self._gaps, given, self._likely_mark)
-                values = np.where(np.isnan(stored), values, stored) if mixed else values
-                if mark:
-                    self.formats["decimal"] = mark
+                values = self._from_text(names)
             if (marked := np.isin(values, self._gaps.values)).any():
                 values = np.where(marked, np.nan, values)
                 where = f" in {quoted(self.find(names[0]))}" if len(names) == 1 else ""
@@ -220,6 +222,39 @@ class Table:
     @cached_property
     def _gaps(self) -> GapMarkers:
         return GapMarkers(self.reading.missing)
+
+    def _from_text(self, names: Sequence[object]) -> Floats:
+        text = self._end_to_end(names)
+        typed = np.concatenate([self.typed_cells(name) for name in names])
+        if typed.any():  # these have no decimal mark to find
+            stored = numbers.to_floats(pc.utf8_lower(pc.if_else(typed, text, None)), "point")
+            text = pc.if_else(np.isnan(stored), text, None)
+        options = (self._gaps, self.reading.decimal, self._likely_mark)
+        try:
+            values, mark = numbers.parse(text, *options)
+        except numbers.BadCellsError:
+            text, unit = numbers.split_unit(text)
+            if not unit:
+                raise
+            values, mark = numbers.parse(text, *options)
+            self._keep_unit(names, unit)
+        if mark:
+            self.formats["decimal"] = mark
+        return np.where(np.isnan(stored), values, stored) if typed.any() else values
+
+    def _keep_unit(self, names: Sequence[object], unit: str) -> None:
+        """Report a unit, which must be the one that the model was trained on."""
+        column = name_key(names[0]) if len(names) == 1 else "the steps"
+        trained = self.formats.setdefault(f"unit of {column}", unit)
+        if unit != trained:
+            problem = f"the values are in {quoted(unit)}, and the model's in {quoted(trained)}."
+            raise self.error(names[0], None, f"{problem} Convert them.")
+        note(f"Read {quoted(self.find(names[0]))} as numbers in {quoted(unit)}.")
+
+    def _about_subtotal(self, position: int | np.integer) -> str:
+        row = (self.cells[name].iloc[position] for name in self.columns[:20])
+        labels = [cell for cell in row if isinstance(cell, str) and re.match(TOTAL_LABEL, cell)]
+        return f" If this row is a subtotal ({quoted(labels[0])}), delete it." if labels else ""
 
     def _end_to_end(self, names: Sequence[object], rows: int | None = None) -> pa.ChunkedArray:
         chunks = [chunk for name in names for chunk in self.strings(name)[:rows].chunks]
@@ -265,7 +300,7 @@ class Table:
     def _mark_of_file(self) -> str | None:
         """The decimal mark that the first rows of all columns prove."""
         names = [name for name in self.columns[:30] if self.cells[name].dtype == TEXT]
-        names = [name for name in names if self.kind(name) == "number"]
+        names = [n for n in names if not len(self.typed.get(n, ())) and self.kind(n) == "number"]
         cells = self._end_to_end(names, 500)
         # A month such as 01.2020 proves nothing.
         cells = cells.filter(pc.invert(pc.match_substring_regex(cells, numbers.DOTTED_MONTH)))
@@ -307,11 +342,6 @@ def _is_numeric(cells: pd.Series) -> bool:
     return cells.dtype.kind in "biuf"
 
 
-def _stored_numbers(cells: pd.Series) -> Floats:
-    """The cells that are numbers already, and so have no decimal mark to find. Others are NaN."""
-    return np.array([c if isinstance(c, Real | Decimal) else np.nan for c in cells], np.float64)
-
-
 def _kind_of_texts(texts: pa.Array) -> str:
     kinds = [kind_of(text) for text in texts.to_pylist()]
     if kinds.count("number") == len(kinds):
@@ -321,7 +351,7 @@ def _kind_of_texts(texts: pa.Array) -> str:
     simple = numbers.simplify(texts)
     numeric = numbers.fits(simple, "point") | numbers.fits(simple, "comma")
     answers = np.isin(pc.utf8_lower(texts).to_pylist(), ["yes", "no"])  # "maybe" may follow
-    if np.mean(numeric & ~answers) > 0.5:
+    if np.mean((numeric & ~answers) | numbers.are_quantities(texts)) > 0.5:
         return "number"
     return "time" if 2 * len(short_months(texts.to_pylist())) > len(texts) else "category"
 

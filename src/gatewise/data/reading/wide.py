@@ -12,10 +12,10 @@ import pandas as pd
 
 from gatewise.arrays import Floats, Ints
 from gatewise.data.reading.cells import TEXT, distinct_names, kind_of, short_months
-from gatewise.data.reading.footer import is_total
 from gatewise.data.reading.months import folded, months_named
 from gatewise.data.reading.numbers import DOTTED_MONTH
 from gatewise.data.reading.table import Table
+from gatewise.data.reading.totals import is_total
 from gatewise.notes import note, warn
 from gatewise.wording import counted, listed, quoted
 

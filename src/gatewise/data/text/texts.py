@@ -15,7 +15,7 @@ from gatewise.data.reading.files import FilePath, extension, read_text
 from gatewise.data.reading.sources import read_table
 from gatewise.data.reading.table import Table
 from gatewise.errors import GatewiseError
-from gatewise.notes import warn
+from gatewise.notes import note, warn
 from gatewise.settings.reading import ReadSettings
 from gatewise.wording import counted
 
@@ -76,6 +76,7 @@ def label_text_table(
         once = [label for label, _ in pairs].count(pairs[0][0]) == 1
         named = re.fullmatch(r"\s*labels?\s+\w+\s*", lines[0], re.IGNORECASE) if once else None
     else:
+        lines = _without_trailing_blanks(lines)
         pairs = [_split_known_label(line, classes, also_words) for line in lines]
         starts = (_split_label(text, at_tab=False)[0] for label, text in pairs if not label)
         if count := sum(word in also_words for word in starts):
@@ -89,6 +90,15 @@ def label_text_table(
     if frame.empty:
         raise GatewiseError(f"{name} has no rows of data.")
     return replace(read_table(frame, reading), name=name, rows=np.arange(first, len(lines)) + 1)
+
+
+def _without_trailing_blanks(lines: list[str]) -> list[str]:
+    """Blank lines at the end are an editor's, unless there are empty texts further up too."""
+    filled = [number for number, line in enumerate(lines, 1) if line.strip()]
+    if not filled or not len(filled) == filled[-1] < len(lines):
+        return lines
+    note(f"Dropped {counted(len(lines) - len(filled), 'empty row')}.")
+    return lines[: len(filled)]
 
 
 def _split_label(line: str, at_tab: bool) -> tuple[str, str]:

@@ -21,6 +21,7 @@ from gatewise.data.time.parsing import (
     refuse_times,
 )
 from gatewise.data.time.times import Times
+from gatewise.data.time.years import ask_about_years, with_gregorian_years
 from gatewise.data.time.zones import Zone
 from gatewise.data.time_units import DAY, MINUTE, SECOND, YEAR, from_index
 from gatewise.notes import note
@@ -75,11 +76,14 @@ def read_times(
     """
     table = table.as_keys()
     names = [table.find(name) for name in ([names] if isinstance(names, str) else names)]
+    table = with_gregorian_years(table, names)
     zone = Zone.named(timezone) if timezone else None
     if len(names) == 1:
-        times, clock = _from_one_column(table, names[0]), None
+        times, clock = _from_one_column(table, names[0], for_grid), None
     else:
         times, clock = _from_several_columns(table, names, zone is not None)
+    if times.dated:
+        ask_about_years(table, names, times.values)
     low, high = (-1960 * YEAR, 8000 * YEAR) if times.dated else (-(2.0**63), 2.0**63)
     refuse_times(table, names, ~((times.values > low) & (times.values < high)))
     if times.style == "clock":
@@ -169,7 +173,7 @@ def _is_first_showing(wall: Floats, zone: Zone, series: Ints | None) -> Flags:
     return earlier
 
 
-def _from_one_column(table: Table, name: str) -> Times:
+def _from_one_column(table: Table, name: str, for_grid: bool) -> Times:
     cells = table.column(name)
     if isinstance(cells.dtype, pd.PeriodDtype):
         cells = cells.dt.to_timestamp()
@@ -183,7 +187,7 @@ def _from_one_column(table: Table, name: str) -> Times:
         return parse_text(table, [name], marked)
     form = table.reading.time_format
     if form in ("count", "epoch", "excel"):
-        return from_numbers(table, name)
+        return from_numbers(table, name, for_grid)
     if form or table.kind(name) != "number":
         return parse_text(table, [name], table.strings(name))
     if "%" in table.formats.get("time_format", "") and (
@@ -192,7 +196,7 @@ def _from_one_column(table: Table, name: str) -> Times:
         return times
     if table.formats.get("time") != "count" and (text := dates_as_numbers(table, name)):
         return parse_text(table, [name], text)
-    return from_numbers(table, name)
+    return from_numbers(table, name, for_grid)
 
 
 def _from_datetimes(index: pd.DatetimeIndex) -> Times:
@@ -208,7 +212,7 @@ def _from_several_columns(
     table: Table, names: list[str], has_zone: bool
 ) -> tuple[Times, TimeOfDay | None]:
     """A date in one to three columns, then perhaps a clock time, or hours, minutes and seconds."""
-    if "%" in (table.reading.time_format or "") and (
+    if "%" in table.formats.get("time_format", "") and (
         whole := by_given_format(table, _joined(*map(table.strings, names)))
     ):
         return whole, None

@@ -15,7 +15,7 @@ from gatewise.data.time.frequency import regularity
 from gatewise.data.time.parsing import plausible_readings, refuse_times
 from gatewise.data.time.times import Times
 from gatewise.data.time.zones import Zone
-from gatewise.data.time_units import DAY, MINUTE, SECOND, from_index
+from gatewise.data.time_units import DAY, MINUTE, SECOND, from_index, to_index
 from gatewise.notes import note
 from gatewise.wording import quoted
 
@@ -33,7 +33,9 @@ def holds_dates(table: Table, name: str) -> bool:
     if re.search("year|time", name, re.IGNORECASE) or _DATE_NAME.search(name):
         values = pd.to_numeric(table.column(name)[:1000], errors="coerce").dropna().to_numpy(float)
         if len(values) and (
-            _number_format(table, name, values) != "count" or _doubtful_formats(values)
+            _number_format(table, name, values) != "count"
+            or _doubtful_formats(values)
+            or _may_be_serials(values)
         ):
             return True
     return dates_as_numbers(table, name, every=True) is not None
@@ -62,7 +64,7 @@ def dates_as_numbers(table: Table, name: str, every: bool = False) -> pa.Array |
     return spelt_out(table.strings(name)) if fits else None
 
 
-def from_numbers(table: Table, name: str) -> Times:
+def from_numbers(table: Table, name: str, for_grid: bool) -> Times:
     values = table.unchecked_numbers([name])
     refuse_times(table, [name], np.isnan(values))
     form = table.reading.time_format or _number_format(table, name, values)
@@ -75,16 +77,37 @@ def from_numbers(table: Table, name: str) -> Times:
             f"--time-format {' or '.join(forms)} or, if the gaps are real, --time-format "
             f"{'count' if form == 'count' else '%Y'}.",
         )
+    # Without a grid only the order matters, and that is the same both ways.
+    if is_new and for_grid and form == "count" and _may_be_serials(values):
+        first = to_index(_from_serials(values[:1]))[0]
+        raise table.error(
+            name,
+            None,
+            f"{values[0]:.10g} may be a counter, or a spreadsheet's number for {first:%d %B %Y}. "
+            "Pass --time-format count or --time-format excel.",
+        )
     if form == "count":
         return Times(values, "count")
     if form == "year":
         return Times(from_index((values - 1970).astype(np.int64).view("M8[Y]")), "year")
     if form == "excel":
         note(f"Read {quoted(name)} as spreadsheet dates (--time-format count if not).")
-        return Times(np.rint((values - EXCEL_1970) * DAY / SECOND) * SECOND)
+        return Times(_from_serials(values))
     size = np.median(np.abs(values))
     unit = next(unit for bound, unit in _EPOCH_UNITS.items() if size < bound)
     return Times(np.rint(values * unit), zone=Zone("UTC"))
+
+
+def _from_serials(values: Floats) -> Floats:
+    return np.rint((values - EXCEL_1970) * DAY / SECOND) * SECOND
+
+
+def _may_be_serials(values: Floats) -> bool:
+    """Whether the numbers would be regular times, from 1970 to 2064, as a spreadsheet's dates."""
+    if values.min() < EXCEL_1970 or values.max() > 60_000:
+        return False
+    times = np.unique(_from_serials(values[:100_000]))
+    return len(times) > 1 and regularity(times) > 0.6
 
 
 def _doubtful_formats(values: Floats) -> list[str]:
@@ -94,8 +117,11 @@ def _doubtful_formats(values: Floats) -> list[str]:
     if (distinct % 1).any() or not carries.any() or steps[carries].max() <= 3 * np.median(steps):
         return []
     texts = pa.array([f"{value:.0f}" for value in distinct])
-    readings = {form: np.unique(parse_format(texts, form)) for form in DOUBTFUL}
-    fitting = {form: times for form, times in readings.items() if not np.isnan(times).any()}
+    readings = {form: parse_format(texts, form) for form in DOUBTFUL}
+    # A few may fail, as the 29th of February does in another calendar's years.
+    fitting = {
+        f: np.unique(t[~np.isnan(t)]) for f, t in readings.items() if np.isnan(t).mean() < 0.02
+    }
     return [form for form, times in fitting.items() if regularity(times) > 0.6]
 
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from gatewise.arrays import Flags, Floats, Ints, run_starts
 from gatewise.data.reading import dates
+from gatewise.data.reading.cells import as_flags
 from gatewise.data.reading.table import Table
 from gatewise.data.time.frequency import regularity
 from gatewise.data.time.periods import count_periods
@@ -19,6 +20,8 @@ from gatewise.errors import GatewiseError
 from gatewise.notes import note
 from gatewise.wording import counted, quoted
 
+# ISO 8601's own marker, and the words of countries that number weeks by it.
+_ISO_WEEK = re.compile(r"iso|(?<![a-z])([kc]?w|woche|sem|semaine|v|vecka|uke)(?![a-z])", re.I)
 _FORMAT_FIX = 'Correct it, or pass a --time-format such as "%d/%m/%Y %H:%M".'
 
 
@@ -31,9 +34,10 @@ def refuse_times(
     position, count = int(bad.argmax()), int(bad.sum())
     more = f" The same goes for {counted(count - 1, 'more row')}." if count > 1 else ""
     if empty := [name for name in names if not _as_typed(table, [name], position)]:
-        raise table.error(
-            empty[0], position, f"the time is empty.{more} Fill it in or drop the row."
-        )
+        fix = "Fill it in or drop the row."
+        if 3 * count > len(bad) and not bad[0]:
+            fix = "If it is that of the row above, as when cells were merged, fill it down."
+        raise table.error(empty[0], position, f"the time is empty.{more} {fix}")
     text = _as_typed(table, names, position)
     if not fault and not re.search(r"\d", text):
         fix = "Correct it or drop the row."
@@ -55,6 +59,11 @@ def parse_text(table: Table, names: list[str], cells: pa.Array, later: Floats | 
     """Read `cells`, which came from the columns `names`, and add `later` to each."""
     if not table.reading.time_format and (iso := dates.parse_iso(cells)):
         return Times(iso[0] + later, zone=Zone("UTC" if iso[1] else None))
+    if table.typed or any(table.column(name).dtype == object for name in names):
+        typed = np.any([table.typed_cells(name) for name in names], axis=0)
+        typed &= as_flags(pc.match_substring_regex(cells, r"^\d{4}-\d\d-\d\d"))
+        if typed.any() and not typed.all():
+            return _parse_mixed(table, names, cells, later, typed)
     if whole := by_given_format(table, cells):
         return replace(whole, values=whole.values + later)
     if pc.all(pc.match_substring_regex(cells[:50], r"^\d\d?:\d\d")).as_py():
@@ -71,6 +80,32 @@ def parse_text(table: Table, names: list[str], cells: pa.Array, later: Floats | 
     refuse_times(table, names, np.isnan(offsets)[places], "has no UTC offset, and other rows do")
     instants = times.values - offsets[places]
     return replace(times, values=instants, zone=Zone.of_offsets(instants, offsets[places]))
+
+
+def _parse_mixed(
+    table: Table, names: list[str], cells: pa.Array, later: Floats | float, typed: Flags
+) -> Times:
+    """A column in which some dates are stored as dates, and the others as text."""
+    as_iso = replace(table, reading=replace(table.reading, time_format=None), formats={})
+    values = np.zeros(len(table)) + later
+    for source, rows in ((as_iso, typed), (table, ~typed)):
+        part = parse_text(source.take(rows), names, cells.filter(rows), values[rows])
+        is_local = part.style == "date" and not part.zone.name
+        values[rows] = part.values if is_local else np.nan
+    if np.isnan(values).any():
+        return Times(values)
+    # A spreadsheet set to another country converts a date only if its day could be a month.
+    stored, texts = to_index(values[typed]), to_index(values[~typed])
+    one_month = stored.month.nunique() == 1 and stored.month[0] in texts.month
+    if stored.day.max() <= 12 < texts.day.min() and not one_month:
+        doubtful = typed.copy()
+        doubtful[typed] = stored.day != stored.month
+        fault = (
+            "is stored as a date, and every date after the 12th as text: a spreadsheet seems to "
+            "have swapped day and month"
+        )
+        refuse_times(table, names, doubtful, fault, "Import the dates again, as text.")
+    return Times(values)
 
 
 def by_given_format(table: Table, cells: pa.Array) -> Times | None:
@@ -114,34 +149,50 @@ def _read_dates(table: Table, names: list[str], cells: pa.Array, clocks: Floats)
         form = table.formats["date"] = _choose(table, names, rivals, places, clocks)
     elif len(rivals) == 1:
         table.formats["date"] = form
+    _ask_about_weeks(table, names, form, readings[form])
     if form in dates.FORMATS["unmarked"] and form != trained:
-        if "%V" in form:
-            _ask_about_weeks(table, names, form, readings[form][places])
         first = to_index(readings[form][:1])[0]
         note(f"Read {quoted(texts[0])} as {first:%d %B %Y}. If it is not, pass --time-format.")
     return Times(readings[form][places] + clocks)
 
 
 def _ask_about_weeks(table: Table, names: list[str], form: str, days: Floats) -> None:
-    """Weeks that go from 52 to 1, in a year with an ISO week 53, are counted in another way."""
-    distinct = np.unique(days)
-    before_gaps = distinct[:-1][np.diff(distinct) == 2 * WEEK]
-    if len(before_gaps) > 0.2 * len(distinct):  # then one more gap shows nothing
+    """Weeks are ISO's if they have its week 53, or its marker and do not skip that week."""
+    trained = table.formats.get("time_format", "")
+    is_settled = "time" in table.formats and not re.search("%[WU]", trained)
+    if "%V" not in form or "%Y" not in form or is_settled:
         return
-    skips = before_gaps[to_index(before_gaps + WEEK).isocalendar()["week"].to_numpy(int) == 53]
-    monday, sunday, iso = (
-        _format_flag(form.replace("%V", field), _as_typed(table, names, 0))
-        for field in ("%W", "%U", "%V")
+    example, distinct = _as_typed(table, names, 0), np.unique(days)
+    weeks = to_index(np.append(distinct, distinct[:-1] + WEEK)).isocalendar()["week"].to_numpy(int)
+    if (weeks[: len(distinct)] == 53).any():
+        return
+    gaps = np.diff(distinct) == 2 * WEEK
+    # Among many gaps, one more shows nothing.
+    skips_53 = gaps.sum() <= 0.2 * len(distinct) and (weeks[len(distinct) :][gaps] == 53).any()
+    if _ISO_WEEK.search(" ".join([*names, example])) and not skips_53:
+        return
+    iso, monday, sunday = (_format_flag(form.replace("%V", f), example) for f in ("%V", "%W", "%U"))
+    raise table.error(
+        names[0],
+        0,
+        f"{quoted(example)} is a week, and the rows do not show how weeks are numbered. Pass {iso} "
+        f"for ISO weeks, {monday} if week 1 starts on the year's first Monday, or {sunday} if on "
+        "its first Sunday.",
     )
-    fix = f"Pass {monday} if week 1 starts on the year's first Monday, {sunday} if on its first "
-    fix += f"Sunday, or {iso} if these are ISO weeks and one has no row."
-    refuse_times(table, names, np.isin(days, skips), "is followed by no ISO week 53", fix)
 
 
 def _format_flag(form: str, example: str) -> str:
-    """The flag for a format of `dates.FORMATS`, with the punctuation of an example."""
-    mark = re.search(r"\d(\W+)\d", example)
-    return f'--time-format "{form.replace(" ", mark[1] if mark else " ")}"'
+    """The flag for a format of `dates.FORMATS`, with the words and punctuation of an example."""
+    if " " not in form:
+        return f'--time-format "{form}"'
+    fields = re.findall(r"%\w", form)
+    others = (field for field in fields if field != "%Y")  # columns may have the year anywhere
+    written = ""
+    part = r"\d+|[^\W\d]{3,}" if "%b" in form else r"\d+"
+    for before, value in re.findall(f"(.*?)({part})", example)[: len(fields)]:
+        is_year = "%Y" in form and re.fullmatch(r"\d{4}", value)
+        written += before + ("%Y" if is_year else next(others, value))
+    return f'--time-format "{written}"'
 
 
 def plausible_readings(texts: list[str], trained: str | None) -> dict[str, Floats]:
@@ -181,6 +232,8 @@ def _choose(
             note(f"Read dates as {order} first: only that gives a regular grid.")
         return regular[0]
     first, *others = sorted(rivals, key=lambda form: -fills[form])
+    for form, days in rivals.items():
+        _ask_about_weeks(table, names, form, days)
     second = next(form for form in others if (rivals[form] != rivals[first]).any())
     position = int((rivals[first] != rivals[second])[places].argmax())
     text = _as_typed(table, names, position)

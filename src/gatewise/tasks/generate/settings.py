@@ -55,7 +55,7 @@ class GenerateSettings(TaskSettings):
     reading: ReadSettings
     model: GenerateModel
 
-    unused: ClassVar[tuple[str, ...]] = ("curriculum", "time_format", "decimal")
+    unused: ClassVar[tuple[str, ...]] = ("curriculum", "time_format", "years", "decimal")
     example: ClassVar[str] = "plays.txt --unit word"
 
 

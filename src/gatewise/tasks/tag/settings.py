@@ -41,5 +41,5 @@ class TagSettings(TaskSettings):
     words: WordSettings
     model: TagModel
 
-    unused: ClassVar[tuple[str, ...]] = ("truncate", "time_format", "decimal")
+    unused: ClassVar[tuple[str, ...]] = ("truncate", "time_format", "years", "decimal")
     example: ClassVar[str] = "sentences.conllu"

@@ -1,0 +1,48 @@
+"""Years of another calendar, which look like Gregorian ones far in the past or the future."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gatewise.arrays import Floats
+from gatewise.data.reading.cells import text_series
+from gatewise.data.reading.table import Table
+from gatewise.data.time.parsing import refuse_times
+
+_FIRST, _PAST_LAST = np.array(["1600", "2301"], "M8[us]").view(np.int64)
+_BUDDHIST_OFFSET = 543
+# The year stands alone, or at either end of a date with no punctuation.
+_BUDDHIST_YEAR = (
+    r"^(?P<before>|.*?\D|\d{3,4})(?P<year>2[4-6]\d\d)(?P<after>|\D.*|(?:0\d|1[0-2]).*)$"
+)
+
+
+def with_gregorian_years(table: Table, names: list[str]) -> Table:
+    """Under --years buddhist, convert the text. Its 29th of February would not parse as it is."""
+    if table.formats.get("years") != "buddhist":
+        return table
+    for name in names:
+        sample = pc.match_substring_regex(table.sample(name, 1000), _BUDDHIST_YEAR)
+        if (pc.mean(sample).as_py() or 0) > 0.1:  # a column of clock times may hold 2400
+            text = table.strings(name)
+            before, year, after = pc.extract_regex(text, _BUDDHIST_YEAR).flatten()
+            year = pc.subtract(year.cast(pa.int64()), _BUDDHIST_OFFSET).cast(text.type)
+            joined = pc.binary_join_element_wise(before, year, after, pa.scalar("", text.type))
+            table = replace(
+                table, cells=table.cells | {name: text_series(pc.coalesce(joined, text))}
+            )
+    return table
+
+
+def ask_about_years(table: Table, names: list[str], times: Floats) -> None:
+    if table.formats.get("years") != "gregorian":
+        refuse_times(
+            table,
+            names,
+            (times < _FIRST) | (times >= _PAST_LAST),
+            "is in a year far from the present",
+            "Pass --years buddhist if 2567 is 2024, as in Thailand, or --years gregorian if the "
+            "year is meant. If it is mistyped, or of another calendar, correct it.",
+        )
