@@ -64,9 +64,10 @@ def test_buddhist_years_are_asked_about_and_remembered(columns, form):
     assert times_of({"t": DAYS.astype(str)}, formats)[0].equals(DAYS)
 
 
-def test_buddhist_dates_with_no_punctuation_are_no_counter():
+@pytest.mark.parametrize("year", [113, 1403, 2567])
+def test_dates_of_another_calendar_with_no_punctuation_are_no_counter(year):
     with pytest.raises(GatewiseError, match="--time-format %Y%m%d"):
-        times_of({"t": buddhist("%Y%m%d")})
+        times_of({"t": [f"{year}{day:%m%d}" for day in DAYS[40:70]]})
 
 
 @pytest.mark.parametrize("year", [1403, 2567, 5784])
@@ -108,6 +109,20 @@ def test_weeks_with_iso_markers_that_skip_week_53_are_asked_about():
     weeks = pd.date_range("2020-06", periods=60, freq="W-MON")
     with pytest.raises(GatewiseError, match='"%Y-W%W"'):
         times_of({"t": weeks.strftime("%Y-W%W")})
+
+
+@pytest.mark.parametrize("weeks", [range(1, 54), range(53)])
+def test_weeks_that_iso_lacks_are_named_as_weeks(weeks):
+    texts = [f"{year}-{week:02}" for year in (2021, 2022) for week in weeks]
+    with pytest.raises(GatewiseError, match=r'weeks are numbered.*"%Y-%W".*period'):
+        times_of({"t": texts})
+
+
+def test_the_flag_for_iso_weeks_with_a_weekday():
+    columns = dict(DAYS.isocalendar().reset_index(drop=True))
+    with pytest.raises(GatewiseError, match='"%Y %V %u"'):
+        times_of(columns)
+    assert times_of(columns, time_format="%Y %V %u")[0].equals(DAYS)
 
 
 def survey(captions, answers):
@@ -168,6 +183,11 @@ def test_json_numbers_keep_their_value_beside_decimal_commas(saved, decimal):
     assert list(table.take([2, 1, 0]).numbers("x")) == [1250, 2.5, 1.234]
 
 
+def test_a_stored_number_does_not_show_the_mark_of_a_text(saved):
+    with pytest.raises(GatewiseError, match="--decimal"):
+        read_table(saved('{"y": 1.234}\n{"y": "2,500"}\n', "a.jsonl")).numbers("y")
+
+
 def test_merged_cells_hold_for_each_of_their_rows(workbook):
     hours = pd.date_range("2024", periods=48, freq="h", unit="us")
     rows = [[None, None if t.hour else t.date(), t.hour, 5.5] for t in hours]
@@ -202,6 +222,10 @@ def test_a_series_called_total_is_no_subtotal(read, times):
     assert len(read(f"t,shop,y\n{rows}{times[1]},C,2\n")) == 7
 
 
+def test_a_review_that_happens_to_add_up_is_no_subtotal(read):
+    assert len(read("review,stars\ngood,1\nbad,2\nTotal rubbish,3\nfine,2\n")) == 4
+
+
 @pytest.mark.parametrize("cell", ['="{}"', '"=""{}"""'])
 def test_cells_wrapped_for_a_spreadsheet(read, cell):
     rows = [["id", "day", "y"], ["00123", "2024-01-01", "1.5"], ["00123", "2024-01-02", "2"]]
@@ -219,6 +243,11 @@ def test_a_unit_that_every_cell_has(read, unit):
         read("t;y\n1;12 MW\n", table.formats).numbers("y")
     with pytest.raises(GatewiseError, match=r'row 3: "2 MW" differs in its unit'):
         read(f"t;y\n1;12{unit}\n2;2 MW\n3;5{unit}\n").numbers("y")
+
+
+def test_two_currencies_are_refused():
+    with pytest.raises(GatewiseError, match='row 1: "€2" is not in \\$'):
+        read_table({"y": ["$1.5", "€2", "$3"]}).numbers("y")
 
 
 def test_names_that_start_with_a_number_stay_names():

@@ -35,8 +35,7 @@ def find_captions(
         if any(_is_value(text, i, header, hints) for i, text in row.items()):
             break
         cells = list(row.values())
-        is_first = not found and not header.skipped
-        if (said and is_first) or set(cells).intersection(trained or ()):
+        if (said and not found) or set(cells).intersection(trained or ()):
             found[position] = cells
         elif not _is_unlike_the_rest(row, columns, header, hints):
             break

@@ -21,7 +21,8 @@ from gatewise.data.reading.months import LANGUAGES, WEEKDAY, folded, months_name
 from gatewise.data.time_units import DAY, HOUR, MINUTE, SECOND, from_index
 
 # Every format that is read without --time-format. A space stands for any punctuation. The fields
-# are strptime's, with %q for a quarter, %n for a period of a year, and %N for the following year.
+# are strptime's, with %q for a quarter, %n for a period of a year, %N for the following year, and
+# %J for a day of the year that may lack its zeros.
 FORMATS = {
     "date": (
         *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d"),
@@ -29,7 +30,7 @@ FORMATS = {
         *("%Y%m%d", "%d%m%Y", "%m%d%Y"),
         *("%Y %m", "%m %Y", "%Y %b", "%b %Y", "%b %y", "%Y%m"),
         *("%Y q %q", "q %q %Y", "%q q %Y", "q %q %y", "%q q %y"),
-        *("%Y w %V", "w %V %Y", "%y w %V", "w %V %y", "%Y w %V %u", "%Y d %j"),
+        *("%Y w %V", "w %V %Y", "%y w %V", "w %V %y", "%Y w %V %u", "%Y d %J"),
     ),
     # These look like a month or a counter, so they need more evidence than that they fit.
     "unmarked": ("%Y %V", "%V %Y", "%Y%V", "%Y %j", "%Y%j", "%Y %q", "%q %Y", "%Y%q"),
@@ -45,8 +46,8 @@ FORMATS = {
     ),
 }
 # Numbers that fit one of these may fit another too, or be a counter, so they need --time-format.
-DOUBTFUL = "%y%m %y%W %Y%W %m%Y %y%m%d %d%m%y %m%d%y %d%m%Y %m%d%Y %Y%m %Y%m%d %H%M".split()
-_DIGITS = {"Y": "4", "y": "2", "N": "2,4", "j": "1,3", "q": "1", "u": "1"}
+DOUBTFUL = "%y%m %y%W %Y%W %m%Y %y%m%d %d%m%y %m%d%y %d%m%Y %m%d%Y %Y%m %H%M".split()
+_DIGITS = {"Y": "4", "y": "2", "N": "2,4", "j": "3", "J": "1,3", "q": "1", "u": "1"}
 _COMPACT_DIGITS = {"Y": "4", "j": "3", "q": "1"}
 _MARKERS = {
     word: marker
@@ -125,9 +126,11 @@ def parse_format(texts: pa.Array, form: str) -> Floats:
     cells = texts.to_pandas()
     if re.fullmatch("(%[yYGmdjVWUHMS]){2,}", form):  # stored as a number, it has no leading zero
         cells = cells.str.zfill(len(_EPOCH.strftime(form))).where(cells != "")
+    if "%V" in form:
+        form = form.replace("%Y", "%G")
     if re.search("%[VWU]", form) and not re.search("%[uwaA]", form):  # strptime needs a weekday
         first_day = " 0" if "%U" in form else " 1"
-        cells, form = cells + first_day, f"{form.replace('%Y', '%G') if '%V' in form else form} %w"
+        cells, form = cells + first_day, f"{form} %w"
     times = pd.to_datetime(cells, format=form, errors="coerce", utc="%z" in form.lower())
     if "%y" in form:
         times = times.mask(times.dt.year > _latest_year(), times - pd.DateOffset(years=100))
@@ -190,8 +193,8 @@ def _value(text: str, form: str) -> float:
     try:
         if "V" in parts:
             date = datetime.date.fromisocalendar(year, parts["V"], parts.get("u", 1))
-        elif "j" in parts:
-            date = datetime.date(year, 1, 1) + datetime.timedelta(parts["j"] - 1)
+        elif (day := parts.get("j", parts.get("J"))) is not None:
+            date = datetime.date(year, 1, 1) + datetime.timedelta(day - 1)
         else:
             month = 3 * parts["q"] - 2 if "q" in parts else parts["m"]
             date = datetime.date(year, month, parts.get("d", 1))

@@ -25,6 +25,7 @@ _NUMBER_AND_UNIT = rf"^\s*(?P<number>[^\pL]*\d)\pZ*(?P<unit>{_ANY_UNIT}|)\s*$"
 _QUANTITY = (
     rf"(?i)^[-−]?[\d.,]*(?:[.,]\d+\pZ?{_ANY_UNIT}|\d(?:\pZ(?:{UNITS})|\pZ?°[cf]?|[kmg]wh?|kg|mm))$"
 )
+_UNIT_FIX = "Write the whole column in one unit."
 _GROUPED = r"(?:\d+|[1-9]\d{{0,2}}(?:{0}\d{{2,3}})*{0}\d{{3}})"
 _SHAPES = {
     mark: rf"^[-+]?(?:{_GROUPED.format(group)}(?:{point}\d*)?|{point}\d+)(?:e[-+]?\d+)?$"
@@ -91,6 +92,10 @@ def parse(
             return values, "point"
     distinct = pc.unique(text).drop_null()
     codes = np.array(pc.index_in(text, distinct).fill_null(-1))
+    signs = pc.struct_field(pc.extract_regex(distinct, r"(?P<sign>\p{Sc})"), "sign")
+    if len(kinds := pc.unique(signs.drop_null())) > 1:
+        other = np.append(pc.not_equal(signs, kinds[0]).fill_null(False), False)
+        raise BadCellsError(other[codes], f"is not in {kinds[0]}, as other cells are", _UNIT_FIX)
     simple = simplify(gaps.to_null(distinct))
     mark = known = given_mark or evident_mark(simple)
     if mark is None:
@@ -118,7 +123,7 @@ def split_unit(text: pa.ChunkedArray) -> tuple[pa.ChunkedArray, str]:
         raise BadCellsError(
             np.array(pc.not_equal(units, unit).fill_null(False)),
             f"differs in its unit from most cells, which {usual}",
-            "Write the whole column in one unit.",
+            _UNIT_FIX,
         )
     return pc.coalesce(pc.struct_field(parts, "number"), text), unit
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -226,10 +226,10 @@ class Table:
     def _from_text(self, names: Sequence[object]) -> Floats:
         text = self._end_to_end(names)
         typed = np.concatenate([self.typed_cells(name) for name in names])
-        if typed.any():  # these have no decimal mark to find
+        if mixed := bool(typed.any()):  # these have no decimal mark to find
             stored = numbers.to_floats(pc.utf8_lower(pc.if_else(typed, text, None)), "point")
             text = pc.if_else(np.isnan(stored), text, None)
-        options = (self._gaps, self.reading.decimal, self._likely_mark)
+        options = (self._gaps, self.reading.decimal, partial(self._likely_mark, mixed=mixed))
         try:
             values, mark = numbers.parse(text, *options)
         except numbers.BadCellsError:
@@ -240,7 +240,7 @@ class Table:
             self._keep_unit(names, unit)
         if mark:
             self.formats["decimal"] = mark
-        return np.where(np.isnan(stored), values, stored) if typed.any() else values
+        return np.where(np.isnan(stored), values, stored) if mixed else values
 
     def _keep_unit(self, names: Sequence[object], unit: str) -> None:
         """Report a unit, which must be the one that the model was trained on."""
@@ -281,8 +281,12 @@ class Table:
         gaps = quoted(",".join([*self.reading.missing, *words]))
         return f"Correct it, or pass --missing {gaps} to read it as a gap."
 
-    def _likely_mark(self, cells: pa.Array) -> str | None:
-        """The decimal mark of a column such as "1.250" or "1,250", or None if it is in doubt."""
+    def _likely_mark(self, cells: pa.Array, mixed: bool) -> str | None:
+        """The decimal mark of a column such as "1.250" or "1,250", or None if it is in doubt.
+
+        Args:
+            mixed: The column has stored numbers too, so a spreadsheet took these for no number.
+        """
         is_text = self.format.get("type") == "text"
         separator = self.format.get("separator") if is_text else "comma"
         commas = pc.any(pc.match_substring(cells, ",")).as_py()
@@ -293,7 +297,9 @@ class Table:
         if separator == "comma" and not commas:
             doubtful = self._mark_of_file == "comma" or (hundreds and not self._mark_of_file)
             return self.formats.get("decimal") if doubtful else "point"
-        usual = separator == "comma" or not (separator == "semicolon" or commas or hundreds)
+        usual = (separator == "comma" and not mixed) or not (
+            separator == "semicolon" or commas or hundreds
+        )
         return self._mark_of_file or self.formats.get("decimal") or ("point" if usual else None)
 
     @cached_property

@@ -41,9 +41,9 @@ def find_subtotals(columns: list[pa.Array], filled: Flags, kinds: Kinds) -> Ints
     blocks = np.where(filled & ~labelled, np.cumsum(labelled), -1)
     totals = np.flatnonzero(labelled)
     sizes = np.bincount(blocks[blocks >= 0], minlength=len(totals) + 1)
-    # A total that follows a total is a grand total, and one alone at the end is the footer's.
+    # A total that follows a total is a grand total. One that adds up alone may do so by chance.
     has_parts = sizes[:-1] > 0
-    if np.count_nonzero(sizes) < 2 or sizes.max() < 2:
+    if has_parts.sum() < 2 or sizes.max() < 2:
         return totals[:0]
     proven = np.zeros_like(has_parts)
     for i in [i for i, kind in kinds.items() if kind == "number"][:20]:

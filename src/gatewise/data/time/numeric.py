@@ -116,12 +116,12 @@ def _doubtful_formats(values: Floats) -> list[str]:
     steps, carries = np.diff(distinct), np.diff(distinct // 100) > 0
     if (distinct % 1).any() or not carries.any() or steps[carries].max() <= 3 * np.median(steps):
         return []
+    months, days = np.divmod(distinct % 10_000, 100)
+    if distinct[0] > 1e6 and ((months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)).all():
+        return ["%Y%m%d"]  # of any calendar, so it need not parse
     texts = pa.array([f"{value:.0f}" for value in distinct])
-    readings = {form: parse_format(texts, form) for form in DOUBTFUL}
-    # A few may fail, as the 29th of February does in another calendar's years.
-    fitting = {
-        f: np.unique(t[~np.isnan(t)]) for f, t in readings.items() if np.isnan(t).mean() < 0.02
-    }
+    readings = {form: np.unique(parse_format(texts, form)) for form in DOUBTFUL}
+    fitting = {form: times for form, times in readings.items() if not np.isnan(times).any()}
     return [form for form, times in fitting.items() if regularity(times) > 0.6]
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,7 @@ from gatewise.wording import counted, quoted
 
 # ISO 8601's own marker, and the words of countries that number weeks by it.
 _ISO_WEEK = re.compile(r"iso|(?<![a-z])([kc]?w|woche|sem|semaine|v|vecka|uke)(?![a-z])", re.I)
+_EDGE_WEEK = re.compile(r"(?<!\d)(0?0|5[34])(?!\d)")
 _FORMAT_FIX = 'Correct it, or pass a --time-format such as "%d/%m/%Y %H:%M".'
 
 
@@ -135,6 +137,8 @@ def _read_dates(table: Table, names: list[str], cells: pa.Array, clocks: Floats)
     uses = np.bincount(places)
     failures = {form: uses[np.isnan(days)].sum() for form, days in readings.items()}
     form = min(failures, key=failures.__getitem__)
+    if failures[form]:
+        _ask_about_other_weeks(table, names, texts)
     if failures[form] or np.isnan(clocks).any():
         return Times(readings[form][places] + clocks)
     rivals = {form: days for form, days in readings.items() if not failures[form]}
@@ -146,7 +150,7 @@ def _read_dates(table: Table, names: list[str], cells: pa.Array, clocks: Floats)
         return Times(values[places], "period", labels=labels)
     rivals = {form: days for form, days in rivals.items() if form not in periods}
     if any((days != readings[form]).any() for days in rivals.values()):
-        form = table.formats["date"] = _choose(table, names, rivals, places, clocks)
+        form = table.formats["date"] = _choose(table, names, texts, rivals, places, clocks)
     elif len(rivals) == 1:
         table.formats["date"] = form
     _ask_about_weeks(table, names, form, readings[form])
@@ -169,15 +173,29 @@ def _ask_about_weeks(table: Table, names: list[str], form: str, days: Floats) ->
     gaps = np.diff(distinct) == 2 * WEEK
     # Among many gaps, one more shows nothing.
     skips_53 = gaps.sum() <= 0.2 * len(distinct) and (weeks[len(distinct) :][gaps] == 53).any()
-    if _ISO_WEEK.search(" ".join([*names, example])) and not skips_53:
-        return
+    if skips_53 or not _ISO_WEEK.search(" ".join([*names, example])):
+        raise _weeks_question(table, names, form)
+
+
+def _ask_about_other_weeks(table: Table, names: list[str], texts: list[str]) -> None:
+    """Ask if the texts fail as weeks only by a week 0 or 53 that ISO does not have."""
+    for form, days in dates.date_readings(texts).items():
+        failed = list(compress(texts, np.isnan(days)))
+        if "%V" in form and failed and all(map(_EDGE_WEEK.search, failed)):
+            raise _weeks_question(table, names, form)
+
+
+def _weeks_question(table: Table, names: list[str], form: str) -> GatewiseError:
+    example = _as_typed(table, names, 0)
     iso, monday, sunday = (_format_flag(form.replace("%V", f), example) for f in ("%V", "%W", "%U"))
-    raise table.error(
+    can_count = len(names) == 1 and form in ("%Y %V", "%Y%V")
+    other = " For any other numbering, pass --time-format period." if can_count else ""
+    return table.error(
         names[0],
         0,
         f"{quoted(example)} is a week, and the rows do not show how weeks are numbered. Pass {iso} "
         f"for ISO weeks, {monday} if week 1 starts on the year's first Monday, or {sunday} if on "
-        "its first Sunday.",
+        f"its first Sunday.{other}",
     )
 
 
@@ -216,7 +234,12 @@ def plausible_readings(texts: list[str], trained: str | None) -> dict[str, Float
 
 
 def _choose(
-    table: Table, names: list[str], rivals: dict[str, Floats], places: Ints, clocks: Floats
+    table: Table,
+    names: list[str],
+    texts: list[str],
+    rivals: dict[str, Floats],
+    places: Ints,
+    clocks: Floats,
 ) -> str:
     """Choose among formats that all fit and give different dates."""
     fills = {form: regularity(np.unique(days[places] + clocks)) for form, days in rivals.items()}
@@ -232,11 +255,9 @@ def _choose(
             note(f"Read dates as {order} first: only that gives a regular grid.")
         return regular[0]
     first, *others = sorted(rivals, key=lambda form: -fills[form])
-    for form, days in rivals.items():
-        _ask_about_weeks(table, names, form, days)
     second = next(form for form in others if (rivals[form] != rivals[first]).any())
     position = int((rivals[first] != rivals[second])[places].argmax())
-    text = _as_typed(table, names, position)
+    text = texts[places[position]]
     days = to_index(np.array([rivals[form][places[position]] for form in (first, second)]))
     raise table.error(
         names[0],
