@@ -16,6 +16,7 @@ from torch.compiler import is_dynamo_compiling
 from gatewise.errors import CompileError
 from gatewise.scan.attributes import is_library_class
 from gatewise.scan.call import Outcome, Scan
+from gatewise.scan.compile_budget import CompileBudget
 from gatewise.scan.cudnn import run_cudnn, stock_twin, suits_cudnn
 from gatewise.scan.fused import run_fused
 from gatewise.scan.loop import run_loop
@@ -51,6 +52,7 @@ class _Refusals:
 
 
 _REFUSALS: WeakKeyDictionary[nn.Module, _Refusals] = WeakKeyDictionary()
+_BUDGETS: WeakKeyDictionary[nn.Module, CompileBudget] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -103,8 +105,10 @@ def _run_auto(scan: Scan) -> Outcome:
         known.waits[kind] -= x.shape[0]
         return run_loop(scan)
     try:
+        if not short and _has_cudnn(x):
+            return _run_cudnn(scan)
         if not short:
-            return _run_cudnn(scan) if _has_cudnn(x) else _run_cpu(scan, unfit_for_kernel(x))
+            return _run_in_budget(scan) if scan.context else _run_cpu(scan, unfit_for_kernel(x))
         # A first trial on a few steps should still tell the user if the cell does not compile.
         _compiled(lambda: _checked_trace(scan), x, unfit_for_kernel(x))
         return _loop_in_float32(scan)
@@ -118,6 +122,15 @@ def _run_auto(scan: Scan) -> Outcome:
         message = f"{type(scan.layer).__name__} runs in the Python loop: {reason}"
         warnings.warn(message, FallbackWarning, stacklevel=2)
     return outcome
+
+
+def _run_in_budget(scan: Scan) -> Outcome:
+    """Each shape of context may need its own kernel, which can cost more than it saves."""
+    budget = _BUDGETS.setdefault(scan.layer, CompileBudget())
+    if budget.allows_kernel(scan):
+        return _run_cpu(scan, unfit_for_kernel(scan.inputs[0]), budget)
+    budget.record_loop(scan)
+    return _loop_in_float32(scan)
 
 
 def _loop_in_float32(scan: Scan) -> Outcome:
@@ -194,9 +207,16 @@ def _compiled(work: Callable[[], Result], x: Tensor, refusal: str | None) -> Res
         raise CompileError("the cell's step is too deep a chain of ops") from None
 
 
-def _run_cpu(scan: Scan, refusal: str | None) -> Outcome:
+def _run_cpu(scan: Scan, refusal: str | None, budget: CompileBudget | None = None) -> Outcome:
     bf16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") is torch.bfloat16
-    return _compiled(lambda: run_fused(scan, _checked_trace(scan), bf16), scan.inputs[0], refusal)
+
+    def traced_and_run() -> Outcome:
+        traced = _checked_trace(scan)
+        if budget:
+            budget.record_kernel(scan, traced)
+        return run_fused(scan, traced, bf16)
+
+    return _compiled(traced_and_run, scan.inputs[0], refusal)
 
 
 def _checked_trace(scan: Scan) -> Trace:

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from gatewise.errors import CompileError, GatewiseError
 from gatewise.graph import Node, Step, nodes
+from gatewise.graph.padding import padded_step
 from gatewise.graph.step import choose
 from gatewise.scan.attributes import sealed_contents
 from gatewise.scan.call import Scan
@@ -41,6 +42,8 @@ class Trace:
     draws: tuple[Callable[[], Tensor], ...] = ()
     # Of the output and of each state. There are none if all are real and (batch, n).
     forms: tuple[Form, ...] = ()
+    # The lengths of the context's axes that were rounded up, so that the step serves others too.
+    padded: tuple[int, ...] = ()
 
     def inputs(self, scan: Scan) -> list[Tensor]:
         """The step's inputs over time, each (time, batch, n)."""
@@ -83,7 +86,10 @@ def trace(scan: Scan) -> Trace:
     if isinstance(scan.cell, torch.jit.ScriptModule):
         raise CompileError("TorchScript hides the cell's ops; pass the plain module")
     if scan.context:
-        return _trace_afresh(replace(scan, context=tuple(map(_with_own_rows, scan.context))))[0]
+        found, _ = _trace_afresh(replace(scan, context=tuple(map(_with_own_rows, scan.context))))
+        # Any axis may be the one that varies. A larger one, once padded, cannot pass for a smaller.
+        sizes = {size for each in scan.context for size in each.shape[1:] if size > 1}
+        return reduce(_with_padding, sorted(sizes, reverse=True), found)
     if (contents := sealed_contents(scan.cell)) is None:
         return _trace_afresh(scan)[0]
     sizes = [*(each.shape[2:] for each in scan.inputs), *map(Form.of, scan.state)]
@@ -100,6 +106,29 @@ def trace(scan: Scan) -> Trace:
 def _with_own_rows(tensor: Tensor) -> Tensor:
     """Rows that share memory are traced as one, which would get the gradient of them all."""
     return tensor.contiguous() if tensor.requires_grad and not tensor.stride(0) else tensor
+
+
+def padded_length(length: int) -> int:
+    """The next multiple of 8. From 64 on there are four lengths to an octave."""
+    return length + -length % max(8, 2 ** (length - 1).bit_length() // 8)
+
+
+def _with_padding(traced: Trace, length: int) -> Trace:
+    """Round the context's axis of this length up, if that changes no result."""
+    longer = padded_length(length)
+    if (found := padded_step(traced.step, length, longer)) is None:
+        return traced
+    (step, strides), operands = found, []
+    tensors = dict(zip(traced.step.operands, traced.operands, strict=True))
+    for operand, stride in strides.items():
+        tensor = tensors[operand]
+        if stride and longer > length:
+            places = tensor.unflatten(-1, (-1, length, stride))
+            last = places[..., -1:, :].detach().expand(*places.shape[:-2], longer - length, stride)
+            tensor = torch.cat([places, last], dim=-2).flatten(-3)
+        operands.append(tensor)
+    operands.append((torch.arange(longer, device="cpu") < length).float())
+    return replace(traced, step=step, operands=tuple(operands), padded=(*traced.padded, length))
 
 
 def _trace_afresh(scan: Scan) -> tuple[Trace, _Effects]:
