@@ -50,6 +50,8 @@ REFUSED = {
     "mixes the rows": lambda cell, z, h: z - z.mean(0),
     "`roll`.*mixes the rows": lambda cell, z, h: z.roll(1, 0),
     r"`sort`.*no rule.*test_tracing.py, line \d+": lambda cell, z, h: z.sort().values,
+    "`tanh`.*within `vmap`": lambda cell, z, h: torch.vmap(torch.tanh)(z),
+    "`gather`.*index depends": lambda cell, z, h: z - z.gather(1, z.max(1, True).indices),
     "custom autograd.Function": lambda cell, z, h: Halved.apply(z).tanh(),
     "attribute `steps`": counting,
     "out of autograd's sight": behind_autograd,

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import get_unwrapped, is_functorch_wrapped_tensor
 from torch.nn import Parameter, functional
 from torch.overrides import TorchFunctionMode
 
@@ -152,6 +153,8 @@ class Tracer(TorchFunctionMode):
         is_known = id(tensor) in self.derived or id(tensor) in self.complex.pairs
         if not (traced or is_known or isinstance(tensor, Parameter)):
             self.saw_unknown = True
+            if is_functorch_wrapped_tensor(tensor) and self.find(get_unwrapped(tensor)):
+                raise Unsupported("it is within `vmap` or another of torch.func's transforms")
         return traced
 
     def _check_writable(self, target: Tensor) -> None:
@@ -305,12 +308,12 @@ class Tracer(TorchFunctionMode):
 
     def _move(self, func: Call, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         first, *rest = args or [kwargs.pop("tensors")]
-        result, tensors = func(first, *rest, **kwargs), flatten(first)
         others = [
             each for each in flatten((rest, list(kwargs.values()))) if isinstance(each, Tensor)
         ]
         if not name.endswith("_as") and any(map(self.values.find, others)):
             raise Unsupported("its index depends on the input or the state")
+        result, tensors = func(first, *rest, **kwargs), flatten(first)
         if not any(map(self.values.find, tensors)):
             return self.derived.setdefault(id(result), result)
 
