@@ -115,6 +115,43 @@ def test_a_matrix_cell_may_take_its_batch_size_with_len(path):
     assert_same(run(path, x=x, state0=torch.zeros(4, 3, 3)), layer(x))
 
 
+class Reading(nn.Module):
+    input_size, state_sizes = 3, 4
+
+    def __init__(self):
+        super().__init__()
+        self.gru = nn.GRUCell(7, 4)
+
+    def forward(self, x, h, memory, padding):
+        scores = torch.bmm(memory, h.view(len(x), 4, 1)).view(len(x), -1)
+        read = scores.masked_fill(padding, -torch.inf).softmax(1)[:, None] @ memory
+        return self.gru(torch.cat([x, read.view(len(x), 4)], 1), h)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_a_cell_with_a_context_may_take_its_batch_size_with_len(precision, path):
+    def probe(rows, steps):
+        padding = torch.arange(steps + 2) > torch.arange(rows)[:, None] + 1
+        context = [torch.randn(rows, steps + 2, 4), padding]
+        lengths = torch.linspace(steps, 1, rows).long()
+        return {"x": torch.randn(steps, rows, 3), "lengths": lengths, "context": context}
+
+    layer, given = Recurrent(Reading(), **EAGER), probe(5, 11)
+    gatewise.export(layer, path, probe=probe, precision=precision)
+    context = {f"context{n}": each for n, each in enumerate(given["context"])}
+    found = run(path, x=given["x"], lengths=given["lengths"], **context)
+    for ours, theirs in zip(found, layer(**given), strict=True):
+        np.testing.assert_allclose(
+            ours, theirs.detach(), atol=1e-5 if precision == "fp32" else 0.05
+        )
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".c"])
+def test_a_context_without_a_probe_is_explained(suffix, path):
+    with pytest.raises(GatewiseError, match=r"Reading cannot be called.*'memory'.*probe="):
+        gatewise.export(Recurrent(Reading()), path.with_suffix(suffix))
+
+
 def test_a_mask_written_through_data_is_exported(path):
     class Masked(nn.Module):
         def forward(self, x, memory):

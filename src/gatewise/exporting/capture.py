@@ -45,21 +45,21 @@ class Capture:
         return Capture(outline, self.recurrences), names
 
 
-def capture(subject: Subject, opset: int = OPSET, prefers_trace: bool = False) -> Capture:
+def capture(subject: Subject, opset: int = OPSET, freezes_batch: bool = False) -> Capture:
     try:
-        return _capture(subject, opset, prefers_trace)
+        return _capture(subject, opset, freezes_batch)
     except OpsetTooLow as refusal:
-        return capture(subject, refusal.needed, prefers_trace)
+        return capture(subject, refusal.needed, freezes_batch)
 
 
-def _capture(subject: Subject, opset: int, prefers_trace: bool) -> Capture:
+def _capture(subject: Subject, opset: int, freezes_batch: bool) -> Capture:
     inputs, other = subject.probe(*RECORDED), subject.probe(*OTHER)
     scans: list[ExportedScan] = []
 
     def describe(scan: Scan) -> Outcome:
         name = subject.name_of(scan.layer) + scan.suffix
         with intercept(run_loop):  # a layer within the cell is part of its step
-            scans.append(exported(scan, name, opset, prefers_trace))
+            scans.append(exported(scan, name, opset, freezes_batch))
         return restored(scans[-1].forms, scans[-1].outcome)
 
     with intercept(describe):

@@ -28,20 +28,20 @@ class ExportedScan(NamedTuple):
     forms: tuple[Form, ...] = ()
 
 
-def exported(scan: Scan, layer: str, opset: int, prefers_trace: bool) -> ExportedScan:
+def exported(scan: Scan, layer: str, opset: int, freezes_batch: bool) -> ExportedScan:
     """Torch writes a step on matrices best. Complex numbers, and ops that it lacks, are traced."""
     outcome = outputs, state = run_loop(scan)
     forms = tuple(map(Form.of, (outputs[0], *state)))
-    is_traced = prefers_trace and not _equations(scan) and _equations(flattened(scan, forms))
+    is_traced = freezes_batch and not _equations(scan) and _equations(flattened(scan, forms))
     if not (is_traced or any(form.is_complex for form in forms)):
         try:
-            return ExportedScan(_recurrence(scan, outcome, layer, opset), outcome)
+            return ExportedScan(_recurrence(scan, outcome, layer, opset, freezes_batch), outcome)
         except GatewiseError:
             if not _equations(flattened(scan, forms)):
                 raise
     flat = flattened(scan, forms)
     outcome = run_loop(flat)
-    return ExportedScan(_recurrence(flat, outcome, layer, opset), outcome, forms)
+    return ExportedScan(_recurrence(flat, outcome, layer, opset, freezes_batch), outcome, forms)
 
 
 def flattened(scan: Scan, forms: tuple[Form, ...]) -> Scan:
@@ -61,11 +61,11 @@ def flattened(scan: Scan, forms: tuple[Form, ...]) -> Scan:
     return replace(scan, cell=cell, inputs=inputs, state=state, nesting=(None,) * len(state))
 
 
-def _recurrence(scan: Scan, outcome: Outcome, layer: str, opset: int) -> Recurrence:
+def _recurrence(scan: Scan, outcome: Outcome, layer: str, opset: int, one_row: bool) -> Recurrence:
     (outputs, state), equations = outcome, _equations(scan)
     return Recurrence(
         layer,
-        equations or _step_graph(scan, opset),
+        equations or _step_graph(scan, opset, one_row),
         _stock_weights(scan) if equations else None,
         (tuple(outputs.shape[2:]), *(tuple(each.shape[1:]) for each in state)),
         has_lengths=scan.lengths is not None,
@@ -109,19 +109,22 @@ def _array(tensor: Tensor) -> Weights:
     return np.ascontiguousarray(tensor.numpy(force=True), np.float32)
 
 
-def _step_graph(scan: Scan, opset: int) -> StepGraph:
+def _step_graph(scan: Scan, opset: int, one_row: bool) -> StepGraph:
     """Torch's exporter knows ops that the compiler does not, and states of any shape."""
     step = _OneStep(scan)
     inputs = {f"input{n}": each[0] for n, each in enumerate(sequences_of(scan))}
     inputs |= {f"state{n}": each for n, each in enumerate(scan.state)}
     inputs |= {f"context{n}": each for n, each in enumerate(scan.context)}
+    if one_row:
+        inputs = {name: each[:1] for name, each in inputs.items()}
     with _RefusingValues(type(scan.cell).__name__):
         step(**inputs)
     outputs = [f"result{n}" for n in range(1 + len(scan.state))]
     axes = {name: {0: "batch"} for name in inputs}
     for n, each in enumerate(scan.context):  # such as the steps of an encoder's outputs
         axes[f"context{n}"] |= {axis: f"context{n}_{axis}" for axis in range(1, each.dim())}
-    return StepGraph(torch_graph(step, inputs, outputs, axes, opset).graph, len(scan.context))
+    graph = torch_graph(step, inputs, outputs, axes, opset).graph
+    return StepGraph(graph, len(scan.context), one_row)
 
 
 class _OneStep(nn.Module):

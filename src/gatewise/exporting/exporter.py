@@ -58,6 +58,8 @@ def export(
     if file.suffix.lower() != ".onnx" and file.suffix != ".c":
         raise GatewiseError(f"{path}: the name of an exported file ends in .onnx or .c.")
     check_output(file, [check])
+    if isinstance(model, nn.Module) and not probe:
+        subjects.check_arguments(model, extra_sizes)
     metric_check = None
     if check is not None:
         if estimator is None or options.precision == "fp32":

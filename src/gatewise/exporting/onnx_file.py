@@ -57,17 +57,20 @@ class Exported:
 
 
 def _checked_capture(
-    subject: Subject, prefers_trace: bool = False
+    subject: Subject, freezes_batch: bool = False
 ) -> tuple[Capture, onnx.ModelProto, float]:
-    """Torch's exporter may freeze a cell's batch size, as at `len(x)`. A trace never holds it."""
-    captured = capture(subject, prefers_trace=prefers_trace)
+    """Torch's exporter may freeze a cell's batch size, as at `len(x)`.
+
+    The second try therefore takes the compiler's graph, or else records the step on one row.
+    """
+    captured = capture(subject, freezes_batch=freezes_batch)
     graph = captured.model()
     try:
         error = checks.check(subject, Session(graph.SerializeToString()).run, "ONNX Runtime")
     except GatewiseError:
-        if prefers_trace or not any(isinstance(r.cell, StepGraph) for r in captured.recurrences):
+        if freezes_batch or not any(isinstance(r.cell, StepGraph) for r in captured.recurrences):
             raise
-        return _checked_capture(subject, prefers_trace=True)
+        return _checked_capture(subject, freezes_batch=True)
     return captured, graph, error
 
 

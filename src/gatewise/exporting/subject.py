@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from inspect import signature
 from numbers import Number
 from typing import Any
 
@@ -17,6 +18,7 @@ from gatewise.estimator.base import Estimator
 from gatewise.estimator.memory import WithMemory, as_real, has_own_start
 from gatewise.interface.pipeline import Arrays
 from gatewise.nn.layer import Layer, copy_of
+from gatewise.nn.recurrent import Recurrent
 from gatewise.nn.sequences import Sequences
 from gatewise.nn.stock_scans import run_stock
 from gatewise.runtime.session import MEMORY, NEW_MEMORY, OUTPUT
@@ -140,6 +142,21 @@ def of_layer(
         network.nesting = network.call(None, **sequences(2, 1))[1]
     states = (f"new_state{n}" for n in range(len(flatten(network.nesting))))
     return Subject(network, probe, (OUTPUT, *states))
+
+
+def check_arguments(layer: nn.Module, extra_sizes: Sequence[int]) -> None:
+    """Without a probe, a cell gets only the input, its state and the extra inputs."""
+    if not isinstance(layer, Recurrent) or isinstance(layer.cell, torch.jit.ScriptModule):
+        return
+    try:
+        signature(layer.cell.forward).bind("x", "state", *extra_sizes)
+    except TypeError as error:
+        raise GatewiseError(
+            f"{type(layer.cell).__name__} cannot be called with x, its state and "
+            f"{len(extra_sizes)} more: {error}. Give the width of each extra input in "
+            "extra_sizes=. A cell with a context goes only to .onnx, with probe=, a function from "
+            '(batch, steps) to {"x": ..., "context": [...]}.'
+        ) from None
 
 
 def plain_name(name: str) -> str:

@@ -93,6 +93,11 @@ class Builder:
         return [names.get(each.name, each.name) for each in graph.output]
 
 
+def typed(name: str, kind: int = onnx.TensorProto.FLOAT) -> onnx.ValueInfoProto:
+    """An input or an output of a body, of any shape."""
+    return helper.make_tensor_value_info(name, kind, None)
+
+
 def opset_of(model: onnx.ModelProto) -> int:
     return next(each.version for each in model.opset_import if not each.domain)
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from onnx import helper
 
-from gatewise.backends.onnx.builder import Builder
+from gatewise.backends.onnx.builder import Builder, typed
 from gatewise.graph import Node, Step, walk
 from gatewise.graph.nodes import dependents
 
@@ -128,11 +129,13 @@ class Equations:
 class StepGraph:
     """One step of a cell that the compiler refuses, as torch's exporter wrote it.
 
-    The graph's inputs are named `input0` and so on, then `state0`, then `context0`.
+    The graph's inputs are named `input0` and so on, then `state0`, then `context0`. If it was
+    recorded with `one_row`, it may hold that batch size, and so is run for each row in turn.
     """
 
     graph: onnx.GraphProto
     contexts: int = 0
+    one_row: bool = False
 
     def prepare(self, outer: Builder, inputs: Sequence[str], layer: str) -> tuple[list[str], Body]:
         """`inputs` ends with the context, which the body reads from the graph around it."""
@@ -142,9 +145,22 @@ class StepGraph:
             given = {f"input{n}": value for n, value in enumerate(slices)}
             given |= {f"state{n}": value for n, value in enumerate(state)}
             given |= {f"context{n}": value for n, value in enumerate(inputs[len(sequences) :])}
+            if self.one_row:
+                return self._for_each_row(inner, given, layer)
             return inner.inline(self.graph, given, layer)
 
         return sequences, body
+
+    def _for_each_row(self, b: Builder, given: dict[str, str], layer: str) -> list[str]:
+        inner = b.inner()
+        rows = {
+            x.name: typed(inner.name("row"), x.type.tensor_type.elem_type) for x in self.graph.input
+        }
+        batches = {name: inner.unsqueeze(row.name, 0) for name, row in rows.items()}
+        results = [typed(inner.squeeze(y, 0)) for y in inner.inline(self.graph, batches, layer)]
+        body = helper.make_graph(inner.nodes, b.name("rows"), list(rows.values()), results)
+        batch = [given[name] for name in rows]
+        return b.op_with(len(results), "Scan", *batch, body=body, num_scan_inputs=len(batch))
 
 
 @dataclass

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from gatewise.backends.onnx.builder import Builder, opset_of, prune, replace_all
+from gatewise.backends.onnx.builder import Builder, opset_of, prune, replace_all, typed
 from gatewise.backends.onnx.cells import Equations, StepGraph, StockWeights
 
 # The domain of the nodes that stand for recurrences until `assemble` replaces them.
@@ -71,25 +71,24 @@ class Recurrence:
         inner = b.inner()
         old = [inner.name("state") for _ in state]
         slices = [inner.name("slice") for _ in sequences]
-        results, taken = body(inner, slices, old), _typed([*old, *slices])
+        results, taken = body(inner, slices, old), list(map(typed, [*old, *slices]))
         if lengths:
             # Scan has no lengths of its own, so it scans a mask too.
             sequences, live = [*sequences, _live(b, inputs[0], lengths)], inner.name("live")
-            taken += _typed([live], onnx.TensorProto.BOOL)
+            taken.append(typed(live, onnx.TensorProto.BOOL))
             results = [
                 inner.op("Where", inner.unsqueeze(live, *range(1, 1 + len(shape))), new, held)
                 for new, held, shape in zip(results, [b.floats(0), *old], self.shapes, strict=True)
             ]
         # A body's outputs must be distinct values of its own.
         output, *new_state = (inner.op("Identity", each) for each in results)
+        given = list(map(typed, [*new_state, output]))
         *final, outputs = b.op_with(
             len(self.shapes),
             "Scan",
             *state,
             *sequences,
-            body=helper.make_graph(
-                inner.nodes, b.name("step"), taken, _typed([*new_state, output])
-            ),
+            body=helper.make_graph(inner.nodes, b.name("step"), taken, given),
             num_scan_inputs=len(sequences),
             scan_input_directions=[int(self.reverse)] * len(sequences),
             scan_output_directions=[int(self.reverse)],
@@ -124,7 +123,3 @@ def _live(b: Builder, x: str, lengths: str) -> str:
     steps = b.op("Gather", b.op("Shape", x), b.integers(0))
     times = b.op("Range", b.integers(0), steps, b.integers(1))
     return b.op("Less", b.unsqueeze(times, 1), lengths)
-
-
-def _typed(names: Sequence[str], kind: int = onnx.TensorProto.FLOAT) -> list[onnx.ValueInfoProto]:
-    return [helper.make_tensor_value_info(name, kind, None) for name in names]
