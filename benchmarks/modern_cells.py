@@ -7,10 +7,13 @@ import ctypes
 import importlib.util
 import json
 import math
+import os
 import resource
 import sys
+import tempfile
 import time
 from functools import partial
+from itertools import islice, product
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -45,6 +48,8 @@ PUBLISHED = {
 }
 LIBRARY = ["mlstm", "deltanet", "mamba", "mingru", "lru"]
 WITH_MATRICES = ["mLSTM", "gated DeltaNet", "selective state space"]
+VECTOR_CELLS = ["lstm", "gru", "layernorm-lstm"]
+DECODED_BATCHES = [50, 200, 400]
 
 
 def cell_of(name, size):
@@ -223,13 +228,53 @@ def peak_growth(name, backend, size, batch, steps):
     return (1024 * int(peak) - before) / 2**20
 
 
-def memory(name, *size):
-    def measured(backend):
-        call = f"import modern_cells as m; print(m.peak_growth(*{(name, backend, *size)!r}))"
-        code = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r}); {call}"
-        return json.loads(harness.run([sys.executable, "-c", code])["stdout"])
+def in_new_process(function, *arguments, checkout=harness.ROOT):
+    """`function(*arguments)`, with the gatewise of that `checkout`."""
+    paths = [str(Path(checkout, "src")), str(Path(__file__).parent)]
+    call = f"print(json.dumps(modern_cells.{function.__name__}(*{arguments!r})))"
+    code = f"import json, sys; sys.path[:0] = {paths!r}; import modern_cells; {call}"
+    return json.loads(harness.run([sys.executable, "-c", code])["stdout"])
 
-    return {"mb": measured("fused"), "loop_mb": measured("eager")}
+
+def memory(name, *size):
+    mb, loop_mb = (in_new_process(peak_growth, name, each, *size) for each in ("fused", "eager"))
+    return {"mb": mb, "loop_mb": loop_mb}
+
+
+def decoding_seconds(backend):
+    """CPU time so far, after each batch of a new length. Every kernel has yet to be compiled."""
+    torch.set_num_threads(1)
+    keep_freed_memory()
+    cell, seconds = cell_of("decoder with attention", 32), [0]
+    layer, x = Recurrent(cell, backend=backend), torch.randn(30, 32, INPUTS)
+    with tempfile.TemporaryDirectory() as os.environ["GATEWISE_CACHE"]:
+        for places in torch.randint(11, 61, [DECODED_BATCHES[-1]]).tolist():
+            context, began = modern.context_for(cell, 32, places), time.process_time()
+            layer(x, context=context)[0].sum().backward()
+            seconds.append(seconds[-1] + time.process_time() - began)
+    return [seconds[each] for each in DECODED_BATCHES]
+
+
+def vector_ms():
+    """For each cell and size: a training pass, and inference."""
+    torch.set_num_threads(2)
+    keep_freed_memory()
+    found = []
+    for name, (size, batch, steps) in product(VECTOR_CELLS, SIZES):
+        layer = Recurrent(CELLS[name](INPUTS, HEADS * size), backend="fused")
+        x = torch.randn(steps, batch, INPUTS, requires_grad=True)
+        forward = partial(lambda layer, x: layer(x)[0], layer, x)
+        for step in (training_step(forward, [x, *layer.parameters()]), torch.no_grad()(forward)):
+            step()  # which compiles
+            found.append(fastest(step, seconds=0.1)[0])
+    return found
+
+
+def against_release(release):
+    """The two take turns, so that a slow spell of the machine falls on both."""
+    sides = {"ms": harness.ROOT, "release_ms": release}
+    turns = [{k: in_new_process(vector_ms, checkout=v) for k, v in sides.items()} for _ in range(3)]
+    return {side: list(map(min, *(turn[side] for turn in turns))) for side in sides}
 
 
 def label(size):
@@ -272,11 +317,32 @@ def memory_table(results):
     return harness.table(["Peak memory, beside the loop's", *map(label, MEMORY_SIZES)], rows)
 
 
+def lengths_table(results):
+    rows = []
+    for backend in ("eager", "auto", "fused"):
+        seconds = results.get(
+            f"lengths-{backend}", partial(in_new_process, decoding_seconds, backend)
+        )
+        rows.append([f'`"{backend}"`', *(f"{each:.1f}" for each in seconds)])
+    return harness.table(["Seconds", *(f"{n} batches" for n in DECODED_BATCHES)], rows)
+
+
+def vector_table(results, release):
+    found = results.get("vectors", partial(against_release, release))
+    ratios = [old / new for new, old in zip(found["ms"], found["release_ms"], strict=True)]
+    pairs = (f"{ratios[n]:.2f}, {ratios[n + 1]:.2f}" for n in range(0, len(ratios), 2))
+    rows = [[f"`{name}`", *islice(pairs, len(SIZES))] for name in VECTOR_CELLS]
+    header = ["Times the release's speed: training, inference", *map(label, SIZES)]
+    summary = f"Geometric mean: {geometric_mean(ratios):.2f}. Worst: {min(ratios):.2f}"
+    return f"{harness.table(header, rows)}\n\n{summary}"
+
+
 TABLES = {
     "loop": loop_table,
     "mlstm": partial(peer_table, "mlstm", against_mlstm),
     "mambapy": partial(peer_table, "mambapy", against_mambapy),
     "memory": memory_table,
+    "lengths": lengths_table,
 }
 
 
@@ -288,10 +354,17 @@ def keep_freed_memory():
 
 
 def main():
-    arguments = harness.parser(__doc__, TABLES).parse_args()
+    parser = harness.parser(__doc__, TABLES)
+    parser.add_argument("--release", help="only time vector cells, against this other checkout")
+    arguments = parser.parse_args()
     torch.set_num_threads(2)
     keep_freed_memory()
     results = harness.Results("modern_cells", arguments.fresh)
+    if arguments.release:
+        if not Path(arguments.release, "src", "gatewise").is_dir():
+            parser.error(f"{arguments.release} is not a checkout of gatewise")
+        print(vector_table(results, arguments.release))
+        return
     for case in arguments.cases:
         print(TABLES[case](results), end="\n\n", flush=True)
 
