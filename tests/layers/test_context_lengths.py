@@ -6,7 +6,7 @@ import modern
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
-from twins import assert_compiles, sequence
+from twins import assert_compiles, assert_twins, sequence
 
 from gatewise.nn import Recurrent
 from gatewise.scan import compile_budget, dispatch, intercept, run_loop, trace
@@ -59,6 +59,15 @@ def test_a_length_that_is_also_a_width_gives_the_loops_numbers():
     cell = ConcatDecoder(3, 2, 3)
     context = modern.context_for(cell, 3, cell.width)
     assert_compiles(cell, sequence(3, 3, 3), context=context, leaves=context)
+
+
+def test_triton_takes_a_padded_context(monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    cell = modern.AdditiveDecoder(3, 1, 2)
+    context = modern.context_for(cell, 2, 5)
+    layers = (Recurrent(cell, backend=each) for each in ("triton", "eager"))
+    assert_twins(*layers, sequence(2, 2, 3), context=context, leaves=context)
 
 
 def test_a_cell_that_shows_the_length_is_not_padded():

@@ -86,10 +86,7 @@ def trace(scan: Scan) -> Trace:
     if isinstance(scan.cell, torch.jit.ScriptModule):
         raise CompileError("TorchScript hides the cell's ops; pass the plain module")
     if scan.context:
-        found, _ = _trace_afresh(replace(scan, context=tuple(map(_with_own_rows, scan.context))))
-        # Any axis may be the one that varies. A larger one, once padded, cannot pass for a smaller.
-        sizes = {size for each in scan.context for size in each.shape[1:] if size > 1}
-        return reduce(_with_padding, sorted(sizes, reverse=True), found)
+        return _trace_with_context(scan)
     if (contents := sealed_contents(scan.cell)) is None:
         return _trace_afresh(scan)[0]
     sizes = [*(each.shape[2:] for each in scan.inputs), *map(Form.of, scan.state)]
@@ -101,6 +98,13 @@ def trace(scan: Scan) -> Trace:
         if not any(effects):
             known[key] = contents, found
     return found
+
+
+def _trace_with_context(scan: Scan) -> Trace:
+    found, _ = _trace_afresh(replace(scan, context=tuple(map(_with_own_rows, scan.context))))
+    # Any axis may be the one that varies. A larger one, once padded, cannot pass for a smaller.
+    sizes = {size for each in scan.context for size in each.shape[1:] if size > 1}
+    return reduce(_with_padding, sorted(sizes, reverse=True), found)
 
 
 def _with_own_rows(tensor: Tensor) -> Tensor:
