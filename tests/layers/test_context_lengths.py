@@ -88,9 +88,9 @@ def compiled(monkeypatch):
     return lengths
 
 
-def decode(layer, places):
-    context = modern.context_for(layer.cell, 3, places)
-    return layer(sequence(10, 3, 3), context=context)[0]
+def decode(layer, places, rows=3):
+    context = modern.context_for(layer.cell, rows, places)
+    return layer(sequence(10, rows, 3), context=context)[0]
 
 
 @pytest.mark.parametrize(
@@ -102,6 +102,13 @@ def test_a_new_shape_waits_in_the_loop_until_the_last_kernel_is_repaid(kind, exp
     for places in (9, 10, 30, 9, 9, 30, 9, 30, 40):
         decode(layer, places)
     assert compiled == expected
+
+
+def test_one_row_does_not_pass_for_a_batch_that_has_a_kernel(compiled):
+    layer = Recurrent(modern.AdditiveDecoder(3, 2, 3))
+    decode(layer, 9)
+    decode(layer, 10, rows=1)
+    assert compiled == [9]
 
 
 def test_a_checkpointed_call_never_waits(compiled):

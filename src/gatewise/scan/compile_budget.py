@@ -4,6 +4,7 @@ The account is kept in steps of the loop on a small batch. Seconds would be near
 then one seed would not always take the same backend, and so would not give the same bits.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 import torch
@@ -24,14 +25,14 @@ class CompileBudget:
 
     balance: float = 0
     kernels: set[tuple[Step, bool]] = field(default_factory=set)
-    # The sizes of context that those serve. A padded axis has the length that it is padded to.
-    served: set[tuple[int, ...]] = field(default_factory=set)
-    padded_axes: set[int] = field(default_factory=set)
+    # For each set of axes that those kernels pad, the sizes that they take after padding.
+    served: dict[frozenset[int], set[tuple[int, ...]]] = field(default_factory=dict)
 
     def allows_kernel(self, scan: Scan) -> bool:
         # `torch.utils.checkpoint` makes the call again later, and needs the same backend then.
         may_repeat = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
-        return self.balance >= 0 or may_repeat or self._rounded_sizes(scan) in self.served
+        has_kernel = any(_sizes(scan, axes) in sizes for axes, sizes in self.served.items())
+        return has_kernel or may_repeat or self.balance >= 0
 
     def record_loop(self, scan: Scan) -> None:
         self.balance += EARNED_BY_LOOP * _steps(scan)
@@ -41,16 +42,15 @@ class CompileBudget:
         if (kernel := (traced.step, torch.is_grad_enabled())) not in self.kernels:
             self.kernels.add(kernel)
             self.balance -= STEPS_TO_COMPILE
-        self.padded_axes |= {n for n, size in enumerate(_sizes(scan)) if size in traced.padded}
-        self.served.add(self._rounded_sizes(scan))
-
-    def _rounded_sizes(self, scan: Scan) -> tuple[int, ...]:
-        sizes = enumerate(_sizes(scan))
-        return tuple(padded_length(size) if n in self.padded_axes else size for n, size in sizes)
+        axes = frozenset(n for n, size in enumerate(_sizes(scan)) if size in traced.padded)
+        self.served.setdefault(axes, set()).add(_sizes(scan, axes))
 
 
-def _sizes(scan: Scan) -> list[int]:
-    return [size for each in scan.context for size in each.shape[1:]]
+def _sizes(scan: Scan, padded_axes: Container[int] = ()) -> tuple[int, ...]:
+    """Of all the context's axes in turn. A batch of one row has a graph of its own."""
+    sizes = enumerate(size for each in scan.context for size in each.shape[1:])
+    is_one_row = len(scan.context[0]) == 1
+    return *(padded_length(size) if n in padded_axes else size for n, size in sizes), is_one_row
 
 
 def _steps(scan: Scan) -> float:
