@@ -156,9 +156,10 @@ def test_quotes_never_swallow_rows(read):
         ("a.parquet", "PAR1 and no more", "not a readable Parquet"),
         ("a.xlsx", workbook()[:900], "not a readable workbook"),
         ("a.jsonl", '{"a": 1}\n{"a": \n', "row 2"),
+        ("a.json", '[{"a": 1},\n{"a": 2}\n{"a": 3}]', "row 3: this is not JSON: Expecting ','"),
         ("a.csv", bytes(range(256)) * 9, "--encoding"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_damaged_files(saved, name, content, message):
     with pytest.raises(GatewiseError, match=message):

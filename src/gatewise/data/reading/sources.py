@@ -26,6 +26,7 @@ from gatewise.wording import quoted
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _CONSTANTS = {"Infinity": "inf", "-Infinity": "-inf"}  # and NaN is a missing value
+_JSON_FIX = 'Write one object a line, such as {"time": "2024-01-31", "load": 5}.'
 _DATE_TEXT = re.compile(r"(19|20)\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.](19|20)\d\d")
 _TIME_TYPES = ("datetime64", "datetime", "date", "period", "timedelta64", "timedelta")
 _REMEMBERED = ("separator", "sheet", "time_format", "years", "decimal")
@@ -150,13 +151,16 @@ def _json_records(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
             continue
         try:
             value = decoder.decode(line)
-        except (ValueError, RecursionError):
+        except json.JSONDecodeError as why:
+            place = f"{name}, row {why.lineno if whole else number}"
+            fault = f"{why.msg}, near {quoted(line[max(why.pos - 20, 0) : why.pos + 20].strip())}"
+            raise GatewiseError(f"{place}: this is not JSON: {fault}. {_JSON_FIX}") from None
+        except RecursionError:
             value = None
         for place, record in enumerate(value if whole and value is not None else [value], number):
             if not isinstance(record, dict):
                 raise GatewiseError(
-                    f"{name}, row {place}: {quoted(line.strip())} is not a JSON object. Write one "
-                    'object a line, such as {"time": "2024-01-31", "load": 5}.'
+                    f"{name}, row {place}: {quoted(line.strip())} is not a JSON object. {_JSON_FIX}"
                 )
             yield place, record
 
