@@ -4,14 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from torch import nn
+
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.doctor.case import Context
+from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import Space
 from gatewise.settings import TrainSettings
 from gatewise.tasks.classify.pipeline import ClassifyPipeline
 from gatewise.tasks.classify.settings import ClassifySettings
+from gatewise.tasks.classify.training.calibration import Blending
 from gatewise.train import Batch
 
 
@@ -60,6 +65,31 @@ class InputAdapter(Protocol):
 
     def baseline_logits(self, pipeline: Any, encoded: Any, weights: Floats) -> Floats:
         """(labels, classes)."""
+
+    def build_network(
+        self, pipeline: Any, settings: ClassifySettings, stack: MakeStack
+    ) -> nn.Module:
+        """As `Estimator.build_network`."""
+
+    def linear_network(self, pipeline: Any) -> nn.Module | None:
+        """For `compare`. None stands for the usual network, with linear layers."""
+
+    def trained_part(self, network: Any) -> nn.Module:
+        """As `Estimator.trained_part`."""
+
+    def blending(self, network: Any, settings: ClassifySettings) -> Blending | None:
+        """The linear model that is blended into the network's logits, if one is."""
+
+    def fit_linear_part(
+        self, network: Any, pipeline: Any, examples: Any, parent: Any, seed: int
+    ) -> None:
+        """Fit that model, unless it is the baseline. `parent` is the `init_from` network."""
+
+    def blend_in(self, network: Any, share: float, baseline: Floats, shift: Floats) -> None:
+        """Give that model its share. `shift` adds the class weights to the baseline's logits."""
+
+    def on_device(self, pipeline: Any, network: nn.Module) -> DeviceModel | None:
+        """As `Estimator.on_device`, if a device can read this input."""
 
     def search_space(self, pipeline: Any) -> Space:
         """What `tune` searches beside the settings that every task has."""

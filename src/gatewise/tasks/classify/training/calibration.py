@@ -6,7 +6,7 @@ fitted on a small validation set, however many classes there are.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,9 +18,17 @@ from gatewise.tasks.classify.classes import Classes
 EVIDENCE_SPREAD, SHARES_SPREAD = 1.0, 0.3
 # Above 0, so that the order of the examples survives.
 SMALLEST_FACTOR = 0.02
-USUAL_SHARE, SHARE_SPREAD = 0.85, 0.15
 # A validation set of this size is believed half way.
 EXAMPLES_FOR_EQUAL_SAY = 30
+
+
+@dataclass(frozen=True)
+class Blending:
+    """A linear model on `features`, whose share of the logits is about `usual_share` ± `spread`."""
+
+    features: str
+    usual_share: float
+    spread: float
 
 
 def uncalibrated(classes: Classes, weights: Floats) -> Classes:
@@ -37,12 +45,12 @@ def factors(
     classes: Classes,
     networks: Sequence[Floats],
     codes: Ints,
-    usual: Sequence[float] = (),
+    usual: Sequence[float] = (1.0,),
     spread: float = EVIDENCE_SPREAD,
 ) -> Floats:
     """A factor for the evidence in each of several logits, and a last one for the shares.
 
-    They are expected to lie within about `spread` of `usual`, or else of equal parts.
+    They are expected to lie within about `spread` of `usual`.
     """
     rows = sample_of(np.arange(len(codes)), len(classes))
     counts = np.bincount(codes[rows], minlength=len(classes))
@@ -54,13 +62,12 @@ def factors(
     )
 
 
-def share_in_blend(classes: Classes, first: Floats, second: Floats, codes: Ints) -> float:
-    """How much of a blend of two models' logits should be the second's.
-
-    It starts from `USUAL_SHARE`, and a handful of examples moves it little.
-    """
-    usual = [1 - USUAL_SHARE, USUAL_SHARE]
-    own, theirs, _ = factors(classes, [first, second], codes, usual, SHARE_SPREAD)
+def share_in_blend(
+    classes: Classes, network: Floats, linear: Floats, codes: Ints, blending: Blending
+) -> float:
+    """The linear model's share of the logits. A handful of examples moves it little."""
+    usual = [1 - blending.usual_share, blending.usual_share]
+    own, theirs, _ = factors(classes, [network, linear], codes, usual, blending.spread)
     return float(theirs / (own + theirs))
 
 
@@ -111,13 +118,13 @@ def _fitted(
     networks: list[Floats],
     targets: Floats,
     present: Flags,
-    usual: Sequence[float] = (),
+    usual: Sequence[float] = (1.0,),
     spread: float = EVIDENCE_SPREAD,
 ) -> Floats:
     evidence = [logits - expected_logits(classes) for logits in networks]
     shares = np.broadcast_to(np.log(classes.shares), targets.shape)
     parts, targets = np.stack([*evidence, shares], axis=-1)[:, present], targets[:, present]
-    start = np.append(usual or np.full(len(networks), 1 / len(networks)), 1.0)
+    start = np.append(usual, 1.0)
     spreads = np.append(np.full(len(networks), spread), SHARES_SPREAD)
 
     def loss(factors: Floats) -> tuple[float, Floats]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -28,19 +28,13 @@ from gatewise.estimator.space import Space
 from gatewise.estimator.supervised import Supervised
 from gatewise.notes import note
 from gatewise.tasks.classify.classes import Classes
-from gatewise.tasks.classify.pipeline import ClassifyPipeline, SensorClassifyPipeline
+from gatewise.tasks.classify.pipeline import ClassifyPipeline
 from gatewise.tasks.classify.settings import ClassifySettings
 from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline
 from gatewise.tasks.classify.training import calibration, scores, sensors, text
 from gatewise.tasks.classify.training.adapter import InputAdapter, Prepared
-from gatewise.tasks.classify.training.bag_of_words import Blend
-from gatewise.tasks.classify.training.device import answering
 from gatewise.tasks.classify.training.examples import LabelledExamples
-from gatewise.tasks.classify.training.filtered import FilteredNetwork
 from gatewise.tasks.shared.sensors.arrays import is_array
-from gatewise.tasks.shared.sensors.training.device import sensors_on_device
-from gatewise.tasks.shared.sensors.training.linear import LinearSensors
-from gatewise.tasks.shared.sensors.training.network import SensorNetwork
 from gatewise.train import Batch
 
 # The batches on which a final fit's gain in confidence is measured.
@@ -104,25 +98,18 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         return self._batches(examples, rows, noise=0.0)(0)
 
     def on_device(self, network: nn.Module) -> DeviceModel:
-        if not isinstance(pipeline := self.pipeline, SensorClassifyPipeline):
-            return super().on_device(network)
-        return sensors_on_device(pipeline, network, answering(pipeline.classes))
+        return self._adapter.on_device(self.pipeline, network) or super().on_device(network)
 
     def build_network(self, stack: MakeStack) -> nn.Module:
-        pipeline = self.pipeline
-        if isinstance(pipeline, SensorClassifyPipeline):
-            network = SensorNetwork(pipeline.signals, self.settings, stack, len(pipeline.classes))
-            filters = self.settings.signals.filters
-            return FilteredNetwork(network, pipeline, filters) if filters else network
-        return text.TextNetwork(cast(TextClassifyPipeline, pipeline), self.settings, stack)
+        return self._adapter.build_network(self.pipeline, self.settings, stack)
 
     @property
     def trained_part(self) -> nn.Module:
-        return self.network.network if isinstance(self.network, FilteredNetwork) else self.network
+        return self._adapter.trained_part(self.network)
 
     def build_linear_network(self) -> nn.Module:
-        if isinstance(pipeline := self.pipeline, SensorClassifyPipeline):
-            return LinearSensors(pipeline.signals, len(pipeline.classes), with_spread=False)
+        if (network := self._adapter.linear_network(self.pipeline)) is not None:
+            return network
         # The mean is the only pooling that is linear.
         self.settings = self.settings.with_defaults(pool="mean")
         return super().build_linear_network()
@@ -166,11 +153,12 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         train, training = self._examples(prepared.train), prepared.training
         self._sample = self._batches(train, training.batch_size, noise=0.0)(0)
         batches = self._start_learning(train, training.batch_size)
-        self._fit_filters(train)
+        self._fit_linear_part(train)
         if prepared.valid is None:
             self._warn_unscored("there is no score, and the probabilities are not calibrated")
             self._train(batches, None, training)
-            self._blend_in(0.5 if self._blend else calibration.USUAL_SHARE)
+            blending = self._adapter.blending(self.network, self.settings)
+            self._blend_in(blending.usual_share if blending else 0.0)
             return
         valid, weights = self._examples(prepared.valid), self._class_weights
         self._train(
@@ -204,11 +192,9 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         self._blend_in(0.0)
         return self._batches(examples, size, self.settings.signals.noise)
 
-    def _fit_filters(self, examples: LabelledExamples) -> None:
-        if isinstance(self.network, FilteredNetwork):
-            parent = cast(FilteredNetwork, self.parent.network) if self.parent else None
-            pipeline = cast(SensorClassifyPipeline, self.pipeline)
-            self.network.fit_linear(pipeline, examples.read, parent, self.settings.training.seed)
+    def _fit_linear_part(self, examples: LabelledExamples) -> None:
+        parent, seed = self.parent.network if self.parent else None, self.settings.training.seed
+        self._adapter.fit_linear_part(self.network, self.pipeline, examples.read, parent, seed)
 
     def _finish(self, prepared: Prepared, train: LabelledExamples, valid: LabelledExamples) -> None:
         """Calibrate and score on the validation data, and then learn from that too."""
@@ -216,7 +202,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         rate, linear = self.settings.labels.false_alarm_rate, valid.baseline_logits(self.baseline)
         unweighted = replace(self.pipeline.classes, weights=())
         for_baseline = calibration.calibrated(unweighted, linear, valid.codes)
-        share = self._choose_blend(valid, linear)
+        share = self._choose_blend(valid)
         self._calibrate(valid, rate)
         self.baseline = calibration.folded_into(self.baseline, for_baseline)
         self.report = self._with_caveat(validation_report(self._scorer(valid), valid.groups))
@@ -235,29 +221,21 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         validated = len(np.unique(valid.groups))
         self._refit(batches, prepared.training, validated)
         if not self.history[-1].interrupted:
-            self._fit_filters(everything)
+            self._fit_linear_part(everything)
         self._blend_in(share)
         self.baseline = calibration.folded_into(self.baseline, for_baseline)
         classes, after = self.pipeline.classes, self._logits_of(compared)
         self._set_classes(calibration.following(classes, before, after, len(valid.codes)))
 
-    def _choose_blend(self, valid: LabelledExamples, linear: Floats) -> float:
-        if isinstance(self.network, FilteredNetwork):
-            own = valid.logits(TorchRunner(self.trained_part))
-            self._blend_in(1.0)
-            share = calibration.share_in_blend(
-                self.pipeline.classes, own, valid.logits(self.runner), valid.codes
-            )
-            note(f"A linear model on fixed filters is blended in, with a share of {share:.0%}.")
-            self._blend_in(share)
-            return share
-        if self._blend is None:
+    def _choose_blend(self, valid: LabelledExamples) -> float:
+        if (blending := self._adapter.blending(self.network, self.settings)) is None:
             return 0.0
-        both = [valid.logits(self.runner), linear + np.log(self._class_weights)]
-        ours, theirs, _ = calibration.factors(self.pipeline.classes, both, valid.codes)
-        share = theirs / (ours + theirs) if self.settings.texts.blend else 0.0
-        if share:
-            note(f"A linear model on word counts is blended in, with a share of {share:.0%}.")
+        own = valid.logits(TorchRunner(self.trained_part))
+        self._blend_in(1.0)
+        share = calibration.share_in_blend(
+            self.pipeline.classes, own, valid.logits(self.runner), valid.codes, blending
+        )
+        note(f"A linear model on {blending.features} is blended in, with a share of {share:.0%}.")
         self._blend_in(share)
         return share
 
@@ -272,17 +250,9 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
             classes = replace(classes, threshold=threshold)
         self._set_classes(classes)
 
-    @property
-    def _blend(self) -> Blend | None:
-        return self.network.blend if isinstance(self.network, text.TextNetwork) else None
-
     def _blend_in(self, share: float) -> None:
-        """Give the linear model this share of the network's output."""
-        if isinstance(self.network, FilteredNetwork):
-            self.network.share.fill_(share)
-        if self._blend is not None and self.baseline is not None:
-            share = share if self.settings.texts.blend else 0.0
-            self._blend.set(share, self.baseline, np.log(self._class_weights))
+        assert self.baseline is not None
+        self._adapter.blend_in(self.network, share, self.baseline, np.log(self._class_weights))
 
     def _set_classes(self, classes: Classes) -> None:
         self.pipeline = replace(self.pipeline, classes=classes)

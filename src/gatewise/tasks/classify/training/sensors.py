@@ -5,24 +5,35 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.doctor.case import Context
+from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import Space
 from gatewise.tasks.classify.classes import Classes
 from gatewise.tasks.classify.pipeline import SensorClassifyPipeline
 from gatewise.tasks.classify.settings import ClassifySettings
 from gatewise.tasks.classify.training.adapter import Prepared
+from gatewise.tasks.classify.training.calibration import Blending
+from gatewise.tasks.classify.training.device import answering
+from gatewise.tasks.classify.training.filtered import FilteredNetwork
 from gatewise.tasks.shared.sensors.columns import SensorColumns
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import EncodedSignals
 from gatewise.tasks.shared.sensors.training import baseline, plan, splitting
 from gatewise.tasks.shared.sensors.training import examples as sensor_examples
+from gatewise.tasks.shared.sensors.training.device import sensors_on_device
 from gatewise.tasks.shared.sensors.training.leaks import refuse_leaks
+from gatewise.tasks.shared.sensors.training.linear import LinearSensors
+from gatewise.tasks.shared.sensors.training.network import SensorNetwork
 from gatewise.tasks.shared.sensors.training.survey import describe, survey, with_channels
 from gatewise.train import Batch
+
+BLENDING = Blending("fixed filters", usual_share=0.85, spread=0.15)
 
 
 def prepare(
@@ -94,6 +105,46 @@ def baseline_logits(
     pipeline: SensorClassifyPipeline, encoded: EncodedSignals, weights: Floats
 ) -> Floats:
     return baseline.outputs(pipeline.signals, encoded, weights)
+
+
+def build_network(
+    pipeline: SensorClassifyPipeline, settings: ClassifySettings, stack: MakeStack
+) -> nn.Module:
+    network = SensorNetwork(pipeline.signals, settings, stack, len(pipeline.classes))
+    filters = settings.signals.filters
+    return FilteredNetwork(network, pipeline, filters) if filters else network
+
+
+def linear_network(pipeline: SensorClassifyPipeline) -> nn.Module:
+    return LinearSensors(pipeline.signals, len(pipeline.classes), with_spread=False)
+
+
+def trained_part(network: nn.Module) -> nn.Module:
+    return network.network if isinstance(network, FilteredNetwork) else network
+
+
+def blending(network: nn.Module, settings: ClassifySettings) -> Blending | None:
+    return BLENDING if isinstance(network, FilteredNetwork) else None
+
+
+def fit_linear_part(
+    network: nn.Module,
+    pipeline: SensorClassifyPipeline,
+    examples: Recordings,
+    parent: FilteredNetwork | None,
+    seed: int,
+) -> None:
+    if isinstance(network, FilteredNetwork):
+        network.fit_linear(pipeline, examples, parent, seed)
+
+
+def blend_in(network: nn.Module, share: float, baseline: Floats, shift: Floats) -> None:
+    if isinstance(network, FilteredNetwork):
+        network.share.fill_(share)
+
+
+def on_device(pipeline: SensorClassifyPipeline, network: nn.Module) -> DeviceModel:
+    return sensors_on_device(pipeline, network, answering(pipeline.classes))
 
 
 def search_space(pipeline: SensorClassifyPipeline) -> Space:

@@ -22,11 +22,14 @@ from gatewise.tasks.classify.settings import ClassifySettings
 from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline, TextReader, Texts
 from gatewise.tasks.classify.training import bag_of_words, pretrained, text_plan
 from gatewise.tasks.classify.training.adapter import Prepared
+from gatewise.tasks.classify.training.calibration import Blending
 from gatewise.tasks.shared.text.lexicon import EncodedText, Lexicon
 from gatewise.tasks.shared.training.pooling import pooling
 from gatewise.tasks.shared.training.words import WordEmbedding, text_fingerprints, with_validation
 from gatewise.train import Batch, Sampler
 from gatewise.wording import counted
+
+BLENDING = Blending("word counts", usual_share=0.5, spread=1.0)
 
 
 class TextNetwork(nn.Module):
@@ -140,6 +143,39 @@ def baseline_logits(
     pipeline: TextClassifyPipeline, encoded: EncodedText, weights: Floats
 ) -> Floats:
     return bag_of_words.logits(pipeline, encoded, weights)
+
+
+def build_network(
+    pipeline: TextClassifyPipeline, settings: ClassifySettings, stack: MakeStack
+) -> nn.Module:
+    return TextNetwork(pipeline, settings, stack)
+
+
+def linear_network(pipeline: TextClassifyPipeline) -> None:
+    return None
+
+
+def trained_part(network: TextNetwork) -> nn.Module:
+    return network
+
+
+def blending(network: TextNetwork, settings: ClassifySettings) -> Blending | None:
+    return BLENDING if network.blend is not None and settings.texts.blend else None
+
+
+def fit_linear_part(
+    network: TextNetwork, pipeline: TextClassifyPipeline, examples: Texts, parent: Any, seed: int
+) -> None:
+    """There is nothing to fit: the linear part is the baseline."""
+
+
+def blend_in(network: TextNetwork, share: float, baseline: Floats, shift: Floats) -> None:
+    if network.blend is not None:
+        network.blend.set(share, baseline, shift)
+
+
+def on_device(pipeline: TextClassifyPipeline, network: nn.Module) -> None:
+    return None
 
 
 def search_space(pipeline: TextClassifyPipeline) -> Space:

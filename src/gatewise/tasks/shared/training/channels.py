@@ -11,12 +11,19 @@ WIDEST_EMBEDDING = 8
 class Channels(nn.Module):
     """Turns what `Preparation.transform` gives, numbers and then codes, into features.
 
-    Code 0, a missing or new category, is always the zero vector.
+    Code 0, a missing or new category, is always the zero vector. The last `derived` channels,
+    which follow the codes, pass unchanged.
     """
 
-    def __init__(self, numbers: int, category_sizes: Sequence[int] = (), affine: bool = False):
+    def __init__(
+        self,
+        numbers: int,
+        category_sizes: Sequence[int] = (),
+        affine: bool = False,
+        derived: int = 0,
+    ):
         super().__init__()
-        self.numbers = numbers
+        self.numbers, self.derived = numbers, derived
         self.affine = affine and numbers > 0
         if self.affine:
             self.scale = nn.Parameter(torch.ones(numbers))
@@ -29,14 +36,16 @@ class Channels(nn.Module):
         # A rare category then starts close to "unknown", not as loud noise.
         for weight in self.embeddings.parameters():
             weight.data.mul_(0.1)
-        self.output_size = numbers + sum(widths)
+        self.output_size = numbers + sum(widths) + derived
 
     def forward(self, prepared: Tensor) -> Tensor:
-        """(..., numbers + categories) to (..., output_size)."""
+        """(..., numbers + categories + derived) to (..., output_size)."""
         numbers = prepared[..., : self.numbers]
         if self.affine:
             numbers = numbers * self.scale + self.shift
         parts = [numbers] if self.numbers or not self.embeddings else []
         for position, embedding in enumerate(self.embeddings, self.numbers):
             parts.append(embedding(prepared[..., position].long()))
+        if self.derived:
+            parts.append(prepared[..., -self.derived :])
         return torch.cat(parts, dim=-1)

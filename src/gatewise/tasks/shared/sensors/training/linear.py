@@ -19,10 +19,11 @@ class LinearSensors(nn.Module):
     def __init__(self, signals: Signals, outputs: int, with_spread: bool) -> None:
         super().__init__()
         preparation, self.with_spread = signals.preparation, with_spread
-        self.prepared, self.per_step = preparation.width, signals.framing.per_step
-        self.channels = Channels(len(preparation.numeric), preparation.category_sizes)
-        size = signals.framing.segment * (self.channels.output_size + signals.derived)
-        size += len(signals.event_scales)
+        self.per_step = signals.framing.per_step
+        self.channels = Channels(
+            len(preparation.numeric), preparation.category_sizes, derived=signals.derived
+        )
+        size = signals.framing.segment * self.channels.output_size + len(signals.event_scales)
         self.head = (
             LinearFilter(size, outputs, taps=SAMPLES_READ)
             if self.per_step
@@ -38,8 +39,7 @@ class LinearSensors(nn.Module):
         resets: Tensor | None = None,
         state: Any = None,
     ) -> tuple[Tensor, Any]:
-        x = torch.cat([self.channels(x[..., : self.prepared]), x[..., self.prepared :]], dim=-1)
-        x = self.scale * side_by_side([x.flatten(2), events])
+        x = self.scale * side_by_side([self.channels(x).flatten(2), events])
         if self.per_step:
             output, state = self.head(x, state, lengths)
         else:

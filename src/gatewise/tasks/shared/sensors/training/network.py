@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from gatewise.estimator.layers import MakeStack
@@ -20,11 +19,13 @@ class SensorNetwork(nn.Module):
     ) -> None:
         super().__init__()
         model, preparation = settings.model, signals.preparation
-        self.prepared = preparation.width
         self.channels = Channels(
-            len(preparation.numeric), preparation.category_sizes, settings.preparation.affine
+            len(preparation.numeric),
+            preparation.category_sizes,
+            settings.preparation.affine,
+            signals.derived,
         )
-        samples = signals.framing.segment * (self.channels.output_size + signals.derived)
+        samples = signals.framing.segment * self.channels.output_size
         self.features = nn.Linear(samples, model.hidden[0])
         self.recurrent = stack(
             model.hidden[0], events=len(signals.event_scales), bidirectional=model.bidirectional
@@ -45,8 +46,7 @@ class SensorNetwork(nn.Module):
         state: Any = None,
     ) -> tuple[Tensor, Any]:
         """x: (batch, steps, segment, channels). Gives (batch, [steps,] outputs) and the state."""
-        x = torch.cat([self.channels(x[..., : self.prepared]), x[..., self.prepared :]], dim=-1)
-        x = nn.functional.silu(self.features(x.flatten(2)))
+        x = nn.functional.silu(self.features(self.channels(x).flatten(2)))
         x, state = self.recurrent(x, state, lengths, resets, () if events is None else (events,))
         if self.pool is not None:
             x = self.pool(x, lengths)
