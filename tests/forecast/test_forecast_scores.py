@@ -113,6 +113,32 @@ def test_a_series_under_another_id_is_still_learned():
     assert child.evaluate(renamed, include_seen=True).verdict is None
 
 
+def moved(data, hours):
+    return data.assign(time=data["time"] + pd.Timedelta(hours=hours))
+
+
+@pytest.mark.parametrize(("hours", "unit"), [(3, 1), (200, 1), (9000, 1), (200, 1.8), (9000, 1.8)])
+def test_a_series_moved_to_later_dates_is_still_learned(hours, unit):
+    data = hourly()
+    model = fit(data[:500], **LOAD)
+    later = moved(data, hours).assign(load=unit * data["load"])
+    assert model.backtest(later)["time"].tolist() == later["time"][500:].tolist()
+    with pytest.raises(GatewiseError, match="none of its steps"):
+        model.evaluate(later[:500])
+
+
+@pytest.mark.parametrize("kind", ["wave", "growth", "revised", "week filled in"])
+def test_new_steps_that_resemble_learned_ones_are_new(kind):
+    data, steps = hourly(), np.arange(600)
+    data["load"] = {"wave": steps % 24.0, "growth": steps**1.5}.get(kind, data["load"])
+    model = fit(data[:300], **LOAD)
+    if kind == "revised":
+        data.loc[299, "load"] += 1
+    if kind == "week filled in":
+        data.loc[540:579, "load"] = data["load"][100:140].to_numpy()
+    assert len(model.backtest(data)) == 300
+
+
 def test_the_model_file_holds_no_value_of_a_series(tmp_path):
     values = np.random.default_rng(0).integers(10**6, 10**7, 300)
     fit(values, horizon=3).save(tmp_path / "m.gw")

@@ -40,15 +40,16 @@ class SeenData:
             bits -= 1
         return replace(self, hashes=_sorted_set(hashes >> np.uint64(self.bits - bits)), bits=bits)
 
-    def steps_in(self, data: Fingerprints) -> Flags:
-        """For each step, whether it was learned. In doubt, a step beside a learned one was."""
+    def steps_in(self, data: Fingerprints, in_doubt: bool = True) -> Flags:
+        """For each step, whether it was learned. One beside a learned stretch is `in_doubt`."""
         if not len(self.hashes):
             return np.zeros(len(data.steps), bool)
         names = data.wholes, *data.aliases, *data.quotes
         wholes = np.repeat(np.any([self._holds(each) for each in names], axis=0), data.lengths)
-        return np.logical_or.reduce([wholes, *map(self._stretches_in, data.tilings)])
+        stretches = (self._stretches_in(each, in_doubt) for each in data.tilings)
+        return np.logical_or.reduce([wholes, *stretches])
 
-    def _stretches_in(self, data: Fingerprints) -> Flags:
+    def _stretches_in(self, data: Fingerprints, in_doubt: bool) -> Flags:
         starts, width = data.window_starts, data.width
         windows, offsets = data.windows(starts), data.offsets
         firsts = offsets[run_containing(offsets, starts)]
@@ -63,8 +64,9 @@ class SeenData:
         found = np.concatenate([tiles, last_tiles, last_stretches])
         limits = np.concatenate([tiles + 2 * width, own_ends, last_stretches + width])
         owners = run_containing(offsets, found)
-        begins = np.maximum(found + 1 - width, offsets[owners])
-        stops = np.minimum.reduce([limits, found + 2 * width - 1, offsets[owners + 1]])
+        beside = width - 1 if in_doubt else 0
+        begins = np.maximum(found - beside, offsets[owners])
+        stops = np.minimum.reduce([limits, found + width + beside, offsets[owners + 1]])
 
         old_starts = offsets[run_containing(offsets, grown - 1)]
         return _covered(np.append(begins, old_starts), np.append(stops, grown), len(data.steps))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from gatewise.arrays import Flags, Ints, offsets_of, ranges, run_containing, run_numbers
 from gatewise.data import Grid
@@ -16,6 +17,8 @@ from gatewise.tasks.forecast.pipeline import ForecastPipeline
 STEPS_COMPARED, SHAPES_IN_A_TILE = 5, 48
 # Neighbouring sites share a tile now and then, but not this share of their steps.
 SHARED_BY_CHANCE = 0.05
+# In a series that repeats itself, most stretches come at least this often.
+REPEATS = 3
 
 
 def remembering(seen: SeenData, grid: Grid) -> SeenData:
@@ -25,22 +28,43 @@ def remembering(seen: SeenData, grid: Grid) -> SeenData:
 def learned_steps(pipeline: ForecastPipeline, seen: SeenData, grid: Grid) -> Ints:
     """Where each series' new steps begin, which may be outside it.
 
-    A series that the model knows goes by time, since its values may have been revised. Any other
-    goes by its values, since it may be a copy.
+    A series that the model knows goes by time, since its values may have been revised, unless
+    it was moved to later dates. Any other goes by its values, since it may be a copy.
     """
-    numbers = pipeline.columns.numbers_of(grid)
-    by_time, by_values = pipeline.seen.steps_in(grid, numbers), seen.lengths_in(_values(grid))
+    numbers, values, shapes = pipeline.columns.numbers_of(grid), _values(grid), _shapes(grid)
+    by_time, by_values = pipeline.seen.steps_in(grid, numbers), seen.lengths_in(values)
     # Without a record of values, as in the first release's files, only time is left to go by.
     if not seen.complete:
         return np.where(numbers >= 0, by_time, np.maximum(by_values, by_time))
     # An id does not settle it: every file with no id column has the same one.
-    is_other = (numbers < 0) | ((by_values == 0) & _plainly_unlearned(seen, grid, by_time))
-    return np.where(is_other, by_values, by_time)
+    is_other = (numbers < 0) | ((by_values == 0) & _plainly_unlearned(seen, shapes, by_time))
+    steps = np.where(is_other, by_values, by_time)
+    steps = np.where(_learned_after(seen, values, steps, fewest=1), by_values, steps)
+    # A copy in other units keeps only its shapes, of which one tile may match by chance.
+    rescaled = _learned_after(seen, shapes, steps - STEPS_COMPARED, fewest=2 * SHAPES_IN_A_TILE)
+    return np.where(rescaled, seen.lengths_in(shapes) + STEPS_COMPARED, steps)
 
 
-def _plainly_unlearned(seen: SeenData, grid: Grid, before: Ints) -> Flags:
+def _learned_after(seen: SeenData, prints: Fingerprints, begins: Ints, fewest: int) -> Flags:
+    """Whether each series goes on from that step with a copy of what was learned."""
+    series, past = run_numbers(prints.lengths), ranges(-begins.clip(min=0), prints.lengths)
+    found = seen.steps_in(prints, in_doubt=False) & (past >= 0)
+    counts, reach = np.bincount(series[found], minlength=len(prints)), np.zeros_like(begins)
+    np.maximum.at(reach, series[found], past[found])
+    copied = (counts >= fewest) & (2 * counts > reach)
+    return copied & ~_repeats_itself(prints) if copied.any() else copied
+
+
+def _repeats_itself(prints: Fingerprints) -> Flags:
+    """The new steps of such a series, a plain wave for one, look just like the learned ones."""
+    starts = prints.window_starts
+    series = run_containing(prints.offsets, starts)
+    times = pd.Series(series).groupby([series, prints.windows(starts)]).transform("size")
+    return np.bincount(series, np.where(times >= REPEATS, 1, -1), len(prints)) > 0
+
+
+def _plainly_unlearned(seen: SeenData, shapes: Fingerprints, before: Ints) -> Flags:
     """Whether each series has enough shape before that step to be recognised by, and is not."""
-    shapes = _shapes(grid)
     starts = shapes.tile_starts
     series = run_containing(shapes.offsets, starts)
     ends = starts - shapes.offsets[series] + STEPS_COMPARED + SHAPES_IN_A_TILE
@@ -60,10 +84,8 @@ def _values(grid: Grid) -> Fingerprints:
 def _shapes(grid: Grid) -> Fingerprints:
     """The rises and falls of the first target, which outlast rounding and a change of unit."""
     lengths = (observed_lengths(grid) - STEPS_COMPARED).clip(min=0)
-    rows, values = (
-        ranges(grid.offsets[:-1] + STEPS_COMPARED, lengths),
-        grid.columns[grid.targets[0]],
-    )
+    rows = ranges(grid.offsets[:-1] + STEPS_COMPARED, lengths)
+    values = grid.columns[grid.targets[0]]
     rises = (values[rows] > values[rows - lag] for lag in range(1, STEPS_COMPARED + 1))
     shapes = Fingerprints.of_columns(rises, offsets_of(lengths))
     return replace(shapes, width=SHAPES_IN_A_TILE)
