@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
@@ -9,7 +10,7 @@ import gatewise
 from gatewise import Classifier, Regressor
 from gatewise.arrays import softmax
 from gatewise.estimator.logistic import fit_logistic
-from gatewise.estimator.verdict import verdict
+from gatewise.estimator.verdict import accuracy_margin, verdict
 from gatewise.tasks.classify.classes import Classes
 from gatewise.tasks.classify.training import calibration
 
@@ -46,6 +47,22 @@ def test_a_rare_class_gets_its_own_share(strength, options):
         assert model.predict(x).mean() > 0.1
     else:
         assert (model.predict(x) == probabilities.argmax(axis=1)).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"class_weight": "balanced"}], ids=str)
+def test_a_rare_class_keeps_its_share_with_no_validation_data(options):
+    model = Classifier(hidden=8, max_steps=30, filters=0, valid_share=0, **options)
+    probabilities = model.fit(*faults(200, 0, 0.4)).predict_proba(faults(1000, 1, 0.4)[0])
+    assert probabilities[:, 1].mean() == pytest.approx(0.05, abs=0.015)
+
+
+def test_the_margin_of_an_accuracy_counts_copies_once():
+    hits, each = np.arange(20) < 11, np.arange(20)
+    low = binomtest(11, 20).proportion_ci(0.99, "wilson").low
+    (line,) = accuracy_margin(np.tile(hits, 100), np.tile(each, 100))
+    assert line.endswith(f"by up to {0.55 - low:.2f}.")
+    assert accuracy_margin(np.ones(8, bool), each[:8])[0].endswith("0.45.")
+    assert accuracy_margin(np.tile(hits, 100), np.arange(2000)) == []
 
 
 @pytest.mark.parametrize("sharpness", [0.4, 3])

@@ -1,12 +1,12 @@
-"""Whether a model beats the best of its baselines by more than chance would."""
+"""Whether a model beats its best baseline by more than chance would, and how sure a score is."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
-from gatewise.arrays import Floats, Ints
+from gatewise.arrays import Flags, Floats, Ints
 
 # Skill is claimed only for a gain this large, and this sure by Student's t-test.
 LEAST_GAIN, LEAST_CERTAINTY = 0.02, 0.99
@@ -15,6 +15,10 @@ FEWEST_GROUPS = 3
 CLEAR_GAIN = 0.1
 # A baseline's error is rounding when it is below this share of the worst one's.
 NEGLIGIBLE = 1e-9
+# A margin of error is this sure, which leaves room for the luck of the step that validation picked.
+MARGIN_CERTAINTY = 0.99
+# It is stated when it is more than this share of the loss, or this much accuracy.
+WIDE_MARGIN = 0.05
 
 
 def verdict(
@@ -52,6 +56,27 @@ def verdict(
     return f"The model has skill: {compared}."
 
 
+def accuracy_margin(hits: Flags, groups: Ints) -> list[str]:
+    """A line on how far chance may have moved an accuracy, if that is far. It is Wilson's bound."""
+    accuracy, (error, count) = hits.mean(), _standard_error(hits.astype(np.float64), groups)
+    # How many independent examples would vary as much.
+    size = np.clip(accuracy * (1 - accuracy) / error**2, count, len(hits)) if error else count
+    pull = ndtri((1 + MARGIN_CERTAINTY) / 2) ** 2 / size
+    spread = np.sqrt(pull * accuracy * (1 - accuracy) + pull**2 / 4)
+    margin = (spread + pull * abs(accuracy - 0.5)) / (1 + pull)
+    return [_margin_line("accuracy", f"{margin:.2f}")] if margin > WIDE_MARGIN else []
+
+
+def loss_margin(measure: str, losses: Floats, groups: Ints, *, squared: bool) -> list[str]:
+    """As `accuracy_margin`, for a mean loss or, if it is `squared`, its root."""
+    mean, (error, count) = losses.mean(), _standard_error(losses, groups)
+    if count < FEWEST_GROUPS or not error:
+        return []
+    share = stdtrit(count - 1, (1 + MARGIN_CERTAINTY) / 2) * error / mean
+    share = np.sqrt(1 + share) - 1 if squared else share
+    return [_margin_line(measure, f"{share:.0%}")] if share > WIDE_MARGIN else []
+
+
 def is_clearly_positive(values: pd.Series) -> bool:
     """Whether the mean of independent values is above 0 by more than chance explains."""
     margin = stdtrit(len(values) - 1, LEAST_CERTAINTY) * values.sem()
@@ -60,6 +85,16 @@ def is_clearly_positive(values: pd.Series) -> bool:
 
 def is_verdict(note: str) -> bool:
     return note.startswith(("No skill", "No clear skill", "The model has skill"))
+
+
+def _standard_error(values: Floats, groups: Ints) -> tuple[float, int]:
+    """That of the mean, when each group shares its luck; and the number of groups."""
+    totals = pd.Series(values - values.mean()).groupby(groups).sum()
+    return float(np.nan_to_num(totals.std()) * np.sqrt(len(totals)) / len(values)), len(totals)
+
+
+def _margin_line(measure: str, margin: str) -> str:
+    return f"On so little data, chance may have moved the {measure} by up to {margin}."
 
 
 def _beside(gain: float) -> str:

@@ -15,7 +15,7 @@ from gatewise.estimator.logistic import cross_entropy_and_slopes, minimised, sam
 from gatewise.tasks.classify.classes import Classes
 
 # How far each factor is expected to lie from its start, before any example is seen.
-EVIDENCE_SPREAD, SHARES_SPREAD = 1.0, 0.3
+EVIDENCE_SPREAD, SHARES_SPREAD, OFFSET_SPREAD = 1.0, 0.3, 2.0
 # Above 0, so that the order of the examples survives.
 SMALLEST_FACTOR = 0.02
 # A validation set of this size is believed half way.
@@ -39,6 +39,28 @@ def uncalibrated(classes: Classes, weights: Floats) -> Classes:
 
 def calibrated(classes: Classes, logits: Floats, codes: Ints) -> Classes:
     return _with_factors(classes, *factors(classes, [logits], codes))
+
+
+def keeping_shares(classes: Classes, logits: Floats, codes: Ints) -> Classes:
+    """With only learned examples to go by, make each class's mean probability its share of them.
+
+    Label smoothing, noise and a short training all lift a rare class. How sure the network should
+    be cannot be told from these examples.
+    """
+    rows = sample_of(np.arange(len(codes)), len(classes))
+    given, targets = (
+        classes.scale * logits[rows] + classes.offsets,
+        np.eye(len(classes))[codes[rows]],
+    )
+
+    def loss(moves: Floats) -> tuple[float, Floats]:
+        value, slopes = cross_entropy_and_slopes(given + moves, targets)
+        pull = moves / OFFSET_SPREAD**2
+        return value + float(pull @ moves) / 2, slopes.sum(axis=0) + pull
+
+    return replace(
+        classes, offsets=tuple(minimised(loss, np.zeros(len(classes))) + classes.offsets)
+    )
 
 
 def factors(

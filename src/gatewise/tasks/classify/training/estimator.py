@@ -155,10 +155,12 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         batches = self._start_learning(train, training.batch_size)
         self._fit_linear_part(train)
         if prepared.valid is None:
-            self._warn_unscored("there is no score, and the probabilities are not calibrated")
+            self._warn_unscored("there is no score, and the probabilities may be too sure")
             self._train(batches, None, training)
             blending = self._adapter.blending(self.network, self.settings)
             self._blend_in(blending.usual_share if blending else 0.0)
+            classes, logits = self.pipeline.classes, train.logits(self.runner)
+            self._set_classes(calibration.keeping_shares(classes, logits, train.codes))
             return
         valid, weights = self._examples(prepared.valid), self._class_weights
         self._train(

@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 from gatewise.arrays import Floats, Ints
 from gatewise.errors import GatewiseError
 from gatewise.estimator.report import LINEAR_MODEL, Report
-from gatewise.estimator.verdict import verdict
+from gatewise.estimator.verdict import accuracy_margin, verdict
 from gatewise.notes import warn
 from gatewise.tasks.classify.classes import Classes
 from gatewise.tasks.classify.training.calibration import calibration_error
@@ -87,7 +87,8 @@ def score(
         tables["confusion_matrix"] = _confusion(classes, actual, predicted)
     alarms = " or ".join(f'"{classes.names[i]}"' for i in classes.positive[:10])
     subject = f"those of {alarms}" if len(classes) == 2 else "means over the classes"
-    notes = [skill, f"Precision, recall, F1 and AUC are {subject}."]
+    notes = [skill, *accuracy_margin(actual == predicted, groups)]
+    notes.append(f"Precision, recall, F1 and AUC are {subject}.")
     if classes.threshold is not None:
         notes.append(f"An alarm is raised when P({alarms}) is above {classes.threshold:.4g}.")
     return Report(

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gatewise.arrays import Floats, Ints
 from gatewise.estimator.report import LINEAR_MODEL, Report
-from gatewise.estimator.verdict import verdict
+from gatewise.estimator.verdict import loss_margin, verdict
 from gatewise.tasks.regress.pipeline import RegressPipeline
 
 
@@ -40,9 +40,9 @@ def score(
     power = 2 if squared else 1
     theirs = {name: abs(x - capped) ** power for name, x in baselines.items()}
     ours = abs(predicted - capped) ** power
-    notes = [
-        verdict("RMSE" if squared else "MAE", ours, theirs, groups, LINEAR_MODEL, squared=squared)
-    ]
+    measure = "RMSE" if squared else "MAE"
+    notes = [verdict(measure, ours, theirs, groups, LINEAR_MODEL, squared=squared)]
+    notes += loss_margin(measure, ours, groups, squared=squared)
     if pipeline.cap:
         notes.append(f"The truth is capped at {pipeline.cap:g}, except in rmse_uncapped.")
     if len(pipeline.quantiles) > 1:

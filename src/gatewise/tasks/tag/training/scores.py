@@ -5,8 +5,9 @@ import math
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Ints
+from gatewise.arrays import Ints, run_containing
 from gatewise.estimator.report import Report
+from gatewise.estimator.verdict import accuracy_margin
 from gatewise.tasks.shared.text.vocabulary import UNKNOWN
 from gatewise.tasks.tag.pipeline import TagPipeline
 from gatewise.tasks.tag.spans import marks_spans, spans
@@ -37,6 +38,7 @@ def score(
         }
 
     notes = [f"{unknown.mean():.1%} of the tokens are unknown words."]
+    notes += accuracy_margin(predicted[at] == examples.codes[at], run_containing(corpus.starts, at))
     if new := examples.tags[len(pipeline.tags) :]:
         notes.append(f"The model has no tag {listed(new, 10)}, so those tokens count as errors.")
     by_kind = _by_kind(actual, _items(examples, predicted, by_span))
