@@ -1,5 +1,6 @@
 """On noise with random answers, no route gives a held-out score that chance does not explain."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,8 +37,8 @@ def valued_runs(rng):
     return runs(rng).assign(y=np.repeat(rng.normal(size=SIZE), 4))
 
 
-def texts(rng):
-    words = [" ".join(f"w{n}" for n in row) for row in rng.integers(900, size=(SIZE, 4))]
+def texts(rng, length=4):
+    words = [" ".join(f"w{n}" for n in row) for row in rng.integers(900, size=(SIZE, length))]
     return pd.DataFrame({"run": range(SIZE), "text": words, "y": rng.permutation(SIZE) % 2})
 
 
@@ -128,6 +129,36 @@ def test_a_valid_file_loses_what_training_holds(case):
     assert same.report is None
     assert any("Nothing is held out" in line for line in same.warnings)
     noise.check(noise.fit(data, valid=pd.concat([data, data.pipe(renamed), more])).report)
+
+
+def augmented(data, rng, first):
+    """Under new ids: the runs rescaled and with noise, or the texts with a word replaced."""
+    if "text" in data:
+        changed = [f"w{rng.integers(900)} {text.split(' ', 1)[1]}" for text in data["text"]]
+        return renamed(data, first).assign(text=changed)
+    x = data.filter(like="x")
+    return renamed(data, first).assign(**x * rng.uniform(0.8, 1.2) + rng.normal(0, 0.1, x.shape))
+
+
+@pytest.mark.parametrize("name", ["runs", "values", "texts"])
+def test_augmented_copies_do_not_validate(name):
+    noise, rng = NOISES[name], np.random.default_rng(0)
+    data, more = (texts(rng, 12) if name == "texts" else noise.make(rng) for _ in range(2))
+    copies = [augmented(data, rng, first) for first in (1000, 2000, 3000)]
+    noise.check(noise.fit(pd.concat([data, *copies]), refit=False).report)
+    given = noise.fit(data, valid=pd.concat([copies[0], more]), max_steps=1)
+    assert given.report.title.startswith(f"Validation: {SIZE} ")
+
+
+@pytest.mark.parametrize("name", ["runs", "values", "tags"])
+def test_a_score_on_a_few_examples_comes_with_a_margin_that_covers_chance(name):
+    noise = NOISES[name]
+    report = noise.fit(noise.make(np.random.default_rng(0)), max_steps=10, refit=False).report
+    margin = float(re.search(r"by up to ([\d.]*\d)", report.summary())[1])
+    if name == "values":
+        assert report["rmse"] * (1 + margin / 100) > 1 > margin / 100
+    else:
+        assert report["accuracy"] - margin < 0.5 < 1 - margin
 
 
 def test_nothing_that_an_ancestor_learned_validates(case):

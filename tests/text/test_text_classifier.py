@@ -65,7 +65,11 @@ def test_a_repeated_text_is_never_on_both_sides(reviews):
     assert not joined(parts.train) & joined(parts.valid)
 
     parts = prepared(reviews[:100], valid=reviews[50:])
-    assert joined(parts.valid) == set(reviews["review"][50:]) - set(reviews["review"][:100])
+    new = set(reviews["review"][100:]) - set(reviews["review"][:100])
+    assert joined(parts.valid) <= new
+    for near_copy in new - joined(parts.valid):
+        words = set(near_copy.split())
+        assert min(len(words ^ set(each.split())) for each in reviews["review"][:100]) <= 2
 
 
 def test_an_id_is_never_on_both_sides(reviews):

@@ -25,7 +25,7 @@ def outline_cells(columns: Sequence[Floats], lengths: Ints) -> Ints:
     slots, count = owners * SUMS + places % SUMS, len(lengths)
     sums = np.zeros((SUMS, count))
     for number, column in enumerate(columns):
-        scores, level, size = _standardised(np.asarray(column, np.float64), owners, count)
+        scores, level, size = standardised(np.asarray(column, np.float64), owners, count)
         own = np.bincount(slots, scores * weights[places + number], count * SUMS)
         own = own.reshape(count, SUMS).T * np.sqrt(SUMS / lengths.clip(min=1))
         own[:2] += level, size
@@ -34,7 +34,7 @@ def outline_cells(columns: Sequence[Floats], lengths: Ints) -> Ints:
     return np.floor(sums / CELL + shifts[:, None, None]).astype(np.int64)
 
 
-def _standardised(values: Floats, owners: Ints, count: int) -> tuple[Floats, Floats, Floats]:
+def standardised(values: Floats, owners: Ints, count: int) -> tuple[Floats, Floats, Floats]:
     """Each step's z-score in its sequence, and each sequence's mean and deviation on log scales."""
     known = np.isfinite(values)
     sizes = np.bincount(owners, known, count).clip(min=1)

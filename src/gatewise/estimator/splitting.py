@@ -14,12 +14,20 @@ ENOUGH_IN_A_CLASS = 50
 
 def copy_groups(examples: Fingerprints, units: Ints | None = None) -> Ints:
     """Numbers that examples share when copies or units link them, directly or through others."""
-    ours, theirs = examples.copies()
-    if units is not None:
-        _, firsts, which = np.unique(units, return_index=True, return_inverse=True)
-        ours, theirs = np.append(ours, np.arange(len(units))), np.append(theirs, firsts[which])
-    links = coo_array((np.ones(len(ours)), (ours, theirs)), shape=(len(examples),) * 2)
-    return connected_components(links, directed=False)[1]
+    return linked(np.stack(examples.copies()), np.arange(len(examples)) if units is None else units)
+
+
+def linked(pairs: Ints, units: Ints) -> Ints:
+    """Each example's group, once the units of each column of `pairs` are joined."""
+    numbers, _ = pd.factorize(units)
+    links = coo_array((np.ones(pairs.shape[1]), numbers[pairs]), shape=(numbers.max() + 1,) * 2)
+    return connected_components(links, directed=False)[1][numbers]
+
+
+def linked_to_training(pairs: Ints, training: int, valid: int) -> Flags:
+    """For each validation example, whether pairs lead to a training one. Those come first."""
+    groups = linked(pairs, np.arange(training + valid))
+    return np.isin(groups[training:], groups[:training])
 
 
 def held_out(

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from torch import Tensor, nn
 
 from gatewise.arrays import Flags, Floats, Ints
@@ -13,9 +14,10 @@ from gatewise.data.text.texts import texts_in_memory
 from gatewise.doctor.case import Context
 from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
+from gatewise.estimator.near_copies import near_texts
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import DROPOUT, POOLINGS, Space
-from gatewise.estimator.splitting import copy_groups, held_out
+from gatewise.estimator.splitting import copy_groups, held_out, linked, linked_to_training
 from gatewise.notes import note, warn
 from gatewise.tasks.classify.classes import Classes
 from gatewise.tasks.classify.settings import ClassifySettings
@@ -24,6 +26,7 @@ from gatewise.tasks.classify.training import bag_of_words, pretrained, text_plan
 from gatewise.tasks.classify.training.adapter import Prepared
 from gatewise.tasks.classify.training.calibration import Blending
 from gatewise.tasks.shared.text.lexicon import EncodedText, Lexicon
+from gatewise.tasks.shared.text.vocabulary import Corpus
 from gatewise.tasks.shared.training.pooling import pooling
 from gatewise.tasks.shared.training.words import WordEmbedding, text_fingerprints, with_validation
 from gatewise.train import Batch, Sampler
@@ -88,12 +91,13 @@ def prepare(
 
     if settings.run.valid is None:
         ids, share = settings.data.id, settings.data.valid_share if seen.complete else 0
-        groups = copy_groups(prints, table.groups(ids)[0] if ids else None)
+        units = table.groups(ids)[0] if ids else np.arange(len(codes))
+        groups = copy_groups(prints, linked(_near_copies(classes, everything), units))
         chosen = held_out(groups, codes, share, settings.training.seed, seen.sequences_in(prints))
         valid = everything.select(chosen & (codes >= 0))
     else:
         chosen = np.zeros(len(codes), bool)
-        valid = _given_valid(reader, settings, seen.including(prints))
+        valid = _given_valid(reader, settings, seen.including(prints), classes, everything)
     train = everything.select(~chosen & (codes >= 0))
 
     settings = text_plan.planned(settings, train.corpus)
@@ -130,7 +134,7 @@ def learned(pipeline: TextClassifyPipeline, examples: Texts, seen: SeenData) -> 
 
 
 def evidence_groups(pipeline: TextClassifyPipeline, examples: Texts) -> Ints:
-    return np.unique(fingerprints(examples).steps, return_inverse=True)[1]
+    return linked(_near_copies(pipeline.classes, examples), fingerprints(examples).steps)
 
 
 def fit_baseline(
@@ -226,17 +230,33 @@ def _table(reader: TextReader, data: Any, y: Any, settings: ClassifySettings) ->
     return table
 
 
-def _given_valid(reader: TextReader, settings: ClassifySettings, seen: SeenData) -> Texts:
+def _given_valid(
+    reader: TextReader, settings: ClassifySettings, seen: SeenData, classes: Classes, train: Texts
+) -> Texts:
     data, y = settings.run.valid_data_and_y
     table = _table(reader, data, y, settings)
     texts = reader.texts(table, y, labels=True)
     repeated = seen.sequences_in(fingerprints(texts))
+    pairs = _near_copies(classes, train, texts)
+    repeated |= linked_to_training(pairs, len(train.corpus), len(repeated))
     if repeated.any():
         note(
             f"{table.name}: left {counted(repeated.sum(), 'text')} out of validation, as the "
-            "model learns them too."
+            "model learns a copy of each."
         )
     return texts.select(~repeated)
+
+
+def _near_copies(classes: Classes, *parts: Texts) -> Ints:
+    """Pairs of texts, which are numbered on from one part to the next."""
+    words = np.concatenate([_word_hashes(each.corpus) for each in parts])
+    codes = np.concatenate([classes.codes(each.labels, each.name) for each in parts])
+    return near_texts(words, np.concatenate([each.corpus.lengths for each in parts]), codes)
+
+
+def _word_hashes(corpus: Corpus) -> Ints:
+    hashes = pd.util.hash_array(np.array(corpus.types, object)).astype(np.uint32)
+    return hashes[corpus.codes[corpus.all_positions()]]
 
 
 def _describe(texts: Texts, codes: Ints, prints: Fingerprints) -> None:

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Ints
 from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.estimator.near_copies import near_runs
 from gatewise.estimator.seen import SeenData
-from gatewise.estimator.splitting import copy_groups, held_out
+from gatewise.estimator.splitting import copy_groups, held_out, linked, linked_to_training
 from gatewise.notes import note, warn
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.settings import SensorSettings
@@ -27,7 +29,7 @@ def fingerprints(recordings: Recordings) -> Fingerprints:
 
 def copies_and_units(recordings: Recordings) -> Ints:
     """For each sequence, a number that it shares with its copies and the rest of its unit."""
-    return copy_groups(fingerprints(recordings), recordings.units)
+    return copy_groups(fingerprints(recordings), linked(_near_copies(recordings), recordings.units))
 
 
 def learned(seen: SeenData, recordings: Recordings, per_step: bool) -> Flags:
@@ -41,7 +43,7 @@ def evidence_groups(recordings: Recordings, per_step: bool) -> Ints:
     units = recordings.units
     if not per_step:
         # Overlapping windows may all be linked, and are then judged in stretches.
-        groups = copy_groups(fingerprints(recordings), units)
+        groups = copies_and_units(recordings)
         chained = groups.max() + 1 < FEWEST_PIECES <= units.max() + 1
         return np.arange(len(units)) * FEWEST_PIECES // len(units) if chained else groups
     steps = len(recordings.inputs)
@@ -66,7 +68,11 @@ def split(
     if valid is None and seen.complete:
         train, valid = _split(recordings, codes, settings, seen, per_step)
     if valid is not None:
-        valid = _unlearned(valid, seen.including(fingerprints(train)), per_step)
+        known = learned(seen.including(fingerprints(train)), valid, per_step)
+        if given_valid is not None:
+            copies = linked_to_training(_near_copies(train, valid), len(train), len(valid))
+            known |= copies[valid.owners] if per_step else copies
+        valid = _without(valid, known, per_step)
     if valid is None:
         return recordings, None
     if len(recordings) > 1 or given_valid is not None:
@@ -99,14 +105,36 @@ def _split(
         if per_step
         else seen.sequences_in(prints)
     )
-    groups = copy_groups(prints, recordings.units)
+    units = linked(_near_copies(recordings), recordings.units)
+    groups = copy_groups(prints, units)
     chosen = held_out(groups[owners], codes, share, settings.training.seed, known[owners])
     valid = chosen[recordings.starts]
     if not valid.any() and recordings.units.max() + 1 == len(recordings):
         valid = _last_windows(recordings, groups, codes, share)
     if not valid.any():
         return recordings, None
-    return recordings.select(everything[~valid]), recordings.select(everything[valid])
+    # Near-copies are one piece of evidence, and the validation part may be too small to show them.
+    by_unit = replace(recordings, ids=pd.DataFrame({"unit": units}))
+    return recordings.select(everything[~valid]), by_unit.select(everything[valid])
+
+
+def _near_copies(*parts: Recordings) -> Ints:
+    """Pairs of sequences, which are numbered on from one part to the next."""
+    names = parts[0].inputs.select_dtypes("floating")
+    columns = (
+        pd.concat([each.inputs[name] for each in parts], ignore_index=True).ffill()
+        for name in names
+    )
+    classes = pd.factorize(np.concatenate([_first_labels(each) for each in parts]))[0]
+    return near_runs(columns, np.concatenate([each.lengths for each in parts]), classes)
+
+
+def _first_labels(recordings: Recordings) -> NDArray[Any]:
+    """Sequences with targets in place of labels count as one class."""
+    answers = recordings.answers
+    if answers is None or not isinstance(answers.dtype, pd.CategoricalDtype):
+        return np.zeros(len(recordings))
+    return answers.groupby(recordings.owners).first().to_numpy(str)
 
 
 def _last_windows(windows: Recordings, groups: Ints, codes: Ints | None, share: float) -> Flags:
@@ -121,14 +149,13 @@ def _last_windows(windows: Recordings, groups: Ints, codes: Ints | None, share: 
     return last & (2 * shared[last].sum() < last.sum())
 
 
-def _unlearned(valid: Recordings, seen: SeenData, per_step: bool) -> Recordings | None:
+def _without(valid: Recordings, known: Flags, per_step: bool) -> Recordings | None:
     """Learned steps lose their answers, and stay as the history of the steps after them."""
     assert valid.answers is not None
-    known = learned(seen, valid, per_step)
     if not known.any():
         return valid
     count = counted(known.sum(), "step" if per_step else "sequence")
-    note(f"{valid.name}: left {count} out of validation, as the model learns the same values.")
+    note(f"{valid.name}: left {count} out of validation, as the model learns a copy of each.")
     answers = valid.answers.mask(known if per_step else known[valid.owners])
     kept = np.unique(valid.owners[answers.notna()])
     return replace(valid, answers=answers).select(kept) if len(kept) else None
