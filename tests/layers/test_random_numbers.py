@@ -9,7 +9,14 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import parametrizations, parametrize
-from twins import Formula, assert_near, assert_twins, results_and_gradients, sequence
+from twins import (
+    Formula,
+    assert_compiles,
+    assert_near,
+    assert_twins,
+    results_and_gradients,
+    sequence,
+)
 
 from gatewise.nn import FallbackWarning, Recurrent, convert
 from gatewise.scan.random_state import PrivateDraws
@@ -194,3 +201,44 @@ def test_a_checkpoint_counts_each_batch_once_in_the_running_statistics():
 
     x = sequence(9, 4, 3)
     assert_near(two_calls(make(True), x), two_calls(make(False), x), 0)
+
+
+class Uneven(nn.GRUCell):
+    """It draws a start of its own, hides a given state, drops its input, or several of these."""
+
+    def forward(self, x, h=None):
+        x = F.dropout(x) if "input" in self.parts else x
+        if h is None:
+            h = (torch.randn if "start" in self.parts else torch.zeros)(len(x), 6)
+        elif "state" in self.parts:
+            h = F.dropout(h)
+        return F.dropout(super().forward(x, h), 0.2 if "output" in self.parts else 0)
+
+
+@pytest.mark.parametrize("parts", ["input", "start", "state", "input start state output"])
+def test_a_start_may_draw_other_numbers_than_a_later_step(parts):
+    cell, x, resets = Uneven(3, 6), sequence(8, 3, 3), torch.eye(8, 3)
+    cell.parts, resets[5, :2] = parts, 1
+    assert_twins(Recurrent(cell, backend="fused"), ByHand(cell), x)
+    assert_compiles(cell, x, None, [8, 6, 4], resets, options={"bidirectional": True})
+
+
+def test_a_step_with_a_reset_uses_up_its_masks():
+    class Masks(nn.Module):
+        def forward(self, x, h=None):
+            return x if h is None else F.dropout(x)
+
+    resets = torch.tensor([[0, 1]] * 4)
+    masks = Recurrent(Masks(), backend="eager")(torch.ones(4, 2, 64), resets=resets)[0][:, 0]
+    assert len(masks.unique(dim=0)) == 4
+
+
+@pytest.mark.parametrize("name", PARAMETRIZATIONS)
+def test_one_rows_reset_leaves_the_weights_of_the_others_alone(name):
+    def first_row(resets):
+        torch.manual_seed(0)
+        cell = Elman()
+        PARAMETRIZATIONS[name](cell.mix, "weight")
+        return Recurrent(cell)(sequence(4, 2, 3), resets=resets)[0][:, 0], list(cell.buffers())
+
+    assert_near(first_row(torch.tensor([[0, 1]] * 4)), first_row(None))

@@ -75,15 +75,11 @@ class _Snapshot:
     """What a step may change in a layer. Within `with`, the layer is as it was then."""
 
     def __init__(self, layer: nn.Module) -> None:
-        self.layer, self.python = layer, PythonState(layer)
-        buffers = [each for each in layer.buffers() if not nn.parameter.is_lazy(each)]
-        self.buffers = [(each, each.detach().clone()) for each in buffers]
+        self.layer, self.python, self.buffers = layer, PythonState(layer), _saved_buffers(layer)
 
     def restore(self) -> None:
         self.python.restore()
-        for buffer, saved in self.buffers:
-            if not same(buffer, saved):
-                buffer.data.copy_(saved)  # out of autograd's sight, which may have saved it
+        _restore_buffers(self.buffers)
 
     def __enter__(self) -> None:
         self.latest = _Snapshot(self.layer)
@@ -91,6 +87,17 @@ class _Snapshot:
 
     def __exit__(self, *error: object) -> None:
         self.latest.restore()
+
+
+def _saved_buffers(layer: nn.Module) -> list[tuple[Tensor, Tensor]]:
+    buffers = (each for each in layer.buffers() if not nn.parameter.is_lazy(each))
+    return [(each, each.detach().clone()) for each in buffers]
+
+
+def _restore_buffers(saved: list[tuple[Tensor, Tensor]]) -> None:
+    for buffer, values in saved:
+        if not same(buffer, values):
+            buffer.data.copy_(values)  # out of autograd's sight, which may have saved it
 
 
 def select_rows(test: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
@@ -107,11 +114,16 @@ def step_with_resets(scan: Scan, inputs: Tensors, state: Tensors, resets: Tensor
     x, *extra = inputs
     if not scan.has_own_start:
         return scan.step(x, tuple([fill_rows(resets, 0, each) for each in state]), *extra)
-    # The cell runs twice. The run that a row discards starts from ones, which are safe to divide
-    # by, and both runs draw the same dropout masks.
-    with nullcontext() if is_building_graph() else PrivateDraws():
-        output, state = scan.step(x, tuple([fill_rows(resets, 1, each) for each in state]), *extra)
-    first_output, first_state = scan.step(x, None, *extra)
+    # The cell runs twice, with the same dropout masks and from the same buffers.
+    draws = None if is_building_graph() else PrivateDraws()
+    buffers = [] if is_observed() else _saved_buffers(scan.layer)
+    with draws or nullcontext():
+        first_output, first_state = scan.step(x, None, *extra)
+    _restore_buffers(buffers)
+    # The rows that discard this run give it ones, which are safe to divide by.
+    output, state = scan.step(x, tuple([fill_rows(resets, 1, each) for each in state]), *extra)
+    if draws:
+        draws.spend()
     pairs = zip((first_output, *first_state), (output, *state), strict=True)
     output, *merged = [select_rows(resets, first, later) for first, later in pairs]
     return output, tuple(merged)

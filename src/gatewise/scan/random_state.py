@@ -58,7 +58,9 @@ class PrivateDraws(TorchDispatchMode):
 
     @torch.no_grad()
     def spend(self) -> None:
-        """Move the default generators past what was drawn, for a caller that keeps the numbers."""
+        """For a caller that keeps the numbers: move the default generators past them."""
+        if all(torch.equal(a.get_state(), b.get_state()) for a, b in self._copies.items()):
+            return  # the same numbers have been drawn again since
         for func, args, kwargs in self.drawn:
             func(*[each.clone() if isinstance(each, Tensor) else each for each in args], **kwargs)
 

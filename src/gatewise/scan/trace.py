@@ -1,7 +1,6 @@
 """Turn a scan's cell into a graph. A user's cell is traced on every call, so it is never stale."""
 
 import weakref
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -19,6 +18,7 @@ from gatewise.graph.step import choose
 from gatewise.scan.attributes import sealed_contents
 from gatewise.scan.call import Scan
 from gatewise.scan.complex_rules import Pair, pair
+from gatewise.scan.draws import Draws, random_inputs
 from gatewise.scan.forms import Form
 from gatewise.scan.python_state import PythonState, same
 from gatewise.scan.random_state import PrivateDraws
@@ -34,12 +34,13 @@ EXACT_IN_FLOAT32 = (torch.float32, torch.bfloat16, torch.float16, torch.bool)
 class Trace:
     """A step, with the tensors for its operands.
 
-    The step's inputs are the scan's, then its resets if it has any, then one for each of `draws`.
+    The step's inputs are the scan's, then its resets if it has any, then the random ones.
     """
 
     step: Step
     operands: tuple[Tensor, ...]
-    draws: tuple[Callable[[], Tensor], ...] = ()
+    # What the cell draws when it is given a state, and when it is given None.
+    draws: tuple[Draws, Draws] | None = None
     # Of the output and of each state. There are none if all are real and (batch, n).
     forms: tuple[Form, ...] = ()
     # The lengths of the context's axes that were rounded up, so that the step serves others too.
@@ -52,13 +53,8 @@ class Trace:
         if scan.resets is not None:
             inputs.append(scan.resets.unsqueeze(-1).float())
         if self.draws:
-            # In the order that the loop draws them, so that a seed means the same to both.
-            steps = len(inputs[0])
-            longest = steps if scan.lengths is None else max(1, int(scan.lengths.max()))
-            drawn = [[draw() for draw in self.draws] for _ in range(longest)]
-            drawn = drawn[::-1] if scan.reverse else drawn
-            drawn += drawn[-1:] * (steps - longest)  # for padding, which is never read
-            inputs += [torch.stack(each).float() for each in zip(*drawn, strict=True)]
+            widths = [each.width for each in self.step.inputs[len(inputs) :]]
+            inputs += random_inputs(scan, *self.draws, widths)
         return inputs
 
 
@@ -244,8 +240,9 @@ def _follow_step(scan: Scan) -> tuple[Trace, _Effects, list[weakref.ref[Tensor]]
         raise CompileError("the cell is given a complex state, and returns a real one")
     forms.insert(0, Form.of(later[0]))
     results = list(map(partial(_result, tracer), later, forms))
+    later_draws = values.draws
     if reset is not None and scan.has_own_start:
-        values.reusable = values.drawn.copy()
+        values.draws = {}
         first = map(partial(_result, tracer), follow(None), forms)
         results = [choose(reset, *both) for both in zip(first, results, strict=True)]
     output, *new_states = results
@@ -253,7 +250,8 @@ def _follow_step(scan: Scan) -> tuple[Trace, _Effects, list[weakref.ref[Tensor]]
         tuple(values.inputs), tuple(states), tuple(values.operands), output, tuple(new_states)
     )
     kept_forms = () if all(form.is_flat for form in forms) else tuple(forms)
-    found = Trace(step, tuple(values.operands.values()), tuple(values.draws), kept_forms)
+    draws = (later_draws, values.draws) if values.noises else None
+    found = Trace(step, tuple(values.operands.values()), draws, kept_forms)
     made = [each.tensor for each in values.traced.values()]
     made += [tensor for tensor, _ in tracer.complex.pairs.values()]
     effects = _Effects(bool(tracer.derived), tracer.saw_unknown, kept=False)

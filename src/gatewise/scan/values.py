@@ -11,6 +11,7 @@ from torch import Tensor
 from gatewise.arrays import Floats
 from gatewise.errors import CompileError
 from gatewise.graph import Node, nodes
+from gatewise.scan.draws import Draws
 from gatewise.scan.python_state import same
 
 Rule = TypeVar("Rule")
@@ -74,10 +75,9 @@ class Values:
         self.traced: dict[int, Traced] = {}
         self.inputs: list[Node] = []
         self.operands: dict[Node, Tensor] = {}
-        # Each gives one step's draw of a random input, as (batch, n).
-        self.draws: list[Callable[[], Tensor]] = []
-        self.drawn: list[tuple[object, Node]] = []
-        self.reusable: list[tuple[object, Node]] = []
+        # Each random input, after the call that makes it; and those of this version of the step.
+        self.noises: list[tuple[object, Callable[[], Tensor], Node]] = []
+        self.draws: Draws = {}
         self.sources: dict[tuple[int, str, int | None], tuple[Tensor, Node]] = {}
         # The operands that are plain numbers, and a count of all else that rules have asked for.
         self.numbers: list[float] = []
@@ -107,13 +107,15 @@ class Values:
         return self.inputs[-1]
 
     def noise(self, call: object, draw: Callable[[], Tensor], width: int) -> Node:
-        """A random input. A second version of the step gets the first's, for the same `call`."""
+        """A random input. Two versions of the step share them for as long as their calls agree."""
         self.other_needs += 1
-        if self.reusable and same(self.reusable[0][0], call):
-            return self.reusable.pop(0)[1]
-        self.draws.append(draw)
-        self.drawn.append((call, self.new_input(width)))
-        return self.inputs[-1]
+        number = len(self.draws)
+        has_agreed = number < len(self.noises) and list(self.draws) == list(range(number))
+        if not (has_agreed and same(self.noises[number][0], call)):
+            number = len(self.noises)
+            self.noises.append((call, draw, self.new_input(width)))
+        _, self.draws[number], node = self.noises[number]
+        return node
 
     def matrix(self, weight: Tensor) -> Node:
         if id(weight) in self.traced:
