@@ -17,6 +17,7 @@ from gatewise.errors import CompileError
 from gatewise.scan import Scan, trace
 from gatewise.scan.fused import buffers_of, room, torch_threads
 from gatewise.scan.kernel import adjacent_columns, is_in_memory
+from gatewise.scan.loop import Tensors
 from gatewise.scan.modes import PLAIN_TENSORS
 from gatewise.scan.replay import needs_replay, replayed_gradients
 from gatewise.scan.state import State
@@ -38,8 +39,7 @@ class _Compiled(NamedTuple):
 
 
 # A layer's directions, from the first layer to the last, each with its operands.
-Stages = list[tuple[_Compiled, list[Tensor]]]
-Tensors = tuple[Tensor, ...]
+WeightedKernels = list[tuple[_Compiled, list[Tensor]]]
 
 
 def run_directly(layer: nn.RNNBase, x: Tensor, hx: Any) -> tuple[Tensor, State] | None:
@@ -77,9 +77,9 @@ def _is_plain(tensor: Any, shape: tuple[int, ...]) -> bool:
     )
 
 
-def _stages(layer: nn.RNNBase, trains: bool, wants_input: bool) -> Stages | None:
+def _stages(layer: nn.RNNBase, trains: bool, wants_input: bool) -> WeightedKernels | None:
     """A weight that is computed, as by a parametrization, is not among `_parameters`."""
-    stages: Stages = []
+    stages: WeightedKernels = []
     width, hidden, held = layer.input_size, layer.hidden_size, layer._parameters
     directions = 1 + layer.bidirectional
     if trains and not all(each is not None and each.requires_grad for each in held.values()):
@@ -98,7 +98,11 @@ def _stages(layer: nn.RNNBase, trains: bool, wants_input: bool) -> Stages | None
 
 
 def _infer(
-    layer: nn.RNNBase, stages: Stages, x: Tensor, start: Tensors | None, size: tuple[int, ...]
+    layer: nn.RNNBase,
+    stages: WeightedKernels,
+    x: Tensor,
+    start: Tensors | None,
+    size: tuple[int, ...],
 ) -> tuple[Tensor, Tensors]:
     """Each stage advances its part of the final state, and writes its part of the output."""
     _, rows, hidden = size
@@ -127,7 +131,11 @@ def _infer(
 
 
 def _train(
-    layer: nn.RNNBase, stages: Stages, x: Tensor, start: Tensors | None, size: tuple[int, ...]
+    layer: nn.RNNBase,
+    stages: WeightedKernels,
+    x: Tensor,
+    start: Tensors | None,
+    size: tuple[int, ...],
 ) -> tuple[Tensor, Tensors]:
     count, rows, hidden = size
     if start is None:

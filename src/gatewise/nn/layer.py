@@ -14,7 +14,7 @@ from gatewise.scan.state import flatten
 from gatewise.scan.stream import Stream
 
 AnyModule = TypeVar("AnyModule", bound=nn.Module)
-Function = TypeVar("Function", bound=Callable[..., Any])
+AnyFunction = TypeVar("AnyFunction", bound=Callable[..., Any])
 
 
 class Layer(nn.Module):
@@ -78,7 +78,7 @@ def check_backend(backend: str) -> str:
     return backend
 
 
-def runs_while_compiling(function: Function) -> Function:
+def runs_while_compiling(function: AnyFunction) -> AnyFunction:
     """`torch.compiler.assume_constant_result`, which would add seconds to every import."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function

@@ -10,7 +10,16 @@ from torch import Tensor, nn
 
 from gatewise.errors import GatewiseError
 from gatewise.scan.python_state import undisturbed
-from gatewise.scan.state import NESTS, State, describe, flatten, is_shaped, map_state, shapes_of
+from gatewise.scan.state import (
+    NESTS,
+    State,
+    describe,
+    flatten,
+    is_shaped,
+    map_state,
+    nested_like,
+    shapes_of,
+)
 
 StateSizes = int | Sequence[Any] | None
 # What a cell raises on a state of the wrong kind.
@@ -58,8 +67,7 @@ def layouts_of(sizes: Any) -> list[State]:
             return _Shape([size])
         if (is_inner or type(size) is torch.Size) and not any(isinstance(n, NESTS) for n in size):
             return _Shape(size)
-        parts = [as_shapes(each) for each in size]
-        return size._make(parts) if hasattr(size, "_make") else type(size)(parts)
+        return nested_like(size, [as_shapes(each) for each in size])
 
     shapes = as_shapes(sizes, is_inner=False)
     if not (isinstance(sizes, NESTS) and any(isinstance(each, NESTS) for each in sizes)):

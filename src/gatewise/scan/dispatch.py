@@ -27,7 +27,7 @@ from gatewise.scan.trace import Trace, trace
 BACKENDS = ("auto", "fused", "triton", "eager")
 HALVES = (torch.bfloat16, torch.float16)
 Handler = Callable[[Scan], Outcome]
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 # The fewest steps that repay tracing a user's cell: for inference, and for training.
 FEWEST_STEPS_TO_TRACE = (24, 10)
@@ -194,7 +194,7 @@ def _has_cudnn(x: Tensor) -> bool:
     return x.is_cuda
 
 
-def _compiled(work: Callable[[], Result], x: Tensor, refusal: str | None) -> Result:
+def _compiled(work: Callable[[], Returned], x: Tensor, refusal: str | None) -> Returned:
     """Tracing and kernels work in float32, whatever autocast says."""
     if refusal:
         raise CompileError(refusal)

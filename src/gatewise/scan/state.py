@@ -22,8 +22,12 @@ def flatten(state: State) -> tuple[Any, ...]:
 def map_state(function: Callable[[Any], Any], state: State) -> State:
     if not isinstance(state, NESTS):
         return function(state)
-    parts = [map_state(function, part) for part in state]
-    return state._make(parts) if hasattr(state, "_make") else type(state)(parts)
+    return nested_like(state, [map_state(function, part) for part in state])
+
+
+def nested_like(nest: State, parts: list[Any]) -> State:
+    """`parts` as a list, a tuple or a named tuple, whichever `nest` is."""
+    return nest._make(parts) if hasattr(nest, "_make") else type(nest)(parts)
 
 
 def unflatten(leaves: Iterable[Any], like: State) -> State:
