@@ -38,7 +38,8 @@ def score(
         }
 
     notes = [f"{unknown.mean():.1%} of the tokens are unknown words."]
-    notes += accuracy_margin(predicted[at] == examples.codes[at], run_containing(corpus.starts, at))
+    sentences = run_containing(examples.corpus.starts, at)
+    notes += accuracy_margin(predicted[at] == examples.codes[at], sentences)
     if new := examples.tags[len(pipeline.tags) :]:
         notes.append(f"The model has no tag {listed(new, 10)}, so those tokens count as errors.")
     by_kind = _by_kind(actual, _items(examples, predicted, by_span))

@@ -1,6 +1,7 @@
 """Which recordings train and which validate. No unit, and no copy of a run, is on both sides."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
