@@ -64,6 +64,11 @@ def test_buddhist_years_are_asked_about_and_remembered(columns, form):
     assert times_of({"t": DAYS.astype(str)}, formats)[0].equals(DAYS)
 
 
+def test_buddhist_years_of_two_digits_are_refused():
+    with pytest.raises(GatewiseError, match="four digits"):
+        times_of({"t": DAYS[:40].strftime("%d/%m/67")}, years="buddhist")
+
+
 @pytest.mark.parametrize("year", [113, 1403, 2567])
 def test_dates_of_another_calendar_with_no_punctuation_are_no_counter(year):
     with pytest.raises(GatewiseError, match="--time-format %Y%m%d"):

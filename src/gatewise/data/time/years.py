@@ -23,6 +23,7 @@ def with_gregorian_years(table: Table, names: list[str]) -> Table:
     """Under --years buddhist, convert the text. Its 29th of February would not parse as it is."""
     if table.formats.get("years") != "buddhist":
         return table
+    converted = {}
     for name in names:
         sample = pc.match_substring_regex(table.sample(name, 1000), _BUDDHIST_YEAR)
         if (pc.mean(sample).as_py() or 0) > 0.1:  # a column of clock times may hold 2400
@@ -30,10 +31,10 @@ def with_gregorian_years(table: Table, names: list[str]) -> Table:
             before, year, after = pc.extract_regex(text, _BUDDHIST_YEAR).flatten()
             year = pc.subtract(year.cast(pa.int64()), _BUDDHIST_OFFSET).cast(text.type)
             joined = pc.binary_join_element_wise(before, year, after, pa.scalar("", text.type))
-            table = replace(
-                table, cells=table.cells | {name: text_series(pc.coalesce(joined, text))}
-            )
-    return table
+            converted[name] = text_series(pc.coalesce(joined, text))
+    if table.reading.years and not converted:
+        raise table.error(names[0], None, "--years buddhist needs years of four digits, as 2567.")
+    return replace(table, cells=table.cells | converted)
 
 
 def ask_about_years(table: Table, names: list[str], times: Floats) -> None:
