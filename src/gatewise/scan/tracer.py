@@ -7,6 +7,7 @@ weights alone. Only calls that touch the step's input or state become graph ops.
 import math
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -192,7 +193,8 @@ class Tracer(TorchFunctionMode):
     ) -> Any:
         if name == "batch_norm" and kwargs.get("training"):
             raise Unsupported("it compiles only in eval mode")
-        with PrivateDraws() as draws:
+        draws = PrivateDraws()  # which is slow, so it is left out for ops that never draw
+        with nullcontext() if name in POINTWISE or name in layout.MOVES else draws:
             result = func(*args, **kwargs)
         if draws.drawn:
             raise Unsupported("it draws random numbers in a way that does not compile")
