@@ -56,9 +56,8 @@ class Bounds:
             if not len(held := np.flatnonzero(piled[side])):
                 continue
             limits = self.limits[:, codes[held] - 1, origins.targets[held]]
-            reached = np.fmax.reduce(
-                sign * panel.look_back(panel.actual, origins[held], lookback), 1
-            )
+            window = panel.look_back(panel.actual, origins[held], lookback)
+            reached = np.fmax.reduce(sign * window, axis=1)
             limit = sign * limits[side]
             limit[reached > limit + BAND * (limits[1] - limits[0])] = np.inf
             values[held] = sign * np.minimum(sign * values[held], limit[:, None, None])

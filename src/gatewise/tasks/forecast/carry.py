@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gatewise.arrays import Floats, Ints
 from gatewise.interface.pipeline import Network
 from gatewise.tasks.forecast.panel import Origins
-from gatewise.tasks.forecast.windows import Inputs, Scaling, Windows
+from gatewise.tasks.forecast.windows import InputArrays, Scaling, Windows
 
 STEPS_IN_A_CALL = 65_536
 
@@ -51,14 +51,14 @@ class StatefulRunner:
         panel = self.windows.panel
         trailing = _TrailingWindow(window_size=self.windows.layout.lookback, first=panel.first)
         rolling = pd.DataFrame(panel.signal).rolling(trailing, min_periods=0)
-        window_std = np.repeat(panel.window_std, np.diff(panel.grid.offsets), axis=0)
+        window_std = np.repeat(panel.window_std, panel.grid.lengths, axis=0)
         mean, variance, count = rolling.mean(), rolling.var(ddof=0), rolling.count()
         scaling = Scaling.of(mean.to_numpy(), variance.to_numpy(), count.to_numpy(), window_std)
         return scaling.apply(panel.signal)
 
     def cut(
         self, rows: Ints, lengths: Ints, targets: Ints, memory: Floats | None = None
-    ) -> tuple[Inputs, Scaling]:
+    ) -> tuple[InputArrays, Scaling]:
         """Inputs that read the first `lengths` of `rows`, and forecast from the last of those."""
         origins = Origins(rows[np.arange(len(rows)), lengths - 1], targets)
         inputs, _, scaling = self.windows.ahead(origins)

@@ -86,8 +86,11 @@ class ForecastColumns:
         by_block = pd.DataFrame(signal[rows]).groupby([series, blocks])
         variances = by_block.var()
         centre = _for_each_series(pd.DataFrame(level[rows]).groupby(series).mean(), grid)
-        signed = np.logical_or.reduceat(actual < 0, grid.offsets[:-1], axis=0)
-        as_is = not (preparation.log or preparation.difference)
+        signed = _ever_negative(actual, grid)
+        is_raw = not (preparation.log or preparation.difference)
+        has_level = is_raw & ~signed.any(axis=0)
+        fields = calendar.choose_fields(grid.clock, int(lengths.max())) if data.calendar else ()
+        attributes = Attributes.fit(grid, data.static, centre, lengths > 0) if data.static else None
         smallest = np.where(actual > 0, actual, np.inf).min(axis=0)
         smallest[np.isinf(smallest)] = 1.0
         given = _with_holidays(grid, data.holidays)
@@ -103,28 +106,23 @@ class ForecastColumns:
             past=Preparation.fit(frame_of(grid, data.past).iloc[rows], preparation),
             events=[(name, float(size) or 1.0) for name, size in sizes.items()],
             holidays=data.holidays,
-            calendar=calendar.choose_fields(grid.clock, int(lengths.max()))
-            if data.calendar
-            else (),
+            calendar=fields,
             series=series_keys(grid),
             identities=grid.n_series if enough else 0,
             centre=centre,
             window_std=np.sqrt(_for_each_series(variances.groupby(level=0).mean(), grid)),
             signed=signed,
-            level_power=_level_power(by_block.mean(), variances) * ~signed.any(axis=0) * as_is,
+            level_power=np.where(has_level, _level_power(by_block.mean(), variances), 0.0),
             typical_count=np.maximum(np.median(centre, axis=0), smallest / 20) if counts else None,
             smallest_count=smallest if counts else None,
             bounds=Bounds.fit(actual, grid.lengths),
-            attributes=Attributes.fit(grid, data.static, centre, lengths > 0)
-            if data.static
-            else None,
+            attributes=attributes,
         )
 
     def including(self, grid: Grid) -> Self:
         """These columns, also aware of any negative values in `grid`."""
-        actual, numbers = signals(grid, self.preparation)[0], self.numbers_of(grid)
-        negative = np.logical_or.reduceat(actual < 0, grid.offsets[:-1], axis=0)
-        signed = self.signed.copy()
+        negative = _ever_negative(signals(grid, self.preparation)[0], grid)
+        signed, numbers = self.signed.copy(), self.numbers_of(grid)
         signed[numbers[numbers >= 0]] |= negative[numbers >= 0]
         return replace(self, signed=signed)
 
@@ -189,7 +187,7 @@ class ForecastColumns:
         shifts = calendar.clock_shifts(grid.clock, steps)
         new = numbers[:, None] < 0
         static, suggested = self.attributes.of(grid) if self.attributes else (None, None)
-        stranger = self.centre.mean(axis=0) if suggested is None else suggested
+        new_centre = self.centre.mean(axis=0) if suggested is None else suggested
         return Panel(
             grid,
             *signals(grid, self.preparation),
@@ -198,7 +196,7 @@ class ForecastColumns:
             calendar=codes[where],
             shifts=None if shifts is None else shifts[where],
             codes=numbers + 1,
-            centre=np.where(new, stranger, self.centre[numbers]),
+            centre=np.where(new, new_centre, self.centre[numbers]),
             window_std=np.where(new, 0.0, self.window_std[numbers]),
             static=static,
             suggested=suggested,
@@ -209,7 +207,7 @@ class ForecastColumns:
 def signals(grid: Grid, preparation: PreparationSettings) -> tuple[Floats, Floats, Floats, Ints]:
     """A panel's `actual`, `level`, `signal` and `first`."""
     actual = np.column_stack([grid.columns[name] for name in grid.targets])
-    first = np.repeat(grid.offsets[:-1], np.diff(grid.offsets))
+    first = np.repeat(grid.offsets[:-1], grid.lengths)
     if name := preparation.downtime:
         down = downtime_flags(pd.Series(grid.columns[name], name=name))
         actual[down] = np.nan
@@ -221,6 +219,10 @@ def signals(grid: Grid, preparation: PreparationSettings) -> tuple[Floats, Float
     if not preparation.difference:
         return actual, level, level, first
     return actual, level, difference(level, preparation.difference, np.union1d(first, [0])), first
+
+
+def _ever_negative(actual: Floats, grid: Grid) -> NDArray[np.bool_]:
+    return np.logical_or.reduceat(actual < 0, grid.offsets[:-1], axis=0)
 
 
 def _with_holidays(grid: Grid, place: str | None) -> dict[str, Any]:

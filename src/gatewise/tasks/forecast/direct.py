@@ -68,7 +68,7 @@ class DirectPath:
     def effects(self, known: Floats, codes: Ints, lengths: Ints) -> Floats:
         """(rows, targets). `codes` and `lengths` are those of each series."""
         result = np.empty((len(known), len(self.curves)))
-        owners = np.repeat(codes * (len(self.curves[0]) > 1), lengths)
+        owners = np.repeat(codes if len(self.curves[0]) > 1 else np.zeros_like(codes), lengths)
         for owner in np.unique(owners):
             rows = owners == owner
             for target, curves in enumerate(self.curves):
@@ -88,8 +88,9 @@ def direct_references(window: Floats, effect: Floats, unit: Floats, layout: Wind
     are the first one's past, by which the other references can be corrected.
     """
     lookback = layout.lookback
-    effect = effect - mean_present(effect[:, :lookback] + 0 * window, 1)[:, None]
-    behind = effect[:, :lookback] + 0 * window
+    behind = np.where(np.isnan(window), np.nan, effect[:, :lookback])
+    centre = mean_present(behind, 1)[:, None]
+    effect, behind = effect - centre, behind - centre
     slope = (mean_present(behind * window, 1)[:, None] + SLOPE_PRIOR * unit) / (
         mean_present(behind**2, 1)[:, None] + np.where(unit > 0, SLOPE_PRIOR, SLOPE_PRIOR**3)
     )

@@ -1,6 +1,6 @@
 """Forecasts made at some origins, and the table that users get."""
 
-from collections.abc import Iterable
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Floats, Ints
-from gatewise.data import Grid
 from gatewise.tasks.forecast.intervals import quantile_name
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.panel import Origins, Panel
@@ -64,8 +63,7 @@ class Forecasts:
         grid, horizon = self.panel.grid, self.layout.horizon
         series = np.repeat(self.series, horizon)
         columns: dict[str, Any] = {
-            f"{name}_id" if name in RESULT_COLUMNS else str(name): cells.array.take(series)
-            for name, cells in grid.ids.items()
+            id_name(str(name)): cells.array.take(series) for name, cells in grid.ids.items()
         }
         columns |= times
         if len(grid.targets) > 1:
@@ -75,7 +73,6 @@ class Forecasts:
         return columns | actual | dict(zip(names, values, strict=True))
 
 
-def id_columns(grid: Grid, series: Ints, taken: Iterable[str] = RESULT_COLUMNS) -> pd.DataFrame:
-    """The ids of `series`. A column whose name is taken gets "_id" added."""
-    ids = grid.ids.iloc[series].reset_index(drop=True)
-    return ids.rename(columns={name: f"{name}_id" for name in taken})
+def id_name(name: str, taken: Container[str] = RESULT_COLUMNS) -> str:
+    """What an id column is called in a table that has columns of its own."""
+    return f"{name}_id" if name in taken else name

@@ -7,7 +7,7 @@ from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.references import RECENT_VALUES, mean_present, quantile_present
 
 FEWEST_VALUES = 16
-# A reading is bad when it surprises this many times as much as all but a twentieth of the window.
+# A reading is bad when its unexplained jump is this many times this quantile of the window's.
 TIMES_THE_USUAL, USUAL_QUANTILE = 4.0, 0.95
 READINGS_BEFORE = 5
 

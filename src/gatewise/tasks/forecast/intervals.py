@@ -38,9 +38,8 @@ def calibrate(
         pooled, _ = _conformal(needed[..., interval], coverage)
         for step in range(len(stretch)):
             own, count = _conformal(needed[:, step, interval], coverage)
-            stretch[step, interval] = pooled + (own - pooled) * count / (
-                count + ERRORS_FOR_EQUAL_SAY
-            )
+            weight = count / (count + ERRORS_FOR_EQUAL_SAY)
+            stretch[step, interval] = pooled + weight * (own - pooled)
     return stretch
 
 

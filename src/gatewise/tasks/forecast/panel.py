@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.arrays import Floats, Ints, run_containing
+from gatewise.arrays import Floats, Ints, ranges, run_containing
 from gatewise.data import Grid
 
 
@@ -59,6 +59,16 @@ class Panel:
         rows = origins.rows[:, None] + np.arange(1 - length, 1)
         window = values[np.maximum(rows, 0), origins.targets[:, None]]
         return np.where(rows >= self.first[origins.rows, None], window, np.nan)
+
+    def statistic(self, name: str, values: Floats, lengths: Ints) -> Floats:
+        """(series, targets): such as the "mean" of each series' first `lengths` rows, or NaN."""
+        rows = ranges(self.grid.offsets[:-1], lengths)
+        by_series = pd.DataFrame(values[rows]).groupby(self.series_of(rows)).agg(name)
+        return by_series.reindex(range(self.grid.n_series)).to_numpy(np.float64)
+
+    def mean_change(self, values: Floats, lag: int, lengths: Ints) -> Floats:
+        """(series, targets): the mean absolute change over `lag`, in the first `lengths` rows."""
+        return self.statistic("mean", abs(values[lag:] - values[:-lag]), lengths - lag)
 
     @cached_property
     def latest_observed(self) -> Ints:

@@ -24,14 +24,14 @@ from gatewise.tasks.forecast.cautions import (
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import count_direct_references
 from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
-from gatewise.tasks.forecast.forecasts import RESULT_COLUMNS, Forecasts
+from gatewise.tasks.forecast.forecasts import Forecasts, id_name
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.next_steps import up_to_reach
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.recent import RecentForecasts
 from gatewise.tasks.forecast.references import count_references
 from gatewise.tasks.forecast.source import SeriesSource
-from gatewise.tasks.forecast.windows import Inputs, Windows
+from gatewise.tasks.forecast.windows import InputArrays, Windows
 from gatewise.wording import counted
 
 STEPS_IN_A_CALL = 200_000
@@ -117,7 +117,7 @@ class ForecastPipeline(Pipeline):
     def schema(self) -> Schema:
         source = self.long_form().source
         texts = tuple(source.grid_state["categorical"])
-        ids = [f"{name}_id" if name in RESULT_COLUMNS else name for name in source.id]
+        ids = [id_name(name) for name in source.id]
         return Schema(
             id=source.id,
             time=source.time,
@@ -138,11 +138,9 @@ class ForecastPipeline(Pipeline):
 
     def too_much_work(self, rows: pd.DataFrame, limit: int, streamed: bool) -> str | None:
         most = MOST_SERIES_IN_A_STEP
-        if (
-            streamed
-            and len(rows) > most
-            and len(read_table(rows).groups(self.schema().id)[1]) > most
-        ):
+        if not streamed or len(rows) <= most:
+            return None
+        if len(read_table(rows).groups(self.schema().id)[1]) > most:
             return f"A step may have {most} series. Use more sequences."
         return None
 
@@ -244,7 +242,7 @@ class ForecastPipeline(Pipeline):
         resting = (panel.look_back(panel.actual, origins, 2) == 0).all(axis=1)
         return never_negative & (self.columns.bounds.amounts[origins.targets] | resting)
 
-    def probe(self, batch: int, steps: int) -> Inputs:
+    def probe(self, batch: int, steps: int) -> InputArrays:
         """`steps` counts segments of history, the only length that may vary."""
         columns, layout, rng = self.columns, self.layout, np.random.default_rng(0)
         behind, ahead = (batch, steps), (batch, layout.reach)
@@ -254,7 +252,7 @@ class ForecastPipeline(Pipeline):
             return np.concatenate([rng.normal(size=(*shape, numbers)), codes], -1, dtype=np.float32)
 
         history = channels((*behind, layout.segment), 2 + columns.numbers, columns.category_sizes)
-        inputs: Inputs = {"history": history}
+        inputs: InputArrays = {"history": history}
         if self.head == "decoder":
             inputs["references"] = channels(ahead, self.references)
         if layout.smoother:

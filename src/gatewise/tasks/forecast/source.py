@@ -15,6 +15,8 @@ from gatewise.tasks.forecast.extent import observed_lengths, resized, series_key
 from gatewise.tasks.forecast.settings import ForecastData, ForecastSettings
 from gatewise.wording import counted, listed
 
+MOST_NAMED = 10
+
 
 @dataclass(frozen=True)
 class SeriesSource:
@@ -97,7 +99,7 @@ class SeriesSource:
         A file without the id columns serves every series.
         """
         lengths, ids = grid.lengths - reach, len(given.ids.columns)
-        rows = ranges(grid.offsets[:-1] + lengths, np.diff(grid.offsets) - lengths)
+        rows = ranges(grid.offsets[:-1] + lengths, grid.lengths - lengths)
         series = run_containing(grid.offsets, rows)
         ahead = rows - grid.offsets[series] - lengths[series]
         when = grid.clock.times(grid.steps()[rows]) if self.time else ahead
@@ -115,7 +117,7 @@ class SeriesSource:
 
     def _places(self, grid: Grid) -> pd.MultiIndex:
         """Each row's series, and its time or else its position in the series."""
-        lengths = np.diff(grid.offsets)
+        lengths = grid.lengths
         when = grid.clock.times(grid.steps()) if self.time else ranges(0, lengths)
         return pd.MultiIndex.from_arrays([run_numbers(lengths), when])
 
@@ -157,8 +159,8 @@ def check_known(grid: Grid, known: tuple[str, ...], rows: Ints) -> None:
 
 
 def series_names(grid: Grid, which: Ints) -> str:
-    shown = "; ".join(grid.label(int(series)) or "the series" for series in which[:10])
-    return shown if len(which) <= 10 else f"{shown}; and {len(which) - 10:,} more"
+    shown = "; ".join(grid.label(int(series)) or "the series" for series in which[:MOST_NAMED])
+    return shown if len(which) <= MOST_NAMED else f"{shown}; and {len(which) - MOST_NAMED:,} more"
 
 
 def with_values(grid: Grid) -> Grid:
@@ -168,7 +170,7 @@ def with_values(grid: Grid) -> Grid:
     if not empty.any():
         return grid
     warn(f"Left out, with no values: {series_names(grid, np.flatnonzero(empty))}.")
-    return resized(grid, np.diff(grid.offsets) * ~empty)
+    return resized(grid, grid.lengths * ~empty)
 
 
 def _only_column(table: Table, roles: ForecastData) -> tuple[str, ...]:

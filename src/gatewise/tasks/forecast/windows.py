@@ -18,7 +18,7 @@ from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.references import mean_present, references
 from gatewise.tasks.shared.preparation import undo_log
 
-Inputs = dict[str, NDArray[Any]]
+InputArrays = dict[str, NDArray[Any]]
 
 # With fewer values than this, a new series' deviation is taken to be a share of its level.
 FEWEST_FOR_A_STD = 4
@@ -62,7 +62,7 @@ class Windows:
     columns: ForecastColumns
     head: str
 
-    def cut(self, origins: Origins, kept: Ints | None = None) -> tuple[Inputs, Scaling]:
+    def cut(self, origins: Origins, kept: Ints | None = None) -> tuple[InputArrays, Scaling]:
         """The network's inputs. In training, `kept` limits each window to its last few steps."""
         panel, layout = self.panel, self.layout
         inputs, window, scaling = self.ahead(origins, kept)
@@ -77,7 +77,7 @@ class Windows:
             inputs["resets"] = (rows <= first)[:, :: layout.segment]
         return inputs, scaling
 
-    def behind(self, rows: Ints, target: Floats, valid: NDArray[np.bool_]) -> Inputs:
+    def behind(self, rows: Ints, target: Floats, valid: NDArray[np.bool_]) -> InputArrays:
         """What the encoder reads at `rows`, a segment to a step. `target` is already scaled."""
         panel, segment = self.panel, self.layout.segment
         observed = ~np.isnan(target)
@@ -88,7 +88,7 @@ class Windows:
         if clamp := self.columns.preparation.clamp:
             history[..., 0] = history[..., 0].clip(-clamp, clamp)
         by_segment = (len(rows), -1, segment)
-        inputs: Inputs = {"history": history.reshape(*by_segment, history.shape[-1])}
+        inputs: InputArrays = {"history": history.reshape(*by_segment, history.shape[-1])}
         if panel.calendar.shape[1]:
             ends = slice(segment - 1, None, segment)
             codes = panel.calendar[rows[:, ends]].astype(np.int64) + 1
@@ -98,7 +98,9 @@ class Windows:
             inputs["events"] = events.reshape(*by_segment, events.shape[-1]).mean(axis=2)
         return inputs
 
-    def ahead(self, origins: Origins, kept: Ints | None = None) -> tuple[Inputs, Floats, Scaling]:
+    def ahead(
+        self, origins: Origins, kept: Ints | None = None
+    ) -> tuple[InputArrays, Floats, Scaling]:
         """What is known of the forecast period, with the scaled window and its scaling."""
         panel, layout = self.panel, self.layout
         window = panel.look_back(panel.signal, origins, layout.lookback)
@@ -109,7 +111,7 @@ class Windows:
         scaling = self._scaling(window, origins, kept)
         window = scaling.apply(window)
         rows = origins.ahead(0, layout.reach)
-        inputs: Inputs = {}
+        inputs: InputArrays = {}
         if self.head == "decoder":
             inputs |= self._references(window, origins, scaling)
         if panel.static is not None:
@@ -180,7 +182,7 @@ class Windows:
         """(origins, 1): the deviation within a window, in training."""
         return self.panel.window_std[self.panel.series_of(origins.rows), origins.targets, None]
 
-    def _references(self, window: Floats, origins: Origins, scaling: Scaling) -> Inputs:
+    def _references(self, window: Floats, origins: Origins, scaling: Scaling) -> InputArrays:
         """The simple forecasts that the decoder weighs and, with a smoother, its errors' size."""
         layout, typical, inputs = self.layout, self.columns.typical_count, {}
         zero = scaling.apply(np.zeros(1))
@@ -230,23 +232,23 @@ class Windows:
         if self.head == "recursive":
             return np.where(columns.is_known, now, covariates[origins.rows, None])
         parts = []
-        for season in self.layout.visible_seasons if self.head == "decoder" else ():
-            earlier = origins.rows[:, None] + 1 - season + np.arange(rows.shape[1]) % season
-            valid = earlier >= self.panel.first[origins.rows, None]
-            numbers = covariates.take(np.maximum(earlier, 0), 0)[..., : len(columns.known.numeric)]
-            parts.append(numbers * valid[..., None])
         if self.head == "decoder" and columns.known.numeric:
+            for season in self.layout.visible_seasons:
+                earlier = origins.rows[:, None] + 1 - season + np.arange(rows.shape[1]) % season
+                valid = earlier >= self.panel.first[origins.rows, None]
+                parts.append(self._known_numbers(np.maximum(earlier, 0)) * valid[..., None])
             parts += self._trailing_means(origins)
         return np.concatenate([*parts, now[..., columns.is_known]], axis=-1)
+
+    def _known_numbers(self, rows: Ints) -> Floats:
+        return self.panel.covariates.take(rows, axis=0)[..., : len(self.columns.known.numeric)]
 
     def _trailing_means(self, origins: Origins) -> list[Floats]:
         """The known numbers averaged over recent steps: a building follows the weather slowly."""
         spans, reach = self.layout.smoothing, self.layout.reach
         rows = origins.ahead(-max(spans), reach)
         rows = np.maximum(rows, self.panel.first[origins.rows, None])
-        totals = self.panel.covariates.take(rows, 0)[..., : len(self.columns.known.numeric)].cumsum(
-            1
-        )
+        totals = self._known_numbers(rows).cumsum(axis=1)
         return [(totals[:, -reach:] - totals[:, -reach - span : -span]) / span for span in spans]
 
     def _last_cycle(self, origins: Origins, lag: int) -> Floats:

@@ -37,14 +37,14 @@ class Baselines:
 
     def all(self) -> dict[str, Floats]:
         """Each as (origins, horizon). The season that does best here stands for them all."""
-        last = self._last_value()
+        forecasts, last = self.forecasts, self._last_value()
         found = {"last value": last}
-        if seasons := self.forecasts.layout.seasons:
+        if seasons := forecasts.layout.seasons:
             seasonal = (self._seasonal_naive(season, last) for season in seasons)
             found["seasonal naive"] = min(seasonal, key=self._error)
         # The median is the best constant where errors are judged by their sizes.
         for name in ("mean",) if self.squared else ("mean", "median"):
-            found[name] = self._of_history(name)
+            found[name] = self._of_history(name)[forecasts.series, forecasts.origins.targets, None]
         found["zero"] = np.zeros(1)
         if self.known.any():
             found[KNOWN_COLUMNS] = self._fit_on_known()
@@ -81,20 +81,14 @@ class Baselines:
             result = np.where((rows >= self._offsets[:, None]) & ~np.isnan(values), values, result)
         return result
 
-    def _statistic(self, name: str) -> Floats:
-        """(series, targets): a statistic of the history, or NaN where there is none."""
-        panel = self.forecasts.panel
-        rows = ranges(panel.grid.offsets[:-1], self._history)
-        by_series = pd.DataFrame(panel.actual[rows]).groupby(panel.series_of(rows)).agg(name)
-        return by_series.reindex(range(panel.grid.n_series)).to_numpy(np.float64)
-
     def _of_history(self, name: str) -> Floats:
-        return self._statistic(name)[self.forecasts.series, self.forecasts.origins.targets, None]
+        """(series, targets): a statistic of the history, or NaN where there is none."""
+        return self.forecasts.panel.statistic(name, self.forecasts.panel.actual, self._history)
 
     def _fit_on_known(self) -> Floats:
         forecasts, panel = self.forecasts, self.forecasts.panel
         series, targets = forecasts.series, forecasts.origins.targets
-        mean, deviation = self._statistic("mean"), self._statistic("std")
+        mean, deviation = self._of_history("mean"), self._of_history("std")
         deviation = np.where(deviation > 0, deviation, 1.0)
         owners = series if len(np.unique(series)) <= MOST_SEPARATE_FITS else np.zeros_like(series)
         # A short history would handicap the fit, so it is made again each time that doubles.

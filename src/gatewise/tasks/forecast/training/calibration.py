@@ -16,17 +16,18 @@ from gatewise.tasks.forecast.training.skip import blend
 
 # Forecast steps used to validate, and to calibrate and score.
 VALIDATION_STEPS, CALIBRATION_STEPS = 20_000, 200_000
-# The shares of the network in its blend with the linear forecast. The smallest wins that is within
-# this much of the best: what a network gains by little on one stretch, it often loses on the next.
-# The margin is wider by the last number, over the number of horizons that validate.
-SHARES, NEAR_ENOUGH, NEAR_ON_ONE_HORIZON = (0.25, 0.5, 0.75, 1.0), 0.003, 0.3
+# The shares of the network in its blend with the linear forecast. What a network gains by little
+# on one stretch it often loses on the next, so the smallest share near enough to the best wins.
+SHARES = (0.25, 0.5, 0.75, 1.0)
+# That margin is the first of these, plus the second over the number of horizons that validate.
+NEAR_ENOUGH, NEAR_ON_ONE_HORIZON = 0.003, 0.3
 # A stateful network is called once for each origin of a series, so it validates on fewer.
 STATEFUL_SHARE = 8
 # The smoother's own intervals count as much as this many validation steps.
 STEPS_FOR_EQUAL_SAY = 30
 
 
-class ValidationError:
+class ValidationLoss:
     """The error of the averaged members, in each series' own units.
 
     With `skip`, the weights of a linear forecast, it is that of their best blend with it.
@@ -49,9 +50,8 @@ class ValidationError:
     def best_share(self, network: nn.Module) -> float:
         errors = self._by_share(network)
         horizons = len(self.examples) / self.examples.pipeline.layout.reach
-        enough = (1 + NEAR_ENOUGH + NEAR_ON_ONE_HORIZON / horizons) ** self.power * min(
-            errors.values()
-        )
+        margin = 1 + NEAR_ENOUGH + NEAR_ON_ONE_HORIZON / horizons
+        enough = margin**self.power * min(errors.values())
         return min((share for share, error in errors.items() if error <= enough), default=1.0)
 
     def _by_share(self, network: nn.Module) -> dict[float, float]:

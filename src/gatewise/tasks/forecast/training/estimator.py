@@ -38,9 +38,10 @@ from gatewise.tasks.forecast.training.skip import SkipFit, blend, decoders_of, s
 from gatewise.train import Batch, History
 from gatewise.wording import counted
 
-# The final fit's share of the steps, its share of the learning rate, and of each batch the
-# share drawn from the latest data.
-REFIT_STEPS, REFIT_RATE, REFIT_RECENCY = 0.35, 0.5, 0.7
+# The final fit's shares of the steps and of the learning rate.
+REFIT_STEPS, REFIT_RATE = 0.35, 0.5
+# The share of its windows that is drawn from the latest data.
+REFIT_RECENCY = 0.7
 VALIDATIONS = 10
 BEFORE_REFIT = "These scores are from before the final fit, which learns those steps too."
 
@@ -93,7 +94,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
 
     def _examples(self, data: Any, **reading: Any) -> WindowExamples:
         panel = self.pipeline.panel(self.pipeline.source.read(data, **reading))
-        lengths = np.diff(panel.grid.offsets) - self.pipeline.layout.reach
+        lengths = panel.grid.lengths - self.pipeline.layout.reach
         # Whole windows, unless the series are too short to hold any.
         layout = self.pipeline.layout
         whole = np.where(lengths > layout.lookback + layout.reach, layout.lookback + layout.gap, 0)
@@ -202,7 +203,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             linear = SkipFit(train, median)
             skip = linear.weights(ridge := linear.best_ridge(valid))
             start_skip_path(self.network, skip, self.pipeline)
-        error = calibration.ValidationError(valid, model.loss, skip)
+        error = calibration.ValidationLoss(valid, model.loss, skip)
         history = self._train(batches, error, first)
         trained = deepcopy(self.network.state_dict())
         if skip is not None:
@@ -229,9 +230,8 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             self.network.load_state_dict(trained)
             interrupted = self._refit(everything, final_steps).interrupted
             if skip is not None and share < 1:
-                skip = (
-                    skip if interrupted else SkipFit(everything, median, final=True).weights(ridge)
-                )
+                if not interrupted:
+                    skip = SkipFit(everything, median, final=True).weights(ridge)
                 blend(self.network, skip, share)
 
     def _interval_widths(self, examples: WindowExamples) -> Floats:

@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
-import pandas as pd
 
 from gatewise.arrays import Floats, Ints, ranges
 from gatewise.tasks.forecast.calendar import YEAR
 from gatewise.tasks.forecast.carry import StatefulRunner
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
-from gatewise.tasks.forecast.windows import Inputs, Scaling
+from gatewise.tasks.forecast.windows import InputArrays, Scaling
 from gatewise.train import Batch, step_rng
 
-# These shares of a batch lose most of their history, their id, or with attributes all of their
-# history, as new series do.
-SHORTENED, ANONYMOUS, BLANK = 0.04, 0.1, 0.05
+# Shares of each batch that stand in for new series.
+SHORTENED = 0.04  # keep little of their history
+ANONYMOUS = 0.1  # lose their id
+BLANK = 0.05  # keep only their attributes, where there are any
 # Steps between a stateful network's updates. A prime, so that origins fall on every phase.
 CHUNK = 37
 MOST_WINDOWS, STEPS_CUT_AT_ONCE = 8192, 75_000
@@ -48,7 +48,7 @@ class WindowExamples:
         series = self.panel.series_of(rows)
         observed = np.append(0, np.isfinite(self.panel.signal).any(axis=1).cumsum())
         begin = np.maximum(rows + 1 - layout.lookback, self.panel.first[rows])
-        end = np.minimum(rows + 1 + layout.reach, (offsets + self.stops)[series])
+        end = np.minimum(rows + 1 + layout.reach, self._stop_rows[series])
         behind = observed[rows + 1] > observed[begin]
         return rows[behind & (observed[end] > observed[rows + 1 + layout.gap])]
 
@@ -122,8 +122,8 @@ class WindowExamples:
     def truth(self, values: Floats, origins: Origins, skip: int = 0) -> Floats:
         """(origins, reach - skip) of `values` after each origin; NaN past the stretch's end."""
         rows = origins.ahead(skip, self.pipeline.layout.reach)
-        stops = (self.panel.grid.offsets[:-1] + self.stops)[self.panel.series_of(origins.rows)]
-        return np.where(rows < stops[:, None], values[rows, origins.targets[:, None]], np.nan)
+        stops = self._stop_rows[self.panel.series_of(origins.rows), None]
+        return np.where(rows < stops, values[rows, origins.targets[:, None]], np.nan)
 
     def weights_at(self, origins: Origins, skip: int = 0) -> Floats:
         """(origins, reach - skip): how much each step after each origin counts."""
@@ -143,17 +143,13 @@ class WindowExamples:
     def _mean_changes(self) -> Floats:
         """(series, targets): the mean change over a season, or else the usual deviation."""
         panel, lag = self.panel, min(self.pipeline.layout.visible_seasons, default=1)
-        rows = ranges(panel.grid.offsets[:-1] + lag, self.stops - lag)
-        changes = pd.DataFrame(abs(panel.level[rows] - panel.level[rows - lag]))
-        means = changes.groupby(panel.series_of(rows)).mean().reindex(range(len(self.stops)))
+        means = panel.mean_change(panel.level, lag, self.stops)
         return np.where(means > 1e-6 * panel.window_std, means, panel.window_std)
 
-    def _batch(self, origins: Origins, inputs: Inputs, scaling: Scaling) -> Batch:
+    def _batch(self, origins: Origins, inputs: InputArrays, scaling: Scaling) -> Batch:
         target = scaling.apply(self.truth(self.panel.signal, origins))
-        weight, typical = (
-            np.isfinite(target) * self.weights_at(origins),
-            self.pipeline.columns.typical_count,
-        )
+        weight = np.isfinite(target) * self.weights_at(origins)
+        typical = self.pipeline.columns.typical_count
         if typical is not None:
             # That makes the loss the likelihood of the counts themselves, so that totals add up.
             weight *= scaling.scale / typical[origins.targets, None]
@@ -179,14 +175,17 @@ class WindowExamples:
         )
 
     @cached_property
+    def _stop_rows(self) -> Ints:
+        return self.panel.grid.offsets[:-1] + self.stops
+
+    @cached_property
     def _walk(self) -> Ints:
         return ranges(self.panel.grid.offsets[:-1], self.stops)
 
     @cached_property
     def _latest(self) -> Ints:
         """The last quarter of the origins, or a whole year, so that no season is favoured."""
-        stops = self.panel.grid.offsets[:-1] + self.stops
-        age = stops[self.panel.series_of(self.rows)] - self.rows
+        age = self._stop_rows[self.panel.series_of(self.rows)] - self.rows
         year = YEAR / (self.panel.grid.clock.seconds or np.inf)
         return self.rows[age <= max(np.quantile(age, 0.25), year)]
 

@@ -100,5 +100,5 @@ def _embedding(count: int, width: int) -> nn.Embedding | None:
     return embedding
 
 
-def extra(events: Tensor | None) -> tuple[Tensor, ...]:
-    return () if events is None else (events,)
+def if_present(tensor: Tensor | None) -> tuple[Tensor, ...]:
+    return () if tensor is None else (tensor,)

@@ -13,7 +13,7 @@ from gatewise.estimator.layers import MakeStack
 from gatewise.nn import Pool
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import ForecastModel
-from gatewise.tasks.forecast.training.features import Features, Inputs, extra
+from gatewise.tasks.forecast.training.features import Features, Inputs, if_present
 from gatewise.train.dropout import Dropout
 
 DEFAULT_WARM_UP = 24
@@ -39,7 +39,7 @@ class Head(nn.Module):
 
     def encode(self, inputs: Inputs, state: Any = None) -> tuple[Tensor, Any]:
         steps = self.dropout(self.features.behind(inputs))
-        return self.encoder(steps, state, inputs.lengths, inputs.resets, extra(inputs.events))
+        return self.encoder(steps, state, inputs.lengths, inputs.resets, if_present(inputs.events))
 
 
 class Decoder(Head):
@@ -73,13 +73,13 @@ class Decoder(Head):
 
     def decode(self, inputs: Inputs, state: Any) -> Tensor:
         assert inputs.references is not None
-        deviation = [each.log() for each in extra(inputs.deviation)]
+        deviation = [each.log() for each in if_present(inputs.deviation)]
         ahead = torch.cat([inputs.references, *deviation, *self.features.ahead(inputs)], dim=-1)
         projected = self.project(self._grouped(ahead).flatten(2)) + self.position
         steps = self.features.activate(projected, inputs)
         # The morning's load already depends on how hot the afternoon will be.
         steps = steps + self.overview(steps.mean(dim=1, keepdim=True))
-        events = [self._grouped(events).mean(dim=2) for events in extra(inputs.events_ahead)]
+        events = [self._grouped(events).mean(dim=2) for events in if_present(inputs.events_ahead)]
         decoded, _ = self.decoder(steps, state, extra=tuple(events))
         mixed = nn.functional.silu(self.mix(self.dropout(torch.cat([decoded, steps], dim=-1))))
         raw = self.output(mixed).unflatten(2, (self.stride, -1)).flatten(1, 2)[:, : self.reach]
@@ -126,7 +126,7 @@ class Recursive(Head):
         )
 
     def forward(self, inputs: Inputs) -> Tensor:
-        read = [self.features.behind(inputs), *extra(inputs.events)]
+        read = [self.features.behind(inputs), *if_present(inputs.events)]
         encoded, state = self.encoder(read[0], resets=inputs.resets, extra=tuple(read[1:]))
         ahead = self.features.ahead(inputs)
         value, outputs = inputs.history[:, -1:, 0, :1], []
@@ -149,7 +149,8 @@ class Recursive(Head):
 
     def _as_observed(self, value: Tensor, inputs: Inputs, now: slice) -> list[Tensor]:
         """The encoder's input for a step whose target was forecast as `value`, then its events."""
-        known, events = ([x[:, now] for x in extra(y)] for y in (inputs.known, inputs.events_ahead))
+        known = [each[:, now] for each in if_present(inputs.known)]
+        events = [each[:, now] for each in if_present(inputs.events_ahead)]
         row = torch.cat([value, torch.ones_like(value), *known], dim=-1)[:, :, None]
         calendar = None if inputs.calendar_ahead is None else inputs.calendar_ahead[:, now]
         return [self.features.behind(inputs._replace(history=row, calendar=calendar)), *events]

@@ -97,10 +97,8 @@ def forecast_loss(output: Tensor, target: Tensor, pipeline: ForecastPipeline, ki
         losses = POINT_LOSSES[kind](error)
     if intervals := coverages(pipeline.quantiles):
         # The intervals follow the forecast and must not pull on it.
-        outward = error.detach()[..., None] * error.new_tensor([-1, 1]).repeat_interleave(
-            len(intervals)
-        )
-        beyond = outward - output[..., 1:]
+        sides = error.new_tensor([-1, 1]).repeat_interleave(len(intervals))
+        beyond = error.detach()[..., None] * sides - output[..., 1:]
         level = (1 + error.new_tensor(intervals * 2)) / 2
         losses = losses + torch.maximum(level * beyond, (level - 1) * beyond).mean(dim=-1)
     return losses.mean(dim=1)

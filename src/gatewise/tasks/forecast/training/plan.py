@@ -93,7 +93,7 @@ def split(grid: Grid, settings: ForecastSettings) -> Split:
             f"{window + 1 + valid_size:,} in all. Give more rows, or a smaller --horizon, "
             "--lookback, --valid-size or --holdout."
         )
-    return Split(grid, without_last(grid, valid_size), np.diff(grid.offsets), valid_size)
+    return Split(grid, without_last(grid, valid_size), grid.lengths, valid_size)
 
 
 def choose_layout(data: Split, settings: ForecastSettings) -> WindowLayout:
@@ -112,6 +112,7 @@ def choose_layout(data: Split, settings: ForecastSettings) -> WindowLayout:
     recent = int(np.clip(math.ceil(RECENT_ERRORS / horizon), *RECENT_FORECASTS))
     # A stateful network would need its memory at each earlier origin.
     adjusts = coverages(asked.quantiles) and not model.stateful and model.loss != "poisson"
+    longest_glitch = 3 if min(seasons, default=0) >= 24 else 1
     return WindowLayout(
         lookback,
         horizon,
@@ -120,7 +121,7 @@ def choose_layout(data: Split, settings: ForecastSettings) -> WindowLayout:
         segment,
         MOST_DECODER_STEPS,
         smoother=default_smoother(lookback, seasons, reach) if model.head == "decoder" else None,
-        longest_glitch=0 if model.loss == "poisson" else 3 if min(seasons, default=0) >= 24 else 1,
+        longest_glitch=0 if model.loss == "poisson" else longest_glitch,
         recent_forecasts=recent + asked.gap // horizon if adjusts else 0,
     )
 
@@ -163,7 +164,7 @@ def row_weights(grid: Grid, data: Split, settings: ForecastSettings) -> Floats |
     if settings.grid.absent == "zero":
         weights = weights.fillna(weights.groupby(run_numbers(grid.lengths)).transform("mean"))
     filled, starts = weights.fillna(1.0).to_numpy(), grid.offsets[:-1]
-    parts = {"training": (0 * data.train, data.train), "validation": (data.train, data.seen)}
+    parts = {"training": (0, data.train), "validation": (data.train, data.seen)}
     for part, (first, stop) in parts.items():
         if len(rows := ranges(starts + first, stop - first)) and not filled[rows].any():
             raise GatewiseError(

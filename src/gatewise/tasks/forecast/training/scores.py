@@ -6,20 +6,20 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Flags, Floats, Ints, ranges
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data import Grid
 from gatewise.estimator.report import KNOWN_COLUMNS, Report
 from gatewise.estimator.verdict import is_clearly_positive, verdict
 from gatewise.notes import warn
 from gatewise.tasks.forecast.calendar import DAY, local_times
-from gatewise.tasks.forecast.forecasts import Forecasts, id_columns
+from gatewise.tasks.forecast.forecasts import Forecasts, id_name
 from gatewise.tasks.forecast.settings import MEAN_LOSSES
+from gatewise.tasks.forecast.source import series_names
 from gatewise.tasks.forecast.training.baselines import Baselines
 from gatewise.wording import counted
 
 # A warning comes when the forecasts' total is off by more than this share, and not by chance.
 LARGEST_BIAS = 0.1
-MOST_SERIES_NAMED = 10
 # A day's peak is scored when the forecasts cover this much of it.
 MOST_OF_A_DAY = 0.75
 
@@ -119,11 +119,9 @@ class Scores:
     def _naive_error(self) -> Floats:
         """(origins, 1): the mean change over the shortest season, before the scored steps."""
         panel, lag = self.forecasts.panel, min(self.forecasts.layout.seasons, default=1)
-        first = panel.grid.offsets[:-1] + lag
-        rows = ranges(first, np.minimum(self.starts, panel.grid.offsets[1:]) - first)
-        changes = pd.DataFrame(abs(panel.actual[rows] - panel.actual[rows - lag]))
-        means = changes.groupby(panel.series_of(rows)).mean().reindex(range(panel.grid.n_series))
-        errors = means.to_numpy(np.float64)[self.forecasts.series, self.forecasts.origins.targets]
+        lengths = np.minimum(self.starts, panel.grid.offsets[1:]) - panel.grid.offsets[:-1]
+        means = panel.mean_change(panel.actual, lag, lengths)
+        errors = means[self.forecasts.series, self.forecasts.origins.targets]
         return np.where(errors > 0, errors, np.nan)[:, None]
 
     def _terms(self, values: Floats, more: dict[str, Floats]) -> pd.DataFrame:
@@ -193,7 +191,8 @@ class Scores:
         tables = {"by_step": by_step.reset_index(names="step")}
         if len(grid.ids.columns):
             means = _means(terms, np.repeat(forecasts.series, layout.horizon))
-            ids = id_columns(grid, means.index.to_numpy(), taken=means.columns)
+            ids = grid.ids.iloc[means.index].reset_index(drop=True)
+            ids = ids.rename(columns=lambda name: id_name(name, taken=means.columns))
             tables["by_series"] = ids.join(means.reset_index(drop=True))
         if len(grid.targets) > 1:
             names = np.repeat(np.array(grid.targets)[forecasts.origins.targets], layout.horizon)
@@ -211,16 +210,10 @@ def name_unscored(grid: Grid, scored: Ints) -> list[str]:
     missing = np.setdiff1d(np.arange(grid.n_series), scored)
     if not len(missing):
         return []
-    names = "; ".join(grid.label(series) for series in missing[:MOST_SERIES_NAMED])
-    more = (
-        f" and {len(missing) - MOST_SERIES_NAMED:,} more"
-        if missing[MOST_SERIES_NAMED:].size
-        else ""
-    )
     cutoff = " One cutoff date serves all series." if grid.clock.dated else ""
     line = (
         f"Scored {grid.n_series - len(missing):,} of {counted(grid.n_series, 'series')}. These "
-        f"have nothing to forecast in the scored period: {names}{more}.{cutoff}"
+        f"have nothing to forecast in the scored period: {series_names(grid, missing)}.{cutoff}"
     )
     warn(line)
     return [line]
