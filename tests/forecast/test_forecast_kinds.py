@@ -119,6 +119,29 @@ def test_a_bad_last_reading_is_named_and_does_not_carry_the_forecast(load, facto
     assert f'"load" is {spoiled["load"].iloc[bad[0]]:g} at 2023-02-12' in str(forecast.attrs)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"difference": 1},
+        {"difference": 24},
+        {"difference": 1, "log": True},
+        {"stateful": True},
+        {"past": "load"},
+        {"head": "recursive"},
+    ],
+)
+def test_a_bad_last_reading_is_mended_under_any_preparation(load, options):
+    data = load[0][:1000]
+    model = fit(data, **LOAD, **options, max_steps=30)
+    clean = model.predict(data)
+    for factor, bad in [(0, [999]), (0.5, [999]), (3, [999]), (0, [998]), (0, [998, 999])]:
+        spoiled = data.copy()
+        spoiled.loc[bad, "load"] *= factor
+        forecast = model.predict(spoiled)
+        assert_allclose(forecast["forecast"], clean["forecast"], rtol=0.03)
+        assert "out of line" in str(forecast.attrs)
+
+
 def test_a_lasting_change_of_level_is_believed(load):
     data, model = load[0][:1000].copy(), load[1]
     data.loc[994:, "load"] += 3000
@@ -236,6 +259,29 @@ def test_a_target_that_a_series_lacks_is_named_and_left_out(stateful, tmp_path):
         assert set(each["shop"] + " " + each["target"]) == {"a sales", "a fuel", "b sales"}
     assert np.isfinite(model.evaluate(data[data["shop"] == "b"])["mae"])
     model.plot(data, table, tmp_path / "forecast.png")
+
+
+@pytest.fixture(scope="module")
+def two_targets():
+    data = shops({"a": 200}).assign(fuel=lambda d: 2 * d["sales"])
+    return data, fit(data[:100], **(SHOPS | {"target": "sales,fuel", "lookback": 28}))
+
+
+@pytest.mark.parametrize(
+    ("silence", "every", "kept"),
+    [(5, 1, True), (8, 1, False), (90, 1, False), (9, 10, True), (39, 10, False)],
+)
+def test_a_target_that_stopped_is_named_and_left_out(two_targets, silence, every, kept):
+    data, model = two_targets
+    age = 199 - silence - data.index
+    data = data.assign(fuel=data["fuel"].where((age >= 0) & (age % every == 0)))
+    data = pd.concat([data, data[-7:].assign(time=data["time"] + pd.Timedelta(days=7))])
+    stream = model.stream()
+    stream.step(data[:199])
+    table = model.predict(data[:200])
+    assert ('"fuel" where it stopped before the other targets' in str(table.attrs)) != kept
+    for each in (table, model.backtest(data, last=7), stream.step(data[199:200])):
+        assert set(each["target"]) == ({"sales", "fuel"} if kept else {"sales"})
 
 
 def test_a_static_column_that_changes_is_refused(items):

@@ -6,6 +6,7 @@ from gatewise.arrays import Flags, Ints, ranges
 from gatewise.notes import note, warn
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.layout import WindowLayout
+from gatewise.tasks.forecast.next_steps import MERELY_LATE
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.source import series_names
 from gatewise.tasks.forecast.windows import Windows
@@ -46,16 +47,40 @@ def warn_about_windows(
         warn(line)
 
 
-def have_history(panel: Panel, origins: Origins) -> Flags:
-    """False, with a warning, for a target with no value yet in a series that has other targets."""
+def have_history(panel: Panel, origins: Origins, layout: WindowLayout) -> Flags:
+    """False, with a warning, for a target that has not begun or has stopped, unlike the others."""
     grid, series = panel.grid, panel.series_of(origins.rows)
-    begun = panel.latest_observed[origins.rows] >= grid.offsets[series, None]
-    lacking = begun.any(axis=1) & ~begun[np.arange(len(origins)), origins.targets]
-    for target in np.unique(origins.targets[lacking]):
-        which = np.unique(series[lacking & (origins.targets == target)])
-        whose = f": {series_names(grid, which)}" if len(grid.ids.columns) else ""
-        warn(f'Left out "{grid.targets[target]}" where it has no values to forecast from{whose}.')
-    return ~lacking
+    newest = panel.latest_observed[origins.rows].max(axis=1)
+    own = panel.latest_observed[origins.rows, origins.targets]
+    empty = (own < grid.offsets[series]) & (newest >= grid.offsets[series])
+    stopped = ~empty & (newest >= grid.offsets[series]) & _stopped(panel, origins, newest, layout)
+    for lacking, reason in (
+        (empty, "has no values to forecast from"),
+        (stopped, "stopped before the other targets"),
+    ):
+        for target in np.unique(origins.targets[lacking]):
+            which = np.unique(series[lacking & (origins.targets == target)])
+            whose = f": {series_names(grid, which)}" if len(grid.ids.columns) else ""
+            warn(f'Left out "{grid.targets[target]}" where it {reason}{whose}.')
+    return ~(empty | stopped)
+
+
+def _stopped(panel: Panel, origins: Origins, newest: Ints, layout: WindowLayout) -> Flags:
+    """Whether a target's last value is too far behind `newest`, the last row with any target.
+
+    One that is read only now and then, such as a weekly count in daily rows, may miss a turn.
+    """
+    own = panel.latest_observed[origins.rows, origins.targets]
+    oldest = origins.rows + 1 - layout.lookback
+    stopped = (own < oldest) & (newest >= oldest)
+    late = np.flatnonzero((own >= oldest) & (newest - own > max(layout.reach, MERELY_LATE)))
+    for start in range(0, len(late), WINDOWS_AT_ONCE):
+        some = late[start : start + WINDOWS_AT_ONCE]
+        present = np.isfinite(panel.look_back(panel.actual, origins[some], layout.lookback))
+        span = own[some] - oldest[some] - present.argmax(axis=1)
+        spacing = span / np.maximum(present.sum(axis=1) - 1, 1)
+        stopped[some] = newest[some] - own[some] > 2 * spacing
+    return stopped
 
 
 def warn_about_bad_readings(windows: Windows, origins: Origins) -> None:
@@ -63,7 +88,7 @@ def warn_about_bad_readings(windows: Windows, origins: Origins) -> None:
     panel, found = windows.panel, set()
     for start in range(0, len(origins) if windows.layout.longest_glitch else 0, WINDOWS_AT_ONCE):
         some = origins[start : start + WINDOWS_AT_ONCE]
-        flags = windows.mend(panel.look_back(panel.level, some, windows.layout.lookback), some)
+        _, flags = windows.mended_levels(some)
         which, steps = np.nonzero(flags)
         rows = some.rows[which] + 1 + steps - flags.shape[1]
         found |= set(zip(rows.tolist(), some.targets[which].tolist(), strict=True))

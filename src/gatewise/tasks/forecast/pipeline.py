@@ -167,7 +167,7 @@ class ForecastPipeline(Pipeline):
         last = grid.offsets[1:] - 1 - self.layout.reach
         panel, origins = self.columns.panel(grid), Origins.at(last, len(grid.targets))
         warn_about_windows(panel, last, self.columns, self.layout)
-        kept = have_history(panel, origins)
+        kept = have_history(panel, origins, self.layout)
         if not self.stateful:
             return self.forecast(panel, origins[kept], network, allow_negative), memory
         warn_about_bad_readings(self.windows(panel), origins)

@@ -103,10 +103,12 @@ class Windows:
     ) -> tuple[InputArrays, Floats, Scaling]:
         """What is known of the forecast period, with the scaled window and its scaling."""
         panel, layout = self.panel, self.layout
-        window = panel.look_back(panel.signal, origins, layout.lookback)
         if kept is None:
-            self.mend(window, origins)
+            window, _ = self.mended_levels(origins)
+            if lag := self.columns.preparation.difference:
+                window = window[:, lag:] - window[:, :-lag]
         else:
+            window = panel.look_back(panel.signal, origins, layout.lookback)
             window[np.arange(layout.lookback, 0, -1) > kept[:, None]] = np.nan
         scaling = self._scaling(window, origins, kept)
         window = scaling.apply(window)
@@ -128,10 +130,16 @@ class Windows:
             inputs["target"] = origins.targets.astype(np.int64)
         return inputs, window, scaling
 
-    def mend(self, window: Floats, origins: Origins) -> Flags:
-        """Replace any bad readings at the end of `window`, and say which they are."""
-        effect = self._effect(origins, -window.shape[1], 0)
-        return mend(window, None if effect is None else effect * self._usual(origins), self.layout)
+    def mended_levels(self, origins: Origins) -> tuple[Floats, Flags]:
+        """The levels behind each window, with bad last readings replaced; and which those were.
+
+        Readings are judged before they are differenced, as one bad reading spoils two changes.
+        """
+        length = self.layout.lookback + self.columns.preparation.difference
+        levels = self.panel.look_back(self.panel.level, origins, length)
+        if (effect := self._effect(origins, -length, 0)) is not None:
+            effect = effect * self._usual(origins)
+        return levels, mend(levels, effect, self.layout)
 
     def restore(self, outputs: Floats, origins: Origins, scaling: Scaling) -> Floats:
         """The horizon's levels and spreads, before any log is undone."""
@@ -255,8 +263,7 @@ class Windows:
         """The latest level at each phase of `lag`, which the forecast changes are added to."""
         panel = self.panel
         cycles = max(1, self.layout.lookback // lag)
-        window = panel.look_back(panel.level, origins, cycles * lag)
-        self.mend(window, origins)
+        window = self.mended_levels(origins)[0][:, -cycles * lag :]
         centre = panel.centre[panel.series_of(origins.rows), origins.targets]
         latest = _last_present(window, centre)
         return _last_present(window.reshape(len(origins), cycles, lag), latest[:, None])

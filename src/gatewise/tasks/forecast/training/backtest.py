@@ -83,7 +83,7 @@ def replay(
     period = choose_period(panel.grid, seen, pipeline.layout, settings)
     rows = choose_origins(panel, period, pipeline.layout, settings)
     origins = Origins.at(rows, len(panel.grid.targets))
-    origins = origins[have_history(panel, origins)]
+    origins = origins[have_history(panel, origins, pipeline.layout)]
     check_limit("rows", len(origins) * pipeline.layout.horizon, "the backtest (raise --stride)")
     warn_about_windows(panel, rows, pipeline.columns, pipeline.layout)
     notes = name_unscored(panel.grid, panel.series_of(rows)) + known_input_caveat(pipeline)
