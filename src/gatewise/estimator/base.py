@@ -8,11 +8,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, cast
 
 from torch import Tensor, nn
 
 from gatewise import train
+from gatewise.arrays import Flags, Ints
 from gatewise.data import FilePath, check_output
 from gatewise.data.outputs import MODEL, claimed
 from gatewise.doctor import Diagnosis, Recorder
@@ -23,26 +24,26 @@ from gatewise.estimator import diagnosing, saving
 from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.diagnosing import Results
 from gatewise.estimator.linear import LinearFilter
-from gatewise.estimator.model import TaskModel
-from gatewise.estimator.report import UNKNOWN_PAST, Report
+from gatewise.estimator.model import P, S, TaskModel
+from gatewise.estimator.report import (
+    UNKNOWN_PAST,
+    Report,
+    Scorer,
+    evaluation_report,
+    validation_report,
+)
 from gatewise.estimator.resuming import ResumeFolder
 from gatewise.estimator.sizing import Widths, choose_hidden
 from gatewise.estimator.space import Space, common_space
-from gatewise.interface.pipeline import (
-    Pipeline,
-)
 from gatewise.notes import collect, warn
 from gatewise.registry import task_named
 from gatewise.scan.random_state import seeded
-from gatewise.settings import TaskSettings, TrainSettings
+from gatewise.settings import TrainSettings
 from gatewise.settings.fields import Trait
 from gatewise.settings.model import asks_for_search
 from gatewise.train import Batch, Callback, History, Interrupted, Validation, distributed
 from gatewise.train.objective import device_of
 from gatewise.train.threads import threads_for
-
-S = TypeVar("S", bound=TaskSettings)
-P = TypeVar("P", bound=Pipeline)
 
 
 class Estimator(TaskModel[S, P]):
@@ -268,11 +269,16 @@ class Estimator(TaskModel[S, P]):
             "with --valid FILE."
         )
 
-    def _with_caveat(self, report: Report) -> Report:
-        """A validation report, which admits any gap in `seen`."""
+    def _validation_report(self, score: Scorer, groups: Ints) -> Report:
+        """`validation_report`, which admits any gap in `seen`."""
+        report = validation_report(score, groups)
         if self.seen.complete:
             return report
         return replace(report, notes=[*report.notes, UNKNOWN_PAST], learned=None)
+
+    def _evaluation_report(self, score: Scorer, title: str, learned: Flags) -> Report:
+        """`learned` flags the examples that `seen` holds."""
+        return evaluation_report(score, title, learned, self.seen.complete)
 
     def _conclude(self, output: FilePath | None, resume: ResumeFolder | None) -> None:
         interrupted = next((stage for stage in self.history if stage.interrupted), None)

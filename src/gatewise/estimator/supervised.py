@@ -2,18 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
 
 from gatewise.estimator.base import Estimator
-from gatewise.interface.pipeline import Pipeline
+from gatewise.estimator.model import P, S
 from gatewise.notes import note
-from gatewise.settings import TaskSettings, TrainSettings
+from gatewise.settings import TrainSettings
 from gatewise.train import Batch
-
-S = TypeVar("S", bound=TaskSettings)
-P = TypeVar("P", bound=Pipeline)
 
 # Fewer validation examples than this may pick an early step by luck, before the rate has settled.
 FEW_EXAMPLES, SETTLING_STEPS = 400, 200

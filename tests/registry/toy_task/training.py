@@ -4,7 +4,7 @@ from torch import nn
 from gatewise.data import read_table
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.fingerprints import Fingerprints
-from gatewise.estimator.report import Report, evaluation_report, validation_report, with_warnings
+from gatewise.estimator.report import Report, with_warnings
 from gatewise.notes import warn
 from gatewise.settings.reading import ReadSettings
 from gatewise.train import Batch
@@ -40,7 +40,7 @@ class Toy(Estimator):
     def evaluate(self, data, **reading):
         batch = self.batch(data, **reading)
         learned = self.seen.steps_in(fingerprints(batch))
-        return evaluation_report(self._scorer(batch), "Toy", learned, self.seen.complete)
+        return self._evaluation_report(self._scorer(batch), "Toy", learned)
 
     def _fit(self, data, y):
         table, signal = read_table(data), self.settings.columns.signal
@@ -55,7 +55,7 @@ class Toy(Estimator):
             self._train(lambda step: train)
             return
         self._train(lambda step: train, [valid])
-        self.report = validation_report(self._scorer(valid), groups=np.arange(valid.steps))
+        self.report = self._validation_report(self._scorer(valid), groups=np.arange(valid.steps))
 
     def _scorer(self, batch):
         predicted, actual = self.runner(batch.inputs)[0], batch.target[0]

@@ -16,13 +16,7 @@ from gatewise.errors import GatewiseError
 from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.diagnosing import ROWS, Results
 from gatewise.estimator.layers import MakeStack
-from gatewise.estimator.report import (
-    Report,
-    Scorer,
-    evaluation_report,
-    validation_report,
-    with_warnings,
-)
+from gatewise.estimator.report import Report, Scorer, with_warnings
 from gatewise.estimator.runner import TorchRunner
 from gatewise.estimator.space import Space
 from gatewise.estimator.supervised import Supervised
@@ -80,7 +74,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         """Accuracy, precision, recall, F1, AUC, calibration and the confusion matrix."""
         examples = self._examples(self.pipeline.read(data, y, answers=True, **reading))
         score, learned = self._scorer(examples), examples.learned(self.seen)
-        return evaluation_report(score, examples.read.name, learned, self.seen.complete)
+        return self._evaluation_report(score, examples.read.name, learned)
 
     def score(self, data: Any, y: Any = None) -> float:
         """The accuracy."""
@@ -207,7 +201,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         share = self._choose_blend(valid)
         self._calibrate(valid, rate)
         self.baseline = calibration.folded_into(self.baseline, for_baseline)
-        self.report = self._with_caveat(validation_report(self._scorer(valid), valid.groups))
+        self.report = self._validation_report(self._scorer(valid), valid.groups)
         fitted = "The calibration and the threshold were" if rate else "The calibration was"
         self.report.notes.append(f"{fitted} set on these examples.")
 

@@ -16,14 +16,7 @@ from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.diagnosing import ROWS, Results
 from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
-from gatewise.estimator.report import (
-    LINEAR_MODEL,
-    Report,
-    Scorer,
-    evaluation_report,
-    validation_report,
-    with_warnings,
-)
+from gatewise.estimator.report import LINEAR_MODEL, Report, Scorer, with_warnings
 from gatewise.estimator.splitting import copy_groups, held_out
 from gatewise.notes import note, warn
 from gatewise.tasks.detect.pipeline import ERROR, DetectPipeline, Mahalanobis
@@ -85,7 +78,7 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         learned = self.seen.steps_in(fingerprints(recordings))
         if labels is not None:
             learned = learned[~np.isnan(labels)]
-        return evaluation_report(scorer, recordings.name, learned, self.seen.complete)
+        return self._evaluation_report(scorer, recordings.name, learned)
 
     def on_device(self, network: nn.Module) -> DeviceModel:
         return sensors_on_device(self.pipeline, network, answering(self.pipeline))
@@ -167,7 +160,7 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         self._normal(valid).widen_levels(checked, self.settings.alarms.drift_steps)
         self._set_thresholds(recordings, learned, valid, checked)
         groups = evidence_groups(valid, per_step=True)[checked]
-        self.report = validation_report(self._unlabelled(valid, checked), groups)
+        self.report = self._validation_report(self._unlabelled(valid, checked), groups)
         self.report.notes.append("The threshold was set on these rows.")
 
     def _held_out(self, recordings: Recordings) -> Flags:

@@ -12,13 +12,7 @@ from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.layers import MakeStack
-from gatewise.estimator.report import (
-    Report,
-    Scorer,
-    evaluation_report,
-    validation_report,
-    with_warnings,
-)
+from gatewise.estimator.report import Report, Scorer, with_warnings
 from gatewise.notes import note
 from gatewise.tasks.generate.pipeline import START, GeneratePipeline
 from gatewise.tasks.generate.settings import GenerateSettings
@@ -58,7 +52,7 @@ class Generator(Estimator[GenerateSettings, GeneratePipeline]):
         """The loss in nats a token, beside that of the tokens' frequencies alone."""
         name, corpus = self._read(data, **reading)
         learned = passages.learned(corpus, self.pipeline.unit, self.seen)
-        return evaluation_report(self._scorer(corpus), name, learned, self.seen.complete)
+        return self._evaluation_report(self._scorer(corpus), name, learned)
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
         losses = nn.functional.cross_entropy(
@@ -119,7 +113,7 @@ class Generator(Estimator[GenerateSettings, GeneratePipeline]):
         every_token = np.ones(new.sum(), bool)
         self._train(batches, lambda _: self._scorer(valid, new)("", every_token)["loss"])
         halves = np.arange(new.sum()) * 2 // new.sum()
-        self.report = self._with_caveat(validation_report(self._scorer(valid, new), halves))
+        self.report = self._validation_report(self._scorer(valid, new), halves)
 
     def _fit_vocabulary(self, train: Corpus) -> None:
         if self.parent:

@@ -16,13 +16,7 @@ from gatewise.errors import GatewiseError
 from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.diagnosing import ROWS, Results
 from gatewise.estimator.layers import MakeStack
-from gatewise.estimator.report import (
-    Report,
-    Scorer,
-    evaluation_report,
-    validation_report,
-    with_warnings,
-)
+from gatewise.estimator.report import Report, Scorer, with_warnings
 from gatewise.estimator.space import Space
 from gatewise.estimator.supervised import Supervised
 from gatewise.settings.reading import ReadSettings
@@ -109,9 +103,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         if np.isnan(actual).all():
             raise GatewiseError(f"{recordings.name}: there is no true value to score against.")
         score = self._scorer(self.pipeline, recordings, actual)
-        return evaluation_report(
-            score, recordings.name, learned[~np.isnan(actual)], self.seen.complete
-        )
+        return self._evaluation_report(score, recordings.name, learned[~np.isnan(actual)])
 
     def score(self, data: Any, y: Any = None) -> float:
         """R², as scikit-learn's regressors give."""
@@ -206,7 +198,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         actual = self._targets(valid)
         groups = splitting.evidence_groups(valid, per_step)[~np.isnan(actual)]
         score = self._scorer(without_interval, valid, actual)
-        self.report = self._with_caveat(validation_report(score, groups))
+        self.report = self._validation_report(score, groups)
         if self.settings.model.refit and self.settings.run.valid is None:
             self._learn_baseline(recordings)
             self._refit(self._batches(recordings, size, noise), training)

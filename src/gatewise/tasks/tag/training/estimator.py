@@ -14,13 +14,7 @@ from gatewise.data.text.tagged import read_tagged
 from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
 from gatewise.estimator.layers import MakeStack
-from gatewise.estimator.report import (
-    Report,
-    Scorer,
-    evaluation_report,
-    validation_report,
-    with_warnings,
-)
+from gatewise.estimator.report import Report, Scorer, with_warnings
 from gatewise.estimator.space import DROPOUT, Space
 from gatewise.estimator.supervised import Supervised
 from gatewise.notes import note
@@ -83,8 +77,8 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
     def evaluate(self, data: Any, y: Any = None, **reading: Any) -> Report:
         """Accuracy, and span F1 for BIO tags, beside those of each word's usual tag."""
         examples = self._read(data, y, **reading)
-        learned, complete = examples.learned(self.seen), self.seen.complete
-        return evaluation_report(self._scorer(examples), examples.name, learned, complete)
+        learned = examples.learned(self.seen)
+        return self._evaluation_report(self._scorer(examples), examples.name, learned)
 
     def score(self, data: Any, y: Any = None) -> float:
         """Span F1 for BIO tags, or else the accuracy."""
@@ -147,7 +141,7 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
         self._train(self._batches(train, size), self._validation(self._known(valid)))
         tagged = valid.codes[valid.corpus.all_positions()] != UNTAGGED
         owners = run_numbers(valid.corpus.lengths)[tagged]
-        self.report = self._with_caveat(validation_report(self._scorer(valid), owners))
+        self.report = self._validation_report(self._scorer(valid), owners)
         if self.settings.model.refit and source is None:
             self.seen = self.seen.including(text_fingerprints(everything.corpus))
             self._refit(self._batches(everything, size), self.settings.training)
