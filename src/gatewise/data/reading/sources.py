@@ -152,9 +152,9 @@ def _json_records(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
         try:
             value = decoder.decode(line)
         except json.JSONDecodeError as why:
-            place = f"{name}, row {why.lineno if whole else number}"
+            where = f"{name}, row {why.lineno if whole else number}"
             fault = f"{why.msg}, near {quoted(line[max(why.pos - 20, 0) : why.pos + 20].strip())}"
-            raise GatewiseError(f"{place}: this is not JSON: {fault}. {_JSON_FIX}") from None
+            raise GatewiseError(f"{where}: this is not JSON: {fault}. {_JSON_FIX}") from None
         except RecursionError:
             value = None
         for place, record in enumerate(value if whole and value is not None else [value], number):
