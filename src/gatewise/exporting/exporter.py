@@ -30,7 +30,7 @@ def export(
     extra_sizes: Sequence[int] = (),
     lengths: bool = False,
     resets: bool = False,
-    probe: subjects.Probe | None = None,
+    probe: subjects.MakeInputs | None = None,
     **settings: Any,
 ) -> "Exported | ExportedC":
     """Write an ONNX file or C code, as the name ends, unless it differs from the original.
@@ -54,7 +54,6 @@ def export(
         >>> export(gatewise.nn.LSTM(16, 64), "lstm.onnx", lengths=True)  # doctest: +SKIP
     """
     options, file = ExportSettings(**settings), Path(path).expanduser()
-    estimator = model if isinstance(model, Estimator) else None
     if file.suffix.lower() != ".onnx" and file.suffix != ".c":
         raise GatewiseError(f"{path}: the name of an exported file ends in .onnx or .c.")
     check_output(file, [check])
@@ -62,9 +61,9 @@ def export(
         subjects.check_arguments(model, extra_sizes)
     metric_check = None
     if check is not None:
-        if estimator is None or options.precision == "fp32":
+        if not isinstance(model, Estimator) or options.precision == "fp32":
             raise GatewiseError("--check judges --precision fp16 or int8, on a trained model.")
-        metric_check = MetricCheck(estimator, check, dict(check_options or {}))
+        metric_check = MetricCheck(model, check, dict(check_options or {}))
     if file.suffix == ".c":
         check_request(file, options)
         if lengths or resets or probe:
@@ -82,9 +81,9 @@ def export(
     with needing_extra("onnx", "Export"):
         from gatewise.exporting.onnx_file import export_onnx
     if isinstance(model, Estimator):
-        subject = subjects.of_model(model)
-    elif probe:
+        return export_onnx(subjects.of_model(model), model, file, options, metric_check)
+    if probe:
         subject = subjects.of_module(model, probe)
     else:
         subject = subjects.of_layer(model, input_size, extra_sizes, lengths, resets)
-    return export_onnx(subject, estimator, file, options, metric_check)
+    return export_onnx(subject, None, file, options, None)

@@ -14,7 +14,12 @@ from numpy.typing import NDArray
 from gatewise.backends.onnx.precision import is_large, is_matrix, lower, weights_by_layer
 from gatewise.errors import GatewiseError
 from gatewise.exporting.capture import Capture
-from gatewise.exporting.metric_check import MetricCheck
+from gatewise.exporting.metric_check import (
+    MetricCheck,
+    PrecisionLoss,
+    refuse_unknown_layers,
+    too_much_loss,
+)
 from gatewise.exporting.subject import Subject
 from gatewise.interface.pipeline import Arrays
 from gatewise.runtime.session import Session
@@ -67,7 +72,7 @@ def quantise(
     study, precision = _Study(captured, subject.outputs[0], settings), settings.precision
     model, computing = study.lowered(study.layers)
     session = Session(model.SerializeToString())
-    rows, loss, what = _loss(study, session, subject, check)
+    rows, loss = _loss(study, session, subject, check)
     rows["size, KiB"] = study.plain.ByteSize() / 1024, model.ByteSize() / 1024
     for inputs in (study.inputs, session.take(study.inputs, [0])):
         rows[f"ms, batch of {session.batch_of(inputs)}"] = study.latencies(session, inputs)
@@ -76,39 +81,27 @@ def quantise(
         pd.DataFrame.from_dict(rows, "index", columns=["float32", precision]),
         study.by_layer(computing),
         study.by_step(),
-        loss,
+        loss.share,
     )
-    result.notes = [
-        *_notes(result.by_layer, precision),
-        f"{what} {max(loss, 0):.2%}, and the tolerance is {settings.tolerance:.2%}.",
-    ]
-    if check and check.assumption:
-        result.notes.append(check.assumption)
-    if not loss <= settings.tolerance:
+    result.notes = [*_notes(result.by_layer, precision), *loss.lines(settings.tolerance)]
+    if not loss.share <= settings.tolerance:
         worst = result.by_layer.set_index("layer")["error"].idxmax()
-        raise GatewiseError(
-            f'{precision} loses more than the tolerance, most of all in the layer "{worst}". '
-            f"The file was not written. Pass --keep-float32 {worst}, or raise --tolerance."
-            f"\n\n{result}"
-        )
+        raise too_much_loss(settings, str(worst), str(result))
     return result
 
 
 def _loss(
     study: "_Study", session: Session, subject: Subject, check: MetricCheck | None
-) -> tuple[dict[str, tuple[float, float]], float, str]:
-    """The metric before and after, the loss that is held against the tolerance, and its name."""
+) -> tuple[dict[str, tuple[float, float]], PrecisionLoss]:
+    """The metric before and after, and the loss."""
     if check is None:
         study.inputs = subject.probe(*SYNTHETIC_SHAPE)
-        return {}, study.error(session), "With no --check DATA, the error on synthetic input is"
+        return {}, PrecisionLoss(study.error(session))
     before, after = check.compare(study.watched, session)
     metric = before.headline
-    rows = {metric: (before[metric], after[metric])}
-    loss = check.loss(before, after)
-    # A metric that may be measured against the wrong answers cannot be the only guard.
-    if check.assumption and (error := study.error(session)) > loss:
-        return rows, error, "The error of the output is"
-    return rows, loss, f"The loss of {metric} is"
+    return {metric: (before[metric], after[metric])}, check.loss(
+        before, after, study.error(session)
+    )
 
 
 class _Study:
@@ -120,16 +113,12 @@ class _Study:
         self.reference = Session(self.plain.SerializeToString())
         self.weights = weights_by_layer(self.plain)
         self.inputs: Arrays = {}
-        if unknown := [name for name in settings.keep_float32 if name not in self.weights]:
-            raise GatewiseError(
-                f"--keep-float32: there is no layer {listed(unknown)}. The layers are "
-                f"{listed(list(self.weights))}."
-            )
-        self.kept = settings.keep_float32
+        kept = settings.keep_float32
+        refuse_unknown_layers([name for name in kept if name not in self.weights], self.weights)
         self.layers = [
             name
             for name, weights in self.weights.items()
-            if name not in self.kept and any(map(is_matrix, weights.values()))
+            if name not in kept and any(map(is_matrix, weights.values()))
         ]
         if not self.layers:
             raise GatewiseError(f"No layer is left to write in {self.precision}.")

@@ -17,6 +17,7 @@ from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.memory import WithMemory, as_real, has_own_start
 from gatewise.interface.pipeline import Arrays
+from gatewise.nn import GRU, LSTM, RNN, Recurrent
 from gatewise.nn.layer import Layer, copy_of
 from gatewise.nn.recurrent import Recurrent
 from gatewise.nn.sequences import Sequences
@@ -25,7 +26,7 @@ from gatewise.runtime.session import MEMORY, NEW_MEMORY, OUTPUT
 from gatewise.scan.state import State, flatten, unflatten
 from gatewise.train.batches import as_tensor
 
-Probe = Callable[[int, int], Mapping[str, Any]]
+MakeInputs = Callable[[int, int], Mapping[str, Any]]
 # Arguments of these types are fixed in the file, and are not among its inputs.
 CONSTANTS = (type(None), bool, str)
 
@@ -35,7 +36,7 @@ class Subject:
     """`network` is a copy in eval mode, and gives a tensor for each of `outputs`."""
 
     network: nn.Module
-    make_inputs: Probe
+    make_inputs: MakeInputs
     outputs: tuple[str, ...]
 
     def probe(self, batch: int, steps: int) -> dict[str, NDArray[Any]]:
@@ -70,7 +71,7 @@ def of_model(model: Estimator[Any, Any]) -> Subject:
     return Subject(with_memory, probe, (OUTPUT, NEW_MEMORY))
 
 
-def of_module(module: nn.Module, probe: Probe) -> Subject:
+def of_module(module: nn.Module, probe: MakeInputs) -> Subject:
     network = _FlatArguments(frozen(module), probe(2, 2))
 
     def flat_probe(batch: int, steps: int) -> dict[str, Tensor]:
@@ -118,8 +119,7 @@ def of_layer(
             "a module of your own, pass probe=, a function from (batch, steps) to its inputs."
         )
     network = FlatState(frozen(layer))
-    shapes = {"x": input_shape_of(layer, input_size)}
-    shapes |= {f"extra{n}": (size,) for n, size in enumerate(extra_sizes)}
+    shapes = input_shapes(layer, input_size, extra_sizes)
     # A reset is the only way to ask for a cell's own initial state.
     resets |= has_own_start(layer)
 
@@ -169,12 +169,20 @@ def frozen(module: nn.Module) -> nn.Module:
         raise GatewiseError("Only float32 weights are exported. Call .float() on the module first.")
     copied = copy_of(module).requires_grad_(False).cpu().eval()
     for layer in copied.modules():
-        if isinstance(layer, Layer) and vars(layer).get("backend") == "triton":
-            vars(layer)["backend"] = "auto"  # the check runs on the CPU
+        if isinstance(layer, Recurrent | LSTM | GRU | RNN) and layer.backend == "triton":
+            layer.backend = "auto"  # the check runs on the CPU
     return copied
 
 
-def input_shape_of(layer: nn.Module, given: int | Sequence[int] | None) -> tuple[int, ...]:
+def input_shapes(
+    layer: nn.Module, input_size: int | Sequence[int] | None, extra_sizes: Sequence[int]
+) -> dict[str, tuple[int, ...]]:
+    """Of one row's step in each of a layer's inputs."""
+    extras = {f"extra{n}": (size,) for n, size in enumerate(extra_sizes)}
+    return {"x": _input_shape(layer, input_size), **extras}
+
+
+def _input_shape(layer: nn.Module, given: int | Sequence[int] | None) -> tuple[int, ...]:
     if given:
         shape = tuple(np.atleast_1d(given).tolist())
         if isinstance(layer, nn.RNNBase) and shape != (layer.input_size,):

@@ -1,7 +1,7 @@
 """Read a few rows with no table, where their cells can mean only one thing.
 
-A table costs milliseconds, however few its rows. Whatever is not plain is left to it: every
-doubt, and so every message.
+A table costs milliseconds, however few its rows. Anything doubtful is still read as a table, so
+errors about a cell come only from there.
 """
 
 import math
@@ -95,11 +95,11 @@ class PlainReader:
     def __init__(self, read: Callable[[Any], Table], timezone: str | None = None) -> None:
         self._read, self._timezone = read, timezone
         self._local = Zone.named(timezone).tzinfo if timezone else None
-        self._example = model = read({"example": [0]})
-        self.markers = GapMarkers(model.reading.missing)
+        self._example = example = read({"example": [0]})
+        self.markers = GapMarkers(example.reading.missing)
         self._marked_numbers = set(self.markers.values.tolist())
-        self._number_style = model.formats.get("time_format", model.formats.get("time"))
-        self._year_day_month = model.formats.get("time_format", "").startswith("%Y-%d")
+        self._number_style = example.formats.get("time_format", example.formats.get("time"))
+        self._year_day_month = example.formats.get("time_format", "").startswith("%Y-%d")
         self._time_forms: dict[Hashable, _TimeForm | None] = {}
 
     def numbers(self, cells: Cells, names: Sequence[str]) -> Floats:
@@ -145,9 +145,9 @@ class PlainReader:
         forms, values = zip(*map(self._parsed, column), strict=True)
         if len(set(forms)) > 1:
             raise NotPlain
-        if forms[0] not in self._time_forms and len(self._time_forms) < MOST_TIME_FORMS:
-            self._time_forms[forms[0]] = self._learn(names[0], column[0], values[0])
-        if (known := self._time_forms.get(forms[0])) is None:
+        if (form := forms[0]) not in self._time_forms and len(self._time_forms) < MOST_TIME_FORMS:
+            self._time_forms[form] = self._learn(names[0], column[0], values[0])
+        if (known := self._time_forms.get(form)) is None:
             raise NotPlain
         scaled = np.rint(np.array(values) * known.unit) if known.times.dated else np.array(values)
         return replace(known.times, values=scaled), known.dtype

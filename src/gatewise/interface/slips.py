@@ -39,7 +39,8 @@ def refuse_placeholders(
     suspect = outside & (np.abs(new) >= SMALLEST_PLACEHOLDER)
     for n in np.flatnonzero(suspect.any(axis=0)).tolist():
         values = np.concatenate([np.linspace(low[n], high[n], 5), kept[:, n], new[:, n]])
-        for value in set(placeholders(values)).intersection(new[suspect[:, n], n].tolist()):
+        if found := set(placeholders(values)).intersection(new[suspect[:, n], n].tolist()):
+            value = min(found)
             raise GatewiseError(
                 f"{quoted(names[n])}: {value:.10g} lies far from the other values and looks like a "
                 f"placeholder. Send a gap as NaN, or train with --missing {value:.10g}; or with "

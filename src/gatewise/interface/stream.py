@@ -89,7 +89,7 @@ class SequenceState:
 
 
 UNSTARTED = SequenceState()
-Sequences = Mapping[Key, SequenceState]
+States = Mapping[Key, SequenceState]
 
 
 class Streamer(ABC, Generic[P]):
@@ -111,13 +111,13 @@ class Streamer(ABC, Generic[P]):
 
     @abstractmethod
     def advance(
-        self, sequences: Sequences, table: Table, future: Table | None
-    ) -> tuple[Sequences, pd.DataFrame]:
+        self, sequences: States, table: Table, future: Table | None
+    ) -> tuple[States, pd.DataFrame]:
         """The new state of each sequence in `table`, and the answer."""
 
     def advance_plain(
-        self, sequences: Sequences, cells: Cells, future: Cells | None
-    ) -> tuple[Sequences, Columns]:
+        self, sequences: States, cells: Cells, future: Cells | None
+    ) -> tuple[States, Columns]:
         """`advance`, with no table on the way. It raises `NotPlain` to ask for that instead."""
         raise NotPlain
 

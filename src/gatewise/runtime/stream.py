@@ -11,7 +11,7 @@ from gatewise.data import cell_text
 from gatewise.errors import GatewiseError
 from gatewise.interface.pipeline import with_notes
 from gatewise.interface.plain import NotPlain, cells_of
-from gatewise.interface.stream import Columns, Key, Sequences, SequenceState, Streamer
+from gatewise.interface.stream import Columns, Key, SequenceState, States, Streamer
 
 LONGEST = 1_000_000
 
@@ -70,7 +70,7 @@ class ModelStream:
         self._accept(changed, answer)
         return answer
 
-    def _accept(self, changed: Sequences, answer: Columns) -> None:
+    def _accept(self, changed: States, answer: Columns) -> None:
         optional = self._streamer.optional_outputs
         numbers = [x for n, x in answer.items() if n not in optional and _holds_floats(x)]
         numbers += [state.memory for state in changed.values() if state.memory is not None]

@@ -13,7 +13,7 @@ from gatewise.estimator.memory import WithMemory
 from gatewise.estimator.stepwise.carried import Carried, FunctionCell
 from gatewise.estimator.stepwise.stepper import one_step
 from gatewise.interface.pipeline import Arrays
-from gatewise.nn import Recurrent
+from gatewise.nn import GRU, LSTM, RNN, Recurrent
 from gatewise.nn.layer import copy_of
 from gatewise.scan import intercept
 from gatewise.scan.stream import Stream
@@ -27,7 +27,8 @@ class CompiledCarry:
 
     def __init__(self, network: nn.Module, probe: Arrays) -> None:
         self._in_torch, self._probe = WithMemory(network, probe), probe
-        self._may_compile = all(vars(each).get("backend") != "eager" for each in network.modules())
+        layers = (m for m in network.modules() if isinstance(m, Recurrent | LSTM | GRU | RNN))
+        self._may_compile = all(layer.backend != "eager" for layer in layers)
         self._blank = np.zeros((1, 1 + self._in_torch.layout.width), np.float32)
         self._kernel: Stream | None = None
         self._lock = Lock()  # streams in several threads share the kernel's buffers

@@ -13,7 +13,7 @@ from gatewise.errors import GatewiseError
 from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.stepwise.carried import Carried
 from gatewise.estimator.stepwise.stepper import Stepper
-from gatewise.exporting.subject import FlatState, input_shape_of
+from gatewise.exporting.subject import FlatState, input_shapes
 from gatewise.nn.layer import Layer
 from gatewise.scan import intercept, run_loop
 
@@ -31,8 +31,7 @@ def layer_on_device(
         )
     if layer.bidirectional:
         raise GatewiseError("A bidirectional layer cannot become C: it needs the steps to come.")
-    shapes = {"x": input_shape_of(layer, input_size)}
-    shapes |= {f"extra{n}": (size,) for n, size in enumerate(extra_sizes)}
+    shapes = input_shapes(layer, input_size, extra_sizes)
     widths = [int(np.prod(shape)) for shape in shapes.values()]
     network = _Outputs(layer)
     stepper = Stepper(network)

@@ -12,9 +12,13 @@ from gatewise.backends.c.weights import rounded
 from gatewise.errors import GatewiseError
 from gatewise.estimator.runner import TorchRunner
 from gatewise.exporting.c.tracing import TracedDevice
-from gatewise.exporting.metric_check import MetricCheck
+from gatewise.exporting.metric_check import (
+    MetricCheck,
+    PrecisionLoss,
+    refuse_unknown_layers,
+    too_much_loss,
+)
 from gatewise.settings.export import ExportSettings
-from gatewise.wording import listed
 
 
 @dataclass(frozen=True)
@@ -31,37 +35,22 @@ def round_weights(
 ) -> Rounding:
     """Round the network in place. Raises, naming the layer at fault, if that loses too much."""
     trials = _Trials(traced, _chosen(traced.matrices(), settings.keep_float32))
-    loss = trials.error(trials.matrices)
-    lines, what = [], "With no --check DATA, the error on synthetic input is"
+    loss, lines = PrecisionLoss(trials.error(trials.matrices)), []
     if check is not None:
         before, after = check.compare(check.model.runner, TorchRunner(traced.network))
-        metric, lost = before.headline, check.loss(before, after)
+        metric, loss = before.headline, check.loss(before, after, loss.share)
         lines = [f"{metric}: {before[metric]:.5g} in float32, and {after[metric]:.5g} in int8."]
-        # A metric that may be measured against the wrong answers cannot be the only guard.
-        if check.assumption and loss > lost:
-            what = "The error on synthetic input is"
-        else:
-            loss, what = lost, f"The loss of {metric} is"
-        lines += [check.assumption] if check.assumption else []
-    lines.append(f"{what} {max(loss, 0):.2%}, and the tolerance is {settings.tolerance:.2%}.")
-    if not loss <= settings.tolerance:
+    summary = "\n".join([*lines, *loss.lines(settings.tolerance)])
+    if not loss.share <= settings.tolerance:
         worst = max(trials.matrices, key=lambda name: trials.error([name]))
-        kept = ",".join([*settings.keep_float32, worst])
-        raise GatewiseError(
-            f'int8 loses more than the tolerance, most of all in the layer "{worst}". No file was '
-            f"written. Pass --keep-float32 {kept}, or raise --tolerance. {' '.join(lines)}"
-        )
-    return Rounding(tuple(trials.matrices), loss, "\n".join(lines))
+        raise too_much_loss(settings, worst, summary)
+    return Rounding(tuple(trials.matrices), loss.share, summary)
 
 
 def _chosen(matrices: Mapping[str, Tensor], kept: Collection[str]) -> dict[str, Tensor]:
     """Naming a module keeps every matrix in it."""
     within = {part: [n for n in matrices if f"{n}.".startswith(f"{part}.")] for part in kept}
-    if unknown := [part for part, names in within.items() if not names]:
-        raise GatewiseError(
-            f"--keep-float32: there is no layer {listed(unknown)}. The layers are "
-            f"{listed(list(matrices))}."
-        )
+    refuse_unknown_layers([part for part, names in within.items() if not names], matrices)
     chosen = {n: x for n, x in matrices.items() if not any(n in each for each in within.values())}
     if not chosen:
         raise GatewiseError("No layer is left to write in int8.")

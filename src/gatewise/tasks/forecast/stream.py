@@ -23,8 +23,8 @@ from gatewise.interface.stream import (
     Key,
     Leap,
     Rows,
-    Sequences,
     SequenceState,
+    States,
     Streamer,
     joined,
     taken,
@@ -62,8 +62,8 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
         return self.pipeline.source.table(data)
 
     def advance(
-        self, sequences: Sequences, table: Table, future: Table | None
-    ) -> tuple[Sequences, pd.DataFrame]:
+        self, sequences: States, table: Table, future: Table | None
+    ) -> tuple[States, pd.DataFrame]:
         """Each series has its own clock and origin, so they advance one after another."""
         reader = self.reader
         tables, futures = reader.by_id(table), {} if future is None else reader.by_id(future)
@@ -86,8 +86,8 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
         return {key: steps[key][0] for key in tables}, answer
 
     def advance_plain(
-        self, sequences: Sequences, cells: Cells, future: Cells | None
-    ) -> tuple[Sequences, Columns]:
+        self, sequences: States, cells: Cells, future: Cells | None
+    ) -> tuple[States, Columns]:
         """For new rows of one series that has begun."""
         key = self.reader.plain_key(cells, future)
         if not _has_begun(state := sequences.get(key, UNSTARTED)):
@@ -96,7 +96,7 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
         return {key: state}, answer
 
     def _advance_blank(
-        self, sequences: Sequences, arrivals: dict[Key, Arrival]
+        self, sequences: States, arrivals: dict[Key, Arrival]
     ) -> dict[Key, tuple[SequenceState, Columns]]:
         """Series with no target yet start with the others, if they have attributes to go by."""
         begun = [state.marks for state in sequences.values() if _has_begun(state)]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gatewise.data import Table
-from gatewise.interface.stream import Sequences, SequenceState, Streamer
+from gatewise.interface.stream import UNSTARTED, SequenceState, States, Streamer
 from gatewise.tasks.generate.pipeline import PASSAGE, GeneratePipeline
 from gatewise.tasks.shared.text.vocabulary import UNKNOWN
 
@@ -22,12 +22,13 @@ class TextStreamer(Streamer[GeneratePipeline]):
         return super().read({self.schema.texts[0]: [observation]} if is_text else observation)
 
     def advance(
-        self, sequences: Sequences, table: Table, future: Table | None
-    ) -> tuple[Sequences, pd.DataFrame]:
-        state, answers = sequences.get((), SequenceState()), []
+        self, sequences: States, table: Table, future: Table | None
+    ) -> tuple[States, pd.DataFrame]:
+        state, answers = sequences.get((), UNSTARTED), []
         for text in table.texts(self.schema.texts[0]):
             # Every text is split as if it began a line, which only the stream's first does.
-            tokens = self.pipeline.encode([text]).codes[bool(state.count) :]
+            tokens = self.pipeline.encode([text]).codes
+            tokens = tokens[1:] if state.count else tokens
             for start in range(0, len(tokens), PASSAGE):
                 state = self._read_tokens(state, tokens[start : start + PASSAGE])
             answers.append(self._answer(state))

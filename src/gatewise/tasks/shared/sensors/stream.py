@@ -21,8 +21,8 @@ from gatewise.interface.stream import (
     Key,
     Leap,
     Rows,
-    Sequences,
     SequenceState,
+    States,
     Streamer,
     joined,
     keys_of,
@@ -65,8 +65,8 @@ class SensorStreamer(Streamer[SensorPipeline]):
         return read_table(data, self.pipeline.columns.reading, self.pipeline.columns.formats)
 
     def advance(
-        self, sequences: Sequences, table: Table, future: Table | None
-    ) -> tuple[Sequences, pd.DataFrame]:
+        self, sequences: States, table: Table, future: Table | None
+    ) -> tuple[States, pd.DataFrame]:
         new = self.pipeline.columns.read(table)
         arrivals = self._arrivals(new, table)
         changed, outputs = self._take_in(sequences, arrivals)
@@ -76,8 +76,8 @@ class SensorStreamer(Streamer[SensorPipeline]):
         return changed, self.pipeline.table(new, outputs)
 
     def advance_plain(
-        self, sequences: Sequences, cells: Cells, future: Cells | None
-    ) -> tuple[Sequences, Columns]:
+        self, sequences: States, cells: Cells, future: Cells | None
+    ) -> tuple[States, Columns]:
         columns, reader = self.pipeline.columns, self._reader
         if len(next(iter(cells.values()))) > 1:
             raise NotPlain
@@ -133,7 +133,7 @@ class SensorStreamer(Streamer[SensorPipeline]):
             for key, part in parts
         ]
 
-    def _take_in(self, sequences: Sequences, arrivals: list[_Arrival]) -> tuple[Sequences, Floats]:
+    def _take_in(self, sequences: States, arrivals: list[_Arrival]) -> tuple[States, Floats]:
         """The new states, and the network's output for each new row or each sequence."""
         old = [self._to_continue(sequences.get(each.key, UNSTARTED), each) for each in arrivals]
         for state, arrival in zip(old, arrivals, strict=True):

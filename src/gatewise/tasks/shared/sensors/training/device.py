@@ -12,6 +12,7 @@ from gatewise.backends.c.program import Signature
 from gatewise.errors import GatewiseError
 from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.runner import TorchRunner
+from gatewise.nn.layer import Layer
 from gatewise.scan import intercept, run_loop
 from gatewise.tasks.shared.sensors.pipeline import SensorPipeline
 from gatewise.tasks.shared.sensors.signals import RawSignals, Signals
@@ -78,7 +79,7 @@ def sensors_on_device(
 def _refuse_what_needs_the_whole(signals: Signals, network: nn.Module) -> None:
     offending = {
         "reads each sequence backwards too. Train it with --no-bidirectional": any(
-            vars(each).get("bidirectional") for each in network.modules()
+            isinstance(each, Layer) and each.bidirectional for each in network.modules()
         ),
         "starts afresh at every step, on the last samples. Train it without --crop": (
             signals.framing.crop
