@@ -498,6 +498,19 @@ def test_a_generator_streams_pieces_of_text(shipped):
         stream = moved(stream, model)
 
 
+def test_an_answer_is_an_ordinary_table_that_may_be_changed(shipped):
+    for kind, column in (("faults", "score"), ("sites", "forecast")):
+        stream, data = shipped(kind).stream(), trained(kind)[1]
+        stream.step(data[:20])
+        first = stream.step(data.iloc[20].to_dict())
+        expected = first.copy()
+        first.iloc[0], first.columns.name = first.iloc[-1], "changed"
+        first.loc[0, column] = -1
+        assert first[column][0] == -1
+        second = stream.step(data.iloc[21].to_dict())
+        pd.testing.assert_series_equal(second.dtypes, expected.dtypes)
+
+
 def test_refusals(shipped):
     stream, data = shipped("runs").stream(longest=10), trained("runs")[1]
     with pytest.raises(GatewiseError, match="its limit is 10"):

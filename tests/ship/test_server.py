@@ -24,6 +24,7 @@ from gatewise import GatewiseError
 from gatewise.cli import main
 from gatewise.runtime.server import app, create_app, inference, listening, serve
 from gatewise.runtime.server.protocol import Request
+from gatewise.runtime.server.saving import StateFolder
 from gatewise.runtime.server.service import Service
 from gatewise.settings.export import ServeSettings
 
@@ -398,6 +399,17 @@ def test_a_killed_server_goes_on_from_its_state_folder(exported, start, run, tmp
     assert served.send("GET", "/v2/models/m/sequences/ended")[0] == 404
     assert_answers(served.infer(run[5:6], sequence_id=7), served.model.predict(run)[5:6])
     assert served.response["parameters"]["sequence_steps"] == 3
+
+
+@pytest.mark.parametrize("kind", ["sites", "faults"])
+def test_a_saved_state_comes_back_exactly(kind, exported, tmp_path):
+    stream, data = gatewise.runtime.load(exported(kind)).stream(), trained(kind)[1]
+    stream.step(data[:90])
+    stream.step(data[120:122])
+    folder = StateFolder(str(tmp_path))
+    folder.save("é", 2, stream.state)
+    assert folder.sequences() == [("é", 2, stream.state)]
+    folder.close()
 
 
 def test_a_step_that_cannot_be_saved_is_not_taken(exported, run, tmp_path):

@@ -1,6 +1,6 @@
 """An ONNX file as a pipeline sees it: NumPy in, NumPy out."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -22,13 +22,13 @@ class Session:
 
     def __init__(self, graph: bytes, threads: int = 0, name: str = "The graph") -> None:
         self._session = _opened(graph, threads, name)
-        # For one row of a small network, waking a second thread costs more than it saves.
-        is_small = not threads and len(graph) <= LARGEST_FOR_ONE_THREAD
-        self._for_one_row = cache(lambda: _opened(graph, 1, name)) if is_small else None
+        # One row of a small network gets a session of its own, with fixed shapes. It has one
+        # thread, since waking a second costs more than it saves.
+        is_small = len(graph) <= LARGEST_FOR_ONE_THREAD
+        self._for_one_row = cache(partial(_opened, graph, 1, name)) if is_small else None
         self._inputs = {each.name: each for each in self._session.get_inputs()}
         self._dtypes = {name: DTYPES.get(each.type) for name, each in self._inputs.items()}
-        shapes = {name: each.shape for name, each in self._inputs.items() if "batch" in each.shape}
-        self._batch_axes = {name: shape.index("batch") for name, shape in shapes.items()}
+        self._batch_axes, self._step_axes = self._axes("batch"), self._axes("steps")
         self._outputs = [each.name for each in self._session.get_outputs()]
 
     @property
@@ -62,19 +62,27 @@ class Session:
         feed = {name: np.asarray(inputs[name], dtype) for name, dtype in self._dtypes.items()}
         session = self._session
         if self._for_one_row and self.batch_of(feed) == 1:
-            session = self._for_one_row()
+            is_one_step = all(feed[n].shape[axis] == 1 for n, axis in self._step_axes.items())
+            session = self._for_one_row(("batch", "steps") if is_one_step else ("batch",))
         try:
             return dict(zip(self._outputs, session.run(self._outputs, feed), strict=True))
         except Exception as error:
             raise GatewiseError(f"ONNX Runtime failed: {str(error).splitlines()[0]}.") from None
 
+    def _axes(self, label: str) -> dict[str, int]:
+        """Where each input has the dynamic axis of this name, if it has."""
+        return {n: x.shape.index(label) for n, x in self._inputs.items() if label in x.shape}
 
-def _opened(graph: bytes, threads: int, name: str) -> Any:
+
+def _opened(graph: bytes, threads: int, name: str, single_axes: tuple[str, ...] = ()) -> Any:
+    """With `single_axes` fixed at a size of 1, the nodes that work out shapes fold away."""
     with needing_extra("onnx", "An ONNX model"):
         import onnxruntime
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # a failure is raised, and need not be printed too
+    for axis in single_axes:
+        options.add_free_dimension_override_by_name(axis, 1)
     # A pool that spins on after a call would take a core from the pipeline.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:

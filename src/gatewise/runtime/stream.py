@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.internals import create_dataframe_from_blocks
 
 from gatewise.data import cell_text
 from gatewise.errors import GatewiseError
@@ -14,6 +15,7 @@ from gatewise.interface.plain import NotPlain, cells_of
 from gatewise.interface.stream import Columns, Key, SequenceState, States, Streamer
 
 LONGEST = 1_000_000
+_TEXT = pd.api.types.pandas_dtype("str")
 
 
 class ModelStream:
@@ -118,11 +120,23 @@ class ModelStream:
 
 
 def _table_of(columns: Mapping[str, Any]) -> pd.DataFrame:
-    """Most of the time of making a small table goes to its labels, which never change."""
+    """`pd.DataFrame(columns)`, whose checks would take a quarter of a sensor model's step."""
     labels, rows = _labels(tuple(columns), len(next(iter(columns.values()))))
-    table = pd.DataFrame(dict(enumerate(columns.values())), rows.view(), copy=False)
-    table.columns = labels.view()
-    return table
+    blocks = [(_block(column), np.array([n])) for n, column in enumerate(columns.values())]
+    return create_dataframe_from_blocks(blocks, rows.view(), labels.view())
+
+
+def _block(column: Any) -> Any:
+    """An extension array, or a NumPy array of one row, with the type that pandas would infer."""
+    if isinstance(column, list):
+        column = np.array(column, object if isinstance(column[0], str) else None)
+    if isinstance(column, np.ndarray):
+        is_text = column.dtype.kind in "OU" and all(isinstance(each, str) for each in column)
+        return pd.array(column, _TEXT) if is_text else column[None]
+    if isinstance(column, pd.Index) and not isinstance(column.dtype, np.dtype):
+        return column.array
+    values = pd.Series(column)
+    return values.to_numpy(copy=True)[None] if isinstance(values.dtype, np.dtype) else values.array
 
 
 @lru_cache(64)

@@ -1,7 +1,7 @@
 """The three forms in which a cell reaches ONNX."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ COMPOSED: dict[str, Callable[..., str]] = {
     "const": lambda b, node: b.floats(np.full(node.width, node.attrs[0])),
     "expm1": lambda b, node, x: b.op("Sub", b.op("Exp", x), b.floats(1)),
     "log1p": lambda b, node, x: b.op("Log", b.op("Add", x, b.floats(1))),
-    "where": lambda b, node, test, x, y: b.op("Where", b.op("Equal", test, b.floats(0)), y, x),
+    "where": lambda b, node, test, x, y: b.op("Where", b.cast(test, np.bool_), x, y),
     "sum": lambda b, node, x: b.op("ReduceSum", x, b.integers([-1])),
     "amax": lambda b, node, x: b.row_maximum(x),
     "gather": lambda b, node, x: _picked(b, x, node.attrs[0].columns()),
@@ -171,6 +171,7 @@ class _Writer:
     values: dict[Node, str]
     by_row: set[Node]
     anchor: str
+    flags: dict[Node, str] = field(default_factory=dict)  # comparisons, before they become floats
 
     def write(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
@@ -189,5 +190,8 @@ class _Writer:
         if node.op in DIRECT:
             return self.builder.op(DIRECT[node.op], *args)
         if node.op in COMPARISONS:
-            return self.builder.cast(self.builder.op(COMPARISONS[node.op], *args), np.float32)
+            self.flags[node] = self.builder.op(COMPARISONS[node.op], *args)
+            return self.builder.cast(self.flags[node], np.float32)
+        if node.op == "where":
+            args[0] = self.flags.get(node.args[0], args[0])
         return COMPOSED[node.op](self.builder, node, *args)

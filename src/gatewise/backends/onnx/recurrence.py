@@ -83,12 +83,14 @@ class Recurrence:
         # A body's outputs must be distinct values of its own.
         output, *new_state = (inner.op("Identity", each) for each in results)
         given = list(map(typed, [*new_state, output]))
+        step = helper.make_graph(inner.nodes, b.name("step"), taken, given)
+        prune(step)
         *final, outputs = b.op_with(
             len(self.shapes),
             "Scan",
             *state,
             *sequences,
-            body=helper.make_graph(inner.nodes, b.name("step"), taken, given),
+            body=step,
             num_scan_inputs=len(sequences),
             scan_input_directions=[int(self.reverse)] * len(sequences),
             scan_output_directions=[int(self.reverse)],
