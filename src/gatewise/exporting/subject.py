@@ -19,7 +19,6 @@ from gatewise.estimator.memory import WithMemory, as_real, has_own_start
 from gatewise.interface.pipeline import Arrays
 from gatewise.nn import GRU, LSTM, RNN, Recurrent
 from gatewise.nn.layer import Layer, copy_of
-from gatewise.nn.recurrent import Recurrent
 from gatewise.nn.sequences import Sequences
 from gatewise.nn.stock_scans import run_stock
 from gatewise.runtime.session import MEMORY, NEW_MEMORY, OUTPUT
