@@ -32,6 +32,7 @@ nav:
   - Tasks:
       - Reading data: data.md
       - Forecasting: forecast.md
+      - A forecast in daily use: routine.md
       - Classifying sensor runs: classify.md
       - Regression and remaining life: regress.md
       - Detecting faults: detect.md
