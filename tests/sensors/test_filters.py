@@ -63,7 +63,7 @@ def test_the_running_form_gives_the_features_of_every_prefix(span, segment):
 @pytest.mark.parametrize("size", [1, 3])
 def test_ridge_errors_are_those_of_leaving_each_group_out(size, monkeypatch):
     monkeypatch.setattr(ridge, "PENALTIES", (0.1,))
-    monkeypatch.setattr(ridge, "LEAST_DEVIATION", 0)
+    monkeypatch.setattr(ridge, "_scales", lambda x: [x.std(axis=0) * np.sqrt(30)])
     rng, groups = np.random.default_rng(0), np.arange(18) // size
     x, y = rng.normal(3, 2, (18, 30)), rng.normal(size=(18, 2))
     weights, errors = ridge.fit_ridge(x, y, groups)
@@ -72,6 +72,15 @@ def test_ridge_errors_are_those_of_leaving_each_group_out(size, monkeypatch):
     np.testing.assert_allclose(x @ weights[1:] + weights[0], expected, atol=2e-3)
     left_out = Ridge(0.1).fit(standard[~out], y[~out]).predict(standard[out])
     np.testing.assert_allclose(errors[out], y[out] - left_out, atol=2e-3)
+
+
+@pytest.mark.parametrize("telling", [0.05, 20])
+def test_ridge_finds_what_tells_whether_it_varies_less_than_the_noise_or_more(telling):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(40, 200))
+    y, count = x[:, :1].copy(), 60 if telling < 1 else 1
+    x[:, :count] = telling * y
+    assert ridge.fit_ridge(x, y, np.arange(40))[1].std() < 0.4
 
 
 def test_filters_are_refused_where_each_step_has_a_label():

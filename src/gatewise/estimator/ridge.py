@@ -1,4 +1,6 @@
-"""Ridge regression on many features, with its penalty chosen by leaving examples out."""
+"""Ridge regression on many features, with its scaling and penalty chosen by leaving examples out."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -18,13 +20,25 @@ def fit_ridge(x: Floats, targets: Floats, groups: Ints) -> tuple[Floats, Floats]
 
     With too few groups to leave one out, each example is left out alone.
     """
-    mean, deviation = x.mean(axis=0), x.std(axis=0)
-    scale = (deviation + LEAST_DEVIATION * deviation.mean() + 1e-6) * np.sqrt(x.shape[1])
-    standard = ((x - mean) / scale).astype(np.float64)
-    values, vectors = np.linalg.eigh(standard @ standard.T + CONSTANT**2)
     numbers, sizes = np.unique(groups, return_counts=True)
     shared = numbers[sizes > 1] if len(numbers) >= FEWEST_GROUPS else numbers[:0]
     together = [np.flatnonzero(groups == number) for number in shared]
+    return _best(_fit_scaled(x, scale, targets, together) for scale in _scales(x))
+
+
+def _scales(x: Floats) -> list[Floats]:
+    """Each feature's own deviation brings out rare events. One for all lets less noise through."""
+    deviation = x.std(axis=0)
+    own = (deviation + LEAST_DEVIATION * deviation.mean() + 1e-6) * np.sqrt(x.shape[1])
+    return [own, np.full_like(own, np.linalg.norm(own) / np.sqrt(len(own)))]
+
+
+def _fit_scaled(
+    x: Floats, scale: Floats, targets: Floats, together: list[Ints]
+) -> tuple[Floats, Floats]:
+    mean = x.mean(axis=0)
+    standard = ((x - mean) / scale).astype(np.float64)
+    values, vectors = np.linalg.eigh(standard @ standard.T + CONSTANT**2)
 
     def solved(penalty: float) -> tuple[Floats, Floats]:
         shrunk = vectors / (values + penalty)
@@ -34,6 +48,10 @@ def fit_ridge(x: Floats, targets: Floats, groups: Ints) -> tuple[Floats, Floats]
             errors[rows] = np.linalg.solve(shrunk[rows] @ vectors[rows].T, dual[rows])
         return dual, errors
 
-    dual, errors = min(map(solved, PENALTIES), key=lambda fit: np.square(fit[1]).sum())
+    dual, errors = _best(map(solved, PENALTIES))
     slopes = standard.T @ dual / scale[:, None]
     return np.vstack([CONSTANT**2 * dual.sum(axis=0) - mean @ slopes, slopes]), errors
+
+
+def _best(fits: Iterable[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
+    return min(fits, key=lambda fit: np.square(fit[1]).sum())

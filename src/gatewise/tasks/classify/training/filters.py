@@ -40,7 +40,7 @@ class FilterBank(nn.Module):
     def __init__(self, channels: int, count: int, span: int, segment: int) -> None:
         super().__init__()
         widest, each = max(1, REACH * (span - 1) / (TAPS - 1)), -(-count // SCALES)
-        self.dilations: list[int] = np.geomspace(1, widest, SCALES).astype(int).tolist()
+        self.dilations: list[int] = np.geomspace(1, widest, SCALES).round().astype(int).tolist()
         self.channels, self.segment, self.size = channels, segment, SCALES * THRESHOLDS * each
         self.kernels = nn.Buffer(torch.zeros(SCALES, each, channels + 1, TAPS))
         self.slopes = nn.Buffer(torch.zeros(SCALES, THRESHOLDS, each))
