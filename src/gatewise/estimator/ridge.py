@@ -1,4 +1,4 @@
-"""Ridge regression on many features, with its scaling and penalty chosen by leaving examples out."""
+"""Ridge regression on many features, whose settings are chosen by leaving examples out."""
 
 from collections.abc import Iterable
 
@@ -22,7 +22,7 @@ def fit_ridge(x: Floats, targets: Floats, groups: Ints) -> tuple[Floats, Floats]
     """
     numbers, sizes = np.unique(groups, return_counts=True)
     shared = numbers[sizes > 1] if len(numbers) >= FEWEST_GROUPS else numbers[:0]
-    together = [np.flatnonzero(groups == number) for number in shared]
+    together: list[Ints] = [np.flatnonzero(groups == number) for number in shared]
     return _best(_fit_scaled(x, scale, targets, together) for scale in _scales(x))
 
 

@@ -58,7 +58,7 @@ class SeenData:
         grown = starts[self._holds(data.stretches(firsts, starts + width))] + width
         ends = np.sort(np.concatenate([last_stretches + width, grown, [len(data.steps) + width]]))
 
-        # Where a cut has broken the next tile or the one before, what is left of it was learned.
+        # A cut may have left part of the next tile, or of the one before, which was learned too.
         tiles, last_tiles = (starts[self._holds(x)] for x in (windows, windows ^ LAST_TILE_SALT))
         own_ends = ends[np.searchsorted(ends, last_tiles + width)]
         found = np.concatenate([tiles, last_tiles, last_stretches])
@@ -118,6 +118,7 @@ class SeenData:
 
 
 def _sorted_set(hashes: Hashes) -> Hashes:
+    """As `np.unique`, whose hash table is slow when nearly all the values differ."""
     ordered = np.sort(hashes)
     return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
 

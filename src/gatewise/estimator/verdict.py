@@ -36,7 +36,7 @@ def verdict(
     Args:
         measure: What the line calls the mean loss or, if it is `squared`, its root.
         groups: Examples of one group share their luck, and count as one piece of evidence.
-        fitted: The baseline that is fitted to the inputs. To equal it is still to have learned.
+        fitted: The baseline that is fitted to the inputs. A model that equals it has still learned.
         units: Each example's usual loss, so that no large series decides what is chance.
     """
     power = 0.5 if squared else 1

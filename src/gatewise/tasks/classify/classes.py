@@ -59,7 +59,7 @@ class Classes(Stored):
     def __len__(self) -> int:
         return len(self.values)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [str(value) for value in self.values]
 

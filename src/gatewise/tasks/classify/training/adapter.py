@@ -100,7 +100,7 @@ class InputAdapter(Protocol):
     def batches(
         self,
         pipeline: Any,
-        examples: Any,
+        encoded: Any,
         codes: Ints,
         weights: Floats,
         *,

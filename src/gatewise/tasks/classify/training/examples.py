@@ -28,7 +28,7 @@ class LabelledExamples:
     def codes(self) -> Ints:
         return self._every_code[self._labelled]
 
-    @property
+    @cached_property
     def groups(self) -> Ints:
         """As `verdict` takes them."""
         return self.adapter.evidence_groups(self.pipeline, self.read)[self._labelled]
@@ -51,7 +51,7 @@ class LabelledExamples:
         codes = np.maximum(self._every_code, 0)
         weights = class_weights[codes] * self._labelled
         return self.adapter.batches(
-            self.pipeline, self.read, codes, weights, size=size, seed=seed, noise=noise
+            self.pipeline, self._encoded, codes, weights, size=size, seed=seed, noise=noise
         )
 
     @cached_property

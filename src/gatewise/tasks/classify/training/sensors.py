@@ -157,7 +157,7 @@ def with_input_names(context: Context, pipeline: SensorClassifyPipeline, batch: 
 
 def batches(
     pipeline: SensorClassifyPipeline,
-    examples: Recordings,
+    encoded: EncodedSignals,
     codes: Ints,
     weights: Floats,
     *,
@@ -166,5 +166,5 @@ def batches(
     noise: float,
 ) -> Callable[[int], Batch]:
     return sensor_examples.batches(
-        pipeline.signals, examples, codes, weights, size=size, seed=seed, noise=noise
+        pipeline.signals, encoded, codes, weights, size=size, seed=seed, noise=noise
     )

@@ -192,7 +192,7 @@ def with_input_names(context: Context, pipeline: TextClassifyPipeline, batch: Ba
 
 def batches(
     pipeline: TextClassifyPipeline,
-    examples: Texts,
+    encoded: EncodedText,
     codes: Ints,
     weights: Floats,
     *,
@@ -200,8 +200,7 @@ def batches(
     seed: int,
     noise: float,
 ) -> Callable[[int], Batch]:
-    encoded = pipeline.encode(examples)
-    sampler = Sampler(len(codes), size, seed, examples.corpus.lengths)
+    sampler = Sampler(len(codes), size, seed, encoded.corpus.lengths)
 
     def batch(step: int) -> Batch:
         rows = sampler.rows(step)

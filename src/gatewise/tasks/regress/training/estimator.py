@@ -244,7 +244,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         targets = self.pipeline.standardised(self._capped(recordings))
         return examples.batches(
             self.pipeline.signals,
-            recordings,
+            self.pipeline.signals.encode(recordings),
             np.nan_to_num(targets),
             np.isfinite(targets).astype(np.float64),
             size=size,

@@ -11,7 +11,7 @@ from gatewise.arrays import Floats
 from gatewise.doctor.case import Context
 from gatewise.estimator.space import POOLINGS, Range, Space
 from gatewise.tasks.shared.sensors.recordings import Recordings
-from gatewise.tasks.shared.sensors.signals import Signals
+from gatewise.tasks.shared.sensors.signals import EncodedSignals, Signals
 from gatewise.tasks.shared.sensors.spans import Spans
 from gatewise.tasks.shared.sensors.training import plan
 from gatewise.tasks.shared.sensors.training.plan import S
@@ -32,7 +32,7 @@ def fit_signals(
 
 def batches(
     signals: Signals,
-    recordings: Recordings,
+    encoded: EncodedSignals,
     targets: NDArray[Any],
     weights: Floats,
     *,
@@ -41,7 +41,7 @@ def batches(
     noise: float = 0.0,
 ) -> Callable[[int], Batch]:
     """Batches of spans. `targets` and `weights` have an entry for each step, or each sequence."""
-    encoded, framing = signals.encode(recordings), signals.framing
+    framing = signals.framing
     spans = framing.windows(encoded.offsets)
     if framing.per_step:
         answered = np.concatenate([[0], np.cumsum(weights > 0)])
