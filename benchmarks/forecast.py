@@ -62,7 +62,7 @@ def _keep_skip_path_alone(model, case):
     stops = split.seen if settings.model.refit else split.train
     examples = WindowExamples(pipeline, pipeline.panel(split.grid), 0 * stops, stops)
     fit = skip.SkipFit(examples, settings.model.loss == "mae", final=True)
-    skip.blend(model.network, fit.weights(model.history[0].diagnostics["ridge"]), 0.0)
+    skip.blend(model.network, fit.weights(model.history[0].diagnostics["pull"]), 0.0)
 
 
 def peer(name, case):

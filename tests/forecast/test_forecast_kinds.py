@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gatewise
 from gatewise.errors import GatewiseError
-from gatewise.tasks.forecast.smoother import ROOT, TRUST, Smoother
+from gatewise.tasks.forecast.regression import WindowRegression
+from gatewise.tasks.forecast.smoother import NOISE_HALF_LIFE, ROOT, TRUST, Smoother
 
 SHOPS = {"time": "time", "id": "shop", "target": "sales", "horizon": 7}
 
@@ -43,6 +44,7 @@ def test_the_smoother_equals_its_plain_twin(length):
     roots = ROOT * latest * ((values[:-1] / latest) ** (1 / ROOT) - 1)
     stretching = (1 / ROOT - 1) * np.log(values / latest).sum()
     fits, changes = np.empty((2, 96)), np.empty((2, 96, 3))
+    variances, recency = np.empty((2, 96, 3)), 0.5 ** (np.arange(length - 1) / NOISE_HALF_LIFE)
     for candidate, v in enumerate(smoother._change_variances()):
         both = (v[abs(steps), None] + v[abs(steps)] - v[abs(steps[:, None] - steps)]) / 2
         for form, x in enumerate([values[:-1] - latest, roots]):
@@ -50,12 +52,66 @@ def test_the_smoother_equals_its_plain_twin(length):
             size = np.linalg.slogdet(both[:-3, :-3])[1] + len(x) * np.log(x @ solved)
             fits[form, candidate] = form * stretching - size / 2
             changes[form, candidate] = both[-3:, :-3] @ solved
+            innovations = np.linalg.solve(np.linalg.cholesky(both[-4::-1, -4::-1]), x[::-1])
+            left = both[-3:, -3:] - both[-3:, :-3] @ np.linalg.solve(both[:-3, :-3], both[:-3, -3:])
+            variances[form, candidate] = (
+                recency @ innovations**2 / (recency.sum() - 2) * left.diagonal()
+            )
     say = np.exp(TRUST * (fits - fits.max()))
     plain, rooted = (np.average(c, axis=0, weights=w) for c, w in zip(changes, say, strict=True))
     forms = [latest + plain, latest * (1 + rooted / ROOT / latest) ** ROOT]
     window = np.pad(values, (20 - length, 0), constant_values=np.nan)[None]
-    forecast, _ = smoother.forecast(window, np.zeros((1, 1)))
+    forecast, deviation = smoother.forecast(window, np.zeros((1, 1)))
     assert_allclose(forecast[0], np.average(forms, axis=0, weights=say.sum(axis=1)), rtol=1e-5)
+    variances += (changes - np.array([plain, rooted])[:, None]) ** 2
+    variances[1] *= (forms[1] / latest) ** (2 - 2 / ROOT)
+    variances += (forms - forecast)[:, None] ** 2
+    variance = np.average(variances, axis=(0, 1), weights=say)
+    assert_allclose(deviation[0], variance**0.5 + 1 / length, rtol=1e-4)
+
+
+def test_a_panel_teaches_the_smoother_its_kind_of_series_and_one_series_does_not():
+    walks, zero = np.random.default_rng(0).normal(size=(800, 16)).cumsum(axis=1), np.zeros((400, 1))
+    plain = Smoother.draw(10, 1, 6)
+    alone, taught = (plain.fitted(walks[:400, :10], zero, series) for series in (1, 400))
+    before, little, much = (
+        abs(each.forecast(walks[400:, :10], zero)[0] - walks[400:, 10:]).mean()
+        for each in (plain, alone, taught)
+    )
+    assert much < 0.99 * before
+    assert little == pytest.approx(before, rel=0.01)
+
+
+def test_the_regression_equals_its_plain_twin():
+    """That is one Gaussian process, whose covariance has a term for the known columns."""
+    model, rng = WindowRegression.start(40, (4, 12), 5), np.random.default_rng(0)
+    known, steps = rng.normal(size=(2, 45)), np.arange(45)
+    values = 0.3 * known[0, :40] + np.sin(steps[:40]) + rng.normal(0, 0.2, 40)
+    centre = np.sort(values)[20]
+    unit = model.proportions["spike"] * np.sort(abs(values - centre))[20]
+    x = model.proportions["slope"] * (known - known[:, :40].mean(axis=1, keepdims=True))
+    both = model._covariances(steps)[abs(steps[:, None] - steps)] + x.T @ x
+    ahead = both[40:, :40] @ np.linalg.solve(both[:40, :40], np.arcsinh((values - centre) / unit))
+    assert_allclose(model.forecast(values[None], known[None])[0], centre + unit * np.sinh(ahead))
+
+
+def test_spikes_and_gaps_do_not_hide_a_known_columns_effect():
+    data, rng = hourly(1100), np.random.default_rng(1)
+    usual = data["load"][-240:].to_numpy(copy=True)
+    data["load"] += np.where(rng.random(1100) < 0.02, 800, 0)
+    data.loc[rng.random(1100) < 0.1, "load"] = np.nan
+    model = fit(data, time="time", target="load", known="temp", horizon=24, holdout=240)
+    assert abs(model.backtest(data)["forecast"] - usual).mean() < 4
+
+
+def test_growth_that_a_panel_has_lately_shared_goes_on():
+    rng, time = np.random.default_rng(0), pd.date_range("2000", periods=68, freq="QS")
+    growth = 1.02 ** (np.arange(68) - 48).clip(0)
+    sales = rng.lognormal(4, 1, (150, 1)) * growth * rng.lognormal(0, 0.2, (150, 68))
+    data = pd.DataFrame({"shop": np.arange(150).repeat(68), "time": np.tile(time, 150)})
+    data["sales"] = sales.ravel()
+    table = fit(data, **(SHOPS | {"horizon": 4}), holdout=4, max_steps=100).backtest(data)
+    assert table["forecast"].sum() / table["actual"].sum() > 0.9
 
 
 def test_sparse_counts_get_their_mean_and_true_quantiles():
@@ -293,8 +349,9 @@ def test_a_static_column_that_changes_is_refused(items):
 def test_weights_decide_what_is_learned_and_are_not_needed_later():
     data = hourly(1200)
     spoiled = (data.index // 100 % 3 != 2) & (data.index < 1100)
-    data.loc[spoiled, "load"] -= 4 * (data["temp"][spoiled] - 15)
-    options = LOAD | {"known": "temp", "holdout": 48}
+    data["load"] += np.where(spoiled, -6, 6) * np.where(data["sky"] == "clear", 1, -1)
+    data["load"] -= 2 * data["temp"]
+    options = LOAD | {"known": "sky", "holdout": 48}
     plain = fit(data, **options).evaluate(data)
     weighted = fit(data.assign(trust=1.0 * ~spoiled), **options, weight="trust").evaluate(data)
     assert weighted["mae"] < 0.5 * plain["mae"]

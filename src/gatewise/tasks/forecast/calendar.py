@@ -113,15 +113,13 @@ def closed_days(clock: TradingClock, steps: Ints, place: str) -> list[int]:
     A market keeps only some of its country's holidays, so each goes by whether it was a closed
     day when it last came among `steps`. One that has not come yet goes by the majority.
     """
-    from dateutil.easter import easter
-
     span = local_times(clock, np.array([steps.min(), steps.max()]))
     first, last = span.to_numpy().astype("M8[D]")
     years = range(span[0].year, span[1].year + YEARS_OF_CLOSED_DAYS)
     dates, names = _holidays(place, years)
     public = set(names)
     # Many markets close around Easter where it is no public holiday.
-    easters = np.array([easter(year) for year in years], "M8[D]")
+    easters = np.array([pd.Timestamp(year, 1, 1) + pd.offsets.Easter() for year in years], "M8[D]")
     dates = np.concatenate([dates, easters - 2, easters + 1])
     names = [*names, *["Easter - 2"] * len(years), *["Easter + 1"] * len(years)]
     days = pd.DataFrame({"day": dates.astype(np.int64), "name": names})

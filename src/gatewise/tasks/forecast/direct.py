@@ -13,7 +13,7 @@ from gatewise.arrays import Flags, Floats, Ints, ranges
 from gatewise.tasks.forecast.curves import Curves
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.panel import Panel
-from gatewise.tasks.forecast.references import mean_present, quantile_present
+from gatewise.tasks.forecast.present import mean_present, quantile_present
 
 # A few long series each get curves of their own, beside the shared ones.
 MOST_SEPARATE_FITS, FEWEST_ROWS_ALONE = 20, 500

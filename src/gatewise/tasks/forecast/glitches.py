@@ -4,7 +4,8 @@ import numpy as np
 
 from gatewise.arrays import Flags, Floats
 from gatewise.tasks.forecast.layout import WindowLayout
-from gatewise.tasks.forecast.references import RECENT_VALUES, mean_present, quantile_present
+from gatewise.tasks.forecast.present import mean_present, quantile_present
+from gatewise.tasks.forecast.references import RECENT_VALUES
 
 FEWEST_VALUES = 16
 # A reading is bad when its unexplained jump is this many times this quantile of the window's.

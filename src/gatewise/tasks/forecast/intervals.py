@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gatewise.arrays import Floats
-from gatewise.tasks.forecast.references import quantile_present
+from gatewise.tasks.forecast.present import quantile_present
 
 # A step's own stretch counts as much as the whole horizon's once it rests on this many errors.
 ERRORS_FOR_EQUAL_SAY = 50

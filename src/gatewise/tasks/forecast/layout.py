@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gatewise.arrays import Floats
+from gatewise.tasks.forecast.regression import WindowRegression
 from gatewise.tasks.forecast.smoother import Smoother
 
 # Recurrent steps in a window. Fewer, wider steps train faster and remember more.
@@ -14,6 +15,7 @@ LONGEST_DEFAULT_LOOKBACK = 2688
 LONGEST_STEPWISE_LOOKBACK = 168
 LONGEST_SEASON = 2000
 SMOOTHED_STEPS, LONGEST_SMOOTHED_SEASON, LONGEST_SMOOTHED_REACH = 96, 53, 400
+LONGEST_REGRESSED = 672
 # A lag is a season when values that far apart differ by less than this share of the worst lag's.
 SEASONAL_DIP = 0.7
 # A random walk has long waves of its own, so a long season's dip must be deeper until it has
@@ -30,6 +32,7 @@ class WindowLayout:
     Attributes:
         most_decoder_steps: A longer reach is walked several steps at a time.
         smoother: Gives the decoder one more reference, and the size of its errors.
+        regression: Gives it another, where there are known columns or there is no smoother.
         longest_glitch: Up to this many odd readings at the origin are taken to be bad ones.
         recent_forecasts: How many earlier forecasts, a horizon apart, adjust the intervals.
     """
@@ -41,6 +44,7 @@ class WindowLayout:
     segment: int
     most_decoder_steps: int = 12
     smoother: Smoother | None = None
+    regression: WindowRegression | None = None
     longest_glitch: int = 0
     recent_forecasts: int = 0
 
@@ -93,6 +97,12 @@ def default_smoother(lookback: int, seasons: tuple[int, ...], reach: int) -> Smo
         return None
     season = max(seasons, default=1)
     return Smoother.draw(min(lookback, max(SMOOTHED_STEPS, 3 * season)), season, reach)
+
+
+def default_regression(lookback: int, seasons: tuple[int, ...], reach: int) -> WindowRegression:
+    """It reads two of the longest season. Its cost grows with the square of that."""
+    length = min(lookback, max(SMOOTHED_STEPS, 2 * max(seasons, default=0)), LONGEST_REGRESSED)
+    return WindowRegression.start(length, tuple(each for each in seasons if each <= length), reach)
 
 
 def default_segment(lookback: int, seasons: tuple[int, ...]) -> int:

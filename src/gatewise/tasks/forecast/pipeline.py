@@ -1,7 +1,8 @@
 """The forecaster's way from raw values to forecasts, around any network."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -31,12 +32,21 @@ from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.recent import RecentForecasts
 from gatewise.tasks.forecast.references import count_references
 from gatewise.tasks.forecast.source import SeriesSource
-from gatewise.tasks.forecast.windows import InputArrays, Windows
+from gatewise.tasks.forecast.windows import InputArrays, Scaling, Windows
 from gatewise.wording import counted
 
 STEPS_IN_A_CALL = 200_000
 # A stream's series advance one after another.
 MOST_SERIES_IN_A_STEP = 100
+
+
+class Cut(NamedTuple):
+    """The windows for one call of the network."""
+
+    windows: Windows
+    origins: Origins
+    inputs: InputArrays
+    scaling: Scaling
 
 
 @dataclass
@@ -78,7 +88,8 @@ class ForecastPipeline(Pipeline):
         """How many simple forecasts the decoder weighs."""
         layout, columns = self.layout, self.columns
         direct = count_direct_references(layout) if columns.direct else 0
-        return count_references(layout) + columns.counts + direct + bool(layout.smoother)
+        others = (columns.counts, layout.regression, layout.smoother)
+        return count_references(layout) + direct + sum(map(bool, others))
 
     @property
     def outputs(self) -> int:
@@ -199,16 +210,23 @@ class ForecastPipeline(Pipeline):
         """(origins, horizon, outputs), not yet calibrated, and before any log is undone."""
         if self.stateful:
             return self.stateful_runner(panel).run(origins, network)[0]
-        windows, parts = self.windows(panel), []
+        return self.levels_of(self.cut_in_parts(panel, origins), network)
+
+    def cut_in_parts(self, panel: Panel, origins: Origins) -> Iterator[Cut]:
+        windows = self.windows(panel)
         size = max(1, STEPS_IN_A_CALL // (self.layout.lookback + 8 * self.layout.reach))
         for start in range(0, len(origins), size):
             some = origins[start : start + size]
-            inputs, scaling = windows.cut(some)
+            yield Cut(windows, some, *windows.cut(some))
+
+    def levels_of(self, parts: Iterable[Cut], network: Network) -> Floats:
+        levels = []
+        for windows, origins, inputs, scaling in parts:
             members = network(inputs)
             outputs = members.mean(axis=1)
             outputs[..., 1:] += self.doubt * members[..., :1].std(axis=1)
-            parts.append(windows.restore(outputs, some, scaling))
-        return np.concatenate(parts)
+            levels.append(windows.restore(outputs, origins, scaling))
+        return np.concatenate(levels)
 
     def finish(
         self, panel: Panel, origins: Origins, levels: Floats, allow_negative: bool = False

@@ -7,6 +7,7 @@ import numpy as np
 
 from gatewise.arrays import Floats, Ints
 from gatewise.tasks.forecast.layout import WindowLayout
+from gatewise.tasks.forecast.present import mean_present
 
 # How many repeats of the shortest season, and of each longer one, are offered one by one.
 SHORT_REPEATS, LONG_REPEATS = 7, 4
@@ -40,19 +41,6 @@ def references(window: Floats, ahead: Ints, zero: Floats, layout: WindowLayout) 
         fixed.append(anomalies)
     held = np.concatenate(fixed, axis=1)[:, None]
     return np.concatenate([np.repeat(held, ahead.shape[1], axis=1), *moving], axis=-1)
-
-
-def mean_present(values: Floats, axis: int) -> Floats:
-    """The mean of the values that are not NaN, or 0 where there are none."""
-    present = ~np.isnan(values)
-    total = np.where(present, values, 0).sum(axis)
-    return total / np.maximum(present.sum(axis), 1).astype(values.dtype)
-
-
-def quantile_present(values: Floats, level: float) -> Floats:
-    """Each row's quantile of the values that are not NaN, or 0 where there are none."""
-    ranks = (level * (np.isfinite(values).sum(axis=1) - 1)).round().astype(np.intp)
-    return np.nan_to_num(np.sort(values, axis=1)[np.arange(len(values)), ranks])
 
 
 def _seasonal(window: Floats, season: int, repeats: int) -> tuple[Floats, Floats]:

@@ -3,18 +3,20 @@
 A series is taken to be noise, a wandering level, a passing swing, a damped slope, a steady drift
 and a slowly changing season. No proportions are fitted. A fixed set of them is tried, on the
 values and on their fourth roots, and each forecasts with a say in line with its likelihood. That
-is steadier than one best fit, and it takes two matrix products.
+is steadier than one best fit, and it takes two matrix products. In a panel, the candidates that
+suit the other series start with more say.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gatewise.arrays import Floats, softmax
-from gatewise.tasks.shared.preparation import fill_forward
+from gatewise.arrays import Floats, Ints, softmax
+from gatewise.tasks.forecast.present import fill_along_season
 
 CANDIDATES = 96
 # Each is drawn evenly on a log scale. Deviations are in units of the noise's.
@@ -35,6 +37,11 @@ SHARE_WITH_NO_SEASON, SHARE_WITH_NO_TREND = 0.2, 0.2
 ROOT = 4
 # No candidate is the truth, so the likelihood is not trusted in full.
 TRUST = 0.9
+# Before any series is seen, each candidate counts as the best for this many.
+SERIES_FOR_EACH, PRIOR_ROUNDS = 0.1, 5
+# In steps. The size of the noise is judged mostly by the latest.
+NOISE_HALF_LIFE = 24
+# The innovations are two hundred times the size of the windows.
 WINDOWS_AT_ONCE = 64
 
 
@@ -45,19 +52,34 @@ class _Filters(NamedTuple):
     """
 
     innovations: NDArray[np.float32]  # (steps, candidates * steps)
-    forecasts: NDArray[np.float32]  # (candidates * steps, reach)
+    forecasts: NDArray[np.float32]  # (candidates, steps, reach)
     log_sizes: Floats  # (1 + steps, candidates), summed over the steps so far
     variances: Floats  # (1 + steps, candidates, reach), given the steps so far
 
 
+class _Fits(NamedTuple):
+    """How each candidate fits some windows, in both forms: as they are, and on their roots."""
+
+    latest: Floats  # (windows, 1)
+    size: Floats  # (windows, 1), the latest value's height above zero
+    earlier: Ints  # (windows,) values before the latest
+    innovations: Floats  # (windows, forms, candidates, steps)
+    noise: Floats  # (windows, forms, candidates), a variance
+    likelihood: Floats  # (windows, forms * candidates), a log
+
+
 @dataclass(frozen=True)
 class Smoother:
-    """Reads the last `length` steps. `season` is 1 for none; `candidates` has `RANGES`' keys."""
+    """Reads the last `length` steps. `season` is 1 for none; `candidates` has `RANGES`' keys.
+
+    `prior` is the log of each form and candidate's say, before a window is seen.
+    """
 
     length: int
     season: int
     reach: int
     candidates: dict[str, list[float]]
+    prior: NDArray[np.float64] = field(default_factory=lambda: np.zeros(2 * CANDIDATES))
 
     @classmethod
     def draw(cls, length: int, season: int, reach: int) -> Self:
@@ -74,19 +96,28 @@ class Smoother:
             drawn[name][flat] = drawn[name][flat] ** 2 / RANGES[name][1]
         return cls(length, season, reach, {k: x.round(5).tolist() for k, x in drawn.items()})
 
+    def fitted(self, window: Floats, zero: Floats, series: int) -> Self:
+        """With the prior that suits these windows, which come from that many series."""
+        likelihood = np.concatenate([fits.likelihood for fits in self._in_parts(window, zero)])
+        prior = self.prior
+        for _ in range(PRIOR_ROUNDS):
+            prior = np.log(series * softmax(likelihood + prior).mean(axis=0) + SERIES_FOR_EACH)
+        return replace(self, prior=prior.round(4))
+
     def forecast(self, window: Floats, zero: Floats) -> tuple[Floats, Floats]:
         """The forecast and its error's deviation, both (windows, reach).
 
         `window` has NaN in its gaps, and `zero` is where 0 lies in its units.
         """
-        # The innovations are two hundred times the size of the windows.
-        chunks = (slice(i, i + WINDOWS_AT_ONCE) for i in range(0, len(window), WINDOWS_AT_ONCE))
-        forecasts, deviations = zip(
-            *(self._forecast(window[c], zero[c]) for c in chunks), strict=True
-        )
+        forecasts, deviations = zip(*map(self._forecast, self._in_parts(window, zero)), strict=True)
         return np.concatenate(forecasts), np.concatenate(deviations)
 
-    def _forecast(self, window: Floats, zero: Floats) -> tuple[Floats, Floats]:
+    def _in_parts(self, window: Floats, zero: Floats) -> Iterator[_Fits]:
+        for start in range(0, len(window), WINDOWS_AT_ONCE):
+            part = slice(start, start + WINDOWS_AT_ONCE)
+            yield self._fits(window[part], zero[part])
+
+    def _fits(self, window: Floats, zero: Floats) -> _Fits:
         values = self._without_gaps(window[:, -self.length :].astype(np.float64))[:, ::-1]
         present, latest = ~np.isnan(values[:, 1:]), np.nan_to_num(values[:, :1])
         count, values = present.sum(axis=1), np.where(present, values[:, 1:], latest)
@@ -99,33 +130,44 @@ class Smoother:
         innovations = (_rows(forms.astype(np.float32)) @ filters.innovations).reshape(shape)
         short = np.flatnonzero(count < self.length - 1)
         innovations[short] *= present[short, None, None]
-        squares = np.einsum("wfcs,wfcs->wfc", innovations, innovations).astype(np.float64)
+        recency = 0.5 ** (np.arange(self.length - 1, dtype=np.float32) / NOISE_HALF_LIFE)
+        sums = _rows(innovations**2) @ np.column_stack([np.ones_like(recency), recency])
+        squares, recent = sums.T.astype(np.float64).reshape(2, *shape[:3])
+        # Two fewer, as for the variance of Student's t.
+        noise = recent / np.maximum(present @ recency - 2, 1)[:, None, None]
         fit = -filters.log_sizes[count, None] - count[:, None, None] / 2 * np.log(squares + 1e-20)
         stretching = (1 / ROOT - 1) * np.log(ratios).sum(axis=1, keepdims=True)
         fit[:, 1] += np.where(positive, stretching, -np.inf)
-        say = softmax(TRUST * fit.reshape(len(fit), -1)).reshape(fit.shape)
-        # Tiny numbers would slow the product.
-        say = np.where(say > 1e-9, say, 0.0)
+        return _Fits(latest, size, count, innovations, noise, TRUST * fit.reshape(len(fit), -1))
 
+    def _forecast(self, fits: _Fits) -> tuple[Floats, Floats]:
+        """Its variance is the candidates' own, plus that between them and between the forms."""
+        filters, size = self._filters, fits.size
+        say = softmax(fits.likelihood + self.prior).reshape(fits.noise.shape)
         share = say.sum(axis=2, keepdims=True)
-        innovations *= (say / np.maximum(share, 1e-9)).astype(np.float32)[..., None]
-        changes = (innovations.reshape(2 * len(fit), -1) @ filters.forecasts).astype(np.float64)
-        changes = changes.reshape(len(fit), 2, self.reach)
-        changes[:, 1] = size * ((1 + changes[:, 1] / (ROOT * size)).clip(0) ** ROOT - 1)
-        noise = (say * squares).sum(axis=1) / np.maximum(count, 1)[:, None]
-        deviation = np.sqrt((noise[:, None] @ filters.variances[count])[:, 0])
+        say /= np.maximum(share, 1e-300)
+        by_candidate = fits.innovations.reshape(-1, CANDIDATES, self.length - 1).swapaxes(0, 1)
+        each = (by_candidate @ filters.forecasts).swapaxes(0, 1).astype(np.float64)
+        each = each.reshape(*say.shape, self.reach)
+        changes = (say[:, :, None] @ each)[:, :, 0]
+        each -= changes[:, :, None]
+        variances = (say[:, :, None] @ np.square(each, out=each))[:, :, 0]
+        variances += (say * fits.noise) @ filters.variances[fits.earlier]
+        # Back from the roots, on which errors grow with the level.
+        growth = (1 + changes[:, 1] / (ROOT * size)).clip(0)
+        changes[:, 1] = size * (growth**ROOT - 1)
+        variances[:, 1] *= growth ** (2 * ROOT - 2)
+        change = (share * changes).sum(axis=1)
+        variance = (share * (variances + (changes - change[:, None]) ** 2)).sum(axis=1)
         # A handful of values may agree by chance.
-        return latest + (share * changes).sum(axis=1), deviation + 1 / (1 + count[:, None])
+        return fits.latest + change, np.sqrt(variance) + 1 / (1 + fits.earlier[:, None])
 
     def _without_gaps(self, window: Floats) -> Floats:
-        """A gap takes the value before it, moved along the window's mean season."""
+        """The steps before the first value stay empty."""
         gaps = np.isnan(window)
-        holed = np.flatnonzero((gaps[:, 1:] & ~gaps[:, :-1]).any(axis=1))
-        if len(holed):
-            phase = np.eye(self.season)[np.arange(self.length) % self.season]
-            means = np.nan_to_num(window[holed]) @ phase / np.maximum(~gaps[holed] @ phase, 1)
-            profile = means @ phase.T
-            window[holed] = fill_forward((window[holed] - profile).T).T + profile
+        if len(holed := np.flatnonzero((gaps[:, 1:] & ~gaps[:, :-1]).any(axis=1))):
+            before = np.logical_and.accumulate(gaps[holed], axis=1)
+            window[holed] = np.where(before, np.nan, fill_along_season(window[holed], self.season))
         return window
 
     @cached_property
@@ -144,7 +186,7 @@ class Smoother:
         explained = np.pad((forecasts**2).cumsum(axis=1), [(0, 0), (1, 0), (0, 0)])
         return _Filters(
             np.ascontiguousarray(_rows(whiten.round(12)).T, np.float32),
-            _rows(forecasts.round(12)).astype(np.float32),
+            forecasts.round(12).astype(np.float32),
             np.pad(log_sizes, [(1, 0), (0, 0)]),
             (changes[:, None, ahead] - explained).swapaxes(0, 1).clip(0).copy(),
         )

@@ -15,7 +15,8 @@ from gatewise.tasks.forecast.direct import direct_references
 from gatewise.tasks.forecast.glitches import mend
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.panel import Origins, Panel
-from gatewise.tasks.forecast.references import mean_present, references
+from gatewise.tasks.forecast.present import mean_present
+from gatewise.tasks.forecast.references import references
 from gatewise.tasks.shared.preparation import undo_log
 
 InputArrays = dict[str, NDArray[Any]]
@@ -103,15 +104,7 @@ class Windows:
     ) -> tuple[InputArrays, Floats, Scaling]:
         """What is known of the forecast period, with the scaled window and its scaling."""
         panel, layout = self.panel, self.layout
-        if kept is None:
-            window, _ = self.mended_levels(origins)
-            if lag := self.columns.preparation.difference:
-                window = window[:, lag:] - window[:, :-lag]
-        else:
-            window = panel.look_back(panel.signal, origins, layout.lookback)
-            window[np.arange(layout.lookback, 0, -1) > kept[:, None]] = np.nan
-        scaling = self._scaling(window, origins, kept)
-        window = scaling.apply(window)
+        window, scaling = self.scaled(origins, kept)
         rows = origins.ahead(0, layout.reach)
         inputs: InputArrays = {}
         if self.head == "decoder":
@@ -129,6 +122,18 @@ class Windows:
         if panel.signal.shape[1] > 1:
             inputs["target"] = origins.targets.astype(np.int64)
         return inputs, window, scaling
+
+    def scaled(self, origins: Origins, kept: Ints | None = None) -> tuple[Floats, Scaling]:
+        """(origins, lookback) of the signal, with NaN in its gaps; and how it was scaled."""
+        if kept is None:
+            window, _ = self.mended_levels(origins)
+            if lag := self.columns.preparation.difference:
+                window = window[:, lag:] - window[:, :-lag]
+        else:
+            window = self.panel.look_back(self.panel.signal, origins, self.layout.lookback)
+            window[np.arange(self.layout.lookback, 0, -1) > kept[:, None]] = np.nan
+        scaling = self._scaling(window, origins, kept)
+        return scaling.apply(window), scaling
 
     def mended_levels(self, origins: Origins) -> tuple[Floats, Flags]:
         """The levels behind each window, with bad last readings replaced; and which those were.
@@ -206,10 +211,16 @@ class Windows:
         if (effect := self._effect(origins, -layout.lookback, layout.reach)) is not None:
             unit = self._usual(origins) / np.where(scaling.scale > 0, scaling.scale, np.inf)
             parts.append(direct_references(window, effect, unit, layout).clip(-1e3, 1e3))
+        local_steps = ahead.clip(0, layout.reach - 1)
+
+        def add(forecast: Floats) -> None:
+            parts.append(np.take_along_axis(forecast, local_steps, 1)[..., None].clip(-1e3, 1e3))
+
+        if layout.regression:
+            add(layout.regression.forecast(local, self.regressors(origins)))
         if layout.smoother:
             forecast, deviation = layout.smoother.forecast(local, zero)
-            forecast = np.take_along_axis(forecast, ahead.clip(0, layout.reach - 1), axis=1)
-            parts.append(forecast[..., None].clip(-1e3, 1e3))
+            add(forecast)
             if typical is not None:
                 # The level that fills a blank window must not pass for a steady history.
                 deviation = np.where(blank, 1.0, deviation)
@@ -222,16 +233,33 @@ class Windows:
         rows = np.maximum(origins.ahead(start, stop), self.panel.first[origins.rows, None])
         return self.panel.effect[rows, origins.targets[:, None]]
 
+    def regressors(self, origins: Origins) -> Floats:
+        """(origins, columns, lookback + reach): the known numbers, on the local clock."""
+        lookback, reach = self.layout.lookback, self.layout.reach
+        if not self.columns.known.numeric:
+            return np.empty((len(origins), 0, lookback + reach))
+        rows = origins.ahead(-lookback, reach)
+        if (moved := self._clock_moves(origins)) is not None:
+            rows = np.minimum(rows - moved, rows[:, -1:])
+        rows = np.maximum(rows, self.panel.first[origins.rows, None])
+        return self._known_numbers(rows).swapaxes(1, 2)
+
     def _on_local_clock(self, window: Floats, origins: Origins) -> tuple[Floats, Ints]:
         """The window and the steps ahead, moved so that a day ago is the same local hour."""
-        shifts, lookback, reach = self.panel.shifts, self.layout.lookback, self.layout.reach
+        lookback, reach = self.layout.lookback, self.layout.reach
         ahead = np.broadcast_to(np.arange(reach), (len(origins), reach))
-        if shifts is None:
+        if (moved := self._clock_moves(origins)) is None:
             return window, ahead
-        rows = np.maximum(origins.ahead(-lookback, reach), self.panel.first[origins.rows, None] - 1)
-        moved = shifts[np.maximum(rows, 0)] - shifts[origins.rows, None]
         source = (np.arange(lookback) - moved[:, :lookback]).clip(0, lookback - 1)
         return np.take_along_axis(window, source, axis=1), ahead + moved[:, lookback:]
+
+    def _clock_moves(self, origins: Origins) -> Ints | None:
+        """(origins, lookback + reach): each step's offset from UTC, less the origin's."""
+        if (shifts := self.panel.shifts) is None:
+            return None
+        rows = origins.ahead(-self.layout.lookback, self.layout.reach)
+        rows = np.maximum(rows, self.panel.first[origins.rows, None] - 1)
+        return shifts[np.maximum(rows, 0)] - shifts[origins.rows, None]
 
     def _known(self, origins: Origins, rows: Ints) -> NDArray[np.float32]:
         """The known columns, after their values a season ago, which the references reflect."""

@@ -1,5 +1,7 @@
 """The steps of fitting a forecaster that lie around the training loop."""
 
+from functools import cached_property
+
 import numpy as np
 from torch import nn
 
@@ -9,6 +11,7 @@ from gatewise.interface.pipeline import Network
 from gatewise.nn.layer import copy_of
 from gatewise.tasks.forecast import intervals
 from gatewise.tasks.forecast.panel import Origins
+from gatewise.tasks.forecast.pipeline import Cut
 from gatewise.tasks.forecast.settings import MEAN_LOSSES
 from gatewise.tasks.forecast.training.examples import WindowExamples
 from gatewise.tasks.forecast.training.scores import Scores
@@ -66,8 +69,14 @@ class ValidationLoss:
         }
 
     def _forecast(self, network: nn.Module) -> Floats:
-        examples = self.examples
-        return examples.pipeline.levels(examples.panel, self.origins, TorchRunner(network))[..., 0]
+        pipeline, runner = self.examples.pipeline, TorchRunner(network)
+        if pipeline.stateful:
+            return pipeline.levels(self.examples.panel, self.origins, runner)[..., 0]
+        return pipeline.levels_of(self._parts, runner)[..., 0]
+
+    @cached_property
+    def _parts(self) -> list[Cut]:
+        return list(self.examples.pipeline.cut_in_parts(self.examples.panel, self.origins))
 
     def _error(self, forecast: Floats) -> float:
         errors = abs((forecast - self.truth) / self.unit)[self.scored] ** self.power

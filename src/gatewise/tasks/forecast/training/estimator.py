@@ -28,7 +28,7 @@ from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
 from gatewise.tasks.forecast.training import calibration, diagnosing, learned, plan
 from gatewise.tasks.forecast.training.backtest import Backtest, known_input_caveat, replay
-from gatewise.tasks.forecast.training.examples import WindowExamples
+from gatewise.tasks.forecast.training.examples import RECENCY, WindowExamples
 from gatewise.tasks.forecast.training.leaks import suspect_columns
 from gatewise.tasks.forecast.training.linear import LinearForecast
 from gatewise.tasks.forecast.training.network import Stateful, Windowed, forecast_loss
@@ -40,8 +40,6 @@ from gatewise.wording import counted
 
 # The final fit's shares of the steps and of the learning rate.
 REFIT_STEPS, REFIT_RATE = 0.35, 0.5
-# The share of its windows that is drawn from the latest data.
-REFIT_RECENCY = 0.7
 VALIDATIONS = 10
 BEFORE_REFIT = "These scores are from before the final fit, which learns those steps too."
 
@@ -201,14 +199,14 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         skip, median = None, model.loss not in MEAN_LOSSES
         if not self.parent and decoders_of(self.network):
             linear = SkipFit(train, median)
-            skip = linear.weights(ridge := linear.best_ridge(valid))
+            skip = linear.weights(pull := linear.best_pull(valid))
             start_skip_path(self.network, skip, self.pipeline)
         error = calibration.ValidationLoss(valid, model.loss, skip)
         history = self._train(batches, error, first)
         trained = deepcopy(self.network.state_dict())
         if skip is not None:
             blend(self.network, skip, share := error.best_share(self.network))
-            history.diagnostics |= {"share": share, "ridge": ridge}
+            history.diagnostics |= {"share": share, "pull": pull}
 
         # A model that soon stopped improving gets fewer steps, but still one pass over the windows.
         one_pass = len(everything) // first.batch_size
@@ -231,7 +229,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             interrupted = self._refit(everything, final_steps).interrupted
             if skip is not None and share < 1:
                 if not interrupted:
-                    skip = SkipFit(everything, median, final=True).weights(ridge)
+                    skip = SkipFit(everything, median, final=True).weights(pull)
                 blend(self.network, skip, share)
 
     def _interval_widths(self, examples: WindowExamples) -> Floats:
@@ -243,7 +241,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         final = replace(
             settings, max_steps=steps, learning_rate=settings.learning_rate * REFIT_RATE
         )
-        batches = everything.batches(final.batch_size, final.seed + 1, REFIT_RECENCY)
+        batches = everything.batches(final.batch_size, final.seed + 1, RECENCY)
         return self._train(batches, None, final)
 
     @contextmanager

@@ -18,6 +18,8 @@ from gatewise.train import Batch, step_rng
 SHORTENED = 0.04  # keep little of their history
 ANONYMOUS = 0.1  # lose their id
 BLANK = 0.05  # keep only their attributes, where there are any
+# The share of a final fit's windows that is drawn from the latest data.
+RECENCY = 0.7
 # Steps between a stateful network's updates. A prime, so that origins fall on every phase.
 CHUNK = 37
 MOST_WINDOWS, STEPS_CUT_AT_ONCE = 8192, 75_000
@@ -118,6 +120,11 @@ class WindowExamples:
             codes = inputs["static"][:, self.pipeline.columns.static_shape[0] :]
             codes *= rng.random(codes.shape) >= ANONYMOUS
         return self._batch(origins, inputs, scaling)
+
+    def chances(self, origins: Origins, recency: float) -> Floats:
+        """How often `batches` draws each origin, against drawing all alike."""
+        latest = np.isin(origins.rows, self._latest)
+        return 1 - recency + recency * latest * len(self.rows) / len(self._latest)
 
     def truth(self, values: Floats, origins: Origins, skip: int = 0) -> Floats:
         """(origins, reach - skip) of `values` after each origin; NaN past the stretch's end."""

@@ -18,7 +18,6 @@ from gatewise.tasks.forecast.layout import (
     WindowLayout,
     default_lookback,
     default_segment,
-    default_smoother,
     detect_seasons,
 )
 from gatewise.tasks.forecast.settings import ForecastSettings
@@ -120,7 +119,6 @@ def choose_layout(data: Split, settings: ForecastSettings) -> WindowLayout:
         seasons,
         segment,
         MOST_DECODER_STEPS,
-        smoother=default_smoother(lookback, seasons, reach) if model.head == "decoder" else None,
         longest_glitch=0 if model.loss == "poisson" else longest_glitch,
         recent_forecasts=recent + asked.gap // horizon if adjusts else 0,
     )
@@ -164,7 +162,10 @@ def row_weights(grid: Grid, data: Split, settings: ForecastSettings) -> Floats |
     if settings.grid.absent == "zero":
         weights = weights.fillna(weights.groupby(run_numbers(grid.lengths)).transform("mean"))
     filled, starts = weights.fillna(1.0).to_numpy(), grid.offsets[:-1]
-    parts = {"training": (0, data.train), "validation": (data.train, data.seen)}
+    parts = {
+        "training": (np.zeros_like(data.train), data.train),
+        "validation": (data.train, data.seen),
+    }
     for part, (first, stop) in parts.items():
         if len(rows := ranges(starts + first, stop - first)) and not filled[rows].any():
             raise GatewiseError(

@@ -13,13 +13,17 @@ from gatewise.tasks.forecast.calendar import closed_days
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.extent import Seen
+from gatewise.tasks.forecast.layout import WindowLayout, default_regression, default_smoother
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
 from gatewise.tasks.forecast.source import SeriesSource
 from gatewise.tasks.forecast.training import learned, plan
+from gatewise.tasks.forecast.training.examples import WindowExamples
 
 # Where the members disagree, as beyond the training range, the intervals widen.
-DOUBT = 1.0
+DOUBT = 1.5
+# Windows that the smoother's prior and the regression's proportions are fitted on.
+SMOOTHED_WINDOWS, REGRESSED_WINDOWS = 1024, 128
 
 
 def new_pipeline(
@@ -54,6 +58,8 @@ def new_pipeline(
     has_known = bool(pipeline.columns.known.columns)
     if has_known and pipeline.head == "decoder" and not settings.preparation.difference:
         pipeline.columns = replace(pipeline.columns, direct=_direct_path(pipeline, split, settings))
+    if pipeline.head == "decoder":
+        pipeline.layout = _with_window_models(pipeline, split, settings)
     return pipeline, split, settings
 
 
@@ -75,6 +81,30 @@ def inherited_pipeline(
     columns = parent.columns.including(split.grid)
     until = parent.seen.including(split.grid, columns.numbers_of(split.grid))
     return replace(parent, columns=columns, seen=until), split
+
+
+def _with_window_models(
+    pipeline: ForecastPipeline, split: plan.Split, settings: ForecastSettings
+) -> WindowLayout:
+    """The layout with its smoother and its regression, fitted on the training rows."""
+    layout, columns, panel = pipeline.layout, pipeline.columns, pipeline.panel(split.grid)
+    weights = plan.row_weights(panel.grid, split, settings)
+    examples = WindowExamples(pipeline, panel, np.zeros_like(split.train), split.train, weights)
+    if not len(examples):
+        return layout
+    windows, regression = pipeline.windows(panel), None
+    if smoother := default_smoother(layout.lookback, layout.seasons, layout.reach):
+        window, scaling = windows.scaled(examples.spread_out(SMOOTHED_WINDOWS))
+        series = split.grid.n_series * examples.targets
+        smoother = smoother.fitted(window, scaling.apply(np.zeros(1)), series)
+    if not columns.counts and (columns.known.numeric or not smoother):
+        origins = examples.spread_out(REGRESSED_WINDOWS)
+        window, scaling = windows.scaled(origins)
+        outcome = scaling.apply(examples.truth(panel.signal, origins))
+        regression = default_regression(layout.lookback, layout.seasons, layout.reach).fitted(
+            window, windows.regressors(origins), outcome, examples.weights_at(origins)
+        )
+    return replace(layout, smoother=smoother, regression=regression)
 
 
 def _direct_path(

@@ -1,7 +1,7 @@
 """Where the decoder starts: at the blend of the references with the least error.
 
-A small data set cannot settle even that blend, so it leans on the smoother or, where there is
-none, on synthetic seasonal series.
+A small data set cannot settle even that blend, so it leans on the last reference, which is the
+smoother or the regression.
 """
 
 from statistics import NormalDist
@@ -12,21 +12,21 @@ from torch import nn
 
 from gatewise.arrays import Floats
 from gatewise.tasks.forecast.intervals import coverages
-from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
-from gatewise.tasks.forecast.references import count_references, references
-from gatewise.tasks.forecast.training.examples import LARGEST_TARGET, WindowExamples
+from gatewise.tasks.forecast.training.examples import LARGEST_TARGET, RECENCY, WindowExamples
 from gatewise.tasks.forecast.training.heads import Decoder, fading_over
 from gatewise.tasks.forecast.training.network import DEVIATIONS
-from gatewise.tasks.forecast.training.plan import ENOUGH_HORIZONS
 
 FITTED_STEPS, FINAL_STEPS = 50_000, 200_000
-RIDGES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 1000.0)
+# Every weight is pulled towards 0 by this ridge, and towards the last reference by one of these.
+RIDGE, PULLS = 0.003, (0.0, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
+# A panel needs little prior, whatever one stretch of validation says. The pull is at most this
+# number over the number of series.
+PRIOR_SERIES = 200
 # By chance, two forecasts' errors differ by this share over the root of the number of horizons,
 # and by more over the first few.
 CHANCE_IN_ONE_HORIZON = 0.2
 REWEIGHTINGS, TYPICAL_RESIDUAL, SMALLEST_RESIDUAL = 5, 0.3, 0.05
-MOST_SYNTHETIC = 0.9
 
 
 def start_skip_path(network: nn.Module, skip: Floats, pipeline: ForecastPipeline) -> None:
@@ -54,58 +54,54 @@ class SkipFit:
     """The skip path's weights for some examples, at any strength of the pull towards a prior."""
 
     def __init__(self, examples: WindowExamples, median: bool, final: bool = False) -> None:
-        """A `final` fit is not trained further, and so takes more examples."""
-        self.median = median
-        pipeline, layout = examples.pipeline, examples.pipeline.layout
-        inputs, target, weights = _rows(examples, FINAL_STEPS if final else FITTED_STEPS)
+        """A `final` fit is not trained further, and so takes more examples.
+
+        It favours the latest, as the network's final fit does, to learn what all series have
+        lately shared, such as growth. Without dates, their latest steps are not one time.
+        """
+        self.median, layout = median, examples.pipeline.layout
+        recency = RECENCY if final and examples.panel.grid.clock.dated else 0.0
+        inputs, target, weights = _rows(examples, FINAL_STEPS if final else FITTED_STEPS, recency)
         self.prior = np.zeros(inputs.shape[1])
-        share = MOST_SYNTHETIC * (1 - len(examples) / layout.reach / ENOUGH_HORIZONS)
-        plain = pipeline.references == count_references(layout)
-        if layout.smoother:
-            # The smoother is the last reference, and the last set of weights does not fade.
-            self.prior[-1] = 1.0
-        elif share > 0 and plain and not pipeline.columns.preparation.difference:
-            made_up, outcomes = _synthetic(layout, examples.count_for(FITTED_STEPS))
-            inputs = np.concatenate([inputs, *_terms(made_up)])
-            target = np.append(target, outcomes)
-            each = share / (1 - share) * weights.sum() / outcomes.size
-            weights = np.append(weights, np.full(outcomes.size, each))
-        target, weights = target - inputs @ self.prior, weights / weights.sum()
-        trust = weights
+        # The last set of weights does not fade.
+        self.prior[-1] = bool(layout.smoother or layout.regression)
+        trust = weights = weights / weights.sum()
         # Weighting each row by the inverse of its residual turns squared errors into absolute ones.
         for _ in range(REWEIGHTINGS if median else 1):
             weighted = inputs.T * trust
             self.gram, self.moments = weighted @ inputs, weighted @ target
-            residuals = inputs @ (self.weights(RIDGES[0]) - self.prior) - target
+            residuals = inputs @ self.weights(0.0) - target
             trust = weights * TYPICAL_RESIDUAL / np.maximum(abs(residuals), SMALLEST_RESIDUAL)
 
-    def weights(self, ridge: float) -> Floats:
-        penalty = ridge * np.eye(len(self.prior))
-        return self.prior + np.linalg.solve(self.gram + penalty, self.moments)
+    def weights(self, pull: float) -> Floats:
+        penalty = (RIDGE + pull) * np.eye(len(self.prior))
+        return np.linalg.solve(self.gram + penalty, self.moments + pull * self.prior)
 
-    def best_ridge(self, valid: WindowExamples) -> float:
-        """The strongest pull to the smoother that `valid` does not clearly speak against."""
-        layout = valid.pipeline.layout
-        if not layout.smoother:
-            return RIDGES[0]
+    def best_pull(self, valid: WindowExamples) -> float:
+        """The strongest pull that `valid` does not clearly speak against."""
         inputs, target, weights = _rows(valid, FITTED_STEPS)
+        pulls = [pull for pull in PULLS if pull * valid.panel.grid.n_series <= PRIOR_SERIES]
         power = 1 if self.median else 2
         errors = np.array(
-            [weights @ abs(inputs @ self.weights(ridge) - target) ** power for ridge in RIDGES]
+            [weights @ abs(inputs @ self.weights(pull) - target) ** power for pull in pulls]
         )
-        horizons = len(valid) / layout.reach
+        horizons = len(valid) / valid.pipeline.layout.reach
         chance = CHANCE_IN_ONE_HORIZON * (horizons**-0.5 + 2 / horizons)
-        return RIDGES[np.flatnonzero(errors <= errors.min() * (1 + chance))[-1]]
+        return pulls[np.flatnonzero(errors <= errors.min() * (1 + chance))[-1]]
 
 
-def _rows(examples: WindowExamples, steps: int) -> tuple[Floats, Floats, Floats]:
+def _rows(
+    examples: WindowExamples, steps: int, recency: float = 0.0
+) -> tuple[Floats, Floats, Floats]:
     """The terms of the linear forecast, the target and the weight, for each step that counts."""
-    batch = examples.batch(examples.spread_out(examples.count_for(steps)))
+    origins = examples.spread_out(examples.count_for(steps))
+    batch = examples.batch(origins)
     scored = batch.weight > 0
     # A target that was cut short says nothing of the references' weights.
     if (uncut := scored & (abs(batch.target) != LARGEST_TARGET)).any():
         scored = uncut
-    parts = (_terms(batch.inputs["references"]), batch.target, batch.weight)
+    weight = batch.weight * examples.chances(origins, recency)[:, None]
+    parts = (_terms(batch.inputs["references"]), batch.target, weight)
     inputs, target, weights = (part[scored].astype(np.float64) for part in parts)
     return inputs, target, weights
 
@@ -121,24 +117,3 @@ def _start_at_normal_spreads(decoder: Decoder, quantiles: tuple[float, ...]) -> 
     raw = 1 + np.log(np.expm1(np.diff([0, *ends]) / DEVIATIONS))
     bias = decoder.output.bias.data.view(decoder.stride, -1)
     bias[:, 1 : decoder.outputs] = torch.from_numpy(np.tile(raw, 2))
-
-
-def _synthetic(layout: WindowLayout, count: int) -> tuple[Floats, Floats]:
-    """References and outcomes of series that mix a trend, a wandering level, seasons and noise."""
-    rng, lookback = np.random.default_rng(0), layout.lookback
-    steps = np.arange(lookback + layout.reach)
-
-    def sized(typical: float, shape: Floats) -> Floats:
-        return typical * rng.lognormal(0, 0.7, (count, 1)) * shape
-
-    series = sized(1.5 / lookback, rng.normal(size=(count, 1)) * steps)
-    series += sized(0.6 / lookback**0.5, rng.normal(size=series.shape).cumsum(axis=1))
-    series += sized(0.3, rng.normal(size=series.shape))
-    for season in layout.visible_seasons:
-        series += sized(0.8, rng.normal(size=(count, season))[:, steps % season])
-    history = series[:, :lookback]
-    deviation = np.hypot(history.std(axis=1, keepdims=True), 0.5)
-    series = (series - history.mean(axis=1, keepdims=True)) / deviation
-    ahead = np.tile(np.arange(layout.reach), (count, 1))
-    zero = -rng.lognormal(2, 1, (count, 1))
-    return references(series[:, :lookback], ahead, zero, layout), series[:, lookback:]
