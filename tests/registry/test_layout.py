@@ -1,6 +1,6 @@
 """Rules of the source that import-linter cannot state."""
 
-import ast
+import re
 from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -9,6 +9,8 @@ import grimp
 
 import gatewise
 from gatewise.registry import TASKS
+
+TYPE_NAME = re.compile(r"(?<=^class )\w+|^[A-Z][a-z]\w*(?= = )", re.MULTILINE)
 
 
 def test_no_modules_import_each_other():
@@ -19,7 +21,8 @@ def test_no_modules_import_each_other():
     assert len(list(TopologicalSorter(imports).static_order())) > len(TASKS)
 
 
-def test_no_two_classes_share_a_name():
-    trees = (ast.parse(path.read_bytes()) for path in Path(gatewise.__file__).parent.rglob("*.py"))
-    names = Counter(n.name for tree in trees for n in tree.body if isinstance(n, ast.ClassDef))
+def test_no_two_classes_or_type_aliases_share_a_name():
+    sources = (path.read_text("utf-8") for path in Path(gatewise.__file__).parent.rglob("*.py"))
+    names = Counter(name for source in sources for name in TYPE_NAME.findall(source))
+    assert names["Floats"] == names["Estimator"] == 1
     assert [name for name, count in names.items() if count > 1] == []
