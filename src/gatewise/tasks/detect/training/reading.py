@@ -25,7 +25,7 @@ from gatewise.wording import listed, quoted
 
 # Drift and faults leave the training range, so only a reading many deviations beyond is warned of.
 LEEWAY = 90.0
-USUAL_INTERVALS = 0.85
+USUAL_INTERVALS = 0.98
 LABEL_WORDS = {"true": 1, "yes": 1, "1": 1, "1.0": 1, "false": 0, "no": 0, "0": 0, "0.0": 0}
 
 
@@ -64,7 +64,7 @@ def fit_signals(recordings: Recordings, learned: Flags) -> Signals:
 
 
 def _usual_interval(recordings: Recordings) -> float:
-    """A time that few steps exceed, so that weekends or uneven logging are no absence."""
+    """A time that few steps exceed, so that weekends or rounded stamps are no absence."""
     if recordings.instants is None:
         return 1.0
     intervals = np.diff(recordings.instants)[np.diff(recordings.owners) == 0]
