@@ -150,6 +150,10 @@ class ForecastColumns:
         return self.typical_count is not None
 
     @property
+    def static(self) -> tuple[str, ...]:
+        return self.attributes.preparation.columns if self.attributes else ()
+
+    @property
     def static_shape(self) -> tuple[int, tuple[int, ...]]:
         """The numbers, and the sizes of the categories, in the network's `static` input."""
         if self.attributes is None:

@@ -1,9 +1,9 @@
 """Forecasts made at some origins, and the table that users get."""
 
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -39,19 +39,34 @@ class Forecasts:
     def actual(self) -> Floats:
         return self.panel.actual[self.rows, self.origins.targets[:, None]]
 
+    def __getitem__(self, which: Ints) -> Self:
+        return replace(self, origins=self.origins[which], values=self.values[which])
+
+    def first(self, steps: int) -> Self:
+        layout = replace(self.layout, horizon=steps)
+        return replace(self, layout=layout, values=self.values[:, :steps])
+
     def table(self) -> pd.DataFrame:
         """A row for each step: the ids, the time, the forecast and its quantiles."""
         return pd.DataFrame(self.columns())
 
     def columns(self) -> dict[str, Any]:
-        return self._columns({"time": self._times(self.rows.ravel())}, {})
+        return self.keys() | value_columns(self.values, self.quantiles)
 
-    def backtest_table(self, stops: Ints) -> pd.DataFrame:
-        """`table` with each origin and actual value, for the steps before each series' stop."""
-        origins = np.repeat(self.origins.rows, self.layout.horizon)
-        times = {"origin": self._times(origins), "time": self._times(self.rows.ravel())}
-        table = pd.DataFrame(self._columns(times, {"actual": self.actual.ravel()}))
-        return table[(self.rows < stops[self.series, None]).ravel()]
+    def keys(self, with_origin: bool = False, ids: pd.DataFrame | None = None) -> dict[str, Any]:
+        """The columns that name each step. `ids` may stand in for those of the series."""
+        grid, horizon = self.panel.grid, self.layout.horizon
+        series = np.repeat(self.series, horizon)
+        columns: dict[str, Any] = {
+            id_name(str(name)): cells.array.take(series)
+            for name, cells in (grid.ids if ids is None else ids).items()
+        }
+        if with_origin:
+            columns["origin"] = self._times(np.repeat(self.origins.rows, horizon))
+        columns["time"] = self._times(self.rows.ravel())
+        if len(grid.targets) > 1:
+            columns["target"] = pd.Index(grid.targets)[np.repeat(self.origins.targets, horizon)]
+        return columns
 
     def _times(self, rows: Ints) -> pd.Index:
         if len(self.origins) == 1:
@@ -59,18 +74,10 @@ class Forecasts:
         where, distinct = pd.factorize(rows)
         return self.panel.grid.clock.times(self.panel.steps_of(distinct))[where]
 
-    def _columns(self, times: dict[str, pd.Index], actual: dict[str, Floats]) -> dict[str, Any]:
-        grid, horizon = self.panel.grid, self.layout.horizon
-        series = np.repeat(self.series, horizon)
-        columns: dict[str, Any] = {
-            id_name(str(name)): cells.array.take(series) for name, cells in grid.ids.items()
-        }
-        columns |= times
-        if len(grid.targets) > 1:
-            columns["target"] = pd.Index(grid.targets)[np.repeat(self.origins.targets, horizon)]
-        names = ["forecast", *map(quantile_name, self.quantiles)]
-        values = self.values.reshape(len(series), -1).T
-        return columns | actual | dict(zip(names, values, strict=True))
+
+def value_columns(values: Floats, quantiles: tuple[float, ...]) -> dict[str, Floats]:
+    names = ["forecast", *map(quantile_name, quantiles)]
+    return dict(zip(names, values.reshape(-1, len(names)).T, strict=True))
 
 
 def id_name(name: str, taken: Container[str] = RESULT_COLUMNS) -> str:

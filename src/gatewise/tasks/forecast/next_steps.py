@@ -25,6 +25,7 @@ def up_to_reach(
     layout: WindowLayout,
     future: Any,
     others_origin: str | float | None = None,
+    horizon: int | None = None,
     **reading: Any,
 ) -> Grid:
     """The series to forecast, each ending `layout.reach` steps after its origin.
@@ -32,7 +33,7 @@ def up_to_reach(
     `others_origin` is the stamp of the latest origin among series that are not in `grid`.
     """
     known, reach, given = columns.given_known, layout.reach, None
-    static = columns.attributes.preparation.columns if columns.attributes else ()
+    static, unwanted = columns.static, layout.horizon - (horizon or layout.horizon)
     if future is not None:
         given = source.read_future(future, known, static, **reading)
     if not static:
@@ -49,6 +50,8 @@ def up_to_reach(
     grid = resized(grid, lengths + new + reach, new.astype(np.intp))
     if given is not None:
         grid = source.with_future(grid, given, reach)
+    if unwanted:
+        grid = _with_known_assumed(grid, known, layout, unwanted)
     stopped = behind > max(reach, MERELY_LATE)
     if behind.any():
         stopped |= (behind > 0) & _lacks_known(grid, known, reach)
@@ -75,6 +78,23 @@ def _steps_behind(grid: Grid, lengths: Ints) -> Ints:
 
 def _ahead(grid: Grid, reach: int) -> Ints:
     return grid.offsets[1:, None] + np.arange(-reach, 0)
+
+
+def _with_known_assumed(
+    grid: Grid, known: tuple[str, ...], layout: WindowLayout, unwanted: int
+) -> Grid:
+    """The network reads its whole horizon, so gaps in the `unwanted` steps repeat a season."""
+    season = min(layout.seasons, default=1)
+    rows, columns = _ahead(grid, unwanted), dict(grid.columns)
+    earlier = np.maximum(
+        rows[:, :1] - season + np.arange(unwanted) % season, grid.offsets[:-1, None]
+    )
+    for name in known:
+        sources, present = np.arange(grid.offsets[-1]), ~np.asarray(pd.isna(columns[name]))
+        latest = np.maximum.accumulate(sources * present)
+        sources[rows] = np.where(present[rows], rows, latest[earlier])
+        columns[name] = columns[name][sources]
+    return replace(grid, columns=columns)
 
 
 def _lacks_known(grid: Grid, known: tuple[str, ...], reach: int) -> Flags:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats
 from gatewise.data import FilePath, Grid, read_table
+from gatewise.errors import GatewiseError
 from gatewise.interface.pipeline import Network, Pipeline, Schema
 from gatewise.notes import note
 from gatewise.settings.fields import split_keywords
@@ -31,9 +32,13 @@ from gatewise.tasks.forecast.next_steps import up_to_reach
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.recent import RecentForecasts
 from gatewise.tasks.forecast.references import count_references
+from gatewise.tasks.forecast.settings import PredictSettings
 from gatewise.tasks.forecast.source import SeriesSource
 from gatewise.tasks.forecast.windows import InputArrays, Scaling, Windows
 from gatewise.wording import counted
+
+if TYPE_CHECKING:
+    from gatewise.tasks.forecast.paths.outlook import Outlook
 
 STEPS_IN_A_CALL = 200_000
 # A stream's series advance one after another.
@@ -56,6 +61,7 @@ class ForecastPipeline(Pipeline):
     Attributes:
         stretch: (horizon, intervals), the calibration of the network's spreads.
         doubt: How many deviations of the members' forecasts are added to each spread.
+        coherence: The mean correlation of validation errors, over steps and across series.
         memory_size: The width of the state that is carried, or 0 for a model trained on windows.
     """
 
@@ -72,6 +78,7 @@ class ForecastPipeline(Pipeline):
     stretch: NDArray[np.float64]
     memory_size: int = 0
     doubt: float = 0.0
+    coherence: tuple[float, ...] = (0.0, 0.0)
 
     @property
     def stateful(self) -> bool:
@@ -110,7 +117,42 @@ class ForecastPipeline(Pipeline):
 
         Later rows of `data`, or the table `future=`, give the known columns.
         """
-        return self.advance(data, network, **options)[0].table()
+        own, reading = split_keywords(PredictSettings, options)
+        asked = PredictSettings(**own)
+        if (steps := asked.horizon or self.layout.horizon) > self.layout.horizon:
+            raise GatewiseError(
+                f"This model forecasts {counted(self.layout.horizon, 'step')}, so --horizon cannot "
+                f"be {steps:,}. Train another for that."
+            )
+        free, future = asked.allow_negative, asked.future
+        forecasts, _ = self.advance(
+            data, network, future=future, allow_negative=free, horizon=steps, **reading
+        )
+        forecasts = forecasts.first(steps)
+        if not (asked.has_totals or asked.samples or asked.quantiles):
+            return forecasts.table()
+        return self.outlook(forecasts, network, free).table(asked)
+
+    def outlook(self, forecasts: Forecasts, network: Network, allow_negative: bool) -> "Outlook":
+        from gatewise.tasks.forecast.paths.outlook import Outlook  # SciPy is slow to load
+
+        def forecast_at(origins: Origins) -> Forecasts:
+            levels = self.levels(forecasts.panel, origins, network)
+            again = self.finish(forecasts.panel, origins, levels, allow_negative)
+            return again.first(forecasts.layout.horizon)
+
+        limits = np.tile([-np.inf, np.inf], (len(forecasts.origins), 1, 1))
+        self._hold_within_limits(limits, forecasts.panel, forecasts.origins, allow_negative)
+        columns = self.columns
+        return Outlook(
+            forecasts,
+            forecast_at,
+            limits[:, 0],
+            columns.preparation.log,
+            columns.counts,
+            columns.static,
+            self.coherence,
+        )
 
     def predict_and_plot(
         self, data: Any, network: Network, path: FilePath, **options: Any
@@ -123,7 +165,7 @@ class ForecastPipeline(Pipeline):
     def plot(self, grid: Grid, table: pd.DataFrame, path: FilePath) -> None:
         from gatewise.tasks.forecast.plot import draw  # matplotlib is slow to load
 
-        draw(grid, table, self.layout.horizon, self.quantiles, path)
+        draw(grid, table, self.layout.horizon, self.columns.static, path)
 
     def schema(self) -> Schema:
         source = self.long_form().source
@@ -164,6 +206,7 @@ class ForecastPipeline(Pipeline):
         future: Any = None,
         allow_negative: bool = False,
         others_origin: str | float | None = None,
+        horizon: int | None = None,
         **reading: Any,
     ) -> tuple[Forecasts, Floats | None]:
         """The forecasts, and a stateful model's memory, (series * targets, memory_size).
@@ -173,7 +216,7 @@ class ForecastPipeline(Pipeline):
         """
         grid = data if isinstance(data, Grid) else self.source.read_all(data, **reading)
         grid = up_to_reach(
-            grid, self.source, self.columns, self.layout, future, others_origin, **reading
+            grid, self.source, self.columns, self.layout, future, others_origin, horizon, **reading
         )
         last = grid.offsets[1:] - 1 - self.layout.reach
         panel, origins = self.columns.panel(grid), Origins.at(last, len(grid.targets))
@@ -232,24 +275,31 @@ class ForecastPipeline(Pipeline):
         self, panel: Panel, origins: Origins, levels: Floats, allow_negative: bool = False
     ) -> Forecasts:
         """Calibrated quantiles in the target's units, within its bounds."""
-        columns, free = self.columns, allow_negative or self.allow_negative
+        columns = self.columns
         values = intervals.with_quantiles(levels, self.stretch, self.quantiles)
         values = self.windows(panel).in_units(values)
         if columns.smallest_count is not None:
             unit = columns.smallest_count[origins.targets, None, None]
             lower = np.array([False, *(quantile < 0.5 for quantile in self.quantiles)])
             values = np.where(lower & (values < unit), 0.0, values)
-        if columns.bounds:
-            columns.bounds.apply(values, panel, origins, self.layout.lookback, low=not free)
-        below = (values < 0) & (not free) & self._stops_at_zero(panel, origins)[:, None, None]
-        if below.any():
-            values[below] = 0.0
+        raised = self._hold_within_limits(values, panel, origins, allow_negative)[..., 0]
+        if raised.any():
             note(
-                f"Raised {counted(below[..., 0].sum(), 'forecast')} and "
-                f"{counted(below[..., 1:].sum(), 'quantile')} to 0, as the series was never "
+                f"Raised {counted(raised.sum(), 'forecast')} to 0, as the series was never "
                 "negative. --allow-negative switches that off."
             )
         return Forecasts(panel, origins, self.layout, self.quantiles, values)
+
+    def _hold_within_limits(
+        self, values: Floats, panel: Panel, origins: Origins, allow_negative: bool
+    ) -> Flags:
+        """Change `values`, and say which were raised to zero."""
+        floored = not (allow_negative or self.allow_negative)
+        if self.columns.bounds:
+            self.columns.bounds.apply(values, panel, origins, self.layout.lookback, low=floored)
+        below = (values < 0) & floored & self._stops_at_zero(panel, origins)[:, None, None]
+        values[below] = 0.0
+        return below
 
     def _stops_at_zero(self, panel: Panel, origins: Origins) -> Flags:
         which = (panel.series_of(origins.rows), origins.targets)

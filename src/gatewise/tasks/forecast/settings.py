@@ -106,10 +106,8 @@ class ForecastData(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("season", "quantiles"):
-            object.__setattr__(self, name, tuple(sorted(set(getattr(self, name)))))
-        if len(self.quantiles) > MOST_QUANTILES:
-            raise GatewiseError(f"--quantiles takes at most {MOST_QUANTILES} values.")
+        object.__setattr__(self, "season", tuple(sorted(set(self.season))))
+        object.__setattr__(self, "quantiles", _in_order(self.quantiles))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,7 +187,23 @@ class ForecastSettings(TaskSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BacktestSettings(Settings):
+class TotalSettings(Settings):
+    """Totals in place of single steps and series, with intervals of their own."""
+
+    sum_over: int | None = setting(None, "Give totals over N steps.", at_least=1)
+    sum_by: tuple[str, ...] = setting(
+        (),
+        'Give totals over the series that share these ids or attributes; "none" adds up all.',
+        metavar="COLS",
+    )
+
+    @property
+    def has_totals(self) -> bool:
+        return bool(self.sum_over or self.sum_by)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BacktestSettings(TotalSettings):
     """Which past forecasts are replayed."""
 
     last: int | None = setting(
@@ -209,7 +223,7 @@ class BacktestSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(Settings):
+class PredictSettings(TotalSettings):
     """What a forecast takes beside the history."""
 
     future: Any = setting(
@@ -219,3 +233,24 @@ class PredictSettings(Settings):
         metavar="FILE",
     )
     allow_negative: bool = setting(False, ALLOW_NEGATIVE)
+    horizon: int | None = setting(
+        None, "Forecast only the first N of the model's steps.", at_least=1
+    )
+    quantiles: tuple[float, ...] = setting(
+        (), "Give these quantiles in place of the model's own.", at_least=0.001, at_most=0.999
+    )
+    samples: int | None = setting(
+        None, "Give N possible paths in place of the forecast and its quantiles.", at_least=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "quantiles", _in_order(self.quantiles))
+        if self.samples and self.quantiles:
+            raise GatewiseError("--samples gives paths, which have no --quantiles. Choose one.")
+
+
+def _in_order(quantiles: tuple[float, ...]) -> tuple[float, ...]:
+    if len(set(quantiles)) > MOST_QUANTILES:
+        raise GatewiseError(f"--quantiles takes at most {MOST_QUANTILES} values.")
+    return tuple(sorted(set(quantiles)))

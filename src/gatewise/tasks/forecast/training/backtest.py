@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gatewise.arrays import Flags
 from gatewise.data import Table, check_limit
 from gatewise.estimator.report import Report
 from gatewise.estimator.seen import SeenData
@@ -15,8 +16,9 @@ from gatewise.interface.pipeline import Network
 from gatewise.notes import note
 from gatewise.settings.fields import split_keywords
 from gatewise.tasks.forecast.cautions import have_history, warn_about_windows
-from gatewise.tasks.forecast.forecasts import Forecasts
+from gatewise.tasks.forecast.forecasts import Forecasts, value_columns
 from gatewise.tasks.forecast.panel import Origins
+from gatewise.tasks.forecast.paths.totals import TotalForecasts, Totals
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.schedule import Period, choose_origins, choose_period
 from gatewise.tasks.forecast.settings import BacktestSettings
@@ -33,21 +35,30 @@ class Backtest:
     scores: Scores
     period: Period
     notes: list[str]
+    totals: TotalForecasts | None = None
 
     @property
     def forecasts(self) -> Forecasts:
         return self.scores.forecasts
 
     @property
-    def seen(self) -> np.ndarray[Any, np.dtype[np.bool_]]:
+    def seen(self) -> Flags:
         """(origins, horizon): whether the model was trained or validated on that step."""
         return self.forecasts.rows < self.period.unseen[self.forecasts.series, None]
 
     def table(self) -> pd.DataFrame:
-        table = self.forecasts.backtest_table(self.period.stops)
+        """A row for each step or total that lies within the data."""
+        forecasts = self.forecasts
+        shown = self.totals or forecasts
+        add = self.totals.of.add if self.totals else np.ravel
+        columns = shown.keys(with_origin=True) | {"actual": add(forecasts.actual)}
+        columns |= value_columns(shown.values, forecasts.quantiles)
         if self.seen.any():
-            table = table.assign(seen=self.seen.ravel()[table.index])
-        return table.reset_index(drop=True)
+            columns["seen"] = add(self.seen) > 0
+        beyond = add(forecasts.rows >= self.period.stops[forecasts.series, None])
+        table = pd.DataFrame(columns)[beyond == 0].reset_index(drop=True)
+        table.attrs["sum_over"] = self.totals.of.span if self.totals else 1
+        return table
 
     def report(self, tables: bool = True) -> Report:
         forecasts = self.forecasts
@@ -55,7 +66,11 @@ class Backtest:
             f"Backtest: {counted(len(forecasts.origins), 'forecast')} of "
             f"{counted(forecasts.layout.horizon, 'step')}"
         )
-        report = self.scores.report(title, self.notes, tables)
+        if self.totals:
+            title += f", added up to {counted(len(self.totals.of), 'total')}"
+            report = self.scores.report_of_totals(self.totals, title, self.notes)
+        else:
+            report = self.scores.report(title, self.notes, tables)
         seen = self.seen[np.isfinite(forecasts.actual)]
         if not seen.any():
             return report
@@ -92,7 +107,11 @@ def replay(
         forecasts = _with_refits(forecasts, partial(retrain, table), period, settings)
         notes.append(f"The model was trained again every {counted(settings.refit_every, 'step')}.")
     scores = Scores(forecasts, period.starts, pipeline.columns.is_known, loss)
-    return Backtest(scores, period, notes)
+    if not settings.has_totals:
+        return Backtest(scores, period, notes)
+    outlook = pipeline.outlook(forecasts, network, settings.allow_negative)
+    totals = Totals.of(forecasts, settings, outlook.static, replayed=True)
+    return Backtest(scores, period, notes, outlook.forecasts_of(totals, forecasts.quantiles))
 
 
 def known_input_caveat(pipeline: ForecastPipeline) -> list[str]:

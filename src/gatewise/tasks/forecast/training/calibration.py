@@ -96,6 +96,7 @@ def calibrate(examples: WindowExamples, network: Network, loss: str) -> Scores:
         stretch = stretch ** (steps / (steps + STEPS_FOR_EQUAL_SAY))
     pipeline.stretch = stretch
     forecasts = pipeline.finish(panel, origins, levels)
+    pipeline.coherence = pipeline.outlook(forecasts, network, False).measured_coherence()
     starts = panel.grid.offsets[:-1] + examples.starts
     return Scores(forecasts, starts, pipeline.columns.is_known, loss)
 

@@ -8,11 +8,13 @@ import pandas as pd
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data import Grid
+from gatewise.errors import GatewiseError
 from gatewise.estimator.report import KNOWN_COLUMNS, Report
 from gatewise.estimator.verdict import is_clearly_positive, verdict
 from gatewise.notes import warn
 from gatewise.tasks.forecast.calendar import DAY, local_times
 from gatewise.tasks.forecast.forecasts import Forecasts, id_name
+from gatewise.tasks.forecast.paths.totals import TotalForecasts
 from gatewise.tasks.forecast.settings import MEAN_LOSSES
 from gatewise.tasks.forecast.source import series_names
 from gatewise.tasks.forecast.training.baselines import Baselines
@@ -43,9 +45,31 @@ class Scores:
         metrics = self._summary(self._model_terms)
         baselines = {name: self._summary(self._terms(x, {})) for name, x in self.baselines.items()}
         bias = self._bias_in_total()
-        notes = [self._verdict(), *bias, *notes]
+        forecast, actual = self.forecasts.values[..., 0], self.forecasts.actual
+        line = self._verdict(forecast, self.baselines, actual, self._blocks, self._units)
+        notes = [line, *bias, *notes]
         return Report(
             title, metrics, baselines, self._tables() if tables else {}, notes, warnings=bias
+        )
+
+    def report_of_totals(self, totals: TotalForecasts, title: str, notes: list[str]) -> Report:
+        """Each baseline is added up in the same way."""
+        add, forecast = totals.of.add, totals.values[:, 0]
+        actual, first = add(self.forecasts.actual), totals.of.first_steps
+        if np.isnan(actual).all():
+            raise GatewiseError(
+                f"{self.forecasts.panel.grid.name}: every total lacks the value of some step, so "
+                "none can be scored. If a step with no row is 0, train with --absent zero."
+            )
+        baselines = {name: add(values) for name, values in self.baselines.items()}
+        terms = _error_terms(forecast, actual)
+        terms |= _interval_terms(totals.values, actual, self.forecasts.quantiles)
+        line = self._verdict(forecast, baselines, actual, self._blocks[first], add(self._units))
+        return Report(
+            title,
+            self._summary(pd.DataFrame(terms)),
+            {n: self._summary(pd.DataFrame(_error_terms(x, actual))) for n, x in baselines.items()},
+            notes=[line, *notes],
         )
 
     def validation_report(self, title: str, notes: list[str]) -> Report:
@@ -69,7 +93,9 @@ class Scores:
 
     @cached_property
     def _model_terms(self) -> pd.DataFrame:
-        return self._terms(self.forecasts.values[..., 0], self._interval_terms())
+        forecasts = self.forecasts
+        intervals = _interval_terms(forecasts.values, forecasts.actual, forecasts.quantiles)
+        return self._terms(forecasts.values[..., 0], intervals)
 
     @cached_property
     def _blocks(self) -> Ints:
@@ -79,20 +105,31 @@ class Scores:
         firsts = forecasts.origins.rows - (forecasts.origins.rows - offsets) % layout.reach
         return np.repeat(firsts, layout.horizon)
 
-    def _verdict(self) -> str:
-        forecasts, power = self.forecasts, 2 if self._squared else 1
+    @property
+    def _units(self) -> Floats:
+        return np.repeat(self._naive_error, self.forecasts.layout.horizon)
+
+    def _verdict(
+        self,
+        forecast: Floats,
+        baselines: dict[str, Floats],
+        actual: Floats,
+        blocks: Ints,
+        units: Floats,
+    ) -> str:
+        power = 2 if self._squared else 1
 
         def losses(values: Floats) -> Floats:
-            return abs(values - forecasts.actual).ravel() ** power
+            return abs(values - actual).ravel() ** power
 
         return verdict(
             "RMSE" if self._squared else "MAE",
-            losses(forecasts.values[..., 0]),
-            {name: losses(values) for name, values in self.baselines.items()},
-            self._blocks,
+            losses(forecast),
+            {name: losses(values) for name, values in baselines.items()},
+            blocks,
             KNOWN_COLUMNS,
             squared=self._squared,
-            units=np.repeat(self._naive_error, forecasts.layout.horizon) ** power,
+            units=units**power,
         )
 
     def _bias_in_total(self) -> list[str]:
@@ -125,32 +162,13 @@ class Scores:
         return np.where(errors > 0, errors, np.nan)[:, None]
 
     def _terms(self, values: Floats, more: dict[str, Floats]) -> pd.DataFrame:
-        """What each metric averages, a row for each step. MAPE leaves out actual zeros."""
-        actual = self.forecasts.actual
-        error = values - actual
-        terms = {
-            "mae": abs(error),
-            "rmse": error**2,
-            "mape": 100 * abs(error / np.where(actual == 0, np.nan, actual)),
-            "mase": abs(error) / self._naive_error,
-            "bias": error,
-            **more,
-        }
+        """What each metric averages, a row for each step."""
+        terms = _error_terms(values, self.forecasts.actual)
+        terms |= {"mase": terms["mae"] / self._naive_error, "bias": terms.pop("bias"), **more}
         frame = pd.DataFrame({name: term.ravel() for name, term in terms.items()})
         if (peaks := self._peak_errors(values)) is not None:
             frame["peak_mae"] = peaks
         return frame
-
-    def _interval_terms(self) -> dict[str, Floats]:
-        quantiles, bounds = np.array(self.forecasts.quantiles), self.forecasts.values[..., 1:]
-        actual, terms = self.forecasts.actual, {}
-        if len(quantiles) > 1:
-            inside = (bounds[..., 0] <= actual) & (actual <= bounds[..., -1])
-            terms["coverage"] = np.where(np.isnan(actual), np.nan, inside)
-        if len(quantiles):
-            under = actual[..., None] - bounds
-            terms["pinball"] = np.maximum(quantiles * under, (quantiles - 1) * under).mean(axis=-1)
-        return terms
 
     def _peak_errors(self, values: Floats) -> pd.Series | None:
         """The error in each local day's highest value, at that day's first row."""
@@ -198,6 +216,24 @@ class Scores:
             names = np.repeat(np.array(grid.targets)[forecasts.origins.targets], layout.horizon)
             tables["by_target"] = _means(terms, names).reset_index(names="target")
         return tables
+
+
+def _error_terms(values: Floats, actual: Floats) -> dict[str, Floats]:
+    """MAPE leaves out actual zeros."""
+    error = values - actual
+    mape = 100 * abs(error / np.where(actual == 0, np.nan, actual))
+    return {"mae": abs(error), "rmse": error**2, "mape": mape, "bias": error}
+
+
+def _interval_terms(values: Floats, actual: Floats, levels: tuple[float, ...]) -> dict[str, Floats]:
+    quantiles, bounds, terms = np.array(levels), values[..., 1:], {}
+    if len(quantiles) > 1:
+        inside = (bounds[..., 0] <= actual) & (actual <= bounds[..., -1])
+        terms["coverage"] = np.where(np.isnan(actual), np.nan, inside)
+    if len(quantiles):
+        under = actual[..., None] - bounds
+        terms["pinball"] = np.maximum(quantiles * under, (quantiles - 1) * under).mean(axis=-1)
+    return terms
 
 
 def _means(terms: pd.DataFrame, groups: Ints) -> pd.DataFrame:

@@ -1,0 +1,184 @@
+"""What else may happen than the forecast: at other quantiles, along paths, and in total."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from gatewise.arrays import Floats, Ints
+from gatewise.errors import GatewiseError
+from gatewise.notes import warn
+from gatewise.tasks.forecast import intervals
+from gatewise.tasks.forecast.forecasts import Forecasts, value_columns
+from gatewise.tasks.forecast.panel import Origins
+from gatewise.tasks.forecast.paths.past import FEWEST_EACH, FORECASTS_REPLAYED, PastErrors, Replayer
+from gatewise.tasks.forecast.paths.spread import AroundQuantiles, Spread
+from gatewise.tasks.forecast.paths.together import Together, measure_coherence
+from gatewise.tasks.forecast.paths.totals import TotalForecasts, Totals, when_made
+from gatewise.tasks.forecast.settings import PredictSettings
+
+PATHS_FOR_A_TOTAL = 1000
+VALUES_AT_ONCE = 2_000_000
+MOST_STEPS, MOST_VALUES_SAMPLED = 2_000_000, 20_000_000
+# Errors that span fewer horizons than this, over all series, say little of how they move.
+FEWEST_HORIZONS = 3
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """Some forecasts, and what is needed to say more of them.
+
+    Attributes:
+        forecast_at: Makes others with the same model.
+        limits: (origins, 2) the lowest and the highest value that each may have.
+        log, counts: Whether the model forecasts logs, and whether sparse counts.
+        static: The attributes that series can be added up by, beside their ids.
+        coherence: How much errors moved together in validation, over steps and across series.
+    """
+
+    forecasts: Forecasts
+    forecast_at: Callable[[Origins], Forecasts]
+    limits: Floats
+    log: bool
+    counts: bool
+    static: tuple[str, ...]
+    coherence: tuple[float, ...]
+
+    def table(self, asked: PredictSettings) -> pd.DataFrame:
+        if not (asked.samples or asked.has_totals):
+            return self.with_quantiles(asked.quantiles).table()
+        totals = Totals.of(self.forecasts, asked, self.static, replayed=False)
+        if asked.samples:
+            table = self.samples(asked.samples, totals)
+        else:
+            quantiles = asked.quantiles or self.forecasts.quantiles
+            values = value_columns(self.forecasts_of(totals, quantiles).values, quantiles)
+            table = pd.DataFrame(totals.keys() | values)
+        table.attrs["sum_over"] = asked.sum_over or 1
+        return table
+
+    def with_quantiles(self, quantiles: tuple[float, ...]) -> Forecasts:
+        """Those that the model was trained for keep their values, and none cross."""
+        forecasts, every = self.forecasts, np.arange(len(self.forecasts.origins))
+        own = dict(zip(forecasts.quantiles, range(1, forecasts.values.shape[2]), strict=True))
+        # A count's mean is often far above its median.
+        own = own if self.counts else own | {0.5: 0}
+        values = np.empty((*forecasts.values.shape[:2], 1 + len(quantiles)))
+        values[..., 0], spread = forecasts.values[..., 0], None
+        for place, quantile in enumerate(quantiles, 1):
+            if quantile in own:
+                values[..., place] = forecasts.values[..., own[quantile]]
+                continue
+            if spread is None:
+                some = every[:: 1 + len(every) * FEWEST_EACH // FORECASTS_REPLAYED]
+                spread = self._spread(every, self._replayer.before(forecasts[some]))
+            scores = np.full((1, *values.shape[:2]), ndtri(quantile))
+            lower = forecasts.values[..., [own[q] for q in own if q < quantile]]
+            higher = forecasts.values[..., [own[q] for q in own if q > quantile]]
+            values[..., place] = spread.at(scores, every)[0].clip(
+                lower.max(axis=-1, initial=-np.inf), higher.min(axis=-1, initial=np.inf)
+            )
+        return replace(forecasts, quantiles=quantiles, values=values)
+
+    def samples(self, count: int, totals: Totals) -> pd.DataFrame:
+        """`count` paths of each total, which may be of one step of one series."""
+        if count * len(totals) > MOST_VALUES_SAMPLED:
+            raise GatewiseError(
+                f"--samples {count:,} would give {count * len(totals):,} rows, and the limit is "
+                f"{MOST_VALUES_SAMPLED:,}. Ask for fewer, or for totals."
+            )
+        values = self._sums(totals, count, lambda x: x)
+        keys, ids = pd.DataFrame(totals.keys()), len(totals.groups.columns)
+        families = totals.families[totals.first_steps // self.forecasts.layout.horizon]
+        rows, samples = np.divmod(np.arange(values.size), count)
+        order = np.lexsort((rows, samples, families[rows]))
+        table = keys.iloc[rows[order]].reset_index(drop=True)
+        table = table.rename(columns={"sample": "sample_id"})
+        table.insert(ids, "sample", samples[order] + 1)
+        return table.assign(forecast=values.ravel()[order])
+
+    def forecasts_of(self, totals: Totals, quantiles: tuple[float, ...]) -> TotalForecasts:
+        """The sum of the forecasts, and the quantiles of summed paths."""
+        forecast, levels = totals.add(self.forecasts.values[..., 0])[:, None], np.array(quantiles)
+        if not intervals.coverages(quantiles):
+            return TotalForecasts(totals, forecast.repeat(1 + len(quantiles), axis=1))
+        ends = self._sums(totals, PATHS_FOR_A_TOTAL, lambda x: np.quantile(x, levels, axis=1).T)
+        if not self.counts:
+            below, above = np.where(levels < 0.5, -np.inf, 0), np.where(levels > 0.5, np.inf, 0)
+            ends = ends.clip(forecast + below, forecast + above)
+        return TotalForecasts(totals, np.hstack([forecast, ends]))
+
+    def measured_coherence(self) -> tuple[float, ...]:
+        """That of these forecasts' own errors."""
+        if not intervals.coverages(self.forecasts.quantiles):
+            return self.coherence
+        errors = PastErrors.of(self.forecasts, self.log)
+        scores = self._spread(np.arange(1), errors).scores_of(errors)
+        return measure_coherence(scores[0], when_made(self.forecasts))
+
+    def _sums(self, totals: Totals, count: int, summary: Callable[[Floats], Floats]) -> Floats:
+        """The `summary` of (totals, paths), which is taken a few totals at a time."""
+        horizon = self.forecasts.layout.horizon
+        if totals.parts.shape[1] > MOST_STEPS:
+            raise GatewiseError(
+                f"Paths and totals take at most {MOST_STEPS:,} forecast steps, not "
+                f"{totals.parts.shape[1]:,}. Give fewer series, or backtest with a larger --stride."
+            )
+        sums: dict[int, Any] = {}
+        size = max(1, VALUES_AT_ONCE // (count * horizon))
+        for members in _split_by(totals.occasions):
+            past = self._replayer.before(self.forecasts[members])
+            _warn_if_short(past)
+            spread = self._spread(members, past)
+            together = Together(spread.scores_of(past), past, self.coherence, count)
+            for batch in _batches(totals.families[members], size):
+                unfinished: dict[int, Any] = defaultdict(float)
+                for some in np.array_split(batch, -(-len(batch) // size)):
+                    paths = spread.at(together.draw(some), some)
+                    for total, part in zip(*totals.add_some(members[some], paths), strict=True):
+                        unfinished[total] += part
+                if unfinished:
+                    summaries = summary(np.array([*unfinished.values()]))
+                    sums.update(zip(unfinished, summaries, strict=True))
+        return np.array([sums[total] for total in range(len(totals))])
+
+    def _spread(self, which: Ints, past: PastErrors) -> Spread:
+        forecasts = self.forecasts[which]
+        if self.counts:
+            # scipy.stats is slow to load.
+            from gatewise.tasks.forecast.paths.counts import NegativeBinomial
+
+            return NegativeBinomial(forecasts, past)
+        if not intervals.coverages(forecasts.quantiles):
+            raise GatewiseError(
+                "This model gives no interval, so it cannot say what else may happen. Train it "
+                "with --quantiles 0.1,0.9."
+            )
+        return AroundQuantiles(forecasts, past, self.log, self.limits[which])
+
+    @cached_property
+    def _replayer(self) -> Replayer:
+        return Replayer(self.forecast_at, self.log)
+
+
+def _warn_if_short(past: PastErrors) -> None:
+    if past.independent(np.isfinite(past.actual).any(axis=2).sum(axis=0)).sum() < FEWEST_HORIZONS:
+        warn(
+            "The history is too short to show how errors move together, so that is mostly assumed. "
+            "Give more of it."
+        )
+
+
+def _split_by(codes: Ints) -> list[Ints]:
+    return list(pd.Series(codes).groupby(codes).indices.values())
+
+
+def _batches(families: Ints, size: int) -> list[Ints]:
+    """Positions in `families`, about `size` at a time, with no family divided."""
+    _, numbers, counts = np.unique(families, return_inverse=True, return_counts=True)
+    return _split_by(((counts.cumsum() - 1) // size)[numbers])

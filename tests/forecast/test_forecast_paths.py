@@ -1,0 +1,139 @@
+import numpy as np
+import pandas as pd
+import pytest
+from forecast_samples import LOAD, cut_at, fit, hourly, numbers
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import gatewise
+from gatewise.cli import main
+from gatewise.errors import GatewiseError
+
+SHOPS = {"id": "region,shop", "time": "time", "target": "sales", "horizon": 4, "lookback": 8}
+
+
+def chain(days=600):
+    """The shops of "north" share most of their noise. Those of "south" share none, and wander."""
+    rng, time = np.random.default_rng(0), pd.date_range("2022-01-01", periods=days)
+    weather = rng.normal(0, 3, days)
+    north = [100 + weather + rng.normal(0, 1, days) for _ in range(6)]
+    south = [100 + rng.normal(0, 1, days).cumsum() for _ in range(6)]
+    frames = [
+        pd.DataFrame({"region": region, "shop": shop, "time": time, "sales": sales})
+        for region, shops in {"north": north, "south": south}.items()
+        for shop, sales in enumerate(shops)
+    ]
+    return pd.concat(frames, ignore_index=True)
+
+
+@pytest.fixture(scope="module")
+def data():
+    return chain()
+
+
+@pytest.fixture(scope="module")
+def model(data):
+    return fit(data, **SHOPS, season=1, holdout=240, max_steps=40)
+
+
+def covered(table):
+    return table["actual"].between(table["q0.1"], table["q0.9"])
+
+
+@pytest.mark.parametrize("asked", [{"sum_by": "region"}, {"sum_over": 4}], ids=str)
+def test_totals_equal_their_parts_and_their_intervals_hold(model, data, asked):
+    parts, totals = model.backtest(data), model.backtest(data, **asked)
+    keys = ["region", "origin", "time"] if "sum_by" in asked else ["region", "shop", "origin"]
+    added = parts.groupby(keys, observed=True)[["actual", "forecast"]].sum()
+    assert_allclose(totals[["actual", "forecast"]], added)
+    assert covered(totals).groupby(totals["region"]).mean().between(0.72, 0.88).all()
+    latest = totals[totals["origin"] == totals["origin"].max()]
+    earlier = data[data["time"] <= totals["origin"].max()]
+    assert_allclose(numbers(model.predict(earlier, **asked)), numbers(latest), rtol=1e-5)
+
+
+def test_totals_are_scored_beside_summed_baselines(model, data):
+    asked = {"sum_by": "none", "sum_over": 2, "last": 40}
+    report, table = model.evaluate(data, **asked), model.backtest(data, **asked)
+    assert list(table) == ["origin", "time", "actual", "forecast", "q0.1", "q0.9"]
+    assert report["coverage"] == pytest.approx(covered(table).mean())
+    assert report["mae"] == pytest.approx((table["forecast"] - table["actual"]).abs().mean())
+    assert report.baselines["zero"]["mae"] == pytest.approx(table["actual"].mean())
+
+
+def test_paths_match_the_quantiles_and_move_together_as_errors_do(model, data):
+    wanted = model.predict(data, quantiles=(0.02, 0.1, 0.3, 0.5, 0.9))
+    assert_frame_equal(wanted[["q0.1", "q0.9"]], model.predict(data)[["q0.1", "q0.9"]])
+    table = model.predict(data, samples=2000)
+    assert list(table) == ["region", "shop", "sample", "time", "forecast"]
+    paths = table["forecast"].to_numpy().reshape(12, 2000, 4)
+    for name in wanted.columns[-5:]:
+        below = paths < wanted[name].to_numpy().reshape(12, 1, 4)
+        assert below.mean() == pytest.approx(float(name[1:]), abs=0.015)
+    across = np.corrcoef(paths[..., 0])
+    assert across[:6, :6].min() > 0.75
+    assert abs(across[6:, 6:][np.triu_indices(6, 1)]).max() < 0.3
+    north, south = (np.corrcoef(paths[shop].T)[2, 3] for shop in (0, 6))
+    assert north < 0.5 < 0.7 < south
+    summed = model.predict(data, samples=2000, sum_over=4)
+    assert_allclose(summed["forecast"], paths.sum(axis=2).ravel())
+
+
+def test_an_onnx_file_and_the_command_line_give_the_same(model, data, tmp_path):
+    gatewise.export(model, tmp_path / "m.onnx")
+    data.to_csv(tmp_path / "d.csv", index=False)
+    for asked in ({"samples": 3}, {"sum_by": "region", "sum_over": 2, "quantiles": "0.05,0.95"}):
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in asked.items()]
+        files = [tmp_path / name for name in ("m.onnx", "d.csv", "out.csv", "out.png")]
+        words = ["predict", *files[:2], "-o", files[2], "--plot", files[3], *flags]
+        assert not main(list(map(str, words)))
+        assert_allclose(numbers(pd.read_csv(files[2])), numbers(model.predict(data, **asked)), 1e-3)
+
+
+def test_paths_of_sparse_counts_are_whole_packs_with_the_forecast_as_their_mean():
+    counts = 6 * np.random.default_rng(0).poisson(0.5, (60, 40))
+    parts = pd.DataFrame({"part": np.arange(2400) // 40, "sold": counts.ravel()})
+    model = fit(parts, id="part", target="sold", horizon=3, season=1)
+    paths = model.predict(parts, samples=300)["forecast"]
+    assert (paths % 6 == 0).all()
+    assert paths.mean() == pytest.approx(model.predict(parts)["forecast"].mean(), rel=0.03)
+    assert (paths == 0).mean() == pytest.approx(np.exp(-0.5), abs=0.06)
+
+
+def test_a_shorter_horizon_needs_known_values_only_that_far():
+    data = hourly()
+    model = fit(data, **LOAD, known="temp,sky", log=True)
+    history = cut_at(data, data["time"][500])
+    assert_frame_equal(model.predict(history, horizon=2), model.predict(history)[:2])
+    short = model.predict(history[:503], horizon=2)
+    assert_allclose(numbers(short), numbers(model.predict(history)[:2]), rtol=0.02)
+    assert len(model.predict(history[:503], horizon=2, samples=5)) == 10
+    with pytest.raises(GatewiseError, match='"temp" has no value for 1 of'):
+        model.predict(history[:503], horizon=3)
+
+
+def test_a_total_never_lacks_a_series_that_is_late(model, data):
+    table = model.predict(data[:-1], sum_by="region")
+    assert table["region"].value_counts().to_dict() == {"north": 4, "south": 3}
+    assert "Some series end before others" in table.attrs["warnings"][0]
+
+
+def test_a_short_history_is_warned_of(model, data):
+    table = model.predict(data[:3], sum_over=2)
+    assert np.isfinite(numbers(table)).all()
+    assert "too short to show how errors move together" in table.attrs["warnings"][-1]
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ({"horizon": 5}, "forecasts 4 steps"),
+        ({"sum_over": 3, "horizon": 2}, "more than the 2 steps"),
+        ({"sum_by": "town"}, 'not "town". The model has "region"'),
+        ({"samples": 10**6}, "the limit is 20,000,000"),
+        ({"samples": 2, "quantiles": 0.2}, "Choose one"),
+    ],
+)
+def test_refusals_name_the_cause(model, data, asked, message):
+    with pytest.raises(GatewiseError, match=message):
+        model.predict(data, **asked)
