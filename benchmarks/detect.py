@@ -27,6 +27,13 @@ def skab(seed):
     reports = list(map(model.evaluate, runs, labels))
     scores = pd.DataFrame([report.metrics for report in reports]).mean()
     baseline = pd.DataFrame([report.baselines["mahalanobis"] for report in reports]).mean()
+    # A pump takes a while to recover, and those rows are labelled normal too.
+    before = [run["anomaly"].idxmax() for run in runs]
+    alarms = [
+        model.predict(run[:n])["alarm"][NORMAL_SKAB_ROWS:]
+        for run, n in zip(runs, before, strict=True)
+    ]
+    scores["false_alarm_rate before the fault"] = pd.concat(alarms).mean()
     return {**scores, **baseline.add_prefix("mahalanobis ")}
 
 
