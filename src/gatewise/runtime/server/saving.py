@@ -22,6 +22,11 @@ BEGIN EXCLUSIVE;
 CREATE TABLE IF NOT EXISTS sequences (id TEXT PRIMARY KEY, steps INTEGER, state TEXT);
 COMMIT;
 """
+# An update leaves the index alone, so it writes fewer pages than REPLACE would.
+SAVE = """
+INSERT INTO sequences VALUES (?, ?, ?)
+ON CONFLICT (id) DO UPDATE SET steps = excluded.steps, state = excluded.state
+"""
 
 
 class StateFolder:
@@ -46,7 +51,7 @@ class StateFolder:
 
     def save(self, key: SequenceId, steps: int, state: dict[str, Any]) -> None:
         # The standard library's encoder would take nearly as long as a sensor model's step.
-        self._write("REPLACE INTO sequences VALUES (?, ?, ?)", key, steps, to_json(state).decode())
+        self._write(SAVE, key, steps, to_json(state).decode())
 
     def remove(self, key: SequenceId) -> None:
         self._write("DELETE FROM sequences WHERE id = ?", key)
