@@ -112,7 +112,9 @@ def fixes_in_models(split):
 
 def planted_in_tasks(split):
     seed = SPLITS[split][0]
-    for (fault, code), variant in product(tasks.FAULTS, range(6 if seed else 3)):
+    for (fault, code), variant in product(tasks.FAULTS, range(tasks.TEXTS + 1)):
+        if variant >= tasks.VARIANTS and fault not in tasks.IN_EVERY_TASK:
+            continue
 
         def measure(fault=fault, variant=variant):
             job, twin = fault(seed * (1 + variant), variant)
@@ -128,7 +130,9 @@ def planted_in_tasks(split):
 
 def healthy_tasks(split):
     seed = SPLITS[split][0]
-    jobs = {f"synthetic {n}": tasks.usual(seed * (1 + n), n) for n in range(6)}
+    jobs = {
+        f"synthetic {n}": tasks.usual(seed * (1 + n), n).in_full() for n in range(tasks.TEXTS + 1)
+    }
     for name, job in (jobs | tasks.public(split)).items():
         for state, each in {"fresh": job.but(max_steps=1), "trained": job}.items():
 
@@ -243,6 +247,14 @@ def other_styles(results, split):
     )
 
 
+def plain_models(results, split):
+    """The rows of `accuracy` that no task's defaults bear on."""
+    tally_findings(
+        *(measured(results, split, each) for each in (planted_in_models, healthy_models))
+    )
+    measured(results, split, fixes_in_models)
+
+
 def accuracy(results, split):
     planted = measured(results, split, planted_in_models, planted_in_tasks)
     tally_findings(planted, measured(results, split, healthy_models, healthy_tasks))
@@ -273,8 +285,7 @@ class Timed(Recorder):
 def overhead(name):
     """The share of a run that the recorder takes, its closing examination included."""
     job = tasks.public("scored")[name]
-    settings = {k: v for k, v in job.settings.items() if k not in tasks.FORECAST}
-    estimator = getattr(gatewise, job.kind)(**settings, **TIMED_RUNS[name])
+    estimator = getattr(gatewise, job.kind)(**job.settings, **TIMED_RUNS[name])
     gatewise.estimator.base.Recorder, Timed.seconds = Timed, 0.0
     started = time.process_time()
     estimator.fit(job.data)
@@ -307,5 +318,7 @@ if __name__ == "__main__":
             cost(saved)
         elif case.endswith("-styles"):
             other_styles(saved, case.removesuffix("-styles"))
+        elif case.endswith("-plain"):
+            plain_models(saved, case.removesuffix("-plain"))
         else:
             accuracy(saved, case)

@@ -9,11 +9,13 @@ import pandas as pd
 from harness import DATA
 
 import gatewise
+from gatewise.doctor import Finding
 
-SMALL = {"hidden": 16, "max_steps": 150, "batch_size": 32}
-# Fixed filters would make up for a fault that is planted in the network.
-SEQUENCES = SMALL | {"filters": 0, "bidirectional": True, "pool": "max"}
-FORECAST = {**SMALL, "members": 1, "refit": False}
+# The models are the default ones. Those with a planted fault train for fewer steps.
+BRIEF = {"max_steps": 150}
+KINDS = ("Forecaster", "Classifier", "Regressor")
+# Each of those kinds with each of two cells, then a detector and a classifier of texts.
+VARIANTS, DETECTOR, TEXTS = 6, 6, 7
 
 
 @dataclass
@@ -29,12 +31,22 @@ class Job:
 
     def run(self):
         """The findings, and the error on validation data: 0 at best."""
-        model = getattr(gatewise, self.kind)(**self.settings).fit(self.data)
+        try:
+            model = getattr(gatewise, self.kind)(**self.settings).fit(self.data)
+        except gatewise.GatewiseError as error:
+            if "diverged" not in str(error):
+                raise
+            return [as_finding(line) for line in str(error).splitlines()[1:]], None
         findings = model.diagnose(self.data if self.other is None else self.other).findings
-        return findings, model.report.error + model.report.higher_is_better
+        report = model.report
+        return findings, report and report.error + report.higher_is_better
 
     def but(self, **settings):
         return replace(self, settings=self.settings | settings)
+
+    def in_full(self):
+        """With the default number of steps."""
+        return replace(self, settings={k: v for k, v in self.settings.items() if k not in BRIEF})
 
     def fixed(self, finding):
         words = shlex.split(finding.command)
@@ -44,9 +56,16 @@ class Job:
         )
 
 
+def as_finding(line):
+    """A run that diverges stops with its findings, one to a line."""
+    code, _, text = line.partition(": ")
+    evidence, _, command = text.partition(" Try: ")
+    return Finding(code, "error", "", evidence, "", command)
+
+
 def series(values, seed, **settings):
     frame = pd.DataFrame({"y": values})
-    return Job("Forecaster", frame, {**FORECAST, "target": "y", "seed": seed, **settings})
+    return Job("Forecaster", frame, {**BRIEF, "target": "y", "seed": seed, **settings})
 
 
 def load(seed, period):
@@ -54,7 +73,7 @@ def load(seed, period):
     rng = np.random.default_rng(seed)
     weather = pd.Series(rng.standard_normal(3000)).ewm(span=12).mean() * 3
     values = 50 + 8 * np.sin(np.arange(3000) * 2 * np.pi / period) + 5 * weather
-    job = series(values + rng.standard_normal(3000), seed, horizon=6, season=period, segment=1)
+    job = series(values + rng.standard_normal(3000), seed, horizon=6, season=period)
     job.data["weather"] = weather
     return job.but(known="weather", lookback=2 * period)
 
@@ -70,12 +89,33 @@ def runs(seed, kind, count=300, steps=40, noise=0.1):
     frame["run"] = np.repeat(np.arange(count), steps)
     frame["y"] = np.repeat(answer > 0.5 if kind == "Classifier" else answer, steps)
     role = {"label" if kind == "Classifier" else "target": "y"}
-    return Job(kind, frame, {**SMALL, "id": "run", "seed": seed, "refit": False, **role})
+    return Job(kind, frame, {**BRIEF, "id": "run", "seed": seed, **role})
+
+
+def machine(seed):
+    """Synthetic readings of a healthy machine, which follow a load that comes and goes."""
+    rng = np.random.default_rng(seed)
+    duty = np.sin(np.arange(4000) / 6) + pd.Series(rng.standard_normal(4000)).ewm(span=20).mean()
+    readings = {name: duty.shift(3 * n).bfill() ** (1 + n % 2) for n, name in enumerate("abc")}
+    frame = pd.DataFrame(readings) + 0.1 * rng.standard_normal((4000, 3))
+    return Job("Detector", frame, {**BRIEF, "seed": seed})
+
+
+def texts(seed, count=600):
+    """Synthetic texts, whose label is that of the one telling word among the others."""
+    rng = np.random.default_rng(seed)
+    labels, words = rng.integers(2, size=count), rng.integers(10, 200, (count, 12))
+    words[np.arange(count), rng.integers(12, size=count)] = 5 * labels + rng.integers(5, size=count)
+    lines = [" ".join(f"w{word}" for word in row) for row in words]
+    frame = pd.DataFrame({"text": lines, "y": labels})
+    return Job("Classifier", frame, {**BRIEF, "text": "text", "label": "y", "seed": seed})
 
 
 def usual(seed, variant):
     """A healthy job, of another task and cell for each variant."""
-    kind = ("Forecaster", "Classifier", "Regressor")[variant % 3]
+    if variant >= VARIANTS:
+        return machine(seed) if variant == DETECTOR else texts(seed)
+    kind = KINDS[variant % 3]
     job = load(seed, 24 if seed else 20) if kind == "Forecaster" else runs(seed, kind)
     return job.but(cell=("lstm", "gru")[variant // 3 % 2])
 
@@ -99,7 +139,8 @@ def locked(seed, variant):
 
 
 def leak(seed, variant):
-    job = usual(seed, 3 * (variant % 2))
+    """A model takes all its steps to learn to lean on a column."""
+    job = usual(seed, 3 * (variant % 2)).in_full()
     noise = [0, 0.1, 0.3][variant % 3] * np.random.default_rng(seed).standard_normal(3000)
     data = job.data.assign(copy=1000 * (job.data["y"].shift(-(variant % 2)).ffill() + noise))
     if variant % 2:
@@ -157,7 +198,8 @@ def no_skill(seed, variant):
 
 
 def long_lookback(seed, variant):
-    job = load(seed, 8 + variant).but(cell=("lstm", "gru")[variant % 2])
+    """By default, a long look-back is cut into so few segments that all of it is within reach."""
+    job = load(seed, 8 + variant).but(cell=("lstm", "gru")[variant % 2], segment=1)
     return job.but(lookback=[200, 250, 300][variant % 3]), job
 
 
@@ -174,35 +216,35 @@ FAULTS = [
     (no_skill, "no-skill"),
     (long_lookback, "unused-lookback"),
 ]
+# Any model can have these, so they are planted in the detector and the classifier of texts too.
+IN_EVERY_TASK = (rate_high, collapsed, locked)
 
 
 def public(split):
-    """Small models of public data, by name."""
+    """Default models of public data, by name. The two largest train for fewer steps."""
     ett = {"time": "date", "target": "HUFL", "past": "OT,LUFL", "horizon": 24}
     vic = {"time": "Time", "target": "Demand", "known": "Temperature", "freq": "1h", "horizon": 24}
     trips = {"time": "date_time", "id": "Region,Purpose", "target": "Trips", "horizon": 4}
     engines = {"id": "1", "time": "2", "remaining_life": 125}
-    text = {"hidden": 32, "max_steps": 300}
-    lines = {"format": "label-text"}
+    pump = {"time": "datetime", "exclude": "anomaly,changepoint"}
+    lines, capped = {"format": "label-text"}, {"max_steps": 300}
     jobs = {
         "dev": {
-            "etth1": ("Forecaster", "etth1/ETTh1.csv", FORECAST | ett),
-            "ecg200": (
-                "Classifier",
-                "ecg200/ECG200_TRAIN",
-                SEQUENCES | {"wide": True, "label": "1"},
-            ),
-            "sst5": ("Classifier", "sst5/stsa.fine.train", text | lines),
+            "etth1": ("Forecaster", "etth1/ETTh1.csv", ett),
+            "ecg200": ("Classifier", "ecg200/ECG200_TRAIN", {"wide": True, "label": "1"}),
+            "sst5": ("Classifier", "sst5/stsa.fine.train", lines),
+            "taxi": ("Detector", "nab/nyc_taxi.csv", {"time": "timestamp"}),
         },
         "scored": {
-            "vic_elec": ("Forecaster", "vic_elec/vic_electricity.csv", FORECAST | vic),
-            "tourism": ("Forecaster", "australia_tourism/australia_tourism.csv", FORECAST | trips),
-            "vowels": ("Classifier", "japanese_vowels/JapaneseVowels_TRAIN.ts", SEQUENCES),
-            "acsf1": ("Classifier", "acsf1/ACSF1_TRAIN.ts", SEQUENCES),
-            "cmapss": ("Regressor", "cmapss_fd001/train_FD001.txt", SMALL | engines),
-            "sst2": ("Classifier", "sst2/stsa.binary.train", text | lines),
-            "partut": ("Tagger", "ud_english_partut/en_partut-ud-train.conllu", text),
-            "shakespeare": ("Generator", "tinyshakespeare/input.txt", SMALL | {"hidden": 32}),
+            "vic_elec": ("Forecaster", "vic_elec/vic_electricity.csv", vic),
+            "tourism": ("Forecaster", "australia_tourism/australia_tourism.csv", trips),
+            "vowels": ("Classifier", "japanese_vowels/JapaneseVowels_TRAIN.ts", {}),
+            "acsf1": ("Classifier", "acsf1/ACSF1_TRAIN.ts", {}),
+            "cmapss": ("Regressor", "cmapss_fd001/train_FD001.txt", engines),
+            "skab": ("Detector", "skab/valve1/0.csv", pump),
+            "sst2": ("Classifier", "sst2/stsa.binary.train", lines),
+            "partut": ("Tagger", "ud_english_partut/en_partut-ud-train.conllu", capped),
+            "shakespeare": ("Generator", "tinyshakespeare/input.txt", capped),
         },
     }
     return {name: Job(kind, DATA / path, each) for name, (kind, path, each) in jobs[split].items()}

@@ -94,10 +94,9 @@ def test_a_close_column_leaks_only_if_the_forecast_leans_on_it():
         # The decoder regresses each window on its known columns, so it would find the leak anew.
         head = "decoder" if leaks else "last"
         model = gatewise.Forecaster(**FORECAST, known="other", head=head).fit(trained_on)
-        found = [each for each in model.diagnose(leaking).findings if each.code == "target-leak"]
-        assert ["Delayed by 12 steps" in each.evidence for each in found] == (
-            [True] if leaks else []
-        )
+        (found,) = [each for each in model.diagnose(leaking).findings if each.code == "target-leak"]
+        assert found.severity == ("warning" if leaks else "info")
+        assert ("Delayed by 12 steps" if leaks else "hardly leans") in found.evidence
 
 
 def test_sparse_counts_forecast_as_zero():

@@ -206,7 +206,9 @@ class Case:
     @property
     def has_learned(self) -> bool:
         """Whether it has found a pattern. On noisy data, that may be all there is to find."""
-        return self.doing_well or (not self.context.task and (self.exam.skill or 0) >= SOME_SKILL)
+        if task := self.context.task:
+            return task.score is not None and task.score.gain >= task.least_gain
+        return (self.exam.skill or 0) >= SOME_SKILL
 
     @property
     def trained(self) -> bool:

@@ -38,24 +38,20 @@ def in_input(case: Case) -> Iterator[Finding]:
 
 def in_forecast_columns(case: Case) -> Iterator[Finding]:
     """A column that is computed from the target's future leaks even before a model leans on it."""
-    if task := case.context.task:
-        for suspect in task.suspects:
-            evidence, (advice, command) = (
-                _evidence(suspect),
-                fixes.train_without(task, suspect.name),
-            )
-            leans = suspect.rise >= LEANS
-            if suspect.closeness >= (FOLLOWS if leans else COMPUTED):
-                evidence += f" {CONSEQUENCE}" if leans else ""
-                yield Finding("target-leak", "warning", TITLE, evidence, advice, command)
-                return
-            if leans:
-                title = "An input may give the answer away"
-                advice = continued(
-                    "Check that its values are known in time. If they are not,", advice
-                )
-                yield Finding("target-leak", "info", title, evidence, advice, command)
-                return
+    task = case.context.task
+    if task is None:
+        return
+    leaks = [s for s in task.suspects if s.closeness >= (FOLLOWS if s.rise >= LEANS else COMPUTED)]
+    doubts = [each for each in task.suspects if each.closeness >= FOLLOWS or each.rise >= LEANS]
+    if leaks:
+        fix = fixes.train_without(task, leaks[0].name)
+        consequence = f" {CONSEQUENCE}" if leaks[0].rise >= LEANS else ""
+        yield Finding("target-leak", "warning", TITLE, _evidence(leaks[0]) + consequence, *fix)
+    elif doubts:
+        advice, command = fixes.train_without(task, doubts[0].name)
+        advice = continued("Check that its values are known in time. If they are not,", advice)
+        title = "An input may give the answer away"
+        yield Finding("target-leak", "info", title, _evidence(doubts[0]), advice, command)
 
 
 def _evidence(suspect: SuspectColumn) -> str:

@@ -43,13 +43,14 @@ def learning_rate(case: Case) -> Iterator[Finding]:
 def skipped_steps(case: Case) -> Iterator[Finding]:
     skipped = sum(history.skipped for history in case.context.history)
     if skipped:
+        command = "--clamp 5" if case.context.task else "x = x.clamp(-5, 5)"
+        bound = "Look for extreme values in the training data, and bound them.", command
         yield Finding(
             "non-finite",
             "warning",
             "Some training steps were not finite",
             f"Training skipped {counted(skipped, 'step')} whose loss or gradient was not finite.",
-            "Look for extreme values in the training data, and bound them.",
-            "--clamp 5" if case.context.task else "x = x.clamp(-5, 5)",
+            *(bound if case.inputs else ("Train again with a lower learning rate.", "")),
         )
 
 
