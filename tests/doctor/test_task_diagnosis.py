@@ -152,6 +152,7 @@ def test_a_classifier_and_data_in_other_units():
     model = gatewise.Classifier(**QUICK, label="état", id="run").fit(data)
     healthy = model.diagnose(data)
     assert not problems(healthy)
+    assert healthy.to_dict()["score"]["where"] == "on validation data"
     assert "Confusion matrix" in healthy.html()
     first = model.diagnose(data.assign(b=data.b * 1000)).findings[0]
     assert (first.code, first.title) == ("unscaled-input", '"b" is not scaled')

@@ -36,13 +36,17 @@ class Results:
 
     def added_to(self, context: Context, metric: str | None) -> Context:
         assert context.task is not None
-        stored, here = context.task.score, _score(self.report, metric, "on this data")
-        # The data may be what the model was trained on, so it cannot overrule a poor validation.
-        if here is None or (stored is not None and stored.gain < min(here.gain, GOOD_GAIN)):
-            here = stored
+        score, report = context.task.score, self.report
+        # Examples that the model learned from, or may have, flatter it.
+        if report and report.learned != 0:
+            report = report.unseen
+        here = _score(report, metric, "on this data")
+        # A lucky stretch cannot overrule a poor validation.
+        if here and not (score and score.gain < min(here.gain, GOOD_GAIN)):
+            score = here
         task = replace(
             context.task,
-            score=here,
+            score=score,
             picture=self.picture,
             scored_on=self.caption,
             suspects=self.suspects,

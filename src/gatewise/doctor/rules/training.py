@@ -12,6 +12,7 @@ from gatewise.wording import counted
 # The root mean square of one step's change to the weights, which start at about 0.1.
 LARGE_UPDATE, USUAL_UPDATE = 0.012, 0.001
 USUAL_RATE = 3e-3
+OVERFLOW = 1e30
 # The training loss over its lowest before, and the validation loss over its best.
 SETBACK, OVERFIT, BADLY_OVERFIT = 1.5, 1.1, 1.3
 # Training has stalled if its loss stays above this share of the first.
@@ -29,12 +30,13 @@ def learning_rate(case: Case) -> Iterator[Finding]:
             continue
         if harm := _harm(case, history):
             lower = f"{min(rate / 10, max(USUAL_RATE, rate * USUAL_UPDATE / update)):.1g}"
+            moved = f"by as much as {number(update)} each" if update < OVERFLOW else "out of range"
             yield Finding(
                 "learning-rate-high",
                 "warning",
                 "The learning rate is too high",
-                f"At a rate of {rate:g}, one step moved the weights by as much as "
-                f"{number(update)} each; about {USUAL_UPDATE} is usual. {harm}",
+                f"At a rate of {rate:g}, one step moved the weights {moved}; "
+                f"about {USUAL_UPDATE} is usual. {harm}",
                 "Train again with a lower rate.",
                 f"--learning-rate {lower}" if case.context.task else f"learning_rate = {lower}",
             )
