@@ -506,6 +506,15 @@ def test_a_square_batch_has_its_examples_first_unless_its_data_shows_otherwise(r
     assert "square" in found.evidence
 
 
+def test_any_input_may_show_the_layout_of_a_square_batch():
+    class Joined(NextStep):
+        def forward(self, rain, weather):
+            return super().forward(torch.cat([rain, weather], dim=2))
+
+    inputs = torch.randn(12, 12, 2), noise(12, 12, 1).cumsum(dim=0) / 3
+    assert not problems(diagnose(Joined(3, batch_first=False), inputs))
+
+
 def test_text_shows_the_layout_of_a_square_batch():
     model = nn.Sequential(nn.Embedding(30, 3), Reads(lambda _, state: state[0][-1]))
     tokens = torch.randint(30, (16, 16))

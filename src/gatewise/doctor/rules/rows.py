@@ -78,16 +78,22 @@ def _may_be_batch_first(case: Case) -> bool:
     series, target = case.series, case.context.target
     if series.axes != (0, 1) or series.rows != series.steps:
         return False
-    others = [each.given for each in case.arguments[1:] if each.axes == (0, 1)]
-    others += [] if target is None else [target]
-    along, across = _likeness_of_neighbours(series)
+    time_first = [each for each in case.arguments if each.axes == (0, 1)]
+    shapes = [each.given.shape for each in time_first] + ([] if target is None else [target.shape])
     return not (
-        series.given.stride(0) < series.given.stride(1)  # it was transposed to put time first
-        or any(x.shape[1:2] == (series.rows,) and len(x) != series.rows for x in others)
-        or not series.real.all()
-        or _is_padded(series)
+        any(shape[1:2] == (series.rows,) and shape[0] != series.rows for shape in shapes)
+        or any(_shows_time_first(each) for each in time_first if each.steps == each.rows)
         or any(each.is_next_step or len(each.places) == 1 for each in case.matches)
         or (case.has_learned and not case.per_step)
+    )
+
+
+def _shows_time_first(series: InputSeries) -> bool:
+    along, across = _likeness_of_neighbours(series)
+    return (
+        series.given.stride(0) < series.given.stride(1)  # it was transposed to put time first
+        or not series.real.all()
+        or _is_padded(series)
         or along - across > CLEARLY / series.rows
         or _repeated_pairs(series) > 2 * _repeated_pairs(series.transposed())
     )
