@@ -148,3 +148,14 @@ def test_init_from_keeps_the_vocabulary(classifier, reviews):
 def test_refusals(reviews, keywords, message):
     with pytest.raises(GatewiseError, match=message):
         Classifier(**keywords).fit(reviews.assign(blank=""))
+
+
+def test_the_word_that_decided_gets_the_credit(classifier):
+    texts = ["The food was awful today", "", "quite lovely service", "the food " * 80 + "tasty"]
+    table = classifier.explain(texts)
+    words = table[table["position"] > 0]
+    decisive = words.loc[words.groupby("text")["contribution"].idxmax()]
+    assert decisive["input"].str.split().str[-1].tolist() == ["awful", "lovely", "tasty"]
+    assert decisive["position"].tolist()[:2] == [4, 2]
+    odds = np.exp(table.groupby("text")["contribution"].sum())
+    np.testing.assert_allclose(odds / (1 + odds), classifier.predict_proba(texts).max(1), 1e-4)

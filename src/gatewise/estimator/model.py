@@ -81,6 +81,10 @@ class TaskModel(ABC, Generic[S, P]):
         """The table that `gatewise predict` writes."""
         return with_notes(lambda: self.pipeline.predict(data, self.runner, **options))
 
+    def explain(self, data: Any, plot: FilePath | None = None, **options: Any) -> pd.DataFrame:
+        """The table that `gatewise explain` writes. `plot` names a file to draw it in."""
+        return with_notes(lambda: self.pipeline.explain(data, self.runner, plot, **options))
+
     def write(self, table: pd.DataFrame, path: FilePath | None) -> None:
         """Write a result table, or print it when there is no path."""
         self.pipeline.write(table, path)

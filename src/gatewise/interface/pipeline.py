@@ -58,10 +58,12 @@ class Pipeline(Stored, ABC):
     Attributes:
         name: What model files call it.
         streamer: Its `Streamer`, as "module:name", if it can take rows as they come.
+        explainer: The function that does the work of `explain`, named in the same way.
     """
 
     name: ClassVar[str]
     streamer: ClassVar[str | None] = None
+    explainer: ClassVar[str | None] = None
 
     @abstractmethod
     def predict(self, data: Any, network: Network, **options: Any) -> pd.DataFrame:
@@ -101,6 +103,16 @@ class Pipeline(Stored, ABC):
     ) -> pd.DataFrame:
         """The result table, after drawing it in a file."""
         raise GatewiseError(f"--plot: a {self.name} model has nothing to draw.")
+
+    def explain(
+        self, data: Any, network: Network, plot: FilePath | None, **options: Any
+    ) -> pd.DataFrame:
+        """What each input adds to each prediction. With `plot`, it is drawn in that file too."""
+        if self.explainer is None:
+            raise GatewiseError(
+                f"explain is for forecasters, classifiers and regressors, not a {self.name} model."
+            )
+        return resolve_name(self.explainer)(self, data, network, plot, **options)
 
     def sample(self, network: Network, prompt: str = "", **options: Any) -> Iterator[str]:
         """Continue a prompt, a token at a time."""

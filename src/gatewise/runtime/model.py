@@ -13,6 +13,7 @@ import pandas as pd
 
 from gatewise import __version__
 from gatewise.artifact import METADATA_KEY, blaming_file
+from gatewise.data import FilePath
 from gatewise.errors import GatewiseError
 from gatewise.interface.pipeline import (
     Network,
@@ -49,6 +50,10 @@ class Model:
     def predict(self, data: Any, **options: Any) -> pd.DataFrame:
         """The table that `gatewise predict` writes, from a file, a DataFrame or arrays."""
         return with_notes(lambda: self.pipeline.predict(data, self.network, **options))
+
+    def explain(self, data: Any, plot: FilePath | None = None, **options: Any) -> pd.DataFrame:
+        """The table that `gatewise explain` writes. `plot` names a file to draw it in."""
+        return with_notes(lambda: self.pipeline.explain(data, self.network, plot, **options))
 
     def sample(self, prompt: str = "", **settings: Any) -> str:
         """A generator's prompt and its continuation. The settings are `gatewise sample`'s."""

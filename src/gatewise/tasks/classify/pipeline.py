@@ -57,6 +57,7 @@ class SensorClassifyPipeline(SensorPipeline, ClassifyPipeline):
     """`span` is the usual length of what the network reads, which sets its filters' scales."""
 
     name: ClassVar[str] = "classify-sensors"
+    explainer: ClassVar[str | None] = "gatewise.tasks.classify.explaining:explain_sensors"
 
     span: int = 0
 

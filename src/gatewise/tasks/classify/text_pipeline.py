@@ -130,6 +130,7 @@ class TextClassifyPipeline(ClassifyPipeline):
     """`blends` says that the network holds a linear model too. In format 1, none does."""
 
     name: ClassVar[str] = "classify-text"
+    explainer: ClassVar[str | None] = "gatewise.tasks.classify.explaining:explain_texts"
 
     reader: TextReader
     lexicon: Lexicon
@@ -142,10 +143,13 @@ class TextClassifyPipeline(ClassifyPipeline):
         return self.reader.texts(table, y, answers)
 
     def predict(self, data: Any, network: Network, **options: Any) -> pd.DataFrame:
-        table = self._table(data, **options)
+        ids, texts = self.ids_and_texts(data, **options)
+        return pd.concat([ids, self._classify(texts, network)], axis=1)
+
+    def ids_and_texts(self, data: Any, **reading: Any) -> tuple[pd.DataFrame, Texts]:
+        table = self._table(data, **reading)
         ids = pd.DataFrame({name: table.column(name) for name in self.reader.id if table.has(name)})
-        results = self._classify(self.reader.texts(table, None, labels=False), network)
-        return pd.concat([ids, results], axis=1)
+        return ids, self.reader.texts(table, None, labels=False)
 
     def _table(self, data: Any, **reading: Any) -> Table:
         names = self.classes.names

@@ -4,7 +4,12 @@ from typing import TYPE_CHECKING
 
 from gatewise.lazy import lazy_names
 from gatewise.registry import Task
-from gatewise.tasks.forecast.settings import BacktestSettings, ForecastSettings, PredictSettings
+from gatewise.tasks.forecast.settings import (
+    BacktestSettings,
+    ForecastSettings,
+    FutureSettings,
+    PredictSettings,
+)
 
 if TYPE_CHECKING:
     from gatewise.tasks.forecast.training.estimator import Forecaster
@@ -13,7 +18,7 @@ TASK = Task(
     settings=ForecastSettings,
     estimator=f"{__name__}.training.estimator:Forecaster",
     pipelines={"forecast": f"{__name__}.pipeline:ForecastPipeline"},
-    options={"predict": PredictSettings, "evaluate": BacktestSettings},
+    options={"predict": PredictSettings, "explain": FutureSettings, "evaluate": BacktestSettings},
     commands={"backtest": f"{__name__}.commands:backtest"},
 )
 

@@ -41,7 +41,9 @@ class Attributes:
 
     def of(self, grid: Grid) -> tuple[NDArray[np.float32], Floats]:
         """Each series' prepared attributes, and the level of each target that they suggest."""
-        frame = static_frame(grid, self.preparation.columns)
+        return self.of_frame(static_frame(grid, self.preparation.columns))
+
+    def of_frame(self, frame: pd.DataFrame) -> tuple[NDArray[np.float32], Floats]:
         x = self.preparation.transform(frame, np.arange(len(frame)))
         return x, np.sinh(np.column_stack([curves(x) for curves in self.curves])) * self.units
 

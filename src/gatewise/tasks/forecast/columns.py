@@ -93,7 +93,7 @@ class ForecastColumns:
         attributes = Attributes.fit(grid, data.static, centre, lengths > 0) if data.static else None
         smallest = np.where(actual > 0, actual, np.inf).min(axis=0)
         smallest[np.isinf(smallest)] = 1.0
-        given = _with_holidays(grid, data.holidays)
+        given = with_holidays(grid, data.holidays)
         names = [*data.known, HOLIDAY] if data.holidays else data.known
         known = pd.DataFrame({name: given[name][rows] for name in names}, pd.RangeIndex(len(rows)))
         sizes = {name: np.nan_to_num(abs(grid.columns[name][rows])).max() for name in data.events}
@@ -178,7 +178,7 @@ class ForecastColumns:
 
     def panel(self, grid: Grid) -> Panel:
         starts, numbers = grid.offsets[:-1], self.numbers_of(grid)
-        given, rows = _with_holidays(grid, self.holidays), int(grid.offsets[-1])
+        given, rows = with_holidays(grid, self.holidays), int(grid.offsets[-1])
         known = self.known.apply(*self.known.split(given, rows), starts)
         past = self.past.apply(*self.past.split(given, rows), starts)
         known_numbers, known_codes = np.hsplit(known, [len(self.known.numeric)])
@@ -229,7 +229,7 @@ def _ever_negative(actual: Floats, grid: Grid) -> NDArray[np.bool_]:
     return np.logical_or.reduceat(actual < 0, grid.offsets[:-1], axis=0)
 
 
-def _with_holidays(grid: Grid, place: str | None) -> dict[str, Any]:
+def with_holidays(grid: Grid, place: str | None) -> dict[str, Any]:
     if not place:
         return grid.columns
     where, steps = pd.factorize(grid.steps())

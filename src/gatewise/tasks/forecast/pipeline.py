@@ -32,7 +32,7 @@ from gatewise.tasks.forecast.next_steps import up_to_reach
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.recent import RecentForecasts
 from gatewise.tasks.forecast.references import count_references
-from gatewise.tasks.forecast.settings import PredictSettings
+from gatewise.tasks.forecast.settings import FutureSettings, PredictSettings
 from gatewise.tasks.forecast.source import SeriesSource
 from gatewise.tasks.forecast.windows import InputArrays, Scaling, Windows
 from gatewise.wording import counted
@@ -67,6 +67,7 @@ class ForecastPipeline(Pipeline):
 
     name: ClassVar[str] = "forecast"
     streamer: ClassVar[str | None] = "gatewise.tasks.forecast.stream:ForecastStreamer"
+    explainer: ClassVar[str | None] = "gatewise.tasks.forecast.explaining.explanation:explain"
 
     source: SeriesSource
     columns: ForecastColumns
@@ -119,6 +120,15 @@ class ForecastPipeline(Pipeline):
         """
         own, reading = split_keywords(PredictSettings, options)
         asked = PredictSettings(**own)
+        forecasts = self.latest(data, network, asked, **reading)
+        if not (asked.has_totals or asked.samples or asked.quantiles):
+            return forecasts.table()
+        return self.outlook(forecasts, network, asked.allow_negative).table(asked)
+
+    def latest(
+        self, data: Any, network: Network, asked: FutureSettings, **reading: Any
+    ) -> Forecasts:
+        """The forecasts from each series' last observed target."""
         if (steps := asked.horizon or self.layout.horizon) > self.layout.horizon:
             raise GatewiseError(
                 f"This model forecasts {counted(self.layout.horizon, 'step')}, so --horizon cannot "
@@ -128,10 +138,7 @@ class ForecastPipeline(Pipeline):
         forecasts, _ = self.advance(
             data, network, future=future, allow_negative=free, horizon=steps, **reading
         )
-        forecasts = forecasts.first(steps)
-        if not (asked.has_totals or asked.samples or asked.quantiles):
-            return forecasts.table()
-        return self.outlook(forecasts, network, free).table(asked)
+        return forecasts.first(steps)
 
     def outlook(self, forecasts: Forecasts, network: Network, allow_negative: bool) -> "Outlook":
         from gatewise.tasks.forecast.paths.outlook import Outlook  # SciPy is slow to load

@@ -11,7 +11,7 @@ from gatewise.data import FilePath, Grid
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.forecasts import id_name
 from gatewise.tasks.forecast.paths.totals import groups_of
-from gatewise.tasks.shared.drawing import drawing
+from gatewise.tasks.shared.drawing import drawing, say_how_many
 from gatewise.wording import counted
 
 MOST_PANELS, MOST_PATHS = 6, 30
@@ -46,8 +46,7 @@ def draw(
             _draw_history(axes, grid, _history(grid, members, target, rows, span, steps), title)
             (_draw_paths if "sample" in rows else _draw_forecast)(axes, rows)
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
-        if shown < parts.ngroups:
-            figure.suptitle(f"The first {shown} of {parts.ngroups:,}", x=1, ha="right", size=10)
+        say_how_many(figure, shown, parts.ngroups)
 
 
 def _history(

@@ -223,7 +223,7 @@ class BacktestSettings(TotalSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(TotalSettings):
+class FutureSettings(Settings):
     """What a forecast takes beside the history."""
 
     future: Any = setting(
@@ -236,6 +236,12 @@ class PredictSettings(TotalSettings):
     horizon: int | None = setting(
         None, "Forecast only the first N of the model's steps.", at_least=1
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(FutureSettings, TotalSettings):
+    """The form that a forecast is given in."""
+
     quantiles: tuple[float, ...] = setting(
         (), "Give these quantiles in place of the model's own.", at_least=0.001, at_most=0.999
     )

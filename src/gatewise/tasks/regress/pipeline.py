@@ -31,6 +31,7 @@ class RegressPipeline(SensorPipeline):
     """
 
     name: ClassVar[str] = "regress"
+    explainer: ClassVar[str | None] = "gatewise.tasks.regress.explaining:explain"
 
     scaler: Scaler
     mean: float

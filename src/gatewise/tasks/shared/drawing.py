@@ -1,19 +1,23 @@
 """The style of every task's `--plot`, and the writing of its file."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib import font_manager
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gatewise.arrays import Floats
 from gatewise.data import FilePath, replacing
 from gatewise.data.outputs import check_picture_output
 from gatewise.notes import warn
 
+INK, FOR, AGAINST = "#30343b", "#ee8a48", "#5b9be0"
 FONTS = ("DejaVu Sans", "Noto Sans CJK SC", "Microsoft YaHei", "PingFang SC", "Arial Unicode MS")
 STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
@@ -42,3 +46,28 @@ def drawing(path: FilePath, height: float) -> Iterator[Figure]:
             figure.savefig(temporary, format=Path(path).suffix[1:].lower(), dpi=130)
     if any("Glyph" in str(warning.message) for warning in caught):
         warn(f"{path}: no font here has all of a title's letters. Install {FONTS[1]}.")
+
+
+def say_how_many(figure: Figure, shown: int, total: int) -> None:
+    if shown < total:
+        figure.suptitle(f"The first {shown} of {total:,}", x=0.99, ha="right", size=10)
+
+
+def draw_bars(axes: Axes, values: Floats, names: Sequence[str], colours: Sequence[str]) -> None:
+    """A bar for each name, from the top down, with its figure beside it."""
+    bars = axes.barh(range(len(names)), values, color=colours or None)
+    axes.bar_label(bars, signed(values), padding=3, size=9)
+    axes.axvline(0, color=INK, linewidth=0.8)
+    axes.use_sticky_edges = False
+    axes.margins(x=0.35)
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xticks=[], ylim=(max(len(names), 5) - 0.4, -0.6))
+    axes.grid(False)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+def signed(values: Floats) -> list[str]:
+    """With their signs, and with the decimals that give the largest three figures."""
+    decimals = np.clip(2 - np.floor(np.log10(abs(values).max(initial=0) or 1)), 0, 12)
+    return [f"{value:+z,.{decimals:.0f}f}" for value in values]

@@ -75,7 +75,7 @@ class Corpus:
     def codes_of(self, row: int) -> NDArray[np.int32]:
         return self.codes[self.starts[row] : self.starts[row] + self.lengths[row]]
 
-    def select(self, rows: NDArray[np.bool_ | np.int64]) -> Self:
+    def select(self, rows: NDArray[np.bool_] | Ints) -> Self:
         return replace(self, starts=self.starts[rows], lengths=self.lengths[rows])
 
     def counts(self) -> dict[str, int]:

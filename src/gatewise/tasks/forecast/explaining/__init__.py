@@ -1,0 +1,1 @@
+"""A forecast split into a base, the calendar, the history and each input."""

@@ -1,0 +1,115 @@
+"""The forecasts that a model makes when some inputs take their usual values.
+
+A known input changes only after the origin. Before it, the target still holds that input's effect,
+so the two must stay together for the model to tell the level from the effect.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Flags, Floats, Ints, offsets_of, ranges, run_numbers
+from gatewise.interface.pipeline import Network
+from gatewise.notes import collect
+from gatewise.tasks.forecast.attributes import static_frame
+from gatewise.tasks.forecast.columns import signals
+from gatewise.tasks.forecast.explaining.usual import UsualInput
+from gatewise.tasks.forecast.panel import Origins, Panel
+from gatewise.tasks.forecast.pipeline import ForecastPipeline
+from gatewise.tasks.shared.preparation import fill_forward
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    """Answers for `contributions`. The parts are `inputs`, and then the attributes.
+
+    Attributes:
+        given: The panel's raw columns, and the holidays.
+    """
+
+    pipeline: ForecastPipeline
+    network: Network
+    panel: Panel
+    origins: Origins
+    given: dict[str, Any]
+    inputs: list[UsualInput]
+    allow_negative: bool
+
+    def __call__(self, examples: Ints, present: Flags) -> Floats:
+        """(examples, horizon), in the target's units."""
+        pipeline, origins = self.pipeline, self.origins[examples]
+        changed = self._changed(origins.rows, present)
+        moved = Origins(changed.grid.offsets[1:] - 1 - pipeline.layout.reach, origins.targets)
+        if pipeline.stateful:
+            memory, fresh = self._memory[examples], pipeline.layout.lookback
+            levels = pipeline.stateful_runner(changed).run(moved, self.network, memory, fresh)[0]
+        else:
+            levels = pipeline.levels(changed, moved, self.network)
+        with collect(pass_on=False):
+            return pipeline.finish(self.panel, origins, levels, self.allow_negative).values[..., 0]
+
+    @property
+    def steps(self) -> int:
+        """The steps that are copied for a forecast. The first only fills any gap after it."""
+        layout, windows = self.pipeline.layout, 2 if self.pipeline.stateful else 1
+        difference = self.pipeline.columns.preparation.difference
+        return 1 + difference + windows * layout.lookback + layout.reach
+
+    @cached_property
+    def _attributes(self) -> pd.DataFrame:
+        return static_frame(self.panel.grid, self.pipeline.columns.static)
+
+    def _changed(self, origins: Ints, present: Flags) -> Panel:
+        """A short series for each of the `origins`, which ends with its forecast period."""
+        grid, columns = self.panel.grid, self.pipeline.columns
+        series, stops = self.panel.series_of(origins), origins + 1 + self.pipeline.layout.reach
+        starts = np.maximum(stops - self.steps, grid.offsets[series])
+        rows, copies = ranges(starts, stops - starts), run_numbers(stops - starts)
+        grid = replace(
+            grid,
+            ids=grid.ids.iloc[series].reset_index(drop=True),
+            starts=self.panel.steps_of(starts),
+            offsets=offsets_of(stops - starts),
+            columns={name: column[rows] for name, column in self.given.items()},
+        )
+        changed, ahead = dict(grid.columns), rows > origins[copies]
+        for each, kept in zip(self.inputs, present.T, strict=False):
+            hidden, usual = ~kept[copies] & (ahead | (not each.known)), each.values[series[copies]]
+            column = changed[each.name]
+            if isinstance(column, pd.Categorical):
+                codes = np.where(hidden, usual, column.codes)
+                changed[each.name] = pd.Categorical.from_codes(codes, dtype=column.dtype)
+            else:
+                filled = np.where(rows == starts[copies], self._filled[each.name][rows], column)
+                changed[each.name] = np.where(hidden, usual, filled)
+        panel = replace(columns, holidays=None).panel(replace(grid, columns=changed))
+        # One column may be both a target and an input, and only the input is to change.
+        actual, level, signal, first = signals(grid, columns.preparation)
+        panel = replace(panel, actual=actual, level=level, signal=signal, first=first)
+        if columns.attributes is None:
+            return panel
+        frame = self._attributes.iloc[series].where(present[:, len(self.inputs) :])
+        static, suggested = columns.attributes.of_frame(frame)
+        centre = np.where(panel.codes[:, None] > 0, panel.centre, suggested)
+        return replace(panel, static=static, suggested=suggested, centre=centre)
+
+    @cached_property
+    def _filled(self) -> dict[str, Floats]:
+        starts = self.panel.grid.offsets[:-1]
+        return {
+            each.name: fill_forward(self.given[each.name][:, None], starts)[:, 0]
+            for each in self.inputs
+            if not isinstance(self.given[each.name], pd.Categorical)
+        }
+
+    @cached_property
+    def _memory(self) -> Floats:
+        """A stateful model's memory a look-back before each origin, which no change reaches."""
+        panel, origins = self.panel, self.origins
+        starts = panel.grid.offsets[panel.series_of(origins.rows)]
+        rows = np.maximum(origins.rows - self.pipeline.layout.lookback, starts)
+        runner = self.pipeline.stateful_runner(panel)
+        return runner.run(Origins(rows, origins.targets), self.network)[1]
