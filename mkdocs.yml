@@ -37,6 +37,7 @@ nav:
       - Regression and remaining life: regress.md
       - Detecting faults: detect.md
       - Text: text.md
+      - Python and notebooks: python.md
       - Training: training.md
       - Scores and probabilities: scores.md
       - Comparing and tuning: compare.md

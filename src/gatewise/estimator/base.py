@@ -162,6 +162,10 @@ class Estimator(TaskModel[S, P]):
             self._conclude(output, fresh._resume)
         return self
 
+    def score(self, data: Any, y: Any = None) -> float:
+        """The headline metric of `evaluate`, negated if need be so that higher is better."""
+        return -self.evaluate(data, **({} if y is None else {"y": y})).error
+
     def diagnose(
         self, data: Any, y: Any = None, title: str | None = None, **reading: Any
     ) -> Diagnosis:

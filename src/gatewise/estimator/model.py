@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
 from functools import cache, partial
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from html import escape
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 
 import pandas as pd
 import torch
@@ -22,6 +23,7 @@ from gatewise.estimator.stepwise.compiled import CompiledCarry
 from gatewise.interface.pipeline import (
     Network,
     Pipeline,
+    as_given,
     store_pipeline,
     with_notes,
 )
@@ -31,6 +33,9 @@ from gatewise.scan import intercept, run_loop
 from gatewise.scan.random_state import seeded
 from gatewise.settings import TaskSettings
 from gatewise.train import History
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 S = TypeVar("S", bound=TaskSettings)
 P = TypeVar("P", bound=Pipeline)
@@ -77,13 +82,23 @@ class TaskModel(ABC, Generic[S, P]):
         """Predict from a file, a DataFrame or arrays like those that the model was trained on."""
         return self.predict_table(data, **options)
 
-    def predict_table(self, data: Any, **options: Any) -> pd.DataFrame:
-        """The table that `gatewise predict` writes."""
-        return with_notes(lambda: self.pipeline.predict(data, self.runner, **options))
+    def predict_table(self, data: Any, own_names: bool = False, **options: Any) -> Any:
+        """The table that `gatewise predict` writes. A Polars or Arrow frame gets one of its kind.
 
-    def explain(self, data: Any, plot: FilePath | None = None, **options: Any) -> pd.DataFrame:
+        Args:
+            own_names: Call the time and the prediction as the training data did.
+        """
+        table = with_notes(lambda: self.pipeline.predict(data, self.runner, **options))
+        return as_given(table, data, self.pipeline.own_names if own_names else {})
+
+    def plot(self, data: Any, *, path: FilePath | None = None, **options: Any) -> "Figure":
+        """What `predict --plot` draws, as a matplotlib figure. The options are `predict`'s."""
+        return self.pipeline.predict_and_plot(data, self.runner, path, **options)[1]
+
+    def explain(self, data: Any, plot: FilePath | None = None, **options: Any) -> Any:
         """The table that `gatewise explain` writes. `plot` names a file to draw it in."""
-        return with_notes(lambda: self.pipeline.explain(data, self.runner, plot, **options))
+        table = with_notes(lambda: self.pipeline.explain(data, self.runner, plot, **options))
+        return as_given(table, data, {})
 
     def write(self, table: pd.DataFrame, path: FilePath | None) -> None:
         """Write a result table, or print it when there is no path."""
@@ -165,6 +180,11 @@ class TaskModel(ABC, Generic[S, P]):
     def __repr__(self) -> str:
         keywords = ", ".join(f"{name}={value!r}" for name, value in self._keywords.items())
         return f"{type(self).__name__}({keywords})"
+
+    def _repr_html_(self) -> str:
+        scores = self.report._repr_html_() if self.report else ""
+        state = "" if self._pipeline else " is not trained yet."
+        return f"<p><code>{escape(repr(self))}</code>{state}</p>{scores}"
 
     def _settings_from(self, keywords: dict[str, Any]) -> S:
         return cast(S, settings_of(self.task).from_keywords(**keywords))

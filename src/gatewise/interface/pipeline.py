@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pandas as pd
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from gatewise.errors import GatewiseError
 from gatewise.notes import collect
 from gatewise.registry import all_tasks
 from gatewise.stored import Stored
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Arrays = Mapping[str, NDArray[Any]]
 Network = Callable[[Arrays], NDArray[Any]]
@@ -77,6 +80,12 @@ class Pipeline(Stored, ABC):
     def schema(self) -> Schema:
         """The columns that `long_form()` reads and writes."""
 
+    @property
+    def own_names(self) -> dict[str, str]:
+        """What the training data called some of the result's columns."""
+        times = self.schema().time
+        return {"time": times[0]} if len(times) == 1 else {}
+
     def long_form(self) -> Self:
         """The pipeline for data with one step a row, however the training data was laid out."""
         return self
@@ -99,9 +108,9 @@ class Pipeline(Stored, ABC):
         write_table(table, path)
 
     def predict_and_plot(
-        self, data: Any, network: Network, path: FilePath, **options: Any
-    ) -> pd.DataFrame:
-        """The result table, after drawing it in a file."""
+        self, data: Any, network: Network, path: FilePath | None, **options: Any
+    ) -> tuple[pd.DataFrame, "Figure"]:
+        """The result table and a picture of it, which is saved if there is a path."""
         raise GatewiseError(f"--plot: a {self.name} model has nothing to draw.")
 
     def explain(
@@ -127,6 +136,22 @@ def with_notes(make: Callable[[], pd.DataFrame]) -> pd.DataFrame:
         table = make()
     table.attrs.update(notes=said.others, warnings=said.warnings)
     return table
+
+
+def as_given(table: pd.DataFrame, data: Any, names: Mapping[str, str]) -> Any:
+    """`table` as the kind of frame that `data` is, with those of `names` that are free."""
+    if free := {ours: name for ours, name in names.items() if name not in table}:
+        table = table.rename(columns=free)
+    if not hasattr(data, "to_pandas"):
+        return table
+    import narwhals
+    import pyarrow
+
+    frame = narwhals.from_native(data, pass_through=True)
+    if not isinstance(frame, narwhals.DataFrame):
+        return table
+    columns = pyarrow.Table.from_pandas(table, preserve_index=False)
+    return narwhals.from_arrow(columns, backend=frame.implementation).to_native()
 
 
 def store_pipeline(pipeline: Pipeline) -> dict[str, Any]:

@@ -9,8 +9,6 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-import pandas as pd
-
 from gatewise import __version__
 from gatewise.artifact import METADATA_KEY, blaming_file
 from gatewise.data import FilePath
@@ -18,6 +16,7 @@ from gatewise.errors import GatewiseError
 from gatewise.interface.pipeline import (
     Network,
     Pipeline,
+    as_given,
     restore_pipeline,
     store_pipeline,
     with_notes,
@@ -47,13 +46,15 @@ class Model:
     carry: Carry = field(repr=False)
     identity: str
 
-    def predict(self, data: Any, **options: Any) -> pd.DataFrame:
+    def predict(self, data: Any, own_names: bool = False, **options: Any) -> Any:
         """The table that `gatewise predict` writes, from a file, a DataFrame or arrays."""
-        return with_notes(lambda: self.pipeline.predict(data, self.network, **options))
+        table = with_notes(lambda: self.pipeline.predict(data, self.network, **options))
+        return as_given(table, data, self.pipeline.own_names if own_names else {})
 
-    def explain(self, data: Any, plot: FilePath | None = None, **options: Any) -> pd.DataFrame:
+    def explain(self, data: Any, plot: FilePath | None = None, **options: Any) -> Any:
         """The table that `gatewise explain` writes. `plot` names a file to draw it in."""
-        return with_notes(lambda: self.pipeline.explain(data, self.network, plot, **options))
+        table = with_notes(lambda: self.pipeline.explain(data, self.network, plot, **options))
+        return as_given(table, data, {})
 
     def sample(self, prompt: str = "", **settings: Any) -> str:
         """A generator's prompt and its continuation. The settings are `gatewise sample`'s."""

@@ -6,13 +6,13 @@ import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from enum import Enum
 from functools import cache
 from numbers import Integral, Real
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hints
 
 from gatewise.errors import GatewiseError
 
@@ -80,6 +80,17 @@ class Settings:
                 ) from None
             _check_bounds(name, value, declared.metadata.get("bounds", {}))
             object.__setattr__(self, name, value)
+
+    def changed(self, **keywords: Any) -> Self:
+        """These settings with a user's keywords, which may be misspelt."""
+        check_keywords(keywords, type(self))
+        return replace(self, **keywords)
+
+
+def check_keywords(keywords: Iterable[str], *groups: type[Settings]) -> None:
+    known = [name for group in groups for name in hints(group)]
+    if unknown := [name for name in keywords if name not in known]:
+        raise GatewiseError(f'"{unknown[0]}" is not a keyword here.{suggestion(unknown[0], known)}')
 
 
 def split_keywords(group: type[Settings], keywords: Mapping[str, Any]) -> tuple[Keywords, Keywords]:

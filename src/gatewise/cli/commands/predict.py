@@ -27,7 +27,7 @@ def command(
     opened.pipeline.check_output(output)
     options = checked_for(opened.task, "predict", options)
     if plot:
-        table = opened.pipeline.predict_and_plot(data, opened.network, plot, **options)
+        table, _ = opened.pipeline.predict_and_plot(data, opened.network, plot, **options)
     else:
         table = opened.predict(data, **options)
     opened.pipeline.write(table, output)

@@ -77,7 +77,7 @@ class TextReader(Stored):
 
         See `label_text_table` for `also_words`.
         """
-        reading = replace(self.reading, **options)
+        reading = self.reading.changed(**options)
         if (texts := texts_in_memory(data)) is not None:
             return read_table(pd.DataFrame({self.text: texts}, dtype="str"))
         if is_path(data) and (not is_table_file(data) or extension(data) == ".tsv"):

@@ -1,7 +1,7 @@
 """From raw readings to a score, an alarm and a cause."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,9 @@ from gatewise.data import FilePath
 from gatewise.interface.pipeline import Network, Schema
 from gatewise.tasks.shared.sensors.pipeline import SensorPipeline
 from gatewise.tasks.shared.sensors.recordings import Recordings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # The network's output at a step. From BLAME on, it has one number for each channel.
 SCORE, ERROR, BLAME = 0, 1, 2
@@ -55,14 +58,13 @@ class DetectPipeline(SensorPipeline):
         return recordings.result(pd.DataFrame(self.answers(outputs)), per_step=True, with_time=True)
 
     def predict_and_plot(
-        self, data: Any, network: Network, path: FilePath, **options: Any
-    ) -> pd.DataFrame:
+        self, data: Any, network: Network, path: FilePath | None, **options: Any
+    ) -> tuple[pd.DataFrame, "Figure"]:
         from gatewise.tasks.detect.plot import draw
 
         recordings = self.read(data, **options)
         outputs = self.outputs(recordings, network)
-        draw(recordings, self.answers(outputs), path)
-        return self.table(recordings, outputs)
+        return self.table(recordings, outputs), draw(recordings, self.answers(outputs), path)
 
     def probe(self, batch: int, steps: int) -> dict[str, NDArray[Any]]:
         inputs = super().probe(batch, steps)

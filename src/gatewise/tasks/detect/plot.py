@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
@@ -16,7 +17,7 @@ READING, SCORE, ALARM = "#30343b", "#1f6fd0", "#d1342b"
 LOWEST_SCORE_DRAWN = 0.1
 
 
-def draw(recordings: Recordings, answers: dict[str, NDArray[Any]], path: FilePath) -> None:
+def draw(recordings: Recordings, answers: dict[str, NDArray[Any]], path: FilePath | None) -> Figure:
     """The sequence with the most alarms. Each alarm is marked on the channel that caused it."""
     sequence = int(np.add.reduceat(answers["alarm"], recordings.starts).argmax())
     steps = slice(*recordings.offsets[sequence : sequence + 2])
@@ -49,3 +50,4 @@ def draw(recordings: Recordings, answers: dict[str, NDArray[Any]], path: FilePat
         if len(recordings) > 1:
             title = f"Of {len(recordings):,}, {recordings.label(sequence)} has the most alarms"
             figure.suptitle(title, x=0.99, ha="right", size=10)
+    return figure

@@ -13,6 +13,7 @@ from gatewise.tasks.forecast.windows import Windows
 from gatewise.wording import counted
 
 WINDOWS_AT_ONCE, MOST_READINGS_NAMED = 4096, 5
+UNIT_LEAP = 5
 
 
 def warn_about_windows(
@@ -39,12 +40,24 @@ def warn_about_windows(
     known = dict.fromkeys(columns.known.columns, np.full(len(ahead), np.nan)) | known
     past = {name: grid.columns[name][behind] for name in columns.past.columns}
     for line in (
-        *columns.target_range.warnings(panel.actual[behind], columns.targets),
+        *_leaps_in_size(panel, behind, columns),
         *columns.known.warnings(*columns.known.split(known, len(ahead))),
         *columns.past.warnings(*columns.past.split(past, len(behind))),
         *(columns.attributes.warnings(grid) if columns.attributes else ()),
     ):
         warn(line)
+
+
+def _leaps_in_size(panel: Panel, rows: Ints, columns: ForecastColumns) -> list[str]:
+    """A series may grow far past its training range. Only a leap hints at another unit."""
+    usual, values = columns.target_range, panel.actual[rows]
+    if not usual.warnings(values, columns.targets):
+        return []
+    sizes = abs(panel.actual)
+    largest = np.fmax.accumulate(np.vstack([np.maximum(-usual.low, usual.high), sizes[:-1]]))
+    smallest = np.fmin.accumulate(np.vstack([usual.low, sizes[:-1]]))
+    leapt = ((sizes > UNIT_LEAP * largest) | (UNIT_LEAP * sizes < smallest)).any(axis=0)
+    return usual.warnings(np.where(leapt, values, usual.low), columns.targets)
 
 
 def have_history(panel: Panel, origins: Origins, layout: WindowLayout) -> Flags:

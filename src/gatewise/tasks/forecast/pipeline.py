@@ -13,7 +13,7 @@ from gatewise.data import FilePath, Grid, read_table
 from gatewise.errors import GatewiseError
 from gatewise.interface.pipeline import Network, Pipeline, Schema
 from gatewise.notes import note
-from gatewise.settings.fields import split_keywords
+from gatewise.settings.fields import check_keywords, split_keywords
 from gatewise.settings.reading import ReadSettings
 from gatewise.tasks.forecast import intervals
 from gatewise.tasks.forecast.calendar import count_codes
@@ -38,6 +38,8 @@ from gatewise.tasks.forecast.windows import InputArrays, Scaling, Windows
 from gatewise.wording import counted
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from gatewise.tasks.forecast.paths.outlook import Outlook
 
 STEPS_IN_A_CALL = 200_000
@@ -118,6 +120,7 @@ class ForecastPipeline(Pipeline):
 
         Later rows of `data`, or the table `future=`, give the known columns.
         """
+        check_keywords(options, PredictSettings, ReadSettings)
         own, reading = split_keywords(PredictSettings, options)
         asked = PredictSettings(**own)
         forecasts = self.latest(data, network, asked, **reading)
@@ -162,17 +165,16 @@ class ForecastPipeline(Pipeline):
         )
 
     def predict_and_plot(
-        self, data: Any, network: Network, path: FilePath, **options: Any
-    ) -> pd.DataFrame:
+        self, data: Any, network: Network, path: FilePath | None, **options: Any
+    ) -> tuple[pd.DataFrame, "Figure"]:
         grid = self.source.read_all(data, **split_keywords(ReadSettings, options)[0])
         table = self.predict(grid, network, **options)
-        self.plot(grid, table, path)
-        return table
+        return table, self.plot(grid, table, path)
 
-    def plot(self, grid: Grid, table: pd.DataFrame, path: FilePath) -> None:
+    def plot(self, grid: Grid, table: pd.DataFrame, path: FilePath | None) -> "Figure":
         from gatewise.tasks.forecast.plot import draw  # matplotlib is slow to load
 
-        draw(grid, table, self.layout.horizon, self.columns.static, path)
+        return draw(grid, table, self.layout.horizon, self.columns.static, path)
 
     def schema(self) -> Schema:
         source = self.long_form().source
@@ -187,6 +189,11 @@ class ForecastPipeline(Pipeline):
             text_outputs=(*ids, "time", "target") if len(source.targets) > 1 else (*ids, "time"),
             number_outputs=("forecast", *map(intervals.quantile_name, self.quantiles)),
         )
+
+    @property
+    def own_names(self) -> dict[str, str]:
+        targets = self.source.targets
+        return super().own_names | ({"forecast": targets[0]} if len(targets) == 1 else {})
 
     def long_form(self) -> Self:
         source = self.source

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from gatewise.arrays import Ints, ranges
 from gatewise.data import FilePath, Grid
@@ -20,8 +21,8 @@ ACTUAL, FORECAST = "#30343b", "#1f6fd0"
 
 
 def draw(
-    grid: Grid, table: pd.DataFrame, horizon: int, static: tuple[str, ...], path: FilePath
-) -> None:
+    grid: Grid, table: pd.DataFrame, horizon: int, static: tuple[str, ...], path: FilePath | None
+) -> Figure:
     """One panel for each of the first few series or totals. A backtest shows its last windows."""
     names = tuple(name for name in dict.fromkeys((*grid.ids, *static)) if id_name(name) in table)
     groups = groups_of(grid, names or ("none",), static) if names != tuple(grid.ids) else grid.ids
@@ -47,6 +48,7 @@ def draw(
             (_draw_paths if "sample" in rows else _draw_forecast)(axes, rows)
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
         say_how_many(figure, shown, parts.ngroups)
+    return figure
 
 
 def _history(

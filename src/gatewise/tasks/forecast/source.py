@@ -43,12 +43,14 @@ class SeriesSource:
         names = (*roles.time, *roles.id, *named, *weight, *(() if roles.wide else roles.target))
         keys = None if roles.wide else (*roles.time, *roles.id)
         table = read_table(data, settings.reading, names=names, keys=keys)
+        roles = _with_usual_names(table, roles)
+        asked_time = roles.time  # which may be "none"
         roles = replace(roles, time=time_columns(table, roles.time, roles.wide))
         targets = roles.target or _only_column(table, roles)
         others = tuple(name for name in dict.fromkeys(named) if name not in targets)
         _check_roles(table, roles, targets)
         place: dict[str, Any] = {"time": roles.time, "id": roles.id, "wide": roles.wide}
-        asked: dict[str, Any] = place | {"time": settings.data.time}  # which may be "none"
+        asked: dict[str, Any] = place | {"time": asked_time}
         grid = make_grid(table, targets, (*others, *weight), settings=settings.grid, **asked)
         source = cls(
             tuple(grid.targets),
@@ -64,7 +66,7 @@ class SeriesSource:
     def table(self, data: Any, **reading: Any) -> Table:
         names = (*self.time, *self.id, *self.others, *(() if self.wide else self.targets))
         keys = None if self.wide else (*self.time, *self.id)
-        settings = replace(self.reading, **reading)
+        settings = self.reading.changed(**reading)
         return read_table(data, settings, self.formats, names=names, keys=keys)
 
     def read(self, data: Any, **reading: Any) -> Grid:
@@ -171,6 +173,14 @@ def with_values(grid: Grid) -> Grid:
         return grid
     warn(f"Left out, with no values: {series_names(grid, np.flatnonzero(empty))}.")
     return resized(grid, grid.lengths * ~empty)
+
+
+def _with_usual_names(table: Table, roles: ForecastData) -> ForecastData:
+    """With no target named, a table with `ds` and `y` is read as Prophet and Nixtla read it."""
+    if roles.target or roles.wide or not (table.has("ds") and table.has("y")):
+        return roles
+    ids = roles.id or tuple(filter(table.has, ["unique_id"]))
+    return replace(roles, target=("y",), time=roles.time or ("ds",), id=ids)
 
 
 def _only_column(table: Table, roles: ForecastData) -> tuple[str, ...]:

@@ -55,7 +55,7 @@ class GeneratePipeline(Pipeline):
     def read(self, data: Any, **reading: Any) -> tuple[str, str]:
         """The data's name and its text. Several texts become a line each."""
         if self._is_plain(data):
-            return str(data), read_text(data, ReadSettings(**reading))
+            return str(data), read_text(data, ReadSettings().changed(**reading))
         return name_of(data), "\n".join(self._texts(data, **reading))
 
     def split(self, text: str) -> Iterable[str]:
@@ -112,7 +112,7 @@ class GeneratePipeline(Pipeline):
 
     def sample(self, network: Network, prompt: str = "", **options: Any) -> Iterator[str]:
         """Continue a prompt, a token at a time. The options are those of `SampleSettings`."""
-        settings = SampleSettings(prompt=prompt, **options)
+        settings = SampleSettings(prompt=prompt).changed(**options)
         pieces = list(self.split(settings.prompt))
         tokens, memory = self.vocabulary.numbers(pieces), None
         if unknown := [piece for piece, n in zip(pieces, tokens, strict=True) if n == UNKNOWN]:
@@ -154,9 +154,11 @@ class GeneratePipeline(Pipeline):
         if (texts := texts_in_memory(data)) is not None:
             return texts
         if self._is_plain(data):
-            return read_lines(data, ReadSettings(**reading))
+            return read_lines(data, ReadSettings().changed(**reading))
         column = self.column or "text"
-        table = read_table(data, ReadSettings(**reading), names=[column], keep_totals=True, keys=())
+        table = read_table(
+            data, ReadSettings().changed(**reading), names=[column], keep_totals=True, keys=()
+        )
         return table.texts(column)
 
     def _is_plain(self, data: Any) -> bool:

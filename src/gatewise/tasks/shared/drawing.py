@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -34,14 +35,30 @@ STYLE: dict[Any, Any] = {
 }
 
 
-@contextmanager
-def drawing(path: FilePath, height: float) -> Iterator[Figure]:
-    """A figure, which is saved when the block ends. `height` is in inches."""
-    check_picture_output(path)
+class Picture(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        with _styled():
+            self.savefig(image := BytesIO(), format="png", dpi=90)
+        return image.getvalue()
+
+
+def _styled() -> AbstractContextManager[None]:
     fonts = [font for font in FONTS if font in font_manager.get_font_names()]
-    with mpl.rc_context(STYLE | {"font.family": fonts}):
-        figure = Figure(figsize=(11, height), layout="constrained")
+    return mpl.rc_context(STYLE | {"font.family": fonts})
+
+
+@contextmanager
+def drawing(path: FilePath | None, height: float) -> Iterator[Figure]:
+    """A figure, which is saved at any `path` when the block ends. `height` is in inches."""
+    if path is not None:
+        check_picture_output(path)
+    with _styled():
+        figure = Picture(figsize=(11, height), layout="constrained")
         yield figure
+        if path is None:
+            return
         with replacing(path) as temporary, warnings.catch_warnings(record=True) as caught:
             figure.savefig(temporary, format=Path(path).suffix[1:].lower(), dpi=130)
     if any("Glyph" in str(warning.message) for warning in caught):

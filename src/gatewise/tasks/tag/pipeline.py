@@ -1,7 +1,7 @@
 """Tagging, from a file or from tokens to a tag for each, and back into the file."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -47,7 +47,7 @@ class TagPipeline(Pipeline):
 
         For a file with a token on each line, `attrs["file"]` is its text with the tags put in.
         """
-        options = replace(self.reading, **reading)
+        options = self.reading.changed(**reading)
         sentences = read_untagged(data, self.columns, options, self.tags, words)
         corpus = Corpus.of(sentences.tokens)
         logits = self.logits(self.lexicon.encode(corpus), network)

@@ -14,7 +14,8 @@ from gatewise.estimator.report import Report
 from gatewise.estimator.seen import SeenData
 from gatewise.interface.pipeline import Network
 from gatewise.notes import note
-from gatewise.settings.fields import split_keywords
+from gatewise.settings.fields import check_keywords, split_keywords
+from gatewise.settings.reading import ReadSettings
 from gatewise.tasks.forecast.cautions import have_history, warn_about_windows
 from gatewise.tasks.forecast.forecasts import Forecasts, value_columns
 from gatewise.tasks.forecast.panel import Origins
@@ -88,6 +89,7 @@ def replay(
     data: Any,
     **options: Any,
 ) -> Backtest:
+    check_keywords(options, BacktestSettings, ReadSettings)
     asked, reading = split_keywords(BacktestSettings, options)
     settings, table = BacktestSettings(**asked), pipeline.source.table(data, **reading)
     panel = pipeline.panel(pipeline.source.read(table))

@@ -5,10 +5,9 @@ from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-import pandas as pd
 from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
@@ -20,7 +19,7 @@ from gatewise.estimator.base import Estimator
 from gatewise.estimator.diagnosing import ROWS, Results
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.report import Report, with_warnings
-from gatewise.interface.pipeline import Network, with_notes
+from gatewise.interface.pipeline import Network, as_given, with_notes
 from gatewise.notes import note, warn
 from gatewise.tasks.forecast.cautions import note_filled, note_short
 from gatewise.tasks.forecast.extent import observed_lengths
@@ -37,6 +36,9 @@ from gatewise.tasks.forecast.training.scores import name_unscored
 from gatewise.tasks.forecast.training.skip import SkipFit, blend, decoders_of, start_skip_path
 from gatewise.train import Batch, History
 from gatewise.wording import counted
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # The final fit's shares of the steps and of the learning rate.
 REFIT_STEPS, REFIT_RATE = 0.35, 0.5
@@ -60,14 +62,17 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
     # Set when training ends, for the closing diagnosis.
     _learned: WindowExamples | None = None
 
-    def backtest(self, data: Any, **options: Any) -> pd.DataFrame:
+    def backtest(self, data: Any, own_names: bool = False, **options: Any) -> Any:
         """The forecasts that the model would have made in the past, beside what happened.
 
         Args:
+            own_names: Call the time and the actual values as the training data did.
             options: `last`, `stride`, `origin_at`, `refit_every` and `include_seen`, as in
                 `gatewise backtest`, and reading options such as `encoding`.
         """
-        return with_notes(lambda: self.replay(data, **options).table())
+        table = with_notes(lambda: self.replay(data, **options).table())
+        names = self.pipeline.own_names if own_names else {}
+        return as_given(table, data, {k.replace("forecast", "actual"): v for k, v in names.items()})
 
     @with_warnings
     def evaluate(self, data: Any, **options: Any) -> Report:
@@ -79,9 +84,14 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         loss = self.settings.model.loss
         return replay(self.pipeline, self.runner, self._retrained, self.seen, loss, data, **options)
 
-    def plot(self, data: Any, table: pd.DataFrame, path: FilePath, **reading: Any) -> None:
-        """Draw a table from `predict` or `backtest` after the history in `data`."""
-        self.pipeline.plot(self.pipeline.source.read(data, **reading), table, path)
+    def plot(
+        self, data: Any, table: Any = None, path: FilePath | None = None, **options: Any
+    ) -> "Figure":
+        """The history in `data` and its forecast, or a `table` from `predict` or `backtest`."""
+        if table is None:
+            return super().plot(data, path=path, **options)
+        table = table.to_pandas() if hasattr(table, "to_pandas") else table
+        return self.pipeline.plot(self.pipeline.source.read(data, **options), table, path)
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
         return forecast_loss(output, target, self.pipeline, self.settings.model.loss)

@@ -60,7 +60,7 @@ class SensorColumns(Stored):
 
     def read(self, data: Any, y: Any = None, answers: bool = False, **reading: Any) -> Recordings:
         """The sequences in `data`. With `answers`, their labels or targets too: `y`, or its own."""
-        settings = replace(self.reading, **reading)
+        settings = self.reading.changed(**reading)
         if isinstance(data, Recordings):
             return data
         if is_ts(data):

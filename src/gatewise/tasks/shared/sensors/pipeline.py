@@ -59,6 +59,11 @@ class SensorPipeline(Pipeline):
         numbers = (*columns.numbers, *columns.events, *filter(None, [columns.downtime]))
         return Schema(id=columns.id, time=columns.time, numbers=numbers, texts=columns.categories)
 
+    @property
+    def own_names(self) -> dict[str, str]:
+        answer = self.columns.answer
+        return super().own_names | ({"prediction": answer} if answer else {})
+
     def long_form(self) -> Self:
         columns = replace(self.columns, numbered=None)
         if columns.layout != "long":

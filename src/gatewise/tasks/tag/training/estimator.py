@@ -147,7 +147,7 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
             self._refit(self._batches(everything, size), self.settings.training)
 
     def _read(self, data: Any, y: Any, **reading: Any) -> TaggedExamples:
-        options = replace(self.pipeline.reading, **reading)
+        options = self.pipeline.reading.changed(**reading)
         sentences = read_tagged(data, y, self.pipeline.columns, options, exact=False)
         return TaggedExamples.of(sentences, self.pipeline.tags)
 
