@@ -104,6 +104,23 @@ def test_spikes_and_gaps_do_not_hide_a_known_columns_effect():
     assert abs(model.backtest(data)["forecast"] - usual).mean() < 4
 
 
+def test_what_an_evening_says_of_the_next_noon_is_learned_from_the_window():
+    """Each day's peak follows the evening before: upwards in training, and later downwards."""
+    rng, hour = np.random.default_rng(0), np.arange(24)
+    evenings, sign = rng.normal(0, 10, (121, 1)), np.where(np.arange(120) < 80, 2, -2)[:, None]
+    peaks = (30 + sign * evenings[:-1]) * np.exp(-(((hour - 12) / 3) ** 2))
+    load = 100 + peaks + evenings[1:] * (hour >= 20) + rng.normal(0, 1, (120, 24))
+    data = hourly(120 * 24).assign(load=load.ravel())
+    model = fit(data, time="time", target="load", horizon=24, holdout=40 * 24)
+    assert model.pipeline.layout.analogues == 27
+    noons = model.backtest(data, last=10 * 24)[12::24]
+    assert np.corrcoef(noons["forecast"], noons["actual"])[0, 1] > 0.8
+    stream = model.stream()
+    stream.step(data[:-25])
+    expected = numbers(model.backtest(data, last=24))
+    assert_allclose(numbers(stream.step(data[-25:-24])), expected, rtol=1e-5)
+
+
 def test_growth_that_a_panel_has_lately_shared_goes_on():
     rng, time = np.random.default_rng(0), pd.date_range("2000", periods=68, freq="QS")
     growth = 1.02 ** (np.arange(68) - 48).clip(0)

@@ -16,6 +16,7 @@ LONGEST_STEPWISE_LOOKBACK = 168
 LONGEST_SEASON = 2000
 SMOOTHED_STEPS, LONGEST_SMOOTHED_SEASON, LONGEST_SMOOTHED_REACH = 96, 53, 400
 LONGEST_REGRESSED = 672
+FEWEST_ANALOGUES, MOST_ANALOGUES = 10, 32
 # A lag is a season when values that far apart differ by less than this share of the worst lag's.
 SEASONAL_DIP = 0.7
 # A random walk has long waves of its own, so a long season's dip must be deeper until it has
@@ -33,6 +34,7 @@ class WindowLayout:
         most_decoder_steps: A longer reach is walked several steps at a time.
         smoother: Gives the decoder one more reference, and the size of its errors.
         regression: Gives it another, where there are known columns or there is no smoother.
+        analogues: How many of the window's earlier seasons give it a third, or 0.
         longest_glitch: Up to this many odd readings at the origin are taken to be bad ones.
         recent_forecasts: How many earlier forecasts, a horizon apart, adjust the intervals.
     """
@@ -45,6 +47,7 @@ class WindowLayout:
     most_decoder_steps: int = 12
     smoother: Smoother | None = None
     regression: WindowRegression | None = None
+    analogues: int = 0
     longest_glitch: int = 0
     recent_forecasts: int = 0
 
@@ -103,6 +106,14 @@ def default_regression(lookback: int, seasons: tuple[int, ...], reach: int) -> W
     """It reads two of the longest season. Its cost grows with the square of that."""
     length = min(lookback, max(SMOOTHED_STEPS, 2 * max(seasons, default=0)), LONGEST_REGRESSED)
     return WindowRegression.start(length, tuple(each for each in seasons if each <= length), reach)
+
+
+def default_analogues(lookback: int, seasons: tuple[int, ...], reach: int) -> int:
+    """Each needs a whole season before it in the window, and the reach after it."""
+    if not seasons or smoothable(seasons, reach):
+        return 0
+    count = lookback // seasons[0] - math.ceil(reach / seasons[0])
+    return min(count, MOST_ANALOGUES) if count >= FEWEST_ANALOGUES else 0
 
 
 def default_segment(lookback: int, seasons: tuple[int, ...]) -> int:

@@ -98,7 +98,7 @@ class ForecastPipeline(Pipeline):
         """How many simple forecasts the decoder weighs."""
         layout, columns = self.layout, self.columns
         direct = count_direct_references(layout) if columns.direct else 0
-        others = (columns.counts, layout.regression, layout.smoother)
+        others = (columns.counts, layout.analogues, layout.regression, layout.smoother)
         return count_references(layout) + direct + sum(map(bool, others))
 
     @property

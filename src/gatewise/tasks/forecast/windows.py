@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints
+from gatewise.tasks.forecast.analogues import analogue_forecast
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import direct_references
 from gatewise.tasks.forecast.glitches import mend
@@ -216,6 +217,8 @@ class Windows:
         def add(forecast: Floats) -> None:
             parts.append(np.take_along_axis(forecast, local_steps, 1)[..., None].clip(-1e3, 1e3))
 
+        if layout.analogues:
+            add(analogue_forecast(local, layout))
         if layout.regression:
             add(layout.regression.forecast(local, self.regressors(origins)))
         if layout.smoother:

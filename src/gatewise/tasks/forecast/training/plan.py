@@ -16,6 +16,7 @@ from gatewise.tasks.forecast.intervals import coverages
 from gatewise.tasks.forecast.layout import (
     MOST_DECODER_STEPS,
     WindowLayout,
+    default_analogues,
     default_lookback,
     default_segment,
     detect_seasons,
@@ -119,6 +120,7 @@ def choose_layout(data: Split, settings: ForecastSettings) -> WindowLayout:
         seasons,
         segment,
         MOST_DECODER_STEPS,
+        analogues=default_analogues(lookback, seasons, reach),
         longest_glitch=0 if model.loss == "poisson" else longest_glitch,
         recent_forecasts=recent + asked.gap // horizon if adjusts else 0,
     )
