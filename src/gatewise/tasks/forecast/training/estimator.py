@@ -27,7 +27,7 @@ from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
 from gatewise.tasks.forecast.training import calibration, diagnosing, learned, plan
 from gatewise.tasks.forecast.training.backtest import Backtest, known_input_caveat, replay
-from gatewise.tasks.forecast.training.examples import RECENCY, WindowExamples
+from gatewise.tasks.forecast.training.examples import WindowExamples
 from gatewise.tasks.forecast.training.leaks import suspect_columns
 from gatewise.tasks.forecast.training.linear import LinearForecast
 from gatewise.tasks.forecast.training.network import Stateful, Windowed, forecast_loss
@@ -204,7 +204,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         steps = settings.max_steps - spare
         every = settings.valid_every or max(steps // VALIDATIONS, min(steps, 10))
         first = replace(settings, max_steps=steps, valid_every=every)
-        batches = train.batches(first.batch_size, first.seed, recency=0.0)
+        batches = train.batches(first.batch_size, first.seed, final=False)
         widths = self._interval_widths(valid) if new_share < 1 else None
         skip, median = None, model.loss not in MEAN_LOSSES
         if not self.parent and decoders_of(self.network):
@@ -251,7 +251,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         final = replace(
             settings, max_steps=steps, learning_rate=settings.learning_rate * REFIT_RATE
         )
-        batches = everything.batches(final.batch_size, final.seed + 1, RECENCY)
+        batches = everything.batches(final.batch_size, final.seed + 1, final=True)
         return self._train(batches, None, final)
 
     @contextmanager

@@ -86,8 +86,8 @@ class WindowExamples:
         inputs["resets"][:, 0] = True
         return self._batch(origins, inputs, scaling)
 
-    def batches(self, size: int, seed: int, recency: float) -> Callable[[int], Batch]:
-        """Each step's training batch. `recency` is the share drawn from the latest steps."""
+    def batches(self, size: int, seed: int, final: bool) -> Callable[[int], Batch]:
+        """Each step's training batch. Those of a `final` fit favour the latest steps."""
         if self.pipeline.stateful:
             return partial(self._next_chunk, size=size, seed=seed)
         layout = self.pipeline.layout
@@ -96,7 +96,9 @@ class WindowExamples:
 
         @lru_cache(maxsize=1)
         def drawn(number: int) -> Batch:
-            return self._draw(step_rng(seed, number), together * size, recency)
+            return self._draw(
+                step_rng(seed, number), together * size, self._recency if final else 0
+            )
 
         def batch(step: int) -> Batch:
             number, place = divmod(step, together)
@@ -121,10 +123,10 @@ class WindowExamples:
             codes *= rng.random(codes.shape) >= ANONYMOUS
         return self._batch(origins, inputs, scaling)
 
-    def chances(self, origins: Origins, recency: float) -> Floats:
-        """How often `batches` draws each origin, against drawing all alike."""
+    def final_weights(self, origins: Origins) -> Floats:
+        """How often a final fit draws each origin, against drawing all alike."""
         latest = np.isin(origins.rows, self._latest)
-        return 1 - recency + recency * latest * len(self.rows) / len(self._latest)
+        return 1 - self._recency + self._recency * latest * len(self.rows) / len(self._latest)
 
     def truth(self, values: Floats, origins: Origins, skip: int = 0) -> Floats:
         """(origins, reach - skip) of `values` after each origin; NaN past the stretch's end."""
@@ -188,6 +190,11 @@ class WindowExamples:
     @cached_property
     def _walk(self) -> Ints:
         return ranges(self.panel.grid.offsets[:-1], self.stops)
+
+    @property
+    def _recency(self) -> float:
+        """The latest steps show what the series now share, such as growth, if they are one time."""
+        return RECENCY if self.panel.grid.clock.dated or self.panel.grid.n_series == 1 else 0.0
 
     @cached_property
     def _latest(self) -> Ints:

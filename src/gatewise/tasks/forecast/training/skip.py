@@ -13,7 +13,7 @@ from torch import nn
 from gatewise.arrays import Floats
 from gatewise.tasks.forecast.intervals import coverages
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
-from gatewise.tasks.forecast.training.examples import LARGEST_TARGET, RECENCY, WindowExamples
+from gatewise.tasks.forecast.training.examples import LARGEST_TARGET, WindowExamples
 from gatewise.tasks.forecast.training.heads import Decoder, fading_over
 from gatewise.tasks.forecast.training.network import DEVIATIONS
 
@@ -54,14 +54,9 @@ class SkipFit:
     """The skip path's weights for some examples, at any strength of the pull towards a prior."""
 
     def __init__(self, examples: WindowExamples, median: bool, final: bool = False) -> None:
-        """A `final` fit is not trained further, and so takes more examples.
-
-        It favours the latest, as the network's final fit does, to learn what all series have
-        lately shared, such as growth. Without dates, their latest steps are not one time.
-        """
+        """A `final` fit favours the latest steps. It is not trained further, so it reads more."""
         self.median, layout = median, examples.pipeline.layout
-        recency = RECENCY if final and examples.panel.grid.clock.dated else 0.0
-        inputs, target, weights = _rows(examples, FINAL_STEPS if final else FITTED_STEPS, recency)
+        inputs, target, weights = _rows(examples, final)
         self.prior = np.zeros(inputs.shape[1])
         # The last set of weights does not fade.
         self.prior[-1] = bool(layout.smoother or layout.regression)
@@ -79,7 +74,7 @@ class SkipFit:
 
     def best_pull(self, valid: WindowExamples) -> float:
         """The strongest pull that `valid` does not clearly speak against."""
-        inputs, target, weights = _rows(valid, FITTED_STEPS)
+        inputs, target, weights = _rows(valid, final=False)
         pulls = [pull for pull in PULLS if pull * valid.panel.grid.n_series <= PRIOR_SERIES]
         power = 1 if self.median else 2
         errors = np.array(
@@ -90,17 +85,15 @@ class SkipFit:
         return pulls[np.flatnonzero(errors <= errors.min() * (1 + chance))[-1]]
 
 
-def _rows(
-    examples: WindowExamples, steps: int, recency: float = 0.0
-) -> tuple[Floats, Floats, Floats]:
+def _rows(examples: WindowExamples, final: bool) -> tuple[Floats, Floats, Floats]:
     """The terms of the linear forecast, the target and the weight, for each step that counts."""
-    origins = examples.spread_out(examples.count_for(steps))
+    origins = examples.spread_out(examples.count_for(FINAL_STEPS if final else FITTED_STEPS))
     batch = examples.batch(origins)
     scored = batch.weight > 0
     # A target that was cut short says nothing of the references' weights.
     if (uncut := scored & (abs(batch.target) != LARGEST_TARGET)).any():
         scored = uncut
-    weight = batch.weight * examples.chances(origins, recency)[:, None]
+    weight = batch.weight * examples.final_weights(origins)[:, None] if final else batch.weight
     parts = (_terms(batch.inputs["references"]), batch.target, weight)
     inputs, target, weights = (part[scored].astype(np.float64) for part in parts)
     return inputs, target, weights
