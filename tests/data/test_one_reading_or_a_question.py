@@ -198,8 +198,61 @@ def test_merged_cells_hold_for_each_of_their_rows(workbook):
     rows = [[None, None if t.hour else t.date(), t.hour, 5.5] for t in hours]
     path = workbook([["Load"], [None, "date", "hour", "y"], *rows], ["A1:D1", "B3:B26", "B27:B50"])
     assert read_times(read_table(path), ["date", "hour"]).written().equals(hours)
+    assert "Filled 46 merged cells from the row above." in read_table(path).notes.lines
     with pytest.raises(GatewiseError, match="cells were merged"):
         read_times(read_table(workbook([[None, "date", "hour", "y"], *rows])), ["date", "hour"])
+
+
+def test_a_name_that_is_merged_down_a_header_of_two_rows(workbook):
+    rows = [["t", "Load"], [None, "North", "South"], *([day, 5.5, 6.5] for day in DAYS[:9])]
+    assert read_table(workbook(rows, ["A1:A2", "B1:C1"])).columns == ["t", "North", "South"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "kept"),
+    [
+        ("a,1,1 b,2,1 Subtotal,3,2 c,4,1 d,1,1", "abcd"),
+        ("a,10,2 b,25,4 Total_North,35,6 c,4,1", "abc"),
+        ("a,11,1 b,24,1 Subtotal,35,2 c,4,1 d,5,1 Total,44,4", "abcd"),
+        ("a,10,2.5 b,20,3.5 Total,30,3.17 c,5,1.5 d,6,2.5 Total,11,2.05", "abcd"),
+        ("a,1, b,2, X_Total,3, c,4, d,5, Y_Total,9, N_Total,12, e,8, Z_Total,8, Sum,20,", "abcde"),
+    ],
+)
+def test_subtotals_with_no_dates(read, rows, kept):
+    table = read("sku,units,price\n" + rows.replace(" ", "\n").replace("_", " "))
+    assert table.texts("sku") == list(kept)
+    assert table.notes.warnings
+
+
+@pytest.mark.parametrize("second", ["A,ERR,off", "Shop,First day,Second day"])
+@pytest.mark.parametrize("header", ["id,d1,d2", ",d1,d2", "id,2024-01,2024-02"])
+def test_a_row_of_words_never_replaces_the_header(read, header, second):
+    text = f"{header}\n{second}\nB,5,3\nC,9,4\nD,2,8\n"
+    with pytest.raises(GatewiseError, match=r"row 2: .*--captions"):
+        read(text)
+    for captions, rows in ((True, 3), (False, 4)):
+        table = read(text, captions=captions)
+        assert (table.columns[1:], len(table)) == (header.split(",")[1:], rows)
+
+
+def test_a_dated_row_of_words_is_data(read):
+    table = read("t,a,b\n2024-01-01,off,ERR\n2024-01-02,1,5\n2024-01-03,7,2\n2024-01-04,3,3\n")
+    assert (table.columns, len(table)) == (["t", "a", "b"], 4)
+
+
+def test_captions_in_a_dataframe(saved):
+    frame = pd.read_csv(saved(survey("Response ID,Why?,How was it?", ["1", "2", "5"])))
+    with pytest.raises(GatewiseError, match=r"The data, row 0: .*--captions"):
+        read_table(frame)
+    assert len(read_table(frame, ReadSettings(captions=False))) == 31
+    trained = read_table(frame, ReadSettings(captions=True))
+    assert list(trained.numbers("Q2")) == [1, 2, 5] * 10
+    assert list(read_table(frame, formats=trained.formats).rows) == list(range(1, 31))
+
+
+def test_a_terminals_colours_are_no_part_of_the_cells(read):
+    table = read("\x1b[1mt\x1b[0m,y\n1,\x1b[1;31m5.5\x1b[0m\n2,\x1b[32m7\x1b[m\n")
+    assert (table.columns, list(table.numbers("y"))) == (["t", "y"], [5.5, 7])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Captions below the header, such as a survey's questions, where no date sets them apart."""
 
 import json
+import re
 from collections import Counter
 
 import numpy as np
@@ -45,7 +46,8 @@ def find_captions(
             raise GatewiseError(
                 f"{name}, row {position + header.start + 1}: {listed(cells, 3)} is unlike the rows "
                 "below, and may be a second row of the header, as survey tools write. Pass "
-                "--captions to skip it, or --no-captions if it is data."
+                "--captions to skip it, or --no-captions if it is data. If it is the header "
+                "itself, name its columns."
             )
         else:
             break
@@ -62,14 +64,25 @@ def _is_unlike_the_rest(
     """Whether a row has a word among numbers or a label of its own, and no cell that recurs."""
     words = [i for i, text in row.items() if kind_of(text) == "word"]
     # Examples to predict have no labels.
-    labels = (i for i in words if not hints.keep_totals and _holds_labels(columns[i]))
-    if len(row) < 2 or not (header.kinds.keys() & words or next(labels, None) is not None):
+    labels = (i for i in words if not hints.keep_totals)
+    odd_labels = (_is_odd_label(row[i], i, columns[i], header) for i in labels)
+    if len(row) < 2 or not (header.kinds.keys() & words or any(odd_labels)):
         return False
     return all(pc.sum(pc.equal(columns[i], text)).as_py() == 1 for i, text in row.items())
 
 
-def _holds_labels(cells: pa.Array) -> bool:
-    """Whether so few values come only once that a new one would be a surprise."""
+def _is_odd_label(text: str, column: int, cells: pa.Array, header: Header) -> bool:
+    """Whether a column holds labels, among which a new one such as `text` would be a surprise."""
     counts = Counter(filter(None, cells[_MOST_ROWS:_SAMPLE].to_pylist()))
     lone = sum(count == 1 for count in counts.values())
-    return counts.total() >= 8 and lone <= np.sqrt(counts.total()) / 6
+    if counts.total() < 8 or lone > np.sqrt(counts.total()) / 6:
+        return False
+    # A rare label is written like the others. That is no comfort under a name such as "Q1", or in
+    # a row that lacks the numbers which the others have.
+    is_code = any(map(str.isdigit, "".join((header.names or [])[column : column + 1])))
+    return is_code or bool(header.kinds) or _shape(text) not in set(map(_shape, counts))
+
+
+def _shape(text: str) -> tuple[bool, bool, str]:
+    """A text's letter case, spaces and punctuation."""
+    return text.islower(), text.isupper(), re.sub(r"\w", "", text)

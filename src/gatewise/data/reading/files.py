@@ -5,6 +5,7 @@ import codecs
 import gzip
 import lzma
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -18,11 +19,13 @@ import pyarrow as pa
 
 from gatewise.data.limits import LIMITS, check_limit
 from gatewise.errors import GatewiseError
+from gatewise.notes import note
 from gatewise.settings.reading import ReadSettings
-from gatewise.wording import listed, quoted
+from gatewise.wording import counted, listed, quoted
 
 FilePath = str | os.PathLike[str]
 _BLOCK = 1 << 24
+_COLOUR_CODE = r"\x1b(?:\[[0-9;]*[mK]|\(B)"
 
 
 def _open_zip(path: Path) -> Any:
@@ -87,10 +90,11 @@ def _drain(stream: Any, path: FilePath) -> bytes:
 
 
 def decode(raw: bytes, name: str, encoding: str | None) -> tuple[str, str]:
-    """The text, with no byte-order mark and "\\n" for every line end, and the encoding used."""
+    """The text, with no byte-order mark or colour code and "\\n" for line ends; its encoding."""
     if encoding is None:
         era = chardet.EncodingEra.MODERN_WEB
-        found = chardet.detect(raw or b" ", encoding_era=era, max_bytes=len(raw) or 1)
+        plain = (re.sub(_COLOUR_CODE.encode(), b"", raw) if b"\x1b[" in raw else raw) or b" "
+        found = chardet.detect(plain, encoding_era=era, max_bytes=len(plain))
         encoding = found["encoding"]
         if encoding is None or found["confidence"] < chardet.MINIMUM_THRESHOLD:
             raise GatewiseError(
@@ -110,6 +114,9 @@ def decode(raw: bytes, name: str, encoding: str | None) -> tuple[str, str]:
             f"{name}, row {line}: this is not {encoding} text. Pass another --encoding."
         ) from None
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text, count = re.subn(_COLOUR_CODE, "", text) if "\x1b[" in text else (text, 0)
+    if count:
+        note(f"Left out {counted(count, 'colour code')} of a terminal.")
     return text, codecs.lookup(encoding).name
 
 

@@ -46,7 +46,7 @@ class Header:
 def find_header(rows: list[Row], hints: Hints) -> Header:
     """Read the layout from a sheet's first rows, of which at least one is not blank."""
     filled = [index for index, row in enumerate(rows) if any(row)]
-    kinds = _column_kinds([rows[index] for index in filled[len(filled) // 2 :][-20:]])
+    kinds = column_kinds([rows[index] for index in filled[len(filled) // 2 :][-20:]])
     width = Counter(_used_width(rows[index]) for index in reversed(filled)).most_common(1)[0][0]
     first = _first_data_row(rows, filled, kinds, width)
     above = [index for index in filled if index < first]
@@ -77,7 +77,7 @@ def _used_width(row: Row) -> int:
     return next((i for i in range(len(row), 0, -1) if row[i - 1]), 0)
 
 
-def _column_kinds(rows: list[Row]) -> Kinds:
+def column_kinds(rows: list[Row]) -> Kinds:
     kinds = {}
     for column in range(min(max(map(len, rows)), 200)):
         seen = Counter(kind_of(row[column]) for row in rows if column < len(row))
@@ -133,7 +133,9 @@ def _header_row(rows: list[Row], above: list[int], kinds: Kinds, width: int) -> 
         is_data = index > above[0] and _recurs(rows, index)
         naming = 0 if is_data else 2 if other > same else int(_counts_up(row))
         names = min(len(set(row) - {""}), width)
-        return naming, names > 1, not _is_units(row), names, index if naming else -index
+        is_dated = _agreement(row, kinds, only="date")[0] > 0
+        place = index if naming else -index
+        return naming, not is_dated, names > 1, not _is_units(row), names, place
 
     def count_filled(index: int) -> int:
         return sum(kind_of(cell) != "blank" for cell in rows[index][:400])
@@ -146,7 +148,19 @@ def _header_row(rows: list[Row], above: list[int], kinds: Kinds, width: int) -> 
     if not candidates:
         return None
     best = max(candidates, key=merit)
-    return next(index for index in candidates if rows[index] == rows[best])
+    best = next(index for index in candidates if rows[index] == rows[best])
+    # With no dates, the lower of two rows of words may be data, so it is left to be asked about.
+    # Above two columns of numbers, the upper is more likely a title such as "Operator,Ann".
+    if kinds and "date" not in kinds.values() and (width > 2 or len(kinds) < width):
+        while best - 1 in candidates and _names_each(rows[best - 1], kinds):
+            best -= 1
+    return best
+
+
+def _names_each(row: Row, kinds: Kinds) -> bool:
+    """Whether a row has a name of its own for each column of values."""
+    names = {row[i] for i in kinds if i < len(row)}
+    return _agreement(row, kinds) == (0, len(kinds)) == (0, len(names)) and not _is_units(row)
 
 
 def _is_units(row: Row) -> bool:

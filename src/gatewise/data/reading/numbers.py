@@ -23,7 +23,8 @@ _ANY_UNIT = r"(?:m[23]|[\pL°℃℉])(?:m[23]|[\pL°/%²³·. ]){0,11}?"
 _NUMBER_AND_UNIT = rf"^\s*(?P<number>[^\pL]*\d)\pZ*(?P<unit>{_ANY_UNIT}|)\s*$"
 # "101A" and "3 stars" may be names. A fraction, or a well-known unit, shows a measurement.
 _QUANTITY = (
-    rf"(?i)^[-−]?[\d.,]*(?:[.,]\d+\pZ?{_ANY_UNIT}|\d(?:\pZ(?:{UNITS})|\pZ?°[cf]?|[kmg]wh?|kg|mm))$"
+    rf"(?i)^[-−]?[\d.,]*(?:[.,]\d+\pZ?{_ANY_UNIT}"
+    rf"|\d(?:\pZ(?:{UNITS})|\pZ?(?:°[cf]?|\pL+/\pL+)|[kmg]wh?|kg|mm))$"
 )
 _UNIT_FIX = "Write the whole column in one unit."
 _GROUPED = r"(?:\d+|[1-9]\d{{0,2}}(?:{0}\d{{2,3}})*{0}\d{{3}})"
@@ -128,8 +129,11 @@ def split_unit(text: pa.ChunkedArray) -> tuple[pa.ChunkedArray, str]:
     return pc.coalesce(pc.struct_field(parts, "number"), text), unit
 
 
-def are_quantities(cells: pa.Array) -> Flags:
-    return np.array(pc.match_substring_regex(cells, _QUANTITY), dtype=bool)
+def are_quantities(distinct: pa.Array, recurring: bool) -> Flags:
+    """Which texts are measurements. Recurring ones are labels, unless many share one unit."""
+    found = np.array(pc.match_substring_regex(distinct, _QUANTITY), dtype=bool)
+    units = pc.struct_field(pc.extract_regex(distinct.filter(found), _NUMBER_AND_UNIT), "unit")
+    return found & (not recurring or (len(units) >= 20 and len(pc.unique(units)) == 1))
 
 
 def plain_numbers(cells: pa.Array) -> Floats | None:

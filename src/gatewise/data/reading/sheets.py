@@ -3,7 +3,7 @@
 import io
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import islice
 from typing import Any
@@ -23,11 +23,12 @@ from gatewise.data.reading.cells import (
     cell_text,
     distinct_names,
     is_typed,
+    kind_of,
     name_key,
     text_series,
 )
 from gatewise.data.reading.delimited import records, split, to_columns
-from gatewise.data.reading.header import HEAD_ROWS, Header, Hints, find_header
+from gatewise.data.reading.header import HEAD_ROWS, Header, Hints, column_kinds, find_header
 from gatewise.data.reading.totals import find_footer, find_subtotals
 from gatewise.errors import GatewiseError
 from gatewise.notes import note, warn
@@ -113,10 +114,19 @@ def from_workbook(raw: bytes, name: str, hints: Hints) -> Sheet:
     left = chosen.start[1] if chosen.start else 0
     values = [row[left:] for row in values]
     header = find_header(_head(_cell_texts(values[:HEAD_ROWS]), name), hints)
+    filled = 0
     for (top, column), (bottom, _) in chosen.merged_cell_ranges if merges else ():
-        if header.start <= top < len(values) and 0 <= column - left < len(values[top]):
+        place = column - left
+        if not (top < len(values) and 0 <= place < len(values[top])):
+            continue
+        if top >= header.start:
             for row in values[top + 1 : bottom + 1]:
-                row[column - left] = values[top][column - left]
+                row[place] = values[top][place]
+                filled += 1
+        elif header.names and top < bottom == header.start - 1 and not header.names[place]:
+            header.names[place] = cell_text(values[top][place]).strip()
+    if filled:
+        note(f"Filled {counted(filled, 'merged cell')} from the row above.")
     columns = to_columns(iter(_cell_texts(values[header.start :])), name)
     sheet = _to_sheet(columns, header, name, hints)
     sheet.format["sheet"] = chosen.name
@@ -124,6 +134,37 @@ def from_workbook(raw: bytes, name: str, hints: Hints) -> Sheet:
     for title, place in zip(sheet.columns, sheet.places, strict=True):
         sheet.typed[title] = sheet.rows[[is_typed(row[place]) for row in data]]
     return sheet
+
+
+def without_captions(sheet: Sheet, name: str, hints: Hints) -> Sheet:
+    """A DataFrame without the captions that pandas read as its first rows."""
+    columns = list(sheet.columns.values())[:200]
+    firsts = (cells.iloc[0] for cells in columns)
+    may_have = len(sheet.rows) > 3 and (len(columns) > 1 or hints.reading.captions)
+    if not (may_have and all(map(_may_be_caption, firsts))):
+        return sheet
+    heads = [list(map(_head_text, cells.iloc[:500].tolist())) for cells in columns]
+    rows = [list(row) for row in zip(*heads, strict=True)]
+    kinds = column_kinds(rows[len(rows) // 2 :][-20:])
+    header = Header(list(sheet.columns), int(sheet.rows[0]) - 1, 0, kinds)
+    keep = np.ones(len(sheet.rows), dtype=bool)
+    captions = _drop_captions(list(map(pa.array, heads)), keep, header, name, hints)
+    if keep.all():
+        return replace(sheet, captions=captions)
+    kept = {title: cells[keep].reset_index(drop=True) for title, cells in sheet.columns.items()}
+    return replace(sheet, columns=kept, rows=sheet.rows[keep], captions=captions)
+
+
+def _may_be_caption(cell: Any) -> bool:
+    return kind_of(cell) in ("word", "blank") if isinstance(cell, str) else _is_blank(cell)
+
+
+def _head_text(cell: Any) -> str:
+    return "" if _is_blank(cell) else cell_text(cell).encode(errors="replace").decode().strip()
+
+
+def _is_blank(cell: Any) -> bool:
+    return pd.api.types.is_scalar(cell) and bool(pd.isna(cell))
 
 
 def _cell_texts(rows: list[list[Any]]) -> list[Row]:

@@ -17,7 +17,7 @@ from gatewise.data.reading.cells import distinct_names, text_series
 from gatewise.data.reading.delimited import SEPARATORS, find_separator, lines, to_columns
 from gatewise.data.reading.files import FilePath, decode, extension, read_bytes
 from gatewise.data.reading.header import Hints
-from gatewise.data.reading.sheets import Sheet, from_text, from_workbook
+from gatewise.data.reading.sheets import Sheet, from_text, from_workbook, without_captions
 from gatewise.data.reading.table import Table
 from gatewise.errors import GatewiseError
 from gatewise.notes import collect
@@ -63,7 +63,8 @@ def read_table(
         if isinstance(source, str | os.PathLike):
             name, sheet = str(source), _read_file(source, hints)
         else:
-            name, sheet = "The data", _from_frame(_as_frame(source), "The data", first_row=0)
+            name = "The data"
+            sheet = without_captions(_from_frame(_as_frame(source), name, first_row=0), name, hints)
     check_limit("rows", len(sheet.rows), name)
     found = sheet.format
     formats |= {key: str(found[key]) for key in ("separator", "sheet") if key in found}
@@ -78,7 +79,7 @@ def read_table(
 def _read_file(path: FilePath, hints: Hints) -> Sheet:
     name, raw = str(path), read_bytes(path)
     if raw.startswith(b"PAR1") or extension(path) in (".parquet", ".pq"):
-        sheet, found = _from_parquet(raw, name), {"type": "Parquet"}
+        sheet, found = without_captions(_from_parquet(raw, name), name, hints), {"type": "Parquet"}
     elif raw.startswith(_WORKBOOK_SIGNATURES):
         sheet = from_workbook(raw, name, hints)
         found = {"type": "workbook"}

@@ -116,7 +116,8 @@ class Table:
             distinct = pc.unique(self.strings(name))
         distinct = self._gaps.to_null(distinct).drop_null()
         sample = distinct.take(np.arange(0, len(distinct), len(distinct) // 50 + 1))
-        return _kind_of_texts(sample) if len(sample) else "empty"
+        recurring = 2 * len(distinct) <= min(len(self), 1000)
+        return _kind_of_texts(sample, recurring) if len(sample) else "empty"
 
     def strings(self, name: object) -> pa.Array:
         """A column as Arrow text, null where a typed value is missing."""
@@ -348,7 +349,7 @@ def _is_numeric(cells: pd.Series) -> bool:
     return cells.dtype.kind in "biuf"
 
 
-def _kind_of_texts(texts: pa.Array) -> str:
+def _kind_of_texts(texts: pa.Array, recurring: bool) -> str:
     kinds = [kind_of(text) for text in texts.to_pylist()]
     if kinds.count("number") == len(kinds):
         return "number"
@@ -357,7 +358,7 @@ def _kind_of_texts(texts: pa.Array) -> str:
     simple = numbers.simplify(texts)
     numeric = numbers.fits(simple, "point") | numbers.fits(simple, "comma")
     answers = np.isin(pc.utf8_lower(texts).to_pylist(), ["yes", "no"])  # "maybe" may follow
-    if np.mean((numeric & ~answers) | numbers.are_quantities(texts)) > 0.5:
+    if np.mean((numeric & ~answers) | numbers.are_quantities(texts, recurring)) > 0.5:
         return "number"
     return "time" if 2 * len(short_months(texts.to_pylist())) > len(texts) else "category"
 

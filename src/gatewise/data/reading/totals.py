@@ -3,12 +3,13 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gatewise.arrays import Flags, Ints
 from gatewise.data.reading import numbers
-from gatewise.data.reading.cells import Row, as_flags, kind_of
+from gatewise.data.reading.cells import TEXT, Row, as_flags, kind_of, text_series
 from gatewise.data.reading.dates import distinct_texts
 from gatewise.data.reading.header import Kinds
 
@@ -18,6 +19,8 @@ _TOTAL = (
 )
 # A subtotal may name its group, as "North Total" and "Total for May" do.
 TOTAL_LABEL = rf"(?i)^(?:.{{1,30}} {_TOTAL}\W*|{_TOTAL}(?:[ :.(].{{0,30}})?)$"
+_SUB = r"(?i)(?:sub|sous|zwischen)[ -]?(?:total|summe)|小[计計]"
+_MOST_LEVELS = 4
 
 
 def is_total(label: str) -> bool:
@@ -25,33 +28,66 @@ def is_total(label: str) -> bool:
 
 
 def find_subtotals(columns: list[pa.Array], filled: Flags, kinds: Kinds) -> Ints:
-    """The positions of the rows labelled as subtotals, if each adds up the rows since the last."""
-    labelled = np.zeros_like(filled)
-    dates = [i for i, kind in kinds.items() if kind == "date"][:1]
+    """The positions of the rows that are labelled as totals of a group, and add it up."""
+    labels = _total_labels(columns, filled, kinds)
+    totals = np.array(labels.index, dtype=np.int64)
+    if not len(totals):
+        return totals
+    parts = filled.copy()
+    parts[totals] = False
+    is_dated = "date" in kinds.values()
+    values = [columns[i] for i, kind in kinds.items() if kind == "number"][:8]
+    sizes, digits = np.zeros(len(totals), dtype=np.int64), 0
+    # What is no total of the rows since the last total may be one of the next level up.
+    for _ in range(_MOST_LEVELS):
+        level = np.flatnonzero(sizes == 0)
+        blocks = np.where(parts, np.searchsorted(totals[level], np.arange(len(parts))), -1)
+        given, right = np.zeros((2, len(level)), dtype=np.int64)
+        for cells in values:
+            is_given, is_right = _add_up(cells, totals[level], blocks, or_mean=is_dated)
+            given, right = given + is_given, right + is_right
+            digits += _count_digits(cells.take(totals[level[is_right]]))
+        adds_up = (right > 0) & (2 * right >= given)
+        sizes[level] = np.bincount(blocks[parts], minlength=len(level) + 1)[:-1] * adds_up
+        if adds_up.all() or not adds_up.any():
+            break
+    # A few small numbers add up by chance, as the stars of a review such as "Total rubbish" may.
+    is_sure = digits >= 3 or is_dated or labels.str.contains(_SUB).all()
+    if not is_sure or sizes.max() < 2 or 2 * np.count_nonzero(sizes) < len(totals):
+        return totals[:0]
+    is_footer = (sizes == parts.sum()) & labels.map(is_total).to_numpy(bool)
+    return totals[(sizes > 0) & ~is_footer]
+
+
+def _total_labels(columns: list[pa.Array], filled: Flags, kinds: Kinds) -> pd.Series:
+    """The labels that may mark a total and name no series, by the position of their rows."""
+    dates = [columns[i] for i, kind in kinds.items() if kind == "date"][:1]
+    labels = pd.Series([], np.empty(0, np.int64), dtype=TEXT)
     for i, cells in enumerate(columns[:20]):
         # The ends show which columns are worth searching.
-        ends = (pc.match_substring_regex(end, TOTAL_LABEL) for end in (cells[:2000], cells[-20:]))
-        if any(pc.any(end).as_py() for end in ends):
-            found = as_flags(pc.match_substring_regex(cells, TOTAL_LABEL))
-            if dates and i not in kinds:  # beside a date, "Total" names a series
-                found &= ~as_flags(pc.not_equal(columns[dates[0]], ""))
-            labelled |= found & filled
-    if not labelled.any():
-        return np.flatnonzero(labelled)
-    blocks = np.where(filled & ~labelled, np.cumsum(labelled), -1)
-    totals = np.flatnonzero(labelled)
-    sizes = np.bincount(blocks[blocks >= 0], minlength=len(totals) + 1)
-    # A total that follows a total is a grand total. One that adds up alone may do so by chance.
-    has_parts = sizes[:-1] > 0
-    if has_parts.sum() < 2 or sizes.max() < 2:
-        return totals[:0]
-    proven = np.zeros_like(has_parts)
-    for i in [i for i, kind in kinds.items() if kind == "number"][:20]:
-        given, right = _add_up(columns[i], totals, blocks, or_mean=bool(dates))
-        if (given & ~right & has_parts).any():
-            return totals[:0]
-        proven |= right
-    return totals[has_parts] if proven[has_parts].all() else totals[:0]
+        ends = cells[: 2000 if dates or i in kinds else 200_000], cells[-20:]
+        if not any(pc.any(pc.match_substring_regex(end, TOTAL_LABEL)).as_py() for end in ends):
+            continue
+        found = filled & as_flags(pc.match_substring_regex(cells, TOTAL_LABEL))
+        if dates and i not in kinds:  # beside a date, "Total" names a series
+            found &= ~as_flags(pc.not_equal(dates[0], ""))
+        own = text_series(cells.filter(found)).set_axis(np.flatnonzero(found))
+        if not dates and i not in kinds and _repeats(cells.filter(filled & ~found)):
+            # So does a label that recurs as the others do, in rows that leave no cell empty.
+            full = [as_flags(pc.not_equal(other, "")) for other in columns[:20]]
+            whole = np.all([cell[found] for cell in full if cell[filled & ~found].all()], axis=0)
+            own = own[~(own.duplicated(keep=False) & ~own.str.contains(_SUB) & whole)]
+        labels = labels.combine_first(own)
+    return labels.sort_index()
+
+
+def _repeats(cells: pa.Array) -> bool:
+    return bool(len(pc.unique(cells)) < 0.75 * len(cells))
+
+
+def _count_digits(cells: pa.Array) -> int:
+    digits = pc.replace_substring_regex(cells, r"^[^1-9]+|[.,]0+$|\D", "")
+    return pc.sum(pc.utf8_length(digits)).as_py() or 0
 
 
 def find_footer(

@@ -105,7 +105,8 @@ def _table(
         file = read_columns(lines, str(data), names, reading.header)
     if not file.rows:
         raise GatewiseError(f"{data} holds no tokens.")
-    table = read_table(pd.DataFrame(file.fields, columns=list(file.names), dtype=TEXT), reading)
+    frame = pd.DataFrame(file.fields, columns=list(file.names), dtype=TEXT)
+    table = read_table(frame, replace(reading, captions=False))
     return replace(table, name=str(data), rows=np.array(file.rows) + 1), file
 
 

@@ -89,7 +89,8 @@ def label_text_table(
     frame = pd.DataFrame({"label": labels[first:], "text": texts[first:]}, dtype=TEXT)
     if frame.empty:
         raise GatewiseError(f"{name} has no rows of data.")
-    return replace(read_table(frame, reading), name=name, rows=np.arange(first, len(lines)) + 1)
+    table = read_table(frame, replace(reading, captions=False))
+    return replace(table, name=name, rows=np.arange(first, len(lines)) + 1)
 
 
 def _without_trailing_blanks(lines: list[str]) -> list[str]:

@@ -27,6 +27,7 @@ from gatewise.data.time_units import DAY, MINUTE, SECOND, YEAR, from_index
 from gatewise.notes import note
 from gatewise.wording import counted
 
+_YEAR_1 = -719_162 * DAY
 # The names of the parts of a date, in the order of `dates.FORMATS`, and the marker of each.
 _PARTS = {
     "year": ("(fiscal.?)?years?|yr|yyyy|yy|fy|jahr|année|año|年份?", ""),
@@ -84,7 +85,7 @@ def read_times(
         times, clock = _from_several_columns(table, names, zone is not None)
     if times.dated:
         ask_about_years(table, names, times.values)
-    low, high = (-1960 * YEAR, 8000 * YEAR) if times.dated else (-(2.0**63), 2.0**63)
+    low, high = (_YEAR_1 - SECOND, 8000 * YEAR) if times.dated else (-(2.0**63), 2.0**63)
     refuse_times(table, names, ~((times.values > low) & (times.values < high)))
     if times.style == "clock":
         times = Times(_through_midnight(table, names, times.values, series) / SECOND, "count")

@@ -26,19 +26,32 @@ _DATE_AS_NUMBER = (
     f"|{DOTTED_MONTH}"
 )
 _DATE_NAME = re.compile("date|datum|fecha|day|week|month|日期", re.IGNORECASE)
+_TIME_NAME = re.compile(f"year|time|{_DATE_NAME.pattern}", re.IGNORECASE)
+_COUNTER_NAME = re.compile(
+    r"(?<![a-z])((time)?step|cycle|sample|iter(ation)?|frame|tick|count(er)?|update|uptime|elapsed"
+    r"|sec(ond)?|m?s|n[or]?|idx|seq|row)s?(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 def holds_dates(table: Table, name: str) -> bool:
     """Whether a column of numbers looks like dates."""
-    if re.search("year|time", name, re.IGNORECASE) or _DATE_NAME.search(name):
+    if _TIME_NAME.search(name):
         values = pd.to_numeric(table.column(name)[:1000], errors="coerce").dropna().to_numpy(float)
-        if len(values) and (
+        if not _is_measured(name, values) and (
             _number_format(table, name, values) != "count"
             or _doubtful_formats(values)
-            or _may_be_serials(values)
+            or _may_be_serials(name, values)
         ):
             return True
     return dates_as_numbers(table, name, every=True) is not None
+
+
+def _is_measured(name: str, values: Floats) -> bool:
+    """Whether a column is a quantity such as "monthly_income", which goes up and down."""
+    names_a_time = re.search(rf"(?<!per)(?<!per[ _])({_TIME_NAME.pattern})(stamp)?$", name.lower())
+    rises, falls = (np.diff(values) > 0).sum(), (np.diff(values) < 0).sum()
+    return not len(values) or (not names_a_time and min(rises, falls) > len(values) / 4)
 
 
 def dates_as_numbers(table: Table, name: str, every: bool = False) -> pa.Array | None:
@@ -78,7 +91,7 @@ def from_numbers(table: Table, name: str, for_grid: bool) -> Times:
             f"{'count' if form == 'count' else '%Y'}.",
         )
     # Without a grid only the order matters, and that is the same both ways.
-    if is_new and for_grid and form == "count" and _may_be_serials(values):
+    if is_new and for_grid and form == "count" and _may_be_serials(name, values):
         first = to_index(_from_serials(values[:1]))[0]
         raise table.error(
             name,
@@ -98,13 +111,20 @@ def from_numbers(table: Table, name: str, for_grid: bool) -> Times:
     return Times(np.rint(values * unit), zone=Zone("UTC"))
 
 
+def _is_counter_name(name: str) -> bool:
+    """As "sample" and "second_of_day" are, and "sample_date" and "sample time" are not."""
+    return bool(_COUNTER_NAME.search(name)) and not re.search(
+        r"(?<!up)(date|datum|time$|(?<!of.)day|week|month)", name.lower()
+    )
+
+
 def _from_serials(values: Floats) -> Floats:
     return np.rint((values - EXCEL_1970) * DAY / SECOND) * SECOND
 
 
-def _may_be_serials(values: Floats) -> bool:
+def _may_be_serials(name: str, values: Floats) -> bool:
     """Whether the numbers would be regular times, from 1970 to 2064, as a spreadsheet's dates."""
-    if values.min() < EXCEL_1970 or values.max() > 60_000:
+    if _is_counter_name(name) or values.min() < EXCEL_1970 or values.max() > 60_000:
         return False
     times = np.unique(_from_serials(values[:100_000]))
     return len(times) > 1 and regularity(times) > 0.6
@@ -140,6 +160,7 @@ def _number_format(table: Table, name: str, values: Floats) -> str:
         minutes, thousandths = values * DAY / MINUTE, values * 1000
         on_minutes = np.abs(minutes - minutes.round()).max() < 0.02
         recurring = np.abs(thousandths - thousandths.round()).max() > 0.01
-        if remembered == "date" or _DATE_NAME.search(name) or (on_minutes and recurring):
+        is_named = _DATE_NAME.search(name) and not _is_counter_name(name)
+        if remembered == "date" or is_named or (on_minutes and recurring):
             return "excel"
     return "count"

@@ -10,8 +10,11 @@ from gatewise.arrays import Floats
 from gatewise.data.reading.cells import text_series
 from gatewise.data.reading.table import Table
 from gatewise.data.time.parsing import refuse_times
+from gatewise.data.time_units import YEAR
 
 _FIRST, _PAST_LAST = np.array(["1600", "2301"], "M8[us]").view(np.int64)
+# Recent years in Taiwan's calendar, the Persian and the Islamic, the Buddhist and the Hebrew.
+_OTHER_CALENDARS = ((80, 140), (1300, 1480), (2400, 2700), (5600, 5900))
 _BUDDHIST_OFFSET = 543
 # The year stands alone, or at either end of a date with no punctuation.
 _BUDDHIST_YEAR = (
@@ -38,11 +41,17 @@ def with_gregorian_years(table: Table, names: list[str]) -> Table:
 
 
 def ask_about_years(table: Table, names: list[str], times: Floats) -> None:
-    if table.formats.get("years") != "gregorian":
+    """Refuse far years that may all be of another calendar, or that lie apart from the others."""
+    far = (times < _FIRST) | (times >= _PAST_LAST)
+    if table.formats.get("years") == "gregorian" or not far.any():
+        return
+    years = np.unique(times[~np.isnan(times)] // YEAR) + 1970
+    is_foreign = any(first <= years[0] and years[-1] <= last for first, last in _OTHER_CALENDARS)
+    if is_foreign or (np.diff(years) > 100).any():
         refuse_times(
             table,
             names,
-            (times < _FIRST) | (times >= _PAST_LAST),
+            far,
             "is in a year far from the present",
             "Pass --years buddhist if 2567 is 2024, as in Thailand, or --years gregorian if the "
             "year is meant. If it is mistyped, or of another calendar, correct it.",
