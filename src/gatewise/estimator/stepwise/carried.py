@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from gatewise.scan.floats import InFloats
+from gatewise.estimator.stepwise.floats import InFloats
 
 
 @dataclass
