@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from gatewise.backends.onnx.builder import walk_nodes
 from gatewise.errors import GatewiseError
+from gatewise.exporting.exact_ops import WithExactOps
 from gatewise.exporting.real_numbers import InRealNumbers
 from gatewise.exporting.subject import plain_name
 
@@ -83,5 +84,5 @@ class _ByPosition(nn.Module):
     def forward(self, *inputs: Tensor) -> Any:
         # Torch has just turned this on, and would print its whole graph at an op that it lacks.
         torch._C._jit_set_onnx_log_enabled(False)
-        with InRealNumbers():
+        with WithExactOps(), InRealNumbers():
             return self.module(**dict(zip(self.names, inputs, strict=True)))

@@ -114,6 +114,12 @@ def exp(z: Pair) -> Pair:
     return polar(z.re.exp(), z.im)
 
 
+def expm1(z: Pair) -> Pair:
+    """Subtracting 1 would lose the digits near 0."""
+    z = z.filled()
+    return Pair(z.re.expm1() * z.im.cos() - 2 * (z.im * 0.5).sin().square(), exp(z).im)
+
+
 def tanh(z: Pair) -> Pair:
     z = z.filled()
     slope, cos, sin = z.re.tanh(), z.im.cos(), z.im.sin()
@@ -199,11 +205,10 @@ _RULES: dict[str, Callable[..., Any]] = {
     "sgn": sign,
     "log": lambda z: Pair(magnitude(z).log(), angle(z)),
     "sqrt": lambda z: polar(magnitude(z).sqrt(), angle(z) / 2),
-    "expm1": lambda z: exp(z) - 1,
     "sigmoid": lambda z: tanh(z * 0.5) * 0.5 + 0.5,
     "masked_fill": lambda z, mask, value: where(mask, value, z),
     "to type type_as cfloat cpu resolve_conj": lambda z, *_, **__: pair(z),
-    **{rule.__name__: rule for rule in (angle, polar, exp, tanh, where, linear, einsum)},
+    **{rule.__name__: rule for rule in (angle, polar, exp, expm1, tanh, where, linear, einsum)},
     "view_as_real": view_as_real,
 }
 COMPLEX = by_name(_RULES)

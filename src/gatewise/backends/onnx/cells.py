@@ -44,11 +44,26 @@ def _product(b: Builder, node: Node, x: str, weight: str) -> str:
     return b.op("Reshape", b.op("MatMul", groups, weight), _shape_like(b, x, node.width))
 
 
+def _expm1(b: Builder, node: Node, x: str) -> str:
+    """tanh(x / 2) (exp(x) + 1), since subtracting 1 would lose the digits near 0."""
+    slope = b.op("Tanh", b.op("Mul", x, b.floats(0.5)))
+    return b.op("Mul", slope, b.op("Add", b.op("Exp", x), b.floats(1)))
+
+
+def _log1p(b: Builder, node: Node, x: str) -> str:
+    """The log of 1 + x, plus what rounding took from that sum. Only a small x needs it."""
+    one = b.floats(1)
+    total = b.op("Add", x, one)
+    lost = b.op("Div", b.op("Sub", x, b.op("Sub", total, one)), total)
+    is_small = b.op("Less", b.op("Abs", x), one)
+    return b.op("Add", b.op("Log", total), b.op("Where", is_small, lost, b.floats(0)))
+
+
 # (builder, the node, its arguments' values) -> its value. Features are always the last axis.
 COMPOSED: dict[str, Callable[..., str]] = {
     "const": lambda b, node: b.floats(np.full(node.width, node.attrs[0])),
-    "expm1": lambda b, node, x: b.op("Sub", b.op("Exp", x), b.floats(1)),
-    "log1p": lambda b, node, x: b.op("Log", b.op("Add", x, b.floats(1))),
+    "expm1": _expm1,
+    "log1p": _log1p,
     "where": lambda b, node, test, x, y: b.op("Where", b.cast(test, np.bool_), x, y),
     "sum": lambda b, node, x: b.op("ReduceSum", x, b.integers([-1])),
     "amax": lambda b, node, x: b.row_maximum(x),
