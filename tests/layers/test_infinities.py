@@ -56,6 +56,17 @@ def test_so_does_onnx(x, tmp_path):
     np.testing.assert_allclose(found, layer(x)[0], atol=1e-5, equal_nan=False)
 
 
+@pytest.mark.parametrize("order", [1, 1.5, 2, 3])
+def test_an_infinite_norm_gives_the_other_numbers_torchs_gradient(order, x):
+    class Measuring(torch.nn.Module):
+        def forward(self, x, h):
+            return x.masked_fill(x > 2.9, math.inf).norm(order, 1, True), h + x[:, :1]
+
+    outputs = [Recurrent(Measuring(), 1, each)(x)[0] for each in ("fused", "eager")]
+    found, expected = ([y, *torch.autograd.grad(y.sum(), x)] for y in outputs)
+    torch.testing.assert_close(found, expected)
+
+
 def test_a_large_shuffle_runs_in_the_loop_and_says_why():
     class Shuffling(torch.nn.Module):
         order = torch.randperm(600)

@@ -54,7 +54,9 @@ def norm(x: Tensor, p: float | str | None = 2, dim: Dims = None, keepdim: bool =
         return root((x * x).sum(dim, keepdim))
     if isinstance(p, str) or p is None or p < 1:
         raise Unsupported("only norms of order 1 and above compile")
-    return (x.abs() ** p).sum(dim, keepdim) ** (1 / p)
+    total = (x.abs() ** p).sum(dim, keepdim)
+    is_infinite = total == math.inf  # where the root's gradient would be NaN, and torch's is 0
+    return (total.masked_fill(is_infinite, 1) ** (1 / p)).masked_fill(is_infinite, math.inf)
 
 
 def vector_norm(x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
