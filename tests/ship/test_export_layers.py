@@ -201,6 +201,8 @@ def test_a_module_of_ones_own(path):
     model, inputs = Model(), probe(7, 50)
     gatewise.export(model, path, probe=probe)
     assert_same(run(path, **inputs), model(**inputs))
+    with pytest.raises(GatewiseError, match="arguments by name"):
+        gatewise.export(model, path, probe=lambda *sizes: tuple(probe(*sizes).values()))
     with pytest.raises(GatewiseError, match="pass probe="):
         gatewise.export(model, path)
 

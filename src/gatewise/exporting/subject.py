@@ -71,7 +71,9 @@ def of_model(model: Estimator[Any, Any]) -> Subject:
 
 
 def of_module(module: nn.Module, probe: MakeInputs) -> Subject:
-    network = _FlatArguments(frozen(module), probe(2, 2))
+    if not isinstance(arguments := probe(2, 2), Mapping):
+        raise GatewiseError('probe must give the module\'s arguments by name, as in {"x": x}.')
+    network = _FlatArguments(frozen(module), arguments)
 
     def flat_probe(batch: int, steps: int) -> dict[str, Tensor]:
         return _named_tensors(probe(batch, steps))
