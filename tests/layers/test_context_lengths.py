@@ -61,6 +61,13 @@ def test_a_length_that_is_also_a_width_gives_the_loops_numbers():
     assert_compiles(cell, sequence(3, 3, 3), context=context, leaves=context)
 
 
+def test_the_context_of_a_row_that_takes_no_step_is_not_read():
+    cell = modern.AdditiveDecoder(3, 2, 3)
+    context = modern.context_for(cell, 3, 9)
+    context[0].detach()[1] = math.nan
+    assert_compiles(cell, sequence(3, 3, 3), lengths=[2, 0, 3], context=context, leaves=context)
+
+
 def test_triton_takes_a_padded_context(monkeypatch):
     pytest.importorskip("triton")
     monkeypatch.setenv("TRITON_INTERPRET", "1")

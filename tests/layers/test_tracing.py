@@ -75,6 +75,14 @@ def test_what_cannot_compile_is_named_and_runs_in_the_loop(reason):
         layer(x)
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_torchscript_that_works_in_place_runs_in_the_loop(mode):
+    unit = torch.jit.CompilationUnit("def f(z):\n    return z.relu_()\n")
+    cell, x = Formula(lambda cell, z, h: unit.f(z).tanh()), sequence(30, 2, 3)
+    with mode(), pytest.warns(FallbackWarning, match="outside torch's view"):
+        assert_near(Recurrent(cell)(x), Recurrent(cell, backend="eager")(x))
+
+
 SETTINGS = {"gain": 0.3}
 
 

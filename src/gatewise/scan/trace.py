@@ -21,7 +21,7 @@ from gatewise.scan.complex_rules import Pair, pair
 from gatewise.scan.draws import Draws, random_inputs
 from gatewise.scan.forms import Form
 from gatewise.scan.python_state import PythonState, same
-from gatewise.scan.random_state import PrivateDraws
+from gatewise.scan.random_state import Bookmark, PrivateDraws
 from gatewise.scan.stock import StockCell
 from gatewise.scan.tracer import Tracer
 from gatewise.scan.values import Unsupported, Values
@@ -66,6 +66,19 @@ class _Effects(NamedTuple):
     kept: bool  # left one of its own tensors alive
 
 
+class _Trial(PrivateDraws):
+    """It also notices an op in place that the tracer does not see, as within TorchScript."""
+
+    has_hidden_write = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func._schema.is_mutable:
+            # The tracer is off this stack while it runs an op that it has seen.
+            modes = torch.overrides._get_current_function_mode_stack()
+            self.has_hidden_write |= any(isinstance(each, Tracer) for each in modes)
+        return super().__torch_dispatch__(func, types, args, kwargs)
+
+
 _STOCK_STEPS: dict[object, tuple[Step, list[int]]] = {}
 _SEALED: weakref.WeakKeyDictionary[Any, dict[object, tuple[list[object], Trace]]]
 _SEALED = weakref.WeakKeyDictionary()
@@ -97,7 +110,13 @@ def trace(scan: Scan) -> Trace:
 
 
 def _trace_with_context(scan: Scan) -> Trace:
-    found, _ = _trace_afresh(replace(scan, context=tuple(map(_with_own_rows, scan.context))))
+    context = tuple(map(_with_own_rows, scan.context))
+    if scan.lengths is not None and not scan.lengths.all():
+        # As in the loop, a row that takes no step is not read: a NaN there would reach the weights.
+        rows = torch.arange(len(scan.lengths), device="cpu")
+        rows[scan.lengths == 0] = scan.lengths.argmax()
+        context = tuple(each[rows] for each in context)
+    found, _ = _trace_afresh(replace(scan, context=context))
     # Any axis may be the one that varies. A larger one, once padded, cannot pass for a smaller.
     sizes = {size for each in scan.context for size in each.shape[1:] if size > 1}
     return reduce(_with_padding, sorted(sizes, reverse=True), found)
@@ -134,26 +153,30 @@ def _with_padding(traced: Trace, length: int) -> Trace:
 def _trace_afresh(scan: Scan) -> tuple[Trace, _Effects]:
     """A refusal leaves the cell as it was, so that the loop starts from the right place."""
     owner = scan.cell if isinstance(scan.cell, nn.Module) else scan.layer
-    before, draws = PythonState(owner), PrivateDraws()
+    before, trial = PythonState(owner), _Trial()
     if before.obstacle:
         raise CompileError(before.obstacle)
+    # The tracer notices each draw that it can see. Watching for others slows every op.
+    bookmark = Bookmark(scan.inputs[0]) if owner in _CONFIRMED else None
     try:
-        # The tracer notices each draw that it can see. Watching for others slows every op.
-        with nullcontext() if owner in _CONFIRMED else draws:
+        with nullcontext() if bookmark else trial:
             first, effects = _trace_once(scan)
         if effects.saw_unknown or owner not in _CONFIRMED or before.changed():
-            _confirm(scan, owner, first, draws)
+            _confirm(scan, owner, first, trial)
         if effects.kept:
             raise CompileError(KEEPS_TENSORS)
     except Exception as error:
         before.restore()
+        if bookmark and trial.drawn:  # so the first step drew too, from the default generator
+            bookmark.take_back(partial(_trace_once, scan))
+            before.restore()
         if isinstance(error, GatewiseError):
             raise
         raise CompileError(f"tracing it raised {type(error).__name__}: {error}") from error
     return first, effects
 
 
-def _confirm(scan: Scan, owner: nn.Module, first: Trace, draws: PrivateDraws) -> None:
+def _confirm(scan: Scan, owner: nn.Module, first: Trace, trial: _Trial) -> None:
     """A cache fills once. A counter, or code that torch cannot see, shows on a second step."""
     _CONFIRMED.discard(owner)
     settled = PythonState(owner)
@@ -162,14 +185,15 @@ def _confirm(scan: Scan, owner: nn.Module, first: Trace, draws: PrivateDraws) ->
     # With its own start a cell runs twice in a trace, which would hide a flag that alternates.
     runs_twice = scan.has_own_start and scan.resets is not None
     for each in (replace(other, resets=None), other) if runs_twice else (other,):
-        with draws:
+        with trial:
             second, effects = _trace_once(each)
-        if draws.drawn:
+        if trial.drawn:
             raise CompileError("the cell draws random numbers in a way that does not compile")
         if name := settled.changed():
             changes = f"the cell changes the variable or attribute `{name}` at every step"
             raise CompileError(KEEPS_TENSORS if effects.kept else changes)
-    if first.step != second.step or not all(map(same, first.operands, second.operands)):
+    agree = first.step == second.step and all(map(same, first.operands, second.operands))
+    if trial.has_hidden_write or not agree:
         raise CompileError(
             "the cell computes something outside torch's view (TorchScript, NumPy or an "
             "extension), or treats its first call differently"
