@@ -67,6 +67,9 @@ def test_buddhist_years_are_asked_about_and_remembered(columns, form):
 def test_buddhist_years_of_two_digits_are_refused():
     with pytest.raises(GatewiseError, match="four digits"):
         times_of({"t": DAYS[:40].strftime("%d/%m/67")}, years="buddhist")
+    with pytest.raises(GatewiseError, match="--years gregorian if 67 is 1967"):
+        times_of({"t": DAYS[:40].strftime("%d/%m/67")})
+    assert times_of({"t": DAYS[:40].strftime("%d/%m/67")}, years="gregorian")[0].year[0] == 1967
 
 
 @pytest.mark.parametrize("year", [113, 1403, 2567])
@@ -201,6 +204,13 @@ def test_merged_cells_hold_for_each_of_their_rows(workbook):
     assert "Filled 46 merged cells from the row above." in read_table(path).notes.lines
     with pytest.raises(GatewiseError, match="cells were merged"):
         read_times(read_table(workbook([[None, "date", "hour", "y"], *rows])), ["date", "hour"])
+
+
+def test_a_merged_target_may_be_a_sum(workbook):
+    path = workbook([["year", "q", "y"], [2024, 1, 70], [None, 2, None]], ["A2:A3", "C2:C3"])
+    assert read_table(path, names=["year", "q"], keys=["year", "q"]).numbers("year")[1] == 2024
+    with pytest.raises(GatewiseError, match='rows 2 to 3 of "y" are merged'):
+        read_table(path, names=["year", "q", "y"], keys=["year", "q"])
 
 
 def test_a_name_that_is_merged_down_a_header_of_two_rows(workbook):

@@ -26,6 +26,11 @@ class Hints:
     keep_totals: bool
     keys: Collection[str] | None
 
+    def measures(self, title: str) -> bool:
+        """Whether a column is one that was named, and no id or time."""
+        named, keys = (set(map(name_key, each or ())) for each in (self.names, self.keys))
+        return name_key(title) in named - keys
+
     def count_names(self, row: Row) -> int:
         """How many of the names a row holds. One of several may be chance, and counts as none."""
         keys = {name_key(name) for name in self.names if not name.isdecimal()}

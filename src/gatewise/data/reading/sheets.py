@@ -120,6 +120,12 @@ def from_workbook(raw: bytes, name: str, hints: Hints) -> Sheet:
         if not (top < len(values) and 0 <= place < len(values[top])):
             continue
         if top >= header.start:
+            title = header.names[place] if header.names else ""
+            if bottom > top and type(values[top][place]) in (int, float) and hints.measures(title):
+                raise GatewiseError(
+                    f"{name}: rows {top + 1:,} to {bottom + 1:,} of {quoted(title)} are merged. "
+                    "Their number may be each row's or their sum, so unmerge them and fill each."
+                )
             for row in values[top + 1 : bottom + 1]:
                 row[place] = values[top][place]
                 filled += 1

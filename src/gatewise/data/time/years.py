@@ -1,6 +1,7 @@
 """Years of another calendar, which look like Gregorian ones far in the past or the future."""
 
 from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -43,7 +44,15 @@ def with_gregorian_years(table: Table, names: list[str]) -> Table:
 def ask_about_years(table: Table, names: list[str], times: Floats) -> None:
     """Refuse far years that may all be of another calendar, or that lie apart from the others."""
     far = (times < _FIRST) | (times >= _PAST_LAST)
-    if table.formats.get("years") == "gregorian" or not far.any():
+    if table.formats.get("years") == "gregorian":
+        return
+    if (
+        "%y" in table.formats.get("date", "")
+        and not ((times < _BE_2560) | (times >= _BE_2580)).any()
+    ):
+        fix = "Pass --years gregorian if 67 is 1967. If it is the Buddhist 2567, write it in full."
+        refuse_times(table, names, ~np.isnan(times), "has a year of two digits", fix)
+    if not far.any():
         return
     years = np.unique(times[~np.isnan(times)] // YEAR) + 1970
     is_foreign = any(first <= years[0] and years[-1] <= last for first, last in _OTHER_CALENDARS)
@@ -56,3 +65,9 @@ def ask_about_years(table: Table, names: list[str], times: Floats) -> None:
             "Pass --years buddhist if 2567 is 2024, as in Thailand, or --years gregorian if the "
             "year is meant. If it is mistyped, or of another calendar, correct it.",
         )
+
+
+def _may_be_buddhist(times: Floats) -> bool:
+    """Whether all lie from 2560 to next year, as those look when written with two digits."""
+    years = times[~np.isnan(times)] // YEAR + 1970 + 600
+    return bool(((years >= 2560) & (years <= date.today().year + 1 + _BUDDHIST_OFFSET)).all())
