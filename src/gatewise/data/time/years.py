@@ -46,10 +46,7 @@ def ask_about_years(table: Table, names: list[str], times: Floats) -> None:
     far = (times < _FIRST) | (times >= _PAST_LAST)
     if table.formats.get("years") == "gregorian":
         return
-    if (
-        "%y" in table.formats.get("date", "")
-        and not ((times < _BE_2560) | (times >= _BE_2580)).any()
-    ):
+    if "%y" in table.formats.get("date", "") and _may_be_buddhist(times):
         fix = "Pass --years gregorian if 67 is 1967. If it is the Buddhist 2567, write it in full."
         refuse_times(table, names, ~np.isnan(times), "has a year of two digits", fix)
     if not far.any():
