@@ -1,6 +1,5 @@
 """How well `explain` recovers effects that are known, in synthetic hourly series."""
 
-import time
 from functools import partial
 
 import numpy as np
@@ -9,7 +8,7 @@ from harness import Results, parser, spread, table
 
 import gatewise
 
-DAYS, HELD_OUT_DAYS, HORIZON = 100, 10, 24
+DAYS, HELD_OUT_DAYS = 100, 10
 
 
 def wandering(rng, size, memory):
@@ -41,18 +40,21 @@ def correlated(rng, hours):
     }
 
 
-def lagged(rng, hours):
+def lagged(rng, hours, lag):
     orders = rng.normal(20, 4, len(hours))
-    return {"orders": ("past", orders, lambda x: 3 * np.roll(x, HORIZON))}
+    return {"orders": ("past", orders, lambda x: 3 * np.roll(x, lag))}
 
 
-KINDS = {kind.__name__: kind for kind in (linear, curved, flag, correlated, lagged)}
+# Each kind's inputs, and its horizon.
+KINDS = {kind.__name__: (kind, 24) for kind in (linear, curved, flag, correlated)}
+KINDS |= {f"lagged-{lag}": (partial(lagged, lag=lag), lag) for lag in (1, 24)}
 
 
 def measure(kind, seed):
     rng, hours = np.random.default_rng(seed), np.arange(24 * DAYS)
     times = pd.date_range("2024-01-01", periods=len(hours), freq="h")
-    inputs = KINDS[kind](rng, hours)
+    make, horizon = KINDS[kind]
+    inputs = make(rng, hours)
     real = list(inputs)
     inputs["useless"] = (inputs[real[0]][0], wandering(rng, len(hours), 0.9), np.zeros_like)
     calendar = 20 * np.sin(2 * np.pi * hours / 24) - 12.0 * (times.day_of_week >= 5)
@@ -60,12 +62,12 @@ def measure(kind, seed):
     load = level + calendar + sum(effect(x) for _, x, effect in inputs.values())
     data = pd.DataFrame({"time": times, "load": load} | {n: x for n, (_, x, _) in inputs.items()})
     roles = {inputs["useless"][0]: list(inputs)}
-    model = gatewise.Forecaster(time="time", target="load", horizon=HORIZON, seed=seed, **roles)
+    model = gatewise.Forecaster(time="time", target="load", horizon=horizon, seed=seed, **roles)
     model.fit(data, holdout=24 * HELD_OUT_DAYS)
 
-    found, true, started = [], [], time.process_time()
-    for origin in hours[-24 * HELD_OUT_DAYS :: HORIZON]:
-        ahead = slice(origin, origin + HORIZON)
+    found, true = [], []
+    for origin in hours[-24 * HELD_OUT_DAYS :: horizon]:
+        ahead = slice(origin, origin + horizon)
         given = data[: ahead.stop].assign(load=data["load"][:origin])
         found.append(model.explain(given).pivot(index="time", columns="input")["contribution"])
         effects = {"calendar": (calendar - calendar[:origin].mean())[ahead]}
@@ -73,14 +75,13 @@ def measure(kind, seed):
             usual = np.full_like(x, 0 if kind == "flag" else x[:origin].mean())
             effects[name] = (effect(x) - effect(usual))[ahead]
         true.append(pd.DataFrame(effects, times[ahead]))
-    seconds = (time.process_time() - started) / len(found)
     found, true = pd.concat(found), pd.concat(true)
     errors, sizes = (found[true.columns] - true).abs().mean(), true.abs().mean()
     return {
         "input": 100 * (errors / sizes)[real].max(),
         "calendar": 100 * errors["calendar"] / sizes["calendar"],
         "useless": 100 * errors["useless"] / sizes[real].min(),
-        "seconds": seconds,
+        "mae": float((found.sum(axis=1) - load[-len(found) :]).abs().mean()),
     }
 
 
@@ -89,6 +90,5 @@ if __name__ == "__main__":
     results, rows = Results("explain", arguments.fresh), []
     for kind in arguments.cases:
         runs = [results.get(f"{kind}-{s}", partial(measure, kind, s)) for s in arguments.seeds]
-        figures = [spread([run[name] for run in runs]) for name in ("input", "calendar", "useless")]
-        rows.append([kind, *figures, spread([run["seconds"] for run in runs], 2)])
-    print(table(["Effect", "Its error, %", "Calendar's, %", "Useless, %", "CPU seconds"], rows))
+        rows.append([kind, *(spread([run[name] for run in runs]) for name in runs[0])])
+    print(table(["Effect", "Its error, %", "Calendar's, %", "Useless, %", "Forecast MAE"], rows))

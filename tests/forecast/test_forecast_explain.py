@@ -115,3 +115,22 @@ def test_a_flag_that_repeats_the_calendar_is_counted_once():
     found = by_input(model.explain(cut_at(data, data["time"].iloc[-8], ["sales"])))
     both = found["weekend"] + found["calendar"]
     assert both[-2:].mean() - both[:5].mean() == pytest.approx(10, abs=1)
+
+
+def test_a_past_input_is_not_credited_with_what_the_target_already_shows():
+    """The network stands in for one that has learned the rule, and reads the level through it."""
+    data = hourly()
+    data["load"] = 100 + 8 * data["wind"].shift(2)
+    model = fit(data, **LOAD | {"horizon": 2}, past="wind", head="last", max_steps=1)
+    pipeline, wind = model.pipeline, data["wind"]
+    history = data["load"].to_numpy()[-48:]
+    scale = np.hypot(history.std(), pipeline.columns.window_std[0, 0]) / np.sqrt(2)
+
+    def network(inputs):
+        steps = inputs["history"].reshape(len(inputs["history"]), -1, 3)
+        effect = 8 * steps[..., 2] * pipeline.columns.past.scaler.scale / scale
+        forecast = steps[:, -1:, 0] - effect[:, -3:-2] + effect[:, -2:]
+        return np.stack([forecast, 0 * forecast + 1, 0 * forecast + 1], axis=-1)[:, None]
+
+    found = by_input(model.with_runner(network).explain(data))
+    np.testing.assert_allclose(found["wind"], 8 * (wind[-2:] - wind.mean()), rtol=0.02)

@@ -33,7 +33,7 @@ def explain(
     forecasts = pipeline.latest(data, network, asked, **reading)
     panel, columns = forecasts.panel, pipeline.columns
     given = with_holidays(panel.grid, columns.holidays)
-    inputs = usual_inputs(panel, given, columns, panel.grid.lengths - pipeline.layout.reach)
+    inputs = usual_inputs(panel, given, columns, pipeline.layout)
     what_if = WhatIf(
         pipeline, network, panel, forecasts.origins, given, inputs, asked.allow_negative
     )

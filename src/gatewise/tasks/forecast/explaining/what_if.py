@@ -1,7 +1,8 @@
 """The forecasts that a model makes when some inputs take their usual values.
 
-A known input changes only after the origin. Before it, the target still holds that input's effect,
-so the two must stay together for the model to tell the level from the effect.
+An input changes only at the steps whose effect is still to come: for a known one, those after the
+origin. The target's history holds the effect of the earlier steps, and the model needs both to tell
+the level from that effect.
 """
 
 from dataclasses import dataclass, replace
@@ -41,7 +42,7 @@ class WhatIf:
     def __call__(self, examples: Ints, present: Flags) -> Floats:
         """(examples, horizon), in the target's units."""
         pipeline, origins = self.pipeline, self.origins[examples]
-        changed = self._changed(origins.rows, present)
+        changed = self._changed(origins, present)
         moved = Origins(changed.grid.offsets[1:] - 1 - pipeline.layout.reach, origins.targets)
         if pipeline.stateful:
             memory, fresh = self._memory[examples], pipeline.layout.lookback
@@ -62,10 +63,11 @@ class WhatIf:
     def _attributes(self) -> pd.DataFrame:
         return static_frame(self.panel.grid, self.pipeline.columns.static)
 
-    def _changed(self, origins: Ints, present: Flags) -> Panel:
+    def _changed(self, origins: Origins, present: Flags) -> Panel:
         """A short series for each of the `origins`, which ends with its forecast period."""
         grid, columns = self.panel.grid, self.pipeline.columns
-        series, stops = self.panel.series_of(origins), origins + 1 + self.pipeline.layout.reach
+        series = self.panel.series_of(origins.rows)
+        stops = origins.rows + 1 + self.pipeline.layout.reach
         starts = np.maximum(stops - self.steps, grid.offsets[series])
         rows, copies = ranges(starts, stops - starts), run_numbers(stops - starts)
         grid = replace(
@@ -75,10 +77,10 @@ class WhatIf:
             offsets=offsets_of(stops - starts),
             columns={name: column[rows] for name, column in self.given.items()},
         )
-        changed, ahead = dict(grid.columns), rows > origins[copies]
+        changed = dict(grid.columns)
         for each, kept in zip(self.inputs, present.T, strict=False):
-            hidden, usual = ~kept[copies] & (ahead | (not each.known)), each.values[series[copies]]
-            column = changed[each.name]
+            hidden = ~kept[copies] & (rows > (origins.rows - each.pending[origins.targets])[copies])
+            column, usual = changed[each.name], each.values[series[copies]]
             if isinstance(column, pd.Categorical):
                 codes = np.where(hidden, usual, column.codes)
                 changed[each.name] = pd.Categorical.from_codes(codes, dtype=column.dtype)
