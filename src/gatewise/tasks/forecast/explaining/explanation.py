@@ -9,7 +9,8 @@ from gatewise.arrays import Floats
 from gatewise.data import FilePath
 from gatewise.interface.pipeline import Network
 from gatewise.notes import note
-from gatewise.settings.fields import split_keywords
+from gatewise.settings.fields import check_keywords, split_keywords
+from gatewise.settings.reading import ReadSettings
 from gatewise.tasks.forecast.columns import with_holidays
 from gatewise.tasks.forecast.explaining.cycles import base_and_calendar
 from gatewise.tasks.forecast.explaining.usual import usual_inputs
@@ -28,6 +29,7 @@ def explain(
     pipeline: ForecastPipeline, data: Any, network: Network, plot: FilePath | None, **options: Any
 ) -> pd.DataFrame:
     """For each step that `predict` gives, rows that add up to its forecast."""
+    check_keywords(options, FutureSettings, ReadSettings)
     own, reading = split_keywords(FutureSettings, options)
     asked = FutureSettings(**own)
     forecasts = pipeline.latest(data, network, asked, **reading)

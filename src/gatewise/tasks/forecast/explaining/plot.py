@@ -10,7 +10,7 @@ from gatewise.data import FilePath
 from gatewise.tasks.forecast.forecasts import Forecasts
 from gatewise.tasks.shared.drawing import INK, draw_bars, drawing, say_how_many
 
-MOST_PANELS = 4
+MOST_PANELS, MOST_STEPS_NAMED = 4, 4
 OWN_COLOURS = ("#a9c4e4", "#b9bcc2")
 INPUT_COLOURS = ("#e4742c", "#2f9e77", "#8b62c4", "#d9ad26", "#d4578f", "#7a5a44")
 
@@ -71,5 +71,7 @@ def _draw_steps(
         axes.bar(places, part, width * (0.85 if len(times) <= 100 else 1), bottom, color=colour)
         above, below = above + part.clip(min=0), below + part.clip(max=0)
     axes.use_sticky_edges = False
-    axes.margins(x=0.01)
+    axes.margins(x=0.01 if len(times) > 1 else 2)
+    if len(times) <= MOST_STEPS_NAMED:
+        axes.set_xticks(places, times.astype(str))
     axes.set_axisbelow(True)
