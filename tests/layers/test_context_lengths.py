@@ -68,6 +68,17 @@ def test_the_context_of_a_row_that_takes_no_step_is_not_read():
     assert_compiles(cell, sequence(3, 3, 3), lengths=[2, 0, 3], context=context, leaves=context)
 
 
+def test_a_cell_that_mixes_the_rows_of_its_context_agrees_beside_a_row_with_no_step():
+    class Mixing(torch.nn.Linear):
+        def forward(self, x, h, memory):
+            return torch.tanh(super().forward(x) + h * memory.mean(0))
+
+    cell, x, context = Mixing(3, 3), sequence(30, 3, 3), (torch.randn(3, 3),)
+    fused, loop = (Recurrent(cell, 3, backend) for backend in ("fused", "eager"))
+    given = {"lengths": [9, 0, 30], "context": context}
+    torch.testing.assert_close(fused(x, **given), loop(x, **given))
+
+
 def test_triton_takes_a_padded_context(monkeypatch):
     pytest.importorskip("triton")
     monkeypatch.setenv("TRITON_INTERPRET", "1")

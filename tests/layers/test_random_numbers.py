@@ -19,7 +19,7 @@ from twins import (
 )
 
 from gatewise.nn import FallbackWarning, Recurrent, convert
-from gatewise.scan.random_state import Bookmark, PrivateDraws
+from gatewise.scan.random_state import PrivateDraws
 
 pytestmark = pytest.mark.filterwarnings("ignore::gatewise.scan.FallbackWarning")
 
@@ -102,13 +102,6 @@ def test_a_cell_that_compiled_may_begin_to_draw_out_of_sight():
     cell.register_forward_hook(lambda cell, given, h: h * unit.noise(6))
     with pytest.warns(FallbackWarning, match="draws random numbers"):
         assert_twins(layer, Recurrent(cell, backend="eager"), x)
-
-
-def test_a_bookmark_does_not_take_back_another_threads_numbers():
-    bookmark = Bookmark(torch.ones(1))
-    drawn = [torch.rand(2), torch.rand(2)]
-    bookmark.take_back(lambda: torch.rand(2))
-    assert not torch.isin(torch.rand(4), torch.cat(drawn)).any()
 
 
 def test_weights_that_a_trial_step_makes_use_up_their_numbers():

@@ -83,6 +83,17 @@ def test_torchscript_that_works_in_place_runs_in_the_loop(mode):
         assert_near(Recurrent(cell)(x), Recurrent(cell, backend="eager")(x))
 
 
+@torch.no_grad()
+def test_torchscript_is_noticed_when_a_cell_that_has_compiled_starts_to_use_it():
+    unit, use = torch.jit.CompilationUnit("def f(z):\n    return z.relu_()\n"), []
+    cell, x = Formula(lambda cell, z, h: (unit.f(z) if use else z).tanh()), sequence(30, 2, 3)
+    layer = Recurrent(cell)
+    layer(x)
+    use.append(True)
+    with pytest.warns(FallbackWarning, match="outside torch's view"):
+        assert_near(layer(x), Recurrent(cell, backend="eager")(x))
+
+
 SETTINGS = {"gain": 0.3}
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 from gatewise.errors import GatewiseError
@@ -54,6 +55,14 @@ class Scan:
             if new.shape != (x.shape[0], *old.shape[1:]):
                 raise self._mismatch(result, "a state of the same shapes")
         return output, new_state
+
+    def readable_context(self) -> tuple[Tensor, ...]:
+        """A row with no step gets the longest row's, as a NaN there would reach the weights."""
+        if self.lengths is None or not self.context or self.lengths.all():
+            return self.context
+        rows = torch.arange(len(self.lengths), device="cpu")
+        rows[self.lengths == 0] = self.lengths.argmax()
+        return tuple(each[rows] for each in self.context)
 
     def _mismatch(self, result: State, wanted: str) -> GatewiseError:
         return GatewiseError(

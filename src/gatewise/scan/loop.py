@@ -33,6 +33,8 @@ def run_loop(scan: Scan) -> Outcome:
     longest = steps if scan.lengths is None or masked or not rows else int(scan.lengths.max())
     if not longest:
         return _zero_outputs(scan), scan.state
+    if scan.context and not masked:
+        scan = replace(scan, context=scan.readable_context())
     # Indexing a step at a time would make the backward pass quadratic in the length.
     moments = list(enumerate(zip(*[each.unbind() for each in scan.inputs], strict=True)))
     moments = moments if masked else moments[:longest]
@@ -163,7 +165,7 @@ def _step_live_rows(scan: Scan, time: int, inputs: Tensors, state: Tensors) -> O
     # fits. Batch norm would count the stand-ins, so it gets the live rows alone.
     alone = _normalises_batches(scan.layer)
     rows = live if alone else torch.where(alive, torch.arange(len(alive)).to(live), live[0])
-    if scan.context and (alone or not scan.lengths.all()):
+    if scan.context and alone:
         scan = replace(scan, context=tuple(each[rows] for each in scan.context))
     output, new_state = _step(
         scan,

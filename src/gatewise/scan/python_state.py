@@ -60,6 +60,12 @@ USE_GLOBAL_GENERATORS = ("random", "numpy.random", "rvs")
 SET_TORCHS_GENERATOR = ("manual_seed", "set_rng_state", "fork_rng")
 # A larger array, or what a longer list holds, is taken for data that the cell only reads.
 LARGEST_ARRAY, MOST_ITEMS = 1 << 16, 1000
+TORCHSCRIPT = (
+    torch.ScriptFunction,
+    torch.ScriptMethod,
+    torch.jit.ScriptModule,
+    torch.CompilationUnit,
+)
 _ABSENT = object()
 
 
@@ -130,10 +136,12 @@ class PythonState:
 
     Attributes:
         obstacle: Why a step of the cell could not be undone, if so.
+        reaches_torchscript: It may run ops that the tracer cannot see.
     """
 
     def __init__(self, cell: object) -> None:
         self.obstacle: str | None = None
+        self.reaches_torchscript = False
         self._saved: list[tuple[str, Any, _Access, Any]] = []
         self._names, self._pending = set(IMPLIED), [("", cell)]
         # Attributes that no code has named so far.
@@ -177,6 +185,7 @@ class PythonState:
 
     def _visit(self, name: str, value: Any) -> None:
         kind = type(value)
+        self.reaches_torchscript |= isinstance(value, TORCHSCRIPT)
         if isinstance(value, Tensor):  # the tracer refuses a change to its numbers
             if nn.parameter.is_lazy(value):
                 self.obstacle = "the cell's weights are made by its first step"

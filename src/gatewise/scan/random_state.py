@@ -1,6 +1,6 @@
 """Torch's default generators, which all threads share: keep a trial step off them, or seed them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, Self
@@ -20,9 +20,9 @@ class PrivateDraws(TorchDispatchMode):
         drawn: Each op that drew, with its arguments.
     """
 
-    def __init__(self, copies: dict[torch.Generator, torch.Generator] | None = None) -> None:
+    def __init__(self) -> None:
         self.drawn: list[tuple[Any, list[Any], dict[str, Any]]] = []
-        self._copies = copies or {}
+        self._copies: dict[torch.Generator, torch.Generator] = {}
 
     # Torch's own versions of these two also set flags that all threads share.
     def __enter__(self) -> Self:
@@ -63,23 +63,6 @@ class PrivateDraws(TorchDispatchMode):
             return  # the same numbers have been drawn again since
         for func, args, kwargs in self.drawn:
             func(*[each.clone() if isinstance(each, Tensor) else each for each in args], **kwargs)
-
-
-class Bookmark:
-    """Where the default generator of a tensor's device stands now."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        shared = _shared_generator([tensor], {})
-        self._copies = {shared: shared.clone_state()} if shared else {}
-
-    def take_back(self, work: Callable[[], object]) -> None:
-        """Undo the draws that `work` has made since, unless another thread has drawn too."""
-        starts = {shared: copy.get_state() for shared, copy in self._copies.items()}
-        with PrivateDraws(self._copies):
-            work()
-        for shared, start in starts.items():
-            if torch.equal(shared.get_state(), self._copies[shared].get_state()):
-                shared.set_state(start)
 
 
 @cache

@@ -21,7 +21,7 @@ from gatewise.scan.complex_rules import Pair, pair
 from gatewise.scan.draws import Draws, random_inputs
 from gatewise.scan.forms import Form
 from gatewise.scan.python_state import PythonState, same
-from gatewise.scan.random_state import Bookmark, PrivateDraws
+from gatewise.scan.random_state import PrivateDraws
 from gatewise.scan.stock import StockCell
 from gatewise.scan.tracer import Tracer
 from gatewise.scan.values import Unsupported, Values
@@ -110,12 +110,7 @@ def trace(scan: Scan) -> Trace:
 
 
 def _trace_with_context(scan: Scan) -> Trace:
-    context = tuple(map(_with_own_rows, scan.context))
-    if scan.lengths is not None and not scan.lengths.all():
-        # As in the loop, a row that takes no step is not read: a NaN there would reach the weights.
-        rows = torch.arange(len(scan.lengths), device="cpu")
-        rows[scan.lengths == 0] = scan.lengths.argmax()
-        context = tuple(each[rows] for each in context)
+    context = tuple(map(_with_own_rows, scan.readable_context()))
     found, _ = _trace_afresh(replace(scan, context=context))
     # Any axis may be the one that varies. A larger one, once padded, cannot pass for a smaller.
     sizes = {size for each in scan.context for size in each.shape[1:] if size > 1}
@@ -156,20 +151,17 @@ def _trace_afresh(scan: Scan) -> tuple[Trace, _Effects]:
     before, trial = PythonState(owner), _Trial()
     if before.obstacle:
         raise CompileError(before.obstacle)
-    # The tracer notices each draw that it can see. Watching for others slows every op.
-    bookmark = Bookmark(scan.inputs[0]) if owner in _CONFIRMED else None
+    # The tracer notices each op that it can see. Watching for others slows every op.
+    trusted = owner in _CONFIRMED and not before.reaches_torchscript
     try:
-        with nullcontext() if bookmark else trial:
+        with nullcontext() if trusted else trial:
             first, effects = _trace_once(scan)
-        if effects.saw_unknown or owner not in _CONFIRMED or before.changed():
+        if effects.saw_unknown or not trusted or before.changed():
             _confirm(scan, owner, first, trial)
         if effects.kept:
             raise CompileError(KEEPS_TENSORS)
     except Exception as error:
         before.restore()
-        if bookmark and trial.drawn:  # so the first step drew too, from the default generator
-            bookmark.take_back(partial(_trace_once, scan))
-            before.restore()
         if isinstance(error, GatewiseError):
             raise
         raise CompileError(f"tracing it raised {type(error).__name__}: {error}") from error
