@@ -58,6 +58,7 @@ nav:
       - Kernel speed: benchmarks/speed.md
       - Modern cells: benchmarks/modern-cells.md
       - Forecasting: benchmarks/forecast.md
+      - Daily use: benchmarks/routine.md
       - Sensors: benchmarks/sensors.md
       - Text: benchmarks/text.md
       - Large files: benchmarks/scale.md

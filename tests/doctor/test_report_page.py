@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pytest
 import torch
@@ -10,10 +8,6 @@ from gatewise import diagnose
 from gatewise.doctor.report.charts import Line, chart
 
 MARKUP = '</script><img src=x onerror="document.title=1">{{7*7}}'
-FLAGS = (
-    "--no-sandbox --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
 
 
 @pytest.fixture(scope="module")
@@ -21,14 +15,6 @@ def diagnosis():
     x = noise(12, 4, 2) * torch.tensor([1, 500])
     tokens = [[f"{MARKUP}{row}"] * 12 for row in range(4)]
     return diagnose(nn.LSTM(2, 8, bidirectional=True), x, names=["a", MARKUP], tokens=tokens)
-
-
-@pytest.fixture(scope="module")
-def page():
-    playwright = pytest.importorskip("playwright.sync_api")
-    path = shutil.which("chromium") or pytest.skip("Chromium is not installed")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=FLAGS.split()).new_page()
 
 
 def test_users_text_stays_text(diagnosis):

@@ -13,6 +13,10 @@ Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="FILE", help="Where to write; by default, the screen."),
 ]
+PageOutput = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE.html", help="Where to write the report."),
+]
 Cell = Annotated[
     str | None,
     typer.Option("--cell", metavar="FILE.py:CLASS", help="Your own cell, if the model has one."),

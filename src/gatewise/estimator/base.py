@@ -23,6 +23,7 @@ from gatewise.errors import GatewiseError
 from gatewise.estimator import diagnosing, saving
 from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.diagnosing import Results
+from gatewise.estimator.evaluation import Evaluation
 from gatewise.estimator.linear import LinearFilter
 from gatewise.estimator.model import P, S, TaskModel
 from gatewise.estimator.report import (
@@ -88,6 +89,10 @@ class Estimator(TaskModel[S, P]):
     @abstractmethod
     def evaluate(self, data: Any, **options: Any) -> Report:
         """Score the model on `data`, beside trivial baselines."""
+
+    def watch(self, data: Any, title: str | None = None, **options: Any) -> Evaluation:
+        """`evaluate`, with any advice that the task has, and a page to `save`."""
+        return Evaluation(self.evaluate(data, **options), title or type(self).__name__)
 
     def build_linear_network(self) -> nn.Module:
         """A linear baseline with the network's inputs and outputs."""
@@ -158,6 +163,7 @@ class Estimator(TaskModel[S, P]):
             self.network, self._runner = fresh.network, None
             self.history, self.report = fresh.history, fresh.report
             self.seen, self.baseline = fresh.seen, fresh.baseline
+            self.for_updates = fresh.for_updates
             self.notes, self.warnings = said.others, said.warnings
             self._conclude(output, fresh._resume)
         return self

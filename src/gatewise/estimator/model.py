@@ -55,6 +55,7 @@ class TaskModel(ABC, Generic[S, P]):
         report: The scores on validation data, beside the baselines'.
         seen: Recognises the examples that it and its ancestors learned from.
         baseline: The weights of the linear model that its scores stand beside, if it has one.
+        for_updates: What a task keeps for teaching the model later rows.
     """
 
     task: ClassVar[str]
@@ -70,6 +71,7 @@ class TaskModel(ABC, Generic[S, P]):
         self.report: Report | None = None
         self.seen = SeenData()
         self.baseline: NDArray[Any] | None = None
+        self.for_updates: dict[str, NDArray[Any]] = {}
         self.pipeline_as_saved: dict[str, Any] | None = None
         self._pipeline: P | None = None
         self._runner: Network | None = None

@@ -24,6 +24,7 @@ from gatewise.train import History, distributed
 from gatewise.train.objective import device_of
 
 PROBE_BATCH, PROBE_STEPS = 3, 24
+UPDATES = "updates/"
 
 
 def save(model: TaskModel[Any, Any], path: FilePath) -> None:
@@ -38,6 +39,7 @@ def save(model: TaskModel[Any, Any], path: FilePath) -> None:
         portable.settings = replace(model.settings, model=replace(layers, backend=backend))
         network = portable.network_with(model.weights)
     baseline = {} if model.baseline is None else {"baseline": model.baseline}
+    for_updates = {UPDATES + name: array for name, array in model.for_updates.items()}
     Artifact(
         task=model.task,
         settings={**model.settings.keywords(), "cell": cell_name(layers.cell), "backend": backend},
@@ -47,7 +49,7 @@ def save(model: TaskModel[Any, Any], path: FilePath) -> None:
         probe_output=TorchRunner(network)(probe),
         history=[stage.state() for stage in model.history],
         report=model.report.to_dict(tables=False) if model.report else None,
-        scoring=model.seen.arrays() | baseline,
+        scoring=model.seen.arrays() | baseline | for_updates,
     ).write(path)
 
 
@@ -67,6 +69,11 @@ def load(path: FilePath, cell: str | type | None = None, device: str = "cpu") ->
         model.report = Report.from_dict(artifact.report) if artifact.report else None
         model.seen = SeenData.from_arrays(artifact.scoring)
         model.baseline = artifact.scoring.get("baseline")
+        model.for_updates = {
+            name.removeprefix(UPDATES): array
+            for name, array in artifact.scoring.items()
+            if name.startswith(UPDATES)
+        }
     trained_with = model.settings.model.cell
     if cell is None and trained_with not in CELLS:
         raise GatewiseError(

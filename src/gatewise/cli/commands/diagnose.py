@@ -1,10 +1,9 @@
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
 from gatewise.cli.flags import with_flags
-from gatewise.cli.options import Cell, DataFile, Json, ModelFile
+from gatewise.cli.options import Cell, DataFile, Json, ModelFile, PageOutput
 from gatewise.cli.output import claim_output, json_text
 from gatewise.settings.model import file_of_cell
 from gatewise.settings.reading import ReadSettings
@@ -15,10 +14,7 @@ def command(
     context: typer.Context,
     model: ModelFile,
     data: DataFile,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE.html", help="Where to write the report."),
-    ] = None,
+    output: PageOutput = None,
     as_json: Json = False,
     cell: Cell = None,
     **reading: Any,

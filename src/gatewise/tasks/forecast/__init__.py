@@ -19,7 +19,7 @@ TASK = Task(
     estimator=f"{__name__}.training.estimator:Forecaster",
     pipelines={"forecast": f"{__name__}.pipeline:ForecastPipeline"},
     options={"predict": PredictSettings, "explain": FutureSettings, "evaluate": BacktestSettings},
-    commands={"backtest": f"{__name__}.commands:backtest"},
+    commands={"update": f"{__name__}.commands:update", "backtest": f"{__name__}.commands:backtest"},
 )
 
 __all__ = ["Forecaster"]

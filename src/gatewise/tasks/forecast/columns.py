@@ -46,6 +46,7 @@ class ForecastColumns:
         level_power: For each target, the power of its level that its deviation grows with.
         typical_count, smallest_count: For each target, if they are forecast as counts: the mean
             of a typical series, and the smallest value above zero.
+        added_categories: For a column, how many of its categories came with updates.
     """
 
     preparation: PreparationSettings
@@ -67,6 +68,7 @@ class ForecastColumns:
     bounds: Bounds | None = None
     attributes: Attributes | None = None
     direct: DirectPath | None = None
+    added_categories: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def fit(

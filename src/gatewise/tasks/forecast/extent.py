@@ -77,12 +77,13 @@ class Seen(Stored):
     """How far training reached, validation included, so that a backtest can start after it.
 
     With dates that is one time, `until`. Without, it is each series' last count, and a hash of
-    its last few values.
+    its last few values. The last `spared` steps served an update to judge by, and were not learned.
     """
 
     until: Any
     counts: list[float]
     endings: list[int]
+    spared: int = 0
 
     @classmethod
     def of(cls, grid: Grid) -> Self:
@@ -106,13 +107,13 @@ class Seen(Stored):
         """What has been seen once the model has trained on `grid` too."""
         now = self.of(grid)
         if self.until is not None:
-            return max(self, now, key=lambda seen: grid.clock.step_at(seen.until))
+            return replace(now, until=max(self.until, now.until, key=grid.clock.step_at))
         counts, endings = list(self.counts), list(self.endings)
         further = observed_lengths(grid) > self.steps_in(grid, numbers)
         for series in np.flatnonzero(further & (numbers >= 0)):
             counts[numbers[series]] = now.counts[series]
             endings[numbers[series]] = now.endings[series]
-        return replace(self, counts=counts, endings=endings)
+        return replace(now, counts=counts, endings=endings)
 
     def steps_by_clock(self, grid: Grid, numbers: Ints) -> Ints:
         """Where the unseen steps begin by the time or the count alone, as a stream can tell."""

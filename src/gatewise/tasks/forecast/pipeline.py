@@ -247,11 +247,16 @@ class ForecastPipeline(Pipeline):
     ) -> Forecasts:
         """The forecasts at `origins`, with intervals that follow the recent errors."""
         warn_about_bad_readings(self.windows(panel), origins)
-        unseen = self.seen.steps_by_clock(panel.grid, panel.codes - 1) * (panel.codes > 0)
+        levels = self.adjusted_levels(panel, origins, network)
+        return self.finish(panel, origins, levels, allow_negative)
+
+    def adjusted_levels(self, panel: Panel, origins: Origins, network: Network) -> Floats:
+        """`levels`, with spreads that follow the recent errors."""
+        unseen = self.seen.steps_by_clock(panel.grid, panel.codes - 1) - self.seen.spared
+        unseen *= panel.codes > 0
         recent = RecentForecasts.before(origins, panel, self.layout, unseen)
         levels = self.levels(panel, recent.origins, network)
-        levels = recent.adjusted(levels, self.stretch, self.quantiles)
-        return self.finish(panel, origins, levels, allow_negative)
+        return recent.adjusted(levels, self.stretch, self.quantiles)
 
     def panel(self, grid: Grid) -> Panel:
         """The observed part of each series, and room for a forecast from its last step."""

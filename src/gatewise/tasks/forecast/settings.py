@@ -218,8 +218,28 @@ class BacktestSettings(TotalSettings):
     refit_every: int | None = setting(
         None, "Train again every N steps, on all the data up to then.", at_least=1
     )
+    update_every: int | None = setting(
+        None, "Update the model every N steps, with all the data up to then.", at_least=1
+    )
     include_seen: bool = setting(False, "Allow steps that the model has seen, and mark them.")
     allow_negative: bool = setting(False, ALLOW_NEGATIVE)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.refit_every and self.update_every:
+            raise GatewiseError("--refit-every and --update-every are two routines. Choose one.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateSettings(Settings):
+    """How a trained model takes in new rows."""
+
+    max_steps: int | None = setting(
+        None, "Steps to train for; by default, a small share of those of training.", at_least=1
+    )
+    accept_changes: bool = setting(
+        False, "Take rows that seem to be in another unit, or that revise learned ones."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

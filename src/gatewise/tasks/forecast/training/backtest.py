@@ -27,7 +27,7 @@ from gatewise.tasks.forecast.training.learned import learned_steps
 from gatewise.tasks.forecast.training.scores import Scores, name_unscored
 from gatewise.wording import counted, listed
 
-# Trains a model like the present one without the last N steps, and gives its pipeline and network.
+# Gives the pipeline and network of a model that has learned all but the last N steps.
 Retrain = Callable[[Table, int], tuple[ForecastPipeline, Network]]
 
 
@@ -105,9 +105,10 @@ def replay(
     warn_about_windows(panel, rows, pipeline.columns, pipeline.layout)
     notes = name_unscored(panel.grid, panel.series_of(rows)) + known_input_caveat(pipeline)
     forecasts = pipeline.forecast(panel, origins, network, settings.allow_negative)
-    if settings.refit_every:
+    if every := settings.refit_every or settings.update_every:
         forecasts = _with_refits(forecasts, partial(retrain, table), period, settings)
-        notes.append(f"The model was trained again every {counted(settings.refit_every, 'step')}.")
+        done = "trained again" if settings.refit_every else "updated"
+        notes.append(f"The model was {done} every {counted(every, 'step')}.")
     scores = Scores(forecasts, period.starts, pipeline.columns.is_known, loss)
     if not settings.has_totals:
         return Backtest(scores, period, notes)
@@ -138,11 +139,13 @@ def _with_refits(
         steps_left = panel.steps_of(period.stops - 1).max() - panel.steps_of(origins.rows)
     else:
         steps_left = period.stops[panel.series_of(origins.rows)] - 1 - origins.rows
-    runs = (steps_left.max() - steps_left) // (settings.refit_every or 1)
+    runs = (steps_left.max() - steps_left) // (settings.refit_every or settings.update_every or 1)
     later = np.unique(runs)[1:]
     values = forecasts.values.copy()
     for number, run in enumerate(later, 1):
-        note(f"Training again, {number} of {len(later)}.")
+        note(
+            f"{'Training again' if settings.refit_every else 'Updating'}, {number} of {len(later)}."
+        )
         pipeline, network = retrain(int(steps_left[runs == run].max()))
         own_panel, chosen = pipeline.columns.panel(panel.grid), origins[runs == run]
         fresh = pipeline.forecast(own_panel, chosen, network, settings.allow_negative)

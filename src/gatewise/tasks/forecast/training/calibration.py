@@ -104,7 +104,11 @@ def calibrate(examples: WindowExamples, network: Network, loss: str) -> Scores:
 def typical_spread(examples: WindowExamples, network: Network) -> Floats:
     """The geometric mean width of each interval, before calibration."""
     pipeline = examples.pipeline
-    levels = pipeline.levels(examples.panel, _origins(examples, VALIDATION_STEPS), network)
+    origins = _origins(examples, VALIDATION_STEPS)
+    return typical_width(pipeline.levels(examples.panel, origins, network))
+
+
+def typical_width(levels: Floats) -> Floats:
     widths = levels[..., 1:].reshape(*levels.shape[:2], 2, -1).sum(axis=2)
     return np.exp(np.log(widths + 1e-300).mean(axis=(0, 1)))
 

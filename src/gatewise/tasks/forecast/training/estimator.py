@@ -5,14 +5,15 @@ from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from gatewise.arrays import Floats, ranges
-from gatewise.data import FilePath, Table
+from gatewise.data import FilePath, Table, check_output
+from gatewise.data.outputs import MODEL
 from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
@@ -20,7 +21,7 @@ from gatewise.estimator.diagnosing import ROWS, Results
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.report import Report, with_warnings
 from gatewise.interface.pipeline import Network, as_given, with_notes
-from gatewise.notes import note, warn
+from gatewise.notes import collect, note, warn
 from gatewise.tasks.forecast.cautions import note_filled, note_short
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
@@ -34,6 +35,11 @@ from gatewise.tasks.forecast.training.network import Stateful, Windowed, forecas
 from gatewise.tasks.forecast.training.preparing import inherited_pipeline, new_pipeline
 from gatewise.tasks.forecast.training.scores import name_unscored
 from gatewise.tasks.forecast.training.skip import SkipFit, blend, decoders_of, start_skip_path
+from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
+from gatewise.tasks.forecast.training.updating.routine import UpdatesInTurn, update_from
+from gatewise.tasks.forecast.training.watching.advice import Advice
+from gatewise.tasks.forecast.training.watching.breakdown import Breakdown
+from gatewise.tasks.forecast.training.watching.watch import Watch
 from gatewise.train import Batch, History
 from gatewise.wording import counted
 
@@ -61,14 +67,37 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
     trivial_baselines: ClassVar[tuple[str, ...]] = ("seasonal-naive",)
     # Set when training ends, for the closing diagnosis.
     _learned: WindowExamples | None = None
+    update_report: Report | None = None
+
+    def update(self, data: Any, *, output: FilePath | None = None, **options: Any) -> Self:
+        """Learn from the rows that came since, in place. A failure leaves the model as it was.
+
+        `update_report` then has the scores on those rows from before, and says what changed.
+
+        Args:
+            data: The whole file, or the new rows with a look-back before them.
+            output: Where to save the updated model.
+            options: `max_steps` and `accept_changes`, as in `gatewise update`, and reading options.
+        """
+        check_output(output, (data,), MODEL)
+        with collect() as said, threadpool_limits(1, "blas"):
+            outcome, report = update_from(self, data, **options)
+        new = outcome.model
+        if output is not None:
+            new.save(output)
+        self.pipeline, self.network, self._runner = new.pipeline, new.network, None
+        self.seen, self.for_updates = new.seen, new.for_updates
+        self.notes, self.warnings = said.others, said.warnings
+        self.update_report = replace(report, warnings=[*said.warnings, *report.warnings])
+        return self
 
     def backtest(self, data: Any, own_names: bool = False, **options: Any) -> Any:
         """The forecasts that the model would have made in the past, beside what happened.
 
         Args:
             own_names: Call the time and the actual values as the training data did.
-            options: `last`, `stride`, `origin_at`, `refit_every` and `include_seen`, as in
-                `gatewise backtest`, and reading options such as `encoding`.
+            options: `last`, `stride`, `origin_at`, `refit_every`, `update_every` and
+                `include_seen`, as in `gatewise backtest`, and reading options such as `encoding`.
         """
         table = with_notes(lambda: self.replay(data, **options).table())
         names = self.pipeline.own_names if own_names else {}
@@ -79,10 +108,20 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         """Score a `backtest`, overall, by step and by series."""
         return self.replay(data, **options).report()
 
+    def watch(self, data: Any, title: str | None = None, **options: Any) -> Watch:
+        """`evaluate`, over time and by condition, with advice on whether to update or retrain."""
+        with collect() as said:
+            backtest = self.replay(data, **options)
+            report = backtest.report()
+        report = replace(report, warnings=[*said.warnings, *report.warnings])
+        advice = Advice(Breakdown(backtest, self.pipeline.columns), self.report)
+        return Watch(report, title or type(self).__name__, advice)
+
     def replay(self, data: Any, **options: Any) -> Backtest:
         """One backtest, from which both the `table()` and the `report()` can be had."""
         loss = self.settings.model.loss
-        return replay(self.pipeline, self.runner, self._retrained, self.seen, loss, data, **options)
+        later = UpdatesInTurn(self) if options.get("update_every") else self._retrained
+        return replay(self.pipeline, self.runner, later, self.seen, loss, data, **options)
 
     def plot(
         self, data: Any, table: Any = None, path: FilePath | None = None, **options: Any
@@ -179,6 +218,9 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         note(plan.describe(split, layout, self.settings))
         self.network = self._new_network()
         self.seen = learned.remembering(self.seen, split.grid)
+        ends = SeriesEnds.from_arrays(self.parent.for_updates if self.parent else {}, self.pipeline)
+        before = self.parent.pipeline if self.parent else None
+        self.for_updates = ends.including(split.grid, before, self.pipeline).arrays()
         everything = examples(start, split.seen)
         if len(valid):
             self._learn(train, valid, everything, split.new_share)

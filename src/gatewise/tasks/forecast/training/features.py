@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from gatewise.tasks.forecast.calendar import count_codes
+from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.shared.training.channels import Channels
 
@@ -47,8 +48,9 @@ class Features(nn.Module):
     def __init__(self, pipeline: ForecastPipeline, width: int) -> None:
         super().__init__()
         columns, affine = pipeline.columns, pipeline.columns.preparation.affine
-        self.history = Channels(2 + columns.numbers, columns.category_sizes, affine)
-        self.known = Channels(*pipeline.known_shape, affine)
+        added = _added(columns, *columns.known.categories, *columns.past.categories)
+        self.history = Channels(2 + columns.numbers, columns.category_sizes, affine, added=added)
+        self.known = Channels(*pipeline.known_shape, affine, added=added)
         self.calendar = _embedding(count_codes(columns.calendar), CALENDAR_WIDTH)
         self.series = _embedding(columns.identities, width)
         self.target = _embedding(len(columns.targets) if len(columns.targets) > 1 else 0, width)
@@ -57,7 +59,8 @@ class Features(nn.Module):
         self.project = nn.Linear(segment_size + calendar_size, width)
         self.static = None
         if columns.attributes:
-            channels = Channels(*columns.static_shape)
+            added = _added(columns, *columns.attributes.preparation.categories)
+            channels = Channels(*columns.static_shape, added=added)
             self.static = nn.Sequential(
                 channels, nn.Linear(channels.output_size, width, bias=False)
             )
@@ -89,6 +92,10 @@ class Features(nn.Module):
         # The same lookup. On a CPU, its backward pass takes a third of the embedding's time.
         table = nn.functional.pad(self.calendar.weight[1:], (0, 0, 1, 0))
         return [table.index_select(0, codes.flatten()).view(*codes.shape, -1).flatten(2)]
+
+
+def _added(columns: ForecastColumns, *names: str) -> list[int]:
+    return [columns.added_categories.get(name, 0) for name in names]
 
 
 def _embedding(count: int, width: int) -> nn.Embedding | None:

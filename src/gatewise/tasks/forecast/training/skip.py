@@ -11,13 +11,14 @@ import torch
 from torch import nn
 
 from gatewise.arrays import Floats
+from gatewise.estimator.runner import TorchRunner
 from gatewise.tasks.forecast.intervals import coverages
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.training.examples import LARGEST_TARGET, WindowExamples
 from gatewise.tasks.forecast.training.heads import Decoder, fading_over
 from gatewise.tasks.forecast.training.network import DEVIATIONS
 
-FITTED_STEPS, FINAL_STEPS = 50_000, 200_000
+FITTED_STEPS, FINAL_STEPS, CORRECTED_STEPS = 50_000, 200_000, 8_000
 # Every weight is pulled towards 0 by this ridge, and towards the last reference by one of these.
 RIDGE, PULLS = 0.003, (0.0, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 # A panel needs little prior, whatever one stretch of validation says. The pull is at most this
@@ -44,6 +45,24 @@ def blend(network: nn.Module, skip: Floats, share: float) -> None:
             by_step = weight.data.unflatten(0, (decoder.stride, -1))
             by_step[:, :1] *= share
             by_step[:, decoder.outputs :] *= share
+
+
+def correct_skip_path(network: nn.Module, examples: WindowExamples) -> None:
+    """Add to the skip path the blend of the references that best explains the network's errors.
+
+    One solve follows a change that would take many steps of training.
+    """
+    if examples.pipeline.stateful or not (decoders := decoders_of(network)):
+        return
+    batch = examples.batches(examples.count_for(CORRECTED_STEPS), seed=0, final=True)(0)
+    errors = batch.target - TorchRunner(network)(batch.inputs)[..., 0].mean(axis=1)
+    weights = batch.weight * TYPICAL_RESIDUAL / np.maximum(abs(errors), TYPICAL_RESIDUAL)
+    terms = _terms(batch.inputs["references"]).reshape(errors.size, -1).astype(np.float64)
+    weighted = terms.T * (weights / max(weights.sum(), 1e-30)).ravel()
+    gram = weighted @ terms + RIDGE * np.eye(len(weighted))
+    change = torch.from_numpy(np.linalg.solve(gram, weighted @ errors.ravel()))
+    for decoder in decoders:
+        decoder.skip.data += change.to(decoder.skip)
 
 
 def decoders_of(network: nn.Module) -> list[Decoder]:

@@ -1,6 +1,7 @@
 """The learned half of numeric preparation: a scale and shift, and embeddings of categories."""
 
 from collections.abc import Sequence
+from itertools import chain, repeat
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,8 @@ class Channels(nn.Module):
     """Turns what `Preparation.transform` gives, numbers and then codes, into features.
 
     Code 0, a missing or new category, is always the zero vector. The last `derived` channels,
-    which follow the codes, pass unchanged.
+    which follow the codes, pass unchanged. The codes that were `added` to each category after
+    training do not widen its embedding.
     """
 
     def __init__(
@@ -21,6 +23,7 @@ class Channels(nn.Module):
         category_sizes: Sequence[int] = (),
         affine: bool = False,
         derived: int = 0,
+        added: Sequence[int] = (),
     ):
         super().__init__()
         self.numbers, self.derived = numbers, derived
@@ -28,7 +31,8 @@ class Channels(nn.Module):
         if self.affine:
             self.scale = nn.Parameter(torch.ones(numbers))
             self.shift = nn.Parameter(torch.zeros(numbers))
-        widths = [min(WIDEST_EMBEDDING, (size + 1) // 2) for size in category_sizes]
+        sizes = zip(category_sizes, chain(added, repeat(0)), strict=False)
+        widths = [min(WIDEST_EMBEDDING, (size - more + 1) // 2) for size, more in sizes]
         self.embeddings = nn.ModuleList(
             nn.Embedding(size, width, padding_idx=0)
             for size, width in zip(category_sizes, widths, strict=True)

@@ -1,0 +1,1 @@
+"""Teaching a trained forecaster the rows that came since."""

@@ -1,0 +1,168 @@
+"""Room in a trained model for series, categories and values that it has not met."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gatewise.arrays import Floats, ranges
+from gatewise.data import Grid
+from gatewise.notes import note
+from gatewise.tasks.forecast.attributes import static_frame
+from gatewise.tasks.forecast.bounds import Bounds
+from gatewise.tasks.forecast.columns import ForecastColumns
+from gatewise.tasks.forecast.curves import Curves
+from gatewise.tasks.forecast.direct import DirectPath
+from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
+from gatewise.tasks.forecast.pipeline import ForecastPipeline
+from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
+from gatewise.tasks.forecast.source import series_names
+from gatewise.tasks.shared.preparation import MAX_CATEGORIES, Preparation, Scaler
+from gatewise.wording import listed, quoted
+
+# A series' level and deviation are kept for good, so they rest on this many values and a season.
+FEWEST_VALUES = 8
+# This share of the values at each end may be bad readings, and does not widen a range.
+STRAY = 0.005
+
+
+def welcoming(
+    pipeline: ForecastPipeline, grid: Grid, settings: ForecastSettings
+) -> ForecastPipeline:
+    """A pipeline that knows all of `grid`. What it knew before is forecast as before."""
+    grid = resized(grid, observed_lengths(grid))
+    grown = _with_categories(_with_series(pipeline, grid, settings), grid, settings)
+    columns = grown.columns.including(grid)
+    known, past = (
+        replace(part, scaler=_widened(part.scaler, part.numeric, grid))
+        for part in (columns.known, columns.past)
+    )
+    target_range = _widened(columns.target_range, columns.targets, grid)
+    return replace(
+        grown,
+        columns=replace(columns, known=known, past=past, target_range=target_range),
+        seen=grown.seen.including(grid, columns.numbers_of(grid)),
+    )
+
+
+def with_more_rows(
+    weights: dict[str, NDArray[Any]], like: dict[str, NDArray[Any]]
+) -> dict[str, NDArray[Any]]:
+    """Embeddings that have grown get rows of zeros, which is how an unknown code is read."""
+    grown = {name: np.zeros_like(each) for name, each in like.items()}
+    for name, each in weights.items():
+        grown[name][tuple(map(slice, each.shape))] = each
+    return grown
+
+
+def _with_series(
+    pipeline: ForecastPipeline, grid: Grid, settings: ForecastSettings
+) -> ForecastPipeline:
+    columns, layout = pipeline.columns, pipeline.layout
+    values = np.add.reduceat(
+        np.isfinite(grid.columns[grid.targets[0]]), grid.offsets[:-1], dtype=int
+    )
+    is_new = (columns.numbers_of(grid) < 0) & (
+        values >= max((FEWEST_VALUES, *layout.visible_seasons))
+    )
+    if not is_new.any():
+        return pipeline
+    note(f"New series: {series_names(grid, np.flatnonzero(is_new))}.")
+    new = resized(grid, grid.lengths * is_new)
+    targets_alone = replace(settings.data, known=(), past=(), static=(), events=(), holidays=None)
+    own = ForecastColumns.fit(
+        new, new.lengths, targets_alone, columns.preparation, layout.lookback, columns.counts
+    )
+    bounds, direct = columns.bounds, columns.direct
+    if bounds and own.bounds:
+        limits, piled = (bounds.limits, own.bounds.limits), (bounds.piled, own.bounds.piled)
+        bounds = Bounds(bounds.amounts, np.hstack(limits), np.hstack(piled))
+    if direct and len(direct.curves[0]) > 1:
+        direct = DirectPath([curves + curves[:1] * new.n_series for curves in direct.curves])
+    columns = replace(
+        columns,
+        series=columns.series + own.series,
+        identities=columns.identities + new.n_series if columns.identities else 0,
+        centre=np.vstack([columns.centre, own.centre]),
+        window_std=np.vstack([columns.window_std, own.window_std]),
+        signed=np.vstack([columns.signed, own.signed]),
+        bounds=bounds,
+        direct=direct,
+    )
+    seen, ends = pipeline.seen, Seen.of(new)
+    seen = replace(seen, counts=seen.counts + ends.counts, endings=seen.endings + ends.endings)
+    return replace(pipeline, columns=columns, seen=seen)
+
+
+def _with_categories(
+    pipeline: ForecastPipeline, grid: Grid, settings: ForecastSettings
+) -> ForecastPipeline:
+    old, added = pipeline.columns, dict(pipeline.columns.added_categories)
+
+    def extended(part: Preparation, given: Any) -> Preparation:
+        categories = dict(part.categories)
+        for name, labels in part.categories.items():
+            found = set(map(str, pd.Series(given[name]).dropna().unique()))
+            if new := sorted(found - set(labels))[: MAX_CATEGORIES - len(labels)]:
+                note(f"New in {quoted(name)}: {listed(new, 5)}.")
+                categories[name] = (*labels, *new)
+                added[name] = len(new) + old.added_categories.get(name, 0)
+        return replace(part, categories=categories)
+
+    known, past = extended(old.known, grid.columns), extended(old.past, grid.columns)
+    if attributes := old.attributes:
+        before = attributes.preparation
+        after = extended(before, static_frame(grid, before.columns))
+        curves = [_with_codes(each, before, after) for each in attributes.curves]
+        attributes = replace(attributes, preparation=after, curves=curves)
+    columns = replace(old, known=known, past=past, attributes=attributes, added_categories=added)
+    grown = replace(pipeline, columns=columns)
+    if not old.direct or known.categories == old.known.categories:
+        return grown
+    # A few steps of training cannot learn an effect from nothing, but the direct path can.
+    panel = grown.panel(grid)
+    fresh = DirectPath.fit(
+        panel,
+        grid.lengths,
+        columns.is_known,
+        is_category=np.arange(len(columns.covariates)) >= columns.numbers,
+        layout=grown.layout,
+        weights=np.ones(len(panel.signal)),
+        median=settings.model.loss not in MEAN_LOSSES,
+    )
+    codes = panel.covariates[ranges(panel.grid.offsets[:-1], grid.lengths)][:, columns.is_known]
+    direct = [
+        [_with_codes(each, old.known, known, (fitted[0], codes)) for each in curves]
+        for curves, fitted in zip(old.direct.curves, fresh.curves, strict=True)
+    ]
+    return replace(grown, columns=replace(columns, direct=DirectPath(direct)))
+
+
+def _with_codes(
+    curves: Curves, old: Preparation, new: Preparation, fit: tuple[Curves, Floats] | None = None
+) -> Curves:
+    """A new category has an unknown one's height, or else what a `fit` to some rows gives it."""
+    knots, heights = list(curves.knots), list(curves.heights)
+    sizes = zip(old.category_sizes, new.category_sizes, strict=True)
+    for column, (before, after) in enumerate(sizes, len(old.numeric)):
+        if before == after:
+            continue
+        codes = np.arange(after, dtype=np.float64)
+        own = np.interp(np.where(codes < before, codes, 0), knots[column], heights[column])
+        if fit and len(familiar := fit[1][fit[1][:, column] < before, column].astype(np.intp)):
+            fitted = np.interp(codes, fit[0].knots[column], fit[0].heights[column])
+            # A fit gives only differences between categories. The familiar ones set the level.
+            own[before:] = fitted[before:] + (own - fitted)[familiar].mean()
+        knots[column], heights[column] = codes, own
+    return replace(curves, knots=knots, heights=heights)
+
+
+def _widened(scaler: Scaler, names: tuple[str, ...], grid: Grid) -> Scaler:
+    """The range that warnings go by. The mean and the scale stay, as the weights need them."""
+    frame = pd.DataFrame(
+        {name: grid.columns[name] for name in names if name in grid.columns}, dtype=np.float64
+    )
+    low, high = frame.reindex(columns=list(names)).quantile([STRAY, 1 - STRAY]).to_numpy(np.float64)
+    return replace(scaler, low=np.fmin(scaler.low, low), high=np.fmax(scaler.high, high))

@@ -1,0 +1,97 @@
+"""An update as the user asks for it, from a file; and updates in turn, for a backtest."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gatewise.arrays import Ints
+from gatewise.data import Grid, Table
+from gatewise.errors import GatewiseError
+from gatewise.estimator.report import Report
+from gatewise.interface.pipeline import Network
+from gatewise.notes import collect
+from gatewise.settings.fields import split_keywords
+from gatewise.tasks.forecast.cautions import have_history, note_short
+from gatewise.tasks.forecast.extent import observed_lengths, resized, without_last
+from gatewise.tasks.forecast.panel import Origins
+from gatewise.tasks.forecast.pipeline import ForecastPipeline
+from gatewise.tasks.forecast.schedule import Period, choose_origins
+from gatewise.tasks.forecast.settings import BacktestSettings, UpdateSettings
+from gatewise.tasks.forecast.training.backtest import known_input_caveat
+from gatewise.tasks.forecast.training.scores import Scores
+from gatewise.tasks.forecast.training.updating.checks import check_rows
+from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
+from gatewise.tasks.forecast.training.updating.trial import history_needed
+from gatewise.tasks.forecast.training.updating.update import (
+    Updatable,
+    Update,
+    first_new_steps,
+    updated,
+)
+from gatewise.wording import counted
+
+
+def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Report]:
+    """Check the rows, score the model on the new ones, and update a copy of it."""
+    asked, reading = split_keywords(UpdateSettings, options)
+    settings, pipeline = UpdateSettings(**asked), model.pipeline
+    grid = _read(model, pipeline.source.table(data, **reading))
+    begins = first_new_steps(model, grid)
+    if not settings.accept_changes:
+        check_rows(grid, pipeline, SeriesEnds.from_arrays(model.for_updates, pipeline), begins)
+    if (observed_lengths(grid) <= begins).all():
+        if grid.clock.dated:
+            reason = f"The model has learned up to {pipeline.seen.until}."
+        else:
+            reason = "With no dates, new rows must follow learned ones in the same file."
+        raise GatewiseError(f"{grid.name}: no step is new, so there is nothing to learn. {reason}")
+    report = _score(model, grid, begins)
+    outcome = updated(model, grid, begins, settings.max_steps)
+    return outcome, replace(report, notes=[*report.notes, *outcome.lines()])
+
+
+@dataclass
+class UpdatesInTurn:
+    """Stands in for training afresh in a backtest. Each call goes on from the one before."""
+
+    model: Updatable
+    grid: Grid | None = None
+
+    def __call__(self, table: Table, holdout: int) -> tuple[ForecastPipeline, Network]:
+        with collect(pass_on=False):
+            self.grid = self.grid or _read(self.model, table)
+            so_far = resized(self.grid, without_last(self.grid, holdout))
+            so_far = resized(so_far, observed_lengths(so_far))
+            begins = first_new_steps(self.model, so_far)
+            if (so_far.lengths > begins).any():
+                self.model = updated(self.model, so_far, begins).model
+        return self.model.pipeline, self.model.runner
+
+
+def _read(model: Updatable, table: Table) -> Grid:
+    weight = model.settings.data.weight
+    source = model.pipeline.source.including(weight if weight and table.has(weight) else None)
+    return source.read(table)
+
+
+def _score(model: Updatable, grid: Grid, begins: Ints) -> Report:
+    pipeline, layout, lengths = model.pipeline, model.pipeline.layout, observed_lengths(grid)
+    panel = pipeline.panel(grid)
+    offsets, starts = panel.grid.offsets[:-1], np.maximum(begins, history_needed(lengths, layout))
+    period = Period(offsets + starts, offsets + lengths, offsets + begins)
+    if not (lengths > starts.clip(min=1 + layout.gap)).any():
+        raise GatewiseError(
+            f"{grid.name}: too few rows to forecast the new ones from. Include the "
+            f"{counted(layout.lookback + layout.gap, 'step')} before them, or give the whole file."
+        )
+    scored = np.flatnonzero(lengths > starts)
+    note_short(panel, scored, starts[scored], layout)
+    rows = choose_origins(panel, period, layout, BacktestSettings())
+    origins = Origins.at(rows, len(grid.targets))
+    forecasts = pipeline.forecast(
+        panel, origins[have_history(panel, origins, layout)], model.runner
+    )
+    scores = Scores(forecasts, period.starts, pipeline.columns.is_known, model.settings.model.loss)
+    title = f"Before the update: {counted((lengths - starts).max(), 'new step')}"
+    return scores.report(title, known_input_caveat(pipeline), tables=False)

@@ -1,0 +1,183 @@
+import json
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from forecast_samples import LOAD, cut_at, fit, hourly, numbers, shops
+
+import gatewise
+from gatewise.cli import main
+from gatewise.errors import GatewiseError
+from gatewise.tasks.forecast.training.skip import decoders_of
+from gatewise.tasks.forecast.training.updating import update
+
+FORMAT_1 = Path(__file__).parents[1] / "model_file" / "format_1"
+DATA = hourly(1400)
+SHOPS = {"id": "shop", "time": "time", "target": "sales", "horizon": 7}
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return fit(DATA[:600], known="temp,sky", max_steps=40, **LOAD)
+
+
+@pytest.fixture
+def model(trained):
+    return deepcopy(trained)
+
+
+def changed(column, rows, change):
+    data = DATA.copy()
+    data.loc[rows, column] = change(data.loc[rows, column])
+    return data
+
+
+def same_weights(a, b):
+    return all(np.array_equal(a[name], b[name]) for name in a)
+
+
+def test_it_scores_the_new_rows_first_and_then_counts_them_as_seen(model):
+    expected = model.evaluate(DATA[:800])
+    assert model.update(DATA[:800]).update_report.metrics == expected.metrics
+    assert model.backtest(DATA)["time"].min() == DATA["time"][800]
+    with pytest.raises(GatewiseError, match="no step is new"):
+        model.update(DATA[:800])
+
+
+@pytest.mark.parametrize("first", [0, 540, 600])
+def test_it_mends_weights_that_no_longer_fit_from_the_whole_file_or_recent_rows(model, first):
+    decoders_of(model.network)[0].skip.data *= 0.7
+    before = model.evaluate(DATA, last=300)["mae"]
+    assert model.update(DATA[first:1100]).evaluate(DATA)["mae"] < 0.5 * before
+
+
+def test_the_judged_rows_do_not_reach_the_new_weights(trained, monkeypatch):
+    tried, train = [], update._candidates
+    monkeypatch.setattr(update, "_candidates", lambda *a: tried.append(train(*a)) or tried[-1])
+    for data in (DATA, changed("load", slice(700, None), lambda load: load + 9)):
+        deepcopy(trained).update(data[:800])
+    assert same_weights(tried[0][-1], tried[1][-1])
+    assert not same_weights(tried[0][-1], trained.weights)
+
+
+def test_worse_weights_are_not_kept(model, trained, monkeypatch):
+    monkeypatch.setattr(update, "RATE", 300)
+    assert "Kept the old weights" in model.update(DATA[:800]).update_report.summary()
+    assert same_weights(model.weights, trained.weights)
+
+
+def test_intervals_follow_a_noisier_series_with_no_other_adjustment():
+    noise = np.random.default_rng(1).normal(0, 12, len(DATA))
+    data = changed("load", slice(600, None), lambda load: load + noise[600:])
+    model = fit(DATA[:600], known="temp", max_steps=30, **LOAD)
+    model.pipeline.layout = replace(model.pipeline.layout, recent_forecasts=0)
+    assert model.evaluate(data, last=300)["coverage"] < 0.65
+    assert 0.7 < model.update(data[:1100]).evaluate(data)["coverage"] < 0.9
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (changed("load", slice(600, None), lambda x: 1000 * x)[:800], "Check its unit"),
+        (changed("load", slice(600, None), lambda x: x / 10)[600:800], "Check its unit"),
+        (changed("load", slice(770, None), lambda x: 10 * x)[:800], "Check its unit"),
+        (changed("temp", slice(None), lambda x: 1.8 * x + 32)[:800], '"temp".*Check its unit'),
+        (changed("load", slice(590, 599), lambda x: 1.1 * x)[560:800], "with other values"),
+        (changed("load", slice(200, 300), lambda x: 1.1 * x)[:800], "with other values"),
+        (pd.concat([DATA[:800], DATA[790:800].assign(load=1.0)]), "--duplicates"),
+        (DATA[600:601], "too few rows"),
+    ],
+)
+def test_wrong_rows_are_refused_and_change_nothing(model, trained, data, message, tmp_path):
+    with pytest.raises(GatewiseError, match=message):
+        model.update(data, output=tmp_path / "new.gw")
+    assert not list(tmp_path.iterdir())
+    assert model.deployed().identity == trained.deployed().identity
+
+
+def test_rows_that_only_look_odd_are_taken(trained):
+    grown = changed("load", slice(600, None), lambda load: 1.6 * load)
+    spike = changed("load", 790, lambda load: 1000 * load)
+    with_gaps = changed("load", slice(570, 580), lambda load: np.nan)
+    for data in (grown, spike, with_gaps, DATA.round({"load": 1})):
+        assert deepcopy(trained).update(data[:800]).update_report
+    revised = changed("load", slice(500, None), lambda load: 1.1 * load)
+    deepcopy(trained).update(revised[:800], accept_changes=True).update(revised[:900])
+
+
+def test_a_new_category_is_learned_and_survives_saving(model, tmp_path):
+    data, storm = DATA.copy(), (DATA.index >= 600) & (DATA.index % 5 == 0)
+    data.loc[storm, "sky"] = "a storm"
+    data.loc[storm, "load"] -= 25
+    before = model.evaluate(data, last=300)["mae"]
+    model.update(data[:1100], output=tmp_path / "new.gw")
+    report = gatewise.load(tmp_path / "new.gw").evaluate(data)
+    assert report["mae"] < 0.7 * before
+    assert not any("not seen" in line for line in report.warnings)
+
+
+def test_new_series_and_attributes_leave_the_old_series_forecasts_alone(monkeypatch, tmp_path):
+    data = shops({"a": 400, "b": 400, "c": 60})
+    old = data[(data["shop"] != "c") & (data["time"] < "2023-11-01")]
+    model = fit(old, static="shop", **SHOPS)
+    before = model.predict(old)["forecast"]
+    monkeypatch.setattr(update, "RATE", 300)
+    model.update(data, output=tmp_path / "new.gw")
+    model = gatewise.load(tmp_path / "new.gw")
+    np.testing.assert_allclose(model.predict(old)["forecast"], before, rtol=1e-5)
+    table = model.predict(data)
+    assert table["shop"].nunique() == 3
+    assert not table.attrs["warnings"]
+
+
+def test_series_may_be_updated_one_at_a_time():
+    data = shops({"a": 300, "b": 300})
+    model = fit(data[data["time"] < "2023-11-01"], **SHOPS)
+    for shop in "ab":
+        assert "61 new steps" in model.update(data[data["shop"] == shop]).update_report.title
+    with pytest.raises(GatewiseError, match="no step is new"):
+        model.update(data)
+
+
+def test_series_with_no_dates():
+    data = shops({"a": 300, "b": 260, "c": 100}).drop(columns="time")
+    left = data.groupby("shop").cumcount(ascending=False)
+    model = fit(data[(left >= 60) & (data["shop"] != "c")], id="shop", target="sales", horizon=7)
+    model.update(data[left >= 20])
+    assert model.backtest(data).groupby("shop").size().tolist() == [20, 20, 20]
+
+
+def test_a_backtest_is_the_routine_and_the_file_does_not_grow(model, tmp_path):
+    table = model.backtest(DATA[:1080], update_every=96).set_index("origin")
+    sizes = []
+    for stop in range(696, 1080, 96):
+        model.update(DATA[:stop], output=tmp_path / "m.gw")
+        model, origin = gatewise.load(tmp_path / "m.gw"), DATA["time"][stop - 1]
+        forecast = model.predict(cut_at(DATA[: stop + 6], origin))
+        np.testing.assert_allclose(numbers(forecast), numbers(table.loc[origin]), rtol=1e-4)
+        sizes.append((tmp_path / "m.gw").stat().st_size)
+    assert sizes[-1] < 1.02 * sizes[0]
+
+
+@pytest.mark.parametrize("name", ["forecast", "forecast-pooled", "forecast-stateful"])
+def test_a_file_of_the_first_release(name, tmp_path):
+    model = gatewise.load(FORMAT_1 / f"{name}.safetensors")
+    data = hourly(300, start="2023-04-01").assign(down=0.0, site="north")
+    model.update(data[:200], output=tmp_path / "new.gw")
+    assert len(gatewise.load(tmp_path / "new.gw").update(data[:260]).backtest(data)) >= 36
+
+
+def test_the_command(trained, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    trained.save("m.gw")
+    saved = Path("m.gw").read_bytes()
+    DATA[:800].to_csv("load.csv", index=False)
+    assert main(["update", "m.gw", "load.csv", "-o", "new.gw", "--json"]) == 0
+    assert "seasonal naive" in json.loads(capsys.readouterr().out)["baselines"]
+    assert main(["update", "m.gw", "load.csv", "-o", "m.gw"]) == 1
+    assert main(["update", "new.gw", "load.csv", "-o", "newer.gw"]) == 1
+    assert Path("m.gw").read_bytes() == saved
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["load.csv", "m.gw", "new.gw"]

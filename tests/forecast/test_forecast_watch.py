@@ -1,0 +1,107 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from forecast_samples import LOAD, fit, hourly, shops
+
+import gatewise
+from gatewise.cli import main
+
+MARKUP = '</script><img src=x onerror="document.title=1">{{7*7}}'
+
+
+def sites(change=lambda data: data):
+    data = pd.concat(
+        [hourly(1000, seed).assign(site=name) for seed, name in enumerate(["a", MARKUP])]
+    )
+    return pd.concat([data[data.index < 700], change(data[data.index >= 700])])
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit(sites(), id="site", known="temp,sky", holdout=400, max_steps=60, **LOAD)
+
+
+@pytest.mark.parametrize(
+    ("change", "action", "reason"),
+    [
+        (lambda data: data, "keep", "coverage"),
+        (
+            lambda data: data.assign(load=data["load"] - 15 * (data["sky"] == "cloud")),
+            "retrain",
+            "MAE",
+        ),
+        (lambda data: data.assign(sky=MARKUP), "update", "has not learned"),
+        (lambda data: data.assign(temp=data["temp"] + 9, load=data["load"] + 18), None, "outside"),
+    ],
+)
+def test_the_verdict(model, change, action, reason):
+    verdict = model.watch(sites(change)).to_dict()["verdict"]
+    assert verdict["action"] in ([action] if action else ["update", "retrain"])
+    assert reason in " ".join(verdict["reasons"])
+
+
+def test_learned_steps_earn_no_verdict(model):
+    watch = model.watch(sites().loc[lambda data: data.index < 600], include_seen=True)
+    assert watch.advice.action == "unknown"
+    assert "No step is new" in watch.html()
+
+
+def test_the_tables_agree_with_the_backtest(model):
+    data = sites()
+    tables, table = model.watch(data).tables(), model.backtest(data).merge(data)
+    error = (table["forecast"] - table["actual"]).abs()
+    conditions = tables["by_condition"].set_index("condition")["mae"]
+    hottest = table["temp"] > table["temp"].quantile(0.95)
+    assert conditions.filter(like="temp above").item() == pytest.approx(error[hottest].mean())
+    assert conditions["sky is clear"] == pytest.approx(error[table["sky"] == "clear"].mean())
+    by_day = error.groupby(table["time"].dt.date).mean()
+    assert tables["worst_times"]["time"].iloc[0].startswith(str(by_day.idxmax()))
+    over_time = tables["over_time"]
+    assert np.average(over_time["mae"], weights=over_time["steps"]) == pytest.approx(error.mean())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"time": "time", "holidays": "DE", "holdout": 70},
+        {"time": "none", "quantiles": "0.5", "holdout": 1},
+    ],
+)
+def test_pages_of_other_kinds_of_series(settings):
+    data = shops({"a": 200, "b": 150}).assign(more=lambda data: 2 * data["sales"])
+    watch = fit(data, id="shop", target="sales,more", horizon=7, **settings).watch(data)
+    assert "shop=b: more" in watch.html()
+    assert "NaN" not in watch.html() + json.dumps(watch.to_dict())
+
+
+def test_the_page_works_offline_and_keeps_text_as_text(model, page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    model.save("m.gw")
+    sites(lambda data: data.assign(sky=MARKUP)).to_csv("load.csv", index=False)
+    assert main(["evaluate", "m.gw", "load.csv", "-o", "report.html", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["verdict"]["action"] == "update"
+    errors, requests = [], []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda message: errors.append(message.text))
+    page.on("request", lambda request: requests.append(request.url))
+    page.set_viewport_size({"width": 420, "height": 800})
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.locator("#verdict").inner_text() == "Update it"
+    for section in ("#series", "#conditions"):
+        assert MARKUP in page.locator(section).inner_text()
+    assert page.locator("#time svg").count() == 4
+    assert page.locator("img").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") == 420
+    assert not errors
+    assert [url for url in requests if not url.startswith("file:")] == []
+
+
+def test_another_task_gets_its_plain_report():
+    x, y = np.random.default_rng(0).normal(size=(60, 8, 2)), np.resize(["calm", MARKUP], 60)
+    watch = gatewise.Classifier(max_steps=3, hidden=4).fit(x[:40], y[:40]).watch(x, y=y)
+    assert "accuracy" in watch.html()
+    assert "{{7*7}}" in watch.html()
+    assert "<img" not in watch.html()
+    assert watch.to_dict() == watch.report.to_dict()
