@@ -24,7 +24,7 @@ class SequenceSet:
         ids: One row for each sequence. It may have no columns.
         rows: The table position of each step, or of each sequence if a row held a whole one.
         times: The time of each step, if the table gave one.
-        instants: Those times as numbers: seconds if they are dates, or else a counter's values.
+        instants: Those times as numbers: seconds if they are `dated`, or else a counter's values.
         step_of_row: For each row of a long table, its step. Repeated rows share one.
     """
 
@@ -35,6 +35,7 @@ class SequenceSet:
     rows: Ints
     times: pd.Index | None = None
     instants: Floats | None = None
+    dated: bool = False
     step_of_row: Ints | None = None
 
     @property
@@ -84,7 +85,7 @@ def read_sequences(
         return sequences
     times = readings.times
     instants = times.values / (SECOND if times.dated else 1)
-    return replace(sequences, times=times.written(), instants=instants)
+    return replace(sequences, times=times.written(), instants=instants, dated=times.dated)
 
 
 def wide_sequences(

@@ -114,6 +114,7 @@ class SensorColumns(Stored):
             _recordings(table, sequences, inputs, rows),
             times=sequences.times,
             instants=sequences.instants,
+            dated=sequences.dated,
             step_of_row=sequences.step_of_row,
             events=sequences.values[:, count:] if self.events else None,
             downtime=flags(table, self.downtime)[rows] if self.downtime else None,

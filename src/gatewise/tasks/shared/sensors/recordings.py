@@ -20,7 +20,7 @@ class Recordings:
         inputs: For each step, the input columns.
         ids: For each sequence, its id columns, if there are any.
         rows: For each step, its position in `table`, or in the order that it was given.
-        instants: `times` as numbers: seconds if they are dates, or else a counter's values.
+        instants: `times` as numbers: seconds if they are `dated`, or else a counter's values.
         answers: For each step, the label or target. A sequence's one answer is repeated.
         step_of_row: For each row of a long table, its step. Repeated rows share one.
     """
@@ -33,6 +33,7 @@ class Recordings:
     table: Table | None = None
     times: pd.Index | None = None
     instants: Floats | None = None
+    dated: bool = False
     events: Floats | None = None
     downtime: Flags | None = None
     answers: pd.Series | None = None

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Floats, Ints, ranges
-from gatewise.data import DAY, Table, read_table, read_times, time_columns
+from gatewise.data import DAY, Table, read_table, time_columns
 from gatewise.data.time_units import SECOND
 from gatewise.errors import GatewiseError
 from gatewise.interface import plain, slips
@@ -122,15 +122,13 @@ class SensorStreamer(Streamer[SensorPipeline]):
         }
         rows = {name: values for name, values in columns.items() if values is not None}
         parts = zip(keys_of(new.ids), map(slice, new.starts, new.offsets[1:]), strict=True)
-        if new.times is None:
+        if new.times is None or new.instants is None:
             return [_Arrival(key, taken(rows, part)) for key, part in parts]
         names = time_columns(table, self.pipeline.columns.time)
-        times = read_times(table, names)
         shown = table.column(names[0]).array.take(new.rows) if len(names) == 1 else new.times.array
-        values = (times.values[new.rows] / (SECOND if times.dated else 1)).tolist()
+        times, dated = new.instants.tolist(), new.dated
         return [
-            _Arrival(key, taken(rows, part), values[part], shown[part], times.dated)
-            for key, part in parts
+            _Arrival(key, taken(rows, part), times[part], shown[part], dated) for key, part in parts
         ]
 
     def _take_in(self, sequences: States, arrivals: list[_Arrival]) -> tuple[States, Floats]:
