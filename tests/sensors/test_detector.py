@@ -78,8 +78,10 @@ def test_absent_rows_are_an_outage_in_predict_and_in_a_stream(tmp_path):
     later = later[later.index % 200 >= later.index // 200 * 3]
     expected = model.predict(later)
     assert expected["alarm"].mean() < 2 * RATE
+    assert not expected.attrs["warnings"]
     evenly_spaced = dated(later)
     assert model.predict(evenly_spaced)["alarm"].mean() > 3 * RATE
+    assert "3 times as far apart" in model.predict(later[::3]).attrs["warnings"][0]
 
     gatewise.export(model, tmp_path / "m.onnx")
     stream = gatewise.runtime.load(tmp_path / "m.onnx").stream()

@@ -23,6 +23,8 @@ from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.spans import Framing, Spans
 from gatewise.tasks.shared.settings import PreparationSettings
 
+FEWEST_FOR_A_RATE = 20
+
 
 @dataclass(frozen=True)
 class RawSignals:
@@ -157,6 +159,13 @@ class Signals(Stored):
         for name, count in zip(self.preparation.numeric, counts, strict=True):
             if count and name not in self.gaps:
                 warn(f'"{name}" has {count:,} gaps, each filled with the value before it.')
+        if self.interval and len(raw.numbers) >= FEWEST_FOR_A_RATE:
+            absent = np.median(raw.absent(self.interval))
+            if absent >= 1:
+                warn(
+                    f"Most rows are about {1 + absent:,.0f} times as far apart as in training, so "
+                    "each counts as the first after an outage, and some faults will be missed."
+                )
 
     def inputs(self, encoded: EncodedSignals, spans: Spans) -> dict[str, NDArray[Any]]:
         """The network's input. `x` is (rows, steps, segment, channels)."""
