@@ -47,6 +47,16 @@ def test_other_frames_come_back_as_they_came(model, sales, convert):
         assert_frame_equal(result.to_pandas(), method(sales), check_dtype=False)
 
 
+def test_a_polars_result_joins_on_its_dates_and_can_be_drawn(model, sales):
+    given = pl.from_pandas(sales).with_columns(pl.col("ds").cast(pl.Date))
+    assert len(model.backtest(given, own_names=True).join(given, on=["unique_id", "ds"])) == 18
+    for method in (model.predict, model.backtest):
+        table = method(given, own_names=True, sum_over=3)
+        assert "totals over 3 steps" in model.plot(given, table).axes[0].get_title("left")
+    series = given["y"][:120]
+    assert len(Forecaster(horizon=2, members=1, **TINY).fit(series).predict(series)) == 2
+
+
 def test_a_misspelt_keyword_is_named(model, sales):
     x = np.random.default_rng(0).normal(size=(60, 8))
     classifier = Classifier(filters=0, **TINY).fit(x, np.arange(60) % 2)

@@ -151,7 +151,13 @@ def as_given(table: pd.DataFrame, data: Any, names: Mapping[str, str]) -> Any:
     if not isinstance(frame, narwhals.DataFrame):
         return table
     columns = pyarrow.Table.from_pandas(table, preserve_index=False)
-    return narwhals.from_arrow(columns, backend=frame.implementation).to_native()
+    result = narwhals.from_arrow(columns, backend=frame.implementation)
+    # pandas has no type for a date alone, and a date does not join with a time.
+    if narwhals.Date in frame.schema.dtypes() and narwhals.Datetime not in frame.schema.dtypes():
+        times = table.select_dtypes("datetime").items()
+        days = [str(name) for name, each in times if each.equals(each.dt.normalize())]
+        result = result.with_columns(narwhals.col(days).cast(narwhals.Date)) if days else result
+    return result.to_native()
 
 
 def store_pipeline(pipeline: Pipeline) -> dict[str, Any]:

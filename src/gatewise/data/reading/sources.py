@@ -178,6 +178,8 @@ def _as_frame(source: Any) -> pd.DataFrame:
             f"The data must be a path, a DataFrame or an array of rows, not this "
             f"{type(source).__name__}: {why}"
         ) from None
+    if isinstance(frame, pd.Series):
+        return _as_frame(frame)
     if isinstance(frame.columns, pd.RangeIndex):
         frame.columns = frame.columns + 1
     return frame

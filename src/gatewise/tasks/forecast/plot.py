@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from gatewise.arrays import Ints, ranges
 from gatewise.data import FilePath, Grid
 from gatewise.tasks.forecast.extent import observed_lengths
-from gatewise.tasks.forecast.forecasts import id_name
+from gatewise.tasks.forecast.forecasts import RESULT_COLUMNS, id_name
 from gatewise.tasks.forecast.paths.totals import groups_of
 from gatewise.tasks.shared.drawing import drawing, say_how_many
 from gatewise.wording import counted
@@ -24,15 +24,20 @@ def draw(
     grid: Grid, table: pd.DataFrame, horizon: int, static: tuple[str, ...], path: FilePath | None
 ) -> Figure:
     """One panel for each of the first few series or totals. A backtest shows its last windows."""
-    names = tuple(name for name in dict.fromkeys((*grid.ids, *static)) if id_name(name) in table)
+    usable = tuple(dict.fromkeys((*grid.ids, *static)))
+    has_paths = "sample" in table and ("sample" not in usable or bool(table.attrs.get("samples")))
+    taken = (*RESULT_COLUMNS, "sample") if has_paths else RESULT_COLUMNS
+    names = tuple(name for name in usable if id_name(name, taken) in table)
     groups = groups_of(grid, names or ("none",), static) if names != tuple(grid.ids) else grid.ids
     targets = table["target"] if len(grid.targets) > 1 else np.full(len(table), grid.targets[0])
-    parts: Any = table.groupby([*map(id_name, names), targets], sort=False, observed=True)
-    shown, span = min(parts.ngroups, MOST_PANELS), table.attrs.get("sum_over", 1)
+    keys = [*(id_name(name, taken) for name in names), targets]
+    parts: Any = table.groupby(keys, sort=False, observed=True, dropna=False)
+    shown = min(parts.ngroups, MOST_PANELS)
+    span = table.attrs.get("sum_over", 1) if table.attrs else _span_of(table, grid, horizon)
     with drawing(path, height=1.6 + 2.3 * shown) as figure:
         panels = figure.subplots(shown, squeeze=False)[:, 0]
         for axes, ((*key, target), rows) in zip(panels, parts, strict=False):
-            members = np.flatnonzero((groups == key).all(axis=1))
+            members = np.flatnonzero(((groups == key) | (groups.isna() & pd.isna(key))).all(axis=1))
             label = ", ".join(f"{name}={value}" for name, value in zip(names, key, strict=True))
             several = f"the total of {len(members):,} series" if len(members) > 1 else ""
             over = f"totals over {span:,} steps" if span > 1 else ""
@@ -45,10 +50,18 @@ def draw(
                 title += f" · backtest, the last {len(rows):,} of {len(every):,}"
                 steps = len(rows) + max(2 * horizon // span, steps - len(rows))
             _draw_history(axes, grid, _history(grid, members, target, rows, span, steps), title)
-            (_draw_paths if "sample" in rows else _draw_forecast)(axes, rows)
+            (_draw_paths if has_paths else _draw_forecast)(axes, rows)
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
         say_how_many(figure, shown, parts.ngroups)
     return figure
+
+
+def _span_of(table: pd.DataFrame, grid: Grid, horizon: int) -> int:
+    """How many steps a row stands for, in a table that has lost its `attrs`, as Polars' have."""
+    first = table[table["origin"] == table["origin"].min()] if "origin" in table else table
+    steps = np.arange(grid.starts.min(), (grid.starts + grid.lengths).max() + 2 * horizon)
+    steps = steps[grid.clock.times(steps).isin(first["time"])]
+    return int(np.diff(steps).min(initial=horizon)) if len(steps) else 1
 
 
 def _history(

@@ -130,6 +130,9 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         if table is None:
             return super().plot(data, path=path, **options)
         table = table.to_pandas() if hasattr(table, "to_pandas") else table
+        value = "actual" if "origin" in table else "forecast"
+        own = {k.replace("forecast", value): v for k, v in self.pipeline.own_names.items()}
+        table = table.rename(columns={v: k for k, v in own.items() if k not in table})
         return self.pipeline.plot(self.pipeline.source.read(data, **options), table, path)
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
