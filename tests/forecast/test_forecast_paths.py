@@ -100,6 +100,79 @@ def test_paths_of_sparse_counts_are_whole_packs_with_the_forecast_as_their_mean(
     assert (paths == 0).mean() == pytest.approx(np.exp(-0.5), abs=0.06)
 
 
+def panel_of(values):
+    series, steps = values.shape
+    return pd.DataFrame({"part": np.repeat(np.arange(series), steps), "sold": values.ravel()})
+
+
+PARTS = {"id": "part", "target": "sold", "horizon": 4, "lookback": 16, "season": 1}
+
+
+def test_paths_of_sparse_data_keep_each_pack_size_and_the_share_of_zeros():
+    rng, sizes = np.random.default_rng(0), np.repeat([1, 12], 4)
+    packs = panel_of(rng.poisson(0.4, (8, 200)) * sizes[:, None])
+    model = fit(packs, **PARTS)
+    paths = model.predict(packs, samples=200)["forecast"].to_numpy().reshape(8, -1)
+    assert (np.gcd.reduce(paths.astype(int), axis=1) == sizes).all()
+
+    amounts = panel_of((rng.random((8, 200)) < 0.3) * rng.gamma(3, 2, (8, 200)))
+    model = fit(amounts, **PARTS)
+    paths = model.predict(amounts, samples=500)["forecast"]
+    assert paths.mean() == pytest.approx(model.predict(amounts)["forecast"].mean(), rel=0.05)
+    assert (paths == 0).mean() == pytest.approx(0.7, abs=0.04)
+    assert paths.quantile(0.99) == pytest.approx(amounts["sold"].quantile(0.99), rel=0.25)
+
+
+def narrowing(model, data, **asked):
+    """The width of the totals' intervals, over that of their parts'."""
+    totals, parts = (model.predict(data, quantiles=(0.1, 0.9), **each) for each in (asked, {}))
+    return (totals["q0.9"] - totals["q0.1"]).sum() / (parts["q0.9"] - parts["q0.1"]).sum()
+
+
+def test_errors_that_are_independent_stay_so_with_one_quantile():
+    parts = panel_of(np.random.default_rng(0).normal(100, 1, (16, 200)))
+    model = fit(parts, **PARTS, quantiles=0.9)
+    assert narrowing(model, parts, sum_by="none") == pytest.approx(16**-0.5, abs=0.08)
+
+
+def test_gaps_and_young_series_do_not_hide_a_shared_error(model, data):
+    north = data[data["region"] == "north"]
+    lost = (np.random.default_rng(0).random(len(north)) < 0.4) & (north.index % 600 < 590)
+    young = (north["shop"] < 3) & (north.index % 600 < 580)
+    for absent in (lost, young):
+        assert narrowing(model, north[~absent], sum_by="none") > 0.85
+
+
+def test_totals_of_skewed_series_have_their_own_quantiles():
+    values = np.random.default_rng(0).lognormal(3, 0.8, (200, 80))
+    parts, asked = panel_of(values), {"sum_by": "none", "quantiles": (0.1, 0.5, 0.9)}
+    medians = fit(parts, **PARTS, log=True).predict(parts, **asked)
+    assert (medians["forecast"] < medians["q0.1"]).all()
+    assert_allclose(medians["q0.5"], values.sum(axis=0).mean(), rtol=0.12)
+    assert "outside the interval" in medians.attrs["notes"][-1]
+    means = fit(parts, **PARTS, loss="mse").predict(parts, **asked)
+    assert_allclose(means["q0.5"], means["forecast"], rtol=0.04)
+
+
+def test_a_backtest_says_when_a_total_loses_a_series(model, data):
+    table = model.backtest(data[:-9], sum_by="none", last=20)
+    assert "Some totals leave out series" in " ".join(table.attrs["warnings"])
+
+
+def test_an_id_called_sample_is_drawn_as_an_id():
+    parts = panel_of(np.random.default_rng(0).normal(100, 1, (2, 60))).rename(
+        columns={"part": "sample"}
+    )
+    model = fit(parts, **PARTS | {"id": "sample"})
+    for asked, panels, label in [
+        ({}, 2, "forecast"),
+        ({"samples": 3}, 2, "3 paths"),
+        ({"samples": 3, "sum_by": "none"}, 1, "3 paths"),
+    ]:
+        axes = model.plot(parts, **asked).axes
+        assert (len(axes), axes[0].lines[1].get_label()) == (panels, label)
+
+
 def test_a_shorter_horizon_needs_known_values_only_that_far():
     data = hourly()
     model = fit(data, **LOAD, known="temp,sky", log=True)

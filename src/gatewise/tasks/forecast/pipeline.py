@@ -64,6 +64,7 @@ class ForecastPipeline(Pipeline):
         stretch: (horizon, intervals), the calibration of the network's spreads.
         doubt: How many deviations of the members' forecasts are added to each spread.
         coherence: The mean correlation of validation errors, over steps and across series.
+        gives_means: Whether it was trained on squared errors, and so for the mean.
         memory_size: The width of the state that is carried, or 0 for a model trained on windows.
     """
 
@@ -82,6 +83,7 @@ class ForecastPipeline(Pipeline):
     memory_size: int = 0
     doubt: float = 0.0
     coherence: tuple[float, ...] = (0.0, 0.0)
+    gives_means: bool = False
 
     @property
     def stateful(self) -> bool:
@@ -160,6 +162,7 @@ class ForecastPipeline(Pipeline):
             limits[:, 0],
             columns.preparation.log,
             columns.counts,
+            self.gives_means and not columns.preparation.log,
             columns.static,
             self.coherence,
         )

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from gatewise.arrays import Floats, Ints
 from gatewise.errors import GatewiseError
-from gatewise.notes import warn
+from gatewise.notes import note, warn
 from gatewise.tasks.forecast import intervals
 from gatewise.tasks.forecast.forecasts import Forecasts, value_columns
 from gatewise.tasks.forecast.panel import Origins
@@ -21,6 +21,7 @@ from gatewise.tasks.forecast.paths.spread import AroundQuantiles, Spread
 from gatewise.tasks.forecast.paths.together import Together, measure_coherence
 from gatewise.tasks.forecast.paths.totals import TotalForecasts, Totals, when_made
 from gatewise.tasks.forecast.settings import PredictSettings
+from gatewise.wording import counted
 
 PATHS_FOR_A_TOTAL = 1000
 VALUES_AT_ONCE = 2_000_000
@@ -36,7 +37,7 @@ class Outlook:
     Attributes:
         forecast_at: Makes others with the same model.
         limits: (origins, 2) the lowest and the highest value that each may have.
-        log, counts: Whether the model forecasts logs, and whether sparse counts.
+        log, counts, means: Whether the model forecasts logs, sparse counts, and any other means.
         static: The attributes that series can be added up by, beside their ids.
         coherence: How much errors moved together in validation, over steps and across series.
     """
@@ -46,6 +47,7 @@ class Outlook:
     limits: Floats
     log: bool
     counts: bool
+    means: bool
     static: tuple[str, ...]
     coherence: tuple[float, ...]
 
@@ -59,7 +61,7 @@ class Outlook:
             quantiles = asked.quantiles or self.forecasts.quantiles
             values = value_columns(self.forecasts_of(totals, quantiles).values, quantiles)
             table = pd.DataFrame(totals.keys() | values)
-        table.attrs["sum_over"] = asked.sum_over or 1
+        table.attrs |= {"sum_over": asked.sum_over or 1, "samples": asked.samples}
         return table
 
     def with_quantiles(self, quantiles: tuple[float, ...]) -> Forecasts:
@@ -105,12 +107,11 @@ class Outlook:
     def forecasts_of(self, totals: Totals, quantiles: tuple[float, ...]) -> TotalForecasts:
         """The sum of the forecasts, and the quantiles of summed paths."""
         forecast, levels = totals.add(self.forecasts.values[..., 0])[:, None], np.array(quantiles)
-        if not intervals.coverages(quantiles):
+        if not quantiles or not intervals.coverages((*quantiles, *self.forecasts.quantiles)):
             return TotalForecasts(totals, forecast.repeat(1 + len(quantiles), axis=1))
         ends = self._sums(totals, PATHS_FOR_A_TOTAL, lambda x: np.quantile(x, levels, axis=1).T)
-        if not self.counts:
-            below, above = np.where(levels < 0.5, -np.inf, 0), np.where(levels > 0.5, np.inf, 0)
-            ends = ends.clip(forecast + below, forecast + above)
+        if not self.counts and levels[0] < 0.5 < levels[-1]:
+            _note_if_outside(forecast[:, 0], ends[:, 0], ends[:, -1])
         return TotalForecasts(totals, np.hstack([forecast, ends]))
 
     def measured_coherence(self) -> tuple[float, ...]:
@@ -151,15 +152,15 @@ class Outlook:
         forecasts = self.forecasts[which]
         if self.counts:
             # scipy.stats is slow to load.
-            from gatewise.tasks.forecast.paths.counts import NegativeBinomial
+            from gatewise.tasks.forecast.paths.counts import sparse_spread
 
-            return NegativeBinomial(forecasts, past)
+            return sparse_spread(forecasts, past)
         if not intervals.coverages(forecasts.quantiles):
             raise GatewiseError(
                 "This model gives no interval, so it cannot say what else may happen. Train it "
                 "with --quantiles 0.1,0.9."
             )
-        return AroundQuantiles(forecasts, past, self.log, self.limits[which])
+        return AroundQuantiles(forecasts, past, self.log, self.limits[which], self.means)
 
     @cached_property
     def _replayer(self) -> Replayer:
@@ -171,6 +172,14 @@ def _warn_if_short(past: PastErrors) -> None:
         warn(
             "The history is too short to show how errors move together, so that is mostly assumed. "
             "Give more of it."
+        )
+
+
+def _note_if_outside(forecast: Floats, low: Floats, high: Floats) -> None:
+    if count := np.count_nonzero(~np.isclose(forecast, forecast.clip(low, high))):
+        note(
+            f"For {counted(count, 'total')}, the sum of the forecasts lies outside the interval, "
+            "as the errors are skewed. The quantile 0.5 is the typical total."
         )
 
 

@@ -23,12 +23,14 @@ class PastErrors(NamedTuple):
     Attributes:
         relative: The error, over the distance from the forecast to its outermost quantile.
         novelty: The share of each forecast's steps that the one before it did not cover.
+        latest: The forecasts at the origins.
     """
 
     forecast: Floats
     actual: Floats
     relative: Floats
     novelty: float
+    latest: Forecasts
 
     @classmethod
     def of(cls, forecasts: Forecasts, log: bool) -> Self:
@@ -37,8 +39,11 @@ class PastErrors(NamedTuple):
         errors = actual - values[..., 0]
         below, above = values[..., 0] - values.min(-1), values.max(-1) - values[..., 0]
         spread = np.where(errors < 0, below, above)
+        # A side with no quantile is taken to be as wide as the other.
+        spread = np.where(spread > 0, spread, below + above)
         relative = errors / np.where(spread > 0, spread, np.nan)
-        return cls(forecasts.values[None, ..., 0], forecasts.actual[None], relative[None], 1.0)
+        arrays = forecasts.values[None, ..., 0], forecasts.actual[None], relative[None]
+        return cls(*arrays, 1.0, forecasts)
 
     def independent(self, count: Floats) -> Floats:
         """How many forecasts that share no step are worth as much as `count` of these."""
@@ -69,7 +74,7 @@ class Replayer:
             targets = len(panel.grid.targets)
             errors[usable] = self._at((rows * targets + origins.targets)[usable].tolist(), targets)
         forecast, actual, relative = np.moveaxis(errors, 2, 0)
-        return PastErrors(forecast, actual, relative, stride / layout.reach)
+        return PastErrors(forecast, actual, relative, stride / layout.reach, forecasts)
 
     def _at(self, keys: list[int], targets: int) -> Floats:
         if new := sorted(set(keys) - self._made.keys()):

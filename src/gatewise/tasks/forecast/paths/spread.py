@@ -6,7 +6,7 @@ A score of 1.28 stands for the 0.9 quantile. Scores that are correlated then giv
 from abc import ABC, abstractmethod
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtri, softmax, stdtrit
 
 from gatewise.arrays import Floats, Ints
 from gatewise.tasks.forecast.forecasts import Forecasts
@@ -19,6 +19,9 @@ ANCHOR = 0.8
 # A measured end has an equal say with Student's t once this many errors lie beyond it.
 ERRORS_FOR_EQUAL_SAY, DEGREES = 10, 6
 LARGEST_SCORE = 3.5
+# A mean is taken over these.
+SCORES = np.linspace(-4, 4, 25)
+WEIGHTS = softmax(-(SCORES**2) / 2)
 
 
 class Spread(ABC):
@@ -36,10 +39,13 @@ class AroundQuantiles(Spread):
 
     Args:
         limits: (origins, 2) the lowest and the highest value that a forecast may have.
+        means: Whether the forecasts are means. They are otherwise medians.
     """
 
-    def __init__(self, forecasts: Forecasts, past: PastErrors, log: bool, limits: Floats) -> None:
-        self._log, self._limits = log, limits
+    def __init__(
+        self, forecasts: Forecasts, past: PastErrors, log: bool, limits: Floats, means: bool
+    ) -> None:
+        self._log, self._limits, self._means = log, limits, means
         ends, (self._unit, sizes) = ndtri((1 + COVERAGES) / 2), _error_sizes(past)
         self._scores, self._errors = _mirrored(ends), _mirrored(sizes)
 
@@ -49,15 +55,12 @@ class AroundQuantiles(Spread):
         knots[0.5] = middle
         if min(knots) == 0.5 or max(knots) == 0.5:
             knots |= {1 - quantile: 2 * middle - value for quantile, value in knots.items()}
-        places = self._error_at(ndtri(sorted(knots)))
+        self._places = self._error_at(ndtri(sorted(knots)))
         heights = np.stack([knots[quantile] for quantile in sorted(knots)], axis=-1)
-        # Beyond the outermost quantiles, the lines that reach them from the forecast go on.
-        outer = (heights[..., [0, -1]] - middle[..., None]) / places[[0, -1]]
-        inner = np.diff(heights) / np.maximum(np.diff(places), 1e-12)
-        self._places = places
-        self._slopes = np.concatenate([outer[..., :1], inner, outer[..., 1:]], axis=-1)
-        first = np.arange(-1, len(places)).clip(0)
-        self._intercepts = heights[..., first] - self._slopes * places[first]
+        centre = sorted(knots).index(0.5)
+        if means:
+            heights[..., centre] = self._median(heights, centre)
+        self._join(heights, centre)
 
     def at(self, scores: Floats, which: Ints) -> Floats:
         errors = self._error_at(scores)
@@ -68,7 +71,34 @@ class AroundQuantiles(Spread):
 
     def scores_of(self, past: PastErrors) -> Floats:
         scores = np.interp(past.relative / self._unit, self._errors, self._scores)
+        if self._means and np.nansum(abs(scores)) > 0:
+            # Most skewed outcomes lie on one side of their mean. Only a bias is a shared error.
+            errors = past.actual - past.forecast
+            bias = np.nanmean(errors) / np.nanmean(abs(errors)) * np.nanmean(abs(scores))
+            scores += bias - np.nanmean(scores)
         return scores.clip(-LARGEST_SCORE, LARGEST_SCORE)
+
+    def _join(self, heights: Floats, centre: int) -> None:
+        """Draw lines between the quantiles. Beyond them, the lines from the median go on."""
+        places = self._places
+        outer = (heights[..., [0, -1]] - heights[..., [centre]]) / places[[0, -1]]
+        inner = np.diff(heights) / np.maximum(np.diff(places), 1e-12)
+        self._slopes = np.concatenate([outer[..., :1], inner, outer[..., 1:]], axis=-1)
+        first = np.arange(-1, len(places)).clip(0)
+        self._intercepts = heights[..., first] - self._slopes * places[first]
+
+    def _median(self, heights: Floats, centre: int) -> Floats:
+        """The median that makes the forecast the mean. A bias would add up in a total."""
+        low, forecast, high = np.moveaxis(heights[..., centre - 1 : centre + 2], -1, 0)
+        trial, every, means = heights.copy(), np.arange(len(heights)), []
+        for median in (forecast, low):
+            trial[..., centre] = median
+            self._join(trial, centre)
+            values = (self.at(np.full((1, *low.shape), score), every)[0] for score in SCORES)
+            means.append(sum(weight * each for weight, each in zip(WEIGHTS, values, strict=True)))
+        change = means[1] - means[0]
+        share = np.divide(forecast - means[0], change, np.zeros_like(low), where=change != 0)
+        return (forecast + share * (low - forecast)).clip(low, high)
 
     def _error_at(self, scores: Floats) -> Floats:
         return np.interp(scores, self._scores, self._errors)

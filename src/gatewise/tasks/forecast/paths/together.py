@@ -31,16 +31,18 @@ class Together:
     def __init__(
         self, scores: Floats, past: PastErrors, least: tuple[float, ...], count: int
     ) -> None:
-        self._rng, known = np.random.default_rng(0), np.isfinite(scores)
-        scores = _raised(_raised(np.nan_to_num(scores), known, 2, least[0]), known, 1, least[1])
+        self._rng = np.random.default_rng(0)
+        scores = scores[np.isfinite(scores).any(axis=(1, 2))]
+        known, assumed = np.isfinite(scores), least[1] or ASSUMED_COMMON_SHARE
+        scores = self._filled(np.nan_to_num(scores), known, (assumed, least[0]))
+        scores = _raised(_raised(scores, 2, least[0]), 1, least[1])
         size = np.sqrt((scores**2).sum(axis=0))
-        horizons = past.independent(known.sum(axis=0) * (size > 0))
+        horizons = past.independent(len(scores) * (size > 0))
         say = horizons / (horizons + HORIZONS_FOR_EQUAL_SAY)
         self._own = (scores * np.sqrt(say) / np.maximum(size, 1e-12)).astype(np.float32)
         self._rest = np.sqrt(1 - say, dtype=np.float32)
-        self._pattern = self._pattern_of(scores[known.all(axis=2)], past.novelty)
-        shared = _along(1, scores, known)
-        self._common_share = (least[1] or ASSUMED_COMMON_SHARE) if shared is None else shared
+        self._pattern = self._pattern_of(scores[known.any(axis=2)], past.novelty)
+        self._common_share = _along(1, scores, otherwise=assumed)
         self._weights = self._normal(count, len(scores))
         self._common = self._normal(count, 1, len(self._pattern))
 
@@ -51,6 +53,24 @@ class Together:
         mixed += self._common * self._common_share**0.5
         pooled = np.tensordot(mixed, self._pattern, 1)
         return np.tensordot(self._weights, self._own[:, which], 1) + self._rest[which] * pooled
+
+    def _filled(self, scores: Floats, known: Flags, assumed: tuple[float, float]) -> Floats:
+        """Zeros in place of missing scores would weaken every correlation that they are part of.
+
+        So they are drawn with the mean correlations of the known ones, across series and over
+        steps, and then moved towards the known scores beside them.
+        """
+        if known.all():
+            return scores
+        shares = {axis: _along(axis, scores, assumed[axis - 1], known) for axis in (1, 2)}
+        drawn = self._normal(*scores.shape)
+        for axis, share in shares.items():
+            mean, whole = drawn.mean(axis, keepdims=True), 1 + (scores.shape[axis] - 1) * share
+            drawn = (1 - share) ** 0.5 * (drawn - mean) + whole**0.5 * mean
+        for axis, share in shares.items():
+            misses, count = (x.sum(axis, keepdims=True) for x in (known * (scores - drawn), known))
+            drawn = drawn + share * misses / (1 + (count - 1).clip(0) * share)
+        return np.where(known, scores, drawn)
 
     def _pattern_of(self, windows: Floats, novelty: float) -> Floats:
         """(rank, horizon), which turns independent scores into ones correlated as in `windows`.
@@ -82,8 +102,10 @@ def measure_coherence(scores: Floats, occasions: Ints) -> tuple[float, ...]:
     return over_steps or 0.0, _correlation(*by_occasion) or 0.0
 
 
-def _along(axis: int, scores: Floats, known: Flags) -> float | None:
-    return _correlation(*(each.sum(axis=axis) for each in (known, scores, scores**2)))
+def _along(axis: int, scores: Floats, otherwise: float, known: Flags | bool = True) -> float:
+    terms = np.broadcast_to(known, scores.shape), scores, scores**2
+    measured = _correlation(*(each.sum(axis=axis) for each in terms))
+    return otherwise if measured is None else measured
 
 
 def _correlation(counts: Floats, sums: Floats, squares: Floats) -> float | None:
@@ -92,12 +114,10 @@ def _correlation(counts: Floats, sums: Floats, squares: Floats) -> float | None:
     return float(np.clip((sums**2 - squares).sum() / pairs, 0, 1)) if pairs > 0 else None
 
 
-def _raised(scores: Floats, known: Flags, axis: int, least: float) -> Floats:
+def _raised(scores: Floats, axis: int, least: float) -> Floats:
     """`scores`, with their means along `axis` enlarged until their correlation is `least`."""
-    if (present := _along(axis, scores, known)) is None or present >= least:
+    if (present := _along(axis, scores, otherwise=least)) >= least:
         return scores
-    counts = known.sum(axis=axis, keepdims=True)
-    means = known * scores.sum(axis=axis, keepdims=True) / counts.clip(1)
-    size = counts[counts > 0].mean()
-    now, wanted = ((1 + (size - 1) * each) / max(1 - each, 1e-3) for each in (present, least))
-    return scores + (np.sqrt(wanted / now) - 1) * means
+    others = scores.shape[axis] - 1
+    now, wanted = ((1 + others * each) / max(1 - each, 1e-3) for each in (present, least))
+    return scores + (np.sqrt(wanted / now) - 1) * scores.mean(axis, keepdims=True)

@@ -52,12 +52,15 @@ class Totals:
             note(f"The last {counted(horizon % span, 'step')} of {horizon:,} make no whole total.")
         groups = groups_of(grid, asked.sum_by, static)
         occasions = when_made(forecasts) if replayed else np.zeros_like(forecasts.series)
-        keys = [numbered(groups)[forecasts.series], occasions, forecasts.origins.targets]
+        numbers = numbered(groups)
+        keys = [numbers[forecasts.series], occasions, forecasts.origins.targets]
         steps = forecasts.panel.steps_of(forecasts.rows)
         members = pd.Series(steps[:, 0]).groupby(keys)
         first, earliest = (members.transform(end).to_numpy()[:, None] for end in ("max", "min"))
         if (first > earliest).any():
             warn("Some series end before others, so totals cover only the steps forecast for all.")
+        if (members.transform("size") < np.bincount(numbers)[keys[0]]).any():
+            warn("Some totals leave out series that had not begun by then, or had stopped.")
         blocks = (steps - first) // span
         whole = (blocks >= 0) & (first + (blocks + 1) * span <= earliest + horizon)
         if not whole.any():

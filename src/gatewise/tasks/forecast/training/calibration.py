@@ -94,7 +94,7 @@ def calibrate(examples: WindowExamples, network: Network, loss: str) -> Scores:
     if pipeline.layout.smoother and not pipeline.columns.direct:
         steps = (examples.stops - examples.starts).sum() * examples.targets
         stretch = stretch ** (steps / (steps + STEPS_FOR_EQUAL_SAY))
-    pipeline.stretch = stretch
+    pipeline.stretch, pipeline.gives_means = stretch, loss == "mse"
     forecasts = pipeline.finish(panel, origins, levels)
     pipeline.coherence = pipeline.outlook(forecasts, network, False).measured_coherence()
     starts = panel.grid.offsets[:-1] + examples.starts
