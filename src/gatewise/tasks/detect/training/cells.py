@@ -54,10 +54,11 @@ class ChangeCell(nn.Module):
         trust = torch.where(skipped, _after_gaps(trust, was_present, absent), trust)
         was_present = torch.where(skipped, 0.0, was_present)
         sums = [torch.where(trust > LEAST_TRUST, each, 0.0) for each in sums]
-        change = torch.where(trust > LEAST_TRUST, present * (x - last) / self.unit, 0.0)
-        unbroken = present * was_present
-        stuck = torch.lerp(stuck, torch.where(change.abs() <= self.still, stuck + 1, 0.0), unbroken)
-        output = torch.cat([change, trust**2 * unbroken, stuck * present, *sums], dim=-1)
+        compared = torch.where(trust > LEAST_TRUST, present, 0.0)
+        change = compared * (x - last) / self.unit
+        stuck = torch.lerp(stuck, torch.where(change.abs() <= self.still, stuck + 1, 0.0), compared)
+        weight = trust**2 * present * was_present
+        output = torch.cat([change, weight, stuck * present, *sums], dim=-1)
 
         limited = torch.clamp(change, -self.limit, self.limit)
         sums = [decay * each + limited for decay, each in zip(DECAYS, sums, strict=True)]
