@@ -3,7 +3,8 @@
     python benchmarks/routine.py [CASE ...] [--seeds 0 1 2]
 
 `updates` trains on vic_elec without its last year, and then goes through that year: frozen, with a
-weekly `update` from the whole file, and with one from the last four weeks alone.
+weekly `update` from the whole file, and with one from the last four weeks alone. The other cases
+measure how often the 80% interval of a total holds.
 """
 
 import time
@@ -61,7 +62,29 @@ def _by_quarter(name, table):
     return {f"{name} mae": error.mean()} | {f"{name} Q{q}": x for q, x in quarters.items()}
 
 
-CASES = {"updates": updates}
+def totals(name, asked, seed, **more):
+    import gatewise
+
+    case = forecast_sets.SETS[name]()
+    model = gatewise.Forecaster(seed=seed, **case.settings | more).fit(case.data)
+    table = model.backtest(case.data, **asked).dropna()
+    below, above = table["actual"] < table["q0.1"], table["actual"] > table["q0.9"]
+    return {
+        "totals": len(table),
+        "covered": 1 - (below | above).mean(),
+        "below": below.mean(),
+        "above": above.mean(),
+        "q0.1 is zero": (table["q0.1"] == 0).mean(),
+        "forecast over actual": table["forecast"].sum() / table["actual"].sum(),
+    }
+
+
+CASES = {
+    "updates": updates,
+    "days": partial(totals, "vic_elec", {"sum_over": 24}),
+    "states": partial(totals, "australia_tourism", {"sum_by": "State"}, id="State,Region,Purpose"),
+    "half-years": partial(totals, "carparts", {"sum_over": 6}),
+}
 
 
 def main():
