@@ -108,6 +108,11 @@ def test_rows_that_only_look_odd_are_taken(trained):
     deepcopy(trained).update(revised[:800], accept_changes=True).update(revised[:900])
 
 
+def test_a_night_is_no_change_of_unit():
+    data = DATA.assign(load=100 + 68 * np.cos(2 * np.pi * DATA["time"].dt.hour / 24))
+    assert fit(data[:611], **LOAD).update(data[:613]).update_report
+
+
 def test_a_new_category_is_learned_and_survives_saving(model, tmp_path):
     data, storm = DATA.copy(), (DATA.index >= 600) & (DATA.index % 5 == 0)
     data.loc[storm, "sky"] = "a storm"

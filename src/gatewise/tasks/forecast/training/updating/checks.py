@@ -21,9 +21,10 @@ STEADY = 0.5
 # New values are out of line at these factors of every level that the series has had.
 STEADY_FACTOR, UNSTEADY_FACTOR = 3.0, 100.0
 # Among many series, a few do jump. A unit changes this share of them, or one by this factor.
-SHARE_OF_SERIES, PLAIN_FACTOR = 0.2, 50.0
-# A part of the new steps is judged alone if it has this many, and a fall if it lasts as long.
+SHARE_OF_SERIES, PLAIN_FACTOR = 0.05, 50.0
+# The last of the new steps are also judged alone, and are at least this many.
 FEWEST_STEPS = 6
+STEPS_IN_A_LASTING_FALL, TROUGH_DEVIATIONS = 24, 1.5
 # An input has another unit when this share of it is outside its range, and its median is this many
 # deviations from the mean, and one from the range.
 OUTSIDE, DEVIATIONS_AWAY = 0.9, 3.0
@@ -50,45 +51,53 @@ def _check_target_unit(
 ) -> None:
     numbers, name, log = columns.numbers_of(grid), grid.targets[target], columns.preparation.log
     centre, deviation = columns.centre[numbers, target], columns.window_std[numbers, target]
-    steady = deviation < STEADY * (1 if log else abs(centre))
     usual = undo_log(centre) if log else np.maximum(abs(centre), deviation)
-    levels = np.column_stack([usual, np.where(abs(means) > 0, abs(means), np.nan)])
-    levels[(numbers < 0) | (usual <= 0)] = np.nan
-    lowest, highest = np.fmin.reduce(levels, axis=1), np.fmax.reduce(levels, axis=1)
-
-    lengths = observed_lengths(grid)
-    ratios, count = np.ones(grid.n_series), lengths - begins
-    # A unit may also change part of the way through the new rows.
-    for steps in (np.minimum(count, np.maximum(count // 8, FEWEST_STEPS)), count):
-        sizes = pd.Series(
-            abs(grid.columns[name][ranges(grid.offsets[:-1] + lengths - steps, steps)])
-        )
-        by_series = sizes.where(sizes > 0).groupby(run_numbers(steps))
-        found = by_series.agg(["median", "max", "count"]).reindex(range(grid.n_series))
-        median, top, present = found.to_numpy(np.float64).T
-        factor = np.where(steady, STEADY_FACTOR, UNSTEADY_FACTOR)
-        # An unsteady series may lie near zero for a while, as sunshine does.
-        fell = (top * factor < lowest) & (
-            steady | ((steps == count) & (present >= 4 * FEWEST_STEPS))
-        )
-        ratios = np.where(fell | (median > factor * highest), median / usual.clip(1e-300), ratios)
-
-    if not len(odd := np.flatnonzero(ratios != 1)):
+    usual = np.where((numbers >= 0) & (usual > 0), usual, np.nan)
+    variation = deviation if log else deviation / usual
+    levels = np.column_stack([usual, np.where(means != 0, abs(means), np.nan)])
+    new_steps = (observed_lengths(grid) - begins) * np.isfinite(usual)
+    sizes = _sizes_out_of_line(grid, name, new_steps, levels, variation)
+    if not len(odd := np.flatnonzero(np.isfinite(sizes))):
         return
-    odd = odd[np.argsort(-abs(np.log(ratios[odd])))]
-    ratio, whose = ratios[odd[0]], grid.label(odd[0])
-    plain = steady[odd] & (abs(np.log(ratios[odd])) > np.log(PLAIN_FACTOR))
-    if not plain.any() and len(odd) < SHARE_OF_SERIES * np.count_nonzero(
-        (count > 0) & (numbers >= 0)
-    ):
+    distances = abs(np.log(sizes / usual))[odd]
+    is_plain = (variation[odd] < STEADY) & (distances > np.log(PLAIN_FACTOR))
+    if not is_plain.any() and len(odd) < SHARE_OF_SERIES * np.count_nonzero(new_steps):
         warn(f"{quoted(name)} is far from its usual level in: {series_names(grid, odd)}.")
         return
-    others = f", and {len(odd) - 1:,} more series changed so" if len(odd) > 1 else ""
+    worst = odd[distances.argmax()]
+    others = f" In all, {len(odd):,} series changed so." if len(odd) > 1 else ""
     raise GatewiseError(
-        f"{grid.name}: {quoted(name)}{f' of {whose}' if whose else ''} is about "
-        f"{number(ratio * usual[odd[0]])} in new rows, {number(ratio)} times the "
-        f"{number(usual[odd[0]])} that the model learned{others}. Check its unit. {OVERRIDE}"
+        f"{grid.name}: {_column_of(grid, target, worst)} is about {number(sizes[worst])} in new "
+        f"rows, {number(sizes[worst] / usual[worst])} times the {number(usual[worst])} that the "
+        f"model learned.{others} Check its unit. {OVERRIDE}"
     )
+
+
+def _sizes_out_of_line(
+    grid: Grid, name: str, new_steps: Ints, levels: Floats, variation: Floats
+) -> Floats:
+    """Each series' median size in its new steps, or NaN if that is near any of its `levels`."""
+    steady, stops = variation < STEADY, grid.offsets[:-1] + observed_lengths(grid)
+    factor = np.where(steady, STEADY_FACTOR, UNSTEADY_FACTOR)
+    # A few new steps may all lie in a trough, such as a night.
+    trough = np.where(steady, 1 - TROUGH_DEVIATIONS * variation, 1)
+    floor = np.fmin.reduce(levels, axis=1) * trough / factor
+    ceiling = np.fmax.reduce(levels, axis=1) * factor
+    result = np.full(grid.n_series, np.nan)
+    # A unit may also change part of the way through the new rows.
+    for steps in (np.minimum(new_steps, np.maximum(new_steps // 8, FEWEST_STEPS)), new_steps):
+        sizes = pd.Series(abs(grid.columns[name][ranges(stops - steps, steps)]))
+        found = sizes.where(sizes > 0).groupby(run_numbers(steps)).agg(["median", "max", "count"])
+        median, top, count = found.reindex(range(grid.n_series)).to_numpy(np.float64).T
+        # An unsteady series may lie near zero for a while, as sunshine does.
+        lasting = (steps == new_steps) & (count >= STEPS_IN_A_LASTING_FALL)
+        fell = (top < floor) & (steady | lasting)
+        result = np.where(fell | (median > ceiling), median, result)
+    return result
+
+
+def _column_of(grid: Grid, target: int, series: int) -> str:
+    return " of ".join(filter(None, [quoted(grid.targets[target]), grid.label(series)]))
 
 
 def _check_input_units(grid: Grid, columns: ForecastColumns, begins: Ints) -> None:
@@ -123,11 +132,11 @@ def _check_overlap(grid: Grid, ends: SeriesEnds, numbers: Ints, stops: Ints) -> 
     series, block, target = place = tuple(np.argwhere(differs)[0])
     first, last = max(stops[series] - EDGES[block + 1], 1), stops[series] - EDGES[block] - 1
     since, until = (grid.clock.show(grid.starts[series] + step) for step in (first, last))
-    whose, count = grid.label(series), differs.any(axis=(1, 2)).sum()
+    count = differs.any(axis=(1, 2)).sum()
     others = f" In all, {count:,} series differ." if count > 1 else ""
     raise GatewiseError(
         f"{grid.name} overlaps times that the model has learned, with other values. From {since} "
-        f"to {until}, {quoted(grid.targets[target])}{f' of {whose}' if whose else ''} averages "
+        f"to {until}, {_column_of(grid, target, series)} averages "
         f"{means[place]:.4g}, and was {before[place]:.4g}.{others} "
         f"Check the file's times and values. {OVERRIDE}"
     )
