@@ -14,6 +14,7 @@ from gatewise.doctor.wording import number
 from gatewise.estimator.report import KNOWN_COLUMNS
 from gatewise.tasks.forecast import calendar
 from gatewise.tasks.forecast.columns import HOLIDAY, ForecastColumns
+from gatewise.tasks.forecast.settings import MEAN_LOSSES
 from gatewise.tasks.forecast.training.backtest import Backtest
 
 # The latest part is this share of the scored time, and at least this many steps and a horizon.
@@ -40,7 +41,8 @@ class Breakdown:
         """The best of the baselines that read no input, and so cannot go out of date."""
         actual, baselines = self.backtest.forecasts.actual, self.backtest.scores.baselines
         names = [name for name in baselines if name != KNOWN_COLUMNS]
-        return min(names, key=lambda name: np.nanmean(abs(baselines[name] - actual)))
+        power = 2 if self.backtest.scores.loss in MEAN_LOSSES else 1
+        return min(names, key=lambda name: np.nanmean(abs(baselines[name] - actual) ** power))
 
     @cached_property
     def steps(self) -> pd.DataFrame:
@@ -180,7 +182,7 @@ class Breakdown:
         clock, rows = self.grid.clock, self.steps["row"].to_numpy()
         # To choose by the actual values would find a bias in any forecast.
         place = self.steps.groupby(["series", "target"])["forecast"].rank(pct=True, method="min")
-        yield f"Highest {EXTREME:.0%} of forecasts", place.to_numpy() > 1 - EXTREME
+        yield "Highest forecasts of a series", place.to_numpy() > 1 - EXTREME
         if clock.seconds and clock.seconds <= calendar.DAY:
             yield "Weekends", self._local.day_of_week >= 5
         if place_name := self.columns.holidays:

@@ -126,4 +126,4 @@ def _ticks(breakdown: Breakdown, steps: Any, count: int) -> dict[float, str]:
 
 def _spread(values: Any, count: int) -> Any:
     stride = -(-len(values) // count)
-    return values[stride // 2 :: stride]
+    return values[stride // 2 : -1 : stride] if len(values) > 1 else values
