@@ -17,6 +17,7 @@ from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.training.examples import LARGEST_TARGET, WindowExamples
 from gatewise.tasks.forecast.training.heads import Decoder, fading_over
 from gatewise.tasks.forecast.training.network import DEVIATIONS
+from gatewise.tasks.forecast.training.plan import ENOUGH_HORIZONS
 
 FITTED_STEPS, FINAL_STEPS, CORRECTED_STEPS = 50_000, 200_000, 8_000
 # Every weight is pulled towards 0 by this ridge, and towards the last reference by one of these.
@@ -75,6 +76,9 @@ class SkipFit:
     def __init__(self, examples: WindowExamples, median: bool, final: bool = False) -> None:
         """A `final` fit favours the latest steps. It is not trained further, so it reads more."""
         self.median, layout = median, examples.pipeline.layout
+        # The regression is a prior only for data too small to settle the blend.
+        is_small = len(examples) / layout.reach < ENOUGH_HORIZONS
+        self.has_prior = bool(layout.smoother or (layout.regression and is_small))
         inputs, target, weights = _rows(examples, final)
         self.prior = np.zeros(inputs.shape[1])
         # The last set of weights does not fade.
@@ -93,6 +97,8 @@ class SkipFit:
 
     def best_pull(self, valid: WindowExamples) -> float:
         """The strongest pull that `valid` does not clearly speak against."""
+        if not self.has_prior:
+            return 0.0
         inputs, target, weights = _rows(valid, final=False)
         pulls = [pull for pull in PULLS if pull * valid.panel.grid.n_series <= PRIOR_SERIES]
         power = 1 if self.median else 2
