@@ -42,6 +42,44 @@ def test_the_verdict(model, change, action, reason):
     assert reason in " ".join(verdict["reasons"])
 
 
+def test_one_horizon_is_enough_for_a_gross_error(model):
+    data = sites()[lambda data: (data["site"] == "a") & (data.index < 606)]
+    assert model.watch(data).advice.action == "keep"
+    data.loc[600:, "load"] = 260 - data.loc[600:, "load"]
+    assert "times the" in str(model.watch(data).advice)
+
+
+def test_a_series_is_held_against_its_own_validation(tmp_path):
+    data = shops({"a": 400, "b": 400, "c": 400, "new": 200})
+    data["sales"] *= data["shop"].map({"a": 1, "b": 1, "c": 20, "new": 100})
+    old = data[(data["shop"] != "new") & (data["time"] < "2023-08-01")]
+    model = fit(old, id="shop", time="time", target="sales", horizon=7, max_steps=30)
+    assert "error has grown" not in model.watch(data[data["shop"] == "c"]).html()
+    assert [each.title for each in model.watch(data).advice.reasons] == ["There are new series"]
+    small = data[data["shop"] == "a"].copy()
+    small.loc[250:, "sales"] += np.random.default_rng(0).normal(0, 4, 150)
+    assert "error has grown" in model.watch(small).html()
+    model.update(data[data["time"] < "2023-09-01"], output=tmp_path / "new.gw")
+    assert gatewise.load(tmp_path / "new.gw").watch(data).advice.action == "keep"
+
+
+def test_a_large_target_does_not_hide_a_small_one():
+    data = hourly(1000).assign(large=1000 * hourly(1000, seed=1)["load"])
+    model = fit(data[:600], known="temp", max_steps=30, **LOAD | {"target": "load,large"})
+    data.loc[600:, "load"] += np.random.default_rng(2).normal(0, 8, 400)
+    assert 'The MAE of "load" in' in str(model.watch(data).advice)
+
+
+def test_medians_of_sparse_sales_are_not_called_biased():
+    data = shops(dict.fromkeys("abcdef", 400))
+    data["sales"] = np.random.default_rng(0).poisson(0.15, len(data))
+    settings = {"loss": "mae", "holdout": 120, "max_steps": 60}
+    model = fit(data, id="shop", time="time", target="sales", horizon=7, **settings)
+    watch = model.watch(data)
+    assert watch.report["bias"] < -0.5 * watch.report["mae"]
+    assert "too low" not in str(watch.advice)
+
+
 def test_learned_steps_earn_no_verdict(model):
     watch = model.watch(sites().loc[lambda data: data.index < 600], include_seen=True)
     assert watch.advice.action == "unknown"

@@ -37,6 +37,7 @@ from gatewise.tasks.forecast.training.scores import name_unscored
 from gatewise.tasks.forecast.training.skip import SkipFit, blend, decoders_of, start_skip_path
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
 from gatewise.tasks.forecast.training.updating.routine import UpdatesInTurn, update_from
+from gatewise.tasks.forecast.training.watching import expected
 from gatewise.tasks.forecast.training.watching.advice import Advice
 from gatewise.tasks.forecast.training.watching.breakdown import Breakdown
 from gatewise.tasks.forecast.training.watching.watch import Watch
@@ -114,7 +115,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             backtest = self.replay(data, **options)
             report = backtest.report()
         report = replace(report, warnings=[*said.warnings, *report.warnings])
-        advice = Advice(Breakdown(backtest, self.pipeline.columns), self.report)
+        advice = Advice(Breakdown(backtest, self.pipeline.columns, expected.expected_errors(self)))
         return Watch(report, title or type(self).__name__, advice)
 
     def replay(self, data: Any, **options: Any) -> Backtest:
@@ -274,6 +275,8 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         notes += known_input_caveat(self.pipeline) + ([BEFORE_REFIT] if final_steps else [])
         scores = calibration.calibrate(valid, self.runner, model.loss)
         self.report = scores.validation_report(title, notes)
+        series = len(self.pipeline.columns.series)
+        self.for_updates[expected.STORED_AS] = expected.measured_errors(scores, series)
         if widths is not None:
             # A few new steps show few kinds of error, so the inherited widths keep their say.
             self.pipeline.stretch *= (widths / self._interval_widths(valid)) ** (1 - new_share)

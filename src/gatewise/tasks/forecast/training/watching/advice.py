@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from math import log, sqrt
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gatewise.doctor.wording import number
-from gatewise.estimator.report import KNOWN_COLUMNS, Report
 from gatewise.estimator.verdict import is_clearly_positive
-from gatewise.tasks.forecast.settings import MEAN_LOSSES
+from gatewise.tasks.forecast.intervals import CHANCE_IN_ONE_FORECAST
 from gatewise.tasks.forecast.source import series_names
+from gatewise.tasks.forecast.training.updating.trial import WHOLE_FORECAST
 from gatewise.tasks.forecast.training.watching.breakdown import Breakdown
+from gatewise.tasks.forecast.training.watching.expected import power_of
 from gatewise.wording import counted, listed, quoted
 
 Action = Literal["keep", "update", "retrain", "unknown"]
@@ -35,6 +37,8 @@ COVERAGE_SLACK = 0.1
 SOME_OUTSIDE, MOSTLY_OUTSIDE = 0.1, 0.9
 # With fewer horizons than this, each series is a piece of evidence of its own.
 FEWEST_HORIZONS = 6
+# So few are also too few for a t-test, and an error counts at this many times what chance gives.
+BEYOND_CHANCE = 3.0
 
 
 class Reason(NamedTuple):
@@ -45,10 +49,9 @@ class Reason(NamedTuple):
 
 @dataclass(frozen=True)
 class Advice:
-    """Judges the latest steps. `validation` is the report that training ended with."""
+    """Judges the latest steps."""
 
     breakdown: Breakdown
-    validation: Report | None
 
     @cached_property
     def reasons(self) -> list[Reason]:
@@ -56,7 +59,7 @@ class Advice:
         if not len(self.breakdown.latest):
             text = "Steps that it has learned flatter it. Give later data."
             return [Reason("unknown", "Nothing to judge by", text)]
-        found = [*self._error(), *self._bias(), *self._coverage(), *self._inputs()]
+        found = [*self._by_target(), *self._inputs()]
         fine = (
             f"In {self._span}, the error, the bias, the coverage and the inputs give no clear "
             "cause for concern."
@@ -85,56 +88,77 @@ class Advice:
     def to_dict(self) -> dict[str, Any]:
         return {"action": self.action, "reasons": [each.evidence for each in self.reasons]}
 
-    def _error(self) -> Iterator[Reason]:
-        latest, rule = self.breakdown.latest, self.breakdown.rule
-        squared = self.breakdown.backtest.scores.loss in MEAN_LOSSES
-        metric, power = ("rmse", 2) if squared else ("mae", 1)
-        ours, theirs = latest["mae"] ** power, latest["baseline_mae"] ** power
-        error, simple = ours.mean() ** (1 / power), theirs.mean() ** (1 / power)
-        now = f"The {metric.upper()} of {self._span} is {number(error)}"
-        if error > BEHIND_A_RULE * simple and self._is_clear(ours - theirs):
-            text = f'{now}, and "{rule}" has {number(simple)}.'
-            yield Reason("retrain", "A simple rule does better", text)
-        if not self.validation or not (before := self.validation[metric]) > 0:
+    def _by_target(self) -> Iterator[Reason]:
+        """Targets have units of their own, so a large one would hide a small one's errors."""
+        names, judged = self.breakdown.grid.targets, self.breakdown.judged
+        for target, name in enumerate(names):
+            if not len(steps := judged[judged["target"] == target]):
+                continue
+            span = f"{quoted(name)} in {self._span}" if len(names) > 1 else self._span
+            for check in (self._rule, self._growth, self._bias, self._coverage):
+                yield from check(steps, span)
+
+    def _rule(self, steps: pd.DataFrame, span: str) -> Iterator[Reason]:
+        ours, theirs = steps["mae"] ** self._power, steps["baseline_mae"] ** self._power
+        error, simple = self._score(ours), self._score(theirs)
+        if error > BEHIND_A_RULE * simple and self._is_clear(steps, ours - theirs):
+            yield Reason(
+                "retrain",
+                "A simple rule does better",
+                f"The {self._metric} of {span} is {number(error)}, and "
+                f'"{self.breakdown.rule}" has {number(simple)}.',
+            )
+
+    def _growth(self, steps: pd.DataFrame, span: str) -> Iterator[Reason]:
+        whose = " for the series that were validated" if steps["expected_loss"].hasnans else ""
+        steps = steps.dropna(subset="expected_loss")
+        ours = steps["mae"] ** self._power
+        error, before = self._score(ours), self._score(steps["expected_loss"])
+        if not before > 0:
             return
-        rules = self.validation.baselines
-        simple_before = min(rules[name][metric] for name in rules if name != KNOWN_COLUMNS)
+        simple = self._score(steps["baseline_mae"] ** self._power)
+        simple_before = self._score(steps["expected_baseline_loss"])
         growth = error / before
         own_growth = min(growth, growth * simple_before / max(simple, 1e-300))
-        has_grown = own_growth > GROWN or growth > GROWN_ANYWAY
-        if has_grown and self._is_clear(ours - before**power):
-            text = f"{now}, {growth:.1f} times the {number(before)} in validation."
-            if own_growth <= GROWN:
-                text += f' That of "{rule}" has grown too, so these steps are harder to forecast.'
-            yield Reason(
-                "retrain" if own_growth > GROWN_MUCH else "update", "The error has grown", text
-            )
+        if own_growth <= GROWN and growth <= GROWN_ANYWAY:
+            return
+        if not (self._is_clear(steps, ours - before**self._power) or self._is_gross(steps, growth)):
+            return
+        text = (
+            f"The {self._metric} of {span} is {number(error)}{whose}, {growth:.1f} times the "
+            f"{number(before)} in validation."
+        )
+        if own_growth <= GROWN:
+            rule = self.breakdown.rule
+            text += f' That of "{rule}" has grown too, so these steps are harder to forecast.'
+        yield Reason(
+            "retrain" if own_growth > GROWN_MUCH else "update", "The error has grown", text
+        )
 
-    def _bias(self) -> Iterator[Reason]:
-        latest = self.breakdown.latest
-        bias = latest["bias"].mean()
-        if abs(bias) > LARGEST_BIAS * latest["mae"].mean() and self._is_clear(
-            latest["bias"] * bias
-        ):
+    def _bias(self, steps: pd.DataFrame, span: str) -> Iterator[Reason]:
+        bias = steps["bias"].mean()
+        towards = steps["bias"] * bias
+        if self._power == 1:
+            # The medians of skewed data are low on average, but no more often than they are high.
+            towards = (towards > 0) - 0.5
+        if abs(bias) > LARGEST_BIAS * steps["mae"].mean() and self._is_clear(steps, towards):
             side = "high" if bias > 0 else "low"
-            text = (
-                f"The forecasts of {self._span} are too {side} by {number(abs(bias))} on average."
-            )
+            text = f"The forecasts of {span} are too {side} by {number(abs(bias))} on average."
             yield Reason("update", f"The forecasts are too {side}", text)
 
-    def _coverage(self) -> Iterator[Reason]:
+    def _coverage(self, steps: pd.DataFrame, span: str) -> Iterator[Reason]:
         if self.promised is None:
             return
-        excess = self.breakdown.latest["coverage"] - self.promised
+        excess = steps["coverage"] - self.promised
         # Nothing falls below a count's lower end of zero.
         if excess.mean() > 0 and self.breakdown.columns.counts:
             return
-        if abs(excess.mean()) > COVERAGE_SLACK and self._is_clear(excess * excess.mean()):
+        if abs(excess.mean()) > COVERAGE_SLACK and self._is_clear(steps, excess * excess.mean()):
             yield Reason(
                 "update",
                 f"The intervals are too {'wide' if excess.mean() > 0 else 'narrow'}",
                 f"The {self.promised:.0%} interval covers {self.promised + excess.mean():.0%} of "
-                f"{self._span}.",
+                f"{span}.",
             )
 
     def _inputs(self) -> Iterator[Reason]:
@@ -152,8 +176,8 @@ class Advice:
         for name, new in breakdown.new_categories.items():
             text = f"{quoted(name)} holds {listed(new, 5)}, which the model has not learned."
             yield Reason("update", "There are new categories", text)
-        codes = breakdown.backtest.forecasts.panel.codes
-        if len(unknown := np.intersect1d(np.flatnonzero(codes == 0), breakdown.latest["series"])):
+        latest = breakdown.latest
+        if len(unknown := np.unique(latest["series"][latest["is_new_series"]])):
             text = f"The model has not learned {series_names(breakdown.grid, unknown)}."
             yield Reason("update", "There are new series", text)
 
@@ -161,10 +185,30 @@ class Advice:
     def _span(self) -> str:
         return f"the last {counted(np.ptp(self.breakdown.latest['step']) + 1, 'step')}"
 
-    def _is_clear(self, values: pd.Series) -> bool:
+    @property
+    def _power(self) -> int:
+        return power_of(self.breakdown.backtest.scores.loss)
+
+    @property
+    def _metric(self) -> str:
+        return "RMSE" if self._power == 2 else "MAE"
+
+    @property
+    def _horizon(self) -> int:
+        return self.breakdown.backtest.forecasts.layout.horizon
+
+    def _score(self, losses: pd.Series) -> float:
+        return float(losses.mean() ** (1 / self._power))
+
+    def _is_gross(self, steps: pd.DataFrame, growth: float) -> bool:
+        """Whether the error of only a few horizons has grown by more than chance explains."""
+        count = steps["step"].nunique()
+        chance = CHANCE_IN_ONE_FORECAST * sqrt(max(self._horizon, WHOLE_FORECAST) / count)
+        return count < FEWEST_HORIZONS * self._horizon and log(growth) > BEYOND_CHANCE * chance
+
+    def _is_clear(self, steps: pd.DataFrame, values: pd.Series) -> bool:
         """The steps of one horizon share their luck, and so do series at one time."""
-        latest, horizon = self.breakdown.latest, self.breakdown.backtest.forecasts.layout.horizon
-        groups = [(latest["step"].max() - latest["step"]) // horizon]
+        groups = [(steps["step"].max() - steps["step"]) // self._horizon]
         if groups[0].nunique() < FEWEST_HORIZONS:
-            groups.append(latest["series"])
+            groups.append(steps["series"])
         return is_clearly_positive(values.groupby(groups).mean())

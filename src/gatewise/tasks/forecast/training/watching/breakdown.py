@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Flags, Ints
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data import Grid
 from gatewise.doctor.wording import number
-from gatewise.estimator.report import KNOWN_COLUMNS
 from gatewise.tasks.forecast import calendar
 from gatewise.tasks.forecast.columns import HOLIDAY, ForecastColumns
-from gatewise.tasks.forecast.settings import MEAN_LOSSES
 from gatewise.tasks.forecast.training.backtest import Backtest
+from gatewise.tasks.forecast.training.watching.expected import EXPECTED, simple_rule
 
 # The latest part is this share of the scored time, and at least this many steps and a horizon.
 LATEST_SHARE, FEWEST_LATEST_STEPS = 0.25, 160
@@ -29,8 +28,11 @@ AVERAGED = ["mae", "baseline_mae", "bias", "coverage"]
 
 @dataclass(frozen=True)
 class Breakdown:
+    """`expected` has the errors in validation, as (series, targets, `EXPECTED`)."""
+
     backtest: Backtest
     columns: ForecastColumns
+    expected: Floats
 
     @property
     def grid(self) -> Grid:
@@ -38,11 +40,7 @@ class Breakdown:
 
     @cached_property
     def rule(self) -> str:
-        """The best of the baselines that read no input, and so cannot go out of date."""
-        actual, baselines = self.backtest.forecasts.actual, self.backtest.scores.baselines
-        names = [name for name in baselines if name != KNOWN_COLUMNS]
-        power = 2 if self.backtest.scores.loss in MEAN_LOSSES else 1
-        return min(names, key=lambda name: np.nanmean(abs(baselines[name] - actual) ** power))
+        return simple_rule(self.backtest.scores)
 
     @cached_property
     def steps(self) -> pd.DataFrame:
@@ -72,7 +70,18 @@ class Breakdown:
             "baseline_mae": abs(self.backtest.scores.baselines[self.rule] - actual),
         }
         frame = pd.DataFrame({name: term.ravel() for name, term in terms.items()})
+        numbers = forecasts.panel.codes[frame["series"]] - 1
+        frame["is_new_series"] = numbers < 0
+        expected = self.expected[numbers.clip(0, len(self.expected) - 1), frame["target"]]
+        expected[(numbers < 0) | (numbers >= len(self.expected))] = np.nan
+        frame[list(EXPECTED)] = expected
         return frame.dropna(subset="actual")
+
+    @cached_property
+    def expected_mae(self) -> float | None:
+        """That of these series in validation, if all of them were in it."""
+        mean = self.steps["expected_mae"].mean(skipna=False)
+        return None if np.isnan(mean) else float(mean)
 
     @cached_property
     def latest(self) -> pd.DataFrame:
@@ -81,6 +90,12 @@ class Breakdown:
         last, horizon = unseen["step"].max(), self.backtest.forecasts.layout.horizon
         span = max(LATEST_SHARE * (last - unseen["step"].min()), FEWEST_LATEST_STEPS, horizon)
         return unseen[unseen["step"] > last - np.ceil(span / horizon) * horizon]
+
+    @cached_property
+    def judged(self) -> pd.DataFrame:
+        """The `latest`, without new series if there are others. Those say nothing of a change."""
+        steps = self.latest if len(self.latest) else self.steps
+        return steps if steps["is_new_series"].all() else steps[~steps["is_new_series"]]
 
     @cached_property
     def period(self) -> int:
@@ -141,13 +156,14 @@ class Breakdown:
     def drift(self) -> pd.DataFrame:
         """Each number in the latest steps, beside what was learned. `shift` is in deviations."""
         known, past, found = self.columns.known, self.columns.past, {}
+        rows = np.unique(self.judged["row"])
         for names, scaler in (
             (self.columns.targets, self.columns.target_range),
             (known.numeric, known.scaler),
             (past.numeric, past.scaler),
         ):
             for i, name in enumerate(names):
-                if name in self.grid.columns and len(values := self.latest_values(name)):
+                if name in self.grid.columns and len(values := self._values(name, rows)):
                     found[name] = {
                         "learned_low": scaler.low[i],
                         "learned_mean": scaler.mean[i],
@@ -163,15 +179,12 @@ class Breakdown:
     @cached_property
     def new_categories(self) -> dict[str, list[str]]:
         learned = self.columns.known.categories | self.columns.past.categories
-        found = {name: set(map(str, self.latest_values(name).unique())) for name in learned}
+        rows = np.unique(self.latest["row"])
+        found = {name: set(map(str, self._values(name, rows).unique())) for name in learned}
         return {name: new for name in learned if (new := sorted(found[name] - set(learned[name])))}
 
-    def latest_values(self, name: str) -> pd.Series:
-        return pd.Series(self.grid.columns[name][self._latest_rows]).dropna()
-
-    @cached_property
-    def _latest_rows(self) -> Ints:
-        return np.unique((self.latest if len(self.latest) else self.steps)["row"])
+    def _values(self, name: str, rows: Ints) -> pd.Series:
+        return pd.Series(self.grid.columns[name][rows]).dropna()
 
     @cached_property
     def _local(self) -> pd.DatetimeIndex:

@@ -76,8 +76,8 @@ def _over_time(advice: Advice) -> dict[str, Markup]:
         return chart(lines, "", label, y_includes=includes, x_ticks=ticks, size=THIRD)
 
     errors = [Line("model", x, table["mae"]), Line(breakdown.rule, x, table["baseline_mae"])]
-    if advice.validation:
-        errors.append(level("in validation", advice.validation["mae"]))
+    if breakdown.expected_mae is not None:
+        errors.append(level("in validation", breakdown.expected_mae))
     # On the scale of the error, a small bias looks small.
     typical = table["mae"].mean()
     bias = [Line("model", x, table["bias"]), level("none", 0)]
