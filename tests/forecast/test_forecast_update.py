@@ -85,6 +85,9 @@ def test_intervals_follow_a_noisier_series_with_no_other_adjustment():
         (changed("load", slice(600, None), lambda x: x / 10)[600:800], "Check its unit"),
         (changed("load", slice(770, None), lambda x: 10 * x)[:800], "Check its unit"),
         (changed("temp", slice(None), lambda x: 1.8 * x + 32)[:800], '"temp".*Check its unit'),
+        (changed("temp", slice(760, None), lambda x: x + 273)[:800], '"temp".*Check its unit'),
+        (changed("load", slice(600, None), lambda x: -x)[:800], "Check its sign"),
+        (changed("load", slice(600, None), lambda x: 0 * x)[:800], "rather than 0"),
         (changed("load", slice(590, 599), lambda x: 1.1 * x)[560:800], "with other values"),
         (changed("load", slice(200, 300), lambda x: 1.1 * x)[:800], "with other values"),
         (pd.concat([DATA[:800], DATA[790:800].assign(load=1.0)]), "--duplicates"),
@@ -111,6 +114,36 @@ def test_rows_that_only_look_odd_are_taken(trained):
 def test_a_night_is_no_change_of_unit():
     data = DATA.assign(load=100 + 68 * np.cos(2 * np.pi * DATA["time"].dt.hour / 24))
     assert fit(data[:611], **LOAD).update(data[:613]).update_report
+
+
+def test_a_quiet_sunday_is_no_change_of_unit_but_a_quiet_week_is():
+    data = shops({"a": 300})
+    data["sales"] = np.where(data["time"].dt.day_of_week == 6, 0.08, 1) * data["sales"]
+    model = fit(data[:-8], **SHOPS)
+    with pytest.raises(GatewiseError, match="Check its unit"):
+        model.update(data.assign(sales=data["sales"].where(data.index < 292, data["sales"] / 20)))
+    assert "1 new step" in model.update(data[:-7]).update_report.title
+
+
+def test_a_series_that_is_reported_late_has_its_unit_checked():
+    data = shops({"a": 300, "b": 300})
+    age = data.groupby("shop").cumcount(ascending=False) - 20 * (data["shop"] == "b")
+    model = fit(data[age >= 14], **SHOPS)
+    data.loc[(data["shop"] == "b") & (age < 14), "sales"] *= 1000
+    with pytest.raises(GatewiseError, match=r"shop=b.*Check its unit"):
+        model.update(data[age >= 0])
+
+
+def test_errors_for_want_of_a_look_back_do_not_widen_the_intervals(model, trained):
+    for start in range(600, 720, 24):
+        model.update(DATA[start : start + 24])
+    assert "include the 48 steps before" in " ".join(model.warnings)
+    np.testing.assert_allclose(model.pipeline.stretch, trained.pipeline.stretch, rtol=0.05)
+
+
+def test_a_gap_is_no_evidence_for_the_intervals(model, trained):
+    model.update(pd.concat([DATA[:606], DATA[1390:1396]]))
+    np.testing.assert_allclose(model.pipeline.stretch, trained.pipeline.stretch, rtol=0.1)
 
 
 def test_a_new_category_is_learned_and_survives_saving(model, tmp_path):

@@ -1,5 +1,7 @@
 """Rows that an update must not learn: those in another unit, and those that rewrite the past."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -25,6 +27,8 @@ SHARE_OF_SERIES, PLAIN_FACTOR = 0.05, 50.0
 # The last of the new steps are also judged alone, and are at least this many.
 FEWEST_STEPS = 6
 STEPS_IN_A_LASTING_FALL, TROUGH_DEVIATIONS = 24, 1.5
+# The quantile of a series' values that stands for its troughs.
+TROUGH = 0.02
 # An input has another unit when this share of it is outside its range, and its median is this many
 # deviations from the mean, and one from the range.
 OUTSIDE, DEVIATIONS_AWAY = 0.9, 3.0
@@ -36,19 +40,22 @@ OVERRIDE = "If the rows are right, pass --accept-changes."
 def check_rows(grid: Grid, pipeline: ForecastPipeline, ends: SeriesEnds, learned: Ints) -> None:
     """`learned` is where each series' new steps begin."""
     numbers = pipeline.columns.numbers_of(grid)
-    begins = learned.clip(0, observed_lengths(grid))
-    for target in range(len(grid.targets)):
-        _check_target_unit(grid, target, pipeline.columns, ends.means[numbers, :, target], begins)
-    _check_input_units(grid, pipeline.columns, begins)
     stops = ends.steps_in(grid, pipeline)
+    # A series that is reported late has new steps before those that others have learned.
+    begins = np.minimum(learned, stops).clip(0, observed_lengths(grid))
+    for target in range(len(grid.targets)):
+        _check_target_unit(grid, target, pipeline, ends.means[numbers, :, target], begins)
+    for steps in _last_and_all((observed_lengths(grid) - begins) * (numbers >= 0)):
+        _check_input_units(grid, pipeline.columns, steps)
     # With no time column, a file of new rows counts from 0 again, and overlaps nothing.
     placed = (numbers >= 0) & (bool(pipeline.source.time) or grid.clock.dated or learned == stops)
     _check_overlap(grid, ends, numbers, np.where(placed, stops, 0))
 
 
 def _check_target_unit(
-    grid: Grid, target: int, columns: ForecastColumns, means: Floats, begins: Ints
+    grid: Grid, target: int, pipeline: ForecastPipeline, means: Floats, begins: Ints
 ) -> None:
+    columns, season = pipeline.columns, max(pipeline.layout.visible_seasons, default=1)
     numbers, name, log = columns.numbers_of(grid), grid.targets[target], columns.preparation.log
     centre, deviation = columns.centre[numbers, target], columns.window_std[numbers, target]
     usual = undo_log(centre) if log else np.maximum(abs(centre), deviation)
@@ -56,53 +63,77 @@ def _check_target_unit(
     variation = deviation if log else deviation / usual
     levels = np.column_stack([usual, np.where(means != 0, abs(means), np.nan)])
     new_steps = (observed_lengths(grid) - begins) * np.isfinite(usual)
-    sizes = _sizes_out_of_line(grid, name, new_steps, levels, variation)
+    # A steady series stays on one side of zero, so there a change of sign is a fall.
+    steady, side = variation < STEADY, np.where(centre < 0, -1, 1)
+    values = grid.columns[name] * side.repeat(grid.lengths)
+    values = np.where(steady.repeat(grid.lengths), values, abs(values))
+    sizes = _sizes_out_of_line(grid, values, new_steps, levels, variation, season)
     if not len(odd := np.flatnonzero(np.isfinite(sizes))):
         return
-    distances = abs(np.log(sizes / usual))[odd]
-    is_plain = (variation[odd] < STEADY) & (distances > np.log(PLAIN_FACTOR))
+    # Zeros are no unit, and a few of many series may have closed.
+    distances = abs(np.log(np.where(sizes > 0, sizes / usual, 1)))[odd]
+    is_plain = steady[odd] & (distances > np.log(PLAIN_FACTOR))
     if not is_plain.any() and len(odd) < SHARE_OF_SERIES * np.count_nonzero(new_steps):
         warn(f"{quoted(name)} is far from its usual level in: {series_names(grid, odd)}.")
         return
     worst = odd[distances.argmax()]
     others = f" In all, {len(odd):,} series changed so." if len(odd) > 1 else ""
+    now, before = sizes[worst] * side[worst], usual[worst] * side[worst]
+    cause = "its unit" if sizes[worst] > 0 else "its sign, and that gaps are blank rather than 0"
     raise GatewiseError(
-        f"{grid.name}: {_column_of(grid, target, worst)} is about {number(sizes[worst])} in new "
-        f"rows, {number(sizes[worst] / usual[worst])} times the {number(usual[worst])} that the "
-        f"model learned.{others} Check its unit. {OVERRIDE}"
+        f"{grid.name}: {_column_of(grid, target, worst)} is about {number(now)} in new rows, "
+        f"{number(now / before)} times the {number(before)} that the model learned.{others} "
+        f"Check {cause}. {OVERRIDE}"
     )
 
 
 def _sizes_out_of_line(
-    grid: Grid, name: str, new_steps: Ints, levels: Floats, variation: Floats
+    grid: Grid, values: Floats, new_steps: Ints, levels: Floats, variation: Floats, season: int
 ) -> Floats:
-    """Each series' median size in its new steps, or NaN if that is near any of its `levels`."""
-    steady, stops = variation < STEADY, grid.offsets[:-1] + observed_lengths(grid)
+    """Each series' median in its new steps, or NaN if that is near any of its `levels`.
+
+    The first of those is its usual one.
+    """
+    steady, lengths = variation < STEADY, observed_lengths(grid)
+    starts, stops = grid.offsets[:-1], grid.offsets[:-1] + lengths
+
+    def statistic(name: str, firsts: Ints, steps: Ints, *arguments: Any) -> Floats:
+        sizes = pd.Series(values[ranges(firsts, steps)])
+        found = sizes.where(sizes != 0).groupby(run_numbers(steps)).agg(name, *arguments)
+        return found.reindex(range(grid.n_series)).to_numpy(np.float64)
+
     factor = np.where(steady, STEADY_FACTOR, UNSTEADY_FACTOR)
     # A few new steps may all lie in a trough, such as a night.
     trough = np.where(steady, 1 - TROUGH_DEVIATIONS * variation, 1)
     floor = np.fmin.reduce(levels, axis=1) * trough / factor
     ceiling = np.fmax.reduce(levels, axis=1) * factor
+    # A factory's Sunday is deeper than that, but the file's earlier rows show it.
+    low, middle = (statistic("quantile", starts, lengths - new_steps, q) for q in (TROUGH, 0.5))
+    short_floor = np.fmin(floor, levels[:, 0] * low / np.where(middle > 0, middle, np.nan) / 2)
     result = np.full(grid.n_series, np.nan)
-    # A unit may also change part of the way through the new rows.
-    for steps in (np.minimum(new_steps, np.maximum(new_steps // 8, FEWEST_STEPS)), new_steps):
-        sizes = pd.Series(abs(grid.columns[name][ranges(stops - steps, steps)]))
-        found = sizes.where(sizes > 0).groupby(run_numbers(steps)).agg(["median", "max", "count"])
-        median, top, count = found.reindex(range(grid.n_series)).to_numpy(np.float64).T
+    for steps in _last_and_all(new_steps):
+        median, top, count = (
+            statistic(name, stops - steps, steps) for name in ("median", "max", "count")
+        )
         # An unsteady series may lie near zero for a while, as sunshine does.
         lasting = (steps == new_steps) & (count >= STEPS_IN_A_LASTING_FALL)
-        fell = (top < floor) & (steady | lasting)
+        fell = (top < np.where(steps < season, short_floor, floor)) & (steady | lasting)
         result = np.where(fell | (median > ceiling), median, result)
-    return result
+    only_zeros = (count == 0) & steady & (new_steps >= max(season, FEWEST_STEPS))
+    return np.where(only_zeros, 0.0, result)
+
+
+def _last_and_all(new_steps: Ints) -> tuple[Ints, Ints]:
+    """A unit may also change part of the way through the new rows."""
+    return np.minimum(new_steps, np.maximum(new_steps // 8, FEWEST_STEPS)), new_steps
 
 
 def _column_of(grid: Grid, target: int, series: int) -> str:
     return " of ".join(filter(None, [quoted(grid.targets[target]), grid.label(series)]))
 
 
-def _check_input_units(grid: Grid, columns: ForecastColumns, begins: Ints) -> None:
-    rows = ranges(grid.offsets[:-1] + begins, (observed_lengths(grid) - begins))
-    rows = rows[np.repeat(columns.numbers_of(grid) >= 0, grid.lengths)[rows]]
+def _check_input_units(grid: Grid, columns: ForecastColumns, last: Ints) -> None:
+    rows = ranges(grid.offsets[:-1] + observed_lengths(grid) - last, last)
     for part in (columns.known, columns.past):
         scaler = part.scaler
         for name, mean, scale, low, high in zip(
@@ -115,7 +146,7 @@ def _check_input_units(grid: Grid, columns: ForecastColumns, begins: Ints) -> No
             far = abs(median - mean) > DEVIATIONS_AWAY * scale
             if far and outside >= OUTSIDE and not low - scale <= median <= high + scale:
                 raise GatewiseError(
-                    f"{grid.name}: {quoted(name)} is about {number(median)} in the new rows, and "
+                    f"{grid.name}: {quoted(name)} is about {number(median)} in new rows, and "
                     f"the model learned it from {number(low)} to {number(high)}. Check its unit. "
                     f"{OVERRIDE}"
                 )

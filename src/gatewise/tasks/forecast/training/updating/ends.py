@@ -57,6 +57,11 @@ class SeriesEnds:
         numbers = pipeline.columns.numbers_of(grid)
         return np.where(numbers >= 0, pipeline.seen.steps_in(grid, numbers) - self.lags[numbers], 0)
 
+    def values_of(self, grid: Grid, pipeline: ForecastPipeline) -> Ints:
+        """How many values each series is known to have had: one at least, unless it is new."""
+        numbers = pipeline.columns.numbers_of(grid)
+        return np.where(numbers >= 0, self.counts.sum(axis=1).max(axis=1)[numbers].clip(1), 0)
+
     def including(
         self, grid: Grid, before: ForecastPipeline | None, after: ForecastPipeline
     ) -> Self:

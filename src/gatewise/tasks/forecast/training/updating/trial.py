@@ -27,11 +27,15 @@ WHOLE_FORECAST = 12
 
 @dataclass(frozen=True)
 class Trial:
-    """Forecasts of each series' steps from `begins` on, at every distance."""
+    """Forecasts of each series' steps from `begins` on, at every distance.
+
+    Each has at least `history` steps before it.
+    """
 
     pipeline: ForecastPipeline
     panel: Panel
     begins: Ints
+    history: Ints
     weights: Floats | None
 
     @cached_property
@@ -39,7 +43,7 @@ class Trial:
         grid, layout = self.panel.grid, self.pipeline.layout
         lengths = grid.lengths - layout.reach
         counted = ranges(0, grid.lengths) >= np.repeat(self.begins, grid.lengths)
-        starts = np.maximum(self.begins - layout.horizon + 1, history_needed(lengths, layout))
+        starts = np.maximum(self.begins - layout.horizon + 1, self.history)
         weights = counted * (1.0 if self.weights is None else self.weights)
         starts = np.where(self.begins < lengths, starts, lengths + layout.gap)
         return WindowExamples(self.pipeline, self.panel, starts, lengths, weights)
@@ -63,7 +67,10 @@ class Trial:
     @property
     def forecasts(self) -> float:
         """How many separate forecasts the evidence is worth. Series share much of their luck."""
-        steps = (self.examples.stops - np.maximum(self.begins, self.examples.starts)).clip(0)
+        offsets, stops = self.panel.grid.offsets[:-1], self.examples.stops
+        starts = np.maximum(self.begins, self.examples.starts).clip(max=stops)
+        observed = np.append(0, np.isfinite(self.panel.level).any(axis=1).cumsum())
+        steps = observed[offsets + stops] - observed[offsets + starts]
         evidence = steps.sum() / sqrt(np.count_nonzero(steps) or 1)
         return float(evidence / max(self.pipeline.layout.horizon, WHOLE_FORECAST))
 

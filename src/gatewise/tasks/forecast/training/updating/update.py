@@ -21,7 +21,7 @@ from gatewise.estimator.base import Estimator
 from gatewise.estimator.model import CPU
 from gatewise.estimator.runner import TorchRunner
 from gatewise.nn.layer import copy_of
-from gatewise.notes import note
+from gatewise.notes import note, warn
 from gatewise.scan.random_state import seeded
 from gatewise.tasks.forecast.extent import before_last, observed_lengths
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
@@ -33,6 +33,7 @@ from gatewise.tasks.forecast.training.skip import correct_skip_path
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
 from gatewise.tasks.forecast.training.updating.newcomers import welcoming, with_more_rows
 from gatewise.tasks.forecast.training.updating.trial import Trial, history_needed
+from gatewise.tasks.forecast.training.watching import expected
 from gatewise.train.objective import device_of
 from gatewise.wording import counted
 
@@ -83,27 +84,35 @@ class Update:
 def updated(model: Updatable, grid: Grid, begins: Ints, max_steps: int | None = None) -> Update:
     """`model` stays as it is. `begins` is where each series' new steps begin in `grid`."""
     before, lengths, weights = model.pipeline, observed_lengths(grid), None
-    old_panel = before.panel(grid)
+    old_panel, layout = before.panel(grid), before.layout
     if model.settings.data.weight in grid.columns:
         weights = plan.row_weights(
             old_panel.grid, plan.Split(grid, lengths, lengths, 0), model.settings
         )
-    widening = Trial(before, old_panel, begins, weights).widening(model.runner)
+    ends = SeriesEnds.from_arrays(model.for_updates, before)
+    own_begins = np.minimum(ends.steps_in(grid, before), begins)
+    history = history_needed(lengths, layout)
+    # Errors for want of rows that the file leaves out say nothing of the forecasts in use.
+    fair = np.maximum(history, max((layout.lookback // 2, *layout.visible_seasons)) + layout.gap)
+    lacks_start = own_begins < ends.values_of(grid, before)
+    trial = Trial(before, old_panel, begins, np.where(lacks_start, fair, history), weights)
+    if not len(trial.origins):
+        steps = counted(layout.lookback + layout.gap, "step")
+        warn(f"To set the intervals by the new rows, include the {steps} before them.")
+    widening = trial.widening(model.runner)
     kept = _with_room_for(model, grid)
     pipeline, panel = kept.pipeline, kept.pipeline.panel(grid)
     pipeline.stretch = before.stretch * widening
 
     new_steps = (lengths - begins)[lengths > begins]
     unlearned = before.seen.spared + int(new_steps.max() if grid.clock.dated else new_steps.min())
-    history = history_needed(lengths, before.layout)
     enough = 1 if grid.n_series >= plan.MANY_SERIES else plan.RECENT_ERRORS
     available = int(np.clip((lengths - history).max(), 1, unlearned))
-    judged = min(ceil(available / 2), max(enough, before.layout.reach))
+    judged = min(ceil(available / 2), max(enough, layout.reach))
     cut = before_last(grid, judged).clip(0, lengths)
-    own_begins = SeriesEnds.from_arrays(model.for_updates, before).steps_in(grid, before)
-    fresh = np.minimum(own_begins, begins) - before.seen.spared
+    fresh = own_begins - before.seen.spared
     examples = _Rehearsal(pipeline, panel, history, cut, weights, fresh)
-    judge, gain = Trial(pipeline, panel, cut, weights), None
+    judge, gain = Trial(pipeline, panel, cut, history, weights), None
     if len(examples) and len(judge.origins):
         candidate, gain, sureness = _best_candidate(kept, examples, judge, max_steps)
         if gain >= 0:
@@ -140,6 +149,7 @@ def _with_room_for(model: Updatable, grid: Grid) -> Updatable:
     twin.seen = learned.remembering(model.seen, grid)
     ends = SeriesEnds.from_arrays(model.for_updates, twin.pipeline)
     trained = {f"trained/{name}": each.copy() for name, each in model.weights.items()}
+    trained[expected.STORED_AS] = expected.expected_errors(model)
     twin.for_updates = (
         trained | model.for_updates | ends.including(grid, model.pipeline, twin.pipeline).arrays()
     )
