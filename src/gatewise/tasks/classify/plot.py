@@ -22,7 +22,7 @@ def draw(table: pd.DataFrame, path: FilePath) -> None:
             base, words = rows.iloc[0], rows.iloc[1:]
             kept = words.loc[words["contribution"].abs().nlargest(MOST_WORDS).index].sort_index()
             shares = kept["contribution"].to_numpy()
-            names = [textwrap.shorten(name, 30, placeholder="…") for name in kept["input"]]
+            names = [name if len(name) <= 30 else f"{name[:29]}…" for name in kept["input"]]
             draw_bars(axes, shares, names, [FOR if share > 0 else AGAINST for share in shares])
             text = textwrap.fill(" ".join(words["input"]), 55, max_lines=2, placeholder=" …")
             odds = f"log-odds {rows['contribution'].sum():.2f}, base {base['contribution']:.2f}"
