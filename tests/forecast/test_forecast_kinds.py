@@ -104,6 +104,38 @@ def test_spikes_and_gaps_do_not_hide_a_known_columns_effect():
     assert abs(model.backtest(data)["forecast"] - usual).mean() < 4
 
 
+@pytest.mark.parametrize(("freq", "season", "marks"), [("D", 7, (1, 0)), ("h", 24, ("yes", "no"))])
+def test_a_rare_occasion_has_its_effect_though_no_recent_step_shows_it(freq, season, marks):
+    steps = np.arange(45 * season)
+    on = np.isin(steps // season, (3, 9, 15, 21, 44)) & (steps % season < 4)
+    usual = 100 + 10 * np.sin(2 * np.pi * steps / season) + 60 * on
+    data = pd.DataFrame(
+        {
+            "time": pd.date_range("2023-01-02", periods=len(steps), freq=freq),
+            "y": usual + np.random.default_rng(0).normal(0, 2, len(steps)),
+            "offer": np.where(on, *marks),
+        }
+    )
+    model = fit(data, time="time", target="y", known="offer", horizon=season, holdout=season)
+    assert_allclose(model.backtest(data)["forecast"], usual[-season:], atol=8)
+
+
+def test_two_weeks_of_quarter_hours_show_the_weekend():
+    time = pd.date_range("2023-03-10", periods=18 * 96, freq="15min")
+    usual = 50 + 40 * ((time.hour >= 8) & (time.hour < 18) & (time.day_of_week < 5))
+    data = pd.DataFrame({"time": time, "y": np.random.default_rng(0).normal(usual, 2)})
+    model = fit(data, time="time", target="y", horizon=96, holdout=3 * 96)
+    assert abs(model.backtest(data)["forecast"] - usual[-3 * 96 :]).mean() < 3
+
+
+def test_a_short_series_does_not_take_its_clock_from_the_series_before_it():
+    winter = hourly(start="2023-03-10", tz="Europe/Berlin").assign(site="a")
+    model = fit(winter, **LOAD, id="site")
+    late = hourly(10, start="2023-12-01", tz="Europe/Berlin").assign(site="b")
+    together = model.predict(pd.concat([winter, late]))
+    assert_allclose(numbers(together[-6:]), numbers(model.predict(late)), rtol=1e-5)
+
+
 def test_what_an_evening_says_of_the_next_noon_is_learned_from_the_window():
     """Each day's peak follows the evening before: upwards in training, and later downwards."""
     rng, hour = np.random.default_rng(0), np.arange(24)

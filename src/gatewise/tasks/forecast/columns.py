@@ -46,6 +46,8 @@ class ForecastColumns:
         level_power: For each target, the power of its level that its deviation grows with.
         typical_count, smallest_count: For each target, if they are forecast as counts: the mean
             of a typical series, and the smallest value above zero.
+        occasional: The places of known columns, such as a promotion, whose effect the forecasts
+            from one window take from the direct path, as the window may hold no such occasion.
         added_categories: For a column, how many of its categories came with updates.
     """
 
@@ -68,6 +70,7 @@ class ForecastColumns:
     bounds: Bounds | None = None
     attributes: Attributes | None = None
     direct: DirectPath | None = None
+    occasional: tuple[int, ...] = ()
     added_categories: dict[str, int] = field(default_factory=dict)
 
     @classmethod
@@ -194,6 +197,12 @@ class ForecastColumns:
         new = numbers[:, None] < 0
         static, suggested = self.attributes.of(grid) if self.attributes else (None, None)
         new_centre = self.centre.mean(axis=0) if suggested is None else suggested
+        effect = occasional_effect = None
+        if self.direct:
+            effect = self.direct.effects(known, numbers + 1, grid.lengths)
+            if places := list(self.occasional):
+                part = self.direct.of_columns(places)
+                occasional_effect = part.effects(known[:, places], numbers + 1, grid.lengths)
         return Panel(
             grid,
             *signals(grid, self.preparation),
@@ -206,7 +215,8 @@ class ForecastColumns:
             window_std=np.where(new, 0.0, self.window_std[numbers]),
             static=static,
             suggested=suggested,
-            effect=self.direct.effects(known, numbers + 1, grid.lengths) if self.direct else None,
+            effect=effect,
+            occasional_effect=occasional_effect,
         )
 
 

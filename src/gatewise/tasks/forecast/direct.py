@@ -4,6 +4,7 @@ Curves fitted before training give each step's *effect*, in units of its series'
 The decoder gets that among its references, at the level of the window.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -64,6 +65,13 @@ class DirectPath:
         groups = [series >= 0, *(series == each for each in range(len(lengths)) if few)]
         targets = range(panel.signal.shape[1])
         return cls([[fitted(target, group) for group in groups] for target in targets])
+
+    def of_columns(self, positions: Sequence[int]) -> Self:
+        def part(whole: Curves) -> Curves:
+            knots, heights = ([each[n] for n in positions] for each in (whole.knots, whole.heights))
+            return Curves(knots, heights)
+
+        return replace(self, curves=[list(map(part, curves)) for curves in self.curves])
 
     def effects(self, known: Floats, codes: Ints, lengths: Ints) -> Floats:
         """(rows, targets). `codes` and `lengths` are those of each series."""

@@ -29,6 +29,7 @@ class Panel:
         static: (series, columns) the prepared attributes, the numbers before the category codes.
         suggested: (series, targets) the level that the attributes suggest.
         effect: (rows, targets) what the known columns add, in units of `window_std`.
+        occasional_effect: The part of that which comes from `ForecastColumns.occasional`.
     """
 
     grid: Grid
@@ -46,6 +47,7 @@ class Panel:
     static: NDArray[np.float32] | None = None
     suggested: Floats | None = None
     effect: Floats | None = None
+    occasional_effect: Floats | None = None
 
     def series_of(self, rows: Ints) -> Ints:
         return run_containing(self.grid.offsets, rows)

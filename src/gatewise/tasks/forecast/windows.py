@@ -210,12 +210,16 @@ class Windows:
         if typical is not None:
             parts.append(np.broadcast_to(prior[:, None], (*ahead.shape, 1)))
         if (effect := self._effect(origins, -layout.lookback, layout.reach)) is not None:
-            unit = self._usual(origins) / np.where(scaling.scale > 0, scaling.scale, np.inf)
+            unit = self._effect_unit(origins, scaling)
             parts.append(direct_references(window, effect, unit, layout).clip(-1e3, 1e3))
         local_steps = ahead.clip(0, layout.reach - 1)
+        past_occasions, coming_occasions = self.occasions(origins, scaling)
+        if self.columns.occasional:
+            local, _ = self._on_local_clock(window - past_occasions, origins)
 
         def add(forecast: Floats) -> None:
-            parts.append(np.take_along_axis(forecast, local_steps, 1)[..., None].clip(-1e3, 1e3))
+            forecast = np.take_along_axis(forecast, local_steps, 1) + coming_occasions
+            parts.append(forecast[..., None].clip(-1e3, 1e3))
 
         if layout.analogues:
             add(analogue_forecast(local, layout))
@@ -231,10 +235,27 @@ class Windows:
         return {"references": np.concatenate(parts, axis=-1, dtype=np.float32), **inputs}
 
     def _effect(self, origins: Origins, start: int, stop: int) -> Floats | None:
-        if self.panel.effect is None:
-            return None
+        effect = self.panel.effect
+        return None if effect is None else self._around(effect, origins, start, stop)
+
+    def _around(self, values: Floats, origins: Origins, start: int, stop: int) -> Floats:
+        """Steps before the history begins repeat its first."""
         rows = np.maximum(origins.ahead(start, stop), self.panel.first[origins.rows, None])
-        return self.panel.effect[rows, origins.targets[:, None]]
+        return values[rows, origins.targets[:, None]]
+
+    def _effect_unit(self, origins: Origins, scaling: Scaling) -> Floats:
+        """(origins, 1): an effect of 1, in each window's units."""
+        return self._usual(origins) / np.where(scaling.scale > 0, scaling.scale, np.inf)
+
+    def occasions(self, origins: Origins, scaling: Scaling) -> tuple[Floats | float, ...]:
+        """What the occasional columns add to each scaled window, and to the steps after it."""
+        if (effect := self.panel.occasional_effect) is None:
+            return 0.0, 0.0
+        lookback = self.layout.lookback
+        effect = self._around(effect, origins, -lookback, self.layout.reach)
+        effect -= np.median(effect[:, :lookback], axis=1, keepdims=True)
+        effect *= self._effect_unit(origins, scaling)
+        return effect[:, :lookback], effect[:, lookback:]
 
     def regressors(self, origins: Origins) -> Floats:
         """(origins, columns, lookback + reach): the known numbers, on the local clock."""
@@ -261,8 +282,9 @@ class Windows:
         if (shifts := self.panel.shifts) is None:
             return None
         rows = origins.ahead(-self.layout.lookback, self.layout.reach)
-        rows = np.maximum(rows, self.panel.first[origins.rows, None] - 1)
-        return shifts[np.maximum(rows, 0)] - shifts[origins.rows, None]
+        # During downtime, the first row that may be read is the one after the origin.
+        rows = np.maximum(rows, np.minimum(self.panel.first[origins.rows], origins.rows)[:, None])
+        return shifts[rows] - shifts[origins.rows, None]
 
     def _known(self, origins: Origins, rows: Ints) -> NDArray[np.float32]:
         """The known columns, after their values a season ago, which the references reflect."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gatewise.arrays import ranges
 from gatewise.data.time.clocks import TradingClock
 from gatewise.errors import GatewiseError
 from gatewise.estimator.seen import SeenData
@@ -14,6 +15,7 @@ from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.extent import Seen
 from gatewise.tasks.forecast.layout import WindowLayout, default_regression, default_smoother
+from gatewise.tasks.forecast.panel import Origins
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
 from gatewise.tasks.forecast.source import SeriesSource
@@ -23,7 +25,9 @@ from gatewise.tasks.forecast.training.examples import WindowExamples
 # Where the members disagree, as beyond the training range, the intervals widen.
 DOUBT = 1.5
 # Windows that the smoother's prior and the regression's proportions are fitted on.
-SMOOTHED_WINDOWS, REGRESSED_WINDOWS = 1024, 128
+SMOOTHED_WINDOWS, REGRESSED_WINDOWS, FEWEST_REGRESSED = 1024, 128, 12
+# With this many horizons to train on, laid end to end, the skip path learns a rare occasion itself.
+HORIZONS_TO_LEARN_OCCASIONS = 400
 
 
 def new_pipeline(
@@ -57,7 +61,7 @@ def new_pipeline(
     )
     has_known = bool(pipeline.columns.known.columns)
     if has_known and pipeline.head == "decoder" and not settings.preparation.difference:
-        pipeline.columns = replace(pipeline.columns, direct=_direct_path(pipeline, split, settings))
+        pipeline.columns = _with_direct_path(pipeline, split, settings)
     if pipeline.head == "decoder":
         pipeline.layout = _with_window_models(pipeline, split, settings)
     return pipeline, split, settings
@@ -94,30 +98,47 @@ def _with_window_models(
         return layout
     windows, regression = pipeline.windows(panel), None
     if smoother := default_smoother(layout.lookback, layout.seasons, layout.reach):
-        window, scaling = windows.scaled(examples.spread_out(SMOOTHED_WINDOWS))
+        window, scaling = windows.scaled(origins := examples.spread_out(SMOOTHED_WINDOWS))
         series = split.grid.n_series * examples.targets
-        smoother = smoother.fitted(window, scaling.apply(np.zeros(1)), series)
+        before, _ = windows.occasions(origins, scaling)
+        smoother = smoother.fitted(window - before, scaling.apply(np.zeros(1)), series)
     if not columns.counts and (columns.known.numeric or not smoother):
-        origins = examples.spread_out(REGRESSED_WINDOWS)
+        regression = default_regression(layout.lookback, layout.seasons, layout.reach)
+        origins = _after_a_season(examples, max(regression.seasons, default=0))
         window, scaling = windows.scaled(origins)
-        outcome = scaling.apply(examples.truth(panel.signal, origins))
-        regression = default_regression(layout.lookback, layout.seasons, layout.reach).fitted(
-            window, windows.regressors(origins), outcome, examples.weights_at(origins)
+        before, after = windows.occasions(origins, scaling)
+        outcome = scaling.apply(examples.truth(panel.signal, origins)) - after
+        regression = regression.fitted(
+            window - before, windows.regressors(origins), outcome, examples.weights_at(origins)
         )
     return replace(layout, smoother=smoother, regression=regression)
 
 
-def _direct_path(
+def _after_a_season(examples: WindowExamples, season: int) -> Origins:
+    """A window that lacks a whole season would make that season seem of no use."""
+    origins, panel = examples.spread_out(REGRESSED_WINDOWS), examples.panel
+    whole = origins.rows + 1 - panel.first[origins.rows] >= season
+    return origins[whole] if whole.sum() >= FEWEST_REGRESSED else origins
+
+
+def _with_direct_path(
     pipeline: ForecastPipeline, split: plan.Split, settings: ForecastSettings
-) -> DirectPath:
+) -> ForecastColumns:
     columns, panel = pipeline.columns, pipeline.panel(split.grid)
     weights = plan.row_weights(panel.grid, split, settings)
-    return DirectPath.fit(
+    is_category = np.arange(len(columns.covariates)) >= columns.numbers
+    direct = DirectPath.fit(
         panel,
         split.train,
         columns.is_known,
-        is_category=np.arange(len(columns.covariates)) >= columns.numbers,
+        is_category=is_category,
         layout=pipeline.layout,
         weights=np.ones(len(panel.signal)) if weights is None else weights,
         median=settings.model.loss not in MEAN_LOSSES,
     )
+    if split.train.sum() >= HORIZONS_TO_LEARN_OCCASIONS * pipeline.layout.reach:
+        return replace(columns, direct=direct)
+    values = panel.covariates[ranges(panel.grid.offsets[:-1], split.train)]
+    mostly_one_value = (values == np.median(values, axis=0)).mean(axis=0) > 0.5
+    occasional = np.flatnonzero((mostly_one_value | is_category)[columns.is_known])
+    return replace(columns, direct=direct, occasional=tuple(occasional.tolist()))
