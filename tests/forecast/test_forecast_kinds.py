@@ -266,6 +266,15 @@ def test_intervals_follow_the_recent_errors_and_the_level(load, change):
     assert 0.72 < coverage(model.backtest(data, last=750)) < 0.88
 
 
+@pytest.mark.parametrize(("hours", "lasts"), [(4, True), (12, True), (12, False)])
+def test_intervals_allow_for_a_leap_of_level_that_may_last_or_not(hours, lasts):
+    data = hourly(24 * 30)
+    model = fit(data, time="time", target="load", known="temp", horizon=24, holdout=24)
+    data.loc[len(data) - 24 - hours : len(data) - (1 if lasts else 25), "load"] += 100
+    past = model.backtest(data)
+    assert past["actual"].between(past["q0.1"], past["q0.9"]).mean() > 0.7
+
+
 def test_intervals_are_wider_in_the_hottest_hours():
     data = hourly(3000)
     heat = (data["temp"] - 17).clip(0)

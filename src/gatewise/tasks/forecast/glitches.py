@@ -1,8 +1,8 @@
-"""Bad readings at the end of a window, where they would carry the whole forecast."""
+"""Bad readings and leaps of level at the end of a window, where they matter most."""
 
 import numpy as np
 
-from gatewise.arrays import Flags, Floats
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.present import mean_present, quantile_present
 from gatewise.tasks.forecast.references import RECENT_VALUES
@@ -23,8 +23,7 @@ def mend(window: Floats, effect: Floats | None, layout: WindowLayout) -> Flags:
     if not layout.longest_glitch or window.shape[1] < FEWEST_VALUES + RECENT_VALUES:
         return flags
     earlier = window[:, :-RECENT_VALUES]
-    deviation = np.sqrt(mean_present((earlier - mean_present(earlier, 1)[:, None]) ** 2, 1))
-    deviation += 1e-9 * abs(window[:, -RECENT_VALUES - 1])
+    deviation = _deviation(earlier) + 1e-9 * abs(window[:, -RECENT_VALUES - 1])
     jumped = (abs(np.diff(window[:, -RECENT_VALUES - 1 :])) > deviation[:, None]).any(axis=1)
     rows = np.flatnonzero(jumped & (np.isfinite(earlier).sum(axis=1) >= FEWEST_VALUES))
     if not len(rows):
@@ -51,6 +50,33 @@ def mend(window: Floats, effect: Floats | None, layout: WindowLayout) -> Flags:
     mended = flags[rows].any(axis=1)
     window[rows[mended]] = values[mended]
     return flags
+
+
+def level_leap(window: Floats, effect: Floats | None, layout: WindowLayout) -> Floats:
+    """(windows,): how far the level has leapt within the shortest season, or 0.
+
+    It has leapt if more readings than can be bad ones are all out of line with each season.
+    """
+    seasons, run, leaps = layout.visible_seasons, layout.longest_glitch + 1, np.zeros(len(window))
+    if not seasons or not layout.longest_glitch:
+        return leaps
+
+    def surprises(rows: Ints | slice, last: int) -> Floats:
+        forms = [window[rows, -last:]]
+        forms += [] if effect is None else [forms[0] - effect[rows, -last:]]
+        return np.fmin.reduce([abs(x - _delayed(x, season)) for x in forms for season in seasons])
+
+    latest = surprises(slice(None), max(seasons) + run)[:, -run:].min(axis=1)
+    rows = np.flatnonzero(latest > _deviation(window[:, : -seasons[0]]))
+    if len(rows):
+        earlier = surprises(rows, window.shape[1])[:, : -seasons[0]]
+        leapt = latest[rows] > TIMES_THE_USUAL * quantile_present(earlier, USUAL_QUANTILE)
+        leaps[rows] = latest[rows] * (leapt & (np.isfinite(earlier).sum(axis=1) >= FEWEST_VALUES))
+    return leaps
+
+
+def _deviation(values: Floats) -> Floats:
+    return np.sqrt(mean_present((values - mean_present(values, 1)[:, None]) ** 2, 1))
 
 
 def _delayed(values: Floats, steps: int) -> Floats:

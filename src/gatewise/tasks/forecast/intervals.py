@@ -16,6 +16,8 @@ ERRORS_FOR_EQUAL_SAY = 50
 # The log of the stretch that one forecast's errors ask for is this far off by chance.
 CHANCE_IN_ONE_FORECAST = 0.4
 LARGEST_ADJUSTMENT = 10.0
+# An interval of 80% then reaches a whole leap each way.
+LEAPS_EACH_WAY = 1.25
 
 
 def coverages(quantiles: tuple[float, ...]) -> list[float]:
@@ -64,6 +66,15 @@ def adjustment(needed: Floats, coverage: float) -> Floats:
     evidence = np.maximum(forecasts * min(needed.shape[2], 12) / 12, 1e-9)
     chance = CHANCE_IN_ONE_FORECAST / np.sqrt(evidence)
     return np.exp((asked - (asked / 2).clip(-chance, chance)) * np.minimum(evidence / 2, 1))
+
+
+def allowing_for_leaps(
+    outputs: Floats, leaps: Floats, stretch: Floats, quantiles: tuple[float, ...]
+) -> Floats:
+    """A leap of level may last or not, so no interval is narrower than its share of the leap."""
+    least = leaps[:, None, None] * np.array(coverages(quantiles)) / np.maximum(stretch, 1e-9)
+    spreads = np.maximum(outputs[..., 1:], LEAPS_EACH_WAY * np.tile(least, 2))
+    return np.concatenate([outputs[..., :1], spreads], axis=-1)
 
 
 def with_quantiles(outputs: Floats, stretch: Floats, quantiles: tuple[float, ...]) -> Floats:

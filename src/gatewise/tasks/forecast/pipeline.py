@@ -254,12 +254,17 @@ class ForecastPipeline(Pipeline):
         return self.finish(panel, origins, levels, allow_negative)
 
     def adjusted_levels(self, panel: Panel, origins: Origins, network: Network) -> Floats:
-        """`levels`, with spreads that follow the recent errors."""
+        """`levels`, with spreads that follow the recent errors and any leap of level."""
         unseen = self.seen.steps_by_clock(panel.grid, panel.codes - 1) - self.seen.spared
         unseen *= panel.codes > 0
         recent = RecentForecasts.before(origins, panel, self.layout, unseen)
         levels = self.levels(panel, recent.origins, network)
-        return recent.adjusted(levels, self.stretch, self.quantiles)
+        levels = recent.adjusted(levels, self.stretch, self.quantiles)
+        if self.layout.smoother:  # its deviation already grows with a leap
+            return levels
+        windows = self.windows(panel)
+        leaps = np.concatenate([windows.level_leaps(some) for some in self._in_parts(origins)])
+        return intervals.allowing_for_leaps(levels, leaps, self.stretch, self.quantiles)
 
     def panel(self, grid: Grid) -> Panel:
         """The observed part of each series, and room for a forecast from its last step."""
@@ -279,10 +284,11 @@ class ForecastPipeline(Pipeline):
 
     def cut_in_parts(self, panel: Panel, origins: Origins) -> Iterator[Cut]:
         windows = self.windows(panel)
+        return (Cut(windows, some, *windows.cut(some)) for some in self._in_parts(origins))
+
+    def _in_parts(self, origins: Origins) -> Iterator[Origins]:
         size = max(1, STEPS_IN_A_CALL // (self.layout.lookback + 8 * self.layout.reach))
-        for start in range(0, len(origins), size):
-            some = origins[start : start + size]
-            yield Cut(windows, some, *windows.cut(some))
+        return (origins[start : start + size] for start in range(0, len(origins), size))
 
     def levels_of(self, parts: Iterable[Cut], network: Network) -> Floats:
         levels = []

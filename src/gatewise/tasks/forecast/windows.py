@@ -13,7 +13,7 @@ from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.analogues import analogue_forecast
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import direct_references
-from gatewise.tasks.forecast.glitches import mend
+from gatewise.tasks.forecast.glitches import level_leap, mend
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.present import mean_present
@@ -141,11 +141,17 @@ class Windows:
 
         Readings are judged before they are differenced, as one bad reading spoils two changes.
         """
+        levels, effect = self._levels_and_effect(origins)
+        return levels, mend(levels, effect, self.layout)
+
+    def level_leaps(self, origins: Origins) -> Floats:
+        return level_leap(*self._levels_and_effect(origins), self.layout)
+
+    def _levels_and_effect(self, origins: Origins) -> tuple[Floats, Floats | None]:
         length = self.layout.lookback + self.columns.preparation.difference
-        levels = self.panel.look_back(self.panel.level, origins, length)
         if (effect := self._effect(origins, -length, 0)) is not None:
             effect = effect * self._usual(origins)
-        return levels, mend(levels, effect, self.layout)
+        return self.panel.look_back(self.panel.level, origins, length), effect
 
     def restore(self, outputs: Floats, origins: Origins, scaling: Scaling) -> Floats:
         """The horizon's levels and spreads, before any log is undone."""
