@@ -80,6 +80,17 @@ def test_medians_of_sparse_sales_are_not_called_biased():
     assert "too low" not in str(watch.advice)
 
 
+def test_one_new_step_says_nothing_of_the_coverage_or_the_unit():
+    data = shops(dict.fromkeys("abcde", 60))
+    data["sales"] = data.groupby("shop").cumcount() + np.random.default_rng(0).normal(100, 1, 300)
+    model = fit(data, id="shop", time="time", target="sales", horizon=3, holdout=1)
+    model.pipeline.stretch *= 10
+    advice = str(model.watch(data).advice)
+    assert "outside the learned range" in advice
+    assert "covers" not in advice
+    assert "unit" not in advice
+
+
 def test_learned_steps_earn_no_verdict(model):
     watch = model.watch(sites().loc[lambda data: data.index < 600], include_seen=True)
     assert watch.advice.action == "unknown"

@@ -13,6 +13,7 @@ from gatewise.doctor.wording import number
 from gatewise.estimator.verdict import is_clearly_positive
 from gatewise.tasks.forecast.intervals import CHANCE_IN_ONE_FORECAST
 from gatewise.tasks.forecast.source import series_names
+from gatewise.tasks.forecast.training.updating.checks import DEVIATIONS_AWAY, OUTSIDE
 from gatewise.tasks.forecast.training.updating.trial import WHOLE_FORECAST
 from gatewise.tasks.forecast.training.watching.breakdown import Breakdown
 from gatewise.tasks.forecast.training.watching.expected import power_of
@@ -33,11 +34,11 @@ BEHIND_A_RULE = 1.1
 # As a share of the MAE.
 LARGEST_BIAS = 0.5
 COVERAGE_SLACK = 0.1
-# Shares of a column's values that lie outside the range that was learned.
-SOME_OUTSIDE, MOSTLY_OUTSIDE = 0.1, 0.9
+# The share of a column's values that may lie outside the range that was learned.
+SOME_OUTSIDE = 0.1
 # With fewer horizons than this, each series is a piece of evidence of its own.
 FEWEST_HORIZONS = 6
-# So few are also too few for a t-test, and an error counts at this many times what chance gives.
+# Where the steps are too few for a t-test, a change counts at this many times what chance gives.
 BEYOND_CHANCE = 3.0
 
 
@@ -153,7 +154,10 @@ class Advice:
         # Nothing falls below a count's lower end of zero.
         if excess.mean() > 0 and self.breakdown.columns.counts:
             return
-        if abs(excess.mean()) > COVERAGE_SLACK and self._is_clear(steps, excess * excess.mean()):
+        # A few steps that are all covered have no spread, and so would pass any t-test.
+        chance = sqrt(self.promised * (1 - self.promised) / len(steps))
+        slack = max(COVERAGE_SLACK, BEYOND_CHANCE * chance)
+        if abs(excess.mean()) > slack and self._is_clear(steps, excess * excess.mean()):
             yield Reason(
                 "update",
                 f"The intervals are too {'wide' if excess.mean() > 0 else 'narrow'}",
@@ -165,7 +169,8 @@ class Advice:
         breakdown = self.breakdown
         for row in breakdown.drift.to_dict("records"):
             if row["outside"] >= SOME_OUTSIDE:
-                hint = " Check its unit first." if row["outside"] >= MOSTLY_OUTSIDE else ""
+                is_far = row["outside"] >= OUTSIDE and abs(row["shift"]) > DEVIATIONS_AWAY
+                hint = " Check its unit first." if is_far else ""
                 yield Reason(
                     "update",
                     f"{quoted(row['column'])} has drifted",
