@@ -41,6 +41,7 @@ def test_the_command_writes_a_report_and_json(tmp_path, capsys):
     page = report.read_text(encoding="utf-8")
     for title in ("Forecast against actual", "Error by horizon", "Gradient norm by layer"):
         assert title in page
+    assert "members.0.encoder.layers.0<" not in page.partition("Forecast against actual")[0]
     before = data.read_bytes()
     assert main(["diagnose", str(model), str(data), "-o", str(data)]) == 1
     assert data.read_bytes() == before

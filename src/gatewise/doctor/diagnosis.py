@@ -12,6 +12,7 @@ from gatewise.doctor.findings import Finding
 from gatewise.doctor.report import charts, figures, heat, page
 from gatewise.doctor.rules import findings_of
 from gatewise.doctor.weights import measure_weights, norms_by_layer, spectra
+from gatewise.doctor.wording import plain_name
 from gatewise.wording import counted
 
 MOST_ROWS_SHOWN = 40
@@ -70,7 +71,7 @@ class Diagnosis:
             panels=self._panels,
             ramp=heat.RAMP,
             memory=figures.memory(shown, self._loss_at_each_step),
-            training=figures.training(context.history),
+            training=figures.training(context.history, plain_name if context.task else str),
             results=figures.results(picture),
             scores=picture.get("scores"),
             confusion=picture.get("confusion"),

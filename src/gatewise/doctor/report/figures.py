@@ -1,6 +1,7 @@
 """The report's charts. Each function gives them by title, and none where it has no data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,8 +55,8 @@ def memory(layers: Sequence[LayerStats], loss_at_each_step: bool) -> Figures:
     }
 
 
-def training(history: Sequence[History]) -> Figures:
-    """The stages of training, end to end."""
+def training(history: Sequence[History], name_of: Callable[[str], str]) -> Figures:
+    """The stages of training, end to end. `name_of` gives the name that a layer is shown by."""
     records, norms, probes, start = [], [], [], 0
     for stage in history:
         records += [{**vars(each), "step": start + each.step} for each in stage.records]
@@ -73,7 +74,8 @@ def training(history: Sequence[History]) -> Figures:
         by_layer = pd.DataFrame(dict(norms), dtype=float).T
         recurrent = by_layer.columns.str.contains(r"layers\.\d|_l\d")
         largest = by_layer.columns[np.lexsort((-by_layer.mean(), ~recurrent))]
-        figures["Gradient norm by layer"] = chart(_lines(by_layer[largest]), "step", log_y=True)
+        lines = [replace(each, label=name_of(each.label)) for each in _lines(by_layer[largest])]
+        figures["Gradient norm by layer"] = chart(lines, "step", log_y=True)
     if len(probes) > 1:
         for title, measure in (("Median half-life", "half_life"), ("Reach", "reach")):
             values = {step: {n: x[measure] for n, x in each.items()} for step, each in probes}
