@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -166,6 +167,20 @@ def test_a_regressor_that_learns_noise_by_heart():
     assert problems(diagnosis)[0] == "overfit"
     assert "no-skill" in problems(diagnosis)
     assert "Predicted against actual" in diagnosis.html()
+
+
+def test_a_detector_that_stopped_in_time_is_not_warned_of_overfitting():
+    data = pd.DataFrame(RANDOM, columns=list("abc"))
+    model = gatewise.Detector(max_steps=2).fit(data)
+    history, curve = model.history[0], [(10, 0.5, 0.5), (20, 0.4, 0.6), (30, 0.2, 0.8)]
+    history.records[:] = [
+        replace(history.records[-1], step=step, loss=loss, valid_loss=valid)
+        for step, loss, valid in curve
+    ]
+    for stopped_early, severity in ((True, "info"), (False, "warning")):
+        history.stopped_early = stopped_early
+        found = {each.code: each.severity for each in model.diagnose(data).findings}
+        assert found["overfit"] == severity
 
 
 @pytest.mark.parametrize("task", ["classify", "tag", "generate"])

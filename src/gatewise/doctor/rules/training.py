@@ -72,7 +72,9 @@ def overfitting(case: Case) -> Iterator[Finding]:
         if near_perfect or best <= 0 or latest < OVERFIT * best or now > then / OVERFIT:
             continue
         wasted = end >= 3 * step and not history.stopped_early
-        costly = latest >= BADLY_OVERFIT * best and (wasted or not case.doing_well)
+        # A detector has no score, and so no skill that could have been lost.
+        lacks_skill = not case.doing_well and not (task and task.score is None)
+        costly = latest >= BADLY_OVERFIT * best and (wasted or lacks_skill)
         dropout = min(0.5, (task.dropout if task else 0) + 0.3)
         flags = f"--max-steps {max(step, 20)} --dropout {dropout:g} --weight-decay 0.1"
         yield Finding(
