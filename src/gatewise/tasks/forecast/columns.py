@@ -15,6 +15,7 @@ from gatewise.tasks.forecast.attributes import Attributes
 from gatewise.tasks.forecast.bounds import Bounds
 from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.extent import series_keys
+from gatewise.tasks.forecast.leads import Lead
 from gatewise.tasks.forecast.panel import Panel, frame_of
 from gatewise.tasks.forecast.settings import ForecastData
 from gatewise.tasks.shared.preparation import (
@@ -72,6 +73,7 @@ class ForecastColumns:
     direct: DirectPath | None = None
     occasional: tuple[int, ...] = ()
     added_categories: dict[str, int] = field(default_factory=dict)
+    leads: tuple[Lead, ...] = ()
 
     @classmethod
     def fit(
@@ -149,6 +151,10 @@ class ForecastColumns:
     @property
     def category_sizes(self) -> tuple[int, ...]:
         return (*self.known.category_sizes, *self.past.category_sizes)
+
+    @property
+    def longest_lead(self) -> int:
+        return max((max(lead.lags) for lead in self.leads), default=0)
 
     @property
     def counts(self) -> bool:

@@ -93,7 +93,8 @@ class ForecastPipeline(Pipeline):
     def history_steps(self) -> int:
         """How many steps up to the origin a forecast reads, besides any carried memory."""
         replayed = self.layout.recent_forecasts * self.layout.horizon
-        return self.layout.lookback + self.columns.preparation.difference + replayed
+        earlier = self.columns.preparation.difference + self.columns.longest_lead
+        return self.layout.lookback + earlier + replayed
 
     @property
     def references(self) -> int:
@@ -101,7 +102,7 @@ class ForecastPipeline(Pipeline):
         layout, columns = self.layout, self.columns
         direct = count_direct_references(layout) if columns.direct else 0
         others = (columns.counts, layout.analogues, layout.regression, layout.smoother)
-        return count_references(layout) + direct + sum(map(bool, others))
+        return count_references(layout) + direct + bool(columns.leads) + sum(map(bool, others))
 
     @property
     def outputs(self) -> int:

@@ -15,6 +15,7 @@ from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import direct_references
 from gatewise.tasks.forecast.glitches import level_leap, mend
 from gatewise.tasks.forecast.layout import WindowLayout
+from gatewise.tasks.forecast.leads import lead_effects
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.present import mean_present
 from gatewise.tasks.forecast.references import references
@@ -151,7 +152,23 @@ class Windows:
         length = self.layout.lookback + self.columns.preparation.difference
         if (effect := self._effect(origins, -length, 0)) is not None:
             effect = effect * self._usual(origins)
+        if leads := self.columns.leads:
+            led = lead_effects(leads, self.panel, origins, length, self.layout)[:, :length]
+            effect = led if effect is None else effect + led
         return self.panel.look_back(self.panel.level, origins, length), effect
+
+    def without_leads(
+        self, window: Floats, origins: Origins, scaling: Scaling
+    ) -> tuple[Floats, Floats]:
+        """The scaled window less the effect of the leading columns, and their effect ahead."""
+        layout, lag = self.layout, self.columns.preparation.difference
+        if not (leads := self.columns.leads):
+            return window, np.zeros((len(origins), layout.reach), np.float32)
+        effect = lead_effects(leads, self.panel, origins, layout.lookback + lag, layout)
+        effect = effect[:, lag:] - effect[:, :-lag] if lag else effect
+        effect *= np.isfinite(window).any(axis=1, keepdims=True) & (scaling.scale > 0)
+        behind, ahead = np.hsplit(scaling.apply(scaling.mean + effect), [layout.lookback])
+        return window - behind, ahead
 
     def restore(self, outputs: Floats, origins: Origins, scaling: Scaling) -> Floats:
         """The horizon's levels and spreads, before any log is undone."""
@@ -206,6 +223,7 @@ class Windows:
         """The simple forecasts that the decoder weighs and, with a smoother, its errors' size."""
         layout, typical, inputs = self.layout, self.columns.typical_count, {}
         zero = scaling.apply(np.zeros(1))
+        rest, led = self.without_leads(window, origins, scaling)
         if typical is not None:
             # Counts are not centred, so a blank window must be given the level that it stands for.
             prior = typical[origins.targets, None] / scaling.scale
@@ -218,13 +236,17 @@ class Windows:
         if (effect := self._effect(origins, -layout.lookback, layout.reach)) is not None:
             unit = self._effect_unit(origins, scaling)
             parts.append(direct_references(window, effect, unit, layout).clip(-1e3, 1e3))
+        if self.columns.leads:
+            # The models below forecast what the leading columns leave, and `add` puts those back.
+            window = np.where(np.isnan(rest), window, rest)
+            parts.append(led[..., None])
         local_steps = ahead.clip(0, layout.reach - 1)
         past_occasions, coming_occasions = self.occasions(origins, scaling)
-        if self.columns.occasional:
+        if self.columns.occasional or self.columns.leads:
             local, _ = self._on_local_clock(window - past_occasions, origins)
 
         def add(forecast: Floats) -> None:
-            forecast = np.take_along_axis(forecast, local_steps, 1) + coming_occasions
+            forecast = np.take_along_axis(forecast, local_steps, 1) + coming_occasions + led
             parts.append(forecast[..., None].clip(-1e3, 1e3))
 
         if layout.analogues:

@@ -69,6 +69,9 @@ def usual_inputs(
         pending = (
             np.zeros(len(columns.targets), int) if known else _lead(given[name], panel, layout)
         )
+        for lead in columns.leads:
+            if columns.covariates[lead.column] == name:
+                pending[lead.target] = lead.lags[0]
         inputs.append(UsualInput(name, values, known, pending, wording))
     return inputs
 

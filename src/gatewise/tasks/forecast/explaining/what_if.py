@@ -56,8 +56,9 @@ class WhatIf:
     def steps(self) -> int:
         """The steps that are copied for a forecast. The first only fills any gap after it."""
         layout, windows = self.pipeline.layout, 2 if self.pipeline.stateful else 1
-        difference = self.pipeline.columns.preparation.difference
-        return 1 + difference + windows * layout.lookback + layout.reach
+        columns = self.pipeline.columns
+        earlier = columns.preparation.difference + columns.longest_lead
+        return 1 + earlier + windows * layout.lookback + layout.reach
 
     @cached_property
     def _attributes(self) -> pd.DataFrame:

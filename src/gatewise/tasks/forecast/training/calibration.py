@@ -91,7 +91,7 @@ def calibrate(examples: WindowExamples, network: Network, loss: str) -> Scores:
     truth = examples.truth(panel.level, origins, pipeline.layout.gap)
     truth[examples.weights_at(origins, pipeline.layout.gap) == 0] = np.nan
     stretch = intervals.calibrate(levels, truth, pipeline.quantiles, pipeline.columns.counts)
-    if pipeline.layout.smoother and not pipeline.columns.direct:
+    if pipeline.layout.smoother and not (pipeline.columns.direct or pipeline.columns.leads):
         steps = (examples.stops - examples.starts).sum() * examples.targets
         stretch = stretch ** (steps / (steps + STEPS_FOR_EQUAL_SAY))
     pipeline.stretch, pipeline.gives_means = stretch, loss == "mse"

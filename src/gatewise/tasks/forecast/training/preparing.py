@@ -9,18 +9,22 @@ from gatewise.arrays import ranges
 from gatewise.data.time.clocks import TradingClock
 from gatewise.errors import GatewiseError
 from gatewise.estimator.seen import SeenData
+from gatewise.notes import note
 from gatewise.tasks.forecast import intervals
 from gatewise.tasks.forecast.calendar import closed_days
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.extent import Seen
 from gatewise.tasks.forecast.layout import WindowLayout, default_regression, default_smoother
+from gatewise.tasks.forecast.leads import Lead
 from gatewise.tasks.forecast.panel import Origins
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
 from gatewise.tasks.forecast.source import SeriesSource
 from gatewise.tasks.forecast.training import learned, plan
 from gatewise.tasks.forecast.training.examples import WindowExamples
+from gatewise.tasks.forecast.training.lead_search import find_leads
+from gatewise.wording import counted, quoted
 
 # Where the members disagree, as beyond the training range, the intervals widen.
 DOUBT = 1.5
@@ -28,6 +32,7 @@ DOUBT = 1.5
 SMOOTHED_WINDOWS, REGRESSED_WINDOWS, FEWEST_REGRESSED = 1024, 128, 12
 # With this many horizons to train on, laid end to end, the skip path learns a rare occasion itself.
 HORIZONS_TO_LEARN_OCCASIONS = 400
+LEADS_NAMED = 5
 
 
 def new_pipeline(
@@ -62,6 +67,8 @@ def new_pipeline(
     has_known = bool(pipeline.columns.known.columns)
     if has_known and pipeline.head == "decoder" and not settings.preparation.difference:
         pipeline.columns = _with_direct_path(pipeline, split, settings)
+    if pipeline.columns.past.numeric and pipeline.head == "decoder":
+        pipeline.columns = replace(pipeline.columns, leads=_leads(pipeline, split, settings))
     if pipeline.head == "decoder":
         pipeline.layout = _with_window_models(pipeline, split, settings)
     return pipeline, split, settings
@@ -99,6 +106,7 @@ def _with_window_models(
     windows, regression = pipeline.windows(panel), None
     if smoother := default_smoother(layout.lookback, layout.seasons, layout.reach):
         window, scaling = windows.scaled(origins := examples.spread_out(SMOOTHED_WINDOWS))
+        window, _ = windows.without_leads(window, origins, scaling)
         series = split.grid.n_series * examples.targets
         before, _ = windows.occasions(origins, scaling)
         smoother = smoother.fitted(window - before, scaling.apply(np.zeros(1)), series)
@@ -106,12 +114,26 @@ def _with_window_models(
         regression = default_regression(layout.lookback, layout.seasons, layout.reach)
         origins = _after_a_season(examples, max(regression.seasons, default=0))
         window, scaling = windows.scaled(origins)
+        window, led = windows.without_leads(window, origins, scaling)
         before, after = windows.occasions(origins, scaling)
-        outcome = scaling.apply(examples.truth(panel.signal, origins)) - after
+        outcome = scaling.apply(examples.truth(panel.signal, origins)) - after - led
         regression = regression.fitted(
             window - before, windows.regressors(origins), outcome, examples.weights_at(origins)
         )
     return replace(layout, smoother=smoother, regression=regression)
+
+
+def _leads(
+    pipeline: ForecastPipeline, split: plan.Split, settings: ForecastSettings
+) -> tuple[Lead, ...]:
+    columns, panel = pipeline.columns, pipeline.panel(split.grid)
+    weights = plan.row_weights(panel.grid, split, settings)
+    past = range(len(columns.known.numeric), columns.numbers)
+    leads = find_leads(panel, split.train, past, pipeline.layout, weights)
+    for lead in leads[:LEADS_NAMED]:
+        name, target = columns.covariates[lead.column], columns.targets[lead.target]
+        note(f"{quoted(name)} leads {quoted(target)} by {counted(lead.lags[0], 'step')}.")
+    return leads
 
 
 def _after_a_season(examples: WindowExamples, season: int) -> Origins:
