@@ -206,6 +206,7 @@ class SensorStreamer(Streamer[SensorPipeline]):
             if arrival.times:
                 marks = slips.marks_after(state.marks, arrival.times)
                 marks |= {"shown": str(arrival.shown[-1]), "dated": arrival.dated}
+                signals.warn_if_slower(marks["intervals"])
             states.append(SequenceState(self._tail(own, total), total, memory, marks))
         return states, outputs
 
