@@ -78,7 +78,8 @@ def test_a_column_made_from_the_targets_future_leaks(role, make):
     data = load().assign(made=lambda f: make(f.y))
     model = gatewise.Forecaster(**FORECAST, **{role: "made"}).fit(data)
     first = model.diagnose(data).problems[0]
-    assert (first.code, first.advice) == ("target-leak", f'Train again without "made" in --{role}.')
+    assert (first.code, first.severity) == ("target-leak", "warning")
+    assert first.advice.lower().endswith(f'train again without "made" in --{role}.')
     assert any(each.startswith("target-leak") for each in model.warnings)
 
 
@@ -99,6 +100,7 @@ def test_a_close_column_leaks_only_if_the_forecast_leans_on_it():
         (found,) = [each for each in model.diagnose(leaking).findings if each.code == "target-leak"]
         assert found.severity == ("warning" if leaks else "info")
         assert ("Delayed by 12 steps" if leaks else "hardly leans") in found.evidence
+        assert found.fix.startswith("Check that its values are known in time")
 
 
 def test_sparse_counts_forecast_as_zero():

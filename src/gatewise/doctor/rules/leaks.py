@@ -43,15 +43,19 @@ def in_forecast_columns(case: Case) -> Iterator[Finding]:
         return
     leaks = [s for s in task.suspects if s.closeness >= (FOLLOWS if s.rise >= LEANS else COMPUTED)]
     doubts = [each for each in task.suspects if each.closeness >= FOLLOWS or each.rise >= LEANS]
-    if leaks:
-        fix = fixes.train_without(task, leaks[0].name)
-        consequence = f" {CONSEQUENCE}" if leaks[0].rise >= LEANS else ""
-        yield Finding("target-leak", "warning", TITLE, _evidence(leaks[0]) + consequence, *fix)
+    # A noisy copy of the target and a strong, honest driver look alike.
+    if sure := [each for each in leaks if each.closeness >= COMPUTED]:
+        fix = fixes.train_without(task, sure[0].name)
+        consequence = f" {CONSEQUENCE}" if sure[0].rise >= LEANS else ""
+        yield Finding("target-leak", "warning", TITLE, _evidence(sure[0]) + consequence, *fix)
     elif doubts:
-        advice, command = fixes.train_without(task, doubts[0].name)
+        suspect, title = (leaks or doubts)[0], "An input may give the answer away"
+        advice, command = fixes.train_without(task, suspect.name)
         advice = continued("Check that its values are known in time. If they are not,", advice)
-        title = "An input may give the answer away"
-        yield Finding("target-leak", "info", title, _evidence(doubts[0]), advice, command)
+        evidence = _evidence(suspect)
+        yield Finding(
+            "target-leak", "warning" if leaks else "info", title, evidence, advice, command
+        )
 
 
 def _evidence(suspect: SuspectColumn) -> str:
