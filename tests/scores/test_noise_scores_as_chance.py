@@ -150,19 +150,6 @@ def test_augmented_copies_do_not_validate(name):
     assert given.report.title.startswith(f"Validation: {SIZE} ")
 
 
-@pytest.mark.parametrize("name", ["runs", "values", "texts"])
-def test_augmented_copies_of_what_an_ancestor_learned_count_as_learned(name, tmp_path):
-    noise, rng = NOISES[name], np.random.default_rng(0)
-    data, more, new = (texts(rng, 12) if name == "texts" else noise.make(rng) for _ in range(3))
-    both = pd.concat([data, augmented(data, rng, 1000)])
-    noise.fit(both, max_steps=1).save(tmp_path / "m.gw")
-    child = noise.estimator(init_from=tmp_path / "m.gw", max_steps=1).fit(more)
-    copies = augmented(data, rng, 2000)
-    assert child.evaluate(pd.concat([copies, new])).learned == SIZE
-    assert child.evaluate(new).learned == 0
-    assert noise.estimator(init_from=child, max_steps=1).fit(copies).report is None
-
-
 @pytest.mark.parametrize("name", ["runs", "values", "tags"])
 def test_a_score_on_a_few_examples_comes_with_a_margin_that_covers_chance(name):
     noise = NOISES[name]

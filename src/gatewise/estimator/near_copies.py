@@ -49,8 +49,8 @@ def near_runs(columns: Iterable[pd.Series], lengths: Ints, classes: Ints) -> Int
         weights = rng.standard_normal((places.max() + 1, SUMS), np.float32)
         own = standardised(column.to_numpy(), owners, len(lengths))[0]
         overall = ((column - column.mean()) / column.std()).fillna(0).to_numpy(np.float32)
-        smooth += weighted_sums(overall, places, lengths, uniform_filter1d(weights, span, axis=0))
-        scaleless += weighted_sums(own, places, lengths, weights)
+        smooth += _sums(overall, places, lengths, uniform_filter1d(weights, span, axis=0))
+        scaleless += _sums(own, places, lengths, weights)
         changed = (np.diff(overall, prepend=0) != 0) & (places > 0)
         changes += np.bincount(owners, changed, len(lengths))
     pairs = np.hstack([_near_pairs(sketch, classes) for sketch in (smooth, scaleless)])
@@ -69,7 +69,7 @@ def near_texts(words: Ints, lengths: Ints, classes: Ints) -> Ints:
     return pairs[:, (sizes[pairs[0]] >= FEWEST_DETAILS) & (classes[pairs[0]] == classes[pairs[1]])]
 
 
-def weighted_sums(values: Floats, places: Ints, lengths: Ints, weights: Floats) -> Floats:
+def _sums(values: Floats, places: Ints, lengths: Ints, weights: Floats) -> Floats:
     entries = values.astype(np.float32, copy=False), places, offsets_of(lengths)
     return csr_array(entries, shape=(len(lengths), len(weights))) @ weights
 

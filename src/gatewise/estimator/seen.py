@@ -12,7 +12,6 @@ from scipy.special import pdtrc
 
 from gatewise.arrays import Flags, Ints, ranges, run_containing, run_numbers
 from gatewise.estimator.fingerprints import END_SALT, LAST_TILE_SALT, Fingerprints, Hashes
-from gatewise.estimator.signatures import MOST_SIGNATURES
 
 MOST_BITS, FEWEST_BITS = 48, 25
 # Past about a million hashes, each keeps fewer bits, so that the record stays this small.
@@ -27,13 +26,11 @@ class SeenData:
 
     Attributes:
         complete: False if the model descends from a file that kept no such record.
-        signatures: Rows of `Signatures`, for the learned examples that were isolated.
     """
 
     hashes: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
     bits: int = MOST_BITS
     complete: bool = True
-    signatures: Hashes = field(default_factory=lambda: np.empty((0, 3), np.uint64))
 
     def including(self, *learned: Fingerprints) -> Self:
         added = (self._shortened(each.to_remember()) for each in learned)
@@ -42,11 +39,6 @@ class SeenData:
         while bits > FEWEST_BITS and len(hashes) * (bits + 2 - _log2(hashes)) > 8 * MOST_BYTES:
             bits -= 1
         return replace(self, hashes=_sorted_set(hashes >> np.uint64(self.bits - bits)), bits=bits)
-
-    def with_signatures(self, rows: Hashes) -> Self:
-        # Sorted, they keep no trace of the examples' order, and the first ones are a fair sample.
-        every = np.unique(np.concatenate([self.signatures, rows]), axis=0)
-        return replace(self, signatures=every[:MOST_SIGNATURES])
 
     def steps_in(self, data: Fingerprints, in_doubt: bool = True) -> Flags:
         """For each step, whether it was learned. One beside a learned stretch is `in_doubt`."""
@@ -98,7 +90,6 @@ class SeenData:
             "seen/gaps": np.frombuffer(packed, np.uint8),
             "seen/bits": np.array([self.bits]),
             "seen/complete": np.array([self.complete]),
-            "seen/signatures": self.signatures.view(np.uint8),
         }
 
     @classmethod
@@ -107,8 +98,7 @@ class SeenData:
             return cls(complete=False)
         places = np.frombuffer(zlib.decompress(arrays["seen/gaps"].tobytes()), np.uint8)
         hashes = places.reshape(8, -1).T.copy().view("<u8").cumsum()
-        signatures = arrays.get("seen/signatures", np.empty(0)).view("<u8").reshape(-1, 3)
-        return cls(hashes, arrays["seen/bits"].item(), arrays["seen/complete"].item(), signatures)
+        return cls(hashes, arrays["seen/bits"].item(), arrays["seen/complete"].item())
 
     def _shortened(self, hashes: Hashes) -> Hashes:
         return hashes >> np.uint64(64 - self.bits)

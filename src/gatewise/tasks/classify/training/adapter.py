@@ -9,7 +9,7 @@ from torch import nn
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.doctor.case import Context
 from gatewise.estimator.device import DeviceModel
-from gatewise.estimator.fingerprints import Fingerprints, Hashes
+from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import Space
@@ -51,9 +51,6 @@ class InputAdapter(Protocol):
 
     def fingerprints(self, examples: Any) -> Fingerprints:
         """What the examples are recognised by."""
-
-    def signatures_to_keep(self, pipeline: Any, examples: Any) -> Hashes:
-        """What near-copies of the examples are recognised by."""
 
     def learned(self, pipeline: Any, examples: Any, seen: SeenData) -> Flags:
         """For each of `pipeline.labels_of`, whether `seen` holds its example."""

@@ -63,14 +63,6 @@ def keeping_shares(classes: Classes, logits: Floats, codes: Ints) -> Classes:
     )
 
 
-def moved_like(logits: Floats, before: Floats, after: Floats) -> Floats:
-    """Move `logits` as another model's moved, in proportion to how far they follow that model's."""
-    ours, theirs = (x - x.mean(axis=1, keepdims=True) for x in (logits, before))
-    theirs = theirs - theirs.mean(axis=0)
-    slope = np.vdot(ours, theirs) / max(np.vdot(theirs, theirs), 1e-9)
-    return logits + max(slope, 0) * (after - before)
-
-
 def factors(
     classes: Classes,
     networks: Sequence[Floats],

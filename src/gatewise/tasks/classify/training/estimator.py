@@ -154,8 +154,6 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
             blending = self._adapter.blending(self.network, self.settings)
             self._blend_in(blending.usual_share if blending else 0.0)
             classes, logits = self.pipeline.classes, train.logits(self.runner)
-            if self._adapter is text:
-                logits = self._as_if_unlearned(train, logits)
             self._set_classes(calibration.keeping_shares(classes, logits, train.codes))
             return
         valid, weights = self._examples(prepared.valid), self._class_weights
@@ -167,12 +165,6 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
             training,
         )
         self._finish(prepared, train, valid)
-
-    def _as_if_unlearned(self, train: LabelledExamples, logits: Floats) -> Floats:
-        """Logits as for new texts, going by what the linear model loses in cross-validation."""
-        assert self.baseline is not None
-        unlearned = train.cross_validated_logits(self.parent.baseline if self.parent else None)
-        return calibration.moved_like(logits, train.baseline_logits(self.baseline), unlearned)
 
     def _prepare_classes(self, prepared: Prepared) -> None:
         """Under `init_from`, the shares and the calibration are those of the new data."""
@@ -191,9 +183,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
 
     def _start_learning(self, examples: LabelledExamples, size: int) -> Callable[[int], Batch]:
         """Record the examples as seen, fit the linear model to them, and give their batches."""
-        kept = self._adapter.signatures_to_keep(self.pipeline, examples.read)
-        seen = self.seen.including(self._adapter.fingerprints(examples.read))
-        self.seen = seen.with_signatures(kept)
+        self.seen = self.seen.including(self._adapter.fingerprints(examples.read))
         self.baseline = examples.fit_baseline(self.parent.baseline if self.parent else None)
         self._blend_in(0.0)
         return self._batches(examples, size, self.settings.signals.noise)

@@ -15,8 +15,6 @@ from gatewise.tasks.classify.pipeline import ClassifyPipeline
 from gatewise.tasks.classify.training.adapter import InputAdapter
 from gatewise.train import Batch
 
-FOLDS = 5
-
 
 @dataclass(frozen=True)
 class LabelledExamples:
@@ -46,21 +44,6 @@ class LabelledExamples:
 
     def fit_baseline(self, start: Floats | None) -> Floats:
         return self.adapter.fit_baseline(self.pipeline, self._encoded, self._every_code, start)
-
-    def cross_validated_logits(self, start: Floats | None) -> Floats:
-        """The baseline's logits for each example, from a fit that left it and its copies out."""
-        # Groups are dealt out class by class, so that every fold has its part of a rare class.
-        _, firsts, groups = np.unique(self.groups, return_index=True, return_inverse=True)
-        turns = self.codes[firsts].argsort(kind="stable").argsort()
-        folds = np.full(len(self._every_code), -1)
-        folds[self._labelled] = turns[groups] % FOLDS
-        logits = np.empty((len(self.codes), len(self.pipeline.classes)))
-        for fold in np.unique(folds[self._labelled]):
-            others = np.where((folds == fold) & (len(firsts) > 1), -1, self._every_code)
-            weights = self.adapter.fit_baseline(self.pipeline, self._encoded, others, start)
-            own = folds[self._labelled] == fold
-            logits[own] = self.baseline_logits(weights)[own]
-        return logits
 
     def batches(
         self, class_weights: Floats, size: int, seed: int, noise: float

@@ -10,7 +10,7 @@ from torch import nn
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.doctor.case import Context
 from gatewise.estimator.device import DeviceModel
-from gatewise.estimator.fingerprints import Fingerprints, Hashes
+from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import Space
@@ -85,10 +85,6 @@ def prepare(
 
 def fingerprints(examples: Recordings) -> Fingerprints:
     return splitting.fingerprints(examples)
-
-
-def signatures_to_keep(pipeline: SensorClassifyPipeline, examples: Recordings) -> Hashes:
-    return splitting.signatures_to_keep(examples)
 
 
 def learned(pipeline: SensorClassifyPipeline, examples: Recordings, seen: SeenData) -> Flags:

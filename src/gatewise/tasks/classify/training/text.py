@@ -12,11 +12,10 @@ from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data import Table
 from gatewise.data.text.texts import texts_in_memory
 from gatewise.doctor.case import Context
-from gatewise.estimator.fingerprints import Fingerprints, Hashes
+from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.near_copies import near_texts
 from gatewise.estimator.seen import SeenData
-from gatewise.estimator.signatures import Signatures, sampled
 from gatewise.estimator.space import DROPOUT, POOLINGS, Space
 from gatewise.estimator.splitting import copy_groups, held_out, linked, linked_to_training
 from gatewise.notes import note, warn
@@ -94,7 +93,7 @@ def prepare(
         ids, share = settings.data.id, settings.data.valid_share if seen.complete else 0
         units = table.groups(ids)[0] if ids else np.arange(len(codes))
         groups = copy_groups(prints, linked(_near_copies(classes, everything), units))
-        chosen = held_out(groups, codes, share, settings.training.seed, _learned(everything, seen))
+        chosen = held_out(groups, codes, share, settings.training.seed, seen.sequences_in(prints))
         valid = everything.select(chosen & (codes >= 0))
     else:
         chosen = np.zeros(len(codes), bool)
@@ -130,13 +129,8 @@ def fingerprints(examples: Texts) -> Fingerprints:
     return text_fingerprints(examples.corpus)
 
 
-def signatures_to_keep(pipeline: TextClassifyPipeline, examples: Texts) -> Hashes:
-    sample = examples.select(sampled(len(examples.corpus)))
-    return _signatures(sample.corpus).isolated(evidence_groups(pipeline, sample))
-
-
 def learned(pipeline: TextClassifyPipeline, examples: Texts, seen: SeenData) -> Flags:
-    return _learned(examples, seen)
+    return seen.sequences_in(fingerprints(examples))
 
 
 def evidence_groups(pipeline: TextClassifyPipeline, examples: Texts) -> Ints:
@@ -241,7 +235,7 @@ def _given_valid(
     data, y = settings.run.valid_data_and_y
     table = _table(reader, data, y, settings)
     texts = reader.texts(table, y, labels=True)
-    repeated = _learned(texts, seen)
+    repeated = seen.sequences_in(fingerprints(texts))
     pairs = _near_copies(classes, train, texts)
     repeated |= linked_to_training(pairs, len(train.corpus), len(repeated))
     if repeated.any():
@@ -250,17 +244,6 @@ def _given_valid(
             "model learns a copy of each."
         )
     return texts.select(~repeated)
-
-
-def _learned(texts: Texts, seen: SeenData) -> Flags:
-    known = seen.sequences_in(fingerprints(texts))
-    if not len(seen.signatures):
-        return known
-    return known | _signatures(texts.corpus).copies_of(seen.signatures)
-
-
-def _signatures(corpus: Corpus) -> Signatures:
-    return Signatures.of_texts(corpus.types, corpus.codes[corpus.all_positions()], corpus.lengths)
 
 
 def _near_copies(classes: Classes, *parts: Texts) -> Ints:

@@ -208,8 +208,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         signals = self.pipeline.signals
         targets = self.pipeline.standardised(self._capped(recordings))
         self.baseline = baseline.fit_values(signals, signals.encode(recordings), targets)
-        seen = self.seen.including(splitting.fingerprints(recordings))
-        self.seen = seen.with_signatures(splitting.signatures_to_keep(recordings))
+        self.seen = self.seen.including(splitting.fingerprints(recordings))
 
     def _scorer(self, pipeline: RegressPipeline, recordings: Recordings, actual: Floats) -> Scorer:
         """Scores any of those steps or sequences whose `actual` value is known."""

@@ -8,10 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Ints
-from gatewise.estimator.fingerprints import Fingerprints, Hashes
+from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.near_copies import near_runs
 from gatewise.estimator.seen import SeenData
-from gatewise.estimator.signatures import Signatures, sampled
 from gatewise.estimator.splitting import copy_groups, held_out, linked, linked_to_training
 from gatewise.notes import note, warn
 from gatewise.tasks.shared.sensors.recordings import Recordings
@@ -36,21 +35,8 @@ def copies_and_units(recordings: Recordings) -> Ints:
 
 def learned(seen: SeenData, recordings: Recordings, per_step: bool) -> Flags:
     """For each answer, whether the model has learned its inputs."""
-    return _learned(seen, recordings, fingerprints(recordings), per_step)
-
-
-def _learned(seen: SeenData, recordings: Recordings, prints: Fingerprints, per_step: bool) -> Flags:
-    known = seen.steps_in(prints) if per_step else seen.sequences_in(prints)
-    if not len(seen.signatures):
-        return known
-    near = _signatures(recordings).copies_of(seen.signatures)
-    return known | (near[recordings.owners] if per_step else near)
-
-
-def signatures_to_keep(recordings: Recordings) -> Hashes:
-    sample = recordings.select(np.flatnonzero(sampled(len(recordings))))
-    groups = copy_groups(fingerprints(sample), linked(_near_copies(sample), np.arange(len(sample))))
-    return _signatures(sample).isolated(groups)
+    prints = fingerprints(recordings)
+    return seen.steps_in(prints) if per_step else seen.sequences_in(prints)
 
 
 def evidence_groups(recordings: Recordings, per_step: bool) -> Ints:
@@ -115,8 +101,11 @@ def _split(
         codes = None if codes is None else codes[np.isin(recordings.owners, answered)]
         return _split(recordings.select(answered), codes, settings, seen, per_step)
     prints, owners = fingerprints(recordings), recordings.owners
-    known = _learned(seen, recordings, prints, per_step)
-    known = np.logical_and.reduceat(known, recordings.starts) if per_step else known
+    known = (
+        np.logical_and.reduceat(seen.steps_in(prints), recordings.starts)
+        if per_step
+        else seen.sequences_in(prints)
+    )
     units = linked(_near_copies(recordings), recordings.units)
     groups = copy_groups(prints, units)
     chosen = held_out(groups[owners], codes, share, settings.training.seed, known[owners])
@@ -128,11 +117,6 @@ def _split(
     # Near-copies are one piece of evidence, and the validation part may be too small to show them.
     by_unit = replace(recordings, ids=pd.DataFrame({"unit": units}))
     return recordings.select(everything[~valid]), by_unit.select(everything[valid])
-
-
-def _signatures(recordings: Recordings) -> Signatures:
-    columns = (each.to_numpy() for _, each in recordings.inputs.select_dtypes("floating").items())
-    return Signatures.of_runs(columns, recordings.lengths)
 
 
 def _near_copies(*parts: Recordings) -> Ints:
