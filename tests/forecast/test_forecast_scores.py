@@ -127,10 +127,11 @@ def test_a_series_moved_to_later_dates_is_still_learned(hours, unit):
         model.evaluate(later[:500])
 
 
-@pytest.mark.parametrize("kind", ["wave", "growth", "revised", "week filled in"])
+@pytest.mark.parametrize("kind", ["wave", "sine", "saw", "growth", "revised", "week filled in"])
 def test_new_steps_that_resemble_learned_ones_are_new(kind):
     data, steps = hourly(), np.arange(600)
-    data["load"] = {"wave": steps % 24.0, "growth": steps**1.5}.get(kind, data["load"])
+    regular = {"wave": steps % 24.0, "sine": np.sin(np.pi * steps / 25), "saw": steps % 260.0}
+    data["load"] = (regular | {"growth": steps**1.5}).get(kind, data["load"])
     model = fit(data[:300], **LOAD)
     if kind == "revised":
         data.loc[299, "load"] += 1

@@ -17,8 +17,8 @@ from gatewise.tasks.forecast.pipeline import ForecastPipeline
 STEPS_COMPARED, SHAPES_IN_A_TILE = 5, 48
 # Neighbouring sites share a tile now and then, but not this share of their steps.
 SHARED_BY_CHANCE = 0.05
-# In a series that repeats itself, most stretches come at least this often.
-REPEATS = 3
+# In a series that repeats itself, this share of the stretches have a shape that comes again.
+SHARE_REPEATED = 0.2
 
 
 def remembering(seen: SeenData, grid: Grid) -> SeenData:
@@ -39,10 +39,14 @@ def learned_steps(pipeline: ForecastPipeline, seen: SeenData, grid: Grid) -> Int
     # An id does not settle it: every file with no id column has the same one.
     is_other = (numbers < 0) | ((by_values == 0) & _plainly_unlearned(seen, shapes, by_time))
     steps = np.where(is_other, by_values, by_time)
-    steps = np.where(_learned_after(seen, values, steps, fewest=1), by_values, steps)
+    moved = _learned_after(seen, values, steps, fewest=1)
     # A copy in other units keeps only its shapes, of which one tile may match by chance.
     rescaled = _learned_after(seen, shapes, steps - STEPS_COMPARED, fewest=2 * SHAPES_IN_A_TILE)
-    return np.where(rescaled, seen.lengths_in(shapes) + STEPS_COMPARED, steps)
+    if not (moved | rescaled).any():
+        return steps
+    copied = np.where(moved, by_values, seen.lengths_in(shapes) + STEPS_COMPARED)
+    repeats = _repeats_itself(shapes) | _repeats_itself(values)
+    return np.where((moved | rescaled) & ~repeats, copied, steps)
 
 
 def _learned_after(seen: SeenData, prints: Fingerprints, begins: Ints, fewest: int) -> Flags:
@@ -51,8 +55,7 @@ def _learned_after(seen: SeenData, prints: Fingerprints, begins: Ints, fewest: i
     found = seen.steps_in(prints, in_doubt=False) & (past >= 0)
     counts, reach = np.bincount(series[found], minlength=len(prints)), np.zeros_like(begins)
     np.maximum.at(reach, series[found], past[found])
-    copied = (counts >= fewest) & (2 * counts > reach)
-    return copied & ~_repeats_itself(prints) if copied.any() else copied
+    return (counts >= fewest) & (2 * counts > reach)
 
 
 def _repeats_itself(prints: Fingerprints) -> Flags:
@@ -60,7 +63,7 @@ def _repeats_itself(prints: Fingerprints) -> Flags:
     starts = prints.window_starts
     series = run_containing(prints.offsets, starts)
     times = pd.Series(series).groupby([series, prints.windows(starts)]).transform("size")
-    return np.bincount(series, np.where(times >= REPEATS, 1, -1), len(prints)) > 0
+    return np.bincount(series, (times > 1) - SHARE_REPEATED, len(prints)) > 0
 
 
 def _plainly_unlearned(seen: SeenData, shapes: Fingerprints, before: Ints) -> Flags:
