@@ -3,11 +3,20 @@ from pathlib import Path
 
 import pytest
 
+from gatewise.keywords import speaking_in_flags
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 CHROMIUM_FLAGS = (
     "--no-sandbox --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
 )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _messages_as_written():
+    """Tests match a message as the source has it. `test_keywords` holds the Python form."""
+    with speaking_in_flags():
+        yield
 
 
 @pytest.fixture(scope="session")

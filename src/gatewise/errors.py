@@ -3,9 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gatewise.keywords import phrased
+
 
 class GatewiseError(ValueError):
     """A refusal that the user can act on: the message names the cause and the fix."""
+
+    def __str__(self) -> str:
+        return phrased(super().__str__())
 
 
 class CompileError(GatewiseError):

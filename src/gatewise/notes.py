@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from gatewise.keywords import phrased
+
 log = logging.getLogger("gatewise")
 
 
@@ -53,6 +55,7 @@ def warn(text: str) -> None:
 
 def emit(new: Note) -> None:
     """Hand a note to each open collector, innermost first, and then to the log."""
+    new = new._replace(text=phrased(new.text))
     for collector in reversed(_collectors.get()):
         if new in collector.notes:
             return

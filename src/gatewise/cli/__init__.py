@@ -19,11 +19,13 @@ from gatewise.cli import commands
 from gatewise.cli.output import showing_log
 from gatewise.cli.task_commands import add_task_commands
 from gatewise.errors import GatewiseError
+from gatewise.keywords import speaking_in_flags
 from gatewise.registry import all_tasks
 
 OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|bad_alloc")
 
 
+@speaking_in_flags()
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     arguments = sys.argv[1:] if arguments is None else [str(argument) for argument in arguments]

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from multiprocessing import Pipe, get_context
 from multiprocessing.connection import Connection, wait
@@ -20,9 +20,11 @@ import cloudpickle
 import torch
 
 from gatewise.errors import GatewiseError
+from gatewise.keywords import phrased, speaking_in_flags
 from gatewise.notes import Note, collect
 
-CAN_FORK = hasattr(os, "fork")
+# Windows cannot fork, and on macOS the system's libraries may abort in a forked child.
+CAN_FORK = sys.platform == "linux"
 # It brings torch, pandas and scikit-learn, which take longer to load than a small job to run.
 PRELOADED = "gatewise.estimator.supervised"
 SERVE = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as m; m.serve(int(sys.argv[1]))"
@@ -74,9 +76,10 @@ class SubprocessRunner:
             self._start()
         try:
             self.connection.send_bytes(cloudpickle.dumps((job, torch.get_num_threads())))
-            return self.connection.recv()
+            result: JobResult = self.connection.recv()
         except (EOFError, ConnectionError):
             raise GatewiseError("the process that trains the variants was killed.") from None
+        return replace(result, failure=result.failure and phrased(result.failure))
 
     def _start(self) -> None:
         self.connection, far_end = Pipe()
@@ -120,7 +123,7 @@ def _work(request: bytes, answers: Connection) -> None:
 
     job, threads = cloudpickle.loads(request)
     torch.set_num_threads(threads)
-    result = attempt(job)
-    unit = 1 if sys.platform == "darwin" else 1024
-    result.peak_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    with speaking_in_flags():  # the caller knows who is reading
+        result = attempt(job)
+    result.peak_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     answers.send(result)

@@ -1,0 +1,60 @@
+"""Messages are written with flags. A caller in Python reads them with keywords instead."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+SWITCHES = frozenset(
+    """accept-changes allow-negative bidirectional captions checkpoint header include-seen log
+    per-step resume stateful tensorrt tune-vectors wide""".split()
+)
+# After a flag, these are its value. Any other word of plain letters continues the sentence.
+CHOICES = frozenset(
+    """auto buddhist circular comma count cpu cuda excel gap gregorian lstm mean mse none period
+    point poisson recursive sum word zero""".split()
+)
+ALWAYS_WITH_A_COLUMN = ("exclude", "trust")
+
+# A user's text, and a command to type, stay as they are.
+_KEPT = r'"[^"\n]*"|`gatewise [^`\n]*`|^ *(?:gatewise|trtexec) .* --.*'
+_VALUE = r"""'[^'\n]*'|"[^"\n]*"|(?!--)[^\s()]*[^\s().,:;]"""
+_FLAG = rf"(?<![\w-])--(?P<name>[a-z][a-z0-9-]*)(?: (?P<value>{_VALUE}))?(?P<more>(?= --))?"
+_PIECE = re.compile(f"{_KEPT}|{_FLAG}", re.MULTILINE)
+_AS_IT_IS = re.compile(r"""["'].*|-?[\d.]+(e-?\d+)?|FILE|DATA|COL|N""")
+
+# For the whole process, as a server answers from several threads.
+_with_flags = False
+
+
+@contextmanager
+def speaking_in_flags(with_flags: bool = True) -> Iterator[None]:
+    """Within the block, messages stay as they are written, for the command line."""
+    global _with_flags
+    before, _with_flags = _with_flags, with_flags
+    try:
+        yield
+    finally:
+        _with_flags = before
+
+
+def phrased(message: str) -> str:
+    """`Pass --absent zero.` becomes `Pass absent="zero".`, unless the command line is speaking."""
+    return message if _with_flags else _PIECE.sub(_as_keyword, message)
+
+
+def _as_keyword(piece: re.Match[str]) -> str:
+    name, value = piece["name"], piece["value"]
+    if name is None:
+        return piece[0]
+    plain = name.removeprefix("no-")
+    keyword, comma = plain.replace("-", "_"), "" if piece["more"] is None else ","
+    if plain not in SWITCHES and value and _is_value(name, value):
+        literal = value if _AS_IT_IS.fullmatch(value) else f'"{value}"'
+        return f"{keyword}={literal}{comma}"
+    truth = str(name == plain) if plain in SWITCHES else ""
+    return f"{keyword}={truth} {value}" if value else f"{keyword}={truth}{comma}"
+
+
+def _is_value(name: str, word: str) -> bool:
+    is_prose = re.fullmatch("[a-z]+('s)?", word) and word not in CHOICES
+    return name in ALWAYS_WITH_A_COLUMN or not is_prose
