@@ -8,7 +8,7 @@ from types import SimpleNamespace as Namespace
 import numpy as np
 import onnx
 import pytest
-from ship_models import KINDS, trained
+from ship_models import KINDS, assert_same_table, trained, with_future
 
 import gatewise
 from gatewise import GatewiseError
@@ -80,9 +80,11 @@ class Fake:
 
     def set_input_shape(self, name, shape):
         smallest, _, largest = self.profile[name]
-        assert (np.array(smallest) <= shape).all()
-        assert (np.array(largest) >= shape).all()
         self.shapes[name] = shape
+        return (np.array(smallest) <= shape).all() and (np.array(largest) >= shape).all()
+
+    def get_tensor_profile_shape(self, name, profile):
+        return self.profile[name]
 
     def get_tensor_shape(self, name):
         blank = {each: np.zeros(shape) for each, shape in self.shapes.items()}
@@ -121,6 +123,22 @@ def test_an_engine_gets_a_workspace_a_profile_and_fp16_in_the_graph(fake, tmp_pa
     weights = onnx.load_from_string(fake.graph).graph.initializer
     assert onnx.TensorProto.FLOAT16 in {each.data_type for each in weights}
     assert operators("m.onnx") <= PARSED
+
+
+def test_no_stock_node_takes_lengths_in_fp16(fake):
+    gatewise.export(LSTM(3, 4), "m.onnx", lengths=True, tensorrt=True, precision="fp16")
+    assert operators("m.onnx") & {"LSTM", "Scan"} == {"Scan"}
+
+
+@pytest.mark.parametrize("kind", ["sites", "life"])
+def test_an_engine_predicts_more_rows_than_its_profile_takes(kind, fake):
+    model, data = trained(kind)
+    gatewise.export(model, "m.onnx", tensorrt=True, max_batch=1)
+    data = with_future(model, data)
+    assert_same_table(tensorrt.load_engine("m.onnx").predict(data), model.predict(data))
+    fake.bias = 1.0
+    with pytest.raises(GatewiseError, match="built from another model"):
+        tensorrt.load_engine("m.onnx")
 
 
 def test_an_engine_that_differs_is_not_written(fake, tmp_path):

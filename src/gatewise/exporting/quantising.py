@@ -109,7 +109,7 @@ class _Study:
 
     def __init__(self, captured: Capture, output: str, settings: ExportSettings) -> None:
         self.captured, self.output, self.precision = captured, output, settings.precision
-        self.plain = captured.model()
+        self.plain, self.tensorrt = captured.model(), settings.tensorrt
         self.reference = Session(self.plain.SerializeToString())
         self.weights = weights_by_layer(self.plain)
         self.inputs: Arrays = {}
@@ -133,12 +133,16 @@ class _Study:
     def lowered(
         self, layers: Collection[str], captured: Capture | None = None
     ) -> tuple[onnx.ModelProto, set[str]]:
-        # A stock node has no integer form, so a layer large enough to gain by one becomes a Scan.
-        large = [name for name in layers if any(map(is_large, self.weights[name].values()))]
-        model = (captured or self.captured).model(
-            as_scans=large if self.precision == "int8" else ()
-        )
+        model = (captured or self.captured).model(as_scans=list(filter(self._needs_scan, layers)))
         return lower(model, self.precision, layers)
+
+    def _needs_scan(self, layer: str) -> bool:
+        if self.precision == "int8":
+            # A stock node has no integer form, which a large layer gains by.
+            return any(map(is_large, self.weights[layer].values()))
+        # TensorRT masks a stock node's padding with a float32 zero, which does not fit float16.
+        recurrences = self.captured.recurrences
+        return self.tensorrt and any(r.has_lengths for r in recurrences if r.layer == layer)
 
     @cached_property
     def expected(self) -> NDArray[Any]:

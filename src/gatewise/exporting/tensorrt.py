@@ -1,18 +1,22 @@
 """Build a TensorRT engine from an exported file, through the API of TensorRT 10 and 11."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import torch
+from numpy.typing import NDArray
 
-from gatewise.data import replacing
+from gatewise import runtime
+from gatewise.data import FilePath, replacing
 from gatewise.errors import GatewiseError
 from gatewise.exporting.check import SHAPES, TOLERANCE, check
 from gatewise.exporting.subject import Subject
 from gatewise.interface.pipeline import Arrays
+from gatewise.runtime.session import Session
 from gatewise.settings.export import ExportSettings
 
 DEVICE = "cuda"
@@ -33,17 +37,8 @@ def build_engine(
 ) -> float:
     """Write the engine for the ONNX file at `path`, if it matches the original. Gives its error."""
     profile = _profile(model, settings)
-    advice = f"{path} is written, and this builds the engine from it:\n  "
-    advice += trtexec_line(path, profile, settings)
-    try:
-        import tensorrt
-    except ImportError:
-        raise GatewiseError(
-            "--tensorrt needs TensorRT 10 or later and an NVIDIA GPU: pip install tensorrt. "
-            + advice
-        ) from None
-    if DEVICE == "cuda" and not torch.cuda.is_available():
-        raise GatewiseError(f"--tensorrt needs an NVIDIA GPU that torch can use. {advice}")
+    command = trtexec_line(path, profile, settings)
+    tensorrt = _library(f" {path} is written, and this builds the engine from it:\n  {command}")
     logger = tensorrt.Logger(tensorrt.Logger.WARNING)
     plan = _build(tensorrt, logger, model, profile, settings)
     shapes = [(min(b, settings.max_batch), min(t, settings.max_length)) for b, t in SHAPES]
@@ -52,6 +47,31 @@ def build_engine(
     with replacing(engine_path(path)) as temporary:
         temporary.write_bytes(plan)
     return error
+
+
+def load_engine(path: FilePath) -> runtime.Model:
+    """As `gatewise.runtime.load`, with the network run by the engine beside the ONNX file."""
+    model, file = runtime.load(path), Path(path).expanduser()
+    advice = "Export the model again with --tensorrt."
+    if not engine_path(file).is_file():
+        raise GatewiseError(f"{engine_path(file)}: there is no such file. {advice}")
+    session, probe = _EngineSession(file), model.pipeline.probe(1, 2)
+    expected = model.network(probe)
+    if not np.allclose(session(probe), expected, 0, TOLERANCES["fp16"] * np.abs(expected).max()):
+        raise GatewiseError(f"{engine_path(file)} was built from another model. {advice}")
+    return replace(model, network=session, carry=session.carry)
+
+
+def _library(advice: str = "") -> Any:
+    try:
+        import tensorrt
+    except ImportError:
+        raise GatewiseError(
+            f"An engine needs TensorRT 10 or later and an NVIDIA GPU: pip install tensorrt.{advice}"
+        ) from None
+    if DEVICE == "cuda" and not torch.cuda.is_available():
+        raise GatewiseError(f"An engine needs an NVIDIA GPU that torch can use.{advice}")
+    return tensorrt
 
 
 def trtexec_line(path: Path, profile: Profile, settings: ExportSettings) -> str:
@@ -115,6 +135,8 @@ class _Engine:
     def __init__(self, tensorrt: Any, logger: Any, plan: bytes, outputs: tuple[str, ...]) -> None:
         self.runtime = tensorrt.Runtime(logger)
         self.engine = self.runtime.deserialize_cuda_engine(plan)
+        if self.engine is None:
+            raise GatewiseError("The engine is for another GPU or TensorRT. Build it again here.")
         self.context, self.outputs = self.engine.create_execution_context(), outputs
 
     def run(self, inputs: Arrays) -> Arrays:
@@ -122,7 +144,11 @@ class _Engine:
             n: torch.tensor(np.ascontiguousarray(x), device=DEVICE) for n, x in inputs.items()
         }
         for name, tensor in tensors.items():
-            self.context.set_input_shape(name, tuple(tensor.shape))
+            if not self.context.set_input_shape(name, tuple(tensor.shape)):
+                raise GatewiseError(
+                    f"The engine does not take the shape {tuple(tensor.shape)} for {name}. "
+                    "Export the model with a larger --max-length."
+                )
         for name in self.outputs:
             tensors[name] = torch.empty(tuple(self.context.get_tensor_shape(name)), device=DEVICE)
         for name, tensor in tensors.items():
@@ -131,3 +157,22 @@ class _Engine:
         if not self.context.execute_async_v3(0):
             raise GatewiseError("TensorRT failed to run the engine.")
         return {name: tensors[name].cpu().numpy() for name in self.outputs}
+
+
+class _EngineSession(Session):
+    """A model's engine, which takes a large batch in parts that fit its profile."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__(file.read_bytes(), threads=1)
+        tensorrt, plan = _library(), engine_path(file).read_bytes()
+        logger = tensorrt.Logger(tensorrt.Logger.WARNING)
+        self._engine = _Engine(tensorrt, logger, plan, tuple(self._outputs))
+        name, axis = next(iter(self._batch_axes.items()))
+        self._most_rows = self._engine.engine.get_tensor_profile_shape(name, 0)[-1][axis]
+
+    def run(self, inputs: Arrays) -> dict[str, NDArray[Any]]:
+        feed = self.feed(inputs)
+        rows = np.arange(self.batch_of(feed))
+        parts = np.split(rows, rows[self._most_rows :: self._most_rows])
+        results = [self._engine.run(self.take(feed, part)) for part in parts]
+        return {name: np.concatenate([each[name] for each in results]) for name in self._outputs}

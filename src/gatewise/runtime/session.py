@@ -55,11 +55,15 @@ class Session:
         results = self.run(inputs if memory is None else {**inputs, MEMORY: memory})
         return results[OUTPUT], results[NEW_MEMORY]
 
-    def run(self, inputs: Arrays) -> dict[str, NDArray[Any]]:
+    def feed(self, inputs: Arrays) -> Arrays:
+        """Every input of the graph, in its type."""
         if MEMORY in self._inputs and MEMORY not in inputs:
             shape = self.batch_of(inputs), self._inputs[MEMORY].shape[1]
             inputs = {**inputs, MEMORY: np.zeros(shape)}
-        feed = {name: np.asarray(inputs[name], dtype) for name, dtype in self._dtypes.items()}
+        return {name: np.asarray(inputs[name], dtype) for name, dtype in self._dtypes.items()}
+
+    def run(self, inputs: Arrays) -> dict[str, NDArray[Any]]:
+        feed = self.feed(inputs)
         session = self._session
         if self._for_one_row and self.batch_of(feed) == 1:
             is_one_step = all(feed[n].shape[axis] == 1 for n, axis in self._step_axes.items())
