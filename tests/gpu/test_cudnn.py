@@ -7,7 +7,7 @@ from torch import nn
 
 from gatewise.cells import CELLS
 from gatewise.nn import GRU, LSTM, RNN, Recurrent, Stack
-from gatewise.scan import FallbackWarning, dispatch
+from gatewise.scan import FallbackWarning, cudnn, dispatch
 
 LENGTHS = [2, 5, 0, 5, 1, 3]
 # The loop warns, and so does torch if the weights are not laid out for cuDNN.
@@ -31,6 +31,13 @@ def test_built_in_stack(name, lengths, device):
     stack = Stack(name, FEATURES, (5, 4), bidirectional=True, batch_first=True).to(device)
     x = padded_with_nan(6, lengths or [6] * 6, device, batch_first=True)
     assert_matches_loop(stack, x, lengths=lengths)
+
+
+@pytest.mark.parametrize("lengths", [None, LENGTHS])
+def test_a_sequence_too_long_for_one_call(lengths, device, monkeypatch):
+    monkeypatch.setattr(cudnn, "MOST_STEPS", 2)
+    layer = LSTM(FEATURES, 5, bidirectional=True, device=device)
+    assert_matches_loop(layer, padded_with_nan(7, lengths or [7] * 6, device), lengths=lengths)
 
 
 @pytest.mark.parametrize("kind", [nn.LSTMCell, nn.GRUCell, nn.RNNCell])

@@ -44,7 +44,7 @@ def device(request, monkeypatch):
     if request.param == "gpu":
         yield torch.device(request.getfixturevalue("gpu"))
         return
-    devices = {"cuda": DEVICE, "cpu": torch.device("cpu")}
+    devices = {"cuda": DEVICE, "auto": DEVICE, "cpu": torch.device("cpu")}
     monkeypatch.setattr(distributed, "choose_device", devices.get)
     # Torch's fused Adam checks the device's name.
     monkeypatch.setattr(import_module("torch.optim.adam"), "_device_dtype_check_for_fused", id)
@@ -90,6 +90,35 @@ def test_cuda_is_refused_without_a_gpu(case, monkeypatch):
     data, settings = CASES[case]
     with pytest.raises(GatewiseError, match="finds no GPU"):
         estimator_of(case.split()[0])(**settings, device="cuda").fit(data)
+
+
+@pytest.mark.parametrize(
+    ("settings", "takes_the_gpu"),
+    [
+        ({"cell": "gru"}, True),
+        ({"cell": "layernorm-lstm"}, False),
+        ({"cell": "layernorm-lstm", "backend": "triton"}, True),
+        ({"cell": "layernorm-lstm", "hidden": 128, "batch_size": 512}, True),
+        ({"cell": "gru", "checkpoint": True}, False),
+        ({"cell": "gru", "backend": "fused"}, False),
+    ],
+)
+def test_auto_leaves_no_small_cell_in_the_loop(settings, takes_the_gpu, device):
+    data, columns = CASES["tag"]
+    model = gatewise.Tagger(**TINY | settings, **columns).fit(data)
+    assert next(model.network.parameters()).is_cpu != takes_the_gpu
+
+
+def test_no_process_asks_for_a_gpu_that_is_not_there(monkeypatch):
+    for name, value in {"is_available": True, "device_count": 2, "current_device": 0}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    assert distributed.choose_device("auto") == torch.device("cuda", 1)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "3")
+    assert distributed.choose_device("auto") == torch.device("cpu")
+    with pytest.raises(GatewiseError, match="2 GPUs for 3 processes"):
+        distributed.choose_device("cuda")
 
 
 class Shuffled(torch.nn.Module):

@@ -26,6 +26,7 @@ from gatewise.estimator.diagnosing import Results
 from gatewise.estimator.evaluation import Evaluation
 from gatewise.estimator.linear import LinearFilter
 from gatewise.estimator.model import P, S, TaskModel
+from gatewise.estimator.placing import placed
 from gatewise.estimator.report import (
     UNKNOWN_PAST,
     Report,
@@ -239,7 +240,7 @@ class Estimator(TaskModel[S, P]):
         network = (
             self.network_with(self.parent.weights) if self.parent else self.untrained_network()
         )
-        return network.to(distributed.choose_device(self.settings.run.device))
+        return placed(network, self.settings.run.device, self.settings, self.pipeline)
 
     def _train(
         self,

@@ -12,6 +12,7 @@ from gatewise.data.outputs import MODEL
 from gatewise.errors import GatewiseError
 from gatewise.estimator.layers import cell_name
 from gatewise.estimator.model import CPU, TaskModel
+from gatewise.estimator.placing import placed
 from gatewise.estimator.report import Report
 from gatewise.estimator.runner import TorchRunner
 from gatewise.estimator.seen import SeenData
@@ -20,7 +21,7 @@ from gatewise.interface.pipeline import (
     store_pipeline,
 )
 from gatewise.registry import task_named
-from gatewise.train import History, distributed
+from gatewise.train import History
 from gatewise.train.objective import device_of
 
 PROBE_BATCH, PROBE_STEPS = 3, 24
@@ -89,5 +90,5 @@ def load(path: FilePath, cell: str | type | None = None, device: str = "cpu") ->
             f"{path} does not give the output that it gave when it was saved, so its cell has "
             f"changed. Use {trained_with} as it was then, or train again."
         )
-    model.network.to(distributed.choose_device(device))
+    placed(model.network, device, model.settings, pipeline)
     return model

@@ -16,7 +16,6 @@ from gatewise.scan import Outcome, Scan, run_loop, trace
 from gatewise.scan.cudnn import stock_twin
 from gatewise.scan.forms import Form, flat_state
 from gatewise.scan.loop import step_with_resets
-from gatewise.scan.stock import StockCell
 from gatewise.scan.tracer import READS_VALUES
 
 
@@ -95,7 +94,7 @@ def _stock_weights(scan: Scan) -> StockWeights | None:
     """ONNX's own nodes have no projection, and cannot start afresh within a sequence."""
     if scan.resets is not None:
         return None
-    cell = scan.cell if isinstance(scan.cell, StockCell) else stock_twin(scan)
+    cell = stock_twin(scan)
     if cell is None or len(cell.weights) > 4:
         return None
     weights: tuple[Any, ...] = cell.weights

@@ -13,12 +13,14 @@ from gatewise.scan.loop import run_loop
 from gatewise.scan.stock import MODES, StockCell
 from gatewise.scan.trace import trace
 
+MOST_STEPS = 65535  # in one call to cuDNN
 
-def suits_cudnn(scan: Scan) -> bool:
-    """Whether torch's op can do all that the scan asks."""
-    return (
-        scan.resets is None and not scan.checkpoint and len(scan.inputs) == 1 and not scan.context
-    )
+
+def cell_for_cudnn(scan: Scan) -> StockCell | None:
+    """The stock cell to run, if torch's op can do all that the scan asks."""
+    if scan.resets is not None or scan.checkpoint or len(scan.inputs) > 1 or scan.context:
+        return None
+    return stock_twin(scan)
 
 
 def stock_twin(scan: Scan) -> StockCell | None:
@@ -26,6 +28,8 @@ def stock_twin(scan: Scan) -> StockCell | None:
 
     A graph shows every option, hook and override that changes the result, as a class would not.
     """
+    if isinstance(scan.cell, StockCell):
+        return scan.cell
     traced = trace(scan)
     step, weights = traced.step, dict(zip(traced.step.operands, traced.operands, strict=True))
     matrices = [leaf for leaf in weights if leaf.op == "matrix"]
@@ -49,6 +53,8 @@ def stock_twin(scan: Scan) -> StockCell | None:
 def run_cudnn(scan: Scan, cell: StockCell) -> Outcome:
     x, lengths = scan.inputs[0], scan.lengths
     steps, rows = x.shape[:2]
+    if steps > MOST_STEPS:
+        return _run_in_stretches(scan, cell)
     if lengths is None or bool((lengths == steps).all()):
         outputs, state = _call(cell, [x.flip(0) if scan.reverse else x], scan.state)
         return (outputs.flip(0) if scan.reverse else outputs), state
@@ -70,6 +76,17 @@ def run_cudnn(scan: Scan, cell: StockCell) -> Outcome:
     pairs = zip(scan.state, state, strict=True)
     final = tuple(old.index_copy(0, ranked, new.to(old.dtype)) for old, new in pairs)
     return padded.unflatten(0, (steps, rows)), final
+
+
+def _run_in_stretches(scan: Scan, cell: StockCell) -> Outcome:
+    """A long sequence in several calls, each from the state that the one before it left."""
+    order, state, outputs = -1 if scan.reverse else 1, scan.state, []
+    for start in range(0, len(scan.inputs[0]), MOST_STEPS)[::order]:
+        x = scan.inputs[0][start : start + MOST_STEPS]
+        lengths = None if scan.lengths is None else (scan.lengths - start).clamp(0, len(x))
+        output, state = run_cudnn(replace(scan, inputs=(x,), state=state, lengths=lengths), cell)
+        outputs.append(output)
+    return torch.cat(outputs[::order]), state
 
 
 def _call(cell: StockCell, sequence: list[Tensor], state: Sequence[Tensor]) -> Outcome:

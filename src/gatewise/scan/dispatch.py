@@ -1,6 +1,7 @@
 """Choose the backend that runs a scan."""
 
 import importlib.util
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +18,7 @@ from gatewise.errors import CompileError
 from gatewise.scan.attributes import is_library_class
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.compile_budget import CompileBudget
-from gatewise.scan.cudnn import run_cudnn, stock_twin, suits_cudnn
+from gatewise.scan.cudnn import cell_for_cudnn, run_cudnn
 from gatewise.scan.fused import run_fused
 from gatewise.scan.loop import run_loop
 from gatewise.scan.modes import PLAIN_TENSORS, is_observed
@@ -228,21 +229,27 @@ def _checked_trace(scan: Scan) -> Trace:
 
 
 def _run_cudnn(scan: Scan) -> Outcome:
-    x, cell = scan.inputs[0], scan.cell if isinstance(scan.cell, StockCell) else None
-    if not suits_cudnn(scan):
-        cell = None
-    elif cell is None:
-        cell = _compiled(lambda: stock_twin(scan), x, _wrong_type(x))
+    x = scan.inputs[0]
+    # Only tracing needs float32.
+    refusal = None if isinstance(scan.cell, StockCell) else _wrong_type(x)
+    cell = _compiled(lambda: cell_for_cudnn(scan), x, refusal)
     if cell is None:
+        other = 'backend="triton"' if _has_triton() else "the CPU"
         raise CompileError(
             "cuDNN runs only a plain LSTM, GRU or RNN, without resets, extra inputs or "
-            'checkpoints. Try backend="triton".'
+            f"checkpoints. Try {other}."
         )
     return run_cudnn(scan, cell)
 
 
+def _has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
+
+
 def _run_triton(scan: Scan) -> Outcome:
-    if not importlib.util.find_spec("triton"):
+    if not _has_triton():
+        if sys.platform != "linux":
+            raise CompileError('Triton is released only for Linux. Use backend="auto".')
         raise CompileError('backend="triton" needs Triton: pip install "gatewise[gpu]"')
     from gatewise.scan.gpu import run_triton
 

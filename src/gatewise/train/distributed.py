@@ -9,15 +9,21 @@ from torch import distributed, nn
 
 from gatewise.errors import GatewiseError
 from gatewise.train.batches import Batch
+from gatewise.wording import counted, quoted
 
 
 def choose_device(name: str) -> torch.device:
-    """The device for "auto", "cpu" or "cuda". Under torchrun, each process has its own GPU."""
-    if name == "cuda" and not torch.cuda.is_available():
-        raise GatewiseError("--device cuda: torch finds no GPU here. Use --device cpu or auto.")
-    if name == "cpu" or not torch.cuda.is_available():
-        return torch.device("cpu")
-    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+    """The device for "auto", "cpu" or "cuda". Under torchrun, each process needs its own GPU."""
+    if name not in ("auto", "cpu", "cuda"):
+        raise GatewiseError(f'--device must be "auto", "cpu" or "cuda", not {quoted(name)}.')
+    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if gpus >= processes:
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+    if name == "cuda":
+        found = f"{counted(gpus, 'GPU')} for {processes} processes" if gpus else "no GPU"
+        raise GatewiseError(f"--device cuda: torch finds {found} here. Use --device auto.")
+    return torch.device("cpu")
 
 
 def join(device: torch.device) -> None:
@@ -25,7 +31,8 @@ def join(device: torch.device) -> None:
     if distributed.is_available() and distributed.is_torchelastic_launched() and not _joined():
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        has_nccl = device.type == "cuda" and distributed.is_nccl_available()  # Windows has none
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
         atexit.register(distributed.destroy_process_group)
 
 
