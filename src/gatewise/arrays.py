@@ -74,4 +74,4 @@ def cross_entropy(logits: Floats, codes: Ints, weights: Floats) -> float:
     if not np.isfinite(logits).all():
         return math.nan
     losses = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(codes)), codes]
-    return float(np.average(losses, weights=weights[codes]))
+    return float(np.average(losses, weights=weights))

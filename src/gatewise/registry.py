@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
+from typing import Any
 
 from gatewise.errors import GatewiseError
 from gatewise.settings import TaskSettings
@@ -49,3 +50,8 @@ def all_tasks() -> dict[str, Task]:
 
 def settings_of(task: str) -> type[TaskSettings]:
     return task_named(task).settings
+
+
+def estimator_of(task: str) -> type[Any]:
+    """The task's `Estimator` class, which loads torch."""
+    return resolve_name(task_named(task).estimator)

@@ -12,9 +12,8 @@ from second_device import DEVICE, second_device
 import gatewise
 from gatewise.cells import CELLS
 from gatewise.errors import GatewiseError
-from gatewise.estimator.base import estimator_of
 from gatewise.nn import Recurrent
-from gatewise.registry import TASKS
+from gatewise.registry import TASKS, estimator_of
 from gatewise.scan import dispatch, intercept, run_loop, trace
 from gatewise.train import distributed
 

@@ -70,7 +70,7 @@ def test_calibration_goes_by_the_training_shares_whatever_validation_has(sharpne
     rng, classes = np.random.default_rng(0), Classes(("a", "b", "c"), (800, 180, 20))
     codes = rng.integers(3, size=3000)
     true = rng.normal(np.eye(3)[codes]) + np.log(classes.shares)
-    fitted = calibration.calibrated(classes, sharpness * true, codes)
+    fitted = calibration.calibrated(classes, sharpness * true, codes, np.ones(3000))
     np.testing.assert_allclose(fitted.probabilities(sharpness * true), softmax(true), atol=0.05)
 
 
@@ -84,8 +84,9 @@ def test_logistic_regression_matches_scikit_learns():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 5))
     y = (x[:, :3] + rng.normal(size=(200, 3))).argmax(axis=1)
-    weights = fit_logistic(x, y, np.zeros((6, 3)), penalty=2.0)
-    expected = LogisticRegression(C=0.5).fit(x, y).predict_proba(x)
+    counts = rng.uniform(0.2, 3, 200)
+    weights = fit_logistic(x, y, counts, np.zeros((6, 3)), penalty=2.0)
+    expected = LogisticRegression(C=0.5).fit(x, y, counts).predict_proba(x)
     np.testing.assert_allclose(softmax(x @ weights[1:] + weights[0]), expected, atol=0.01)
 
 

@@ -177,7 +177,9 @@ def test_the_threshold_gives_the_wanted_rate_on_new_examples():
     for _ in range(300):
         scores = rng.random(99)
         probabilities = np.column_stack([scores, 1 - scores])
-        rates.append(1 - alarm_threshold(classes, probabilities, np.ones(99, int), 0.05))
+        rates.append(
+            1 - alarm_threshold(classes, probabilities, np.ones(99, int), np.ones(99), 0.05)
+        )
     assert np.mean(rates) == pytest.approx(0.05, abs=0.004)
 
 

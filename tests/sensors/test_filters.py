@@ -66,11 +66,12 @@ def test_ridge_errors_are_those_of_leaving_each_group_out(size, monkeypatch):
     monkeypatch.setattr(ridge, "_scales", lambda x: [x.std(axis=0) * np.sqrt(30)])
     rng, groups = np.random.default_rng(0), np.arange(18) // size
     x, y = rng.normal(3, 2, (18, 30)), rng.normal(size=(18, 2))
-    weights, errors = ridge.fit_ridge(x, y, groups)
+    counts = rng.uniform(0.2, 3, 18)
+    weights, errors = ridge.fit_ridge(x, y, counts, groups)
     standard, out = x / x.std(axis=0) / np.sqrt(30), groups == 2
-    expected = Ridge(0.1).fit(standard, y).predict(standard)
+    expected = Ridge(0.1).fit(standard, y, counts).predict(standard)
     np.testing.assert_allclose(x @ weights[1:] + weights[0], expected, atol=2e-3)
-    left_out = Ridge(0.1).fit(standard[~out], y[~out]).predict(standard[out])
+    left_out = Ridge(0.1).fit(standard[~out], y[~out], counts[~out]).predict(standard[out])
     np.testing.assert_allclose(errors[out], y[out] - left_out, atol=2e-3)
 
 
@@ -80,7 +81,7 @@ def test_ridge_finds_what_tells_whether_it_varies_less_than_the_noise_or_more(te
     x = rng.normal(size=(40, 200))
     y, count = x[:, :1].copy(), 60 if telling < 1 else 1
     x[:, :count] = telling * y
-    assert ridge.fit_ridge(x, y, np.arange(40))[1].std() < 0.4
+    assert ridge.fit_ridge(x, y, np.ones(40), np.arange(40))[1].std() < 0.4
 
 
 def test_filters_are_refused_where_each_step_has_a_label():

@@ -16,7 +16,7 @@ from gatewise.tasks.classify.training import text
 
 def prepared(data, **keywords):
     settings = ClassifySettings.from_keywords(label="mood", text="review", **keywords)
-    return text.prepare(settings, data, None, None, SeenData())
+    return text.prepare(settings, data, None, None, None, SeenData())
 
 
 def joined(texts):
@@ -116,7 +116,7 @@ def test_lines_of_a_label_and_a_text(reviews, run, tmp_path):
 def test_lines_as_users_save_them(content, tmp_path):
     (tmp_path / "a.txt").write_bytes(content.encode())
     settings = ClassifySettings.from_keywords(format="label-text")
-    train = text.prepare(settings, tmp_path / "a.txt", None, None, SeenData()).train
+    train = text.prepare(settings, tmp_path / "a.txt", None, None, None, SeenData()).train
     assert train.labels.tolist() == ["good", "bad"]
     assert joined(train) == {"so tasty", "cold soup"}
 

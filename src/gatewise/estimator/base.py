@@ -7,7 +7,6 @@ from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, ClassVar, Self, cast
 
 from torch import Tensor, nn
@@ -38,7 +37,6 @@ from gatewise.estimator.resuming import ResumeFolder
 from gatewise.estimator.sizing import Widths, choose_hidden
 from gatewise.estimator.space import Space, common_space
 from gatewise.notes import collect, warn
-from gatewise.registry import task_named
 from gatewise.scan.random_state import seeded
 from gatewise.settings import TrainSettings
 from gatewise.settings.fields import Trait
@@ -59,6 +57,8 @@ class Estimator(TaskModel[S, P]):
     judged_by: ClassVar[str | None] = None
     # Baselines that every report holds, and that `compare` may therefore be asked for.
     trivial_baselines: ClassVar[tuple[str, ...]] = ()
+    # Whether `_fit` heeds `_sample_weight`.
+    takes_weights: ClassVar[bool] = False
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -66,6 +66,7 @@ class Estimator(TaskModel[S, P]):
         self.warnings: list[str] = []
         self.parent: Self | None = None
         self._callbacks: Sequence[Callback] = ()
+        self._sample_weight: Any = None
         self._resume: ResumeFolder | None = None
         # For the closing diagnosis, where noise in the training batches would hide a leak.
         self._sample: Batch | None = None
@@ -138,6 +139,7 @@ class Estimator(TaskModel[S, P]):
         self,
         data: Any,
         y: Any = None,
+        sample_weight: Any = None,
         *,
         output: FilePath | None = None,
         callbacks: Sequence[Callback] = (),
@@ -147,19 +149,22 @@ class Estimator(TaskModel[S, P]):
 
         Args:
             y: Labels or targets, when `data` does not hold them.
+            sample_weight: How much each label or target counts, in the order of `y` or the rows.
             output: Where to save the model. It also lets `resume=True` continue a killed run.
             callbacks: Watchers of the training loop, such as `gatewise.train.ProgressBar()`.
             settings: Further settings, for this fit alone.
         """
-        keywords = {**self._keywords, **settings}
+        if sample_weight is not None and not self.takes_weights:
+            raise GatewiseError(f"a {type(self).__name__} takes no sample_weight.")
+        keywords, given = {**self._keywords, **settings}, (data, y, sample_weight)
         fresh = self._unfitted(keywords)
         check_output(output, (data, *fresh.settings.input_files()), MODEL)
         distributed.join(distributed.choose_device(fresh.settings.run.device))
         with claimed(None if distributed.rank() else output), collect() as said:
             if asks_for_search(keywords):
-                hidden = choose_hidden(partial(self._try_widths, keywords, data, y, callbacks))
+                hidden = choose_hidden(partial(self._try_widths, keywords, given, callbacks))
                 fresh = self._unfitted({**keywords, "hidden": hidden})
-            fresh._fit_watched(data, y, output, callbacks)
+            fresh._fit_watched(given, output, callbacks)
             self.settings, self.pipeline = fresh.settings, fresh.pipeline
             self.network, self._runner = fresh.network, None
             self.history, self.report = fresh.history, fresh.report
@@ -169,9 +174,9 @@ class Estimator(TaskModel[S, P]):
             self._conclude(output, fresh._resume)
         return self
 
-    def score(self, data: Any, y: Any = None) -> float:
+    def score(self, data: Any, y: Any = None, **options: Any) -> float:
         """The headline metric of `evaluate`, negated if need be so that higher is better."""
-        return -self.evaluate(data, **({} if y is None else {"y": y})).error
+        return -self.evaluate(data, **(options if y is None else {"y": y, **options})).error
 
     def diagnose(
         self, data: Any, y: Any = None, title: str | None = None, **reading: Any
@@ -193,12 +198,15 @@ class Estimator(TaskModel[S, P]):
         return self.network
 
     def _fit_watched(
-        self, data: Any, y: Any, output: FilePath | None, callbacks: Sequence[Callback]
+        self, given: tuple[Any, Any, Any], output: FilePath | None, callbacks: Sequence[Callback]
     ) -> None:
-        """`_fit`, seeded, with the doctor watching and with snapshots beside `output`."""
-        run = self.settings.run
+        """`_fit`, seeded, with the doctor watching and with snapshots beside `output`.
+
+        `given` is the data, `y` and the sample weights.
+        """
+        run, (data, y, self._sample_weight) = self.settings.run, given
         if output is not None:
-            self._resume = ResumeFolder.beside(output, data, y)
+            self._resume = ResumeFolder.beside(output, *given)
         device = distributed.choose_device(run.device)
         recorder = Recorder(run.tensorboard, self._context)
         self._callbacks = (*callbacks, recorder)
@@ -214,8 +222,7 @@ class Estimator(TaskModel[S, P]):
     def _try_widths(
         self,
         keywords: dict[str, Any],
-        data: Any,
-        y: Any,
+        given: tuple[Any, Any, Any],
         callbacks: Sequence[Callback],
         hidden: Widths | None,
     ) -> tuple[Widths, float | None]:
@@ -225,7 +232,7 @@ class Estimator(TaskModel[S, P]):
         trial = self._unfitted(
             {**keywords, **unwanted, **self.settings.for_trial_run(), "hidden": hidden}
         )
-        trial._fit_watched(data, y, None, callbacks)
+        trial._fit_watched(given, None, callbacks)
         if trial.history[0].interrupted:
             raise Interrupted(trial.history[0])
         return trial.settings.model.hidden, trial.history[0].best_loss
@@ -283,6 +290,8 @@ class Estimator(TaskModel[S, P]):
     def _validation_report(self, score: Scorer, groups: Ints) -> Report:
         """`validation_report`, which admits any gap in `seen`."""
         report = validation_report(score, groups)
+        if self._sample_weight is not None:
+            report.notes.append("These scores count each example once, whatever its weight.")
         if self.seen.complete:
             return report
         return replace(report, notes=[*report.notes, UNKNOWN_PAST], learned=None)
@@ -322,7 +331,3 @@ class Estimator(TaskModel[S, P]):
         fresh.settings = fresh.settings.inheriting(parent.settings)
         fresh.parent, fresh.seen = cast(Self, parent), parent.seen
         return fresh
-
-
-def estimator_of(task: str) -> type[Estimator[Any, Any]]:
-    return resolve_name(task_named(task).estimator)

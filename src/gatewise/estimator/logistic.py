@@ -20,14 +20,16 @@ def sample_of(rows: Ints, width: int) -> Ints:
     return np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
 
 
-def fit_logistic(x: Any, codes: Ints, start: Floats, penalty: float) -> Floats:
+def fit_logistic(
+    x: Any, codes: Ints, sample_weight: Floats, start: Floats, penalty: float
+) -> Floats:
     """Weights of the shape of `start`, (1 + features, classes), with the biases in the first row.
 
     Args:
         x: (examples, features), dense or sparse.
         penalty: How hard the weights are pulled towards `start`.
     """
-    targets = np.eye(start.shape[1])[codes]
+    targets = np.eye(start.shape[1])[codes] * sample_weight[:, None]
     penalties = np.append(min(penalty, 0.01), np.full(x.shape[1], penalty))[:, None]
 
     def loss(flat: Floats) -> tuple[float, Floats]:

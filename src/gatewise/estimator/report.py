@@ -5,13 +5,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import wraps
-from html import escape
 from typing import Any, ParamSpec
 
 import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Flags, Ints
+from gatewise.doctor.report import page
 from gatewise.estimator.verdict import is_verdict
 from gatewise.notes import collect
 
@@ -93,18 +93,11 @@ class Report:
         parts = [self.summary()]
         for name, table in self.tables.items():
             text = table.to_string(index=False, float_format=_number, max_rows=MOST_ROWS_SHOWN)
-            parts.append(f"{_heading(name)}\n{text}")
+            parts.append(f"{name.replace('_', ' ').capitalize()}\n{text}")
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
-        scores = pd.DataFrame({"model": self.metrics, **self.baselines})
-        parts = [f"<p><b>{escape(self.title)}</b></p>", _as_html(scores, index=True)]
-        parts += [f"<p>{escape(line)}</p>" for line in dict.fromkeys([*self.notes, *self.warnings])]
-        parts += [
-            f"<details><summary>{_heading(name)}</summary>{_as_html(table)}</details>"
-            for name, table in self.tables.items()
-        ]
-        return "".join(parts) + (self.unseen._repr_html_() if self.unseen else "")
+        return page.render("notebook.html", report=self)
 
     def to_dict(self, tables: bool = True) -> dict[str, Any]:
         """Plain JSON. A score that is not defined, such as AUC on one class, is None."""
@@ -184,16 +177,6 @@ def with_warnings(evaluate: Callable[Given, Report]) -> Callable[Given, Report]:
         return replace(report, warnings=[*said.warnings, *report.warnings])
 
     return collecting
-
-
-def _heading(name: str) -> str:
-    return name.replace("_", " ").capitalize()
-
-
-def _as_html(table: pd.DataFrame, index: bool = False) -> str:
-    return table.to_html(
-        index=index, float_format=_number, na_rep="", max_rows=MOST_ROWS_SHOWN, border=0
-    )
 
 
 def _number(value: float) -> str:

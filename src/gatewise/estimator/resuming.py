@@ -20,17 +20,17 @@ from gatewise.train.resume import refuse_changes
 class ResumeFolder:
     """Holds a snapshot of each training stage, and what the run was started with."""
 
-    def __init__(self, folder: Path, data: Any, y: Any) -> None:
+    def __init__(self, folder: Path, *sources: Any) -> None:
         self.folder = folder
         self.manifest = self.folder / "run.json"
-        self.sources = (data, y)
+        self.sources = sources
         self.begun = False
 
     @classmethod
-    def beside(cls, output: str | os.PathLike[str], data: Any, y: Any) -> Self | None:
+    def beside(cls, output: str | os.PathLike[str], *sources: Any) -> Self | None:
         """The folder for a model file, or None when the output is a device such as /dev/null."""
         file = Path(output).expanduser()
-        return None if file.is_char_device() else cls(Path(f"{file}.resume"), data, y)
+        return None if file.is_char_device() else cls(Path(f"{file}.resume"), *sources)
 
     def snapshot(self, stage: int, settings: TaskSettings) -> Snapshot:
         if not self.begun:

@@ -15,7 +15,9 @@ LEAST_DEVIATION = 0.05
 FEWEST_GROUPS = 5
 
 
-def fit_ridge(x: Floats, targets: Floats, groups: Ints) -> tuple[Floats, Floats]:
+def fit_ridge(
+    x: Floats, targets: Floats, sample_weight: Floats, groups: Ints
+) -> tuple[Floats, Floats]:
     """The weights, with the biases first, and each example's errors when its group is left out.
 
     With too few groups to leave one out, each example is left out alone.
@@ -23,7 +25,10 @@ def fit_ridge(x: Floats, targets: Floats, groups: Ints) -> tuple[Floats, Floats]
     numbers, sizes = np.unique(groups, return_counts=True)
     shared = numbers[sizes > 1] if len(numbers) >= FEWEST_GROUPS else numbers[:0]
     together: list[Ints] = [np.flatnonzero(groups == number) for number in shared]
-    return _best(_fit_scaled(x, scale, targets, together) for scale in _scales(x))
+    # Scaling an example by the root of its weight makes its squared error count by that weight.
+    roots = np.sqrt(sample_weight)[:, None]
+    weights, errors = _best(_fit_scaled(x, scale, targets, roots, together) for scale in _scales(x))
+    return weights, errors / roots
 
 
 def _scales(x: Floats) -> list[Floats]:
@@ -34,11 +39,11 @@ def _scales(x: Floats) -> list[Floats]:
 
 
 def _fit_scaled(
-    x: Floats, scale: Floats, targets: Floats, together: list[Ints]
+    x: Floats, scale: Floats, targets: Floats, roots: Floats, together: list[Ints]
 ) -> tuple[Floats, Floats]:
     mean = x.mean(axis=0)
-    standard = ((x - mean) / scale).astype(np.float64)
-    values, vectors = np.linalg.eigh(standard @ standard.T + CONSTANT**2)
+    standard, targets = roots * ((x - mean) / scale).astype(np.float64), roots * targets
+    values, vectors = np.linalg.eigh(standard @ standard.T + CONSTANT**2 * roots * roots.T)
 
     def solved(penalty: float) -> tuple[Floats, Floats]:
         shrunk = vectors / (values + penalty)
@@ -50,7 +55,7 @@ def _fit_scaled(
 
     dual, errors = _best(map(solved, PENALTIES))
     slopes = standard.T @ dual / scale[:, None]
-    return np.vstack([CONSTANT**2 * dual.sum(axis=0) - mean @ slopes, slopes]), errors
+    return np.vstack([CONSTANT**2 * (roots * dual).sum(axis=0) - mean @ slopes, slopes]), errors
 
 
 def _best(fits: Iterable[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:

@@ -2,7 +2,6 @@
 
 from copy import copy
 from dataclasses import replace
-from pkgutil import resolve_name
 from typing import Any
 
 from gatewise.artifact import Artifact, blaming_file
@@ -20,7 +19,7 @@ from gatewise.interface.pipeline import (
     restore_pipeline,
     store_pipeline,
 )
-from gatewise.registry import task_named
+from gatewise.registry import estimator_of
 from gatewise.train import History
 from gatewise.train.objective import device_of
 
@@ -62,7 +61,7 @@ def load(path: FilePath, cell: str | type | None = None, device: str = "cpu") ->
         device: "cpu", "cuda" or "auto".
     """
     artifact = Artifact.read(path)
-    estimator = resolve_name(task_named(artifact.task).estimator)
+    estimator = estimator_of(artifact.task)
     with blaming_file(path):
         model: TaskModel[Any, Any] = estimator(**artifact.settings)
         pipeline = restore_pipeline(artifact.pipeline)

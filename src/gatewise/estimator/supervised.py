@@ -21,6 +21,7 @@ class Supervised(Estimator[S, P]):
     """An estimator that works in `cross_val_score`, `GridSearchCV` and a `Pipeline`."""
 
     estimator_type: ClassVar[str]
+    takes_weights: ClassVar[bool] = True
 
     def __sklearn_tags__(self) -> Tags:
         classifies = self.estimator_type == "classifier"

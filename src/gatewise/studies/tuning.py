@@ -11,10 +11,10 @@ from gatewise.data import FilePath, check_output, replacing
 from gatewise.data.outputs import MODEL
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError, needing_extra
-from gatewise.estimator.base import Estimator, estimator_of
+from gatewise.estimator.base import Estimator
 from gatewise.estimator.report import Report
 from gatewise.notes import Note, collect, emit, note, warn
-from gatewise.registry import settings_of
+from gatewise.registry import estimator_of, settings_of
 from gatewise.settings import to_toml
 from gatewise.settings.fields import Trait
 from gatewise.settings.model import asks_for_search

@@ -9,9 +9,8 @@ from typing import Any
 
 from gatewise.cells import CELLS, find_cell
 from gatewise.errors import GatewiseError
-from gatewise.estimator.base import estimator_of
 from gatewise.estimator.layers import cell_name
-from gatewise.registry import settings_of
+from gatewise.registry import estimator_of, settings_of
 from gatewise.settings import TaskSettings
 from gatewise.settings.fields import Keywords, flag, items, literal, suggestion
 from gatewise.studies.baselines import BASELINES

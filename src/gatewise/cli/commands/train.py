@@ -24,7 +24,7 @@ def task_command(
 
     claim_output(context, output, data, context.params["config"], kind=MODEL)
 
-    from gatewise.estimator.base import estimator_of
+    from gatewise.registry import estimator_of
     from gatewise.train import ProgressBar
 
     estimator = estimator_of(task)(**settings)

@@ -5,9 +5,9 @@ from typing import Any
 from torch import nn
 
 from gatewise.errors import GatewiseError
-from gatewise.estimator.base import Estimator, estimator_of
+from gatewise.estimator.base import Estimator
 from gatewise.estimator.model import Architecture
-from gatewise.registry import settings_of
+from gatewise.registry import estimator_of, settings_of
 from gatewise.settings.fields import Trait
 from gatewise.studies.baselines.transformer import Transformer
 

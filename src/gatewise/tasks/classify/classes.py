@@ -24,7 +24,7 @@ class Classes(Stored):
 
     Attributes:
         values: Each label as it was given: text, a number or a truth value.
-        counts: How often each occurred in the training data.
+        counts: How often each occurred in the training data, by the examples' weights.
         positive: The numbers of the classes that are alarms.
         threshold: An alarm is raised when their total probability is above this. Without one,
             the likeliest class is predicted.
@@ -33,7 +33,7 @@ class Classes(Stored):
     """
 
     values: tuple[Any, ...]
-    counts: tuple[int, ...]
+    counts: tuple[float, ...]
     positive: tuple[int, ...] = ()
     threshold: float | None = None
     weights: tuple[float, ...] = ()

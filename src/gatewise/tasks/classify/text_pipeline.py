@@ -36,14 +36,17 @@ from gatewise.wording import counted, listed
 
 @dataclass(frozen=True)
 class Texts:
-    """Texts cut into tokens, and their labels if those were asked for."""
+    """Texts cut into tokens, and their labels and sample weights if those were asked for."""
 
     name: str
     corpus: Corpus
     labels: pd.Series
+    weights: Floats | None = None
 
     def select(self, rows: Flags) -> Self:
-        return replace(self, corpus=self.corpus.select(rows), labels=self.labels[rows])
+        corpus, weights = self.corpus.select(rows), self.weights
+        weights = None if weights is None else weights[rows]
+        return replace(self, corpus=corpus, labels=self.labels[rows], weights=weights)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -186,7 +186,8 @@ def _with_usual_names(table: Table, roles: ForecastData) -> ForecastData:
 def _only_column(table: Table, roles: ForecastData) -> tuple[str, ...]:
     if roles.wide:
         return ()
-    if len(free := [name for name in table.columns if name != table.date_index]) == 1:
+    taken = (table.date_index, roles.weight and table.find(roles.weight))
+    if len(free := [name for name in table.columns if name not in taken]) == 1:
         return (free[0],)
     raise GatewiseError(
         f"{table.name}: name the column to forecast with --target. It has {listed(table.columns)}."

@@ -67,7 +67,9 @@ class RegressPipeline(SensorPipeline):
         values = take_log(targets, self.columns.answer or "y") if self.log else targets
         return self.scaler.apply(values)
 
-    def calibrated(self, outputs: Floats, targets: Floats, quantiles: tuple[float, ...]) -> Self:
+    def calibrated(
+        self, outputs: Floats, targets: Floats, sample_weight: Floats, quantiles: tuple[float, ...]
+    ) -> Self:
         """With an interval that covers its share of these rows, which it was not trained on."""
         known = ~np.isnan(targets)
         if self.cap:
@@ -75,9 +77,11 @@ class RegressPipeline(SensorPipeline):
             wearing = known & (outputs[:, 0] < self.standardised(np.array([WEARING * self.cap])))
             known = wearing if wearing.any() else known
         errors = self.standardised(targets[known]) - outputs[known, 0]
-        floor = max(float(np.abs(errors).mean()) / 2, SMALLEST_SPREAD)
-        # Weibull's rule leaves room for the next error to fall outside those seen so far.
-        multiples = np.quantile(errors / (outputs[known, 1] + floor), quantiles, method="weibull")
+        weights = sample_weight[known] / sample_weight[known].mean()
+        floor = max(
+            float(np.mean(np.abs(errors) * weights.astype(errors.dtype))) / 2, SMALLEST_SPREAD
+        )
+        multiples = _quantiles(errors / (outputs[known, 1] + floor), weights, quantiles)
         # However biased the validation errors are, an interval keeps its own prediction inside.
         side = np.sign(np.array(quantiles) - 0.5)
         outer = (np.array(quantiles) <= 0.25) | (np.array(quantiles) >= 0.75)
@@ -88,3 +92,14 @@ class RegressPipeline(SensorPipeline):
         inputs = super().schema()
         keys = (*inputs.id, "time") if self.signals.framing.per_step else inputs.id
         return replace(inputs, text_outputs=keys, number_outputs=self._value_names)
+
+
+def _quantiles(values: Floats, weights: Floats, levels: tuple[float, ...]) -> Floats:
+    """By Weibull's rule, which leaves room for the next value to fall outside those seen so far.
+
+    The rule puts value i of n at the level i / (n + 1). Weights, whose mean is 1, move that place.
+    """
+    weights, ranks = weights[np.argsort(values)], np.arange(1, len(values) + 1)
+    places = (weights.cumsum() + (1 - weights) / 2) / (len(values) + 1)
+    moves = np.interp(levels, places, ranks / (len(values) + 1) - places)
+    return np.quantile(values, (levels + moves).clip(0, 1), method="weibull")

@@ -45,9 +45,21 @@ class InputAdapter(Protocol):
     """A module with these functions."""
 
     def prepare(
-        self, settings: ClassifySettings, data: Any, y: Any, parent: Any, seen: SeenData
+        self,
+        settings: ClassifySettings,
+        data: Any,
+        y: Any,
+        sample_weight: Any,
+        parent: Any,
+        seen: SeenData,
     ) -> Prepared:
         """`parent` is the pipeline of the `init_from` model, or None, and `seen` is its record."""
+
+    def weighted(self, examples: Any, y: Any, sample_weight: Any) -> Any:
+        """The examples with their weights, if any are given, and without those of weight 0."""
+
+    def sample_weights(self, pipeline: Any, examples: Any) -> Floats:
+        """For each of `pipeline.labels_of`. They are 1 on average, and 0 with no label."""
 
     def fingerprints(self, examples: Any) -> Fingerprints:
         """What the examples are recognised by."""
@@ -59,9 +71,9 @@ class InputAdapter(Protocol):
         """For each label, its group as `verdict` takes them."""
 
     def fit_baseline(
-        self, pipeline: Any, encoded: Any, codes: Ints, start: Floats | None
+        self, pipeline: Any, encoded: Any, codes: Ints, weights: Floats, start: Floats | None
     ) -> Floats:
-        """A linear model's weights, with the biases first. `start` is the parent's."""
+        """A linear model's coefficients, with the biases first. `start` is the parent's."""
 
     def baseline_logits(self, pipeline: Any, encoded: Any, weights: Floats) -> Floats:
         """(labels, classes)."""

@@ -52,7 +52,11 @@ class Blend(nn.Module):
 
 
 def fit(
-    pipeline: TextClassifyPipeline, encoded: EncodedText, codes: Ints, start: Floats | None
+    pipeline: TextClassifyPipeline,
+    encoded: EncodedText,
+    codes: Ints,
+    sample_weight: Floats,
+    start: Floats | None,
 ) -> Floats:
     shape = _shape(pipeline)
     width = int(FEATURES_OF_A_TOKEN * encoded.corpus.lengths.mean()) + shape[1]
@@ -61,11 +65,12 @@ def fit(
     counts = sparse.vstack(
         [_counts(pipeline.lexicon.inputs(encoded, rows), shape[0]) for rows in groups], "csr"
     )
-    codes = codes[np.concatenate(groups)]
-    scales = _scales(pipeline, counts, codes)[:, None]
+    order = np.concatenate(groups)
+    codes, sample_weight = codes[order], sample_weight[order]
+    scales = _scales(pipeline, counts, codes, sample_weight)[:, None]
     start = np.zeros(shape) if start is None else start
     x = (counts @ sparse.diags_array(scales[1:, 0])).tocsr()
-    return fit_logistic(x, codes, start / scales, PENALTY) * scales
+    return fit_logistic(x, codes, sample_weight, start / scales, PENALTY) * scales
 
 
 def logits(pipeline: TextClassifyPipeline, encoded: EncodedText, weights: Floats) -> Floats:
@@ -93,15 +98,17 @@ def _counts(inputs: Any, rows: int) -> sparse.csr_array:
     return sparse.csr_array(entries, shape=(len(tokens), rows - 1))
 
 
-def _scales(pipeline: TextClassifyPipeline, counts: sparse.csr_array, codes: Ints) -> Floats:
+def _scales(
+    pipeline: TextClassifyPipeline, counts: sparse.csr_array, codes: Ints, sample_weight: Floats
+) -> Floats:
     """For each row of weights, how freely it may grow.
 
     That is more for a feature that is rare, as in TF-IDF, and for one that leans to some class, as
     in Wang and Manning's NBSVM.
     """
     shares, lexicon = pipeline.classes.shares, pipeline.lexicon
-    by_class = (counts > 0).T @ np.eye(len(shares))[codes]
-    rarity = 1 + np.log((1 + len(codes)) / (1 + by_class.sum(axis=1)))
+    by_class = (counts > 0).T @ (np.eye(len(shares))[codes] * sample_weight[:, None])
+    rarity = 1 + np.log((1 + sample_weight.sum()) / (1 + by_class.sum(axis=1)))
     smoothed = by_class + len(shares) * shares
     logs = np.log(smoothed / smoothed.sum(axis=0))
     leaning = np.sqrt((logs - (logs @ shares)[:, None]) ** 2 @ shares)

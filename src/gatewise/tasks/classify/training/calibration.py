@@ -37,11 +37,11 @@ def uncalibrated(classes: Classes, weights: Floats) -> Classes:
     return _with_factors(weighted, 1.0, 1.0)
 
 
-def calibrated(classes: Classes, logits: Floats, codes: Ints) -> Classes:
-    return _with_factors(classes, *factors(classes, [logits], codes))
+def calibrated(classes: Classes, logits: Floats, codes: Ints, sample_weight: Floats) -> Classes:
+    return _with_factors(classes, *factors(classes, [logits], codes, sample_weight))
 
 
-def keeping_shares(classes: Classes, logits: Floats, codes: Ints) -> Classes:
+def keeping_shares(classes: Classes, logits: Floats, codes: Ints, sample_weight: Floats) -> Classes:
     """With only learned examples to go by, make each class's mean probability its share of them.
 
     Label smoothing, noise and a short training all lift a rare class. How sure the network should
@@ -50,7 +50,7 @@ def keeping_shares(classes: Classes, logits: Floats, codes: Ints) -> Classes:
     rows = sample_of(np.arange(len(codes)), len(classes))
     given, targets = (
         classes.scale * logits[rows] + classes.offsets,
-        np.eye(len(classes))[codes[rows]],
+        np.eye(len(classes))[codes[rows]] * sample_weight[rows, None],
     )
 
     def loss(moves: Floats) -> tuple[float, Floats]:
@@ -67,6 +67,7 @@ def factors(
     classes: Classes,
     networks: Sequence[Floats],
     codes: Ints,
+    sample_weight: Floats,
     usual: Sequence[float] = (1.0,),
     spread: float = EVIDENCE_SPREAD,
 ) -> Floats:
@@ -75,21 +76,29 @@ def factors(
     They are expected to lie within about `spread` of `usual`.
     """
     rows = sample_of(np.arange(len(codes)), len(classes))
-    counts = np.bincount(codes[rows], minlength=len(classes))
+    counts = np.bincount(codes[rows], sample_weight[rows], minlength=len(classes))
     # Validation data may have other shares than training data, or lack some classes.
-    weights = classes.shares / counts.clip(min=1)
+    weights = classes.shares / np.where(counts > 0, counts, 1)
     targets = np.diag(weights * len(rows) / (weights @ counts))[codes[rows]]
+    targets *= sample_weight[rows, None]
     return _fitted(
         classes, [logits[rows] for logits in networks], targets, counts > 0, usual, spread
     )
 
 
 def share_in_blend(
-    classes: Classes, network: Floats, linear: Floats, codes: Ints, blending: Blending
+    classes: Classes,
+    network: Floats,
+    linear: Floats,
+    codes: Ints,
+    sample_weight: Floats,
+    blending: Blending,
 ) -> float:
     """The linear model's share of the logits. A handful of examples moves it little."""
     usual = [1 - blending.usual_share, blending.usual_share]
-    own, theirs, _ = factors(classes, [network, linear], codes, usual, blending.spread)
+    own, theirs, _ = factors(
+        classes, [network, linear], codes, sample_weight, usual, blending.spread
+    )
     return float(theirs / (own + theirs))
 
 

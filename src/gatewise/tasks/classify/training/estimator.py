@@ -76,9 +76,13 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         score, learned = self._scorer(examples), examples.learned(self.seen)
         return self._evaluation_report(score, examples.read.name, learned)
 
-    def score(self, data: Any, y: Any = None) -> float:
+    def score(self, data: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> float:
         """The accuracy."""
-        return self.evaluate(data, y)["accuracy"]
+        read = self.pipeline.read(data, y, answers=True, **reading)
+        examples = self._examples(self._adapter.weighted(read, y, sample_weight))
+        classes = self.pipeline.classes
+        predicted = classes.decide(classes.probabilities(examples.logits(self.runner)))
+        return float(np.average(predicted == examples.codes, weights=examples.weights))
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
         smoothing = self.settings.labels.label_smoothing
@@ -134,7 +138,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         parent = self.parent.pipeline if self.parent else None
         adapter: InputAdapter = text if text.applies(self.settings, data) else sensors
         adapter = self.parent._adapter if self.parent else adapter
-        prepared = adapter.prepare(self.settings, data, y, parent, self.seen)
+        prepared = adapter.prepare(self.settings, data, y, self._sample_weight, parent, self.seen)
         self.settings, self.pipeline = prepared.settings, prepared.pipeline
         if self.settings.labels.false_alarm_rate and prepared.valid is None:
             raise GatewiseError(
@@ -154,9 +158,12 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
             blending = self._adapter.blending(self.network, self.settings)
             self._blend_in(blending.usual_share if blending else 0.0)
             classes, logits = self.pipeline.classes, train.logits(self.runner)
-            self._set_classes(calibration.keeping_shares(classes, logits, train.codes))
+            self._set_classes(
+                calibration.keeping_shares(classes, logits, train.codes, train.weights)
+            )
             return
-        valid, weights = self._examples(prepared.valid), self._class_weights
+        valid = self._examples(prepared.valid)
+        weights = self._class_weights[valid.codes] * valid.weights
         self._train(
             batches,
             lambda _: cross_entropy(
@@ -167,19 +174,21 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         self._finish(prepared, train, valid)
 
     def _prepare_classes(self, prepared: Prepared) -> None:
-        """Under `init_from`, the shares and the calibration are those of the new data."""
+        """The shares follow any sample weights. Under `init_from`, they are the new data's."""
         classes = self.pipeline.classes.with_alarms(self.settings.labels.positive)
-        if self.parent:
-            codes = self._examples(prepared.everything or prepared.train).codes
-            counts = np.bincount(codes, minlength=len(classes))
+        if self.parent or self._sample_weight is not None:
+            examples = self._examples(prepared.everything or prepared.train)
+            counts = np.bincount(examples.codes, examples.weights, len(classes))
             classes = replace(classes, counts=tuple(counts.tolist()))
         weights = scores.class_weights(classes, self.settings.labels.class_weight)
         self._set_classes(calibration.uncalibrated(classes, weights))
         shown = [
-            f'"{name}" {count:,}' for name, count in zip(classes.names, classes.counts, strict=True)
+            f'"{name}" {count:,.0f}'
+            for name, count in zip(classes.names, classes.counts, strict=True)
         ]
         more = f" and {len(shown) - 20:,} more" if len(shown) > 20 else ""
-        note(f"Classes: {', '.join(shown[:20])}{more}.")
+        by = "" if self._sample_weight is None else ", by weight"
+        note(f"Classes{by}: {', '.join(shown[:20])}{more}.")
 
     def _start_learning(self, examples: LabelledExamples, size: int) -> Callable[[int], Batch]:
         """Record the examples as seen, fit the linear model to them, and give their batches."""
@@ -197,7 +206,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         assert self.baseline is not None
         rate, linear = self.settings.labels.false_alarm_rate, valid.baseline_logits(self.baseline)
         unweighted = replace(self.pipeline.classes, weights=())
-        for_baseline = calibration.calibrated(unweighted, linear, valid.codes)
+        for_baseline = calibration.calibrated(unweighted, linear, valid.codes, valid.weights)
         share = self._choose_blend(valid)
         self._calibrate(valid, rate)
         self.baseline = calibration.folded_into(self.baseline, for_baseline)
@@ -229,7 +238,12 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         own = valid.logits(TorchRunner(self.trained_part))
         self._blend_in(1.0)
         share = calibration.share_in_blend(
-            self.pipeline.classes, own, valid.logits(self.runner), valid.codes, blending
+            self.pipeline.classes,
+            own,
+            valid.logits(self.runner),
+            valid.codes,
+            valid.weights,
+            blending,
         )
         note(f"A linear model on {blending.features} is blended in, with a share of {share:.0%}.")
         self._blend_in(share)
@@ -237,11 +251,11 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
 
     def _calibrate(self, valid: LabelledExamples, false_alarm_rate: float | None) -> None:
         logits = valid.logits(self.runner)
-        classes = calibration.calibrated(self.pipeline.classes, logits, valid.codes)
+        classes = calibration.calibrated(self.pipeline.classes, logits, valid.codes, valid.weights)
         if false_alarm_rate:
             probabilities = classes.probabilities(logits)
             threshold = scores.alarm_threshold(
-                classes, probabilities, valid.codes, false_alarm_rate
+                classes, probabilities, valid.codes, valid.weights, false_alarm_rate
             )
             classes = replace(classes, threshold=threshold)
         self._set_classes(classes)

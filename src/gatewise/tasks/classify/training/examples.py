@@ -28,6 +28,11 @@ class LabelledExamples:
     def codes(self) -> Ints:
         return self._every_code[self._labelled]
 
+    @property
+    def weights(self) -> Floats:
+        """Each example's sample weight, which is 1 on average."""
+        return self._every_weight[self._labelled]
+
     @cached_property
     def groups(self) -> Ints:
         """As `verdict` takes them."""
@@ -43,13 +48,15 @@ class LabelledExamples:
         return self.adapter.baseline_logits(self.pipeline, self._encoded, weights)[self._labelled]
 
     def fit_baseline(self, start: Floats | None) -> Floats:
-        return self.adapter.fit_baseline(self.pipeline, self._encoded, self._every_code, start)
+        return self.adapter.fit_baseline(
+            self.pipeline, self._encoded, self._every_code, self._every_weight, start
+        )
 
     def batches(
         self, class_weights: Floats, size: int, seed: int, noise: float
     ) -> Callable[[int], Batch]:
         codes = np.maximum(self._every_code, 0)
-        weights = class_weights[codes] * self._labelled
+        weights = class_weights[codes] * self._every_weight
         return self.adapter.batches(
             self.pipeline, self._encoded, codes, weights, size=size, seed=seed, noise=noise
         )
@@ -64,6 +71,10 @@ class LabelledExamples:
         if (codes < 0).all():
             raise GatewiseError(f"{self.read.name}: the rows to use have no labels.")
         return codes
+
+    @cached_property
+    def _every_weight(self) -> Floats:
+        return self.adapter.sample_weights(self.pipeline, self.read)
 
     @cached_property
     def _labelled(self) -> Flags:

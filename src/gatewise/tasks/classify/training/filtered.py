@@ -15,6 +15,7 @@ from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import EncodedSignals
 from gatewise.tasks.shared.sensors.spans import SAMPLES_IN_A_CALL, Spans
 from gatewise.tasks.shared.sensors.training.splitting import copies_and_units
+from gatewise.tasks.shared.sensors.training.weighting import weights_for
 from gatewise.train.batches import as_tensor
 
 # The linear model is fitted on no more than these.
@@ -67,7 +68,7 @@ class FilteredNetwork(nn.Module):
         codes = classes.codes(pipeline.labels_of(recordings), recordings.name)
         chosen = _affordable(codes, signals.framing.whole(recordings.offsets).lengths, rng)
         recordings, codes = recordings.select(chosen), codes[chosen]
-        encoded = signals.encode(recordings)
+        encoded, sample_weight = signals.encode(recordings), weights_for(recordings, per_step=False)
         if not self.bank.slopes.any():
             self.bank.draw(
                 *self._given(signals.inputs(encoded, _some(pipeline, encoded, rng))), rng
@@ -77,17 +78,21 @@ class FilteredNetwork(nn.Module):
         start = np.zeros(self.weights.shape) if parent is None else parent.weights.cpu().numpy()
         targets = np.eye(len(classes))[codes]
         unexplained = targets - features @ start[1:] - start[0]
-        weights, errors = fit_ridge(features, unexplained, copies_and_units(recordings))
+        weights, errors = fit_ridge(
+            features, unexplained, sample_weight, copies_and_units(recordings)
+        )
         self.weights.copy_(torch.as_tensor(start + weights))
         # A parent may have learned these sequences, so they say nothing of its confidence.
         if parent is None:
-            self._calibrate(pipeline, targets - errors, codes)
+            self._calibrate(pipeline, targets - errors, codes, sample_weight)
 
-    def _calibrate(self, pipeline: SensorClassifyPipeline, left_out: Floats, codes: Ints) -> None:
+    def _calibrate(
+        self, pipeline: SensorClassifyPipeline, left_out: Floats, codes: Ints, sample_weight: Floats
+    ) -> None:
         classes = pipeline.classes
         expected = calibration.expected_logits(classes)
         logits = USUAL_SCALE * (left_out - classes.shares) + expected
-        evidence, shares = calibration.factors(classes, [logits], codes)
+        evidence, shares = calibration.factors(classes, [logits], codes, sample_weight)
         scale = evidence * USUAL_SCALE
         shift = expected + (shares - 1) * np.log(classes.shares) - scale * classes.shares
         self.scale.fill_(scale)

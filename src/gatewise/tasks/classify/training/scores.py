@@ -11,6 +11,7 @@ from scipy.stats import rankdata
 from gatewise.arrays import Floats, Ints
 from gatewise.errors import GatewiseError
 from gatewise.estimator.report import LINEAR_MODEL, Report
+from gatewise.estimator.sample_weights import with_mean_one
 from gatewise.estimator.verdict import accuracy_margin, verdict
 from gatewise.notes import warn
 from gatewise.tasks.classify.classes import Classes
@@ -31,23 +32,27 @@ def class_weights(classes: Classes, asked: str | Mapping[str, float]) -> Floats:
     return weights
 
 
-def alarm_threshold(classes: Classes, probabilities: Floats, codes: Ints, rate: float) -> float:
+def alarm_threshold(
+    classes: Classes, probabilities: Floats, codes: Ints, sample_weight: Floats, rate: float
+) -> float:
     """The lowest threshold that a new normal example exceeds with at most this probability."""
     normal = ~np.isin(codes, classes.positive)
-    scores = np.sort(classes.alarm_scores(probabilities[normal]))
+    scores = classes.alarm_scores(probabilities[normal])
     if not len(scores):
         raise GatewiseError(
             "--false-alarm-rate needs normal examples to validate on, and there are none. "
             "Pass --valid FILE, or raise --valid-share."
         )
     # A new score is equally likely to fall in any of the n + 1 gaps around those seen.
-    allowed = math.floor(rate * (len(scores) + 1))
+    falling = np.argsort(-scores)
+    above = with_mean_one(sample_weight[normal])[falling].cumsum()
+    allowed = int(np.sum(above <= rate * (len(scores) + 1)))
     if not allowed:
         warn(
             f"{len(scores):,} normal validation examples are too few for a false-alarm rate of "
             f"{rate:g}: expect about {1 / (len(scores) + 1):.2g}. It takes {math.ceil(1 / rate):,}."
         )
-    return float(scores[-max(allowed, 1)])
+    return float(scores[falling[max(allowed - 1, 0)]])
 
 
 def score(

@@ -31,6 +31,7 @@ from gatewise.tasks.shared.sensors.training.leaks import refuse_leaks
 from gatewise.tasks.shared.sensors.training.linear import LinearSensors
 from gatewise.tasks.shared.sensors.training.network import SensorNetwork
 from gatewise.tasks.shared.sensors.training.survey import describe, survey, with_channels
+from gatewise.tasks.shared.sensors.training.weighting import weighted, weights_for
 from gatewise.train import Batch
 
 BLENDING = Blending("fixed filters", usual_share=0.85, spread=0.15)
@@ -40,6 +41,7 @@ def prepare(
     settings: ClassifySettings,
     data: Any,
     y: Any,
+    sample_weight: Any,
     parent: SensorClassifyPipeline | None,
     seen: SeenData,
 ) -> Prepared:
@@ -51,6 +53,7 @@ def prepare(
         columns, source = survey(data, y, settings, roles)
         recordings = columns.read(source, y, answers=True, **reading)
         columns, recordings = with_channels(columns, recordings, settings)
+    recordings = weighted(recordings, y, sample_weight)
     describe(columns, recordings)
     per_step = plan.has_answer_for_each_step(recordings, settings)
     classes = (
@@ -83,6 +86,10 @@ def prepare(
     return Prepared(settings, plan.in_recurrent_steps(settings), pipeline, train, valid, everything)
 
 
+def sample_weights(pipeline: SensorClassifyPipeline, examples: Recordings) -> Floats:
+    return weights_for(examples, pipeline.signals.framing.per_step)
+
+
 def fingerprints(examples: Recordings) -> Fingerprints:
     return splitting.fingerprints(examples)
 
@@ -96,9 +103,13 @@ def evidence_groups(pipeline: SensorClassifyPipeline, examples: Recordings) -> I
 
 
 def fit_baseline(
-    pipeline: SensorClassifyPipeline, encoded: EncodedSignals, codes: Ints, start: Floats | None
+    pipeline: SensorClassifyPipeline,
+    encoded: EncodedSignals,
+    codes: Ints,
+    weights: Floats,
+    start: Floats | None,
 ) -> Floats:
-    return baseline.fit_classes(pipeline.signals, encoded, codes, len(pipeline.classes))
+    return baseline.fit_classes(pipeline.signals, encoded, codes, weights, len(pipeline.classes))
 
 
 def baseline_logits(

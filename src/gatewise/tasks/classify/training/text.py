@@ -15,6 +15,7 @@ from gatewise.doctor.case import Context
 from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.near_copies import near_texts
+from gatewise.estimator.sample_weights import checked_weights, with_mean_one
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import DROPOUT, POOLINGS, Space
 from gatewise.estimator.splitting import copy_groups, held_out, linked, linked_to_training
@@ -76,13 +77,14 @@ def prepare(
     settings: ClassifySettings,
     data: Any,
     y: Any,
+    sample_weight: Any,
     parent: TextClassifyPipeline | None,
     seen: SeenData,
 ) -> Prepared:
     text_plan.check(settings, data, y)
     reader = parent.reader if parent else _reader(settings)
     table = _table(reader, data, y, settings)
-    everything = reader.texts(table, y, labels=True)
+    everything = weighted(reader.texts(table, y, labels=True), y, sample_weight)
     prints = fingerprints(everything)
     classes = parent.classes if parent else Classes.fit(everything.labels.dropna(), table.name)
     codes = classes.codes(everything.labels, table.name)
@@ -91,7 +93,7 @@ def prepare(
 
     if settings.run.valid is None:
         ids, share = settings.data.id, settings.data.valid_share if seen.complete else 0
-        units = table.groups(ids)[0] if ids else np.arange(len(codes))
+        units = table.groups(ids)[0][everything.labels.index] if ids else np.arange(len(codes))
         groups = copy_groups(prints, linked(_near_copies(classes, everything), units))
         chosen = held_out(groups, codes, share, settings.training.seed, seen.sequences_in(prints))
         valid = everything.select(chosen & (codes >= 0))
@@ -125,6 +127,23 @@ def prepare(
     )
 
 
+def weighted(examples: Texts, y: Any, sample_weight: Any) -> Texts:
+    if sample_weight is None:
+        return examples
+    weights = checked_weights(sample_weight, len(examples.corpus), "text")
+    kept = replace(examples, weights=weights).select(weights > 0)
+    if weights.all():
+        return kept
+    note(f"Left out {counted(np.count_nonzero(weights == 0), 'text')} with a weight of 0.")
+    # The order in which tokens first appear breaks ties in the vocabulary.
+    return replace(kept, corpus=Corpus.of(kept.corpus[row] for row in range(len(kept.corpus))))
+
+
+def sample_weights(pipeline: TextClassifyPipeline, examples: Texts) -> Floats:
+    weights = 1.0 if examples.weights is None else examples.weights
+    return with_mean_one(np.where(examples.labels.notna(), weights, 0.0))
+
+
 def fingerprints(examples: Texts) -> Fingerprints:
     return text_fingerprints(examples.corpus)
 
@@ -138,9 +157,13 @@ def evidence_groups(pipeline: TextClassifyPipeline, examples: Texts) -> Ints:
 
 
 def fit_baseline(
-    pipeline: TextClassifyPipeline, encoded: EncodedText, codes: Ints, start: Floats | None
+    pipeline: TextClassifyPipeline,
+    encoded: EncodedText,
+    codes: Ints,
+    weights: Floats,
+    start: Floats | None,
 ) -> Floats:
-    return bag_of_words.fit(pipeline, encoded, codes, start)
+    return bag_of_words.fit(pipeline, encoded, codes, weights, start)
 
 
 def baseline_logits(

@@ -26,7 +26,7 @@ from gatewise.tasks.forecast.cautions import note_filled, note_short
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
-from gatewise.tasks.forecast.training import calibration, diagnosing, learned, plan
+from gatewise.tasks.forecast.training import calibration, diagnosing, learned, plan, weighting
 from gatewise.tasks.forecast.training.backtest import Backtest, known_input_caveat, replay
 from gatewise.tasks.forecast.training.examples import WindowExamples
 from gatewise.tasks.forecast.training.leaks import suspect_columns
@@ -66,6 +66,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
 
     task: ClassVar[str] = "forecast"
     trivial_baselines: ClassVar[tuple[str, ...]] = ("seasonal-naive",)
+    takes_weights: ClassVar[bool] = True
     # Set when training ends, for the closing diagnosis.
     _learned: WindowExamples | None = None
     update_report: Report | None = None
@@ -195,6 +196,16 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
     def _fit(self, data: Any, y: Any) -> None:
         if y is not None:
             raise GatewiseError("a forecaster takes its target from the data: name it in target=.")
+        if self._sample_weight is None:
+            self._fit_table(data)
+            return
+        table = weighting.with_column(data, self._sample_weight, self.settings)
+        self.settings = weighting.naming(self.settings, weighting.COLUMN)
+        self._fit_table(table)
+        # No later data has the column.
+        self.settings = weighting.naming(self.settings, None)
+
+    def _fit_table(self, data: Any) -> None:
         plan.reach_of(self.settings)
         # NumPy's threads spin between its small products, as torch's do.
         self._until_fitted.enter_context(threadpool_limits(1, "blas"))

@@ -24,12 +24,14 @@ from gatewise.tasks.regress.pipeline import RegressPipeline
 from gatewise.tasks.regress.settings import RegressSettings
 from gatewise.tasks.regress.training import life, preparing, scores
 from gatewise.tasks.regress.training.device import answering
+from gatewise.tasks.regress.training.examples import ValuedExamples
 from gatewise.tasks.shared.sensors.arrays import is_array, shaped_like
 from gatewise.tasks.shared.sensors.recordings import Recordings
-from gatewise.tasks.shared.sensors.training import baseline, examples, plan, splitting
+from gatewise.tasks.shared.sensors.training import examples, plan, splitting
 from gatewise.tasks.shared.sensors.training.device import sensors_on_device
 from gatewise.tasks.shared.sensors.training.linear import LinearSensors
 from gatewise.tasks.shared.sensors.training.network import SensorNetwork
+from gatewise.tasks.shared.sensors.training.weighting import weighted
 from gatewise.train import Batch
 
 LOSSES: dict[str, Callable[..., Tensor]] = {
@@ -85,29 +87,19 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
             truth: A file or an array with one true value for each sequence. Where each step has
                 a prediction, the last one is scored.
         """
-        if truth is None and y is None and self.pipeline.cap:
-            raise GatewiseError(
-                "the remaining life is unknown where a record stops before the failure. Pass "
-                "--truth FILE, with the life left at each unit's last step (0 if it failed there)."
-            )
-        recordings = self.pipeline.read(data, y, answers=truth is None, **reading)
-        learned = splitting.learned(self.seen, recordings, self._per_step)
-        if truth is None:
-            actual = self._targets(recordings)
-        else:
-            actual = np.full(len(learned), np.nan)
-            scored = recordings.offsets[1:] - 1 if self._per_step else slice(None)
-            actual[scored] = life.read_truth(
-                truth, recordings, self.pipeline.columns, ReadSettings(**reading)
-            )
-        if np.isnan(actual).all():
-            raise GatewiseError(f"{recordings.name}: there is no true value to score against.")
-        score = self._scorer(self.pipeline, recordings, actual)
-        return self._evaluation_report(score, recordings.name, learned[~np.isnan(actual)])
+        scored = ValuedExamples(self.pipeline, self._with_truth(data, y, truth, reading))
+        learned = splitting.learned(self.seen, scored.recordings, self._per_step)[scored.known]
+        score = self._scorer(self.pipeline, scored, scored.outputs(self.runner))
+        return self._evaluation_report(score, scored.recordings.name, learned)
 
-    def score(self, data: Any, y: Any = None) -> float:
-        """R², as scikit-learn's regressors give."""
-        return self.evaluate(data, y)["r2"]
+    def score(
+        self, data: Any, y: Any = None, sample_weight: Any = None, truth: Any = None, **reading: Any
+    ) -> float:
+        """R², as scikit-learn's regressors give. `truth` is as in `evaluate`."""
+        recordings = weighted(self._with_truth(data, y, truth, reading), y, sample_weight)
+        scored = ValuedExamples(self.pipeline, recordings)
+        predicted, known = scored.predictions(self.runner), scored.known
+        return scores.r_squared(predicted[known], scored.capped[known], scored.weights[known])
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
         value, spread = output.unbind(-1)
@@ -116,8 +108,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         return main + SPREAD_WEIGHT * (spread - error_size) ** 2
 
     def batch(self, data: Any, rows: int = 32, y: Any = None, **reading: Any) -> Batch:
-        recordings = preparing.read(self.settings, self.pipeline.columns, data, y, **reading)
-        return self._batches(recordings, rows, noise=0.0)(0)
+        return self._read(data, y, reading).batches(rows, self.settings.training.seed)(0)
 
     def build_linear_network(self) -> nn.Module:
         return LinearSensors(self.pipeline.signals, outputs=2, with_spread=True)
@@ -129,11 +120,10 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         return examples.with_input_names(context, self.pipeline.signals, batch)
 
     def examine(self, data: Any, y: Any = None, **reading: Any) -> tuple[Batch, Results]:
-        recordings = preparing.read(self.settings, self.pipeline.columns, data, y, **reading)
-        predicted = self.pipeline.values(recordings, self.runner)["prediction"].to_numpy()
-        actual = self._capped(recordings)
+        examined = self._read(data, y, reading)
+        predicted, actual = examined.predictions(self.runner), examined.capped
         pairs = pd.DataFrame({"actual": actual, "predicted": predicted}).dropna()
-        batch = self._batches(recordings, ROWS, noise=0.0)(0)
+        batch = examined.batches(ROWS, self.settings.training.seed)(0)
         if self.pipeline.cap and y is None:
             caption = "The remaining life is counted to the end of each record, as in training."
             return batch, Results(caption, None, {"predictions": pairs})
@@ -162,7 +152,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
     def _fit(self, data: Any, y: Any) -> None:
         asked = preparing.with_life_defaults(self.settings)
         parent = self.parent.pipeline if self.parent else None
-        columns, recordings = preparing.read_training(asked, data, y, parent)
+        columns, recordings = preparing.read_training(asked, data, y, self._sample_weight, parent)
         per_step, valid = plan.has_answer_for_each_step(recordings, asked), None
         if asked.run.valid is not None:
             source, answers = asked.run.valid_data_and_y
@@ -172,82 +162,71 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         self.pipeline = replace(pipeline, like_scikit_learn=y is not None)
         if valid is None:
             self._warn_unscored("there is no score, and the interval will be too narrow")
-        self._learn_baseline(train)
-
+        learning = ValuedExamples(self.pipeline, train)
+        measured = learning if valid is None else ValuedExamples(self.pipeline, valid)
+        batches = self._start_learning(learning)
         self.network = self._new_network()
         training = plan.in_recurrent_steps(self.settings)
-        size, noise = training.batch_size, self.settings.signals.noise
-        self._sample = self._batches(train, size, noise=0.0)(0)
-        measured = train if valid is None else valid
-        signals, targets = self.pipeline.signals, self._capped(measured)
-        encoded = signals.encode(measured)
+        self._sample = learning.batches(training.batch_size, training.seed)(0)
+        wanted = torch.tensor(measured.standardised)
+        weights = torch.tensor(measured.weights, dtype=wanted.dtype)
 
         def valid_loss(_: nn.Module) -> float:
-            values = torch.tensor(signals.outputs(encoded, self.runner)[:, 0])
-            wanted = torch.tensor(self.pipeline.standardised(targets))
+            values = torch.tensor(measured.outputs(self.runner)[:, 0])
             losses = LOSSES[self.settings.targets.loss](values, wanted, reduction="none")
-            return losses.nanmean().item()
+            return (losses * weights).nanmean().item()
 
-        self._train(self._batches(train, size, noise), valid_loss if valid else None, training)
-        outputs = signals.outputs(encoded, self.runner)
-        self.pipeline = self.pipeline.calibrated(outputs, targets, self.settings.targets.quantiles)
+        self._train(batches, valid_loss if valid else None, training)
+        outputs, quantiles = measured.outputs(self.runner), self.settings.targets.quantiles
+        self.pipeline = self.pipeline.calibrated(
+            outputs, measured.capped, measured.weights, quantiles
+        )
         if valid is None:
             return
         # The interval was set on these rows, so its coverage here would say nothing.
-        without_interval = replace(self.pipeline, quantiles=(), multiples=())
-        actual = self._targets(valid)
-        groups = splitting.evidence_groups(valid, per_step)[~np.isnan(actual)]
-        score = self._scorer(without_interval, valid, actual)
-        self.report = self._validation_report(score, groups)
+        score = self._scorer(replace(self.pipeline, quantiles=(), multiples=()), measured, outputs)
+        self.report = self._validation_report(score, measured.groups[measured.known])
         if self.settings.model.refit and self.settings.run.valid is None:
-            self._learn_baseline(recordings)
-            self._refit(self._batches(recordings, size, noise), training)
+            self._refit(self._start_learning(ValuedExamples(self.pipeline, recordings)), training)
 
-    def _learn_baseline(self, recordings: Recordings) -> None:
-        """Fit the linear model to what the network is about to learn, and record that as seen."""
-        signals = self.pipeline.signals
-        targets = self.pipeline.standardised(self._capped(recordings))
-        self.baseline = baseline.fit_values(signals, signals.encode(recordings), targets)
-        self.seen = self.seen.including(splitting.fingerprints(recordings))
+    def _start_learning(self, learning: ValuedExamples) -> Callable[[int], Batch]:
+        """Record the examples as seen, fit the linear model to them, and give their batches."""
+        self.baseline = learning.fit_baseline()
+        self.seen = self.seen.including(splitting.fingerprints(learning.recordings))
+        training = self.settings.training
+        return learning.batches(training.batch_size, training.seed, self.settings.signals.noise)
 
-    def _scorer(self, pipeline: RegressPipeline, recordings: Recordings, actual: Floats) -> Scorer:
-        """Scores any of those steps or sequences whose `actual` value is known."""
-        encoded, known = pipeline.signals.encode(recordings), np.flatnonzero(~np.isnan(actual))
-        values = pd.DataFrame(pipeline.answers(pipeline.signals.outputs(encoded, self.runner)))
-        groups, linear = splitting.evidence_groups(recordings, self._per_step), None
-        if self.baseline is not None:
-            outputs = baseline.outputs(pipeline.signals, encoded, self.baseline)
-            linear = pipeline.answers(np.pad(outputs, [(0, 0), (0, 1)]))["prediction"]
+    def _read(self, data: Any, y: Any, reading: dict[str, Any]) -> ValuedExamples:
+        recordings = preparing.read(self.settings, self.pipeline.columns, data, y, **reading)
+        return ValuedExamples(self.pipeline, recordings)
+
+    def _with_truth(self, data: Any, y: Any, truth: Any, reading: dict[str, Any]) -> Recordings:
+        """Recordings to score, whose answers are never derived from where they end."""
+        if truth is None and y is None and self.pipeline.cap:
+            raise GatewiseError(
+                "the remaining life is unknown where a record stops before the failure. Pass "
+                "--truth FILE, with the life left at each unit's last step (0 if it failed there)."
+            )
+        recordings = self.pipeline.read(data, y, answers=truth is None, **reading)
+        if truth is not None:
+            answers = np.full(len(recordings.rows), np.nan)
+            answers[recordings.offsets[1:] - 1] = life.read_truth(
+                truth, recordings, self.pipeline.columns, ReadSettings(**reading)
+            )
+            recordings = replace(recordings, answers=pd.Series(answers))
+        if recordings.answers_for(per_step=True).isna().all():
+            raise GatewiseError(f"{recordings.name}: there is no true value to score against.")
+        return recordings
+
+    def _scorer(self, pipeline: RegressPipeline, scored: ValuedExamples, outputs: Floats) -> Scorer:
+        """Scores any of those steps or sequences whose actual value is known."""
+        values, known = pd.DataFrame(pipeline.answers(outputs)), np.flatnonzero(scored.known)
+        linear = None if self.baseline is None else scored.baseline_predictions(self.baseline)
 
         def score(title: str, chosen: Flags) -> Report:
             rows, loss = known[chosen], self.settings.targets.loss
             theirs = None if linear is None else linear[rows]
-            return scores.score(
-                title, pipeline, values.iloc[rows], theirs, actual[rows], groups[rows], loss
-            )
+            actual, groups = scored.actual[rows], scored.groups[rows]
+            return scores.score(title, pipeline, values.iloc[rows], theirs, actual, groups, loss)
 
         return score
-
-    def _targets(self, recordings: Recordings) -> Floats:
-        return recordings.answers_for(self._per_step).to_numpy(np.float64)
-
-    def _capped(self, recordings: Recordings) -> Floats:
-        targets = np.clip(self._targets(recordings), None, self.pipeline.cap)
-        if np.isnan(targets).all():
-            raise GatewiseError(
-                f"{recordings.name}: one side of the split has no targets. Pass --valid FILE, "
-                "or change --valid-share."
-            )
-        return targets
-
-    def _batches(self, recordings: Recordings, size: int, noise: float) -> Callable[[int], Batch]:
-        targets = self.pipeline.standardised(self._capped(recordings))
-        return examples.batches(
-            self.pipeline.signals,
-            self.pipeline.signals.encode(recordings),
-            np.nan_to_num(targets),
-            np.isfinite(targets).astype(np.float64),
-            size=size,
-            seed=self.settings.training.seed,
-            noise=noise,
-        )

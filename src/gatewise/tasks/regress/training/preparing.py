@@ -16,6 +16,7 @@ from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.training import examples
 from gatewise.tasks.shared.sensors.training.leaks import refuse_leaks
 from gatewise.tasks.shared.sensors.training.survey import describe, survey, with_channels
+from gatewise.tasks.shared.sensors.training.weighting import weighted
 
 SCALE_OF_A_CONSTANT = 1e-12
 # Wear builds up slowly, so the units start with memories of up to a hundred steps.
@@ -49,7 +50,7 @@ def read(
 
 
 def read_training(
-    settings: RegressSettings, data: Any, y: Any, parent: RegressPipeline | None
+    settings: RegressSettings, data: Any, y: Any, sample_weight: Any, parent: RegressPipeline | None
 ) -> tuple[SensorColumns, Recordings]:
     """Find the columns, read them, and refuse an input that gives the target away."""
     asked, reading = settings.targets, asdict(settings.reading)
@@ -62,6 +63,7 @@ def read_training(
         columns, recordings = with_channels(columns, recordings, settings)
     if asked.remaining_life and columns.layout != "arrays" and not columns.id:
         raise GatewiseError("--remaining-life needs --id: the column that tells the units apart.")
+    recordings = weighted(recordings, y, sample_weight)
     describe(columns, recordings)
     targets = recordings.answers_for(per_step=True)
     forms_of_target = [targets]

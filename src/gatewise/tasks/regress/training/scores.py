@@ -54,6 +54,12 @@ def score(
     return Report(f"{title}: {len(actual):,} values", metrics, errors, notes=notes)
 
 
+def r_squared(predicted: Floats, actual: Floats, weights: Floats | None = None) -> float:
+    variance = np.average((actual - np.average(actual, weights=weights)) ** 2, weights=weights)
+    squared = np.average((predicted - actual) ** 2, weights=weights)
+    return float(1 - squared / variance) if variance else math.nan
+
+
 def _errors(predicted: Floats, actual: Floats, cap: float | None) -> dict[str, float]:
     capped = np.clip(actual, None, cap)
     errors = predicted - capped
@@ -62,7 +68,7 @@ def _errors(predicted: Floats, actual: Floats, cap: float | None) -> dict[str, f
         "rmse": math.sqrt(squared),
         "mae": float(np.abs(errors).mean()),
         "bias": float(errors.mean()),
-        "r2": 1 - squared / capped.var() if capped.var() else math.nan,
+        "r2": r_squared(predicted, capped),
     }
     if cap:
         metrics["rmse_uncapped"] = math.sqrt(np.mean((predicted - actual) ** 2))

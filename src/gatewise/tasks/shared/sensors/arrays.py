@@ -1,13 +1,14 @@
 """Sequences and answers that are given as arrays."""
 
 import os
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Floats, Ints, offsets_of, run_containing
-from gatewise.data import Table
 from gatewise.errors import GatewiseError
 from gatewise.tasks.shared.sensors.recordings import Recordings
 
@@ -49,32 +50,71 @@ def from_arrays(data: Any, channels_first: bool | None) -> tuple[Floats, Ints]:
 
 
 def spread_answers(y: Any, recordings: Recordings) -> pd.Series:
-    """`y` for each step. It is given for each sequence, each table row, or each step."""
-    name, table = recordings.name, recordings.table
-    y = y.to_numpy() if hasattr(y, "to_numpy") else y
-    if not hasattr(y, "__len__") or isinstance(y, str):
+    """`y` for each step."""
+    if isinstance(y, str):
         raise GatewiseError(f"y must hold the answers, not {y!r}. Name a column by keyword.")
-    if len(y) and np.ndim(y[0]) > 0:
-        if all(len(answers) == 1 for answers in y):
-            return spread_answers([answers[0] for answers in y], recordings)
-        if len(y) != len(recordings) or (list(map(len, y)) < recordings.lengths).any():
-            raise GatewiseError(f"y must have a value for each step of each sequence in {name}.")
-        cut = zip(y, recordings.lengths, strict=True)
-        return pd.Series(np.concatenate([answers[:length] for answers, length in cut]))
-    if table is not None and len(y) == len(table):
-        return _answers_of_rows(pd.Series(y).reset_index(drop=True), recordings, table)
-    if len(y) != len(recordings):
-        raise GatewiseError(f"y has {len(y):,} values, for {len(recordings):,} sequences.")
-    return pd.Series(y).iloc[recordings.owners].reset_index(drop=True)
+    return spread(y, "y", recordings, partial(_agreed, recordings))
 
 
-def _answers_of_rows(y: pd.Series, recordings: Recordings, table: Table) -> pd.Series:
+def spread(
+    given: Any, name: str, recordings: Recordings, merge: Callable[[pd.Series, Ints], pd.Series]
+) -> pd.Series:
+    """A value for each step, from one for each sequence, each table row, or each step.
+
+    Args:
+        name: The argument that `given` was.
+        merge: From the rows' values and steps to the steps' values, where rows share a step.
+    """
+    values, table, steps = _plain(given), recordings.table, recordings.step_of_row
+    if not _is_list(values):
+        raise GatewiseError(f"{name} must hold a value for each example, not {given!r:.60}.")
+    if is_by_step(values):
+        if len(values) != len(recordings) or (list(map(len, values)) < recordings.lengths).any():
+            raise GatewiseError(
+                f"{name} must have a value for each step of each sequence in {recordings.name}."
+            )
+        cut = zip(values, recordings.lengths, strict=True)
+        return pd.Series(np.concatenate([each[:length] for each, length in cut]))
+    flat = pd.Series([each[0] for each in values] if _is_nested(values) else values)
+    if table is not None and len(flat) == len(table):
+        if steps is not None and len(recordings.rows) != len(flat):
+            return merge(flat, steps)
+        return flat.iloc[recordings.rows].reset_index(drop=True)
+    if len(flat) != len(recordings):
+        rows = f" in {len(table):,} rows" if table and len(table) != len(recordings) else ""
+        raise GatewiseError(
+            f"{name} has {len(flat):,} values, for {len(recordings):,} sequences{rows}."
+        )
+    return flat.iloc[recordings.owners].reset_index(drop=True)
+
+
+def is_by_step(given: Any) -> bool:
+    """Whether there is a list of values for each sequence. A single column is not."""
+    values = _plain(given)
+    return _is_nested(values) and any(len(each) != 1 for each in values)
+
+
+def _plain(given: Any) -> Any:
+    if hasattr(given, "to_numpy"):
+        return given.to_numpy()
+    return np.asarray(given) if hasattr(given, "__array__") else given
+
+
+def _is_list(values: Any) -> bool:
+    if isinstance(values, np.ndarray):
+        return values.ndim > 0
+    return isinstance(values, Sequence) and not isinstance(values, str)
+
+
+def _is_nested(values: Any) -> bool:
+    return _is_list(values) and len(values) > 0 and np.ndim(values[0]) > 0
+
+
+def _agreed(recordings: Recordings, y: pd.Series, steps: Ints) -> pd.Series:
     """Rows that were merged into one step must agree in their answer, where they give one."""
-    steps = recordings.step_of_row
-    if steps is None or len(recordings.rows) == len(y):
-        return y.iloc[recordings.rows].reset_index(drop=True)
+    assert recordings.table is not None
     if (differs := y.notna() & (y != y.groupby(steps).transform("first"))).any():
-        raise table.error(
+        raise recordings.table.error(
             None,
             int(differs.argmax()),
             "an earlier row has the same time and inputs, with another answer. Correct one or, if "

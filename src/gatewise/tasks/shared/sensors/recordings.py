@@ -10,6 +10,8 @@ from gatewise.arrays import Flags, Floats, Ints, offsets_of, ranges, run_numbers
 from gatewise.data import Table
 from gatewise.errors import GatewiseError
 
+_OF_STEPS = ("inputs", "rows", "times", "instants", "events", "downtime", "answers", "weights")
+
 
 @dataclass(frozen=True)
 class Recordings:
@@ -22,6 +24,7 @@ class Recordings:
         rows: For each step, its position in `table`, or in the order that it was given.
         instants: `times` as numbers: seconds if they are `dated`, or else a counter's values.
         answers: For each step, the label or target. A sequence's one answer is repeated.
+        weights: For each step, the sample weight of its answer, if weights were given.
         step_of_row: For each row of a long table, its step. Repeated rows share one.
     """
 
@@ -37,6 +40,7 @@ class Recordings:
     events: Floats | None = None
     downtime: Flags | None = None
     answers: pd.Series | None = None
+    weights: Floats | None = None
     step_of_row: Ints | None = None
 
     def __len__(self) -> int:
@@ -112,8 +116,7 @@ class Recordings:
         """Some of the sequences, each cut to its steps from `begin` up to `end`."""
         lengths = np.clip(self.lengths[sequences], None, end) - begin
         steps = ranges(self.starts[sequences] + begin, lengths)
-        per_step = ("inputs", "rows", "times", "instants", "events", "downtime", "answers")
-        taken = {name: _take(getattr(self, name), steps) for name in per_step}
+        taken = {name: _take(getattr(self, name), steps) for name in _OF_STEPS}
         ids = _take(self.ids, sequences)
         return replace(self, offsets=offsets_of(lengths), ids=ids, step_of_row=None, **taken)
 

@@ -80,10 +80,6 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
         learned = examples.learned(self.seen)
         return self._evaluation_report(self._scorer(examples), examples.name, learned)
 
-    def score(self, data: Any, y: Any = None) -> float:
-        """Span F1 for BIO tags, or else the accuracy."""
-        return -self.evaluate(data, y).error
-
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
         return nn.functional.cross_entropy(output.transpose(1, 2), target, reduction="none")
 
@@ -161,7 +157,7 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
 
     def _validation(self, valid: TaggedExamples) -> Callable[[nn.Module], float]:
         encoded, at = self.pipeline.lexicon.encode(valid.corpus), valid.tagged
-        weights = np.ones(len(self.pipeline.tags))
+        weights = np.ones(len(valid.codes[at]))
         return lambda _: cross_entropy(
             self.pipeline.logits(encoded, self.runner)[at], valid.codes[at], weights
         )

@@ -20,15 +20,20 @@ MOST_CATEGORIES = 16
 PENALTY = 3.0
 
 
-def fit_classes(signals: Signals, encoded: EncodedSignals, codes: Ints, count: int) -> Floats:
+def fit_classes(
+    signals: Signals, encoded: EncodedSignals, codes: Ints, sample_weight: Floats, count: int
+) -> Floats:
     rows, x, mean, scale = _standard_features(signals, encoded, np.flatnonzero(codes >= 0))
-    weights = fit_logistic(x, codes[rows], np.zeros((1 + x.shape[1], count)), PENALTY)
+    start = np.zeros((1 + x.shape[1], count))
+    weights = fit_logistic(x, codes[rows], sample_weight[rows], start, PENALTY)
     return _for_raw_features(weights, mean, scale)
 
 
-def fit_values(signals: Signals, encoded: EncodedSignals, targets: Floats) -> Floats:
+def fit_values(
+    signals: Signals, encoded: EncodedSignals, targets: Floats, sample_weight: Floats
+) -> Floats:
     rows, x, mean, scale = _standard_features(signals, encoded, np.flatnonzero(~np.isnan(targets)))
-    ridge = RidgeCV(PENALTY * 10.0 ** np.arange(4)).fit(x, targets[rows])
+    ridge = RidgeCV(PENALTY * 10.0 ** np.arange(4)).fit(x, targets[rows], sample_weight[rows])
     return _for_raw_features(np.append(ridge.intercept_, ridge.coef_)[:, None], mean, scale)
 
 

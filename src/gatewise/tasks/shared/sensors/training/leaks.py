@@ -28,7 +28,8 @@ def refuse_leaks(
         return
     candidates, owners = recordings.inputs, recordings.owners
     if columns.layout == "wide":
-        candidates, owners = _outer_columns(table, columns), np.arange(len(recordings))
+        outer = _outer_columns(table, columns).iloc[recordings.rows[recordings.starts]]
+        candidates, owners = outer.reset_index(drop=True), np.arange(len(recordings))
         answers = answers.iloc[recordings.starts].reset_index(drop=True)
     known = answers.notna().to_numpy()
     codes = pd.factorize(answers[known])[0]
