@@ -2,11 +2,9 @@ from typing import Any
 
 import typer
 
-from gatewise.cli.flags import checked_for, files_among, task_options, with_flags
-from gatewise.cli.models import open_model
+from gatewise.cli.flags import task_options, with_flags
+from gatewise.cli.models import open_for_table
 from gatewise.cli.options import Cell, DataFile, ModelFile, Output, Plot
-from gatewise.cli.output import claim_table_and_plot
-from gatewise.settings.model import file_of_cell
 from gatewise.settings.reading import ReadSettings
 
 
@@ -21,9 +19,8 @@ def command(
     **options: Any,
 ) -> None:
     """Show what each input, step or word adds to a prediction."""
-    named = files_among("explain", options)
-    claim_table_and_plot(context, output, plot, model, data, file_of_cell(cell), *named)
-    opened = open_model(model, cell)
-    opened.pipeline.check_output(output)
-    table = opened.explain(data, plot, **checked_for(opened.task, "explain", options))
+    opened, options = open_for_table(
+        "explain", context, model, data, output=output, plot=plot, cell=cell, options=options
+    )
+    table = opened.explain(data, plot, **options)
     opened.pipeline.write(table, output)
