@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from faults import wander
 from harness import Results, parser, spread, table
 
 import gatewise
@@ -11,19 +12,14 @@ import gatewise
 DAYS, HELD_OUT_DAYS = 100, 10
 
 
-def wandering(rng, size, memory):
-    """Noise with a deviation of about 1, which keeps this share of itself from step to step."""
-    return np.convolve(rng.normal(0, (1 - memory**2) ** 0.5, size), memory ** np.arange(500))[:size]
-
-
 # Each gives its inputs, as name: (role, values, the effect of any values).
 def linear(rng, hours):
-    temperature = 15 + 4 * wandering(rng, len(hours), 0.9) + 3 * np.cos(2 * np.pi * hours / 24)
+    temperature = 15 + 4 * wander(hours, 10, rng) + 3 * np.cos(2 * np.pi * hours / 24)
     return {"temperature": ("known", temperature, lambda x: 3 * x)}
 
 
 def curved(rng, hours):
-    temperature = 15 + 5 * wandering(rng, len(hours), 0.9)
+    temperature = 15 + 5 * wander(hours, 10, rng)
     return {"temperature": ("known", temperature, lambda x: 0.4 * (x - 17) ** 2)}
 
 
@@ -33,7 +29,7 @@ def flag(rng, hours):
 
 
 def correlated(rng, hours):
-    first, other = (wandering(rng, len(hours), 0.9) for _ in range(2))
+    first, other = (wander(hours, 10, rng) for _ in range(2))
     return {
         "temperature": ("known", 15 + 4 * first, lambda x: 3 * x),
         "sunshine": ("known", 50 + 10 * (0.8 * first + 0.6 * other), lambda x: -x),
@@ -56,9 +52,9 @@ def measure(kind, seed):
     make, horizon = KINDS[kind]
     inputs = make(rng, hours)
     real = list(inputs)
-    inputs["useless"] = (inputs[real[0]][0], wandering(rng, len(hours), 0.9), np.zeros_like)
+    inputs["useless"] = (inputs[real[0]][0], wander(hours, 10, rng), np.zeros_like)
     calendar = 20 * np.sin(2 * np.pi * hours / 24) - 12.0 * (times.day_of_week >= 5)
-    level = 200 + 2 * wandering(rng, len(hours), 0.99) + rng.normal(0, 1, len(hours))
+    level = 200 + 2 * wander(hours, 100, rng) + rng.normal(0, 1, len(hours))
     load = level + calendar + sum(effect(x) for _, x, effect in inputs.values())
     data = pd.DataFrame({"time": times, "load": load} | {n: x for n, (_, x, _) in inputs.items()})
     roles = {inputs["useless"][0]: list(inputs)}

@@ -7,6 +7,7 @@ from gatewise import Forecaster
 
 TINY = {"hidden": 8, "members": 1, "max_steps": 8, "batch_size": 16}
 LOAD = {"time": "time", "target": "load", "horizon": 6, "lookback": 48}
+SHOPS = {"time": "time", "id": "shop", "target": "sales", "horizon": 7}
 
 
 def hourly(hours=600, seed=0, start="2023-01-02", tz=None):

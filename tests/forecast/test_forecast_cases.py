@@ -3,14 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from forecast_samples import LOAD, TINY, cut_at, fit, hourly, numbers, shops
+from forecast_samples import LOAD, SHOPS, TINY, cut_at, fit, hourly, numbers, shops
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gatewise
 from gatewise.errors import GatewiseError
 
 INPUTS = {"known": "temp,sky", "past": "wind", "holdout": 60}
-SHOPS = {"time": "time", "id": "shop", "target": "sales", "horizon": 7, "lookback": 28}
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +72,7 @@ def test_predictions_repeat_and_survive_saving(data, model, tmp_path):
 
 def test_a_series_alone_gets_the_forecast_that_it_gets_in_a_batch():
     data = shops({"a": 260, "b": 260, "c": 250})
-    model = fit(data, **SHOPS)
+    model = fit(data, **SHOPS, lookback=28)
     together = model.predict(data).query("shop == 'b'")
     assert_allclose(numbers(model.predict(data.query("shop == 'b'"))), numbers(together), rtol=1e-5)
 
@@ -110,7 +109,7 @@ def test_zeros_with_one_spike_get_finite_forecasts(place):
 
 def test_short_series_get_forecasts_and_are_named(caplog):
     data = shops({"long": 200, "short": 9, "single": 1})
-    model = fit(data, **SHOPS)
+    model = fit(data, **SHOPS, lookback=28)
     caplog.clear()
     forecast = model.predict(data)
     assert "shop=short; shop=single" in caplog.text
@@ -119,7 +118,7 @@ def test_short_series_get_forecasts_and_are_named(caplog):
 
 
 def test_a_new_id_gets_a_forecast_and_a_line(caplog):
-    model = fit(shops({"a": 260, "b": 260}), **SHOPS)
+    model = fit(shops({"a": 260, "b": 260}), **SHOPS, lookback=28)
     forecast = model.predict(shops({"a": 60, "b": 60, "new": 60})).query("shop == 'new'")
     assert "Not seen in training, so forecast from history alone: shop=new" in caplog.text
     assert_allclose(forecast["forecast"], [150] * 5 + [180] * 2, rtol=0.06)

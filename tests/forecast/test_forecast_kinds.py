@@ -3,15 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from forecast_samples import LOAD, cut_at, fit, hourly, numbers, shops
+from forecast_samples import LOAD, SHOPS, cut_at, fit, hourly, numbers, shops
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gatewise
 from gatewise.errors import GatewiseError
 from gatewise.tasks.forecast.regression import WindowRegression
 from gatewise.tasks.forecast.smoother import NOISE_HALF_LIFE, ROOT, TRUST, Smoother
-
-SHOPS = {"time": "time", "id": "shop", "target": "sales", "horizon": 7}
 
 
 def coverage(table):

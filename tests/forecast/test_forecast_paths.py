@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from forecast_samples import LOAD, cut_at, fit, hourly, numbers
+from forecast_samples import LOAD, SHOPS, cut_at, fit, hourly, numbers
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
@@ -9,7 +9,7 @@ import gatewise
 from gatewise.cli import main
 from gatewise.errors import GatewiseError
 
-SHOPS = {"id": "region,shop", "time": "time", "target": "sales", "horizon": 4, "lookback": 8}
+CHAIN = SHOPS | {"id": "region,shop", "horizon": 4, "lookback": 8}
 
 
 def chain(days=600):
@@ -33,7 +33,7 @@ def data():
 
 @pytest.fixture(scope="module")
 def model(data):
-    return fit(data, **SHOPS, season=1, holdout=240, max_steps=40)
+    return fit(data, **CHAIN, season=1, holdout=240, max_steps=40)
 
 
 def covered(table):

@@ -5,14 +5,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from forecast_samples import LOAD, fit, hourly, shops
+from forecast_samples import LOAD, SHOPS, fit, hourly, shops
 from numpy.testing import assert_allclose
 
 import gatewise
 from gatewise.artifact import Artifact
 from gatewise.errors import GatewiseError
-
-SHOPS = {"time": "time", "id": "shop", "target": "sales", "horizon": 7}
 
 
 @pytest.mark.parametrize("noise", ["normal", "exponential"])

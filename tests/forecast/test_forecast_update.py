@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from forecast_samples import LOAD, cut_at, fit, hourly, numbers, shops
+from forecast_samples import LOAD, SHOPS, cut_at, fit, hourly, numbers, shops
 
 import gatewise
 from gatewise.cli import main
@@ -16,7 +16,6 @@ from gatewise.tasks.forecast.training.updating import update
 
 FORMAT_1 = Path(__file__).parents[1] / "model_file" / "format_1"
 DATA = hourly(1400)
-SHOPS = {"id": "shop", "time": "time", "target": "sales", "horizon": 7}
 
 
 @pytest.fixture(scope="module")
@@ -155,6 +154,19 @@ def test_a_new_category_is_learned_and_survives_saving(model, tmp_path):
     report = gatewise.load(tmp_path / "new.gw").evaluate(data)
     assert report["mae"] < 0.7 * before
     assert not any("not seen" in line for line in report.warnings)
+
+
+def test_rows_with_no_weight_do_not_teach_a_new_category():
+    data = DATA.assign(weight=1.0)
+    model = fit(data[:600], known="temp,sky", weight="weight", **LOAD)
+    storm = (DATA.index >= 600) & (DATA.index % 5 == 0)
+    faulty = storm & (DATA.index % 15 > 0)
+    data.loc[storm, "sky"] = "a storm"
+    data.loc[storm, "load"] += np.where(faulty[storm], 25, -25)
+    data.loc[faulty, "weight"] = 0.0
+    columns = model.update(data[:1100]).pipeline.columns
+    heights = columns.direct.curves[0][0].heights[1] * columns.window_std[0, 0]
+    assert heights[-1] - heights[1] == pytest.approx(-25, abs=3)
 
 
 def test_new_series_and_attributes_leave_the_old_series_forecasts_alone(monkeypatch, tmp_path):

@@ -175,6 +175,10 @@ class ForecastColumns:
     def is_known(self) -> NDArray[np.bool_]:
         return np.array([name in self.known.columns for name in self.covariates], bool)
 
+    @property
+    def is_category(self) -> NDArray[np.bool_]:
+        return np.arange(len(self.covariates)) >= self.numbers
+
     @cached_property
     def planned_events(self) -> NDArray[np.bool_]:
         return np.array([name in self.known.columns for name, _ in self.events], bool)

@@ -1,20 +1,17 @@
 """What each input is measured against."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Floats, Ints, ranges
+from gatewise.arrays import Ints, ranges
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.layout import WindowLayout
+from gatewise.tasks.forecast.lead_search import find_leads
 from gatewise.tasks.forecast.panel import Panel
-from gatewise.tasks.shared.preparation import difference
 from gatewise.wording import quoted
-
-# A lead is believed when its correlation is this many times the size of one by chance.
-CLEAR_LEAD = 6.0
 
 
 @dataclass(frozen=True)
@@ -63,32 +60,28 @@ def usual_inputs(
         means = np.nan_to_num(panel.statistic("mean", column[:, None], lengths)[:, 0], nan=mean)
         return means, f"its mean of {means[0]:,.6g}" if count == 1 else "its mean in each series"
 
-    inputs = []
+    inputs, leads = [], _leads(panel, lengths, columns, layout)
     for name in dict.fromkeys((*columns.known.columns, *columns.past.columns, *events)):
         (values, wording), known = usual(name), name in columns.known.columns
-        pending = (
-            np.zeros(len(columns.targets), int) if known else _lead(given[name], panel, layout)
-        )
-        for lead in columns.leads:
-            if columns.covariates[lead.column] == name:
-                pending[lead.target] = lead.lags[0]
-        inputs.append(UsualInput(name, values, known, pending, wording))
+        otherwise = 0 if known else layout.lookback
+        pending = [leads.get((name, target), otherwise) for target in range(len(columns.targets))]
+        inputs.append(UsualInput(name, values, known, np.array(pending), wording))
     return inputs
 
 
-def _lead(column: Any, panel: Panel, layout: WindowLayout) -> Ints:
-    """The steps by which a past input runs ahead of each target, or else the whole window."""
-    whole = np.full(panel.level.shape[1], layout.lookback)
-    if isinstance(column, pd.Categorical):
-        return whole
-    # Changes, less those of a season ago, hold no trend or cycle that the two might share.
-    changes: Floats = np.column_stack([column, panel.level])
-    for lag in (1, *layout.visible_seasons[:1]):
-        changes = difference(changes, lag, panel.grid.offsets[:-1])
-    changes, size = np.nan_to_num(changes), len(changes) + layout.lookback
-    spectra = np.fft.rfft(changes, 1 << size.bit_length(), axis=0)
-    products = abs(np.fft.irfft(spectra[:, 1:] * spectra[:, :1].conj(), axis=0)[: layout.lookback])
-    norms = np.linalg.norm(changes, axis=0)
-    clear = products.max(axis=0) * len(changes) ** 0.5 > CLEAR_LEAD * norms[0] * norms[1:]
-    lead = products.argmax(axis=0)
-    return np.where(clear & (lead > 0), lead, whole)
+def _leads(
+    panel: Panel, lengths: Ints, columns: ForecastColumns, layout: WindowLayout
+) -> dict[tuple[str, int], int]:
+    """The steps by which a past input runs ahead of a target, where it clearly does.
+
+    A network may follow a lead that its model does not record, so the history is searched too.
+    """
+    names = (*columns.covariates[: columns.numbers], *(name for name, _ in columns.events))
+    numbers = np.hstack([panel.covariates[:, : columns.numbers], panel.events])
+    past = range(len(columns.known.numeric), len(names))
+    found = find_leads(replace(panel, covariates=numbers), lengths, past, layout, None)
+    return {
+        (names[lead.column], lead.target): lead.lags[0]
+        for lead in (*found, *columns.leads)
+        if names[lead.column] not in columns.known.columns
+    }

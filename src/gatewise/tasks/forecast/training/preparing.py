@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gatewise.arrays import ranges
+from gatewise.arrays import Floats, Ints, ranges
 from gatewise.data.time.clocks import TradingClock
 from gatewise.errors import GatewiseError
 from gatewise.estimator.seen import SeenData
@@ -16,14 +16,14 @@ from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.extent import Seen
 from gatewise.tasks.forecast.layout import WindowLayout, default_regression, default_smoother
+from gatewise.tasks.forecast.lead_search import find_leads
 from gatewise.tasks.forecast.leads import Lead
-from gatewise.tasks.forecast.panel import Origins
+from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
 from gatewise.tasks.forecast.source import SeriesSource
 from gatewise.tasks.forecast.training import learned, plan
 from gatewise.tasks.forecast.training.examples import WindowExamples
-from gatewise.tasks.forecast.training.lead_search import find_leads
 from gatewise.wording import counted, quoted
 
 # Where the members disagree, as beyond the training range, the intervals widen.
@@ -143,24 +143,34 @@ def _after_a_season(examples: WindowExamples, season: int) -> Origins:
     return origins[whole] if whole.sum() >= FEWEST_REGRESSED else origins
 
 
+def fit_direct_path(
+    pipeline: ForecastPipeline,
+    panel: Panel,
+    lengths: Ints,
+    weights: Floats | None,
+    settings: ForecastSettings,
+) -> DirectPath:
+    """On the first `lengths` steps of each series."""
+    return DirectPath.fit(
+        panel,
+        lengths,
+        pipeline.columns.is_known,
+        is_category=pipeline.columns.is_category,
+        layout=pipeline.layout,
+        weights=np.ones(len(panel.signal)) if weights is None else weights,
+        median=settings.model.loss not in MEAN_LOSSES,
+    )
+
+
 def _with_direct_path(
     pipeline: ForecastPipeline, split: plan.Split, settings: ForecastSettings
 ) -> ForecastColumns:
     columns, panel = pipeline.columns, pipeline.panel(split.grid)
     weights = plan.row_weights(panel.grid, split, settings)
-    is_category = np.arange(len(columns.covariates)) >= columns.numbers
-    direct = DirectPath.fit(
-        panel,
-        split.train,
-        columns.is_known,
-        is_category=is_category,
-        layout=pipeline.layout,
-        weights=np.ones(len(panel.signal)) if weights is None else weights,
-        median=settings.model.loss not in MEAN_LOSSES,
-    )
+    direct = fit_direct_path(pipeline, panel, split.train, weights, settings)
     if split.train.sum() >= HORIZONS_TO_LEARN_OCCASIONS * pipeline.layout.reach:
         return replace(columns, direct=direct)
     values = panel.covariates[ranges(panel.grid.offsets[:-1], split.train)]
     mostly_one_value = (values == np.median(values, axis=0)).mean(axis=0) > 0.5
-    occasional = np.flatnonzero((mostly_one_value | is_category)[columns.is_known])
+    occasional = np.flatnonzero((mostly_one_value | columns.is_category)[columns.is_known])
     return replace(columns, direct=direct, occasional=tuple(occasional.tolist()))

@@ -17,8 +17,9 @@ from gatewise.tasks.forecast.curves import Curves
 from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
-from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
+from gatewise.tasks.forecast.settings import ForecastSettings
 from gatewise.tasks.forecast.source import series_names
+from gatewise.tasks.forecast.training.preparing import fit_direct_path
 from gatewise.tasks.shared.preparation import MAX_CATEGORIES, Preparation, Scaler
 from gatewise.wording import listed, quoted
 
@@ -29,11 +30,14 @@ STRAY = 0.005
 
 
 def welcoming(
-    pipeline: ForecastPipeline, grid: Grid, settings: ForecastSettings
+    pipeline: ForecastPipeline, grid: Grid, weights: Floats | None, settings: ForecastSettings
 ) -> ForecastPipeline:
-    """A pipeline that knows all of `grid`. What it knew before is forecast as before."""
+    """A pipeline that knows all of `grid`. What it knew before is forecast as before.
+
+    `weights` are those of the rows of `pipeline.panel(grid)`.
+    """
     grid = resized(grid, observed_lengths(grid))
-    grown = _with_categories(_with_series(pipeline, grid, settings), grid, settings)
+    grown = _with_categories(_with_series(pipeline, grid, settings), grid, weights, settings)
     columns = grown.columns.including(grid)
     known, past = (
         replace(part, scaler=_widened(part.scaler, part.numeric, grid))
@@ -97,7 +101,7 @@ def _with_series(
 
 
 def _with_categories(
-    pipeline: ForecastPipeline, grid: Grid, settings: ForecastSettings
+    pipeline: ForecastPipeline, grid: Grid, weights: Floats | None, settings: ForecastSettings
 ) -> ForecastPipeline:
     old, added = pipeline.columns, dict(pipeline.columns.added_categories)
 
@@ -123,15 +127,7 @@ def _with_categories(
         return grown
     # A few steps of training cannot learn an effect from nothing, but the direct path can.
     panel = grown.panel(grid)
-    fresh = DirectPath.fit(
-        panel,
-        grid.lengths,
-        columns.is_known,
-        is_category=np.arange(len(columns.covariates)) >= columns.numbers,
-        layout=grown.layout,
-        weights=np.ones(len(panel.signal)),
-        median=settings.model.loss not in MEAN_LOSSES,
-    )
+    fresh = fit_direct_path(grown, panel, grid.lengths, weights, settings)
     codes = panel.covariates[ranges(panel.grid.offsets[:-1], grid.lengths)][:, columns.is_known]
     direct = [
         [_with_codes(each, old.known, known, (fitted[0], codes)) for each in curves]

@@ -100,7 +100,7 @@ def updated(model: Updatable, grid: Grid, begins: Ints, max_steps: int | None = 
         steps = counted(layout.lookback + layout.gap, "step")
         warn(f"To set the intervals by the new rows, include the {steps} before them.")
     widening = trial.widening(model.runner)
-    kept = _with_room_for(model, grid)
+    kept = _with_room_for(model, grid, weights)
     pipeline, panel = kept.pipeline, kept.pipeline.panel(grid)
     pipeline.stretch = before.stretch * widening
 
@@ -142,10 +142,10 @@ def first_new_steps(model: Updatable, grid: Grid) -> Ints:
     return late
 
 
-def _with_room_for(model: Updatable, grid: Grid) -> Updatable:
+def _with_room_for(model: Updatable, grid: Grid, row_weights: Floats | None) -> Updatable:
     """A copy that has met `grid`, with the same weights."""
     twin = copy(model)
-    twin.pipeline = welcoming(model.pipeline, grid, model.settings)
+    twin.pipeline = welcoming(model.pipeline, grid, row_weights, model.settings)
     twin.seen = learned.remembering(model.seen, grid)
     ends = SeriesEnds.from_arrays(model.for_updates, twin.pipeline)
     trained = {f"trained/{name}": each.copy() for name, each in model.weights.items()}
