@@ -15,6 +15,8 @@ def escape(cells: pa.Array) -> pa.Array:
 
 def unwrap(cells: pa.Array) -> pa.Array:
     """Exports write ="007", so that a spreadsheet keeps the zeros."""
+    if not pc.any(pc.match_substring(cells, '="')).as_py():
+        return cells
     return pc.replace_substring_regex(cells, r'^\s*="([^"]*)"\s*$', r"\1")
 
 

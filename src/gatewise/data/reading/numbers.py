@@ -113,10 +113,15 @@ def parse(
     return values[codes], known
 
 
-def split_unit(text: pa.ChunkedArray) -> tuple[pa.ChunkedArray, str]:
-    """Cells such as "12 kW" without their unit, and the unit, which all numbers must share."""
+def split_unit(text: pa.ChunkedArray, gaps: GapMarkers) -> tuple[pa.ChunkedArray, str]:
+    """Cells such as "12 kW" without their unit, and the unit, which all but the gaps must share."""
+    text = gaps.to_null(text)
     parts = pc.extract_regex(text, _NUMBER_AND_UNIT)
     units = pc.struct_field(parts, "unit")
+    if gaps.given:
+        bare = pc.unique(text.filter(pc.equal(units, "")))
+        marked = [np.isin(to_floats(simplify(bare), mark), gaps.values) for mark in _SHAPES]
+        units = pc.if_else(pc.is_in(text, bare.filter(np.any(marked, axis=0))), None, units)
     counts = pc.value_counts(units.drop_null()).to_pylist()
     unit = max(counts, key=lambda entry: entry["counts"])["values"] if counts else ""
     if len(counts) > 1:
@@ -124,7 +129,7 @@ def split_unit(text: pa.ChunkedArray) -> tuple[pa.ChunkedArray, str]:
         raise BadCellsError(
             np.array(pc.not_equal(units, unit).fill_null(False)),
             f"differs in its unit from most cells, which {usual}",
-            _UNIT_FIX,
+            f"{_UNIT_FIX} If this stands for a gap, name it with --missing.",
         )
     return pc.coalesce(pc.struct_field(parts, "number"), text), unit
 

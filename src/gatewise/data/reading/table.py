@@ -234,7 +234,7 @@ class Table:
         try:
             values, mark = numbers.parse(text, *options)
         except numbers.BadCellsError:
-            text, unit = numbers.split_unit(text)
+            text, unit = numbers.split_unit(text, self._gaps)
             if not unit:
                 raise
             values, mark = numbers.parse(text, *options)
