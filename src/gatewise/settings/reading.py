@@ -35,6 +35,9 @@ class ReadSettings(Settings):
     captions: bool | None = setting(
         None, "Whether captions, as in a survey, follow the header.", Trait.ONE_FILE
     )
+    subtotals: bool | None = setting(
+        None, "Whether rows that add up those above them are subtotals.", Trait.ONE_FILE
+    )
     sheet: str | None = setting(None, "The sheet of a workbook.", Trait.ONE_FILE, metavar="NAME")
 
     def remembered(self) -> "ReadSettings":

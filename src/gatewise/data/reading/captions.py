@@ -1,6 +1,7 @@
 """Captions below the header, such as a survey's questions, where no date sets them apart."""
 
 import json
+import math
 import re
 from collections import Counter
 
@@ -16,6 +17,7 @@ from gatewise.wording import listed
 
 _MOST_ROWS = 3
 _SAMPLE = 5000
+_QUESTION_MARKS = ("?", "？")
 
 
 def find_captions(
@@ -61,28 +63,28 @@ def _is_value(text: str, column: int, header: Header, hints: Hints) -> bool:
 def _is_unlike_the_rest(
     row: dict[int, str], columns: list[pa.Array], header: Header, hints: Hints
 ) -> bool:
-    """Whether a row has a word among numbers or a label of its own, and no cell that recurs."""
+    """Whether a row has a word among numbers or a surprising text, and no cell that recurs."""
     words = [i for i, text in row.items() if kind_of(text) == "word"]
-    # Examples to predict have no labels.
-    labels = (i for i in words if not hints.keep_totals)
-    odd_labels = (_is_odd_label(row[i], i, columns[i], header) for i in labels)
-    if len(row) < 2 or not (header.kinds.keys() & words or any(odd_labels)):
+    # Examples to predict have no labels, and any text may come first among them.
+    surprises = (_is_surprise(row[i], columns[i]) for i in words if not hints.keep_totals)
+    if len(row) < 2 or not (header.kinds.keys() & words or any(surprises)):
         return False
-    return all(pc.sum(pc.equal(columns[i], text)).as_py() == 1 for i, text in row.items())
+    return not any(_recurs(text, columns[i]) for i, text in row.items())
 
 
-def _is_odd_label(text: str, column: int, cells: pa.Array, header: Header) -> bool:
-    """Whether a column holds labels, among which a new one such as `text` would be a surprise."""
+def _is_surprise(text: str, cells: pa.Array) -> bool:
+    """Whether hardly any other cell has a value of its own or, like `text`, asks a question."""
     counts = Counter(filter(None, cells[_MOST_ROWS:_SAMPLE].to_pylist()))
-    lone = sum(count == 1 for count in counts.values())
-    if counts.total() < 8 or lone > np.sqrt(counts.total()) / 6:
+    alike = sum(count == 1 for count in counts.values())
+    if text.endswith(_QUESTION_MARKS):
+        alike = min(alike, sum(other.endswith(_QUESTION_MARKS) for other in counts))
+    return counts.total() >= 8 and alike <= math.sqrt(counts.total()) / 6
+
+
+def _recurs(text: str, cells: pa.Array) -> bool:
+    """Whether another cell is the same or, as the next id is, the same but for its digits."""
+    head = cells[:_SAMPLE].fill_null("")
+    if set(pc.unique(head).to_pylist()) == {text, ""}:  # a tick box's caption is its one answer
         return False
-    # A rare label is written like the others. That is no comfort under a name such as "Q1", or in
-    # a row that lacks the numbers which the others have.
-    is_code = any(map(str.isdigit, "".join((header.names or [])[column : column + 1])))
-    return is_code or bool(header.kinds) or _shape(text) not in set(map(_shape, counts))
-
-
-def _shape(text: str) -> tuple[bool, bool, str]:
-    """A text's letter case, spaces and punctuation."""
-    return text.islower(), text.isupper(), re.sub(r"\w", "", text)
+    forms = pc.replace_substring_regex(head, "[0-9]+", "0").to_pylist()
+    return forms.count(re.sub("[0-9]+", "0", text)) > 1 or pc.sum(pc.equal(cells, text)).as_py() > 1

@@ -4,6 +4,7 @@ A column has few distinct dates and few distinct clock times, so the two are spl
 distinct text is parsed once.
 """
 
+import calendar
 import datetime
 import re
 from collections.abc import Sequence
@@ -47,6 +48,9 @@ FORMATS = {
 }
 # Numbers that fit one of these may fit another too, or be a counter, so they need --time-format.
 DOUBTFUL = "%y%m %y%W %Y%W %m%Y %y%m%d %d%m%y %m%d%y %d%m%Y %m%d%Y %Y%m %H%M".split()
+# The weekday on which a week starts, and the day of January that lies in week 1: for ISO weeks,
+# epidemiological weeks, and a spreadsheet's WEEKNUM. strptime knows only the first.
+_WEEKS = {"%V": (calendar.MONDAY, 4), "%E": (calendar.SUNDAY, 4), "%K": (calendar.SUNDAY, 1)}
 _DIGITS = {"Y": "4", "y": "2", "N": "2,4", "j": "3", "J": "1,3", "q": "1", "u": "1"}
 _COMPACT_DIGITS = {"Y": "4", "j": "3", "q": "1"}
 _MARKERS = {
@@ -124,17 +128,29 @@ def split_clock(cells: pa.Array) -> tuple[pa.Array, pa.Array]:
 def parse_format(texts: pa.Array, form: str) -> Floats:
     """The times that a user's strptime format gives, with NaN where it does not fit."""
     cells = texts.to_pandas()
-    if re.fullmatch("(%[yYGmdjVWUHMS]){2,}", form):  # stored as a number, it has no leading zero
-        cells = cells.str.zfill(len(_EPOCH.strftime(form))).where(cells != "")
-    if "%V" in form:
-        form = form.replace("%Y", "%G")
-    if re.search("%[VWU]", form) and not re.search("%[uwaA]", form):  # strptime needs a weekday
-        first_day = " 0" if "%U" in form else " 1"
-        cells, form = cells + first_day, f"{form} %w"
+    if re.fullmatch("(%[yYGmdjVWUEKHMS]){2,}", form):  # as a number, it has no leading zero
+        width = len(_EPOCH.strftime(re.sub("%[EK]", "%V", form)))
+        cells = cells.str.zfill(width).where(cells != "")
+    week = next((field for field in _WEEKS if field in form), None)
+    if re.search("%[uwaAd]", form):  # it names the day itself
+        form, week = form.replace("%Y", "%G") if week == "%V" else form, None
+    elif week:  # read its number as a day of the year
+        form = form.replace(week, "%j").replace("%G", "%Y")
+    elif re.search("%[WU]", form):  # strptime needs a weekday
+        cells, form = cells + (" 0" if "%U" in form else " 1"), f"{form} %w"
     times = pd.to_datetime(cells, format=form, errors="coerce", utc="%z" in form.lower())
     if "%y" in form:
         times = times.mask(times.dt.year > _latest_year(), times - pd.DateOffset(years=100))
-    return from_index(times)
+    return _week_starts(times, *_WEEKS[week]) if week else from_index(times)
+
+
+def _week_starts(times: pd.Series, weekday: int, january_day: int) -> Floats:
+    """For the nth day of a year, the start of its nth week, or NaN if it has no such week."""
+    past = times.dt.day_of_year - 1
+    anchors = times + pd.to_timedelta(january_day - 1 - past, unit="D")
+    starts = anchors + pd.to_timedelta(7 * past - (anchors.dt.day_of_week - weekday) % 7, unit="D")
+    exists = (starts + pd.Timedelta(days=january_day - 1)).dt.year <= times.dt.year
+    return from_index(starts.where(exists))
 
 
 def date_readings(texts: Sequence[str], languages: Sequence[str] = LANGUAGES) -> dict[str, Floats]:

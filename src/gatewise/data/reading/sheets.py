@@ -29,7 +29,7 @@ from gatewise.data.reading.cells import (
 )
 from gatewise.data.reading.delimited import records, split, to_columns
 from gatewise.data.reading.header import HEAD_ROWS, Header, Hints, column_kinds, find_header
-from gatewise.data.reading.totals import find_footer, find_subtotals
+from gatewise.data.reading.totals import Summaries
 from gatewise.errors import GatewiseError
 from gatewise.notes import note, warn
 from gatewise.wording import counted, listed, quoted
@@ -199,7 +199,7 @@ def _to_sheet(columns: list[pa.Array], header: Header, name: str, hints: Hints) 
         if header.skipped:
             note(f"Skipped {counted(header.skipped, 'row')} of titles or units above the data.")
         captions = _drop_captions(columns, keep, header, name, hints)
-        _drop_other_rows(columns, keep, header, hints)
+        _drop_other_rows(columns, keep, header, name, hints)
         keep |= empty & _holds_a_place(columns, keep, header, hints)
         if dropped := np.count_nonzero(empty & ~keep):
             inside = (empty & ~keep)[keep.argmax() : len(keep) - keep[::-1].argmax()].any()
@@ -256,7 +256,9 @@ def _drop_captions(
     return [cell for row in captions.values() for cell in row]
 
 
-def _drop_other_rows(columns: list[pa.Array], keep: Flags, header: Header, hints: Hints) -> None:
+def _drop_other_rows(
+    columns: list[pa.Array], keep: Flags, header: Header, name: str, hints: Hints
+) -> None:
     """Clear `keep` for the rows that are no data, and report each kind."""
     if header.names and header.kinds:
         pairs = islice(zip(columns, header.names, strict=False), 8)
@@ -264,12 +266,18 @@ def _drop_other_rows(columns: list[pa.Array], keep: Flags, header: Header, hints
         if repeats.any():
             keep &= ~repeats
             note(f"Dropped {counted(repeats.sum(), 'repeat')} of the header.")
-    if not hints.keep_totals and len(subtotals := find_subtotals(columns, keep, header.kinds)):
-        keep[subtotals] = False
-        first = subtotals[0] + header.start + 1
-        warn(f"Dropped {counted(len(subtotals), 'subtotal')}, such as row {first}.")
-    footer = find_footer(columns, keep, header.kinds, hints.keep_totals)
-    for position, (what, label) in footer.items():
+    summaries, said = Summaries(columns, header.kinds), hints.reading.subtotals
+    if not hints.keep_totals and said is not False and (found := summaries.subtotals(keep)):
+        first = found.positions[0] + header.start + 1
+        if found.doubt and not said:
+            raise GatewiseError(
+                f"{name}, row {first}: this row adds up the rows above it and {found.doubt}, so it "
+                "may be a subtotal. Pass --subtotals to leave such rows out, or --no-subtotals if "
+                "they are data."
+            )
+        keep[found.positions] = False
+        warn(f"Dropped {counted(len(found.positions), 'subtotal')}, such as row {first}.")
+    for position, (what, label) in summaries.footer(keep, hints.keep_totals).items():
         keep[position] = False
         warn(f"Dropped row {position + header.start + 1}, a {what}: {quoted(label)}.")
 

@@ -12,7 +12,7 @@ from gatewise.data.reading.dates import DOUBTFUL, parse_clocks, parse_format, sp
 from gatewise.data.reading.numbers import DOTTED_MONTH
 from gatewise.data.reading.table import Table
 from gatewise.data.time.frequency import regularity
-from gatewise.data.time.parsing import plausible_readings, refuse_times
+from gatewise.data.time.parsing import plausible_readings, refuse_times, weeks_question
 from gatewise.data.time.times import Times
 from gatewise.data.time.zones import Zone
 from gatewise.data.time_units import DAY, MINUTE, SECOND, from_index, to_index
@@ -83,6 +83,8 @@ def from_numbers(table: Table, name: str, for_grid: bool) -> Times:
     form = table.reading.time_format or _number_format(table, name, values)
     is_new = not (table.reading.time_format or "time" in table.formats)
     if is_new and form in ("count", "year") and (forms := _doubtful_formats(values)):
+        if all("%W" in each for each in forms):
+            raise weeks_question(table, [name], forms[0].replace("%W", "%V"))
         raise table.error(
             name,
             None,

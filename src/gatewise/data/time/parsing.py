@@ -23,6 +23,14 @@ from gatewise.wording import counted, quoted
 
 # ISO 8601's own marker, and the words of countries that number weeks by it.
 _ISO_WEEK = re.compile(r"iso|(?<![a-z])([kc]?w|woche|sem|semaine|v|vecka|uke)(?![a-z])", re.I)
+_SUNDAY_WEEK = re.compile(r"epi|mmwr|cdc|sun|weeknum(?!ber)", re.I)
+_NUMBERINGS = {
+    "%V": "for ISO weeks",
+    "%W": "if week 1 starts on the year's first Monday",
+    "%U": "if on its first Sunday",
+    "%E": "for epidemiological (MMWR) weeks",
+    "%K": "for a spreadsheet's WEEKNUM",
+}
 _EDGE_WEEK = re.compile(r"(?<!\d)(0?0|5[34])(?!\d)")
 _FORMAT_FIX = 'Correct it, or pass a --time-format such as "%d/%m/%Y %H:%M".'
 
@@ -161,20 +169,28 @@ def _read_dates(table: Table, names: list[str], cells: pa.Array, clocks: Floats)
 
 
 def _ask_about_weeks(table: Table, names: list[str], form: str, days: Floats) -> None:
-    """Weeks are ISO's if they have its week 53, or its marker and do not skip that week."""
+    """Weeks are ISO's if they have its marker and do not skip its week 53.
+
+    A week 53 shows little, as weeks from Sunday may have one in the same year. It stands in for the
+    marker only in ISO's own order, as in 2020-53, and if the next year follows.
+    """
     trained = table.formats.get("time_format", "")
-    is_settled = "time" in table.formats and not re.search("%[WU]", trained)
-    if "%V" not in form or "%Y" not in form or is_settled:
+    if "%V" not in form or ("time" in table.formats and not re.search("%[WUEK]", trained)):
         return
-    example, distinct = _as_typed(table, names, 0), np.unique(days)
+    distinct = np.unique(days)
     weeks = to_index(np.append(distinct, distinct[:-1] + WEEK)).isocalendar()["week"].to_numpy(int)
-    if (weeks[: len(distinct)] == 53).any():
-        return
     gaps = np.diff(distinct) == 2 * WEEK
     # Among many gaps, one more shows nothing.
     skips_53 = gaps.sum() <= 0.2 * len(distinct) and (weeks[len(distinct) :][gaps] == 53).any()
-    if skips_53 or not _ISO_WEEK.search(" ".join([*names, example])):
-        raise _weeks_question(table, names, form)
+    words = " ".join([*names, _as_typed(table, names, 0)])
+    is_marked = _ISO_WEEK.search(words) and (53 in weeks[: len(distinct)] or not skips_53)
+    is_like_iso = _is_year_and_week(names, form) and 53 in weeks[: len(distinct) - 1]
+    if not (is_marked or is_like_iso) or _SUNDAY_WEEK.search(words):
+        raise weeks_question(table, names, form)
+
+
+def _is_year_and_week(names: list[str], form: str) -> bool:
+    return len(names) == 1 and form in ("%Y %V", "%Y%V")
 
 
 def _ask_about_other_weeks(table: Table, names: list[str], texts: list[str]) -> None:
@@ -182,21 +198,20 @@ def _ask_about_other_weeks(table: Table, names: list[str], texts: list[str]) -> 
     for form, days in dates.date_readings(texts).items():
         failed = list(compress(texts, np.isnan(days)))
         if "%V" in form and failed and all(map(_EDGE_WEEK.search, failed)):
-            raise _weeks_question(table, names, form)
+            raise weeks_question(table, names, form)
 
 
-def _weeks_question(table: Table, names: list[str], form: str) -> GatewiseError:
+def weeks_question(table: Table, names: list[str], form: str) -> GatewiseError:
     example = _as_typed(table, names, 0)
-    iso, monday, sunday = (_format_flag(form.replace("%V", f), example) for f in ("%V", "%W", "%U"))
-    can_count = len(names) == 1 and form in ("%Y %V", "%Y%V")
-    other = " For any other numbering, pass --time-format period." if can_count else ""
-    return table.error(
-        names[0],
-        0,
-        f"{quoted(example)} is a week, and the rows do not show how weeks are numbered. Pass {iso} "
-        f"for ISO weeks, {monday} if week 1 starts on the year's first Monday, or {sunday} if on "
-        f"its first Sunday.{other}",
+    flags = "; ".join(
+        f"{_format_flag(form.replace('%V', field), example)} {meaning}"
+        for field, meaning in _NUMBERINGS.items()
+        if "%u" not in form or field in ("%V", "%W", "%U")
     )
+    if _is_year_and_week(names, form):
+        flags += "; --time-format period for any other numbering"
+    problem = f"{quoted(example)} is a week, and the rows do not show how weeks are numbered."
+    return table.error(names[0], 0, f"{problem} Pass {flags}.")
 
 
 def _format_flag(form: str, example: str) -> str:

@@ -55,7 +55,13 @@ class GenerateSettings(TaskSettings):
     reading: ReadSettings
     model: GenerateModel
 
-    unused: ClassVar[tuple[str, ...]] = ("curriculum", "time_format", "years", "decimal")
+    unused: ClassVar[tuple[str, ...]] = (
+        "curriculum",
+        "time_format",
+        "years",
+        "decimal",
+        "subtotals",
+    )
     example: ClassVar[str] = "plays.txt --unit word"
 
 

@@ -41,5 +41,5 @@ class TagSettings(TaskSettings):
     words: WordSettings
     model: TagModel
 
-    unused: ClassVar[tuple[str, ...]] = ("truncate", "time_format", "years", "decimal")
+    unused: ClassVar[tuple[str, ...]] = ("truncate", "time_format", "years", "decimal", "subtotals")
     example: ClassVar[str] = "sentences.conllu"
