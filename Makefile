@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Python compiles the few files that are used, which is much quicker than pip compiling them all.
 PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+PYTEST := pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-cross lint types docs
+.PHONY: demo test test-oldest test-cross lint types docs
 
 # Trains on a synthetic load, and leaves a forecast and its plot in demo/.
 demo: .venv/product
@@ -16,7 +17,12 @@ demo: .venv/product
 
 test: .venv/tools
 	$(MAKE) --jobs 2 types lint docs
-	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
+
+# Runs the tests with every dependency at the floor that pyproject.toml declares.
+OLDEST ?= .venv-oldest
+test-oldest: $(OLDEST)/tools
+	OMP_NUM_THREADS=1 $(OLDEST)/bin/$(PYTEST)
 
 # Runs exported C on an emulated Cortex-M4, and the CPU's kernels on an emulated aarch64.
 CROSS := gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm \
@@ -47,4 +53,16 @@ docs: .venv/tools
 
 .venv/tools: .venv/product
 	$(PIP) --editable '.[dev]'
+	touch $@
+
+# PyPI's torch for Linux brings gigabytes of CUDA, so conda-forge's CPU build comes first.
+$(OLDEST)/bin/pip:
+	if command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix $(abspath $(OLDEST)) --channel conda-forge \
+			python=3.11 pip pytorch-cpu==$$($(PYTHON) tests/floors.py | sed -n 's/^torch==//p'); \
+	else $(PYTHON) -m venv $(OLDEST); fi
+
+$(OLDEST)/tools: pyproject.toml | $(OLDEST)/bin/pip
+	$(PYTHON) tests/floors.py >$(OLDEST)/floors.txt
+	$(OLDEST)/bin/pip install --quiet --no-compile --constraint $(OLDEST)/floors.txt --editable '.[test]'
 	touch $@

@@ -75,3 +75,8 @@ def cross_entropy(logits: Floats, codes: Ints, weights: Floats) -> float:
         return math.nan
     losses = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(codes)), codes]
     return float(np.average(losses, weights=weights))
+
+
+def at_most(values: NDArray[Any], limit: float | None) -> NDArray[Any]:
+    """`np.clip`, which before NumPy 2.1 refuses to have no limit."""
+    return values if limit is None else np.minimum(values, limit)

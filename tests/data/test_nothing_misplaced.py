@@ -96,7 +96,7 @@ def test_clock_times_pass_midnight_within_their_own_series():
 
 
 def test_the_times_of_a_recording_stay_exact():
-    times = span("2024", 5, "s") + pd.to_timedelta([0, 3, 1, 0, 2], "ms")
+    times = span("2024", 5, "s") + pd.to_timedelta([0, 3, 1, 0, 2], "ms").as_unit("us")
     assert read_sequences(read_table({"t": times, "x": 1}), ["x"], time=["t"]).times.equals(times)
 
 

@@ -1,4 +1,5 @@
 import json
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,11 @@ BERLIN = "Europe/Berlin"
 
 def span(start, periods, freq="h", **options):
     return pd.date_range(start, periods=periods, freq=freq, unit="us", **options)
+
+
+def written(*indexes):
+    """Each time with its offset and zone, whichever library holds the zone's rules."""
+    return [(time.isoformat(), str(time.tz)) for index in indexes for time in index]
 
 
 def ahead(grid, count):
@@ -45,15 +51,15 @@ def noted(grid, words):
     ],
 )
 def test_frequency_is_inferred_and_continued(grid_of, freq, name, seasons, zone):
-    times = span("2023-03-20", 100, freq, tz=zone)
+    times = span("2023-03-20", 100, freq, tz=zone and ZoneInfo(zone))
     grid = grid_of(times[:70])
     assert (grid.clock.freq, grid.clock.seasons) == (name, seasons)
-    assert grid.clock.times(grid.steps()).append(ahead(grid, 30)).equals(times)
+    assert written(grid.clock.times(grid.steps()), ahead(grid, 30)) == written(times)
     assert_array_equal(grid.columns["y"], np.arange(70))
     stamp = json.loads(json.dumps(grid.clock.stamp(grid.steps()[40])))
     later = grid_of(times[38:41], state=json.loads(json.dumps(grid.state())))
     assert later.clock.step_at(stamp) == later.steps()[-1]
-    assert ahead(later, 9).equals(times[41:50])
+    assert written(ahead(later, 9)) == written(times[41:50])
 
 
 @pytest.mark.parametrize("freq", ["h", "D", "W", "ME"])

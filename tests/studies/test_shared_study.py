@@ -61,7 +61,7 @@ def test_two_workers_share_one_study(postgres, runs, flags, tmp_path):
     printed = "".join(worker.communicate(timeout=300)[0] for worker in workers)
     assert [worker.returncode for worker in workers] == [0, 0], printed
 
-    study = optuna.load_study(study_name=None, storage=postgres)
+    study = optuna.load_study(study_name=None, storage=postgres.replace(":", "+psycopg:", 1))
     finished = [trial for trial in study.trials if trial.state.is_finished()]
     assert sorted(printed.count(f"Trial {trial.number}, ") for trial in finished) == [1] * 6
     assert len({trial.params["learning_rate"] for trial in finished}) >= 5
@@ -78,3 +78,9 @@ def test_a_database_that_refuses_is_one_plain_error(postgres, runs, small, monke
         gatewise.tune(
             "regress", runs, storage=postgres.removesuffix("postgres") + "absent", **small
         )
+
+
+def test_a_missing_driver_names_its_extra(runs, small, monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    with pytest.raises(GatewiseError, match=r"psycopg: pip install .gatewise\[postgres\]"):
+        gatewise.tune("regress", runs, storage="postgres:///studies", **small)

@@ -2,7 +2,7 @@
 
 from gatewise.data.limits import LIMITS, check_limit
 from gatewise.data.outputs import check_output, replacing
-from gatewise.data.reading.cells import cell_text
+from gatewise.data.reading.cells import TEXT, cell_text
 from gatewise.data.reading.files import FilePath, extension, read_text
 from gatewise.data.reading.sources import read_table
 from gatewise.data.reading.table import Table
@@ -19,6 +19,7 @@ from gatewise.data.writing import write_table
 __all__ = [
     "DAY",
     "LIMITS",
+    "TEXT",
     "Clock",
     "FilePath",
     "Grid",

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from gatewise.data.formulas import escape
 from gatewise.data.outputs import check_output, writing
+from gatewise.data.reading.cells import TEXT
 from gatewise.data.reading.files import FilePath, extension
 from gatewise.errors import GatewiseError
 
@@ -36,15 +37,16 @@ def write_table(frame: pd.DataFrame, path: FilePath | None, inputs: Iterable[obj
 def _escaped(cells: pd.Series) -> pd.Series:
     if cells.dtype.kind in "biufmM":
         return cells
-    return pd.Series(escape(pa.array(cells.astype("str"))), index=cells.index, dtype="str")
+    return pd.Series(escape(pa.array(cells.astype(TEXT))), index=cells.index, dtype=TEXT)
 
 
 def _write_delimited(frame: pd.DataFrame, target: Any, separator: str, mode: Any = "wb") -> None:
     safe = pd.DataFrame({i: _escaped(cells) for i, (_, cells) in enumerate(frame.items())})
-    safe.columns = pd.Index(_escaped(pd.Series(frame.columns, dtype="str")))
+    safe.columns = pd.Index(_escaped(pd.Series(frame.columns, dtype=TEXT)))
     # A spreadsheet set to another separator would split "a;=1" and run its second half.
-    texts = [safe.columns, *(cells for _, cells in safe.items() if cells.dtype == "str")]
-    splits = any(cells.str.contains(r"[;,\t\r][\s\"]*[=+\-@]|\r").any() for cells in texts)
+    texts = [safe.columns, *(cells for _, cells in safe.items() if cells.dtype == TEXT)]
+    risky = r"[;,\t\r][\s\"]*[=+\-@]|\r"
+    splits = any(cells.str.contains(risky, na=False).any() for cells in texts)
     quoting: Any = csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL
     safe.to_csv(target, mode=mode, sep=separator, index=False, quoting=quoting, lineterminator="\n")
 

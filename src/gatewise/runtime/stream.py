@@ -6,16 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.internals import create_dataframe_from_blocks
 
-from gatewise.data import cell_text
+from gatewise.data import TEXT, cell_text
 from gatewise.errors import GatewiseError
 from gatewise.interface.pipeline import with_notes
 from gatewise.interface.plain import NotPlain, cells_of
 from gatewise.interface.stream import Columns, Key, SequenceState, States, Streamer
 
 LONGEST = 1_000_000
-_TEXT = pd.api.types.pandas_dtype("str")
 
 
 class ModelStream:
@@ -121,9 +119,11 @@ class ModelStream:
 
 def _table_of(columns: Mapping[str, Any]) -> pd.DataFrame:
     """`pd.DataFrame(columns)`, whose checks would take a quarter of a sensor model's step."""
+    if not hasattr(pd.api, "internals"):  # pandas 2 has no way past them
+        return pd.DataFrame(columns)
     labels, rows = _labels(tuple(columns), len(next(iter(columns.values()))))
     blocks = [(_block(column), np.array([n])) for n, column in enumerate(columns.values())]
-    return create_dataframe_from_blocks(blocks, rows.view(), labels.view())
+    return pd.api.internals.create_dataframe_from_blocks(blocks, rows.view(), labels.view())
 
 
 def _block(column: Any) -> Any:
@@ -132,7 +132,7 @@ def _block(column: Any) -> Any:
         column = np.array(column, object if isinstance(column[0], str) else None)
     if isinstance(column, np.ndarray):
         is_text = column.dtype.kind in "OU" and all(isinstance(each, str) for each in column)
-        return pd.array(column, _TEXT) if is_text else column[None]
+        return pd.array(column, TEXT) if is_text else column[None]
     if isinstance(column, pd.Index) and not isinstance(column.dtype, np.dtype):
         return column.array
     values = pd.Series(column)

@@ -1,8 +1,10 @@
 """The database that holds a study, which several machines may share."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import optuna
@@ -12,9 +14,10 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from gatewise.data import FilePath
-from gatewise.errors import GatewiseError
+from gatewise.errors import GatewiseError, needing_extra
 
 ATTEMPTS, PAUSE = 4, 0.25
+POSTGRES = "postgresql+psycopg"  # unless it is named, SQLAlchemy 2.0 looks for psycopg2
 
 
 @contextmanager
@@ -41,7 +44,7 @@ def url_of(storage: FilePath) -> URL:
     if "://" not in str(storage):
         return URL.create("sqlite", database=str(Path(storage).expanduser()))
     try:
-        return make_url(str(storage).replace("postgres://", "postgresql://", 1))
+        return make_url(re.sub("^postgres(ql)?://", f"{POSTGRES}://", str(storage)))
     except (SQLAlchemyError, ValueError):
         raise GatewiseError(
             "--storage must be a file, or a URL such as postgresql://user@host:5432/name."
@@ -53,6 +56,9 @@ def _connected(url: URL) -> RDBStorage:
         # A trial can outlast an idle connection.
         return RDBStorage(url.render_as_string(False), {"pool_pre_ping": True})
 
+    if url.drivername == POSTGRES:
+        with needing_extra("postgres", "A study in PostgreSQL"):
+            import_module("psycopg")
     try:
         # Workers that start together race to create the tables, and the losers must look again.
         for attempt in range(1, ATTEMPTS):

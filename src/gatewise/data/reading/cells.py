@@ -18,7 +18,11 @@ from gatewise.data.reading.months import LANGUAGES
 from gatewise.data.reading.numbers import MISSING
 
 Row = list[str]
-TEXT = "str"  # pandas' text type that is backed by Arrow, with NaN for a missing value
+# Text that is backed by Arrow, with NaN for a missing value. Only pandas 3 calls it "str".
+try:
+    TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
+except TypeError:  # pandas 2.2
+    TEXT = pd.StringDtype("pyarrow_numpy")
 
 _KINDS = {
     "number": r"[-+−(]?[$€£¥₹]? ?[-−]?(\d+([.,' \xa0\u202f]\d{3})*([.,]\d*)?|[.,]\d+)"

@@ -119,7 +119,8 @@ def split_clock(cells: pa.Array) -> tuple[pa.Array, pa.Array]:
     if not pc.all(pc.string_is_ascii(cells)).as_py():
         cells = pc.utf8_normalize(cells, "NFKC")
         for half, words in (("am", "오전|上午|午前"), ("pm", "오후|下午|午後")):
-            cells = pc.replace_substring_regex(cells, rf"(?:{words}) ?([\d:]+)", rf"\1 {half}")
+            normal = pc.utf8_normalize(words, "NFKC")  # older Arrow leaves Hangul in pieces
+            cells = pc.replace_substring_regex(cells, rf"(?:{normal}) ?([\d:]+)", rf"\1 {half}")
     parts = pc.extract_regex(cells, f"(?i){_DATE_AND_CLOCK}")
     dates = pc.coalesce(pc.struct_field(parts, "date"), cells)
     return dates, pc.struct_field(parts, "clock").fill_null("")
@@ -141,7 +142,14 @@ def parse_format(texts: pa.Array, form: str) -> Floats:
     times = pd.to_datetime(cells, format=form, errors="coerce", utc="%z" in form.lower())
     if "%y" in form:
         times = times.mask(times.dt.year > _latest_year(), times - pd.DateOffset(years=100))
-    return _week_starts(times, *_WEEKS[week]) if week else from_index(times)
+    if week:
+        return _week_starts(times, *_WEEKS[week])
+    values = from_index(times)
+    with suppress(ValueError):  # pandas 2 parses only the years from 1678 to 2261
+        for place, text in cells[times.isna() & (cells.str.len() > 0)].items():
+            time = datetime.datetime.strptime(text, form)
+            values[place] = time.replace(tzinfo=time.tzinfo or datetime.UTC).timestamp() * SECOND
+    return values
 
 
 def _week_starts(times: pd.Series, weekday: int, january_day: int) -> Floats:

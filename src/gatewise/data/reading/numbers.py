@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -59,7 +58,7 @@ class GapMarkers:
     def __init__(self, missing: Sequence[str]) -> None:
         self.given = [value for value in missing if value.lower() != "none"]
         self.extremes_are_real = len(self.given) < len(missing)
-        values = np.array(pd.to_numeric(self.given, errors="coerce"), dtype=np.float64)
+        values = np.array([_number_or_nan(text) for text in self.given], dtype=np.float64)
         # Single precision too, as a Parquet file's -99.9 may be.
         self.values = np.append(values, values.astype(np.float32))
         words = [text for text, value in zip(self.given, values, strict=True) if np.isnan(value)]
@@ -69,6 +68,12 @@ class GapMarkers:
         """The same cells, null where they say that the value is missing."""
         text = pc.utf8_trim_whitespace(text)
         return pc.if_else(pc.is_in(pc.utf8_lower(text), self._words), None, text)
+
+
+def _number_or_nan(text: str) -> float:
+    with suppress(ValueError):
+        return float(text)
+    return np.nan
 
 
 def parse(

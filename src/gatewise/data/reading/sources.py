@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from gatewise.data.limits import check_limit
-from gatewise.data.reading.cells import distinct_names, text_series
+from gatewise.data.reading.cells import TEXT, distinct_names, text_series
 from gatewise.data.reading.delimited import SEPARATORS, find_separator, lines, to_columns
 from gatewise.data.reading.files import FilePath, decode, extension, read_bytes
 from gatewise.data.reading.header import Hints
@@ -202,5 +202,11 @@ def _from_frame(frame: pd.DataFrame, name: str, first_row: int) -> Sheet:
         if label is not None and str(label) not in labels:
             pairs.insert(0, (str(label), pd.Series(index)))
     names = distinct_names([label for label, _ in pairs])
-    columns = {name: cells for name, (_, cells) in zip(names, pairs, strict=True)}
+    columns = {name: _with_text_type(cells) for name, (_, cells) in zip(names, pairs, strict=True)}
     return Sheet(columns, np.arange(first_row, first_row + len(frame)), date_index=date_index)
+
+
+def _with_text_type(cells: pd.Series) -> pd.Series:
+    """Strings that are held as objects, as pandas 2 holds them, become Arrow's."""
+    is_text = cells.dtype == object and pd.api.types.infer_dtype(cells) == "string"
+    return cells.astype(TEXT) if is_text else cells

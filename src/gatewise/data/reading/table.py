@@ -217,7 +217,8 @@ class Table:
         ids = pd.DataFrame(index=pd.RangeIndex(len(first)))
         for name in map(str, names):
             cells = self.column(name).take(first).reset_index(drop=True)
-            ids[name] = cells.astype(cells.cat.categories.dtype) if hasattr(cells, "cat") else cells
+            cells = cells.astype(cells.cat.categories.dtype) if hasattr(cells, "cat") else cells
+            ids[name] = cells.astype(str) if cells.dtype == TEXT else cells  # pandas' default type
         return codes, ids
 
     @cached_property

@@ -92,7 +92,7 @@ class Zone:
         if (offset := self._steady_offset(wall)) is not None:
             return wall - offset
         which = np.ones(len(wall), dtype=bool) if earlier is None else earlier
-        local = to_index(wall).tz_localize(self.name, ambiguous=which, nonexistent="NaT")
+        local = to_index(wall).tz_localize(self._rules(wall), ambiguous=which, nonexistent="NaT")
         instants = from_index(local)
         if (skipped := np.isnan(instants)).any():
             instants[skipped] = self.to_instant(wall[skipped] - DAY) + DAY
@@ -101,11 +101,16 @@ class Zone:
     def written(self, instants: Floats) -> pd.DatetimeIndex:
         if self.name is None:
             return to_index(instants)
-        return pd.DatetimeIndex(np.rint(instants).astype(np.int64), dtype=self._dtype)
+        dtype = pd.DatetimeTZDtype("us", self._rules(instants))
+        return pd.DatetimeIndex(np.rint(instants).astype(np.int64), dtype=dtype)
 
-    @cached_property
-    def _dtype(self) -> pd.DatetimeTZDtype:
-        return pd.DatetimeTZDtype("us", self.tzinfo if self.from_offsets else self.name)
+    def _rules(self, times: Floats) -> datetime.tzinfo | str | None:
+        """The zone for pandas. Its name, if that will do, gives the type of a user's own column.
+
+        pandas 2 looks a name up in pytz, whose rules hold only from 1902 to 2037.
+        """
+        is_far = (abs(times) > 67 * YEAR).any()
+        return self.tzinfo if self.from_offsets or is_far else self.name
 
     @cached_property
     def tzinfo(self) -> datetime.tzinfo:

@@ -1,8 +1,8 @@
 """A pretrained model's own tokenizer, kept as the JSON that describes it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from gatewise.errors import GatewiseError, needing_extra
@@ -14,25 +14,32 @@ class Subwords(Stored):
     json: str
 
     def __call__(self, text: str) -> list[str]:
-        # The model's markers, padding and length limit belong to its transformer.
-        encoding = self._tokenizer.encode(
-            text,
-            add_special_tokens=False,
-            encode_special_tokens=True,
-            padding=None,
-            truncation=None,
-        )
-        return self._tokenizer.decode_tokens(encoding)
+        return self.names(self._encode(text, add_special_tokens=False).ids)
 
     def names(self, numbers: Iterable[int]) -> list[str]:
         """The token that each number stands for, or "" for none."""
-        return ["".join(self._tokenizer.decode_tokens([number])) for number in numbers]
+        return [self._tokenizer.id_to_token(number) or "" for number in numbers]
+
+    @cached_property
+    def _encode(self) -> Callable[..., Any]:
+        """The model's markers, padding and length limit belong to its transformer, so all go."""
+        tokenizer = self._tokenizer
+        if not hasattr(tokenizer, "no_padding"):
+            return partial(
+                tokenizer.encode, encode_special_tokens=True, padding=None, truncation=None
+            )
+        # Before tokenizers 1.0, they are settings of the tokenizer and not of the call.
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.encode_special_tokens = True
+        return tokenizer.encode
 
     @cached_property
     def _tokenizer(self) -> Any:
         with needing_extra("text", "A pretrained model's tokenizer"):
             from tokenizers import Tokenizer
         try:
-            return Tokenizer.from_str(self.json).compile()
-        except ValueError as why:
+            tokenizer = Tokenizer.from_str(self.json)
+            return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        except Exception as why:  # which is all that it raises before 1.0
             raise GatewiseError(f"--vectors: the tokenizer cannot be read ({why}).") from None

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats
-from gatewise.data import Table, extension, read_table
+from gatewise.data import TEXT, Table, extension, read_table
 from gatewise.data.text.texts import (
     is_path,
     is_table_file,
@@ -82,7 +82,7 @@ class TextReader(Stored):
         """
         reading = self.reading.changed(**options)
         if (texts := texts_in_memory(data)) is not None:
-            return read_table(pd.DataFrame({self.text: texts}, dtype="str"))
+            return read_table(pd.DataFrame({self.text: texts}, dtype=TEXT))
         if is_path(data) and (not is_table_file(data) or extension(data) == ".tsv"):
             lines = read_lines(data, reading)
             plain = self.lines or (classes is not None and extension(data) == ".txt")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Floats, Ints, offsets_of, ranges, run_containing
-from gatewise.data import Grid
+from gatewise.data import TEXT, Grid
 from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.stored import Stored
 
@@ -69,7 +69,7 @@ def _as_texts(cells: pd.Series) -> list[str]:
     values = cells.tolist()
     if all(type(value) in (str, int) for value in values):
         return list(map(str, values))
-    return cells.astype("str").fillna("").tolist()
+    return cells.astype(TEXT).fillna("").tolist()
 
 
 @dataclass(frozen=True)

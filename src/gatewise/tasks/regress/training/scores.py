@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Floats, Ints
+from gatewise.arrays import Floats, Ints, at_most
 from gatewise.estimator.report import LINEAR_MODEL, Report
 from gatewise.estimator.verdict import loss_margin, verdict
 from gatewise.tasks.regress.pipeline import RegressPipeline
@@ -27,7 +27,7 @@ def score(
         groups: As `verdict` takes them.
         loss: What the model minimises, which picks the headline metric.
     """
-    predicted, capped = values["prediction"].to_numpy(), np.clip(actual, None, pipeline.cap)
+    predicted, capped = values["prediction"].to_numpy(), at_most(actual, pipeline.cap)
     squared = loss == "mse"
     baselines = {"training mean": np.full(len(actual), pipeline.mean)}
     if pipeline.median is not None and not squared:
@@ -61,7 +61,7 @@ def r_squared(predicted: Floats, actual: Floats, weights: Floats | None = None) 
 
 
 def _errors(predicted: Floats, actual: Floats, cap: float | None) -> dict[str, float]:
-    capped = np.clip(actual, None, cap)
+    capped = at_most(actual, cap)
     errors = predicted - capped
     squared = float(np.mean(errors**2))
     metrics = {

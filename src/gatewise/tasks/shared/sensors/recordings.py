@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Flags, Floats, Ints, offsets_of, ranges, run_numbers
+from gatewise.arrays import Flags, Floats, Ints, at_most, offsets_of, ranges, run_numbers
 from gatewise.data import Table
 from gatewise.errors import GatewiseError
 
@@ -114,7 +114,7 @@ class Recordings:
 
     def select(self, sequences: Ints, begin: int = 0, end: int | None = None) -> Self:
         """Some of the sequences, each cut to its steps from `begin` up to `end`."""
-        lengths = np.clip(self.lengths[sequences], None, end) - begin
+        lengths = at_most(self.lengths[sequences], end) - begin
         steps = ranges(self.starts[sequences] + begin, lengths)
         taken = {name: _take(getattr(self, name), steps) for name in _OF_STEPS}
         ids = _take(self.ids, sequences)

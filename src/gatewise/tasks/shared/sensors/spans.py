@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gatewise.arrays import Ints, length_buckets, ranges
+from gatewise.arrays import Ints, at_most, length_buckets, ranges
 from gatewise.stored import Stored
 
 SAMPLES_IN_A_CALL = 100_000
@@ -49,7 +49,7 @@ class Framing(Stored):
 
     def whole(self, offsets: Ints) -> Spans:
         """One span for each sequence."""
-        lengths = np.clip(np.diff(offsets), None, self.crop)
+        lengths = at_most(np.diff(offsets), self.crop)
         return Spans(np.arange(len(lengths)), offsets[1:] - lengths, lengths)
 
     def windows(self, offsets: Ints) -> Spans:

@@ -44,7 +44,7 @@ class TaggedExamples:
         if not found:
             raise GatewiseError(f"{sentences.name} has no tags. Check --tag.")
         tags = [*known, *sorted(map(str, found - set(known)))]
-        codes = pd.Index(tags).get_indexer(pd.Index(sentences.tags, dtype="str"))
+        codes = pd.Index(tags).get_indexer(pd.Index(sentences.tags, dtype=object))
         return cls(sentences.name, Corpus.of(sentences.tokens), tags, codes)
 
     @property
