@@ -1,5 +1,6 @@
 """Run the application on a socket."""
 
+import gc
 import logging
 import socket
 from dataclasses import asdict
@@ -29,6 +30,9 @@ def serve(model: Model, name: str, token: str | None = None, **settings: Any) ->
         )
     with listen(options.host, options.port) as listener:
         app = create_app(model, name, token, **asdict(options))
+        # A full collection would walk every object of the libraries, while all requests wait.
+        gc.collect()
+        gc.freeze()
         host, port = listener.getsockname()[:2]
         address = f"[{host}]" if ":" in host else host
         log.info(f'Serving "{name}" at http://{address}:{port}. Stop it with Ctrl-C.')
@@ -41,7 +45,10 @@ def serve(model: Model, name: str, token: str | None = None, **settings: Any) ->
             proxy_headers=False,
             server_header=False,
         )
-        uvicorn.Server(config).run([listener])
+        try:
+            uvicorn.Server(config).run([listener])
+        finally:
+            gc.unfreeze()
 
 
 def listen(host: str, port: int) -> socket.socket:
