@@ -26,7 +26,7 @@ def run_stock(
     Torch's have that layout, and the layout decides which numbers a later dropout takes.
     """
     directions = ("", "_reverse") if layer.bidirectional else ("",)
-    cells = [_stock_cell(layer, each) for each in weights_by_cell(layer)]
+    cells = [StockCell.of(layer.mode, each, layer.bias) for each in weights_by_cell(layer)]
     starts = _starts(layer, sequences.inputs[0], hx, len(cells))
     nesting = (None, None) if layer.mode == "LSTM" else None
     x = sequences.inputs[0]
@@ -59,11 +59,6 @@ def weights_by_cell(layer: nn.RNNBase) -> list[list[Any]]:
         layer._update_flat_weights()
     flat, count = layer._flat_weights, len(layer._all_weights[0])
     return [flat[first : first + count] for first in range(0, len(flat), count)]
-
-
-def _stock_cell(layer: nn.RNNBase, weights: list[Tensor]) -> StockCell:
-    filled = weights if layer.bias else [*weights[:2], None, None, *weights[2:]]
-    return StockCell(layer.mode, tuple(filled))
 
 
 def _dropout(x: Tensor, rate: float, packing: PackedLayout | None) -> Tensor:

@@ -320,11 +320,9 @@ def stock_layer(
         raise Unsupported("it compiles only for one step, in one direction")
     x, count, finals = x.squeeze(time_axis), len(weights) // depth, []
     for n in range(depth):
-        own: list[Tensor | None] = [*weights[n * count : (n + 1) * count]]
-        own[2:2] = [] if has_biases else [None, None]
+        cell = stock.StockCell.of(mode, weights[n * count : (n + 1) * count], has_biases)
         x = dropout(x, p, training) if n else x
-        given = map_state(itemgetter(n), state)
-        finals.append(flatten(stock.EQUATIONS[mode](x, given, *own)))
+        finals.append(flatten(cell(x, map_state(itemgetter(n), state))))
         x = finals[-1][0]
     return x.unsqueeze(time_axis).clone(), *map(torch.stack, zip(*finals, strict=True))
 

@@ -1,8 +1,8 @@
 """The equations of torch's own recurrent layers, with their gates named."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -116,6 +116,11 @@ class StockCell:
 
     mode: str
     weights: tuple[Tensor | None, ...]
+
+    @classmethod
+    def of(cls, mode: str, weights: Sequence[Tensor], has_biases: bool) -> Self:
+        """From torch's list of weights, which leaves no place for biases that are absent."""
+        return cls(mode, tuple(weights) if has_biases else (*weights[:2], None, None, *weights[2:]))
 
     def __call__(self, x: Tensor, state: State, mask: Tensor | None = None) -> State:
         return EQUATIONS[self.mode](x, state, *self.weights, mask=mask)

@@ -213,14 +213,17 @@ class Tracer(TorchFunctionMode):
         The trace itself leaves torch's default generators alone, since other threads share them.
         """
         rows, has_template = self.values.rows, in_place or name in IMITATES
+        if kwargs.get("generator"):
+            raise Unsupported("it compiles only with torch's default generator")
         if name != "dropout":
-            result = func(*args, **kwargs | {"generator": _spare_generator(args, kwargs)})
+            with PrivateDraws():
+                result = func(*args, **kwargs)
         elif _drops_some(*args, **kwargs):
             result, has_template = args[0] if in_place else args[0].clone(), False
             func = torch.dropout if func is torch.dropout_ else func
         else:
             return self._constant(func, name, args, kwargs)
-        if result.requires_grad or result.shape[:1] != (rows,) or kwargs.get("generator"):
+        if result.requires_grad or result.shape[:1] != (rows,):
             raise Unsupported("only a random mask with one row for each of the batch compiles")
         copies = [each.detach().clone() if isinstance(each, Tensor) else each for each in args]
         settings = copies[1:] if has_template else copies  # a template gives only its shape
@@ -389,13 +392,6 @@ class Tracer(TorchFunctionMode):
 
 def _drops_some(x: Tensor, p: float = 0.5, training: bool = True, train: bool = True) -> bool:
     return 0 < p < 1 and training and train
-
-
-def _spare_generator(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Generator:
-    devices = (each.device for each in (*args, *kwargs.values()) if isinstance(each, Tensor))
-    device = kwargs.get("device") or next(devices, None) or torch.get_default_device()
-    # The meta device holds no numbers, and has no generator of its own.
-    return torch.Generator("cpu" if torch.device(device).type == "meta" else device)
 
 
 def _signature(op: object, arguments: Any) -> object:
