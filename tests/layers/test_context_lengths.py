@@ -134,3 +134,11 @@ def test_a_checkpointed_call_never_waits(compiled):
     decode(layer, 9)
     checkpoint(decode, layer, 30, use_reentrant=False).square().sum().backward()
     assert compiled == [9, 30, 30]
+
+
+def test_inference_does_not_pass_for_training_that_has_a_kernel(compiled):
+    layer = Recurrent(modern.AdditiveDecoder(3, 2, 3))
+    decode(layer, 9)
+    with torch.no_grad():
+        layer(sequence(30, 3, 3), context=modern.context_for(layer.cell, 3, 10))
+    assert compiled == [9]

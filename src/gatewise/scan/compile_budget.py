@@ -47,10 +47,10 @@ class CompileBudget:
 
 
 def _sizes(scan: Scan, padded_axes: Container[int] = ()) -> tuple[int, ...]:
-    """Of all the context's axes in turn. A batch of one row has a graph of its own."""
+    """Of all the context's axes in turn. One row has a kernel of its own, and so has training."""
     sizes = enumerate(size for each in scan.context for size in each.shape[1:])
-    is_one_row = len(scan.context[0]) == 1
-    return *(padded_length(size) if n in padded_axes else size for n, size in sizes), is_one_row
+    kind = len(scan.context[0]) == 1, torch.is_grad_enabled()
+    return *(padded_length(size) if n in padded_axes else size for n, size in sizes), *kind
 
 
 def _steps(scan: Scan) -> float:
