@@ -187,6 +187,7 @@ class Elman(nn.Module):
         return (self.read(x) + self.mix(x.new_zeros(len(x), 6) if h is None else h)).tanh()
 
 
+@pytest.mark.filterwarnings("ignore:checkpoint=True saves no memory within parametrize.cached")
 @pytest.mark.parametrize("within", [nullcontext, parametrize.cached])
 @pytest.mark.parametrize("checkpoint", [False, True])
 @pytest.mark.parametrize("name", PARAMETRIZATIONS)

@@ -71,7 +71,7 @@ def _capture(subject: Subject, opset: int, freezes_batch: bool) -> Capture:
         number, (_, outcome, forms) = next(calls)
         scan, lengths = flattened(scan, forms), [] if scan.lengths is None else [scan.lengths]
         outputs, *state = _Placeholder.apply(
-            (number, outcome), *sequences_of(scan), *scan.context, *scan.state, *lengths
+            (number, outcome), *sequences_of(scan), *scan.readable_context(), *scan.state, *lengths
         )
         return restored(forms, (outputs, tuple(state)))
 

@@ -7,10 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from gatewise.errors import GatewiseError
+from gatewise.scan.modes import is_observed
 from gatewise.scan.state import State, describe, flatten, is_shaped, unflatten
 
 # The output, and the state as a flat tuple: of one step, or of a whole scan.
 Outcome = tuple[Tensor, tuple[Tensor, ...]]
+
+
+def take_rows(tensors: tuple[Tensor, ...], rows: Tensor) -> tuple[Tensor, ...]:
+    return tuple([each[rows] for each in tensors])
 
 
 @dataclass(slots=True)
@@ -56,13 +61,19 @@ class Scan:
                 raise self._mismatch(result, "a state of the same shapes")
         return output, new_state
 
+    def stand_ins(self, time: int) -> Tensor:
+        """The row that the cell gets in each place: its own, or the longest once that has ended.
+
+        Padding must not reach the cell: a NaN there would come back as 0 * NaN in the gradient.
+        """
+        assert self.lengths is not None
+        rows = torch.arange(self.lengths.shape[0], device=self.lengths.device)
+        return rows.where(self.lengths > time, self.lengths.int().argmax())
+
     def readable_context(self) -> tuple[Tensor, ...]:
-        """A row with no step gets the longest row's, as a NaN there would reach the weights."""
-        if self.lengths is None or not self.context or self.lengths.all():
+        if self.lengths is None or not self.context or (not is_observed() and self.lengths.all()):
             return self.context
-        rows = torch.arange(len(self.lengths), device="cpu")
-        rows[self.lengths == 0] = self.lengths.argmax()
-        return tuple(each[rows] for each in self.context)
+        return take_rows(self.context, self.stand_ins(0))
 
     def _mismatch(self, result: State, wanted: str) -> GatewiseError:
         return GatewiseError(

@@ -1,10 +1,12 @@
 """The plain Python loop: it runs any cell, and is the reference for every other backend."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +14,7 @@ from torch.nn.utils import parametrize
 from torch.utils.checkpoint import checkpoint
 
 from gatewise.errors import GatewiseError
-from gatewise.scan.call import Outcome, Scan
+from gatewise.scan.call import Outcome, Scan, take_rows
 from gatewise.scan.modes import is_building_graph, is_observed
 from gatewise.scan.python_state import PythonState, same
 from gatewise.scan.random_state import PrivateDraws
@@ -21,20 +23,27 @@ Tensors = tuple[Tensor, ...]
 # Each step's time and inputs, in the order that they are taken.
 Moments = Sequence[tuple[int, Tensors]]
 
+# The latest copy of each buffer, by its id, for as long as a snapshot holds it.
+_COPIES: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+
 
 def run_loop(scan: Scan) -> Outcome:
     """While torch observes the call, nothing here branches on the value of a length or a reset."""
     steps, rows = scan.inputs[0].shape[:2]
+    scan = scan if rows else replace(scan, lengths=None)
     # Batch norm must get the live rows alone, and masks cannot give it that.
     has_no_values = is_observed() or scan.inputs[0].is_meta
     masked = has_no_values and (scan.lengths is None or not _normalises_batches(scan.layer))
     if not masked and torch.jit.is_tracing():
         raise GatewiseError("Batch norm with lengths can be traced only in eval mode.")
-    longest = steps if scan.lengths is None or masked or not rows else int(scan.lengths.max())
+    longest = steps if scan.lengths is None or masked else int(scan.lengths.max())
     if not longest:
         return _zero_outputs(scan), scan.state
-    if scan.context and not masked:
-        scan = replace(scan, context=scan.readable_context())
+    if scan.context and scan.lengths is not None:
+        context = scan.readable_context()
+        if masked:
+            context = _ones_if((scan.lengths == 0).all(), context)
+        scan = replace(scan, context=context)
     # Indexing a step at a time would make the backward pass quadratic in the length.
     moments = list(enumerate(zip(*[each.unbind() for each in scan.inputs], strict=True)))
     moments = moments if masked else moments[:longest]
@@ -67,8 +76,14 @@ def run_loop(scan: Scan) -> Outcome:
 def _checkpointed(layer: nn.Module, run: Callable[[Tensors], Outcome], state: Tensors) -> Outcome:
     """Torch recomputes with the same random numbers. This gives it the same cell too."""
     before = _Snapshot(layer)
-    # The weights that `parametrize.cached` holds will be gone by the backward pass.
-    if before.python.obstacle or parametrize._cache_enabled:
+    if obstacle := before.python.obstacle:
+        outcome = run(state)
+        # Weights that the first step makes stand in the way of the first segment alone.
+        if obstacle == PythonState(layer).obstacle:
+            warnings.warn(f"checkpoint=True saves no memory: {obstacle}", stacklevel=2)
+        return outcome
+    if parametrize._cache_enabled:  # its weights will be gone by the backward pass
+        warnings.warn("checkpoint=True saves no memory within parametrize.cached()", stacklevel=2)
         return run(state)
     return checkpoint(run, state, use_reentrant=False, context_fn=lambda: (nullcontext(), before))
 
@@ -93,7 +108,15 @@ class _Snapshot:
 
 def _saved_buffers(layer: nn.Module) -> list[tuple[Tensor, Tensor]]:
     buffers = (each for each in layer.buffers() if not nn.parameter.is_lazy(each))
-    return [(each, each.detach().clone()) for each in buffers]
+    return [(each, _copy_of(each)) for each in buffers if each.layout is torch.strided]
+
+
+def _copy_of(buffer: Tensor) -> Tensor:
+    """Snapshots share one copy until the buffer changes, which only its numbers can tell."""
+    copy = _COPIES.get(id(buffer))
+    if copy is None or buffer.is_meta or not same(buffer, copy):
+        copy = _COPIES[id(buffer)] = buffer.detach().clone()
+    return copy
 
 
 def _restore_buffers(saved: list[tuple[Tensor, Tensor]]) -> None:
@@ -131,23 +154,26 @@ def step_with_resets(scan: Scan, inputs: Tensors, state: Tensors, resets: Tensor
     return output, tuple(merged)
 
 
+def _ones_if(test: Tensor, tensors: Tensors) -> Tensors:
+    """Where no row is left to stand in for the others, ones do. They are safe to divide by."""
+    return tuple([fill_rows(test.to(each.device), 1, each) for each in tensors])
+
+
 def _step_with_masks(scan: Scan, time: int, inputs: Tensors, state: Tensors) -> Outcome:
-    """Rows that have ended compute on ones, and their results are discarded."""
+    """Every step is taken, and the results of the rows that have ended are discarded."""
     held, ended = state, None
+    resets: Tensors = () if scan.resets is None or scan.resets_only_first else (scan.resets[time],)
     if scan.lengths is not None:
-        lengths = scan.lengths.to(inputs[0].device)
-        ended = lengths <= time
-        inputs = tuple([fill_rows(ended, 1, each) for each in inputs])
-        state = tuple([fill_rows(ended, 1, each) for each in state])
-        if scan.context:
-            context = [fill_rows(lengths == 0, 1, each) for each in scan.context]
-            scan = replace(scan, context=tuple(context))
-    if scan.resets is None or scan.resets_only_first:
+        ended = (scan.lengths <= time).to(inputs[0].device)
+        rows, is_over = scan.stand_ins(time), ended.all()
+        inputs, state = [_ones_if(is_over, take_rows(each, rows)) for each in (inputs, state)]
+        resets = take_rows(resets, rows)
+    if resets:
+        output, state = step_with_resets(scan, inputs, state, *resets)
+    else:
         is_first = time == (scan.inputs[0].shape[0] - 1 if scan.reverse else 0)
         start = None if scan.resets_only_first and is_first else state
         output, state = scan.step(inputs[0], start, *inputs[1:])
-    else:
-        output, state = step_with_resets(scan, inputs, state, scan.resets[time])
     if ended is None:
         return output, state
     kept = [select_rows(ended, old, new) for old, new in zip(held, state, strict=True)]
@@ -155,23 +181,19 @@ def _step_with_masks(scan: Scan, time: int, inputs: Tensors, state: Tensors) -> 
 
 
 def _step_live_rows(scan: Scan, time: int, inputs: Tensors, state: Tensors) -> Outcome:
-    """Padding never reaches the cell: a NaN there would come back as 0 * NaN in the gradient."""
-    resets = None if scan.resets is None else scan.resets[time]
+    resets = () if scan.resets is None else (scan.resets[time],)
     if scan.lengths is None or (scan.lengths > time).all():
-        return _step(scan, inputs, state, resets)
+        return _step(scan, inputs, state, *resets)
     alive = (scan.lengths > time).to(inputs[0].device)
     live = alive.nonzero()[:, 0]
-    # A live row stands in for each ended one, so that a cell holding a mask for each row still
-    # fits. Batch norm would count the stand-ins, so it gets the live rows alone.
+    # With stand-ins, a cell that holds a mask for each row still fits. Batch norm would count
+    # them, so it gets the live rows alone.
     alone = _normalises_batches(scan.layer)
-    rows = live if alone else torch.where(alive, torch.arange(len(alive)).to(live), live[0])
+    rows = live if alone else scan.stand_ins(time)
     if scan.context and alone:
-        scan = replace(scan, context=tuple(each[rows] for each in scan.context))
+        scan = replace(scan, context=take_rows(scan.context, rows))
     output, new_state = _step(
-        scan,
-        tuple(each[rows] for each in inputs),
-        tuple(each[rows] for each in state),
-        None if resets is None else resets[rows],
+        scan, take_rows(inputs, rows), take_rows(state, rows), *take_rows(resets, rows)
     )
 
     def placed(old: Tensor, new: Tensor) -> Tensor:
@@ -182,7 +204,7 @@ def _step_live_rows(scan: Scan, time: int, inputs: Tensors, state: Tensors) -> O
     return placed(blank, output), tuple(map(placed, state, new_state))
 
 
-def _step(scan: Scan, inputs: Tensors, state: Tensors, resets: Tensor | None) -> Outcome:
+def _step(scan: Scan, inputs: Tensors, state: Tensors, resets: Tensor | None = None) -> Outcome:
     if resets is None or not resets.any():
         return scan.step(inputs[0], state, *inputs[1:])
     if scan.has_own_start and resets.all():

@@ -74,7 +74,7 @@ def same(a: object, b: object) -> bool:
         return True
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         alike = (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
-        return alike and bool(torch.isclose(a, b, 0, 0, equal_nan=True).all())
+        return alike and (a.equal(b) or bool(torch.isclose(a, b, 0, 0, equal_nan=True).all()))
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         return a.shape == b.shape and a.tobytes() == b.tobytes()
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
@@ -137,6 +137,7 @@ class PythonState:
     Attributes:
         obstacle: Why a step of the cell could not be undone, if so.
         reaches_torchscript: It may run ops that the tracer cannot see.
+        seeds_torch: It may set the state of torch's generator.
     """
 
     def __init__(self, cell: object) -> None:
@@ -150,15 +151,14 @@ class PythonState:
         self._visit_pending()
         if "getattr" in self._names:  # the name may be computed
             pairs = (pair for each in self._unnamed.values() for pair in each)
-            self._pending += [pair for pair in pairs if _is_users(type(pair[1]).__module__)]
+            self._pending += [pair for pair in pairs if is_users(type(pair[1]).__module__)]
             self._visit_pending()
         if not self._names.isdisjoint(USE_GLOBAL_GENERATORS):
             self._save("random", random._inst, ACCESS[random.Random])
             self._save("numpy.random", np.random.mtrand._rand, ACCESS[np.random.RandomState])
         if parametrize._cache_enabled:  # a trial step must not choose the weights for the rest
             self._save("parametrize.cached", parametrize._cache, ACCESS[dict])
-        if not self._names.isdisjoint(SET_TORCHS_GENERATOR):
-            self.obstacle = "the cell seeds torch's random numbers"
+        self.seeds_torch = not self._names.isdisjoint(SET_TORCHS_GENERATOR)
         del self._pending, self._unnamed, self._seen
 
     def changed(self) -> str | None:
@@ -197,7 +197,7 @@ class PythonState:
             self._pending.append((name, value()))
         elif kind is ModuleType:
             self._names.add(value.__name__)
-            if _is_users(value.__name__):
+            if is_users(value.__name__):
                 self._visit_attributes(vars(value))
         elif kind is GeneratorType or kind is random.SystemRandom or _is_opaque_iterator(kind):
             self.obstacle = f"the cell uses the iterator `{name}`"
@@ -226,7 +226,7 @@ class PythonState:
 
     def _visit_class(self, kind: type) -> None:
         for each in kind.__mro__:
-            if _is_users(each.__module__):
+            if is_users(each.__module__):
                 self._save("", each, _Access(lambda kind: dict(vars(kind)), _refill_class))
                 self._offer(vars(each))
 
@@ -234,7 +234,7 @@ class PythonState:
         code, scope = function.__code__, function.__globals__
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self._visit_variable(name, cell)
-        if not _is_users(scope.get("__name__", "")):
+        if not is_users(scope.get("__name__", "")):
             return
         self._pending += [("default", function.__defaults__), ("default", function.__kwdefaults__)]
         self._visit_attributes(vars(function))
@@ -267,19 +267,19 @@ def _refill_class(kind: type, saved: dict[str, Any]) -> None:
         _attribute(name).write(kind, saved.get(name, _ABSENT))
 
 
-def _is_users(module: object) -> bool:
+def is_users(module: object) -> bool:
     return str(module).partition(".")[0] not in LIBRARIES
 
 
 def _is_opaque_iterator(kind: type) -> bool:
     """Such as `itertools.count`, whose position can be neither read nor set."""
-    return hasattr(kind, "__next__") and not _is_users(kind.__module__)
+    return hasattr(kind, "__next__") and not is_users(kind.__module__)
 
 
 @lru_cache(maxsize=1024)
 def _layout_of(kind: type) -> tuple[_Access | None, tuple[str, ...], list[str]]:
     access = next((ACCESS[base] for base in kind.__mro__ if base in ACCESS), None)
-    bases = [vars(base) for base in kind.__mro__ if _is_users(base.__module__)]
+    bases = [vars(base) for base in kind.__mro__ if is_users(base.__module__)]
     slots = [name for base in bases for name in base.get("__slots__", ()) if name[:2] != "__"]
     return access, LINKS.get(kind, ()), slots
 

@@ -151,6 +151,8 @@ def _trace_afresh(scan: Scan) -> tuple[Trace, _Effects]:
     before, trial = PythonState(owner), _Trial()
     if before.obstacle:
         raise CompileError(before.obstacle)
+    if before.seeds_torch:
+        raise CompileError("the cell seeds torch's random numbers")
     # The tracer notices each op that it can see. Watching for others slows every op.
     trusted = owner in _CONFIRMED and not before.reaches_torchscript
     try:

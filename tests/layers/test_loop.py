@@ -1,0 +1,87 @@
+"""The Python loop: what stands in for padding, and what its checkpoints keep."""
+
+import gc
+import itertools
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from twins import Formula, assert_near, assert_twins, results_and_gradients, sequence
+
+from gatewise.nn import Recurrent
+
+
+class MixingRows(nn.GRUCell):
+    def forward(self, x, h, memory):
+        return super().forward(x - x.mean(0) + memory.mean(0), h + h.mean(0))
+
+
+class Transformed(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x, **options):
+        return [each[0] for each in torch.vmap(lambda x: self.layer(x, **options))(x[None])]
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("lengths", [[2, 0, 4, 3], [0, 0, 0, 0]])
+def test_a_transform_puts_the_same_rows_in_the_place_of_padding(lengths):
+    layer, lengths = Recurrent(MixingRows(3, 6), 6, backend="eager"), torch.tensor(lengths)
+    x, memory = sequence(5, 4, 3), torch.randn(4, 3)
+    x.data[torch.arange(5)[:, None] >= lengths] = memory[lengths == 0] = torch.nan
+    options = {"lengths": lengths, "resets": torch.rand(5, 4) < 0.3, "context": [memory]}
+    found, expected = Transformed(layer)(x, **options), layer(x, **options)
+    assert_near(found, expected)
+    gradients = torch.autograd.grad(found[0].sum(), [*layer.parameters()])
+    assert all(each.isfinite().all() for each in gradients)
+
+
+def saved_floats(layer, x):
+    sizes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()), lambda _: 0):
+        layer(x)
+    return sum(sizes)
+
+
+def test_a_cell_that_seeds_torch_keeps_its_checkpoints():
+    def seeding(cell, z, h):
+        z = F.dropout(z)
+        torch.manual_seed(3)
+        return F.dropout(z).tanh()
+
+    cell, x = Formula(seeding), sequence(64, 2, 3)
+    ours, plain = (Recurrent(cell, backend="eager", checkpoint=each) for each in (True, False))
+    assert saved_floats(ours, x) < saved_floats(plain, x) / 10
+    assert_twins(ours, plain, x)
+
+
+def test_checkpoints_that_cannot_be_kept_are_reported():
+    cell = Formula(lambda cell, z, h: z.tanh() / next(cell.count))
+    cell.count = itertools.count(1)
+    with pytest.warns(UserWarning, match="saves no memory: the cell uses the iterator `count`"):
+        Recurrent(cell, backend="eager", checkpoint=True)(sequence(9, 2, 3))
+
+
+def test_checkpoints_share_one_copy_of_a_buffer_until_it_changes():
+    def make(checkpoint):
+        def late_change(cell, z, h):
+            cell.calls += 1
+            if cell.calls == 30:
+                cell.table.data.mul_(2)
+            return (z * cell.table.sum()).tanh()
+
+        torch.manual_seed(0)
+        cell = Formula(late_change)
+        cell.calls = 0
+        cell.register_buffer("table", torch.full((1009,), 1e-3))
+        return Recurrent(cell, backend="eager", checkpoint=checkpoint)
+
+    layer, x = make(True), sequence(64, 2, 3)
+    outputs, _ = layer(x)
+    tables = [t for t in gc.get_objects() if type(t) is torch.Tensor and t.shape == (1009,)]
+    assert outputs.requires_grad
+    assert len(tables) == 3
+    assert_near(*(results_and_gradients(make(each), x) for each in (True, False)))
