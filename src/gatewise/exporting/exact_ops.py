@@ -1,9 +1,9 @@
-"""Show torch's exporter other formulas for the ops that it lacks, or writes with lost digits.
+"""Show torch's exporter other formulas for the ops that it lacks, or that it writes inexactly.
 
-`backends/onnx/cells.py` has the same formulas for a cell that the compiler traced.
+`backends/onnx/cells.py` has the first three too, for a cell that the compiler traced.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -27,7 +27,37 @@ def log_sigmoid(input: Tensor) -> Tensor:
     return -torch.nn.functional.softplus(-input)
 
 
-FORMULAS = {formula.__name__: formula for formula in (expm1, log1p, log_sigmoid)}
+def cumprod(input: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    places = torch.arange(input.shape[dim])
+    factors = input.to(dtype or input.dtype).transpose(dim, -1).unsqueeze(-2)
+    return torch.where(places <= places[:, None], factors, 1).prod(-1).transpose(dim, -1)
+
+
+def linspace(start: Any, end: Any, steps: Any, **options: Any) -> Tensor:
+    """Torch divides by `steps - 1`, which gives NaN for one step."""
+    places = torch.arange(steps)
+    shares = places / places[-1:].clamp(min=1)
+    return (start + (end - start) * shares).to(options.get("dtype") or torch.float32)
+
+
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """Torch takes every size of the result for fixed, even a length that varies."""
+    shape, dim = tuple(input.shape), dim % input.dim()
+    return input.reshape(*shape[:dim], *sizes, *shape[dim + 1 :])
+
+
+def multi_head_attention_forward(
+    q: Tensor, k: Tensor, v: Tensor, *args: Any, **options: Any
+) -> Any:
+    """Where the keys are the values, torch would project both at once, and call `unflatten`."""
+    return torch.nn.functional.multi_head_attention_forward(q, k, v.clone(), *args, **options)
+
+
+FORMULAS: dict[str, Callable[..., Any]] = {
+    **{each.__name__: each for each in (expm1, log1p, log_sigmoid, cumprod, linspace)},
+    **{each.__name__: each for each in (unflatten, multi_head_attention_forward)},
+    "mT": lambda x: x.transpose(-2, -1),
+}
 
 
 class WithExactOps(TorchFunctionMode):

@@ -13,6 +13,7 @@ from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.exporting import check as checks
 from gatewise.exporting.capture import Capture, capture
+from gatewise.exporting.guards import release_branch
 from gatewise.exporting.metric_check import MetricCheck
 from gatewise.exporting.quantising import Quantised, quantise
 from gatewise.exporting.subject import Subject
@@ -64,14 +65,18 @@ def _checked_capture(
     The second try therefore takes the compiler's graph, or else records the step on one row.
     """
     captured = capture(subject, freezes_batch=freezes_batch)
-    graph = captured.model()
-    try:
-        error = checks.check(subject, Session(graph.SerializeToString()).run, "ONNX Runtime")
-    except GatewiseError:
-        if freezes_batch or not any(isinstance(r.cell, StepGraph) for r in captured.recurrences):
-            raise
-        return _checked_capture(subject, freezes_batch=True)
-    return captured, graph, error
+    steps = [each.cell.graph for each in captured.recurrences if isinstance(each.cell, StepGraph)]
+    while True:
+        graph = captured.model()
+        try:
+            session = Session(graph.SerializeToString())
+            return captured, graph, checks.check(subject, session.run, "ONNX Runtime")
+        except GatewiseError as failure:
+            if release_branch([captured.outline.graph, *steps], str(failure)):
+                continue
+            if freezes_batch or not steps:
+                raise
+            return _checked_capture(subject, freezes_batch=True)
 
 
 def export_onnx(

@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from gatewise.backends.onnx.builder import walk_nodes
 from gatewise.errors import GatewiseError
 from gatewise.exporting.exact_ops import WithExactOps
+from gatewise.exporting.guards import Guarding, write_guards
 from gatewise.exporting.real_numbers import InRealNumbers
 from gatewise.exporting.subject import plain_name
+from gatewise.scan.state import flatten
 
 DynamicAxes = dict[str, dict[int, str]]
 
@@ -37,7 +39,7 @@ def torch_graph(
 
     This is the tracing exporter, which torch has deprecated, so the `onnx` extra bounds torch's
     version. It takes a fraction of a second where `torch.export` takes many. It can freeze a
-    size or a branch in silence, but the check of the finished file finds that.
+    size or a branch in silence, so the file has guards, and is checked when it is finished.
     """
     file, wrapper = io.BytesIO(), _ByPosition(module, list(inputs)).eval()
     with warnings.catch_warnings():
@@ -68,6 +70,7 @@ def torch_graph(
         weight.name = names[weight.name]
     for node in walk_nodes(model.graph.node):
         node.input[:] = [names.get(name, name) for name in node.input]
+    write_guards(model.graph)
     del model.graph.value_info[:]
     return model
 
@@ -84,5 +87,6 @@ class _ByPosition(nn.Module):
     def forward(self, *inputs: Tensor) -> Any:
         # Torch has just turned this on, and would print its whole graph at an op that it lacks.
         torch._C._jit_set_onnx_log_enabled(False)
-        with WithExactOps(), InRealNumbers():
-            return self.module(**dict(zip(self.names, inputs, strict=True)))
+        with WithExactOps(), InRealNumbers(), Guarding() as guarding:
+            results = self.module(**dict(zip(self.names, inputs, strict=True)))
+        return guarding.guarded(flatten(results))
