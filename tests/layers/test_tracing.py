@@ -258,6 +258,7 @@ PYTHON_STATE = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:checkpoint=True saves no memory")
 @pytest.mark.parametrize("name", PYTHON_STATE)
 def test_a_cell_with_python_state_gives_the_numbers_of_a_loop_by_hand(name):
     def fresh_cell():
