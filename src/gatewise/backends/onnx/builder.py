@@ -93,9 +93,11 @@ class Builder:
         return [names.get(each.name, each.name) for each in graph.output]
 
 
-def typed(name: str, kind: int = onnx.TensorProto.FLOAT) -> onnx.ValueInfoProto:
-    """An input or an output of a body, of any shape."""
-    return helper.make_tensor_value_info(name, kind, None)
+def typed(
+    name: str, kind: int = onnx.TensorProto.FLOAT, shape: Sequence[int | None] | None = None
+) -> onnx.ValueInfoProto:
+    """An input or an output of a body, of any shape unless one is given."""
+    return helper.make_tensor_value_info(name, kind, shape)
 
 
 def opset_of(model: onnx.ModelProto) -> int:

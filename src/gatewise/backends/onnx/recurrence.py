@@ -80,10 +80,12 @@ class Recurrence:
                 inner.op("Where", inner.unsqueeze(live, *range(1, 1 + len(shape))), new, held)
                 for new, held, shape in zip(results, [b.floats(0), *old], self.shapes, strict=True)
             ]
-        # A body's outputs must be distinct values of its own.
-        output, *new_state = (inner.op("Identity", each) for each in results)
-        given = list(map(typed, [*new_state, output]))
-        step = helper.make_graph(inner.nodes, b.name("step"), taken, given)
+        # A body's outputs must be distinct values of its own. Older runtimes need their shapes.
+        output, *new_state = (
+            typed(inner.op("Identity", each), shape=(None, *shape))
+            for each, shape in zip(results, self.shapes, strict=True)
+        )
+        step = helper.make_graph(inner.nodes, b.name("step"), taken, [*new_state, output])
         prune(step)
         *final, outputs = b.op_with(
             len(self.shapes),
