@@ -3,12 +3,10 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
-from safetensors.torch import save_file
 
 import gatewise
 from gatewise import Classifier, GatewiseError
-from gatewise.data.text import vectors
+from gatewise.data.text import hub, vectors
 
 GLOVE = "the 1 2\nLovely 9 9\nlovely 3 4\n. . . 5 6\na\u00a0b 7 8\nsuperb 3 4\n"
 
@@ -56,8 +54,8 @@ def test_bad_vector_files(content, message, tmp_path):
 
 
 def test_a_missing_file_is_not_sought_on_the_hub():
-    assert not vectors.is_model("data/glove.6B.50d.txt")
-    assert vectors.is_model("sentence-transformers/all-MiniLM-L6-v2")
+    assert not hub.is_model("data/glove.6B.50d.txt")
+    assert hub.is_model("sentence-transformers/all-MiniLM-L6-v2")
 
 
 @pytest.mark.parametrize("tuned", [False, True])
@@ -90,25 +88,3 @@ def test_a_models_tokenizer_and_embeddings_are_taken(model_folder, reviews, tiny
     assert (stored_vector(model, "##ly") == matrix[tokens.index("##ly")]).all()
     assert model.score(reviews) > 0.9
     assert len(model.predict(["", "[PAD] ☃"])) == 2
-
-
-def test_a_model_id_is_fetched_from_the_hub(model_folder, monkeypatch):
-    hub = pytest.importorskip("huggingface_hub")
-    folder, _, matrix = model_folder
-
-    def download(model, name):
-        if model != "team/encoder":
-            raise OSError("404 Client Error\nmore")
-        return str(folder / name)
-
-    monkeypatch.setattr(hub, "hf_hub_download", download)
-    assert (vectors.read_embeddings("team/encoder") == matrix).all()
-    with pytest.raises(GatewiseError, match=r"could not be fetched.*\(404 Client Error\)"):
-        vectors.read_embeddings("team/other")
-
-
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_half_precision_embeddings(dtype, tmp_path):
-    matrix = torch.linspace(-2, 2, 12).view(4, 3).to(dtype)
-    save_file({"model.embed_tokens.weight": matrix}, tmp_path / "model.safetensors")
-    assert vectors.read_embeddings(str(tmp_path)).tolist() == matrix.tolist()

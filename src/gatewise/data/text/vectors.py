@@ -1,28 +1,20 @@
-"""Pretrained token vectors, from a text file or from a Hugging Face model."""
+"""Pretrained token vectors, from a text file."""
 
 import io
-import json
-import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gatewise.data.reading.files import opened
-from gatewise.errors import GatewiseError, needing_extra
+from gatewise.errors import GatewiseError
 from gatewise.wording import quoted
 
 # A vector file lists its commonest words first. These are kept whether training saw them or not.
 COMMON_WORDS = 50_000
 LONGEST_LINE = 1 << 20
-_MODEL_ID = re.compile(r"[\w.-]+(/[\w.-]+)?")
-_FILE_NAME = re.compile(r".*\.(txt|vec|bin|gz|zip|bz2|xz|zst)", re.I)
-_EMBEDDINGS = re.compile(
-    r"(^|\.)(word_embeddings|wte|shared|embed_tokens|tok_embeddings|embedding)\.weight$|^embeddings$"
-)
 
 Matrix = NDArray[np.float32]
 
@@ -33,14 +25,6 @@ class Vectors:
 
     tokens: list[str]
     matrix: Matrix
-
-
-def is_model(source: str) -> bool:
-    """Whether `source` is a model's folder or its id on the hub, and not a file of vectors."""
-    path = Path(source).expanduser()
-    if path.exists():
-        return path.is_dir()
-    return bool(_MODEL_ID.fullmatch(source)) and not _FILE_NAME.fullmatch(source)
 
 
 def read_vector_file(
@@ -61,53 +45,6 @@ def read_vector_file(
             if word == token:
                 exact.add(word)
     return Vectors(list(found), np.stack(list(found.values())))
-
-
-def read_tokenizer(model: str) -> str:
-    """A model's tokenizer, as JSON."""
-    return _model_file(model, "tokenizer.json").read_text("utf-8")
-
-
-def read_embeddings(model: str) -> Matrix:
-    """A model's token embeddings. Only safetensors is read, as a pickle could run code."""
-    path = _model_file(model, "model.safetensors")
-    try:
-        with path.open("rb") as file:
-            size = min(int.from_bytes(file.read(8), "little"), path.stat().st_size)
-            header = json.loads(file.read(size))
-            entry = next(entry for name, entry in header.items() if _EMBEDDINGS.search(name))
-            start, stop = entry["data_offsets"]
-            file.seek(start, io.SEEK_CUR)
-            matrix = _DECODERS[entry["dtype"]](file.read(stop - start)).reshape(entry["shape"])
-    except (ValueError, KeyError, StopIteration):
-        raise GatewiseError(
-            f"--vectors: {path} holds no token embeddings that can be read."
-        ) from None
-    return matrix.astype(np.float32)
-
-
-# safetensors' own NumPy reader has no bfloat16, which is the top half of a float32.
-_DECODERS: dict[str, Callable[[bytes], NDArray[np.floating]]] = {
-    "F32": lambda raw: np.frombuffer(raw, "<f4"),
-    "F16": lambda raw: np.frombuffer(raw, "<f2"),
-    "BF16": lambda raw: (np.frombuffer(raw, "<u2").astype(np.uint32) << 16).view(np.float32),
-}
-
-
-def _model_file(model: str, name: str) -> Path:
-    if (folder := Path(model).expanduser()).is_dir():
-        if not (folder / name).is_file():
-            raise GatewiseError(f"--vectors: the folder {model} has no {name}.")
-        return folder / name
-    with needing_extra("text", "--vectors from the hub"):
-        from huggingface_hub import hf_hub_download
-    try:
-        return Path(hf_hub_download(model, name))
-    except (OSError, ValueError) as why:
-        raise GatewiseError(
-            f"--vectors: {quoted(model)} is no file here, and its {name} could not be fetched from "
-            f"the Hugging Face hub. Check the name and the connection. ({str(why).splitlines()[0]})"
-        ) from None
 
 
 def _entries(path: str) -> Iterator[tuple[int, str, str]]:

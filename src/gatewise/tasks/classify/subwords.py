@@ -16,6 +16,11 @@ class Subwords(Stored):
     def __call__(self, text: str) -> list[str]:
         return self.names(self._encode(text, add_special_tokens=False).ids)
 
+    @property
+    def size(self) -> int:
+        """Its own tokens. A model need have no embedding for markers that were added later."""
+        return self._tokenizer.get_vocab_size(with_added_tokens=False)
+
     def names(self, numbers: Iterable[int]) -> list[str]:
         """The token that each number stands for, or "" for none."""
         return [self._tokenizer.id_to_token(number) or "" for number in numbers]

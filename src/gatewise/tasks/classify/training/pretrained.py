@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gatewise.data.text import vectors
+from gatewise.data.text import hub, vectors
 from gatewise.errors import GatewiseError
 from gatewise.notes import note
 from gatewise.tasks.classify.settings import ClassifySettings
@@ -18,7 +18,7 @@ from gatewise.tasks.shared.text.vocabulary import Corpus, Vocabulary
 
 def subwords(source: str | None) -> Subwords | None:
     """The tokenizer that goes with the vectors, if they are a model's."""
-    return Subwords(vectors.read_tokenizer(source)) if source and vectors.is_model(source) else None
+    return Subwords(hub.read_tokenizer(source)) if source and hub.is_model(source) else None
 
 
 def add(
@@ -27,7 +27,7 @@ def add(
     """The settings and the pipeline with the vectors, and the weights that hold them."""
     source, counts = str(settings.texts.vectors), train.counts()
     if tokenizer := pipeline.reader.subwords:
-        matrix = vectors.read_embeddings(source)
+        matrix = hub.read_embeddings(source, tokenizer.size)
         found = vectors.Vectors(tokenizer.names(range(len(matrix))), matrix)
     else:
         found = vectors.read_vector_file(source, counts, plain)
