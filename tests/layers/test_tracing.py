@@ -234,6 +234,16 @@ def count_in(holder):
     return gain
 
 
+def count_in_a_large_array(size):
+    counts = np.zeros(size)
+
+    def gain():
+        counts[0] += 1
+        return 1.0 if counts[0] < 9 else 0.5
+
+    return gain
+
+
 # Each makes a function that gives a gain for the next step.
 PYTHON_STATE = {
     "helper": Schedule,
@@ -243,6 +253,9 @@ PYTHON_STATE = {
     "list": lambda: count_in(SimpleNamespace(deep={"counts": [0]})),
     "array": lambda: count_in(SimpleNamespace(deep={"counts": np.zeros(1)})),
     "tensor": lambda: count_in(SimpleNamespace(deep={"counts": torch.zeros(1)})),
+    "long list": lambda: partial(lambda many: many[-1](), [Schedule() for _ in range(1001)]),
+    "large array": lambda: count_in_a_large_array(1 << 17),
+    "huge array": lambda: count_in_a_large_array(1 << 21),
     "iterator": lambda: itertools.cycle([1.0, 1.0, 1.0, 0.5]).__next__,
     "generator": lambda: partial(next, (1 / n for n in itertools.count(1))),
     "random": lambda: lambda: 0.5 if random.random() < 0.2 else 1.0,
@@ -278,6 +291,13 @@ def test_a_cell_with_python_state_gives_the_numbers_of_a_loop_by_hand(name):
     outputs = torch.cat([first, layer(x[12:], state)[0]])
     assert_near(outputs, expected)
     assert_near(*(torch.autograd.grad(y.sum(), x) for y in (outputs, expected)))
+
+
+def test_a_huge_array_is_no_obstacle_if_it_is_read_only_or_only_shares_a_name(monkeypatch):
+    table = np.ones(1 << 21)
+    table.flags.writeable = False
+    monkeypatch.setitem(globals(), "tanh", np.ones(1 << 21))
+    assert_compiles(Formula(lambda cell, z, h: z.tanh() * float(table[0])), sequence(4, 2, 3))
 
 
 def test_finding_a_cells_state_does_not_advance_its_count():

@@ -4,6 +4,7 @@ A kernel runs a cell's Python code once, not at every step. A cell that counts i
 from `random` must therefore run in the loop, and the loop must start from where the cell was.
 """
 
+import dis
 import queue
 import random
 import sys
@@ -58,8 +59,9 @@ LINKS: dict[type, tuple[str, ...]] = {
 USE_GLOBAL_GENERATORS = ("random", "numpy.random", "rvs")
 # A kernel's masks are drawn before its first step, where a seed inside the step cannot reach.
 SET_TORCHS_GENERATOR = ("manual_seed", "set_rng_state", "fork_rng")
-# A larger array, or what a longer list holds, is taken for data that the cell only reads.
-LARGEST_ARRAY, MOST_ITEMS = 1 << 16, 1000
+# Names through which the code may reach any of its globals.
+REACH_ALL_GLOBALS = ("globals", "__globals__", "modules")
+LARGEST_ARRAY = 1 << 20  # that is worth copying at every call
 TORCHSCRIPT = (
     torch.ScriptFunction,
     torch.ScriptMethod,
@@ -121,7 +123,6 @@ ACCESS: dict[type, _Access] = {
     list: _Access(list, _refill),
     deque: _Access(list, _refill),
     set: _Access(set, _refill),
-    np.ndarray: _Access(np.copy, np.copyto),
     random.Random: _Access(random.Random.getstate, random.Random.setstate),
     np.random.RandomState: _Access(
         lambda holder: holder.get_state(legacy=False), np.random.RandomState.set_state
@@ -207,9 +208,11 @@ class PythonState:
     def _visit_object(self, name: str, value: Any) -> None:
         kind: type = type(value)
         access, links, slots = _layout_of(kind)
-        if access and not (isinstance(value, np.ndarray) and value.size > LARGEST_ARRAY):
+        if access:
             self._save(name, value, access)
-        if isinstance(value, dict | list | tuple | deque) and len(value) <= MOST_ITEMS:
+        if isinstance(value, np.ndarray) and value.flags.writeable:
+            self._visit_array(name, value)
+        if isinstance(value, dict | list | tuple | deque):
             items = value.values() if isinstance(value, dict) else value
             self._pending += [(name, each) for each in items if type(each) not in CONSTANTS]
         self._pending += [(name, getattr(value, link)) for link in links]
@@ -219,6 +222,15 @@ class PythonState:
         if type(attributes := getattr(value, "__dict__", None)) is dict:
             self._visit_attributes(attributes)
         self._pending.append((name, kind))
+
+    def _visit_array(self, name: str, array: Any) -> None:
+        if array.size <= LARGEST_ARRAY:
+            self._save(name, array, _Access(np.copy, np.copyto))
+        else:
+            self.obstacle = (
+                f"the NumPy array `{name}` is too large to watch for changes; make it a buffer, "
+                "or call its setflags(write=False)"
+            )
 
     def _visit_attributes(self, attributes: dict[str, Any]) -> None:
         self._save("", attributes, ACCESS[dict])
@@ -241,7 +253,7 @@ class PythonState:
         for name in _names_in(code):
             self._names.add(name)
             self._pending += self._unnamed.pop(name, ())
-            if name in scope:
+            if name in scope and name in _globals_in(code):
                 self._save(name, scope, _global(name))
                 self._pending.append((name, scope[name]))
             elif name in sys.modules:  # perhaps imported inside the function
@@ -290,6 +302,16 @@ def _names_in(code: CodeType) -> frozenset[str]:
     strings = [each for each in code.co_consts if isinstance(each, str)]
     inner = [_names_in(each) for each in code.co_consts if isinstance(each, CodeType)]
     return frozenset(code.co_names).union(strings, *inner)
+
+
+@lru_cache(maxsize=1024)
+def _globals_in(code: CodeType) -> frozenset[str]:
+    """`x.data` does not read a global `data`, which may well be the user's whole data set."""
+    if not _names_in(code).isdisjoint(REACH_ALL_GLOBALS):
+        return _names_in(code)
+    used = [op.argval for op in dis.get_instructions(code) if op.opname.endswith("_GLOBAL")]
+    inner = [_globals_in(each) for each in code.co_consts if isinstance(each, CodeType)]
+    return frozenset(used).union(*inner)
 
 
 @contextmanager
