@@ -88,3 +88,27 @@ def test_filters_are_refused_where_each_step_has_a_label():
     x = np.random.default_rng(0).normal(size=(6, 20))
     with pytest.raises(GatewiseError, match="--filters needs one label for each sequence"):
         Classifier(filters=64).fit(x, x > 0)
+
+
+def test_filters_read_the_end_of_a_sequence_as_well_as_its_start():
+    def runs(labels, seed):
+        """Synthetic noise. Late in it come a rise and a dip, in one order or the other."""
+        rng, t = np.random.default_rng(seed), np.arange(120)
+        first = rng.integers(50, 80, (len(labels), 1))
+        rise, dip = (np.exp(-(((t - at) / 2) ** 2)) for at in (first, first + 30))
+        return (4 * labels[:, None] - 2) * (rise - dip) + rng.normal(0, 0.3, rise.shape)
+
+    few, many = np.arange(24) % 2, np.arange(100) % 2
+    model = Classifier(**TINY).fit(runs(few, 0), few)
+    assert model.score(runs(many, 1), many) > 0.95
+
+
+def test_the_features_of_a_long_sequence_do_not_depend_on_its_batch():
+    torch.manual_seed(0)
+    bank, x, lengths = (
+        FilterBank(1, 32, 100, 1),
+        torch.randn(3, 20_000, 1, 1),
+        torch.tensor([20_000] * 3),
+    )
+    bank.draw(x, lengths, np.random.default_rng(0))
+    torch.testing.assert_close(bank(x[:1], lengths[:1]), bank(x, lengths)[:1], atol=5e-6, rtol=0)

@@ -4,6 +4,7 @@ As in MiniRocket (Dempster, Schmidt and Webb, 2021), nothing in them is trained.
 share of the time that a filter's response is above one of its thresholds.
 """
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -48,19 +49,14 @@ class FilterBank(nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         x, real = self._masked(x, lengths)
-        left = (lengths[:, None] * self.segment - 1) - torch.arange(x.shape[2], device=x.device)
         features = []
-        for scale, dilation in enumerate(self.dilations):
-            # Where a filter reaches past the end, one position stands for each `dilation`. A
-            # device can then answer at every step, from a few more responses.
-            spaced = torch.where(left % dilation == 0, float(dilation), 0.0)
-            weights = torch.where(left < SIDE * dilation, spaced, 1.0) * real
-            weights = weights / weights.sum(dim=1, keepdim=True).clamp(min=1)
+        for scale in range(SCALES):
             responses = self._responses(x, scale)
             for slope, offset in zip(self.slopes[scale], self.offsets[scale], strict=True):
                 above = torch.addcmul(offset[:, None], responses, slope[:, None]).clamp(-1, 1)
-                features.append((above @ weights[..., None])[..., 0])
-        return torch.cat(features, dim=1)
+                features.append((above @ real[..., None])[..., 0])
+        # Most terms are whole numbers until this division, so a long sum gathers little rounding.
+        return torch.cat(features, dim=1) / real.sum(dim=1, keepdim=True).clamp(min=1)
 
     def draw(self, x: Tensor, lengths: Tensor, rng: np.random.Generator) -> None:
         """Choose the filters at random, with thresholds spread over their responses to `x`."""
@@ -99,41 +95,42 @@ class _FilterCell(nn.Module):
     def __init__(self, bank: FilterBank) -> None:
         super().__init__()
         self.bank, self.kept = bank, (TAPS - 1) * max(bank.dilations)
-        self.state_sizes = (self.kept * (bank.channels + 1), bank.size, SCALES)
+        self.state_sizes = (self.kept * (bank.channels + 1), bank.size, 1)
         # The same tensors at every position, so that an export holds each once.
         self.kernels = bank.kernels.transpose(2, 3).flatten(2).unbind()
-        self.slopes, self.offsets = (x.flatten(1).unbind() for x in (bank.slopes, bank.offsets))
+        self.slopes = [each.unbind() for each in bank.slopes]
+        self.offsets = [each.unbind() for each in bank.offsets]
 
     def forward(self, x: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, tuple[Tensor, ...]]:
-        bank, (history, sums, counts) = self.bank, state
+        bank, (history, sums, count) = self.bank, state
         x = x.view(len(x), bank.segment, bank.channels)
         x = torch.cat([x, torch.ones_like(x[..., :1])], dim=2)
         samples = torch.cat([history.view(len(x), self.kept, -1), x], dim=1)
-        features, new_sums, new_counts = [], [], []
+        padded = functional.pad(samples, (0, 0, 0, self.kept // 2))
+        # A filter that has come to lie wholly in the past is summed for good. One that reaches
+        # beyond the last sample will respond otherwise once there are more.
+        settled, unsettled = [], []
         for scale, dilation in enumerate(bank.dilations):
-            # Filters that now lie wholly in the past are summed for good. The rest are redone.
-            total, count = sums.chunk(SCALES, dim=1)[scale], counts[:, scale, None]
-            for behind in range(SIDE * dilation, SIDE * dilation + bank.segment):
-                above, real = self._at(samples, scale, behind)
-                total, count = total + above * real, count + real
-            new_sums.append(total)
-            new_counts.append(count)
-            for behind in range(0, SIDE * dilation, dilation):
-                above, real = self._at(samples, scale, behind)
-                total, count = total + above * (dilation * real), count + dilation * real
-            features.append(total / count)
+            first = self.kept - SIDE * dilation
+            settled.append(self._sum(padded, scale, first, bank.segment))
+            # In pieces, which keeps a device's stack small.
+            starts = range(first + bank.segment, samples.shape[1], dilation)
+            unsettled.append(
+                reduce(torch.add, (self._sum(padded, scale, n, dilation) for n in starts))
+            )
+        sums, count = sums + torch.cat(settled, dim=1), count + bank.segment
         history = samples[:, bank.segment :].flatten(1)
-        return torch.cat(features, 1), (history, torch.cat(new_sums, 1), torch.cat(new_counts, 1))
+        return (sums + torch.cat(unsettled, dim=1)) / count, (history, sums, count)
 
-    def _at(self, samples: Tensor, scale: int, behind: int) -> tuple[Tensor, Tensor]:
-        """One scale's features at `behind` samples before the last, and whether that one exists."""
-        bank, centre = self.bank, samples.shape[1] - 1 - behind
-        reach = SIDE * bank.dilations[scale]
-        taps = samples[:, centre - reach : centre + reach + 1 : bank.dilations[scale]].flatten(1)
-        taps = functional.pad(taps, (0, TAPS * samples.shape[2] - taps.shape[1]))
+    def _sum(self, samples: Tensor, scale: int, first: int, count: int) -> Tensor:
+        """One scale's features, summed over those of `count` samples from `first` that exist."""
+        starts = first + (np.arange(TAPS) - SIDE) * self.bank.dilations[scale]
+        taps = torch.cat([samples[:, start : start + count] for start in starts.tolist()], dim=2)
         responses = functional.linear(taps, self.kernels[scale])
-        above = responses.repeat(1, THRESHOLDS) * self.slopes[scale] + self.offsets[scale]
-        return above.clamp(-1, 1), samples[:, centre, -1:]
+        real, sums = samples[:, first : first + count, -1:], []
+        for slope, offset in zip(self.slopes[scale], self.offsets[scale], strict=True):
+            sums.append(((responses * slope + offset).clamp(-1, 1) * real).sum(dim=1))
+        return torch.cat(sums, dim=1)
 
 
 class _RunningFilters(nn.Module):
