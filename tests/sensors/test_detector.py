@@ -81,10 +81,8 @@ def test_absent_rows_are_an_outage_in_predict_and_in_a_stream(tmp_path):
     assert not expected.attrs["warnings"]
     evenly_spaced = dated(later)
     assert model.predict(evenly_spaced)["alarm"].mean() > 3 * RATE
-    assert "3 times as far apart" in model.stream().step(later[:60:3]).attrs["warnings"][0]
-    stuck = later[:200:2].assign(heat=1.0)
+    stuck = later[:150].query("index % 3 > 0").assign(heat=1.0)
     assert (model.predict(stuck).query("alarm == 1")["cause"] == "heat").sum() > 50
-    assert "3 times as far apart" in model.predict(later[::3]).attrs["warnings"][0]
 
     gatewise.export(model, tmp_path / "m.onnx")
     stream = gatewise.runtime.load(tmp_path / "m.onnx").stream()

@@ -12,6 +12,7 @@ import numpy as np
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.estimator.logistic import cross_entropy_and_slopes, minimised, sample_of
+from gatewise.interface.pipeline import Network
 from gatewise.tasks.classify.classes import Classes
 
 # How far each factor is expected to lie from its start, before any example is seen.
@@ -24,11 +25,15 @@ EXAMPLES_FOR_EQUAL_SAY = 30
 
 @dataclass(frozen=True)
 class Blending:
-    """A linear model on `features`, whose share of the logits is about `usual_share` ± `spread`."""
+    """A linear model on `features`, whose share of the logits is about `usual_share` ± `spread`.
+
+    `alone` gives its logits. Without that, it is the baseline.
+    """
 
     features: str
     usual_share: float
     spread: float
+    alone: Network | None = None
 
 
 def uncalibrated(classes: Classes, weights: Floats) -> Classes:

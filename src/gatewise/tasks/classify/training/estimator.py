@@ -73,8 +73,8 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
     def evaluate(self, data: Any, y: Any = None, **reading: Any) -> Report:
         """Accuracy, precision, recall, F1, AUC, calibration and the confusion matrix."""
         examples = self._examples(self.pipeline.read(data, y, answers=True, **reading))
-        score, learned = self._scorer(examples), examples.learned(self.seen)
-        return self._evaluation_report(score, examples.read.name, learned)
+        score = self._scorer(examples, examples.logits(self.runner))
+        return self._evaluation_report(score, examples.read.name, examples.learned(self.seen))
 
     def score(self, data: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> float:
         """The accuracy."""
@@ -207,10 +207,11 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         rate, linear = self.settings.labels.false_alarm_rate, valid.baseline_logits(self.baseline)
         unweighted = replace(self.pipeline.classes, weights=())
         for_baseline = calibration.calibrated(unweighted, linear, valid.codes, valid.weights)
-        share = self._choose_blend(valid)
-        self._calibrate(valid, rate)
+        share = self._choose_blend(valid, linear)
+        logits = valid.logits(self.runner)
+        self._calibrate(valid, logits, rate)
         self.baseline = calibration.folded_into(self.baseline, for_baseline)
-        self.report = self._validation_report(self._scorer(valid), valid.groups)
+        self.report = self._validation_report(self._scorer(valid, logits), valid.groups)
         fitted = "The calibration and the threshold were" if rate else "The calibration was"
         self.report.notes.append(f"{fitted} set on these examples.")
 
@@ -232,25 +233,24 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         classes, after = self.pipeline.classes, self._logits_of(compared)
         self._set_classes(calibration.following(classes, before, after, len(valid.codes)))
 
-    def _choose_blend(self, valid: LabelledExamples) -> float:
+    def _choose_blend(self, valid: LabelledExamples, baseline_logits: Floats) -> float:
         if (blending := self._adapter.blending(self.network, self.settings)) is None:
             return 0.0
         own = valid.logits(TorchRunner(self.trained_part))
-        self._blend_in(1.0)
+        if blending.alone:
+            linear = valid.logits(blending.alone)
+        else:
+            linear = baseline_logits + np.log(self._class_weights)
         share = calibration.share_in_blend(
-            self.pipeline.classes,
-            own,
-            valid.logits(self.runner),
-            valid.codes,
-            valid.weights,
-            blending,
+            self.pipeline.classes, own, linear, valid.codes, valid.weights, blending
         )
         note(f"A linear model on {blending.features} is blended in, with a share of {share:.0%}.")
         self._blend_in(share)
         return share
 
-    def _calibrate(self, valid: LabelledExamples, false_alarm_rate: float | None) -> None:
-        logits = valid.logits(self.runner)
+    def _calibrate(
+        self, valid: LabelledExamples, logits: Floats, false_alarm_rate: float | None
+    ) -> None:
         classes = calibration.calibrated(self.pipeline.classes, logits, valid.codes, valid.weights)
         if false_alarm_rate:
             probabilities = classes.probabilities(logits)
@@ -267,9 +267,9 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
     def _set_classes(self, classes: Classes) -> None:
         self.pipeline = replace(self.pipeline, classes=classes)
 
-    def _scorer(self, examples: LabelledExamples) -> Scorer:
+    def _scorer(self, examples: LabelledExamples, logits: Floats) -> Scorer:
         classes, codes, groups = self.pipeline.classes, examples.codes, examples.groups
-        ours = classes.probabilities(examples.logits(self.runner))
+        ours = classes.probabilities(logits)
         linear = None if self.baseline is None else softmax(examples.baseline_logits(self.baseline))
 
         def score(title: str, rows: Flags) -> Report:

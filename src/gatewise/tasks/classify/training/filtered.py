@@ -51,9 +51,13 @@ class FilteredNetwork(nn.Module):
         events: Tensor | None = None,
         resets: Tensor | None = None,
     ) -> tuple[Tensor, Any]:
-        linear = self.bank(x, lengths) @ self.weights[1:] + self.weights[0]
+        linear = self._linear(x, lengths)
         own, state = self.network(x, lengths, events, resets)
-        return (1 - self.share) * own + self.share * (self.scale * linear + self.shift), state
+        return (1 - self.share) * own + self.share * linear, state
+
+    @torch.no_grad()
+    def filters_alone(self, inputs: Any) -> Floats:
+        return self._linear(*self._given(inputs)).cpu().numpy()
 
     @torch.no_grad()
     def fit_linear(
@@ -85,6 +89,10 @@ class FilteredNetwork(nn.Module):
         # A parent may have learned these sequences, so they say nothing of its confidence.
         if parent is None:
             self._calibrate(pipeline, targets - errors, codes, sample_weight)
+
+    def _linear(self, x: Tensor, lengths: Tensor) -> Tensor:
+        outputs = self.bank(x, lengths) @ self.weights[1:] + self.weights[0]
+        return self.scale * outputs + self.shift
 
     def _calibrate(
         self, pipeline: SensorClassifyPipeline, left_out: Floats, codes: Ints, sample_weight: Floats

@@ -1,7 +1,7 @@
 """The classifier's input adapter for sensor runs."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from gatewise.tasks.classify.training.calibration import Blending
 from gatewise.tasks.classify.training.device import answering
 from gatewise.tasks.classify.training.filtered import FilteredNetwork
 from gatewise.tasks.shared.sensors.columns import SensorColumns
+from gatewise.tasks.shared.sensors.rates import fit_rate
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import EncodedSignals
 from gatewise.tasks.shared.sensors.training import baseline, plan, splitting
@@ -34,8 +35,6 @@ from gatewise.tasks.shared.sensors.training.survey import describe, survey, with
 from gatewise.tasks.shared.sensors.training.weighting import weighted, weights_for
 from gatewise.train import Batch
 
-BLENDING = Blending("fixed filters", usual_share=0.85, spread=0.15)
-
 
 def prepare(
     settings: ClassifySettings,
@@ -47,7 +46,8 @@ def prepare(
 ) -> Prepared:
     reading = asdict(settings.reading)
     if parent:
-        columns, recordings = parent.columns, parent.read(data, y, answers=True, **reading)
+        columns, at_any_rate = parent.columns, replace(parent, rate=None)
+        recordings = at_any_rate.read(data, y, answers=True, **reading)
     else:
         roles = SensorColumns(layout="", answer=settings.labels.label, labelled=True)
         columns, source = survey(data, y, settings, roles)
@@ -80,6 +80,7 @@ def prepare(
         like_scikit_learn=y is not None,
         columns=columns,
         signals=signals,
+        rate=fit_rate(recordings, parent.rate if parent else None),
         span=parent.span if parent else span,
     )
     everything = recordings if settings.run.valid is None else None
@@ -135,7 +136,9 @@ def trained_part(network: nn.Module) -> nn.Module:
 
 
 def blending(network: nn.Module, settings: ClassifySettings) -> Blending | None:
-    return BLENDING if isinstance(network, FilteredNetwork) else None
+    if not isinstance(network, FilteredNetwork):
+        return None
+    return Blending("fixed filters", usual_share=0.85, spread=0.15, alone=network.filters_alone)
 
 
 def fit_linear_part(

@@ -129,7 +129,8 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
                 f"{FEWEST_ROWS} rows beside the held-out share, in sequences of several steps."
             )
         signals = parent.signals if parent else reading.fit_signals(recordings, learned)
-        self.pipeline = DetectPipeline(columns=columns, signals=signals)
+        rate = parent.rate if parent else reading.scorable_rate(recordings, signals)
+        self.pipeline = DetectPipeline(columns=columns, signals=signals, rate=rate)
         self.settings = self.settings.with_defaults(
             hidden=24 if len(self.pipeline.channels) <= 8 else 64,
             max_steps=int(np.clip(learned.sum() // ROWS_FOR_EACH_STEP, FEWEST_STEPS, MOST_STEPS)),
@@ -150,15 +151,16 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
             valid = self.pipeline.read(source, **asdict(self.settings.reading))
             checked = reading.not_faulty(valid, labels, None, columns.answer)
         checked = checked & ~self.seen.steps_in(fingerprints(valid))
-        self._learn(normal, learned, valid, checked)
+        checking = normal if valid is recordings else self._normal(valid)
+        self._learn(normal, learned, checking, checked)
 
         normal.measure_monitor(usable, learned, self.settings.alarms.drift_steps)
         if not checked.any():
             warn("No unlearned row is held out, so there may be more false alarms than asked for.")
-            self._set_thresholds(recordings, learned, recordings, learned)
+            self._set_thresholds(recordings.name, normal, learned, normal, learned)
             return
-        self._normal(valid).widen_levels(checked, self.settings.alarms.drift_steps)
-        self._set_thresholds(recordings, learned, valid, checked)
+        checking.widen_levels(checked, self.settings.alarms.drift_steps)
+        self._set_thresholds(recordings.name, normal, learned, checking, checked)
         groups = evidence_groups(valid, per_step=True)[checked]
         self.report = self._validation_report(self._unlabelled(valid, checked), groups)
         self.report.notes.append("The threshold was set on these rows.")
@@ -173,30 +175,30 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         known = np.logical_and.reduceat(self.seen.steps_in(prints), recordings.starts)
         return held_out(groups, None, share, self.settings.training.seed, known)[owners]
 
-    def _learn(self, normal: Normal, learned: Flags, valid: Recordings, checked: Flags) -> None:
+    def _learn(self, normal: Normal, learned: Flags, valid: Normal, checked: Flags) -> None:
         training = self.settings.training
         batches = normal.batches(learned, training.batch_size, training.seed, varied=True)
         self._sample, validation = batches(0), None
         if checked.any():
-            validation = [self._normal(valid).batches(checked, ROWS, training.seed)(0)]
+            validation = [valid.batches(checked, ROWS, training.seed)(0)]
         self._train(batches, validation)
 
     def _set_thresholds(
-        self, train: Recordings, learned: Flags, valid: Recordings, checked: Flags
+        self, name: str, train: Normal, learned: Flags, valid: Normal, checked: Flags
     ) -> None:
         """Set both the model's and the baseline's, on the checked rows that do not seem faulty."""
         rate = self.settings.alarms.false_alarm_rate
-        scores, suspect = self._scores(train)
-        valid_scores, valid_suspect = (scores, suspect) if valid is train else self._scores(valid)
+        scores, suspect = train.judged()
+        valid_scores, valid_suspect = (scores, suspect) if valid is train else valid.judged()
         learned, checked = without(learned, suspect), without(checked, valid_suspect)
         if rate * (rows := (checked.sum() + learned.sum())) < 1:
             warn(
                 f"{counted(rows, 'row')} cannot show a false alarm rate of "
                 f"{rate:g}, so the threshold is extrapolated. More data would make it surer."
             )
-        values = self._standardised(train)[learned]
+        values = train.readings[learned]
         baseline = Mahalanobis(values.mean(axis=0), precision_of(values, RESOLUTION))
-        distances = baseline.scores(self._standardised(valid)[checked])
+        distances = baseline.scores(valid.readings[checked])
         baseline = replace(
             baseline, threshold=threshold_for(distances, baseline.scores(values), rate)
         )
@@ -210,19 +212,15 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
                 "faults and do not count as normal. `predict` on the training data shows them."
             )
         note(
-            f"It alarms on {(scores > threshold).mean():.2%} of the rows of {train.name}. "
+            f"It alarms on {(scores > threshold).mean():.2%} of the rows of {name}. "
             f"The threshold is set for false alarms on {100 * rate:g}%."
         )
-
-    def _scores(self, recordings: Recordings) -> tuple[Floats, Flags]:
-        normal = self._normal(recordings)
-        return (scores := normal.scores()), normal.suspects(scores)
 
     def _labelled(self, recordings: Recordings, labels: Floats) -> Scorer:
         pipeline, known = self.pipeline, ~np.isnan(labels)
         assert pipeline.baseline is not None
         scores = pipeline.answers(pipeline.outputs(recordings, self.runner))["score"]
-        baseline = pipeline.baseline.scores(self._standardised(recordings))
+        baseline = pipeline.baseline.scores(self._normal(recordings).readings)
         columns: list[Any] = [each[known] for each in (scores, baseline, labels, recordings.owners)]
         return lambda title, rows: against_labels(title, *(each[rows] for each in columns))
 
@@ -245,10 +243,6 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
     def _normal(self, recordings: Recordings) -> Normal:
         encoded = self.pipeline.signals.encode(recordings)
         return Normal(self.network, encoded.values, encoded.downtime, recordings.lengths)
-
-    def _standardised(self, recordings: Recordings) -> Floats:
-        values = self.pipeline.signals.encode(recordings).values
-        return values[:, : len(self.pipeline.channels)].astype(np.float64)
 
 
 def _fingerprints_before(held: Flags, recordings: Recordings) -> Fingerprints:

@@ -4,6 +4,7 @@ Arrays have a row for each step of each sequence, end to end.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,11 @@ class Normal:
     ) -> None:
         self.network, self.lengths, self.owners = network, lengths, run_numbers(lengths)
         self.inputs: list[NDArray[Any]] = [values] if downtime is None else [values, downtime]
+
+    @property
+    def readings(self) -> Floats:
+        """Standardised, with their gaps filled."""
+        return self.inputs[0][:, : self.network.channels].astype(np.float64)
 
     def track(self) -> Tracked:
         return Tracked(*self._run(self._track, *self.inputs))
@@ -134,7 +140,7 @@ class Normal:
         peaks are few, and are steadier from all that are `usable`.
         """
         network, cell = self.network, self.network.monitor.cell
-        tracked, surprise, _ = unexplained = self._unexplained()
+        tracked, surprise, _ = self._unexplained
         swings = _where(tracked.present > 0, tracked.x) - self._trend(tracked)
         surprises = _trusted(tracked.weight, surprise).clip(-LARGEST_SURPRISE, LARGEST_SURPRISE)
         least, room = np.repeat([PEAKS[name] for name in STATISTICS], network.channels, axis=0).T
@@ -147,29 +153,29 @@ class Normal:
                 relations=given_others(swings[without(learned, ~rows)], least=RESOLUTION),
                 centre=0,
             )
-            inputs = network.monitor_inputs(*unexplained)
+            inputs = network.monitor_inputs(*self._unexplained)
             self._measure_levels(inputs, rows, drift_steps, capped=number == 0)
-            statistics = self._statistics(unexplained) * peaks
+            statistics = self._statistics() * peaks
             peaks = np.maximum(usual_peak(statistics[rows]), least) * room
             _set(cell, usual_peak=peaks)
-            rows = without(usable, self.suspects((statistics / peaks).max(axis=1)))
+            rows = without(usable, self._suspects((statistics / peaks).max(axis=1)))
 
     def widen_levels(self, unlearned: Flags, drift_steps: int) -> None:
         """Raise the levels' variances to those of rows that the network has not learned.
 
         A level that wanders slowly has few ups and downs, and the network learns them by heart.
         """
-        cell, unexplained = self.network.monitor.cell, self._unexplained()
-        rows = unlearned & ~self.suspects(self._statistics(unexplained).max(axis=1))
-        levels = _levels(self.network.monitor_inputs(*unexplained), rows)
+        cell, (_, suspect) = self.network.monitor.cell, self.judged()
+        levels = _levels(self.network.monitor_inputs(*self._unexplained), unlearned & ~suspect)
         for name, variance in self._variances(levels, drift_steps).items():
             _set(cell, **{name: np.maximum(variance, _array(cell.get_buffer(name)))})
 
-    def scores(self) -> Floats:
-        """Each row's highest statistic."""
-        return self._statistics(self._unexplained()).max(axis=1)
+    def judged(self) -> tuple[Floats, Flags]:
+        """Each row's highest statistic, and whether the row is suspect."""
+        scores = self._statistics().max(axis=1)
+        return scores, self._suspects(scores)
 
-    def suspects(self, scores: Floats) -> Flags:
+    def _suspects(self, scores: Floats) -> Flags:
         """The rows that seem to be in a fault, or near one."""
         groups = pd.Series(scores > SUSPECT_SCORE, dtype=float).groupby(self.owners)
         window = groups.rolling(2 * SUSPECT_MARGIN + 1, center=True, min_periods=1)
@@ -178,17 +184,19 @@ class Normal:
     def _track(self, lengths: Tensor, x: Tensor, resets: Tensor | None = None) -> Tracked:
         return self.network.track(x[:, :, None], lengths, resets)[0]
 
+    @cached_property
     def _unexplained(self) -> tuple[Tracked, Tensor, Tensor]:
+        """Only for use after training. From then on the forecasts do not change."""
         network, tracked = self.network, self.track()
         (corrections,) = self._run(
             lambda lengths, x: network.corrector(x, lengths)[:1], network.features(tracked)
         )
         return tracked, *network.unexplained(tracked, corrections)[1:]
 
-    def _statistics(self, unexplained: tuple[Tracked, Tensor, Tensor]) -> Floats:
+    def _statistics(self) -> Floats:
         (watched,) = self._run(
             lambda lengths, x, *extra: self.network.monitor(x, None, lengths, extra=extra)[:1],
-            *self.network.monitor_inputs(*unexplained),
+            *self.network.monitor_inputs(*self._unexplained),
         )
         return _array(watched[:, : -self.network.channels])
 

@@ -16,6 +16,7 @@ from gatewise.tasks.detect.training.normal import tamed
 from gatewise.tasks.shared.preparation import Preparation
 from gatewise.tasks.shared.sensors.arrays import spread_answers
 from gatewise.tasks.shared.sensors.columns import SensorColumns
+from gatewise.tasks.shared.sensors.rates import Rate, fit_rate, intervals_of
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import Signals
 from gatewise.tasks.shared.sensors.spans import Framing
@@ -26,6 +27,8 @@ from gatewise.wording import listed, quoted
 # Drift and faults leave the training range, so only a reading many deviations beyond is warned of.
 LEEWAY = 90.0
 USUAL_INTERVALS = 0.98
+# In usual intervals. Any longer one is rounded to a step and an absence.
+LONGEST_STEP = 1.5
 LABEL_WORDS = {"true": 1, "yes": 1, "1": 1, "1.0": 1, "false": 0, "no": 0, "0": 0, "0.0": 0}
 
 
@@ -63,12 +66,17 @@ def fit_signals(recordings: Recordings, learned: Flags) -> Signals:
     )
 
 
+def scorable_rate(recordings: Recordings, signals: Signals) -> Rate | None:
+    """Rows that each follow an absent one cannot be judged, even if training had a few such."""
+    rate = fit_rate(recordings)
+    return rate and replace(rate, longest=min(rate.longest, LONGEST_STEP * signals.interval))
+
+
 def _usual_interval(recordings: Recordings) -> float:
     """A time that few steps exceed, so that weekends or rounded stamps are no absence."""
     if recordings.instants is None:
         return 1.0
-    intervals = np.diff(recordings.instants)[np.diff(recordings.owners) == 0]
-    return float(np.quantile(intervals, USUAL_INTERVALS, method="lower"))
+    return float(np.quantile(intervals_of(recordings)[0], USUAL_INTERVALS, method="lower"))
 
 
 def not_faulty(recordings: Recordings, y: Any, label: str | None, usual: str | None) -> Flags:

@@ -26,6 +26,7 @@ from gatewise.tasks.regress.training import life, preparing, scores
 from gatewise.tasks.regress.training.device import answering
 from gatewise.tasks.regress.training.examples import ValuedExamples
 from gatewise.tasks.shared.sensors.arrays import is_array, shaped_like
+from gatewise.tasks.shared.sensors.rates import fit_rate
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.training import examples, plan, splitting
 from gatewise.tasks.shared.sensors.training.device import sensors_on_device
@@ -159,7 +160,8 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
             valid = preparing.read(asked, columns, source, answers, **asdict(asked.reading))
         train, valid = splitting.split(recordings, valid, None, asked, self.seen, per_step)
         self.settings, pipeline = preparing.fit_pipeline(asked, columns, train, per_step, parent)
-        self.pipeline = replace(pipeline, like_scikit_learn=y is not None)
+        rate = fit_rate(recordings, parent.rate if parent else None)
+        self.pipeline = replace(pipeline, rate=rate, like_scikit_learn=y is not None)
         if valid is None:
             self._warn_unscored("there is no score, and the interval will be too narrow")
         learning = ValuedExamples(self.pipeline, train)

@@ -11,6 +11,7 @@ from gatewise.arrays import Floats
 from gatewise.interface.pipeline import Network, Pipeline, Schema
 from gatewise.notes import warn
 from gatewise.tasks.shared.sensors.columns import SensorColumns
+from gatewise.tasks.shared.sensors.rates import Rate
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import Signals
 from gatewise.wording import listed
@@ -24,6 +25,7 @@ class SensorPipeline(Pipeline):
 
     columns: SensorColumns
     signals: Signals
+    rate: Rate | None = None
 
     @abstractmethod
     def answers(self, outputs: Floats) -> dict[str, NDArray[Any]]:
@@ -37,6 +39,8 @@ class SensorPipeline(Pipeline):
         """The sequences in `data`; with `answers`, their labels or targets too."""
         recordings = self.columns.read(data, y, answers, **reading)
         if recordings is not data:
+            if self.rate:
+                self.rate.check(recordings)
             self.signals.warn_if_unusual(recordings)
             # Gaps in these are usual, so nothing else would tell of one that is all gap.
             if empty := [n for n in self.signals.gaps if recordings.inputs[n].isna().all()]:

@@ -1,7 +1,6 @@
 """From raw recordings to the network's input, and from its output back to steps or sequences."""
 
 from dataclasses import dataclass, replace
-from statistics import median
 from typing import Any, Self
 
 import numpy as np
@@ -23,8 +22,6 @@ from gatewise.tasks.shared.preparation import (
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.spans import Framing, Spans
 from gatewise.tasks.shared.settings import PreparationSettings
-
-FEWEST_FOR_A_RATE, MOST_FOR_A_RATE = 7, 10_000
 
 
 @dataclass(frozen=True)
@@ -160,18 +157,6 @@ class Signals(Stored):
         for name, count in zip(self.preparation.numeric, counts, strict=True):
             if count and name not in self.gaps:
                 warn(f'"{name}" has {count:,} gaps, each filled with the value before it.')
-        if self.interval and raw.instants is not None:
-            intervals = np.delete(np.diff(raw.instants), raw.offsets[1:-1] - 1)
-            self.warn_if_slower(intervals[-MOST_FOR_A_RATE:].tolist())
-
-    def warn_if_slower(self, intervals: list[float]) -> None:
-        if self.interval and len(intervals) >= FEWEST_FOR_A_RATE:
-            times = round(median(intervals) / self.interval)
-            if times > 1:
-                warn(
-                    f"Most rows are about {times:,} times as far apart as in training, so each "
-                    "counts as the first after an outage, and some faults will be missed."
-                )
 
     def inputs(self, encoded: EncodedSignals, spans: Spans) -> dict[str, NDArray[Any]]:
         """The network's input. `x` is (rows, steps, segment, channels)."""

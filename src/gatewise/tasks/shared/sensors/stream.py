@@ -58,7 +58,7 @@ class SensorStreamer(Streamer[SensorPipeline]):
     """Keeps the raw rows that the next answer reads. All sequences advance in one call.
 
     Beside those of `slips.marks_after`, a sequence's marks are its latest time as it is `shown`,
-    and whether it is `dated` or a counter.
+    whether it is `dated` or a counter, and the intervals by which its rate is `judged`.
     """
 
     def table(self, data: Any) -> Table:
@@ -206,9 +206,16 @@ class SensorStreamer(Streamer[SensorPipeline]):
             if arrival.times:
                 marks = slips.marks_after(state.marks, arrival.times)
                 marks |= {"shown": str(arrival.shown[-1]), "dated": arrival.dated}
-                signals.warn_if_slower(marks["intervals"])
+                marks["judged"] = self._check_rate(state, arrival)
             states.append(SequenceState(self._tail(own, total), total, memory, marks))
         return states, outputs
+
+    def _check_rate(self, state: SequenceState, arrival: _Arrival) -> list[float]:
+        if (rate := self.pipeline.rate) is None:
+            return []
+        times = [state.marks["latest"], *arrival.times] if state.marks else arrival.times
+        whose = f" in the sequence with {self.label(arrival.key)}" if arrival.key else ""
+        return rate.continued(state.marks.get("judged", []), times, whose)
 
     def _rows_to_keep(self, arrival: _Arrival) -> Rows:
         if self.pipeline.signals.interval and arrival.times:
