@@ -7,7 +7,7 @@ import pytest
 from nbclient import NotebookClient
 from pandas.testing import assert_frame_equal
 
-from gatewise import Classifier, Detector, Forecaster, GatewiseError
+from gatewise import Classifier, Detector, Forecaster, GatewiseError, export
 
 TINY = {"hidden": 4, "max_steps": 2}
 
@@ -57,7 +57,9 @@ def test_a_polars_result_joins_on_its_dates_and_can_be_drawn(model, sales):
     assert len(Forecaster(horizon=2, members=1, **TINY).fit(series).predict(series)) == 2
 
 
-def test_a_misspelt_keyword_is_named(model, sales):
+def test_a_misspelt_keyword_is_named(model, sales, tmp_path):
+    with pytest.raises(GatewiseError, match='Did you mean "precision"'):
+        export(model, tmp_path / "m.onnx", precison="int8")
     x = np.random.default_rng(0).normal(size=(60, 8))
     classifier = Classifier(filters=0, **TINY).fit(x, np.arange(60) % 2)
     for method in (model.predict, model.backtest, model.evaluate, model.plot, model.diagnose):

@@ -87,11 +87,13 @@ def test_the_false_alarm_rate_is_a_share_of_the_weight():
 @pytest.mark.parametrize("per_step", [False, True])
 def test_weights_follow_their_rows_through_sorting_repeats_and_windows(per_step):
     rng = np.random.default_rng(0)
-    x, shape = rng.normal(size=(30, 12)), (30, 12 if per_step else 1)
+    x, shape = rng.normal(size=(30, 12)), (30, 12) if per_step else 30
     y, weights = rng.normal(size=shape), rng.integers(3, size=shape)
     model = Regressor(window=8, **TINY)
     expected = model.fit(x, y, weights).predict(x)
-    rows = long_table(x).assign(y=(y + 0 * x).ravel(), weight=(weights + 0 * x).ravel())
+    rows = long_table(x).assign(
+        y=y.repeat(x.size // y.size), weight=weights.repeat(x.size // y.size)
+    )
     rows = pd.concat([rows, rows[:5]]).sample(frac=1, random_state=0).sort_values("run")
     model.fit(rows, sample_weight=rows.pop("weight"), target="y", **COLUMNS)
     assert_allclose(model.predict(x), expected, atol=1e-6)

@@ -59,6 +59,7 @@ class TaskModel(ABC, Generic[S, P]):
     """
 
     task: ClassVar[str]
+    untrained_error: ClassVar[type[GatewiseError]] = GatewiseError
 
     network: nn.Module
     # What builds the network from this model, if it is a baseline's and not the task's own.
@@ -122,7 +123,8 @@ class TaskModel(ABC, Generic[S, P]):
     @property
     def pipeline(self) -> P:
         if self._pipeline is None:
-            raise GatewiseError(f"this {type(self).__name__} is not trained yet. Call fit first.")
+            name = type(self).__name__
+            raise self.untrained_error(f"this {name} is not trained yet. Call fit first.")
         return self._pipeline
 
     @pipeline.setter

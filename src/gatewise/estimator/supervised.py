@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
-from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags, column_or_1d
 
+from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.model import P, S
 from gatewise.notes import note
@@ -17,11 +20,34 @@ FEW_EXAMPLES, SETTLING_STEPS = 400, 200
 REFIT_NOTE = "These scores are from before the final fit, which adds the validation data."
 
 
-class Supervised(Estimator[S, P]):
+class NotTrainedError(GatewiseError, NotFittedError):  # type: ignore[misc]
+    """It is an AttributeError too, so `hasattr(model, "classes_")` is false before `fit`."""
+
+
+class Supervised(Estimator[S, P], BaseEstimator):  # type: ignore[misc]
     """An estimator that works in `cross_val_score`, `GridSearchCV` and a `Pipeline`."""
 
     estimator_type: ClassVar[str]
     takes_weights: ClassVar[bool] = True
+    untrained_error: ClassVar[type[GatewiseError]] = NotTrainedError
+    # A notebook then shows the scores, and not scikit-learn's diagram.
+    _repr_mimebundle_ = None
+    _shape: tuple[int, ...] = ()
+
+    def fit(self, data: Any, y: Any = None, sample_weight: Any = None, **keywords: Any) -> Self:
+        """As `Estimator.fit`. A single column as `y` gets scikit-learn's usual warning."""
+        if getattr(y, "shape", ())[1:] == (1,):
+            y = column_or_1d(y, warn=True)
+        super().fit(data, y, sample_weight, **keywords)
+        self._shape = getattr(data, "shape", ())
+        return self
+
+    @property
+    def n_features_in_(self) -> int:
+        """The width of the array or frame that `fit` was given. A later one may have another."""
+        if len(self._shape) < 2:
+            raise AttributeError("n_features_in_ is known only after fit on an array or a frame.")
+        return self._shape[1]
 
     def __sklearn_tags__(self) -> Tags:
         classifies = self.estimator_type == "classifier"

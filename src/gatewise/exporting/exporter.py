@@ -53,7 +53,7 @@ def export(
     Example:
         >>> export(gatewise.nn.LSTM(16, 64), "lstm.onnx", lengths=True)  # doctest: +SKIP
     """
-    options, file = ExportSettings(**settings), Path(path).expanduser()
+    options, file = ExportSettings().changed(**settings), Path(path).expanduser()
     if file.suffix.lower() != ".onnx" and file.suffix != ".c":
         raise GatewiseError(f"{path}: the name of an exported file ends in .onnx or .c.")
     check_output(file, [check])

@@ -29,7 +29,7 @@ def create_app(model: Model, name: str, token: str | None = None, **settings: An
 
     Sequences live in this process, so it must be the only worker.
     """
-    service = Service(model, ServeSettings(**settings), time.monotonic())
+    service = Service(model, ServeSettings().changed(**settings), time.monotonic())
     inference = Inference(service, name)
 
     @asynccontextmanager

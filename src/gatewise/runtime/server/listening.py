@@ -22,7 +22,7 @@ log = logging.getLogger("gatewise")
 
 def serve(model: Model, name: str, token: str | None = None, **settings: Any) -> None:
     """Serve `model` until interrupted. The settings are the flags of `gatewise serve`."""
-    options = ServeSettings(**settings)
+    options = ServeSettings().changed(**settings)
     if not token and not is_loopback(options.host):
         raise GatewiseError(
             f'--host "{options.host}" is open to other machines, so it needs a token. '

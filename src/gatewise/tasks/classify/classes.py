@@ -44,13 +44,13 @@ class Classes(Stored):
     def fit(cls, labels: pd.Series, where: str) -> Self:
         counts = labels.astype(object).value_counts()
         if len(counts) < 2:
-            found = f"every label is {quoted(counts.index[0])}" if len(counts) else "has no labels"
-            raise GatewiseError(f"{where}: {found}. A classifier needs two classes or more.")
+            found = f"one class, {quoted(counts.index[0])}" if len(counts) else "no labels"
+            raise GatewiseError(f"{where} has {found}. A classifier needs two classes or more.")
         if len(counts) > MOST_CLASSES or len(counts) > max(20, counts.sum() * 0.75):
             raise GatewiseError(
                 f"{where}: there are {len(counts):,} different labels among {counts.sum():,} "
                 f"examples, such as {listed(counts.index[:3].tolist())}. Check --label; to "
-                "predict a number, use `train regress`."
+                "predict a continuous value, use `train regress`."
             )
         found_values = [v.item() if isinstance(v, np.generic) else v for v in counts.index]
         values, sizes = zip(*sorted(zip(found_values, counts, strict=True), key=_rank), strict=True)

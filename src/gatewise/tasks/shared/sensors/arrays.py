@@ -16,7 +16,9 @@ SHAPES = "(sequences, steps), (sequences, steps, channels), or a list of (steps,
 
 
 def is_array(data: Any) -> bool:
-    return not isinstance(data, str | os.PathLike | dict) and not hasattr(data, "columns")
+    is_table = isinstance(data, str | os.PathLike | dict) or hasattr(data, "columns")
+    # One kind of sparse array is a dict.
+    return not is_table or hasattr(data, "toarray")
 
 
 def from_arrays(data: Any, channels_first: bool | None) -> tuple[Floats, Ints]:
@@ -25,8 +27,9 @@ def from_arrays(data: Any, channels_first: bool | None) -> tuple[Floats, Ints]:
     Args:
         channels_first: None refuses arrays that seem to have their channels first.
     """
+    data = _dense(data)
     try:
-        given: list[Floats] = [np.asarray(sequence, dtype=np.float64) for sequence in data]
+        given = [_real(sequence) for sequence in data]
         shapes = [x.shape for x in given if x.ndim == 2]
         sequences = [
             _unpadded(x[:, None] if x.ndim == 1 else x.T if channels_first else x) for x in given
@@ -129,6 +132,28 @@ def shaped_like(data: Any, values: Any, recordings: Recordings) -> Any:
         return values[recordings.given_order]
     pieces = np.split(values, recordings.offsets[1:-1])
     return np.stack(pieces) if len(set(recordings.lengths)) == 1 else pieces
+
+
+def _dense(data: Any) -> Any:
+    """These refusals have scikit-learn's words, which its users know and its checks look for."""
+    if hasattr(data, "toarray"):
+        raise GatewiseError("Sparse data is not supported. Pass data.toarray().")
+    data = _plain(data)
+    if not isinstance(data, np.ndarray) or data.dtype.kind not in "biuf":
+        return data
+    if data.ndim == 1:
+        raise GatewiseError(f"The data has one axis. Reshape your data to {SHAPES}.")
+    if data.shape[1:2] == (0,):
+        raise GatewiseError(
+            f"The data has 0 feature(s) (shape={data.shape}) while a minimum of 1 is required."
+        )
+    return data
+
+
+def _real(sequence: Any) -> Floats:
+    if np.iscomplexobj(sequence):
+        raise ValueError("Complex data not supported; give each part a channel")
+    return np.asarray(sequence, dtype=np.float64)
 
 
 def _unpadded(sequence: Floats) -> Floats:

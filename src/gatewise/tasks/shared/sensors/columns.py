@@ -141,7 +141,7 @@ class SensorColumns(Stored):
             what = "label" if self.labelled else "target"
             raise GatewiseError(
                 f"{recordings.name} comes with no {what}s. Name their column with --{what} when "
-                "training, or pass y in Python."
+                "training. Or, in Python, y should be a 1d array of them."
             )
         answers = spread_answers(y, recordings)
         return answers.astype("category") if self.labelled else _finite_numbers(answers)
