@@ -130,6 +130,12 @@ def test_bad_weights_are_refused(kind, weights):
         model.fit(x, y, weights)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_weights_may_differ_by_any_factor():
+    model, x, y, _ = case("filtered", 40, TINY)
+    assert model.fit(x, y, np.where(y, 1e300, 1e-300)).predict(x).all()
+
+
 def test_a_sequence_with_one_answer_has_one_weight():
     x, y = runs(20)
     with pytest.raises(GatewiseError, match="changes within the sequence with run=0"):

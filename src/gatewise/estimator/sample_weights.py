@@ -7,6 +7,9 @@ import numpy as np
 from gatewise.arrays import Floats
 from gatewise.errors import GatewiseError
 
+# A lighter example would have its errors lost in rounding.
+SMALLEST_RATIO = 1e-12
+
 
 def checked_weights(given: Any, count: int, each: str) -> Floats:
     """`given` as `count` numbers. `each` is what one of them belongs to, for the message."""
@@ -32,5 +35,5 @@ def with_mean_one(weights: Floats) -> Floats:
     """Only the ratios of weights count, so penalties keep their strength. A 0 is no example."""
     if not weights.any():
         return weights
-    ratios = weights / weights.max()
+    ratios = np.where(weights > 0, np.maximum(weights / weights.max(), SMALLEST_RATIO), 0.0)
     return ratios / ratios[ratios > 0].mean()
