@@ -1,3 +1,4 @@
+import gc
 import gzip
 import json
 import random
@@ -472,3 +473,15 @@ def test_a_port_in_use_is_a_clear_error(exported, capsys):
     with listening.listen("127.0.0.1", 0) as taken:
         assert main(["serve", exported("runs"), "--port", taken.getsockname()[1]]) == 1
     assert "cannot listen on 127.0.0.1" in capsys.readouterr().err
+
+
+def test_collections_pass_over_what_was_loaded_before_serving(exported, monkeypatch):
+    model, is_walked = gatewise.runtime.load(exported("own start")), []
+
+    def run(*_):
+        is_walked.append(any(each is model for each in gc.get_objects()))
+
+    monkeypatch.setattr(uvicorn.Server, "run", run)
+    serve(model, "model", port=0)
+    run()
+    assert is_walked == [False, True]
