@@ -31,6 +31,9 @@ EXCEPTIONS = {
     "check_sample_weight_equivalence_on_dense_data": (
         "Repeated rows make other batches than weights do, so the models differ by chance."
     ),
+    "check_sample_weight_equivalence_on_sparse_data": (
+        "scikit-learn 1.6.0 runs it even where the tags say that sparse data is refused."
+    ),
 }
 
 
