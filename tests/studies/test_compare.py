@@ -10,6 +10,7 @@ from gatewise.errors import GatewiseError
 from gatewise.estimator.report import usual_sign
 from gatewise.studies import comparing
 from gatewise.studies.comparison import Comparison
+from gatewise.studies.isolation import CAN_FORK
 from gatewise.studies.measuring import Measurement
 from gatewise.studies.noise import difference
 from gatewise.studies.variants import Variant, variants_of
@@ -45,6 +46,7 @@ def ranked(metric="mae", settings=None, **scores):
     return Comparison("Title", "forecast", entries, tuple(entries[0].runs), None)
 
 
+@pytest.mark.skipif(not CAN_FORK, reason="runs have processes of their own only on Linux")
 def test_a_crash_or_an_error_loses_only_that_variant(runs, flags, tmp_path, capsys):
     (cells := tmp_path / "cells.py").write_text(CELLS)
     models = f"{cells}:Crashes,{cells}:Hoards,{cells}:Raises,gru"

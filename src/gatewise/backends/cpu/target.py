@@ -25,6 +25,8 @@ class Target:
 @cache
 def host() -> Target:
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if "windows" in triple:
+        triple += "-elf"  # LLVM's loader may abort on Windows' own format of object file
     if features.get("avx512f"):
         lanes, registers = 16, 32
     elif triple.startswith("x86_64"):
