@@ -83,7 +83,7 @@ def test_a_ramp_goes_on_above_the_training_range():
     assert_allclose(forecast["forecast"], [101, 102, 103, 104, 105], atol=1)
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.parametrize("seed", [0, 1, 2, 9])
 def test_a_random_walk_gets_no_claim_of_skill(seed):
     walk = np.random.default_rng(seed).normal(size=1500).cumsum()
     report = fit(walk, horizon=5, max_steps=30).report

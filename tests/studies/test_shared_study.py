@@ -15,6 +15,8 @@ import pytest
 
 import gatewise
 from gatewise.errors import GatewiseError
+from gatewise.estimator.report import Report
+from gatewise.studies.selection import without_selection
 
 
 @pytest.fixture(scope="module")
@@ -66,8 +68,12 @@ def test_two_workers_share_one_study(postgres, runs, flags, tmp_path):
     assert sorted(printed.count(f"Trial {trial.number}, ") for trial in finished) == [1] * 6
     assert len({trial.params["learning_rate"] for trial in finished}) >= 5
     # Whichever ends last has seen every trial, and writes the best of them all.
-    rates = [gatewise.load(path).settings.training.learning_rate for path in tmp_path.glob("*.gw")]
-    assert float(f"{study.best_params['learning_rate']:.3g}") in rates
+    halves = [each.user_attrs["halves"] for each in finished if each.state.name == "COMPLETE"]
+    best = Report("", {"rmse": study.best_value})
+    score = without_selection(best, study.best_trial.user_attrs["halves"], halves, "rmse")["rmse"]
+    rate = float(f"{study.best_params['learning_rate']:.3g}")
+    saved = map(gatewise.load, tmp_path.glob("*.gw"))
+    assert (rate, score) in [(m.settings.training.learning_rate, m.report["rmse"]) for m in saved]
     assert postgres.partition("@")[0].rpartition(":")[2] not in printed
     assert not list(tmp_path.glob("*.db"))
 

@@ -44,7 +44,7 @@ def compare(
         task: As `gatewise train` names it, such as "forecast".
         models: Cells, as names, classes or "FILE.py:CLASS"; "linear", "transformer", "mamba";
             or "all".
-        vary: dict[str, Any] to try for any setting or cell option. Every combination is trained.
+        vary: Values to try for any setting or cell option. Every combination is trained.
         seeds: How many, counting up from `seed`.
         metric: What to rank by. By default, the task's headline score.
         output: The HTML page to write. Each run is kept beside it, and never repeated.

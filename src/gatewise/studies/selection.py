@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from statistics import fmean
 
+import numpy as np
+
 from gatewise.estimator.report import Report
 
 Halves = list[dict[str, float]]
@@ -30,12 +32,17 @@ def without_selection(
         errors = [report.signs[metric] * halves[half][metric] for halves in trials]
         return trials[errors.index(min(errors, key=lambda x: math.inf if math.isnan(x) else x))]
 
-    def luck(name: str) -> float:
-        pairs = zip(own, (winner(1)[0], winner(0)[1]), strict=True)
-        return fmean(ours.get(name, math.nan) - fair.get(name, math.nan) for ours, fair in pairs)
+    fair = winner(1)[0], winner(0)[1]
 
-    # The halves give only the correction: the mean of their RMSEs, say, is below the whole one.
-    metrics = {name: value - luck(name) for name, value in report.metrics.items()}
+    def corrected(name: str) -> float:
+        ours, theirs = ([half.get(name, math.nan) for half in halves] for halves in (own, fair))
+        # The halves give only the correction: the mean of their RMSEs, say, is below the whole one.
+        value = report[name] - fmean(ours) + fmean(theirs)
+        # Held between scores that were measured, it stays within the metric's range.
+        measured = report[name], *theirs
+        return float(np.clip(value, min(measured), max(measured)))
+
+    metrics = {name: corrected(name) for name in report.metrics}
     notes.append(
         "So that the search does not flatter these scores, each half of the validation data is "
         "scored with the settings that did best on the other half."
