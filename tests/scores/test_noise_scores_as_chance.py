@@ -150,6 +150,31 @@ def test_augmented_copies_do_not_validate(name):
     assert given.report.title.startswith(f"Validation: {SIZE} ")
 
 
+@pytest.mark.parametrize("name", ["runs", "values", "texts"])
+def test_augmented_copies_of_what_an_ancestor_learned_count_as_learned(name, tmp_path):
+    noise, rng = NOISES[name], np.random.default_rng(0)
+    data, more, new = (texts(rng, 12) if name == "texts" else noise.make(rng) for _ in range(3))
+    noise.fit(data, max_steps=1).save(tmp_path / "m.gw")
+    child = noise.estimator(init_from=tmp_path / "m.gw", max_steps=1).fit(more)
+    copies = augmented(data, rng, 1000)
+    assert 0.95 * SIZE <= child.evaluate(pd.concat([copies, new])).learned <= SIZE
+    honest = child.evaluate(new)
+    assert (honest.learned, honest.warnings) == (0, [])
+    assert noise.estimator(init_from=child, max_steps=1).fit(copies).report is None
+    assert noise.estimator(init_from=child, max_steps=1, valid=copies).fit(more).report is None
+
+
+def test_more_members_of_learned_groups_are_doubted_and_never_called_learned():
+    noise, rng = NOISES["runs"], np.random.default_rng(0)
+    data = noise.make(rng)
+    *groups, more = (augmented(data, rng, first) for first in (1000, 2000, 3000))
+    model = noise.fit(pd.concat(groups), max_steps=1)
+    report = model.evaluate(more)
+    assert report.learned == 0
+    assert f"{SIZE} examples scored as new may be near-copies" in report.warnings[0]
+    assert Classifier(init_from=model, max_steps=1).fit(more).report is None
+
+
 @pytest.mark.parametrize("name", ["runs", "values", "tags"])
 def test_a_score_on_a_few_examples_comes_with_a_margin_that_covers_chance(name):
     noise = NOISES[name]
@@ -250,10 +275,20 @@ def test_the_correction_for_a_search_is_unbiased():
     for hits in np.random.default_rng(0).binomial(12, 0.5, (300, 30, 2)) / 12:
         trials = [[{"accuracy": half} for half in trial] for trial in hits]
         best = hits.mean(axis=1).argmax()
-        chosen.append(Report("", {"accuracy": hits[best].mean()}))
+        chosen.append(Report("", {"accuracy": hits[best].mean()}, higher_is_better=True))
         corrected.append(without_selection(chosen[-1], trials[best], trials, "accuracy"))
     assert np.mean([each["accuracy"] for each in chosen]) > 0.68
     assert np.mean([each["accuracy"] for each in corrected]) == pytest.approx(0.5, abs=0.02)
+
+
+def test_the_correction_for_a_search_keeps_each_metric_in_its_range():
+    def trial(accuracies, recall, loss):
+        return [{"accuracy": each, "recall": recall, "log_loss": loss} for each in accuracies]
+
+    trials = [trial((0.8, 0.8), 0.5, 1.0), trial((0.9, 0.5), 1, 0.1), trial((0.5, 0.9), 1, 0.1)]
+    whole = Report("", {"accuracy": 0.8, "recall": 0.7, "log_loss": 0.6}, higher_is_better=True)
+    corrected = without_selection(whole, trials[0], trials, "accuracy")
+    assert corrected.metrics == pytest.approx({"accuracy": 0.5, "recall": 1, "log_loss": 0.1})
 
 
 def test_a_model_of_the_first_release_admits_what_it_does_not_know():

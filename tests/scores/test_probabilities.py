@@ -56,6 +56,14 @@ def test_a_rare_class_keeps_its_share_with_no_validation_data(options):
     assert probabilities[:, 1].mean() == pytest.approx(0.05, abs=0.015)
 
 
+@pytest.mark.parametrize("cues", [("so", "so"), ("calm", "alarm")])
+def test_a_rare_class_keeps_its_share_when_its_texts_are_learned_by_heart(cues):
+    words, y = np.random.default_rng(1).integers(600, size=(2600, 12)), np.arange(2600) % 20 == 0
+    x = [" ".join([*(f"w{n}" for n in row), cues[int(k)]]) for row, k in zip(words, y, strict=True)]
+    model = Classifier(hidden=16, embedding=16, valid_share=0).fit(x[:600], y[:600])
+    assert model.predict_proba(x[600:])[:, 1].mean() == pytest.approx(0.05, abs=0.02)
+
+
 def test_the_margin_of_an_accuracy_counts_copies_once():
     hits, each = np.arange(20) < 11, np.arange(20)
     low = binomtest(11, 20).proportion_ci(0.99, "wilson").low

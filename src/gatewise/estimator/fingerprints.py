@@ -55,7 +55,7 @@ class Fingerprints:
         """Numbers count to single precision, so that they survive being saved and read again."""
         steps = np.zeros(offsets[-1], np.uint64)
         for column in columns:
-            steps = _scrambled(steps + _cell_hashes(column) + np.uint64(1))
+            steps = scrambled(steps + _cell_hashes(column) + np.uint64(1))
         return cls(steps, offsets)
 
     @classmethod
@@ -67,7 +67,7 @@ class Fingerprints:
         others = [each for each in columns if not pd.api.types.is_float_dtype(each)]
         aliases = cls.of_columns(others, offsets).wholes
         for cells in outline_cells(numbers, lengths).swapaxes(0, 1):
-            aliases = _scrambled(aliases + cells.view(np.uint64))
+            aliases = scrambled(aliases + cells.view(np.uint64))
         # Coarse signals have too few outlines to be told apart by them, and nothing to round.
         varied = exact._varied(offsets[:-1, None] + np.outer(lengths, np.arange(width)) // width)
         return replace(
@@ -78,14 +78,14 @@ class Fingerprints:
 
     @classmethod
     def of_tokens(cls, types: list[str], codes: Ints, lengths: Ints, width: int) -> Self:
-        return cls(_text_hashes(types)[codes], offsets_of(lengths), width)
+        return cls(text_hashes(types)[codes], offsets_of(lengths), width)
 
     @classmethod
     def of_texts(cls, types: list[str], codes: Ints, lengths: Ints) -> Self:
         """Each text as one step, whatever its case and punctuation."""
         is_word = np.array([bool(token.strip(PUNCTUATION)) for token in types], bool)[codes]
         offsets = np.append(0, is_word.cumsum())[offsets_of(lengths)]
-        words = cls(_text_hashes(token.casefold() for token in types)[codes[is_word]], offsets)
+        words = cls(text_hashes(token.casefold() for token in types)[codes[is_word]], offsets)
         starts, stops, each = offsets[:-1], offsets[1:], np.arange(len(offsets))
         parts = []
         for added in range(1, MOST_WORDS_ADDED + 1):
@@ -139,7 +139,7 @@ class Fingerprints:
         """A hash of the steps from each start up to its stop, wherever they lie."""
         sums, inverse_powers = self._polynomial
         values = (sums[stops] - sums[starts]) * inverse_powers[starts]
-        return _scrambled(values + (stops - starts).astype(np.uint64))
+        return scrambled(values + (stops - starts).astype(np.uint64))
 
     def copies(self) -> tuple[Ints, Ints]:
         """Pairs of sequences that are equal or nearly so, or share about half of one's steps."""
@@ -204,19 +204,19 @@ def _matches(asked: Hashes, known: Hashes) -> Ints:
 def _cell_hashes(column: Any) -> Hashes:
     if not pd.api.types.is_float_dtype(column):
         codes, values = pd.factorize(column)
-        return _text_hashes([*map(str, values), ""])[codes]
+        return text_hashes([*map(str, values), ""])[codes]
     with np.errstate(over="ignore"):
         numbers = np.asarray(column, np.float32)
     # Zero and NaN each have several bit patterns.
     return np.where(np.isnan(numbers), np.uint64(2**32), (numbers + 0).view(np.uint32))
 
 
-def _text_hashes(texts: Iterable[str]) -> Hashes:
+def text_hashes(texts: Iterable[str]) -> Hashes:
     digests = (blake2b(text.encode(errors="surrogatepass"), digest_size=8) for text in texts)
     return np.fromiter((int.from_bytes(each.digest()) for each in digests), np.uint64)
 
 
-def _scrambled(values: Hashes) -> Hashes:
+def scrambled(values: Hashes) -> Hashes:
     """SplitMix64's last step, after which each bit depends on every bit given."""
     values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)

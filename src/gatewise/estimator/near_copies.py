@@ -49,8 +49,8 @@ def near_runs(columns: Iterable[pd.Series], lengths: Ints, classes: Ints) -> Int
         weights = rng.standard_normal((places.max() + 1, SUMS), np.float32)
         own = standardised(column.to_numpy(), owners, len(lengths))[0]
         overall = ((column - column.mean()) / column.std()).fillna(0).to_numpy(np.float32)
-        smooth += _sums(overall, places, lengths, uniform_filter1d(weights, span, axis=0))
-        scaleless += _sums(own, places, lengths, weights)
+        smooth += weighted_sums(overall, places, lengths, uniform_filter1d(weights, span, axis=0))
+        scaleless += weighted_sums(own, places, lengths, weights)
         changed = (np.diff(overall, prepend=0) != 0) & (places > 0)
         changes += np.bincount(owners, changed, len(lengths))
     pairs = np.hstack([_near_pairs(sketch, classes) for sketch in (smooth, scaleless)])
@@ -69,7 +69,7 @@ def near_texts(words: Ints, lengths: Ints, classes: Ints) -> Ints:
     return pairs[:, (sizes[pairs[0]] >= FEWEST_DETAILS) & (classes[pairs[0]] == classes[pairs[1]])]
 
 
-def _sums(values: Floats, places: Ints, lengths: Ints, weights: Floats) -> Floats:
+def weighted_sums(values: Floats, places: Ints, lengths: Ints, weights: Floats) -> Floats:
     entries = values.astype(np.float32, copy=False), places, offsets_of(lengths)
     return csr_array(entries, shape=(len(lengths), len(weights))) @ weights
 
@@ -77,11 +77,15 @@ def _sums(values: Floats, places: Ints, lengths: Ints, weights: Floats) -> Float
 def _near_pairs(sketches: Floats, classes: Ints) -> Ints:
     if len(sketches) < FEWEST_EXAMPLES:
         return NO_PAIRS
-    neighbours, distances = _nearest(sketches - sketches.mean(axis=0))
+    return pairs_before_gaps(*nearest(sketches), classes)
+
+
+def pairs_before_gaps(neighbours: Ints, distances: Floats, classes: Ints) -> Ints:
+    """Two rows: each example, and each neighbour that lies far closer than the next ones do."""
     logs, count = np.log(distances), distances.shape[1]
     copies = np.arange(1, count - 1)
     class_sizes = np.bincount(classes + 1)[classes + 1, None]
-    most = np.minimum(class_sizes * SHARE_OF_A_CLASS, len(sketches) * SHARE_OF_THE_DATA)
+    most = np.minimum(class_sizes * SHARE_OF_A_CLASS, len(classes) * SHARE_OF_THE_DATA)
     few_enough = copies + 1 < most
     gaps = np.diff(logs[:, :-1])
     # Where examples vary in few ways, wide gaps come by chance. Their dimension shows in how fast
@@ -96,8 +100,9 @@ def _near_pairs(sketches: Floats, classes: Ints) -> Ints:
     return np.stack([ours, neighbours[ours, ranks]])
 
 
-def _nearest(points: Floats) -> tuple[Ints, Floats]:
+def nearest(points: Floats) -> tuple[Ints, Floats]:
     """Each point's neighbours and their distances, nearest first. Exact within one block."""
+    points = points - points.mean(axis=0)
     count, rng = min(NEIGHBOURS, len(points) - 1), np.random.default_rng(0)
     neighbours = np.full((len(points), count), -1, np.int32)
     squares = np.full(neighbours.shape, np.inf, np.float32)

@@ -1,23 +1,30 @@
-"""What a model and its ancestors learned from, kept as hashes and never as rows."""
+"""What a model and its ancestors learned from, kept as hashes and signatures, never as rows."""
 
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import pdtrc
 
-from gatewise.arrays import Flags, Ints, ranges, run_containing, run_numbers
+from gatewise.arrays import Flags, Floats, Ints, ranges, run_containing, run_numbers
 from gatewise.estimator.fingerprints import END_SALT, LAST_TILE_SALT, Fingerprints, Hashes
+from gatewise.estimator.signatures import Signatures, signatures_of
+from gatewise.estimator.sketches import Sketches
+from gatewise.notes import warn
+from gatewise.wording import counted
 
 MOST_BITS, FEWEST_BITS = 48, 25
 # Past about a million hashes, each keeps fewer bits, so that the record stays this small.
 MOST_BYTES = 4_000_000
 # Short hashes also match by chance. Matches count only when so many are less likely than this.
 SIGNIFICANCE = 0.001
+# Where this share of a file may be near-copies, the rest may be the ones that differ most.
+MOSTLY_COPIES = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +33,15 @@ class SeenData:
 
     Attributes:
         complete: False if the model descends from a file that kept no such record.
+        signatures: What near-copies are recognised by.
+        scaling: Two rows: the mean and the deviation in which each channel is sketched.
     """
 
     hashes: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
     bits: int = MOST_BITS
     complete: bool = True
+    signatures: tuple[Signatures, ...] = ()
+    scaling: Floats = field(default_factory=lambda: np.empty((2, 0)))
 
     def including(self, *learned: Fingerprints) -> Self:
         added = (self._shortened(each.to_remember()) for each in learned)
@@ -39,6 +50,37 @@ class SeenData:
         while bits > FEWEST_BITS and len(hashes) * (bits + 2 - _log2(hashes)) > 8 * MOST_BYTES:
             bits -= 1
         return replace(self, hashes=_sorted_set(hashes >> np.uint64(self.bits - bits)), bits=bits)
+
+    def with_signatures(self, learned: Sketches, prints: Fingerprints) -> Self:
+        added = signatures_of(learned, distinct=~pd.Index(prints.wholes).duplicated())
+        return replace(self, signatures=(*self.signatures, *added))
+
+    def with_near_copies(self, known: Flags, sketches: Callable[[], Sketches], name: str) -> Flags:
+        """To score a file: the `known` examples, and those that are proven to be near-copies."""
+        copies, suspects = self._near_copies(known, sketches)
+        if doubtful := np.count_nonzero(suspects & ~copies):
+            warn(
+                f"{name}: {counted(doubtful, 'example')} scored as new may be near-copies of "
+                "learned ones, which would flatter the score. Nothing tells them from new members "
+                "of tight groups."
+            )
+        elif copies.any() and not (known | copies).all():
+            warn(
+                f"{name}: found near-copies of {counted(copies.sum(), 'learned example')}. Copies "
+                "that differ more would pass for new, and flatter the score."
+            )
+        return known | copies
+
+    def with_suspects(self, known: Flags, sketches: Callable[[], Sketches]) -> Flags:
+        """To choose what validates: the `known` examples, and any that may be near-copies."""
+        return known | self._near_copies(known, sketches)[1]
+
+    def _near_copies(self, known: Flags, sketches: Callable[[], Sketches]) -> tuple[Flags, Flags]:
+        if not self.signatures or known.all():
+            return np.zeros_like(known), np.zeros_like(known)
+        made = sketches()
+        copies, suspects = np.any([each.matches(made, ~known) for each in self.signatures], axis=0)
+        return copies, ~known if suspects[~known].mean() >= MOSTLY_COPIES else suspects
 
     def steps_in(self, data: Fingerprints, in_doubt: bool = True) -> Flags:
         """For each step, whether it was learned. One beside a learned stretch is `in_doubt`."""
@@ -86,11 +128,15 @@ class SeenData:
         """For the model file: the gaps between the hashes, compressed a byte place at a time."""
         gaps = np.diff(self.hashes, prepend=np.uint64(0)).astype("<u8").view(np.uint8)
         packed = zlib.compress(gaps.reshape(-1, 8).T.tobytes(), level=1)
-        return {
+        arrays = {
             "seen/gaps": np.frombuffer(packed, np.uint8),
             "seen/bits": np.array([self.bits]),
             "seen/complete": np.array([self.complete]),
+            "seen/scaling": self.scaling,
         }
+        for number, each in enumerate(self.signatures):
+            arrays |= each.arrays(f"seen/signatures/{number}/")
+        return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
@@ -98,7 +144,14 @@ class SeenData:
             return cls(complete=False)
         places = np.frombuffer(zlib.decompress(arrays["seen/gaps"].tobytes()), np.uint8)
         hashes = places.reshape(8, -1).T.copy().view("<u8").cumsum()
-        return cls(hashes, arrays["seen/bits"].item(), arrays["seen/complete"].item())
+        prefixes = (name.removesuffix("view") for name in arrays if name.endswith("/view"))
+        return cls(
+            hashes,
+            arrays["seen/bits"].item(),
+            arrays["seen/complete"].item(),
+            tuple(Signatures.from_arrays(arrays, prefix) for prefix in sorted(prefixes)),
+            arrays.get("seen/scaling", cls().scaling),
+        )
 
     def _shortened(self, hashes: Hashes) -> Hashes:
         return hashes >> np.uint64(64 - self.bits)

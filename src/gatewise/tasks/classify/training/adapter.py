@@ -13,6 +13,7 @@ from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import Space
+from gatewise.interface.pipeline import Network
 from gatewise.settings import TrainSettings
 from gatewise.tasks.classify.pipeline import ClassifyPipeline
 from gatewise.tasks.classify.settings import ClassifySettings
@@ -64,6 +65,9 @@ class InputAdapter(Protocol):
     def fingerprints(self, examples: Any) -> Fingerprints:
         """What the examples are recognised by."""
 
+    def with_signatures(self, pipeline: Any, examples: Any, seen: SeenData) -> SeenData:
+        """The record, now able to recognise near-copies of the examples too."""
+
     def learned(self, pipeline: Any, examples: Any, seen: SeenData) -> Flags:
         """For each of `pipeline.labels_of`, whether `seen` holds its example."""
 
@@ -77,6 +81,11 @@ class InputAdapter(Protocol):
 
     def baseline_logits(self, pipeline: Any, encoded: Any, weights: Floats) -> Floats:
         """(labels, classes)."""
+
+    def logits_as_if_new(
+        self, pipeline: Any, encoded: Any, codes: Ints, network: Network
+    ) -> Floats:
+        """For training examples, as near as can be to those of a network that never saw them."""
 
     def build_network(
         self, pipeline: Any, settings: ClassifySettings, stack: MakeStack

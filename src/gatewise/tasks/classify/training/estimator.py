@@ -21,6 +21,7 @@ from gatewise.estimator.runner import TorchRunner
 from gatewise.estimator.space import Space
 from gatewise.estimator.supervised import Supervised
 from gatewise.notes import note
+from gatewise.settings import TrainSettings
 from gatewise.tasks.classify.classes import Classes
 from gatewise.tasks.classify.pipeline import ClassifyPipeline
 from gatewise.tasks.classify.settings import ClassifySettings
@@ -153,25 +154,30 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         batches = self._start_learning(train, training.batch_size)
         self._fit_linear_part(train)
         if prepared.valid is None:
-            self._warn_unscored("there is no score, and the probabilities may be too sure")
-            self._train(batches, None, training)
-            blending = self._adapter.blending(self.network, self.settings)
-            self._blend_in(blending.usual_share if blending else 0.0)
-            classes, logits = self.pipeline.classes, train.logits(self.runner)
-            self._set_classes(
-                calibration.keeping_shares(classes, logits, train.codes, train.weights)
+            self._train_unvalidated(batches, train, training)
+            learned = train
+        else:
+            valid = self._examples(prepared.valid)
+            weights = self._class_weights[valid.codes] * valid.weights
+            self._train(
+                batches,
+                lambda _: cross_entropy(
+                    valid.logits(TorchRunner(self.trained_part)), valid.codes, weights
+                ),
+                training,
             )
-            return
-        valid = self._examples(prepared.valid)
-        weights = self._class_weights[valid.codes] * valid.weights
-        self._train(
-            batches,
-            lambda _: cross_entropy(
-                valid.logits(TorchRunner(self.trained_part)), valid.codes, weights
-            ),
-            training,
-        )
-        self._finish(prepared, train, valid)
+            learned = self._finish(prepared, train, valid)
+        self.seen = self._adapter.with_signatures(self.pipeline, learned.read, self.seen)
+
+    def _train_unvalidated(
+        self, batches: Callable[[int], Batch], train: LabelledExamples, training: TrainSettings
+    ) -> None:
+        self._warn_unscored("there is no score, and the probabilities may be too sure")
+        self._train(batches, None, training)
+        blending = self._adapter.blending(self.network, self.settings)
+        self._blend_in(blending.usual_share if blending else 0.0)
+        classes, logits = self.pipeline.classes, train.logits_as_if_new(self.runner)
+        self._set_classes(calibration.keeping_shares(classes, logits, train.codes, train.weights))
 
     def _prepare_classes(self, prepared: Prepared) -> None:
         """The shares follow any sample weights. Under `init_from`, they are the new data's."""
@@ -201,8 +207,10 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         parent, seed = self.parent.network if self.parent else None, self.settings.training.seed
         self._adapter.fit_linear_part(self.network, self.pipeline, examples.read, parent, seed)
 
-    def _finish(self, prepared: Prepared, train: LabelledExamples, valid: LabelledExamples) -> None:
-        """Calibrate and score on the validation data, and then learn from that too."""
+    def _finish(
+        self, prepared: Prepared, train: LabelledExamples, valid: LabelledExamples
+    ) -> LabelledExamples:
+        """Calibrate and score on the validation data, learn from that too, and give all learned."""
         assert self.baseline is not None
         rate, linear = self.settings.labels.false_alarm_rate, valid.baseline_logits(self.baseline)
         unweighted = replace(self.pipeline.classes, weights=())
@@ -218,7 +226,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         # A refit would move the scores that the threshold was set on.
         refit = self.settings.model.refit and not rate and not self.history[-1].interrupted
         if not refit or prepared.everything is None:
-            return
+            return train
         size = prepared.training.batch_size
         compared = list(map(self._batches(train, size, noise=0.0), range(BATCHES_COMPARED)))
         before = self._logits_of(compared)
@@ -232,6 +240,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         self.baseline = calibration.folded_into(self.baseline, for_baseline)
         classes, after = self.pipeline.classes, self._logits_of(compared)
         self._set_classes(calibration.following(classes, before, after, len(valid.codes)))
+        return everything
 
     def _choose_blend(self, valid: LabelledExamples, baseline_logits: Floats) -> float:
         if (blending := self._adapter.blending(self.network, self.settings)) is None:

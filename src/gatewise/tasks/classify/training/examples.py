@@ -44,6 +44,12 @@ class LabelledExamples:
     def logits(self, network: Network) -> Floats:
         return self.pipeline.logits(self._encoded, network)[self._labelled]
 
+    def logits_as_if_new(self, network: Network) -> Floats:
+        codes = self._every_code
+        return self.adapter.logits_as_if_new(self.pipeline, self._encoded, codes, network)[
+            codes >= 0
+        ]
+
     def baseline_logits(self, weights: Floats) -> Floats:
         return self.adapter.baseline_logits(self.pipeline, self._encoded, weights)[self._labelled]
 

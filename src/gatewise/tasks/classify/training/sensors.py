@@ -14,6 +14,7 @@ from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import Space
+from gatewise.interface.pipeline import Network
 from gatewise.tasks.classify.classes import Classes
 from gatewise.tasks.classify.pipeline import SensorClassifyPipeline
 from gatewise.tasks.classify.settings import ClassifySettings
@@ -95,6 +96,12 @@ def fingerprints(examples: Recordings) -> Fingerprints:
     return splitting.fingerprints(examples)
 
 
+def with_signatures(
+    pipeline: SensorClassifyPipeline, examples: Recordings, seen: SeenData
+) -> SeenData:
+    return splitting.with_signatures(seen, examples)
+
+
 def learned(pipeline: SensorClassifyPipeline, examples: Recordings, seen: SeenData) -> Flags:
     return splitting.learned(seen, examples, pipeline.signals.framing.per_step)
 
@@ -117,6 +124,12 @@ def baseline_logits(
     pipeline: SensorClassifyPipeline, encoded: EncodedSignals, weights: Floats
 ) -> Floats:
     return baseline.outputs(pipeline.signals, encoded, weights)
+
+
+def logits_as_if_new(
+    pipeline: SensorClassifyPipeline, encoded: EncodedSignals, codes: Ints, network: Network
+) -> Floats:
+    return pipeline.logits(encoded, network)
 
 
 def build_network(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,15 @@ from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.near_copies import near_texts
 from gatewise.estimator.sample_weights import checked_weights, with_mean_one
 from gatewise.estimator.seen import SeenData
+from gatewise.estimator.sketches import Sketches
 from gatewise.estimator.space import DROPOUT, POOLINGS, Space
 from gatewise.estimator.splitting import copy_groups, held_out, linked, linked_to_training
+from gatewise.interface.pipeline import Network
 from gatewise.notes import note, warn
 from gatewise.tasks.classify.classes import Classes
 from gatewise.tasks.classify.settings import ClassifySettings
 from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline, TextReader, Texts
-from gatewise.tasks.classify.training import bag_of_words, pretrained, text_plan
+from gatewise.tasks.classify.training import bag_of_words, pretrained, text_plan, unlearning
 from gatewise.tasks.classify.training.adapter import Prepared
 from gatewise.tasks.classify.training.calibration import Blending
 from gatewise.tasks.shared.text.lexicon import EncodedText, Lexicon
@@ -95,7 +98,10 @@ def prepare(
         ids, share = settings.data.id, settings.data.valid_share if seen.complete else 0
         units = table.groups(ids)[0][everything.labels.index] if ids else np.arange(len(codes))
         groups = copy_groups(prints, linked(_near_copies(classes, everything), units))
-        chosen = held_out(groups, codes, share, settings.training.seed, seen.sequences_in(prints))
+        known = seen.with_suspects(
+            seen.sequences_in(prints), partial(_sketches, classes, everything)
+        )
+        chosen = held_out(groups, codes, share, settings.training.seed, known)
         valid = everything.select(chosen & (codes >= 0))
     else:
         chosen = np.zeros(len(codes), bool)
@@ -148,8 +154,14 @@ def fingerprints(examples: Texts) -> Fingerprints:
     return text_fingerprints(examples.corpus)
 
 
+def with_signatures(pipeline: TextClassifyPipeline, examples: Texts, seen: SeenData) -> SeenData:
+    return seen.with_signatures(_sketches(pipeline.classes, examples), fingerprints(examples))
+
+
 def learned(pipeline: TextClassifyPipeline, examples: Texts, seen: SeenData) -> Flags:
-    return seen.sequences_in(fingerprints(examples))
+    known = seen.sequences_in(fingerprints(examples))
+    sketches = partial(_sketches, pipeline.classes, examples)
+    return seen.with_near_copies(known, sketches, examples.name)
 
 
 def evidence_groups(pipeline: TextClassifyPipeline, examples: Texts) -> Ints:
@@ -170,6 +182,12 @@ def baseline_logits(
     pipeline: TextClassifyPipeline, encoded: EncodedText, weights: Floats
 ) -> Floats:
     return bag_of_words.logits(pipeline, encoded, weights)
+
+
+def logits_as_if_new(
+    pipeline: TextClassifyPipeline, encoded: EncodedText, codes: Ints, network: Network
+) -> Floats:
+    return unlearning.logits(pipeline, encoded, codes, network)
 
 
 def build_network(
@@ -259,6 +277,7 @@ def _given_valid(
     table = _table(reader, data, y, settings)
     texts = reader.texts(table, y, labels=True)
     repeated = seen.sequences_in(fingerprints(texts))
+    repeated = seen.with_suspects(repeated, partial(_sketches, classes, texts))
     pairs = _near_copies(classes, train, texts)
     repeated |= linked_to_training(pairs, len(train.corpus), len(repeated))
     if repeated.any():
@@ -267,6 +286,12 @@ def _given_valid(
             "model learns a copy of each."
         )
     return texts.select(~repeated)
+
+
+def _sketches(classes: Classes, texts: Texts) -> Sketches:
+    corpus, codes = texts.corpus, classes.codes(texts.labels, texts.name)
+    words = corpus.codes[corpus.all_positions()]
+    return Sketches.of_texts(corpus.types, words, corpus.lengths, codes)
 
 
 def _near_copies(classes: Classes, *parts: Texts) -> Ints:

@@ -183,13 +183,15 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         self.pipeline = self.pipeline.calibrated(
             outputs, measured.capped, measured.weights, quantiles
         )
-        if valid is None:
-            return
-        # The interval was set on these rows, so its coverage here would say nothing.
-        score = self._scorer(replace(self.pipeline, quantiles=(), multiples=()), measured, outputs)
-        self.report = self._validation_report(score, measured.groups[measured.known])
-        if self.settings.model.refit and self.settings.run.valid is None:
-            self._refit(self._start_learning(ValuedExamples(self.pipeline, recordings)), training)
+        if valid is not None:
+            # The interval was set on these rows, so its coverage here would say nothing.
+            without_interval = replace(self.pipeline, quantiles=(), multiples=())
+            score = self._scorer(without_interval, measured, outputs)
+            self.report = self._validation_report(score, measured.groups[measured.known])
+            if self.settings.model.refit and self.settings.run.valid is None:
+                learning = ValuedExamples(self.pipeline, recordings)
+                self._refit(self._start_learning(learning), training)
+        self.seen = splitting.with_signatures(self.seen, learning.recordings)
 
     def _start_learning(self, learning: ValuedExamples) -> Callable[[int], Batch]:
         """Record the examples as seen, fit the linear model to them, and give their batches."""

@@ -1,6 +1,7 @@
 """Which recordings train and which validate. No unit, and no copy of a run, is on both sides."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Ints
 from gatewise.estimator.fingerprints import Fingerprints
-from gatewise.estimator.near_copies import near_runs
+from gatewise.estimator.near_copies import FEWEST_EXAMPLES, near_runs
 from gatewise.estimator.seen import SeenData
+from gatewise.estimator.sketches import Sketches
 from gatewise.estimator.splitting import copy_groups, held_out, linked, linked_to_training
 from gatewise.notes import note, warn
 from gatewise.tasks.shared.sensors.recordings import Recordings
@@ -35,8 +37,20 @@ def copies_and_units(recordings: Recordings) -> Ints:
 
 def learned(seen: SeenData, recordings: Recordings, per_step: bool) -> Flags:
     """For each answer, whether the model has learned its inputs."""
-    prints = fingerprints(recordings)
-    return seen.steps_in(prints) if per_step else seen.sequences_in(prints)
+    answers, whole = _known(seen, recordings, fingerprints(recordings), per_step)
+    whole = seen.with_near_copies(whole, partial(_sketches, seen, recordings), recordings.name)
+    return answers | (whole[recordings.owners] if per_step else whole)
+
+
+def with_signatures(seen: SeenData, learned: Recordings) -> SeenData:
+    """The record, now able to recognise near-copies of these sequences too."""
+    if len(learned) < FEWEST_EXAMPLES:
+        return seen
+    if not seen.signatures:
+        numbers = learned.inputs.select_dtypes("floating")
+        scaling = [numbers.mean().fillna(0), numbers.std().where(lambda x: x > 0, 1)]
+        seen = replace(seen, scaling=np.array(scaling, np.float64))
+    return seen.with_signatures(_sketches(seen, learned), fingerprints(learned))
 
 
 def evidence_groups(recordings: Recordings, per_step: bool) -> Ints:
@@ -69,9 +83,11 @@ def split(
     if valid is None and seen.complete:
         train, valid = _split(recordings, codes, settings, seen, per_step)
     if valid is not None:
-        known = learned(seen.including(fingerprints(train)), valid, per_step)
+        with_train = seen.including(fingerprints(train))
+        known, whole = _known(with_train, valid, fingerprints(valid), per_step)
         if given_valid is not None:
             copies = linked_to_training(_near_copies(train, valid), len(train), len(valid))
+            copies |= seen.with_suspects(whole, partial(_sketches, seen, valid))
             known |= copies[valid.owners] if per_step else copies
         valid = _without(valid, known, per_step)
     if valid is None:
@@ -101,11 +117,8 @@ def _split(
         codes = None if codes is None else codes[np.isin(recordings.owners, answered)]
         return _split(recordings.select(answered), codes, settings, seen, per_step)
     prints, owners = fingerprints(recordings), recordings.owners
-    known = (
-        np.logical_and.reduceat(seen.steps_in(prints), recordings.starts)
-        if per_step
-        else seen.sequences_in(prints)
-    )
+    _, known = _known(seen, recordings, prints, per_step)
+    known = seen.with_suspects(known, partial(_sketches, seen, recordings))
     units = linked(_near_copies(recordings), recordings.units)
     groups = copy_groups(prints, units)
     chosen = held_out(groups[owners], codes, share, settings.training.seed, known[owners])
@@ -117,6 +130,25 @@ def _split(
     # Near-copies are one piece of evidence, and the validation part may be too small to show them.
     by_unit = replace(recordings, ids=pd.DataFrame({"unit": units}))
     return recordings.select(everything[~valid]), by_unit.select(everything[valid])
+
+
+def _known(
+    seen: SeenData, recordings: Recordings, prints: Fingerprints, per_step: bool
+) -> tuple[Flags, Flags]:
+    """By their hashes, which answers were learned, and which whole sequences."""
+    if not per_step:
+        return (known := seen.sequences_in(prints)), known
+    steps = seen.steps_in(prints)
+    return steps, np.logical_and.reduceat(steps, recordings.starts)
+
+
+def _sketches(seen: SeenData, recordings: Recordings) -> Sketches:
+    numbers = recordings.inputs.select_dtypes("floating")
+    columns = (
+        ((column - mean) / deviation).groupby(recordings.owners).ffill().fillna(0).to_numpy()
+        for (_, column), mean, deviation in zip(numbers.items(), *seen.scaling, strict=True)
+    )
+    return Sketches.of_runs(columns, recordings.lengths, pd.factorize(_first_labels(recordings))[0])
 
 
 def _near_copies(*parts: Recordings) -> Ints:
