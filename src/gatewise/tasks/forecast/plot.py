@@ -69,7 +69,8 @@ def _history(
 ) -> pd.Series:
     """The last `count` totals of what happened, by their first steps, in line with `rows`."""
     places = ranges(grid.offsets[members], observed_lengths(grid)[members])
-    values = pd.Series(grid.columns[target][places]).groupby(grid.steps()[places]).sum(skipna=False)
+    observed, which = np.unique(grid.steps()[places], return_inverse=True)
+    values = pd.Series(np.bincount(which, grid.columns[target][places]), observed)
     if values.empty:
         return values
     steps = np.arange(values.index[-1] + 1 - (count + 1) * span, values.index[-1] + 1 + span)
