@@ -18,6 +18,7 @@ from gatewise.wording import listed
 _MOST_ROWS = 3
 _SAMPLE = 5000
 _QUESTION_MARKS = ("?", "？")
+_REQUEST = re.compile(r"[?？:]$|\b(your?|please)\b", re.IGNORECASE)
 
 
 def find_captions(
@@ -69,7 +70,21 @@ def _is_unlike_the_rest(
     surprises = (_is_surprise(row[i], columns[i]) for i in words if not hints.keep_totals)
     if len(row) < 2 or not (header.kinds.keys() & words or any(surprises)):
         return False
-    return not any(_recurs(text, columns[i]) for i, text in row.items())
+    if any(_recurs(text, columns[i]) for i, text in row.items()):
+        return False
+    # The first example may be of a rare class. That is no comfort under a name such as "Q1".
+    is_coded = any(map(str.isdigit, "".join(header.names or ())))
+    return is_coded or bool(header.kinds.keys() & words) or not _is_example(row, columns)
+
+
+def _is_example(row: dict[int, str], columns: list[pa.Array]) -> bool:
+    """Whether a row has a sentence that asks nothing, mostly in the words of the texts below."""
+    if any(map(_REQUEST.search, row.values())):
+        return False
+    column = max(row, key=lambda i: len(row[i]))
+    below = " ".join(filter(None, columns[column][_MOST_ROWS:_SAMPLE].to_pylist()))
+    own, known = (set(re.findall(r"\w+", text.casefold())) for text in (row[column], below))
+    return len(own) >= 4 and 2 * len(own & known) >= len(own)
 
 
 def _is_surprise(text: str, cells: pa.Array) -> bool:

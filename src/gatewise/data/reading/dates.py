@@ -75,7 +75,8 @@ _DATE_AND_CLOCK = (
 _CLOCK = (
     r"^(?P<hour>\d\d?)(?:[:.h]?(?P<minute>[0-5]\d)(?:[:.]?(?P<second>[0-5]\d(?:[.,]\d+)?))?)?"
     r" ?(?:(?P<half>[ap])\.?m\.?)?(?: - .*)?"
-    r" ?(?P<zone>[a-z]{1,4})?(?:(?P<sign>[-+])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?)?$"
+    r" ?(?P<zone>[a-z]{1,4})?(?:(?P<sign>[-+])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?"
+    r"(?: \(\D*\))?)?$"  # JavaScript adds the zone's name
 )
 _ZONE_HOURS = {
     "z": 0,

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -46,6 +46,7 @@ class Header:
     start: int  # the index of the first data row
     skipped: int  # rows of titles and units, blank ones not counted
     kinds: Kinds
+    top: Sequence[Row] = ()  # all the rows above the data
 
 
 def find_header(rows: list[Row], hints: Hints) -> Header:
@@ -60,7 +61,7 @@ def find_header(rows: list[Row], hints: Hints) -> Header:
         # In a table of words alone, the first row is the header unless its words come again.
         likely = not (kinds or hints.formats.get("header") == "no" or _recurs(rows, first))
         named = first if said or (said is None and likely) else None
-    undated = [i for i in filled[:50] if _agreement(rows[i], kinds, only="date")[0] == 0]
+    undated = [i for i in filled[:50] if agreement(rows[i], kinds, only="date")[0] == 0]
     best = max(undated, key=lambda index: hints.count_names(rows[index]), default=0)
     if hints.count_names(rows[best]) > hints.count_names([] if named is None else rows[named]):
         named = best
@@ -75,7 +76,9 @@ def find_header(rows: list[Row], hints: Hints) -> Header:
         if not _describes_columns(rows[index], kinds, follows_one=start > named + 1):
             break
         start = index + 1
-    return Header(rows[named], start, sum(index < start for index in filled) - 1, kinds)
+    return Header(
+        rows[named], start, sum(index < start for index in filled) - 1, kinds, rows[:start]
+    )
 
 
 def _used_width(row: Row) -> int:
@@ -93,7 +96,7 @@ def column_kinds(rows: list[Row]) -> Kinds:
     return kinds
 
 
-def _agreement(row: Row, kinds: Kinds, only: str | None = None) -> tuple[int, int]:
+def agreement(row: Row, kinds: Kinds, only: str | None = None) -> tuple[int, int]:
     """How many of a row's cells hold their column's kind of value, and how many do not."""
     pairs = [(kind_of(row[i]), k) for i, k in kinds.items() if i < len(row) and only in (None, k)]
     same = sum(found == kind for found, kind in pairs)
@@ -115,13 +118,13 @@ def _first_data_row(rows: list[Row], filled: list[int], kinds: Kinds, width: int
     def fits(index: int) -> bool:
         if not kinds:
             return sum(map(bool, rows[index])) >= min(width, 2)
-        same, other = _agreement(rows[index], kinds)
+        same, other = agreement(rows[index], kinds)
         return len(rows[index]) >= min(width, 3) and same > 0 and other == 0
 
     # With no dates to match, a line such as "latitude,52.5" fits too. A blank line ends those.
     if kinds and "date" not in kinds.values():
         after_blank = [b for a, b in pairwise(filled[:30]) if b > a + 1 and rows[b] not in rows[:b]]
-        named = [i for i in after_blank[:1] if _agreement(rows[i], kinds) == (0, len(kinds))]
+        named = [i for i in after_blank[:1] if agreement(rows[i], kinds) == (0, len(kinds))]
         filled = [i for i in filled if i > named[0]] if named and len(filled) > 60 else filled
     first = next(filter(fits, filled), len(rows))
     following = rows[first + 1 :][:3]
@@ -134,11 +137,11 @@ def _header_row(rows: list[Row], above: list[int], kinds: Kinds, width: int) -> 
 
     def merit(index: int) -> tuple[int, ...]:
         row = rows[index]
-        same, other = _agreement(row, kinds)
+        same, other = agreement(row, kinds)
         is_data = index > above[0] and _recurs(rows, index)
         naming = 0 if is_data else 2 if other > same else int(_counts_up(row))
         names = min(len(set(row) - {""}), width)
-        is_dated = _agreement(row, kinds, only="date")[0] > 0
+        is_dated = agreement(row, kinds, only="date")[0] > 0
         place = index if naming else -index
         return naming, not is_dated, names > 1, not _is_units(row), names, place
 
@@ -165,7 +168,7 @@ def _header_row(rows: list[Row], above: list[int], kinds: Kinds, width: int) -> 
 def _names_each(row: Row, kinds: Kinds) -> bool:
     """Whether a row has a name of its own for each column of values."""
     names = {row[i] for i in kinds if i < len(row)}
-    return _agreement(row, kinds) == (0, len(kinds)) == (0, len(names)) and not _is_units(row)
+    return agreement(row, kinds) == (0, len(kinds)) == (0, len(names)) and not _is_units(row)
 
 
 def _is_units(row: Row) -> bool:
@@ -176,7 +179,7 @@ def _is_units(row: Row) -> bool:
 
 def _describes_columns(row: Row, kinds: Kinds, follows_one: bool) -> bool:
     """Whether a row has units or captions where values belong. "A,kg," is data that lacks one."""
-    values, words = _agreement(row, kinds)
+    values, words = agreement(row, kinds)
     if "date" in kinds.values() and not values and words >= (1 if follows_one else 2):
         return True
     in_place_of_values = (row[i] for i in kinds if i < len(row) and row[i] != "-")

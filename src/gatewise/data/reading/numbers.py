@@ -32,9 +32,11 @@ _SHAPES = {
     for mark, point, group in (("point", r"\.", "[, ']"), ("comma", ",", "[. ']"))
 }
 _CURRENCY = r"(?:(?:us|[acr])?\p{Sc}|usd|eur|gbp|chf|cny|rmb|jpy|元|%)"
+_DOLLARS = r"^[-(]?[$£¥₹]\d+,"  # where these signs lead, a comma is no decimal mark
 _REWRITES = (
     (r"[−–‒]", "-"),
     ("’", "'"),
+    (r"^(\p{Sc} *-|- *\p{Sc})$", "0"),  # a spreadsheet's accounting format
     (r"^(true|yes)$", "1"),
     (r"^(false|no)$", "0"),
     (rf"^([-+(]?) ?{_CURRENCY} ?", r"\1"),
@@ -106,7 +108,10 @@ def parse(
     mark = known = given_mark or evident_mark(simple)
     if mark is None:
         differs = np.abs(to_floats(simple, "point") - to_floats(simple, "comma")) > 0
-        if (mark := likely_mark(simple) if differs.any() else "point") is None:
+        mark = likely_mark(simple) if differs.any() else "point"
+        if mark is None and pc.any(pc.match_substring_regex(distinct, _DOLLARS)).as_py():
+            mark = "point"
+        if mark is None:
             raise BadCellsError(
                 np.append(differs, False)[codes],
                 "may have a decimal mark or a thousands mark",

@@ -1,6 +1,7 @@
 """Turn the cells of a text file or a workbook into named columns of data."""
 
 import io
+import re
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -34,6 +35,10 @@ from gatewise.errors import GatewiseError
 from gatewise.notes import note, warn
 from gatewise.wording import counted, listed, quoted
 
+_PAGE_NUMBER = re.compile(r"\b(page|seite|p[aá]gina)\W*\d+", re.IGNORECASE)
+# Quoted names, then a quoted row number before bare numbers. A clock time may be a cell too many.
+_FROM_R = re.compile(r'".*"\n(?!.*\d:\d)"\d+"(?=[ \t]).*[ \t]-?\d')
+
 
 @dataclass
 class Sheet:
@@ -53,6 +58,8 @@ def from_text(text: str, separator: str, name: str, hints: Hints) -> Sheet:
     head = _head(list(islice(records(text, separator, name), HEAD_ROWS)), name)
     if separator == " " and len(head) > 1:
         head = [row[1:] if row[:1] == ["#"] else row for row in head]  # NumPy's way to name columns
+    if _FROM_R.match(text) and len(head[0]) + 1 == len(head[1]):
+        head[0].insert(0, "")  # write.table gives the column of row names no name
     if wrapped := '="' in text:
         head = [unwrap(pa.array(row, pa.string())).to_pylist() for row in head]
     header = find_header(head, hints)
@@ -61,7 +68,7 @@ def from_text(text: str, separator: str, name: str, hints: Hints) -> Sheet:
         for i in range(len(columns)):  # in place, so that only one column is ever held twice
             columns[i] = unwrap(columns[i])
     if separator == " ":
-        _rejoin_times(columns, header)
+        header = _rejoin_times(columns, header)
     sheet = _to_sheet(columns, header, name, hints)
     if "'" in text:
         names = unescape(pa.array(list(sheet.columns), pa.string())).to_pylist()
@@ -70,7 +77,7 @@ def from_text(text: str, separator: str, name: str, hints: Hints) -> Sheet:
     return sheet
 
 
-def _rejoin_times(columns: list[pa.Array], header: Header) -> None:
+def _rejoin_times(columns: list[pa.Array], header: Header) -> Header:
     """A date and a clock time under one name are one cell, though a space separates them."""
     kinds = header.kinds
     dates = [i for i, kind in kinds.items() if (kind, kinds.get(i + 1)) == ("date", "clock")]
@@ -78,6 +85,9 @@ def _rejoin_times(columns: list[pa.Array], header: Header) -> None:
         pair = slice(dates[0], dates[0] + 2)
         space = pa.scalar(" ", pa.large_string())
         columns[pair] = [pc.binary_join_element_wise(*columns[pair], space)]
+        joined = {i - (i > dates[0]): kind for i, kind in kinds.items() if i != dates[0] + 1}
+        return replace(header, kinds=joined)
+    return header
 
 
 def from_workbook(raw: bytes, name: str, hints: Hints) -> Sheet:
@@ -265,9 +275,19 @@ def _drop_other_rows(
         repeats = reduce(np.logical_and, (as_flags(pc.equal(*pair)) for pair in pairs))
         if repeats.any():
             keep &= ~repeats
+            keep[_repeated_titles(columns, repeats, header)] = False
             note(f"Dropped {counted(repeats.sum(), 'repeat')} of the header.")
     summaries, said = Summaries(columns, header.kinds), hints.reading.subtotals
-    if not hints.keep_totals and said is not False and (found := summaries.subtotals(keep)):
+
+    def drop(rows: dict[int, tuple[str, str]]) -> None:
+        for position, (what, label) in rows.items():
+            keep[position] = False
+            warn(f"Dropped row {position + header.start + 1}, a {what}: {quoted(label)}.")
+
+    drop(summaries.footer(keep, keep_totals=True))  # footnotes first, as they hide the last total
+    if hints.keep_totals:
+        return
+    if said is not False and (found := summaries.subtotals(keep)):
         first = found.positions[0] + header.start + 1
         if found.doubt and not said:
             raise GatewiseError(
@@ -277,9 +297,22 @@ def _drop_other_rows(
             )
         keep[found.positions] = False
         warn(f"Dropped {counted(len(found.positions), 'subtotal')}, such as row {first}.")
-    for position, (what, label) in summaries.footer(keep, hints.keep_totals).items():
-        keep[position] = False
-        warn(f"Dropped row {position + header.start + 1}, a {what}: {quoted(label)}.")
+    drop(summaries.footer(keep, keep_totals=False))
+    drop(summaries.leading_total(keep))
+
+
+def _repeated_titles(columns: list[pa.Array], repeats: Flags, header: Header) -> Ints:
+    """The rows around repeats of the header that repeat its titles or units, on another page."""
+
+    def form(row: Sequence[str | None]) -> str:
+        return _PAGE_NUMBER.sub("", "\t".join(cell or "" for cell in row[:8])).rstrip()
+
+    titles = {form(row) for row in header.top if any(row) and row != header.names}
+    if not titles:
+        return np.empty(0, np.int64)
+    near = np.flatnonzero(pd.Series(repeats).rolling(2 * header.start + 1, 1, center=True).max())
+    rows = zip(*(cells.take(near).to_pylist() for cells in columns[:8]), strict=True)
+    return near[[form(row) in titles for row in rows]]
 
 
 def _check_widths(columns: list[pa.Array], rows: Ints, width: int, name: str) -> None:

@@ -280,7 +280,7 @@ class Table:
         words = texts[:5].to_pylist()
         if len(words) > 4 or any("," in word for word in words):
             return "Leave only a number in each cell, with the same decimal mark in all."
-        gaps = quoted(",".join([*self.reading.missing, *words]))
+        gaps = quoted(",".join([*self._gaps.given, *words]))
         return f"Correct it, or pass --missing {gaps} to read it as a gap."
 
     def _likely_mark(self, cells: pa.Array, mixed: bool) -> str | None:
@@ -340,7 +340,10 @@ class Table:
         if self.format.get("header") is False:
             text += " (numbered, as no row seems to name them; see --header)"
         if nearest:
-            text += f". The nearest name is {quoted(self._spellings[nearest[0]][0])}"
+            spelling = self._spellings[nearest[0]][0]
+            text += f". The nearest name is {quoted(spelling)}"
+            if "," in spelling:
+                text += f", whose comma needs quotes of its own: '{quoted(spelling)}'"
         if encoding := self.format.get("encoding"):
             text += f". The file was read as {encoding}; if the names look garbled, pass --encoding"
         return self.error(None, None, f"{text}.")

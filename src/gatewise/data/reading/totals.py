@@ -1,6 +1,7 @@
 """Find the subtotals in a table, and the totals and footnotes below it. Each needs evidence."""
 
 import re
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -12,18 +13,25 @@ from gatewise.arrays import Flags, Ints
 from gatewise.data.reading import numbers
 from gatewise.data.reading.cells import TEXT, Row, as_flags, kind_of, text_series
 from gatewise.data.reading.dates import distinct_texts
-from gatewise.data.reading.header import Kinds
+from gatewise.data.reading.header import Kinds, agreement
 from gatewise.wording import quoted
 
 _TOTAL = (
     r"(?:(?:grand|sub|sous|zwischen|gesamt)[ -]?)?(?:totals?|totale|totaal|sum|summe|gesamt"
-    r"|ergebnis|average|mean|avg|合计|总计|小计|合計|小計|平均|итого)"
+    r"|ergebnis|eindtotaal|totalt|summ?a|somme|razem|celkem|yhteensä|összesen|toplam|итого?|всего"
+    r"|average|mean|avg|合计|总计|小计|合計|総計|小計|平均|합계|총계)"
 )
 # A subtotal may name its group, as "North Total" and "Total for May" do.
 TOTAL_LABEL = rf"(?i)^(?:.{{1,30}} {_TOTAL}\W*|{_TOTAL}(?:[ :.(].{{0,30}})?)$"
 _SUB = r"(?i)(?:sub|sous|zwischen)[ -]?(?:total|summe)|小[计計]"
 # A sentence may hold such a word too. An average that equals a sum is chance.
 _PHRASE = re.compile(rf"^(?i:{_TOTAL}) (?!for )[a-z]|(?i:\b(?:average|mean|avg)\b)")
+# Other labels of a summary, under pandas' name for the figure. Any of them may be a sum too.
+_STATISTIC = re.compile(
+    r"(?:(?P<min>min(?:imum)?)|(?P<max>max(?:imum)?)|(?P<median>median)|(?P<count>count|anzahl)"
+    r"|(?P<std>sd|std|st(?:d|andard)?\W*dev(?:iation)?)|(?P<mean>all|mittelwert|moyenne))\W*",
+    re.IGNORECASE,
+)
 _MOST_LEVELS = 4
 
 
@@ -41,33 +49,40 @@ class Summaries:
 
     def __init__(self, columns: list[pa.Array], kinds: Kinds) -> None:
         self._columns, self._kinds = columns, kinds
-        self._is_dated = "date" in kinds.values()
+        self._dates = [columns[i] for i, kind in kinds.items() if kind == "date"][:1]
         self._parsed: dict[int, _Amounts] = {}
 
     def subtotals(self, filled: Flags) -> Subtotals | None:
         """The rows that add up a group, and are labelled as totals or lack a name."""
-        labels = _total_labels(self._columns, filled, self._kinds)
+        labels = _total_labels(self._columns, filled, self._kinds, self._dates)
         return self._labelled(labels, filled) or self._unlabelled(labels, filled)
 
     def footer(self, filled: Flags, keep_totals: bool) -> dict[int, tuple[str, str]]:
         """The position of each last row that is no data, with what it is and its label."""
-        labelled: dict[int, tuple[Row, int]] = {}
-        for position in np.flatnonzero(filled)[:0:-1][:20].tolist():
-            row = self._row(position)
-            if (column := _label_column(row, self._kinds)) is None:
-                break
-            labelled[position] = row, column
-        body = filled.copy()
-        body[list(labelled)] = False
-        found = {}
-        for position, (row, column) in labelled.items():
-            if column in self._kinds and sum(map(bool, row)) == 1:
-                found[position] = "footnote", row[column]
-            elif not keep_totals and self._is_summary(row, position, column, body):
-                found[position] = "total", row[column]
-            else:
-                break
-        return found
+        last = np.flatnonzero(filled)[:0:-1][:20].tolist()
+        rows = dict(
+            takewhile(lambda pair: self._may_end(pair[1]), ((p, self._row(p)) for p in last))
+        )
+        while rows:
+            body = filled.copy()
+            body[list(rows)] = False
+            is_apart = not (keep_totals or filled[min(rows) - 1])
+            notes = [p for p, row in rows.items() if self._is_footnote(row, is_apart)]
+            totals = [p for p in reversed(rows) if p not in notes]
+            several = len({_label(rows[p]) for p in totals}) > 1
+            if all(not keep_totals and self._is_summary(p, body, several) for p in totals):
+                return {p: ("footnote" if p in notes else "total", _label(rows[p])) for p in rows}
+            rows.popitem()  # the highest may be data, such as a pupil called Max
+        return {}
+
+    def leading_total(self, filled: Flags) -> dict[int, tuple[str, str]]:
+        """Like `footer`, for a total that stands above the rows that it adds up."""
+        first = int(filled.argmax())
+        body, label = filled.copy(), _label(self._row(first))
+        body[first] = False
+        return (
+            {first: ("total", label)} if is_total(label) and self._is_summary(first, body) else {}
+        )
 
     def _labelled(self, labels: pd.Series, filled: Flags) -> Subtotals | None:
         if labels.empty:
@@ -78,7 +93,7 @@ class Summaries:
         found = totals[(sizes > 0) & ~is_footer]
         if not len(found) or sizes.max() < 2 or 2 * np.count_nonzero(sizes) < len(totals):
             return None
-        if digits >= 3 or self._is_dated or labels.str.contains(_SUB).all():
+        if digits >= 3 or self._dates or labels.str.contains(_SUB).all():
             return Subtotals(found, "")
         # A few small numbers add up by chance, as the stars of a review such as "Total junk" may.
         above = self._row(np.flatnonzero(filled[: found[0]])[-1])
@@ -91,8 +106,8 @@ class Summaries:
         return Subtotals(found, doubt) if digits and stands_out else None
 
     def _unlabelled(self, labels: pd.Series, filled: Flags) -> Subtotals | None:
-        """Rows with one of their first cells empty, if each group ends in one that adds up."""
-        for cells in () if self._is_dated else self._columns[:3]:
+        """Rows with no date, or an empty cell in front, if each group ends in one that adds up."""
+        for cells in self._dates or self._columns[:3]:
             blanks = np.flatnonzero(filled & ~as_flags(pc.not_equal(cells, "")))
             if 2 * len(blanks) >= filled.sum():
                 continue
@@ -105,7 +120,8 @@ class Summaries:
             if head._group_sizes(totals[:1], filled[:end])[0].all():
                 sizes, digits = self._group_sizes(totals, filled)
                 if digits and sizes.all() and sizes.max() > 1:
-                    return Subtotals(totals, "leaves a cell empty that they fill")
+                    doubt = "leaves a cell empty that they fill"
+                    return Subtotals(totals, "" if self._dates and digits >= 3 else doubt)
         return None
 
     def _group_sizes(self, totals: Ints, filled: Flags) -> tuple[Ints, int]:
@@ -114,13 +130,14 @@ class Summaries:
         parts[totals] = False
         numeric = [i for i, kind in self._kinds.items() if kind == "number"][:8]
         sizes, digits = np.zeros(len(totals), dtype=np.int64), 0
+        is_dated = bool(self._dates)
         # What is no total of the rows since the last total may be one of the next level up.
         for _ in range(_MOST_LEVELS):
             level = np.flatnonzero(sizes == 0)
             blocks = np.where(parts, np.searchsorted(totals[level], np.arange(len(parts))), -1)
             given, right = np.zeros((2, len(level)), dtype=np.int64)
             for i in numeric:
-                is_given, is_right = self._amounts(i).add_up(totals[level], blocks, self._is_dated)
+                is_given, is_right = self._amounts(i).add_up(totals[level], blocks, is_dated)
                 given, right = given + is_given, right + is_right
                 digits += _count_digits(self._columns[i].take(totals[level[is_right]]))
             adds_up = (right > 0) & (2 * right >= given)
@@ -129,18 +146,35 @@ class Summaries:
                 break
         return sizes, digits
 
-    def _is_summary(self, row: Row, position: int, label: int, body: Flags) -> bool:
-        if is_total(row[label]) and self._is_dated:  # every row of data has a date
+    def _may_end(self, row: Row) -> bool:
+        return self._is_footnote(row, is_apart=True) or _label_column(row, self._kinds) is not None
+
+    def _is_footnote(self, row: Row, is_apart: bool) -> bool:
+        """Whether a row has no value, and its words stand where values do or below a blank line."""
+        values, words = agreement(row, self._kinds)
+        if values or len(row) < 2 or not self._kinds or not _label(row):
+            return False
+        if sum(map(bool, row)) == 1:
+            is_rule = not _label(row).strip("-=+_")
+            return is_apart or is_rule or bool(words and (row[0] or is_total(_label(row))))
+        return bool(self._dates) and (words > 1 or (is_apart and words > 0))
+
+    def _is_summary(self, position: int, body: Flags, among_others: bool = False) -> bool:
+        row = self._row(position)
+        if (label := _label_column(row, self._kinds)) is None:
+            return False
+        statistic = _STATISTIC.fullmatch(row[label])
+        if self._dates and (statistic or is_total(row[label])):  # every row of data has a date
             return True
         # A label that other rows carry too names a series, such as a region called "Total".
         others = self._columns[label].filter(body)
         if len(others) < 2 or pc.any(pc.equal(others, row[label])).as_py():
             return False
         given = [i for i, cell in enumerate(row) if kind_of(cell) == "number"][:20]
-        # One mean proves little: "Average" is also a review, and 3 its rating.
-        means_count = label in self._kinds or len(given) > 2
+        likely = among_others or (not statistic and (label in self._kinds or len(given) > 2))
+        other = str(statistic.lastgroup) if statistic else "mean"
         total, blocks = np.array([position]), np.where(body, 0, -1)
-        matches = [self._amounts(i).add_up(total, blocks, means_count)[1].item() for i in given]
+        matches = [self._amounts(i).add_up(total, blocks, likely, other)[1].item() for i in given]
         return 2 * sum(matches) >= len(given) > 0
 
     def _row(self, position: int) -> Row:
@@ -161,11 +195,15 @@ class _Amounts:
         marks = {".": "point", ",": "comma"}
         self._values = {sign: numbers.to_floats(self._texts, mark) for sign, mark in marks.items()}
 
-    def add_up(self, totals: Ints, blocks: Ints, or_mean: bool) -> tuple[Flags, Flags]:
+    def add_up(
+        self, totals: Ints, blocks: Ints, likely: bool, other: str = "mean"
+    ) -> tuple[Flags, Flags]:
         """Whether each total is a number, and whether it is its block's sum, within rounding.
 
         Args:
             blocks: For each cell, the index in `totals` of the total that counts it, or -1.
+            likely: More than their labels sets the totals apart from the data.
+            other: A statistic that may stand in place of the sum.
         """
         texts = self._texts.take(self._places[totals])
         given, right = np.zeros((2, len(totals)), dtype=bool)
@@ -179,15 +217,19 @@ class _Amounts:
             slack = 0.5 * 10.0**-decimals + 1e-9 * np.abs(stated)
             # The parts may have been rounded too, each by as much as the total.
             is_sum = np.abs(sums - stated) <= slack * np.where(decimals, 1 + np.sqrt(counts), 1)
-            is_mean = np.abs(sums / np.maximum(counts, 1) - stated) <= slack
+            groups = pd.Series(values[parts]).groupby(blocks[parts])
+            figure, spread = (groups.agg(f).reindex(range(len(totals))) for f in (other, "std"))
+            # A round figure fits by chance: "Average" is also a review, and 3 its rating.
+            is_other = (np.abs(figure - stated) <= slack) & (likely | (spread > 50 * slack))
             given |= ~np.isnan(stated)
-            right |= (counts > 0) & (is_sum | (is_mean & or_mean))
+            right |= (counts > 0) & (is_sum | np.array(is_other))
         return given, right
 
 
-def _total_labels(columns: list[pa.Array], filled: Flags, kinds: Kinds) -> pd.Series:
+def _total_labels(
+    columns: list[pa.Array], filled: Flags, kinds: Kinds, dates: list[pa.Array]
+) -> pd.Series:
     """The labels that may mark a total and name no series, by the position of their rows."""
-    dates = [columns[i] for i, kind in kinds.items() if kind == "date"][:1]
     labels = pd.Series([], np.empty(0, np.int64), dtype=TEXT)
     for i, cells in enumerate(columns[:20]):
         # The ends show which columns are worth searching.
@@ -216,10 +258,14 @@ def _count_digits(cells: pa.Array) -> int:
     return pc.sum(pc.utf8_length(digits)).as_py() or 0
 
 
+def _label(row: Row) -> str:
+    return next((cell for cell in row if kind_of(cell) == "word"), "")
+
+
 def _label_column(row: Row, kinds: Kinds) -> int | None:
-    """The column of a word that may label a total or a footnote."""
+    """The column of a word that may label a total."""
     if len(row) < 2 or any(kind_of(row[i]) == "date" for i in kinds if i < len(row)):
         return None
     words = [i for i, cell in enumerate(row) if kind_of(cell) == "word"]
-    misplaced = words[:1] == [0] and (kinds.get(0) == "date" or (0 in kinds and not any(row[1:])))
-    return next((i for i in words if is_total(row[i])), 0 if misplaced else None)
+    known = (i for i in words if is_total(row[i]) or _STATISTIC.fullmatch(row[i]))
+    return next(known, words[0] if words and kinds.get(words[0]) == "date" else None)

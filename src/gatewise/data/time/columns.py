@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gatewise.arrays import Flags, Floats, Ints
-from gatewise.data.reading.cells import kind_of
+from gatewise.data.reading.cells import TEXT, kind_of
 from gatewise.data.reading.table import Table
 from gatewise.data.time.day_parts import HOUR_CODE, TimeOfDay, time_of_day
 from gatewise.data.time.numeric import EXCEL_1970, dates_as_numbers, from_numbers, holds_dates
@@ -178,6 +178,8 @@ def _from_one_column(table: Table, name: str, for_grid: bool) -> Times:
     cells = table.column(name)
     if isinstance(cells.dtype, pd.PeriodDtype):
         cells = cells.dt.to_timestamp()
+    elif cells.dtype == TEXT and cells.head(50).str.match(r"\d+ days? \d\d:", na=True).all():
+        cells = pd.to_timedelta(cells, errors="coerce")  # as pandas writes a duration
     if cells.dtype.kind == "M":
         return _from_datetimes(pd.DatetimeIndex(cells))
     if cells.dtype.kind == "m":

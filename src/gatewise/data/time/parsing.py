@@ -23,7 +23,7 @@ from gatewise.wording import counted, quoted
 
 # ISO 8601's own marker, and the words of countries that number weeks by it.
 _ISO_WEEK = re.compile(r"iso|(?<![a-z])([kc]?w|woche|sem|semaine|v|vecka|uke)(?![a-z])", re.I)
-_SUNDAY_WEEK = re.compile(r"epi|mmwr|cdc|sun|weeknum(?!ber)", re.I)
+_SUNDAY_WEEK = re.compile(r"(?<![a-z])(epi|sun)|mmwr|cdc|weeknum(?!ber)", re.I)
 _NUMBERINGS = {
     "%V": "for ISO weeks",
     "%W": "if week 1 starts on the year's first Monday",
