@@ -98,7 +98,7 @@ def test_filters_read_the_end_of_a_sequence_as_well_as_its_start():
         rise, dip = (np.exp(-(((t - at) / 2) ** 2)) for at in (first, first + 30))
         return (4 * labels[:, None] - 2) * (rise - dip) + rng.normal(0, 0.3, rise.shape)
 
-    few, many = np.arange(24) % 2, np.arange(100) % 2
+    few, many = np.arange(16) % 2, np.arange(100) % 2
     model = Classifier(**TINY).fit(runs(few, 0), few)
     assert model.score(runs(many, 1), many) > 0.95
 

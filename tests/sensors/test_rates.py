@@ -65,7 +65,7 @@ def test_a_stream_and_predict_refuse_at_the_same_row_when_the_rate_changes(model
 
 def test_outages_absent_rows_and_jitter_are_no_change_of_rate(model):
     rng = np.random.default_rng(0)
-    intervals = 10 * rng.geometric(0.8, (6, 200)) + rng.normal(0, 0.5, (6, 200))
+    intervals = 10 * rng.geometric(0.88, (6, 200)) + rng.normal(0, 0.5, (6, 200))
     intervals[:, [1, 90, 91]] = 86_400
     rows = logged(intervals)
     assert len(model.stream().step(rows)) == len(model.predict(rows))
@@ -100,3 +100,18 @@ def test_a_detector_refuses_slow_rows_though_training_had_a_few():
     intervals[0, 1000:1040] = 30
     with pytest.raises(GatewiseError, match="3 times as far apart"):
         Detector(**TINY, label="worn").fit(logged(intervals)).predict(every(30))
+
+
+@pytest.mark.parametrize("shown", ["absent", "empty"])
+def test_a_detector_refuses_rows_that_break_off_all_the_time(shown):
+    model = Detector(**TINY, label="worn").fit(every(10))
+    rows = every(10, runs=1, steps=300)
+    rows.loc[rows.index % 3 == 2, "shake"] = np.nan
+    rows = rows.dropna() if shown == "absent" else rows
+    before, stream = rows.loc[:193], model.stream()
+    for _, part in before.groupby(before.index // 20):
+        stream.step(part)
+    model.predict(before)
+    for call, given in ((model.predict, rows.loc[:195]), (stream.step, rows.loc[194:195])):
+        with pytest.raises(GatewiseError, match="follow an empty or absent row"):
+            call(given)

@@ -1,4 +1,4 @@
-"""The rate at which a model's rows came in training. At another, every rhythm is a new one."""
+"""Refuse rows that come at another rate than in training, where every rhythm is a new one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +18,8 @@ INTERVALS_JUDGED, DEVIATIONS = 32, 3.0
 # The limits lie this factor beyond the quartiles of the rates in training, and then so many times
 # their distance. So times that were irregular in training may be irregular later.
 TOLERANCE, FENCE = 1.1, 3
+# A detector takes several readings to recover from each break, so this many in so few blind it.
+MOST_BREAKS, READINGS_JUDGED = 64, 256
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,27 @@ def fit_rate(recordings: Recordings, parent: Rate | None = None) -> Rate | None:
     low, usual, high = np.quantile(medians, [0.25, 0.5, 0.75]).tolist()
     room = TOLERANCE * (high / low) ** FENCE
     return Rate(usual, low / room, high * room).including(recordings)
+
+
+def check_breaks(where: str, empty: Flags, absent: Flags, kept: Sequence[int] = ()) -> list[int]:
+    """Refuse rows that break off too often for a detector. An outage is one break, however long.
+
+    Args:
+        empty, absent: Whether each row has no reading, and whether any are absent before it.
+        kept: What this returned for the rows before: the latest breaks, counted from their end.
+    """
+    if not kept and not np.count_nonzero(empty | absent):
+        return []
+    readings = np.append(0, np.cumsum(~empty))
+    breaks = np.union1d(np.array(kept, np.int64), readings[:-1][empty | absent])
+    if (breaks[MOST_BREAKS:] - breaks[:-MOST_BREAKS] < READINGS_JUDGED).any():
+        raise GatewiseError(
+            f"{where}: in a stretch of {READINGS_JUDGED} readings, over {MOST_BREAKS} follow an "
+            "empty or absent row, so the detector would miss most faults. Leave that stretch out "
+            "(reset a stream), or resample to a rate that has no gaps and train at that."
+        )
+    recent: list[int] = (breaks[breaks > readings[-1] - READINGS_JUDGED] - readings[-1]).tolist()
+    return recent
 
 
 def intervals_of(recordings: Recordings) -> tuple[Floats, Ints]:
