@@ -45,7 +45,7 @@ class RawSignals:
 
     def interruptions(self, interval: float) -> tuple[Flags, Flags]:
         """For each step: whether it has no reading, and whether any are absent before it."""
-        return np.isnan(self.numbers).all(axis=1), self.absent(interval) > 0
+        return np.all(np.isnan(self.numbers), axis=1), self.absent(interval) > 0
 
     def changes(self, lag: int) -> Floats:
         """The change of each number over `lag` samples, across any gaps."""
