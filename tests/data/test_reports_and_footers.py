@@ -32,6 +32,7 @@ FRAMED = [f"|{row.replace(',', '|L1|')}|" for row in DATED]
         ["name,y", *NAMED, "All,134"],
         ["name,y", *NAMED, "Razem,134"],
         ["name,y", *NAMED[:3], "North Average,19.92", *NAMED[3:], "South Average,24.75"],
+        ["name,y", "Total,134", "North Total,59.75", *NAMED[:3], "South Total,74.25", *NAMED[3:]],
         ["name,y", "Total,134", *NAMED],
         ["name,y", *NAMED, "Total,134", "Printed by Ann"],
         ["name,y", *NAMED, "", "Source: the office", "Provisional"],

@@ -55,7 +55,8 @@ class Summaries:
     def subtotals(self, filled: Flags) -> Subtotals | None:
         """The rows that add up a group, and are labelled as totals or lack a name."""
         labels = _total_labels(self._columns, filled, self._kinds, self._dates)
-        return self._labelled(labels, filled) or self._unlabelled(labels, filled)
+        below = self._labelled(labels, filled) or self._unlabelled(labels, filled)
+        return below or self._labelled(labels, filled, on_top=True)
 
     def footer(self, filled: Flags, keep_totals: bool) -> dict[int, tuple[str, str]]:
         """The position of each last row that is no data, with what it is and its label."""
@@ -84,17 +85,19 @@ class Summaries:
             {first: ("total", label)} if is_total(label) and self._is_summary(first, body) else {}
         )
 
-    def _labelled(self, labels: pd.Series, filled: Flags) -> Subtotals | None:
+    def _labelled(self, labels: pd.Series, filled: Flags, on_top: bool = False) -> Subtotals | None:
         if labels.empty:
             return None
         totals = np.array(labels.index, dtype=np.int64)
-        sizes, digits = self._group_sizes(totals, filled)
+        sizes, digits = self._group_sizes(totals, filled, on_top)
         is_footer = (sizes == filled.sum() - len(totals)) & labels.map(is_total).to_numpy(bool)
         found = totals[(sizes > 0) & ~is_footer]
         if not len(found) or sizes.max() < 2 or 2 * np.count_nonzero(sizes) < len(totals):
             return None
         if digits >= 3 or self._dates or labels.str.contains(_SUB).all():
             return Subtotals(found, "")
+        if on_top:
+            return None
         # A few small numbers add up by chance, as the stars of a review such as "Total junk" may.
         above = self._row(np.flatnonzero(filled[: found[0]])[-1])
         stands_out = (
@@ -124,7 +127,7 @@ class Summaries:
                     return Subtotals(totals, "" if self._dates and digits >= 3 else doubt)
         return None
 
-    def _group_sizes(self, totals: Ints, filled: Flags) -> tuple[Ints, int]:
+    def _group_sizes(self, totals: Ints, filled: Flags, on_top: bool = False) -> tuple[Ints, int]:
         """How many rows each total adds up, or 0; and the digits of all the sums that are right."""
         parts = filled.copy()
         parts[totals] = False
@@ -134,7 +137,8 @@ class Summaries:
         # What is no total of the rows since the last total may be one of the next level up.
         for _ in range(_MOST_LEVELS):
             level = np.flatnonzero(sizes == 0)
-            blocks = np.where(parts, np.searchsorted(totals[level], np.arange(len(parts))), -1)
+            nearest = np.searchsorted(totals[level], np.arange(len(parts))) - on_top
+            blocks = np.where(parts, nearest % (len(level) + 1), -1)
             given, right = np.zeros((2, len(level)), dtype=np.int64)
             for i in numeric:
                 is_given, is_right = self._amounts(i).add_up(totals[level], blocks, is_dated)
