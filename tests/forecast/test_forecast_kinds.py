@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from forecast_samples import LOAD, SHOPS, cut_at, fit, hourly, numbers, shops
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gatewise
 from gatewise.errors import GatewiseError
+from gatewise.tasks.forecast.glitches import follow_shift
 from gatewise.tasks.forecast.regression import WindowRegression
 from gatewise.tasks.forecast.smoother import NOISE_HALF_LIFE, ROOT, TRUST, Smoother
 
@@ -423,3 +425,80 @@ def test_equal_weights_change_nothing():
 def test_weights_that_leave_nothing_to_learn_are_refused(value, message):
     with pytest.raises(GatewiseError, match=message):
         fit(hourly(300).assign(trust=value), **LOAD, weight="trust")
+
+
+def with_heat(data, degrees):
+    """The last day lies ahead, and is this much hotter than any hour before."""
+    data = cut_at(data, data["time"].iloc[-25])
+    data.loc[data.index[-24:], "temp"] = data["temp"].max() + degrees
+    return data
+
+
+@pytest.mark.parametrize("options", [{}, {"difference": 24}, {"head": "last"}])
+def test_a_known_number_past_its_range_never_turns_the_forecast_back(options):
+    data = hourly(24 * 30)
+    # The last week is cool, so its own slope says that warmth lowers the load.
+    data["temp"] += np.where(data.index < 24 * 20, 6, -5)
+    data["load"] += 0.3 * (data["temp"] - 15) ** 2 - 2 * hourly(24 * 30)["temp"]
+    model = fit(data, time="time", target="load", known="temp", horizon=24, **options)
+    days = [model.predict(with_heat(data, degrees)) for degrees in (-10, 0, 5, 15, 500)]
+    rises = np.diff([day["forecast"] for day in days], axis=0)
+    if options:
+        assert_array_equal(rises[1:], 0)
+    else:
+        assert (rises > 10).all()
+        assert (days[3]["q0.9"] - days[3]["q0.1"] > days[1]["q0.9"] - days[1]["q0.1"]).all()
+
+
+def test_a_long_heat_wave_is_counted_once_and_leaves_no_trace():
+    data = hourly(24 * 30)
+    data.loc[24 * 25 : 24 * 28 - 1, ["temp", "load"]] += [30, 60]
+    model = fit(data, time="time", target="load", known="temp", horizon=24, holdout=24 * 5)
+    past = model.backtest(data)
+    assert (abs(past["forecast"] - past["actual"]).groupby(past["origin"]).mean() < 12).all()
+
+
+@pytest.fixture(scope="module")
+def weeks():
+    data = hourly(24 * 40)
+    data["load"] -= 15 * (data["time"].dt.day_of_week >= 5)
+    return data, fit(data[: 24 * 28], time="time", target="load", known="temp", horizon=24)
+
+
+def daily_errors(model, data):
+    past = model.backtest(data)
+    return abs(past["forecast"] - past["actual"]).groupby(past["origin"]).mean().to_numpy()
+
+
+@pytest.mark.parametrize(("factor", "amount"), [(1, 15), (1, -60), (1.3, 0)])
+def test_a_shift_of_level_is_followed_after_a_day(weeks, factor, amount):
+    data, model = weeks[0].copy(), weeks[1]
+    data.loc[24 * 29 :, "load"] = factor * data["load"] + amount
+    assert (daily_errors(model, data) < 1.5 * daily_errors(*weeks[::-1]))[2:].all()
+    stream, end, future = model.stream(), 24 * 39, data[["time", "temp"]]
+    stream.step(data[: end - 1], future)
+    streamed = stream.step(data[end - 1 : end], future)
+    assert_allclose(numbers(streamed), numbers(model.backtest(data, last=24)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("days", [1, 2])
+def test_a_shutdown_that_has_ended_is_no_shift_of_level(weeks, days):
+    load, layout = weeks[0]["load"] - 2 * weeks[0]["temp"], weeks[1].pipeline.layout
+    load[24 * 20 : 24 * (20 + days)] -= 60
+    windows = sliding_window_view(load[24 * (6 + days) + 4 :], layout.shift_history)
+    follow_shift(moved := windows.copy(), None, layout)
+    assert_array_equal(moved[:, -layout.lookback :], windows[:, -layout.lookback :])
+
+
+@pytest.mark.parametrize(("freq", "season", "log"), [("h", 24, False), ("MS", 12, True)])
+def test_intervals_hold_for_a_series_of_a_few_rows(freq, season, log):
+    rng, steps = np.random.default_rng(0), np.arange(15 * season)
+    shapes = np.sin(2 * np.pi * (steps / season + rng.random((70, 1))))
+    values = np.exp(rng.normal(5, 1, (70, 1)) + 0.2 * shapes + rng.normal(0, 0.03, shapes.shape))
+    time = pd.date_range("2001", periods=len(steps), freq=freq)
+    data = pd.DataFrame(values.T, time).rename_axis("time").reset_index().melt("time", None, "id")
+    settings = {"time": "time", "id": "id", "target": "value", "horizon": 6, "log": log}
+    model = fit(data[data["id"] < 10], **settings)
+    for rows in (1, 3, 6):
+        young = data[(data["id"] >= 10) & (data["time"] >= time[-6 - rows])]
+        assert 0.72 < coverage(model.backtest(young, last=6, include_seen=True)) < 0.92

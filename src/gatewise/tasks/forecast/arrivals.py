@@ -66,8 +66,7 @@ class ArrivalReader:
         self.source = replace(source, reading=reading)
         self.plain = PlainReader(pipeline.source.table, source.gridding.timezone)
         self._names = list(dict.fromkeys([*source.time, *self.schema.numbers, *self.schema.texts]))
-        attributes = pipeline.columns.attributes
-        self.static = attributes.preparation.columns if attributes else ()
+        self.static = pipeline.columns.static
         self._names_ahead = [*source.time, *schema.known]
 
     def by_id(self, table: Table) -> dict[Key, Table]:

@@ -9,7 +9,6 @@ from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.next_steps import MERELY_LATE
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.source import series_names
-from gatewise.tasks.forecast.windows import Windows
 from gatewise.wording import counted
 
 WINDOWS_AT_ONCE, MOST_READINGS_NAMED = 4096, 5
@@ -96,16 +95,11 @@ def _stopped(panel: Panel, origins: Origins, newest: Ints, layout: WindowLayout)
     return stopped
 
 
-def warn_about_bad_readings(windows: Windows, origins: Origins) -> None:
+def warn_about_bad_readings(panel: Panel, origins: Origins, bad: Flags) -> None:
     """Name the latest readings that the forecasts at `origins` do not believe."""
-    panel, found = windows.panel, set()
-    for start in range(0, len(origins) if windows.layout.longest_glitch else 0, WINDOWS_AT_ONCE):
-        some = origins[start : start + WINDOWS_AT_ONCE]
-        _, flags = windows.mended_levels(some)
-        which, steps = np.nonzero(flags)
-        rows = some.rows[which] + 1 + steps - flags.shape[1]
-        found |= set(zip(rows.tolist(), some.targets[which].tolist(), strict=True))
-    if not found:
+    which, steps = np.nonzero(bad)
+    rows = origins.rows[which] + 1 + steps - bad.shape[1]
+    if not (found := set(zip(rows.tolist(), origins.targets[which].tolist(), strict=True))):
         return
     grid, named = panel.grid, []
     for row, target in sorted(found)[:MOST_READINGS_NAMED]:

@@ -50,6 +50,8 @@ class ForecastColumns:
         occasional: The places of known columns, such as a promotion, whose effect the forecasts
             from one window take from the direct path, as the window may hold no such occasion.
         added_categories: For a column, how many of its categories came with updates.
+        known_ranges: (numbers, 2) the lowest and highest of each prepared known number, over the
+            rows that were learned. The network reads nothing outside them.
     """
 
     preparation: PreparationSettings
@@ -74,6 +76,7 @@ class ForecastColumns:
     occasional: tuple[int, ...] = ()
     added_categories: dict[str, int] = field(default_factory=dict)
     leads: tuple[Lead, ...] = ()
+    known_ranges: NDArray[np.float64] | None = None
 
     @classmethod
     def fit(
@@ -104,12 +107,13 @@ class ForecastColumns:
         names = [*data.known, HOLIDAY] if data.holidays else data.known
         known = pd.DataFrame({name: given[name][rows] for name in names}, pd.RangeIndex(len(rows)))
         sizes = {name: np.nan_to_num(abs(grid.columns[name][rows])).max() for name in data.events}
+        prepared = Preparation.fit(known, preparation)
         enough = grid.n_series > 1 and np.median(lengths) >= FEWEST_STEPS_FOR_IDENTITY
         return cls(
             preparation=preparation,
             targets=tuple(grid.targets),
             target_range=Scaler.fit(actual[rows]),
-            known=Preparation.fit(known, preparation),
+            known=prepared,
             past=Preparation.fit(frame_of(grid, data.past).iloc[rows], preparation),
             events=[(name, float(size) or 1.0) for name, size in sizes.items()],
             holidays=data.holidays,
@@ -124,14 +128,18 @@ class ForecastColumns:
             smallest_count=smallest if counts else None,
             bounds=Bounds.fit(actual, grid.lengths),
             attributes=attributes,
+            known_ranges=_ranges_in(grid, prepared, data.holidays) if prepared.numeric else None,
         )
 
     def including(self, grid: Grid) -> Self:
-        """These columns, also aware of any negative values in `grid`."""
+        """These columns, also aware of any negative values in `grid`, and of its known numbers."""
         negative = _ever_negative(signals(grid, self.preparation)[0], grid)
         signed, numbers = self.signed.copy(), self.numbers_of(grid)
         signed[numbers[numbers >= 0]] |= negative[numbers >= 0]
-        return replace(self, signed=signed)
+        if (known := self.known_ranges) is not None:
+            both = np.hstack([known, _ranges_in(grid, self.known, self.holidays)])
+            known = np.sort(both)[:, [0, -1]]
+        return replace(self, signed=signed, known_ranges=known)
 
     @property
     def given_known(self) -> tuple[str, ...]:
@@ -191,6 +199,12 @@ class ForecastColumns:
         """Each series' place in `series`, or -1 if it is new."""
         return np.array([self._numbering.get(key, -1) for key in series_keys(grid)], np.intp)
 
+    def left_ranges(self, known: Floats) -> Floats | None:
+        """`known_ranges`, if any of these prepared known numbers lies outside them."""
+        if (learned := self.known_ranges) is None:
+            return None
+        return learned if ((known < learned[:, 0]) | (known > learned[:, 1])).any() else None
+
     def panel(self, grid: Grid) -> Panel:
         starts, numbers = grid.offsets[:-1], self.numbers_of(grid)
         given, rows = with_holidays(grid, self.holidays), int(grid.offsets[-1])
@@ -207,12 +221,19 @@ class ForecastColumns:
         new = numbers[:, None] < 0
         static, suggested = self.attributes.of(grid) if self.attributes else (None, None)
         new_centre = self.centre.mean(axis=0) if suggested is None else suggested
-        effect = occasional_effect = None
+        window_std = np.where(new, 0.0, self.window_std[numbers])
+        effect = occasional_effect = beyond = None
         if self.direct:
             effect = self.direct.effects(known, numbers + 1, grid.lengths)
             if places := list(self.occasional):
                 part = self.direct.of_columns(places)
                 occasional_effect = part.effects(known[:, places], numbers + 1, grid.lengths)
+            # Counts hold at the edge, as taking an effect out of them could leave less than 0.
+            if not self.counts and (learned := self.left_ranges(known_numbers)) is not None:
+                beyond = self.direct.beyond(learned).effects(
+                    known_numbers, numbers + 1, grid.lengths
+                )
+                beyond *= np.repeat(window_std, grid.lengths, axis=0)
         return Panel(
             grid,
             *signals(grid, self.preparation),
@@ -222,11 +243,12 @@ class ForecastColumns:
             shifts=None if shifts is None else shifts[where],
             codes=numbers + 1,
             centre=np.where(new, new_centre, self.centre[numbers]),
-            window_std=np.where(new, 0.0, self.window_std[numbers]),
+            window_std=window_std,
             static=static,
             suggested=suggested,
             effect=effect,
             occasional_effect=occasional_effect,
+            beyond=beyond,
         )
 
 
@@ -256,6 +278,12 @@ def with_holidays(grid: Grid, place: str | None) -> dict[str, Any]:
         return grid.columns
     where, steps = pd.factorize(grid.steps())
     return grid.columns | {HOLIDAY: calendar.count_holidays(grid.clock, steps, place)[where]}
+
+
+def _ranges_in(grid: Grid, known: Preparation, holidays: str | None) -> NDArray[np.float64]:
+    given = known.split(with_holidays(grid, holidays), int(grid.offsets[-1]))
+    values = known.apply(*given, grid.offsets[:-1])[:, : len(known.numeric)]
+    return np.column_stack([values.min(axis=0), values.max(axis=0)]).astype(np.float64)
 
 
 def _level_power(means: pd.DataFrame, variances: pd.DataFrame) -> NDArray[np.float64]:

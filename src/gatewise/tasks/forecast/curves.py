@@ -15,6 +15,8 @@ MOST_WORK = 1_000_000_000
 # Pulls a line towards flat, and a category towards no effect, as this many rows would.
 STIFFNESS = 1.0
 REWEIGHTINGS, TYPICAL_RESIDUAL, SMALLEST_RESIDUAL = 6, 0.3, 0.02
+# Past the end of a range, a line goes on for this many times that range's width.
+CONTINUED_WIDTHS = 2.0
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,16 @@ class Curves:
         for column, knots, heights in zip(x.T, self.knots, self.heights, strict=True):
             total += np.interp(column, knots, heights)
         return total
+
+    def beyond(self, ranges: Floats) -> "Curves":
+        """What the first columns add by going on past `ranges`, which is (columns, 2)."""
+        knots, heights = [], []
+        for own, line, (low, high) in zip(self.knots, self.heights, ranges, strict=False):
+            further = CONTINUED_WIDTHS * (high - low)
+            below, above = (_outer_slope(own, line, end) for end in (0, -1))
+            knots.append(np.array([low - further, low, high, high + further]))
+            heights.append(further * np.array([-below, 0, 0, above]))
+        return Curves(knots, heights)
 
     @classmethod
     def fit(
@@ -54,6 +66,15 @@ class Curves:
         heights = _solve(basis, penalty, run_starts(blocks[rows]), weights, median)
         intercept = float(np.average(y - basis[:, :-1] @ heights, weights=weights))
         return cls(knots, np.split(heights, ends[:-1]), intercept)
+
+
+def _outer_slope(knots: Floats, heights: Floats, end: int) -> float:
+    """The gentler of the slopes over the outer quarter and half at one end, or 0 if they clash."""
+    if knots[0] == knots[-1]:
+        return 0.0
+    inwards = np.array([0.25, 0.5]) * (knots[-1 - end] - knots[end])
+    slopes = (np.interp(knots[end] + inwards, knots, heights) - heights[end]) / inwards
+    return float(np.median([0, *slopes]))
 
 
 def _knots(column: Floats, is_category: bool) -> NDArray[np.float64]:

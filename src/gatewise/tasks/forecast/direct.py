@@ -73,7 +73,10 @@ class DirectPath:
 
         return replace(self, curves=[list(map(part, curves)) for curves in self.curves])
 
-    def effects(self, known: Floats, codes: Ints, lengths: Ints) -> Floats:
+    def beyond(self, ranges: Floats) -> Self:
+        return replace(self, curves=[[each.beyond(ranges) for each in own] for own in self.curves])
+
+    def effects(self, known: Floats, codes: Ints, lengths: Ints | int) -> Floats:
         """(rows, targets). `codes` and `lengths` are those of each series."""
         result = np.empty((len(known), len(self.curves)))
         owners = np.repeat(codes if len(self.curves[0]) > 1 else np.zeros_like(codes), lengths)

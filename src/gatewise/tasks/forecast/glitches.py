@@ -1,4 +1,4 @@
-"""Bad readings and leaps of level at the end of a window, where they matter most."""
+"""Bad readings at the end of a window, where they matter most, and changes of its level."""
 
 import numpy as np
 
@@ -11,6 +11,9 @@ FEWEST_VALUES = 16
 # A reading is bad when its unexplained jump is this many times this quantile of the window's.
 TIMES_THE_USUAL, USUAL_QUANTILE = 4.0, 0.95
 READINGS_BEFORE = 5
+# A shift of level is this many times the mean of what it leaves unexplained. The bar falls to the
+# second as the shift outlasts the shortest season, since a holiday or a hot day does not.
+CLEAR_SHIFT, LASTING_SHIFT = 6.0, 3.0
 
 
 def mend(window: Floats, effect: Floats | None, layout: WindowLayout) -> Flags:
@@ -52,13 +55,54 @@ def mend(window: Floats, effect: Floats | None, layout: WindowLayout) -> Flags:
     return flags
 
 
+def follow_shift(window: Floats, effect: Floats | None, layout: WindowLayout) -> None:
+    """Move the steps before a clear shift of level to the new level, in place.
+
+    A shift is one change from the longest season before, by an amount or in proportion, that
+    dwarfs all the others. It is followed in full once it has lasted for the shortest season.
+    """
+    if not layout.shift_history:
+        return
+    seasons, run = layout.visible_seasons, layout.longest_glitch + 1
+    season, span = max(seasons), max(min(seasons) // 4, run)
+    rest = window if effect is None else window - effect
+    present = np.isfinite(changes := rest[:, season:] - rest[:, :-season])
+    changes = np.where(present, changes, 0)
+    steps = np.arange(window.shape[1])
+
+    # By an amount, and in proportion. A shift shows in the changes for one season from its start.
+    shapes = np.stack([np.ones_like(window), window])
+    before = np.where(present, shapes[..., :-season], 0)
+    products, squares = (_sums_from(x, season)[..., :-run] for x in (before * changes, before**2))
+    sizes = products / np.maximum(squares, 1e-300)
+    gains = (sizes * products).swapaxes(0, 1).reshape(len(window), -1)
+    (form, start), rows = np.divmod(gains.argmax(axis=1), sizes.shape[2]), np.arange(len(window))
+    size, start = sizes[form, rows, start][:, None], start[:, None] + 1
+    inside = present & (steps[season:] >= start) & (steps[:-season] < start)
+    fitted = size * before[form, rows] * inside
+
+    count, shown = present.sum(axis=1), inside.sum(axis=1)
+    height = abs(fitted).sum(axis=1) / np.maximum(shown, 1)
+    unexplained = abs(_sums_from(changes - fitted, span)).sum(axis=1) / span
+    bar = (CLEAR_SHIFT * np.sqrt(min(seasons) / shown.clip(1))).clip(LASTING_SHIFT, CLEAR_SHIFT)
+    clear = (height * count > bar * unexplained) & (count >= FEWEST_VALUES) & (shown >= run)
+    if not len(rows := np.flatnonzero(clear)):
+        return
+    move = (size * shapes[form, np.arange(len(window))] * (steps < start))[rows]
+    # The level may be back already. And the week after a holiday is no shift, but the holiday was.
+    lasts = abs((changes - fitted)[rows, -run:].mean(axis=1)) < height[rows] / 3
+    lasts &= _off_season(rest[rows] + move, min(seasons)) < _off_season(rest[rows], min(seasons))
+    share = np.minimum((len(steps) - start[rows]) / min(seasons), 1)
+    window[rows] += move * share * lasts[:, None]
+
+
 def level_leap(window: Floats, effect: Floats | None, layout: WindowLayout) -> Floats:
     """(windows,): how far the level has leapt within the shortest season, or 0.
 
     It has leapt if more readings than can be bad ones are all out of line with each season.
     """
     seasons, run, leaps = layout.visible_seasons, layout.longest_glitch + 1, np.zeros(len(window))
-    if not seasons or not layout.longest_glitch:
+    if not layout.shift_history:
         return leaps
 
     def surprises(rows: Ints | slice, last: int) -> Floats:
@@ -75,9 +119,24 @@ def level_leap(window: Floats, effect: Floats | None, layout: WindowLayout) -> F
     return leaps
 
 
+def _sums_from(values: Floats, span: int) -> Floats:
+    """The sum of each run of `span` steps that overlaps `values`, along the last axis."""
+    length = values.shape[-1]
+    totals = np.zeros((*values.shape[:-1], length + 2 * span - 1))
+    np.cumsum(values, axis=-1, out=totals[..., span : span + length])
+    totals[..., span + length :] = totals[..., span + length - 1, None]
+    return totals[..., span:] - totals[..., :-span]
+
+
+def _off_season(values: Floats, season: int) -> Floats:
+    """How far each row usually is from its mean season."""
+    cycles = values[:, values.shape[1] % season :].reshape(len(values), -1, season)
+    return _deviation((cycles - mean_present(cycles, 1)[:, None]).reshape(len(values), -1))
+
+
 def _deviation(values: Floats) -> Floats:
     return np.sqrt(mean_present((values - mean_present(values, 1)[:, None]) ** 2, 1))
 
 
 def _delayed(values: Floats, steps: int) -> Floats:
-    return np.pad(values, [(0, 0), (steps, 0)], constant_values=np.nan)[:, : values.shape[1]]
+    return np.hstack([np.full((len(values), steps), np.nan), values])[:, : values.shape[1]]

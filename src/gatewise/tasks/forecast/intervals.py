@@ -45,6 +45,21 @@ def calibrate(
     return stretch
 
 
+def least_spreads(
+    outputs: Floats,
+    actual: Floats,
+    sizes: Floats,
+    stretch: Floats,
+    quantiles: tuple[float, ...],
+    counts: bool,
+) -> NDArray[np.float64]:
+    """(horizon, intervals): the floor, in each window's `sizes`, that brings the coverage up."""
+    held = np.tile(needed_stretch(outputs, actual) <= stretch, 2)
+    # An outcome that its interval already holds asks for no floor, as if its size had no end.
+    spreads = np.where(held, np.inf, sizes[:, None, None])
+    return calibrate(np.concatenate([outputs[..., :1], spreads], -1), actual, quantiles, counts)
+
+
 def needed_stretch(outputs: Floats, actual: Floats) -> Floats:
     """(windows, horizon, intervals): the stretch at which each interval just holds `actual`."""
     below, above = np.split(outputs[..., 1:], 2, axis=-1)

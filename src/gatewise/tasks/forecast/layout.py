@@ -70,6 +70,12 @@ class WindowLayout:
     def visible_seasons(self) -> tuple[int, ...]:
         return tuple(season for season in self.seasons if season <= self.lookback)
 
+    @property
+    def shift_history(self) -> int:
+        """The steps that a shift of level is judged by, or 0. A smoother follows one by itself."""
+        judged = self.longest_glitch and not self.smoother
+        return 2 * max(self.visible_seasons, default=0) if judged else 0
+
 
 def default_lookback(
     seasons: tuple[int, ...], reach: int, length: int, stepwise: bool, driven: bool

@@ -30,6 +30,8 @@ class Panel:
         suggested: (series, targets) the level that the attributes suggest.
         effect: (rows, targets) what the known columns add, in units of `window_std`.
         occasional_effect: The part of that which comes from `ForecastColumns.occasional`.
+        beyond: (rows, targets) what known numbers add to the level by leaving the range that was
+            learned, if any does. It is taken out of each window, and added to the forecast.
     """
 
     grid: Grid
@@ -48,6 +50,7 @@ class Panel:
     suggested: Floats | None = None
     effect: Floats | None = None
     occasional_effect: Floats | None = None
+    beyond: Floats | None = None
 
     def series_of(self, rows: Ints) -> Ints:
         return run_containing(self.grid.offsets, rows)

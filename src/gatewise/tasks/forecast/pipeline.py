@@ -35,6 +35,7 @@ from gatewise.tasks.forecast.references import count_references
 from gatewise.tasks.forecast.settings import FutureSettings, PredictSettings
 from gatewise.tasks.forecast.source import SeriesSource
 from gatewise.tasks.forecast.windows import InputArrays, Scaling, Windows
+from gatewise.tasks.forecast.young import YoungSeries
 from gatewise.wording import counted
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ class ForecastPipeline(Pipeline):
         coherence: The mean correlation of validation errors, over steps and across series.
         gives_means: Whether it was trained on squared errors, and so for the mean.
         memory_size: The width of the state that is carried, or 0 for a model trained on windows.
+        young_spreads: (ages, horizon, intervals), the least spreads of `YoungSeries`.
     """
 
     name: ClassVar[str] = "forecast"
@@ -84,17 +86,23 @@ class ForecastPipeline(Pipeline):
     doubt: float = 0.0
     coherence: tuple[float, ...] = (0.0, 0.0)
     gives_means: bool = False
+    young_spreads: NDArray[np.float64] | None = None
 
     @property
     def stateful(self) -> bool:
         return self.memory_size > 0
 
     @property
-    def history_steps(self) -> int:
+    def window_steps(self) -> int:
         """How many steps up to the origin a forecast reads, besides any carried memory."""
-        replayed = self.layout.recent_forecasts * self.layout.horizon
-        earlier = self.columns.preparation.difference + self.columns.longest_lead
-        return self.layout.lookback + earlier + replayed
+        layout, columns = self.layout, self.columns
+        window = max(layout.lookback + columns.preparation.difference, layout.shift_history)
+        return window + columns.longest_lead
+
+    @property
+    def history_steps(self) -> int:
+        """`window_steps`, and those before them that its intervals read."""
+        return self.window_steps + self.layout.recent_forecasts * self.layout.horizon
 
     @property
     def references(self) -> int:
@@ -242,7 +250,7 @@ class ForecastPipeline(Pipeline):
         kept = have_history(panel, origins, self.layout)
         if not self.stateful:
             return self.forecast(panel, origins[kept], network, allow_negative), memory
-        warn_about_bad_readings(self.windows(panel), origins)
+        warn_about_bad_readings(panel, origins, self._shocks(panel, origins)[0])
         levels, memory = self.stateful_runner(panel).run(origins, network, memory, fresh)
         return self.finish(panel, origins[kept], levels[kept], allow_negative), memory
 
@@ -250,22 +258,26 @@ class ForecastPipeline(Pipeline):
         self, panel: Panel, origins: Origins, network: Network, allow_negative: bool = False
     ) -> Forecasts:
         """The forecasts at `origins`, with intervals that follow the recent errors."""
-        warn_about_bad_readings(self.windows(panel), origins)
-        levels = self.adjusted_levels(panel, origins, network)
+        bad, leaps = self._shocks(panel, origins)
+        warn_about_bad_readings(panel, origins, bad)
+        levels = self._adjusted(panel, origins, network, leaps)
         return self.finish(panel, origins, levels, allow_negative)
 
     def adjusted_levels(self, panel: Panel, origins: Origins, network: Network) -> Floats:
         """`levels`, with spreads that follow the recent errors and any leap of level."""
+        return self._adjusted(panel, origins, network, self._shocks(panel, origins)[1])
+
+    def _adjusted(self, panel: Panel, origins: Origins, network: Network, leaps: Floats) -> Floats:
         unseen = self.seen.steps_by_clock(panel.grid, panel.codes - 1) - self.seen.spared
         unseen *= panel.codes > 0
         recent = RecentForecasts.before(origins, panel, self.layout, unseen)
         levels = self.levels(panel, recent.origins, network)
         levels = recent.adjusted(levels, self.stretch, self.quantiles)
-        if self.layout.smoother:  # its deviation already grows with a leap
-            return levels
-        windows = self.windows(panel)
-        leaps = np.concatenate([windows.level_leaps(some) for some in self._in_parts(origins)])
         return intervals.allowing_for_leaps(levels, leaps, self.stretch, self.quantiles)
+
+    def _shocks(self, panel: Panel, origins: Origins) -> tuple[Flags, Floats]:
+        bad, leaps = zip(*map(self.windows(panel).shocks, self._in_parts(origins)), strict=True)
+        return np.concatenate(bad), np.concatenate(leaps)
 
     def panel(self, grid: Grid) -> Panel:
         """The observed part of each series, and room for a forecast from its last step."""
@@ -305,6 +317,9 @@ class ForecastPipeline(Pipeline):
     ) -> Forecasts:
         """Calibrated quantiles in the target's units, within its bounds."""
         columns = self.columns
+        if (least := self.young_spreads) is not None:
+            young = self.young_series(panel, origins, 2 ** len(least) - 1)
+            levels = young.widened(levels, least / np.maximum(self.stretch, 1e-9))
         values = intervals.with_quantiles(levels, self.stretch, self.quantiles)
         values = self.windows(panel).in_units(values)
         if columns.smallest_count is not None:
@@ -318,6 +333,10 @@ class ForecastPipeline(Pipeline):
                 "negative. --allow-negative switches that off."
             )
         return Forecasts(panel, origins, self.layout, self.quantiles, values)
+
+    def young_series(self, panel: Panel, origins: Origins, limit: int) -> YoungSeries:
+        log = self.columns.preparation.log
+        return YoungSeries.among(origins, panel, limit, self.layout.lookback, log)
 
     def _hold_within_limits(
         self, values: Floats, panel: Panel, origins: Origins, allow_negative: bool

@@ -13,12 +13,13 @@ from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.analogues import analogue_forecast
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import direct_references
-from gatewise.tasks.forecast.glitches import level_leap, mend
+from gatewise.tasks.forecast.glitches import follow_shift, level_leap, mend
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.leads import lead_effects
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.present import mean_present
 from gatewise.tasks.forecast.references import references
+from gatewise.tasks.forecast.young import size_of
 from gatewise.tasks.shared.preparation import undo_log
 
 InputArrays = dict[str, NDArray[Any]]
@@ -30,6 +31,8 @@ GUESSED_RELATIVE_STD = 0.2
 RELATIVE_STD_OF_A_GUESS = 0.5
 # Counts are scaled by their window's mean plus this share of a typical series' mean.
 COUNT_PRIOR = 0.5
+# What known numbers add beyond their range is a guess, and this share of it widens the spreads.
+DOUBT_BEYOND = 0.5
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ class Windows:
         history = np.empty((*rows.shape, 2 + panel.covariates.shape[1]), np.float32)
         history[..., 0] = np.where(observed, target, 0)
         history[..., 1] = observed
-        history[..., 2:] = panel.covariates.take(rows, axis=0) * valid[..., None]
+        history[..., 2:] = self._covariates(rows) * valid[..., None]
         if clamp := self.columns.preparation.clamp:
             history[..., 0] = history[..., 0].clip(-clamp, clamp)
         by_segment = (len(rows), -1, segment)
@@ -128,7 +131,7 @@ class Windows:
     def scaled(self, origins: Origins, kept: Ints | None = None) -> tuple[Floats, Scaling]:
         """(origins, lookback) of the signal, with NaN in its gaps; and how it was scaled."""
         if kept is None:
-            window, _ = self.mended_levels(origins)
+            window = self._mended_levels(origins)
             if lag := self.columns.preparation.difference:
                 window = window[:, lag:] - window[:, :-lag]
         else:
@@ -137,25 +140,37 @@ class Windows:
         scaling = self._scaling(window, origins, kept)
         return scaling.apply(window), scaling
 
-    def mended_levels(self, origins: Origins) -> tuple[Floats, Flags]:
-        """The levels behind each window, with bad last readings replaced; and which those were.
+    def shocks(self, origins: Origins) -> tuple[Flags, Floats]:
+        """Which of each window's last readings are bad, and how far its level has leapt."""
+        levels, effect = self._levels_and_effect(origins, self._length)
+        leaps = level_leap(levels, effect, self.layout)
+        return mend(levels, effect, self.layout), leaps
+
+    def _mended_levels(self, origins: Origins) -> Floats:
+        """The levels behind each window, with bad last readings replaced and any shift followed.
 
         Readings are judged before they are differenced, as one bad reading spoils two changes.
         """
-        levels, effect = self._levels_and_effect(origins)
-        return levels, mend(levels, effect, self.layout)
+        layout, own = self.layout, slice(-self._length, None)
+        levels, effect = self._levels_and_effect(origins, max(self._length, layout.shift_history))
+        mend(levels[:, own], None if effect is None else effect[:, own], layout)
+        follow_shift(levels, effect, layout)
+        return levels[:, own]
 
-    def level_leaps(self, origins: Origins) -> Floats:
-        return level_leap(*self._levels_and_effect(origins), self.layout)
+    @property
+    def _length(self) -> int:
+        return self.layout.lookback + self.columns.preparation.difference
 
-    def _levels_and_effect(self, origins: Origins) -> tuple[Floats, Floats | None]:
-        length = self.layout.lookback + self.columns.preparation.difference
+    def _levels_and_effect(self, origins: Origins, length: int) -> tuple[Floats, Floats | None]:
+        levels = self.panel.look_back(self.panel.level, origins, length)
+        if self.panel.beyond is not None:
+            levels -= self._around(self.panel.beyond, origins, -length, 0)
         if (effect := self._effect(origins, -length, 0)) is not None:
             effect = effect * self._usual(origins)
         if leads := self.columns.leads:
             led = lead_effects(leads, self.panel, origins, length, self.layout)[:, :length]
             effect = led if effect is None else effect + led
-        return self.panel.look_back(self.panel.level, origins, length), effect
+        return levels, effect
 
     def without_leads(
         self, window: Floats, origins: Origins, scaling: Scaling
@@ -180,6 +195,11 @@ class Windows:
             for step in range(lag, outputs.shape[1]):
                 outputs[:, step] += outputs[:, step - lag]
             outputs[..., 1:] **= 0.5
+        if self.panel.beyond is not None:
+            beyond = self._around(self.panel.beyond, origins, -1, self.layout.reach)[..., None]
+            outputs[..., :1] += beyond[:, 1:]
+            doubt = DOUBT_BEYOND * (beyond[:, 1:] - beyond[:, :1])
+            outputs[..., 1:] = np.hypot(outputs[..., 1:], doubt)
         return outputs[:, self.layout.gap :]
 
     def in_units(self, levels: Floats) -> Floats:
@@ -203,6 +223,8 @@ class Windows:
         if columns.level_power is not None:
             growth = (mean / np.where(centre > 0, centre, np.inf)).clip(0.2, 100)
             usual = usual * growth ** columns.level_power[origins.targets, None]
+            guess = GUESSED_RELATIVE_STD * size_of(mean, columns.preparation.log)
+            usual = np.where((usual == 0) & (count < FEWEST_FOR_A_STD), guess, usual)
         scaling = Scaling.of(mean, mean_present((window - mean) ** 2, 1)[:, None], count, usual)
         scale = scaling.scale
         if (effect := self._effect(origins, -1, self.layout.reach)) is not None:
@@ -210,8 +232,7 @@ class Windows:
             change = abs(effect - effect[:, :1]).mean(axis=1, keepdims=True)
             scale = np.maximum(scale, change * self._usual(origins) / 2)
         if panel.suggested is not None:
-            # A small share of y is that share of y / (1 + y) in log(1 + y).
-            size = -np.expm1(-abs(level)) if columns.preparation.log else abs(level)
+            size = size_of(level, columns.preparation.log)
             scale = np.where(guessed, RELATIVE_STD_OF_A_GUESS * size, scale)
         return Scaling(mean, scale)
 
@@ -252,7 +273,8 @@ class Windows:
         if layout.analogues:
             add(analogue_forecast(local, layout))
         if layout.regression:
-            add(layout.regression.forecast(local, self.regressors(origins)))
+            known, further = self.regressors(origins, scaling)
+            add(layout.regression.forecast(local, known) + further)
         if layout.smoother:
             forecast, deviation = layout.smoother.forecast(local, zero)
             add(forecast)
@@ -285,16 +307,35 @@ class Windows:
         effect *= self._effect_unit(origins, scaling)
         return effect[:, :lookback], effect[:, lookback:]
 
-    def regressors(self, origins: Origins) -> Floats:
-        """(origins, columns, lookback + reach): the known numbers, on the local clock."""
-        lookback, reach = self.layout.lookback, self.layout.reach
-        if not self.columns.known.numeric:
-            return np.empty((len(origins), 0, lookback + reach))
+    def regressors(self, origins: Origins, scaling: Scaling) -> tuple[Floats, Floats | float]:
+        """(origins, columns, lookback + reach): the known numbers, on the local clock.
+
+        A slope from a cool week says nothing of a hot day, so they stop at the window's own range.
+        Also gives what the direct path adds to each step ahead for the rest of the way.
+        """
+        lookback, reach, columns = self.layout.lookback, self.layout.reach, self.columns
+        if not (numbers := len(columns.known.numeric)):
+            return np.empty((len(origins), 0, lookback + reach)), 0.0
         rows = origins.ahead(-lookback, reach)
         if (moved := self._clock_moves(origins)) is not None:
             rows = np.minimum(rows - moved, rows[:, -1:])
         rows = np.maximum(rows, self.panel.first[origins.rows, None])
-        return self._known_numbers(rows).swapaxes(1, 2)
+        known = self.panel.covariates.take(rows, axis=0)[..., :numbers].swapaxes(1, 2).copy()
+        behind, ahead = known[..., :lookback], known[..., lookback:].copy()
+        held = ahead.clip(behind.min(axis=2, keepdims=True), behind.max(axis=2, keepdims=True))
+        known[..., lookback:] = held
+        places = [place for place in range(numbers) if place not in columns.occasional]
+        if not columns.direct or (held[:, places] == ahead[:, places]).all():
+            return known, 0.0
+        direct = columns.direct.of_columns(places)
+        codes = self.panel.codes[self.panel.series_of(origins.rows)]
+        whole, part = (
+            direct.effects(x[:, places].swapaxes(1, 2).reshape(-1, len(places)), codes, reach)
+            for x in (ahead, held)
+        )
+        rest = (whole - part).reshape(len(origins), reach, -1)
+        unit = self._effect_unit(origins, scaling)
+        return known, unit * rest[np.arange(len(origins)), :, origins.targets]
 
     def _on_local_clock(self, window: Floats, origins: Origins) -> tuple[Floats, Ints]:
         """The window and the steps ahead, moved so that a day ago is the same local hour."""
@@ -316,10 +357,9 @@ class Windows:
 
     def _known(self, origins: Origins, rows: Ints) -> NDArray[np.float32]:
         """The known columns, after their values a season ago, which the references reflect."""
-        covariates, columns = self.panel.covariates, self.columns
-        now = covariates.take(rows, axis=0)
+        columns, now = self.columns, self._covariates(rows)
         if self.head == "recursive":
-            return np.where(columns.is_known, now, covariates[origins.rows, None])
+            return np.where(columns.is_known, now, self._covariates(origins.rows[:, None]))
         parts = []
         if self.head == "decoder" and columns.known.numeric:
             for season in self.layout.visible_seasons:
@@ -329,8 +369,16 @@ class Windows:
             parts += self._trailing_means(origins)
         return np.concatenate([*parts, now[..., columns.is_known]], axis=-1)
 
+    def _covariates(self, rows: Ints) -> NDArray[np.float32]:
+        """A network may turn any way outside what it learned, so known numbers stop at the edge."""
+        values = self.panel.covariates.take(rows, axis=0)
+        if (learned := self.columns.known_ranges) is not None:
+            known = values[..., : len(learned)]
+            known.clip(*learned.T.astype(np.float32), out=known)
+        return values
+
     def _known_numbers(self, rows: Ints) -> Floats:
-        return self.panel.covariates.take(rows, axis=0)[..., : len(self.columns.known.numeric)]
+        return self._covariates(rows)[..., : len(self.columns.known.numeric)]
 
     def _trailing_means(self, origins: Origins) -> list[Floats]:
         """The known numbers averaged over recent steps: a building follows the weather slowly."""
@@ -344,7 +392,7 @@ class Windows:
         """The latest level at each phase of `lag`, which the forecast changes are added to."""
         panel = self.panel
         cycles = max(1, self.layout.lookback // lag)
-        window = self.mended_levels(origins)[0][:, -cycles * lag :]
+        window = self._mended_levels(origins)[:, -cycles * lag :]
         centre = panel.centre[panel.series_of(origins.rows), origins.targets]
         latest = _last_present(window, centre)
         return _last_present(window.reshape(len(origins), cycles, lag), latest[:, None])

@@ -55,10 +55,9 @@ class WhatIf:
     @property
     def steps(self) -> int:
         """The steps that are copied for a forecast. The first only fills any gap after it."""
-        layout, windows = self.pipeline.layout, 2 if self.pipeline.stateful else 1
-        columns = self.pipeline.columns
-        earlier = columns.preparation.difference + columns.longest_lead
-        return 1 + earlier + windows * layout.lookback + layout.reach
+        layout = self.pipeline.layout
+        carried = layout.lookback if self.pipeline.stateful else 0
+        return 1 + carried + self.pipeline.window_steps + layout.reach
 
     @cached_property
     def _attributes(self) -> pd.DataFrame:

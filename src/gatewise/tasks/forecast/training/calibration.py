@@ -1,8 +1,10 @@
 """The steps of fitting a forecaster that lie around the training loop."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import nn
 
 from gatewise.arrays import Floats
@@ -28,6 +30,8 @@ NEAR_ENOUGH, NEAR_ON_ONE_HORIZON = 0.003, 0.3
 STATEFUL_SHARE = 8
 # The smoother's own intervals count as much as this many validation steps.
 STEPS_FOR_EQUAL_SAY = 30
+# A series is young up to this many steps or a season. Each age is tried on so many forecast steps.
+YOUNG_STEPS, STEPS_FOR_AN_AGE = 8, 1500
 
 
 class ValidationLoss:
@@ -99,6 +103,29 @@ def calibrate(examples: WindowExamples, network: Network, loss: str) -> Scores:
     pipeline.coherence = pipeline.outlook(forecasts, network, False).measured_coherence()
     starts = panel.grid.offsets[:-1] + examples.starts
     return Scores(forecasts, starts, pipeline.columns.is_known, loss)
+
+
+def young_spreads(examples: WindowExamples, network: Network) -> NDArray[np.float64] | None:
+    """The least spreads at which intervals hold for a new series of 1, 2, 4 and more steps."""
+    pipeline, panel, layout = examples.pipeline, examples.panel, examples.pipeline.layout
+    oldest = min(max((YOUNG_STEPS, *layout.visible_seasons)), layout.lookback // 2)
+    if not oldest or pipeline.outputs == 1:
+        return None
+    origins = _origins(examples, STEPS_FOR_AN_AGE)
+    truth, least = examples.truth(panel.level, origins, layout.gap), []
+    as_new = replace(panel, codes=0 * panel.codes, window_std=0 * panel.window_std)
+    for age in 2 ** np.arange(oldest.bit_length()):
+        first = panel.first.copy()
+        first[origins.rows] = np.maximum(first[origins.rows], origins.rows + 1 - age)
+        levels = pipeline.levels(cut := replace(as_new, first=first), origins, network)
+        sizes = pipeline.young_series(cut, origins, age).sizes
+        least.append(
+            intervals.least_spreads(
+                levels, truth, sizes, pipeline.stretch, pipeline.quantiles, pipeline.columns.counts
+            )
+        )
+    # The ages in between get the wider of their neighbours'.
+    return np.maximum(least, least[1:] + least[-1:])
 
 
 def typical_spread(examples: WindowExamples, network: Network) -> Floats:

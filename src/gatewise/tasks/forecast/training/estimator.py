@@ -246,6 +246,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             )
             with self._keeping_interval_widths(everything):
                 self._refit(everything, self.settings.training.max_steps)
+        self.pipeline.young_spreads = calibration.young_spreads(everything, self.runner)
         self._learned = everything
 
     def _learn(

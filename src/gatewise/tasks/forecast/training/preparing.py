@@ -116,10 +116,10 @@ def _with_window_models(
         window, scaling = windows.scaled(origins)
         window, led = windows.without_leads(window, origins, scaling)
         before, after = windows.occasions(origins, scaling)
-        outcome = scaling.apply(examples.truth(panel.signal, origins)) - after - led
-        regression = regression.fitted(
-            window - before, windows.regressors(origins), outcome, examples.weights_at(origins)
-        )
+        known, further = windows.regressors(origins, scaling)
+        outcome = scaling.apply(examples.truth(panel.signal, origins)) - after - led - further
+        weights = examples.weights_at(origins)
+        regression = regression.fitted(window - before, known, outcome, weights)
     return replace(layout, smoother=smoother, regression=regression)
 
 
