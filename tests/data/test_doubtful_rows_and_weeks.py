@@ -138,3 +138,18 @@ def test_weeks_with_a_short_year_are_asked_about():
         read_times(read_table(columns), "t")
     times = read_times(read_table(columns, ReadSettings(time_format="Wk %V %y")), "t")
     assert times.show(times.values[-1]) == "2020-12-28"
+
+
+def test_a_compact_pivot_table_gets_a_question_and_the_answer_holds(saved):
+    rows = "Item,Sales North,52.75 tea,30.5 jam,22.25 South,41 tea,11 jam,20 oil,10 Total,93.75"
+    file = saved(rows.replace(" ", "\n"))
+    with pytest.raises(GatewiseError, match="row 2: this row adds up the rows below it"):
+        read_table(file)
+    for answer, sales in [(True, 93.75), (False, 3 * 93.75)]:
+        assert read_table(file, ReadSettings(subtotals=answer)).numbers("Sales").sum() == sales
+
+
+def test_ordinary_counts_are_not_taken_for_a_pivot_table(saved):
+    for counts in np.random.default_rng(0).poisson(2, (60, 7)):
+        file = saved("item,n\n" + "".join(f"item{'x' * i},{n}\n" for i, n in enumerate(counts)))
+        assert_array_equal(read_table(file).numbers("n"), counts)

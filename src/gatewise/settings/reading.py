@@ -36,7 +36,7 @@ class ReadSettings(Settings):
         None, "Whether captions, as in a survey, follow the header.", Trait.ONE_FILE
     )
     subtotals: bool | None = setting(
-        None, "Whether rows that add up those above them are subtotals.", Trait.ONE_FILE
+        None, "Whether rows that add up others are totals, to leave out.", Trait.ONE_FILE
     )
     sheet: str | None = setting(None, "The sheet of a workbook.", Trait.ONE_FILE, metavar="NAME")
 

@@ -285,15 +285,14 @@ def _drop_other_rows(
             warn(f"Dropped row {position + header.start + 1}, a {what}: {quoted(label)}.")
 
     drop(summaries.footer(keep, keep_totals=True))  # footnotes first, as they hide the last total
-    if hints.keep_totals:
+    if hints.keep_totals or said is False:
         return
-    if said is not False and (found := summaries.subtotals(keep)):
+    if found := summaries.subtotals(keep):
         first = found.positions[0] + header.start + 1
         if found.doubt and not said:
             raise GatewiseError(
-                f"{name}, row {first}: this row adds up the rows above it and {found.doubt}, so it "
-                "may be a subtotal. Pass --subtotals to leave such rows out, or --no-subtotals if "
-                "they are data."
+                f"{name}, row {first}: this row adds up {found.doubt}, so it may be a subtotal. "
+                "Pass --subtotals to leave such rows out, or --no-subtotals if they are data."
             )
         keep[found.positions] = False
         warn(f"Dropped {counted(len(found.positions), 'subtotal')}, such as row {first}.")

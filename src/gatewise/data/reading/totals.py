@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gatewise.arrays import Flags, Ints
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data.reading import numbers
 from gatewise.data.reading.cells import TEXT, Row, as_flags, kind_of, text_series
 from gatewise.data.reading.dates import distinct_texts
@@ -32,7 +32,7 @@ _STATISTIC = re.compile(
     r"|(?P<std>sd|std|st(?:d|andard)?\W*dev(?:iation)?)|(?P<mean>all|mittelwert|moyenne))\W*",
     re.IGNORECASE,
 )
-_MOST_LEVELS = 4
+_MOST_LEVELS, _LONGEST_PIVOT = 4, 10_000
 
 
 def is_total(label: str) -> bool:
@@ -41,7 +41,7 @@ def is_total(label: str) -> bool:
 
 class Subtotals(NamedTuple):
     positions: Ints
-    doubt: str  # what else sets the rows apart, if their sums and labels prove too little
+    doubt: str  # what a row adds up and what else sets it apart, if that proves too little
 
 
 class Summaries:
@@ -56,7 +56,7 @@ class Summaries:
         """The rows that add up a group, and are labelled as totals or lack a name."""
         labels = _total_labels(self._columns, filled, self._kinds, self._dates)
         below = self._labelled(labels, filled) or self._unlabelled(labels, filled)
-        return below or self._labelled(labels, filled, on_top=True)
+        return below or self._labelled(labels, filled, on_top=True) or self._heads(labels, filled)
 
     def footer(self, filled: Flags, keep_totals: bool) -> dict[int, tuple[str, str]]:
         """The position of each last row that is no data, with what it is and its label."""
@@ -105,7 +105,7 @@ class Summaries:
             or any(cell and not own for cell, own in zip(above, self._row(found[0]), strict=True))
             or (len(found) > 1 and not filled[found[-1] + 1 :].any())
         )
-        doubt = f"is called {quoted(labels[found[0]])}"
+        doubt = f"the rows above it and is called {quoted(labels[found[0]])}"
         return Subtotals(found, doubt) if digits and stands_out else None
 
     def _unlabelled(self, labels: pd.Series, filled: Flags) -> Subtotals | None:
@@ -123,8 +123,24 @@ class Summaries:
             if head._group_sizes(totals[:1], filled[:end])[0].all():
                 sizes, digits = self._group_sizes(totals, filled)
                 if digits and sizes.all() and sizes.max() > 1:
-                    doubt = "leaves a cell empty that they fill"
+                    doubt = "the rows above it and leaves a cell empty that they fill"
                     return Subtotals(totals, "" if self._dates and digits >= 3 else doubt)
+        return None
+
+    def _heads(self, labels: pd.Series, filled: Flags) -> Subtotals | None:
+        """A pivot table's groups, if all of it is rows that stand under their sum."""
+        numeric = [i for i, kind in self._kinds.items() if kind == "number"]
+        if self._dates or not numeric or 0 in self._kinds or filled.sum() > _LONGEST_PIVOT:
+            return None
+        filled = filled.copy()
+        filled[labels.index] = False
+        rows = np.flatnonzero(filled)
+        for values in self._amounts(numeric[-1]).at(rows):
+            heads = rows[_heads_of_groups(values)]
+            if 1 < len(heads) < len(rows) / 2:
+                sizes, digits = self._group_sizes(heads, filled, on_top=True)
+                if sizes.all() and digits >= 2 * len(heads):
+                    return Subtotals(heads, "the rows below it, as each group's first row does")
         return None
 
     def _group_sizes(self, totals: Ints, filled: Flags, on_top: bool = False) -> tuple[Ints, int]:
@@ -199,6 +215,9 @@ class _Amounts:
         marks = {".": "point", ",": "comma"}
         self._values = {sign: numbers.to_floats(self._texts, mark) for sign, mark in marks.items()}
 
+    def at(self, rows: Ints) -> list[Floats]:
+        return [distinct[self._places[rows]] for distinct in self._values.values()]
+
     def add_up(
         self, totals: Ints, blocks: Ints, likely: bool, other: str = "mean"
     ) -> tuple[Flags, Flags]:
@@ -228,6 +247,18 @@ class _Amounts:
             given |= ~np.isnan(stated)
             right |= (counts > 0) & (is_sum | np.array(is_other))
         return given, right
+
+
+def _heads_of_groups(values: Floats) -> list[int]:
+    """Where each group starts, if every value is near the sum of some that follow, or in one."""
+    heads, head = [], 0
+    while head < len(values):
+        misses = np.abs(values[head + 1 :].cumsum() - values[head])
+        if not (misses <= 0.01 * abs(values[head])).any():
+            return []
+        heads.append(head)
+        head += int(np.nanargmin(misses)) + 2
+    return heads
 
 
 def _total_labels(
