@@ -3,12 +3,14 @@
 import gc
 import itertools
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 from twins import Formula, assert_near, assert_twins, results_and_gradients, sequence
 
+from gatewise import GatewiseError
 from gatewise.nn import Recurrent
 
 
@@ -85,3 +87,37 @@ def test_checkpoints_share_one_copy_of_a_buffer_until_it_changes():
     assert outputs.requires_grad
     assert len(tables) == 3
     assert_near(*(results_and_gradients(make(each), x) for each in (True, False)))
+
+
+class Counting(nn.Module):
+    def __init__(self, count):
+        super().__init__()
+        self.count = count
+
+    def forward(self, x, h):
+        self.count[0] += 1
+        return x * float(self.count[0])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: torch.zeros(1), lambda: nn.Buffer(torch.zeros(1)), lambda: np.zeros(2**20 + 1)],
+)
+def test_trial_steps_leave_no_count_behind(make):
+    layer, x = Recurrent(Counting(make()), backend="eager"), torch.ones(3, 1, 1)
+    layer(x, lengths=[0])
+    assert layer.stream().step(np.ones((1, 1))).item() == 1
+    assert layer(x)[0].flatten().tolist() == [1, 2, 3]
+
+
+def test_a_trial_step_that_would_use_up_an_iterator_is_refused():
+    class Drawing(nn.Module):
+        count = itertools.count(1)
+
+        def forward(self, x, h):
+            return x * next(self.count)
+
+    x = torch.ones(3, 1, 1)
+    with pytest.raises(GatewiseError, match="use up an item of the iterator `count`"):
+        Recurrent(Drawing(), backend="eager")(x)
+    assert Recurrent(Drawing(), 1, backend="eager")(x)[0].flatten().tolist() == [1, 2, 3]

@@ -1,6 +1,7 @@
 """At a length of context that export never tried, a file is right or refuses the input."""
 
 import math
+import warnings
 
 import numpy as np
 import onnxruntime
@@ -90,6 +91,8 @@ def test_a_branch_that_changes_nothing_is_let_through(path):
         lambda m: m.mean(1) if int(m.shape[1]) < 64 else m.amax(1),
         lambda m: sum(m[:, n : n + 64].amax(1) for n in range(0, m.shape[1], 64)),
         lambda m: m.sum(1) / math.sqrt(m.shape[1]),
+        lambda m: m.sum(1) / math.ceil(m.shape[1] / 64),
+        lambda m: m.sum(1) / float(np.maximum(m.shape[1], 64)),
     ],
 )
 def test_a_length_that_python_takes_exports_only_where_it_is_fixed(read, path):
@@ -100,6 +103,46 @@ def test_a_length_that_python_takes_exports_only_where_it_is_fixed(read, path):
     assert_right(module, path, probe(2, 5, 12))
     with pytest.raises(Exception, match="invalid dimensions for input: context0"):
         assert_right(module, path, probe(2, 5, 100))
+
+
+def test_a_branch_that_parts_only_at_long_lengths_is_found(path):
+    module = within(lambda m: (m[:, -500:] if m.shape[1] > 20 else m).mean(1))
+    with pytest.raises(GatewiseError, match="differs from the original"):
+        gatewise.export(module, path, probe=probe)
+
+
+def checking(m):
+    rows = len(m)
+    assert rows > 0
+    assert int(m.shape[1]) < 5000
+    if int(m.shape[1]) == 0:
+        raise ValueError("no memory")
+    if m.shape[1] > 1000:
+        warnings.warn("a long memory", stacklevel=1)
+    return m.mean(1)
+
+
+def sizing(m):
+    kernel = torch.ones(1)
+    pooled = nn.functional.avg_pool1d(m, len(kernel))  # torch's exporter needs a plain int
+    return pooled.sum(1).view(len(m), -1) / len(m[0]) + torch.ones(len(m), 4)
+
+
+@pytest.mark.filterwarnings("ignore:a long memory")
+@pytest.mark.parametrize("read", [checking, sizing])
+def test_a_module_may_check_sizes_and_take_them_with_len(read, path):
+    module = Around(read)
+    gatewise.export(module, path, probe=probe)
+    assert "len" not in globals()
+    assert_right(module, path, probe(40, 2, 1001))
+
+
+def test_a_modules_branch_on_len_has_a_guard(path):
+    module = Around(lambda m: m.mean(1) if len(m) < 100 else m.sum(1))
+    gatewise.export(module, path, probe=probe)
+    assert_right(module, path, probe(99, 2))
+    with pytest.raises(Exception, match="another branch"):
+        assert_right(module, path, probe(100, 2))
 
 
 def test_a_row_of_length_0_has_the_same_context_as_in_torch(path):

@@ -16,6 +16,7 @@ from gatewise.backends.onnx.recurrence import PLACEHOLDERS, Recurrence, assemble
 from gatewise.exporting.cells import ExportedScan, exported, flattened, sequences_of
 from gatewise.exporting.subject import Subject
 from gatewise.exporting.torch_graph import DynamicAxes, OpsetTooLow, torch_graph
+from gatewise.exporting.traced_len import LenCalls
 from gatewise.interface.pipeline import Arrays
 from gatewise.scan import Outcome, Scan, intercept, run_loop
 from gatewise.scan.forms import restored
@@ -64,7 +65,8 @@ def _capture(subject: Subject, opset: int, freezes_batch: bool) -> Capture:
 
     with intercept(describe):
         values = {**inputs, **subject.run(inputs)}
-    axes = _dynamic_axes(values, {**other, **subject.run(other)})
+    with intercept(run_loop), LenCalls() as len_calls:
+        axes = _dynamic_axes(values, {**other, **subject.run(other)})
     calls = iter(enumerate(scans))
 
     def stand_in(scan: Scan) -> Outcome:
@@ -75,7 +77,7 @@ def _capture(subject: Subject, opset: int, freezes_batch: bool) -> Capture:
         )
         return restored(forms, (outputs, tuple(state)))
 
-    with torch.no_grad(), intercept(stand_in):
+    with torch.no_grad(), intercept(stand_in), len_calls.traced():
         outline = torch_graph(
             subject.network, subject.tensors(inputs), subject.outputs, axes, opset
         )

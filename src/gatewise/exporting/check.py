@@ -53,5 +53,6 @@ def check(
 
 _USUAL_CAUSE = (
     "The file was not written. This happens when a cell draws random numbers in eval mode, keeps "
-    "something between steps outside its state, or takes a size with len() and not from .shape."
+    "something between steps outside its state, or makes a Python number or its state's shape "
+    "from a size that varies. In that last case, keep the size fixed in the probe."
 )

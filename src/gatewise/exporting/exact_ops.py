@@ -36,8 +36,8 @@ def cumprod(input: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor
 def linspace(start: Any, end: Any, steps: Any, **options: Any) -> Tensor:
     """Torch divides by `steps - 1`, which gives NaN for one step."""
     places = torch.arange(steps)
-    shares = places / places[-1:].clamp(min=1)
-    return (start + (end - start) * shares).to(options.get("dtype") or torch.float32)
+    offsets = (end - start) * places / places[-1:].clamp(min=1)
+    return (start + offsets).to(options.get("dtype") or torch.float32)
 
 
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:

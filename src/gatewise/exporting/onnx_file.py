@@ -13,7 +13,7 @@ from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.exporting import check as checks
 from gatewise.exporting.capture import Capture, capture
-from gatewise.exporting.guards import release_branch
+from gatewise.exporting.guards import BRANCH, release_branch
 from gatewise.exporting.metric_check import MetricCheck
 from gatewise.exporting.quantising import Quantised, quantise
 from gatewise.exporting.subject import Subject
@@ -21,6 +21,9 @@ from gatewise.exporting.tensorrt import build_engine, engine_path
 from gatewise.runtime.model import with_checksum
 from gatewise.runtime.session import Session
 from gatewise.settings.export import ExportSettings
+
+# (batch, steps)
+FAR_SHAPES = ((1, 150), (1, 1100), (1100, 1))
 
 
 @dataclass
@@ -66,17 +69,37 @@ def _checked_capture(
     """
     captured = capture(subject, freezes_batch=freezes_batch)
     steps = [each.cell.graph for each in captured.recurrences if isinstance(each.cell, StepGraph)]
+    has_released = False
     while True:
         graph = captured.model()
         try:
             session = Session(graph.SerializeToString())
-            return captured, graph, checks.check(subject, session.run, "ONNX Runtime")
+            error = checks.check(subject, session.run, "ONNX Runtime")
+            break
         except GatewiseError as failure:
             if release_branch([captured.outline.graph, *steps], str(failure)):
-                continue
-            if freezes_batch or not steps:
+                has_released = True
+            elif freezes_batch or not steps:
                 raise
-            return _checked_capture(subject, freezes_batch=True)
+            else:
+                return _checked_capture(subject, freezes_batch=True)
+    if has_released:
+        _check_far_sizes(subject, session)
+    return captured, graph, error
+
+
+def _check_far_sizes(subject: Subject, session: Session) -> None:
+    """A branch's other side may agree at first and part later, as `x[-64:] if n > 20` does."""
+    for shape in FAR_SHAPES:
+        try:
+            subject.run(subject.probe(*shape))
+        except Exception:  # the original takes no such size
+            continue
+        try:
+            checks.check(subject, session.run, "ONNX Runtime", shapes=[shape])
+        except GatewiseError as failure:
+            if BRANCH not in str(failure):
+                raise
 
 
 def export_onnx(

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
@@ -14,17 +13,15 @@ from torch.nn.utils import parametrize
 from torch.utils.checkpoint import checkpoint
 
 from gatewise.errors import GatewiseError
+from gatewise.scan.buffers import restore_buffers, saved_buffers
 from gatewise.scan.call import Outcome, Scan, take_rows
 from gatewise.scan.modes import is_building_graph, is_observed
-from gatewise.scan.python_state import PythonState, same
+from gatewise.scan.python_state import PythonState, undisturbed
 from gatewise.scan.random_state import PrivateDraws
 
 Tensors = tuple[Tensor, ...]
 # Each step's time and inputs, in the order that they are taken.
 Moments = Sequence[tuple[int, Tensors]]
-
-# The latest copy of each buffer, by its id, for as long as a snapshot holds it.
-_COPIES: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
 
 def run_loop(scan: Scan) -> Outcome:
@@ -92,11 +89,11 @@ class _Snapshot:
     """What a step may change in a layer. Within `with`, the layer is as it was then."""
 
     def __init__(self, layer: nn.Module) -> None:
-        self.layer, self.python, self.buffers = layer, PythonState(layer), _saved_buffers(layer)
+        self.layer, self.python, self.buffers = layer, PythonState(layer), saved_buffers(layer)
 
     def restore(self) -> None:
         self.python.restore()
-        _restore_buffers(self.buffers)
+        restore_buffers(self.buffers)
 
     def __enter__(self) -> None:
         self.latest = _Snapshot(self.layer)
@@ -104,25 +101,6 @@ class _Snapshot:
 
     def __exit__(self, *error: object) -> None:
         self.latest.restore()
-
-
-def _saved_buffers(layer: nn.Module) -> list[tuple[Tensor, Tensor]]:
-    buffers = (each for each in layer.buffers() if not nn.parameter.is_lazy(each))
-    return [(each, _copy_of(each)) for each in buffers if each.layout is torch.strided]
-
-
-def _copy_of(buffer: Tensor) -> Tensor:
-    """Snapshots share one copy until the buffer changes, which only its numbers can tell."""
-    copy = _COPIES.get(id(buffer))
-    if copy is None or buffer.is_meta or not same(buffer, copy):
-        copy = _COPIES[id(buffer)] = buffer.detach().clone()
-    return copy
-
-
-def _restore_buffers(saved: list[tuple[Tensor, Tensor]]) -> None:
-    for buffer, values in saved:
-        if not same(buffer, values):
-            buffer.data.copy_(values)  # out of autograd's sight, which may have saved it
 
 
 def select_rows(test: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
@@ -141,10 +119,10 @@ def step_with_resets(scan: Scan, inputs: Tensors, state: Tensors, resets: Tensor
         return scan.step(x, tuple([fill_rows(resets, 0, each) for each in state]), *extra)
     # The cell runs twice, with the same dropout masks and from the same buffers.
     draws = None if is_building_graph() else PrivateDraws()
-    buffers = [] if is_observed() else _saved_buffers(scan.layer)
+    buffers = [] if is_observed() else saved_buffers(scan.layer)
     with draws or nullcontext():
         first_output, first_state = scan.step(x, None, *extra)
-    _restore_buffers(buffers)
+    restore_buffers(buffers)
     # The rows that discard this run give it ones, which are safe to divide by.
     output, state = scan.step(x, tuple([fill_rows(resets, 1, each) for each in state]), *extra)
     if draws:
@@ -220,5 +198,6 @@ def _normalises_batches(layer: nn.Module) -> bool:
 def _zero_outputs(scan: Scan) -> Tensor:
     """For a scan with no step to take. Only a step of the cell can tell the outputs' shape."""
     x, *extra = (each.new_ones(each.shape[1:]) for each in scan.inputs)
-    output, _ = scan.step(x, None if scan.has_own_start else scan.state, *extra)
+    with nullcontext() if is_observed() else undisturbed(scan.layer):
+        output, _ = scan.step(x, None if scan.has_own_start else scan.state, *extra)
     return output.expand(len(scan.inputs[0]), *output.shape).where(x.new_zeros(()).bool(), 0)

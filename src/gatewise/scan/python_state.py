@@ -5,6 +5,8 @@ from `random` must therefore run in the loop, and the loop must start from where
 """
 
 import dis
+import io
+import math
 import queue
 import random
 import sys
@@ -31,7 +33,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from gatewise.errors import GatewiseError
 from gatewise.scan.attributes import HOOKS
+from gatewise.scan.buffers import restore_buffers, same_numbers, saved_buffers
+from gatewise.scan.modes import is_observed
 from gatewise.scan.random_state import PrivateDraws
 
 # Their code is taken to keep no state, beyond the objects and generators that it is given.
@@ -75,8 +80,7 @@ def same(a: object, b: object) -> bool:
     if a is b:
         return True
     if isinstance(a, Tensor) and isinstance(b, Tensor):
-        alike = (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
-        return alike and (a.equal(b) or bool(torch.isclose(a, b, 0, 0, equal_nan=True).all()))
+        return same_numbers(a, b)
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         return a.shape == b.shape and a.tobytes() == b.tobytes()
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
@@ -137,13 +141,15 @@ class PythonState:
 
     Attributes:
         obstacle: Why a step of the cell could not be undone, if so.
+        iterator: The name of one whose items a step may use up.
         reaches_torchscript: It may run ops that the tracer cannot see.
         seeds_torch: It may set the state of torch's generator.
     """
 
-    def __init__(self, cell: object) -> None:
+    def __init__(self, cell: object, largest_array: float = LARGEST_ARRAY) -> None:
         self.obstacle: str | None = None
-        self.reaches_torchscript = False
+        self.iterator: str | None = None
+        self.reaches_torchscript, self._largest_array = False, largest_array
         self._saved: list[tuple[str, Any, _Access, Any]] = []
         self._names, self._pending = set(IMPLIED), [("", cell)]
         # Attributes that no code has named so far.
@@ -202,6 +208,8 @@ class PythonState:
                 self._visit_attributes(vars(value))
         elif kind is GeneratorType or kind is random.SystemRandom or _is_opaque_iterator(kind):
             self.obstacle = f"the cell uses the iterator `{name}`"
+            if not isinstance(value, random.SystemRandom | io.IOBase):  # such as a log
+                self.iterator = name
         else:
             self._visit_object(name, value)
 
@@ -224,7 +232,7 @@ class PythonState:
         self._pending.append((name, kind))
 
     def _visit_array(self, name: str, array: Any) -> None:
-        if array.size <= LARGEST_ARRAY:
+        if array.size <= self._largest_array:
             self._save(name, array, _Access(np.copy, np.copyto))
         else:
             self.obstacle = (
@@ -321,7 +329,14 @@ def undisturbed(module: nn.Module) -> Iterator[None]:
     A cell that makes its weights on its first call keeps them.
     """
     modes = {each: each.training for each in module.modules()}
-    before, draws, weights = PythonState(module), PrivateDraws(), _count_weights(module)
+    before, draws, weights = PythonState(module, math.inf), PrivateDraws(), _count_weights(module)
+    if before.iterator is not None:
+        raise GatewiseError(
+            f"This call needs a trial step of the cell, which would use up an item of the iterator "
+            f"`{before.iterator}`. Keep a counter in its place. Outside a stream, passing the "
+            "state or its widths as state_sizes may be enough."
+        )
+    buffers = [] if is_observed() else saved_buffers(module)
     try:
         for each in modes:
             each.training = False
@@ -330,6 +345,7 @@ def undisturbed(module: nn.Module) -> Iterator[None]:
     finally:
         if _count_weights(module) == weights:
             before.restore()
+            restore_buffers(buffers)
         else:
             draws.spend()
         for each, training in modes.items():
