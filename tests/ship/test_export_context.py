@@ -196,3 +196,24 @@ def test_sizes_that_stay_in_torch_need_no_guard(path):
     gatewise.export(module, path, probe=probe)
     assert b"guard" not in path.read_bytes()
     assert_right(module, path, probe(2, 5, 100))
+
+
+class Convolving(nn.Module):
+    """Its first step, and the state that it makes for itself, each have a convolution."""
+
+    def __init__(self):
+        super().__init__()
+        self.start, self.read = nn.Conv1d(4, 3, 1), nn.Conv1d(3, 3, 1)
+
+    def forward(self, x, h, memory):
+        h = self.start(memory.transpose(1, 2)).mean(2) if h is None else h
+        return (h + self.read(x[..., None])[..., 0]).tanh()
+
+
+def test_a_convolution_in_a_cells_own_start_is_recorded(path):
+    def ragged(rows, steps):
+        return probe(rows, steps) | {"lengths": torch.linspace(steps, 0, rows).long()}
+
+    module = Recurrent(Convolving(), backend="eager")
+    gatewise.export(module, path, probe=ragged)
+    assert_right(module, path, ragged(5, 4))

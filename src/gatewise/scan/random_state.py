@@ -15,6 +15,7 @@ class PrivateDraws(TorchDispatchMode):
 
     It gets the numbers that it would have got, and the default generators do not move. Rewinding
     them afterwards would instead repeat whatever another thread had drawn meanwhile.
+    Under `torch.jit.trace` it does nothing.
 
     Attributes:
         drawn: Each op that drew, with its arguments.
@@ -26,11 +27,14 @@ class PrivateDraws(TorchDispatchMode):
 
     # Torch's own versions of these two also set flags that all threads share.
     def __enter__(self) -> Self:
-        _push_mode(self)
+        # Under any dispatch mode, `torch.jit.trace` records a convolution as a constant.
+        if not torch._C._is_tracing():
+            _push_mode(self)
         return self
 
     def __exit__(self, *error: object) -> None:
-        _pop_mode()
+        if not torch._C._is_tracing():
+            _pop_mode()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
