@@ -70,6 +70,24 @@ def test_a_heavy_minority_outweighs_the_rest(kind):
         assert (table["q0.9"] - table["q0.1"]).mean() < 1.5 * y.std()
 
 
+def test_a_regressor_starts_from_the_weighted_mean_and_is_held_against_it():
+    x, y = runs(200)[0], 10.0 * (np.arange(200) % 2)
+    model = Regressor(**TINY, loss="mae").fit(x, y, sample_weight=np.where(y, 1, 9))
+    assert model.predict(x).mean() == pytest.approx(1, abs=1)
+    baselines = model.evaluate(x, np.zeros(200)).baselines
+    assert baselines["training mean"]["bias"] == pytest.approx(1, abs=0.2)
+    assert baselines["training median"]["bias"] == 0
+
+
+@pytest.mark.parametrize("kind", ["filtered", "values"])
+def test_the_verdict_of_training_goes_by_the_weights(kind):
+    model, x, y, wrong = case(kind, 400, LEARNING)
+    trusted = np.arange(400) % 3 == 0
+    model.fit(x, np.where(trusted, y, wrong), sample_weight=np.where(trusted, 100, 1))
+    assert "the weighted" in model.report.verdict
+    assert not model.report.verdict.startswith("No skill:")
+
+
 @pytest.mark.parametrize("valid_share", [0.3, 0])
 def test_probabilities_follow_the_weighted_shares(valid_share):
     x, y = runs(300)[0], np.arange(300) % 2

@@ -12,6 +12,7 @@ import pytest
 import gatewise
 from gatewise import Classifier, Forecaster, Generator, Regressor, Tagger
 from gatewise.estimator.report import Report
+from gatewise.notes import collect
 from gatewise.studies.selection import without_selection
 
 SIZE = 120
@@ -159,7 +160,11 @@ def test_augmented_copies_of_what_an_ancestor_learned_count_as_learned(name, tmp
     copies = augmented(data, rng, 1000)
     assert 0.95 * SIZE <= child.evaluate(pd.concat([copies, new])).learned <= SIZE
     honest = child.evaluate(new)
-    assert (honest.learned, honest.warnings) == (0, [])
+    assert (honest.learned, honest.doubted, honest.warnings) == (0, 0, [])
+    for scored, count in ((new, 0), (copies, 1)):
+        with collect() as said:
+            child.score(scored)
+        assert sum("flatters the score" in line for line in said.warnings) == count
     assert noise.estimator(init_from=child, max_steps=1).fit(copies).report is None
     assert noise.estimator(init_from=child, max_steps=1, valid=copies).fit(more).report is None
 
@@ -170,8 +175,11 @@ def test_more_members_of_learned_groups_are_doubted_and_never_called_learned():
     *groups, more = (augmented(data, rng, first) for first in (1000, 2000, 3000))
     model = noise.fit(pd.concat(groups), max_steps=1)
     report = model.evaluate(more)
-    assert report.learned == 0
-    assert f"{SIZE} examples scored as new may be near-copies" in report.warnings[0]
+    assert (report.learned, report.doubted, report.verdict, report.unseen) == (0, SIZE, None, None)
+    mixed = model.evaluate(pd.concat([more, noise.make(rng)]))
+    assert f"{SIZE} of these {2 * SIZE} examples may be near-copies" in mixed.summary()
+    assert (mixed.verdict, mixed.unseen.title) == (None, f"Not learned: {SIZE} labels")
+    noise.check(mixed.unseen)
     assert Classifier(init_from=model, max_steps=1).fit(more).report is None
 
 

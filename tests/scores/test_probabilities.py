@@ -56,6 +56,15 @@ def test_a_rare_class_keeps_its_share_with_no_validation_data(options):
     assert probabilities[:, 1].mean() == pytest.approx(0.05, abs=0.015)
 
 
+def test_a_rare_class_keeps_its_share_when_the_filters_learn_its_runs_by_heart():
+    y, means = np.arange(1400) % 20 == 0, []
+    for seed in range(3):
+        x = np.random.default_rng(seed).normal(0.3 * y[:, None, None], 1, (1400, 20, 2))
+        model = Classifier(hidden=8, max_steps=5, valid_share=0).fit(x[:400], y[:400])
+        means.append(model.predict_proba(x[400:])[:, 1].mean())
+    assert np.mean(means) == pytest.approx(0.05, abs=0.007)
+
+
 @pytest.mark.parametrize("cues", [("so", "so"), ("calm", "alarm")])
 def test_a_rare_class_keeps_its_share_when_its_texts_are_learned_by_heart(cues):
     words, y = np.random.default_rng(1).integers(600, size=(2600, 12)), np.arange(2600) % 20 == 0

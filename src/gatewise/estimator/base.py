@@ -291,14 +291,17 @@ class Estimator(TaskModel[S, P]):
         """`validation_report`, which admits any gap in `seen`."""
         report = validation_report(score, groups)
         if self._sample_weight is not None:
-            report.notes.append("These scores count each example once, whatever its weight.")
+            report.notes.append("The table counts each example once, whatever its weight.")
         if self.seen.complete:
             return report
         return replace(report, notes=[*report.notes, UNKNOWN_PAST], learned=None)
 
-    def _evaluation_report(self, score: Scorer, title: str, learned: Flags) -> Report:
-        """`learned` flags the examples that `seen` holds."""
-        return evaluation_report(score, title, learned, self.seen.complete)
+    def _evaluation_report(
+        self, score: Scorer, title: str, learned: Flags, suspects: Flags | None = None
+    ) -> Report:
+        """`learned` flags the examples that `seen` holds. `suspects` adds any that it may."""
+        suspects = learned if suspects is None else suspects
+        return evaluation_report(score, title, learned, suspects, self.seen.complete)
 
     def _conclude(self, output: FilePath | None, resume: ResumeFolder | None) -> None:
         interrupted = next((stage for stage in self.history if stage.interrupted), None)

@@ -38,7 +38,7 @@ class Results:
         assert context.task is not None
         score, report = context.task.score, self.report
         # Examples that the model learned from, or may have, flatter it.
-        if report and report.learned != 0:
+        if report and (report.learned != 0 or report.doubted):
             report = report.unseen
         here = _score(report, metric, "on this data")
         # A lucky stretch cannot overrule a poor validation.

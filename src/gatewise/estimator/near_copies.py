@@ -60,13 +60,19 @@ def near_runs(columns: Iterable[pd.Series], lengths: Ints, classes: Ints) -> Int
 def near_texts(words: Ints, lengths: Ints, classes: Ints) -> Ints:
     """Two rows: pairs of texts that have nearly the same words, which are given as hashes."""
     weights = np.random.default_rng(0).standard_normal((WEIGHTS, 2 * SUMS), np.float32)
-    entries = np.ones(len(words), bool), words % WEIGHTS, offsets_of(lengths)
-    present = csr_array(entries, shape=(len(lengths), WEIGHTS))
-    present.sum_duplicates()
-    sizes = np.diff(present.indptr)
-    pairs = _near_pairs(present @ weights / np.sqrt(sizes.clip(min=1))[:, None], classes)
+    sums, sizes = word_sums(words % WEIGHTS, lengths, weights)
+    pairs = _near_pairs(sums, classes)
     # Where one word changes the class, the two texts are separate examples.
     return pairs[:, (sizes[pairs[0]] >= FEWEST_DETAILS) & (classes[pairs[0]] == classes[pairs[1]])]
+
+
+def word_sums(words: Ints, lengths: Ints, weights: Floats) -> tuple[Floats, Ints]:
+    """Each text's sums, in which a word counts once and length not at all; and its words' count."""
+    entries = np.ones(len(words), bool), words, offsets_of(lengths)
+    present = csr_array(entries, shape=(len(lengths), len(weights)))
+    present.sum_duplicates()
+    sizes = np.diff(present.indptr)
+    return present @ weights / np.sqrt(sizes.clip(min=1))[:, None], sizes
 
 
 def weighted_sums(values: Floats, places: Ints, lengths: Ints, weights: Floats) -> Floats:

@@ -40,7 +40,8 @@ class Report:
         higher_is_better: Whether that is so of the headline metric.
         warnings: What was wrong, such as rows that were left out, or a bias.
         learned: How many of the examples it learned from, or None if that is unknown.
-        unseen: The report on the others, when it learned only some.
+        doubted: How many more may be near-copies of those.
+        unseen: The report on the others, when only some are learned or doubted.
         halves: The metrics on each half of the validation data, which `tune` needs.
     """
 
@@ -52,6 +53,7 @@ class Report:
     higher_is_better: bool = False
     warnings: list[str] = field(default_factory=list)
     learned: int | None = 0
+    doubted: int = 0
     unseen: "Report | None" = None
     halves: list[dict[str, float]] = field(default_factory=list, compare=False)
 
@@ -108,6 +110,7 @@ class Report:
             "higher_is_better": self.higher_is_better,
             "notes": self.notes,
             "learned": self.learned,
+            "doubted": self.doubted,
             "unseen": self.unseen.to_dict(tables) if self.unseen else None,
             "warnings": self.warnings,
             "tables": {
@@ -144,27 +147,38 @@ def validation_report(score: Scorer, groups: Ints, title: str = "Validation") ->
     return replace(score(title, np.ones_like(odd)), halves=halves)
 
 
-def evaluation_report(score: Scorer, title: str, learned: Flags, complete: bool) -> Report:
-    """The report on all the examples, and within it the report on those that were not learned.
+def evaluation_report(
+    score: Scorer, title: str, learned: Flags, suspects: Flags, complete: bool
+) -> Report:
+    """The report on all the examples, and within it the report on those that are new.
 
     Args:
+        suspects: The examples that were learned, or may be near-copies of such.
         complete: Whether `learned` flags all that the model learned.
     """
     report, count = score(title, np.ones_like(learned)), int(learned.sum())
-    notes = [each for each in report.notes if not (count and is_verdict(each))]
+    doubted = int(suspects.sum()) - count
+    notes = [each for each in report.notes if not (suspects.any() and is_verdict(each))]
     if count:
-        rest = "The others are scored apart." if count < len(learned) else "None is new to it."
         notes.append(
             f"The model learned from {count:,} of these {len(learned):,} examples, which flatters "
-            f"these scores. {rest}"
+            "these scores."
         )
-    if count and not learned.all():
-        unseen = score("Not learned", ~learned)
+    if doubted:
+        notes.append(
+            f"{doubted:,} of these {len(learned):,} examples may be near-copies of learned ones, "
+            "which would flatter these scores. Nothing tells them from new members of tight groups."
+        )
+    if suspects.all():
+        notes[-1] += " None is surely new to it." if doubted else " None is new to it."
+    elif suspects.any():
+        notes[-1] += " The others are scored apart."
+        unseen = score("Not learned", ~suspects)
         unseen = replace(unseen, notes=list(filter(is_verdict, unseen.notes)))
         report = replace(report, unseen=unseen)
     if not complete:
         notes.append(UNKNOWN_PAST)
-    return replace(report, notes=notes, learned=count if complete else None)
+    return replace(report, notes=notes, learned=count if complete else None, doubted=doubted)
 
 
 def with_warnings(evaluate: Callable[Given, Report]) -> Callable[Given, Report]:

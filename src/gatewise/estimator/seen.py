@@ -15,8 +15,6 @@ from gatewise.arrays import Flags, Floats, Ints, ranges, run_containing, run_num
 from gatewise.estimator.fingerprints import END_SALT, LAST_TILE_SALT, Fingerprints, Hashes
 from gatewise.estimator.signatures import Signatures, signatures_of
 from gatewise.estimator.sketches import Sketches
-from gatewise.notes import warn
-from gatewise.wording import counted
 
 MOST_BITS, FEWEST_BITS = 48, 25
 # Past about a million hashes, each keeps fewer bits, so that the record stays this small.
@@ -55,32 +53,14 @@ class SeenData:
         added = signatures_of(learned, distinct=~pd.Index(prints.wholes).duplicated())
         return replace(self, signatures=(*self.signatures, *added))
 
-    def with_near_copies(self, known: Flags, sketches: Callable[[], Sketches], name: str) -> Flags:
-        """To score a file: the `known` examples, and those that are proven to be near-copies."""
-        copies, suspects = self._near_copies(known, sketches)
-        if doubtful := np.count_nonzero(suspects & ~copies):
-            warn(
-                f"{name}: {counted(doubtful, 'example')} scored as new may be near-copies of "
-                "learned ones, which would flatter the score. Nothing tells them from new members "
-                "of tight groups."
-            )
-        elif copies.any() and not (known | copies).all():
-            warn(
-                f"{name}: found near-copies of {counted(copies.sum(), 'learned example')}. Copies "
-                "that differ more would pass for new, and flatter the score."
-            )
-        return known | copies
-
-    def with_suspects(self, known: Flags, sketches: Callable[[], Sketches]) -> Flags:
-        """To choose what validates: the `known` examples, and any that may be near-copies."""
-        return known | self._near_copies(known, sketches)[1]
-
-    def _near_copies(self, known: Flags, sketches: Callable[[], Sketches]) -> tuple[Flags, Flags]:
+    def with_near_copies(self, known: Flags, sketches: Callable[[], Sketches]) -> Flags:
+        """Two rows: the `known` examples with proven near-copies, and with any that may be."""
         if not self.signatures or known.all():
-            return np.zeros_like(known), np.zeros_like(known)
+            return np.stack([known, known])
         made = sketches()
-        copies, suspects = np.any([each.matches(made, ~known) for each in self.signatures], axis=0)
-        return copies, ~known if suspects[~known].mean() >= MOSTLY_COPIES else suspects
+        found = known | np.any([each.matches(made, ~known) for each in self.signatures], axis=0)
+        found[1] |= found[1, ~known].mean() >= MOSTLY_COPIES
+        return found
 
     def steps_in(self, data: Fingerprints, in_doubt: bool = True) -> Flags:
         """For each step, whether it was learned. One beside a learned stretch is `in_doubt`."""

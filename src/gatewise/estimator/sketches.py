@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from gatewise.arrays import Flags, Floats, Ints, offsets_of, ranges, run_numbers
+from gatewise.arrays import Flags, Floats, Ints, ranges, run_numbers
 from gatewise.estimator.fingerprints import scrambled, text_hashes
-from gatewise.estimator.near_copies import FEWEST_DETAILS, PARTS, WEIGHTS, weighted_sums
+from gatewise.estimator.near_copies import FEWEST_DETAILS, PARTS, WEIGHTS, weighted_sums, word_sums
 from gatewise.estimator.outlines import standardised
 
 SUMS = 128
@@ -58,13 +57,8 @@ class Sketches:
     def of_texts(cls, types: list[str], codes: Ints, lengths: Ints, classes: Ints) -> Self:
         """Where one word changes the class, two texts are separate examples: that is the key."""
         words = (text_hashes(token.casefold() for token in types) % WEIGHTS).astype(np.int32)
-        entries = np.ones(len(codes), bool), words[codes], offsets_of(lengths)
-        present = csr_array(entries, shape=(len(lengths), WEIGHTS))
-        present.sum_duplicates()
-        sizes = np.diff(present.indptr)
-        sums = present @ fixed_weights(WEIGHTS, SUMS, 0)
-        sums /= np.sqrt(sizes.clip(min=1))[:, None]
-        return cls(sums[None], classes, classes, sizes >= FEWEST_DETAILS)
+        sums, sizes = word_sums(words[codes], lengths, fixed_weights(WEIGHTS, SUMS, 0))
+        return cls(sums[None].astype(np.float32), classes, classes, sizes >= FEWEST_DETAILS)
 
 
 def fixed_weights(rows: int, columns: int, salt: int) -> Floats:

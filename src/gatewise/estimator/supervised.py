@@ -8,10 +8,11 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags, column_or_1d
 
+from gatewise.arrays import Flags
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.model import P, S
-from gatewise.notes import note
+from gatewise.notes import note, warn
 from gatewise.settings import TrainSettings
 from gatewise.train import Batch
 
@@ -58,6 +59,15 @@ class Supervised(Estimator[S, P], BaseEstimator):  # type: ignore[misc]
             regressor_tags=None if classifies else RegressorTags(),
             input_tags=InputTags(three_d_array=True, allow_nan=True),
         )
+
+    @staticmethod
+    def _warn_if_flattered(suspects: Flags) -> None:
+        """scikit-learn's `score` is that of every example given, so none can be left out."""
+        if suspects.any():
+            warn(
+                f"{suspects.sum():,} of these {len(suspects):,} examples were learned, or may be "
+                "near-copies of such, which flatters the score. `evaluate` scores the others apart."
+            )
 
     def _refit(
         self, batches: Callable[[int], Batch], training: TrainSettings, validated: int = 0

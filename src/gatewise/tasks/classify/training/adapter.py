@@ -69,7 +69,7 @@ class InputAdapter(Protocol):
         """The record, now able to recognise near-copies of the examples too."""
 
     def learned(self, pipeline: Any, examples: Any, seen: SeenData) -> Flags:
-        """For each of `pipeline.labels_of`, whether `seen` holds its example."""
+        """Two rows: for each label, whether `seen` holds its example, and whether it may."""
 
     def evidence_groups(self, pipeline: Any, examples: Any) -> Ints:
         """For each label, its group as `verdict` takes them."""
@@ -103,8 +103,11 @@ class InputAdapter(Protocol):
 
     def fit_linear_part(
         self, network: Any, pipeline: Any, examples: Any, parent: Any, seed: int
-    ) -> None:
-        """Fit that model, unless it is the baseline. `parent` is the `init_from` network."""
+    ) -> Floats | float:
+        """Fit that model, unless it is the baseline. `parent` is the `init_from` network.
+
+        Gives what each example adds to its own logits in that model.
+        """
 
     def blend_in(self, network: Any, share: float, baseline: Floats, shift: Floats) -> None:
         """Give that model its share. `shift` adds the class weights to the baseline's logits."""

@@ -75,12 +75,13 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         """Accuracy, precision, recall, F1, AUC, calibration and the confusion matrix."""
         examples = self._examples(self.pipeline.read(data, y, answers=True, **reading))
         score = self._scorer(examples, examples.logits(self.runner))
-        return self._evaluation_report(score, examples.read.name, examples.learned(self.seen))
+        return self._evaluation_report(score, examples.read.name, *examples.learned(self.seen))
 
     def score(self, data: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> float:
         """The accuracy."""
         read = self.pipeline.read(data, y, answers=True, **reading)
         examples = self._examples(self._adapter.weighted(read, y, sample_weight))
+        self._warn_if_flattered(examples.learned(self.seen)[1])
         classes = self.pipeline.classes
         predicted = classes.decide(classes.probabilities(examples.logits(self.runner)))
         return float(np.average(predicted == examples.codes, weights=examples.weights))
@@ -152,9 +153,9 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         train, training = self._examples(prepared.train), prepared.training
         self._sample = self._batches(train, training.batch_size, noise=0.0)(0)
         batches = self._start_learning(train, training.batch_size)
-        self._fit_linear_part(train)
+        by_heart = self._fit_linear_part(train)
         if prepared.valid is None:
-            self._train_unvalidated(batches, train, training)
+            self._train_unvalidated(batches, train, training, by_heart)
             learned = train
         else:
             valid = self._examples(prepared.valid)
@@ -170,13 +171,21 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         self.seen = self._adapter.with_signatures(self.pipeline, learned.read, self.seen)
 
     def _train_unvalidated(
-        self, batches: Callable[[int], Batch], train: LabelledExamples, training: TrainSettings
+        self,
+        batches: Callable[[int], Batch],
+        train: LabelledExamples,
+        training: TrainSettings,
+        by_heart: Floats | float,
     ) -> None:
         self._warn_unscored("there is no score, and the probabilities may be too sure")
         self._train(batches, None, training)
         blending = self._adapter.blending(self.network, self.settings)
-        self._blend_in(blending.usual_share if blending else 0.0)
-        classes, logits = self.pipeline.classes, train.logits_as_if_new(self.runner)
+        share = blending.usual_share if blending else 0.0
+        self._blend_in(share)
+        classes, logits = (
+            self.pipeline.classes,
+            train.logits_as_if_new(self.runner, share * by_heart),
+        )
         self._set_classes(calibration.keeping_shares(classes, logits, train.codes, train.weights))
 
     def _prepare_classes(self, prepared: Prepared) -> None:
@@ -203,9 +212,11 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         self._blend_in(0.0)
         return self._batches(examples, size, self.settings.signals.noise)
 
-    def _fit_linear_part(self, examples: LabelledExamples) -> None:
+    def _fit_linear_part(self, examples: LabelledExamples) -> Floats | float:
         parent, seed = self.parent.network if self.parent else None, self.settings.training.seed
-        self._adapter.fit_linear_part(self.network, self.pipeline, examples.read, parent, seed)
+        return self._adapter.fit_linear_part(
+            self.network, self.pipeline, examples.read, parent, seed
+        )
 
     def _finish(
         self, prepared: Prepared, train: LabelledExamples, valid: LabelledExamples
@@ -283,7 +294,10 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
 
         def score(title: str, rows: Flags) -> Report:
             theirs = None if linear is None else linear[rows]
-            return scores.score(title, classes, ours[rows], theirs, codes[rows], groups[rows])
+            weights = examples.weights[rows]
+            return scores.score(
+                title, classes, ours[rows], theirs, codes[rows], groups[rows], weights
+            )
 
         return score
 

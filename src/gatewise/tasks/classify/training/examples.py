@@ -39,16 +39,17 @@ class LabelledExamples:
         return self.adapter.evidence_groups(self.pipeline, self.read)[self._labelled]
 
     def learned(self, seen: SeenData) -> Flags:
-        return self.adapter.learned(self.pipeline, self.read, seen)[self._labelled]
+        return self.adapter.learned(self.pipeline, self.read, seen)[:, self._labelled]
 
     def logits(self, network: Network) -> Floats:
         return self.pipeline.logits(self._encoded, network)[self._labelled]
 
-    def logits_as_if_new(self, network: Network) -> Floats:
-        codes = self._every_code
-        return self.adapter.logits_as_if_new(self.pipeline, self._encoded, codes, network)[
-            codes >= 0
-        ]
+    def logits_as_if_new(self, network: Network, by_heart: Floats | float) -> Floats:
+        """`by_heart` is what each example added to its own logits, where that is known."""
+        logits = self.adapter.logits_as_if_new(
+            self.pipeline, self._encoded, self._every_code, network
+        )
+        return (logits - by_heart)[self._labelled]
 
     def baseline_logits(self, weights: Floats) -> Floats:
         return self.adapter.baseline_logits(self.pipeline, self._encoded, weights)[self._labelled]

@@ -66,11 +66,15 @@ class FilteredNetwork(nn.Module):
         recordings: Recordings,
         parent: "FilteredNetwork | None",
         seed: int,
-    ) -> None:
-        """Fit the linear model, and calibrate it on each sequence as if that were left out."""
+    ) -> Floats:
+        """Fit the linear model, and calibrate it on each sequence as if that were left out.
+
+        Gives what each sequence adds to its own logits, by being in the fit.
+        """
         classes, signals, rng = pipeline.classes, pipeline.signals, np.random.default_rng(seed)
         codes = classes.codes(pipeline.labels_of(recordings), recordings.name)
         chosen = _affordable(codes, signals.framing.whole(recordings.offsets).lengths, rng)
+        by_heart = np.zeros((len(codes), len(classes)))
         recordings, codes = recordings.select(chosen), codes[chosen]
         encoded, sample_weight = signals.encode(recordings), weights_for(recordings, per_step=False)
         if not self.bank.slopes.any():
@@ -89,6 +93,8 @@ class FilteredNetwork(nn.Module):
         # A parent may have learned these sequences, so they say nothing of its confidence.
         if parent is None:
             self._calibrate(pipeline, targets - errors, codes, sample_weight)
+        by_heart[chosen] = features @ weights[1:] + weights[0] - (unexplained - errors)
+        return self.scale.item() * by_heart
 
     def _linear(self, x: Tensor, lengths: Tensor) -> Tensor:
         outputs = self.bank(x, lengths) @ self.weights[1:] + self.weights[0]

@@ -62,12 +62,14 @@ def score(
     linear: Floats | None,
     actual: Ints,
     groups: Ints,
+    sample_weight: Floats,
 ) -> Report:
     """With two classes, precision, recall and F1 are the alarm's. With more, they are means.
 
     Args:
         linear: The linear model's probabilities, if there is one.
         groups: As `verdict` takes them.
+        sample_weight: Only the verdict heeds it.
     """
     predicted = classes.decide(probabilities)
     shares = np.broadcast_to(classes.shares, probabilities.shape)
@@ -75,9 +77,9 @@ def score(
     if linear is not None:
         # The threshold was set for the model's own probabilities.
         baselines[LINEAR_MODEL] = linear, replace(classes, threshold=None).decide(linear)
-    weights = np.take(classes.weights, actual) if classes.weights else 1.0
+    weights = sample_weight * (np.take(classes.weights, actual) if classes.weights else 1.0)
     skill = verdict(
-        "weighted log loss" if classes.weights else "log loss",
+        "weighted log loss" if classes.weights or np.ptp(weights) else "log loss",
         weights * _log_losses(probabilities * (classes.weights or 1.0), actual),
         {
             name: weights * _log_losses(theirs * (classes.weights or 1.0), actual)

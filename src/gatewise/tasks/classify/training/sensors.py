@@ -160,9 +160,10 @@ def fit_linear_part(
     examples: Recordings,
     parent: FilteredNetwork | None,
     seed: int,
-) -> None:
+) -> Floats | float:
     if isinstance(network, FilteredNetwork):
-        network.fit_linear(pipeline, examples, parent, seed)
+        return network.fit_linear(pipeline, examples, parent, seed)
+    return 0.0
 
 
 def blend_in(network: nn.Module, share: float, baseline: Floats, shift: Floats) -> None:

@@ -98,9 +98,8 @@ def prepare(
         ids, share = settings.data.id, settings.data.valid_share if seen.complete else 0
         units = table.groups(ids)[0][everything.labels.index] if ids else np.arange(len(codes))
         groups = copy_groups(prints, linked(_near_copies(classes, everything), units))
-        known = seen.with_suspects(
-            seen.sequences_in(prints), partial(_sketches, classes, everything)
-        )
+        sketches = partial(_sketches, classes, everything)
+        _, known = seen.with_near_copies(seen.sequences_in(prints), sketches)
         chosen = held_out(groups, codes, share, settings.training.seed, known)
         valid = everything.select(chosen & (codes >= 0))
     else:
@@ -160,8 +159,7 @@ def with_signatures(pipeline: TextClassifyPipeline, examples: Texts, seen: SeenD
 
 def learned(pipeline: TextClassifyPipeline, examples: Texts, seen: SeenData) -> Flags:
     known = seen.sequences_in(fingerprints(examples))
-    sketches = partial(_sketches, pipeline.classes, examples)
-    return seen.with_near_copies(known, sketches, examples.name)
+    return seen.with_near_copies(known, partial(_sketches, pipeline.classes, examples))
 
 
 def evidence_groups(pipeline: TextClassifyPipeline, examples: Texts) -> Ints:
@@ -210,8 +208,9 @@ def blending(network: TextNetwork, settings: ClassifySettings) -> Blending | Non
 
 def fit_linear_part(
     network: TextNetwork, pipeline: TextClassifyPipeline, examples: Texts, parent: Any, seed: int
-) -> None:
+) -> float:
     """There is nothing to fit: the linear part is the baseline."""
+    return 0.0
 
 
 def blend_in(network: TextNetwork, share: float, baseline: Floats, shift: Floats) -> None:
@@ -277,7 +276,7 @@ def _given_valid(
     table = _table(reader, data, y, settings)
     texts = reader.texts(table, y, labels=True)
     repeated = seen.sequences_in(fingerprints(texts))
-    repeated = seen.with_suspects(repeated, partial(_sketches, classes, texts))
+    _, repeated = seen.with_near_copies(repeated, partial(_sketches, classes, texts))
     pairs = _near_copies(classes, train, texts)
     repeated |= linked_to_training(pairs, len(train.corpus), len(repeated))
     if repeated.any():

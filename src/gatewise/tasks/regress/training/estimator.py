@@ -89,9 +89,9 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
                 a prediction, the last one is scored.
         """
         scored = ValuedExamples(self.pipeline, self._with_truth(data, y, truth, reading))
-        learned = splitting.learned(self.seen, scored.recordings, self._per_step)[scored.known]
+        learned = splitting.learned(self.seen, scored.recordings, self._per_step)[:, scored.known]
         score = self._scorer(self.pipeline, scored, scored.outputs(self.runner))
-        return self._evaluation_report(score, scored.recordings.name, learned)
+        return self._evaluation_report(score, scored.recordings.name, *learned)
 
     def score(
         self, data: Any, y: Any = None, sample_weight: Any = None, truth: Any = None, **reading: Any
@@ -100,6 +100,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         recordings = weighted(self._with_truth(data, y, truth, reading), y, sample_weight)
         scored = ValuedExamples(self.pipeline, recordings)
         predicted, known = scored.predictions(self.runner), scored.known
+        self._warn_if_flattered(splitting.learned(self.seen, recordings, self._per_step)[1, known])
         return scores.r_squared(predicted[known], scored.capped[known], scored.weights[known])
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
@@ -230,7 +231,9 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         def score(title: str, chosen: Flags) -> Report:
             rows, loss = known[chosen], self.settings.targets.loss
             theirs = None if linear is None else linear[rows]
-            actual, groups = scored.actual[rows], scored.groups[rows]
-            return scores.score(title, pipeline, values.iloc[rows], theirs, actual, groups, loss)
+            actual, groups, weights = scored.actual[rows], scored.groups[rows], scored.weights[rows]
+            return scores.score(
+                title, pipeline, values.iloc[rows], theirs, actual, groups, weights, loss
+            )
 
         return score

@@ -16,7 +16,7 @@ from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.training import examples
 from gatewise.tasks.shared.sensors.training.leaks import refuse_leaks
 from gatewise.tasks.shared.sensors.training.survey import describe, survey, with_channels
-from gatewise.tasks.shared.sensors.training.weighting import weighted
+from gatewise.tasks.shared.sensors.training.weighting import weighted, weights_for
 
 SCALE_OF_A_CONSTANT = 1e-12
 # Wear builds up slowly, so the units start with memories of up to a hundred steps.
@@ -89,14 +89,20 @@ def fit_pipeline(
     targets = train.answers_for(per_step).clip(upper=cap).to_numpy(np.float64)
     modelled = take_log(targets, columns.answer or "y") if logged else targets
     scaler = Scaler.fit(modelled[:, None])
+    mean, median = pd.Series(targets).mean(), pd.Series(targets).median()
+    if train.weights is not None and (known := ~np.isnan(targets)).any():
+        weights = weights_for(train, per_step)[known]
+        scaler = replace(scaler, mean=np.average(modelled[known], weights=weights, keepdims=True))
+        mean = np.average(targets[known], weights=weights)
+        median = np.quantile(targets[known], 0.5, weights=weights, method="inverted_cdf")
     # A constant has no deviation to scale by, and the network's noise must not show in it.
     scale = np.where(scaler.high > scaler.low, scaler.scale, SCALE_OF_A_CONSTANT)
     return settings, RegressPipeline(
         columns=columns,
         signals=signals,
         scaler=parent.scaler if parent else replace(scaler, scale=scale),
-        mean=float(pd.Series(targets).mean()),
-        median=float(pd.Series(targets).median()),
+        mean=float(mean),
+        median=float(median),
         log=logged,
         cap=cap,
     )

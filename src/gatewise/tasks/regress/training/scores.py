@@ -18,6 +18,7 @@ def score(
     linear: Floats | None,
     actual: Floats,
     groups: Ints,
+    sample_weight: Floats,
     loss: str,
 ) -> Report:
     """Score `prediction` and the quantiles. Remaining life is scored with the truth capped.
@@ -25,6 +26,7 @@ def score(
     Args:
         linear: The linear model's predictions, if there is one.
         groups: As `verdict` takes them.
+        sample_weight: Only the verdict heeds it.
         loss: What the model minimises, which picks the headline metric.
     """
     predicted, capped = values["prediction"].to_numpy(), at_most(actual, pipeline.cap)
@@ -38,10 +40,11 @@ def score(
     metrics = metrics if squared else {"mae": metrics["mae"]} | metrics
 
     power = 2 if squared else 1
-    theirs = {name: abs(x - capped) ** power for name, x in baselines.items()}
+    theirs = {name: sample_weight * abs(x - capped) ** power for name, x in baselines.items()}
     ours = abs(predicted - capped) ** power
     measure = "RMSE" if squared else "MAE"
-    notes = [verdict(measure, ours, theirs, groups, LINEAR_MODEL, squared=squared)]
+    judged = f"weighted {measure}" if np.ptp(sample_weight) else measure
+    notes = [verdict(judged, sample_weight * ours, theirs, groups, LINEAR_MODEL, squared=squared)]
     notes += loss_margin(measure, ours, groups, squared=squared)
     if pipeline.cap:
         notes.append(f"The truth is capped at {pipeline.cap:g}, except in rmse_uncapped.")

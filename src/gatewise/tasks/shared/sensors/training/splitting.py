@@ -36,10 +36,10 @@ def copies_and_units(recordings: Recordings) -> Ints:
 
 
 def learned(seen: SeenData, recordings: Recordings, per_step: bool) -> Flags:
-    """For each answer, whether the model has learned its inputs."""
+    """Two rows: for each answer, whether the model has learned its inputs, and whether it may."""
     answers, whole = _known(seen, recordings, fingerprints(recordings), per_step)
-    whole = seen.with_near_copies(whole, partial(_sketches, seen, recordings), recordings.name)
-    return answers | (whole[recordings.owners] if per_step else whole)
+    whole = seen.with_near_copies(whole, partial(_sketches, seen, recordings))
+    return answers | (whole[:, recordings.owners] if per_step else whole)
 
 
 def with_signatures(seen: SeenData, learned: Recordings) -> SeenData:
@@ -87,7 +87,7 @@ def split(
         known, whole = _known(with_train, valid, fingerprints(valid), per_step)
         if given_valid is not None:
             copies = linked_to_training(_near_copies(train, valid), len(train), len(valid))
-            copies |= seen.with_suspects(whole, partial(_sketches, seen, valid))
+            copies |= seen.with_near_copies(whole, partial(_sketches, seen, valid))[1]
             known |= copies[valid.owners] if per_step else copies
         valid = _without(valid, known, per_step)
     if valid is None:
@@ -118,7 +118,7 @@ def _split(
         return _split(recordings.select(answered), codes, settings, seen, per_step)
     prints, owners = fingerprints(recordings), recordings.owners
     _, known = _known(seen, recordings, prints, per_step)
-    known = seen.with_suspects(known, partial(_sketches, seen, recordings))
+    _, known = seen.with_near_copies(known, partial(_sketches, seen, recordings))
     units = linked(_near_copies(recordings), recordings.units)
     groups = copy_groups(prints, units)
     chosen = held_out(groups[owners], codes, share, settings.training.seed, known[owners])
