@@ -69,12 +69,16 @@ def totals(name, asked, seed, **more):
     model = gatewise.Forecaster(seed=seed, **case.settings | more).fit(case.data)
     table = model.backtest(case.data, **asked).dropna()
     below, above = table["actual"] < table["q0.1"], table["actual"] > table["q0.9"]
+    at_zero = table["q0.1"] == 0
     return {
         "totals": len(table),
         "covered": 1 - (below | above).mean(),
         "below": below.mean(),
         "above": above.mean(),
-        "q0.1 is zero": (table["q0.1"] == 0).mean(),
+        "q0.1 is zero": at_zero.mean(),
+        "total is zero where q0.1 is": (table["actual"][at_zero] == 0).sum()
+        / max(at_zero.sum(), 1),
+        "at or above": (table["actual"] >= table["q0.9"]).mean(),
         "forecast over actual": table["forecast"].sum() / table["actual"].sum(),
     }
 

@@ -154,6 +154,50 @@ def test_totals_of_skewed_series_have_their_own_quantiles():
     assert_allclose(means["q0.5"], means["forecast"], rtol=0.04)
 
 
+def column(low, high, count):
+    return np.geomspace(low, high, count)[:, None]
+
+
+def lumpy(rng, steps, sizes):
+    shape = len(sizes), steps
+    return (rng.random(shape) < 0.3) * rng.gamma(3, 1, shape) * sizes
+
+
+# Each draws (series, steps) values, all independent.
+UNEVEN = {
+    "skewed": lambda rng, steps: rng.lognormal(3, 0.8, (30, steps)),
+    "counts": lambda rng, steps: rng.poisson(
+        np.vstack([column(0.05, 0.5, 25), column(20, 200, 5)]), (30, steps)
+    ),
+    "amounts": lambda rng, steps: lumpy(rng, steps, column(1, 1000, 30)),
+}
+
+
+@pytest.mark.parametrize("kind", UNEVEN)
+def test_totals_of_uneven_series_are_about_as_wide_as_the_true_ones(kind):
+    rng = np.random.default_rng(0)
+    parts, outcomes = panel_of(UNEVEN[kind](rng, 200)), UNEVEN[kind](rng, 8000).reshape(30, 8, -1)
+    model = fit(parts, **PARTS | {"horizon": 8, "lookback": 32})
+    for asked, true in [
+        ({"sum_over": 8}, outcomes.sum(axis=1)),
+        ({"sum_by": "none"}, outcomes.sum(axis=0)),
+        ({"sum_by": "none", "sum_over": 8}, outcomes.sum(axis=(0, 1))[None]),
+    ]:
+        low, high = model.predict(parts, **asked)[["q0.1", "q0.9"]].to_numpy().T[..., None]
+        true_widths = np.diff(np.quantile(true, [0.1, 0.9], axis=1), axis=0)
+        # The forecast's own error adds to the true spread, and most to that of the largest total.
+        assert 0.9 < (high - low).sum() / true_widths.sum() < (1.3 if len(true) > 1 else 1.6)
+        assert len(true) == 1 or 0.74 < ((low <= true) & (true <= high)).mean() < 0.9
+
+
+def test_a_steady_series_beside_sparse_ones_keeps_its_own_spread():
+    rng = np.random.default_rng(0)
+    parts = panel_of(np.vstack([lumpy(rng, 200, column(1, 30, 9)), rng.gamma(50, 20, (1, 200))]))
+    paths = fit(parts, **PARTS).predict(parts, samples=500).groupby("part")["forecast"]
+    assert paths.min().iloc[-1] > 0 == paths.min().iloc[0]
+    assert paths.std().iloc[-1] == pytest.approx(20 * 50**0.5, rel=0.3)
+
+
 def test_a_backtest_says_when_a_total_loses_a_series(model, data):
     table = model.backtest(data[:-9], sum_by="none", last=20)
     assert "Some totals leave out series" in " ".join(table.attrs["warnings"])

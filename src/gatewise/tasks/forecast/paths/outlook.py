@@ -16,6 +16,7 @@ from gatewise.notes import note, warn
 from gatewise.tasks.forecast import intervals
 from gatewise.tasks.forecast.forecasts import Forecasts, value_columns
 from gatewise.tasks.forecast.panel import Origins
+from gatewise.tasks.forecast.paths.bias import WithoutBias
 from gatewise.tasks.forecast.paths.past import FEWEST_EACH, FORECASTS_REPLAYED, PastErrors, Replayer
 from gatewise.tasks.forecast.paths.spread import AroundQuantiles, Spread
 from gatewise.tasks.forecast.paths.together import Together, measure_coherence
@@ -94,7 +95,7 @@ class Outlook:
                 f"--samples {count:,} would give {count * len(totals):,} rows, and the limit is "
                 f"{MOST_VALUES_SAMPLED:,}. Ask for fewer, or for totals."
             )
-        values = self._sums(totals, count, lambda x: x)
+        values = self._sums(totals, count, lambda x: x, without_bias=False)
         keys, ids = pd.DataFrame(totals.keys()), len(totals.groups.columns)
         families = totals.families[totals.first_steps // self.forecasts.layout.horizon]
         rows, samples = np.divmod(np.arange(values.size), count)
@@ -105,11 +106,13 @@ class Outlook:
         return table.assign(forecast=values.ravel()[order])
 
     def forecasts_of(self, totals: Totals, quantiles: tuple[float, ...]) -> TotalForecasts:
-        """The sum of the forecasts, and the quantiles of summed paths."""
+        """The sum of the forecasts, and the quantiles of summed paths, less any clear bias."""
         forecast, levels = totals.add(self.forecasts.values[..., 0])[:, None], np.array(quantiles)
         if not quantiles or not intervals.coverages((*quantiles, *self.forecasts.quantiles)):
             return TotalForecasts(totals, forecast.repeat(1 + len(quantiles), axis=1))
-        ends = self._sums(totals, PATHS_FOR_A_TOTAL, lambda x: np.quantile(x, levels, axis=1).T)
+        ends = self._sums(
+            totals, PATHS_FOR_A_TOTAL, lambda x: np.quantile(x, levels, axis=1).T, without_bias=True
+        )
         if not self.counts and levels[0] < 0.5 < levels[-1]:
             _note_if_outside(forecast[:, 0], ends[:, 0], ends[:, -1])
         return TotalForecasts(totals, np.hstack([forecast, ends]))
@@ -122,7 +125,9 @@ class Outlook:
         scores = self._spread(np.arange(1), errors).scores_of(errors)
         return measure_coherence(scores[0], when_made(self.forecasts))
 
-    def _sums(self, totals: Totals, count: int, summary: Callable[[Floats], Floats]) -> Floats:
+    def _sums(
+        self, totals: Totals, count: int, summary: Callable[[Floats], Floats], without_bias: bool
+    ) -> Floats:
         """The `summary` of (totals, paths), which is taken a few totals at a time."""
         horizon = self.forecasts.layout.horizon
         if totals.parts.shape[1] > MOST_STEPS:
@@ -135,8 +140,11 @@ class Outlook:
         for members in _split_by(totals.occasions):
             past = self._replayer.before(self.forecasts[members])
             _warn_if_short(past)
-            spread = self._spread(members, past)
-            together = Together(spread.scores_of(past), past, self.coherence, count)
+            spread, coherence = self._spread(members, past), self.coherence
+            if without_bias:
+                spread = WithoutBias(spread, past)
+                coherence = spread.remaining(coherence)
+            together = Together(spread.scores_of(past), past, coherence, count)
             for batch in _batches(totals.families[members], size):
                 unfinished: dict[int, Any] = defaultdict(float)
                 for some in np.array_split(batch, -(-len(batch) // size)):

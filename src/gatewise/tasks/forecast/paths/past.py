@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gatewise.arrays import Floats
+from gatewise.arrays import Flags, Floats
 from gatewise.notes import collect
 from gatewise.tasks.forecast.forecasts import Forecasts
 from gatewise.tasks.forecast.panel import Origins
@@ -44,6 +44,10 @@ class PastErrors(NamedTuple):
         relative = errors / np.where(spread > 0, spread, np.nan)
         arrays = forecasts.values[None, ..., 0], forecasts.actual[None], relative[None]
         return cls(*arrays, 1.0, forecasts)
+
+    def only(self, origins: Flags) -> Self:
+        """With no outcome for the others. `origins` is (origins, 1)."""
+        return self._replace(actual=np.where(origins, self.actual, np.nan))
 
     def independent(self, count: Floats) -> Floats:
         """How many forecasts that share no step are worth as much as `count` of these."""

@@ -4,6 +4,7 @@ A score of 1.28 stands for the 0.9 quantile. Scores that are correlated then giv
 """
 
 from abc import ABC, abstractmethod
+from functools import partial
 
 import numpy as np
 from scipy.special import ndtri, softmax, stdtrit
@@ -16,7 +17,7 @@ from gatewise.tasks.shared.preparation import undo_log
 # The shape of the errors is measured at the ends of these central intervals.
 COVERAGES = np.array([0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 0.995, 0.999, 0.99999])
 ANCHOR = 0.8
-# A measured end has an equal say with Student's t once this many errors lie beyond it.
+# A measured end has an equal say with the assumed one once this many errors lie beyond it.
 ERRORS_FOR_EQUAL_SAY, DEGREES = 10, 6
 LARGEST_SCORE = 3.5
 # A mean is taken over these.
@@ -25,6 +26,10 @@ WEIGHTS = softmax(-(SCORES**2) / 2)
 
 
 class Spread(ABC):
+    """`means` says whether the forecasts are means. They are otherwise medians."""
+
+    means = True
+
     @abstractmethod
     def at(self, scores: Floats, which: Ints) -> Floats:
         """The values at `scores`, which are (paths, origins, horizon) for the origins `which`."""
@@ -39,14 +44,13 @@ class AroundQuantiles(Spread):
 
     Args:
         limits: (origins, 2) the lowest and the highest value that a forecast may have.
-        means: Whether the forecasts are means. They are otherwise medians.
     """
 
     def __init__(
         self, forecasts: Forecasts, past: PastErrors, log: bool, limits: Floats, means: bool
     ) -> None:
-        self._log, self._limits, self._means = log, limits, means
-        ends, (self._unit, sizes) = ndtri((1 + COVERAGES) / 2), _error_sizes(past)
+        self._log, self._limits, self.means = log, limits, means
+        ends, (self._unit, sizes) = ndtri((1 + COVERAGES) / 2), _error_sizes(past, log)
         self._scores, self._errors = _mirrored(ends), _mirrored(sizes)
 
         values = np.log1p(forecasts.values) if log else forecasts.values
@@ -71,12 +75,8 @@ class AroundQuantiles(Spread):
 
     def scores_of(self, past: PastErrors) -> Floats:
         scores = np.interp(past.relative / self._unit, self._errors, self._scores)
-        if self._means and np.nansum(abs(scores)) > 0:
-            # Most skewed outcomes lie on one side of their mean. Only a bias is a shared error.
-            errors = past.actual - past.forecast
-            bias = np.nanmean(errors) / np.nanmean(abs(errors)) * np.nanmean(abs(scores))
-            scores += bias - np.nanmean(scores)
-        return scores.clip(-LARGEST_SCORE, LARGEST_SCORE)
+        scores = scores.clip(-LARGEST_SCORE, LARGEST_SCORE)
+        return about_the_mean(scores, past) if self.means else scores
 
     def _join(self, heights: Floats, centre: int) -> None:
         """Draw lines between the quantiles. Beyond them, the lines from the median go on."""
@@ -104,9 +104,20 @@ class AroundQuantiles(Spread):
         return np.interp(scores, self._scores, self._errors)
 
 
-def _error_sizes(past: PastErrors) -> tuple[float, Floats]:
+def about_the_mean(scores: Floats, past: PastErrors) -> Floats:
+    """Most skewed outcomes lie on one side of their mean. Only a bias is a shared error."""
+    errors = past.actual - past.forecast
+    if not (np.nansum(abs(scores)) > 0 and np.nansum(abs(errors)) > 0):
+        return scores
+    bias = np.nanmean(errors) / np.nanmean(abs(errors)) * np.nanmean(abs(scores))
+    return scores + bias - np.nanmean(scores)
+
+
+def _error_sizes(past: PastErrors, log: bool) -> tuple[float, Floats]:
     """The size that `ANCHOR` of the errors stay within, and in that unit those of `COVERAGES`."""
-    usual = stdtrit(DEGREES, (1 + COVERAGES) / 2) / stdtrit(DEGREES, (1 + ANCHOR) / 2)
+    # What has Student's t for its log has no mean, and a few of its values would swamp any total.
+    assumed = ndtri if log else partial(stdtrit, DEGREES)
+    usual = assumed((1 + COVERAGES) / 2) / assumed((1 + ANCHOR) / 2)
     sizes = abs(past.relative[np.isfinite(past.relative)])
     if not len(sizes) or not (unit := float(np.quantile(sizes, ANCHOR))) > 0:
         return 1.0, usual
