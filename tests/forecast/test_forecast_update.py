@@ -13,6 +13,7 @@ from gatewise.cli import main
 from gatewise.errors import GatewiseError
 from gatewise.tasks.forecast.training.skip import decoders_of
 from gatewise.tasks.forecast.training.updating import update
+from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
 
 FORMAT_1 = Path(__file__).parents[1] / "model_file" / "format_1"
 DATA = hourly(1400)
@@ -89,6 +90,14 @@ def test_intervals_follow_a_noisier_series_with_no_other_adjustment():
         (changed("load", slice(600, None), lambda x: 0 * x)[:800], "rather than 0"),
         (changed("load", slice(590, 599), lambda x: 1.1 * x)[560:800], "with other values"),
         (changed("load", slice(200, 300), lambda x: 1.1 * x)[:800], "with other values"),
+        (changed("load", 599, lambda x: x + 1)[599:800], '"load" has changed at 2023-01-26 23'),
+        (changed("load", 597, lambda x: x + 1)[597:800], "with other values"),
+        (changed("load", 599, lambda x: x + 1)[:800], "with other values"),
+        (changed("load", 0, lambda x: x + 1)[:800], "with other values"),
+        (changed("load", [40, 41], lambda x: x.to_numpy()[::-1])[:800], "with other values"),
+        (changed("load", slice(9, 99), lambda x: x + 2)[:800].round({"load": 1}), "other values"),
+        (changed("temp", 100, lambda x: x + 1)[:800], '"temp" has changed between'),
+        (changed("sky", 500, lambda x: "fog")[:800], '"sky" has changed'),
         (pd.concat([DATA[:800], DATA[790:800].assign(load=1.0)]), "--duplicates"),
         (DATA[600:601], "too few rows"),
     ],
@@ -108,6 +117,66 @@ def test_rows_that_only_look_odd_are_taken(trained):
         assert deepcopy(trained).update(data[:800]).update_report
     revised = changed("load", slice(500, None), lambda load: 1.1 * load)
     deepcopy(trained).update(revised[:800], accept_changes=True).update(revised[:900])
+
+
+@pytest.mark.parametrize("overlap", [0, 3, 60])
+def test_rows_are_remembered_through_updates_that_leave_them_out(model, overlap):
+    for start in range(600, 900, 101):
+        model.update(DATA[start - overlap : start + 101], max_steps=1)
+    for row in (5, 598, 601, 702, 850, 902):
+        with pytest.raises(GatewiseError, match="with other values"):
+            model.update(changed("load", row, lambda load: load + 1))
+    assert model.update(DATA, max_steps=1).update_report
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_checksums_find_just_the_changed_cell_among_many_series(dated):
+    rng, data = np.random.default_rng(0), shops({"a": 300, "b": 170, "c": 90, "d": 40})
+    data["price"] = rng.integers(1, 9, len(data)).astype(float)
+    left = data.groupby("shop").cumcount(ascending=False)
+    model = fit(data[left >= 60], **SHOPS | ({} if dated else {"time": "none"}), past="price")
+    for stop in (45, 23, 10):
+        # The series come in another order each time.
+        recent = data[left.between(stop, stop + 50)]
+        model.update(recent.sort_values("shop", ascending=stop == 23, kind="stable"), max_steps=1)
+    ends = SeriesEnds.from_arrays(model.for_updates, model.pipeline)
+
+    def found(data):
+        grid = model.pipeline.source.read(data)
+        return ends.revisions(grid, model.pipeline, ends.steps_in(grid, model.pipeline))
+
+    assert not len(found(data).series)
+    for row in rng.choice(np.flatnonzero(left >= 10), 25):
+        (series,), (column,), (first,), (last,) = found(
+            data.assign(price=data["price"] + (data.index == row))
+        )
+        assert ("abcd"[series], column) == (data["shop"][row], 1)
+        assert first <= data.groupby("shop").cumcount()[row] <= last
+
+
+def test_an_accepted_revision_is_what_later_files_must_hold(model):
+    revised = changed("load", slice(300, None), lambda load: load + 1)
+    model.update(revised[500:800], accept_changes=True)
+    with pytest.raises(GatewiseError, match="with other values"):
+        model.update(DATA[:900])
+    assert model.update(revised[:900]).update_report
+
+
+def test_the_same_readings_in_another_precision_are_no_revision():
+    model = fit(DATA[:600].round({"load": 1}), known="temp", **LOAD)
+    six_digits = DATA.assign(temp=DATA["temp"].map("{:.6g}".format).astype(float))
+    single = DATA.astype({"load": "float32", "temp": "float32"})
+    for data in (DATA.round({"load": 2}), DATA.round({"load": 0}), six_digits, single):
+        for first in (0, 598):
+            assert deepcopy(model).update(data[first:700], max_steps=1).update_report
+
+
+@pytest.mark.parametrize("options", [{}, {"min_coverage": 0.5}])
+def test_a_step_that_had_only_some_of_its_rows_is_no_revision(options):
+    model = fit(DATA[:601], **LOAD, freq="2h", **options)
+    assert deepcopy(model).update(DATA[301:800]).update_report
+    with pytest.raises(GatewiseError, match="with other values"):
+        model.update(changed("load", 599, lambda load: load + 1))
 
 
 def test_a_night_is_no_change_of_unit():

@@ -91,6 +91,40 @@ def test_one_new_step_says_nothing_of_the_coverage_or_the_unit():
     assert "unit" not in advice
 
 
+def test_an_accepted_jump_is_the_new_normal_but_a_later_fault_is_not(tmp_path):
+    data = hourly(1200)
+    data.loc[660:, "load"] *= 5
+    model = fit(data[:600], max_steps=30, **LOAD)
+    assert model.watch(data[:800]).advice.action != "keep"
+    model.update(data[:800], accept_changes=True, output=tmp_path / "new.gw")
+    model = gatewise.load(tmp_path / "new.gw")
+    assert model.watch(data).advice.action == "keep"
+    data.loc[1000:, "load"] += np.random.default_rng(1).normal(0, 100, 200)
+    assert "error has grown" in model.watch(data).html()
+
+
+def test_a_steady_trend_is_no_cause_for_an_update():
+    data = hourly(1400)
+    data = data.assign(temp=data["temp"] + 0.05 * data.index, load=data["load"] + 0.1 * data.index)
+    model = fit(data[:600], known="temp", max_steps=30, **LOAD)
+    for stop in range(800, 1401, 200):
+        advice = model.watch(data[:stop]).advice
+        assert advice.action == "keep"
+        assert '"temp" is outside the learned range' in str(advice)
+        model.update(data[:stop])
+
+
+def test_updates_that_do_not_help_end_in_training():
+    data = hourly(1400)
+    model = fit(data[:600], known="temp", max_steps=30, **LOAD)
+    actions = []
+    for stop in range(800, 1401, 200):
+        model.pipeline.stretch *= 100
+        actions.append(model.watch(data[:stop]).advice.action)
+        model.update(data[:stop], max_steps=1)
+    assert actions == ["update", "update", "update", "retrain"]
+
+
 def test_learned_steps_earn_no_verdict(model):
     watch = model.watch(sites().loc[lambda data: data.index < 600], include_seen=True)
     assert watch.advice.action == "unknown"

@@ -37,7 +37,6 @@ def sparse_spread(forecasts: Forecasts, past: PastErrors) -> Spread:
     past_packs, past_counted = (
         (packs, counted) if past.latest is forecasts else _pack_sizes(past.latest)
     )
-
     if not counted.any():
         return OccasionalAmounts(forecasts, past, packs)
     units, past_units = (np.where(each > 0, each, 1.0) for each in (packs, past_packs))
@@ -108,10 +107,10 @@ def _own_factors(
 
 
 class OccasionalAmounts(Spread):
-    """Nothing, or else an amount whose expected size is a power of the forecast, times a
-    factor for each series.
+    """Nothing, or else an amount whose expected size is a power of the forecast.
 
     The power is 0 if a higher forecast means more frequent amounts, and 1 if it means larger ones.
+    Each series' sizes have a factor of their own.
     """
 
     def __init__(self, forecasts: Forecasts, past: PastErrors, packs: Floats) -> None:

@@ -39,7 +39,6 @@ from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
 from gatewise.tasks.forecast.training.updating.routine import UpdatesInTurn, update_from
 from gatewise.tasks.forecast.training.watching import expected
 from gatewise.tasks.forecast.training.watching.advice import Advice
-from gatewise.tasks.forecast.training.watching.breakdown import Breakdown
 from gatewise.tasks.forecast.training.watching.watch import Watch
 from gatewise.train import Batch, History
 from gatewise.wording import counted
@@ -116,8 +115,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             backtest = self.replay(data, **options)
             report = backtest.report()
         report = replace(report, warnings=[*said.warnings, *report.warnings])
-        advice = Advice(Breakdown(backtest, self.pipeline.columns, expected.expected_errors(self)))
-        return Watch(report, title or type(self).__name__, advice)
+        return Watch(report, title or type(self).__name__, Advice.of(self, backtest))
 
     def replay(self, data: Any, **options: Any) -> Backtest:
         """One backtest, from which both the `table()` and the `report()` can be had."""

@@ -14,7 +14,7 @@ from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.source import series_names
-from gatewise.tasks.forecast.training.updating.ends import EDGES, SeriesEnds, block_means
+from gatewise.tasks.forecast.training.updating.ends import Revision, SeriesEnds, column_names
 from gatewise.tasks.shared.preparation import undo_log
 from gatewise.wording import quoted
 
@@ -32,8 +32,8 @@ TROUGH = 0.02
 # An input has another unit when this share of it is outside its range, and its median is this many
 # deviations from the mean, and one from the range.
 OUTSIDE, DEVIATIONS_AWAY = 0.9, 3.0
-# Rounding moves a block's mean by less than this share of the series' largest.
-ROUNDING = 0.005
+# A trend may speed up by this factor.
+TREND_SLACK = 2
 OVERRIDE = "If the rows are right, pass --accept-changes."
 
 
@@ -44,12 +44,12 @@ def check_rows(grid: Grid, pipeline: ForecastPipeline, ends: SeriesEnds, learned
     # A series that is reported late has new steps before those that others have learned.
     begins = np.minimum(learned, stops).clip(0, observed_lengths(grid))
     for target in range(len(grid.targets)):
-        _check_target_unit(grid, target, pipeline, ends.means[numbers, :, target], begins)
+        _check_target_unit(grid, target, pipeline, ends.levels(target)[numbers], begins)
     for steps in _last_and_all((observed_lengths(grid) - begins) * (numbers >= 0)):
-        _check_input_units(grid, pipeline.columns, steps)
+        _check_input_units(grid, pipeline.columns, begins, steps)
     # With no time column, a file of new rows counts from 0 again, and overlaps nothing.
     placed = (numbers >= 0) & (bool(pipeline.source.time) or grid.clock.dated or learned == stops)
-    _check_overlap(grid, ends, numbers, np.where(placed, stops, 0))
+    _refuse_revisions(grid, column_names(pipeline), ends.revisions(grid, pipeline, stops * placed))
 
 
 def _check_target_unit(
@@ -81,7 +81,7 @@ def _check_target_unit(
     now, before = sizes[worst] * side[worst], usual[worst] * side[worst]
     cause = "its unit" if sizes[worst] > 0 else "its sign, and that gaps are blank rather than 0"
     raise GatewiseError(
-        f"{grid.name}: {_column_of(grid, target, worst)} is about {number(now)} in new rows, "
+        f"{grid.name}: {_column_of(grid, name, worst)} is about {number(now)} in new rows, "
         f"{number(now / before)} times the {number(before)} that the model learned.{others} "
         f"Check {cause}. {OVERRIDE}"
     )
@@ -128,11 +128,22 @@ def _last_and_all(new_steps: Ints) -> tuple[Ints, Ints]:
     return np.minimum(new_steps, np.maximum(new_steps // 8, FEWEST_STEPS)), new_steps
 
 
-def _column_of(grid: Grid, target: int, series: int) -> str:
-    return " of ".join(filter(None, [quoted(grid.targets[target]), grid.label(series)]))
+def _column_of(grid: Grid, name: str, series: int) -> str:
+    return " of ".join(filter(None, [quoted(name), grid.label(series)]))
 
 
-def _check_input_units(grid: Grid, columns: ForecastColumns, last: Ints) -> None:
+def trend_allowance(grid: Grid, name: str, begins: Ints, rows: Ints) -> Floats:
+    """How far the low and the high end of a column's range may have moved by these `rows`.
+
+    That goes by how they moved over as many steps before each series' new ones, at `begins`.
+    """
+    values, since = pd.Series(grid.columns[name]), ranges(-begins, grid.lengths)
+    learned, earlier = values[since < 0], values[since < -since[rows].max() - 1]
+    moved = [learned.min() - earlier.min(), learned.max() - earlier.max()]
+    return TREND_SLACK * np.nan_to_num(moved)
+
+
+def _check_input_units(grid: Grid, columns: ForecastColumns, begins: Ints, last: Ints) -> None:
     rows = ranges(grid.offsets[:-1] + observed_lengths(grid) - last, last)
     for part in (columns.known, columns.past):
         scaler = part.scaler
@@ -144,7 +155,10 @@ def _check_input_units(grid: Grid, columns: ForecastColumns, last: Ints) -> None
             values = pd.Series(grid.columns[name][rows]).dropna()
             median, outside = values.median(), 1 - values.between(low, high).mean()
             far = abs(median - mean) > DEVIATIONS_AWAY * scale
-            if far and outside >= OUTSIDE and not low - scale <= median <= high + scale:
+            if not (far and outside >= OUTSIDE):
+                continue
+            fall, rise = trend_allowance(grid, name, begins, rows)
+            if not low + fall - scale <= median <= high + rise + scale:
                 raise GatewiseError(
                     f"{grid.name}: {quoted(name)} is about {number(median)} in new rows, and "
                     f"the model learned it from {number(low)} to {number(high)}. Check its unit. "
@@ -152,22 +166,15 @@ def _check_input_units(grid: Grid, columns: ForecastColumns, last: Ints) -> None
                 )
 
 
-def _check_overlap(grid: Grid, ends: SeriesEnds, numbers: Ints, stops: Ints) -> None:
-    """A block is compared only if the file has as many values in it as were learned."""
-    means, counts = block_means(grid, stops)
-    before = ends.means[numbers]
-    slack = ROUNDING * np.fmax.reduce(abs(before), axis=1, keepdims=True)
-    differs = (counts == ends.counts[numbers]) & (abs(means - before) > slack)
-    if not differs.any():
+def _refuse_revisions(grid: Grid, names: tuple[str, ...], revisions: Revision) -> None:
+    if not (count := len(np.unique(revisions.series))):
         return
-    series, block, target = place = tuple(np.argwhere(differs)[0])
-    first, last = max(stops[series] - EDGES[block + 1], 1), stops[series] - EDGES[block] - 1
-    since, until = (grid.clock.show(grid.starts[series] + step) for step in (first, last))
-    count = differs.any(axis=(1, 2)).sum()
+    series, column, *steps = (each[0] for each in revisions)
+    since, until = (grid.clock.show(grid.starts[series] + step) for step in steps)
+    when = f"at {since}" if since == until else f"between {since} and {until}"
     others = f" In all, {count:,} series differ." if count > 1 else ""
     raise GatewiseError(
-        f"{grid.name} overlaps times that the model has learned, with other values. From {since} "
-        f"to {until}, {_column_of(grid, target, series)} averages "
-        f"{means[place]:.4g}, and was {before[place]:.4g}.{others} "
+        f"{grid.name} overlaps times that the model has learned, with other values: "
+        f"{_column_of(grid, names[column], series)} has changed {when}.{others} "
         f"Check the file's times and values. {OVERRIDE}"
     )

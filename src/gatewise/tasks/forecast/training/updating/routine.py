@@ -18,7 +18,7 @@ from gatewise.tasks.forecast.panel import Origins
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.schedule import Period, choose_origins
 from gatewise.tasks.forecast.settings import BacktestSettings, UpdateSettings
-from gatewise.tasks.forecast.training.backtest import known_input_caveat
+from gatewise.tasks.forecast.training.backtest import Backtest, known_input_caveat
 from gatewise.tasks.forecast.training.scores import Scores
 from gatewise.tasks.forecast.training.updating.checks import check_rows
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
@@ -29,6 +29,7 @@ from gatewise.tasks.forecast.training.updating.update import (
     first_new_steps,
     updated,
 )
+from gatewise.tasks.forecast.training.watching.advice import Advice
 from gatewise.wording import counted
 
 
@@ -46,8 +47,11 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
         else:
             reason = "With no dates, new rows must follow learned ones in the same file."
         raise GatewiseError(f"{grid.name}: no step is new, so there is nothing to learn. {reason}")
-    report = _score(model, grid, begins)
+    backtest = _backtest(model, grid, begins)
+    steps = counted((backtest.period.stops - backtest.period.starts).max(), "new step")
+    report = backtest.scores.report(f"Before the update: {steps}", backtest.notes, tables=False)
     outcome = updated(model, grid, begins, settings.max_steps)
+    outcome.model.for_updates |= Advice.of(model, backtest).for_next_time(model)
     return outcome, replace(report, notes=[*report.notes, *outcome.lines()])
 
 
@@ -75,7 +79,7 @@ def _read(model: Updatable, table: Table) -> Grid:
     return source.read(table)
 
 
-def _score(model: Updatable, grid: Grid, begins: Ints) -> Report:
+def _backtest(model: Updatable, grid: Grid, begins: Ints) -> Backtest:
     pipeline, layout, lengths = model.pipeline, model.pipeline.layout, observed_lengths(grid)
     panel = pipeline.panel(grid)
     offsets, starts = panel.grid.offsets[:-1], np.maximum(begins, history_needed(lengths, layout))
@@ -93,5 +97,4 @@ def _score(model: Updatable, grid: Grid, begins: Ints) -> Report:
         panel, origins[have_history(panel, origins, layout)], model.runner
     )
     scores = Scores(forecasts, period.starts, pipeline.columns.is_known, model.settings.model.loss)
-    title = f"Before the update: {counted((lengths - starts).max(), 'new step')}"
-    return scores.report(title, known_input_caveat(pipeline), tables=False)
+    return Backtest(scores, period, known_input_caveat(pipeline))

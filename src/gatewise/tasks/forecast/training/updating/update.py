@@ -94,7 +94,7 @@ def updated(model: Updatable, grid: Grid, begins: Ints, max_steps: int | None = 
     history = history_needed(lengths, layout)
     # Errors for want of rows that the file leaves out say nothing of the forecasts in use.
     fair = np.maximum(history, max((layout.lookback // 2, *layout.visible_seasons)) + layout.gap)
-    lacks_start = own_begins < ends.values_of(grid, before)
+    lacks_start = own_begins < ends.lengths_of(grid, before)
     trial = Trial(before, old_panel, begins, np.where(lacks_start, fair, history), weights)
     if not len(trial.origins):
         steps = counted(layout.lookback + layout.gap, "step")
@@ -149,7 +149,7 @@ def _with_room_for(model: Updatable, grid: Grid, row_weights: Floats | None) -> 
     twin.seen = learned.remembering(model.seen, grid)
     ends = SeriesEnds.from_arrays(model.for_updates, twin.pipeline)
     trained = {f"trained/{name}": each.copy() for name, each in model.weights.items()}
-    trained[expected.STORED_AS] = expected.expected_errors(model)
+    trained[expected.STORED_AS] = expected.validation_errors(model)
     twin.for_updates = (
         trained | model.for_updates | ends.including(grid, model.pipeline, twin.pipeline).arrays()
     )

@@ -4,19 +4,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import log, sqrt
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from gatewise.doctor.wording import number
+from gatewise.estimator.model import TaskModel
 from gatewise.estimator.verdict import is_clearly_positive
 from gatewise.tasks.forecast.intervals import CHANCE_IN_ONE_FORECAST
+from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.source import series_names
+from gatewise.tasks.forecast.training.backtest import Backtest
 from gatewise.tasks.forecast.training.updating.checks import DEVIATIONS_AWAY, OUTSIDE
 from gatewise.tasks.forecast.training.updating.trial import WHOLE_FORECAST
+from gatewise.tasks.forecast.training.watching import expected
 from gatewise.tasks.forecast.training.watching.breakdown import Breakdown
-from gatewise.tasks.forecast.training.watching.expected import power_of
 from gatewise.wording import counted, listed, quoted
 
 Action = Literal["keep", "update", "retrain", "unknown"]
@@ -26,7 +30,7 @@ HEADLINES: dict[Action, str] = {
     "keep": "Keep it as it is",
     "unknown": "No step is new to the model",
 }
-# The error has grown at these factors of that in validation, if it also has beside a simple rule.
+# The error has grown at these factors of the expected one, if it also has beside a simple rule.
 GROWN, GROWN_MUCH = 1.25, 2.0
 # From this factor it counts even if the simple rule's error grew with it.
 GROWN_ANYWAY = 1.5
@@ -40,6 +44,8 @@ SOME_OUTSIDE = 0.1
 FEWEST_HORIZONS = 6
 # Where the steps are too few for a t-test, a change counts at this many times what chance gives.
 BEYOND_CHANCE = 3.0
+# Faults that stood before this many updates in a row call for training instead.
+MOST_FUTILE_UPDATES = 3
 
 
 class Reason(NamedTuple):
@@ -50,9 +56,28 @@ class Reason(NamedTuple):
 
 @dataclass(frozen=True)
 class Advice:
-    """Judges the latest steps."""
+    """Judges the latest steps.
+
+    Attributes:
+        futile_updates: How many of the last updates in a row began with `faults`.
+    """
 
     breakdown: Breakdown
+    futile_updates: int
+
+    @classmethod
+    def of(cls, model: TaskModel[Any, ForecastPipeline], backtest: Backtest) -> Self:
+        breakdown = Breakdown(backtest, model.pipeline.columns, expected.expected_errors(model))
+        return cls(
+            breakdown, model.for_updates.get(expected.FUTILE_UPDATES, np.zeros(1, int)).item()
+        )
+
+    def for_next_time(self, model: TaskModel[Any, ForecastPipeline]) -> dict[str, NDArray[Any]]:
+        """What `model` is to keep when it is updated on these steps."""
+        return {
+            expected.HARDNESS: expected.hardness(self.breakdown.latest, model, self._horizon),
+            expected.FUTILE_UPDATES: np.array([self.futile_updates + 1 if self.faults else 0]),
+        }
 
     @cached_property
     def reasons(self) -> list[Reason]:
@@ -60,14 +85,22 @@ class Advice:
         if not len(self.breakdown.latest):
             text = "Steps that it has learned flatter it. Give later data."
             return [Reason("unknown", "Nothing to judge by", text)]
-        found = [*self._by_target(), *self._inputs()]
-        fine = (
-            f"In {self._span}, the error, the bias, the coverage and the inputs give no clear "
-            "cause for concern."
-        )
-        return sorted(found, key=lambda each: list(HEADLINES).index(each.action)) or [
-            Reason("keep", "Nothing needs doing", fine)
-        ]
+        found = [*self.faults, *self._inputs()]
+        if self.faults and self.futile_updates >= MOST_FUTILE_UPDATES:
+            text = f"The forecasts were off before the last {self.futile_updates} updates too."
+            found.append(Reason("retrain", "Updates have not helped", text))
+        if all(each.action == "keep" for each in found):
+            text = (
+                f"In {self._span}, the error, the bias, the coverage and the inputs give no clear "
+                "cause for concern."
+            )
+            found.insert(0, Reason("keep", "Nothing needs doing", text))
+        return sorted(found, key=lambda each: list(HEADLINES).index(each.action))
+
+    @cached_property
+    def faults(self) -> list[Reason]:
+        """The reasons that the errors give."""
+        return list(self._by_target())
 
     @property
     def action(self) -> Action:
@@ -127,7 +160,7 @@ class Advice:
             return
         text = (
             f"The {self._metric} of {span} is {number(error)}{whose}, {growth:.1f} times the "
-            f"{number(before)} in validation."
+            f"{number(before)} that was expected."
         )
         if own_growth <= GROWN:
             rule = self.breakdown.rule
@@ -171,8 +204,18 @@ class Advice:
             if row["outside"] >= SOME_OUTSIDE:
                 is_far = row["outside"] >= OUTSIDE and abs(row["shift"]) > DEVIATIONS_AWAY
                 hint = " Check its unit first." if is_far else ""
+                # A target's errors show whether its level matters, and no update stops a trend.
+                matters = (
+                    row["column"] not in breakdown.grid.targets
+                    and (
+                        breakdown.beyond_its_trend(
+                            row["column"], row["learned_low"], row["learned_high"]
+                        )
+                    )
+                    >= SOME_OUTSIDE
+                )
                 yield Reason(
-                    "update",
+                    "update" if matters else "keep",
                     f"{quoted(row['column'])} has drifted",
                     f"{quoted(row['column'])} is outside the learned range of "
                     f"{number(row['learned_low'])} to {number(row['learned_high'])} in "
@@ -192,7 +235,7 @@ class Advice:
 
     @property
     def _power(self) -> int:
-        return power_of(self.breakdown.backtest.scores.loss)
+        return expected.power_of(self.breakdown.backtest.scores.loss)
 
     @property
     def _metric(self) -> str:

@@ -14,6 +14,7 @@ from gatewise.doctor.wording import number
 from gatewise.tasks.forecast import calendar
 from gatewise.tasks.forecast.columns import HOLIDAY, ForecastColumns
 from gatewise.tasks.forecast.training.backtest import Backtest
+from gatewise.tasks.forecast.training.updating.checks import trend_allowance
 from gatewise.tasks.forecast.training.watching.expected import EXPECTED, simple_rule
 
 # The latest part is this share of the scored time, and at least this many steps and a horizon.
@@ -28,7 +29,7 @@ AVERAGED = ["mae", "baseline_mae", "bias", "coverage"]
 
 @dataclass(frozen=True)
 class Breakdown:
-    """`expected` has the errors in validation, as (series, targets, `EXPECTED`)."""
+    """`expected` has the errors to expect, as (series, targets, `EXPECTED`)."""
 
     backtest: Backtest
     columns: ForecastColumns
@@ -71,7 +72,7 @@ class Breakdown:
         }
         frame = pd.DataFrame({name: term.ravel() for name, term in terms.items()})
         numbers = forecasts.panel.codes[frame["series"]] - 1
-        frame["is_new_series"] = numbers < 0
+        frame["number"], frame["is_new_series"] = numbers, numbers < 0
         expected = self.expected[numbers.clip(0, len(self.expected) - 1), frame["target"]]
         expected[(numbers < 0) | (numbers >= len(self.expected))] = np.nan
         frame[list(EXPECTED)] = expected
@@ -79,7 +80,7 @@ class Breakdown:
 
     @cached_property
     def expected_mae(self) -> float | None:
-        """That of these series in validation, if all of them were in it."""
+        """That of these series, if all of them were validated."""
         mean = self.steps["expected_mae"].mean(skipna=False)
         return None if np.isnan(mean) else float(mean)
 
@@ -175,6 +176,13 @@ class Breakdown:
                         "outside": 1 - values.between(scaler.low[i], scaler.high[i]).mean(),
                     }
         return pd.DataFrame(found).T.reset_index(names="column")
+
+    def beyond_its_trend(self, name: str, low: float, high: float) -> float:
+        """The share of a number's latest values outside a range that grows as it lately did."""
+        begins = self.backtest.period.unseen - self.grid.offsets[:-1]
+        rows = np.unique(self.judged["row"])
+        fall, rise = trend_allowance(self.grid, name, begins, rows)
+        return float(1 - self._values(name, rows).between(low + fall, high + rise).mean())
 
     @cached_property
     def new_categories(self) -> dict[str, list[str]]:

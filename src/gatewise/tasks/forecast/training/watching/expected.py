@@ -13,6 +13,8 @@ from gatewise.tasks.forecast.settings import MEAN_LOSSES
 from gatewise.tasks.forecast.training.scores import Scores
 
 STORED_AS = "validation/errors"
+# What the last update found: see `hardness`, and `Advice.futile_updates`.
+HARDNESS, FUTILE_UPDATES = "latest/hardness", "latest/futile"
 # The model's MAE, and the mean loss of the model and of the simple rule.
 EXPECTED = ("expected_mae", "expected_loss", "expected_baseline_loss")
 
@@ -40,7 +42,31 @@ def measured_errors(scores: Scores, series: int) -> Floats:
     return means.reindex(range(series * targets)).to_numpy().reshape(series, targets, -1)
 
 
+def hardness(steps: pd.DataFrame, model: TaskModel[Any, ForecastPipeline], horizon: int) -> Floats:
+    """(series, targets): how many times its error in validation the simple rule has by now.
+
+    That is at least 1. `steps` are those of a `Breakdown`. A median over their horizons leaves out
+    the few that a jump spoiled.
+    """
+    before, power = validation_errors(model)[..., -1], power_of(model.settings.model.loss)
+    result = model.for_updates.get(HARDNESS, np.ones_like(before)).copy()
+    steps = steps[steps["expected_baseline_loss"] > 0]
+    keys = [steps["number"], steps["target"], (steps["step"].max() - steps["step"]) // horizon]
+    losses = (steps["baseline_mae"] ** power).groupby(keys).mean().groupby(level=[0, 1]).median()
+    which = tuple(losses.index.get_level_values(level).to_numpy() for level in (0, 1))
+    result[which] = np.fmax(losses.to_numpy() / before[which], 1) ** (1 / power)
+    return result
+
+
 def expected_errors(model: TaskModel[Any, ForecastPipeline]) -> Floats:
+    """Those in validation, and larger where the last update found a series harder to forecast."""
+    errors, power = validation_errors(model), power_of(model.settings.model.loss)
+    if HARDNESS not in model.for_updates:
+        return errors
+    return errors * model.for_updates[HARDNESS][..., None] ** [1, power, power]
+
+
+def validation_errors(model: TaskModel[Any, ForecastPipeline]) -> Floats:
     """As `measured_errors` gave them. Series that updates added are not among them."""
     if STORED_AS in model.for_updates:
         return model.for_updates[STORED_AS]

@@ -77,7 +77,7 @@ def _over_time(advice: Advice) -> dict[str, Markup]:
 
     errors = [Line("model", x, table["mae"]), Line(breakdown.rule, x, table["baseline_mae"])]
     if breakdown.expected_mae is not None:
-        errors.append(level("in validation", breakdown.expected_mae))
+        errors.append(level("expected", breakdown.expected_mae))
     # On the scale of the error, a small bias looks small.
     typical = table["mae"].mean()
     bias = [Line("model", x, table["bias"]), level("none", 0)]
