@@ -32,3 +32,10 @@ for command in [
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
     assert len(pd.read_csv(tmp_path / "next.csv")) == 3
     assert (tmp_path / "report.html").stat().st_size > 10_000
+
+
+def test_the_runtime_requirements_repeat_the_floors_of_the_package():
+    printed = subprocess.check_output([sys.executable, ROOT / "tests/floors.py"], text=True)
+    lines = (ROOT / "requirements-runtime.txt").read_text().splitlines()
+    required = {line.replace(">=", "==") for line in lines if not line.startswith("#")}
+    assert required <= set(printed.split())
