@@ -169,6 +169,18 @@ def test_augmented_copies_of_what_an_ancestor_learned_count_as_learned(name, tmp
     assert noise.estimator(init_from=child, max_steps=1, valid=copies).fit(more).report is None
 
 
+def test_short_texts_with_a_word_changed_are_never_scored_as_new():
+    noise, rng = NOISES["texts"], np.random.default_rng(0)
+    data, more = texts(rng, 6), texts(rng, 6)
+    copies = augmented(data, rng, 1000)
+    noise.check(noise.fit(pd.concat([data, copies]), refit=False).report)
+    model = noise.fit(data, valid=copies, max_steps=1)
+    assert model.report is None
+    mixed = model.evaluate(pd.concat([copies, more]))
+    assert mixed.learned + mixed.doubted == pytest.approx(SIZE, rel=0.1)
+    assert model.evaluate(more).verdict is not None
+
+
 def test_more_members_of_learned_groups_are_doubted_and_never_called_learned():
     noise, rng = NOISES["runs"], np.random.default_rng(0)
     data = noise.make(rng)
@@ -177,8 +189,11 @@ def test_more_members_of_learned_groups_are_doubted_and_never_called_learned():
     report = model.evaluate(more)
     assert (report.learned, report.doubted, report.verdict, report.unseen) == (0, SIZE, None, None)
     mixed = model.evaluate(pd.concat([more, noise.make(rng)]))
-    assert f"{SIZE} of these {2 * SIZE} examples may be near-copies" in mixed.summary()
-    assert (mixed.verdict, mixed.unseen.title) == (None, f"Not learned: {SIZE} labels")
+    # Doubt takes in a few new examples too.
+    assert SIZE <= mixed.doubted <= 1.1 * SIZE
+    assert f"{mixed.doubted} of these {2 * SIZE} examples may be near-copies" in mixed.summary()
+    assert mixed.verdict is None
+    assert mixed.unseen.title == f"Not learned: {2 * SIZE - mixed.doubted} labels"
     noise.check(mixed.unseen)
     assert Classifier(init_from=model, max_steps=1).fit(more).report is None
 

@@ -24,6 +24,8 @@ SHARE_OF_A_CLASS, SHARE_OF_THE_DATA = 0.5, 0.2
 FEWEST_EXAMPLES, NO_PAIRS = 11, np.empty((2, 0), np.int64)
 # Runs with fewer changes, and texts with fewer words, often resemble each other by chance.
 FEWEST_DETAILS = 8
+# Shorter texts, down to this, count where far more of them are alike than chance explains.
+FEWEST_WORDS = 4
 # Neighbours are sought within blocks, in several different divisions of the examples.
 BLOCK, DIVISIONS = 1024, 3
 # Weights repeat after this many steps, or words. It is a prime, so that it is no signal's period.
@@ -63,7 +65,11 @@ def near_texts(words: Ints, lengths: Ints, classes: Ints) -> Ints:
     sums, sizes = word_sums(words % WEIGHTS, lengths, weights)
     pairs = _near_pairs(sums, classes)
     # Where one word changes the class, the two texts are separate examples.
-    return pairs[:, (sizes[pairs[0]] >= FEWEST_DETAILS) & (classes[pairs[0]] == classes[pairs[1]])]
+    pairs = pairs[:, classes[pairs[0]] == classes[pairs[1]]]
+    short = (sizes >= FEWEST_WORDS) & (sizes < FEWEST_DETAILS)
+    alike = np.count_nonzero(short[np.unique(pairs[0])])
+    augmented = alike >= max(SHARE_AUGMENTED * short.sum(), FEWEST_EXAMPLES)
+    return pairs[:, sizes[pairs[0]] >= (FEWEST_WORDS if augmented else FEWEST_DETAILS)]
 
 
 def word_sums(words: Ints, lengths: Ints, weights: Floats) -> tuple[Floats, Ints]:

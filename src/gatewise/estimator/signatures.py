@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import bdtrc, pdtrc
+from scipy.special import bdtrc, bdtrik, pdtrc
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.estimator.fingerprints import Hashes
@@ -37,6 +37,8 @@ WIDTH_STEP = 2**0.5
 TIMES_CHANCE, UNLIKELY, VERY_UNLIKELY = 4, 1e-3, 1e-5
 # Added to the matches by chance, for those that few examples do not show. Most have many flips.
 UNSEEN_CHANCES = 1 + 2 * (np.arange(BITS + 1) / MOST_FLIPS) ** 4
+# In a file with copies, each set of signatures also doubts about this share of the new examples.
+DOUBTED_BY_CHANCE = 0.01
 MOST_EXAMPLES = 100_000
 # Fewer near-copies than this in the training data are too few to move a score.
 SHARE_IN_GROUPS = 0.005
@@ -80,7 +82,9 @@ class Signatures:
         both = count + usual[most + FLIPS_BY_LUCK]
         chance = bdtrc(count - 1, both, len(tried) / (len(tried) + learned))
         proven = chance < VERY_UNLIKELY and not self.of_groups
-        return (flips <= most) & proven, flips <= MOST_FLIPS
+        unrelated = bdtrik(DOUBTED_BY_CHANCE / len(self.bits), BITS, 0.5)
+        reach = min(unrelated, np.searchsorted(usual, DOUBTED_BY_CHANCE * learned, "right") - 1)
+        return (flips <= most) & proven, flips <= max(reach, MOST_FLIPS)
 
     def arrays(self, prefix: str) -> dict[str, NDArray[Any]]:
         return {prefix + name: np.atleast_1d(value) for name, value in vars(self).items()}

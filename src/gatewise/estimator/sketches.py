@@ -11,7 +11,14 @@ import numpy as np
 
 from gatewise.arrays import Flags, Floats, Ints, ranges, run_numbers
 from gatewise.estimator.fingerprints import scrambled, text_hashes
-from gatewise.estimator.near_copies import FEWEST_DETAILS, PARTS, WEIGHTS, weighted_sums, word_sums
+from gatewise.estimator.near_copies import (
+    FEWEST_DETAILS,
+    FEWEST_WORDS,
+    PARTS,
+    WEIGHTS,
+    weighted_sums,
+    word_sums,
+)
 from gatewise.estimator.outlines import standardised
 
 SUMS = 128
@@ -58,7 +65,7 @@ class Sketches:
         """Where one word changes the class, two texts are separate examples: that is the key."""
         words = (text_hashes(token.casefold() for token in types) % WEIGHTS).astype(np.int32)
         sums, sizes = word_sums(words[codes], lengths, fixed_weights(WEIGHTS, SUMS, 0))
-        return cls(sums[None].astype(np.float32), classes, classes, sizes >= FEWEST_DETAILS)
+        return cls(sums[None].astype(np.float32), classes, classes, sizes >= FEWEST_WORDS)
 
 
 def fixed_weights(rows: int, columns: int, salt: int) -> Floats:
