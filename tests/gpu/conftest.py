@@ -11,7 +11,9 @@ def interpreter(monkeypatch):
 
     def poisoned(*args, **kwargs):
         tensor = empty(*args, **kwargs)
-        return tensor.fill_(torch.nan) if tensor.is_floating_point() else tensor
+        if tensor.is_floating_point():
+            tensor.data.fill_(torch.nan)
+        return tensor
 
     monkeypatch.setattr(torch, "empty", poisoned)
 
