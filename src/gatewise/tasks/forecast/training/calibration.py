@@ -114,7 +114,7 @@ def young_spreads(examples: WindowExamples, network: Network) -> NDArray[np.floa
     origins = _origins(examples, STEPS_FOR_AN_AGE)
     truth, least = examples.truth(panel.level, origins, layout.gap), []
     as_new = replace(panel, codes=0 * panel.codes, window_std=0 * panel.window_std)
-    for age in 2 ** np.arange(oldest.bit_length()):
+    for age in (2**power for power in range(oldest.bit_length())):
         first = panel.first.copy()
         first[origins.rows] = np.maximum(first[origins.rows], origins.rows + 1 - age)
         levels = pipeline.levels(cut := replace(as_new, first=first), origins, network)
