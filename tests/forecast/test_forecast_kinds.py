@@ -470,6 +470,10 @@ def daily_errors(model, data):
     return abs(past["forecast"] - past["actual"]).groupby(past["origin"]).mean().to_numpy()
 
 
+def test_four_weeks_with_a_known_temperature_show_the_weekend(weeks):
+    assert daily_errors(weeks[1], weeks[0]).max() < 4
+
+
 @pytest.mark.parametrize(("factor", "amount"), [(1, 15), (1, -60), (1.3, 0)])
 def test_a_shift_of_level_is_followed_after_a_day(weeks, factor, amount):
     data, model = weeks[0].copy(), weeks[1]
@@ -487,7 +491,7 @@ def test_a_shutdown_that_has_ended_is_no_shift_of_level(weeks, days):
     load[24 * 20 : 24 * (20 + days)] -= 60
     windows = sliding_window_view(load[24 * (6 + days) + 4 :], layout.shift_history)
     follow_shift(moved := windows.copy(), None, layout)
-    assert_array_equal(moved[:, -layout.lookback :], windows[:, -layout.lookback :])
+    assert_array_equal(moved[:, -168:], windows[:, -168:])
 
 
 @pytest.mark.parametrize(("freq", "season", "log"), [("h", 24, False), ("MS", 12, True)])

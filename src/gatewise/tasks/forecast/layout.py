@@ -78,14 +78,10 @@ class WindowLayout:
 
 
 def default_lookback(
-    seasons: tuple[int, ...], reach: int, length: int, stepwise: bool, driven: bool
+    seasons: tuple[int, ...], reach: int, length: int, stepwise: bool, repeats: int
 ) -> int:
-    """Four of the longest season, in whole seasons, and at most a typical series.
-
-    A series that is `driven` by a known measurement gets one. Older seasons had other weather,
-    and mostly help the network to learn dates by heart.
-    """
-    wanted = max((1 if driven else 4) * max(seasons, default=0), 2 * reach, SMOOTHED_STEPS)
+    """`repeats` of the longest season, in whole seasons, and at most a typical series."""
+    wanted = max(repeats * max(seasons, default=0), 2 * reach, SMOOTHED_STEPS)
     longest = LONGEST_STEPWISE_LOOKBACK if stepwise else LONGEST_DEFAULT_LOOKBACK
     # Two long seasons are better spent on more examples than on one whole window.
     room = max(1, min(wanted, longest, length if smoothable(seasons, reach) else length // 2))

@@ -105,8 +105,12 @@ def choose_layout(data: Split, settings: ForecastSettings) -> WindowLayout:
         seasons = tuple(season for season in data.grid.clock.seasons if season < length)
         seasons = seasons or _seasons_in(data)
     stepwise = model.stateful or model.head == "recursive" or bool(asked.events)
-    driven = any(_is_measured(data.grid.columns[name]) for name in asked.known)
-    lookback = asked.lookback or default_lookback(seasons, reach, length, stepwise, driven)
+    repeats = 4
+    if any(_is_measured(data.grid.columns[name]) for name in asked.known):
+        # Older seasons had other weather, and mostly help the network to learn dates by heart.
+        # But a small data set leans on the regression, which needs two weeks to show a weekend.
+        repeats = 2 if data.train.sum() < ENOUGH_HORIZONS * reach else 1
+    lookback = asked.lookback or default_lookback(seasons, reach, length, stepwise, repeats)
     segment = model.segment or (1 if stepwise else default_segment(lookback, seasons))
     horizon = reach - asked.gap
     recent = int(np.clip(math.ceil(RECENT_ERRORS / horizon), *RECENT_FORECASTS))
