@@ -14,6 +14,7 @@ import gatewise
 NORMAL_SKAB_ROWS = 400
 RATE = 0.005
 TRAINING_STEPS, NORMAL_STEPS, FAULT_STEPS, SPACING, FAULTS_OF_A_KIND = 6000, 8000, 120, 400, 8
+ABSENT_SHARES, SMALL_SPIKE, SPIKE_SPACING = (0, 0.05, 0.1, 0.3), 3, 100
 
 
 def skab(seed):
@@ -58,11 +59,13 @@ def synthetic(machine, seed):
     rng = np.random.default_rng(seed)
     steps = max(NORMAL_STEPS, (len(KINDS) * FAULTS_OF_A_KIND + 1) * SPACING)
     rows, struck = readings(machine, TRAINING_STEPS + steps, rng)
+    rows["step"] = rows.index
     train, test = rows[:TRAINING_STEPS].copy(), rows[TRAINING_STEPS:].reset_index(drop=True)
     for kind, start in zip(rng.permutation(list(struck)), (1000, 3000, 5200), strict=False):
         add_fault(train, kind, rng.choice(struck[kind]), start, 60, rng)
-    model = gatewise.Detector(false_alarm_rate=RATE, seed=seed).fit(train)
+    model = gatewise.Detector(time="step", false_alarm_rate=RATE, seed=seed).fit(train)
     rate = model.predict(test[:NORMAL_STEPS])["alarm"].mean()
+    gaps = with_absent_rows(model, test[:NORMAL_STEPS], struck["spike"], seed)
 
     faults = []
     for number, kind in enumerate(list(struck) * FAULTS_OF_A_KIND, 1):
@@ -84,7 +87,23 @@ def synthetic(machine, seed):
         "false alarms over the rate asked for": rate / RATE,
         **means["caught"].groupby("kind").mean().add_suffix(" caught, %"),
         **means["right"].groupby("kind").mean().add_suffix(" right, %"),
+        **gaps,
     }
+
+
+def with_absent_rows(model, normal, channels, seed):
+    """Small spikes caught, and false alarms, when rows other than the spikes are lost at random."""
+    rng, spiked = np.random.default_rng(seed), normal.copy()
+    spikes = np.arange(SPIKE_SPACING, len(normal), SPIKE_SPACING)
+    for start in spikes:
+        add_fault(spiked, "spike", rng.choice(channels), start, 1, rng, SMALL_SPIKE)
+    draws, figures = np.where(normal.index.isin(spikes), 1, rng.random(len(normal))), {}
+    for share in ABSENT_SHARES:
+        kept = normal.index[draws >= share]
+        clean, faulty = (model.predict(rows.loc[kept])["alarm"] for rows in (normal, spiked))
+        figures[f"{share:.0%} absent: spikes caught, %"] = 100 * faulty[kept.isin(spikes)].mean()
+        figures[f"{share:.0%} absent: false alarms over the rate"] = clean.mean() / RATE
+    return figures
 
 
 CASES = {"skab": skab, "nab": nab} | {name: partial(synthetic, name) for name in MACHINES}

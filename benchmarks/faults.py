@@ -72,14 +72,14 @@ def readings(machine, steps, rng):
     return table, {kind: list(names) for kind, names in struck.items() if names}
 
 
-def add_fault(table, kind, channel, start, length, rng):
+def add_fault(table, kind, channel, start, length, rng, spike=6):
     """Change `table` in place, and give the step after the fault."""
     values, rows = table[channel].to_numpy().copy(), np.arange(start, start + length)
     around = values[max(0, start - 300) : start + 300]
     size, sign = around.std(), rng.choice([-1, 1])
     if kind == "spike":
         rows = rows[:1]
-        values[rows] += sign * 6 * size
+        values[rows] += sign * spike * size
     elif kind == "level":
         values[rows] += sign * 3 * size
     elif kind == "rhythm":

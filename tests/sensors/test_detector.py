@@ -32,6 +32,15 @@ def model():
     return Detector(false_alarm_rate=RATE, max_steps=200).fit(normal)
 
 
+def dated(table):
+    return table.assign(at=pd.date_range("2024-05-01", periods=len(table), freq="10s"))
+
+
+@pytest.fixture(scope="module")
+def timed():
+    return Detector(time="at", false_alarm_rate=RATE, max_steps=100).fit(dated(machine(3000, 0)))
+
+
 @pytest.fixture
 def later():
     return machine(2000, 1, start=6000)
@@ -69,26 +78,63 @@ def test_gaps_are_neither_stuck_nor_spikes(model, later):
     assert model.predict(later)["alarm"].mean() < 3 * RATE
 
 
-def test_absent_rows_are_an_outage_in_predict_and_in_a_stream(tmp_path):
-    def dated(table):
-        return table.assign(at=pd.date_range("2024-05-01", periods=len(table), freq="10s"))
-
-    model = Detector(time="at", false_alarm_rate=RATE, max_steps=100).fit(dated(machine(3000, 0)))
+def test_absent_rows_are_an_outage_in_predict_and_in_a_stream(timed, tmp_path):
     later = dated(machine(4000, 1, start=3000))
     later = later[later.index % 200 >= later.index // 200 * 3]
-    expected = model.predict(later)
+    expected = timed.predict(later)
     assert expected["alarm"].mean() < 2 * RATE
     assert not expected.attrs["warnings"]
     evenly_spaced = dated(later)
-    assert model.predict(evenly_spaced)["alarm"].mean() > 3 * RATE
+    assert timed.predict(evenly_spaced)["alarm"].mean() > 3 * RATE
     stuck = later[:150].query("index % 3 > 0").assign(heat=1.0)
-    assert (model.predict(stuck).query("alarm == 1")["cause"] == "heat").sum() > 50
+    assert (timed.predict(stuck).query("alarm == 1")["cause"] == "heat").sum() > 50
 
-    gatewise.export(model, tmp_path / "m.onnx")
+    gatewise.export(timed, tmp_path / "m.onnx")
     stream = gatewise.runtime.load(tmp_path / "m.onnx").stream()
     parts = [later[:200], later[200:201], later[201:397], later[397:420]]
     streamed = pd.concat(map(stream.step, parts), ignore_index=True)
     assert_frame_equal(streamed, expected[:420], atol=1e-3)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.3])
+@pytest.mark.parametrize("shown", ["absent", "empty"])
+def test_a_reading_that_follows_a_gap_is_judged(timed, share, shown):
+    later = dated(machine(4000, 1, start=3000))
+    spikes, lost = np.arange(100, 4000, 100), np.random.default_rng(0).random(4000) < share
+    lost[spikes - 1], lost[spikes] = True, False
+    later.loc[lost, ["slow", "fast", "sum", "heat"]] = np.nan
+    later = later.dropna() if shown == "absent" else later
+    assert timed.predict(later)["alarm"].mean() < 2 * RATE
+    later.loc[spikes, "slow"] += 3
+    later.loc[spikes, "sum"] += 3  # so that their relation does not give it away
+    assert timed.predict(later).set_index(later.index)["alarm"][spikes].mean() > 0.9
+
+
+def test_a_slow_sensor_beside_fast_ones_is_watched_at_its_own_pace():
+    rows = machine(8000, 0)
+    tank = np.sin(rows.index / 40) + np.random.default_rng(1).normal(0, 0.05, 8000)
+    rows["tank"] = np.where(rows.index % 10, np.nan, tank)
+    model, later = Detector(false_alarm_rate=RATE, **TINY).fit(rows[:4000]), rows[4000:].copy()
+    assert model.predict(later).eval("alarm == 1 and cause == 'tank'").mean() < RATE / 2
+    spikes, stuck = np.arange(4800, 7000, 200), np.arange(7200, 7700, 10)
+    later.loc[spikes, "tank"] += 1.2
+    later.loc[stuck, "tank"] = 0.0
+    table = model.predict(later)
+    found = table.set_index(later.index).eval("alarm == 1 and cause == 'tank'")
+    assert found[spikes].all()
+    assert found[stuck[15:]].all()
+    stream = model.stream()
+    streamed = pd.concat([stream.step(later[:795]), stream.step(later[795:])], ignore_index=True)
+    assert_frame_equal(streamed, table, atol=1e-3)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, np.asarray])
+def test_a_channel_with_a_handful_of_readings_is_left_out(form):
+    rows = machine(600, 0)
+    rows["fast"] = rows["fast"][::100]
+    model = Detector(**TINY).fit(form(rows))
+    assert any("under 50 readings" in line for line in model.warnings)
+    assert model.predict(form(rows))["cause"].nunique() == 3
 
 
 def test_short_runs_keep_the_false_alarm_rate():

@@ -95,23 +95,15 @@ def test_a_classifier_that_goes_on_at_a_new_rate_takes_both():
     assert len(second.predict(every(10))) == len(second.predict(every(20))) == 6
 
 
-def test_a_detector_refuses_slow_rows_though_training_had_a_few():
+def test_a_short_training_on_irregular_times_takes_a_long_file_of_the_same():
+    rng = np.random.default_rng(0)
+    later = read(rng.lognormal(3, 1.5, (4, 2500)))
+    for _ in range(12):
+        fit_rate(read(rng.lognormal(3, 1.5, (1, 60)))).check(later)
+
+
+def test_a_detector_reads_its_training_rows_though_a_few_were_slow():
     intervals = np.full((1, 3000), 10)
     intervals[0, 1000:1040] = 30
-    with pytest.raises(GatewiseError, match="3 times as far apart"):
-        Detector(**TINY, label="worn").fit(logged(intervals)).predict(every(30))
-
-
-@pytest.mark.parametrize("shown", ["absent", "empty"])
-def test_a_detector_refuses_rows_that_break_off_all_the_time(shown):
-    model = Detector(**TINY, label="worn").fit(every(10))
-    rows = every(10, runs=1, steps=300)
-    rows.loc[rows.index % 3 == 2, "shake"] = np.nan
-    rows = rows.dropna() if shown == "absent" else rows
-    before, stream = rows.loc[:193], model.stream()
-    for _, part in before.groupby(before.index // 20):
-        stream.step(part)
-    model.predict(before)
-    for call, given in ((model.predict, rows.loc[:195]), (stream.step, rows.loc[194:195])):
-        with pytest.raises(GatewiseError, match="follow an empty or absent row"):
-            call(given)
+    rows = logged(intervals)
+    assert len(Detector(**TINY, label="worn").fit(rows).predict(rows)) == 3000

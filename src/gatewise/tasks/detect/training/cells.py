@@ -6,9 +6,11 @@ from torch import Tensor, nn
 # Recent changes are summed with these decays. The first keeps only the latest change.
 DECAYS = (0.0, 0.5, 0.8, 0.92)
 # Trust in a channel's history grows by this share with each reading.
-TRUST_GAINED, LEAST_TRUST = 1 / 20, 0.03
-# One missing reading does little harm. After a few, a rhythm's phase is lost.
-TRUST_AFTER_ONE_GAP, TRUST_AFTER_ANOTHER = 0.9, 0.25
+TRUST_GAINED = 1 / 20
+# Missing n readings keeps this to the power of n squared. After a few, a rhythm's phase is lost.
+TRUST_KEPT = 0.9
+# In deviations, the least that the usual peak of a change or a surprise is taken to be.
+LEAST_PEAK = 3.0
 
 # The monitor's statistics. Each has a value for every channel. The first few judge one step alone.
 STATISTICS = ("spike", "level", "relation", "mean level", "mean relation", "noise", "stuck")
@@ -25,13 +27,18 @@ BLAME_KEPT_IN_FAULT, BLAME_KEPT = 0.98, 0.7
 class ChangeCell(nn.Module):
     """Describes each channel by its recent changes, which no offset or drift affects.
 
+    A channel moves on only when it has a reading. A change across a gap is shared out evenly
+    among the readings that were due.
+
     Attributes:
+        pace: The usual number of steps from one reading to the next.
         unit: The usual size of a change.
         limit: In units, the largest change that is remembered. So a jump does not disturb the
             forecasts that follow it.
         still: In units, a change so small that the sensor may be stuck.
     """
 
+    pace: Tensor
     unit: Tensor
     limit: Tensor
     still: Tensor
@@ -39,37 +46,40 @@ class ChangeCell(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.state_sizes = (channels,) * (4 + len(DECAYS))
-        for name in ("unit", "limit", "still"):
+        for name in ("pace", "unit", "limit", "still"):
             self.register_buffer(name, torch.ones(channels))
 
     def forward(
         self, x: Tensor, state: tuple[Tensor, ...], present: Tensor, absent: Tensor
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """Gives the change, its weight, the steps spent still, and the sums before this step.
+        """Gives the change, its plain surprise, its weight, the readings spent still, and the sums.
 
-        The `absent` steps before this one cost as much trust as steps with no reading.
+        The plain surprise needs no forecast. The weight says how far one can be trusted. The sums
+        are those before this step.
         """
-        last, was_present, trust, stuck, *sums = state
-        skipped = absent > 0
-        trust = torch.where(skipped, _after_gaps(trust, was_present, absent), trust)
-        was_present = torch.where(skipped, 0.0, was_present)
-        sums = [torch.where(trust > LEAST_TRUST, each, 0.0) for each in sums]
-        compared = torch.where(trust > LEAST_TRUST, present, 0.0)
-        change = compared * (x - last) / self.unit
+        last, waited, trust, stuck, *sums = state
+        waited = waited + absent + 1
+        # Trust is 0 only before a channel's first reading.
+        compared = torch.where(trust > 0, present, 0.0)
+        due = torch.floor(waited / self.pace + 0.5).clamp(min=1)
+        change = compared * (x - last) / (self.unit * due)
+        plain = LEAST_PEAK * change.abs() / self.limit
+        weight = torch.where(due > 1, 0.0, present * trust**2)
         stuck = torch.lerp(stuck, torch.where(change.abs() <= self.still, stuck + 1, 0.0), compared)
-        weight = trust**2 * present * was_present
-        output = torch.cat([change, weight, stuck * present, *sums], dim=-1)
+        kept = TRUST_KEPT ** ((due - 1) ** 2)
+        # The sums of a silent channel fade, or they would mislead the forecasts of the others.
+        faded = [kept * each for each in sums]
+        output = torch.cat([change, plain, weight, stuck * present, *faded], dim=-1)
 
         limited = torch.clamp(change, -self.limit, self.limit)
-        sums = [decay * each + limited for decay, each in zip(DECAYS, sums, strict=True)]
-        gained = trust + TRUST_GAINED * (1 - trust)
-        trust = torch.where(present > 0, gained, _after_gaps(trust, was_present, 1))
-        return output, (torch.where(present > 0, x, last), present, trust, stuck, *sums)
-
-
-def _after_gaps(trust: Tensor, was_present: Tensor, count: Tensor | int) -> Tensor:
-    first = torch.where(was_present > 0, TRUST_AFTER_ONE_GAP / TRUST_AFTER_ANOTHER, 1.0)
-    return trust * first * TRUST_AFTER_ANOTHER**count
+        sums = [
+            torch.lerp(limited / (1 - decay), each, decay**due) if decay else limited
+            for decay, each in zip(DECAYS, sums, strict=True)
+        ]
+        trust = kept * trust + TRUST_GAINED * (1 - kept * trust)
+        if_read = (x, torch.zeros_like(waited), trust, stuck, *sums)
+        pairs = zip(if_read, (last, waited, *state[2:]), strict=True)
+        return output, tuple(torch.where(present > 0, new, old) for new, old in pairs)
 
 
 class MonitorCell(nn.Module):
@@ -108,16 +118,18 @@ class MonitorCell(nn.Module):
         surprise: Tensor,
         state: tuple[Tensor, ...],
         weight: Tensor,
+        plain: Tensor,
         stuck: Tensor,
         level: Tensor,
         level_weight: Tensor,
         absent: Tensor,
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """Gives the statistics, then the blame. A weight is 0 where nothing can be judged."""
+        """Gives the statistics, then the blame. A weight is 0 where its value says nothing."""
         blame, noise, *followed = state
         size = weight * surprise.abs()
+        # As far as the forecast is not trusted, a spike is judged without it.
         # In a noisy spell, a spike must stand out from that. The spell has its own statistic.
-        spike = size / (1 + noise.relu())
+        spike = (size + (1 - weight) * plain) / (1 + noise.relu())
         excess = size.clamp(max=LARGEST_SURPRISE) - weight * self.usual_surprise
         noise = torch.lerp(noise, excess, SMOOTHING)
         distance, mean_distance, followed = self._follow(level, level_weight, absent, *followed)

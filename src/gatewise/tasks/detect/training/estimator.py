@@ -32,6 +32,7 @@ from gatewise.tasks.detect.training.normal import (
     without,
 )
 from gatewise.tasks.detect.training.scores import against_labels, without_labels
+from gatewise.tasks.shared.sensors.rates import fit_rate
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.training.device import sensors_on_device
 from gatewise.tasks.shared.sensors.training.splitting import evidence_groups, fingerprints
@@ -129,7 +130,7 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
                 f"{FEWEST_ROWS} rows beside the held-out share, in sequences of several steps."
             )
         signals = parent.signals if parent else reading.fit_signals(recordings, learned)
-        rate = parent.rate if parent else reading.scorable_rate(recordings, signals)
+        rate = parent.rate if parent else fit_rate(recordings)
         self.pipeline = DetectPipeline(columns=columns, signals=signals, rate=rate)
         self.settings = self.settings.with_defaults(
             hidden=24 if len(self.pipeline.channels) <= 8 else 64,

@@ -25,6 +25,7 @@ class Tracked(NamedTuple):
     present: Tensor
     absent: Tensor
     change: Tensor
+    plain: Tensor
     weight: Tensor
     stuck: Tensor
     sums: Tensor
@@ -113,7 +114,7 @@ class DetectNetwork(nn.Module):
         x, gaps, absent = x.flatten(2).split([self.channels, self.channels, 1], dim=-1)
         present = 1 - gaps if resets is None else torch.where(resets[..., None], 0.0, 1 - gaps)
         output, state = self.changes(x, state, lengths, extra=(present, absent))
-        widths = [self.channels] * 3 + [len(DECAYS) * self.channels]
+        widths = [self.channels] * 4 + [len(DECAYS) * self.channels]
         return Tracked(x, present, absent, *output.split(widths, dim=-1)), state
 
     def features(self, tracked: Tracked) -> Tensor:
@@ -141,7 +142,15 @@ class DetectNetwork(nn.Module):
         relation_weight = tracked.present * _discount(tracked.present, self.relations)
         level_weight = torch.cat([tracked.weight**2, relation_weight], dim=-1)
         surprise = (surprise * judged) @ self.surprises
-        return [surprise, weight, tracked.stuck, levels, level_weight, tracked.absent]
+        return [
+            surprise,
+            weight,
+            tracked.plain,
+            tracked.stuck,
+            levels,
+            level_weight,
+            tracked.absent,
+        ]
 
 
 def _discount(known: Tensor, given_others: Tensor) -> Tensor:

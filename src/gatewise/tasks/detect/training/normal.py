@@ -14,7 +14,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from gatewise.arrays import Flags, Floats, Ints, length_buckets, offsets_of, ranges, run_numbers
-from gatewise.tasks.detect.training.cells import DECAYS, LARGEST_SURPRISE, SMOOTHING, STATISTICS
+from gatewise.tasks.detect.training.cells import (
+    DECAYS,
+    LARGEST_SURPRISE,
+    LEAST_PEAK,
+    SMOOTHING,
+    STATISTICS,
+)
 from gatewise.tasks.detect.training.network import DetectNetwork, Tracked
 from gatewise.tasks.shared.sensors.spans import SAMPLES_IN_A_CALL
 from gatewise.train.batches import Batch, as_tensor, step_rng
@@ -25,7 +31,7 @@ BLOCKS, SHORTEST_BLOCK, USUAL_SHARE = 40, 32, 0.8
 # For each statistic: the least that its usual peak is taken to be, and the room left above it.
 # All but a spike raise false alarms in clumps. With room they seldom do, so the rate is steady.
 PEAKS = {
-    "spike": (3.0, 1.0),
+    "spike": (LEAST_PEAK, 1.0),
     "level": (3.3, 1.4),
     "relation": (3.3, 1.4),
     "mean level": (3.3, 1.3),
@@ -46,6 +52,8 @@ TAIL_ROWS, TAIL_SHARE = 50, 0.05
 WINDOW = 192
 LARGEST_LOG_GAIN = 0.5
 GAP_RATE = 0.05
+# This share of the varied windows lose whole rows, up to this share of them.
+THINNED_WINDOWS, MOST_ABSENT = 0.4, 0.3
 
 
 class Normal:
@@ -67,12 +75,13 @@ class Normal:
 
     def measure_changes(self, learned: Flags) -> None:
         cell: Any = self.network.changes.cell
+        _set(cell, pace=self._paces(learned))
         tracked = self.track()
         sizes = np.abs(_where(tracked.weight > 0, tracked.change * cell.unit))[learned]
         limit = usual_peak(sizes)
         unit = np.sqrt(_mean(np.minimum(sizes, limit) ** 2)).clip(min=RESOLUTION)
         usual = pd.DataFrame(sizes).median().fillna(0).to_numpy()
-        _set(cell, unit=unit, limit=(limit / unit).clip(min=3), still=STILL * usual / unit)
+        _set(cell, unit=unit, limit=(limit / unit).clip(min=LEAST_PEAK), still=STILL * usual / unit)
 
     def fit_linear(self, learned: Flags) -> None:
         """Least squares for each channel, again without the rows that it fits worst."""
@@ -103,7 +112,7 @@ class Normal:
         """Windows around some of `rows`, each read from a fresh state. Only `rows` are learned.
 
         The targets are the linear forecasts' errors, in their usual sizes. `varied` windows are
-        amplified and given gaps, so that the network takes neither for a fault.
+        amplified, thinned and given gaps, so that the network takes none of that for a fault.
         """
         network, candidates, ends = self.network, np.flatnonzero(rows), np.cumsum(self.lengths)
         device, trend = device_of(network), self._trend(self.track())
@@ -116,10 +125,14 @@ class Normal:
             whole, end = self.lengths[self.owners[middles]], ends[self.owners[middles]]
             lengths = whole.clip(max=WINDOW)
             steps, real = _padded((middles - WINDOW // 2).clip(end - whole, end - lengths), lengths)
+            if varied:
+                steps, real = _thinned(steps, real, rng)
+                lengths = real.sum(axis=1)
             given = [lengths, *(each[steps] for each in self.inputs)]
             if varied:
-                gaps = given[1][..., network.channels : -1]
+                gaps, absent = given[1][..., network.channels : -1], given[1][..., -1]
                 gaps[_random_gaps(gaps.shape, rng)] = 1
+                absent[:, 1:] += real[:, 1:] * (np.diff(steps) - 1)
             tracked = self._track(*(as_tensor(each, device) for each in given))
             change, level = network.linear_errors(tracked)
             errors = torch.cat([change, level - as_tensor(trend[steps], device)], dim=-1)
@@ -174,6 +187,14 @@ class Normal:
         """Each row's highest statistic, and whether the row is suspect."""
         scores = self._statistics().max(axis=1)
         return scores, self._suspects(scores)
+
+    def _paces(self, rows: Flags) -> Floats:
+        """For each channel, the median number of steps from one reading to the next."""
+        tracked = self.track()
+        clock = (1 + _array(tracked.absent)).cumsum(axis=0)
+        steps = np.where(_array(tracked.present) > 0, clock, np.nan)
+        before = pd.DataFrame(steps).groupby(self.owners).ffill().groupby(self.owners).shift()
+        return (steps - before)[rows].median().fillna(1).to_numpy(copy=True)
 
     def _suspects(self, scores: Floats) -> Flags:
         """The rows that seem to be in a fault, or near one."""
@@ -273,9 +294,13 @@ def without(rows: Flags, suspect: Flags) -> Flags:
 
 
 def usual_peak(values: Floats) -> Floats:
-    """For each column, a height that most blocks of rows stay under."""
-    starts = np.arange(0, len(values), max(len(values) // BLOCKS, SHORTEST_BLOCK))
-    return np.quantile(np.maximum.reduceat(np.nan_to_num(values), starts), USUAL_SHARE, axis=0)
+    """For each column, a height that most blocks of its known values stay under."""
+
+    def of(known: Floats) -> float:
+        starts = np.arange(0, len(known), max(len(known) // BLOCKS, SHORTEST_BLOCK))
+        return np.quantile(np.maximum.reduceat(known, starts), USUAL_SHARE) if len(known) else 0.0
+
+    return np.array([of(column[~np.isnan(column)]) for column in values.T])
 
 
 def tamed(values: Floats) -> Floats:
@@ -287,13 +312,13 @@ def tamed(values: Floats) -> Floats:
 
 
 def precision_of(values: Floats, least: float) -> Floats:
-    """The inverse covariance. Few rows for each channel pull it towards independent channels."""
+    """The inverse covariance. Few readings of a channel pull it towards independence."""
     centred = np.nan_to_num(values - _mean(values))
     known = np.isfinite(values).astype(np.float64)
     covariance = centred.T @ centred / (known.T @ known).clip(min=1)
-    variances, axes = np.linalg.eigh(covariance)
-    ridge = (values.shape[1] / len(values)) ** 2 * covariance.diagonal() + least**2
-    return np.linalg.inv((axes * variances.clip(min=0)) @ axes.T + np.diag(ridge))
+    ridge = (values.shape[1] / known.sum(axis=0).clip(min=1)) ** 2 * covariance.diagonal()
+    variances, axes = np.linalg.eigh(covariance + np.diag(ridge))
+    return (axes / (variances.clip(min=0) + least**2)) @ axes.T
 
 
 def given_others(values: Floats, least: float) -> Floats:
@@ -333,6 +358,15 @@ def _random_gaps(shape: tuple[int, ...], rng: np.random.Generator) -> Flags:
     kinds = [rng.random(shape) < GAP_RATE, outage & one_channel, outage]
     kind = rng.integers(2 * len(kinds), size=(windows, 1, 1))
     return np.select([kind == n for n in range(len(kinds))], kinds, False)
+
+
+def _thinned(steps: Ints, real: Flags, rng: np.random.Generator) -> tuple[Ints, Flags]:
+    """Padded windows, of which some have lost rows after their first."""
+    shares = rng.uniform(0, MOST_ABSENT, len(steps)) * (rng.random(len(steps)) < THINNED_WINDOWS)
+    kept = real & (rng.random(steps.shape) >= shares[:, None])
+    kept[:, 0] = True
+    order = np.argsort(~kept, axis=1, kind="stable")
+    return np.take_along_axis(steps, order, axis=1), np.take_along_axis(kept, order, axis=1)
 
 
 def _padded(starts: Ints, lengths: Ints) -> tuple[Ints, Flags]:

@@ -9,14 +9,14 @@ import pandas as pd
 from gatewise.arrays import Flags, Floats
 from gatewise.data.reading.cells import name_key
 from gatewise.errors import GatewiseError
-from gatewise.notes import note
+from gatewise.notes import note, warn
 from gatewise.tasks.detect.pipeline import DetectPipeline, as_sequences
 from gatewise.tasks.detect.settings import DetectSettings
 from gatewise.tasks.detect.training.normal import tamed
 from gatewise.tasks.shared.preparation import Preparation
 from gatewise.tasks.shared.sensors.arrays import spread_answers
 from gatewise.tasks.shared.sensors.columns import SensorColumns
-from gatewise.tasks.shared.sensors.rates import Rate, fit_rate, intervals_of
+from gatewise.tasks.shared.sensors.rates import intervals_of
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import Signals
 from gatewise.tasks.shared.sensors.spans import Framing
@@ -27,8 +27,7 @@ from gatewise.wording import listed, quoted
 # Drift and faults leave the training range, so only a reading many deviations beyond is warned of.
 LEEWAY = 90.0
 USUAL_INTERVALS = 0.98
-# In usual intervals. Any longer one is rounded to a step and an absence.
-LONGEST_STEP = 1.5
+FEWEST_READINGS = 50
 LABEL_WORDS = {"true": 1, "yes": 1, "1": 1, "1.0": 1, "false": 0, "no": 0, "0": 0, "0.0": 0}
 
 
@@ -47,8 +46,24 @@ def read_training(
                 raise GatewiseError("No column of numbers is left to watch. Check --inputs.")
         columns = replace(columns, categories=())
         columns, recordings = with_channels(columns, columns.read(source, **reading), settings)
+        columns, recordings = _without_scarce(columns, recordings)
     describe(columns, recordings)
     return columns, recordings
+
+
+def _without_scarce(
+    columns: SensorColumns, recordings: Recordings
+) -> tuple[SensorColumns, Recordings]:
+    """A few readings show neither a channel's range nor its changes, so all later ones alarm."""
+    counts = recordings.inputs.count()
+    # In a short recording, every channel has few readings. That is no reason to drop one.
+    scarce = list(counts.index[counts < min(FEWEST_READINGS, counts.max() / 2)])
+    if not scarce:
+        return columns, recordings
+    warn(f"Left out {listed(scarce)}: under {FEWEST_READINGS} readings cannot show what is normal.")
+    inputs = recordings.inputs.drop(columns=scarce)
+    columns = replace(columns, numbers=tuple(inputs), skipped=(*columns.skipped, *scarce))
+    return columns, replace(recordings, inputs=inputs)
 
 
 def fit_signals(recordings: Recordings, learned: Flags) -> Signals:
@@ -64,12 +79,6 @@ def fit_signals(recordings: Recordings, learned: Flags) -> Signals:
         interval=_usual_interval(recordings),
         leeway=LEEWAY,
     )
-
-
-def scorable_rate(recordings: Recordings, signals: Signals) -> Rate | None:
-    """Rows that each follow an absent one cannot be judged, even if training had a few such."""
-    rate = fit_rate(recordings)
-    return rate and replace(rate, longest=min(rate.longest, LONGEST_STEP * signals.interval))
 
 
 def _usual_interval(recordings: Recordings) -> float:

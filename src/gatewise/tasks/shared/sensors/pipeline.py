@@ -11,7 +11,7 @@ from gatewise.arrays import Floats
 from gatewise.interface.pipeline import Network, Pipeline, Schema
 from gatewise.notes import warn
 from gatewise.tasks.shared.sensors.columns import SensorColumns
-from gatewise.tasks.shared.sensors.rates import Rate, check_breaks
+from gatewise.tasks.shared.sensors.rates import Rate
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import Signals
 from gatewise.wording import listed
@@ -41,10 +41,7 @@ class SensorPipeline(Pipeline):
         if recordings is not data:
             if self.rate:
                 self.rate.check(recordings)
-            raw = self.signals.raw(recordings)
-            if interval := self.signals.interval:
-                check_breaks(recordings.name, *raw.interruptions(interval))
-            self.signals.warn_if_unusual(raw)
+            self.signals.warn_if_unusual(recordings)
             # Gaps in these are usual, so nothing else would tell of one that is all gap.
             if empty := [n for n in self.signals.gaps if recordings.inputs[n].isna().all()]:
                 warn(f"{recordings.name} has no reading of {listed(empty)} to answer from.")

@@ -18,8 +18,6 @@ INTERVALS_JUDGED, DEVIATIONS = 32, 3.0
 # The limits lie this factor beyond the quartiles of the rates in training, and then so many times
 # their distance. So times that were irregular in training may be irregular later.
 TOLERANCE, FENCE = 1.1, 3
-# A detector takes several readings to recover from each break, so this many in so few blind it.
-MOST_BREAKS, READINGS_JUDGED = 64, 256
 
 
 @dataclass(frozen=True)
@@ -89,36 +87,17 @@ def fit_rate(recordings: Recordings, parent: Rate | None = None) -> Rate | None:
     if parent:
         return parent.including(recordings)
     intervals, owners = intervals_of(recordings)
-    if (
-        not intervals.size or not intervals.all()
-    ):  # dates may lie too close for a float to part them
+    # Dates may lie too close for a float to part them.
+    if not intervals.size or not intervals.all():
         return None
     blocks = (_numbers_within(owners) - 1) // INTERVALS_JUDGED
     medians = pd.Series(intervals).groupby([owners, blocks]).median()
     low, usual, high = np.quantile(medians, [0.25, 0.5, 0.75]).tolist()
     room = TOLERANCE * (high / low) ** FENCE
-    return Rate(usual, low / room, high * room).including(recordings)
-
-
-def check_breaks(where: str, empty: Flags, absent: Flags, kept: Sequence[int] = ()) -> list[int]:
-    """Refuse rows that break off too often for a detector. An outage is one break, however long.
-
-    Args:
-        empty, absent: Whether each row has no reading, and whether any are absent before it.
-        kept: What this returned for the rows before: the latest breaks, counted from their end.
-    """
-    if not kept and not np.count_nonzero(empty | absent):
-        return []
-    readings = np.append(0, np.cumsum(~empty))
-    breaks = np.union1d(np.array(kept, np.int64), readings[:-1][empty | absent])
-    if (breaks[MOST_BREAKS:] - breaks[:-MOST_BREAKS] < READINGS_JUDGED).any():
-        raise GatewiseError(
-            f"{where}: in a stretch of {READINGS_JUDGED} readings, over {MOST_BREAKS} follow an "
-            "empty or absent row, so the detector would miss most faults. Leave that stretch out "
-            "(reset a stream), or resample to a rate that has no gaps and train at that."
-        )
-    recent: list[int] = (breaks[breaks > readings[-1] - READINGS_JUDGED] - readings[-1]).tolist()
-    return recent
+    # A short training has too few blocks to show their scatter. Single intervals do show it.
+    short, long = np.quantile(intervals, [0.25, 0.75]).tolist()
+    limits = min(low / room, short / TOLERANCE), max(high * room, long * TOLERANCE)
+    return Rate(usual, *limits).including(recordings)
 
 
 def intervals_of(recordings: Recordings) -> tuple[Floats, Ints]:

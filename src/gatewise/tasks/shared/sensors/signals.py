@@ -43,10 +43,6 @@ class RawSignals:
             counts[self.offsets[:-1]] = 0
         return counts.clip(0, LARGEST)
 
-    def interruptions(self, interval: float) -> tuple[Flags, Flags]:
-        """For each step: whether it has no reading, and whether any are absent before it."""
-        return np.all(np.isnan(self.numbers), axis=1), self.absent(interval) > 0
-
     def changes(self, lag: int) -> Floats:
         """The change of each number over `lag` samples, across any gaps."""
         starts = self.offsets[:-1]

@@ -30,7 +30,6 @@ from gatewise.interface.stream import (
 )
 from gatewise.tasks.shared.preparation import fill_forward
 from gatewise.tasks.shared.sensors.pipeline import SensorPipeline
-from gatewise.tasks.shared.sensors.rates import check_breaks
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import EncodedSignals, RawSignals
 from gatewise.tasks.shared.sensors.spans import Spans
@@ -59,8 +58,7 @@ class SensorStreamer(Streamer[SensorPipeline]):
     """Keeps the raw rows that the next answer reads. All sequences advance in one call.
 
     Beside those of `slips.marks_after`, a sequence's marks are its latest time as it is `shown`,
-    whether it is `dated` or a counter, the intervals by which its rate is `judged`, and for a
-    detector its latest `breaks`.
+    whether it is `dated` or a counter, and the intervals by which its rate is `judged`.
     """
 
     def table(self, data: Any) -> Table:
@@ -209,8 +207,6 @@ class SensorStreamer(Streamer[SensorPipeline]):
                 marks = slips.marks_after(state.marks, arrival.times)
                 marks |= {"shown": str(arrival.shown[-1]), "dated": arrival.dated}
                 marks["judged"] = self._check_rate(state, arrival)
-            if signals.interval:
-                marks["breaks"] = self._check_breaks(state, arrival, own)
             states.append(SequenceState(self._tail(own, total), total, memory, marks))
         return states, outputs
 
@@ -220,12 +216,6 @@ class SensorStreamer(Streamer[SensorPipeline]):
         times = [state.marks["latest"], *arrival.times] if state.marks else arrival.times
         whose = f" in the sequence with {self.label(arrival.key)}" if arrival.key else ""
         return rate.continued(state.marks.get("judged", []), times, whose)
-
-    def _check_breaks(self, state: SequenceState, arrival: _Arrival, rows: Rows) -> list[int]:
-        flags = _raw([rows]).interruptions(self.pipeline.signals.interval)
-        empty, absent = (each[-arrival.length :] for each in flags)
-        where = f"The sequence with {self.label(arrival.key)}" if arrival.key else "The stream"
-        return check_breaks(where, empty, absent, state.marks.get("breaks", ()))
 
     def _rows_to_keep(self, arrival: _Arrival) -> Rows:
         if self.pipeline.signals.interval and arrival.times:
