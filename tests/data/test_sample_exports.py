@@ -81,7 +81,7 @@ def test_clock_change(load):
 
 
 def test_conflict_names_both_rows(load):
-    with pytest.raises(GatewiseError, match=r"row 153 and row 154.*--id.*--duplicates mean\|sum"):
+    with pytest.raises(GatewiseError, match=r"row 153 and row 154.*--id.*--duplicates mean.*sum"):
         load("duplicates.csv")
 
 

@@ -7,7 +7,8 @@ import pytest
 from nbclient import NotebookClient
 from pandas.testing import assert_frame_equal
 
-from gatewise import Classifier, Detector, Forecaster, GatewiseError, export
+from gatewise import Classifier, Detector, Forecaster, GatewiseError, diagnose, export
+from gatewise.data.text.texts import texts_in_memory
 
 TINY = {"hidden": 4, "max_steps": 2}
 
@@ -97,3 +98,41 @@ def test_a_notebook_shows_models_reports_and_figures(model, sales, tmp_path):
     assert "<th>mae</th>" in shown["text/html"]
     assert "&lt;b&gt;north" in report["text/html"]
     assert "image/png" in figure
+
+
+@pytest.mark.parametrize("column", [pl.Series, pa.array, pd.Index, pd.array])
+def test_texts_may_come_in_any_column(column):
+    texts = ["so good", "so bad"]
+    assert texts_in_memory(column(texts)) == texts
+    assert texts_in_memory(column([1, 2])) is None
+
+
+def test_a_stream_and_an_explanation_follow_the_frame(model, sales):
+    assert isinstance(model.stream().step(pl.from_pandas(sales)), pl.DataFrame)
+    assert "ds" in model.explain(sales, own_names=True)
+
+
+def test_ordinary_slips_are_told_the_way(model, sales):
+    for slip, message in [
+        (lambda: Forecaster(h=3), 'Did you mean "horizon"'),
+        (lambda: Classifier(target="state"), 'Did you mean "label"'),
+        (lambda: model.plot(sales, figsize=(3, 3)), "not a keyword here. There are .*horizon"),
+        (lambda: model.plot(sales, "sales.png"), "pass path="),
+        (lambda: model.predict(pl.from_pandas(sales).lazy()), r"LazyFrame. Call its collect\(\)"),
+        (lambda: model.predict(sales.drop(columns="y")), r'are "unique_id", "ds"\.$'),
+        (lambda: model.predict("The pie was late. " * 30), "a text goes in a list"),
+        (lambda: diagnose(model, sales), r"model.diagnose\(data\)"),
+    ]:
+        with pytest.raises(GatewiseError, match=message):
+            slip()
+
+
+def test_a_prompt_shows_a_report_as_its_table(model):
+    assert repr(model.report).startswith(model.report.summary())
+
+
+def test_days_on_an_axis_name_their_month(model, sales):
+    figure = model.plot(sales[sales["ds"] < "2024-04-28"])
+    labels = [each.get_text() for each in figure.axes[-1].get_xticklabels()]
+    assert labels
+    assert not any(label.isdigit() for label in labels)

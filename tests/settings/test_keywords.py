@@ -11,6 +11,8 @@ import typer.main
 import gatewise
 from gatewise import keywords
 from gatewise.cli import application, main
+from gatewise.doctor.findings import Finding
+from gatewise.estimator.report import Report
 from gatewise.keywords import phrased, speaking_in_flags
 from gatewise.notes import collect, warn
 
@@ -30,6 +32,10 @@ def _in_python():
         ("--min-coverage 0.5, say (--valid FILE)", "min_coverage=0.5, say (valid=FILE)"),
         ("Pass --missing -999,n/a to read it.", 'Pass missing="-999,n/a" to read it.'),
         ('Pass --time "a --b" or --exclude load.', 'Pass time="a --b" or exclude="load".'),
+        ("Try: --known temperature", 'Try: known="temperature"'),
+        ("Resample with --freq h.", 'Resample with freq="h".'),
+        ("--missing 007 or --keep-float32 head.", 'missing="007" or keep_float32="head".'),
+        ("--vectors: it is damaged.", "vectors: it is damaged."),
         ('"--free text" is no number, -- or a--b', None),
         ("Run this:\n  trtexec --onnx=m.onnx --noTF32", None),
     ],
@@ -70,3 +76,11 @@ def test_the_switches_and_choices_that_the_source_names_are_known():
             for name, word in re.findall(r"--(?:no-)?([a-z-]+)(?: ([a-z]+)(?![\w-]))?", node.value):
                 assert name in keywords.SWITCHES or name not in switches, (file, name)
                 assert not word or word in keywords.CHOICES or (name, word) not in choices, file
+
+
+def test_results_that_are_shown_name_keywords_too():
+    finding = Finding("overfit", "warning", "", "", "Stop sooner.", "--max-steps 20 --clip 1")
+    assert str(finding).endswith("max_steps=20, clip=1")
+    report = Report("", {"mae": 1.0}, notes=["Train with --loss mse."])
+    assert 'loss="mse"' in str(report)
+    assert "loss=" in report._repr_html_()

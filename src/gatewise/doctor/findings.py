@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from gatewise.keywords import phrased
+
 Severity = Literal["error", "warning", "info"]
 SEVERITIES = ("error", "warning", "info")
 
@@ -79,7 +81,8 @@ class Finding:
         if self.cause:
             return f"    It explains {self.code}: {self.evidence}"
         lines = [f"{self.severity} {self.code}: {self.title}", self.evidence, f"Fix: {self.advice}"]
-        return "\n    ".join([*lines, *(f"    {line}" for line in self.command.splitlines())])
+        lines += [f"    {line}" for line in self.command.splitlines()]
+        return phrased("\n    ".join(lines))
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:

@@ -17,7 +17,10 @@ from gatewise.scan.state import flatten
 def private_copy(model: nn.Module) -> nn.Module:
     """The copy is in eval mode, and every weight in it takes a gradient."""
     if not isinstance(model, nn.Module):
-        raise GatewiseError(f"the model must be a torch.nn.Module, not {type(model).__name__}.")
+        advice = " Call its own method: model.diagnose(data)." if hasattr(model, "diagnose") else ""
+        raise GatewiseError(
+            f"the model must be a torch.nn.Module, not {type(model).__name__}.{advice}"
+        )
     if isinstance(model, torch.jit.ScriptModule):
         raise GatewiseError("TorchScript hides a model's layers. Pass the module before scripting.")
     while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):

@@ -1,5 +1,6 @@
 """What every task's estimator shares: fitting, and what the doctor and the studies ask of it."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -176,7 +177,10 @@ class Estimator(TaskModel[S, P]):
 
     def score(self, data: Any, y: Any = None, **options: Any) -> float:
         """The headline metric of `evaluate`, negated if need be so that higher is better."""
-        return -self.evaluate(data, **(options if y is None else {"y": y, **options})).error
+        report = self.evaluate(data, **(options if y is None else {"y": y, **options}))
+        if math.isnan(report.error):
+            warn(f"The score is NaN, as {report.headline} is not defined on this data.")
+        return -report.error
 
     def diagnose(
         self, data: Any, y: Any = None, title: str | None = None, **reading: Any

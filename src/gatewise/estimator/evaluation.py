@@ -15,7 +15,7 @@ class Evaluation:
     report: Report
     title: str
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return str(self.report)
 
     def to_dict(self) -> dict[str, Any]:

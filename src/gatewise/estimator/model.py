@@ -98,10 +98,12 @@ class TaskModel(ABC, Generic[S, P]):
         """What `predict --plot` draws, as a matplotlib figure. The options are `predict`'s."""
         return self.pipeline.predict_and_plot(data, self.runner, path, **options)[1]
 
-    def explain(self, data: Any, plot: FilePath | None = None, **options: Any) -> Any:
+    def explain(
+        self, data: Any, plot: FilePath | None = None, own_names: bool = False, **options: Any
+    ) -> Any:
         """The table that `gatewise explain` writes. `plot` names a file to draw it in."""
         table = with_notes(lambda: self.pipeline.explain(data, self.runner, plot, **options))
-        return as_given(table, data, {})
+        return as_given(table, data, self.pipeline.own_names if own_names else {})
 
     def write(self, table: pd.DataFrame, path: FilePath | None) -> None:
         """Write a result table, or print it when there is no path."""

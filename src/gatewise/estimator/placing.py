@@ -22,7 +22,7 @@ def placed(network: nn.Module, name: str, settings: TaskSettings, pipeline: Pipe
     """Move a network from the CPU. "auto" takes a GPU only where that should be faster."""
     device = distributed.choose_device(name)
     if name == "auto" and device.type != "cpu" and _suits_the_cpu(network, settings, pipeline):
-        note("Using the CPU, as a GPU would run this cell in the Python loop. See --device.")
+        note("Using the CPU, as this model's kernel does not run on a GPU. See --device.")
         return network
     return network.to(device)
 

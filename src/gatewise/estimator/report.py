@@ -13,6 +13,7 @@ import pandas as pd
 from gatewise.arrays import Flags, Ints
 from gatewise.doctor.report import page
 from gatewise.estimator.verdict import is_verdict
+from gatewise.keywords import phrased
 from gatewise.notes import collect
 
 MOST_ROWS_SHOWN = 30
@@ -88,10 +89,10 @@ class Report:
             for name, values in columns.items()
         }
         table = pd.DataFrame(scores, index=list(self.metrics)).to_string(col_space=10)
-        lines = [self.title, *map(str.rstrip, table.splitlines()), *self.notes]
+        lines = [self.title, *map(str.rstrip, table.splitlines()), *map(phrased, self.notes)]
         return "\n".join([*lines, "", self.unseen.summary()] if self.unseen else lines)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         parts = [self.summary()]
         for name, table in self.tables.items():
             text = table.to_string(index=False, float_format=_number, max_rows=MOST_ROWS_SHOWN)

@@ -78,7 +78,7 @@ def load(path: FilePath, cell: str | type | None = None, device: str = "cpu") ->
     if cell is None and trained_with not in CELLS:
         raise GatewiseError(
             f"{path} was trained with a cell of its own, {trained_with}, and a model file "
-            "holds no code. Name the cell again: --cell FILE.py:CLASS, or cell= in Python."
+            "holds no code. Name the cell again: --cell FILE.py:CLASS."
         )
     model.set_params(cell=cell or trained_with)
     model.pipeline = pipeline

@@ -44,7 +44,7 @@ class Exported:
     quantised: Quantised | None = None
     engine_error: float | None = None
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         nodes = ", ".join(f"{count} {kind}" for kind, count in self.recurrences.items())
         lines = [
             *([f"{self.quantised}\n"] if self.quantised else []),

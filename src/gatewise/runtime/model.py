@@ -51,10 +51,12 @@ class Model:
         table = with_notes(lambda: self.pipeline.predict(data, self.network, **options))
         return as_given(table, data, self.pipeline.own_names if own_names else {})
 
-    def explain(self, data: Any, plot: FilePath | None = None, **options: Any) -> Any:
+    def explain(
+        self, data: Any, plot: FilePath | None = None, own_names: bool = False, **options: Any
+    ) -> Any:
         """The table that `gatewise explain` writes. `plot` names a file to draw it in."""
         table = with_notes(lambda: self.pipeline.explain(data, self.network, plot, **options))
-        return as_given(table, data, {})
+        return as_given(table, data, self.pipeline.own_names if own_names else {})
 
     def sample(self, prompt: str = "", **settings: Any) -> str:
         """A generator's prompt and its continuation. The settings are `gatewise sample`'s."""

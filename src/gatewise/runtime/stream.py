@@ -9,7 +9,7 @@ import pandas as pd
 
 from gatewise.data import TEXT, cell_text
 from gatewise.errors import GatewiseError
-from gatewise.interface.pipeline import with_notes
+from gatewise.interface.pipeline import as_given, with_notes
 from gatewise.interface.plain import NotPlain, cells_of
 from gatewise.interface.stream import Columns, Key, SequenceState, States, Streamer
 
@@ -32,7 +32,7 @@ class ModelStream:
         twin._sequences, twin._rows_kept = dict(self._sequences), self._rows_kept
         return twin
 
-    def step(self, observation: Any, future: Any = None) -> pd.DataFrame:
+    def step(self, observation: Any, future: Any = None) -> Any:
         """The answer after one more observation, or several.
 
         NaN is a gap, as in a file. An observation that is refused leaves the stream as it was.
@@ -43,7 +43,7 @@ class ModelStream:
                 takes the next piece of text.
             future: A forecaster's known columns for the steps ahead, and any new items.
         """
-        return with_notes(lambda: self._step(observation, future))
+        return as_given(with_notes(lambda: self._step(observation, future)), observation, {})
 
     def step_plain(self, observation: Any, future: Any = None) -> Columns | None:
         """`step` on arrays. It gives None, and does nothing, if the observation needs a table."""

@@ -28,7 +28,7 @@ class ExportSettings(Settings):
                 "TensorRT cannot read the integer products of an int8 file. Use --precision fp16."
             )
         if self.keep_float32 and self.precision == "fp32":
-            raise GatewiseError("--keep-float32 goes with --precision fp16 or int8.")
+            raise GatewiseError("--precision fp16 or int8 is needed for --keep-float32.")
 
 
 @dataclass(frozen=True, kw_only=True)

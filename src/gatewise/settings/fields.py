@@ -25,6 +25,18 @@ _BOUNDS = {
     "below": lambda value, bound: value < bound,
 }
 _EXPECTED = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+# What other libraries, or other tasks, call a setting.
+_OTHER_NAMES = {
+    "contamination": "false_alarm_rate",
+    "epochs": "max_steps",
+    "h": "horizon",
+    "input_size": "lookback",
+    "label": "target",
+    "level": "quantiles",
+    "lr": "learning_rate",
+    "random_state": "seed",
+    "target": "label",
+}
 _annotations = cache(get_type_hints)
 
 
@@ -90,7 +102,8 @@ class Settings:
 def check_keywords(keywords: Iterable[str], *groups: type[Settings]) -> None:
     known = [name for group in groups for name in hints(group)]
     if unknown := [name for name in keywords if name not in known]:
-        raise GatewiseError(f'"{unknown[0]}" is not a keyword here.{suggestion(unknown[0], known)}')
+        advice = suggestion(unknown[0], known) or f" There are {', '.join(known)}."
+        raise GatewiseError(f'"{unknown[0]}" is not a keyword here.{advice}')
 
 
 def split_keywords(group: type[Settings], keywords: Mapping[str, Any]) -> tuple[Keywords, Keywords]:
@@ -117,7 +130,7 @@ def flag(name: str) -> str:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or nothing when none is near."""
-    nearest = get_close_matches(name, list(known), n=1, cutoff=0.5)
+    nearest = get_close_matches(_OTHER_NAMES.get(name, name), list(known), n=1, cutoff=0.65)
     return f' Did you mean "{nearest[0]}"?' if nearest else ""
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from gatewise.data import FilePath
 from gatewise.doctor.report import page
 from gatewise.errors import GatewiseError
+from gatewise.keywords import phrased
 from gatewise.registry import settings_of
 from gatewise.settings.fields import Trait, flag
 from gatewise.studies import display
@@ -62,11 +63,12 @@ class Comparison:
         best, *others = self.standings
         tied = [each.name for each in others if each.verdict == "within noise"]
         if self.unlike:
-            return f"No ranking: {' and '.join(self.unlike)} changes what is scored."
+            return phrased(f"No ranking: {' and '.join(self.unlike)} changes what is scored.")
         if best.verdict != "best":
             return "No ranking: no variant finished with every seed."
         if len(self.seeds) < 2:
-            return f"{best.name} leads, but one seed cannot tell that from noise. Use --seeds 3."
+            advice = phrased("Use --seeds 3.")
+            return f"{best.name} leads, but one seed cannot tell that from noise. {advice}"
         if not tied:
             return f"{best.name} is best, by more than the noise."
         named = ", ".join(tied[:4]) + (f" and {len(tied) - 4} more" if len(tied) > 4 else "")
@@ -98,7 +100,7 @@ class Comparison:
         """Write the page: one file, with no scripts and no links."""
         page.save(self._html(), path)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         table = display.table(self.standings, self.metric)
         failures = [each.failure for each in self.standings if each.failure]
         return "\n".join([self.scored_on, table, "", self.conclusion, self.method, *failures])

@@ -61,6 +61,9 @@ class Tuning:
             f"Best settings: {name_of(self.chosen)}"
         )
 
+    def _repr_html_(self) -> str:
+        return self.model._repr_html_()
+
 
 def tune(
     task: str,

@@ -58,7 +58,9 @@ def extension(path: FilePath) -> str:
 def opened(path: FilePath) -> Iterator[Any]:
     """A file as a stream of bytes, decompressed if its extension says so."""
     file = Path(path).expanduser()
-    if not file.exists():
+    if not os.path.exists(file):  # Path.exists raises an error for a very long name
+        if " " in file.name and not file.suffix[1:].isalnum():
+            raise GatewiseError(f"{quoted(path)}: no such file. In Python, a text goes in a list.")
         raise GatewiseError(f"{path}: no such file. Check the path.")
     if file.is_dir():
         raise GatewiseError(f"{path} is a folder. Name a file in it.")

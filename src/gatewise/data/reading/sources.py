@@ -174,9 +174,11 @@ def _as_frame(source: Any) -> pd.DataFrame:
     try:
         frame = source.to_pandas() if hasattr(source, "to_pandas") else pd.DataFrame(source)
     except (TypeError, ValueError) as why:
+        reason = f": {why}" if isinstance(source, Collection) else ""
+        advice = " Call its collect() first." if hasattr(source, "collect") else ""
         raise GatewiseError(
             f"The data must be a path, a DataFrame or an array of rows, not this "
-            f"{type(source).__name__}: {why}"
+            f"{type(source).__name__}{reason}.{advice}"
         ) from None
     if isinstance(frame, pd.Series):
         return _as_frame(frame)

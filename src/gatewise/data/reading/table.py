@@ -335,7 +335,8 @@ class Table:
             )
 
     def _unknown(self, name: object) -> GatewiseError:
-        nearest = difflib.get_close_matches(name_key(name), list(self._spellings)[:2000], 1, 0)
+        key, keys = name_key(name), list(self._spellings)[:2000]
+        nearest = difflib.get_close_matches(key, keys, 1, 0.5) or [k for k in keys if key in k]
         text = f"there is no column {quoted(name)}. The columns are {listed(self.columns)}"
         if self.format.get("header") is False:
             text += " (numbered, as no row seems to name them; see --header)"

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 from pandas.api.types import is_scalar
 
 from gatewise.data.reading.cells import TEXT
@@ -38,7 +39,9 @@ def is_table_file(data: Any) -> bool:
 
 def texts_in_memory(data: Any) -> list[str] | None:
     """A list, Series or flat array of texts, with "" for a missing one; None for anything else."""
-    if not isinstance(data, list | tuple | pd.Series | np.ndarray):
+    if hasattr(data, "to_pandas") and not hasattr(data, "columns"):  # of Polars or Arrow
+        data = data.to_pandas()
+    if not isinstance(data, list | tuple | np.ndarray | pd.Series | pd.Index | ExtensionArray):
         return None
     if not all(isinstance(item, str) or (is_scalar(item) and pd.isna(item)) for item in data):
         return None

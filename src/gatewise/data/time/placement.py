@@ -27,7 +27,8 @@ from gatewise.wording import counted
 
 _CONFLICT_FIX = (
     "If they belong to different series, name the column that tells them apart with --id. If not, "
-    "pass --duplicates mean|sum|first|last; for a log of sales, --duplicates sum --absent zero."
+    "pass --duplicates mean (or sum, first or last); for a log of sales, --duplicates sum "
+    "--absent zero."
 )
 
 

@@ -12,6 +12,7 @@ from gatewise import __version__
 from gatewise.data import check_output, replacing
 from gatewise.data.outputs import PAGE
 from gatewise.doctor.wording import number, share
+from gatewise.keywords import phrased
 from gatewise.wording import counted
 
 HOME = "gatewise.doctor.report"
@@ -43,5 +44,5 @@ def _environment(package: str) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=number, share=share, counted=counted)
+    environment.filters.update(number=number, share=share, counted=counted, phrased=phrased)
     return environment

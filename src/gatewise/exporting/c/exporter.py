@@ -50,7 +50,7 @@ class ExportedC:
     quantised: Rounding | None = None
     inputs: tuple[str, ...] = ()
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         costs, (source, header, test) = self.costs, files_of(self.path)
         model = "the model with its weights rounded" if self.quantised else "the model"
         check = f"No C compiler works here, so the code was not checked. {test.name} does that."

@@ -50,7 +50,7 @@ class Classes(Stored):
             raise GatewiseError(
                 f"{where}: there are {len(counts):,} different labels among {counts.sum():,} "
                 f"examples, such as {listed(counts.index[:3].tolist())}. Check --label; to "
-                "predict a continuous value, use `train regress`."
+                "predict a continuous value, use a Regressor (`train regress`)."
             )
         found_values = [v.item() if isinstance(v, np.generic) else v for v in counts.index]
         values, sizes = zip(*sorted(zip(found_values, counts, strict=True), key=_rank), strict=True)

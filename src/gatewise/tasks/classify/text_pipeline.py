@@ -99,7 +99,7 @@ class TextReader(Stored):
         corpus = Corpus.of(self._tokens(each_text(table, self.text), cuts))
         if cuts:
             note(
-                f"{table.name}: --max-length {self.max_length:,} cut {len(cuts):,} of "
+                f"{table.name}: --max-length {self.max_length} cut {len(cuts):,} of "
                 f"{counted(len(corpus), 'text')}, and with that {counted(sum(cuts), 'token')} "
                 f"({sum(cuts) / (sum(cuts) + len(corpus.codes)):.1%} of all)."
             )

@@ -11,6 +11,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from gatewise.arrays import Floats
@@ -20,6 +21,7 @@ from gatewise.notes import warn
 
 INK, FOR, AGAINST = "#30343b", "#ee8a48", "#5b9be0"
 FONTS = ("DejaVu Sans", "Noto Sans CJK SC", "Microsoft YaHei", "PingFang SC", "Arial Unicode MS")
+DAYS = 2  # among the formats of a date axis, after years and months
 STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -57,12 +59,21 @@ def drawing(path: FilePath | None, height: float) -> Iterator[Figure]:
     with _styled():
         figure = Picture(figsize=(11, height), layout="constrained")
         yield figure
+        _name_the_months(figure)
         if path is None:
             return
         with replacing(path) as temporary, warnings.catch_warnings(record=True) as caught:
             figure.savefig(temporary, format=Path(path).suffix[1:].lower(), dpi=130)
     if any("Glyph" in str(warning.message) for warning in caught):
         warn(f"{path}: no font here has all of a title's letters. Install {FONTS[1]}.")
+
+
+def _name_the_months(figure: Figure) -> None:
+    """By default, days are bare numbers above the last tick's month, which may not be theirs."""
+    for axes in figure.axes:
+        if isinstance(dates := axes.xaxis.get_major_formatter(), ConciseDateFormatter):
+            dates.formats[DAYS] = dates.zero_formats[DAYS] = "%b %d"
+            dates.offset_formats[DAYS] = "%Y"
 
 
 def say_how_many(figure: Figure, shown: int, total: int) -> None:

@@ -92,7 +92,7 @@ class Outlook:
         """`count` paths of each total, which may be of one step of one series."""
         if count * len(totals) > MOST_VALUES_SAMPLED:
             raise GatewiseError(
-                f"--samples {count:,} would give {count * len(totals):,} rows, and the limit is "
+                f"--samples {count} would give {count * len(totals):,} rows, and the limit is "
                 f"{MOST_VALUES_SAMPLED:,}. Ask for fewer, or for totals."
             )
         values = self._sums(totals, count, lambda x: x, without_bias=False)

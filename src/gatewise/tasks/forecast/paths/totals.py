@@ -46,7 +46,7 @@ class Totals:
         grid, horizon, span = forecasts.panel.grid, forecasts.layout.horizon, asked.sum_over or 1
         if span > horizon:
             raise GatewiseError(
-                f"--sum-over {span:,} is more than the {counted(horizon, 'step')} of a forecast."
+                f"--sum-over {span} is more than the {counted(horizon, 'step')} of a forecast."
             )
         if horizon % span:
             note(f"The last {counted(horizon % span, 'step')} of {horizon:,} make no whole total.")

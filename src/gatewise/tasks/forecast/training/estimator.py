@@ -129,6 +129,8 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         """The history in `data` and its forecast, or a `table` from `predict` or `backtest`."""
         if table is None:
             return super().plot(data, path=path, **options)
+        if not hasattr(table, "columns"):
+            raise GatewiseError("table= takes what predict or backtest gave. To save, pass path=.")
         table = table.to_pandas() if hasattr(table, "to_pandas") else table
         value = "actual" if "origin" in table else "forecast"
         own = {k.replace("forecast", value): v for k, v in self.pipeline.own_names.items()}

@@ -24,7 +24,7 @@ class Watch(Evaluation):
 
     advice: Advice
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"{self.report}\n\n{self.advice}"
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Refuse an input that merely restates the answer. A model would learn nothing else."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -46,10 +47,11 @@ def refuse_leaks(
             continue
         if _maps_onto(values[known], codes, cases) or _follows(values[known], answers[known]):
             what = "label" if columns.labelled else "target"
+            typed = shlex.quote(name)
             raise GatewiseError(
                 f'{table.name}, column "{name}": it restates the {what}, so the model would learn '
-                f"nothing else. Leave it out with --exclude {name}. If it is a measurement that "
-                f"you will have when predicting, keep it with --trust {name}."
+                f"nothing else. Leave it out with --exclude {typed}. If it is a measurement that "
+                f"you will have when predicting, keep it with --trust {typed}."
             )
 
 
