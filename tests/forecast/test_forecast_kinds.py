@@ -494,6 +494,48 @@ def test_a_shutdown_that_has_ended_is_no_shift_of_level(weeks, days):
     assert_array_equal(moved[:, -168:], windows[:, -168:])
 
 
+@pytest.fixture(scope="module")
+def load_alone():
+    data = hourly(24 * 84)
+    data["load"] -= 2 * data["temp"] + 15 * (data["time"].dt.day_of_week >= 5)
+    return data, fit(data[: 24 * 63], time="time", target="load", horizon=24)
+
+
+@pytest.mark.parametrize(("days", "factor"), [(1, 1.6), (2, 0), (7, 0.6)])
+def test_an_episode_that_has_ended_does_not_come_back(load_alone, days, factor):
+    data, model, end = load_alone[0].copy(), load_alone[1], 24 * 73
+    data.loc[end - 24 * days : end - 1, "load"] *= factor
+    for hours in (2, 24, 24 * 5, 24 * 6):
+        forecast = model.predict(data[: end + hours])
+        actual = data["load"].to_numpy()[end + hours :][:24]
+        assert abs(forecast["forecast"] - actual).mean() < 5
+        assert "out of line" not in str(forecast.attrs)
+
+
+def test_weekends_do_not_hide_a_leap_of_level(load_alone):
+    data, model = load_alone[0][: 24 * 74 + 12].copy(), load_alone[1]
+    data.loc[24 * 73 :, "load"] += 40
+    assert coverage(model.backtest(data, last=24)) > 0.7
+
+
+def test_a_daily_series_with_a_known_price_follows_a_shift_of_level():
+    data = shops({"a": 400}).assign(price=np.random.default_rng(1).normal(10, 1, 400))
+    data["sales"] -= 3 * data["price"]
+    model = fit(data[:350], **SHOPS, known="price")
+    data.loc[358:, "sales"] += 20
+    past = model.backtest(data, last=35)
+    assert abs(past["forecast"] - past["actual"]).mean() < 2
+
+
+def test_training_on_keeps_the_effect_past_the_first_range(weeks, tmp_path):
+    data, model = weeks[0].copy(), weeks[1]
+    data.loc[24 * 30 : 24 * 31, ["temp", "load"]] += [30, 60]
+    model.save(tmp_path / "first.gw")
+    later = gatewise.Forecaster(init_from=tmp_path / "first.gw", max_steps=2).fit(data)
+    mild, hot = (later.predict(with_heat(data, less))["forecast"].mean() for less in (-20, 0))
+    assert hot - mild > 20
+
+
 @pytest.mark.parametrize(("freq", "season", "log"), [("h", 24, False), ("MS", 12, True)])
 def test_intervals_hold_for_a_series_of_a_few_rows(freq, season, log):
     rng, steps = np.random.default_rng(0), np.arange(15 * season)

@@ -132,14 +132,11 @@ class ForecastColumns:
         )
 
     def including(self, grid: Grid) -> Self:
-        """These columns, also aware of any negative values in `grid`, and of its known numbers."""
+        """These columns, also aware of any negative values in `grid`."""
         negative = _ever_negative(signals(grid, self.preparation)[0], grid)
         signed, numbers = self.signed.copy(), self.numbers_of(grid)
         signed[numbers[numbers >= 0]] |= negative[numbers >= 0]
-        if (known := self.known_ranges) is not None:
-            both = np.hstack([known, _ranges_in(grid, self.known, self.holidays)])
-            known = np.sort(both)[:, [0, -1]]
-        return replace(self, signed=signed, known_ranges=known)
+        return replace(self, signed=signed)
 
     @property
     def given_known(self) -> tuple[str, ...]:

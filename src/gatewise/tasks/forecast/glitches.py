@@ -1,9 +1,9 @@
-"""Bad readings at the end of a window, where they matter most, and changes of its level."""
+"""Bad readings at the end of a window, where they matter most, changes of level, and episodes."""
 
 import numpy as np
 
 from gatewise.arrays import Flags, Floats, Ints
-from gatewise.tasks.forecast.layout import WindowLayout
+from gatewise.tasks.forecast.layout import WindowLayout, smoothable
 from gatewise.tasks.forecast.present import mean_present, quantile_present
 from gatewise.tasks.forecast.references import RECENT_VALUES
 
@@ -14,6 +14,8 @@ READINGS_BEFORE = 5
 # A shift of level is this many times the mean of what it leaves unexplained. The bar falls to the
 # second as the shift outlasts the shortest season, since a holiday or a hot day does not.
 CLEAR_SHIFT, LASTING_SHIFT = 6.0, 3.0
+# An episode is so many times a typical distance from the median season: overall, and at its hour.
+CLEAR_EPISODE, ODD_FOR_ITS_HOUR, TYPICAL_QUANTILE = 10.0, 5.0, 0.6
 
 
 def mend(window: Floats, effect: Floats | None, layout: WindowLayout) -> Flags:
@@ -40,12 +42,17 @@ def mend(window: Floats, effect: Floats | None, layout: WindowLayout) -> Flags:
     limit = TIMES_THE_USUAL * quantile_present(surprises, USUAL_QUANTILE)
     limit = np.maximum(limit, deviation[rows])
     level = quantile_present(earlier[rows, -READINGS_BEFORE:], 0.5)
+    lags = [times * season for season in layout.visible_seasons for times in (1, 2)]
+    lags = [lag for lag in lags if lag <= earlier.shape[1]]
     for step in range(-RECENT_VALUES, 0):
         before, now = values[:, step - 1], values[:, step]
         guesses = [each[:, step] for each in expected]
         bad = np.fmin.reduce(abs(now - before - np.stack(guesses))) > limit
         # The jump back from an earlier bad reading is as large, and is no fault.
         bad &= abs(now - level) > abs(before - level)
+        # Nor is the jump back to an earlier season's level, as when an outage ends.
+        for lag in lags:
+            bad &= ~(abs(now - values[:, step - lag]) < abs(now - before) / 4)
         now[bad] = (before + np.where(abs(guesses[-1]) < limit, guesses[-1], 0))[bad]
         flags[rows, step] = bad
     if layout.longest_glitch < RECENT_VALUES:
@@ -84,16 +91,51 @@ def follow_shift(window: Floats, effect: Floats | None, layout: WindowLayout) ->
     count, shown = present.sum(axis=1), inside.sum(axis=1)
     height = abs(fitted).sum(axis=1) / np.maximum(shown, 1)
     unexplained = abs(_sums_from(changes - fitted, span)).sum(axis=1) / span
-    bar = (CLEAR_SHIFT * np.sqrt(min(seasons) / shown.clip(1))).clip(LASTING_SHIFT, CLEAR_SHIFT)
+    age = (len(steps) - start) / min(seasons)
+    bar = (CLEAR_SHIFT / np.sqrt(age[:, 0])).clip(LASTING_SHIFT, CLEAR_SHIFT)
     clear = (height * count > bar * unexplained) & (count >= FEWEST_VALUES) & (shown >= run)
     if not len(rows := np.flatnonzero(clear)):
         return
     move = (size * shapes[form, np.arange(len(window))] * (steps < start))[rows]
     # The level may be back already. And the week after a holiday is no shift, but the holiday was.
-    lasts = abs((changes - fitted)[rows, -run:].mean(axis=1)) < height[rows] / 3
+    back = (fitted - changes)[rows, -run:] * np.sign(fitted[rows].sum(axis=1, keepdims=True))
+    lasts = np.maximum(3 * back.mean(axis=1), 1.5 * back[:, -1]) < height[rows]
     lasts &= _off_season(rest[rows] + move, min(seasons)) < _off_season(rest[rows], min(seasons))
-    share = np.minimum((len(steps) - start[rows]) / min(seasons), 1)
-    window[rows] += move * share * lasts[:, None]
+    window[rows] += move * np.minimum(age[rows], 1) * lasts[:, None]
+
+
+def forget_episodes(window: Floats, effect: Floats | None, layout: WindowLayout) -> None:
+    """Replace an outage or a holiday that has ended by the median season, in place.
+
+    The references would repeat it a season later. In an episode, one of the longest seasons is
+    far from all the others, for a quarter of the shortest or more.
+    """
+    seasons = layout.visible_seasons
+    if not layout.shift_history or smoothable(layout.seasons, layout.reach):
+        return
+    if (count := window.shape[1] // max(seasons)) < 3:
+        return
+    own, short = slice(-count * max(seasons), None), min(seasons)
+    rest = window[:, own] if effect is None else (window - effect)[:, own]
+    off = rest - (typical := _at_each_phase(rest, max(seasons), 0.5))
+    limit = CLEAR_EPISODE * quantile_present(distance := abs(off), TYPICAL_QUANTILE)
+    limit = np.maximum(limit, _deviation(typical) / 2)[:, None]
+    odd, span = distance > limit, max(short // 4, layout.longest_glitch + 1)
+    # A quiet night in a heat wave is no end. The same hour must have been odd the day before.
+    ended = (distance[:, -1] < limit[:, 0] / 2) & (odd[:, -1 - short] | ~odd[:, -short:].any(1))
+    if not len(rows := np.flatnonzero(ended & (odd.sum(axis=1) >= span))):
+        return
+    odd, seen = odd[rows], np.isfinite(rest[rows])
+    n_odd, n_seen = (
+        np.tile(x.reshape(len(rows), count, -1).sum(axis=1), count) for x in (odd, seen)
+    )
+    # Some hours, such as a peak, vary far more than the others.
+    odd &= distance[rows] > ODD_FOR_ITS_HOUR * _at_each_phase(
+        distance[rows], short, TYPICAL_QUANTILE
+    )
+    whole = _sums_from(odd & (n_odd == 1) & (n_seen >= 3), span) == span
+    inside = _sums_from(whole, span)[:, span - 1 : 1 - span] > 0
+    window[rows, own] -= np.where(inside, off[rows], 0)
 
 
 def level_leap(window: Floats, effect: Floats | None, layout: WindowLayout) -> Floats:
@@ -102,7 +144,7 @@ def level_leap(window: Floats, effect: Floats | None, layout: WindowLayout) -> F
     It has leapt if more readings than can be bad ones are all out of line with each season.
     """
     seasons, run, leaps = layout.visible_seasons, layout.longest_glitch + 1, np.zeros(len(window))
-    if not layout.shift_history:
+    if not layout.shift_history or layout.smoother:  # its deviation already grows with a leap
         return leaps
 
     def surprises(rows: Ints | slice, last: int) -> Floats:
@@ -114,6 +156,9 @@ def level_leap(window: Floats, effect: Floats | None, layout: WindowLayout) -> F
     rows = np.flatnonzero(latest > _deviation(window[:, : -seasons[0]]))
     if len(rows):
         earlier = surprises(rows, window.shape[1])[:, : -seasons[0]]
+        # The first week's weekend is a surprise too, for want of a week before it.
+        if earlier.shape[1] >= max(seasons) + FEWEST_VALUES:
+            earlier = earlier[:, max(seasons) :]
         leapt = latest[rows] > TIMES_THE_USUAL * quantile_present(earlier, USUAL_QUANTILE)
         leaps[rows] = latest[rows] * (leapt & (np.isfinite(earlier).sum(axis=1) >= FEWEST_VALUES))
     return leaps
@@ -126,6 +171,14 @@ def _sums_from(values: Floats, span: int) -> Floats:
     np.cumsum(values, axis=-1, out=totals[..., span : span + length])
     totals[..., span + length :] = totals[..., span + length - 1, None]
     return totals[..., span:] - totals[..., :-span]
+
+
+def _at_each_phase(values: Floats, season: int, level: float) -> Floats:
+    """For each step, a quantile of the steps of its row at the same phase of `season`."""
+    count, length = values.shape
+    cycles = values[:, length % season :].reshape(count, -1, season).swapaxes(1, 2)
+    quantiles = quantile_present(cycles.reshape(count * season, -1), level).reshape(count, season)
+    return quantiles[:, np.arange(-length, 0) % season]
 
 
 def _off_season(values: Floats, season: int) -> Floats:

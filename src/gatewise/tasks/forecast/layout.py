@@ -16,6 +16,8 @@ LONGEST_STEPWISE_LOOKBACK = 168
 LONGEST_SEASON = 2000
 SMOOTHED_STEPS, LONGEST_SMOOTHED_SEASON, LONGEST_SMOOTHED_REACH = 96, 53, 400
 LONGEST_REGRESSED = 672
+# A window of this many seasons tells a shift of level from one good season.
+MANY_SEASONS = 10
 FEWEST_ANALOGUES, MOST_ANALOGUES = 10, 32
 # A lag is a season when values that far apart differ by less than this share of the worst lag's.
 SEASONAL_DIP = 0.7
@@ -72,9 +74,13 @@ class WindowLayout:
 
     @property
     def shift_history(self) -> int:
-        """The steps that a shift of level is judged by, or 0. A smoother follows one by itself."""
-        judged = self.longest_glitch and not self.smoother
-        return 2 * max(self.visible_seasons, default=0) if judged else 0
+        """The steps that a shift of level is judged by, or 0.
+
+        A smoother follows one by itself, but may have little say beside known numbers.
+        """
+        season = max(self.visible_seasons, default=0)
+        stale = self.regression and self.lookback >= MANY_SEASONS * season
+        return 2 * season if self.longest_glitch and (stale or not self.smoother) else 0
 
 
 def default_lookback(

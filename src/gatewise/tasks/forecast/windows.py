@@ -13,7 +13,7 @@ from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.analogues import analogue_forecast
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import direct_references
-from gatewise.tasks.forecast.glitches import follow_shift, level_leap, mend
+from gatewise.tasks.forecast.glitches import follow_shift, forget_episodes, level_leap, mend
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.leads import lead_effects
 from gatewise.tasks.forecast.panel import Origins, Panel
@@ -147,7 +147,7 @@ class Windows:
         return mend(levels, effect, self.layout), leaps
 
     def _mended_levels(self, origins: Origins) -> Floats:
-        """The levels behind each window, with bad last readings replaced and any shift followed.
+        """The levels behind each window, without bad last readings, shifts and past episodes.
 
         Readings are judged before they are differenced, as one bad reading spoils two changes.
         """
@@ -155,6 +155,7 @@ class Windows:
         levels, effect = self._levels_and_effect(origins, max(self._length, layout.shift_history))
         mend(levels[:, own], None if effect is None else effect[:, own], layout)
         follow_shift(levels, effect, layout)
+        forget_episodes(levels, effect, layout)
         return levels[:, own]
 
     @property

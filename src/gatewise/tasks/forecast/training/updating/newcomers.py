@@ -38,8 +38,7 @@ def welcoming(
     """
     grid = resized(grid, observed_lengths(grid))
     grown = _with_categories(_with_series(pipeline, grid, settings), grid, weights, settings)
-    # The curves stay, and would be flat between their old ends and a wider range's.
-    columns = replace(grown.columns.including(grid), known_ranges=grown.columns.known_ranges)
+    columns = grown.columns.including(grid)
     known, past = (
         replace(part, scaler=_widened(part.scaler, part.numeric, grid))
         for part in (columns.known, columns.past)
