@@ -184,6 +184,15 @@ def test_a_night_is_no_change_of_unit():
     assert fit(data[:611], **LOAD).update(data[:613]).update_report
 
 
+def test_energy_in_place_of_a_quarter_hours_power_is_another_unit():
+    data = DATA.assign(load=DATA["load"] / 10 + 40 + 15 * np.cos(np.pi * DATA.index / 12))
+    model = fit(data[:600], **LOAD)
+    data.loc[600:, "load"] /= 4
+    for rows in (data[:768], data[600:624]):
+        with pytest.raises(GatewiseError, match="Check its unit"):
+            model.update(rows)
+
+
 def test_a_quiet_sunday_is_no_change_of_unit_but_a_quiet_week_is():
     data = shops({"a": 300})
     data["sales"] = np.where(data["time"].dt.day_of_week == 6, 0.08, 1) * data["sales"]

@@ -109,7 +109,10 @@ def _sizes_out_of_line(
     ceiling = np.fmax.reduce(levels, axis=1) * factor
     # A factory's Sunday is deeper than that, but the file's earlier rows show it.
     low, middle = (statistic("quantile", starts, lengths - new_steps, q) for q in (TROUGH, 0.5))
-    short_floor = np.fmin(floor, levels[:, 0] * low / np.where(middle > 0, middle, np.nan) / 2)
+    usual_low = levels[:, 0] * low / np.where(middle > 0, middle, np.nan)
+    short_floor = np.fmin(floor, usual_low / 2)
+    # A whole season is no trough, so there the median counts, whatever the peaks reach.
+    median_floor = np.fmin(np.fmin.reduce(levels, axis=1) / factor, usual_low)
     result = np.full(grid.n_series, np.nan)
     for steps in _last_and_all(new_steps):
         median, top, count = (
@@ -118,6 +121,7 @@ def _sizes_out_of_line(
         # An unsteady series may lie near zero for a while, as sunshine does.
         lasting = (steps == new_steps) & (count >= STEPS_IN_A_LASTING_FALL)
         fell = (top < np.where(steps < season, short_floor, floor)) & (steady | lasting)
+        fell |= steady & (steps >= max(season, FEWEST_STEPS)) & (median < median_floor)
         result = np.where(fell | (median > ceiling), median, result)
     only_zeros = (count == 0) & steady & (new_steps >= max(season, FEWEST_STEPS))
     return np.where(only_zeros, 0.0, result)
