@@ -63,6 +63,17 @@ def test_a_series_is_held_against_its_own_validation(tmp_path):
     assert gatewise.load(tmp_path / "new.gw").watch(data).advice.action == "keep"
 
 
+def test_a_week_of_larger_errors_shows_in_shops_of_uneven_size():
+    data = shops(dict.fromkeys(range(20), 207))
+    week = data["time"] > "2023-12-24"
+    data.loc[week, "sales"] += (
+        np.random.default_rng(1).normal(0, 2.2, 140) * (1 + data["shop"])[week]
+    )
+    data["sales"] *= (1 + 0.1 * data["shop"]) / (1 + data["shop"]) * 3 ** (data["shop"] // 7)
+    model = fit(data[~week], id="shop", time="time", target="sales", horizon=7, max_steps=30)
+    assert "times the" in str(model.watch(data).advice)
+
+
 def test_a_large_target_does_not_hide_a_small_one():
     data = hourly(1000).assign(large=1000 * hourly(1000, seed=1)["load"])
     model = fit(data[:600], known="temp", max_steps=30, **LOAD | {"target": "load,large"})

@@ -156,7 +156,8 @@ class Advice:
         own_growth = min(growth, growth * simple_before / max(simple, 1e-300))
         if own_growth <= GROWN and growth <= GROWN_ANYWAY:
             return
-        if not (self._is_clear(steps, ours - before**self._power) or self._is_gross(steps, growth)):
+        excess = ours - steps["expected_loss"]
+        if not (self._is_clear(steps, excess) or self._is_gross(steps, growth)):
             return
         text = (
             f"The {self._metric} of {span} is {number(error)}{whose}, {growth:.1f} times the "
@@ -205,21 +206,14 @@ class Advice:
                 is_far = row["outside"] >= OUTSIDE and abs(row["shift"]) > DEVIATIONS_AWAY
                 hint = " Check its unit first." if is_far else ""
                 # A target's errors show whether its level matters, and no update stops a trend.
-                matters = (
-                    row["column"] not in breakdown.grid.targets
-                    and (
-                        breakdown.beyond_its_trend(
-                            row["column"], row["learned_low"], row["learned_high"]
-                        )
-                    )
-                    >= SOME_OUTSIDE
-                )
+                name, low, high = row["column"], row["learned_low"], row["learned_high"]
+                is_input = name not in breakdown.grid.targets
+                matters = is_input and breakdown.beyond_its_trend(name, low, high) >= SOME_OUTSIDE
                 yield Reason(
                     "update" if matters else "keep",
-                    f"{quoted(row['column'])} has drifted",
-                    f"{quoted(row['column'])} is outside the learned range of "
-                    f"{number(row['learned_low'])} to {number(row['learned_high'])} in "
-                    f"{row['outside']:.0%} of {self._span}.{hint}",
+                    f"{quoted(name)} has drifted",
+                    f"{quoted(name)} is outside the learned range of {number(low)} to "
+                    f"{number(high)} in {row['outside']:.0%} of {self._span}.{hint}",
                 )
         for name, new in breakdown.new_categories.items():
             text = f"{quoted(name)} holds {listed(new, 5)}, which the model has not learned."
