@@ -146,12 +146,45 @@ def test_gaps_and_young_series_do_not_hide_a_shared_error(model, data):
 def test_totals_of_skewed_series_have_their_own_quantiles():
     values = np.random.default_rng(0).lognormal(3, 0.8, (200, 80))
     parts, asked = panel_of(values), {"sum_by": "none", "quantiles": (0.1, 0.5, 0.9)}
-    medians = fit(parts, **PARTS, log=True).predict(parts, **asked)
+    model, true = fit(parts, **PARTS, log=True), values.sum(axis=0).mean()
+    medians = model.predict(parts, **asked)
     assert (medians["forecast"] < medians["q0.1"]).all()
-    assert_allclose(medians["q0.5"], values.sum(axis=0).mean(), rtol=0.12)
+    assert_allclose(medians["q0.5"], true, rtol=0.04)
+    # Few past errors must not make independent series swing together. The errors of so short
+    # a look-back, and its uncertain quantiles, widen the total by half.
+    deviation, whole = values.std() * 800**0.5, {"sum_by": "none", "sum_over": 4}
+    low, high = model.predict(parts, **whole)[["q0.1", "q0.9"]].iloc[0]
+    assert low < 4 * true < high
+    assert 0.9 < (high - low) / (2.563 * deviation) < 1.9
+    assert model.predict(parts, **whole, samples=500)["forecast"].std() < 2.2 * deviation
     assert "outside the interval" in medians.attrs["notes"][-1]
     means = fit(parts, **PARTS, loss="mse").predict(parts, **asked)
     assert_allclose(means["q0.5"], means["forecast"], rtol=0.04)
+
+
+def test_totals_of_skewed_series_that_move_together_hold():
+    def draw(rng, steps):
+        own, shared = rng.normal(size=(60, steps)), rng.normal(size=steps)
+        return np.exp(3 + 0.74 * own + 0.31 * shared)
+
+    rng = np.random.default_rng(0)
+    model, true = fit(panel_of(draw(rng, 60)), **PARTS), draw(rng, 2000).sum(axis=0)
+    tables = [model.predict(panel_of(draw(rng, 60)), sum_by="none") for _ in range(8)]
+    low, high = pd.concat(tables)[["q0.1", "q0.9"]].to_numpy().T[..., None]
+    below, above = (true < low).mean(), (true > high).mean()
+    assert 0.14 < below + above < 0.26
+    assert max(below, above) < 0.18
+
+
+def test_a_small_spiky_series_neither_moves_nor_widens_a_total():
+    rng = np.random.default_rng(0)
+    values = rng.normal(1000, 50, (20, 200))
+    values[0] = np.where(np.arange(200) % 40 == 20, 50, rng.normal(1, 0.01, 200))
+    parts = panel_of(values)
+    table = fit(parts, **PARTS).predict(parts, sum_by="none", sum_over=4)
+    low, high = table[["q0.1", "q0.9"]].iloc[0]
+    assert low < 4 * values.sum(axis=0).mean() < high
+    assert high - low < 1.7 * 2.563 * 50 * (4 * 19) ** 0.5
 
 
 def column(low, high, count):

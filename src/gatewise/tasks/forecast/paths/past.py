@@ -22,6 +22,7 @@ class PastErrors(NamedTuple):
 
     Attributes:
         relative: The error, over the distance from the forecast to its outermost quantile.
+        width: From the forecast's lowest quantile to its highest, in the target's units.
         novelty: The share of each forecast's steps that the one before it did not cover.
         latest: The forecasts at the origins.
     """
@@ -29,6 +30,7 @@ class PastErrors(NamedTuple):
     forecast: Floats
     actual: Floats
     relative: Floats
+    width: Floats
     novelty: float
     latest: Forecasts
 
@@ -42,8 +44,8 @@ class PastErrors(NamedTuple):
         # A side with no quantile is taken to be as wide as the other.
         spread = np.where(spread > 0, spread, below + above)
         relative = errors / np.where(spread > 0, spread, np.nan)
-        arrays = forecasts.values[None, ..., 0], forecasts.actual[None], relative[None]
-        return cls(*arrays, 1.0, forecasts)
+        forecast, width = forecasts.values[None, ..., 0], np.ptp(forecasts.values[None], axis=-1)
+        return cls(forecast, forecasts.actual[None], relative[None], width, 1.0, forecasts)
 
     def only(self, origins: Flags) -> Self:
         """With no outcome for the others. `origins` is (origins, 1)."""
@@ -73,17 +75,17 @@ class Replayer:
         rows = latest - stride * np.arange(count)[:, None]
         usable = rows >= earliest
         usable &= panel.latest_observed[rows.clip(0), origins.targets] >= starts
-        errors = np.full((*rows.shape, 3, layout.horizon), np.nan)
+        errors = np.full((*rows.shape, 4, layout.horizon), np.nan)
         if usable.any():
             targets = len(panel.grid.targets)
             errors[usable] = self._at((rows * targets + origins.targets)[usable].tolist(), targets)
-        forecast, actual, relative = np.moveaxis(errors, 2, 0)
-        return PastErrors(forecast, actual, relative, stride / layout.reach, forecasts)
+        forecast, actual, relative, width = np.moveaxis(errors, 2, 0)
+        return PastErrors(forecast, actual, relative, width, stride / layout.reach, forecasts)
 
     def _at(self, keys: list[int], targets: int) -> Floats:
         if new := sorted(set(keys) - self._made.keys()):
             with collect(pass_on=False):
                 made = self._forecast_at(Origins(*np.divmod(new, targets)))
-            rows = np.concatenate(PastErrors.of(made, self._log)[:3]).swapaxes(0, 1)
+            rows = np.concatenate(PastErrors.of(made, self._log)[:4]).swapaxes(0, 1)
             self._made.update(zip(new, rows, strict=True))
         return np.array([self._made[key] for key in keys])

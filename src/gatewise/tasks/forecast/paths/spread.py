@@ -20,6 +20,9 @@ ANCHOR = 0.8
 # A measured end has an equal say with the assumed one once this many errors lie beyond it.
 ERRORS_FOR_EQUAL_SAY, DEGREES = 10, 6
 LARGEST_SCORE = 3.5
+# One series' spikes are not those of all. An error counts up to a multiple of the largest error
+# that this share of the series stay within.
+MOST_SERIES, SPIKE_FACTOR = 0.9, 2
 # A mean is taken over these.
 SCORES = np.linspace(-4, 4, 25)
 WEIGHTS = softmax(-(SCORES**2) / 2)
@@ -37,6 +40,15 @@ class Spread(ABC):
     @abstractmethod
     def scores_of(self, past: PastErrors) -> Floats:
         """The score of each past error, or NaN."""
+
+    def mean_and_slope(self, origins: int, horizon: int) -> tuple[Floats, Floats]:
+        """Each step's mean, and how fast that rises when all scores do."""
+        mean, slope = np.zeros((2, origins, horizon))
+        for score, weight in zip(SCORES, WEIGHTS, strict=True):
+            values = weight * self.at(np.full((1, origins, horizon), score), np.arange(origins))[0]
+            mean += values
+            slope += score * values
+        return mean, slope
 
 
 class AroundQuantiles(Spread):
@@ -90,12 +102,11 @@ class AroundQuantiles(Spread):
     def _median(self, heights: Floats, centre: int) -> Floats:
         """The median that makes the forecast the mean. A bias would add up in a total."""
         low, forecast, high = np.moveaxis(heights[..., centre - 1 : centre + 2], -1, 0)
-        trial, every, means = heights.copy(), np.arange(len(heights)), []
+        trial, means = heights.copy(), []
         for median in (forecast, low):
             trial[..., centre] = median
             self._join(trial, centre)
-            values = (self.at(np.full((1, *low.shape), score), every)[0] for score in SCORES)
-            means.append(sum(weight * each for weight, each in zip(WEIGHTS, values, strict=True)))
+            means.append(self.mean_and_slope(*low.shape)[0])
         change = means[1] - means[0]
         share = np.divide(forecast - means[0], change, np.zeros_like(low), where=change != 0)
         return (forecast + share * (low - forecast)).clip(low, high)
@@ -121,6 +132,9 @@ def _error_sizes(past: PastErrors, log: bool) -> tuple[float, Floats]:
     sizes = abs(past.relative[np.isfinite(past.relative)])
     if not len(sizes) or not (unit := float(np.quantile(sizes, ANCHOR))) > 0:
         return 1.0, usual
+    largest = np.nan_to_num(abs(past.relative)).max(axis=(0, 2))
+    common = np.quantile(largest[largest > 0], MOST_SERIES, method="lower")
+    sizes = sizes.clip(max=max(SPIKE_FACTOR * common, unit))
     beyond = len(sizes) * past.novelty * np.minimum(COVERAGES, 1 - COVERAGES)
     say = beyond / (beyond + ERRORS_FOR_EQUAL_SAY)
     blended = usual + say * (np.quantile(sizes, COVERAGES) / unit - usual)

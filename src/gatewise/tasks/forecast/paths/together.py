@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import toeplitz
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.paths.past import PastErrors
@@ -43,7 +44,7 @@ class Together:
         self._rest = np.sqrt(1 - say, dtype=np.float32)
         self._pattern = self._pattern_of(scores[known.any(axis=2)], past.novelty)
         self._common_share = _along(1, scores, otherwise=assumed)
-        self._weights = self._normal(count, len(scores))
+        self._weights = _of_one_size(self._normal(count, len(scores)), self._own, past.novelty)
         self._common = self._normal(count, 1, len(self._pattern))
 
     def draw(self, which: Ints) -> Floats:
@@ -87,6 +88,22 @@ class Together:
 
     def _normal(self, *shape: int) -> Floats:
         return self._rng.standard_normal(shape, np.float32)
+
+
+def _of_one_size(weights: Floats, scores: Floats, novelty: float) -> Floats:
+    """(paths, earlier forecasts) `weights`, scaled so that no path is wilder in every series.
+
+    A few weights are all large or all small by chance. Skewed series would then rise and fall
+    together, however independent they are. Forecasts that overlap have like `scores`, so their
+    weights add up or cancel.
+    """
+    if not scores.any():
+        return weights
+    lags, flat = np.arange(len(scores)), scores.reshape(len(scores), -1)
+    products = flat @ flat.T
+    alike = np.array([products.trace(lag) for lag in lags]) * (1 - lags * novelty).clip(0)
+    squares = (weights @ toeplitz(alike / alike[0]) * weights).mean(axis=1, keepdims=True)
+    return (weights / np.sqrt(squares)).astype(np.float32)
 
 
 def _unit(columns: Floats) -> Floats:

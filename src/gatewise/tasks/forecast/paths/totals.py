@@ -49,7 +49,7 @@ class Totals:
                 f"--sum-over {span} is more than the {counted(horizon, 'step')} of a forecast."
             )
         if horizon % span:
-            note(f"The last {counted(horizon % span, 'step')} of {horizon:,} make no whole total.")
+            note(f"No total covers the last {counted(horizon % span, 'step')} of {horizon:,}.")
         groups = groups_of(grid, asked.sum_by, static)
         occasions = when_made(forecasts) if replayed else np.zeros_like(forecasts.series)
         numbers = numbered(groups)
