@@ -41,6 +41,12 @@ def ranges(starts: Ints | int, lengths: Ints) -> Ints:
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
 
 
+def covered(begins: Ints, stops: Ints, size: int) -> Flags:
+    """For each of `size` positions, whether it lies in a range from some begin up to its stop."""
+    changes = np.bincount(begins, minlength=size + 1) - np.bincount(stops, minlength=size + 1)
+    return changes.cumsum()[:size] > 0
+
+
 def run_starts(*keys: Floats | Ints) -> Ints:
     """The first position of each run of rows that agree on every key."""
     changed = np.zeros(len(keys[0]), dtype=bool)

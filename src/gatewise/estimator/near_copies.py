@@ -92,11 +92,17 @@ def _near_pairs(sketches: Floats, classes: Ints) -> Ints:
     return pairs_before_gaps(*nearest(sketches), classes)
 
 
-def pairs_before_gaps(neighbours: Ints, distances: Floats, classes: Ints) -> Ints:
-    """Two rows: each example, and each neighbour that lies far closer than the next ones do."""
+def pairs_before_gaps(
+    neighbours: Ints, distances: Floats, classes: Ints, asked: Ints | slice = slice(None)
+) -> Ints:
+    """Two rows: each row, and each neighbour that lies far closer than the next ones do.
+
+    Args:
+        asked: The examples that the rows are for.
+    """
     logs, count = np.log(distances), distances.shape[1]
     copies = np.arange(1, count - 1)
-    class_sizes = np.bincount(classes + 1)[classes + 1, None]
+    class_sizes = np.bincount(classes + 1)[classes[asked] + 1, None]
     most = np.minimum(class_sizes * SHARE_OF_A_CLASS, len(classes) * SHARE_OF_THE_DATA)
     few_enough = copies + 1 < most
     gaps = np.diff(logs[:, :-1])
@@ -112,14 +118,14 @@ def pairs_before_gaps(neighbours: Ints, distances: Floats, classes: Ints) -> Int
     return np.stack([ours, neighbours[ours, ranks]])
 
 
-def nearest(points: Floats) -> tuple[Ints, Floats]:
+def nearest(points: Floats, divisions: int = DIVISIONS) -> tuple[Ints, Floats]:
     """Each point's neighbours and their distances, nearest first. Exact within one block."""
     points = points - points.mean(axis=0)
     count, rng = min(NEIGHBOURS, len(points) - 1), np.random.default_rng(0)
     neighbours = np.full((len(points), count), -1, np.int32)
     squares = np.full(neighbours.shape, np.inf, np.float32)
     norms = np.square(points).sum(axis=1)
-    for _ in range(DIVISIONS if len(points) > BLOCK else 1):
+    for _ in range(divisions if len(points) > BLOCK else 1):
         for rows in _blocks(points, np.arange(len(points)), rng):
             new = norms[rows, None] - 2 * points[rows] @ points[rows].T + norms[rows]
             np.fill_diagonal(new, np.inf)

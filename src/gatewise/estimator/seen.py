@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import pdtrc
 
-from gatewise.arrays import Flags, Floats, Ints, ranges, run_containing, run_numbers
+from gatewise.arrays import Flags, Floats, Ints, covered, ranges, run_containing, run_numbers
+from gatewise.estimator.excerpts import Excerpts
 from gatewise.estimator.fingerprints import END_SALT, LAST_TILE_SALT, Fingerprints, Hashes
 from gatewise.estimator.signatures import Signatures, signatures_of
 from gatewise.estimator.sketches import Sketches
@@ -23,6 +25,8 @@ MOST_BYTES = 4_000_000
 SIGNIFICANCE = 0.001
 # Where this share of a file may be near-copies, the rest may be the ones that differ most.
 MOSTLY_COPIES = 0.8
+# A run may be a shifted copy if this share of its excerpts match.
+SHARE_OF_EXCERPTS = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,7 @@ class SeenData:
         complete: False if the model descends from a file that kept no such record.
         signatures: What near-copies are recognised by.
         scaling: Two rows: the mean and the deviation in which each channel is sketched.
+        excerpts, excerpt_width: What shifted near-copies of runs are recognised by.
     """
 
     hashes: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
@@ -40,6 +45,8 @@ class SeenData:
     complete: bool = True
     signatures: tuple[Signatures, ...] = ()
     scaling: Floats = field(default_factory=lambda: np.empty((2, 0)))
+    excerpts: tuple[Signatures, ...] = ()
+    excerpt_width: int = 0
 
     def including(self, *learned: Fingerprints) -> Self:
         added = (self._shortened(each.to_remember()) for each in learned)
@@ -53,12 +60,31 @@ class SeenData:
         added = signatures_of(learned, distinct=~pd.Index(prints.wholes).duplicated())
         return replace(self, signatures=(*self.signatures, *added))
 
-    def with_near_copies(self, known: Flags, sketches: Callable[[], Sketches]) -> Flags:
+    def with_excerpts(self, learned: Excerpts, distinct: Flags) -> Self:
+        # The signatures of groups would follow, but excerpts form those even without copies.
+        added = islice(signatures_of(learned.sketches, distinct), 1)
+        return replace(self, excerpts=(*self.excerpts, *added))
+
+    def shifted_copies(self, excerpts: Excerpts, asked: Flags) -> Flags:
+        """Which of the `asked` runs may be learned ones that were shifted or cut, and changed."""
+        owners, matched = excerpts.owners, np.zeros(len(excerpts.owners), bool)
+        for each in self.excerpts:
+            proven, doubted = each.matches(excerpts.sketches, asked[owners])
+            matched |= doubted & proven.any()
+        matches, counts = (
+            np.bincount(each, None, len(asked)) for each in (owners[matched], owners)
+        )
+        return matches > SHARE_OF_EXCERPTS * counts
+
+    def with_near_copies(
+        self, known: Flags, sketches: Callable[[], Sketches], suspects: Flags | bool = False
+    ) -> Flags:
         """Two rows: the `known` examples with proven near-copies, and with any that may be."""
         if not self.signatures or known.all():
             return np.stack([known, known])
         made = sketches()
         found = known | np.any([each.matches(made, ~known) for each in self.signatures], axis=0)
+        found[1] |= suspects
         found[1] |= found[1, ~known].mean() >= MOSTLY_COPIES
         return found
 
@@ -91,7 +117,7 @@ class SeenData:
         stops = np.minimum.reduce([limits, found + width + beside, offsets[owners + 1]])
 
         old_starts = offsets[run_containing(offsets, grown - 1)]
-        return _covered(np.append(begins, old_starts), np.append(stops, grown), len(data.steps))
+        return covered(np.append(begins, old_starts), np.append(stops, grown), len(data.steps))
 
     def sequences_in(self, data: Fingerprints) -> Flags:
         """For each sequence, whether at least half of it was learned."""
@@ -113,9 +139,11 @@ class SeenData:
             "seen/bits": np.array([self.bits]),
             "seen/complete": np.array([self.complete]),
             "seen/scaling": self.scaling,
+            "seen/excerpt_width": np.array([self.excerpt_width]),
         }
-        for number, each in enumerate(self.signatures):
-            arrays |= each.arrays(f"seen/signatures/{number}/")
+        for kind in ("signatures", "excerpts"):
+            for number, each in enumerate(getattr(self, kind)):
+                arrays |= each.arrays(f"seen/{kind}/{number}/")
         return arrays
 
     @classmethod
@@ -124,13 +152,19 @@ class SeenData:
             return cls(complete=False)
         places = np.frombuffer(zlib.decompress(arrays["seen/gaps"].tobytes()), np.uint8)
         hashes = places.reshape(8, -1).T.copy().view("<u8").cumsum()
-        prefixes = (name.removesuffix("view") for name in arrays if name.endswith("/view"))
+        prefixes = sorted(name.removesuffix("view") for name in arrays if name.endswith("/view"))
+        signatures, excerpts = (
+            tuple(Signatures.from_arrays(arrays, each) for each in prefixes if kind in each)
+            for kind in ("/signatures/", "/excerpts/")
+        )
         return cls(
             hashes,
             arrays["seen/bits"].item(),
             arrays["seen/complete"].item(),
-            tuple(Signatures.from_arrays(arrays, prefix) for prefix in sorted(prefixes)),
+            signatures,
             arrays.get("seen/scaling", cls().scaling),
+            excerpts,
+            arrays["seen/excerpt_width"].item() if excerpts else 0,
         )
 
     def _shortened(self, hashes: Hashes) -> Hashes:
@@ -158,8 +192,3 @@ def _sorted_set(hashes: Hashes) -> Hashes:
 
 def _log2(hashes: Hashes) -> float:
     return math.log2(max(len(hashes), 1))
-
-
-def _covered(begins: Ints, stops: Ints, size: int) -> Flags:
-    changes = np.bincount(begins, minlength=size + 1) - np.bincount(stops, minlength=size + 1)
-    return changes.cumsum()[:size] > 0

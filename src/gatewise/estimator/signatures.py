@@ -20,7 +20,7 @@ from scipy.special import bdtrc, bdtrik, pdtrc
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.estimator.fingerprints import Hashes
 from gatewise.estimator.near_copies import FEWEST_EXAMPLES, nearest, pairs_before_gaps
-from gatewise.estimator.sketches import SUMS, Sketches, fixed_weights
+from gatewise.estimator.sketches import Sketches, fixed_weights
 from gatewise.estimator.splitting import linked
 
 # Unrelated examples differ in half of the bits, and in `MOST_FLIPS` once in a billion pairs.
@@ -151,7 +151,7 @@ def _shuffled(chosen: Flags) -> Ints:
 
 def _directions(points: Floats) -> Floats:
     """Where each point lies along each bit's direction."""
-    return points.astype(np.float64) @ fixed_weights(SUMS, BITS, -1)
+    return points.astype(np.float64) @ fixed_weights(points.shape[1], BITS, -1)
 
 
 def _bits(along: Floats, widths: Ints) -> Hashes:

@@ -1,5 +1,6 @@
 """Which recordings train and which validate. No unit, and no copy of a run, is on both sides."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,10 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.arrays import Flags, Ints
+from gatewise.arrays import Flags, Floats, Ints
+from gatewise.estimator.excerpts import Excerpts, excerpt_width
 from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.near_copies import FEWEST_EXAMPLES, near_runs
 from gatewise.estimator.seen import SeenData
+from gatewise.estimator.shifted_copies import repeated, shifted_copies
 from gatewise.estimator.sketches import Sketches
 from gatewise.estimator.splitting import copy_groups, held_out, linked, linked_to_training
 from gatewise.notes import note, warn
@@ -32,13 +35,14 @@ def fingerprints(recordings: Recordings) -> Fingerprints:
 
 def copies_and_units(recordings: Recordings) -> Ints:
     """For each sequence, a number that it shares with its copies and the rest of its unit."""
-    return copy_groups(fingerprints(recordings), linked(_near_copies(recordings), recordings.units))
+    pairs = np.hstack([_near_copies(recordings), _shifted_copies(recordings)[:2]])
+    return copy_groups(fingerprints(recordings), linked(pairs, recordings.units))
 
 
 def learned(seen: SeenData, recordings: Recordings, per_step: bool) -> Flags:
     """Two rows: for each answer, whether the model has learned its inputs, and whether it may."""
     answers, whole = _known(seen, recordings, fingerprints(recordings), per_step)
-    whole = seen.with_near_copies(whole, partial(_sketches, seen, recordings))
+    whole = _with_near_copies(seen, recordings, answers, whole, per_step)
     return answers | (whole[:, recordings.owners] if per_step else whole)
 
 
@@ -47,10 +51,13 @@ def with_signatures(seen: SeenData, learned: Recordings) -> SeenData:
     if len(learned) < FEWEST_EXAMPLES:
         return seen
     if not seen.signatures:
-        numbers = learned.inputs.select_dtypes("floating")
-        scaling = [numbers.mean().fillna(0), numbers.std().where(lambda x: x > 0, 1)]
-        seen = replace(seen, scaling=np.array(scaling, np.float64))
-    return seen.with_signatures(_sketches(seen, learned), fingerprints(learned))
+        seen = replace(seen, scaling=_scaling(learned))
+    if not seen.excerpts:
+        seen = replace(seen, excerpt_width=excerpt_width(learned.lengths))
+    excerpts, prints = _excerpts(seen, learned), fingerprints(learned)
+    again = pd.Index(prints.wholes).duplicated()[excerpts.owners]
+    again |= repeated(excerpts, _shifted_copies(learned), learned.lengths)
+    return seen.with_signatures(_sketches(seen, learned), prints).with_excerpts(excerpts, ~again)
 
 
 def evidence_groups(recordings: Recordings, per_step: bool) -> Ints:
@@ -87,7 +94,9 @@ def split(
         known, whole = _known(with_train, valid, fingerprints(valid), per_step)
         if given_valid is not None:
             copies = linked_to_training(_near_copies(train, valid), len(train), len(valid))
-            copies |= seen.with_near_copies(whole, partial(_sketches, seen, valid))[1]
+            is_valid = np.arange(len(train) + len(valid)) >= len(train)
+            copies |= _across(_shifted_copies(train, valid), is_valid)[is_valid]
+            copies |= _with_near_copies(seen, valid, known, whole, per_step)[1]
             known |= copies[valid.owners] if per_step else copies
         valid = _without(valid, known, per_step)
     if valid is None:
@@ -117,19 +126,27 @@ def _split(
         codes = None if codes is None else codes[np.isin(recordings.owners, answered)]
         return _split(recordings.select(answered), codes, settings, seen, per_step)
     prints, owners = fingerprints(recordings), recordings.owners
-    _, known = _known(seen, recordings, prints, per_step)
-    _, known = seen.with_near_copies(known, partial(_sketches, seen, recordings))
-    units = linked(_near_copies(recordings), recordings.units)
+    hashed = _known(seen, recordings, prints, per_step)
+    _, known = _with_near_copies(seen, recordings, *hashed, per_step)
+    shifted = _shifted_copies(recordings)
+    pairs = np.hstack([_near_copies(recordings), shifted[:2]])
+    units = linked(pairs, recordings.units)
     groups = copy_groups(prints, units)
     chosen = held_out(groups[owners], codes, share, settings.training.seed, known[owners])
     valid = chosen[recordings.starts]
-    if not valid.any() and recordings.units.max() + 1 == len(recordings):
-        valid = _last_windows(recordings, groups, codes, share)
-    if not valid.any():
+    # Noise may break a few windows off their recording, and those would be a poor sample.
+    chained = shifted.size and 2 * np.bincount(groups).max() > len(groups)
+    if (chained or not valid.any()) and recordings.units.max() + 1 == len(recordings):
+        valid = _last_windows(recordings, groups, pairs, codes, share)
+        if shifted.size:
+            # As one unit, the windows would be a single piece of evidence.
+            units = (valid.cumsum() - 1) * FEWEST_PIECES // max(valid.sum(), 1)
+    apart = valid & ~known & ~_across(pairs, valid)
+    if not apart.any():
         return recordings, None
     # Near-copies are one piece of evidence, and the validation part may be too small to show them.
     by_unit = replace(recordings, ids=pd.DataFrame({"unit": units}))
-    return recordings.select(everything[~valid]), by_unit.select(everything[valid])
+    return recordings.select(everything[~valid]), by_unit.select(everything[apart])
 
 
 def _known(
@@ -142,12 +159,34 @@ def _known(
     return steps, np.logical_and.reduceat(steps, recordings.starts)
 
 
-def _sketches(seen: SeenData, recordings: Recordings) -> Sketches:
+def _with_near_copies(
+    seen: SeenData, recordings: Recordings, answers: Flags, whole: Flags, per_step: bool
+) -> Flags:
+    """Two rows: the sequences that were learned, and those that may be. See `_known`."""
+    # Where hashes tell which steps were learned, the others are new.
+    asked = ~(np.logical_or.reduceat(answers, recordings.starts) if per_step else whole)
+    shifted = bool(seen.excerpts) and seen.shifted_copies(_excerpts(seen, recordings), asked)
+    return seen.with_near_copies(whole, partial(_sketches, seen, recordings), shifted)
+
+
+def _scaling(recordings: Recordings) -> Floats:
     numbers = recordings.inputs.select_dtypes("floating")
-    columns = (
-        ((column - mean) / deviation).groupby(recordings.owners).ffill().fillna(0).to_numpy()
-        for (_, column), mean, deviation in zip(numbers.items(), *seen.scaling, strict=True)
-    )
+    return np.array([numbers.mean().fillna(0), numbers.std().where(lambda x: x > 0, 1)], np.float64)
+
+
+def _scaled(recordings: Recordings, scaling: Floats) -> Iterator[Floats]:
+    numbers = recordings.inputs.select_dtypes("floating")
+    for (_, column), mean, deviation in zip(numbers.items(), *scaling, strict=True):
+        yield ((column - mean) / deviation).groupby(recordings.owners).ffill().fillna(0).to_numpy()
+
+
+def _excerpts(seen: SeenData, recordings: Recordings) -> Excerpts:
+    columns = list(_scaled(recordings, seen.scaling))
+    return Excerpts.of_runs(columns, recordings.lengths, seen.excerpt_width)
+
+
+def _sketches(seen: SeenData, recordings: Recordings) -> Sketches:
+    columns = _scaled(recordings, seen.scaling)
     return Sketches.of_runs(columns, recordings.lengths, pd.factorize(_first_labels(recordings))[0])
 
 
@@ -158,8 +197,24 @@ def _near_copies(*parts: Recordings) -> Ints:
         pd.concat([each.inputs[name] for each in parts], ignore_index=True).ffill()
         for name in names
     )
+    return near_runs(columns, *_lengths_and_classes(parts))
+
+
+def _shifted_copies(*parts: Recordings) -> Ints:
+    """As `_near_copies`, with each pair's shift in a third row."""
+    scaling = _scaling(parts[0])
+    columns = zip(*(_scaled(each, scaling) for each in parts), strict=True)
+    return shifted_copies([np.concatenate(each) for each in columns], *_lengths_and_classes(parts))
+
+
+def _lengths_and_classes(parts: tuple[Recordings, ...]) -> tuple[Ints, Ints]:
     classes = pd.factorize(np.concatenate([_first_labels(each) for each in parts]))[0]
-    return near_runs(columns, np.concatenate([each.lengths for each in parts]), classes)
+    return np.concatenate([each.lengths for each in parts]), classes
+
+
+def _across(copies: Ints, valid: Flags) -> Flags:
+    """For each sequence, whether it has a copy on the other side."""
+    return np.isin(np.arange(len(valid)), copies[:2, valid[copies[0]] != valid[copies[1]]])
 
 
 def _first_labels(recordings: Recordings) -> NDArray[Any]:
@@ -170,7 +225,9 @@ def _first_labels(recordings: Recordings) -> NDArray[Any]:
     return answers.groupby(recordings.owners).first().to_numpy(str)
 
 
-def _last_windows(windows: Recordings, groups: Ints, codes: Ints | None, share: float) -> Flags:
+def _last_windows(
+    windows: Recordings, groups: Ints, pairs: Ints, codes: Ints | None, share: float
+) -> Flags:
     """Overlapping windows link up into their recording, so the end of that validates, by class."""
     members = pd.Series(groups).groupby(
         groups if codes is None else [groups, codes[windows.starts]]
@@ -178,6 +235,7 @@ def _last_windows(windows: Recordings, groups: Ints, codes: Ints | None, share: 
     last = (members.cumcount(ascending=False) + 1 <= share * members.transform("size")).to_numpy()
     prints = fingerprints(windows)
     shared = SeenData().including(prints.beginnings(windows.lengths * ~last)).sequences_in(prints)
+    shared |= _across(pairs, last)
     # Windows that were shuffled have no end that is apart from the rest.
     return last & (2 * shared[last].sum() < last.sum())
 
