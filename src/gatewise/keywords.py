@@ -18,7 +18,7 @@ ALWAYS_WITH_A_NAME = ("exclude", "keep-float32", "trust")
 # A user's text, and a command to type, stay as they are.
 _KEPT = r'"[^"\n]*"|`gatewise [^`\n]*`|^ *(?:gatewise|trtexec) .* --.*'
 _VALUE = r"""'[^'\n]*'|"[^"\n]*"|(?!--)[^\s()]*[^\s().,:;]"""
-_FLAG = rf"(?<![\w-])--(?P<name>[a-z][a-z0-9-]*)(?: (?P<value>{_VALUE}))?(?P<more>(?= --))?"
+_FLAG = rf"(?<![\w/\\-])--(?P<name>[a-z][a-z0-9-]*)(?: (?P<value>{_VALUE}))?(?P<more>(?= --))?"
 _PIECE = re.compile(f"{_KEPT}|{_FLAG}", re.MULTILINE)
 _AS_IT_IS = re.compile(r"""["'].*|-?(0|[1-9]\d*)(\.\d+)?(e-?\d+)?|FILE|DATA|COL|N""")
 

@@ -37,6 +37,7 @@ def _in_python():
         ("--missing 007 or --keep-float32 head.", 'missing="007" or keep_float32="head".'),
         ("--vectors: it is damaged.", "vectors: it is damaged."),
         ('"--free text" is no number, -- or a--b', None),
+        ("data/--old/x.csv and data\\--old: no such file.", None),
         ("Run this:\n  trtexec --onnx=m.onnx --noTF32", None),
     ],
 )
