@@ -1,6 +1,6 @@
 """Show torch's exporter other formulas for the ops that it lacks, or that it writes inexactly.
 
-`backends/onnx/cells.py` has the first three too, for a cell that the compiler traced.
+`backends/onnx/cells.py` has the same expm1, log1p and log_sigmoid for a cell that was compiled.
 """
 
 from collections.abc import Callable, Sequence
@@ -54,8 +54,13 @@ def multi_head_attention_forward(
 
 
 FORMULAS: dict[str, Callable[..., Any]] = {
-    **{each.__name__: each for each in (expm1, log1p, log_sigmoid, cumprod, linspace)},
-    **{each.__name__: each for each in (unflatten, multi_head_attention_forward)},
+    "expm1": expm1,
+    "log1p": log1p,
+    "log_sigmoid": log_sigmoid,
+    "cumprod": cumprod,
+    "linspace": linspace,
+    "unflatten": unflatten,
+    "multi_head_attention_forward": multi_head_attention_forward,
     "mT": lambda x: x.transpose(-2, -1),
 }
 

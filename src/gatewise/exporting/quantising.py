@@ -109,7 +109,8 @@ class _Study:
 
     def __init__(self, captured: Capture, output: str, settings: ExportSettings) -> None:
         self.captured, self.output, self.precision = captured, output, settings.precision
-        self.plain, self.tensorrt = captured.model(), settings.tensorrt
+        self.tensorrt = settings.tensorrt
+        self.plain = captured.model()
         self.reference = Session(self.plain.SerializeToString())
         self.weights = weights_by_layer(self.plain)
         self.inputs: Arrays = {}

@@ -80,7 +80,8 @@ def run_cudnn(scan: Scan, cell: StockCell) -> Outcome:
 
 def _run_in_stretches(scan: Scan, cell: StockCell) -> Outcome:
     """A long sequence in several calls, each from the state that the one before it left."""
-    order, state, outputs = -1 if scan.reverse else 1, scan.state, []
+    order = -1 if scan.reverse else 1
+    state, outputs = scan.state, []
     for start in range(0, len(scan.inputs[0]), MOST_STEPS)[::order]:
         x = scan.inputs[0][start : start + MOST_STEPS]
         lengths = None if scan.lengths is None else (scan.lengths - start).clamp(0, len(x))

@@ -75,7 +75,7 @@ def _checkpointed(layer: nn.Module, run: Callable[[Tensors], Outcome], state: Te
     before = _Snapshot(layer)
     if obstacle := before.python.obstacle:
         outcome = run(state)
-        # Weights that the first step makes stand in the way of the first segment alone.
+        # Lazy weights stop being an obstacle after the first segment, and need no warning.
         if obstacle == PythonState(layer).obstacle:
             warnings.warn(f"checkpoint=True saves no memory: {obstacle}", stacklevel=2)
         return outcome

@@ -66,7 +66,8 @@ USE_GLOBAL_GENERATORS = ("random", "numpy.random", "rvs")
 SET_TORCHS_GENERATOR = ("manual_seed", "set_rng_state", "fork_rng")
 # Names through which the code may reach any of its globals.
 REACH_ALL_GLOBALS = ("globals", "__globals__", "modules")
-LARGEST_ARRAY = 1 << 20  # that is worth copying at every call
+# A NumPy array with more numbers than this is too slow to copy at every call.
+LARGEST_ARRAY = 1 << 20
 TORCHSCRIPT = (
     torch.ScriptFunction,
     torch.ScriptMethod,
@@ -141,7 +142,7 @@ class PythonState:
 
     Attributes:
         obstacle: Why a step of the cell could not be undone, if so.
-        iterator: The name of one whose items a step may use up.
+        iterator: The name of an iterator whose items a step may use up, if there is one.
         reaches_torchscript: It may run ops that the tracer cannot see.
         seeds_torch: It may set the state of torch's generator.
     """
@@ -149,7 +150,8 @@ class PythonState:
     def __init__(self, cell: object, largest_array: float = LARGEST_ARRAY) -> None:
         self.obstacle: str | None = None
         self.iterator: str | None = None
-        self.reaches_torchscript, self._largest_array = False, largest_array
+        self.reaches_torchscript = False
+        self._largest_array = largest_array
         self._saved: list[tuple[str, Any, _Access, Any]] = []
         self._names, self._pending = set(IMPLIED), [("", cell)]
         # Attributes that no code has named so far.

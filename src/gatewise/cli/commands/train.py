@@ -7,6 +7,7 @@ import typer
 
 from gatewise.cli.options import DataFile
 from gatewise.cli.output import claim_output, speaks
+from gatewise.registry import estimator_of
 
 EXAMPLE_OUTPUT = "-o model.gw"
 
@@ -24,7 +25,6 @@ def task_command(
 
     claim_output(context, output, data, context.params["config"], kind=MODEL)
 
-    from gatewise.registry import estimator_of
     from gatewise.train import ProgressBar
 
     estimator = estimator_of(task)(**settings)

@@ -66,15 +66,16 @@ def _is_unlike_the_rest(
 ) -> bool:
     """Whether a row has a word among numbers or a surprising text, and no cell that recurs."""
     words = [i for i, text in row.items() if kind_of(text) == "word"]
+    has_word_among_numbers = not header.kinds.keys().isdisjoint(words)
     # Examples to predict have no labels, and any text may come first among them.
     surprises = (_is_surprise(row[i], columns[i]) for i in words if not hints.keep_totals)
-    if len(row) < 2 or not (header.kinds.keys() & words or any(surprises)):
+    if len(row) < 2 or not (has_word_among_numbers or any(surprises)):
         return False
     if any(_recurs(text, columns[i]) for i, text in row.items()):
         return False
-    # The first example may be of a rare class. That is no comfort under a name such as "Q1".
-    is_coded = any(map(str.isdigit, "".join(header.names or ())))
-    return is_coded or bool(header.kinds.keys() & words) or not _is_example(row, columns)
+    # The first example may be of a rare class, but names such as "Q1" suggest a survey's captions.
+    has_coded_names = any(map(str.isdigit, "".join(header.names or ())))
+    return has_coded_names or has_word_among_numbers or not _is_example(row, columns)
 
 
 def _is_example(row: dict[int, str], columns: list[pa.Array]) -> bool:
@@ -88,7 +89,7 @@ def _is_example(row: dict[int, str], columns: list[pa.Array]) -> bool:
 
 
 def _is_surprise(text: str, cells: pa.Array) -> bool:
-    """Whether hardly any other cell has a value of its own or, like `text`, asks a question."""
+    """Whether a column's values nearly all recur, or `text` asks a question and few others do."""
     counts = Counter(filter(None, cells[_MOST_ROWS:_SAMPLE].to_pylist()))
     alike = sum(count == 1 for count in counts.values())
     if text.endswith(_QUESTION_MARKS):

@@ -135,7 +135,9 @@ def parse_format(texts: pa.Array, form: str) -> Floats:
         cells = cells.str.zfill(width).where(cells != "")
     week = next((field for field in _WEEKS if field in form), None)
     if re.search("%[uwaAd]", form):  # it names the day itself
-        form, week = form.replace("%Y", "%G") if week == "%V" else form, None
+        if week == "%V":
+            form = form.replace("%Y", "%G")
+        week = None
     elif week:  # read its number as a day of the year
         form = form.replace(week, "%j").replace("%G", "%Y")
     elif re.search("%[WU]", form):  # strptime needs a weekday

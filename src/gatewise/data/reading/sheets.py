@@ -36,7 +36,8 @@ from gatewise.notes import note, warn
 from gatewise.wording import counted, listed, quoted
 
 _PAGE_NUMBER = re.compile(r"\b(page|seite|p[aá]gina)\W*\d+", re.IGNORECASE)
-# Quoted names, then a quoted row number before bare numbers. A clock time may be a cell too many.
+# R's write.table: quoted names, then a quoted row number before bare numbers. A row with a clock
+# time does not match, as the space before the clock may be what gives it one cell more.
 _FROM_R = re.compile(r'".*"\n(?!.*\d:\d)"\d+"(?=[ \t]).*[ \t]-?\d')
 
 

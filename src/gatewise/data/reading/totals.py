@@ -24,7 +24,7 @@ _TOTAL = (
 # A subtotal may name its group, as "North Total" and "Total for May" do.
 TOTAL_LABEL = rf"(?i)^(?:.{{1,30}} {_TOTAL}\W*|{_TOTAL}(?:[ :.(].{{0,30}})?)$"
 _SUB = r"(?i)(?:sub|sous|zwischen)[ -]?(?:total|summe)|小[计計]"
-# A sentence may hold such a word too. An average that equals a sum is chance.
+# Labels that say little for a sum: a phrase such as "Total junk", or one that names an average.
 _PHRASE = re.compile(rf"^(?i:{_TOTAL}) (?!for )[a-z]|(?i:\b(?:average|mean|avg)\b)")
 # Other labels of a summary, under pandas' name for the figure. Any of them may be a sum too.
 _STATISTIC = re.compile(
@@ -32,7 +32,8 @@ _STATISTIC = re.compile(
     r"|(?P<std>sd|std|st(?:d|andard)?\W*dev(?:iation)?)|(?P<mean>all|mittelwert|moyenne))\W*",
     re.IGNORECASE,
 )
-_MOST_LEVELS, _LONGEST_PIVOT = 4, 10_000
+_MOST_LEVELS = 4
+_LONGEST_PIVOT = 10_000
 
 
 def is_total(label: str) -> bool:
@@ -41,11 +42,11 @@ def is_total(label: str) -> bool:
 
 class Subtotals(NamedTuple):
     positions: Ints
-    doubt: str  # what a row adds up and what else sets it apart, if that proves too little
+    doubt: str  # for the question to the user: what a row adds up. "" if there is no need to ask
 
 
 class Summaries:
-    """Finds the rows of a table that are no data. In each method, `filled` marks its rows."""
+    """Finds the rows of a table that are no data, among those that `filled` marks."""
 
     def __init__(self, columns: list[pa.Array], kinds: Kinds) -> None:
         self._columns, self._kinds = columns, kinds
@@ -128,7 +129,7 @@ class Summaries:
         return None
 
     def _heads(self, labels: pd.Series, filled: Flags) -> Subtotals | None:
-        """A pivot table's groups, if all of it is rows that stand under their sum."""
+        """The first rows of a compact pivot table's groups, which each add up the rows below."""
         numeric = [i for i, kind in self._kinds.items() if kind == "number"]
         if self._dates or not numeric or 0 in self._kinds or filled.sum() > _LONGEST_PIVOT:
             return None
@@ -225,7 +226,7 @@ class _Amounts:
 
         Args:
             blocks: For each cell, the index in `totals` of the total that counts it, or -1.
-            likely: More than their labels sets the totals apart from the data.
+            likely: Whether there is other evidence of totals, so that a round `other` counts too.
             other: A statistic that may stand in place of the sum.
         """
         texts = self._texts.take(self._places[totals])
@@ -250,7 +251,7 @@ class _Amounts:
 
 
 def _heads_of_groups(values: Floats) -> list[int]:
-    """Where each group starts, if every value is near the sum of some that follow, or in one."""
+    """Where each group starts, if the values split into groups that each begin with their sum."""
     heads, head = [], 0
     while head < len(values):
         misses = np.abs(values[head + 1 :].cumsum() - values[head])
