@@ -128,7 +128,7 @@ class ForecastColumns:
             smallest_count=smallest if counts else None,
             bounds=Bounds.fit(actual, grid.lengths),
             attributes=attributes,
-            known_ranges=_ranges_in(grid, prepared, data.holidays) if prepared.numeric else None,
+            known_ranges=_ranges_in(grid, given, prepared) if prepared.numeric else None,
         )
 
     def including(self, grid: Grid) -> Self:
@@ -196,12 +196,6 @@ class ForecastColumns:
         """Each series' place in `series`, or -1 if it is new."""
         return np.array([self._numbering.get(key, -1) for key in series_keys(grid)], np.intp)
 
-    def left_ranges(self, known: Floats) -> Floats | None:
-        """`known_ranges`, if any of these prepared known numbers lies outside them."""
-        if (learned := self.known_ranges) is None:
-            return None
-        return learned if ((known < learned[:, 0]) | (known > learned[:, 1])).any() else None
-
     def panel(self, grid: Grid) -> Panel:
         starts, numbers = grid.offsets[:-1], self.numbers_of(grid)
         given, rows = with_holidays(grid, self.holidays), int(grid.offsets[-1])
@@ -226,10 +220,10 @@ class ForecastColumns:
                 part = self.direct.of_columns(places)
                 occasional_effect = part.effects(known[:, places], numbers + 1, grid.lengths)
             # Counts hold at the edge, as taking an effect out of them could leave less than 0.
-            if not self.counts and (learned := self.left_ranges(known_numbers)) is not None:
-                beyond = self.direct.beyond(learned).effects(
-                    known_numbers, numbers + 1, grid.lengths
-                )
+            learned = None if self.counts else self.known_ranges
+            if learned is not None and _any_outside(known_numbers, learned):
+                further = self.direct.beyond(learned)
+                beyond = further.effects(known_numbers, numbers + 1, grid.lengths)
                 beyond *= np.repeat(window_std, grid.lengths, axis=0)
         return Panel(
             grid,
@@ -277,10 +271,14 @@ def with_holidays(grid: Grid, place: str | None) -> dict[str, Any]:
     return grid.columns | {HOLIDAY: calendar.count_holidays(grid.clock, steps, place)[where]}
 
 
-def _ranges_in(grid: Grid, known: Preparation, holidays: str | None) -> NDArray[np.float64]:
-    given = known.split(with_holidays(grid, holidays), int(grid.offsets[-1]))
-    values = known.apply(*given, grid.offsets[:-1])[:, : len(known.numeric)]
+def _ranges_in(grid: Grid, given: dict[str, Any], known: Preparation) -> NDArray[np.float64]:
+    parts = known.split(given, int(grid.offsets[-1]))
+    values = known.apply(*parts, grid.offsets[:-1])[:, : len(known.numeric)]
     return np.column_stack([values.min(axis=0), values.max(axis=0)]).astype(np.float64)
+
+
+def _any_outside(values: Floats, limits: Floats) -> bool:
+    return bool(((values < limits[:, 0]) | (values > limits[:, 1])).any())
 
 
 def _level_power(means: pd.DataFrame, variances: pd.DataFrame) -> NDArray[np.float64]:
