@@ -450,12 +450,16 @@ def test_a_known_number_past_its_range_never_turns_the_forecast_back(options):
         assert (days[3]["q0.9"] - days[3]["q0.1"] > days[1]["q0.9"] - days[1]["q0.1"]).all()
 
 
+def daily_errors(model, data):
+    past = model.backtest(data)
+    return abs(past["forecast"] - past["actual"]).groupby(past["origin"]).mean().to_numpy()
+
+
 def test_a_long_heat_wave_is_counted_once_and_leaves_no_trace():
     data = hourly(24 * 30)
     data.loc[24 * 25 : 24 * 28 - 1, ["temp", "load"]] += [30, 60]
     model = fit(data, time="time", target="load", known="temp", horizon=24, holdout=24 * 5)
-    past = model.backtest(data)
-    assert (abs(past["forecast"] - past["actual"]).groupby(past["origin"]).mean() < 12).all()
+    assert (daily_errors(model, data) < 12).all()
 
 
 @pytest.fixture(scope="module")
@@ -463,11 +467,6 @@ def weeks():
     data = hourly(24 * 40)
     data["load"] -= 15 * (data["time"].dt.day_of_week >= 5)
     return data, fit(data[: 24 * 28], time="time", target="load", known="temp", horizon=24)
-
-
-def daily_errors(model, data):
-    past = model.backtest(data)
-    return abs(past["forecast"] - past["actual"]).groupby(past["origin"]).mean().to_numpy()
 
 
 def test_four_weeks_with_a_known_temperature_show_the_weekend(weeks):

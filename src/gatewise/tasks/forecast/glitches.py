@@ -144,7 +144,8 @@ def level_leap(window: Floats, effect: Floats | None, layout: WindowLayout) -> F
     It has leapt if more readings than can be bad ones are all out of line with each season.
     """
     seasons, run, leaps = layout.visible_seasons, layout.longest_glitch + 1, np.zeros(len(window))
-    if not layout.shift_history or layout.smoother:  # its deviation already grows with a leap
+    # A smoother's deviation already grows with a leap.
+    if not layout.shift_history or layout.smoother:
         return leaps
 
     def surprises(rows: Ints | slice, last: int) -> Floats:

@@ -224,6 +224,7 @@ class Windows:
         if columns.level_power is not None:
             growth = (mean / np.where(centre > 0, centre, np.inf)).clip(0.2, 100)
             usual = usual * growth ** columns.level_power[origins.targets, None]
+            # Files of format 1 have no power, and keep the guess in `Scaling.of`, which has no log.
             guess = GUESSED_RELATIVE_STD * size_of(mean, columns.preparation.log)
             usual = np.where((usual == 0) & (count < FEWEST_FOR_A_STD), guess, usual)
         scaling = Scaling.of(mean, mean_present((window - mean) ** 2, 1)[:, None], count, usual)

@@ -14,7 +14,7 @@ from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.source import series_names
-from gatewise.tasks.forecast.training.updating.ends import Revision, SeriesEnds, column_names
+from gatewise.tasks.forecast.training.updating.ends import Revisions, SeriesEnds, column_names
 from gatewise.tasks.shared.preparation import undo_log
 from gatewise.wording import quoted
 
@@ -170,7 +170,7 @@ def _check_input_units(grid: Grid, columns: ForecastColumns, begins: Ints, last:
                 )
 
 
-def _refuse_revisions(grid: Grid, names: tuple[str, ...], revisions: Revision) -> None:
+def _refuse_revisions(grid: Grid, names: tuple[str, ...], revisions: Revisions) -> None:
     if not (count := len(np.unique(revisions.series))):
         return
     series, column, *steps = (each[0] for each in revisions)

@@ -27,8 +27,8 @@ LAST_STEPS = np.arange(1 - 2 * FEWEST_VALUES, 0)
 DENSITIES, DENSITY_OF_ALL = (2, 8), 20_000
 
 
-class Revision(NamedTuple):
-    """A file's series has other values than were learned, somewhere from `first` to `last`."""
+class Revisions(NamedTuple):
+    """Where a file differs from what was learned: each somewhere from step `first` to `last`."""
 
     series: Ints
     column: Ints
@@ -95,14 +95,14 @@ class SeriesEnds:
             np.add.at(total, (series, ages), terms[:, target])
         return totals[0] / np.where(totals[1] > 0, totals[1], np.nan)
 
-    def revisions(self, grid: Grid, pipeline: ForecastPipeline, stops: Ints) -> Revision:
+    def revisions(self, grid: Grid, pipeline: ForecastPipeline, stops: Ints) -> Revisions:
         """`stops` is where each series' learned steps stop in `grid`.
 
         A block is compared only if the file has values for the same steps of it.
         """
         numbers, learned = pipeline.columns.numbers_of(grid), self.blocks
         if not len(learned.starts):
-            return Revision(*np.zeros((4, 0), np.intp))
+            return Revisions(*np.zeros((4, 0), np.intp))
         firsts = self.stops[numbers] - stops
         spans = firsts + _whole_steps(grid, pipeline).clip(max=stops * (numbers >= 0))
         spans[0] = np.maximum(spans[0], self._edge_from(numbers * SERIES))
@@ -120,7 +120,7 @@ class SeriesEnds:
         series, step, column = np.nonzero(asked & (now != before))
         in_last_steps = series, column, keys[series, step], keys[series, step]
         series, column, first, last = np.hstack([in_blocks, in_last_steps])
-        return Revision(series, column, first - firsts[series], last - firsts[series])
+        return Revisions(series, column, first - firsts[series], last - firsts[series])
 
     def including(
         self, grid: Grid, before: ForecastPipeline | None, after: ForecastPipeline
