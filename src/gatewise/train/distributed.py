@@ -8,6 +8,7 @@ import torch
 from torch import distributed, nn
 
 from gatewise.errors import GatewiseError
+from gatewise.notes import note
 from gatewise.train.batches import Batch
 from gatewise.wording import counted, quoted
 
@@ -20,9 +21,11 @@ def choose_device(name: str) -> torch.device:
     processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     if gpus >= processes:
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+    found = f"{counted(gpus, 'GPU')} for {processes} processes" if gpus else "no GPU"
     if name == "cuda":
-        found = f"{counted(gpus, 'GPU')} for {processes} processes" if gpus else "no GPU"
         raise GatewiseError(f"--device cuda: torch finds {found} here. Use --device auto.")
+    if gpus:
+        note(f"Using the CPU, as torch finds {found}.")
     return torch.device("cpu")
 
 
