@@ -37,8 +37,9 @@ def test_a_transform_puts_the_same_rows_in_the_place_of_padding(lengths):
     options = {"lengths": lengths, "resets": torch.rand(5, 4) < 0.3, "context": [memory]}
     found, expected = Transformed(layer)(x, **options), layer(x, **options)
     assert_near(found, expected)
-    gradients = torch.autograd.grad(found[0].sum(), [*layer.parameters()])
-    assert all(each.isfinite().all() for each in gradients)
+    for outputs, _ in (found, expected):
+        gradients = torch.autograd.grad(outputs.sum(), [*layer.parameters()])
+        assert all(each.isfinite().all() for each in gradients)
 
 
 def saved_floats(layer, x):

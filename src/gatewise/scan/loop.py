@@ -198,6 +198,7 @@ def _normalises_batches(layer: nn.Module) -> bool:
 def _zero_outputs(scan: Scan) -> Tensor:
     """For a scan with no step to take. Only a step of the cell can tell the outputs' shape."""
     x, *extra = (each.new_ones(each.shape[1:]) for each in scan.inputs)
+    scan = replace(scan, context=_ones_if(torch.tensor(True), scan.context))
     with nullcontext() if is_observed() else undisturbed(scan.layer):
         output, _ = scan.step(x, None if scan.has_own_start else scan.state, *extra)
     return output.expand(len(scan.inputs[0]), *output.shape).where(x.new_zeros(()).bool(), 0)
