@@ -10,8 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gatewise
 from gatewise.errors import GatewiseError
 from gatewise.tasks.forecast.glitches import follow_shift
+from gatewise.tasks.forecast.panel import Origins
 from gatewise.tasks.forecast.regression import WindowRegression
 from gatewise.tasks.forecast.smoother import NOISE_HALF_LIFE, ROOT, TRUST, Smoother
+from gatewise.tasks.forecast.training.examples import WindowExamples
 
 
 def coverage(table):
@@ -533,6 +535,16 @@ def test_training_on_keeps_the_effect_past_the_first_range(weeks, tmp_path):
     later = gatewise.Forecaster(init_from=tmp_path / "first.gw", max_steps=2).fit(data)
     mild, hot = (later.predict(with_heat(data, less))["forecast"].mean() for less in (-20, 0))
     assert hot - mild > 20
+
+
+def test_training_on_does_not_learn_the_effect_past_the_range_a_second_time(weeks):
+    data, pipeline, day = weeks[0].copy(), weeks[1].pipeline, 24 * 30
+    data.loc[day : day + 23, ["temp", "load"]] += [20, 40]
+    panel, origin = pipeline.panel(pipeline.source.read(data)), Origins.at(np.array([day - 1]), 1)
+    batch = WindowExamples(pipeline, panel, np.array([0]), np.array([len(data)])).batch(origin)
+    windows, perfect = pipeline.windows(panel), np.asarray(batch.target)[..., None]
+    restored = windows.restore(perfect, origin, windows.scaled(origin)[1])
+    assert_allclose(restored.ravel(), data["load"][day : day + 24], rtol=1e-5)
 
 
 @pytest.mark.parametrize(("freq", "season", "log"), [("h", 24, False), ("MS", 12, True)])

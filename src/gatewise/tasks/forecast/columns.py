@@ -225,9 +225,13 @@ class ForecastColumns:
                 further = self.direct.beyond(learned)
                 beyond = further.effects(known_numbers, numbers + 1, grid.lengths)
                 beyond *= np.repeat(window_std, grid.lengths, axis=0)
+        actual, level, signal, first = signals(grid, self.preparation)
         return Panel(
             grid,
-            *signals(grid, self.preparation),
+            actual,
+            level,
+            signal if beyond is None else signal - beyond,
+            first,
             covariates=np.hstack([known_numbers, past_numbers, known_codes, past_codes]),
             events=events,
             calendar=codes[where],

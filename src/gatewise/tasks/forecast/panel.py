@@ -18,7 +18,7 @@ class Panel:
     Attributes:
         actual: (rows, targets) as observed. Gaps and downtime are NaN, and are never filled.
         level: `actual`, after any log.
-        signal: `level`, after any differencing. This is what the network forecasts.
+        signal: `level`, after any differencing and less `beyond`. The network forecasts this.
         first: For each row, the earliest row that it may look back to: its series' start, or the
             row after the latest downtime.
         covariates: (rows, columns) known and past inputs, the numbers before the category codes.
