@@ -37,7 +37,7 @@ def sparse_spread(forecasts: Forecasts, past: PastErrors) -> Spread:
     past_packs, past_counted = (
         (packs, counted) if past.latest is forecasts else _pack_sizes(past.latest)
     )
-    if not counted.any():
+    if not (counted.any() or past_counted.any()):
         return OccasionalAmounts(forecasts, past, packs)
     units, past_units = (np.where(each > 0, each, 1.0) for each in (packs, past_packs))
     counts = NegativeBinomial(forecasts, past.only(past_counted), units, past_units)
