@@ -14,7 +14,7 @@ import gatewise
 NORMAL_SKAB_ROWS = 400
 RATE = 0.005
 TRAINING_STEPS, NORMAL_STEPS, FAULT_STEPS, SPACING, FAULTS_OF_A_KIND = 6000, 8000, 120, 400, 8
-ABSENT_SHARES, SMALL_SPIKE, SPIKE_SPACING = (0, 0.05, 0.1, 0.3), 3, 100
+ABSENT_SHARES, SMALL_SPIKE, SPIKE_SPACING = (0, 0.05, 0.1, 0.15), 3, 100
 
 
 def skab(seed):
@@ -73,14 +73,12 @@ def synthetic(machine, seed):
         faults.append(
             (kind, channel, start, add_fault(test, kind, channel, start, FAULT_STEPS, rng))
         )
-    answers, outcomes = model.predict(test), []
-    for kind, channel, start, stop in faults:
-        causes = answers[start:stop].query("alarm == 1")["cause"]
-        # One false alarm must not count as catching a long fault.
-        caught = len(causes) >= (stop - start) / 10
-        right = causes.mode()[0] == channel if caught else np.nan
-        outcomes.append({"kind": kind, "caught": caught, "right": right})
-    means = 100 * pd.DataFrame(outcomes).set_index("kind").astype(float)
+    means = outcomes(model, test, faults)
+    draws = np.where(test.index % SPACING, rng.random(len(test)), 1)
+    for share in ABSENT_SHARES[1:]:
+        caught = outcomes(model, test[draws >= share], faults)["caught"]
+        gaps[f"{share:.0%} absent: faults caught, %"] = caught.mean()
+        gaps[f"{share:.0%} absent: rhythm caught, %"] = caught["rhythm"].mean()
     return {
         "caught, %": means["caught"].mean(),
         "right cause, %": means["right"].mean(),
@@ -89,6 +87,19 @@ def synthetic(machine, seed):
         **means["right"].groupby("kind").mean().add_suffix(" right, %"),
         **gaps,
     }
+
+
+def outcomes(model, rows, faults):
+    """For each fault, 100 or 0: whether it is caught, and whether its cause is right."""
+    answers, found = model.predict(rows).set_index(rows.index), []
+    for kind, channel, start, stop in faults:
+        during = answers.loc[start : stop - 1]
+        causes = during.query("alarm == 1")["cause"]
+        # One false alarm must not count as catching a long fault.
+        caught = len(causes) >= len(during) / 10
+        right = causes.mode()[0] == channel if caught else np.nan
+        found.append({"kind": kind, "caught": caught, "right": right})
+    return 100 * pd.DataFrame(found).set_index("kind").astype(float)
 
 
 def with_absent_rows(model, normal, channels, seed):

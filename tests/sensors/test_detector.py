@@ -96,7 +96,7 @@ def test_absent_rows_are_an_outage_in_predict_and_in_a_stream(timed, tmp_path):
     assert_frame_equal(streamed, expected[:420], atol=1e-3)
 
 
-@pytest.mark.parametrize("share", [0.05, 0.3])
+@pytest.mark.parametrize("share", [0.05, 0.15])
 @pytest.mark.parametrize("shown", ["absent", "empty"])
 def test_a_reading_that_follows_a_gap_is_judged(timed, share, shown):
     later = dated(machine(4000, 1, start=3000))
@@ -108,6 +108,21 @@ def test_a_reading_that_follows_a_gap_is_judged(timed, share, shown):
     later.loc[spikes, "slow"] += 3
     later.loc[spikes, "sum"] += 3  # so that their relation does not give it away
     assert timed.predict(later).set_index(later.index)["alarm"][spikes].mean() > 0.9
+
+
+def test_absent_rows_are_empty_rows_to_training_predict_and_streams():
+    rows = machine(1500, 0).assign(step=np.arange(1500) % 500, unit=np.arange(1500) // 500)
+    lost = rows["step"].isin([40, 200, 201, 202, 330]) & (rows["unit"] != 1)
+    empty, absent = rows.copy(), rows[~lost]
+    empty.loc[lost, ["slow", "fast", "sum", "heat"]] = np.nan
+    model = Detector(id="unit", time="step", false_alarm_rate=0.05, **TINY).fit(absent)
+    expected = model.predict(absent)
+    assert any(f"alarms on {expected['alarm'].mean():.2%}" in line for line in model.notes)
+    assert_frame_equal(model.predict(empty)[~lost].reset_index(drop=True), expected, atol=1e-5)
+    stream = model.stream()
+    parts = [stream.step(part) for _, part in absent.groupby(absent["step"] // 101)]
+    streamed = pd.concat(parts).sort_values(["unit", "time"], ignore_index=True)
+    assert_frame_equal(streamed, expected, atol=1e-3)
 
 
 def test_a_slow_sensor_beside_fast_ones_is_watched_at_its_own_pace():

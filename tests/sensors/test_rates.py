@@ -107,3 +107,21 @@ def test_a_detector_reads_its_training_rows_though_a_few_were_slow():
     intervals[0, 1000:1040] = 30
     rows = logged(intervals)
     assert len(Detector(**TINY, label="worn").fit(rows).predict(rows)) == 3000
+
+
+@pytest.mark.parametrize(("shown", "pace"), [("absent", 1), ("empty", 1), ("empty", 4)])
+def test_a_detector_refuses_rows_that_lack_a_third_of_their_readings(shown, pace):
+    whole = every(10, runs=1, steps=300 * pace)
+    whole.loc[whole.index % pace > 0, "shake"] = np.nan
+    model = Detector(**TINY, label="worn").fit(whole)
+    assert len(model.predict(whole.drop(whole.index[50:200]))) == len(whole) - 150
+    rows = whole.assign(shake=whole["shake"].mask(whole.index // pace % 3 == 2))
+    rows = rows.dropna() if shown == "absent" else rows
+    last, stream = 193 * pace, model.stream()
+    before = rows.loc[:last]
+    for _, part in before.groupby(before.index // (15 * pace)):
+        stream.step(part)
+    model.predict(before)
+    for call, given in ((model.predict, rows), (stream.step, rows.loc[last + 1 : 195 * pace])):
+        with pytest.raises(GatewiseError, match="follow an empty or absent row"):
+            call(given)

@@ -145,6 +145,8 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         if not parent:
             normal.measure_changes(learned)
             normal.fit_linear(learned)
+        pace = float(self.network.changes.cell.get_buffer("pace").min())
+        self.pipeline = replace(self.pipeline, pace=pace)
         self.seen = self.seen.including(_fingerprints_before(held, recordings))
         valid, checked = recordings, held & usable
         if self.settings.run.valid is not None:
@@ -207,7 +209,8 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         self.network.threshold.fill_(threshold)
         self.pipeline = replace(self.pipeline, baseline=baseline)
 
-        if stretches := int(suspect[run_starts(suspect.astype(int), train.owners)].sum()):
+        owners = train.owners[train.given]
+        if stretches := int(suspect[run_starts(suspect.astype(int), owners)].sum()):
             note(
                 f"{counted(suspect.sum(), 'row')}, in {counted(stretches, 'place')}, look like "
                 "faults and do not count as normal. `predict` on the training data shows them."
@@ -227,14 +230,15 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
 
     def _unlabelled(self, recordings: Recordings, among: Any = slice(None)) -> Scorer:
         outputs = self.pipeline.outputs(recordings, self.runner)
-        tracked = self._normal(recordings).track()
+        normal = self._normal(recordings)
+        tracked = normal.track()
         simple = {
             "last value": tracked.change,
             LINEAR_MODEL: self.network.linear_errors(tracked)[0],
         }
         steps = pd.DataFrame(
             {
-                name: (x.abs() * tracked.weight).mean(dim=1).cpu().numpy()
+                name: (x.abs() * tracked.weight).mean(dim=1).cpu().numpy()[normal.given]
                 for name, x in simple.items()
             }
             | {"error": outputs[:, ERROR], "alarm_rate": self.pipeline.answers(outputs)["alarm"]}
@@ -242,8 +246,8 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         return lambda title, rows: without_labels(title, steps[rows])
 
     def _normal(self, recordings: Recordings) -> Normal:
-        encoded = self.pipeline.signals.encode(recordings)
-        return Normal(self.network, encoded.values, encoded.downtime, recordings.lengths)
+        signals = self.pipeline.signals
+        return Normal(self.network, *signals.restored(signals.encode(recordings)))
 
 
 def _fingerprints_before(held: Flags, recordings: Recordings) -> Fingerprints:

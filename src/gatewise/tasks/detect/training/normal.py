@@ -22,6 +22,7 @@ from gatewise.tasks.detect.training.cells import (
     STATISTICS,
 )
 from gatewise.tasks.detect.training.network import DetectNetwork, Tracked
+from gatewise.tasks.shared.sensors.signals import EncodedSignals
 from gatewise.tasks.shared.sensors.spans import SAMPLES_IN_A_CALL
 from gatewise.train.batches import Batch, as_tensor, step_rng
 from gatewise.train.objective import device_of
@@ -52,29 +53,33 @@ TAIL_ROWS, TAIL_SHARE = 50, 0.05
 WINDOW = 192
 LARGEST_LOG_GAIN = 0.5
 GAP_RATE = 0.05
-# This share of the varied windows lose whole rows, up to this share of them.
-THINNED_WINDOWS, MOST_ABSENT = 0.4, 0.3
 
 
 class Normal:
-    """Sets a network's constants, a stage at a time, from the rows in `learned`."""
+    """Sets a network's constants, a stage at a time, from the rows in `learned`.
 
-    def __init__(
-        self, network: DetectNetwork, values: Floats, downtime: Flags | None, lengths: Ints
-    ) -> None:
+    Attributes:
+        given: The steps that were rows of the data, and not restored in place of absent ones.
+            Callers pass and get a value for each of those, except from `track`.
+    """
+
+    def __init__(self, network: DetectNetwork, encoded: EncodedSignals, given: Ints | None) -> None:
+        values, downtime, lengths = encoded.values, encoded.downtime, np.diff(encoded.offsets)
         self.network, self.lengths, self.owners = network, lengths, run_numbers(lengths)
+        self.given = np.arange(len(values)) if given is None else given
         self.inputs: list[NDArray[Any]] = [values] if downtime is None else [values, downtime]
 
     @property
     def readings(self) -> Floats:
         """Standardised, with their gaps filled."""
-        return self.inputs[0][:, : self.network.channels].astype(np.float64)
+        return self.inputs[0][self.given, : self.network.channels].astype(np.float64)
 
     def track(self) -> Tracked:
         return Tracked(*self._run(self._track, *self.inputs))
 
     def measure_changes(self, learned: Flags) -> None:
         cell: Any = self.network.changes.cell
+        learned = self._by_step(learned)
         _set(cell, pace=self._paces(learned))
         tracked = self.track()
         sizes = np.abs(_where(tracked.weight > 0, tracked.change * cell.unit))[learned]
@@ -85,7 +90,7 @@ class Normal:
 
     def fit_linear(self, learned: Flags) -> None:
         """Least squares for each channel, again without the rows that it fits worst."""
-        channels, tracked = self.network.channels, self.track()
+        channels, tracked, learned = self.network.channels, self.track(), self._by_step(learned)
         sums = _array(tracked.sums)[learned].reshape(-1, len(DECAYS), channels)
         weight = _array(tracked.weight)[learned]
         swings = tamed(_array(tracked.x)) - self._trend(tracked)
@@ -112,8 +117,10 @@ class Normal:
         """Windows around some of `rows`, each read from a fresh state. Only `rows` are learned.
 
         The targets are the linear forecasts' errors, in their usual sizes. `varied` windows are
-        amplified, thinned and given gaps, so that the network takes none of that for a fault.
+        amplified and given gaps, so that the network takes neither for a fault. They lose no rows:
+        that would teach it to follow a faster rhythm.
         """
+        rows = self._by_step(rows)
         network, candidates, ends = self.network, np.flatnonzero(rows), np.cumsum(self.lengths)
         device, trend = device_of(network), self._trend(self.track())
         gain = LARGEST_LOG_GAIN if varied else 0
@@ -125,14 +132,10 @@ class Normal:
             whole, end = self.lengths[self.owners[middles]], ends[self.owners[middles]]
             lengths = whole.clip(max=WINDOW)
             steps, real = _padded((middles - WINDOW // 2).clip(end - whole, end - lengths), lengths)
-            if varied:
-                steps, real = _thinned(steps, real, rng)
-                lengths = real.sum(axis=1)
             given = [lengths, *(each[steps] for each in self.inputs)]
             if varied:
-                gaps, absent = given[1][..., network.channels : -1], given[1][..., -1]
+                gaps = given[1][..., network.channels : -1]
                 gaps[_random_gaps(gaps.shape, rng)] = 1
-                absent[:, 1:] += real[:, 1:] * (np.diff(steps) - 1)
             tracked = self._track(*(as_tensor(each, device) for each in given))
             change, level = network.linear_errors(tracked)
             errors = torch.cat([change, level - as_tensor(trend[steps], device)], dim=-1)
@@ -153,6 +156,7 @@ class Normal:
         peaks are few, and are steadier from all that are `usable`.
         """
         network, cell = self.network, self.network.monitor.cell
+        usable, learned = self._by_step(usable), self._by_step(learned)
         tracked, surprise, _ = self._unexplained
         swings = _where(tracked.present > 0, tracked.x) - self._trend(tracked)
         surprises = _trusted(tracked.weight, surprise).clip(-LARGEST_SURPRISE, LARGEST_SURPRISE)
@@ -179,14 +183,20 @@ class Normal:
         A level that wanders slowly has few ups and downs, and the network learns them by heart.
         """
         cell, (_, suspect) = self.network.monitor.cell, self.judged()
-        levels = _levels(self.network.monitor_inputs(*self._unexplained), unlearned & ~suspect)
+        rows = self._by_step(unlearned & ~suspect)
+        levels = _levels(self.network.monitor_inputs(*self._unexplained), rows)
         for name, variance in self._variances(levels, drift_steps).items():
             _set(cell, **{name: np.maximum(variance, _array(cell.get_buffer(name)))})
 
     def judged(self) -> tuple[Floats, Flags]:
         """Each row's highest statistic, and whether the row is suspect."""
         scores = self._statistics().max(axis=1)
-        return scores, self._suspects(scores)
+        return scores[self.given], self._suspects(scores)[self.given]
+
+    def _by_step(self, rows: Flags) -> Flags:
+        steps = np.zeros(len(self.owners), bool)
+        steps[self.given] = rows
+        return steps
 
     def _paces(self, rows: Flags) -> Floats:
         """For each channel, the median number of steps from one reading to the next."""
@@ -358,15 +368,6 @@ def _random_gaps(shape: tuple[int, ...], rng: np.random.Generator) -> Flags:
     kinds = [rng.random(shape) < GAP_RATE, outage & one_channel, outage]
     kind = rng.integers(2 * len(kinds), size=(windows, 1, 1))
     return np.select([kind == n for n in range(len(kinds))], kinds, False)
-
-
-def _thinned(steps: Ints, real: Flags, rng: np.random.Generator) -> tuple[Ints, Flags]:
-    """Padded windows, of which some have lost rows after their first."""
-    shares = rng.uniform(0, MOST_ABSENT, len(steps)) * (rng.random(len(steps)) < THINNED_WINDOWS)
-    kept = real & (rng.random(steps.shape) >= shares[:, None])
-    kept[:, 0] = True
-    order = np.argsort(~kept, axis=1, kind="stable")
-    return np.take_along_axis(steps, order, axis=1), np.take_along_axis(kept, order, axis=1)
 
 
 def _padded(starts: Ints, lengths: Ints) -> tuple[Ints, Flags]:

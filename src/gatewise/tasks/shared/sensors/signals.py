@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.arrays import Flags, Floats, Ints, run_starts
+from gatewise.arrays import Flags, Floats, Ints, offsets_of, run_starts
 from gatewise.interface.pipeline import Network
 from gatewise.notes import warn
 from gatewise.stored import Stored
@@ -22,6 +22,9 @@ from gatewise.tasks.shared.preparation import (
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.spans import Framing, Spans
 from gatewise.tasks.shared.settings import PreparationSettings
+
+# A network needs a step for each absent row to keep time. Past this many, it has lost it anyway.
+MOST_ROWS_RESTORED = 8
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,10 @@ class RawSignals:
             counts[1:] = np.rint(np.diff(self.instants) / interval) - 1
             counts[self.offsets[:-1]] = 0
         return counts.clip(0, LARGEST)
+
+    def progress(self, interval: float) -> tuple[Floats, Flags]:
+        """For each row: the steps since the one before, and whether it has any reading."""
+        return 1 + self.absent(interval), ~np.all(np.isnan(self.numbers), axis=1)
 
     def changes(self, lag: int) -> Floats:
         """The change of each number over `lag` samples, across any gaps."""
@@ -148,6 +155,19 @@ class Signals(Stored):
         values = np.concatenate(parts, axis=1, dtype=np.float32)
         return EncodedSignals(values, raw.offsets, events, raw.downtime)
 
+    def restored(self, encoded: EncodedSignals) -> tuple[EncodedSignals, Ints | None]:
+        """With rows of gaps in place of absent ones, and the given rows' places, if any moved."""
+        if not self.interval or not encoded.values[:, -1].any():
+            return encoded, None
+        counts = 1 + encoded.values[:, -1].clip(max=MOST_ROWS_RESTORED).astype(np.int64)
+        ends = offsets_of(counts)
+        given, values = ends[1:] - 1, encoded.values.repeat(counts, axis=0)
+        values[:, -1 - len(self.gaps) :] = [1] * len(self.gaps) + [0]
+        values[given] = encoded.values
+        values[given, -1] -= counts - 1
+        downtime = None if encoded.downtime is None else encoded.downtime.repeat(counts)
+        return EncodedSignals(values, ends[encoded.offsets], downtime=downtime), given
+
     def warn_if_unusual(self, recordings: Recordings | RawSignals) -> None:
         """Warn of whatever in new data is unlike the training rows."""
         raw = self.raw(recordings)
@@ -172,9 +192,11 @@ class Signals(Stored):
 
     def outputs(self, encoded: EncodedSignals, network: Network) -> Floats:
         """The network's output for each step, or for each sequence."""
+        encoded, given = self.restored(encoded)
         spans = self.framing.windows(encoded.offsets)
         if self.framing.per_step:
-            return self._outputs_by_step(encoded, spans, network)
+            outputs = self._outputs_by_step(encoded, spans, network)
+            return outputs if given is None else outputs[given]
         order = np.concatenate(groups := list(spans.groups()))
         outputs = np.concatenate([network(self.inputs(encoded, spans.take(g))) for g in groups])
         weighted = outputs[np.argsort(order)] * spans.lengths[:, None]

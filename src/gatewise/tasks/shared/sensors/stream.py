@@ -30,6 +30,7 @@ from gatewise.interface.stream import (
 )
 from gatewise.tasks.shared.preparation import fill_forward
 from gatewise.tasks.shared.sensors.pipeline import SensorPipeline
+from gatewise.tasks.shared.sensors.rates import check_gaps
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import EncodedSignals, RawSignals
 from gatewise.tasks.shared.sensors.spans import Spans
@@ -58,7 +59,8 @@ class SensorStreamer(Streamer[SensorPipeline]):
     """Keeps the raw rows that the next answer reads. All sequences advance in one call.
 
     Beside those of `slips.marks_after`, a sequence's marks are its latest time as it is `shown`,
-    whether it is `dated` or a counter, and the intervals by which its rate is `judged`.
+    whether it is `dated` or a counter, the intervals by which its rate is `judged`, and for a
+    detector its latest `gaps`.
     """
 
     def table(self, data: Any) -> Table:
@@ -207,6 +209,8 @@ class SensorStreamer(Streamer[SensorPipeline]):
                 marks = slips.marks_after(state.marks, arrival.times)
                 marks |= {"shown": str(arrival.shown[-1]), "dated": arrival.dated}
                 marks["judged"] = self._check_rate(state, arrival)
+            if pace := self.pipeline.pace:
+                marks["gaps"] = self._check_gaps(state, arrival, own, pace)
             states.append(SequenceState(self._tail(own, total), total, memory, marks))
         return states, outputs
 
@@ -216,6 +220,14 @@ class SensorStreamer(Streamer[SensorPipeline]):
         times = [state.marks["latest"], *arrival.times] if state.marks else arrival.times
         whose = f" in the sequence with {self.label(arrival.key)}" if arrival.key else ""
         return rate.continued(state.marks.get("judged", []), times, whose)
+
+    def _check_gaps(
+        self, state: SequenceState, arrival: _Arrival, rows: Rows, pace: float
+    ) -> list[float]:
+        steps, read = _raw([rows]).progress(self.pipeline.signals.interval)
+        where = f"The sequence with {self.label(arrival.key)}" if arrival.key else "The stream"
+        new = slice(-arrival.length, None)
+        return check_gaps(where, steps[new], read[new], pace, state.marks.get("gaps", [0]))
 
     def _rows_to_keep(self, arrival: _Arrival) -> Rows:
         if self.pipeline.signals.interval and arrival.times:
@@ -227,16 +239,31 @@ class SensorStreamer(Streamer[SensorPipeline]):
     ) -> tuple[Floats, list[Any]]:
         """The network's output for each new row, or each sequence; and each one's new memory."""
         signals, memories = self.pipeline.signals, [state.memory for state in old]
-        spans = Spans(np.arange(len(old)), encoded.offsets[1:] - lengths, lengths)
+        starts = encoded.offsets[1:] - lengths
         if not self.pipeline.carries_state:
             outputs = signals.outputs(encoded, self.network)
-            fresh = ranges(spans.starts, lengths)
+            fresh = ranges(starts, lengths)
             return outputs[fresh] if signals.framing.per_step else outputs, memories
-        if len(old) == 1:
+        encoded, given = signals.restored(encoded)
+        if given is None:
+            return self._carried(encoded, memories, lengths)
+        # Each new row brings the restored ones before it, whose outputs are dropped.
+        ends = np.diff(given, prepend=-1)[ranges(starts, lengths)].cumsum()
+        lengths = np.diff(ends[lengths.cumsum() - 1], prepend=0)
+        outputs, memories = self._carried(encoded, memories, lengths)
+        return outputs[ends - 1], memories
+
+    def _carried(
+        self, encoded: EncodedSignals, memories: list[Any], lengths: Ints
+    ) -> tuple[Floats, list[Any]]:
+        """`_outputs` for the last `lengths` rows of each sequence, going on from its memory."""
+        signals = self.pipeline.signals
+        spans = Spans(np.arange(len(lengths)), encoded.offsets[1:] - lengths, lengths)
+        if len(lengths) == 1:
             memory = None if memories[0] is None else memories[0][None]
             output, memory = self.carry(signals.inputs(encoded, spans), memory)
             return output[0].astype(np.float64), [memory[0]]
-        pieces: list[Any] = [None] * len(old)
+        pieces: list[Any] = [None] * len(lengths)
         for group in spans.groups():
             inputs = signals.inputs(encoded, spans.take(group))
             output, memory = self.carry(inputs, _stacked([memories[n] for n in group]))
