@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import accuracy_score, r2_score
 
-from gatewise import Classifier, Detector, Forecaster, GatewiseError, Regressor
+from gatewise import Classifier, Detector, Forecaster, GatewiseError, Regressor, Tagger
 
 TINY = {"hidden": 4, "max_steps": 2, "backend": "eager"}
 LEARNING = TINY | {"max_steps": 40, "learning_rate": 0.05}
@@ -160,6 +160,11 @@ def test_a_sequence_with_one_answer_has_one_weight():
         Regressor(**COLUMNS, **TINY).fit(long_table(x), y, 1 + np.arange(80))
     with pytest.raises(GatewiseError, match="takes no sample_weight"):
         Detector().fit(x, sample_weight=y)
+
+
+def test_a_tagger_refuses_weights():
+    with pytest.raises(GatewiseError, match="takes no sample_weight"):
+        Tagger(**TINY).fit([["Ada", "sings"]], [["B-PER", "O"]], sample_weight=[1])
 
 
 def test_a_forecasters_weights_are_those_of_a_column():

@@ -62,6 +62,7 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
 
     task: ClassVar[str] = "tag"
     estimator_type: ClassVar[str] = "tagger"
+    takes_weights: ClassVar[bool] = False
 
     def predict(self, data: Any, **reading: Any) -> Any:
         """The result table; or for lists of tokens, a list of tags for each."""
