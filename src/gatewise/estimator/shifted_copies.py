@@ -31,6 +31,7 @@ TRIED, FEWEST_COPIED, SHARE_COPIED = 300, 6, 0.03
 CLOSE, ECHO, ROUNDING = 0.5, 0.25, 0.03
 # A run's copies are at most this many times as far as the nearest of them.
 TIMES_NEAREST = 3
+PAIRS_AT_ONCE = 512
 NO_COPIES = np.empty((3, 0), np.int64)
 
 
@@ -88,15 +89,19 @@ def _proposals(
 def _compared(columns: Sequence[Floats], lengths: Ints, pairs: pd.DataFrame) -> pd.DataFrame:
     """With the distance over each overlap, and whether the difference there is mostly noise."""
     ours, theirs, shifts, overlaps = pairs[["ours", "theirs", "shift", "overlap"]].to_numpy().T
-    offsets, steps = offsets_of(lengths), np.outer(overlaps - 1, SAMPLED).astype(np.int64)
-    steps = np.hstack([steps, steps + 1])
-    here = steps + (offsets[ours] + shifts.clip(min=0))[:, None]
-    there = steps + (offsets[theirs] - shifts.clip(max=0))[:, None]
+    offsets = offsets_of(lengths)
     squares, lasting = np.zeros((2, len(pairs)))
-    for column in columns:
-        now, then = np.hsplit(unit_rows(column[here]) - unit_rows(column[there]), 2)
-        squares += (now**2 + then**2).sum(axis=1) / len(columns)
-        lasting += 2 * (now * then).sum(axis=1) / len(columns)
+    for first in range(0, len(pairs), PAIRS_AT_ONCE):
+        at = slice(first, first + PAIRS_AT_ONCE)
+        steps = np.outer(overlaps[at] - 1, SAMPLED).astype(np.int64)
+        steps = np.hstack([steps, steps + 1])
+        here = steps + (offsets[ours[at]] + shifts[at].clip(min=0))[:, None]
+        there = steps + (offsets[theirs[at]] - shifts[at].clip(max=0))[:, None]
+        for column in columns:
+            now, then = np.hsplit(unit_rows(column[here]) - unit_rows(column[there]), 2)
+            squares[at] += (now**2 + then**2).sum(axis=1) / len(columns)
+            # Noise does not last from one step to the next, and a difference in shape does.
+            lasting[at] += 2 * (now * then).sum(axis=1) / len(columns)
     is_noise = lasting < squares / 2 + ROUNDING**2
     return pairs.assign(distance=np.sqrt(squares).clip(min=1e-4), is_noise=is_noise)
 
