@@ -50,6 +50,18 @@ def test_runs_that_vary_in_one_way_are_near_by_chance(varied):
     assert not copies(signed(runs[:200]), runs[200:]).any()
 
 
+def test_a_few_matches_by_chance_put_few_other_runs_in_doubt():
+    rng = np.random.default_rng(300)
+
+    def step_responses():
+        times, onsets = rng.uniform(3, 15, (300, 1)), rng.integers(10, 50, (300, 1))
+        return rng.normal(1 - np.exp(-(np.arange(100) - onsets).clip(min=0) / times), 0.003)
+
+    learned, new = signed(step_responses()), sketched(step_responses())
+    doubted = [each.matches(new, np.ones(300, bool))[1] for each in learned]
+    assert np.any(doubted, axis=0).mean() < 0.1
+
+
 def test_a_file_larger_than_the_trial_is_searched_whole(monkeypatch):
     monkeypatch.setattr(signatures, "TRIED", 50)
     runs = np.random.default_rng(0).normal(size=(200, 48))

@@ -84,7 +84,9 @@ class Signatures:
         proven = chance < VERY_UNLIKELY and not self.of_groups
         unrelated = bdtrik(DOUBTED_BY_CHANCE / len(self.bits), BITS, 0.5)
         reach = min(unrelated, np.searchsorted(usual, DOUBTED_BY_CHANCE * learned, "right") - 1)
-        return (flips <= most) & proven, flips <= max(reach, MOST_FLIPS)
+        # Where examples vary in few ways, many new ones lie within `MOST_FLIPS`.
+        least = MOST_FLIPS if chance < VERY_UNLIKELY else most
+        return (flips <= most) & proven, flips <= max(reach, least)
 
     def arrays(self, prefix: str) -> dict[str, NDArray[Any]]:
         return {prefix + name: np.atleast_1d(value) for name, value in vars(self).items()}
