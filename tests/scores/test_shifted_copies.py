@@ -67,6 +67,18 @@ def test_runs_that_are_only_alike_are_neither_linked_nor_doubted(kind):
     assert not seen.shifted_copies(new, np.ones(200, bool)).any()
 
 
+@pytest.mark.parametrize("kind", ["knocks", "step responses"])
+def test_runs_of_one_event_with_onsets_of_their_own_are_split_as_usual(kind):
+    rng, codes = np.random.default_rng(0), np.arange(300) % (4 if kind == "knocks" else 1)
+    t = (np.arange(100) - rng.uniform(10, 50, (300, 1))).clip(min=0)
+    if kind == "knocks":
+        rates = (0.2 + 0.1 * codes[:, None]) * rng.normal(1, 0.03, (300, 1))
+        runs = np.exp(-t / 20) * np.sin(rates * t)
+    else:
+        runs = 1 - np.exp(-t / rng.uniform(3, 15, (300, 1)))
+    assert groups_of(rng.normal(runs, 0.02)[..., None], codes).max() > 250
+
+
 def test_copies_never_validate_or_earn_a_verdict(tmp_path):
     rng, y = np.random.default_rng(0), np.arange(60) % 2
     runs, others = walks(rng, 60), augmented(walks(rng, 60), rng)

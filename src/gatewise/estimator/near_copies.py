@@ -102,9 +102,7 @@ def pairs_before_gaps(
     """
     logs, count = np.log(distances), distances.shape[1]
     copies = np.arange(1, count - 1)
-    class_sizes = np.bincount(classes + 1)[classes[asked] + 1, None]
-    most = np.minimum(class_sizes * SHARE_OF_A_CLASS, len(classes) * SHARE_OF_THE_DATA)
-    few_enough = copies + 1 < most
+    few_enough = copies + 1 < size_of_a_kind(classes, asked)[:, None]
     gaps = np.diff(logs[:, :-1])
     # Where examples vary in few ways, wide gaps come by chance. Their dimension shows in how fast
     # the neighbours beyond the gap grow in number.
@@ -116,6 +114,12 @@ def pairs_before_gaps(
     is_gap = (wide & (chances < VERY_UNLIKELY)) | (narrow & usual)
     ours, ranks = np.nonzero(np.arange(count) < (is_gap * copies).max(axis=1, keepdims=True))
     return np.stack([ours, neighbours[ours, ranks]])
+
+
+def size_of_a_kind(classes: Ints, asked: Ints | slice = slice(None)) -> Floats:
+    """For each of the `asked` examples, the size from which its tight group is a kind."""
+    class_sizes = np.bincount(classes + 1)[classes[asked] + 1]
+    return np.minimum(class_sizes * SHARE_OF_A_CLASS, len(classes) * SHARE_OF_THE_DATA)
 
 
 def nearest(points: Floats, divisions: int = DIVISIONS) -> tuple[Ints, Floats]:

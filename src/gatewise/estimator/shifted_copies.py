@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import breadth_first_order
 
 from gatewise.arrays import Flags, Floats, Ints, covered, offsets_of
 from gatewise.estimator.excerpts import Excerpts, excerpt_width, unit_rows
@@ -17,8 +19,10 @@ from gatewise.estimator.near_copies import (
     NEIGHBOURS,
     nearest,
     pairs_before_gaps,
+    size_of_a_kind,
 )
 from gatewise.estimator.outlines import GOLDEN_RATIO
+from gatewise.estimator.splitting import linked
 
 # The share of the shorter run that two must have in common.
 LEAST_OVERLAP = 1 / 3
@@ -56,7 +60,7 @@ def shifted_copies(columns: Sequence[Floats], lengths: Ints, classes: Ints) -> I
         copied = np.unique(ours[(shifts != 0) | (lengths[ours] != lengths[theirs])])
         if len(copied) < max(FEWEST_COPIED, SHARE_COPIED * len(tried)):
             return NO_COPIES
-    return np.hstack([found, *map(copies_of, others)])
+    return _without_kinds(np.hstack([found, *map(copies_of, others)]), lengths, classes)
 
 
 def repeated(excerpts: Excerpts, copies: Ints, lengths: Ints) -> Flags:
@@ -129,6 +133,27 @@ def _copies(pairs: pd.DataFrame, classes: Ints) -> Ints:
     periodic = pairs[["ours", "theirs"]].isin(set(echoes)).any(axis=1)
     plausible = (pairs["is_noise"] & (pairs["distance"] < farthest) & ~periodic).to_numpy()
     return pairs[["ours", "theirs", "shift"]].to_numpy()[chosen[plausible[chosen]]].T
+
+
+def _without_kinds(copies: Ints, lengths: Ints, classes: Ints) -> Ints:
+    """Runs of one event, each with an onset of its own, link up into much of their class.
+
+    So do the windows of a recording. But those spread along it, and a kind's runs lie in one place.
+    """
+    groups = linked(copies[:2], np.arange(len(lengths)))
+    sizes = np.bincount(groups)
+    large = (sizes > 1) & (sizes**2 >= np.bincount(groups, size_of_a_kind(classes)))
+    both_ways = np.hstack([copies, [copies[1], copies[0], -copies[2]]])
+    ours, theirs, shifts = both_ways[:, np.unique(both_ways[:2], axis=1, return_index=True)[1]]
+    links = csr_array((np.arange(1, len(shifts) + 1), (ours, theirs)), (len(lengths),) * 2)
+    is_kind, starts = np.zeros_like(large), np.zeros(len(lengths), np.int64)
+    for group in np.flatnonzero(large):
+        runs, sources = breadth_first_order(links, (groups == group).argmax())
+        for run, link in zip(runs[1:], links[sources[runs[1:]], runs[1:]], strict=True):
+            starts[run] = starts[sources[run]] + shifts[link - 1]
+        early, late = np.quantile(starts[runs], [0.25, 0.75])
+        is_kind[group] = late - early < np.median(lengths[runs]) / 2
+    return copies[:, ~is_kind[groups[copies[0]]]]
 
 
 def _ties(shifts: Ints) -> int:
