@@ -152,13 +152,14 @@ def test_augmented_copies_do_not_validate(name):
 
 
 @pytest.mark.parametrize("name", ["runs", "values", "texts"])
-def test_augmented_copies_of_what_an_ancestor_learned_count_as_learned(name, tmp_path):
+def test_augmented_copies_of_what_an_ancestor_learned_are_not_new(name, tmp_path):
     noise, rng = NOISES[name], np.random.default_rng(0)
     data, more, new = (texts(rng, 12) if name == "texts" else noise.make(rng) for _ in range(3))
     noise.fit(data, max_steps=1).save(tmp_path / "m.gw")
     child = noise.estimator(init_from=tmp_path / "m.gw", max_steps=1).fit(more)
     copies = augmented(data, rng, 1000)
-    assert 0.95 * SIZE <= child.evaluate(pd.concat([copies, new])).learned <= SIZE
+    mixed = child.evaluate(pd.concat([copies, new]))
+    assert 0.95 * SIZE <= mixed.learned + mixed.doubted <= 1.1 * SIZE
     honest = child.evaluate(new)
     assert (honest.learned, honest.doubted, honest.warnings) == (0, 0, [])
     for scored, count in ((new, 0), (copies, 1)):

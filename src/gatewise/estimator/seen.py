@@ -79,14 +79,17 @@ class SeenData:
     def with_near_copies(
         self, known: Flags, sketches: Callable[[], Sketches], suspects: Flags | bool = False
     ) -> Flags:
-        """Two rows: the `known` examples with proven near-copies, and with any that may be."""
+        """Two rows: the `known` examples, and those with any that may be near-copies.
+
+        A signature never proves that an example was learned: in a file of one smooth class, many
+        honest ones match.
+        """
         if not self.signatures or known.all():
             return np.stack([known, known])
         made = sketches()
-        found = known | np.any([each.matches(made, ~known) for each in self.signatures], axis=0)
-        found[1] |= suspects
-        found[1] |= found[1, ~known].mean() >= MOSTLY_COPIES
-        return found
+        matched = np.any([each.matches(made, ~known)[1] for each in self.signatures], axis=0)
+        doubted = known | suspects | matched
+        return np.stack([known, doubted | (doubted[~known].mean() >= MOSTLY_COPIES)])
 
     def steps_in(self, data: Fingerprints, in_doubt: bool = True) -> Flags:
         """For each step, whether it was learned. One beside a learned stretch is `in_doubt`."""
