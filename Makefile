@@ -21,10 +21,11 @@ test: .venv/tools
 
 # Runs the tests with every dependency at the floor that pyproject.toml declares.
 # conda-forge's torch needs its own libstdc++, and a wheel that is imported first loads the system's.
+# The tests of exported C inherit that, and their sanitiser would refuse it.
 OLDEST ?= .venv-oldest
 test-oldest: $(OLDEST)/tools
 	LD_PRELOAD=$$(ls $(abspath $(OLDEST))/lib/libstdc++.so.6 2>/dev/null) \
-		OMP_NUM_THREADS=1 $(OLDEST)/bin/$(PYTEST)
+		ASAN_OPTIONS=verify_asan_link_order=0 OMP_NUM_THREADS=1 $(OLDEST)/bin/$(PYTEST)
 
 # Runs exported C on an emulated Cortex-M4, and the CPU's kernels on an emulated aarch64.
 CROSS := gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm \
