@@ -1,6 +1,10 @@
+import copy
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from pandas.testing import assert_frame_equal
 from scipy.signal import lfilter
 from sklearn.metrics import average_precision_score, roc_auc_score
@@ -108,6 +112,67 @@ def test_a_reading_that_follows_a_gap_is_judged(timed, share, shown):
     later.loc[spikes, "slow"] += 3
     later.loc[spikes, "sum"] += 3  # so that their relation does not give it away
     assert timed.predict(later).set_index(later.index)["alarm"][spikes].mean() > 0.9
+
+
+@pytest.fixture(scope="module")
+def valves():
+    """Synthetic readings of two valves on one schedule, and a model of the first of them."""
+    step = np.arange(7000)
+    rows = pd.DataFrame({"inlet": 1.0 * (step % 12 < 6), "drain": 1.0 * (step % 24 < 3)})
+    rows = (rows + np.random.default_rng(0).normal(0, 0.03, rows.shape)).assign(step=step)
+    return Detector(time="step", false_alarm_rate=RATE, max_steps=200).fit(rows[:3000]), rows[3000:]
+
+
+@pytest.mark.parametrize("share", [0.02, 0.05, 0.15])
+def test_gaps_that_hide_the_jumps_of_a_valve_do_not_alarm(valves, share):
+    model, rows = valves
+    lost = np.random.default_rng(1).random(len(rows)) < share
+    for gappy in (rows[~lost], rows.assign(inlet=rows["inlet"].mask(lost))):
+        assert model.predict(gappy)["alarm"].mean() < 2 * RATE
+        jammed = gappy.assign(drain=gappy["drain"].mask(gappy["step"] > 6000, 0.0))
+        assert model.predict(jammed)["alarm"][-800:].mean() > 0.9
+
+
+def test_the_allowance_for_gaps_is_exported_and_leaves_whole_rows_alone(valves, tmp_path):
+    model, rows = valves
+    gappy = rows[:300].query("step % 17 > 0")
+    gatewise.export(model, tmp_path / "m.onnx")
+    stream = gatewise.runtime.load(tmp_path / "m.onnx").stream()
+    streamed = pd.concat([stream.step(gappy[:99]), stream.step(gappy[99:])], ignore_index=True)
+    assert_frame_equal(streamed, model.predict(gappy), atol=1e-3)
+    strict = copy.deepcopy(model.network)
+    strict.fragility.zero_()
+    strict.reliance.zero_()
+    for given, is_same in ((rows, True), (gappy, False)):
+        x = torch.from_numpy(model.pipeline.signals.encode(model.pipeline.read(given)).values)
+        inputs = x[None, :, None], torch.tensor([len(x)])
+        assert torch.equal(strict(*inputs)[0], model.network(*inputs)[0]) == is_same
+
+
+def test_frequent_gaps_are_named_in_the_result_of_predict_and_of_a_stream(model, later):
+    flaky = later[:300].assign(fast=later["fast"].mask(later.index % 40 == 39))
+    (warning,) = model.predict(flaky).attrs["warnings"]
+    assert 'a gap in "fast". Faint faults' in warning
+    stream = model.stream()
+    assert not stream.step(flaky[:198]).attrs["warnings"]
+    stream.state = json.loads(json.dumps(stream.state))
+    assert 'a gap in "fast"' in stream.step(flaky[198:205]).attrs["warnings"][0]
+    dead = later.assign(heat=later["heat"][:1000])
+    assert 'a gap in "heat"' in model.predict(dead).attrs["warnings"][0]
+
+
+def test_absent_rows_are_told_of_and_refused_though_training_had_some():
+    rows, draws = dated(machine(1000, 0)), np.random.default_rng(0).random(1000)
+    model = Detector(time="at", **TINY).fit(rows[draws > 0.05])
+    assert not model.predict(rows).attrs["warnings"]
+    assert "Faint faults" in model.predict(rows[draws > 0.06]).attrs["warnings"][0]
+    with pytest.raises(GatewiseError, match="follow an empty or absent row"):
+        model.predict(rows[draws > 0.2])
+
+
+def test_a_detector_takes_rows_that_are_as_uneven_as_in_training():
+    rows = machine(2000, 0).assign(at=np.random.default_rng(0).exponential(10, 2000).cumsum())
+    assert len(Detector(time="at", **TINY).fit(rows[:600]).predict(rows)) == 2000
 
 
 def test_absent_rows_are_empty_rows_to_training_predict_and_streams():

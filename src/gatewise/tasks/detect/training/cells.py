@@ -9,6 +9,8 @@ DECAYS = (0.0, 0.5, 0.8, 0.92)
 TRUST_GAINED = 1 / 20
 # Missing n readings keeps this to the power of n squared. After a few, a rhythm's phase is lost.
 TRUST_KEPT = 0.9
+# A short gap may upset the forecasts for about so many readings, and an outage for twice as many.
+READINGS_UPSET = 50
 # In deviations, the least that the usual peak of a change or a surprise is taken to be.
 LEAST_PEAK = 3.0
 
@@ -45,19 +47,19 @@ class ChangeCell(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.state_sizes = (channels,) * (4 + len(DECAYS))
+        self.state_sizes = (channels,) * (5 + len(DECAYS))
         for name in ("pace", "unit", "limit", "still"):
             self.register_buffer(name, torch.ones(channels))
 
     def forward(
         self, x: Tensor, state: tuple[Tensor, ...], present: Tensor, absent: Tensor
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """Gives the change, its plain surprise, its weight, the readings spent still, and the sums.
+        """Gives the change, its plain surprise, weight and upset, the readings still, and the sums.
 
-        The plain surprise needs no forecast. The weight says how far one can be trusted. The sums
-        are those before this step.
+        The plain surprise needs no forecast. The weight says how far one can be trusted. The upset
+        is from 1 to 2 after a gap, and falls to 0. The sums are those before this step.
         """
-        last, waited, trust, stuck, *sums = state
+        last, waited, trust, upset, stuck, *sums = state
         waited = waited + absent + 1
         # Trust is 0 only before a channel's first reading.
         compared = torch.where(trust > 0, present, 0.0)
@@ -67,9 +69,10 @@ class ChangeCell(nn.Module):
         weight = torch.where(due > 1, 0.0, present * trust**2)
         stuck = torch.lerp(stuck, torch.where(change.abs() <= self.still, stuck + 1, 0.0), compared)
         kept = TRUST_KEPT ** ((due - 1) ** 2)
+        upset = torch.maximum(upset - 1 / READINGS_UPSET, torch.where(due > 1, 2 - kept, 0.0))
         # The sums of a silent channel fade, or they would mislead the forecasts of the others.
         faded = [kept * each for each in sums]
-        output = torch.cat([change, plain, weight, stuck * present, *faded], dim=-1)
+        output = torch.cat([change, plain, weight, upset, stuck * present, *faded], dim=-1)
 
         limited = torch.clamp(change, -self.limit, self.limit)
         sums = [
@@ -77,7 +80,7 @@ class ChangeCell(nn.Module):
             for decay, each in zip(DECAYS, sums, strict=True)
         ]
         trust = kept * trust + TRUST_GAINED * (1 - kept * trust)
-        if_read = (x, torch.zeros_like(waited), trust, stuck, *sums)
+        if_read = (x, torch.zeros_like(waited), trust, upset, stuck, *sums)
         pairs = zip(if_read, (last, waited, *state[2:]), strict=True)
         return output, tuple(torch.where(present > 0, new, old) for new, old in pairs)
 

@@ -145,8 +145,9 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         if not parent:
             normal.measure_changes(learned)
             normal.fit_linear(learned)
-        pace = float(self.network.changes.cell.get_buffer("pace").min())
-        self.pipeline = replace(self.pipeline, pace=pace)
+        paces = self.network.changes.cell.get_buffer("pace").tolist()
+        gap_check = reading.fit_gap_check(self.pipeline, recordings, paces)
+        self.pipeline = replace(self.pipeline, gap_check=gap_check)
         self.seen = self.seen.including(_fingerprints_before(held, recordings))
         valid, checked = recordings, held & usable
         if self.settings.run.valid is not None:
@@ -157,12 +158,14 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         checking = normal if valid is recordings else self._normal(valid)
         self._learn(normal, learned, checking, checked)
 
-        normal.measure_monitor(usable, learned, self.settings.alarms.drift_steps)
+        alarms = self.settings.alarms
+        normal.measure_monitor(usable, learned, alarms.drift_steps)
+        normal.measure_fragility(usable, alarms.false_alarm_rate, self.settings.training.seed)
         if not checked.any():
             warn("No unlearned row is held out, so there may be more false alarms than asked for.")
             self._set_thresholds(recordings.name, normal, learned, normal, learned)
             return
-        checking.widen_levels(checked, self.settings.alarms.drift_steps)
+        checking.widen_levels(checked, alarms.drift_steps)
         self._set_thresholds(recordings.name, normal, learned, checking, checked)
         groups = evidence_groups(valid, per_step=True)[checked]
         self.report = self._validation_report(self._unlabelled(valid, checked), groups)

@@ -27,6 +27,7 @@ class Tracked(NamedTuple):
     change: Tensor
     plain: Tensor
     weight: Tensor
+    upset: Tensor
     stuck: Tensor
     sums: Tensor
 
@@ -62,6 +63,10 @@ class DetectNetwork(nn.Module):
         surprises, relations: Each takes a value for every channel to what remains of it, in
             deviations, given the others.
         centre: The mean of each of the monitor's levels.
+        fragility: How much more a channel's forecasts may err after a gap in it. A jump that the
+            gap hides misleads them about the next jumps.
+        reliance: The same for gaps in the others, with a column for each channel. A column sums to
+            0, so those count only as far as they exceed the channel's own.
         threshold: The highest statistic that is no alarm. It gets a score of 1.
     """
 
@@ -71,6 +76,8 @@ class DetectNetwork(nn.Module):
     surprises: Tensor
     relations: Tensor
     centre: Tensor
+    fragility: Tensor
+    reliance: Tensor
     threshold: Tensor
 
     def __init__(self, channels: int, stack: MakeStack) -> None:
@@ -85,6 +92,8 @@ class DetectNetwork(nn.Module):
         self.register_buffer("surprises", torch.eye(channels))
         self.register_buffer("relations", torch.eye(channels))
         self.register_buffer("centre", torch.zeros(2 * channels))
+        self.register_buffer("fragility", torch.zeros(channels))
+        self.register_buffer("reliance", torch.zeros(channels, channels))
         self.register_buffer("threshold", torch.ones(1))
 
     def forward(
@@ -114,7 +123,7 @@ class DetectNetwork(nn.Module):
         x, gaps, absent = x.flatten(2).split([self.channels, self.channels, 1], dim=-1)
         present = 1 - gaps if resets is None else torch.where(resets[..., None], 0.0, 1 - gaps)
         output, state = self.changes(x, state, lengths, extra=(present, absent))
-        widths = [self.channels] * 4 + [len(DECAYS) * self.channels]
+        widths = [self.channels] * 5 + [len(DECAYS) * self.channels]
         return Tracked(x, present, absent, *output.split(widths, dim=-1)), state
 
     def features(self, tracked: Tracked) -> Tensor:
@@ -140,8 +149,10 @@ class DetectNetwork(nn.Module):
         weight = tracked.weight * _discount(judged, self.surprises)
         levels = torch.cat([level, tracked.x @ self.relations], dim=-1) - self.centre
         relation_weight = tracked.present * _discount(tracked.present, self.relations)
-        level_weight = torch.cat([tracked.weight**2, relation_weight], dim=-1)
-        surprise = (surprise * judged) @ self.surprises
+        upset = tracked.upset**2
+        leeway = 1 + upset * self.fragility + (upset @ self.reliance).relu()
+        level_weight = torch.cat([tracked.weight**2 / leeway, relation_weight], dim=-1)
+        surprise = (surprise * judged) @ self.surprises / leeway
         return [
             surprise,
             weight,

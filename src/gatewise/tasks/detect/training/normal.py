@@ -53,6 +53,13 @@ TAIL_ROWS, TAIL_SHARE = 50, 0.05
 WINDOW = 192
 LARGEST_LOG_GAIN = 0.5
 GAP_RATE = 0.05
+# Gaps are tried on about so many steps, in windows. Each window loses a share of its steps, in
+# runs of some length.
+TRIAL_STEPS, TRIAL_WINDOW = 12288, 512
+TRIAL_GAPS = ((0.02, 1), (0.05, 1), (0.15, 1), (0.4, 1), (0.05, 4), (0.3, 64))
+# Gaps in every channel raise most alarms at about this share, so it has a trial of its own.
+DENSE_GAPS = 0.15
+FRAGILITIES = (0, 0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
 
 
 class Normal:
@@ -66,6 +73,7 @@ class Normal:
     def __init__(self, network: DetectNetwork, encoded: EncodedSignals, given: Ints | None) -> None:
         values, downtime, lengths = encoded.values, encoded.downtime, np.diff(encoded.offsets)
         self.network, self.lengths, self.owners = network, lengths, run_numbers(lengths)
+        self.ends = encoded.offsets[1:]
         self.given = np.arange(len(values)) if given is None else given
         self.inputs: list[NDArray[Any]] = [values] if downtime is None else [values, downtime]
 
@@ -121,17 +129,15 @@ class Normal:
         that would teach it to follow a faster rhythm.
         """
         rows = self._by_step(rows)
-        network, candidates, ends = self.network, np.flatnonzero(rows), np.cumsum(self.lengths)
+        network, candidates = self.network, np.flatnonzero(rows)
         device, trend = device_of(network), self._trend(self.track())
         gain = LARGEST_LOG_GAIN if varied else 0
 
         @torch.no_grad()
         def batch(step: int) -> Batch:
             rng = step_rng(seed, step)
-            middles = rng.choice(candidates, size)
-            whole, end = self.lengths[self.owners[middles]], ends[self.owners[middles]]
-            lengths = whole.clip(max=WINDOW)
-            steps, real = _padded((middles - WINDOW // 2).clip(end - whole, end - lengths), lengths)
+            starts, lengths = self._windows(rng.choice(candidates, size), WINDOW)
+            steps, real = _padded(starts, lengths)
             given = [lengths, *(each[steps] for each in self.inputs)]
             if varied:
                 gaps = given[1][..., network.channels : -1]
@@ -177,6 +183,52 @@ class Normal:
             _set(cell, usual_peak=peaks)
             rows = without(usable, self._suspects((statistics / peaks).max(axis=1)))
 
+    def measure_fragility(self, usable: Flags, rate: float, seed: int) -> None:
+        """Put gaps into normal rows, and allow the least error at which they raise few alarms.
+
+        Each channel loses readings in turn. Then all do, and each answers for what is left.
+        """
+        channels, rng = self.network.channels, np.random.default_rng(seed)
+        rows = self._by_step(without(usable, self.judged()[1]))
+        count = TRIAL_STEPS // min(TRIAL_WINDOW, self.lengths.max())
+        starts, lengths = self._windows(rng.choice(np.flatnonzero(rows), count), TRIAL_WINDOW)
+        steps, every = ranges(starts, lengths), np.arange(channels)
+        share, run = np.resize(TRIAL_GAPS, (count, 2)).repeat(lengths, axis=0).T
+        draws = rng.random(len(steps))
+        mixed = draws[(np.arange(len(steps)) // run * run).astype(np.int64)] < share
+        trials = [(sources, mixed) for sources in [*every[:, None], every]]
+        trials.append((every, draws < DENSE_GAPS))
+
+        def losing(sources: Ints, lost: Flags) -> Normal:
+            values, *downtime = (each[steps] for each in self.inputs)
+            values[np.ix_(lost, channels + sources)] = 1
+            encoded = EncodedSignals(values, offsets_of(lengths), None, *downtime)
+            return Normal(self.network, encoded, None)
+
+        def scores(trial: Normal) -> Floats:
+            return trial._statistics()[rows[steps]].reshape(-1, len(STATISTICS), channels).max(1)
+
+        def allow(sources: Ints, sizes: Floats) -> None:
+            allowed[sources, every] = sizes
+            reliance = allowed - np.diag(allowed.sum(axis=0))
+            _set(self.network, fragility=allowed.diagonal().copy(), reliance=reliance)
+
+        allowed = np.zeros((channels, channels))
+        allow(every, np.zeros(channels))
+        whole = scores(losing(every[:0], mixed))
+        threshold = np.quantile(whole.max(axis=1), 1 - rate)
+        usual, spare = (whole > threshold).sum(axis=0), 1 + rate * len(whole) / 8
+        for sources, lost in trials:
+            trial, before, alarms = losing(sources, lost), allowed[sources, every], []
+            for size in FRAGILITIES:
+                allow(sources, before + size)
+                alarms.append((scores(trial) > threshold).sum(axis=0))
+                if (alarms[-1] <= usual + spare).all():
+                    break
+            # Alarms that no allowance stops are no reason to blind a channel.
+            enough = alarms <= np.maximum(usual, np.min(alarms, axis=0)) + spare
+            allow(sources, before + np.take(FRAGILITIES, enough.argmax(axis=0)))
+
     def widen_levels(self, unlearned: Flags, drift_steps: int) -> None:
         """Raise the levels' variances to those of rows that the network has not learned.
 
@@ -197,6 +249,12 @@ class Normal:
         steps = np.zeros(len(self.owners), bool)
         steps[self.given] = rows
         return steps
+
+    def _windows(self, middles: Ints, width: int) -> tuple[Ints, Ints]:
+        """The start and length of a window around each step, within its sequence."""
+        whole, end = self.lengths[self.owners[middles]], self.ends[self.owners[middles]]
+        lengths = whole.clip(max=width)
+        return (middles - width // 2).clip(end - whole, end - lengths), lengths
 
     def _paces(self, rows: Flags) -> Floats:
         """For each channel, the median number of steps from one reading to the next."""

@@ -16,6 +16,7 @@ from gatewise.tasks.detect.training.normal import tamed
 from gatewise.tasks.shared.preparation import Preparation
 from gatewise.tasks.shared.sensors.arrays import spread_answers
 from gatewise.tasks.shared.sensors.columns import SensorColumns
+from gatewise.tasks.shared.sensors.gaps import LATE, GapCheck
 from gatewise.tasks.shared.sensors.rates import intervals_of
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import Signals
@@ -86,6 +87,15 @@ def _usual_interval(recordings: Recordings) -> float:
     if recordings.instants is None:
         return 1.0
     return float(np.quantile(intervals_of(recordings)[0], USUAL_INTERVALS, method="lower"))
+
+
+def fit_gap_check(pipeline: DetectPipeline, recordings: Recordings, paces: list[float]) -> GapCheck:
+    """It also counts the long intervals that the network takes for usual ones."""
+    signals = pipeline.signals
+    interval = pipeline.rate.usual if pipeline.rate else signals.interval
+    check = GapCheck(interval, dict(zip(pipeline.channels, paces, strict=True)))
+    is_uneven = signals.interval >= LATE * interval
+    return check.held_to(signals.raw(recordings)) if is_uneven else check
 
 
 def not_faulty(recordings: Recordings, y: Any, label: str | None, usual: str | None) -> Flags:

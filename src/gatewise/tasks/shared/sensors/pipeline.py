@@ -11,7 +11,8 @@ from gatewise.arrays import Floats
 from gatewise.interface.pipeline import Network, Pipeline, Schema
 from gatewise.notes import warn
 from gatewise.tasks.shared.sensors.columns import SensorColumns
-from gatewise.tasks.shared.sensors.rates import Rate, check_gaps
+from gatewise.tasks.shared.sensors.gaps import GapCheck
+from gatewise.tasks.shared.sensors.rates import Rate
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import Signals
 from gatewise.wording import listed
@@ -19,19 +20,14 @@ from gatewise.wording import listed
 
 @dataclass(frozen=True, kw_only=True)
 class SensorPipeline(Pipeline):
-    """Reads recordings and runs the network on them. A task turns its outputs into a table.
-
-    Attributes:
-        pace: For a model that refuses frequent gaps, the usual number of steps between the
-            readings of its fastest channel.
-    """
+    """Reads recordings and runs the network on them. A task turns its outputs into a table."""
 
     streamer: ClassVar[str | None] = "gatewise.tasks.shared.sensors.stream:SensorStreamer"
 
     columns: SensorColumns
     signals: Signals
     rate: Rate | None = None
-    pace: float | None = None
+    gap_check: GapCheck | None = None
 
     @abstractmethod
     def answers(self, outputs: Floats) -> dict[str, NDArray[Any]]:
@@ -48,8 +44,8 @@ class SensorPipeline(Pipeline):
             if self.rate:
                 self.rate.check(recordings)
             raw = self.signals.raw(recordings)
-            if self.pace:
-                check_gaps(recordings.name, *raw.progress(self.signals.interval), self.pace)
+            if self.gap_check:
+                self.gap_check.check(recordings.name, raw)
             self.signals.warn_if_unusual(raw)
             # Gaps in these are usual, so nothing else would tell of one that is all gap.
             if empty := [n for n in self.signals.gaps if recordings.inputs[n].isna().all()]:

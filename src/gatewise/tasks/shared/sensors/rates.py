@@ -18,8 +18,6 @@ INTERVALS_JUDGED, DEVIATIONS = 32, 3.0
 # The limits lie this factor beyond the quartiles of the rates in training, and then so many times
 # their distance. So times that were irregular in training may be irregular later.
 TOLERANCE, FENCE = 1.1, 3
-# A detector takes several readings to recover from a gap, so this many gaps in so few blind it.
-MOST_GAPS, READINGS_JUDGED = 64, 256
 
 
 @dataclass(frozen=True)
@@ -100,31 +98,6 @@ def fit_rate(recordings: Recordings, parent: Rate | None = None) -> Rate | None:
     short, long = np.quantile(intervals, [0.25, 0.75]).tolist()
     limits = min(low / room, short / TOLERANCE), max(high * room, long * TOLERANCE)
     return Rate(usual, *limits).including(recordings)
-
-
-def check_gaps(
-    where: str, steps: Floats, read: Flags, pace: float, kept: Sequence[float] = (0,)
-) -> list[float]:
-    """Refuse rows that have too many gaps for a detector. An outage is one gap, however long.
-
-    Args:
-        steps, read: For each row, the steps since the one before, and whether it has a reading.
-        pace: The usual number of steps from one reading to the next.
-        kept: What this returned for the rows before: the steps since their last reading, and
-            then the places of their latest gaps, in readings from their end.
-    """
-    clock = kept[0] + steps.cumsum()
-    times = np.append(0, clock[read])
-    gaps = np.append(kept[1:], np.flatnonzero(np.diff(times) >= 1.5 * pace))
-    if (gaps[MOST_GAPS:] - gaps[:-MOST_GAPS] < READINGS_JUDGED).any():
-        raise GatewiseError(
-            f"{where}: in a stretch of {READINGS_JUDGED} readings, over {MOST_GAPS} follow an "
-            "empty or absent row, so the detector would miss changed rhythms and broken relations. "
-            "Leave that stretch out (reset a stream), or resample to a rate that has no gaps and "
-            "train at that."
-        )
-    gaps -= len(times) - 1
-    return [float(clock[-1] - times[-1]), *gaps[gaps > -READINGS_JUDGED].tolist()]
 
 
 def intervals_of(recordings: Recordings) -> tuple[Floats, Ints]:

@@ -46,10 +46,6 @@ class RawSignals:
             counts[self.offsets[:-1]] = 0
         return counts.clip(0, LARGEST)
 
-    def progress(self, interval: float) -> tuple[Floats, Flags]:
-        """For each row: the steps since the one before, and whether it has any reading."""
-        return 1 + self.absent(interval), ~np.all(np.isnan(self.numbers), axis=1)
-
     def changes(self, lag: int) -> Floats:
         """The change of each number over `lag` samples, across any gaps."""
         starts = self.offsets[:-1]

@@ -30,7 +30,6 @@ from gatewise.interface.stream import (
 )
 from gatewise.tasks.shared.preparation import fill_forward
 from gatewise.tasks.shared.sensors.pipeline import SensorPipeline
-from gatewise.tasks.shared.sensors.rates import check_gaps
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import EncodedSignals, RawSignals
 from gatewise.tasks.shared.sensors.spans import Spans
@@ -209,8 +208,10 @@ class SensorStreamer(Streamer[SensorPipeline]):
                 marks = slips.marks_after(state.marks, arrival.times)
                 marks |= {"shown": str(arrival.shown[-1]), "dated": arrival.dated}
                 marks["judged"] = self._check_rate(state, arrival)
-            if pace := self.pipeline.pace:
-                marks["gaps"] = self._check_gaps(state, arrival, own, pace)
+            if gaps := self.pipeline.gap_check:
+                key, kept = arrival.key, state.marks.get("gaps")
+                where = f"The sequence with {self.label(key)}" if key else "The stream"
+                marks["gaps"] = gaps.check(where, _raw([own]), -arrival.length, kept)
             states.append(SequenceState(self._tail(own, total), total, memory, marks))
         return states, outputs
 
@@ -220,14 +221,6 @@ class SensorStreamer(Streamer[SensorPipeline]):
         times = [state.marks["latest"], *arrival.times] if state.marks else arrival.times
         whose = f" in the sequence with {self.label(arrival.key)}" if arrival.key else ""
         return rate.continued(state.marks.get("judged", []), times, whose)
-
-    def _check_gaps(
-        self, state: SequenceState, arrival: _Arrival, rows: Rows, pace: float
-    ) -> list[float]:
-        steps, read = _raw([rows]).progress(self.pipeline.signals.interval)
-        where = f"The sequence with {self.label(arrival.key)}" if arrival.key else "The stream"
-        new = slice(-arrival.length, None)
-        return check_gaps(where, steps[new], read[new], pace, state.marks.get("gaps", [0]))
 
     def _rows_to_keep(self, arrival: _Arrival) -> Rows:
         if self.pipeline.signals.interval and arrival.times:
