@@ -68,7 +68,7 @@ def follow_shift(window: Floats, effect: Floats | None, layout: WindowLayout) ->
     A shift is one change from the longest season before, by an amount or in proportion, that
     dwarfs all the others. It is followed in full once it has lasted for the shortest season.
     """
-    if not layout.shift_history:
+    if not (layout.follows_shifts and layout.shift_history):
         return
     seasons, run = layout.visible_seasons, layout.longest_glitch + 1
     season, span = max(seasons), max(min(seasons) // 4, run)

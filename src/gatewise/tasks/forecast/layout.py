@@ -39,6 +39,7 @@ class WindowLayout:
         analogues: How many of the window's earlier seasons give it a third, or 0.
         longest_glitch: Up to this many odd readings at the origin are taken to be bad ones.
         recent_forecasts: How many earlier forecasts, a horizon apart, adjust the intervals.
+        follows_shifts: Whether the steps before a clear shift of level are moved to the new one.
     """
 
     lookback: int
@@ -52,6 +53,7 @@ class WindowLayout:
     analogues: int = 0
     longest_glitch: int = 0
     recent_forecasts: int = 0
+    follows_shifts: bool = False
 
     @property
     def reach(self) -> int:
