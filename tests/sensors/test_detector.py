@@ -167,7 +167,39 @@ def test_absent_rows_are_told_of_and_refused_though_training_had_some():
     assert not model.predict(rows).attrs["warnings"]
     assert "Faint faults" in model.predict(rows[draws > 0.06]).attrs["warnings"][0]
     with pytest.raises(GatewiseError, match="follow an empty or absent row"):
-        model.predict(rows[draws > 0.2])
+        model.predict(rows[draws > 0.3])
+
+
+@pytest.mark.parametrize("share", [0.04, 0.15])
+def test_rows_that_are_absent_in_training_do_not_raise_later_false_alarms(valves, share):
+    _, rows = valves
+    draws = np.random.default_rng(2).random(len(rows))
+    model = Detector(time="step", false_alarm_rate=RATE, max_steps=200)
+    model.fit(rows[:2500][draws[:2500] > share])
+    for later_share in (0, 0.05, 0.15):
+        later = rows[2500:][draws[2500:] > later_share]
+        assert model.predict(later)["alarm"].mean() < 2 * RATE
+        jammed = later.assign(drain=later["drain"].mask(later["step"] > 6500, 0.0))
+        assert model.predict(jammed)["alarm"][-300:].mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("intervals", "has_grid"),
+    [
+        (lambda rng: rng.geometric(0.65, 600), True),
+        (lambda rng: rng.geometric(0.9, 600) + rng.normal(0, 0.1, 600), True),
+        (lambda rng: np.resize([1, 1, 1, 1, 3], 600), True),
+        (lambda rng: np.repeat([1, 3], [500, 100]), False),
+        (lambda rng: rng.lognormal(0, 0.4, 600), False),
+    ],
+    ids=["a third absent", "jitter", "working days", "two rates", "irregular"],
+)
+def test_long_intervals_are_absent_rows_only_on_a_grid(intervals, has_grid, caplog):
+    rows = machine(600, 0).assign(at=intervals(np.random.default_rng(0)).cumsum())
+    model = Detector(time="at", **TINY).fit(rows)
+    assert (abs(model.pipeline.signals.interval - 1) < 0.05) == has_grid
+    assert ("training rows have frequent gaps" in caplog.text) == has_grid
+    assert len(model.predict(rows)) == 600
 
 
 def test_a_detector_takes_rows_that_are_as_uneven_as_in_training():

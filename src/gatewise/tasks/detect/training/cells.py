@@ -38,17 +38,19 @@ class ChangeCell(nn.Module):
         limit: In units, the largest change that is remembered. So a jump does not disturb the
             forecasts that follow it.
         still: In units, a change so small that the sensor may be stuck.
+        most_weight: The most that a forecast is trusted. Frequent gaps in training lower it.
     """
 
     pace: Tensor
     unit: Tensor
     limit: Tensor
     still: Tensor
+    most_weight: Tensor
 
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.state_sizes = (channels,) * (5 + len(DECAYS))
-        for name in ("pace", "unit", "limit", "still"):
+        for name in ("pace", "unit", "limit", "still", "most_weight"):
             self.register_buffer(name, torch.ones(channels))
 
     def forward(
@@ -66,7 +68,7 @@ class ChangeCell(nn.Module):
         due = torch.floor(waited / self.pace + 0.5).clamp(min=1)
         change = compared * (x - last) / (self.unit * due)
         plain = LEAST_PEAK * change.abs() / self.limit
-        weight = torch.where(due > 1, 0.0, present * trust**2)
+        weight = torch.where(due > 1, 0.0, present * torch.minimum(trust**2, self.most_weight))
         stuck = torch.lerp(stuck, torch.where(change.abs() <= self.still, stuck + 1, 0.0), compared)
         kept = TRUST_KEPT ** ((due - 1) ** 2)
         upset = torch.maximum(upset - 1 / READINGS_UPSET, torch.where(due > 1, 2 - kept, 0.0))

@@ -37,9 +37,11 @@ from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.training.device import sensors_on_device
 from gatewise.tasks.shared.sensors.training.splitting import evidence_groups, fingerprints
 from gatewise.train import Batch
-from gatewise.wording import counted
+from gatewise.wording import counted, listed
 
 FEWEST_ROWS = 50
+# Forecasts are trusted less than this if about one reading in twelve follows a gap.
+DULL_WEIGHT = 0.75
 # With this many units, whole ones are held out. With fewer, the end of each is.
 MANY_UNITS = 10
 FEWEST_STEPS, MOST_STEPS, ROWS_FOR_EACH_STEP = 500, 3000, 40
@@ -145,6 +147,8 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         if not parent:
             normal.measure_changes(learned)
             normal.fit_linear(learned)
+        normal.measure_trust(learned)
+        self._warn_if_dulled()
         paces = self.network.changes.cell.get_buffer("pace").tolist()
         gap_check = reading.fit_gap_check(self.pipeline, recordings, paces)
         self.pipeline = replace(self.pipeline, gap_check=gap_check)
@@ -171,6 +175,16 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         self.report = self._validation_report(self._unlabelled(valid, checked), groups)
         self.report.notes.append("The threshold was set on these rows.")
 
+    def _warn_if_dulled(self) -> None:
+        weights = self.network.changes.cell.get_buffer("most_weight").tolist()
+        pairs = zip(self.pipeline.channels, weights, strict=True)
+        if names := [name for name, weight in pairs if weight < DULL_WEIGHT]:
+            warn(
+                f"The training rows have frequent gaps in {listed(names)}. The model can miss "
+                "faint faults there, such as a changed rhythm, even in rows that have no gaps. If "
+                "the times are only rounded, give exact ones or number the readings."
+            )
+
     def _held_out(self, recordings: Recordings) -> Flags:
         """Whole units, or the end of each."""
         share = 0 if self.settings.run.valid is not None else self.settings.data.valid_share
@@ -195,7 +209,7 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         """Set both the model's and the baseline's, on the checked rows that do not seem faulty."""
         rate = self.settings.alarms.false_alarm_rate
         scores, suspect = train.judged()
-        valid_scores, valid_suspect = (scores, suspect) if valid is train else valid.judged()
+        valid_suspect = suspect if valid is train else valid.judged()[1]
         learned, checked = without(learned, suspect), without(checked, valid_suspect)
         if rate * (rows := (checked.sum() + learned.sum())) < 1:
             warn(
@@ -208,7 +222,9 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         baseline = replace(
             baseline, threshold=threshold_for(distances, baseline.scores(values), rate)
         )
-        threshold = threshold_for(valid_scores[checked], scores[learned], rate)
+        strict = train.strict_scores()
+        valid_strict = strict if valid is train else valid.strict_scores()
+        threshold = threshold_for(valid_strict[checked], strict[learned], rate)
         self.network.threshold.fill_(threshold)
         self.pipeline = replace(self.pipeline, baseline=baseline)
 

@@ -96,6 +96,19 @@ class Normal:
         usual = pd.DataFrame(sizes).median().fillna(0).to_numpy()
         _set(cell, unit=unit, limit=(limit / unit).clip(min=LEAST_PEAK), still=STILL * usual / unit)
 
+    def measure_trust(self, learned: Flags) -> None:
+        """Among frequent gaps, neither the network nor the peaks learn what full trust is like.
+
+        Later rows without gaps would then alarm, so none is trusted beyond the median of these.
+        """
+        cell = self.network.changes.cell
+        _set(cell, most_weight=1)
+        tracked = self.track()
+        # Low trust at a sequence's start is not due to gaps.
+        weights = _where(tracked.weight > 0, torch.where(tracked.upset > 0, tracked.weight, 1))
+        most = pd.DataFrame(weights[self._by_step(learned)]).median().fillna(1)
+        _set(cell, most_weight=most.to_numpy(copy=True))
+
     def fit_linear(self, learned: Flags) -> None:
         """Least squares for each channel, again without the rows that it fits worst."""
         channels, tracked, learned = self.network.channels, self.track(), self._by_step(learned)
@@ -245,6 +258,10 @@ class Normal:
         scores = self._statistics().max(axis=1)
         return scores[self.given], self._suspects(scores)[self.given]
 
+    def strict_scores(self) -> Floats:
+        """Each row's highest statistic with no allowance for gaps, which whole rows do not get."""
+        return self._statistics(strict=True).max(axis=1)[self.given]
+
     def _by_step(self, rows: Flags) -> Flags:
         steps = np.zeros(len(self.owners), bool)
         steps[self.given] = rows
@@ -282,10 +299,13 @@ class Normal:
         )
         return tracked, *network.unexplained(tracked, corrections)[1:]
 
-    def _statistics(self) -> Floats:
+    def _statistics(self, strict: bool = False) -> Floats:
+        tracked, *unexplained = self._unexplained
+        if strict:
+            tracked = tracked._replace(upset=torch.zeros_like(tracked.upset))
         (watched,) = self._run(
             lambda lengths, x, *extra: self.network.monitor(x, None, lengths, extra=extra)[:1],
-            *self.network.monitor_inputs(*self._unexplained),
+            *self.network.monitor_inputs(tracked, *unexplained),
         )
         return _array(watched[:, : -self.network.channels])
 

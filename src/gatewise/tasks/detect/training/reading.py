@@ -27,6 +27,9 @@ from gatewise.wording import listed, quoted
 
 # Drift and faults leave the training range, so only a reading many deviations beyond is warned of.
 LEEWAY = 90.0
+# In steps, how far jitter may move an interval on a grid; and the share that may stray further.
+JITTER, MOST_STRAYS = 0.4, 0.05
+# Without a grid, this share of the intervals counts as one step.
 USUAL_INTERVALS = 0.98
 FEWEST_READINGS = 50
 LABEL_WORDS = {"true": 1, "yes": 1, "1": 1, "1.0": 1, "false": 0, "no": 0, "0": 0, "0.0": 0}
@@ -77,16 +80,24 @@ def fit_signals(recordings: Recordings, learned: Flags) -> Signals:
         preparation=preparation,
         gaps=preparation.numeric,
         has_downtime=recordings.downtime is not None,
-        interval=_usual_interval(recordings),
+        interval=_step_length(recordings),
         leeway=LEEWAY,
     )
 
 
-def _usual_interval(recordings: Recordings) -> float:
-    """A time that few steps exceed, so that weekends or rounded stamps are no absence."""
+def _step_length(recordings: Recordings) -> float:
+    """The step of the times' grid, or a time that few intervals exceed if they have no grid."""
     if recordings.instants is None:
         return 1.0
-    return float(np.quantile(intervals_of(recordings)[0], USUAL_INTERVALS, method="lower"))
+    intervals, _ = intervals_of(recordings)
+    step = float(np.median(intervals))
+    long = intervals >= LATE * step
+    strays = (np.abs(intervals - step) > JITTER * step) & (intervals < (2 - JITTER) * step)
+    # Long intervals that mostly follow one another are a slower rate, and hide no rows.
+    has_one_rate = (long[1:] & long[:-1]).sum() <= long.sum() / 2
+    if has_one_rate and strays.mean() <= min(long.mean(), MOST_STRAYS):
+        return step
+    return float(np.quantile(intervals, USUAL_INTERVALS, method="lower"))
 
 
 def fit_gap_check(pipeline: DetectPipeline, recordings: Recordings, paces: list[float]) -> GapCheck:
@@ -94,8 +105,7 @@ def fit_gap_check(pipeline: DetectPipeline, recordings: Recordings, paces: list[
     signals = pipeline.signals
     interval = pipeline.rate.usual if pipeline.rate else signals.interval
     check = GapCheck(interval, dict(zip(pipeline.channels, paces, strict=True)))
-    is_uneven = signals.interval >= LATE * interval
-    return check.held_to(signals.raw(recordings)) if is_uneven else check
+    return check.held_to(signals.raw(recordings), has_grid=signals.interval < LATE * interval)
 
 
 def not_faulty(recordings: Recordings, y: Any, label: str | None, usual: str | None) -> Flags:

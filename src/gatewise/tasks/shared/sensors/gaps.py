@@ -34,12 +34,15 @@ class GapCheck:
     paces: dict[str, float]
     most: int = MOST_LATE
 
-    def held_to(self, raw: RawSignals) -> Self:
-        """For a network that takes the long intervals of `raw` for usual ones.
+    def held_to(self, raw: RawSignals, has_grid: bool) -> Self:
+        """With a limit that lets rows like the training rows in `raw` pass.
 
-        It cannot allow for them, so more of them than it has learned would raise false alarms.
+        Without a grid, the network takes long intervals for usual ones and cannot allow for them.
+        More of them than it has learned would raise false alarms.
         """
         mean = ROWS_JUDGED * np.mean(raw.absent(self.interval) > 0)
+        if has_grid:
+            return replace(self, most=max(MOST_LATE, int(1.5 * mean)))
         return replace(self, most=int(max(2 * mean, self._count(raw)[0][0])) + SPARE_LATE)
 
     def check(self, where: str, raw: RawSignals, first: int = 0, kept: Any = None) -> Any:
