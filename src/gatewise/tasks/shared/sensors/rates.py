@@ -56,12 +56,16 @@ class Rate:
         Args:
             times: The time at which the `kept` intervals end, if any, and then the new ones.
         """
-        intervals = [*kept, *(later - earlier for earlier, later in pairwise(times))]
+        added = [later - earlier for earlier, later in pairwise(times)]
+        intervals = [*kept, *added]
+        to_keep = intervals[1 - INTERVALS_JUDGED :]
+        if all(self.shortest <= each <= self.longest for each in added):
+            return to_keep
         new = self._departures(np.array(intervals), np.zeros(len(intervals), np.int64))[len(kept) :]
         if new.any():
             why = self._refusal(intervals[: len(kept) + int(new.argmax()) + 1])
             raise GatewiseError(f"By now{whose}, {why} To go on at that rate, reset the stream.")
-        return intervals[1 - INTERVALS_JUDGED :]
+        return to_keep
 
     def _refusal(self, intervals: Floats | list[float]) -> str:
         ratio = float(np.median(intervals[-INTERVALS_JUDGED:])) / self.usual
