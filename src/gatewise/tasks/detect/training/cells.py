@@ -7,7 +7,7 @@ from torch import Tensor, nn
 DECAYS = (0.0, 0.5, 0.8, 0.92)
 # Trust in a channel's history grows by this share with each reading.
 TRUST_GAINED = 1 / 20
-# Missing n readings keeps this to the power of n squared. After a few, a rhythm's phase is lost.
+# A gap of n readings multiplies trust by this ** n**2. After a few, a rhythm's phase is lost.
 TRUST_KEPT = 0.9
 # A short gap may upset the forecasts for about so many readings, and an outage for twice as many.
 READINGS_UPSET = 50

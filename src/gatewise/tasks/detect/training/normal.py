@@ -97,9 +97,10 @@ class Normal:
         _set(cell, unit=unit, limit=(limit / unit).clip(min=LEAST_PEAK), still=STILL * usual / unit)
 
     def measure_trust(self, learned: Flags) -> None:
-        """Among frequent gaps, neither the network nor the peaks learn what full trust is like.
+        """Cap the weight of each channel's forecasts at its median in the learned rows.
 
-        Later rows without gaps would then alarm, so none is trusted beyond the median of these.
+        Among frequent gaps, neither the network nor the peaks learn what full trust is like, so
+        later rows without gaps would alarm.
         """
         cell = self.network.changes.cell
         _set(cell, most_weight=1)

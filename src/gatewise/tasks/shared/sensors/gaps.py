@@ -22,12 +22,12 @@ SPARE_LATE = 12
 
 @dataclass(frozen=True)
 class GapCheck:
-    """A row is late for a channel if that is overdue. Rows without any reading do not count.
+    """Counts late rows: those at which a channel is overdue. Rows with no reading do not count.
 
     Attributes:
         interval: The median time between rows.
         paces: For each channel, the usual number of steps from one reading to the next.
-        most: How many of `ROWS_JUDGED` rows may be late for the fastest pace, whatever they hold.
+        most: How many of `ROWS_JUDGED` rows may follow a gap in all channels, at the fastest pace.
     """
 
     interval: float
@@ -35,7 +35,7 @@ class GapCheck:
     most: int = MOST_LATE
 
     def held_to(self, raw: RawSignals, has_grid: bool) -> Self:
-        """With a limit that lets rows like the training rows in `raw` pass.
+        """With a limit that suits the share of long intervals in the training rows, `raw`.
 
         Without a grid, the network takes long intervals for usual ones and cannot allow for them.
         More of them than it has learned would raise false alarms.
@@ -63,7 +63,11 @@ class GapCheck:
         return kept
 
     def _count(self, raw: RawSignals, first: int = 0, kept: Any = None) -> tuple[Ints, Any]:
-        """The most late rows in a stretch: first for any reading, and then for each channel's."""
+        """The most late rows in a stretch: first after gaps in all channels, and then in each.
+
+        A stream keeps the second result: the count of rows, each channel's wait since its last
+        reading, and the places of its latest late rows.
+        """
         paces = np.array([min(self.paces.values()), *self.paces.values()])
         rows, waited, places = kept or (0, np.zeros(len(paces)), [[]] * len(paces))
         clock = (1 + raw.absent(self.interval)[first:]).cumsum()[:, None]

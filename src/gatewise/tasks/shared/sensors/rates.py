@@ -12,8 +12,8 @@ from gatewise.arrays import Flags, Floats, Ints, ranges, run_starts
 from gatewise.errors import GatewiseError
 from gatewise.tasks.shared.sensors.recordings import Recordings
 
-# A rate is judged by a sequence's latest intervals. So many more of them must lie on one side of
-# the limits than not, in deviations of a sign test: all of 9, or 25 of 32. An outage is just one.
+# A rate has changed if most of a sequence's latest intervals lie past one limit, by a sign test
+# at so many deviations: all of 9, or 25 of 32. An outage is just one interval.
 INTERVALS_JUDGED, DEVIATIONS = 32, 3.0
 # The limits lie this factor beyond the quartiles of the rates in training, and then so many times
 # their distance. So times that were irregular in training may be irregular later.
