@@ -170,6 +170,12 @@ def test_absent_rows_are_told_of_and_refused_though_training_had_some():
         model.predict(rows[draws > 0.3])
 
 
+def test_a_detector_takes_the_rows_that_it_was_trained_on():
+    rows, draws = machine(900, 0), np.random.default_rng(0).random(900)
+    rows[draws < 0.3] = np.nan
+    assert len(Detector(time="at", **TINY).fit(dated(rows)).predict(dated(rows))) == 900
+
+
 @pytest.mark.parametrize("share", [0.04, 0.15])
 def test_rows_that_are_absent_in_training_do_not_raise_later_false_alarms(valves, share):
     _, rows = valves

@@ -41,9 +41,11 @@ class GapCheck:
         More of them than it has learned would raise false alarms.
         """
         mean = ROWS_JUDGED * np.mean(raw.absent(self.interval) > 0)
+        own = int(self._count(raw)[0][0])
         if has_grid:
-            return replace(self, most=max(MOST_LATE, int(1.5 * mean)))
-        return replace(self, most=int(max(2 * mean, self._count(raw)[0][0])) + SPARE_LATE)
+            # Even a very long file stays within six deviations by chance.
+            return replace(self, most=max(MOST_LATE, int(mean + 6 * mean**0.5), own + SPARE_LATE))
+        return replace(self, most=max(int(2 * mean), own) + SPARE_LATE)
 
     def check(self, where: str, raw: RawSignals, first: int = 0, kept: Any = None) -> Any:
         """Judge the rows from `first` on. A stream passes what this returned for those before."""
