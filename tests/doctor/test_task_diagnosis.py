@@ -162,6 +162,13 @@ def test_a_classifier_and_data_in_other_units():
     assert (first.code, first.title) == ("unscaled-input", '"b" is not scaled')
 
 
+def test_a_known_column_in_another_unit_is_found_though_the_network_never_reads_it():
+    data = pd.DataFrame(RANDOM[:300], columns=["load", "heat", "wind"])
+    model = gatewise.Forecaster(target="load", known="heat", horizon=2, members=1, max_steps=2)
+    first = model.fit(data).diagnose(data.assign(heat=data.heat * 1000)).findings[0]
+    assert (first.code, first.title) == ("unscaled-input", '"heat" is not scaled')
+
+
 def test_a_regressor_that_learns_noise_by_heart():
     x, y = RANDOM.reshape(120, 10, 3), np.random.default_rng(1).standard_normal(120)
     settings = {"max_steps": 200, "patience": 0, "learning_rate": 0.01, "dropout": 0, "noise": 0}

@@ -145,12 +145,14 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         return examples.batch(examples.spread_out(rows))
 
     def _examples(self, data: Any, **reading: Any) -> WindowExamples:
-        panel = self.pipeline.panel(self.pipeline.source.read(data, **reading))
-        lengths = panel.grid.lengths - self.pipeline.layout.reach
+        """With known numbers not held to their range, which would hide another unit."""
+        columns = replace(self.pipeline.columns, known_ranges=None)
+        pipeline, layout = replace(self.pipeline, columns=columns), self.pipeline.layout
+        panel = pipeline.panel(pipeline.source.read(data, **reading))
+        lengths = panel.grid.lengths - layout.reach
         # Whole windows, unless the series are too short to hold any.
-        layout = self.pipeline.layout
         whole = np.where(lengths > layout.lookback + layout.reach, layout.lookback + layout.gap, 0)
-        examples = WindowExamples(self.pipeline, panel, whole, lengths)
+        examples = WindowExamples(pipeline, panel, whole, lengths)
         if not len(examples):
             raise GatewiseError(f"{panel.grid.name}: too few rows to hold a window and a forecast.")
         return examples
