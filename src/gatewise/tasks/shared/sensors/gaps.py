@@ -59,7 +59,7 @@ class GapCheck:
             )
         if names := [name for name, n in zip(self.paces, dulling, strict=True) if n > FEW_LATE]:
             warn(
-                f"{where}: up to {max(dulling)} rows in {ROWS_JUDGED} are in or just after a gap "
+                f"{where}: over {FEW_LATE} rows in {ROWS_JUDGED} are in or just after a gap "
                 f"in {listed(names)}. Faint faults, such as a changed rhythm, can be missed there."
             )
         return kept
