@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gatewise.arrays import Flags, Floats, Ints
+from gatewise.arrays import Flags, Floats, Ints, at_most
 from gatewise.errors import GatewiseError
 from gatewise.interface.pipeline import Network
 from gatewise.tasks.regress.pipeline import RegressPipeline
@@ -39,7 +39,7 @@ class ValuedExamples:
                 f"{self.recordings.name}: one side of the split has no targets. Pass --valid FILE, "
                 "or change --valid-share."
             )
-        return np.minimum(self.actual, self.pipeline.cap or np.inf)
+        return at_most(self.actual, self.pipeline.cap)
 
     @cached_property
     def standardised(self) -> Floats:
