@@ -167,7 +167,7 @@ def _step_live_rows(scan: Scan, time: int, inputs: Tensors, state: Tensors) -> O
     # With stand-ins, a cell that holds a mask for each row still fits. Batch norm would count
     # them, so it gets the live rows alone.
     alone = _normalises_batches(scan.layer)
-    rows = live if alone else scan.stand_ins(time)
+    rows = live if alone else scan.stand_ins(time).to(live.device)
     if scan.context and alone:
         scan = replace(scan, context=take_rows(scan.context, rows))
     output, new_state = _step(

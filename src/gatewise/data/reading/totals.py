@@ -242,9 +242,10 @@ class _Amounts:
             # The parts may have been rounded too, each by as much as the total.
             is_sum = np.abs(sums - stated) <= slack * np.where(decimals, 1 + np.sqrt(counts), 1)
             groups = pd.Series(values[parts]).groupby(blocks[parts])
-            figure, spread = (groups.agg(f).reindex(range(len(totals))) for f in (other, "std"))
+            is_other = np.abs(groups.agg(other).reindex(range(len(totals))) - stated) <= slack
             # A round figure fits by chance: "Average" is also a review, and 3 its rating.
-            is_other = (np.abs(figure - stated) <= slack) & (likely | (spread > 50 * slack))
+            if not likely:
+                is_other &= groups.std().reindex(range(len(totals))) > 50 * slack
             given |= ~np.isnan(stated)
             right |= (counts > 0) & (is_sum | np.array(is_other))
         return given, right

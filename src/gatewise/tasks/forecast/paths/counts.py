@@ -75,8 +75,10 @@ class Either(Spread):
     past_chosen: Flags
 
     def at(self, scores: Floats, which: Ints) -> Floats:
-        values = (each.at(scores, which) for each in (self.first, self.second))
-        return np.where(self.chosen[which], *values)
+        values, chosen = np.empty(scores.shape), self.chosen[which, 0]
+        for spread, own in ((self.first, chosen), (self.second, ~chosen)):
+            values[:, own] = spread.at(scores[:, own], which[own])
+        return values
 
     def scores_of(self, past: PastErrors) -> Floats:
         first, second = past.only(self.past_chosen), past.only(~self.past_chosen)

@@ -14,7 +14,7 @@ from gatewise.estimator.excerpts import Excerpts, excerpt_width
 from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.near_copies import FEWEST_EXAMPLES, near_runs
 from gatewise.estimator.seen import SeenData
-from gatewise.estimator.shifted_copies import repeated, shifted_copies
+from gatewise.estimator.shifted_copies import NO_COPIES, repeated, shifted_copies
 from gatewise.estimator.sketches import Sketches
 from gatewise.estimator.splitting import copy_groups, held_out, linked, linked_to_training
 from gatewise.notes import note, warn
@@ -165,7 +165,8 @@ def _with_near_copies(
     """Two rows: the sequences that were learned, and those that may be. See `_known`."""
     # Where hashes tell which steps were learned, the others are new.
     asked = ~(np.logical_or.reduceat(answers, recordings.starts) if per_step else whole)
-    shifted = bool(seen.excerpts) and seen.shifted_copies(_excerpts(seen, recordings), asked)
+    searched = bool(seen.excerpts and asked.any())
+    shifted = searched and seen.shifted_copies(_excerpts(seen, recordings), asked)
     return seen.with_near_copies(whole, partial(_sketches, seen, recordings), shifted)
 
 
@@ -202,6 +203,8 @@ def _near_copies(*parts: Recordings) -> Ints:
 
 def _shifted_copies(*parts: Recordings) -> Ints:
     """As `_near_copies`, with each pair's shift in a third row."""
+    if sum(map(len, parts)) < FEWEST_EXAMPLES:
+        return NO_COPIES
     scaling = _scaling(parts[0])
     columns = zip(*(_scaled(each, scaling) for each in parts), strict=True)
     return shifted_copies([np.concatenate(each) for each in columns], *_lengths_and_classes(parts))
