@@ -1,4 +1,6 @@
+import gc
 import json
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -211,3 +213,12 @@ def test_text_is_shown_token_by_token(task, tmp_path):
     page = report.read_text(encoding="utf-8")
     assert "é</span>" in page
     assert "No problems found" in page
+
+
+def test_a_model_that_was_trained_and_diagnosed_is_freed():
+    model = gatewise.Regressor(**QUICK, target="y", id="run").fit(runs().drop(columns="état"))
+    model.diagnose(runs())
+    alive = weakref.ref(model.network)
+    del model
+    gc.collect()
+    assert alive() is None

@@ -42,8 +42,9 @@ class Exam:
         top_gradient: At the outputs of the last forward track, from whatever reads them.
         skill: How much lower the loss is than with the outputs given to the wrong examples.
         first_width: The number of features that the first linear or convolutional layer took.
-        bad_output, bad_gradient: The first module whose output, or the gradient arriving at whose
-            output, was not finite. For the first, with the number of tracks begun by then.
+        bad_output: The first module whose output was not finite, with that output and the number
+            of tracks begun by then.
+        bad_gradients: The modules at whose outputs a gradient arrived that was not finite, in turn.
     """
 
     model: nn.Module
@@ -61,7 +62,7 @@ class Exam:
     top_gradient: Tensor | None = None
     first_width: int | None = None
     bad_output: tuple[str, Tensor, int] | None = None
-    bad_gradient: str | None = None
+    bad_gradients: list[str] = field(default_factory=list)
 
 
 @contextmanager
@@ -140,13 +141,14 @@ def _note_module(
         exam.first_width = getattr(module, "in_features", getattr(module, "in_channels", None))
     if exam.bad_output is None and not is_finite(output.detach()):
         exam.bad_output = name, output.detach(), len(probe.tracks)
-
-    def note_gradient(gradient: Tensor | None) -> None:
-        if exam.bad_gradient is None and gradient is not None and not is_finite(gradient):
-            exam.bad_gradient = name
-
     if output.requires_grad:
-        output.register_hook(note_gradient)
+        # A hook that held the exam would close a cycle through autograd, which is never collected.
+        output.register_hook(partial(_note_gradient, exam.bad_gradients, name))
+
+
+def _note_gradient(bad_gradients: list[str], name: str, gradient: Tensor | None) -> None:
+    if gradient is not None and not is_finite(gradient):
+        bad_gradients.append(name)
 
 
 def _backward_pass(exam: Exam, result: Any, leaves: dict[str, Tensor]) -> None:

@@ -149,9 +149,9 @@ def _in_gradient(case: Case) -> Origin:
         named = {f"dL/d{name[0]}": norms[..., None] for name, norms in gradients.items()}
         if place := _first_step(track, named, not track.scan.reverse):
             evidence = f"Going back through {track.name}, {place[0]} {place[1]}."
-            if exam.bad_gradient is None or not _arrived_bad(case, track):
+            if not exam.bad_gradients or not _arrived_bad(case, track):
                 return "gradient", evidence, fixes.tame_recurrence(case, track)
-            evidence += f" It was made after {exam.bad_gradient} in the forward pass."
+            evidence += f" It was made after {exam.bad_gradients[0]} in the forward pass."
             return "gradient", evidence, UNSAFE_OPS
     name = next(name for name, each in exam.weight_gradients.items() if not is_finite(each))
     evidence = f"In the gradient of {name}, {_first(exam.weight_gradients[name])}."
