@@ -1,7 +1,9 @@
 """Training under `torchrun`. With one process, each function here does the trivial thing."""
 
 import atexit
+import gc
 import os
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -35,8 +37,17 @@ def join(device: torch.device) -> None:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         has_nccl = device.type == "cuda" and distributed.is_nccl_available()  # Windows has none
+        # Imported later, as torch's optimisers do, this keeps the group in default arguments.
+        import_module("torch.distributed.nn.functional")
         distributed.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
-        atexit.register(distributed.destroy_process_group)
+        atexit.register(_leave)
+
+
+def _leave() -> None:
+    """End the group's threads. One that is still at work as Python exits aborts the process."""
+    gc.collect()  # a finished run's replicas hold the group, and are in reference cycles
+    if _joined():
+        distributed.destroy_process_group()
 
 
 def world_size() -> int:
