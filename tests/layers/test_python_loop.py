@@ -1,5 +1,6 @@
 """The Python loop: what stands in for padding, and what its checkpoints keep."""
 
+import ctypes
 import gc
 import itertools
 
@@ -12,6 +13,7 @@ from twins import Formula, assert_near, assert_twins, results_and_gradients, seq
 
 from gatewise import GatewiseError
 from gatewise.nn import Recurrent
+from gatewise.scan import loop
 
 
 class MixingRows(nn.GRUCell):
@@ -61,11 +63,14 @@ def test_a_cell_that_seeds_torch_keeps_its_checkpoints():
     assert_twins(ours, plain, x)
 
 
-def test_checkpoints_that_cannot_be_kept_are_reported():
+def test_checkpoints_that_cannot_be_kept_are_reported(monkeypatch):
+    copies = []
+    monkeypatch.setattr(loop, "saved_buffers", copies.append)
     cell = Formula(lambda cell, z, h: z.tanh() / next(cell.count))
     cell.count = itertools.count(1)
     with pytest.warns(UserWarning, match="saves no memory: the cell uses the iterator `count`"):
         Recurrent(cell, backend="eager", checkpoint=True)(sequence(9, 2, 3))
+    assert len(copies) == 1
 
 
 def test_checkpoints_share_one_copy_of_a_buffer_until_it_changes():
@@ -109,6 +114,23 @@ def test_trial_steps_leave_no_count_behind(make):
     layer(x, lengths=[0])
     assert layer.stream().step(np.ones((1, 1))).item() == 1
     assert layer(x)[0].flatten().tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, nn.Parameter])
+def test_trial_steps_leave_no_count_in_a_closures_tensor(kind):
+    count = kind(torch.zeros(1))
+
+    class Closing(nn.Module):
+        def forward(self, x, h):
+            return x * count.data.add_(1)
+
+    outputs, _ = Recurrent(Closing(), backend="eager")(torch.ones(3, 1, 1))
+    assert outputs.flatten().tolist() == [1, 2, 3]
+
+
+def test_a_trial_step_that_would_run_compiled_code_is_refused():
+    with pytest.raises(GatewiseError, match="any state in the compiled code of `count`"):
+        Recurrent(Counting((ctypes.c_int * 1)()), backend="eager")(torch.ones(3, 1, 1))
 
 
 def test_a_trial_step_that_would_use_up_an_iterator_is_refused():

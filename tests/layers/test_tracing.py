@@ -1,5 +1,7 @@
 """A trace is never stale or wrong in silence: it follows the cell, or refuses with the reason."""
 
+import array
+import ctypes
 import itertools
 import random
 import warnings
@@ -7,6 +9,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
@@ -244,6 +247,30 @@ def count_in_a_large_array(size):
     return gain
 
 
+def count_through(write):
+    counts = torch.zeros(1)
+
+    def gain():
+        write(counts)
+        return 1 / counts
+
+    return gain
+
+
+def add_one(counts):
+    return counts.add_(1)
+
+
+def count_in_a_custom_op():
+    schedule = Schedule()
+
+    @torch.library.custom_op("gatewise_tests::gain", mutates_args=())
+    def gain(like: torch.Tensor) -> torch.Tensor:
+        return torch.full_like(like, schedule())
+
+    return partial(gain, torch.zeros(1))
+
+
 # Each makes a function that gives a gain for the next step.
 PYTHON_STATE = {
     "helper": Schedule,
@@ -253,6 +280,10 @@ PYTHON_STATE = {
     "list": lambda: count_in(SimpleNamespace(deep={"counts": [0]})),
     "array": lambda: count_in(SimpleNamespace(deep={"counts": np.zeros(1)})),
     "tensor": lambda: count_in(SimpleNamespace(deep={"counts": torch.zeros(1)})),
+    "tensor through NumPy": lambda: count_through(lambda t: np.add.at(t.numpy(), 0, 1)),
+    "tensor through TorchScript": lambda: count_through(torch.jit.script(add_one)),
+    "array.array": lambda: count_in(SimpleNamespace(deep={"counts": array.array("i", [0])})),
+    "ctypes": lambda: count_in(SimpleNamespace(deep={"counts": (ctypes.c_int * 1)()})),
     "long list": lambda: partial(lambda many: many[-1](), [Schedule() for _ in range(1001)]),
     "large array": lambda: count_in_a_large_array(1 << 17),
     "huge array": lambda: count_in_a_large_array(1 << 21),
@@ -285,12 +316,41 @@ def test_a_cell_with_python_state_gives_the_numbers_of_a_loop_by_hand(name):
 
     x, h, cell = sequence(30, 2, 3), torch.zeros(2, 6), fresh_cell()
     expected = torch.stack([h := cell(each, h) for each in x])
-    layer = Recurrent(fresh_cell(), checkpoint=name != "tensor")
+    layer = Recurrent(fresh_cell(), checkpoint=True)
     with pytest.warns(FallbackWarning):
         first, state = layer(x[:12])
     outputs = torch.cat([first, layer(x[12:], state)[0]])
     assert_near(outputs, expected)
     assert_near(*(torch.autograd.grad(y.sum(), x) for y in (outputs, expected)))
+
+
+def test_a_custom_op_is_not_traced():
+    cell = Formula(lambda cell, z, h: z * cell.gain())
+    cell.gain = count_in_a_custom_op()
+    with pytest.raises(CompileError, match="custom op"):
+        Recurrent(cell, backend="fused")(sequence(4, 2, 3))
+    assert [cell.gain().item() for _ in range(9)] == [1.0] * 8 + [0.5]
+
+
+def test_compiled_code_within_a_custom_op_is_allowed_a_trial_step():
+    half = ctypes.c_float(0.5)
+
+    @torch.library.custom_op("gatewise_tests::halved", mutates_args=())
+    def halved(x: torch.Tensor) -> torch.Tensor:
+        return x * half.value
+
+    layer, x = Recurrent(Formula(lambda cell, z, h: halved(z)), backend="eager"), sequence(1, 2, 3)
+    assert_near(torch.tensor(layer.stream(batch=2).step(x[0].detach())), layer(x)[0][0].detach())
+
+
+def test_compiled_code_runs_in_the_loop_unless_it_is_a_known_librarys():
+    cell = Formula(lambda cell, z, h: z.tanh() * bool(cell.compiled))
+    cell.compiled = [abs, torch.tanh, torch._C._is_tracing, np.add, np.random.rand, [].append]
+    assert_compiles(cell, sequence(4, 2, 3))
+    for each in (onnxruntime.get_device, onnxruntime.RunOptions()):
+        cell.compiled = each
+        with pytest.raises(CompileError, match="`compiled`, whose compiled code may keep a state"):
+            Recurrent(cell, backend="fused")(sequence(4, 2, 3))
 
 
 def test_a_huge_array_is_no_obstacle_if_it_is_read_only_or_only_shares_a_name(monkeypatch):

@@ -78,10 +78,14 @@ def test_a_length_that_takes_another_branch_is_refused(read, refused, make, prec
         assert_right(module, path, probe(2, 5, refused))
 
 
-def test_a_branch_that_changes_nothing_is_let_through(path):
-    module = within(lambda m: m.mean(1) if m.shape[1] > 20 else m.sum(1) / m.shape[1])
+@pytest.mark.parametrize("kept", [500, 2000])
+def test_a_branch_keeps_its_guard_though_both_sides_agree_where_checked(kept, path):
+    module = within(lambda m: (m[:, -kept:] if m.shape[1] > 20 else m).mean(1))
+    with pytest.raises(GatewiseError, match=r"another branch.*test_export_context.py, line \d+"):
+        gatewise.export(module, path, probe=probe)
+    module = within(lambda m: m[:, -kept:].mean(1))
     gatewise.export(module, path, probe=probe)
-    assert_right(module, path, probe(2, 5, 100))
+    assert_right(module, path, probe(2, 2, 3000))
 
 
 @pytest.mark.parametrize(
@@ -93,6 +97,7 @@ def test_a_branch_that_changes_nothing_is_let_through(path):
         lambda m: m.sum(1) / math.sqrt(m.shape[1]),
         lambda m: m.sum(1) / math.ceil(m.shape[1] / 64),
         lambda m: m.sum(1) / float(np.maximum(m.shape[1], 64)),
+        lambda m: m.mean(1) if m.shape[1] in {12, 100} else m.amax(1),
     ],
 )
 def test_a_length_that_python_takes_exports_only_where_it_is_fixed(read, path):
@@ -105,10 +110,49 @@ def test_a_length_that_python_takes_exports_only_where_it_is_fixed(read, path):
         assert_right(module, path, probe(2, 5, 100))
 
 
-def test_a_branch_that_parts_only_at_long_lengths_is_found(path):
-    module = within(lambda m: (m[:, -500:] if m.shape[1] > 20 else m).mean(1))
-    with pytest.raises(GatewiseError, match="differs from the original"):
+@pytest.mark.parametrize(
+    "is_long",
+    [
+        lambda m: len(f"{m.shape[1]}") > 2,
+        lambda m: "100" in str(m.shape[1]),
+        lambda m: {100: True}.get(m.shape[1]),
+        lambda m: torch.tensor([m.shape[1]]) > 64,
+        lambda m: torch.Tensor([m.shape[1]]) > 64,
+        lambda m: torch.ones_like(m[0]).sum(0).tolist()[0] > 64,
+        lambda m: m.shape[1] in torch.tensor([100]),
+        lambda m: not torch.equal(m[:, :64].sum(), m.sum()),
+        lambda m: m.nbytes > 20_000,
+        lambda m: m.stride(0) > 256,
+        lambda m: len(m.split(64, 1)) > 1,
+    ],
+)
+def test_a_length_cannot_reach_python_unnoticed(is_long, path):
+    module = Around(lambda m: m.amax(1) if is_long(m) else m.mean(1))
+    with pytest.raises(GatewiseError, match=r"fixed number.*test_export_context.py, line \d+"):
         gatewise.export(module, path, probe=probe)
+
+
+@pytest.mark.parametrize(
+    "halved",
+    [
+        lambda x: x / 2 if len(x) > 64 else x,
+        lambda x: x / 2 if x.shape[0] > 64 else x,
+        lambda x: x / (1 + x.shape[0] // 65) / x.shape[1] ** 0.5,
+    ],
+)
+def test_a_compiled_cells_use_of_the_batch_size_has_a_guard(halved, path):
+    class Halving(nn.RNNCell):
+        def forward(self, x, h):
+            return super().forward(halved(x), h)
+
+    layer = Recurrent(Halving(3, 4), 4, backend="eager")
+    gatewise.export(layer, path)
+    assert path.read_bytes().count(b"guard ") == 1
+    session, x, h = onnxruntime.InferenceSession(path), torch.randn(2, 65, 3), torch.zeros(65, 4)
+    found, _ = session.run(None, {"x": x[:, :64].numpy(), "state0": h[:64].numpy()})
+    np.testing.assert_allclose(found, layer(x[:, :64])[0].detach(), atol=1e-5)
+    with pytest.raises(Exception, match="guard 0"):
+        session.run(None, {"x": x.numpy(), "state0": h.numpy()})
 
 
 def checking(m):

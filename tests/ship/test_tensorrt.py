@@ -8,6 +8,7 @@ from types import SimpleNamespace as Namespace
 import numpy as np
 import onnx
 import pytest
+import torch
 from ship_models import KINDS, assert_same_table, trained, with_future
 
 import gatewise
@@ -17,7 +18,7 @@ from gatewise.backends.onnx.cells import COMPARISONS, DIRECT
 from gatewise.cells import CELLS
 from gatewise.cli import main
 from gatewise.exporting import quantising, tensorrt
-from gatewise.nn import LSTM, Stack
+from gatewise.nn import LSTM, Recurrent, Stack
 from gatewise.runtime.session import Session
 
 # Some of the operators that docs/operators.md of onnx/onnx-tensorrt lists for TensorRT 10.15.
@@ -146,6 +147,23 @@ def test_an_engine_that_differs_is_not_written(fake, tmp_path):
     with pytest.raises(GatewiseError, match="from TensorRT differs"):
         gatewise.export(LSTM(3, 4), "m.onnx", tensorrt=True)
     assert [each.name for each in tmp_path.iterdir()] == ["m.onnx"]
+
+
+def test_a_file_with_a_guard_gets_no_engine(fake, tmp_path):
+    class Cell(torch.nn.GRUCell):
+        most_rows = None
+
+        def forward(self, x, h):
+            if x.shape[1] != 3:
+                raise ValueError("The input must be 3 wide.")
+            return super().forward(-x if self.most_rows and len(x) > self.most_rows else x, h)
+
+    layer = Recurrent(Cell(3, 4), 4, backend="eager")
+    assert gatewise.export(layer, "plain.onnx", tensorrt=True).engine_error < 1e-4
+    layer.cell.most_rows = 64
+    with pytest.raises(GatewiseError, match=r"no engine.*test_tensorrt.py, line \d+"):
+        gatewise.export(layer, "m.onnx", tensorrt=True)
+    assert [each.name for each in tmp_path.glob("m.*")] == ["m.onnx"]
 
 
 def test_without_tensorrt_it_says_what_to_install_and_what_to_run(fake, monkeypatch, capsys):

@@ -13,7 +13,8 @@ from torch import Tensor
 from gatewise import __version__
 from gatewise.backends.onnx.builder import OPSET, replace_all
 from gatewise.backends.onnx.recurrence import PLACEHOLDERS, Recurrence, assemble
-from gatewise.exporting.cells import ExportedScan, exported, flattened, sequences_of
+from gatewise.exporting.cells import ExportedScan, exported, flattened, guard_step, sequences_of
+from gatewise.exporting.guards import Guarding
 from gatewise.exporting.subject import Subject
 from gatewise.exporting.torch_graph import DynamicAxes, OpsetTooLow, torch_graph
 from gatewise.exporting.traced_len import LenCalls
@@ -63,14 +64,19 @@ def _capture(subject: Subject, opset: int, freezes_batch: bool) -> Capture:
             scans.append(exported(scan, name, opset, freezes_batch))
         return restored(scans[-1].forms, scans[-1].outcome)
 
+    with intercept(run_loop):
+        with LenCalls() as recorded:
+            subject.run(inputs)
+        with LenCalls() as len_calls:
+            other |= subject.run(other)
+    len_calls.check_splits(recorded)
     with intercept(describe):
         values = {**inputs, **subject.run(inputs)}
-    with intercept(run_loop), LenCalls() as len_calls:
-        axes = _dynamic_axes(values, {**other, **subject.run(other)})
-    calls = iter(enumerate(scans))
+    axes, calls, guarding = _dynamic_axes(values, other), iter(enumerate(scans)), Guarding()
 
     def stand_in(scan: Scan) -> Outcome:
-        number, (_, outcome, forms) = next(calls)
+        number, (recurrence, outcome, forms) = next(calls)
+        guard_step(scan, recurrence.cell, guarding)
         scan, lengths = flattened(scan, forms), [] if scan.lengths is None else [scan.lengths]
         outputs, *state = _Placeholder.apply(
             (number, outcome), *sequences_of(scan), *scan.readable_context(), *scan.state, *lengths
@@ -79,7 +85,7 @@ def _capture(subject: Subject, opset: int, freezes_batch: bool) -> Capture:
 
     with torch.no_grad(), intercept(stand_in), len_calls.traced():
         outline = torch_graph(
-            subject.network, subject.tensors(inputs), subject.outputs, axes, opset
+            subject.network, subject.tensors(inputs), subject.outputs, axes, opset, guarding
         )
     graph = outline.graph
     replace_all(graph.input, [_declared(name, values, axes) for name in inputs])

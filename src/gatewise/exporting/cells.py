@@ -11,11 +11,14 @@ from torch.overrides import TorchFunctionMode
 from gatewise.backends.onnx.cells import Equations, StepGraph, StockWeights, Weights
 from gatewise.backends.onnx.recurrence import Recurrence
 from gatewise.errors import CompileError, GatewiseError
+from gatewise.exporting.guards import Guarding
 from gatewise.exporting.torch_graph import torch_graph
-from gatewise.scan import Outcome, Scan, run_loop, trace
+from gatewise.scan import Outcome, Scan, intercept, run_loop, trace
+from gatewise.scan.attributes import sealed_contents
 from gatewise.scan.cudnn import stock_twin
 from gatewise.scan.forms import Form, flat_state
 from gatewise.scan.loop import step_with_resets
+from gatewise.scan.stock import StockCell
 from gatewise.scan.tracer import READS_VALUES
 
 
@@ -108,12 +111,29 @@ def _array(tensor: Tensor) -> Weights:
     return np.ascontiguousarray(tensor.numpy(force=True), np.float32)
 
 
-def _step_graph(scan: Scan, opset: int, one_row: bool) -> StepGraph:
-    """Torch's exporter knows ops that the compiler does not, and states of any shape."""
-    step = _OneStep(scan)
+def guard_step(scan: Scan, cell: Equations | StepGraph, guarding: Guarding) -> None:
+    """Equations, and a step on one row, were made at one batch size and hold no guard for it.
+
+    This takes a step in the recording of the network, of which only the guards reach the file.
+    """
+    has_guards = isinstance(cell, StepGraph) and not cell.one_row
+    if has_guards or isinstance(scan.cell, StockCell) or sealed_contents(scan.cell):
+        return
+    guarding.in_fixed_step = True
+    with intercept(run_loop):
+        _OneStep(scan)(**{name: each.clone() for name, each in _step_inputs(scan).items()})
+    guarding.in_fixed_step = False
+
+
+def _step_inputs(scan: Scan) -> dict[str, Tensor]:
     inputs = {f"input{n}": each[0] for n, each in enumerate(sequences_of(scan))}
     inputs |= {f"state{n}": each for n, each in enumerate(scan.state)}
-    inputs |= {f"context{n}": each for n, each in enumerate(scan.context)}
+    return inputs | {f"context{n}": each for n, each in enumerate(scan.context)}
+
+
+def _step_graph(scan: Scan, opset: int, one_row: bool) -> StepGraph:
+    """Torch's exporter knows ops that the compiler does not, and states of any shape."""
+    step, inputs = _OneStep(scan), _step_inputs(scan)
     if one_row:
         inputs = {name: each[:1] for name, each in inputs.items()}
     with _RefusingValues(type(scan.cell).__name__):
@@ -122,7 +142,7 @@ def _step_graph(scan: Scan, opset: int, one_row: bool) -> StepGraph:
     axes = {name: {0: "batch"} for name in inputs}
     for n, each in enumerate(scan.context):  # such as the steps of an encoder's outputs
         axes[f"context{n}"] |= {axis: f"context{n}_{axis}" for axis in range(1, each.dim())}
-    graph = torch_graph(step, inputs, outputs, axes, opset).graph
+    graph = torch_graph(step, inputs, outputs, axes, opset, Guarding()).graph
     return StepGraph(graph, len(scan.context), one_row)
 
 

@@ -53,6 +53,7 @@ def check(
 
 _USUAL_CAUSE = (
     "The file was not written. This happens when a cell draws random numbers in eval mode, keeps "
-    "something between steps outside its state, or makes a Python number or its state's shape "
-    "from a size that varies. In that last case, keep the size fixed in the probe."
+    "something between steps outside its state, branches on a size that varies, or makes a Python "
+    "number or its state's shape from one. For a size, keep it fixed in the probe, or leave the "
+    "choice to torch, as `x[:, -64:]` and torch.where do."
 )

@@ -8,69 +8,79 @@ The runtime's error then quotes the node's name, which says why.
 import ast
 import linecache
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from types import FrameType
 from typing import Any
+from unittest import mock
 
 import onnx
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from gatewise.backends.onnx.builder import replace_all, walk_nodes
+from gatewise.backends.onnx.builder import walk_nodes
 from gatewise.backends.onnx.recurrence import PLACEHOLDERS
+from gatewise.scan.pointwise import POINTWISE
 from gatewise.scan.python_state import is_users
-from gatewise.scan.state import flatten
+from gatewise.scan.state import NESTS, flatten
+from gatewise.scan.tracer import READS_VALUES, identify
 
 BRANCH = "this input takes another branch than the file holds"
-NUMBER = "the file holds a fixed number for a size that Python took"
-# `len` and `range` take an index.
-TAKE_A_NUMBER = ("__int__", "__float__", "__index__", "__array__", "item", "numpy", "tolist")
-PASS_CALLS_ON = ("torch.overrides", "torch._tensor", "numpy.")
+NUMBER = "the file holds a fixed number for a size or value that Python took"
+TAKE_NUMBERS = READS_VALUES | {"format", "repr", "complex", "contains", "equal", "allclose"}
+# Torch records what these make of a list as a constant.
+COPY_LISTS = ("tensor", "as_tensor", "asarray", "new_tensor")
+ARITHMETIC = {*POINTWISE, "full", "full_like", "new_full", "fill", "masked_fill"}
+PASS_CALLS_ON = ("torch.overrides", "torch._tensor", "torch.functional", __name__)
 REPORTERS = ("print", "warn", "warning", "info", "debug")
+_TRACER: Any = torch._C._parse_dispatch_key("Tracer")
+_recorded = torch._C._get_value_trace  # type: ignore[attr-defined]
 
 
 class Guarding(TorchFunctionMode):
-    """While torch records, a size is a tensor, so this sees where Python reads one."""
+    """While torch records, a size is a tensor, so this sees where Python reads one.
+
+    Attributes:
+        in_fixed_step: The file takes this code from elsewhere, where the batch size was a constant.
+            An `assert` then gets no guard, which would keep the ops that lead to its value.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.factors: list[Tensor] = []
-        self._from_sizes: dict[int, Tensor] = {}  # such as `n / 64`, by id
+        self.in_fixed_step = False
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        result, name = func(*args, **kwargs or {}), func.__name__
-        if name == "__bool__":
+        result, (name, _) = func(*args, **kwargs or {}), identify(func)
+        if name in ("__bool__", "is_nonzero"):
             self._guard(BRANCH, lambda: args[0].bool().long() != int(result))
-        elif name in TAKE_A_NUMBER and self._is_size(args[0]):
-            number = args[0].long() if name == "__int__" else args[0]
-            self._guard(NUMBER, lambda: _differs(number))
-        elif isinstance(result, Tensor):
-            tensors = [each for each in flatten(args) if isinstance(each, Tensor)]
-            if result.dim() == 0 and tensors and all(map(self._is_size, tensors)):
-                self._from_sizes[id(result)] = result
+        elif self.in_fixed_step and name in ARITHMETIC and torch.jit.is_tracing():
+            is_data = isinstance(result, Tensor) and result.dim() > 0
+            for each in (*args, *(kwargs or {}).values()):
+                if is_data and isinstance(each, Tensor) and _is_from_batch(_recorded(each)):
+                    self._guard(NUMBER, partial(_differs, each))
+        elif func is not torch.complex:
+            for each in _taken_by_python(name, args):
+                if isinstance(each, Tensor) and not isinstance(each, nn.Parameter):
+                    self._guard(NUMBER, partial(_differs, each))
         return result
 
-    def _is_size(self, tensor: Tensor) -> bool:
-        is_whole = not (tensor.is_floating_point() or tensor.is_complex())
-        return id(tensor) in self._from_sizes or (is_whole and int(tensor.numel()) == 1)
-
     def _guard(self, reason: str, differs: Callable[[], Tensor]) -> None:
-        caller = outside_caller(sys._getframe(2))
-        if not (is_users(caller.f_globals.get("__name__")) and torch.jit.is_tracing()):
+        caller = users_caller(sys._getframe())
+        if caller is None or not torch.jit.is_tracing():
             return
-        # A branch that raises keeps its guard, so that the file refuses what the original does.
-        statements = _statements_at(caller)
-        if statements and all(_only_reports(each, reason == NUMBER) for each in statements):
+        statements, may_raise = _statements_at(caller), reason == NUMBER or self.in_fixed_step
+        if statements and all(_only_reports(each, may_raise) for each in statements):
             return
-        place = f"{Path(caller.f_code.co_filename).name}, line {caller.f_lineno}"
-        name = f"guard {len(self.factors)}: {reason} ({place})"
-        self.factors.append(_Guard.apply(name, torch.ones(1), differs().long().reshape(1)))
+        name = f"guard {len(self.factors)}: {reason} ({place_of(caller)})"
+        # A constructor such as `torch.Tensor([n])` has paused the recording.
+        with torch._C._SetExcludeDispatchKeyGuard(_TRACER, False):
+            self.factors.append(_Guard.apply(name, torch.ones(1), differs().long().reshape(1)))
 
     def guarded(self, results: Iterable[Tensor]) -> tuple[Tensor, ...]:
         """The same results, of which the first cannot be had without passing every guard."""
@@ -81,18 +91,60 @@ class Guarding(TorchFunctionMode):
         return first, *rest
 
 
-def outside_caller(frame: FrameType) -> FrameType:
-    """The frame that called a tensor's method, or gave the tensor to NumPy."""
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(PASS_CALLS_ON):
+@contextmanager
+def sizes_as_keys() -> Iterator[None]:
+    """A tensor's hash is its id, so a recording would never find a size in a set or a dict."""
+
+    def hash_of(tensor: Tensor) -> int:
+        is_size = torch.jit.is_tracing() and tensor.dtype is torch.int64 and not tensor.dim()
+        return hash(int(tensor)) if is_size and users_caller(sys._getframe()) else id(tensor)
+
+    with mock.patch.object(Tensor, "__hash__", hash_of):
+        yield
+
+
+def users_caller(frame: FrameType | None) -> FrameType | None:
+    """The user's frame that called a tensor's method, or gave the tensor to NumPy or the like."""
+    while frame and not is_users(module := str(frame.f_globals.get("__name__"))):
+        if module.startswith(("torch", "gatewise")) and not module.startswith(PASS_CALLS_ON):
+            return None
         frame = frame.f_back
     return frame
 
 
-def _differs(number: Tensor) -> Tensor:
-    """From its present value. A runtime may round a fraction another way."""
-    if not number.is_floating_point():
-        return number.long() != int(number)
-    return (number - number.item()).abs() > 1e-6 * abs(number.item())
+def place_of(frame: FrameType) -> str:
+    return f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno}"
+
+
+def _taken_by_python(name: str, args: tuple[Any, ...]) -> Iterable[object]:
+    """What a call turns into plain numbers, which a recording cannot follow."""
+    if name == "__int__":
+        return [args[0].long()]
+    if name in TAKE_NUMBERS:
+        return args
+    if name in COPY_LISTS:
+        return flatten([each for each in args if isinstance(each, NESTS)])
+    if name == "nbytes":
+        return [args[0].numel()]
+    return args[0].shape[1:] if name == "stride" else ()
+
+
+def _is_from_batch(value: Any) -> bool:
+    """Whether a value in the recording is one number, computed from the size of a first axis."""
+    node = value.node()
+    if isinstance(value.type(), torch.TensorType) and value.type().dim():
+        return False
+    if node.kind() == "aten::size":
+        return bool(node.inputsAt(1).toIValue() == 0)
+    return node.kind() == "aten::numel" or any(map(_is_from_batch, node.inputs()))
+
+
+def _differs(numbers: Tensor) -> Tensor:
+    """From their present values. A runtime may round a fraction another way."""
+    present = torch.tensor(numbers.tolist())
+    if not numbers.is_floating_point():
+        return (numbers.long() != present.long()).any()
+    return ((numbers - present).abs() > 1e-6 * present.abs()).any()
 
 
 def _statements_at(frame: FrameType) -> list[ast.stmt]:
@@ -144,14 +196,7 @@ def write_guards(graph: onnx.GraphProto) -> None:
             node.domain, node.op_type, node.name = "", "Gather", node.attribute.pop().s.decode()
 
 
-def release_branch(graphs: Iterable[onnx.GraphProto], failure: str) -> bool:
-    """Take out the guard of a branch that stopped the check, if one did.
-
-    The check reaches that branch's other side, and so can tell whether the file is right there.
-    """
-    for node in (node for graph in graphs for node in walk_nodes(graph.node)):
-        if node.op_type == "Gather" and BRANCH in node.name and node.name in failure:
-            node.op_type = "Identity"
-            replace_all(node.input, node.input[:1])
-            return True
-    return False
+def guards_in(graph: onnx.GraphProto) -> list[str]:
+    """The reason and the place of each."""
+    names = (node.name for node in walk_nodes(graph.node))
+    return [name.partition(": ")[2] for name in names if BRANCH in name or NUMBER in name]

@@ -13,7 +13,6 @@ from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.exporting import check as checks
 from gatewise.exporting.capture import Capture, capture
-from gatewise.exporting.guards import BRANCH, release_branch
 from gatewise.exporting.metric_check import MetricCheck
 from gatewise.exporting.quantising import Quantised, quantise
 from gatewise.exporting.subject import Subject
@@ -21,9 +20,6 @@ from gatewise.exporting.tensorrt import build_engine, engine_path
 from gatewise.runtime.model import with_checksum
 from gatewise.runtime.session import Session
 from gatewise.settings.export import ExportSettings
-
-# (batch, steps)
-FAR_SHAPES = ((1, 150), (1, 1100), (1100, 1))
 
 
 @dataclass
@@ -68,38 +64,15 @@ def _checked_capture(
     The second try therefore takes the compiler's graph, or else records the step on one row.
     """
     captured = capture(subject, freezes_batch=freezes_batch)
-    steps = [each.cell.graph for each in captured.recurrences if isinstance(each.cell, StepGraph)]
-    has_released = False
-    while True:
-        graph = captured.model()
-        try:
-            session = Session(graph.SerializeToString())
-            error = checks.check(subject, session.run, "ONNX Runtime")
-            break
-        except GatewiseError as failure:
-            if release_branch([captured.outline.graph, *steps], str(failure)):
-                has_released = True
-            elif freezes_batch or not steps:
-                raise
-            else:
-                return _checked_capture(subject, freezes_batch=True)
-    if has_released:
-        _check_far_sizes(subject, session)
+    graph = captured.model()
+    try:
+        error = checks.check(subject, Session(graph.SerializeToString()).run, "ONNX Runtime")
+    except GatewiseError:
+        has_steps = any(isinstance(each.cell, StepGraph) for each in captured.recurrences)
+        if freezes_batch or not has_steps:
+            raise
+        return _checked_capture(subject, freezes_batch=True)
     return captured, graph, error
-
-
-def _check_far_sizes(subject: Subject, session: Session) -> None:
-    """A branch's other side may agree at first and part later, as `x[-64:] if n > 20` does."""
-    for shape in FAR_SHAPES:
-        try:
-            subject.run(subject.probe(*shape))
-        except Exception:  # the original takes no such size
-            continue
-        try:
-            checks.check(subject, session.run, "ONNX Runtime", shapes=[shape])
-        except GatewiseError as failure:
-            if BRANCH not in str(failure):
-                raise
 
 
 def export_onnx(

@@ -14,6 +14,7 @@ from gatewise import runtime
 from gatewise.data import FilePath, replacing
 from gatewise.errors import GatewiseError
 from gatewise.exporting.check import SHAPES, TOLERANCE, check
+from gatewise.exporting.guards import guards_in
 from gatewise.exporting.subject import Subject
 from gatewise.interface.pipeline import Arrays
 from gatewise.runtime.session import Session
@@ -36,6 +37,13 @@ def build_engine(
     model: onnx.ModelProto, path: Path, subject: Subject, settings: ExportSettings
 ) -> float:
     """Write the engine for the ONNX file at `path`, if it matches the original. Gives its error."""
+    # A guard is an index out of bounds, at which TensorRT's `Gather` need not raise.
+    if guards := guards_in(model.graph):
+        raise GatewiseError(
+            f"{path} is written, but no engine: ONNX Runtime stops where {guards[0]}, and TensorRT "
+            "would go on to a wrong answer. Leave that choice to torch or, if the line is only a "
+            "check, put it under `if not torch.jit.is_tracing():`."
+        )
     profile = _profile(model, settings)
     command = trtexec_line(path, profile, settings)
     tensorrt = _library(f" {path} is written, and this builds the engine from it:\n  {command}")

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from gatewise.backends.onnx.builder import walk_nodes
 from gatewise.errors import GatewiseError
 from gatewise.exporting.exact_ops import WithExactOps
-from gatewise.exporting.guards import Guarding, write_guards
+from gatewise.exporting.guards import Guarding, sizes_as_keys, write_guards
 from gatewise.exporting.real_numbers import InRealNumbers
 from gatewise.exporting.subject import plain_name
 from gatewise.scan.state import flatten
@@ -34,6 +34,7 @@ def torch_graph(
     outputs: Sequence[str],
     axes: DynamicAxes,
     opset: int,
+    guarding: Guarding,
 ) -> onnx.ModelProto:
     """Record `module(**inputs)`. Each weight keeps its name in the module.
 
@@ -41,7 +42,7 @@ def torch_graph(
     version. It takes a fraction of a second where `torch.export` takes many. It can freeze a
     size or a branch in silence, so the file has guards, and is checked when it is finished.
     """
-    file, wrapper = io.BytesIO(), _ByPosition(module, list(inputs)).eval()
+    file, wrapper = io.BytesIO(), _ByPosition(module, list(inputs), guarding).eval()
     with warnings.catch_warnings():
         # It warns of every check of a shape, and that it is no longer the default.
         warnings.simplefilter("ignore")
@@ -80,13 +81,13 @@ def _weight_name(name: str) -> str:
 
 
 class _ByPosition(nn.Module):
-    def __init__(self, module: nn.Module, names: list[str]) -> None:
+    def __init__(self, module: nn.Module, names: list[str], guarding: Guarding) -> None:
         super().__init__()
-        self.module, self.names = module, names
+        self.module, self.names, self.guarding = module, names, guarding
 
     def forward(self, *inputs: Tensor) -> Any:
         # Torch has just turned this on, and would print its whole graph at an op that it lacks.
         torch._C._jit_set_onnx_log_enabled(False)
-        with WithExactOps(), InRealNumbers(), Guarding() as guarding:
+        with WithExactOps(), InRealNumbers(), self.guarding, sizes_as_keys():
             results = self.module(**dict(zip(self.names, inputs, strict=True)))
-        return guarding.guarded(flatten(results))
+        return self.guarding.guarded(flatten(results))

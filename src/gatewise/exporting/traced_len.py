@@ -14,29 +14,49 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from gatewise.exporting.guards import outside_caller
-from gatewise.scan.python_state import is_users
+from gatewise.errors import GatewiseError
+from gatewise.exporting.guards import NUMBER, place_of, users_caller
 
 
 class LenCalls(TorchFunctionMode):
-    """Notes the lines that call `len` on a tensor, and what each got."""
+    """Notes the lines that call `len` on a tensor, and what each got; and those that split one."""
 
     def __init__(self) -> None:
         super().__init__()
         self.scopes: dict[int, dict[str, Any]] = {}
         self.results: defaultdict[tuple[CodeType, int], set[int]] = defaultdict(set)
+        # The lengths of the axis, by the place in the code and the size of a piece.
+        self.splits: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        result = func(*args, **kwargs or {})
-        if func is Tensor.__len__:
-            caller = outside_caller(sys._getframe(1))
-            scope = caller.f_globals
-            if is_users(scope.get("__name__")) and "len" not in scope:
-                self.scopes[id(scope)] = scope
-                self.results[caller.f_code, caller.f_lineno].add(result)
+        result, name = func(*args, **kwargs or {}), func.__name__
+        if name not in ("__len__", "unbind", "split"):
+            return result
+        if (caller := users_caller(sys._getframe(1))) is None:
+            return result
+        if name != "__len__":
+            self._note_split(place_of(caller), name, *args, **kwargs or {})
+        elif "len" not in caller.f_globals:
+            self.scopes[id(caller.f_globals)] = caller.f_globals
+            self.results[caller.f_code, caller.f_lineno].add(result)
         return result
+
+    def _note_split(self, place: str, name: str, *args: Any, **kwargs: Any) -> None:
+        tensor, *rest = args or [kwargs["input"]]
+        size = 1 if name == "unbind" else rest.pop(0)
+        if isinstance(size, int):
+            self.splits[place, size].add(tensor.size(rest[0] if rest else kwargs.get("dim", 0)))
+
+    def check_splits(self, other: "LenCalls") -> None:
+        """Python can count the pieces of a split, and the count is fixed in a recording."""
+        for (place, size), lengths in self.splits.items():
+            if lengths != other.splits.get((place, size), lengths):
+                raise GatewiseError(
+                    f"An axis that varies is split into pieces, so {NUMBER} ({place}). The file "
+                    "was not written. Keep that size fixed in the probe, or use the tensor whole."
+                )
 
     @contextmanager
     def traced(self) -> Iterator[None]:

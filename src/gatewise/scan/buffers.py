@@ -19,10 +19,10 @@ def saved_buffers(layer: nn.Module) -> list[tuple[Tensor, Tensor]]:
     attributes = (each for module in layer.modules() for each in vars(module).values())
     plain = [each for each in attributes if isinstance(each, Tensor) and not each.requires_grad]
     buffers = (each for each in (*layer.buffers(), *plain) if not nn.parameter.is_lazy(each))
-    return [(each, _copy_of(each)) for each in buffers if each.layout is torch.strided]
+    return [(each, shared_copy(each)) for each in buffers if each.layout is torch.strided]
 
 
-def _copy_of(buffer: Tensor) -> Tensor:
+def shared_copy(buffer: Tensor) -> Tensor:
     """Snapshots share one copy until the buffer changes, which only its numbers can tell."""
     copy = _COPIES.get(id(buffer))
     if copy is None or buffer.is_meta or not same_numbers(buffer, copy):
@@ -33,4 +33,12 @@ def _copy_of(buffer: Tensor) -> Tensor:
 def restore_buffers(saved: list[tuple[Tensor, Tensor]]) -> None:
     for buffer, values in saved:
         if not (buffer.is_meta or same_numbers(buffer, values)):
-            buffer.data.copy_(values)  # out of autograd's sight, which may have saved it
+            put_back(buffer, values)
+
+
+def put_back(tensor: Tensor, values: Tensor) -> None:
+    """Out of the sight of autograd, which may have saved the tensor."""
+    if tensor.shape == values.shape:
+        tensor.data.copy_(values)
+    else:
+        tensor.data = values.clone()

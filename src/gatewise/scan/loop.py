@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -55,11 +56,7 @@ def run_loop(scan: Scan) -> Outcome:
         return torch.stack(outputs, axis), state
 
     if scan.checkpoint and torch.is_grad_enabled() and not is_observed():
-        pieces, state, length = [], scan.state, math.isqrt(longest)
-        for first in range(0, longest, length):
-            segment = moments[first : first + length]
-            piece, state = _checkpointed(scan.layer, partial(run, segment), state)
-            pieces.append(piece)
+        pieces, state = _checkpointed(scan.layer, run, moments, scan.state)
         outputs = torch.cat(pieces, axis)
     else:
         outputs, state = run(moments, scan.state)
@@ -70,19 +67,26 @@ def run_loop(scan: Scan) -> Outcome:
     return (outputs.transpose(0, 1) if axis else outputs), state
 
 
-def _checkpointed(layer: nn.Module, run: Callable[[Tensors], Outcome], state: Tensors) -> Outcome:
+def _checkpointed(
+    layer: nn.Module, run: Callable[[Moments, Tensors], Outcome], moments: Moments, state: Tensors
+) -> tuple[list[Tensor], Tensors]:
     """Torch recomputes with the same random numbers. This gives it the same cell too."""
-    before = _Snapshot(layer)
-    if obstacle := before.python.obstacle:
-        outcome = run(state)
-        # Lazy weights stop being an obstacle after the first segment, and need no warning.
-        if obstacle == PythonState(layer).obstacle:
-            warnings.warn(f"checkpoint=True saves no memory: {obstacle}", stacklevel=2)
-        return outcome
-    if parametrize._cache_enabled:  # its weights will be gone by the backward pass
-        warnings.warn("checkpoint=True saves no memory within parametrize.cached()", stacklevel=2)
-        return run(state)
-    return checkpoint(run, state, use_reentrant=False, context_fn=lambda: (nullcontext(), before))
+    pieces, length = [], math.isqrt(len(moments))
+    if any(map(nn.parameter.is_lazy, (*layer.parameters(), *layer.buffers()))):  # until a step
+        piece, state = run(moments[:1], state)
+        pieces, moments = [piece], moments[1:]
+    for first in range(0, len(moments), length):
+        before = _Snapshot(layer)
+        # Cached weights will be gone by the backward pass.
+        if (obstacle := before.python.obstacle) or parametrize._cache_enabled:
+            reason = f": {obstacle}" if obstacle else " within parametrize.cached()"
+            warnings.warn(f"checkpoint=True saves no memory{reason}", stacklevel=2)
+            piece, state = run(moments[first:], state)
+            return [*pieces, piece], state
+        segment = partial(run, moments[first : first + length])
+        piece, state = checkpoint(segment, state, use_reentrant=False, context_fn=before.contexts)
+        pieces.append(piece)
+    return pieces, state
 
 
 class _Snapshot:
@@ -90,6 +94,10 @@ class _Snapshot:
 
     def __init__(self, layer: nn.Module) -> None:
         self.layer, self.python, self.buffers = layer, PythonState(layer), saved_buffers(layer)
+
+    def contexts(self) -> tuple[Any, Any]:
+        """For the forward pass, and for its recomputation."""
+        return nullcontext(), self
 
     def restore(self) -> None:
         self.python.restore()

@@ -4,6 +4,10 @@ A kernel runs a cell's Python code once, not at every step. A cell that counts i
 from `random` must therefore run in the loop, and the loop must start from where the cell was.
 """
 
+import _ctypes
+import array
+import copy
+import ctypes
 import dis
 import io
 import math
@@ -25,6 +29,7 @@ from types import (
     MethodType,
     MethodWrapperType,
     ModuleType,
+    WrapperDescriptorType,
 )
 from typing import Any, NamedTuple
 
@@ -35,8 +40,14 @@ from torch.nn.utils import parametrize
 
 from gatewise.errors import GatewiseError
 from gatewise.scan.attributes import HOOKS
-from gatewise.scan.buffers import restore_buffers, same_numbers, saved_buffers
-from gatewise.scan.modes import is_observed
+from gatewise.scan.buffers import (
+    put_back,
+    restore_buffers,
+    same_numbers,
+    saved_buffers,
+    shared_copy,
+)
+from gatewise.scan.modes import PLAIN_TENSORS, is_observed
 from gatewise.scan.random_state import PrivateDraws
 
 # Their code is taken to keep no state, beyond the objects and generators that it is given.
@@ -47,7 +58,7 @@ IMPLIED = frozenset(
     | {f"__{name}__" for name in "call next iter getitem getattr enter exit float int bool".split()}
     | {f"__{side}{op}__" for op in ("add", "sub", "mul", "truediv") for side in ("", "r", "i")}
 )
-CONSTANTS = frozenset({type(None), bool, int, float, str, bytes, Tensor, nn.Parameter})
+CONSTANTS = frozenset({type(None), bool, int, float, str, bytes})
 # The attributes through which an object of each kind leads to others.
 LINKS: dict[type, tuple[str, ...]] = {
     MethodType: ("__self__", "__func__"),
@@ -57,6 +68,7 @@ LINKS: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
+    memoryview: ("obj",),
     queue.Queue: ("queue",),
     np.random.Generator: ("bit_generator",),
 }
@@ -74,6 +86,7 @@ TORCHSCRIPT = (
     torch.jit.ScriptModule,
     torch.CompilationUnit,
 )
+CTYPES = (ctypes.CDLL, ctypes.Array, ctypes.Structure, _ctypes._SimpleCData, _ctypes.CFuncPtr)
 _ABSENT = object()
 
 
@@ -88,7 +101,8 @@ def same(a: object, b: object) -> bool:
         return len(a) == len(b) and (all(map(is_, a, b)) or all(map(same, a, b)))
     if isinstance(a, dict) and isinstance(b, dict):
         return not _differing(a, b)
-    return isinstance(a, int | float | str | set | torch.device) and a == b
+    comparable = (int, float, str, set, bytearray, array.array, torch.device)
+    return isinstance(a, comparable) and a == b
 
 
 def _differing(a: Mapping[Any, Any], b: Mapping[Any, Any]) -> list[Any]:
@@ -100,6 +114,10 @@ def _differing(a: Mapping[Any, Any], b: Mapping[Any, Any]) -> list[Any]:
 def _refill(holder: Any, saved: Any) -> None:
     holder.clear()
     (holder.extend if isinstance(saved, list) else holder.update)(saved)
+
+
+def _refill_slice(holder: Any, saved: Any) -> None:
+    holder[:] = saved
 
 
 def _refill_dict(holder: Any, saved: dict[Any, Any]) -> None:
@@ -128,6 +146,8 @@ ACCESS: dict[type, _Access] = {
     list: _Access(list, _refill),
     deque: _Access(list, _refill),
     set: _Access(set, _refill),
+    bytearray: _Access(copy.copy, _refill_slice),
+    array.array: _Access(copy.copy, _refill_slice),
     random.Random: _Access(random.Random.getstate, random.Random.setstate),
     np.random.RandomState: _Access(
         lambda holder: holder.get_state(legacy=False), np.random.RandomState.set_state
@@ -140,18 +160,25 @@ ACCESS: dict[type, _Access] = {
 class PythonState:
     """The state reachable from `cell`, through the attributes and globals that its code names.
 
+    Args:
+        copies_tensors: Whether it keeps the numbers of the tensors too.
+
     Attributes:
         obstacle: Why a step of the cell could not be undone, if so.
-        iterator: The name of an iterator whose items a step may use up, if there is one.
+        trial_harm: What a trial step would do that cannot be undone, and the way out, if so.
         reaches_torchscript: It may run ops that the tracer cannot see.
         seeds_torch: It may set the state of torch's generator.
     """
 
-    def __init__(self, cell: object, largest_array: float = LARGEST_ARRAY) -> None:
+    def __init__(
+        self, cell: object, largest_array: float = LARGEST_ARRAY, copies_tensors: bool = True
+    ) -> None:
         self.obstacle: str | None = None
-        self.iterator: str | None = None
+        self.trial_harm: str | None = None
         self.reaches_torchscript = False
         self._largest_array = largest_array
+        self._skipped = CONSTANTS if copies_tensors else CONSTANTS | {nn.Parameter}
+        self._tensors: list[tuple[str, Tensor]] = []
         self._saved: list[tuple[str, Any, _Access, Any]] = []
         self._names, self._pending = set(IMPLIED), [("", cell)]
         # Attributes that no code has named so far.
@@ -159,9 +186,15 @@ class PythonState:
         self._seen: dict[int, object] = {}
         self._visit_pending()
         if "getattr" in self._names:  # the name may be computed
-            pairs = (pair for each in self._unnamed.values() for pair in each)
-            self._pending += [pair for pair in pairs if is_users(type(pair[1]).__module__)]
+            for name, value in (pair for each in self._unnamed.values() for pair in each):
+                if is_users(type(value).__module__) or type(value) is Tensor:
+                    self._pending.append((name, value))
             self._visit_pending()
+        # The tracer refuses a write through torch, but cannot see one through NumPy.
+        if copies_tensors or ("numpy" in self._names and not is_observed()):
+            for name, tensor in self._tensors:
+                if tensor.is_leaf and tensor.layout is torch.strided and not tensor.is_meta:
+                    self._save(name, tensor, _Access(shared_copy, put_back))
         if not self._names.isdisjoint(USE_GLOBAL_GENERATORS):
             self._save("random", random._inst, ACCESS[random.Random])
             self._save("numpy.random", np.random.mtrand._rand, ACCESS[np.random.RandomState])
@@ -188,14 +221,16 @@ class PythonState:
     def _visit_pending(self) -> None:
         while self._pending:
             name, value = self._pending.pop()
-            if id(value) not in self._seen and type(value) not in CONSTANTS:
+            if id(value) not in self._seen and type(value) not in self._skipped:
                 self._seen[id(value)] = value
                 self._visit(name, value)
 
     def _visit(self, name: str, value: Any) -> None:
-        kind = type(value)
+        kind: type = type(value)
         self.reaches_torchscript |= isinstance(value, TORCHSCRIPT)
-        if isinstance(value, Tensor):  # the tracer refuses a change to its numbers
+        if kind in PLAIN_TENSORS:
+            self._tensors.append((name, value))
+        elif isinstance(value, Tensor):
             if nn.parameter.is_lazy(value):
                 self.obstacle = "the cell's weights are made by its first step"
         elif kind is FunctionType:
@@ -211,7 +246,15 @@ class PythonState:
         elif kind is GeneratorType or kind is random.SystemRandom or _is_opaque_iterator(kind):
             self.obstacle = f"the cell uses the iterator `{name}`"
             if not isinstance(value, random.SystemRandom | io.IOBase):  # such as a log
-                self.iterator = name
+                self.trial_harm = (
+                    f"use up an item of the iterator `{name}`. Keep a counter in its place"
+                )
+        elif _is_compiled(kind) and _is_extension(value):
+            self.obstacle = f"the cell uses `{name}`, whose compiled code may keep a state"
+            self.trial_harm = (
+                f"advance any state in the compiled code of `{name}`. If it keeps none, call it "
+                "through torch.library.custom_op"
+            )
         else:
             self._visit_object(name, value)
 
@@ -224,7 +267,7 @@ class PythonState:
             self._visit_array(name, value)
         if isinstance(value, dict | list | tuple | deque):
             items = value.values() if isinstance(value, dict) else value
-            self._pending += [(name, each) for each in items if type(each) not in CONSTANTS]
+            self._pending += [(name, each) for each in items if type(each) not in self._skipped]
         self._pending += [(name, getattr(value, link)) for link in links]
         for slot in slots:
             self._save(slot, value, _attribute(slot))
@@ -233,9 +276,9 @@ class PythonState:
             self._visit_attributes(attributes)
         self._pending.append((name, kind))
 
-    def _visit_array(self, name: str, array: Any) -> None:
-        if array.size <= self._largest_array:
-            self._save(name, array, _Access(np.copy, np.copyto))
+    def _visit_array(self, name: str, numbers: Any) -> None:
+        if numbers.size <= self._largest_array:
+            self._save(name, numbers, _Access(np.copy, np.copyto))
         else:
             self.obstacle = (
                 f"the NumPy array `{name}` is too large to watch for changes; make it a buffer, "
@@ -276,7 +319,7 @@ class PythonState:
 
     def _offer(self, attributes: Mapping[str, Any]) -> None:
         for pair in attributes.items():
-            if type(pair[1]) not in CONSTANTS:
+            if type(pair[1]) not in self._skipped:
                 (self._pending if pair[0] in self._names else self._unnamed[pair[0]]).append(pair)
 
 
@@ -296,6 +339,23 @@ def is_users(module: object) -> bool:
 def _is_opaque_iterator(kind: type) -> bool:
     """Such as `itertools.count`, whose position can be neither read nor set."""
     return hasattr(kind, "__next__") and not is_users(kind.__module__)
+
+
+@lru_cache(maxsize=1024)
+def _is_compiled(kind: type) -> bool:
+    """Whether it is a type of compiled function, or has a compiled base from another package."""
+    bases = [base for base in kind.__mro__ if is_users(base.__module__)]
+    methods = (each for base in bases for each in vars(base).values())
+    slots = (each for each in methods if isinstance(each, WrapperDescriptorType))
+    has_own_slot = any(each.__objclass__ in bases for each in slots)
+    return has_own_slot or issubclass(kind, (BuiltinMethodType, *CTYPES))
+
+
+def _is_extension(compiled: object) -> bool:
+    """A method has no module, and is judged by its object. Torch's functions use pybind11 too."""
+    module = getattr(compiled, "__module__", type(compiled).__module__)
+    is_foreign = module not in (None, "pybind11_builtins") and is_users(module)
+    return is_foreign or isinstance(compiled, CTYPES)
 
 
 @lru_cache(maxsize=1024)
@@ -331,13 +391,13 @@ def undisturbed(module: nn.Module) -> Iterator[None]:
     A cell that makes its weights on its first call keeps them.
     """
     modes = {each: each.training for each in module.modules()}
-    before, draws, weights = PythonState(module, math.inf), PrivateDraws(), _count_weights(module)
-    if before.iterator is not None:
+    before = PythonState(module, math.inf, copies_tensors=not is_observed())
+    if before.trial_harm:
         raise GatewiseError(
-            f"This call needs a trial step of the cell, which would use up an item of the iterator "
-            f"`{before.iterator}`. Keep a counter in its place. Outside a stream, passing the "
-            "state or its widths as state_sizes may be enough."
+            f"This call needs a trial step of the cell, which would {before.trial_harm}. Outside a "
+            "stream, passing the state or its widths as state_sizes may be enough."
         )
+    draws, weights = PrivateDraws(), _count_weights(module)
     buffers = [] if is_observed() else saved_buffers(module)
     try:
         for each in modes:

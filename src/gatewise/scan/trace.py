@@ -148,18 +148,20 @@ def _with_padding(traced: Trace, length: int) -> Trace:
 def _trace_afresh(scan: Scan) -> tuple[Trace, _Effects]:
     """A refusal leaves the cell as it was, so that the loop starts from the right place."""
     owner = scan.cell if isinstance(scan.cell, nn.Module) else scan.layer
-    before, trial = PythonState(owner), _Trial()
+    # The tracer notices each op that it can see. Watching for others slows every op.
+    trusted = owner in _CONFIRMED
+    before, trial = PythonState(owner, copies_tensors=not trusted), _Trial()
+    if trusted and before.reaches_torchscript:
+        trusted, before = False, PythonState(owner)
     if before.obstacle:
         raise CompileError(before.obstacle)
     if before.seeds_torch:
         raise CompileError("the cell seeds torch's random numbers")
-    # The tracer notices each op that it can see. Watching for others slows every op.
-    trusted = owner in _CONFIRMED and not before.reaches_torchscript
     try:
         with nullcontext() if trusted else trial:
             first, effects = _trace_once(scan)
         if effects.saw_unknown or not trusted or before.changed():
-            _confirm(scan, owner, first, trial)
+            _confirm(scan, owner, first, trial, trusted)
         if effects.kept:
             raise CompileError(KEEPS_TENSORS)
     except Exception as error:
@@ -170,10 +172,10 @@ def _trace_afresh(scan: Scan) -> tuple[Trace, _Effects]:
     return first, effects
 
 
-def _confirm(scan: Scan, owner: nn.Module, first: Trace, trial: _Trial) -> None:
+def _confirm(scan: Scan, owner: nn.Module, first: Trace, trial: _Trial, trusted: bool) -> None:
     """A cache fills once. A counter, or code that torch cannot see, shows on a second step."""
     _CONFIRMED.discard(owner)
-    settled = PythonState(owner)
+    settled = PythonState(owner, copies_tensors=not trusted)
     inputs = tuple(_unlike(each[:1]) for each in scan.inputs)
     other = replace(scan, inputs=inputs, state=tuple(map(_unlike, scan.state)))
     # With its own start a cell runs twice in a trace, which would hide a flag that alternates.

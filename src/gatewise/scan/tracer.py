@@ -52,6 +52,7 @@ PRODUCTS = _names("matmul mm bmm mv dot linalg_matmul")
 OPENED = _names("multi_head_attention_forward")
 AUGMENTED = _names("iadd isub imul idiv itruediv ipow iand ior")
 NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+CUSTOM_OPS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 INTERNAL = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 
 Call = Callable[..., Any]
@@ -193,6 +194,8 @@ class Tracer(TorchFunctionMode):
     ) -> Any:
         if name == "batch_norm" and kwargs.get("training"):
             raise Unsupported("it compiles only in eval mode")
+        if isinstance(func, CUSTOM_OPS) and not str(func).startswith("aten."):
+            raise Unsupported("it is a custom op, which may keep a state")
         draws = PrivateDraws()  # which is slow, so it is left out for ops that never draw
         with nullcontext() if name in POINTWISE or name in layout.MOVES else draws:
             result = func(*args, **kwargs)
