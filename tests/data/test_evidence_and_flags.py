@@ -33,7 +33,6 @@ def grid_from(data, time, state=None, formats=None, **settings):
         ("shop,a,b\nx,1,2.5\ny,3,4\nTotal,4,6.5\n", 2),
         ('shop;a\nx;1.000,5\ny;2,25\nSumme;"1.002,75"\n', 2),
         ("shop,a,b,c\nx,1,2,3\ny,3,4,6\nTotal,4,6,9\nAverage,2,3,4.5\n", 2),
-        ("sku,a,b\n11,1,2\n12,3,5\n13,3,1\nTotal,5,5\n", 4),
         ("day,y\n2024-01-01,1\n2024-01-02,2\n2024-01-03,2\nUkupno,5\n", 3),
         ("day,y\n2024-01-01,1\n2024-01-02,2\n2024-01-03,2\nsoon,4\n", 4),
     ],
@@ -173,11 +172,11 @@ def test_quarters_with_no_marker(grid_of, form):
 
 
 def test_dates_that_were_parsed_as_numbers(grid_of):
-    months, days, weeks = span("2020", 30, "MS"), span("2023", 90, "D"), span("2020", 99, "W-MON")
+    months, days, weeks = span("2020", 30, "MS"), span("2023", 90, "D"), span("2020", 120, "W-MON")
     for times, form in (
         (months, "%Y.%m"),
         (days, "%Y%m%d"),
-        (weeks[1::2][:-9].union(weeks[:9]), "%G%V"),
+        (weeks[1::2].union(weeks[-20:]), "%G%V"),
     ):
         grid = grid_of(pd.to_numeric(times.strftime(form)))
         assert grid.clock.times(grid.steps())[~np.isnan(grid.columns["y"])].equals(times)

@@ -50,7 +50,7 @@ def test_what_surrounds_the_data_is_left_out(read, lines):
         "good,5 bad,1 fine,3 Average,3 Average,3",
         "good,2024 bad,2023 fine,2024 Average,2024",
         "good,9.99 bad,9.99 Average,9.99 fine,9.99",
-        "Total,700 Shell,520 BP,310 Esso,440",
+        "Total,400 Shell,520 BP,310 Esso,440",
         "a,1 b,2 c,5 d,",
     ],
 )
@@ -72,13 +72,16 @@ def test_a_last_text_to_predict_is_no_footnote(saved):
     assert read_table(path, keep_totals=True).texts("text")[-1] == "awful"
 
 
-def test_a_first_example_of_a_rare_class_needs_no_question(read):
+@pytest.mark.parametrize("first", ["the app and the bill,topic", "wrong contract,legal"])
+def test_a_first_row_with_a_label_of_its_own_is_asked_about(read, first):
     texts = [f"the {a} was {b}" for a in ("app", "bill", "order") for b in ("late", "bad", "wrong")]
-    rows = "".join(f"{text},{'ab'[n % 2]}\n" for n, text in enumerate(texts * 2))
-    assert len(read(f"text,label\nthe contract was wrong,legal\n{rows}")) == 19
-    for top in ("text,label\nwhat was wrong with the app?", "Q1,Q2\nthe app and the bill"):
-        with pytest.raises(GatewiseError, match="second row of the header"):
-            read(f"{top},topic\n{rows}")
+    rows = "".join(f"{text},{'ab'[n % 2]}\n" for n, text in enumerate(texts * 20))
+    text = f"text,label\n{first}\n{rows}a,rare\nb,rarer\nc,rarest\n"
+    with pytest.raises(GatewiseError, match=r"--no-captions .* example of a class"):
+        read(text)
+    assert [len(read(text, captions=answer)) for answer in (True, False)] == [183, 184]
+    frame = pd.DataFrame([line.split(",") for line in [first, *rows.splitlines() * 3, first]])
+    assert len(read_table(frame)) == 542
 
 
 def test_amounts_of_money(read):

@@ -1,7 +1,6 @@
 """Captions below the header, such as a survey's questions, where no date sets them apart."""
 
 import json
-import math
 import re
 from collections import Counter
 
@@ -18,7 +17,6 @@ from gatewise.wording import listed
 _MOST_ROWS = 3
 _SAMPLE = 5000
 _QUESTION_MARKS = ("?", "？")
-_REQUEST = re.compile(r"[?？:]$|\b(your?|please)\b", re.IGNORECASE)
 
 
 def find_captions(
@@ -48,9 +46,9 @@ def find_captions(
         elif trained is None:
             raise GatewiseError(
                 f"{name}, row {position + header.start + 1}: {listed(cells, 3)} is unlike the rows "
-                "below, and may be a second row of the header, as survey tools write. Pass "
-                "--captions to skip it, or --no-captions if it is data. If it is the header "
-                "itself, name its columns."
+                "below: none of its cells comes again. It may be a second row of the header, as "
+                "survey tools write. Pass --captions to skip it, or --no-captions if it is data, "
+                "such as the one example of a class. If it is the header itself, name its columns."
             )
         else:
             break
@@ -71,21 +69,7 @@ def _is_unlike_the_rest(
     surprises = (_is_surprise(row[i], columns[i]) for i in words if not hints.keep_totals)
     if len(row) < 2 or not (has_word_among_numbers or any(surprises)):
         return False
-    if any(_recurs(text, columns[i]) for i, text in row.items()):
-        return False
-    # The first example may be of a rare class, but names such as "Q1" suggest a survey's captions.
-    has_coded_names = any(map(str.isdigit, "".join(header.names or ())))
-    return has_coded_names or has_word_among_numbers or not _is_example(row, columns)
-
-
-def _is_example(row: dict[int, str], columns: list[pa.Array]) -> bool:
-    """Whether a row has a sentence that asks nothing, mostly in the words of the texts below."""
-    if any(map(_REQUEST.search, row.values())):
-        return False
-    column = max(row, key=lambda i: len(row[i]))
-    below = " ".join(filter(None, columns[column][_MOST_ROWS:_SAMPLE].to_pylist()))
-    own, known = (set(re.findall(r"\w+", text.casefold())) for text in (row[column], below))
-    return len(own) >= 4 and 2 * len(own & known) >= len(own)
+    return not any(_recurs(text, columns[i]) for i, text in row.items())
 
 
 def _is_surprise(text: str, cells: pa.Array) -> bool:
@@ -94,7 +78,7 @@ def _is_surprise(text: str, cells: pa.Array) -> bool:
     alike = sum(count == 1 for count in counts.values())
     if text.endswith(_QUESTION_MARKS):
         alike = min(alike, sum(other.endswith(_QUESTION_MARKS) for other in counts))
-    return counts.total() >= 8 and alike <= math.sqrt(counts.total()) / 6
+    return counts.total() >= 8 and 20 * alike <= counts.total()
 
 
 def _recurs(text: str, cells: pa.Array) -> bool:

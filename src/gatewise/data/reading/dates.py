@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gatewise.arrays import Floats, Ints
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data.reading.months import LANGUAGES, WEEKDAY, folded, months_named
 from gatewise.data.time_units import DAY, HOUR, MINUTE, SECOND, from_index
 
@@ -181,6 +181,14 @@ def share_of_dates(texts: Sequence[str], languages: Sequence[str] = LANGUAGES) -
     """The largest share of the texts that one format reads."""
     readings = date_readings(texts, languages).values()
     return max((float(np.mean(~np.isnan(values))) for values in readings), default=0.0)
+
+
+def longer_periods(texts: Sequence[str]) -> Flags:
+    """Which texts name a longer period than the others, as "Q1 2020" does among months."""
+    words = (_TOKEN.findall(folded(text[:60])) for text in texts)
+    marks = [frozenset(map(_MARKERS.get, row)) & {"q", "h", "fy"} for row in words]
+    usual = max(dict.fromkeys(marks), key=marks.count, default=None)
+    return np.array([bool(mark) and mark != usual for mark in marks], dtype=bool)
 
 
 def _normalised(texts: Sequence[str], languages: Sequence[str]) -> list[str]:

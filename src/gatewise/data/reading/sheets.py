@@ -19,6 +19,7 @@ from gatewise.data.formulas import unescape, unwrap
 from gatewise.data.limits import check_limit
 from gatewise.data.reading.captions import find_captions
 from gatewise.data.reading.cells import (
+    TEXT,
     Row,
     as_flags,
     cell_text,
@@ -30,11 +31,12 @@ from gatewise.data.reading.cells import (
 )
 from gatewise.data.reading.delimited import records, split, to_columns
 from gatewise.data.reading.header import HEAD_ROWS, Header, Hints, column_kinds, find_header
-from gatewise.data.reading.totals import Summaries
+from gatewise.data.reading.totals import Subtotals, Summaries
 from gatewise.errors import GatewiseError
 from gatewise.notes import note, warn
 from gatewise.wording import counted, listed, quoted
 
+_LONGEST_REPORT = 100_000  # the rows of a DataFrame that are worth writing as text, to find totals
 _PAGE_NUMBER = re.compile(r"\b(page|seite|p[aá]gina)\W*\d+", re.IGNORECASE)
 # R's write.table: quoted names, then a quoted row number before bare numbers. A row with a clock
 # time does not match, as the space before the clock may be what gives it one cell more.
@@ -164,12 +166,35 @@ def without_captions(sheet: Sheet, name: str, hints: Hints) -> Sheet:
     rows = [list(row) for row in zip(*heads, strict=True)]
     kinds = column_kinds(rows[len(rows) // 2 :][-20:])
     header = Header(list(sheet.columns), int(sheet.rows[0]) - 1, 0, kinds)
+    for head, cells in zip(heads, columns, strict=True):
+        if cells.dtype == TEXT and cells.iloc[len(head) :].eq(head[0]).any():  # it recurs later
+            head.append(head[0])
     keep = np.ones(len(sheet.rows), dtype=bool)
     captions = _drop_captions(list(map(pa.array, heads)), keep, header, name, hints)
+    return _only(keep, replace(sheet, captions=captions))
+
+
+def without_totals(sheet: Sheet, name: str, hints: Hints) -> Sheet:
+    """A DataFrame without its totals. One with dates is left alone: a total there is no time."""
+    columns = list(sheet.columns.values())[:20]
+    plain = [cells for cells in columns if cells.dtype == TEXT or cells.dtype.kind in "iuf"]
+    if len(sheet.rows) > _LONGEST_REPORT or all(cells.dtype != TEXT for cells in plain):
+        return sheet
+    tails = (map(_head_text, cells.iloc[-20:].tolist()) for cells in plain)
+    kinds = column_kinds([list(row) for row in zip(*tails, strict=True)])
+    if "date" in kinds.values() or any(cells.dtype.kind in "Mm" for cells in columns):
+        return sheet
+    texts = [pa.array(cells.astype(TEXT).fillna("").tolist(), pa.large_string()) for cells in plain]
+    keep = np.ones(len(sheet.rows), dtype=bool)
+    _drop_totals(Summaries(texts, kinds), keep, int(sheet.rows[0]), name, hints)
+    return _only(keep, sheet)
+
+
+def _only(keep: Flags, sheet: Sheet) -> Sheet:
     if keep.all():
-        return replace(sheet, captions=captions)
+        return sheet
     kept = {title: cells[keep].reset_index(drop=True) for title, cells in sheet.columns.items()}
-    return replace(sheet, columns=kept, rows=sheet.rows[keep], captions=captions)
+    return replace(sheet, columns=kept, rows=sheet.rows[keep])
 
 
 def _may_be_caption(cell: Any) -> bool:
@@ -278,27 +303,45 @@ def _drop_other_rows(
             keep &= ~repeats
             keep[_repeated_titles(columns, repeats, header)] = False
             note(f"Dropped {counted(repeats.sum(), 'repeat')} of the header.")
-    summaries, said = Summaries(columns, header.kinds), hints.reading.subtotals
+    summaries = Summaries(columns, header.kinds)
+    # Footnotes go first, as they hide the last total.
+    _drop(summaries.footer(keep, keep_totals=True), keep, header.start + 1)
+    _drop_totals(summaries, keep, header.start + 1, name, hints)
 
-    def drop(rows: dict[int, tuple[str, str]]) -> None:
-        for position, (what, label) in rows.items():
-            keep[position] = False
-            warn(f"Dropped row {position + header.start + 1}, a {what}: {quoted(label)}.")
 
-    drop(summaries.footer(keep, keep_totals=True))  # footnotes first, as they hide the last total
-    if hints.keep_totals or said is False:
+def _drop(rows: dict[int, tuple[str, str]], keep: Flags, first_row: int) -> None:
+    for position, (what, label) in rows.items():
+        keep[position] = False
+        warn(f"Dropped row {position + first_row}, a {what}: {quoted(label)}.")
+
+
+def _drop_totals(
+    summaries: Summaries, keep: Flags, first_row: int, name: str, hints: Hints
+) -> None:
+    said = hints.formats.get("subtotals")
+    if hints.keep_totals or said == "no":
         return
-    if found := summaries.subtotals(keep):
-        first = found.positions[0] + header.start + 1
+
+    def settle(found: Subtotals | None, what: str) -> bool:
+        """Drop the rows, or ask. Return whether any was dropped."""
+        if not found:
+            return False
+        first = found.positions[0] + first_row
         if found.doubt and not said:
             raise GatewiseError(
-                f"{name}, row {first}: this row adds up {found.doubt}, so it may be a subtotal. "
+                f"{name}, row {first}: this row {found.doubt}, so it may be a subtotal or a total. "
                 "Pass --subtotals to leave such rows out, or --no-subtotals if they are data."
             )
         keep[found.positions] = False
-        warn(f"Dropped {counted(len(found.positions), 'subtotal')}, such as row {first}.")
-    drop(summaries.footer(keep, keep_totals=False))
-    drop(summaries.leading_total(keep))
+        warn(f"Dropped {counted(len(found.positions), what)}, such as row {first}.")
+        return True
+
+    settle(summaries.trailer(keep), "trailer record")
+    settle(summaries.subtotals(keep), "subtotal")
+    _drop(summaries.footer(keep, keep_totals=False), keep, first_row)
+    _drop(summaries.leading_total(keep), keep, first_row)
+    while settle(summaries.others(keep), "total"):  # one may hide another
+        pass
 
 
 def _repeated_titles(columns: list[pa.Array], repeats: Flags, header: Header) -> Ints:

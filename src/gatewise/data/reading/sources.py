@@ -17,7 +17,13 @@ from gatewise.data.reading.cells import TEXT, distinct_names, text_series
 from gatewise.data.reading.delimited import SEPARATORS, find_separator, lines, to_columns
 from gatewise.data.reading.files import FilePath, decode, extension, read_bytes
 from gatewise.data.reading.header import Hints
-from gatewise.data.reading.sheets import Sheet, from_text, from_workbook, without_captions
+from gatewise.data.reading.sheets import (
+    Sheet,
+    from_text,
+    from_workbook,
+    without_captions,
+    without_totals,
+)
 from gatewise.data.reading.table import Table
 from gatewise.errors import GatewiseError
 from gatewise.notes import collect
@@ -57,6 +63,9 @@ def read_table(
         return source
     reading = reading or ReadSettings()
     given = {name: getattr(reading, name) for name in _REMEMBERED if getattr(reading, name)}
+    if reading.subtotals is not None:
+        given["subtotals"] = "yes" if reading.subtotals else "no"
+    is_training = formats is None and (bool(names) or keys is not None)
     formats = {**(formats or {}), **given}
     hints = Hints(reading, formats, names, keep_totals, keys)
     with collect() as notes:
@@ -65,6 +74,9 @@ def read_table(
         else:
             name = "The data"
             sheet = without_captions(_from_frame(_as_frame(source), name, first_row=0), name, hints)
+        is_typed = sheet.format.get("type") not in ("text", "workbook")
+        if is_typed and not keep_totals and (is_training or formats.get("subtotals") == "yes"):
+            sheet = without_totals(sheet, name, hints)
     check_limit("rows", len(sheet.rows), name)
     found = sheet.format
     formats |= {key: str(found[key]) for key in ("separator", "sheet") if key in found}

@@ -1,7 +1,8 @@
 """Find the subtotals in a table, and the totals and footnotes below it. Each needs evidence."""
 
 import re
-from itertools import takewhile
+from collections.abc import Iterator
+from itertools import product, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gatewise.arrays import Flags, Floats, Ints
-from gatewise.data.reading import numbers
+from gatewise.arrays import Flags, Ints
+from gatewise.data.reading.amounts import Amounts, running_totals
 from gatewise.data.reading.cells import TEXT, Row, as_flags, kind_of, text_series
-from gatewise.data.reading.dates import distinct_texts
+from gatewise.data.reading.dates import distinct_texts, longer_periods
 from gatewise.data.reading.header import Kinds, agreement
 from gatewise.wording import quoted
 
@@ -25,7 +26,8 @@ _TOTAL = (
 TOTAL_LABEL = rf"(?i)^(?:.{{1,30}} {_TOTAL}\W*|{_TOTAL}(?:[ :.(].{{0,30}})?)$"
 _SUB = r"(?i)(?:sub|sous|zwischen)[ -]?(?:total|summe)|小[计計]"
 # Labels that say little for a sum: a phrase such as "Total junk", or one that names an average.
-_PHRASE = re.compile(rf"^(?i:{_TOTAL}) (?!for )[a-z]|(?i:\b(?:average|mean|avg)\b)")
+_AVERAGE = re.compile(r"(?i:\b(?:average|mean|avg)\b|平均)")
+_PHRASE = re.compile(rf"^(?i:{_TOTAL}) (?!for )[a-z]|{_AVERAGE.pattern}")
 # Other labels of a summary, under pandas' name for the figure. Any of them may be a sum too.
 _STATISTIC = re.compile(
     r"(?:(?P<min>min(?:imum)?)|(?P<max>max(?:imum)?)|(?P<median>median)|(?P<count>count|anzahl)"
@@ -33,7 +35,7 @@ _STATISTIC = re.compile(
     re.IGNORECASE,
 )
 _MOST_LEVELS = 4
-_LONGEST_PIVOT = 10_000
+_END_ROWS = 500  # of a long table, these rows at each end show whether to parse the rest
 
 
 def is_total(label: str) -> bool:
@@ -42,7 +44,13 @@ def is_total(label: str) -> bool:
 
 class Subtotals(NamedTuple):
     positions: Ints
-    doubt: str  # for the question to the user: what a row adds up. "" if there is no need to ask
+    doubt: str  # for the question to the user: what the first row does. "" if there is no question
+
+
+class _Groups(NamedTuple):
+    sizes: Ints  # how many rows each total adds up, or 0
+    digits: int  # of all the figures that are right
+    chance: float  # roughly, of ordinary rows fitting so well
 
 
 class Summaries:
@@ -51,13 +59,27 @@ class Summaries:
     def __init__(self, columns: list[pa.Array], kinds: Kinds) -> None:
         self._columns, self._kinds = columns, kinds
         self._dates = [columns[i] for i, kind in kinds.items() if kind == "date"][:1]
-        self._parsed: dict[int, _Amounts] = {}
+        self._numeric = [i for i, kind in kinds.items() if kind == "number"]
+        self._labels: pd.Series  # found by `subtotals`
+        self._parsed: dict[int, Amounts] = {}
 
     def subtotals(self, filled: Flags) -> Subtotals | None:
         """The rows that add up a group, and are labelled as totals or lack a name."""
-        labels = _total_labels(self._columns, filled, self._kinds, self._dates)
+        labels = self._labels = _total_labels(self._columns, filled, self._kinds, self._dates)
         below = self._labelled(labels, filled) or self._unlabelled(labels, filled)
-        return below or self._labelled(labels, filled, on_top=True) or self._heads(labels, filled)
+        return below or self._labelled(labels, filled, on_top=True)
+
+    @np.errstate(all="ignore")  # a figure that overflows fits nothing
+    def others(self, filled: Flags) -> Subtotals | None:
+        """After `subtotals`: the rows that only their figures, or their labels, mark as totals."""
+        labels = self._labels[filled[self._labels.index]]
+        parts = filled.copy()
+        parts[labels.index] = False
+        rows = np.flatnonzero(parts)
+        if len(rows) < 2 or not self._numeric:
+            return None
+        found = self._longer_periods(parts) if self._dates else self._by_figures(rows)
+        return found or self._misfits(labels, parts)
 
     def footer(self, filled: Flags, keep_totals: bool) -> dict[int, tuple[str, str]]:
         """The position of each last row that is no data, with what it is and its label."""
@@ -90,7 +112,7 @@ class Summaries:
         if labels.empty:
             return None
         totals = np.array(labels.index, dtype=np.int64)
-        sizes, digits = self._group_sizes(totals, filled, on_top)
+        sizes, digits, _ = self._groups(totals, filled, on_top)
         is_footer = (sizes == filled.sum() - len(totals)) & labels.map(is_total).to_numpy(bool)
         found = totals[(sizes > 0) & ~is_footer]
         if not len(found) or sizes.max() < 2 or 2 * np.count_nonzero(sizes) < len(totals):
@@ -106,7 +128,7 @@ class Summaries:
             or any(cell and not own for cell, own in zip(above, self._row(found[0]), strict=True))
             or (len(found) > 1 and not filled[found[-1] + 1 :].any())
         )
-        doubt = f"the rows above it and is called {quoted(labels[found[0]])}"
+        doubt = f"adds up the rows above it and is called {quoted(labels[found[0]])}"
         return Subtotals(found, doubt) if digits and stands_out else None
 
     def _unlabelled(self, labels: pd.Series, filled: Flags) -> Subtotals | None:
@@ -121,51 +143,160 @@ class Summaries:
             # The first group is tried alone, so that a long table with gaps is not parsed.
             end = totals[0] + 1
             head = Summaries([column[:end] for column in self._columns], self._kinds)
-            if head._group_sizes(totals[:1], filled[:end])[0].all():
-                sizes, digits = self._group_sizes(totals, filled)
+            if head._groups(totals[:1], filled[:end]).sizes.all():
+                sizes, digits, _ = self._groups(totals, filled)
                 if digits and sizes.all() and sizes.max() > 1:
-                    doubt = "the rows above it and leaves a cell empty that they fill"
+                    doubt = "adds up the rows above it and leaves a cell empty that they fill"
                     return Subtotals(totals, "" if self._dates and digits >= 3 else doubt)
         return None
 
-    def _heads(self, labels: pd.Series, filled: Flags) -> Subtotals | None:
-        """The first rows of a compact pivot table's groups, which each add up the rows below."""
-        numeric = [i for i, kind in self._kinds.items() if kind == "number"]
-        if self._dates or not numeric or 0 in self._kinds or filled.sum() > _LONGEST_PIVOT:
+    def _misfits(self, labels: pd.Series, parts: Flags) -> Subtotals | None:
+        """Rows labelled as totals that do not add up, but might have before the table changed."""
+        if labels.empty:
             return None
-        filled = filled.copy()
-        filled[labels.index] = False
+        # A total of more rows or fewer is still above each of them, unless some are negative.
+        # Many texts hold a word for a total, so a longer label must stand out by more.
+        margin = np.where(labels.map(is_total), 1, 2)
+        given, above = np.zeros((2, len(labels)))
+        for i in self._numeric[:20]:
+            values = self._amounts(i).values
+            stated, values = values[labels.index], values[parts]
+            least = margin * np.fmax.reduce(np.abs(values))
+            given += ~np.isnan(stated)
+            above += np.abs(stated) > np.where((margin == 1) & (values < 0).any(), 0, least)
+        stands_out = (2 * above >= given) & ~labels.str.contains(_AVERAGE).to_numpy(bool)
+        for i, cells in enumerate(self._columns[:20]):
+            own = np.array(cells.take(np.array(labels.index)).fill_null(""))
+            if i in self._kinds:
+                stands_out |= (own == labels.to_numpy()) & ~labels.duplicated(keep=False).to_numpy()
+            if i not in self._numeric and as_flags(pc.not_equal(cells, ""))[parts].all():
+                stands_out |= own == ""
+        # Subtotals go together: they end the table, or the largest gives the others away.
+        plain = ~labels.str.contains(_PHRASE.pattern).to_numpy(bool) & (given > 0)
+        ends_table = plain.sum() > 1 and plain[-1] and not parts[labels.index[-1] :].any()
+        if ends_table or (stands_out & plain).any():
+            stands_out |= plain
+        if not (found := labels[stands_out & (given > 0)]).size:
+            return None
+        doubt = f"is called {quoted(found.iloc[0])}, though it does not add up"
+        return Subtotals(np.array(found.index), doubt)
+
+    def _by_figures(self, rows: Ints) -> Subtotals | None:
+        """The rows that add up others beyond chance, whatever they are called."""
+        if len(rows) > 2 * _END_ROWS:
+            ends = self._take(np.r_[rows[:_END_ROWS], rows[-_END_ROWS:]])
+            if not (ends._has_outsize_end() or ends._by_figures(np.arange(2 * _END_ROWS))):
+                return None
+        best, least = None, 1.0
+        # A grand total at the far end would count as a part of the first group.
+        for on_top, skipped in product((False, True), (0, 1)):
+            order = rows[:: -1 if on_top else 1][skipped:]
+            filled = np.bincount(order, minlength=len(self._columns[0])) > 0
+            for totals in self._candidates(order):
+                sizes, digits, chance = self._groups(totals, filled, on_top)
+                # Rows that add up the whole table have had one try at a fit, and others many.
+                chance /= 0.02 if sizes.sum() + len(totals) >= len(rows) else 0.001
+                right = np.count_nonzero(sizes)
+                is_series = any(re.match(TOTAL_LABEL, cell) for cell in self._row(totals[0])[:20])
+                if chance < least and digits >= 2 * right > len(totals) and not is_series:
+                    side = "below" if on_top else "above"
+                    best, least = Subtotals(totals, f"adds up the rows {side} it"), chance
+        return best
+
+    def _candidates(self, rows: Ints) -> Iterator[Ints]:
+        """Sets of `rows` that may each follow their groups, as the first comes near to doing."""
+        columns = np.nan_to_num([self._amounts(i).values[rows] for i in self._numeric[:8]])
+        found = [[len(rows) - 1]]
+        found += [running_totals(values, fewest) for values in columns for fewest in (1, 2)]
+        # The last subtotal ends the table, or a grand total follows. The others share a word.
+        for cells, end in product(self._columns[:3], rows[-2:].tolist()):
+            words = (cells[end].as_py() or "").split()
+            for word in {*words[:1], *words[-1:]}:
+                shares = as_flags(pc.match_substring(cells, word))
+                found.append(np.flatnonzero(shares[rows]).tolist())
+        for places in sorted({tuple(f) for f in found if 0 < 2 * len(f) < len(rows) and f[0]}):
+            stated, sums = columns[:, places[0]], columns[:, : places[0]].sum(axis=1)
+            figures = [sums, sums / places[0]] if places[0] == len(rows) - 1 else [sums]
+            if (np.abs(np.array(figures) - stated) < 0.01 * np.abs(stated)).any():
+                yield np.sort(rows[list(places)])
+
+    def _has_outsize_end(self) -> bool:
+        """Whether the first row, or one of the last, is far larger than all between them."""
+        columns = (np.abs(self._amounts(i).values) for i in self._numeric[:8])
+        return any((v[[0, -3, -2, -1]] > 3 * np.fmax.reduce(v[1:-3])).any() for v in columns)
+
+    def _longer_periods(self, filled: Flags) -> Subtotals | None:
+        """Rows with a quarter, a year or a word among the dates, if each adds up its own dates."""
+        first = pc.unique(self._dates[0][:20_000].filter(filled[:20_000]))[:70]
+        if _other_than_dates(first).sum() < 2:
+            return None
+        distinct, places = distinct_texts(self._dates[0])
+        if len(distinct) > 20_000:  # a log with bad cells, which is refused sooner than searched
+            return None
         rows = np.flatnonzero(filled)
-        for values in self._amounts(numeric[-1]).at(rows):
-            heads = rows[_heads_of_groups(values)]
-            if 1 < len(heads) < len(rows) / 2:
-                sizes, digits = self._group_sizes(heads, filled, on_top=True)
-                if sizes.all() and digits >= 2 * len(heads):
-                    return Subtotals(heads, "the rows below it, as each group's first row does")
+        is_other = _other_than_dates(distinct)[places[rows]]
+        names = [i for i in range(len(self._columns[:20])) if i not in self._kinds]
+        for ids in (names, [], *([i] for i in self._numeric[:2])):
+            keys = pd.DataFrame({i: text_series(self._columns[i].take(rows)) for i in ids})
+            series = keys.groupby(ids, dropna=False).ngroup().to_numpy() if ids else 0 * rows
+            order = np.argsort(series, kind="stable")
+            table, totals = self._take(rows[order]), np.flatnonzero(is_other[order])
+            for on_top in (False, True):
+                sizes, digits, _ = table._groups(
+                    totals, np.ones(len(rows), bool), on_top, series[order]
+                )
+                if sizes.all() and sizes.max() > 1:
+                    doubt = "" if digits >= 3 else "adds up the dates beside it"
+                    return Subtotals(np.sort(rows[order[totals]]), doubt)
         return None
 
-    def _group_sizes(self, totals: Ints, filled: Flags, on_top: bool = False) -> tuple[Ints, int]:
-        """How many rows each total adds up, or 0; and the digits of all the sums that are right."""
+    def trailer(self, filled: Flags) -> Subtotals | None:
+        """A last row that counts the rows, as `TRL,96` does, with or without headers and itself."""
+        rows = np.flatnonzero(filled)
+        if len(rows) < 4:
+            return None
+        above, row = map(self._row, rows[-2:])
+        counts = [
+            i
+            for i, cell in enumerate(row[:4])
+            if cell.isdecimal() and len(cell) < 20 and -1 <= int(cell) - len(rows) <= 2
+        ]
+        # In a short table, any small number may be the count.
+        if not counts or kind_of(row[0]) != "word" or not (row[0].isupper() or len(rows) > 10):
+            return None
+        if above[counts[0]].lstrip("0") == str(int(row[counts[0]]) - 1):  # it numbers the rows
+            return None
+        is_code = row[0].isupper() and not above[0].isupper()
+        is_short = sum(map(bool, row)) < sum(map(bool, above))
+        if agreement(row, self._kinds)[1] and (is_short or 0 in self._kinds):
+            return Subtotals(rows[-1:], "")
+        return Subtotals(rows[-1:], "gives the number of rows") if is_code or is_short else None
+
+    def _groups(
+        self, totals: Ints, filled: Flags, on_top: bool = False, series: Ints | None = None
+    ) -> _Groups:
+        """What the `totals` add up. With `series`, each counts only rows of its own."""
         parts = filled.copy()
         parts[totals] = False
-        numeric = [i for i, kind in self._kinds.items() if kind == "number"][:8]
-        sizes, digits = np.zeros(len(totals), dtype=np.int64), 0
+        sizes, digits, chance = np.zeros(len(totals), dtype=np.int64), 0, 1.0
         is_dated = bool(self._dates)
         # What is no total of the rows since the last total may be one of the next level up.
         for _ in range(_MOST_LEVELS):
             level = np.flatnonzero(sizes == 0)
             nearest = np.searchsorted(totals[level], np.arange(len(parts))) - on_top
             blocks = np.where(parts, nearest % (len(level) + 1), -1)
+            if series is not None:
+                blocks[np.append(series[totals[level]], -1)[blocks] != series] = len(level)
             given, right = np.zeros((2, len(level)), dtype=np.int64)
-            for i in numeric:
-                is_given, is_right = self._amounts(i).add_up(totals[level], blocks, is_dated)
-                given, right = given + is_given, right + is_right
+            for i in self._numeric[:8]:
+                is_given, is_right, luck = self._amounts(i).add_up(totals[level], blocks, is_dated)
+                given, right, chance = given + is_given, right + is_right, chance * luck
                 digits += _count_digits(self._columns[i].take(totals[level[is_right]]))
             adds_up = (right > 0) & (2 * right >= given)
             sizes[level] = np.bincount(blocks[parts], minlength=len(level) + 1)[:-1] * adds_up
             if adds_up.all() or not adds_up.any():
                 break
-        return sizes, digits
+        return _Groups(sizes, digits, chance)
 
     def _may_end(self, row: Row) -> bool:
         return self._is_footnote(row, is_apart=True) or _label_column(row, self._kinds) is not None
@@ -198,69 +329,21 @@ class Summaries:
         matches = [self._amounts(i).add_up(total, blocks, likely, other)[1].item() for i in given]
         return 2 * sum(matches) >= len(given) > 0
 
+    def _take(self, rows: Ints) -> "Summaries":
+        return Summaries([cells.take(rows) for cells in self._columns[:200]], self._kinds)
+
     def _row(self, position: int) -> Row:
         return [cells[position].as_py() or "" for cells in self._columns[:200]]
 
-    def _amounts(self, column: int) -> "_Amounts":
+    def _amounts(self, column: int) -> Amounts:
         if column not in self._parsed:
-            self._parsed[column] = _Amounts(self._columns[column])
+            self._parsed[column] = Amounts(self._columns[column])
         return self._parsed[column]
 
 
-class _Amounts:
-    """A column's numbers by each decimal mark, as the mark is not yet known."""
-
-    def __init__(self, cells: pa.Array) -> None:
-        texts, self._places = distinct_texts(cells)
-        self._texts = numbers.simplify(texts)
-        marks = {".": "point", ",": "comma"}
-        self._values = {sign: numbers.to_floats(self._texts, mark) for sign, mark in marks.items()}
-
-    def at(self, rows: Ints) -> list[Floats]:
-        return [distinct[self._places[rows]] for distinct in self._values.values()]
-
-    def add_up(
-        self, totals: Ints, blocks: Ints, likely: bool, other: str = "mean"
-    ) -> tuple[Flags, Flags]:
-        """Whether each total is a number, and whether it is its block's sum, within rounding.
-
-        Args:
-            blocks: For each cell, the index in `totals` of the total that counts it, or -1.
-            likely: Whether there is other evidence of totals, so that a round `other` counts too.
-            other: A statistic that may stand in place of the sum.
-        """
-        texts = self._texts.take(self._places[totals])
-        given, right = np.zeros((2, len(totals)), dtype=bool)
-        for point, distinct in self._values.items():
-            values = distinct[self._places]
-            parts = (blocks >= 0) & (blocks < len(totals)) & ~np.isnan(values)
-            counts = np.bincount(blocks[parts], minlength=len(totals))
-            sums = np.bincount(blocks[parts], values[parts], len(totals))
-            digits = pc.replace_substring_regex(texts, rf"^[^{point}]+|\D", "")
-            decimals, stated = np.array(pc.utf8_length(digits)), values[totals]
-            slack = 0.5 * 10.0**-decimals + 1e-9 * np.abs(stated)
-            # The parts may have been rounded too, each by as much as the total.
-            is_sum = np.abs(sums - stated) <= slack * np.where(decimals, 1 + np.sqrt(counts), 1)
-            groups = pd.Series(values[parts]).groupby(blocks[parts])
-            is_other = np.abs(groups.agg(other).reindex(range(len(totals))) - stated) <= slack
-            # A round figure fits by chance: "Average" is also a review, and 3 its rating.
-            if not likely:
-                is_other &= groups.std().reindex(range(len(totals))) > 50 * slack
-            given |= ~np.isnan(stated)
-            right |= (counts > 0) & (is_sum | np.array(is_other))
-        return given, right
-
-
-def _heads_of_groups(values: Floats) -> list[int]:
-    """Where each group starts, if the values split into groups that each begin with their sum."""
-    heads, head = [], 0
-    while head < len(values):
-        misses = np.abs(values[head + 1 :].cumsum() - values[head])
-        if not (misses <= 0.01 * abs(values[head])).any():
-            return []
-        heads.append(head)
-        head += int(np.nanargmin(misses)) + 2
-    return heads
+def _other_than_dates(distinct: pa.Array) -> Flags:
+    texts = distinct.fill_null("").to_pylist()
+    return longer_periods(texts) | np.array([kind_of(text) != "date" for text in texts], bool)
 
 
 def _total_labels(
@@ -274,7 +357,7 @@ def _total_labels(
         if not any(pc.any(pc.match_substring_regex(end, TOTAL_LABEL)).as_py() for end in ends):
             continue
         found = filled & as_flags(pc.match_substring_regex(cells, TOTAL_LABEL))
-        if dates and i not in kinds:  # beside a date, "Total" names a series
+        if dates and kinds.get(i) != "date":  # beside a date, "Total" names a series
             found &= ~as_flags(pc.not_equal(dates[0], ""))
         own = text_series(cells.filter(found)).set_axis(np.flatnonzero(found))
         if not dates and i not in kinds and _repeats(cells.filter(filled & ~found)):

@@ -5,13 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import dropwhile
+from itertools import compress, dropwhile
 
 import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Floats, Ints
 from gatewise.data.reading.cells import TEXT, distinct_names, kind_of, short_months
+from gatewise.data.reading.dates import longer_periods
 from gatewise.data.reading.months import folded, months_named
 from gatewise.data.reading.numbers import DOTTED_MONTH
 from gatewise.data.reading.table import Table
@@ -73,10 +74,12 @@ def _patterns(names: Sequence[str]) -> list[str]:
     words = [folded(name).rstrip(".") for name in _as_typed(names)]
     months = months_named(set(words)) if sum(map(str.isalpha, words)) >= 6 else {}
     short = short_months(names)
+    dated = [name for name in names if kind_of(name) == "date" or name in short]
+    longer = set(compress(dated, longer_periods(dated)))
     periods = 2 * sum(bool(_PERIOD.fullmatch(name)) for name in names) > len(names)
     return [
         _TIMES
-        if kind_of(name) in ("date", "clock")
+        if (kind_of(name) in ("date", "clock") and name not in longer)
         or name in short
         or (periods and _PERIOD.fullmatch(name))
         or (word in months and len(months) >= 6)

@@ -164,29 +164,41 @@ def _read_dates(table: Table, names: list[str], cells: pa.Array, clocks: Floats)
     _ask_about_weeks(table, names, form, readings[form])
     if form in dates.FORMATS["unmarked"] and form != trained:
         first = to_index(readings[form][:1])[0]
-        note(f"Read {quoted(texts[0])} as {first:%d %B %Y}. If it is not, pass --time-format.")
+        week = "the week that holds Monday " if "%V" in form else ""
+        note(f"Read {quoted(texts[0])} as {week}{first:%d %B %Y}. If not, pass --time-format.")
     return Times(readings[form][places] + clocks)
 
 
 def _ask_about_weeks(table: Table, names: list[str], form: str, days: Floats) -> None:
-    """Weeks are ISO's if they have its marker and do not skip its week 53.
+    """Weeks are dated by ISO's Mondays if they have its marker, or if no rival would differ.
 
-    A week 53 shows little, as weeks from Sunday may have one in the same year. It stands in for the
-    marker only in ISO's own order, as in 2020-53, and if the next year follows.
+    With no marker, they must be in ISO's own order, as 2020-53 is, and show years of 53 weeks and
+    of 52. That leaves epidemiological weeks, which from 2016 to 2025 hold the same Mondays.
     """
+    is_settled = "time" in table.formats and "weeks" not in table.formats
     trained = table.formats.get("time_format", "")
-    if "%V" not in form or ("time" in table.formats and not re.search("%[WUEK]", trained)):
+    if "%V" not in form or (is_settled and not re.search("%[WUEK]", trained)):
         return
-    distinct = np.unique(days)
-    weeks = to_index(np.append(distinct, distinct[:-1] + WEEK)).isocalendar()["week"].to_numpy(int)
-    gaps = np.diff(distinct) == 2 * WEEK
+    mondays = np.unique(days)
+    weeks, nexts = (
+        to_index(d).isocalendar()["week"].to_numpy(int) for d in (mondays, mondays + WEEK)
+    )
+    apart = np.diff(mondays, append=np.inf) / WEEK
     # Among many gaps, one more shows nothing.
-    skips_53 = gaps.sum() <= 0.2 * len(distinct) and (weeks[len(distinct) :][gaps] == 53).any()
+    skips_53 = np.mean(apart == 2) <= 0.2 and 53 in nexts[apart == 2]
     words = " ".join([*names, _as_typed(table, names, 0)])
-    is_marked = _ISO_WEEK.search(words) and (53 in weeks[: len(distinct)] or not skips_53)
-    is_like_iso = _is_year_and_week(names, form) and 53 in weeks[: len(distinct) - 1]
-    if not (is_marked or is_like_iso) or _SUNDAY_WEEK.search(words):
+    if skips_53 or _SUNDAY_WEEK.search(words):
         raise weeks_question(table, names, form)
+    if _ISO_WEEK.search(words):
+        return
+    shows_both = 53 in weeks[:-1] and 52 in weeks[(nexts == 1) & (apart == 1)]
+    sundays = dates.parse_format(pa.array(to_index(mondays).strftime("%G %V")), "%Y %E")
+    fits = not np.isnan(sundays).any() and (np.diff(sundays) <= np.diff(mondays)).all()
+    is_like_iso = "weeks" in table.formats or (_is_year_and_week(names, form) and shows_both)
+    if not is_like_iso or (fits and (mondays - sundays != DAY).any()):
+        raise weeks_question(table, names, form)
+    if fits:  # so a later file is checked too
+        table.formats["weeks"] = "ISO or epidemiological"
 
 
 def _is_year_and_week(names: list[str], form: str) -> bool:

@@ -1,0 +1,166 @@
+"""Totals with unknown labels or wrong figures, quarters among months, trailers, and weeks."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gatewise.data import make_grid, read_table, read_times
+from gatewise.errors import GatewiseError
+from gatewise.settings.reading import ReadSettings
+
+MONTHS = pd.date_range("2020", periods=14, freq="MS", unit="us")
+
+
+def named(values, start=0):
+    return [f"item {start + n},{value}" for n, value in enumerate(values)]
+
+
+A, B = named([120, 345, 97]), named([210, 33, 58, 402], 3)
+
+
+def check_the_question(saved, lines, data):
+    path = saved("\n".join(["name,y", *lines]))
+    with pytest.raises(GatewiseError, match=r"row [\d,]+: this row .*--subtotals"):
+        read_table(path)
+    for answer, expected in ((True, data), (False, lines)):
+        trained = read_table(path, ReadSettings(subtotals=answer))
+        names = [line.split(",")[0] for line in expected]
+        assert trained.texts("name") == names
+        assert read_table(path, formats=trained.formats).texts("name") == names
+    assert len(read_table(path, keep_totals=True)) == len(lines)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [*A, *B, "Jumlah,1265"],
+        ["Jumlah,1265", *A, *B],
+        [*A, "Jumlah,562", *B],
+        [*A, *B, "Jumlah,1265", "Rata-rata,180.71"],
+        [*A, "Jumlah Utara,562", *B, "Jumlah Selatan,703", "Semua,1265"],
+        ["Utara,562", *A, "Selatan,703", *B, "Semua,1265"],
+        [*A, *B, "Total,1270"],
+        [*A, *B, "Total sales,9100"],
+        ["Grand Total,900", *A, *B],
+        [*A, "North Total,1562", *B, "South Total,1703"],
+        [*A, "North Total,562", *B, "South Total,950"],
+        [*A, "North Total,570", *B, "South Total,710"],
+        [*A, *B, "TRL,7"],
+    ],
+)
+def test_a_row_that_may_be_a_total_is_asked_about(saved, lines):
+    check_the_question(saved, lines, A + B)
+
+
+def test_a_total_among_numbered_rows_is_asked_about(read):
+    with pytest.raises(GatewiseError, match='row 5: this row is called "Total", though it'):
+        read("sku,a,b\n11,1,2\n12,3,5\n13,3,1\nTotal,5,5\n")
+
+
+@pytest.mark.parametrize("last", [("Jumlah", 562), ("Total", 570)])
+def test_a_dataframe_is_asked_about_in_training_only(last):
+    frame = pd.DataFrame([("a", 120), ("b", 345), ("c", 97), last], columns=["name", "y"])
+    with pytest.raises(GatewiseError, match=r"row 3: .*--subtotals"):
+        read_table(frame, names=["y"])
+    trained = read_table(frame, ReadSettings(subtotals=True), names=["y"])
+    assert len(trained) == len(read_table(frame, formats=trained.formats)) == 3
+    assert len(read_table(frame, formats=trained.formats, keep_totals=True)) == 4
+
+
+def test_a_sum_inside_a_group_does_not_hide_its_subtotal(saved):
+    first = named([10, 20, 30, 45], 9)
+    check_the_question(saved, [*first, "Jumlah,105", *B, "Jumlah,703"], first + B)
+
+
+@pytest.mark.parametrize("group", [50, 1500])
+def test_a_long_table_shows_its_totals_at_its_ends(saved, group):
+    values = np.random.default_rng(0).integers(1, 999, (1500 // group, group))
+    lines = [line for part in values for line in (*named(part), f"Jumlah,{part.sum()}")]
+    check_the_question(saved, lines, [line for line in lines if line.startswith("item")])
+
+
+def test_ordinary_columns_add_up_by_chance_only(read):
+    rng = np.random.default_rng(0)
+    columns = [np.arange(1, 31) * step for step in (1, 0.125, 3600)]
+    for _ in range(10):
+        columns += [rng.integers(1, 6, 30), rng.normal(size=60).round(2), rng.poisson(0.3, 30)]
+    for values in columns:
+        assert len(read("\n".join(["name,y", *named(values)]))) == len(values)
+
+
+@pytest.mark.parametrize("review", ["Average", "Total rubbish", "great dim sum"])
+def test_a_last_review_is_no_total(read, review):
+    rows = "".join(f"{n},text {n},{n % 4 + 1}\n" for n in range(1, 30))
+    assert len(read(f"id,review,stars\n{rows}30,{review},5\n")) == 30
+
+
+def with_quarters(quarter, month="%b %Y"):
+    cells = []
+    for n, time in enumerate(MONTHS):
+        cells.append((f"{time:{month}}", 100 + n))
+        if time.month % 3 == 0:
+            cells.append((quarter.format(q=time.quarter, y=time.year), 3 * (99 + n)))
+    return [*cells[:16], ("2020", 1266), *cells[16:]]
+
+
+@pytest.mark.parametrize("layout", ["by shop", "by time", "newest first", "wide"])
+@pytest.mark.parametrize("month", ["%b %Y", "%Y-%m"])
+@pytest.mark.parametrize("quarter", ["Q{q} {y}", "{y}-Q{q}", "Q{q}"])
+def test_quarters_among_months_are_left_out(read, quarter, month, layout):
+    cells, shops = with_quarters(quarter, month), {"A": 1, "B": 2}
+    if layout == "wide":
+        rows = [["shop", *(time for time, _ in cells)]]
+        rows += [[shop, *(size * y for _, y in cells)] for shop, size in shops.items()]
+        options = {"wide": True}
+    else:
+        rows = [[time, shop, size * y] for shop, size in shops.items() for time, y in cells]
+        if layout == "by time":
+            rows = [[time, shop, size * y] for time, y in cells for shop, size in shops.items()]
+        rows = [["t", "shop", "y"], *rows[:: -1 if layout == "newest first" else 1]]
+        options = {"time": ["t"], "id": ["shop"]}
+    grid = make_grid(read("\n".join(",".join(map(str, row)) for row in rows)), ["y"], **options)
+    assert sorted(grid.columns["y"]) == [*range(100, 114), *range(200, 228, 2)]
+    assert list(grid.clock.times(grid.steps())) == [*MONTHS] * 2
+    assert grid.notes.warnings
+
+
+def test_a_quarter_that_does_not_add_up_is_refused(read):
+    rows = "".join(f"{t},{y + 9 * t.startswith('Q2')}\n" for t, y in with_quarters("Q{q} {y}"))
+    with pytest.raises(GatewiseError, match="Q1 2020"):
+        read_times(read(f"t,y\n{rows}"), "t")
+
+
+@pytest.mark.parametrize("kind", ["", "D,"])
+@pytest.mark.parametrize("trailer", ["TRL,14", "T,000016", "Records,14"])
+def test_a_trailer_that_counts_the_rows_is_left_out(read, kind, trailer):
+    text = f"{kind}t,y\n".replace("D", "kind") + "".join(f"{kind}{t:%F},5\n" for t in MONTHS)
+    table = read(text + trailer)
+    assert list(read_times(table, "t").written()) == list(MONTHS)
+    assert table.notes.warnings
+    with pytest.raises(GatewiseError, match="row 16"):
+        read_times(read(f"{text}TRL,96"), "t")
+
+
+def epidemiological(first, last):
+    sundays = pd.date_range(first, last, freq="W-SUN", unit="us")
+    days = sundays + pd.Timedelta(days=3)
+    return {"t": [f"{day.year}-{(day.day_of_year - 1) // 7 + 1:02}" for day in days]}, sundays
+
+
+def test_weeks_that_fit_both_numberings_are_dated_within_both():
+    columns, sundays = epidemiological("2016-01-03", "2025-12-21")
+    table = read_table(columns)
+    assert list(read_times(table, "t").written()) == list(sundays + pd.Timedelta(days=1))
+    for first, last in (("2025-06", "2026-03"), ("2026-02", "2026-09")):
+        with pytest.raises(GatewiseError, match="how weeks are numbered"):
+            read_times(read_table(epidemiological(first, last)[0], formats=table.formats), "t")
+    later = read_table(epidemiological("2024-02", "2024-09")[0], formats=table.formats)
+    assert read_times(later, "t").written()[0] == pd.Timestamp("2024-02-05")
+
+
+@pytest.mark.parametrize(
+    "span", [("2014", "2022"), ("2015-03", "2022"), ("2019", "2026-06"), ("2020-03", "2021-06")]
+)
+def test_weeks_that_another_numbering_would_date_otherwise_are_asked_about(span):
+    with pytest.raises(GatewiseError, match="how weeks are numbered"):
+        read_times(read_table(epidemiological(*span)[0]), "t")
