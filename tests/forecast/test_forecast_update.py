@@ -112,8 +112,7 @@ def test_wrong_rows_are_refused_and_change_nothing(model, trained, data, message
 def test_rows_that_only_look_odd_are_taken(trained):
     grown = changed("load", slice(600, None), lambda load: 1.6 * load)
     spike = changed("load", 790, lambda load: 1000 * load)
-    with_gaps = changed("load", slice(570, 580), lambda load: np.nan)
-    for data in (grown, spike, with_gaps, DATA.round({"load": 1})):
+    for data in (grown, spike, with_gaps(slice(570, 580)), DATA.round({"load": 1})):
         assert deepcopy(trained).update(data[:800]).update_report
     revised = changed("load", slice(500, None), lambda load: 1.1 * load)
     deepcopy(trained).update(revised[:800], accept_changes=True).update(revised[:900])
@@ -143,7 +142,7 @@ def test_checksums_find_just_the_changed_cell_among_many_series(dated):
 
     def found(data):
         grid = model.pipeline.source.read(data)
-        return ends.revisions(grid, model.pipeline, ends.steps_in(grid, model.pipeline))
+        return ends.compare(grid, model.pipeline, None, trusted=False).revised
 
     assert not len(found(data).series)
     for row in rng.choice(np.flatnonzero(left >= 10), 25):
@@ -152,6 +151,68 @@ def test_checksums_find_just_the_changed_cell_among_many_series(dated):
         )
         assert ("abcd"[series], column) == (data["shop"][row], 1)
         assert first <= data.groupby("shop").cumcount()[row] <= last
+
+
+def same_models(a, b):
+    return a.deployed().identity == b.deployed().identity and same_weights(
+        a.for_updates | a.seen.arrays(), b.for_updates | b.seen.arrays()
+    )
+
+
+def with_gaps(rows, column="load"):
+    return changed(column, rows, lambda values: np.nan)
+
+
+@pytest.mark.parametrize(("first", "checked"), [(3, 64), (270, 288), (543, 544), (597, 597)])
+def test_no_revision_in_a_file_of_recent_rows_reaches_the_model(trained, first, checked):
+    honest = deepcopy(trained).update(DATA[first:700], max_steps=1)
+    assert not honest.warnings
+    for column, row in [("load", first), ("temp", first), ("load", checked)]:
+        revised = changed(column, row, lambda x: 3 * x)[first:700]
+        if row < checked:
+            assert same_models(deepcopy(trained).update(revised, max_steps=1), honest)
+        else:
+            with pytest.raises(GatewiseError, match="with other values"):
+                deepcopy(trained).update(revised)
+
+
+def test_gaps_that_are_filled_later_hide_no_revision():
+    gaps = np.flatnonzero(np.random.default_rng(0).random(590) < 0.3)
+    model = fit(with_gaps(gaps)[:600], **LOAD)
+    for row in np.setdiff1d(np.arange(600), gaps)[::-60]:
+        with pytest.raises(GatewiseError, match="with other values"):
+            model.update(changed("load", row, lambda load: load + 1)[:700])
+    assert not model.update(DATA[:700], max_steps=1).warnings
+    with pytest.raises(GatewiseError, match="with other values"):
+        model.update(changed("load", gaps[50], lambda load: load + 1))
+
+
+def test_a_learned_value_that_is_now_blank_hides_no_revision(model, trained):
+    revised = with_gaps(300)
+    revised.loc[301, "load"] *= 3
+    honest = deepcopy(trained).update(with_gaps(300)[:700], max_steps=1)
+    assert same_models(model.update(revised[:700], max_steps=1), honest)
+    assert '"load" lacks a value that the model has learned' in model.warnings[0]
+    with pytest.raises(GatewiseError, match="with other values"):
+        model.update(changed("load", 301, lambda load: 3 * load))
+    model.update(revised[:800], max_steps=1, accept_changes=True)
+    assert not model.update(revised[:900], max_steps=1).warnings
+
+
+def test_recent_rows_with_fewer_decimals_leave_the_older_checksums(model):
+    model.update(DATA[500:700].round({"load": 1}), max_steps=1)
+    with pytest.raises(GatewiseError, match="with other values"):
+        model.update(changed("load", 100, lambda load: load + 1))
+    assert model.update(DATA, max_steps=1).update_report
+
+
+def test_a_series_with_no_times_is_found_by_rows_that_are_left_out():
+    loads = DATA[["load"]]
+    model = fit(loads[:600], target="load", horizon=6, lookback=24)
+    for stop in (600, 661, 722):
+        recent = loads[stop - 8 : stop + 61].reset_index(drop=True)
+        assert "learned" not in " ".join(model.update(recent, max_steps=1).warnings)
+    assert len(model.backtest(loads[:843])) == 60
 
 
 def test_an_accepted_revision_is_what_later_files_must_hold(model):

@@ -1,5 +1,6 @@
 """Rows that an update must not learn: those in another unit, and those that rewrite the past."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,19 @@ from gatewise.arrays import Floats, Ints, ranges, run_numbers
 from gatewise.data import Grid
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError
-from gatewise.notes import warn
+from gatewise.notes import note, warn
 from gatewise.tasks.forecast.columns import ForecastColumns
-from gatewise.tasks.forecast.extent import observed_lengths
+from gatewise.tasks.forecast.extent import observed_lengths, resized
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.source import series_names
-from gatewise.tasks.forecast.training.updating.ends import Revisions, SeriesEnds, column_names
+from gatewise.tasks.forecast.training.updating.ends import (
+    Overlap,
+    SeriesEnds,
+    Stretches,
+    column_names,
+)
 from gatewise.tasks.shared.preparation import undo_log
-from gatewise.wording import quoted
+from gatewise.wording import counted, quoted
 
 # A series is steady when its usual deviation is below this share of its level.
 STEADY = 0.5
@@ -37,7 +43,7 @@ TREND_SLACK = 2
 OVERRIDE = "If the rows are right, pass --accept-changes."
 
 
-def check_rows(grid: Grid, pipeline: ForecastPipeline, ends: SeriesEnds, learned: Ints) -> None:
+def check_units(grid: Grid, pipeline: ForecastPipeline, ends: SeriesEnds, learned: Ints) -> None:
     """`learned` is where each series' new steps begin."""
     numbers = pipeline.columns.numbers_of(grid)
     stops = ends.steps_in(grid, pipeline)
@@ -47,9 +53,6 @@ def check_rows(grid: Grid, pipeline: ForecastPipeline, ends: SeriesEnds, learned
         _check_target_unit(grid, target, pipeline, ends.levels(target)[numbers], begins)
     for steps in _last_and_all((observed_lengths(grid) - begins) * (numbers >= 0)):
         _check_input_units(grid, pipeline.columns, begins, steps)
-    # With no time column, a file of new rows counts from 0 again, and overlaps nothing.
-    placed = (numbers >= 0) & (bool(pipeline.source.time) or grid.clock.dated or learned == stops)
-    _refuse_revisions(grid, column_names(pipeline), ends.revisions(grid, pipeline, stops * placed))
 
 
 def _check_target_unit(
@@ -170,15 +173,44 @@ def _check_input_units(grid: Grid, columns: ForecastColumns, begins: Ints, last:
                 )
 
 
-def _refuse_revisions(grid: Grid, names: tuple[str, ...], revisions: Revisions) -> None:
-    if not (count := len(np.unique(revisions.series))):
-        return
-    series, column, *steps = (each[0] for each in revisions)
+def verified(overlap: Overlap, pipeline: ForecastPipeline, begins: Ints) -> tuple[Grid, Ints]:
+    """The file less the learned times that cannot be checked, and `begins` in that."""
+    grid, names, unchecked = overlap.grid, column_names(pipeline), overlap.unchecked
+    if len(overlap.revised.series):
+        raise GatewiseError(
+            f"{grid.name} overlaps times that the model has learned, with other values: "
+            f"{_located(grid, names, overlap.revised, 'has changed')} "
+            f"Check the file's times and values. {OVERRIDE}"
+        )
+    if len(overlap.lacking.series):
+        warn(
+            f"{_located(grid, names, overlap.lacking, 'lacks a value that the model has learned')} "
+            f"The other values there cannot be checked, so they are left out. {OVERRIDE}"
+        )
+    if not len(unchecked.series):
+        return grid, begins
+    starts, columns = grid.offsets[:-1], dict(grid.columns)
+    for column, name in enumerate(names):
+        series, _, first, last = (each[unchecked.column == column] for each in unchecked)
+        columns[name] = columns[name].copy()
+        columns[name][ranges(starts[series] + first, last + 1 - first)] = np.nan
+    observed = np.any([np.isfinite(columns[name]) for name in grid.targets], axis=0)
+    rows = np.append(np.flatnonzero(observed), len(observed))
+    cuts = rows[np.searchsorted(rows, starts)] - starts
+    cuts = np.minimum(cuts, grid.lengths) * np.isin(np.arange(grid.n_series), unchecked.series)
+    if cuts.any():
+        note(
+            f"Left out up to {counted(cuts.max(), 'step')} at the start, which the model has "
+            "learned and cannot check without those before them."
+        )
+    lengths = grid.lengths - cuts
+    return resized(replace(grid, columns=columns), lengths, -cuts), (begins - cuts)[lengths > 0]
+
+
+def _located(grid: Grid, names: tuple[str, ...], stretches: Stretches, verb: str) -> str:
+    series, column, *steps = (each[0] for each in stretches)
     since, until = (grid.clock.show(grid.starts[series] + step) for step in steps)
     when = f"at {since}" if since == until else f"between {since} and {until}"
+    count = len(np.unique(stretches.series))
     others = f" In all, {count:,} series differ." if count > 1 else ""
-    raise GatewiseError(
-        f"{grid.name} overlaps times that the model has learned, with other values: "
-        f"{_column_of(grid, names[column], series)} has changed {when}.{others} "
-        f"Check the file's times and values. {OVERRIDE}"
-    )
+    return f"{_column_of(grid, names[column], series)} {verb} {when}.{others}"

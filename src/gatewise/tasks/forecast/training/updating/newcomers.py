@@ -47,7 +47,6 @@ def welcoming(
     return replace(
         grown,
         columns=replace(columns, known=known, past=past, target_range=target_range),
-        seen=grown.seen.including(grid, columns.numbers_of(grid)),
     )
 
 

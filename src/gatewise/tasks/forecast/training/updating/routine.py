@@ -10,7 +10,7 @@ from gatewise.data import Grid, Table
 from gatewise.errors import GatewiseError
 from gatewise.estimator.report import Report
 from gatewise.interface.pipeline import Network
-from gatewise.notes import collect
+from gatewise.notes import collect, warn
 from gatewise.settings.fields import split_keywords
 from gatewise.tasks.forecast.cautions import have_history, note_short
 from gatewise.tasks.forecast.extent import observed_lengths, resized, without_last
@@ -20,7 +20,7 @@ from gatewise.tasks.forecast.schedule import Period, choose_origins
 from gatewise.tasks.forecast.settings import BacktestSettings, UpdateSettings
 from gatewise.tasks.forecast.training.backtest import Backtest, known_input_caveat
 from gatewise.tasks.forecast.training.scores import Scores
-from gatewise.tasks.forecast.training.updating.checks import check_rows
+from gatewise.tasks.forecast.training.updating.checks import check_units, verified
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
 from gatewise.tasks.forecast.training.updating.trial import history_needed
 from gatewise.tasks.forecast.training.updating.update import (
@@ -38,10 +38,14 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
     asked, reading = split_keywords(UpdateSettings, options)
     settings, pipeline = UpdateSettings(**asked), model.pipeline
     grid = _read(model, pipeline.source.table(data, **reading))
-    begins = first_new_steps(model, grid)
+    begins, ends = first_new_steps(model, grid), SeriesEnds.from_arrays(model.for_updates, pipeline)
+    overlap = ends.compare(grid, pipeline, begins, settings.accept_changes)
     if not settings.accept_changes:
-        check_rows(grid, pipeline, SeriesEnds.from_arrays(model.for_updates, pipeline), begins)
-    if (observed_lengths(grid) <= begins).all():
+        check_units(grid, pipeline, ends, begins)
+        grid, begins = verified(overlap, pipeline, begins)
+        if not len(ends.checksums.runs) and (begins > 0).any():
+            warn("This model has no checksums yet, so rows at learned times are taken as they are.")
+    if not grid.n_series or (observed_lengths(grid) <= begins).all():
         if grid.clock.dated:
             reason = f"The model has learned up to {pipeline.seen.until}."
         else:
@@ -50,7 +54,7 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
     backtest = _backtest(model, grid, begins)
     steps = counted((backtest.period.stops - backtest.period.starts).max(), "new step")
     report = backtest.scores.report(f"Before the update: {steps}", backtest.notes, tables=False)
-    outcome = updated(model, grid, begins, settings.max_steps)
+    outcome = updated(model, grid, begins, overlap, settings.max_steps)
     outcome.model.for_updates |= Advice.of(model, backtest).for_next_time(model)
     return outcome, replace(report, notes=[*report.notes, *outcome.lines()])
 
@@ -69,7 +73,9 @@ class UpdatesInTurn:
             so_far = resized(so_far, observed_lengths(so_far))
             begins = first_new_steps(self.model, so_far)
             if (so_far.lengths > begins).any():
-                self.model = updated(self.model, so_far, begins).model
+                ends = SeriesEnds.from_arrays(self.model.for_updates, self.model.pipeline)
+                overlap = ends.compare(so_far, self.model.pipeline, begins, trusted=True)
+                self.model = updated(self.model, so_far, begins, overlap).model
         return self.model.pipeline, self.model.runner
 
 

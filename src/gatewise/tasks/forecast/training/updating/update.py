@@ -30,7 +30,7 @@ from gatewise.tasks.forecast.training import learned, plan
 from gatewise.tasks.forecast.training.calibration import typical_width
 from gatewise.tasks.forecast.training.examples import WindowExamples
 from gatewise.tasks.forecast.training.skip import correct_skip_path
-from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
+from gatewise.tasks.forecast.training.updating.ends import Overlap, SeriesEnds
 from gatewise.tasks.forecast.training.updating.newcomers import welcoming, with_more_rows
 from gatewise.tasks.forecast.training.updating.trial import Trial, history_needed
 from gatewise.tasks.forecast.training.watching import expected
@@ -81,8 +81,13 @@ class Update:
         return [weights, f"The intervals are {abs(change):.0%} {wider}."]
 
 
-def updated(model: Updatable, grid: Grid, begins: Ints, max_steps: int | None = None) -> Update:
-    """`model` stays as it is. `begins` is where each series' new steps begin in `grid`."""
+def updated(
+    model: Updatable, grid: Grid, begins: Ints, overlap: Overlap, max_steps: int | None = None
+) -> Update:
+    """`model` stays as it is. `begins` is where each series' new steps begin in `grid`.
+
+    That is the part of `overlap`'s file that may be learned.
+    """
     before, lengths, weights = model.pipeline, observed_lengths(grid), None
     old_panel, layout = before.panel(grid), before.layout
     if model.settings.data.weight in grid.columns:
@@ -100,7 +105,7 @@ def updated(model: Updatable, grid: Grid, begins: Ints, max_steps: int | None = 
         steps = counted(layout.lookback + layout.gap, "step")
         warn(f"To set the intervals by the new rows, include the {steps} before them.")
     widening = trial.widening(model.runner)
-    kept = _with_room_for(model, grid, weights)
+    kept = _with_room_for(model, grid, overlap, weights)
     pipeline, panel = kept.pipeline, kept.pipeline.panel(grid)
     pipeline.stretch = before.stretch * widening
 
@@ -142,17 +147,21 @@ def first_new_steps(model: Updatable, grid: Grid) -> Ints:
     return late
 
 
-def _with_room_for(model: Updatable, grid: Grid, row_weights: Floats | None) -> Updatable:
+def _with_room_for(
+    model: Updatable, grid: Grid, overlap: Overlap, row_weights: Floats | None
+) -> Updatable:
     """A copy that has met `grid`, with the same weights."""
     twin = copy(model)
     twin.pipeline = welcoming(model.pipeline, grid, row_weights, model.settings)
     twin.seen = learned.remembering(model.seen, grid)
-    ends = SeriesEnds.from_arrays(model.for_updates, twin.pipeline)
+    # An undated series is placed by its last learned values, which `grid` may have lost.
+    given, pipeline = overlap.grid, twin.pipeline
+    pipeline.seen = pipeline.seen.including(given, pipeline.columns.numbers_of(given))
+    ends = SeriesEnds.from_arrays(model.for_updates, pipeline)
+    ends = ends.including(given, model.pipeline, pipeline, overlap.replaced)
     trained = {f"trained/{name}": each.copy() for name, each in model.weights.items()}
     trained[expected.STORED_AS] = expected.validation_errors(model)
-    twin.for_updates = (
-        trained | model.for_updates | ends.including(grid, model.pipeline, twin.pipeline).arrays()
-    )
+    twin.for_updates = trained | model.for_updates | ends.arrays()
     old, new = model.pipeline.columns, twin.pipeline.columns
     if (old.identities, old.added_categories) == (new.identities, new.added_categories):
         return twin
