@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 
 from gatewise import Classifier, GatewiseError
 from gatewise.estimator import ridge
-from gatewise.tasks.classify.training.filters import FilterBank
+from gatewise.tasks.shared.sensors.training.filters import FilterBank
 
 TINY = {"hidden": 4, "max_steps": 2}
 

@@ -130,7 +130,7 @@ def nearest(points: Floats, divisions: int = DIVISIONS) -> tuple[Ints, Floats]:
     squares = np.full(neighbours.shape, np.inf, np.float32)
     norms = np.square(points).sum(axis=1)
     for _ in range(divisions if len(points) > BLOCK else 1):
-        for rows in _blocks(points, np.arange(len(points)), rng):
+        for rows in blocks(points, np.arange(len(points)), rng, BLOCK):
             new = norms[rows, None] - 2 * points[rows] @ points[rows].T + norms[rows]
             np.fill_diagonal(new, np.inf)
             # A neighbour from an earlier division must not be counted twice.
@@ -146,11 +146,11 @@ def nearest(points: Floats, divisions: int = DIVISIONS) -> tuple[Ints, Floats]:
     return np.take_along_axis(neighbours, order, axis=1), distances
 
 
-def _blocks(points: Floats, rows: Ints, rng: np.random.Generator) -> Iterator[Ints]:
+def blocks(points: Floats, rows: Ints, rng: np.random.Generator, most: int) -> Iterator[Ints]:
     """Halve the rows along random directions, which seldom part two close points."""
-    if len(rows) <= BLOCK:
+    if len(rows) <= most:
         yield rows
         return
     along = points[rows] @ rng.standard_normal(points.shape[1])
     for half in np.array_split(rows[along.argsort()], 2):
-        yield from _blocks(points, half, rng)
+        yield from blocks(points, half, rng, most)

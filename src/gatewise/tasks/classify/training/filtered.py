@@ -10,10 +10,10 @@ from gatewise.arrays import Floats, Ints
 from gatewise.estimator.ridge import fit_ridge
 from gatewise.tasks.classify.pipeline import SensorClassifyPipeline
 from gatewise.tasks.classify.training import calibration
-from gatewise.tasks.classify.training.filters import FilterBank
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.signals import EncodedSignals
 from gatewise.tasks.shared.sensors.spans import SAMPLES_IN_A_CALL, Spans
+from gatewise.tasks.shared.sensors.training.filters import FilterBank
 from gatewise.tasks.shared.sensors.training.splitting import copies_and_units
 from gatewise.tasks.shared.sensors.training.weighting import weights_for
 from gatewise.train.batches import as_tensor

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.estimator.excerpts import Excerpts, excerpt_width
 from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.estimator.look_alikes import SMALLEST_CLASS, is_flattered, look_alikes
 from gatewise.estimator.near_copies import FEWEST_EXAMPLES, near_runs
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.shifted_copies import NO_COPIES, repeated, shifted_copies
@@ -20,10 +21,13 @@ from gatewise.estimator.splitting import copy_groups, held_out, linked, linked_t
 from gatewise.notes import note, warn
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.settings import SensorSettings
+from gatewise.tasks.shared.sensors.training.filters import described
 from gatewise.wording import counted
 
 # With fewer units than this, answers for each step are judged in this many stretches.
 FEWEST_PIECES = 10
+# Look-alikes have one class, or targets in one of this many ranges.
+TARGET_RANGES = 3
 
 
 def fingerprints(recordings: Recordings) -> Fingerprints:
@@ -34,9 +38,10 @@ def fingerprints(recordings: Recordings) -> Fingerprints:
 
 
 def copies_and_units(recordings: Recordings) -> Ints:
-    """For each sequence, a number that it shares with its copies and the rest of its unit."""
+    """For each sequence, a number that it shares with its copies, look-alikes and unit."""
     pairs = np.hstack([_near_copies(recordings), _shifted_copies(recordings)[:2]])
-    return copy_groups(fingerprints(recordings), linked(pairs, recordings.units))
+    groups = copy_groups(fingerprints(recordings), linked(pairs, recordings.units))
+    return _with_look_alikes(groups, recordings)
 
 
 def learned(seen: SeenData, recordings: Recordings, per_step: bool) -> Flags:
@@ -99,6 +104,8 @@ def split(
             copies |= _with_near_copies(seen, valid, known, whole, per_step)[1]
             known |= copies[valid.owners] if per_step else copies
         valid = _without(valid, known, per_step)
+    if valid is not None and given_valid is not None:
+        valid = _unless_flattered(train, valid)
     if valid is None:
         return recordings, None
     if len(recordings) > 1 or given_valid is not None:
@@ -130,17 +137,18 @@ def _split(
     _, known = _with_near_copies(seen, recordings, *hashed, per_step)
     shifted = _shifted_copies(recordings)
     pairs = np.hstack([_near_copies(recordings), shifted[:2]])
-    units = linked(pairs, recordings.units)
-    groups = copy_groups(prints, units)
-    chosen = held_out(groups[owners], codes, share, settings.training.seed, known[owners])
-    valid = chosen[recordings.starts]
+    near = linked(pairs, recordings.units)
+    groups = copy_groups(prints, near)
     # Noise may break a few windows off their recording, and those would be a poor sample.
     chained = shifted.size and 2 * np.bincount(groups).max() > len(groups)
+    units = _with_look_alikes(groups, recordings)
+    chosen = held_out(units[owners], codes, share, settings.training.seed, known[owners])
+    valid = chosen[recordings.starts]
     if (chained or not valid.any()) and recordings.units.max() + 1 == len(recordings):
         valid = _last_windows(recordings, groups, pairs, codes, share)
-        if shifted.size:
-            # As one unit, the windows would be a single piece of evidence.
-            units = (valid.cumsum() - 1) * FEWEST_PIECES // max(valid.sum(), 1)
+        # As one unit, the windows would be a single piece of evidence.
+        stretches = (valid.cumsum() - 1) * FEWEST_PIECES // max(valid.sum(), 1)
+        units = stretches if shifted.size else near
     apart = valid & ~known & ~_across(pairs, valid)
     if not apart.any():
         return recordings, None
@@ -205,9 +213,41 @@ def _shifted_copies(*parts: Recordings) -> Ints:
     """As `_near_copies`, with each pair's shift in a third row."""
     if sum(map(len, parts)) < FEWEST_EXAMPLES:
         return NO_COPIES
+    return shifted_copies(_columns(parts), *_lengths_and_classes(parts))
+
+
+def _with_look_alikes(groups: Ints, recordings: Recordings) -> Ints:
+    if groups.max() + 1 < SMALLEST_CLASS or not (columns := _columns((recordings,))):
+        return groups
+    return look_alikes(described(columns, recordings.lengths), _kinds(recordings), groups)
+
+
+def _unless_flattered(train: Recordings, valid: Recordings) -> Recordings | None:
+    if len(train) < SMALLEST_CLASS or not (columns := _columns((train, valid))):
+        return valid
+    features = described(columns, np.append(train.lengths, valid.lengths))
+    if not is_flattered(features, _kinds(train, valid), np.arange(len(features)) >= len(train)):
+        return valid
+    note(
+        f"{valid.name}: not used for validation, as look-alikes in the training data give its "
+        "answers away. Split the runs before you augment them, or leave out --valid."
+    )
+    return None
+
+
+def _kinds(*parts: Recordings) -> Ints:
+    """Each sequence's class, or the range that its target lies in."""
+    answers = (each.answers_for(per_step=True).groupby(each.owners) for each in parts)
+    firsts = pd.concat(each.first() for each in answers)
+    if firsts.dtype.kind == "f":
+        firsts = np.ceil(firsts.rank(pct=True) * TARGET_RANGES)
+    return pd.factorize(firsts.to_numpy(str))[0]
+
+
+def _columns(parts: tuple[Recordings, ...]) -> list[Floats]:
     scaling = _scaling(parts[0])
     columns = zip(*(_scaled(each, scaling) for each in parts), strict=True)
-    return shifted_copies([np.concatenate(each) for each in columns], *_lengths_and_classes(parts))
+    return [np.concatenate(each) for each in columns]
 
 
 def _lengths_and_classes(parts: tuple[Recordings, ...]) -> tuple[Ints, Ints]:

@@ -4,6 +4,7 @@ As in MiniRocket (Dempster, Schmidt and Webb, 2021), nothing in them is trained.
 share of the time that a filter's response is above one of its thresholds.
 """
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gatewise.arrays import Floats, Ints, length_buckets, offsets_of
 from gatewise.estimator.linear import real_steps
 from gatewise.nn import Recurrent
 
@@ -28,6 +30,8 @@ EDGE = 2.0
 # A threshold is a ramp this wide, against the responses' spread, so rounding never flips a feature.
 SOFTNESS = 0.1
 RESPONSES_SAMPLED = 2048
+# To be compared with each other, runs are described by so many filters, on their first steps.
+DESCRIBING, STEPS_DESCRIBED, RUNS_SAMPLED, SAMPLES_AT_ONCE = 64, 4096, 64, 2**15
 
 
 class FilterBank(nn.Module):
@@ -87,6 +91,24 @@ class FilterBank(nn.Module):
     def _responses(self, x: Tensor, scale: int) -> Tensor:
         dilation = self.dilations[scale]
         return functional.conv1d(x, self.kernels[scale], padding=SIDE * dilation, dilation=dilation)
+
+
+def described(columns: Sequence[Floats], lengths: Ints) -> Floats:
+    """A small bank's features of runs that are laid end to end."""
+    starts, lengths = offsets_of(lengths), lengths.clip(max=STEPS_DESCRIBED)
+
+    def padded(runs: Ints) -> tuple[Tensor, Tensor]:
+        steps = starts[runs, None] + np.arange(lengths[runs].max())
+        x = np.stack([each.take(steps, mode="clip") for each in columns], -1, dtype=np.float32)
+        return torch.from_numpy(x[:, :, None]), torch.from_numpy(lengths[runs])
+
+    rng = np.random.default_rng(0)
+    bank = FilterBank(len(columns), DESCRIBING, int(np.median(lengths)), segment=1)
+    bank.draw(*padded(rng.permutation(len(lengths))[:RUNS_SAMPLED]), rng)
+    features = np.empty((len(lengths), bank.size), np.float32)
+    for runs in length_buckets(lengths, SAMPLES_AT_ONCE):
+        features[runs] = bank(*padded(runs)).numpy()
+    return features
 
 
 class _FilterCell(nn.Module):

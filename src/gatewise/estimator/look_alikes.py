@@ -1,0 +1,132 @@
+"""Group the examples whose likeness would flatter a score, without proof that they are copies.
+
+A cropped or warped copy of a smooth run may be no nearer to it than other runs are, and still give
+its label away. So a ridge fit stands in for the model, and predicts each example twice: without
+the example's group, and without all its nearest neighbours, whatever their class. The second
+cannot lean on copies. Where the first does better, the groups grow until it no longer does.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy.cluster.hierarchy import fcluster, linkage
+
+from gatewise.arrays import Flags, Floats, Ints
+from gatewise.estimator.near_copies import DIVISIONS, blocks
+
+# Against features whose variances add up to 1.
+PENALTY = 0.002
+# A class keeps this many groups, and an example's neighbours are as many as one of those holds.
+FEWEST_GROUPS, MOST_NEIGHBOURS, SMALLEST_CLASS = 5, 24, 15
+# Separate examples gain a little from their neighbours too: this share of what the rest gives.
+USUAL_GAIN, LARGEST_USUAL_GAIN = 0.1, 0.5
+# In standard errors. Grouping by mistake costs little, and refusing to validate costs a score.
+CLEAR, VERY_CLEAR = 2.0, 3.0
+# Each step leaves this share of a class's groups.
+STEP = 0.8
+BLOCK, TRIED = 2048, 256
+
+
+def look_alikes(features: Floats, classes: Ints, groups: Ints) -> Ints:
+    """The examples' `groups`, numbered from 0, once those that look alike are joined."""
+    rng = np.random.default_rng(0)
+    # A later division joins the groups that an earlier one's blocks have parted.
+    for _ in range(DIVISIONS):
+        means = pd.DataFrame(features).groupby(groups).mean().to_numpy()
+        codes, leaders = classes[np.unique(groups, return_index=True)[1]], np.arange(len(means))
+        for rows in blocks(means, np.arange(len(means)), rng, BLOCK):
+            points = _whitened(means[rows], means[rows])
+            for code in _large_classes(codes[rows]):
+                in_class = codes[rows] == code
+                members, clusters = pd.Series(rows[in_class]), _clusters(points, in_class)
+                leaders[members] = members.groupby(clusters).transform("first")
+        groups = np.unique(leaders, return_inverse=True)[1][groups]
+        if len(means) <= BLOCK or groups.max() > STEP * len(means):
+            break
+    return groups
+
+
+def is_flattered(features: Floats, classes: Ints, valid: Flags) -> bool:
+    """Whether the `valid` examples owe far more to look-alikes than separate examples do."""
+    gains, rng = [np.empty(0)], np.random.default_rng(0)
+    for rows in blocks(features, rng.permutation(len(features)), rng, BLOCK):
+        codes, given = classes[rows], valid[rows]
+        if np.count_nonzero(~given) < SMALLEST_CLASS:
+            continue
+        points = _whitened(features[rows], features[rows[~given]])
+        for code in _large_classes(codes[~given]):
+            asked = points[given & (codes == code)][:TRIED]
+            if len(asked):
+                fit = _StandIn(points[~given], codes[~given] == code)
+                gains.append(asked @ fit.weights - fit.expected(asked, LARGEST_USUAL_GAIN))
+    return _standard_errors(np.concatenate(gains)) > VERY_CLEAR
+
+
+class _StandIn:
+    """A ridge fit that tells one class from the others, and can forget any of its examples."""
+
+    def __init__(self, points: Floats, in_class: Flags) -> None:
+        targets = in_class - in_class.mean()
+        self.points, self.weights = points, targets @ points
+        self.errors = targets - points @ self.weights
+        self.neighbours = min(int(in_class.sum()) // FEWEST_GROUPS, MOST_NEIGHBOURS)
+
+    def weights_without(self, rows: Ints) -> Floats:
+        gone = self.points[rows]
+        errors = np.linalg.solve(np.eye(len(rows)) - gone @ gone.T, self.errors[rows])
+        return self.weights - errors @ gone
+
+    def expected(self, asked: Floats, usual_gain: float) -> Floats:
+        """What it would predict for members of the class, were none of their neighbours a copy."""
+        likeness = asked @ _directions(self.points).T
+        near = np.argpartition(-likeness, self.neighbours, axis=1)[:, : self.neighbours]
+        fair = np.vecdot(asked, [self.weights_without(rows) for rows in near])
+        return fair + usual_gain * max(fair.mean(), 0)
+
+
+def _clusters(points: Floats, in_class: Flags) -> Ints:
+    """A number for each member of the class."""
+    fit, members = _StandIn(points, in_class), np.flatnonzero(in_class)
+    tried = np.random.default_rng(0).permutation(len(members))[:TRIED]
+    asked = points[members[tried]]
+    expected = fit.expected(asked, USUAL_GAIN)
+
+    def gain(clusters: Ints) -> float:
+        numbers, which = np.unique(clusters[tried], return_inverse=True)
+        weights = np.array([fit.weights_without(members[clusters == each]) for each in numbers])
+        return _standard_errors(np.vecdot(asked, weights[which]) - expected)
+
+    clusters, count = np.arange(len(members)), len(members)
+    if gain(clusters) > CLEAR:
+        tree = linkage(_directions(points[members]), "ward")
+        # The model learns more from copies than its stand-in, so that must do clearly worse.
+        while count > FEWEST_GROUPS and gain(clusters) > -CLEAR:
+            count = max(int(count * STEP), FEWEST_GROUPS)
+            clusters = fcluster(tree, count, "maxclust")
+    return clusters
+
+
+def _large_classes(classes: Ints) -> Ints:
+    return np.flatnonzero(np.bincount(classes) >= SMALLEST_CLASS)
+
+
+def _whitened(features: Floats, learned: Floats) -> Floats:
+    """Points whose products are how far a `learned` example's answer moves a ridge prediction.
+
+    A crop or a shift moves a run in a few common directions, and this shrinks those.
+    """
+    mean = learned.mean(axis=0, dtype=np.float64)
+    scale = (learned.std(axis=0) + 1e-3) * np.sqrt(learned.size)
+    standard = (learned - mean) / scale
+    variances, axes = np.linalg.eigh(standard.T @ standard)
+    return (features - mean) / scale @ (axes / np.sqrt(variances + PENALTY))
+
+
+def _directions(points: Floats) -> Floats:
+    return points / np.linalg.norm(points, axis=1, keepdims=True).clip(min=1e-9)
+
+
+def _standard_errors(values: Floats) -> float:
+    """How many of those the mean is above 0."""
+    if len(values) < FEWEST_GROUPS:
+        return 0.0
+    return float(values.mean() * np.sqrt(len(values)) / (values.std(ddof=1) + 1e-9))
