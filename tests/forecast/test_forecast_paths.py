@@ -162,6 +162,18 @@ def test_totals_of_skewed_series_have_their_own_quantiles():
     assert_allclose(means["q0.5"], means["forecast"], rtol=0.04)
 
 
+def test_the_noisy_widths_of_a_barely_trained_model_neither_widen_nor_move_a_total():
+    rng = np.random.default_rng(0)
+    model = fit(panel_of(rng.lognormal(3, 0.8, (200, 80))), **PARTS, log=True)
+    true = rng.lognormal(3, 0.8, (200, 4000)).sum(axis=0)
+    histories = rng.lognormal(3, 0.8, (4, 200, 80))
+    tables = pd.concat(model.predict(panel_of(each), sum_by="none") for each in histories)
+    low, high = tables[["q0.1", "q0.9"]].to_numpy().T[..., None]
+    assert 0.9 < (high - low).mean() / np.ptp(np.quantile(true, [0.1, 0.9])) < 1.2
+    assert 0.06 < (true < low).mean() < 0.14
+    assert 0.06 < (true > high).mean() < 0.14
+
+
 def test_totals_of_skewed_series_that_move_together_hold():
     def draw(rng, steps):
         own, shared = rng.normal(size=(60, steps)), rng.normal(size=steps)

@@ -141,14 +141,15 @@ class Outlook:
             past = self._replayer.before(self.forecasts[members])
             _warn_if_short(past)
             spread, coherence = self._spread(members, past), self.coherence
+            at, scores = spread.at, spread.scores_of(past)
             if without_bias:
-                spread = WithoutBias(spread, past)
-                coherence = spread.remaining(coherence)
-            together = Together(spread.scores_of(past), past, coherence, count)
+                moved = WithoutBias(spread, past, scores)
+                at, scores, coherence = moved.at, moved.scores, moved.remaining(coherence)
+            together = Together(scores, past, coherence, count)
             for batch in _batches(totals.families[members], size):
                 unfinished: dict[int, Any] = defaultdict(float)
                 for some in np.array_split(batch, -(-len(batch) // size)):
-                    paths = spread.at(together.draw(some), some)
+                    paths = at(together.draw(some), some)
                     for total, part in zip(*totals.add_some(members[some], paths), strict=True):
                         unfinished[total] += part
                 if unfinished:

@@ -4,6 +4,7 @@ A score of 1.28 stands for the 0.9 quantile. Scores that are correlated then giv
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -27,6 +28,8 @@ MOST_SERIES, SPIKE_FACTOR = 0.9, 2
 SCORES = np.linspace(-4, 4, 25)
 WEIGHTS = softmax(-(SCORES**2) / 2)
 
+ValuesAt = Callable[[Floats, Ints], Floats]
+
 
 class Spread(ABC):
     """`means` says whether the forecasts are means. They are otherwise medians."""
@@ -41,14 +44,15 @@ class Spread(ABC):
     def scores_of(self, past: PastErrors) -> Floats:
         """The score of each past error, or NaN."""
 
-    def mean_and_slope(self, origins: int, horizon: int) -> tuple[Floats, Floats]:
-        """Each step's mean, and how fast that rises when all scores do."""
-        mean, slope = np.zeros((2, origins, horizon))
-        for score, weight in zip(SCORES, WEIGHTS, strict=True):
-            values = weight * self.at(np.full((1, origins, horizon), score), np.arange(origins))[0]
-            mean += values
-            slope += score * values
-        return mean, slope
+
+def mean_and_slope(at: ValuesAt, origins: int, horizon: int) -> tuple[Floats, Floats]:
+    """Each step's mean, and how fast that rises when all scores do."""
+    mean, slope = np.zeros((2, origins, horizon))
+    for score, weight in zip(SCORES, WEIGHTS, strict=True):
+        values = weight * at(np.full((1, origins, horizon), score), np.arange(origins))[0]
+        mean += values
+        slope += score * values
+    return mean, slope
 
 
 class AroundQuantiles(Spread):
@@ -106,7 +110,7 @@ class AroundQuantiles(Spread):
         for median in (forecast, low):
             trial[..., centre] = median
             self._join(trial, centre)
-            means.append(self.mean_and_slope(*low.shape)[0])
+            means.append(mean_and_slope(self.at, *low.shape)[0])
         change = means[1] - means[0]
         share = np.divide(forecast - means[0], change, np.zeros_like(low), where=change != 0)
         return (forecast + share * (low - forecast)).clip(low, high)

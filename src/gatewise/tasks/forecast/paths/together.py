@@ -43,7 +43,7 @@ class Together:
         self._own = (scores * np.sqrt(say) / np.maximum(size, 1e-12)).astype(np.float32)
         self._rest = np.sqrt(1 - say, dtype=np.float32)
         self._pattern = self._pattern_of(scores[known.any(axis=2)], past.novelty)
-        self._common_share = _along(1, scores, otherwise=assumed)
+        self._common_share = correlation_along(1, scores, otherwise=assumed)
         self._weights = _of_one_size(self._normal(count, len(scores)), self._own, past.novelty)
         self._common = self._normal(count, 1, len(self._pattern))
 
@@ -63,7 +63,9 @@ class Together:
         """
         if known.all():
             return scores
-        shares = {axis: _along(axis, scores, assumed[axis - 1], known) for axis in (1, 2)}
+        shares = {
+            axis: correlation_along(axis, scores, assumed[axis - 1], known) for axis in (1, 2)
+        }
         drawn = self._normal(*scores.shape)
         for axis, share in shares.items():
             mean, whole = drawn.mean(axis, keepdims=True), 1 + (scores.shape[axis] - 1) * share
@@ -119,7 +121,9 @@ def measure_coherence(scores: Floats, occasions: Ints) -> tuple[float, ...]:
     return over_steps or 0.0, _correlation(*by_occasion) or 0.0
 
 
-def _along(axis: int, scores: Floats, otherwise: float, known: Flags | bool = True) -> float:
+def correlation_along(
+    axis: int, scores: Floats, otherwise: float, known: Flags | bool = True
+) -> float:
     terms = np.broadcast_to(known, scores.shape), scores, scores**2
     measured = _correlation(*(each.sum(axis=axis) for each in terms))
     return otherwise if measured is None else measured
@@ -133,7 +137,7 @@ def _correlation(counts: Floats, sums: Floats, squares: Floats) -> float | None:
 
 def _raised(scores: Floats, axis: int, least: float) -> Floats:
     """`scores`, with their means along `axis` enlarged until their correlation is `least`."""
-    if (present := _along(axis, scores, otherwise=least)) >= least:
+    if (present := correlation_along(axis, scores, otherwise=least)) >= least:
         return scores
     others = scores.shape[axis] - 1
     now, wanted = ((1 + others * each) / max(1 - each, 1e-3) for each in (present, least))
