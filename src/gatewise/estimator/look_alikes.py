@@ -1,6 +1,6 @@
 """Group the examples whose likeness would flatter a score, without proof that they are copies.
 
-A cropped or warped copy of a smooth run may be no nearer to it than other runs are, and still give
+A cropped or warped copy of a smooth run may look no more like it than other runs do, and still give
 its label away. So a ridge fit stands in for the model, and predicts each example twice: without
 the example's group, and without all its nearest neighbours, whatever their class. The second
 cannot lean on copies. Where the first does better, the groups grow until it no longer does.
@@ -15,7 +15,7 @@ from gatewise.estimator.near_copies import DIVISIONS, blocks
 
 # Against features whose variances add up to 1.
 PENALTY = 0.002
-# A class keeps this many groups, and an example's neighbours are as many as one of those holds.
+# A class keeps this many groups, and an example has as many neighbours as such a group holds.
 FEWEST_GROUPS, MOST_NEIGHBOURS, SMALLEST_CLASS = 5, 24, 15
 # Separate examples gain a little from their neighbours too: this share of what the rest gives.
 USUAL_GAIN, LARGEST_USUAL_GAIN = 0.1, 0.5

@@ -229,19 +229,19 @@ def _unless_flattered(train: Recordings, valid: Recordings) -> Recordings | None
     if not is_flattered(features, _kinds(train, valid), np.arange(len(features)) >= len(train)):
         return valid
     note(
-        f"{valid.name}: not used for validation, as look-alikes in the training data give its "
-        "answers away. Split the runs before you augment them, or leave out --valid."
+        f"{valid.name}: not used for validation, as its score would rest on look-alikes in the "
+        "training data. Leave out --valid, or split the runs before you augment them."
     )
     return None
 
 
 def _kinds(*parts: Recordings) -> Ints:
     """Each sequence's class, or the range that its target lies in."""
-    answers = (each.answers_for(per_step=True).groupby(each.owners) for each in parts)
-    firsts = pd.concat(each.first() for each in answers)
-    if firsts.dtype.kind == "f":
-        firsts = np.ceil(firsts.rank(pct=True) * TARGET_RANGES)
-    return pd.factorize(firsts.to_numpy(str))[0]
+    firsts = [each.answers_for(per_step=True).groupby(each.owners).first() for each in parts]
+    kinds = pd.concat(firsts)
+    if firsts[0].dtype.kind == "f":
+        kinds = np.ceil(kinds.rank(pct=True) * TARGET_RANGES)
+    return pd.factorize(kinds.to_numpy(str))[0]
 
 
 def _columns(parts: tuple[Recordings, ...]) -> list[Floats]:
