@@ -189,6 +189,19 @@ def test_rows_that_are_absent_in_training_do_not_raise_later_false_alarms(valves
         assert model.predict(jammed)["alarm"][-300:].mean() > 0.9
 
 
+def test_absent_rows_hide_no_changed_rhythm_and_keep_the_false_alarm_rate():
+    rng, step = np.random.default_rng(0), np.arange(10000)
+    faulty = (step > 7000) & (step % 300 >= 200)
+    hum = np.sin(np.where(faulty, 1.8, 1).cumsum() / 4) + rng.normal(0, 0.15, len(step))
+    rows, draws = pd.DataFrame({"hum": hum, "step": step}), rng.random(len(step))
+    model = Detector(time="step", false_alarm_rate=RATE, max_steps=100)
+    model.fit(rows[(step < 3000) & (draws > 0.15)])
+    for share in (0, 0.15):
+        table = model.predict(rows[(step >= 3000) & (draws > share)])
+        assert RATE / 2 < table.query("time < 7000")["alarm"].mean() < 2 * RATE
+        assert table["alarm"][faulty[table["time"]]].mean() > 0.7
+
+
 @pytest.mark.parametrize(
     ("intervals", "has_grid"),
     [
@@ -200,11 +213,10 @@ def test_rows_that_are_absent_in_training_do_not_raise_later_false_alarms(valves
     ],
     ids=["a third absent", "jitter", "working days", "two rates", "irregular"],
 )
-def test_long_intervals_are_absent_rows_only_on_a_grid(intervals, has_grid, caplog):
+def test_long_intervals_are_absent_rows_only_on_a_grid(intervals, has_grid):
     rows = machine(600, 0).assign(at=intervals(np.random.default_rng(0)).cumsum())
     model = Detector(time="at", **TINY).fit(rows)
     assert (abs(model.pipeline.signals.interval - 1) < 0.05) == has_grid
-    assert ("training rows have frequent gaps" in caplog.text) == has_grid
     assert len(model.predict(rows)) == 600
 
 

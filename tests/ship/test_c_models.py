@@ -1,6 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
-from c_programs import assert_c_equals_predict, needs_cc
+from c_programs import assert_c_equals_predict, needs_cc, run_c
 from ship_models import SENSORS, TINY, engines, pumps, trained
 
 import gatewise
@@ -25,6 +26,19 @@ def test_a_sensor_model_in_c_equals_predict(kind, tmp_path):
     model, data = trained(kind)
     exported = gatewise.export(model, tmp_path / "net.c")
     assert_c_equals_predict(model, with_gaps(data[:40]), exported.path)
+
+
+def test_rows_of_nan_in_c_are_the_absent_rows_of_predict(tmp_path):
+    step = np.arange(400)
+    rows = pd.DataFrame({"flow": np.sin(step / 4), "heat": np.cos(step / 7)})
+    rows += np.random.default_rng(0).normal(0, 0.1, rows.shape)
+    model = gatewise.Detector(time="step", **TINY).fit(rows.assign(step=step))
+    source = gatewise.export(model, tmp_path / "net.c").path
+    rows.loc[[60, 70, 71, *range(90, 98), *range(130, 139), *range(200, 250)]] = np.nan
+    scores, present = run_c(source, rows)[:, 0], rows["flow"].notna()
+    expected = model.predict(rows.assign(step=step)[present])["score"]
+    assert np.isfinite(scores).all()
+    np.testing.assert_allclose(scores[present], expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(

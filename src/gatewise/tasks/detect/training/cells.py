@@ -1,5 +1,7 @@
 """The detector's two fixed cells. Their constants are measured on normal rows, not learned."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -7,10 +9,10 @@ from torch import Tensor, nn
 DECAYS = (0.0, 0.5, 0.8, 0.92)
 # Trust in a channel's history grows by this share with each reading.
 TRUST_GAINED = 1 / 20
-# A gap of n readings multiplies trust by this ** n**2. After a few, a rhythm's phase is lost.
-TRUST_KEPT = 0.9
+# A forecast bridges a gap of fewer readings than this. After that, a rhythm's phase is lost.
+LONGEST_GAP = 8
 # A short gap may upset the forecasts for about so many readings, and an outage for twice as many.
-READINGS_UPSET = 50
+READINGS_UPSET = 80
 # In deviations, the least that the usual peak of a change or a surprise is taken to be.
 LEAST_PEAK = 3.0
 
@@ -29,8 +31,8 @@ BLAME_KEPT_IN_FAULT, BLAME_KEPT = 0.98, 0.7
 class ChangeCell(nn.Module):
     """Describes each channel by its recent changes, which no offset or drift affects.
 
-    A channel moves on only when it has a reading. A change across a gap is shared out evenly
-    among the readings that were due.
+    A channel moves on with each reading. Where one was due and did not come, it moves on by its
+    own linear forecast.
 
     Attributes:
         pace: The usual number of steps from one reading to the next.
@@ -38,53 +40,69 @@ class ChangeCell(nn.Module):
         limit: In units, the largest change that is remembered. So a jump does not disturb the
             forecasts that follow it.
         still: In units, a change so small that the sensor may be stuck.
-        most_weight: The most that a forecast is trusted. Frequent gaps in training lower it.
+        linear: The linear forecast of the next change, from a channel's own sums.
     """
 
     pace: Tensor
     unit: Tensor
     limit: Tensor
     still: Tensor
-    most_weight: Tensor
+    linear: Tensor
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.state_sizes = (channels,) * (5 + len(DECAYS))
-        for name in ("pace", "unit", "limit", "still", "most_weight"):
+        self.state_sizes = (channels,) * (7 + len(DECAYS))
+        for name in ("pace", "unit", "limit", "still"):
             self.register_buffer(name, torch.ones(channels))
+        self.register_buffer("linear", torch.zeros(len(DECAYS) * channels))
 
     def forward(
         self, x: Tensor, state: tuple[Tensor, ...], present: Tensor, absent: Tensor
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """Gives the change, its plain surprise, weight and upset, the readings still, and the sums.
+        """Gives the fields of `Tracked` from `change` on.
 
-        The plain surprise needs no forecast. The weight says how far one can be trusted. The upset
-        is from 1 to 2 after a gap, and falls to 0. The sums are those before this step.
+        Since the last reading, forecasts have `bridged` so many, and `travelled` so far in units.
         """
-        last, waited, trust, upset, stuck, *sums = state
+        last, waited, bridged, travelled, trust, upset, stuck, *sums = state
         waited = waited + absent + 1
-        # Trust is 0 only before a channel's first reading.
-        compared = torch.where(trust > 0, present, 0.0)
         due = torch.floor(waited / self.pace + 0.5).clamp(min=1)
-        change = compared * (x - last) / (self.unit * due)
-        plain = LEAST_PEAK * change.abs() / self.limit
-        weight = torch.where(due > 1, 0.0, present * torch.minimum(trust**2, self.most_weight))
-        stuck = torch.lerp(stuck, torch.where(change.abs() <= self.still, stuck + 1, 0.0), compared)
-        kept = TRUST_KEPT ** ((due - 1) ** 2)
-        upset = torch.maximum(upset - 1 / READINGS_UPSET, torch.where(due > 1, 2 - kept, 0.0))
+        missed, guess = due - 1, self._forecast(sums)
+        is_behind = bridged < missed
+        pairs = zip(self._advanced(sums, guess), sums, strict=True)
+        sums = [torch.where(is_behind, new, old) for new, old in pairs]
+        bridged = torch.where(is_behind, bridged + 1, bridged)
+        travelled = torch.where(is_behind, travelled + guess, travelled)
+        # Forecasts stay behind only after absent rows that were too many to restore.
+        kept = torch.where(bridged < missed, 0.0, 1 - (missed / LONGEST_GAP).clamp(max=1) ** 3)
         # The sums of a silent channel fade, or they would mislead the forecasts of the others.
         faded = [kept * each for each in sums]
-        output = torch.cat([change, plain, weight, upset, stuck * present, *faded], dim=-1)
 
-        limited = torch.clamp(change, -self.limit, self.limit)
-        sums = [
-            torch.lerp(limited / (1 - decay), each, decay**due) if decay else limited
-            for decay, each in zip(DECAYS, sums, strict=True)
-        ]
-        trust = kept * trust + TRUST_GAINED * (1 - kept * trust)
-        if_read = (x, torch.zeros_like(waited), trust, upset, stuck, *sums)
-        pairs = zip(if_read, (last, waited, *state[2:]), strict=True)
+        # Trust is 0 only before a channel's first reading.
+        compared = torch.where(trust > 0, present, 0.0)
+        change = compared * (x - last) / self.unit
+        forecast = kept * travelled + self._forecast(faded)
+        plain = LEAST_PEAK * change.abs() / (self.limit * due)
+        is_still = change.abs() <= self.still * due
+        stuck = torch.lerp(stuck, torch.where(is_still, stuck + 1, 0.0), compared)
+        trust, lateness = kept * trust, missed / due
+        upset = torch.maximum(upset - 1 / READINGS_UPSET, 2 * lateness)
+        fields = [change / due.sqrt(), forecast / due.sqrt(), plain, present * trust**2]
+        output = torch.cat([*fields, lateness, kept, upset, stuck * present, *faded], dim=-1)
+
+        zero, trust = torch.zeros_like(x), trust + TRUST_GAINED * (1 - trust)
+        read = self._advanced(faded, kept * (change - travelled))
+        if_read = (x, zero, zero, zero, trust, upset, stuck, *read)
+        if_not = (last, waited, bridged, travelled, *state[4:7], *sums)
+        pairs = zip(if_read, if_not, strict=True)
         return output, tuple(torch.where(present > 0, new, old) for new, old in pairs)
+
+    def _forecast(self, sums: list[Tensor]) -> Tensor:
+        pairs = zip(sums, self.linear.chunk(len(DECAYS)), strict=True)
+        return cast(Tensor, sum(each * weight for each, weight in pairs))
+
+    def _advanced(self, sums: list[Tensor], change: Tensor) -> list[Tensor]:
+        limited = torch.clamp(change, -self.limit, self.limit)
+        return [decay * each + limited for decay, each in zip(DECAYS, sums, strict=True)]
 
 
 class MonitorCell(nn.Module):
@@ -127,21 +145,31 @@ class MonitorCell(nn.Module):
         stuck: Tensor,
         level: Tensor,
         level_weight: Tensor,
+        rate: Tensor,
+        leeway: Tensor,
         absent: Tensor,
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """Gives the statistics, then the blame. A weight is 0 where its value says nothing."""
-        blame, noise, *followed = state
+        """Gives the statistics, then the blame. A weight is 0 where its value says nothing.
+
+        `rate` is that at which each channel's means move on. `leeway` divides the statistics.
+        """
+        blame, noise, baseline, mean, doubt = state
+        # Rows that were too many to restore have the effect of empty ones.
+        fading = (1 - SMOOTHING) ** absent
+        blame, noise, mean = blame * BLAME_KEPT**absent, noise * fading, mean * fading
         size = weight * surprise.abs()
         # As far as the forecast is not trusted, a spike is judged without it.
         # In a noisy spell, a spike must stand out from that. The spell has its own statistic.
         spike = (size + (1 - weight) * plain) / (1 + noise.relu())
         excess = size.clamp(max=LARGEST_SURPRISE) - weight * self.usual_surprise
-        noise = torch.lerp(noise, excess, SMOOTHING)
-        distance, mean_distance, followed = self._follow(level, level_weight, absent, *followed)
+        noise = torch.lerp(noise, excess, rate)
+        distance, mean_distance, followed = self._follow(
+            level, level_weight, torch.cat([rate, rate], dim=-1), absent, baseline, mean, doubt
+        )
 
         spike_peak, *_, noise_peak, stuck_peak = self.usual_peak.chunk(len(STATISTICS))
         parts = [distance, mean_distance, noise.relu() / noise_peak, stuck / stuck_peak]
-        statistics = torch.cat([spike / spike_peak, *parts], dim=-1)
+        statistics = torch.cat([spike / spike_peak, *parts], dim=-1) / leeway
         # On a log scale, a statistic that two channels share cannot drown one that parts them.
         powers = statistics.clamp(max=LARGEST_EVIDENCE) ** 4
         evidence = sum(torch.log1p(powers).chunk(len(STATISTICS), dim=-1))
@@ -153,6 +181,7 @@ class MonitorCell(nn.Module):
         self,
         level: Tensor,
         weight: Tensor,
+        rate: Tensor,
         absent: Tensor,
         baseline: Tensor,
         mean: Tensor,
@@ -167,7 +196,7 @@ class MonitorCell(nn.Module):
         offset = weight * (level - baseline)
         # The limit lets the mean recover soon after a large fault, and ignore a spike.
         limit = torch.maximum(3 * deviation, 16 * mean_deviation)
-        mean = torch.lerp(mean, torch.clamp(offset, -limit, limit), SMOOTHING)
+        mean = torch.lerp(mean, torch.clamp(offset, -limit, limit), rate)
         peaks = self.usual_peak.chunk(len(STATISTICS))
         distance = offset.abs() / (deviation * torch.cat(peaks[1:3]))
         mean_distance = mean.abs() / (mean_deviation * torch.cat(peaks[3:5]))

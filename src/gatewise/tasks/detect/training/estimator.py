@@ -37,11 +37,9 @@ from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.training.device import sensors_on_device
 from gatewise.tasks.shared.sensors.training.splitting import evidence_groups, fingerprints
 from gatewise.train import Batch
-from gatewise.wording import counted, listed
+from gatewise.wording import counted
 
 FEWEST_ROWS = 50
-# Forecasts are trusted less than this if about one reading in twelve follows a gap.
-DULL_WEIGHT = 0.75
 # With this many units, whole ones are held out. With fewer, the end of each is.
 MANY_UNITS = 10
 FEWEST_STEPS, MOST_STEPS, ROWS_FOR_EACH_STEP = 500, 3000, 40
@@ -146,9 +144,9 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         normal = self._normal(recordings)
         if not parent:
             normal.measure_changes(learned)
+            # The second fit sees gaps bridged by the first.
             normal.fit_linear(learned)
-        normal.measure_trust(learned)
-        self._warn_if_dulled()
+            normal.fit_linear(learned)
         paces = self.network.changes.cell.get_buffer("pace").tolist()
         gap_check = reading.fit_gap_check(self.pipeline, recordings, paces)
         self.pipeline = replace(self.pipeline, gap_check=gap_check)
@@ -164,26 +162,19 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
 
         alarms = self.settings.alarms
         normal.measure_monitor(usable, learned, alarms.drift_steps)
-        normal.measure_fragility(usable, alarms.false_alarm_rate, self.settings.training.seed)
-        if not checked.any():
+        if checked.any():
+            checking.widen_levels(checked, alarms.drift_steps)
+            self._set_thresholds(normal, learned, checking, checked)
+        else:
             warn("No unlearned row is held out, so there may be more false alarms than asked for.")
-            self._set_thresholds(recordings.name, normal, learned, normal, learned)
-            return
-        checking.widen_levels(checked, alarms.drift_steps)
-        self._set_thresholds(recordings.name, normal, learned, checking, checked)
-        groups = evidence_groups(valid, per_step=True)[checked]
-        self.report = self._validation_report(self._unlabelled(valid, checked), groups)
-        self.report.notes.append("The threshold was set on these rows.")
-
-    def _warn_if_dulled(self) -> None:
-        weights = self.network.changes.cell.get_buffer("most_weight").tolist()
-        pairs = zip(self.pipeline.channels, weights, strict=True)
-        if names := [name for name, weight in pairs if weight < DULL_WEIGHT]:
-            warn(
-                f"The training rows have frequent gaps in {listed(names)}. The model can miss "
-                "faint faults there, such as a changed rhythm, even in rows that have no gaps. If "
-                "the times are only rounded, give exact ones or number the readings."
-            )
+            self._set_thresholds(normal, learned, normal, learned)
+        # The threshold must hold for whole rows, so it is set before any allowance for gaps.
+        normal.measure_fragility(usable, alarms.false_alarm_rate, self.settings.training.seed)
+        self._describe_alarms(recordings.name, normal)
+        if checked.any():
+            groups = evidence_groups(valid, per_step=True)[checked]
+            self.report = self._validation_report(self._unlabelled(valid, checked), groups)
+            self.report.notes.append("The threshold was set on these rows.")
 
     def _held_out(self, recordings: Recordings) -> Flags:
         """Whole units, or the end of each."""
@@ -203,13 +194,11 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
             validation = [valid.batches(checked, ROWS, training.seed)(0)]
         self._train(batches, validation)
 
-    def _set_thresholds(
-        self, name: str, train: Normal, learned: Flags, valid: Normal, checked: Flags
-    ) -> None:
+    def _set_thresholds(self, train: Normal, learned: Flags, valid: Normal, checked: Flags) -> None:
         """Set both the model's and the baseline's, on the checked rows that do not seem faulty."""
         rate = self.settings.alarms.false_alarm_rate
         scores, suspect = train.judged()
-        valid_suspect = suspect if valid is train else valid.judged()[1]
+        valid_scores, valid_suspect = (scores, suspect) if valid is train else valid.judged()
         learned, checked = without(learned, suspect), without(checked, valid_suspect)
         if rate * (rows := (checked.sum() + learned.sum())) < 1:
             warn(
@@ -222,12 +211,12 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         baseline = replace(
             baseline, threshold=threshold_for(distances, baseline.scores(values), rate)
         )
-        strict = train.strict_scores()
-        valid_strict = strict if valid is train else valid.strict_scores()
-        threshold = threshold_for(valid_strict[checked], strict[learned], rate)
-        self.network.threshold.fill_(threshold)
+        self.network.threshold.fill_(threshold_for(valid_scores[checked], scores[learned], rate))
         self.pipeline = replace(self.pipeline, baseline=baseline)
 
+    def _describe_alarms(self, name: str, train: Normal) -> None:
+        rate, threshold = self.settings.alarms.false_alarm_rate, self.network.threshold.item()
+        scores, suspect = train.judged()
         owners = train.owners[train.given]
         if stretches := int(suspect[run_starts(suspect.astype(int), owners)].sum()):
             note(

@@ -10,6 +10,7 @@ from gatewise.nn import Recurrent
 from gatewise.tasks.detect.training.cells import (
     BRIEF_STATISTICS,
     DECAYS,
+    SMOOTHING,
     STATISTICS,
     ChangeCell,
     MonitorCell,
@@ -19,14 +20,29 @@ WIDEST_LOG_SPREAD = 1.5
 
 
 class Tracked(NamedTuple):
-    """The readings and what the change cell makes of them. `sums` has a block for each decay."""
+    """The readings and what the change cell makes of them.
+
+    Attributes:
+        change, forecast: The change since the last reading, and its linear forecast. Both are over
+            the root of the readings that were due, as the error of a random walk grows.
+        plain: The change's surprise with no forecast.
+        weight: How far the forecast can be trusted.
+        lateness: The share of the readings due since the last one that did not come.
+        kept: How much of a channel's history still holds, from 1 to 0 after a long gap.
+        upset: From 1 to 2 after a gap, and then falling to 0.
+        stuck: For how many readings the channel has been still.
+        sums: Those before this step, with a block for each decay.
+    """
 
     x: Tensor
     present: Tensor
     absent: Tensor
     change: Tensor
+    forecast: Tensor
     plain: Tensor
     weight: Tensor
+    lateness: Tensor
+    kept: Tensor
     upset: Tensor
     stuck: Tensor
     sums: Tensor
@@ -37,14 +53,16 @@ class Corrector(nn.Module):
 
     def __init__(self, channels: int, stack: MakeStack) -> None:
         super().__init__()
-        self.recurrent = stack((len(DECAYS) + 1) * channels)
+        self.recurrent = stack((len(DECAYS) + 2) * channels)
         self.head = nn.Linear(self.recurrent.output_size, 3 * channels)
         self.head.weight.data.mul_(0.1)
         nn.init.zeros_(self.head.bias)
 
-    def forward(self, x: Tensor, lengths: Tensor, state: Any = None) -> tuple[Tensor, Any]:
+    def forward(
+        self, x: Tensor, lengths: Tensor, resets: Tensor, state: Any = None
+    ) -> tuple[Tensor, Any]:
         """For each channel: the change's error, the level's, and the log spread of the first."""
-        x, state = self.recurrent(x, state, lengths)
+        x, state = self.recurrent(x, state, lengths, resets)
         change, level, spread = self.head(x).chunk(3, dim=-1)
         spread = WIDEST_LOG_SPREAD * torch.tanh(spread / WIDEST_LOG_SPREAD)
         return torch.cat([change, level, spread], dim=-1), state
@@ -58,15 +76,14 @@ class DetectNetwork(nn.Module):
 
     Attributes:
         sum_scale: The deviation of each of the change cell's sums.
-        linear: The linear forecasts of the change and the level, from a channel's own sums.
-        error_scale: The usual size of their errors.
+        linear: The linear forecast of the level, from a channel's own sums.
+        error_scale: The usual size of the linear forecasts' errors, for the change and the level.
         surprises, relations: Each takes a value for every channel to what remains of it, in
             deviations, given the others.
         centre: The mean of each of the monitor's levels.
-        fragility: How much more a channel's forecasts may err after a gap in it. A jump that the
-            gap hides misleads them about the next jumps.
-        reliance: The same for gaps in the others, with a column for each channel. A column sums to
-            0, so those count only as far as they exceed the channel's own.
+        fragility: How much higher each statistic may be after a gap in its channel. A jump that the
+            gap hides misleads the forecasts of the next jumps.
+        reliance: The same for a gap in any other channel.
         threshold: The highest statistic that is no alarm. It gets a score of 1.
     """
 
@@ -87,13 +104,13 @@ class DetectNetwork(nn.Module):
         self.corrector = Corrector(channels, stack)
         self.monitor = Recurrent(MonitorCell(channels), batch_first=True)
         self.register_buffer("sum_scale", torch.ones(len(DECAYS) * channels))
-        self.register_buffer("linear", torch.zeros(2, len(DECAYS) * channels))
+        self.register_buffer("linear", torch.zeros(len(DECAYS) * channels))
         self.register_buffer("error_scale", torch.ones(2, channels))
         self.register_buffer("surprises", torch.eye(channels))
         self.register_buffer("relations", torch.eye(channels))
         self.register_buffer("centre", torch.zeros(2 * channels))
-        self.register_buffer("fragility", torch.zeros(channels))
-        self.register_buffer("reliance", torch.zeros(channels, channels))
+        self.register_buffer("fragility", torch.zeros(len(STATISTICS) * channels))
+        self.register_buffer("reliance", torch.zeros(len(STATISTICS) * channels))
         self.register_buffer("threshold", torch.ones(1))
 
     def forward(
@@ -105,7 +122,8 @@ class DetectNetwork(nn.Module):
         """
         first, second, third = (None, None, None) if state is None else state
         tracked, first = self.track(x, lengths, resets, first)
-        corrections, second = self.corrector(self.features(tracked), lengths, second)
+        features, restarts = self.features(tracked)
+        corrections, second = self.corrector(features, lengths, restarts, second)
         error, surprise, level = self.unexplained(tracked, corrections)
         inputs = self.monitor_inputs(tracked, surprise, level)
         watched, third = self.monitor(inputs[0], third, lengths, extra=inputs[1:])
@@ -123,18 +141,18 @@ class DetectNetwork(nn.Module):
         x, gaps, absent = x.flatten(2).split([self.channels, self.channels, 1], dim=-1)
         present = 1 - gaps if resets is None else torch.where(resets[..., None], 0.0, 1 - gaps)
         output, state = self.changes(x, state, lengths, extra=(present, absent))
-        widths = [self.channels] * 5 + [len(DECAYS) * self.channels]
+        widths = [self.channels] * 8 + [len(DECAYS) * self.channels]
         return Tracked(x, present, absent, *output.split(widths, dim=-1)), state
 
-    def features(self, tracked: Tracked) -> Tensor:
-        return torch.cat([tracked.sums / self.sum_scale, 1 - tracked.weight], dim=-1)
+    def features(self, tracked: Tracked) -> tuple[Tensor, Tensor]:
+        """The corrector's inputs, and its resets: it starts afresh after any long outage."""
+        x = torch.cat([tracked.sums / self.sum_scale, 1 - tracked.weight, tracked.lateness], dim=-1)
+        return x, tracked.kept.amax(dim=-1) <= 0
 
     def linear_errors(self, tracked: Tracked) -> tuple[Tensor, Tensor]:
         """Of the change and the level. The second still holds the level itself."""
-        change, level = (
-            sum((tracked.sums * self.linear[n]).chunk(len(DECAYS), dim=-1)) for n in range(2)
-        )
-        return tracked.change - change, tracked.x - level
+        level = sum((tracked.sums * self.linear).chunk(len(DECAYS), dim=-1))
+        return tracked.change - tracked.forecast, tracked.x - level
 
     def unexplained(self, tracked: Tracked, corrections: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The change's error, that error in spreads, and the reading without its rhythm."""
@@ -149,19 +167,27 @@ class DetectNetwork(nn.Module):
         weight = tracked.weight * _discount(judged, self.surprises)
         levels = torch.cat([level, tracked.x @ self.relations], dim=-1) - self.centre
         relation_weight = tracked.present * _discount(tracked.present, self.relations)
-        upset = tracked.upset**2
-        leeway = 1 + upset * self.fragility + (upset @ self.reliance).relu()
-        level_weight = torch.cat([tracked.weight**2 / leeway, relation_weight], dim=-1)
-        surprise = (surprise * judged) @ self.surprises / leeway
+        level_weight = torch.cat([tracked.weight**2, relation_weight], dim=-1)
+        # A mean waits for a channel's next reading. It fades only if that is long overdue.
+        rate = SMOOTHING * torch.maximum(tracked.present, 1 - tracked.kept)
+        own, others = upsets(tracked)
         return [
-            surprise,
+            (surprise * judged) @ self.surprises,
             weight,
             tracked.plain,
             tracked.stuck,
             levels,
             level_weight,
+            rate,
+            1 + own * self.fragility + others * self.reliance,
             tracked.absent,
         ]
+
+
+def upsets(tracked: Tracked) -> tuple[Tensor, Tensor]:
+    """For each statistic: how much gaps upset its channel, and how much more they upset another."""
+    own = torch.cat([tracked.upset] * len(STATISTICS), dim=-1)
+    return own, own.amax(dim=-1, keepdim=True) - own
 
 
 def _discount(known: Tensor, given_others: Tensor) -> Tensor:

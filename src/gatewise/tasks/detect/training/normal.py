@@ -21,7 +21,7 @@ from gatewise.tasks.detect.training.cells import (
     SMOOTHING,
     STATISTICS,
 )
-from gatewise.tasks.detect.training.network import DetectNetwork, Tracked
+from gatewise.tasks.detect.training.network import DetectNetwork, Tracked, upsets
 from gatewise.tasks.shared.sensors.signals import EncodedSignals
 from gatewise.tasks.shared.sensors.spans import SAMPLES_IN_A_CALL
 from gatewise.train.batches import Batch, as_tensor, step_rng
@@ -52,14 +52,18 @@ RESOLUTION = 1e-3
 TAIL_ROWS, TAIL_SHARE = 50, 0.05
 WINDOW = 192
 LARGEST_LOG_GAIN = 0.5
-GAP_RATE = 0.05
+GAP_RATE, MOST_ROWS_LOST = 0.05, 0.3
 # Gaps are tried on about so many steps, in windows. Each window loses a share of its steps, in
 # runs of some length.
 TRIAL_STEPS, TRIAL_WINDOW = 12288, 512
-TRIAL_GAPS = ((0.02, 1), (0.05, 1), (0.15, 1), (0.4, 1), (0.05, 4), (0.3, 64))
+TRIAL_GAPS = ((0.02, 1), (0.05, 1), (0.15, 1), (0.25, 1), (0.05, 4), (0.3, 64))
 # Gaps in every channel raise most alarms at about this share, so it has a trial of its own.
 DENSE_GAPS = 0.15
-FRAGILITIES = (0, 0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
+# Rows upset less than the first cannot show the allowance needed. Those upset more than the second
+# are just after a gap.
+LEAST_UPSET, FRESH_UPSET = 0.2, 0.9
+# Gaps raise alarms in a few clumps, so a trial shows the allowance only roughly.
+GAP_ROOM = 1.5
 
 
 class Normal:
@@ -90,31 +94,17 @@ class Normal:
         learned = self._by_step(learned)
         _set(cell, pace=self._paces(learned))
         tracked = self.track()
-        sizes = np.abs(_where(tracked.weight > 0, tracked.change * cell.unit))[learned]
+        sizes = np.abs(_where(_on_time(tracked), tracked.change * cell.unit))[learned]
         limit = usual_peak(sizes)
         unit = np.sqrt(_mean(np.minimum(sizes, limit) ** 2)).clip(min=RESOLUTION)
         usual = pd.DataFrame(sizes).median().fillna(0).to_numpy()
         _set(cell, unit=unit, limit=(limit / unit).clip(min=LEAST_PEAK), still=STILL * usual / unit)
 
-    def measure_trust(self, learned: Flags) -> None:
-        """Cap the weight of each channel's forecasts at its median in the learned rows.
-
-        Among frequent gaps, neither the network nor the peaks learn what full trust is like, so
-        later rows without gaps would alarm.
-        """
-        cell = self.network.changes.cell
-        _set(cell, most_weight=1)
-        tracked = self.track()
-        # Low trust at a sequence's start is not due to gaps.
-        weights = _where(tracked.weight > 0, torch.where(tracked.upset > 0, tracked.weight, 1))
-        most = pd.DataFrame(weights[self._by_step(learned)]).median().fillna(1)
-        _set(cell, most_weight=most.to_numpy(copy=True))
-
     def fit_linear(self, learned: Flags) -> None:
         """Least squares for each channel, again without the rows that it fits worst."""
         channels, tracked, learned = self.network.channels, self.track(), self._by_step(learned)
         sums = _array(tracked.sums)[learned].reshape(-1, len(DECAYS), channels)
-        weight = _array(tracked.weight)[learned]
+        weight = _array(tracked.weight * _on_time(tracked))[learned]
         swings = tamed(_array(tracked.x)) - self._trend(tracked)
         wanted = np.stack([tamed(_array(tracked.change)), swings])[:, learned]
         linear, scale = np.zeros((2, len(DECAYS), channels)), np.ones((2, channels))
@@ -131,7 +121,8 @@ class Normal:
                 kept = weight[:, channel] * np.minimum(1, 3 * size / (np.abs(errors) + 1e-12)) ** 2
             linear[kind, :, channel], scale[kind, channel] = fit, size
         deviations = sums.std(axis=0).clip(min=1).ravel()
-        _set(self.network, linear=linear.reshape(2, -1), error_scale=scale, sum_scale=deviations)
+        _set(self.network.changes.cell, linear=linear[0].ravel())
+        _set(self.network, linear=linear[1].ravel(), error_scale=scale, sum_scale=deviations)
 
     def batches(
         self, rows: Flags, size: int, seed: int, varied: bool = False
@@ -139,8 +130,7 @@ class Normal:
         """Windows around some of `rows`, each read from a fresh state. Only `rows` are learned.
 
         The targets are the linear forecasts' errors, in their usual sizes. `varied` windows are
-        amplified and given gaps, so that the network takes neither for a fault. They lose no rows:
-        that would teach it to follow a faster rhythm.
+        amplified and given gaps, so that the network takes neither for a fault.
         """
         rows = self._by_step(rows)
         network, candidates = self.network, np.flatnonzero(rows)
@@ -162,7 +152,8 @@ class Normal:
             weight = tracked.weight.sign() * as_tensor(real & rows[steps], device)[..., None]
             gains = as_tensor(np.exp(rng.uniform(-gain, gain, (size, 1, 1))), device)
             errors, tracked = errors * gains, tracked._replace(sums=tracked.sums * gains)
-            inputs = {"x": network.features(tracked), "lengths": as_tensor(lengths, device)}
+            x, resets = network.features(tracked)
+            inputs = {"x": x, "lengths": as_tensor(lengths, device), "resets": resets}
             return Batch(
                 inputs, errors / network.error_scale.ravel(), weight.tile(2), per_step=True
             )
@@ -183,6 +174,7 @@ class Normal:
         least, room = np.repeat([PEAKS[name] for name in STATISTICS], network.channels, axis=0).T
         rows, peaks = usable, least * room
         _set(cell, usual_peak=peaks)
+        _set(network, fragility=0, reliance=0)
         for number in range(ROUNDS):
             _set(
                 network,
@@ -198,50 +190,41 @@ class Normal:
             rows = without(usable, self._suspects((statistics / peaks).max(axis=1)))
 
     def measure_fragility(self, usable: Flags, rate: float, seed: int) -> None:
-        """Put gaps into normal rows, and allow the least error at which they raise few alarms.
+        """Put gaps into normal rows, and allow each statistic enough to raise few more alarms.
 
-        Each channel loses readings in turn. Then all do, and each answers for what is left.
+        First all channels lose the same readings, and then half of them do. So the number of
+        trials does not grow with the channels.
         """
         channels, rng = self.network.channels, np.random.default_rng(seed)
         rows = self._by_step(without(usable, self.judged()[1]))
         count = TRIAL_STEPS // min(TRIAL_WINDOW, self.lengths.max())
         starts, lengths = self._windows(rng.choice(np.flatnonzero(rows), count), TRIAL_WINDOW)
-        steps, every = ranges(starts, lengths), np.arange(channels)
+        steps = ranges(starts, lengths)
         share, run = np.resize(TRIAL_GAPS, (count, 2)).repeat(lengths, axis=0).T
-        draws = rng.random(len(steps))
-        mixed = draws[(np.arange(len(steps)) // run * run).astype(np.int64)] < share
-        trials = [(sources, mixed) for sources in [*every[:, None], every]]
-        trials.append((every, draws < DENSE_GAPS))
+        draws = rng.random((len(steps), 1))
+        mixed = draws[(np.arange(len(steps)) // run * run).astype(np.int64)] < share[:, None]
+        half = (rng.random((count, channels)) < 0.5).repeat(lengths, axis=0)
 
-        def losing(sources: Ints, lost: Flags) -> Normal:
+        def losing(lost: Flags) -> list[Floats]:
             values, *downtime = (each[steps] for each in self.inputs)
-            values[np.ix_(lost, channels + sources)] = 1
+            values[:, channels:-1] = np.maximum(values[:, channels:-1], lost)
             encoded = EncodedSignals(values, offsets_of(lengths), None, *downtime)
-            return Normal(self.network, encoded, None)
+            trial = Normal(self.network, encoded, None)
+            found = trial._statistics(), *map(_array, upsets(trial._unexplained[0]))
+            return [each[rows[steps]] for each in found]
 
-        def scores(trial: Normal) -> Floats:
-            return trial._statistics()[rows[steps]].reshape(-1, len(STATISTICS), channels).max(1)
-
-        def allow(sources: Ints, sizes: Floats) -> None:
-            allowed[sources, every] = sizes
-            reliance = allowed - np.diag(allowed.sum(axis=0))
-            _set(self.network, fragility=allowed.diagonal().copy(), reliance=reliance)
-
-        allowed = np.zeros((channels, channels))
-        allow(every, np.zeros(channels))
-        whole = scores(losing(every[:0], mixed))
-        threshold = np.quantile(whole.max(axis=1), 1 - rate)
-        usual, spare = (whole > threshold).sum(axis=0), 1 + rate * len(whole) / 8
-        for sources, lost in trials:
-            trial, before, alarms = losing(sources, lost), allowed[sources, every], []
-            for size in FRAGILITIES:
-                allow(sources, before + size)
-                alarms.append((scores(trial) > threshold).sum(axis=0))
-                if (alarms[-1] <= usual + spare).all():
-                    break
-            # Alarms that no allowance stops are no reason to blind a channel.
-            enough = alarms <= np.maximum(usual, np.min(alarms, axis=0)) + spare
-            allow(sources, before + np.take(FRAGILITIES, enough.argmax(axis=0)))
+        whole, own, _ = losing(np.zeros_like(mixed))
+        threshold = max(np.quantile(whole.max(axis=1), 1 - rate), RESOLUTION)
+        # Alarms that the rows' own gaps have raised are not among the usual ones.
+        usual = _mean(np.where(own < FRESH_UPSET, whole > threshold, np.nan))
+        allowed = usual + rate / (4 * channels)
+        fragility = reliance = np.zeros(len(allowed))
+        for lost in (mixed, draws < DENSE_GAPS, (draws < DENSE_GAPS) & half):
+            statistics, own, others = losing(lost)
+            excess = statistics / threshold - 1
+            fragility = np.maximum(fragility, _allowance(excess, own * (own > others), allowed))
+            reliance = np.maximum(reliance, _allowance(excess - own * fragility, others, allowed))
+        _set(self.network, fragility=GAP_ROOM * fragility, reliance=GAP_ROOM * reliance)
 
     def widen_levels(self, unlearned: Flags, drift_steps: int) -> None:
         """Raise the levels' variances to those of rows that the network has not learned.
@@ -258,10 +241,6 @@ class Normal:
         """Each row's highest statistic, and whether the row is suspect."""
         scores = self._statistics().max(axis=1)
         return scores[self.given], self._suspects(scores)[self.given]
-
-    def strict_scores(self) -> Floats:
-        """Each row's highest statistic with no allowance for gaps, which whole rows do not get."""
-        return self._statistics(strict=True).max(axis=1)[self.given]
 
     def _by_step(self, rows: Flags) -> Flags:
         steps = np.zeros(len(self.owners), bool)
@@ -296,17 +275,15 @@ class Normal:
         """Only for use after training. From then on the forecasts do not change."""
         network, tracked = self.network, self.track()
         (corrections,) = self._run(
-            lambda lengths, x: network.corrector(x, lengths)[:1], network.features(tracked)
+            lambda lengths, x, resets: network.corrector(x, lengths, resets)[:1],
+            *network.features(tracked),
         )
         return tracked, *network.unexplained(tracked, corrections)[1:]
 
-    def _statistics(self, strict: bool = False) -> Floats:
-        tracked, *unexplained = self._unexplained
-        if strict:
-            tracked = tracked._replace(upset=torch.zeros_like(tracked.upset))
+    def _statistics(self) -> Floats:
         (watched,) = self._run(
             lambda lengths, x, *extra: self.network.monitor(x, None, lengths, extra=extra)[:1],
-            *self.network.monitor_inputs(tracked, *unexplained),
+            *self.network.monitor_inputs(*self._unexplained),
         )
         return _array(watched[:, : -self.network.channels])
 
@@ -332,9 +309,11 @@ class Normal:
     ) -> dict[str, Floats]:
         """`capped` at the usual peak, a fault cannot hide in a variance that it has raised."""
         offsets = levels - self._smoothed(levels, 1 / drift_steps)
+        readings = pd.DataFrame(offsets).notna().groupby(self.owners).cumsum().to_numpy()
 
         def variance(rate: float) -> Floats:
-            smoothed = self._smoothed(np.nan_to_num(offsets), rate, from_zero=True)
+            # The monitor's means start from 0, and move on only with a reading.
+            smoothed = self._smoothed(offsets, rate) * (1 - (1 - rate) ** readings)
             squares = np.where(np.isnan(offsets), np.nan, smoothed) ** 2
             cap = usual_peak(squares) if capped else np.inf
             return _mean(np.minimum(squares, cap)) + RESOLUTION**2
@@ -358,9 +337,9 @@ class Normal:
             values = groups.rolling(TREND_STEPS, center=True, min_periods=1).mean().to_numpy()
         return values
 
-    def _smoothed(self, values: Floats, rate: float, from_zero: bool = False) -> Floats:
-        means = pd.DataFrame(values).groupby(self.owners).ewm(alpha=rate).mean().to_numpy()
-        return means * (1 - (1 - rate) ** ranges(1, self.lengths))[:, None] if from_zero else means
+    def _smoothed(self, values: Floats, rate: float) -> Floats:
+        groups = pd.DataFrame(values).groupby(self.owners)
+        return groups.ewm(alpha=rate, ignore_na=True).mean().to_numpy()
 
     @torch.no_grad()
     def _run(self, layer: Callable[..., Sequence[Tensor]], *given: Any) -> list[Tensor]:
@@ -434,18 +413,33 @@ def threshold_for(held_out: Floats, learned: Floats, rate: float) -> float:
 
 def _levels(monitor_inputs: list[Tensor], rows: Flags) -> Floats:
     """NaN outside `rows`, and where a level cannot be judged."""
-    *_, level, weight, _ = monitor_inputs
+    _, _, _, _, level, weight, *_ = monitor_inputs
     return np.where(rows[:, None], _trusted(weight, level), np.nan)
 
 
+def _allowance(excess: Floats, upset: Floats, allowed: Floats) -> Floats:
+    """For each column, the least factor of `upset` that covers all but an `allowed` share."""
+    factors = np.zeros(len(allowed))
+    for n, share in enumerate(allowed.clip(max=1)):
+        if (rows := upset[:, n] > LEAST_UPSET).any():
+            factors[n] = np.quantile(excess[rows, n] / upset[rows, n], 1 - share, method="lower")
+    return factors
+
+
+def _on_time(tracked: Tracked) -> Tensor:
+    return (tracked.weight > 0) & (tracked.lateness == 0)
+
+
 def _random_gaps(shape: tuple[int, ...], rng: np.random.Generator) -> Flags:
-    """Half of the windows lose single readings, or a stretch of one channel or of all."""
+    """Two windows in three lose single readings or rows, or a stretch of one channel or of all."""
     windows, steps, channels = shape
     begin, end = np.sort(rng.integers(-steps // 2, 3 * steps // 2, (2, windows, 1, 1)), axis=0)
     outage = (np.arange(steps)[:, None] >= begin) & (np.arange(steps)[:, None] < end)
     one_channel = np.arange(channels) == rng.integers(channels, size=(windows, 1, 1))
-    kinds = [rng.random(shape) < GAP_RATE, outage & one_channel, outage]
-    kind = rng.integers(2 * len(kinds), size=(windows, 1, 1))
+    rows = rng.random((windows, steps, 1)) < rng.uniform(0, MOST_ROWS_LOST, (windows, 1, 1))
+    cells = rng.random(shape) < GAP_RATE
+    kinds = [cells, rows, rows & one_channel, rows, outage & one_channel, outage]
+    kind = rng.integers(3 * len(kinds) // 2, size=(windows, 1, 1))
     return np.select([kind == n for n in range(len(kinds))], kinds, False)
 
 
