@@ -54,7 +54,7 @@ def nab(seed):
     return {"windows caught of 7": caught, **rates}
 
 
-def synthetic(machine, seed):
+def synthetic(machine, seed, absent_in_training=0.0):
     """Three faults hide in the training rows. The later rows are scored clean, then with faults."""
     rng = np.random.default_rng(seed)
     steps = max(NORMAL_STEPS, (len(KINDS) * FAULTS_OF_A_KIND + 1) * SPACING)
@@ -63,6 +63,7 @@ def synthetic(machine, seed):
     train, test = rows[:TRAINING_STEPS].copy(), rows[TRAINING_STEPS:].reset_index(drop=True)
     for kind, start in zip(rng.permutation(list(struck)), (1000, 3000, 5200), strict=False):
         add_fault(train, kind, rng.choice(struck[kind]), start, 60, rng)
+    train = train[np.random.default_rng([seed, 1]).random(len(train)) >= absent_in_training]
     model = gatewise.Detector(time="step", false_alarm_rate=RATE, seed=seed).fit(train)
     rate = model.predict(test[:NORMAL_STEPS])["alarm"].mean()
     gaps = with_absent_rows(model, test[:NORMAL_STEPS], struck["spike"], seed)
@@ -118,6 +119,9 @@ def with_absent_rows(model, normal, channels, seed):
 
 
 CASES = {"skab": skab, "nab": nab} | {name: partial(synthetic, name) for name in MACHINES}
+CASES |= {
+    f"{name}-gaps": partial(synthetic, name, absent_in_training=0.1) for name in ("single", "press")
+}
 
 
 def measure(name, seed):
