@@ -443,13 +443,14 @@ def test_a_known_number_past_its_range_never_turns_the_forecast_back(options):
     data["temp"] += np.where(data.index < 24 * 20, 6, -5)
     data["load"] += 0.3 * (data["temp"] - 15) ** 2 - 2 * hourly(24 * 30)["temp"]
     model = fit(data, time="time", target="load", known="temp", horizon=24, **options)
-    days = [model.predict(with_heat(data, degrees)) for degrees in (-10, 0, 5, 15, 500)]
+    days = [model.predict(with_heat(data, degrees)) for degrees in (-10, 0, 5, 15, 80)]
     rises = np.diff([day["forecast"] for day in days], axis=0)
     if options:
         assert_array_equal(rises[1:], 0)
     else:
         assert (rises > 10).all()
-        assert (days[3]["q0.9"] - days[3]["q0.1"] > days[1]["q0.9"] - days[1]["q0.1"]).all()
+    widths = [day["q0.9"] - day["q0.1"] for day in days]
+    assert (np.diff([widths[1], *widths[3:]], axis=0) > 20).all()
 
 
 def daily_errors(model, data):

@@ -1,5 +1,7 @@
 """Limits that a target is seen to keep to, such as zero for sales or a turbine's rating."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,6 +18,13 @@ PILE, BAND, NEXT_BANDS, FEWEST_VISITS = 0.02, 0.01, 4, 5
 FEWEST_DISTINCT = 32
 # Changes that shrink with the level to at least this power never reach zero.
 LEAST_POWER = 0.4
+# By its values alone, a percentage that falls steadily is no different from a temperature.
+PERCENT_NAME = re.compile(r"%|\b(pct|perc|percent|percentage|per cent)\b")
+SHARE_NAME = re.compile(r"\b(fraction|proportion|probability|utili[sz]ation|humidity|share$)\b")
+RATIO_NAME = re.compile(r"\b(rate|ratio)\b")
+CHANGE_NAME = re.compile(r"\b(change|growth|return|margin|inflation|interest|diff|delta|yoy)s?\b")
+# A share shows its ceiling in its values once they come this near, by this many standard errors.
+NEAR_THE_TOP, STANDARD_ERRORS = 0.9, 2.0
 
 
 @dataclass(frozen=True)
@@ -26,14 +35,16 @@ class Bounds:
         amounts: For each target, whether zero is its floor, as for sales and not temperatures.
         limits: (2, series, targets) the lowest and the highest value in training.
         piled: The same shape: whether values pile up at that limit.
+        ceilings: For each target, 100 if it is a percentage, 1 if it is a share, or else 0.
     """
 
     amounts: NDArray[np.bool_]
     limits: NDArray[np.float64]
     piled: NDArray[np.bool_]
+    ceilings: NDArray[np.float64]
 
     @classmethod
-    def fit(cls, actual: Floats, lengths: Ints) -> Self:
+    def fit(cls, actual: Floats, lengths: Ints, names: Sequence[str]) -> Self:
         """`actual` is (rows, targets), in runs of `lengths`, none of which is empty."""
         starts, series = offsets_of(lengths)[:-1], run_numbers(lengths)
         low, high = np.fmin.reduceat(actual, starts), np.fmax.reduceat(actual, starts)
@@ -42,8 +53,10 @@ class Bounds:
         for which, target in np.argwhere(piled.any(axis=0)):
             values = actual[starts[which] : starts[which] + lengths[which], target]
             piled[:, which, target] &= len(np.unique(values)) >= FEWEST_DISTINCT
-        amounts = np.array([_is_amount(values, series) for values in actual.T])
-        return cls(amounts, np.nan_to_num([low, high]), piled)
+        targets = list(zip(actual.T, map(_in_words, names), strict=True))
+        ceilings = np.array([_ceiling(values, series, name) for values, name in targets])
+        amounts = np.array([_is_amount(values, series, name) for values, name in targets])
+        return cls(amounts | (ceilings > 0), np.nan_to_num([low, high]), piled, ceilings)
 
     def apply(
         self, values: Floats, panel: Panel, origins: Origins, lookback: int, low: bool
@@ -61,6 +74,11 @@ class Bounds:
             limit = sign * limits[side]
             limit[reached > limit + BAND * (limits[1] - limits[0])] = np.inf
             values[held] = sign * np.minimum(sign * values[held], limit[:, None, None])
+        if len(held := np.flatnonzero(self.ceilings[origins.targets])):
+            ceiling = self.ceilings[origins.targets[held]]
+            window = panel.look_back(panel.actual, origins[held], lookback)
+            ceiling[np.fmax.reduce(window, axis=1) > (1 + BAND) * ceiling] = np.inf
+            values[held] = np.minimum(values[held], ceiling[:, None, None])
 
 
 def _piled(distance: Floats, band: Floats, starts: Ints) -> Flags:
@@ -73,8 +91,37 @@ def _piled(distance: Floats, band: Floats, starts: Ints) -> Flags:
     return piled & (count(near & ~np.roll(near, 1, axis=0)) >= FEWEST_VISITS)
 
 
-def _is_amount(values: Floats, series: Ints) -> bool:
-    """Whether it is whole numbers, often turns back at zero, or slows down as it falls."""
+def _in_words(name: str) -> str:
+    """`cpuPct` as "cpu pct". A change may take either sign, so its name tells nothing."""
+    words = re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return "" if CHANGE_NAME.search(words) else words
+
+
+def _ceiling(values: Floats, series: Ints, name: str) -> float:
+    """100 or 1 if it has that name, stops there more than once, or grows calm on the way there."""
+    values, series = values[np.isfinite(values)], series[np.isfinite(values)]
+    if not len(values) or values.min() < 0 or values.max() > 100:
+        return 0.0
+    top = 1.0 if values.max() <= 1 else 100.0
+    if PERCENT_NAME.search(name) or SHARE_NAME.search(name):
+        return top
+    if values.max() < NEAR_THE_TOP * top:
+        return 0.0
+    if (values == top).sum() > 1:
+        return top
+    # Bends and not changes, as any wave is slow at its crest.
+    bends, room = abs(np.diff(values, 2)), top - (values[2:] + values[1:-1] + values[:-2]) / 3
+    kept = (series[2:] == series[:-2]) & (bends > 0) & (room < top / 2)
+    if len(np.unique(room[kept])) < FEWEST_VISITS:
+        return 0.0
+    (power, _), errors = np.polyfit(np.log(room[kept]), np.log(bends[kept]), 1, cov=True)
+    return top if power >= max(LEAST_POWER, STANDARD_ERRORS * errors[0, 0] ** 0.5) else 0.0
+
+
+def _is_amount(values: Floats, series: Ints, name: str) -> bool:
+    """Whether it is a ratio or whole numbers, often turns back at zero, or slows as it falls."""
+    if any(each.search(name) for each in (PERCENT_NAME, SHARE_NAME, RATIO_NAME)):
+        return True
     kept = np.isfinite(values) & ~np.isin(series, series[values < 0])
     values, series = values[kept], series[kept]
     if (values == values.round()).all() or (values == 0).mean() >= PILE:

@@ -32,6 +32,8 @@ HOLIDAY = "public holiday"
 FEWEST_STEPS_FOR_IDENTITY = 200
 # Deviations are taken to be in proportion to the level, until its logs spread by more than this.
 PROPORTION_PRIOR = 0.5
+# This share of the values at each end may be bad readings, and does not widen a range.
+STRAY = 0.005
 
 
 @dataclass(frozen=True)
@@ -126,17 +128,22 @@ class ForecastColumns:
             level_power=np.where(has_level, _level_power(by_block.mean(), variances), 0.0),
             typical_count=np.maximum(np.median(centre, axis=0), smallest / 20) if counts else None,
             smallest_count=smallest if counts else None,
-            bounds=Bounds.fit(actual, grid.lengths),
+            bounds=Bounds.fit(actual, grid.lengths, grid.targets),
             attributes=attributes,
-            known_ranges=_ranges_in(grid, given, prepared) if prepared.numeric else None,
+            known_ranges=_ranges_in(grid, rows, given, prepared) if prepared.numeric else None,
         )
 
     def including(self, grid: Grid) -> Self:
-        """These columns, also aware of any negative values in `grid`."""
+        """These columns, also aware of any negative values in `grid`, and of its ranges."""
         negative = _ever_negative(signals(grid, self.preparation)[0], grid)
         signed, numbers = self.signed.copy(), self.numbers_of(grid)
         signed[numbers[numbers >= 0]] |= negative[numbers >= 0]
-        return replace(self, signed=signed)
+        known, past = (
+            replace(part, scaler=_widened(part.scaler, part.numeric, grid))
+            for part in (self.known, self.past)
+        )
+        target_range = _widened(self.target_range, self.targets, grid)
+        return replace(self, signed=signed, known=known, past=past, target_range=target_range)
 
     @property
     def given_known(self) -> tuple[str, ...]:
@@ -213,6 +220,7 @@ class ForecastColumns:
         static, suggested = self.attributes.of(grid) if self.attributes else (None, None)
         new_centre = self.centre.mean(axis=0) if suggested is None else suggested
         window_std = np.where(new, 0.0, self.window_std[numbers])
+        outside = _outside(known_numbers, self.known_ranges)
         effect = occasional_effect = beyond = None
         if self.direct:
             effect = self.direct.effects(known, numbers + 1, grid.lengths)
@@ -220,9 +228,8 @@ class ForecastColumns:
                 part = self.direct.of_columns(places)
                 occasional_effect = part.effects(known[:, places], numbers + 1, grid.lengths)
             # Counts hold at the edge, as taking an effect out of them could leave less than 0.
-            learned = None if self.counts else self.known_ranges
-            if learned is not None and _any_outside(known_numbers, learned):
-                further = self.direct.beyond(learned)
+            if self.known_ranges is not None and outside is not None and not self.counts:
+                further = self.direct.beyond(self.known_ranges)
                 beyond = further.effects(known_numbers, numbers + 1, grid.lengths)
                 beyond *= np.repeat(window_std, grid.lengths, axis=0)
         actual, level, signal, first = signals(grid, self.preparation)
@@ -243,6 +250,7 @@ class ForecastColumns:
             suggested=suggested,
             effect=effect,
             occasional_effect=occasional_effect,
+            outside=outside,
             beyond=beyond,
         )
 
@@ -275,14 +283,29 @@ def with_holidays(grid: Grid, place: str | None) -> dict[str, Any]:
     return grid.columns | {HOLIDAY: calendar.count_holidays(grid.clock, steps, place)[where]}
 
 
-def _ranges_in(grid: Grid, given: dict[str, Any], known: Preparation) -> NDArray[np.float64]:
+def _widened(scaler: Scaler, names: tuple[str, ...], grid: Grid) -> Scaler:
+    """The range that warnings go by. The mean and the scale stay, as the weights need them."""
+    frame = pd.DataFrame(
+        {name: grid.columns[name] for name in names if name in grid.columns}, dtype=np.float64
+    )
+    low, high = frame.reindex(columns=list(names)).quantile([STRAY, 1 - STRAY]).to_numpy(np.float64)
+    return replace(scaler, low=np.fmin(scaler.low, low), high=np.fmax(scaler.high, high))
+
+
+def _ranges_in(
+    grid: Grid, rows: Ints, given: dict[str, Any], known: Preparation
+) -> NDArray[np.float64]:
     parts = known.split(given, int(grid.offsets[-1]))
-    values = known.apply(*parts, grid.offsets[:-1])[:, : len(known.numeric)]
+    values = known.apply(*parts, grid.offsets[:-1])[rows, : len(known.numeric)]
     return np.column_stack([values.min(axis=0), values.max(axis=0)]).astype(np.float64)
 
 
-def _any_outside(values: Floats, limits: Floats) -> bool:
-    return bool(((values < limits[:, 0]) | (values > limits[:, 1])).any())
+def _outside(values: Floats, limits: Floats | None) -> Floats | None:
+    """A number that never varied has no width, so any other value is half of one away."""
+    if limits is None or not (excess := values - values.clip(*limits.T)).any():
+        return None
+    widths = np.ptp(limits, axis=1)
+    return np.divide(excess, widths, out=np.sign(excess) / 2, where=widths > 0)
 
 
 def _level_power(means: pd.DataFrame, variances: pd.DataFrame) -> NDArray[np.float64]:

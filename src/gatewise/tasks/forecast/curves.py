@@ -43,6 +43,24 @@ class Curves:
             heights.append(further * np.array([-below, 0, 0, above]))
         return Curves(knots, heights)
 
+    def extended(self, beyond: "Curves", rest: "Curves", ranges: Floats) -> "Curves":
+        """The first columns' lines, the same up to their outer knots and then on to `ranges`.
+
+        Out there they add `beyond`, and the rise of `rest`, a fit of what `beyond` left.
+        """
+        knots, heights = list(self.knots), list(self.heights)
+        for column, (low, high) in enumerate(ranges):
+            own = knots[column]
+            more = np.concatenate([beyond.knots[column], rest.knots[column], [low, high]])
+            more = more.clip(low, high)
+            knots[column] = x = np.union1d(own, more[(more < own[0]) | (more > own[-1])])
+            rise = rest._at(column, x) - rest._at(column, x.clip(own[0], own[-1]))
+            heights[column] = self._at(column, x) + beyond._at(column, x) + rise
+        return Curves(knots, heights, self.intercept)
+
+    def _at(self, column: int, x: Floats) -> NDArray[np.float64]:
+        return np.interp(x, self.knots[column], self.heights[column])
+
     @classmethod
     def fit(
         cls, x: Floats, y: Floats, is_category: Flags, blocks: Ints, weights: Floats, median: bool

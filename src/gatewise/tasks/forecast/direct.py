@@ -76,6 +76,19 @@ class DirectPath:
     def beyond(self, ranges: Floats) -> Self:
         return replace(self, curves=[[each.beyond(ranges) for each in own] for own in self.curves])
 
+    def extended(self, beyond: Self, rest: Self, codes: Ints, ranges: Floats) -> Self:
+        """As `Curves.extended`. `rest` was fitted on the series that have these `codes`."""
+        curves = []
+        for own, further, fits in zip(self.curves, beyond.curves, rest.curves, strict=True):
+            by_code = dict(zip(codes.tolist(), fits[1:], strict=False)) | {0: fits[0]}
+            curves.append(
+                [
+                    each.extended(further[code], by_code.get(code, fits[0]), ranges)
+                    for code, each in enumerate(own)
+                ]
+            )
+        return replace(self, curves=curves)
+
     def effects(self, known: Floats, codes: Ints, lengths: Ints | int) -> Floats:
         """(rows, targets). `codes` and `lengths` are those of each series."""
         result = np.empty((len(known), len(self.curves)))

@@ -86,8 +86,11 @@ def adjustment(needed: Floats, coverage: float) -> Floats:
 def allowing_for_leaps(
     outputs: Floats, leaps: Floats, stretch: Floats, quantiles: tuple[float, ...]
 ) -> Floats:
-    """A leap of level may last or not, so no interval is narrower than its share of the leap."""
-    least = leaps[:, None, None] * np.array(coverages(quantiles)) / np.maximum(stretch, 1e-9)
+    """No interval is narrower than its share of a leap of level that may happen or not.
+
+    `leaps` is (windows, horizon), or (windows, 1).
+    """
+    least = leaps[..., None] * np.array(coverages(quantiles)) / np.maximum(stretch, 1e-9)
     spreads = np.maximum(outputs[..., 1:], LEAPS_EACH_WAY * np.tile(least, 2))
     return np.concatenate([outputs[..., :1], spreads], axis=-1)
 

@@ -30,8 +30,10 @@ class Panel:
         suggested: (series, targets) the level that the attributes suggest.
         effect: (rows, targets) what the known columns add, in units of `window_std`.
         occasional_effect: The part of that which comes from `ForecastColumns.occasional`.
-        beyond: (rows, targets) what known numbers add to the level by leaving the range that was
-            learned, if any does. It is taken out of each window, and added to the forecast.
+        outside: (rows, known numbers) how far each lies above the range that was learned, or below
+            it, in widths of that range. None if all are within it.
+        beyond: (rows, targets) what that adds to the level, by the direct path. It is taken out of
+            each window, and added to the forecast.
     """
 
     grid: Grid
@@ -50,6 +52,7 @@ class Panel:
     suggested: Floats | None = None
     effect: Floats | None = None
     occasional_effect: Floats | None = None
+    outside: Floats | None = None
     beyond: Floats | None = None
 
     def series_of(self, rows: Ints) -> Ints:

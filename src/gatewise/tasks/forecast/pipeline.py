@@ -29,6 +29,7 @@ from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
 from gatewise.tasks.forecast.forecasts import Forecasts, id_name
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.next_steps import up_to_reach
+from gatewise.tasks.forecast.outside import refuse_far_numbers, unknown_effect
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.recent import RecentForecasts
 from gatewise.tasks.forecast.references import count_references
@@ -246,6 +247,7 @@ class ForecastPipeline(Pipeline):
         )
         last = grid.offsets[1:] - 1 - self.layout.reach
         panel, origins = self.columns.panel(grid), Origins.at(last, len(grid.targets))
+        refuse_far_numbers(panel, last, self.columns, self.layout.reach)
         warn_about_windows(panel, last, self.columns, self.layout)
         kept = have_history(panel, origins, self.layout)
         if not self.stateful:
@@ -273,7 +275,7 @@ class ForecastPipeline(Pipeline):
         recent = RecentForecasts.before(origins, panel, self.layout, unseen)
         levels = self.levels(panel, recent.origins, network)
         levels = recent.adjusted(levels, self.stretch, self.quantiles)
-        return intervals.allowing_for_leaps(levels, leaps, self.stretch, self.quantiles)
+        return intervals.allowing_for_leaps(levels, leaps[:, None], self.stretch, self.quantiles)
 
     def _shocks(self, panel: Panel, origins: Origins) -> tuple[Flags, Floats]:
         bad, leaps = zip(*map(self.windows(panel).shocks, self._in_parts(origins)), strict=True)
@@ -320,6 +322,11 @@ class ForecastPipeline(Pipeline):
         if (least := self.young_spreads) is not None:
             young = self.young_series(panel, origins, 2 ** len(least) - 1)
             levels = young.widened(levels, least / np.maximum(self.stretch, 1e-9))
+        if panel.outside is not None:
+            leaps = [unknown_effect(panel, some, self.layout) for some in self._in_parts(origins)]
+            levels = intervals.allowing_for_leaps(
+                levels, np.concatenate(leaps), self.stretch, self.quantiles
+            )
         values = intervals.with_quantiles(levels, self.stretch, self.quantiles)
         values = self.windows(panel).in_units(values)
         if columns.smallest_count is not None:

@@ -31,8 +31,6 @@ GUESSED_RELATIVE_STD = 0.2
 RELATIVE_STD_OF_A_GUESS = 0.5
 # Counts are scaled by their window's mean plus this share of a typical series' mean.
 COUNT_PRIOR = 0.5
-# What known numbers add beyond their range is a guess, and this share of it widens the spreads.
-DOUBT_BEYOND = 0.5
 
 
 @dataclass(frozen=True)
@@ -197,10 +195,7 @@ class Windows:
                 outputs[:, step] += outputs[:, step - lag]
             outputs[..., 1:] **= 0.5
         if self.panel.beyond is not None:
-            beyond = self._around(self.panel.beyond, origins, -1, self.layout.reach)[..., None]
-            outputs[..., :1] += beyond[:, 1:]
-            doubt = DOUBT_BEYOND * (beyond[:, 1:] - beyond[:, :1])
-            outputs[..., 1:] = np.hypot(outputs[..., 1:], doubt)
+            outputs[..., 0] += self._around(self.panel.beyond, origins, 0, self.layout.reach)
         return outputs[:, self.layout.gap :]
 
     def in_units(self, levels: Floats) -> Floats:

@@ -32,9 +32,19 @@ from gatewise.tasks.forecast.training.examples import WindowExamples
 from gatewise.tasks.forecast.training.leaks import suspect_columns
 from gatewise.tasks.forecast.training.linear import LinearForecast
 from gatewise.tasks.forecast.training.network import Stateful, Windowed, forecast_loss
-from gatewise.tasks.forecast.training.preparing import inherited_pipeline, new_pipeline
+from gatewise.tasks.forecast.training.preparing import (
+    inherited_pipeline,
+    new_pipeline,
+    with_wider_ranges,
+)
 from gatewise.tasks.forecast.training.scores import name_unscored
-from gatewise.tasks.forecast.training.skip import SkipFit, blend, decoders_of, start_skip_path
+from gatewise.tasks.forecast.training.skip import (
+    SkipFit,
+    blend,
+    decoders_of,
+    follow_wider_ranges,
+    start_skip_path,
+)
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
 from gatewise.tasks.forecast.training.updating.routine import UpdatesInTurn, update_from
 from gatewise.tasks.forecast.training.watching import expected
@@ -119,9 +129,12 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
 
     def replay(self, data: Any, **options: Any) -> Backtest:
         """One backtest, from which both the `table()` and the `report()` can be had."""
+        return self._replay(data, options)
+
+    def _replay(self, data: Any, options: dict[str, Any], any_unit: bool = False) -> Backtest:
         loss = self.settings.model.loss
         later = UpdatesInTurn(self) if options.get("update_every") else self._retrained
-        return replay(self.pipeline, self.runner, later, self.seen, loss, data, **options)
+        return replay(self.pipeline, self.runner, later, self.seen, loss, data, options, any_unit)
 
     def plot(
         self, data: Any, table: Any = None, path: FilePath | None = None, **options: Any
@@ -180,11 +193,13 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         batch = examples.batch(examples.spread_out(ROWS))
         suspects = suspect_columns(examples, self.runner)
         with suppress(GatewiseError):
-            return batch, replace(diagnosing.results_of(self.replay(table)), suspects=suspects)
+            results = diagnosing.results_of(self._replay(table, {}, any_unit=True))
+            return batch, replace(results, suspects=suspects)
         # No step is new to the model. Any other refusal comes again.
         length = int(observed_lengths(source.read(table)).max())
         last = diagnosing.steps_to_replay(self.pipeline.layout.horizon, length)
-        results = diagnosing.results_of(self.replay(table, last=last, include_seen=True))
+        seen = {"last": last, "include_seen": True}
+        results = diagnosing.results_of(self._replay(table, seen, any_unit=True))
         return batch, replace(results, report=None, suspects=suspects)
 
     def comparable(self, data: Any, options: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
@@ -234,6 +249,8 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         )
         note(plan.describe(split, layout, self.settings))
         self.network = self._new_network()
+        if self.parent:
+            follow_wider_ranges(self.network, train, parent.columns.known_ranges)
         self.seen = learned.remembering(self.seen, split.grid)
         ends = SeriesEnds.from_arrays(self.parent.for_updates if self.parent else {}, self.pipeline)
         before = self.parent.pipeline if self.parent else None
@@ -245,7 +262,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         self.for_updates = ends.including(split.grid, before, self.pipeline, old).arrays()
         everything = examples(start, split.seen)
         if len(valid):
-            self._learn(train, valid, everything, split.new_share)
+            everything = self._learn(train, valid, everything, split.new_share)
         else:
             warn(
                 "No step is later than those that the --init-from model learned, so there is no "
@@ -262,8 +279,11 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         valid: WindowExamples,
         everything: WindowExamples,
         new_share: float,
-    ) -> None:
-        """Train, calibrate and score on the validation rows, and then learn from those too."""
+    ) -> WindowExamples:
+        """Train, calibrate and score on the validation rows, and then learn from those too.
+
+        Gives `everything` as the finished pipeline reads it.
+        """
         settings, model = self.settings.training, self.settings.model
         spare = int(settings.max_steps * REFIT_STEPS) if model.refit else 0
         steps = settings.max_steps - spare
@@ -300,7 +320,14 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             # A few new steps show few kinds of error, so the inherited widths keep their say.
             self.pipeline.stretch *= (widths / self._interval_widths(valid)) ** (1 - new_share)
         if not final_steps:
-            return
+            return everything
+        old_ranges = self.pipeline.columns.known_ranges
+        columns = with_wider_ranges(
+            self.pipeline, everything.panel, everything.stops, everything.weights, self.settings
+        )
+        if columns is not self.pipeline.columns:
+            self.pipeline.columns, panel = columns, columns.panel(everything.panel.grid)
+            valid, everything = replace(valid, panel=panel), replace(everything, panel=panel)
         with self._keeping_interval_widths(valid):
             self.network.load_state_dict(trained)
             interrupted = self._refit(everything, final_steps).interrupted
@@ -308,6 +335,8 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
                 if not interrupted:
                     skip = SkipFit(everything, median, final=True).weights(pull)
                 blend(self.network, skip, share)
+            follow_wider_ranges(self.network, everything, old_ranges)
+        return everything
 
     def _interval_widths(self, examples: WindowExamples) -> Floats:
         spread = calibration.typical_spread(examples, self.runner)

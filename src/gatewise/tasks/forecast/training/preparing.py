@@ -33,6 +33,8 @@ SMOOTHED_WINDOWS, REGRESSED_WINDOWS, FEWEST_REGRESSED = 1024, 128, 12
 # With this many horizons to train on, laid end to end, the skip path learns a rare occasion itself.
 HORIZONS_TO_LEARN_OCCASIONS = 400
 LEADS_NAMED = 5
+# Fewer values than this past a known number's range may be bad readings, and do not widen it.
+FEWEST_OUTSIDE = 5
 
 
 def new_pipeline(
@@ -41,6 +43,7 @@ def new_pipeline(
     """Also gives the settings, with the defaults that the data chose."""
     source, grid = SeriesSource.fit(data, settings)
     asked, split = settings.data, plan.split(grid, settings)
+    plan.check_rows_for_intervals(split, settings)
     settings = settings.with_defaults(loss=plan.default_loss(split.grid, settings))
     if counts := settings.model.loss == "poisson":
         plan.check_counts(split.grid, settings)
@@ -91,7 +94,43 @@ def inherited_pipeline(
     split = split.after(learned.learned_steps(parent, seen, split.grid))
     columns = parent.columns.including(split.grid)
     until = parent.seen.including(split.grid, columns.numbers_of(split.grid))
-    return replace(parent, columns=columns, seen=until), split
+    pipeline = replace(parent, columns=columns, seen=until)
+    if columns.known.numeric:
+        panel = pipeline.panel(split.grid)
+        weights = plan.row_weights(panel.grid, split, settings)
+        pipeline.columns = with_wider_ranges(pipeline, panel, split.train, weights, settings)
+    return pipeline, split
+
+
+def with_wider_ranges(
+    pipeline: ForecastPipeline,
+    panel: Panel,
+    lengths: Ints,
+    weights: Floats | None,
+    settings: ForecastSettings,
+) -> ForecastColumns:
+    """Learn what known numbers do past their range, from each series' first `lengths` steps.
+
+    Inside it the direct path stays, as the network relies on it and the rows may be only recent.
+    """
+    columns = pipeline.columns
+    if (old := columns.known_ranges) is None or panel.outside is None:
+        return columns
+    rows = ranges(panel.grid.offsets[:-1], lengths)
+    rows = rows[np.isfinite(panel.signal[rows]).any(axis=1)]
+    values = panel.covariates[rows if weights is None else rows[weights[rows] > 0], : len(old)]
+    if len(values := np.sort(values, axis=0)) < FEWEST_OUTSIDE:
+        return columns
+    low, high = values[FEWEST_OUTSIDE - 1], values[-FEWEST_OUTSIDE]
+    wider = np.column_stack([np.minimum(old[:, 0], low), np.maximum(old[:, 1], high)])
+    if (wider == old).all():
+        return columns
+    if direct := columns.direct:
+        rest = fit_direct_path(pipeline, panel, lengths, weights, settings)
+        # The panel's signal is less the effect that was guessed beyond the range, except in counts.
+        guessed = direct.beyond(wider if columns.counts else old)
+        direct = direct.extended(guessed, rest, panel.codes, wider)
+    return replace(columns, direct=direct, known_ranges=wider)
 
 
 def _with_window_models(

@@ -29,6 +29,8 @@ PRIOR_SERIES = 200
 # and by more over the first few.
 CHANCE_IN_ONE_HORIZON = 0.2
 REWEIGHTINGS, TYPICAL_RESIDUAL, SMALLEST_RESIDUAL = 5, 0.3, 0.05
+# A steady trend widens a range by a quarter over the validation steps, which is less than this.
+MUCH_WIDER = 1.3
 
 
 def start_skip_path(network: nn.Module, skip: Floats, pipeline: ForecastPipeline) -> None:
@@ -64,6 +66,14 @@ def correct_skip_path(network: nn.Module, examples: WindowExamples) -> None:
     change = torch.from_numpy(np.linalg.solve(gram, weighted @ errors.ravel()))
     for decoder in decoders:
         decoder.skip.data += change.to(decoder.skip)
+
+
+def follow_wider_ranges(network: nn.Module, examples: WindowExamples, old: Floats | None) -> None:
+    """A blend that suited the `old` ranges of the known numbers may fail far past them."""
+    if old is None or (new := examples.pipeline.columns.known_ranges) is None:
+        return
+    if (np.ptp(new, axis=1) > MUCH_WIDER * np.ptp(old, axis=1)).any():
+        correct_skip_path(network, examples)
 
 
 def decoders_of(network: nn.Module) -> list[Decoder]:

@@ -11,7 +11,6 @@ from gatewise.arrays import Floats, ranges
 from gatewise.data import Grid
 from gatewise.notes import note
 from gatewise.tasks.forecast.attributes import static_frame
-from gatewise.tasks.forecast.bounds import Bounds
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.curves import Curves
 from gatewise.tasks.forecast.direct import DirectPath
@@ -19,14 +18,12 @@ from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import ForecastSettings
 from gatewise.tasks.forecast.source import series_names
-from gatewise.tasks.forecast.training.preparing import fit_direct_path
-from gatewise.tasks.shared.preparation import MAX_CATEGORIES, Preparation, Scaler
+from gatewise.tasks.forecast.training.preparing import fit_direct_path, with_wider_ranges
+from gatewise.tasks.shared.preparation import MAX_CATEGORIES, Preparation
 from gatewise.wording import listed, quoted
 
 # A series' level and deviation are kept for good, so they rest on this many values and a season.
 FEWEST_VALUES = 8
-# This share of the values at each end may be bad readings, and does not widen a range.
-STRAY = 0.005
 
 
 def welcoming(
@@ -38,16 +35,10 @@ def welcoming(
     """
     grid = resized(grid, observed_lengths(grid))
     grown = _with_categories(_with_series(pipeline, grid, settings), grid, weights, settings)
-    columns = grown.columns.including(grid)
-    known, past = (
-        replace(part, scaler=_widened(part.scaler, part.numeric, grid))
-        for part in (columns.known, columns.past)
-    )
-    target_range = _widened(columns.target_range, columns.targets, grid)
-    return replace(
-        grown,
-        columns=replace(columns, known=known, past=past, target_range=target_range),
-    )
+    if grown.columns.known.numeric:
+        wider = with_wider_ranges(grown, grown.panel(grid), grid.lengths, weights, settings)
+        grown = replace(grown, columns=wider)
+    return replace(grown, columns=grown.columns.including(grid))
 
 
 def with_more_rows(
@@ -81,7 +72,7 @@ def _with_series(
     bounds, direct = columns.bounds, columns.direct
     if bounds and own.bounds:
         limits, piled = (bounds.limits, own.bounds.limits), (bounds.piled, own.bounds.piled)
-        bounds = Bounds(bounds.amounts, np.hstack(limits), np.hstack(piled))
+        bounds = replace(bounds, limits=np.hstack(limits), piled=np.hstack(piled))
     if direct and len(direct.curves[0]) > 1:
         direct = DirectPath([curves + curves[:1] * new.n_series for curves in direct.curves])
     columns = replace(
@@ -152,12 +143,3 @@ def _with_codes(
             own[before:] = fitted[before:] + (own - fitted)[familiar].mean()
         knots[column], heights[column] = codes, own
     return replace(curves, knots=knots, heights=heights)
-
-
-def _widened(scaler: Scaler, names: tuple[str, ...], grid: Grid) -> Scaler:
-    """The range that warnings go by. The mean and the scale stay, as the weights need them."""
-    frame = pd.DataFrame(
-        {name: grid.columns[name] for name in names if name in grid.columns}, dtype=np.float64
-    )
-    low, high = frame.reindex(columns=list(names)).quantile([STRAY, 1 - STRAY]).to_numpy(np.float64)
-    return replace(scaler, low=np.fmin(scaler.low, low), high=np.fmax(scaler.high, high))

@@ -1,0 +1,121 @@
+"""Inputs past their range, targets with bounds, and too few rows. All are synthetic."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from forecast_samples import fit, hourly, numbers
+from numpy.testing import assert_allclose
+
+import gatewise
+from gatewise.errors import GatewiseError
+from gatewise.tasks.forecast.bounds import Bounds
+
+HEAT = {"time": "time", "target": "load", "known": "temp", "horizon": 24}
+DAY = 24
+
+
+def with_two_heat_waves():
+    """Up to 25 degrees the load rises with the temperature, and from there it falls."""
+    data = hourly(45 * DAY)
+    data["load"] -= 2 * data["temp"]
+    data.loc[np.isin(data.index // DAY, (31, 32, 33, 44)), "temp"] += 20
+    data["load"] -= 2 * abs(data["temp"] - 25)
+    return data
+
+
+DATA = with_two_heat_waves()
+
+
+@pytest.fixture(scope="module")
+def mild(tmp_path_factory):
+    path = tmp_path_factory.mktemp("mild") / "mild.gw"
+    fit(DATA[: 30 * DAY], **HEAT).save(path)
+    return path
+
+
+def test_an_effect_that_turns_past_the_range_is_within_the_interval(mild):
+    model, end = gatewise.load(mild), 32 * DAY
+    assert model.evaluate(DATA[: 34 * DAY], last=3 * DAY)["coverage"] > 0.8
+    stream, future = model.stream(), DATA[["time", "temp"]]
+    stream.step(DATA[: end - 1], future)
+    expected = numbers(model.backtest(DATA[: end + DAY], last=DAY))
+    assert_allclose(numbers(model.predict(DATA[:end], future=future)), expected, rtol=1e-5)
+    assert_allclose(numbers(stream.step(DATA[end - 1 : end], future)), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("way", ["update", "recent rows", "init_from", "validation"])
+def test_rows_past_the_range_teach_the_effect_there(mild, way):
+    rows = DATA[: 37 * DAY]
+    model = {
+        "update": lambda: gatewise.load(mild).update(rows),
+        "recent rows": lambda: gatewise.load(mild).update(rows[16 * DAY :]),
+        "init_from": lambda: gatewise.Forecaster(init_from=mild, max_steps=8).fit(rows),
+        "validation": lambda: fit(rows, **HEAT),
+    }[way]()
+    assert gatewise.load(mild).evaluate(DATA, last=DAY)["mae"] > 15
+    assert model.evaluate(DATA, last=DAY)["mae"] < 4
+
+
+def test_a_stray_reading_does_not_widen_the_range(mild):
+    rows, model = DATA[: 31 * DAY].copy(), gatewise.load(mild)
+    rows.loc[30 * DAY + 5, "temp"] = 250
+    before = model.pipeline.columns.known_ranges
+    assert_allclose(model.update(rows).pipeline.columns.known_ranges, before)
+
+
+@pytest.mark.parametrize("options", [{}, {"known": "wind,temp", "whiten": True}])
+def test_a_known_number_in_another_unit_is_refused(options):
+    model, data = fit(DATA[: 20 * DAY], **(HEAT | options)), DATA[: 21 * DAY].copy()
+    data.loc[20 * DAY :, "temp"] += 273
+    history, future = data[: 20 * DAY], data.drop(columns="load")
+    for call in (
+        lambda: model.backtest(data),
+        lambda: model.predict(history, future=future),
+        lambda: model.stream().step(history, future),
+    ):
+        with pytest.raises(GatewiseError, match=r'"temp" is 29\d.* at 2023-01-22.*Check its unit'):
+            call()
+
+
+def test_a_price_that_keeps_rising_leaves_the_intervals_narrow():
+    rng, months = np.random.default_rng(0), np.arange(72)
+    time = pd.date_range("2015", periods=72, freq="MS")
+    sales = 300 + 3 * months + rng.normal(0, 4, 72)
+    data = pd.DataFrame({"time": time, "y": sales, "price": 10 + months / 10})
+    table = fit(data, time="time", target="y", known="price", horizon=12, holdout=12).backtest(data)
+    assert (table["q0.9"] - table["q0.1"]).mean() < 25
+
+
+@pytest.mark.parametrize(
+    ("name", "top"), [("Yield (%)", 100), ("cpuPct", 100), ("market_share", 1)]
+)
+def test_a_percentage_stays_within_its_bounds(name, top):
+    falling = top * (np.linspace(0.6, 0.02, 60) + np.random.default_rng(0).normal(0, 0.003, 60))
+    for values, bound in ((falling, 0), (top - falling, top)):
+        data = pd.DataFrame({name: values})
+        model = fit(data, target=name, horizon=8)
+        assert (numbers(model.predict(data))[-1] == bound).all()
+    assert model.predict(1.2 * data)["forecast"].min() > 1.1 * top
+
+
+def test_a_share_is_known_by_its_values_and_a_wave_or_a_change_is_none():
+    rng, steps = np.random.default_rng(0), np.arange(200)
+    noise = rng.normal(size=200)
+    columns = {
+        "calm near the top": 100 / (1 + np.exp(-3 * np.sin(steps / 9) - noise / 4)),
+        "stops there": (90 + 5 * noise).round().clip(max=100),
+        "wave": 75 + 20 * np.sin(steps / 4) + noise / 2,
+        "grows": 30 * 1.0058**steps * (1 + noise / 100),
+        "share price": steps / 3 + 20 + noise,
+        "pct change": steps / 3 + 20 + noise,
+    }
+    bounds = Bounds.fit(np.column_stack(list(columns.values())), np.array([200]), list(columns))
+    assert list(bounds.ceilings) == [100, 100, 0, 0, 0, 0]
+
+
+def test_too_few_rows_give_a_forecast_but_no_interval():
+    sales = 100 + np.arange(8.0)
+    with pytest.raises(GatewiseError, match="8 steps are too few to set an interval"):
+        fit(sales, horizon=2)
+    forecast = fit(sales, horizon=2, quantiles=0.5).predict(sales)["forecast"]
+    assert_allclose(forecast, [108, 109], atol=1)
