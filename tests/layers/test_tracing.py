@@ -4,6 +4,7 @@ import array
 import ctypes
 import itertools
 import random
+import sys
 import warnings
 from functools import partial
 from types import SimpleNamespace
@@ -322,6 +323,33 @@ def test_a_cell_with_python_state_gives_the_numbers_of_a_loop_by_hand(name):
     outputs = torch.cat([first, layer(x[12:], state)[0]])
     assert_near(outputs, expected)
     assert_near(*(torch.autograd.grad(y.sum(), x) for y in (outputs, expected)))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from .counter import gain",
+        "from late.counter import gain",
+        "gain = __import__('importlib').import_module(__package__ + '.counter').gain",
+    ],
+)
+def test_compiled_code_that_a_step_imports_gets_no_trial_step(line, tmp_path, monkeypatch):
+    sources = {
+        "__init__": f"def formula(cell, z, h):\n    {line}\n    return z * gain()",
+        "counter": "import ctypes\ncount = ctypes.c_int()\n"
+        "def gain():\n    count.value += 1\n    return 1 / (1 + count.value // 8)",
+    }
+    (tmp_path / "late").mkdir()
+    for name, source in sources.items():
+        (tmp_path / "late" / f"{name}.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        with pytest.warns(FallbackWarning, match="compiled code"):
+            Recurrent(Formula(__import__("late").formula))(sequence(30, 2, 3))
+        assert sys.modules["late.counter"].count.value == 30
+    finally:
+        for name in ("late", "late.counter"):
+            sys.modules.pop(name, None)
 
 
 def test_a_custom_op_is_not_traced():

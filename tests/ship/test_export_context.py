@@ -67,6 +67,7 @@ def path(tmp_path):
     ("read", "refused"),
     [
         (lambda m: m[:, : min(m.shape[1], 500)].mean(1), 501),
+        (lambda m: m.mean(1) if len(m[0]) <= 500 else m.amax(1), 501),
         (lambda m: m.mean(1) if m.shape[1] > 1 else 2 * m[:, 0], 1),
     ],
 )
@@ -91,7 +92,6 @@ def test_a_branch_keeps_its_guard_though_both_sides_agree_where_checked(kept, pa
 @pytest.mark.parametrize(
     "read",
     [
-        lambda m: m.mean(1) if len(m[0]) < 64 else m.amax(1),
         lambda m: m.mean(1) if int(m.shape[1]) < 64 else m.amax(1),
         lambda m: sum(m[:, n : n + 64].amax(1) for n in range(0, m.shape[1], 64)),
         lambda m: m.sum(1) / math.sqrt(m.shape[1]),

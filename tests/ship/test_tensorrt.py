@@ -166,6 +166,32 @@ def test_a_file_with_a_guard_gets_no_engine(fake, tmp_path):
     assert [each.name for each in tmp_path.glob("m.*")] == ["m.onnx"]
 
 
+def test_a_guard_that_no_size_in_the_profile_meets_is_no_obstacle(fake):
+    class Scaled(torch.nn.Module):
+        reads_values = False
+
+        def forward(self, x):
+            assert x.shape[1] != 40
+            if self.reads_values and x.max() > 100:
+                return -x
+            return x / float(x.shape[2])
+
+    def export(max_length):
+        limits = {"max_batch": 8, "max_length": max_length}
+        return gatewise.export(module, "m.onnx", probe=probe, tensorrt=True, **limits)
+
+    def probe(rows, steps):
+        return {"x": torch.randn(rows, steps, 3)}
+
+    module = Scaled()
+    assert export(39).engine_error < 1e-4
+    with pytest.raises(GatewiseError, match=r"no engine.*--max-length"):
+        export(50)
+    module.reads_values = True
+    with pytest.raises(GatewiseError, match="no engine"):
+        export(39)
+
+
 def test_without_tensorrt_it_says_what_to_install_and_what_to_run(fake, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "tensorrt", None)
     trained("runs")[0].save("m.gw")

@@ -70,7 +70,7 @@ def _capture(subject: Subject, opset: int, freezes_batch: bool) -> Capture:
         with LenCalls() as len_calls:
             other |= subject.run(other)
     len_calls.check_splits(recorded)
-    with intercept(describe):
+    with intercept(describe), len_calls.traced():
         values = {**inputs, **subject.run(inputs)}
     axes, calls, guarding = _dynamic_axes(values, other), iter(enumerate(scans)), Guarding()
 

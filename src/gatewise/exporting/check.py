@@ -13,6 +13,7 @@ from gatewise.interface.pipeline import Arrays
 TOLERANCE = 1e-4
 # (batch, steps)
 SHAPES = ((1, 1), (2, 33), (6, 12))
+FAR_SHAPES = ((1, 130), (1, 520), (260, 2))
 
 
 def relative_error(found: NDArray[Any], expected: NDArray[Any]) -> float:
@@ -49,6 +50,15 @@ def check(
                 )
             worst = max(worst, difference)
     return worst
+
+
+def check_far(subject: Subject, run: Callable[[Arrays], Arrays]) -> None:
+    for shape in FAR_SHAPES:
+        try:
+            subject.run(subject.probe(*shape))
+        except Exception:  # the original has a limit of its own
+            continue
+        check(subject, run, "ONNX Runtime", shapes=[shape])
 
 
 _USUAL_CAUSE = (

@@ -5,24 +5,22 @@ has no assertion, so a guard is a `Gather` of the factor 1, with an index that l
 The runtime's error then quotes the node's name, which says why.
 """
 
-import ast
-import linecache
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any
-from unittest import mock
 
 import onnx
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from gatewise.backends.onnx.builder import walk_nodes
+from gatewise.backends.onnx.builder import bodies, walk_nodes
 from gatewise.backends.onnx.recurrence import PLACEHOLDERS
+from gatewise.exporting.sizes import RESHAPES, is_from_batch, is_scaled_size, is_size, recorded
+from gatewise.exporting.statements import only_reports
 from gatewise.scan.pointwise import POINTWISE
 from gatewise.scan.python_state import is_users
 from gatewise.scan.state import NESTS, flatten
@@ -34,10 +32,15 @@ TAKE_NUMBERS = READS_VALUES | {"format", "repr", "complex", "contains", "equal",
 # Torch records what these make of a list as a constant.
 COPY_LISTS = ("tensor", "as_tensor", "asarray", "new_tensor")
 ARITHMETIC = {*POINTWISE, "full", "full_like", "new_full", "fill", "masked_fill"}
-PASS_CALLS_ON = ("torch.overrides", "torch._tensor", "torch.functional", __name__)
-REPORTERS = ("print", "warn", "warning", "info", "debug")
+PASS_CALLS_ON = (
+    "torch.overrides",
+    "torch._tensor",
+    "torch.functional",
+    "torch.nn.functional",
+    __name__,
+    "gatewise.exporting.plain_python",
+)
 _TRACER: Any = torch._C._parse_dispatch_key("Tracer")
-_recorded = torch._C._get_value_trace  # type: ignore[attr-defined]
 
 
 class Guarding(TorchFunctionMode):
@@ -56,26 +59,31 @@ class Guarding(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        result, (name, _) = func(*args, **kwargs or {}), identify(func)
+        name, in_place = identify(func)
+        if in_place and args and is_size(args[0]):  # `n += 1` changes no other name for a number
+            args = (args[0].clone(), *args[1:])
+        tensors = _tensors_in((args, [*(kwargs or {}).values()]))
+        uses = [(each, len(recorded(each).uses())) for each in tensors if is_size(each)]
+        result = func(*args, **kwargs or {})
         if name in ("__bool__", "is_nonzero"):
             self._guard(BRANCH, lambda: args[0].bool().long() != int(result))
-        elif self.in_fixed_step and name in ARITHMETIC and torch.jit.is_tracing():
-            is_data = isinstance(result, Tensor) and result.dim() > 0
-            for each in (*args, *(kwargs or {}).values()):
-                if is_data and isinstance(each, Tensor) and _is_from_batch(_recorded(each)):
-                    self._guard(NUMBER, partial(_differs, each))
-        elif func is not torch.complex:
-            for each in _taken_by_python(name, args):
-                if isinstance(each, Tensor) and not isinstance(each, nn.Parameter):
-                    self._guard(NUMBER, partial(_differs, each))
+            return result
+        fixed = [] if func is torch.complex else [*_taken_by_python(name, args)]
+        if not fixed and (name == "setitem" or any(each.dim() for each in _tensors_in(result))):
+            # Torch takes an argument such as `eps` or `scale` as a number, and records no use.
+            fixed = [each for each, count in uses if len(recorded(each).uses()) == count]
+            if self.in_fixed_step and torch.jit.is_tracing():
+                fixed += [each for each in tensors if _holds_batch_size(name, each)]
+        for each in fixed:
+            if isinstance(each, Tensor) and not isinstance(each, nn.Parameter):
+                self._guard(NUMBER, partial(_differs, each))
         return result
 
     def _guard(self, reason: str, differs: Callable[[], Tensor]) -> None:
         caller = users_caller(sys._getframe())
         if caller is None or not torch.jit.is_tracing():
             return
-        statements, may_raise = _statements_at(caller), reason == NUMBER or self.in_fixed_step
-        if statements and all(_only_reports(each, may_raise) for each in statements):
+        if only_reports(caller, may_raise=reason == NUMBER or self.in_fixed_step):
             return
         name = f"guard {len(self.factors)}: {reason} ({place_of(caller)})"
         # A constructor such as `torch.Tensor([n])` has paused the recording.
@@ -89,18 +97,6 @@ class Guarding(TorchFunctionMode):
             one = factor[0].to(first.dtype)
             first = first & one if first.dtype is torch.bool else first * one
         return first, *rest
-
-
-@contextmanager
-def sizes_as_keys() -> Iterator[None]:
-    """A tensor's hash is its id, so a recording would never find a size in a set or a dict."""
-
-    def hash_of(tensor: Tensor) -> int:
-        is_size = torch.jit.is_tracing() and tensor.dtype is torch.int64 and not tensor.dim()
-        return hash(int(tensor)) if is_size and users_caller(sys._getframe()) else id(tensor)
-
-    with mock.patch.object(Tensor, "__hash__", hash_of):
-        yield
 
 
 def users_caller(frame: FrameType | None) -> FrameType | None:
@@ -129,14 +125,18 @@ def _taken_by_python(name: str, args: tuple[Any, ...]) -> Iterable[object]:
     return args[0].shape[1:] if name == "stride" else ()
 
 
-def _is_from_batch(value: Any) -> bool:
-    """Whether a value in the recording is one number, computed from the size of a first axis."""
-    node = value.node()
-    if isinstance(value.type(), torch.TensorType) and value.type().dim():
+def _tensors_in(arguments: Any) -> list[Tensor]:
+    parts = [(x.start, x.stop, x.step) if isinstance(x, slice) else x for x in flatten(arguments)]
+    return [each for each in flatten(parts) if isinstance(each, Tensor)]
+
+
+def _holds_batch_size(op: str, argument: Tensor) -> bool:
+    """Whether the batch size is a value in the call, and does not merely count or pick the rows."""
+    if not is_from_batch(argument):
         return False
-    if node.kind() == "aten::size":
-        return bool(node.inputsAt(1).toIValue() == 0)
-    return node.kind() == "aten::numel" or any(map(_is_from_batch, node.inputs()))
+    if argument.dim():
+        return op not in ("getitem", "setitem", *RESHAPES)
+    return op in ARITHMETIC or not is_scaled_size(argument)
 
 
 def _differs(numbers: Tensor) -> Tensor:
@@ -145,37 +145,6 @@ def _differs(numbers: Tensor) -> Tensor:
     if not numbers.is_floating_point():
         return (numbers.long() != present.long()).any()
     return ((numbers - present).abs() > 1e-6 * present.abs()).any()
-
-
-def _statements_at(frame: FrameType) -> list[ast.stmt]:
-    """Those whose own expressions are on the frame's line, if its source can be read."""
-    found = _statements_by_line("".join(linecache.getlines(frame.f_code.co_filename)))
-    return found.get(frame.f_lineno, [])
-
-
-@lru_cache(maxsize=16)
-def _statements_by_line(source: str) -> dict[int, list[ast.stmt]]:
-    found: dict[int, list[ast.stmt]] = {}
-    with suppress(SyntaxError):  # the file has been edited since it was imported
-        for statement in ast.walk(ast.parse(source)):
-            if isinstance(statement, ast.stmt):
-                body = getattr(statement, "body", None)
-                last = body[0].lineno - 1 if body else statement.end_lineno or 0
-                for line in range(statement.lineno, max(statement.lineno, last) + 1):
-                    found.setdefault(line, []).append(statement)
-    return found
-
-
-def _only_reports(statement: ast.stmt, may_raise: bool) -> bool:
-    """Whether the statement has no effect on what the code computes."""
-    match statement:
-        case ast.Assert() | ast.Raise():
-            return may_raise
-        case ast.If(body=body, orelse=otherwise):
-            return all(_only_reports(each, may_raise) for each in (*body, *otherwise))
-        case ast.Expr(value=ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name))):
-            return name in REPORTERS
-    return False
 
 
 class _Guard(torch.autograd.Function):
@@ -196,7 +165,13 @@ def write_guards(graph: onnx.GraphProto) -> None:
             node.domain, node.op_type, node.name = "", "Gather", node.attribute.pop().s.decode()
 
 
-def guards_in(graph: onnx.GraphProto) -> list[str]:
-    """The reason and the place of each."""
-    names = (node.name for node in walk_nodes(graph.node))
-    return [name.partition(": ")[2] for name in names if BRANCH in name or NUMBER in name]
+def guards_in(graph: onnx.GraphProto) -> dict[str, bool]:
+    """The name of each, and whether it reads nothing but sizes and weights."""
+    guards, settled = {}, {"", *(each.name for each in graph.initializer)}
+    for node in walk_nodes(graph.node):
+        if BRANCH in node.name or NUMBER in node.name:
+            guards[node.name] = node.input[1] in settled
+        is_settled = settled.issuperset(node.input) and not [*bodies(node)]
+        if is_settled or node.op_type in ("Shape", "Size"):
+            settled.update(node.output)
+    return guards

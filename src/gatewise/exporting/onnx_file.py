@@ -14,6 +14,7 @@ from gatewise.estimator.base import Estimator
 from gatewise.exporting import check as checks
 from gatewise.exporting.capture import Capture, capture
 from gatewise.exporting.metric_check import MetricCheck
+from gatewise.exporting.plain_python import recording_denied
 from gatewise.exporting.quantising import Quantised, quantise
 from gatewise.exporting.subject import Subject
 from gatewise.exporting.tensorrt import build_engine, engine_path
@@ -56,6 +57,20 @@ class Exported:
         return "\n".join(lines)
 
 
+def _faithful_capture(subject: Subject) -> tuple[Capture, onnx.ModelProto, float]:
+    """Code may keep a second path for recordings, which is taken only if the first is refused."""
+    with recording_denied() as denied:
+        try:
+            return _checked_capture(subject)
+        except Exception:  # the first path may not expect its sizes to be tensors
+            if not denied:
+                raise
+    captured, graph, error = _checked_capture(subject)
+    # No guard watches the path that the original takes.
+    checks.check_far(subject, Session(graph.SerializeToString()).run)
+    return captured, graph, error
+
+
 def _checked_capture(
     subject: Subject, freezes_batch: bool = False
 ) -> tuple[Capture, onnx.ModelProto, float]:
@@ -85,7 +100,7 @@ def export_onnx(
     """The pipeline of `estimator`, if there is one, goes into the file."""
     if options.tensorrt:
         check_output(engine_path(file))
-    captured, graph, error = _checked_capture(subject)
+    captured, graph, error = _faithful_capture(subject)
     quantised = None
     if options.precision != "fp32":
         quantised = quantise(captured, subject, options, metric_check)

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from gatewise.backends.onnx.builder import walk_nodes
 from gatewise.errors import GatewiseError
 from gatewise.exporting.exact_ops import WithExactOps
-from gatewise.exporting.guards import Guarding, sizes_as_keys, write_guards
+from gatewise.exporting.guards import Guarding, write_guards
+from gatewise.exporting.plain_python import sizes_as_numbers
 from gatewise.exporting.real_numbers import InRealNumbers
 from gatewise.exporting.subject import plain_name
 from gatewise.scan.state import flatten
@@ -88,6 +89,6 @@ class _ByPosition(nn.Module):
     def forward(self, *inputs: Tensor) -> Any:
         # Torch has just turned this on, and would print its whole graph at an op that it lacks.
         torch._C._jit_set_onnx_log_enabled(False)
-        with WithExactOps(), InRealNumbers(), self.guarding, sizes_as_keys():
+        with WithExactOps(), InRealNumbers(), self.guarding, sizes_as_numbers():
             results = self.module(**dict(zip(self.names, inputs, strict=True)))
         return self.guarding.guarded(flatten(results))

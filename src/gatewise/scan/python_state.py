@@ -6,6 +6,7 @@ from `random` must therefore run in the loop, and the loop must start from where
 
 import _ctypes
 import array
+import builtins
 import copy
 import ctypes
 import dis
@@ -17,8 +18,9 @@ import sys
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache, partial
+from importlib.util import resolve_name
 from operator import is_
 from types import (
     BuiltinMethodType,
@@ -32,13 +34,14 @@ from types import (
     WrapperDescriptorType,
 )
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from gatewise.errors import GatewiseError
+from gatewise.errors import CompileError, GatewiseError
 from gatewise.scan.attributes import HOOKS
 from gatewise.scan.buffers import (
     put_back,
@@ -78,6 +81,8 @@ USE_GLOBAL_GENERATORS = ("random", "numpy.random", "rvs")
 SET_TORCHS_GENERATOR = ("manual_seed", "set_rng_state", "fork_rng")
 # Names through which the code may reach any of its globals.
 REACH_ALL_GLOBALS = ("globals", "__globals__", "modules")
+# Names through which the code may load other code, which then cannot be looked at beforehand.
+LOAD_CODE = frozenset({"import_module", "__import__", "CDLL", "cdll", "load_library"})
 # A NumPy array with more numbers than this is too slow to copy at every call.
 LARGEST_ARRAY = 1 << 20
 TORCHSCRIPT = (
@@ -176,6 +181,7 @@ class PythonState:
         self.obstacle: str | None = None
         self.trial_harm: str | None = None
         self.reaches_torchscript = False
+        self._cell, self._imports_more = cell, False
         self._largest_array = largest_array
         self._skipped = CONSTANTS if copies_tensors else CONSTANTS | {nn.Parameter}
         self._tensors: list[tuple[str, Tensor]] = []
@@ -215,6 +221,24 @@ class PythonState:
             if not same(access.read(holder), saved):
                 access.write(holder, saved)
 
+    @contextmanager
+    def watching_imports(self) -> Iterator[None]:
+        """A module that a step is the first to import is looked at before the step can use it."""
+        plain_import = builtins.__import__
+
+        def watched(*args: Any, **kwargs: Any) -> ModuleType:
+            known = len(sys.modules)
+            with mock.patch.object(builtins, "__import__", plain_import):
+                module = plain_import(*args, **kwargs)
+                is_new = len(sys.modules) > known and is_users(module.__name__)
+                if is_new and (harm := PythonState(self._cell, math.inf, False).trial_harm):
+                    raise CompileError(f"a trial step of the cell would {harm}")
+            return module
+
+        patch = mock.patch.object(builtins, "__import__", watched)
+        with patch if self._imports_more else nullcontext():
+            yield
+
     def _save(self, name: str, holder: Any, access: _Access) -> None:
         self._saved.append((name, holder, access, access.read(holder)))
 
@@ -250,13 +274,16 @@ class PythonState:
                     f"use up an item of the iterator `{name}`. Keep a counter in its place"
                 )
         elif _is_compiled(kind) and _is_extension(value):
-            self.obstacle = f"the cell uses `{name}`, whose compiled code may keep a state"
-            self.trial_harm = (
-                f"advance any state in the compiled code of `{name}`. If it keeps none, call it "
-                "through torch.library.custom_op"
-            )
+            self._meet_extension(name)
         else:
             self._visit_object(name, value)
+
+    def _meet_extension(self, name: str) -> None:
+        self.obstacle = f"the cell uses `{name}`, whose compiled code may keep a state"
+        self.trial_harm = (
+            f"advance any state in the compiled code of `{name}`. If it keeps none, call it "
+            "through torch.library.custom_op"
+        )
 
     def _visit_object(self, name: str, value: Any) -> None:
         kind: type = type(value)
@@ -303,13 +330,20 @@ class PythonState:
             return
         self._pending += [("default", function.__defaults__), ("default", function.__kwdefaults__)]
         self._visit_attributes(vars(function))
+        # A package's `__getattr__` loads its own parts as they are asked for.
+        if code.co_name != "__getattr__":
+            for name in LOAD_CODE & _names_in(code):
+                self._meet_extension(name)
+        for name in _imports_in(code, scope.get("__package__")):
+            self._pending.append((name, sys.modules.get(name)))
+            self._imports_more |= is_users(name)
         for name in _names_in(code):
             self._names.add(name)
             self._pending += self._unnamed.pop(name, ())
             if name in scope and name in _globals_in(code):
                 self._save(name, scope, _global(name))
                 self._pending.append((name, scope[name]))
-            elif name in sys.modules:  # perhaps imported inside the function
+            elif name in sys.modules:  # as in `sys.modules[name]`
                 self._pending.append((name, sys.modules[name]))
 
     def _visit_variable(self, name: str, cell: CellType) -> None:
@@ -375,6 +409,18 @@ def _names_in(code: CodeType) -> frozenset[str]:
 
 
 @lru_cache(maxsize=1024)
+def _imports_in(code: CodeType, package: str | None) -> frozenset[str]:
+    """The full names of the modules that the code imports as it runs."""
+    ops = [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
+    # Two constants come first: the number of leading dots, and the names to take.
+    pairs = zip(ops, ops[2:], strict=False)
+    names = ["." * dots.argval + op.argval for dots, op in pairs if op.opname == "IMPORT_NAME"]
+    inner = [_imports_in(each, package) for each in code.co_consts if isinstance(each, CodeType)]
+    names = [resolve_name(each, package) for each in names] if package else names
+    return frozenset(names).union(*inner)
+
+
+@lru_cache(maxsize=1024)
 def _globals_in(code: CodeType) -> frozenset[str]:
     """`x.data` does not read a global `data`, which may well be the user's whole data set."""
     if not _names_in(code).isdisjoint(REACH_ALL_GLOBALS):
@@ -402,7 +448,7 @@ def undisturbed(module: nn.Module) -> Iterator[None]:
     try:
         for each in modes:
             each.training = False
-        with draws:
+        with draws, before.watching_imports():
             yield
     finally:
         if _count_weights(module) == weights:

@@ -158,7 +158,7 @@ def _trace_afresh(scan: Scan) -> tuple[Trace, _Effects]:
     if before.seeds_torch:
         raise CompileError("the cell seeds torch's random numbers")
     try:
-        with nullcontext() if trusted else trial:
+        with nullcontext() if trusted else trial, before.watching_imports():
             first, effects = _trace_once(scan)
         if effects.saw_unknown or not trusted or before.changed():
             _confirm(scan, owner, first, trial, trusted)

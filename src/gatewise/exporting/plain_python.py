@@ -1,0 +1,76 @@
+"""Make the user's code take the same path in a recording as it does outside one."""
+
+import builtins
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.onnx._internal.torchscript_exporter._globals import GLOBALS
+
+from gatewise.exporting.guards import users_caller
+from gatewise.exporting.sizes import is_size
+from gatewise.exporting.statements import calls_cached_function, only_reports
+from gatewise.scan.python_state import is_users
+
+# These ask on behalf of their caller.
+QUESTIONS = ("is_tensor", "isscalar", "is_tracing", "is_in_onnx_export")
+
+
+@contextmanager
+def sizes_as_numbers() -> Iterator[None]:
+    """A size passes for a number in `isinstance`, and is found in a set or a dict."""
+    is_instance = isinstance
+
+    def is_of_kind(value: Any, kind: Any) -> bool:
+        if type(value) is Tensor and _asker(sys._getframe(1)) and is_size(value):
+            value = {torch.int64: 0, torch.bool: False}.get(value.dtype, 0.0)
+        return is_instance(value, kind)
+
+    def hash_of(tensor: Tensor) -> int:
+        is_whole = torch.jit.is_tracing() and tensor.dtype is torch.int64 and not tensor.dim()
+        caller = users_caller(sys._getframe()) if is_whole else None
+        # A cache, such as that of einops, had better miss: its function then follows the size.
+        return hash(int(tensor)) if caller and not calls_cached_function(caller) else id(tensor)
+
+    with (
+        mock.patch.object(Tensor, "__hash__", hash_of),
+        mock.patch.object(builtins, "isinstance", is_of_kind),
+    ):
+        yield
+
+
+@contextmanager
+def recording_denied() -> Iterator[set[str]]:
+    """Tell the user's code that nothing records it. Gives the files that were told so.
+
+    Code that asks only in order to skip a check gets the truth.
+    """
+    files: set[str] = set()
+
+    def denying(ask: Callable[..., Any]) -> Callable[..., Any]:
+        def answer(*args: Any) -> Any:
+            truth, caller = ask(*args), _asker(sys._getframe(1))
+            if not (truth and caller) or only_reports(caller, may_raise=True):
+                return truth
+            files.add(caller.f_code.co_filename)
+            return False
+
+        return answer
+
+    flag = vars(type(GLOBALS))["in_onnx_export"]
+    with (
+        mock.patch.object(torch._C, "_is_tracing", denying(torch._C._is_tracing)),
+        mock.patch.object(type(GLOBALS), "in_onnx_export", flag.getter(denying(flag.fget))),
+    ):
+        yield files
+
+
+def _asker(frame: FrameType) -> FrameType | None:
+    if frame.f_code.co_name in QUESTIONS and frame.f_back:
+        frame = frame.f_back
+    return frame if is_users(frame.f_globals.get("__name__")) else None

@@ -1,0 +1,161 @@
+"""Code that a recording sees otherwise than Python does gives a right file, or one that refuses."""
+
+import logging
+import math
+from functools import lru_cache
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.jit import is_tracing
+from torch.onnx import is_in_onnx_export
+
+import gatewise
+from gatewise import GatewiseError
+from gatewise.nn import Recurrent
+
+log = logging.getLogger(__name__)
+
+
+class Formula(nn.Module):
+    input_size = state_sizes = 4
+
+    def __init__(self, formula):
+        super().__init__()
+        self.formula = formula
+
+    def forward(self, x, h=0):
+        return self.formula(x + h, x.shape[0])
+
+
+def exported(module, tmp_path):
+    """A function that holds the file against the module, where its first axis is so long."""
+    is_layer = isinstance(module, Recurrent)
+
+    def probe(rows, steps):
+        return {"x": torch.randn(2, rows, 4) if is_layer else torch.randn(steps, 4)}
+
+    gatewise.export(module, tmp_path / "m.onnx", probe=probe)
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+
+    def assert_right(size):
+        x = probe(size, size)["x"]
+        expected = module(x)[0] if is_layer else module(x)
+        np.testing.assert_allclose(session.run(None, {"x": x.numpy()})[0], expected, atol=1e-5)
+
+    return assert_right
+
+
+FIXED_BY_TORCH = [
+    lambda y, n: F.layer_norm(y, (4,), eps=n // 64 + 0.1),
+    lambda y, n: F.pad(y[:, 1:], (0, 1), value=n // 64),
+]
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *FIXED_BY_TORCH,
+        lambda y, n: y * torch.linspace(0, n // 64 + 1, 4),
+        lambda y, n: y * torch.arange(n // 64, n // 64 + 4),
+        lambda y, n: y * y[:, : n // 64 + 1].sum(1, keepdim=True),
+        lambda y, n: y * (torch.ones(n).sum() // 64),
+        lambda y, n: y.roll(n // 64, 1),
+    ],
+)
+def test_a_compiled_cell_refuses_a_batch_size_that_changes_an_argument(formula, tmp_path):
+    assert_right = exported(Recurrent(Formula(formula), backend="eager"), tmp_path)
+    assert_right(63)
+    with pytest.raises(Exception, match=r"fixed number.*test_export_habits.py"):
+        assert_right(64)
+
+
+def test_a_compiled_cell_that_computes_with_the_rows_numbers_is_refused(tmp_path):
+    cell = Formula(lambda y, n: y * (torch.arange(n)[:, None] // 64 + 1))
+    with pytest.raises(GatewiseError, match="test_export_habits"):
+        exported(Recurrent(cell, backend="eager"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *FIXED_BY_TORCH,
+        lambda y, n: 2 * y if not is_tracing() and n > 63 else y,
+        lambda y, n: 2 * y if isinstance(n, int) and n > 63 else y,
+    ],
+)
+def test_a_module_refuses_a_length_that_its_recording_does_not_follow(formula, tmp_path):
+    assert_right = exported(Formula(formula), tmp_path)
+    assert_right(63)
+    with pytest.raises(Exception, match=r"guard.*test_export_habits.py"):
+        assert_right(64)
+
+
+@lru_cache
+def ramp(n):
+    return torch.arange(n)[:, None] / n
+
+
+def ramped(y, n):
+    return y * ramp(n)
+
+
+def counting_down(y, n):
+    blocks = n
+    blocks //= 64
+    return y * (n // 64) + blocks
+
+
+def reporting(y, n):
+    rows = int(n)
+    message = f"{rows} rows"
+    log.log(logging.DEBUG, message)
+    if y.dim() != 2:
+        raise ValueError(message)
+    return y.tanh()
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        ramped,
+        lambda y, n: y if torch.is_tensor(n) else y * (n // 64),
+        lambda y, n: y if is_in_onnx_export() else y * (n // 64),
+        lambda y, n: y / (n**0.5 if is_tracing() else math.sqrt(n)),
+        counting_down,
+        reporting,
+    ],
+)
+def test_a_module_takes_any_length(formula, tmp_path):
+    exported(Formula(formula), tmp_path)(100)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda y, n: y.view(n * 2, 2).tanh().view(n, 4) + y.new_ones(n, 4),
+        lambda y, n: y * y[torch.arange(len(y))[:, None], y.argsort(1)],
+        reporting,
+    ],
+)
+def test_a_cell_takes_any_batch_size(formula, tmp_path):
+    exported(Recurrent(Formula(formula), backend="eager"), tmp_path)(100)
+
+
+def test_a_path_kept_for_recordings_is_checked_at_far_lengths(tmp_path):
+    with pytest.raises(GatewiseError, match=r"length 130.*differs from the original"):
+        exported(Formula(lambda y, n: y if is_tracing() else y * math.ceil(n / 64)), tmp_path)
+
+
+def test_a_variable_that_is_logged_and_used_keeps_its_guard(tmp_path):
+    def formula(y, n):
+        blocks = math.ceil(n / 64)
+        blocks = int(n) // 64 + blocks
+        log.debug(blocks)
+        return y * blocks
+
+    with pytest.raises(GatewiseError, match="fixed number"):
+        exported(Formula(formula), tmp_path)
