@@ -145,9 +145,33 @@ def test_a_cell_takes_any_batch_size(formula, tmp_path):
     exported(Recurrent(Formula(formula), backend="eager"), tmp_path)(100)
 
 
-def test_a_path_kept_for_recordings_is_checked_at_far_lengths(tmp_path):
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda y, n: y if is_tracing() else y * math.ceil(n / 64),
+        lambda y, n: 2 * y if type(n) is int and n > 63 else y,
+        lambda y, n: y if hasattr(n, "shape") else y * (1 + n // 64),
+    ],
+)
+def test_a_path_kept_for_recordings_is_checked_at_far_lengths(formula, tmp_path):
     with pytest.raises(GatewiseError, match=r"length 130.*differs from the original"):
-        exported(Formula(lambda y, n: y if is_tracing() else y * math.ceil(n / 64)), tmp_path)
+        exported(Formula(formula), tmp_path)
+
+
+@pytest.mark.parametrize("shape", [(), (4,)])
+def test_a_cell_that_counts_its_rows_through_tensors_is_refused(shape, tmp_path):
+    cell = Formula(lambda y, n: y * (1 + torch.ones(n, *shape).exp().sum(0) // 64))
+    with pytest.raises(GatewiseError, match="differs from the original"):
+        exported(Recurrent(cell, backend="eager"), tmp_path)
+
+
+def test_a_chaotic_cell_is_not_refused_for_its_rounding_errors(tmp_path):
+    cell = Formula(lambda y, n: 1.2 * torch.sin(y + y.roll(1, 1)))
+    layer = Recurrent(cell, backend="eager")
+    torch.manual_seed(0)
+    x = torch.randn(520, 1, 4)
+    assert (layer(x)[0] - layer(x * (1 + 1e-6))[0]).abs().max() > 0.1
+    gatewise.export(layer, tmp_path / "m.onnx")
 
 
 def test_a_variable_that_is_logged_and_used_keeps_its_guard(tmp_path):

@@ -14,6 +14,8 @@ TOLERANCE = 1e-4
 # (batch, steps)
 SHAPES = ((1, 1), (2, 33), (6, 12))
 FAR_SHAPES = ((1, 130), (1, 520), (260, 2))
+# At those, a file may be off by so many times what a nudge to the inputs changes.
+NUDGE, ROUNDINGS = 1e-6, 1000
 
 
 def relative_error(found: NDArray[Any], expected: NDArray[Any]) -> float:
@@ -34,7 +36,7 @@ def check(
     worst = 0.0
     for batch, steps in shapes:
         inputs = subject.probe(batch, steps)
-        expected, where = subject.run(inputs), f"At batch {batch} and length {steps}"
+        expected, where = subject.run(inputs), _where(batch, steps)
         if not all(np.isfinite(each).all() for each in expected.values()):
             raise GatewiseError(f"{where} the original's own output is not finite.")
         try:
@@ -42,23 +44,44 @@ def check(
         except GatewiseError as error:
             raise GatewiseError(f"{where}, {error} {_USUAL_CAUSE}") from None
         for name in subject.outputs:
-            difference = relative_error(found[name], expected[name])
-            if difference > tolerance:
-                raise GatewiseError(
-                    f'{where}, "{name}" from {runtime} differs from the original by '
-                    f"{difference:.1e} of its scale, and the limit is {tolerance:g}. {_USUAL_CAUSE}"
-                )
-            worst = max(worst, difference)
+            worst = max(worst, _hold(name, found, expected, tolerance, where, runtime))
     return worst
 
 
 def check_far(subject: Subject, run: Callable[[Arrays], Arrays]) -> None:
-    for shape in FAR_SHAPES:
+    """No guard sees code that goes another way because it is recorded, as on `type(n) is int`."""
+    for batch, steps in FAR_SHAPES:
         try:
-            subject.run(subject.probe(*shape))
-        except Exception:  # the original has a limit of its own
+            inputs = subject.probe(batch, steps)
+            expected, found = subject.run(inputs), run(inputs)
+            nudged = subject.run({name: _nudged(each) for name, each in inputs.items()})
+        except Exception:  # a limit of the original's own, or a guard: nothing is silently wrong
             continue
-        check(subject, run, "ONNX Runtime", shapes=[shape])
+        for name in subject.outputs:
+            # Rounding errors add up over many steps, and in a chaotic cell they grow.
+            sensitivity = relative_error(nudged[name], expected[name])
+            limit = ROUNDINGS * max(sensitivity, NUDGE)
+            _hold(name, found, expected, limit, _where(batch, steps), "ONNX Runtime")
+
+
+def _nudged(values: NDArray[Any]) -> NDArray[Any]:
+    return values * (1 + NUDGE) if values.dtype.kind in "fc" else values
+
+
+def _where(batch: int, steps: int) -> str:
+    return f"At batch {batch} and length {steps}"
+
+
+def _hold(
+    name: str, found: Arrays, expected: Arrays, limit: float, where: str, runtime: str
+) -> float:
+    difference = relative_error(found[name], expected[name])
+    if difference > limit:
+        raise GatewiseError(
+            f'{where}, "{name}" from {runtime} differs from the original by '
+            f"{difference:.1e} of its scale, and the limit is {limit:.1g}. {_USUAL_CAUSE}"
+        )
+    return difference
 
 
 _USUAL_CAUSE = (

@@ -65,10 +65,7 @@ def _faithful_capture(subject: Subject) -> tuple[Capture, onnx.ModelProto, float
         except Exception:  # the first path may not expect its sizes to be tensors
             if not denied:
                 raise
-    captured, graph, error = _checked_capture(subject)
-    # No guard watches the path that the original takes.
-    checks.check_far(subject, Session(graph.SerializeToString()).run)
-    return captured, graph, error
+    return _checked_capture(subject)
 
 
 def _checked_capture(
@@ -101,6 +98,8 @@ def export_onnx(
     if options.tensorrt:
         check_output(engine_path(file))
     captured, graph, error = _faithful_capture(subject)
+    if estimator is None:  # the user's own code
+        checks.check_far(subject, Session(graph.SerializeToString()).run)
     quantised = None
     if options.precision != "fp32":
         quantised = quantise(captured, subject, options, metric_check)
