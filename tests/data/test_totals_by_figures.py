@@ -164,3 +164,81 @@ def test_weeks_that_fit_both_numberings_are_dated_within_both():
 def test_weeks_that_another_numbering_would_date_otherwise_are_asked_about(span):
     with pytest.raises(GatewiseError, match="how weeks are numbered"):
         read_times(read_table(epidemiological(*span)[0]), "t")
+
+
+def amounts(count, seed=0):
+    return np.random.default_rng(seed).uniform(1, 99, count).round(2)
+
+
+def with_total(values, start, end, figure=np.sum):
+    return np.insert(values, end, round(figure(values[start:end]), 2)), end
+
+
+@pytest.mark.parametrize("way", [1, -1])
+@pytest.mark.parametrize(
+    ("values", "place"),
+    [
+        with_total(amounts(3000).round(), 0, 1500),
+        with_total(amounts(3000), 1400, 1500),
+        with_total(amounts(60), 20, 30),
+        with_total(amounts(3000), 0, 3000, np.mean),
+        with_total(np.array([1, 0, 2, 1, 0, 1, 3, 0]), 0, 8),
+        with_total(np.array([310, -480, 225, -190, 402, -260]), 0, 6),
+    ],
+)
+def test_a_total_shows_wherever_it_stands_in_a_file_or_a_frame(saved, values, place, way):
+    frame = pd.DataFrame({"x": values[::way]})
+    for source in (frame, saved(frame.to_csv(index=False))):
+        with pytest.raises(GatewiseError, match="--subtotals"):
+            read_table(source, names=["x"])
+        table = read_table(source, ReadSettings(subtotals=True), names=["x"])
+        assert list(table.numbers("x")) == list(np.delete(values, place)[::way])
+
+
+def test_a_spike_among_counts_is_no_total():
+    for spike in range(200, 220):
+        values = np.insert(np.random.default_rng(0).poisson(5, 200), 100, spike)
+        assert len(read_table({"x": values}, names=["x"])) == 201
+
+
+def test_a_long_dataframe_loses_its_total():
+    values, _ = with_total(np.tile(amounts(100), 1001), 0, 100_100)
+    frame = pd.DataFrame({"name": ["item"] * 100_100 + ["Total"], "y": values})
+    assert len(read_table(frame, names=["y"])) == 100_100
+
+
+@pytest.mark.parametrize("label", ["Total", pd.NaT])
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_a_dataframe_with_dates_loses_its_total(label, zone):
+    frame = pd.DataFrame({"t": [*MONTHS.tz_localize(zone), label], "y": [*range(100, 114), 1491]})
+    assert list(read_table(frame, names=["t", "y"]).numbers("y")) == list(range(100, 114))
+
+
+def test_columns_of_any_type_stand_beside_a_total():
+    y = pd.Series([120, 345, 97, 562])
+    types = ("float16", "float32", "Int64", "uint64", "Sparse[int]", "category", "complex", "m8[s]")
+    for other in (*map(y.astype, types), y.map(lambda n: [n]), y > 0, y * np.inf, y * np.nan):
+        frame = pd.DataFrame({"other": other, "name": [*"abc", "Total"], "y": y})
+        assert len(read_table(frame, ReadSettings(subtotals=True), names=["y"])) == 3
+
+
+@pytest.mark.parametrize("form", ["R$ {}", "CHF {}", "{} ₽", "{} kg"])
+def test_a_total_may_have_a_currency_or_a_unit(read, form):
+    values = {"a": 120, "b": 345, "c": 97, "Total": 562}
+    rows = "".join(f"{name},{form.format(y)}\n" for name, y in values.items())
+    assert list(read(f"name,y\n{rows}").numbers("y")) == [120, 345, 97]
+
+
+@pytest.mark.parametrize("labels", ["ab", "12"])
+def test_a_count_of_the_rows_among_labels_is_asked_about(saved, labels):
+    rows = named(labels * 15)
+    check_the_question(saved, [*rows, "Responden,30"], rows)
+
+
+@pytest.mark.parametrize("lone", [0, 3, 40])
+def test_among_many_classes_a_caption_shows_by_its_form(read, lone):
+    labels = [f"topic_{n}" for n in [*range(12)] * 8 + [*range(12, 12 + lone)]]
+    rows = "\n".join(named(labels))
+    assert len(read(f"text,label\nit is gone,topic_99\n{rows}")) == len(labels) + 1
+    with pytest.raises(GatewiseError, match="--captions"):
+        read(f"text,label\nYour comment,Assigned topic\n{rows}")

@@ -17,6 +17,7 @@ from gatewise.wording import listed
 _MOST_ROWS = 3
 _SAMPLE = 5000
 _QUESTION_MARKS = ("?", "？")
+_CODE = re.compile(r"\w+[_.:]\S+")  # such as lost_card or sci.med
 
 
 def find_captions(
@@ -73,12 +74,24 @@ def _is_unlike_the_rest(
 
 
 def _is_surprise(text: str, cells: pa.Array) -> bool:
-    """Whether a column's values nearly all recur, or `text` asks a question and few others do."""
+    """Whether at most one row in 20 is as new to its column, in its value or in its form."""
     counts = Counter(filter(None, cells[_MOST_ROWS:_SAMPLE].to_pylist()))
     alike = sum(count == 1 for count in counts.values())
     if text.endswith(_QUESTION_MARKS):
         alike = min(alike, sum(other.endswith(_QUESTION_MARKS) for other in counts))
+    elif 4 * alike < 3 * counts.total():  # labels, which are written alike as free texts are not
+        forms = Counter(map(_form, counts.elements()))
+        if _form(text) not in forms:
+            alike = sum(count == 1 for count in forms.values())
+        elif _CODE.fullmatch(text) and len(counts) > 10:  # one more of many classes
+            return False
     return counts.total() >= 8 and 20 * alike <= counts.total()
+
+
+def _form(text: str) -> tuple[bool, bool, frozenset[str]]:
+    """How a text is written: its letter case, and its digits and marks."""
+    marks = re.sub(r"[^\W\d_]|\s", "", re.sub(r"\d", "0", text))
+    return text[0].isupper(), text.isupper(), frozenset(marks)
 
 
 def _recurs(text: str, cells: pa.Array) -> bool:

@@ -11,11 +11,12 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gatewise.arrays import Flags
 from gatewise.data.reading.dates import share_of_dates
 from gatewise.data.reading.months import LANGUAGES
-from gatewise.data.reading.numbers import MISSING
+from gatewise.data.reading.numbers import CURRENCY, MISSING
 
 Row = list[str]
 # Text that is backed by Arrow, with NaN for a missing value. Only pandas 3 calls it "str".
@@ -25,8 +26,9 @@ except TypeError:  # pandas 2.2
     TEXT = pd.StringDtype("pyarrow_numpy")
 
 _KINDS = {
-    "number": r"[-+−(]?[$€£¥₹]? ?[-−]?(\d+([.,' \xa0\u202f]\d{3})*([.,]\d*)?|[.,]\d+)"
-    r"(e[-+]?\d+)? ?[%$€£)-]?|true|false|-?inf(inity)?",
+    "number": rf"[-+−(]?{CURRENCY}?[ \xa0]?[-−]?"
+    r"(\d+([.,'’ \xa0\u202f]\d{3})*([.,]\d*)?|[.,]\d+)"
+    rf"(e[-+]?\d+)?[ \xa0]?({CURRENCY}|[)-])?|true|false|-?inf(inity)?",
     "clock": r"\d\d?[:.]\d\d([:.]\d\d([.,]\d+)?)? ?([ap]m)?( ?- ?\d\d?:\d\d)?|\d\d? ?[ap]m",
     # Looser than the formats, so that a row with a mistyped date is still taken for data.
     "date": r"\d{1,4}[-/.年]\d\d?([-/.月]\d.*|月)?|\d{8}[t ]\d.*",
@@ -100,6 +102,15 @@ def distinct_names(names: Row) -> Row:
 
 def text_series(cells: pa.Array) -> pd.Series:
     return pd.Series(pd.array(cells, dtype=TEXT), copy=False)
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    return cells.cast(pa.large_string()).fill_null("")
+
+
+def is_filled(cells: pa.Array) -> Flags:
+    is_text = pa.types.is_large_string(cells.type) or pa.types.is_string(cells.type)
+    return as_flags(pc.not_equal(cells, "") if is_text else cells.is_valid())
 
 
 def as_flags(mask: pa.Array) -> Flags:

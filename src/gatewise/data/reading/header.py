@@ -182,6 +182,8 @@ def _describes_columns(row: Row, kinds: Kinds, follows_one: bool) -> bool:
     values, words = agreement(row, kinds)
     if "date" in kinds.values() and not values and words >= (1 if follows_one else 2):
         return True
+    if len(row) == 1 < len(kinds) and row[0].startswith("---"):  # a rule across all columns
+        return True
     in_place_of_values = (row[i] for i in kinds if i < len(row) and row[i] != "-")
     return _is_units(row) and any(kind_of(cell) == "word" for cell in in_place_of_values)
 

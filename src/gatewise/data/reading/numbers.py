@@ -17,6 +17,7 @@ UNITS = (
     r"units?|[kmg]?(?:w|wh|va|var|v|a|hz|pa|g|m|s|l)|[cfkth]"
     r"|hpa|m?bar|psi|rpm|ppm|pcs|deg ?[cf]?|usd|eur|gbp"
 )
+CURRENCY = "(?:(?:us|[acr])?[$¢-¥֏؋৳฿៛₠-⃀]|usd|eur|gbp|chf|cny|rmb|jpy|元|%)"
 
 _ANY_UNIT = r"(?:m[23]|[\pL°℃℉])(?:m[23]|[\pL°/%²³·. ]){0,11}?"
 _NUMBER_AND_UNIT = rf"^\s*(?P<number>[^\pL]*\d)\pZ*(?P<unit>{_ANY_UNIT}|)\s*$"
@@ -31,7 +32,6 @@ _SHAPES = {
     mark: rf"^[-+]?(?:{_GROUPED.format(group)}(?:{point}\d*)?|{point}\d+)(?:e[-+]?\d+)?$"
     for mark, point, group in (("point", r"\.", "[, ']"), ("comma", ",", "[. ']"))
 }
-_CURRENCY = r"(?:(?:us|[acr])?\p{Sc}|usd|eur|gbp|chf|cny|rmb|jpy|元|%)"
 _DOLLARS = r"^[-(]?[$£¥₹]\d+,"  # where these signs lead, a comma is no decimal mark
 _REWRITES = (
     (r"[−–‒]", "-"),
@@ -39,8 +39,8 @@ _REWRITES = (
     (r"^(\p{Sc} *-|- *\p{Sc})$", "0"),  # a spreadsheet's accounting format
     (r"^(true|yes)$", "1"),
     (r"^(false|no)$", "0"),
-    (rf"^([-+(]?) ?{_CURRENCY} ?", r"\1"),
-    (rf" ?{_CURRENCY}([-)]?)$", r"\1"),
+    (rf"^([-+(]?) ?{CURRENCY} ?", r"\1"),
+    (rf" ?{CURRENCY}([-)]?)$", r"\1"),
     (r"^\((.*)\)$", r"-\1"),
     (r"^(.+)-$", r"-\1"),
 )

@@ -22,8 +22,10 @@ from gatewise.data.reading.cells import (
     TEXT,
     Row,
     as_flags,
+    as_text,
     cell_text,
     distinct_names,
+    is_filled,
     is_typed,
     kind_of,
     name_key,
@@ -36,7 +38,6 @@ from gatewise.errors import GatewiseError
 from gatewise.notes import note, warn
 from gatewise.wording import counted, listed, quoted
 
-_LONGEST_REPORT = 100_000  # the rows of a DataFrame that are worth writing as text, to find totals
 _PAGE_NUMBER = re.compile(r"\b(page|seite|p[aá]gina)\W*\d+", re.IGNORECASE)
 # R's write.table: quoted names, then a quoted row number before bare numbers. A row with a clock
 # time does not match, as the space before the clock may be what gives it one cell more.
@@ -175,19 +176,29 @@ def without_captions(sheet: Sheet, name: str, hints: Hints) -> Sheet:
 
 
 def without_totals(sheet: Sheet, name: str, hints: Hints) -> Sheet:
-    """A DataFrame without its totals. One with dates is left alone: a total there is no time."""
-    columns = list(sheet.columns.values())[:20]
-    plain = [cells for cells in columns if cells.dtype == TEXT or cells.dtype.kind in "iuf"]
-    if len(sheet.rows) > _LONGEST_REPORT or all(cells.dtype != TEXT for cells in plain):
+    """A DataFrame without its totals."""
+    every = map(_as_arrow, islice(sheet.columns.values(), 20))
+    if not (columns := [cells for cells in every if cells is not None]):
         return sheet
-    tails = (map(_head_text, cells.iloc[-20:].tolist()) for cells in plain)
+    tails = (as_text(cells[-20:]).to_pylist() for cells in columns)
     kinds = column_kinds([list(row) for row in zip(*tails, strict=True)])
-    if "date" in kinds.values() or any(cells.dtype.kind in "Mm" for cells in columns):
-        return sheet
-    texts = [pa.array(cells.astype(TEXT).fillna("").tolist(), pa.large_string()) for cells in plain]
     keep = np.ones(len(sheet.rows), dtype=bool)
-    _drop_totals(Summaries(texts, kinds), keep, int(sheet.rows[0]), name, hints)
+    _drop_totals(Summaries(columns, kinds), keep, int(sheet.rows[0]), name, hints)
     return _only(keep, sheet)
+
+
+def _as_arrow(cells: pd.Series) -> pa.Array | None:
+    """Numbers and dates as they are, which costs no copy, and any other scalars as text."""
+    try:
+        if cells.dtype.kind == "M":
+            return pa.array(cells.to_numpy("datetime64[us]"), from_pandas=True)
+        if cells.dtype.kind in "iuf" or cells.dtype == TEXT:
+            array = pa.array(cells.array, from_pandas=True)
+            return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        codes, distinct = pd.factorize(cells)
+    except (TypeError, ValueError, NotImplementedError):  # such as lists, which hold no total
+        return None
+    return pa.array(["", *map(_head_text, distinct)], pa.large_string()).take(codes + 1)
 
 
 def _only(keep: Flags, sheet: Sheet) -> Sheet:
@@ -226,7 +237,7 @@ def _to_sheet(columns: list[pa.Array], header: Header, name: str, hints: Hints) 
     keep = np.zeros(len(columns[0]) if columns else 0, dtype=bool)
     for i in range(len(columns)):  # in place, so that only one column is ever held twice
         columns[i] = pc.utf8_trim_whitespace(columns[i])
-        filled = as_flags(pc.not_equal(columns[i], ""))
+        filled = is_filled(columns[i])
         used.append(filled.any())
         keep |= filled
     captions = None
@@ -273,7 +284,7 @@ def _holds_a_place(columns: list[pa.Array], filled: Flags, header: Header, hints
         return np.zeros_like(filled)
     written = as_flags(pc.is_valid(columns[1]))
     # Spreadsheets pad the end with empty rows. They are no examples if a column is full above.
-    above = (as_flags(pc.not_equal(cells, ""))[inside & written] for cells in columns)
+    above = (is_filled(cells)[inside & written] for cells in columns)
     if hints.keep_totals and not any(cells.all() for cells in above):
         return written
     return written & inside
@@ -359,7 +370,7 @@ def _repeated_titles(columns: list[pa.Array], repeats: Flags, header: Header) ->
 
 
 def _check_widths(columns: list[pa.Array], rows: Ints, width: int, name: str) -> None:
-    extra = [as_flags(pc.not_equal(cells, "")) for cells in columns[width:]]
+    extra = [is_filled(cells) for cells in columns[width:]]
     if extra and (long := reduce(np.logical_or, extra)).any():
         position = int(long.argmax())
         cells = [cells[position].as_py() for cells in columns if cells[position].is_valid]

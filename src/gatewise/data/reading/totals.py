@@ -10,11 +10,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gatewise.arrays import Flags, Ints
-from gatewise.data.reading.amounts import Amounts, running_totals
-from gatewise.data.reading.cells import TEXT, Row, as_flags, kind_of, text_series
+from gatewise.arrays import Flags, Floats, Ints
+from gatewise.data.reading.amounts import Amounts, has_long_total, run_with_total, running_totals
+from gatewise.data.reading.cells import (
+    TEXT,
+    Row,
+    as_flags,
+    as_text,
+    is_filled,
+    kind_of,
+    text_series,
+)
 from gatewise.data.reading.dates import distinct_texts, longer_periods
 from gatewise.data.reading.header import Kinds, agreement
+from gatewise.data.reading.numbers import UNITS
 from gatewise.wording import quoted
 
 _TOTAL = (
@@ -34,8 +43,9 @@ _STATISTIC = re.compile(
     r"|(?P<std>sd|std|st(?:d|andard)?\W*dev(?:iation)?)|(?P<mean>all|mittelwert|moyenne))\W*",
     re.IGNORECASE,
 )
+_QUANTITY = re.compile(rf"-?\d[\d.,\s]*(?:\s\D{{1,5}}|{UNITS})", re.IGNORECASE)
 _MOST_LEVELS = 4
-_END_ROWS = 500  # of a long table, these rows at each end show whether to parse the rest
+_END_ROWS = 500  # of a long table, these rows at each end show whether short groups have totals
 
 
 def is_total(label: str) -> bool:
@@ -60,6 +70,7 @@ class Summaries:
         self._columns, self._kinds = columns, kinds
         self._dates = [columns[i] for i, kind in kinds.items() if kind == "date"][:1]
         self._numeric = [i for i, kind in kinds.items() if kind == "number"]
+        self._numeric += [i for i, c in enumerate(columns[:20]) if i not in kinds and _has_unit(c)]
         self._labels: pd.Series  # found by `subtotals`
         self._parsed: dict[int, Amounts] = {}
 
@@ -91,6 +102,10 @@ class Summaries:
             body = filled.copy()
             body[list(rows)] = False
             is_apart = not (keep_totals or filled[min(rows) - 1])
+            if not self._kinds:  # among words alone, notes stand below a block of fuller rows
+                above = np.flatnonzero(body)
+                is_block = int(np.ptp(above)) < len(above)
+                is_apart &= is_block and sum(map(bool, self._row(above[-1]))) > 1
             notes = [p for p, row in rows.items() if self._is_footnote(row, is_apart)]
             totals = [p for p in reversed(rows) if p not in notes]
             several = len({_label(rows[p]) for p in totals}) > 1
@@ -134,7 +149,7 @@ class Summaries:
     def _unlabelled(self, labels: pd.Series, filled: Flags) -> Subtotals | None:
         """Rows with no date, or an empty cell in front, if each group ends in one that adds up."""
         for cells in self._dates or self._columns[:3]:
-            blanks = np.flatnonzero(filled & ~as_flags(pc.not_equal(cells, "")))
+            blanks = np.flatnonzero(filled & ~is_filled(cells))
             if 2 * len(blanks) >= filled.sum():
                 continue
             totals = np.union1d(blanks, labels.index)
@@ -166,10 +181,10 @@ class Summaries:
             above += np.abs(stated) > np.where((margin == 1) & (values < 0).any(), 0, least)
         stands_out = (2 * above >= given) & ~labels.str.contains(_AVERAGE).to_numpy(bool)
         for i, cells in enumerate(self._columns[:20]):
-            own = np.array(cells.take(np.array(labels.index)).fill_null(""))
+            own = np.array(as_text(cells.take(np.array(labels.index))))
             if i in self._kinds:
                 stands_out |= (own == labels.to_numpy()) & ~labels.duplicated(keep=False).to_numpy()
-            if i not in self._numeric and as_flags(pc.not_equal(cells, ""))[parts].all():
+            if i not in self._numeric and is_filled(cells)[parts].all():
                 stands_out |= own == ""
         # Subtotals go together: they end the table, or the largest gives the others away.
         plain = ~labels.str.contains(_PHRASE.pattern).to_numpy(bool) & (given > 0)
@@ -183,11 +198,17 @@ class Summaries:
 
     def _by_figures(self, rows: Ints) -> Subtotals | None:
         """The rows that add up others beyond chance, whatever they are called."""
-        if len(rows) > 2 * _END_ROWS:
+        best, least, is_likely = None, 1.0, len(rows) <= 2 * _END_ROWS
+        for i in self._numeric[:8]:
+            # Not kept, so that a long table holds one column of numbers at a time.
+            values = np.nan_to_num(Amounts(self._columns[i]).values[rows], copy=False)
+            is_likely = is_likely or has_long_total(values) or has_long_total(values[::-1])
+            best = best or self._lone_total(rows, values, "above")
+            best = best or self._lone_total(rows[::-1], values[::-1], "below")
+        if not is_likely:  # short groups show at the ends of a long table
             ends = self._take(np.r_[rows[:_END_ROWS], rows[-_END_ROWS:]])
-            if not (ends._has_outsize_end() or ends._by_figures(np.arange(2 * _END_ROWS))):
-                return None
-        best, least = None, 1.0
+            if not ends._by_figures(np.arange(2 * _END_ROWS)):
+                return best
         # A grand total at the far end would count as a part of the first group.
         for on_top, skipped in product((False, True), (0, 1)):
             order = rows[:: -1 if on_top else 1][skipped:]
@@ -198,10 +219,20 @@ class Summaries:
                 chance /= 0.02 if sizes.sum() + len(totals) >= len(rows) else 0.001
                 right = np.count_nonzero(sizes)
                 is_series = any(re.match(TOTAL_LABEL, cell) for cell in self._row(totals[0])[:20])
-                if chance < least and digits >= 2 * right > len(totals) and not is_series:
+                # Among small counts, a search finds many rows such as the last of 1, 1, 2.
+                is_shown = 2 * right > len(totals) and (len(totals) == 1 or digits >= 2 * right)
+                if chance < least and is_shown and not is_series:
                     side = "below" if on_top else "above"
                     best, least = Subtotals(totals, f"adds up the rows {side} it"), chance
         return best
+
+    def _lone_total(self, rows: Ints, values: Floats, side: str) -> Subtotals | None:
+        """The total of one group, among groups that have none."""
+        group = rows[run_with_total(values)]
+        last, filled = np.array([len(group) - 1]), np.ones(len(group), bool)
+        if len(group) and self._take(group)._groups(last, filled).sizes.all():
+            return Subtotals(group[last], f"adds up the rows {side} it")
+        return None
 
     def _candidates(self, rows: Ints) -> Iterator[Ints]:
         """Sets of `rows` that may each follow their groups, as the first comes near to doing."""
@@ -210,7 +241,7 @@ class Summaries:
         found += [running_totals(values, fewest) for values in columns for fewest in (1, 2)]
         # The last subtotal ends the table, or a grand total follows. The others share a word.
         for cells, end in product(self._columns[:3], rows[-2:].tolist()):
-            words = (cells[end].as_py() or "").split()
+            words = cell.split() if isinstance(cell := cells[end].as_py(), str) else []
             for word in {*words[:1], *words[-1:]}:
                 shares = as_flags(pc.match_substring(cells, word))
                 found.append(np.flatnonzero(shares[rows]).tolist())
@@ -220,24 +251,19 @@ class Summaries:
             if (np.abs(np.array(figures) - stated) < 0.01 * np.abs(stated)).any():
                 yield np.sort(rows[list(places)])
 
-    def _has_outsize_end(self) -> bool:
-        """Whether the first row, or one of the last, is far larger than all between them."""
-        columns = (np.abs(self._amounts(i).values) for i in self._numeric[:8])
-        return any((v[[0, -3, -2, -1]] > 3 * np.fmax.reduce(v[1:-3])).any() for v in columns)
-
     def _longer_periods(self, filled: Flags) -> Subtotals | None:
         """Rows with a quarter, a year or a word among the dates, if each adds up its own dates."""
         first = pc.unique(self._dates[0][:20_000].filter(filled[:20_000]))[:70]
         if _other_than_dates(first).sum() < 2:
             return None
-        distinct, places = distinct_texts(self._dates[0])
+        distinct, places = distinct_texts(as_text(self._dates[0]))
         if len(distinct) > 20_000:  # a log with bad cells, which is refused sooner than searched
             return None
         rows = np.flatnonzero(filled)
         is_other = _other_than_dates(distinct)[places[rows]]
         names = [i for i in range(len(self._columns[:20])) if i not in self._kinds]
         for ids in (names, [], *([i] for i in self._numeric[:2])):
-            keys = pd.DataFrame({i: text_series(self._columns[i].take(rows)) for i in ids})
+            keys = pd.DataFrame({i: text_series(as_text(self._columns[i].take(rows))) for i in ids})
             series = keys.groupby(ids, dropna=False).ngroup().to_numpy() if ids else 0 * rows
             order = np.argsort(series, kind="stable")
             table, totals = self._take(rows[order]), np.flatnonzero(is_other[order])
@@ -270,7 +296,9 @@ class Summaries:
         is_short = sum(map(bool, row)) < sum(map(bool, above))
         if agreement(row, self._kinds)[1] and (is_short or 0 in self._kinds):
             return Subtotals(rows[-1:], "")
-        return Subtotals(rows[-1:], "gives the number of rows") if is_code or is_short else None
+        others = Amounts(self._columns[counts[0]].take(rows[-_END_ROWS:-1])).values
+        is_odd = is_code or is_short or not (2 * others >= len(rows)).any()
+        return Subtotals(rows[-1:], "gives the number of rows") if is_odd else None
 
     def _groups(
         self, totals: Ints, filled: Flags, on_top: bool = False, series: Ints | None = None
@@ -304,7 +332,7 @@ class Summaries:
     def _is_footnote(self, row: Row, is_apart: bool) -> bool:
         """Whether a row has no value, and its words stand where values do or below a blank line."""
         values, words = agreement(row, self._kinds)
-        if values or len(row) < 2 or not self._kinds or not _label(row):
+        if values or len(row) < 2 or not (self._kinds or is_apart) or not _label(row):
             return False
         if sum(map(bool, row)) == 1:
             is_rule = not _label(row).strip("-=+_")
@@ -322,7 +350,11 @@ class Summaries:
         others = self._columns[label].filter(body)
         if len(others) < 2 or pc.any(pc.equal(others, row[label])).as_py():
             return False
-        given = [i for i, cell in enumerate(row) if kind_of(cell) == "number"][:20]
+        given = [
+            i
+            for i, cell in enumerate(row)
+            if kind_of(cell) == "number" or (i in self._numeric and cell[:1].isdecimal())
+        ][:20]
         likely = among_others or (not statistic and (label in self._kinds or len(given) > 2))
         other = str(statistic.lastgroup) if statistic else "mean"
         total, blocks = np.array([position]), np.where(body, 0, -1)
@@ -333,7 +365,7 @@ class Summaries:
         return Summaries([cells.take(rows) for cells in self._columns[:200]], self._kinds)
 
     def _row(self, position: int) -> Row:
-        return [cells[position].as_py() or "" for cells in self._columns[:200]]
+        return [as_text(cells.slice(position, 1))[0].as_py() for cells in self._columns[:200]]
 
     def _amounts(self, column: int) -> Amounts:
         if column not in self._parsed:
@@ -342,7 +374,7 @@ class Summaries:
 
 
 def _other_than_dates(distinct: pa.Array) -> Flags:
-    texts = distinct.fill_null("").to_pylist()
+    texts = as_text(distinct).to_pylist()
     return longer_periods(texts) | np.array([kind_of(text) != "date" for text in texts], bool)
 
 
@@ -353,20 +385,25 @@ def _total_labels(
     labels = pd.Series([], np.empty(0, np.int64), dtype=TEXT)
     for i, cells in enumerate(columns[:20]):
         # The ends show which columns are worth searching.
-        ends = cells[: 2000 if dates or i in kinds else 200_000], cells[-20:]
+        ends = map(as_text, (cells[: 2000 if dates or i in kinds else 200_000], cells[-20:]))
         if not any(pc.any(pc.match_substring_regex(end, TOTAL_LABEL)).as_py() for end in ends):
             continue
         found = filled & as_flags(pc.match_substring_regex(cells, TOTAL_LABEL))
         if dates and kinds.get(i) != "date":  # beside a date, "Total" names a series
-            found &= ~as_flags(pc.not_equal(dates[0], ""))
+            found &= ~is_filled(dates[0])
         own = text_series(cells.filter(found)).set_axis(np.flatnonzero(found))
         if not dates and i not in kinds and _repeats(cells.filter(filled & ~found)):
             # So does a label that recurs as the others do, in rows that leave no cell empty.
-            full = [as_flags(pc.not_equal(other, "")) for other in columns[:20]]
+            full = [is_filled(other) for other in columns[:20]]
             whole = np.all([cell[found] for cell in full if cell[filled & ~found].all()], axis=0)
             own = own[~(own.duplicated(keep=False) & ~own.str.contains(_SUB) & whole)]
         labels = labels.combine_first(own)
     return labels.sort_index()
+
+
+def _has_unit(cells: pa.Array) -> bool:
+    head = as_text(cells[:20]).to_pylist()
+    return 2 * sum(bool(_QUANTITY.fullmatch(cell[:48])) for cell in head) > len(head)
 
 
 def _repeats(cells: pa.Array) -> bool:
@@ -374,7 +411,7 @@ def _repeats(cells: pa.Array) -> bool:
 
 
 def _count_digits(cells: pa.Array) -> int:
-    digits = pc.replace_substring_regex(cells, r"^[^1-9]+|[.,]0+$|\D", "")
+    digits = pc.replace_substring_regex(as_text(cells), r"^[^1-9]+|[.,]0+$|\D", "")
     return pc.sum(pc.utf8_length(digits)).as_py() or 0
 
 
