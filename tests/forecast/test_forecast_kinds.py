@@ -496,6 +496,33 @@ def test_a_shutdown_that_has_ended_is_no_shift_of_level(weeks, days):
     assert_array_equal(moved[:, -168:], windows[:, -168:])
 
 
+@pytest.mark.parametrize("weeks_given", [2, 4])
+def test_a_trend_is_no_shift_of_level(weeks, weeks_given):
+    load, layout = weeks[0]["load"] - 2 * weeks[0]["temp"], weeks[1].pipeline.layout
+    windows = sliding_window_view(load + 0.2 * load.index, layout.shift_history)[::5].copy()
+    windows[:, : -168 * weeks_given] = np.nan
+    follow_shift(moved := windows.copy(), None, layout)
+    assert_array_equal(moved, windows)
+
+
+def test_a_holiday_like_one_that_passed_is_no_shift_of_level(weeks):
+    load, layout = weeks[0]["load"] - 2 * weeks[0]["temp"], weeks[1].pipeline.layout
+    load[(load.index // 24).isin([21, 37])] -= 30
+    windows = sliding_window_view(load[: 24 * 38], layout.shift_history)[-24:]
+    follow_shift(moved := windows.copy(), None, layout)
+    assert_array_equal(moved, windows)
+
+
+@pytest.mark.parametrize(("hours", "weeks_given"), [(3, 4), (30, 4), (30, 2)])
+def test_an_outage_does_not_come_back_beside_a_known_temperature(weeks, hours, weeks_given):
+    data, model, end = weeks[0].copy(), weeks[1], 24 * 31 + 15
+    data.loc[end - hours : end - 1, "load"] = 0
+    for origin in end + np.array([4, 24 * 5 + 12, 24 * 6 + 12]):
+        given = cut_at(data[origin - 168 * weeks_given : origin + 24], data["time"][origin - 1])
+        errors = model.predict(given)["forecast"] - data["load"].to_numpy()[origin : origin + 24]
+        assert abs(errors).max() < 8
+
+
 @pytest.fixture(scope="module")
 def load_alone():
     data = hourly(24 * 84)
@@ -520,11 +547,12 @@ def test_weekends_do_not_hide_a_leap_of_level(load_alone):
     assert coverage(model.backtest(data, last=24)) > 0.7
 
 
-def test_a_daily_series_with_a_known_price_follows_a_shift_of_level():
-    data = shops({"a": 400}).assign(price=np.random.default_rng(1).normal(10, 1, 400))
+@pytest.mark.parametrize("days", [400, 110])
+def test_a_daily_series_with_a_known_price_follows_a_shift_of_level(days):
+    data = shops({"a": days}).assign(price=np.random.default_rng(1).normal(10, 1, days))
     data["sales"] -= 3 * data["price"]
-    model = fit(data[:350], **SHOPS, known="price")
-    data.loc[358:, "sales"] += 20
+    model = fit(data[:-50], **SHOPS, known="price")
+    data.loc[days - 42 :, "sales"] += 20
     past = model.backtest(data, last=35)
     assert abs(past["forecast"] - past["actual"]).mean() < 2
 

@@ -11,11 +11,12 @@ FEWEST_VALUES = 16
 # A reading is bad when its unexplained jump is this many times this quantile of the window's.
 TIMES_THE_USUAL, USUAL_QUANTILE = 4.0, 0.95
 READINGS_BEFORE = 5
-# A shift of level is this many times the mean of what it leaves unexplained. The bar falls to the
-# second as the shift outlasts the shortest season, since a holiday or a hot day does not.
-CLEAR_SHIFT, LASTING_SHIFT = 6.0, 3.0
+# A shift of level is this many times the largest other change that lasted as long.
+CLEAR_SHIFT = 3.0
 # An episode is so many times a typical distance from the median season: overall, and at its hour.
 CLEAR_EPISODE, ODD_FOR_ITS_HOUR, TYPICAL_QUANTILE = 10.0, 5.0, 0.6
+# It is this many times as far as any other season, and has ended once this share of it is left.
+ALONE, ENDED_SHARE = 1.5, 0.25
 
 
 def mend(window: Floats, effect: Floats | None, layout: WindowLayout) -> Flags:
@@ -66,9 +67,10 @@ def follow_shift(window: Floats, effect: Floats | None, layout: WindowLayout) ->
     """Move the steps before a clear shift of level to the new level, in place.
 
     A shift is one change from the longest season before, by an amount or in proportion, that
-    dwarfs all the others. It is followed in full once it has lasted for the shortest season.
+    dwarfs every other. A trend, a spell of weather or an earlier holiday shows in the other
+    changes, and so raises the bar. It is followed in full once it has lasted the shortest season.
     """
-    if not (layout.follows_shifts and layout.shift_history):
+    if not layout.shift_history:
         return
     seasons, run = layout.visible_seasons, layout.longest_glitch + 1
     season, span = max(seasons), max(min(seasons) // 4, run)
@@ -88,12 +90,11 @@ def follow_shift(window: Floats, effect: Floats | None, layout: WindowLayout) ->
     inside = present & (steps[season:] >= start) & (steps[:-season] < start)
     fitted = size * before[form, rows] * inside
 
-    count, shown = present.sum(axis=1), inside.sum(axis=1)
+    shown = inside.sum(axis=1)
     height = abs(fitted).sum(axis=1) / np.maximum(shown, 1)
-    unexplained = abs(_sums_from(changes - fitted, span)).sum(axis=1) / span
-    age = (len(steps) - start) / min(seasons)
-    bar = (CLEAR_SHIFT / np.sqrt(age[:, 0])).clip(LASTING_SHIFT, CLEAR_SHIFT)
-    clear = (height * count > bar * unexplained) & (count >= FEWEST_VALUES) & (shown >= run)
+    others = _largest_mean(changes - fitted, shown.clip(span, max(min(seasons), span)))
+    clear = (height > CLEAR_SHIFT * others) & (shown >= run)
+    clear &= present.sum(axis=1) - shown >= FEWEST_VALUES
     if not len(rows := np.flatnonzero(clear)):
         return
     move = (size * shapes[form, np.arange(len(window))] * (steps < start))[rows]
@@ -101,41 +102,41 @@ def follow_shift(window: Floats, effect: Floats | None, layout: WindowLayout) ->
     back = (fitted - changes)[rows, -run:] * np.sign(fitted[rows].sum(axis=1, keepdims=True))
     lasts = np.maximum(3 * back.mean(axis=1), 1.5 * back[:, -1]) < height[rows]
     lasts &= _off_season(rest[rows] + move, min(seasons)) < _off_season(rest[rows], min(seasons))
-    window[rows] += move * np.minimum(age[rows], 1) * lasts[:, None]
+    share = np.minimum((len(steps) - start[rows]) / min(seasons), 1)
+    window[rows] += move * share * lasts[:, None]
 
 
 def forget_episodes(window: Floats, effect: Floats | None, layout: WindowLayout) -> None:
-    """Replace an outage or a holiday that has ended by the median season, in place.
+    """Replace an outage, a spike or a holiday that has ended by the median season, in place.
 
     The references would repeat it a season later. In an episode, one of the longest seasons is
-    far from all the others, for a quarter of the shortest or more.
+    far from all the others.
     """
     seasons = layout.visible_seasons
     if not layout.shift_history or smoothable(layout.seasons, layout.reach):
         return
-    if (count := window.shape[1] // max(seasons)) < 3:
-        return
-    own, short = slice(-count * max(seasons), None), min(seasons)
+    short, long = min(seasons), max(seasons)
+    own = slice(window.shape[1] % long, None)
     rest = window[:, own] if effect is None else (window - effect)[:, own]
-    off = rest - (typical := _at_each_phase(rest, max(seasons), 0.5))
+    votes = _with_third_season(rest, short, long)
+    off = rest - (typical := _at_each_phase(votes, long, 0.5))
     limit = CLEAR_EPISODE * quantile_present(distance := abs(off), TYPICAL_QUANTILE)
     limit = np.maximum(limit, _deviation(typical) / 2)[:, None]
-    odd, span = distance > limit, max(short // 4, layout.longest_glitch + 1)
-    # A quiet night in a heat wave is no end. The same hour must have been odd the day before.
-    ended = (distance[:, -1] < limit[:, 0] / 2) & (odd[:, -1 - short] | ~odd[:, -short:].any(1))
-    if not len(rows := np.flatnonzero(ended & (odd.sum(axis=1) >= span))):
+    odd = distance > limit
+    passed = odd & (distance[:, -1:] < np.maximum(limit / 2, ENDED_SHARE * distance))
+    # A quiet night in a heat wave is no end. The end was sudden, or this hour was odd yesterday.
+    lately = slice(-1 - short, -1)
+    sudden = odd[:, lately] & (distance[:, -short:] < ENDED_SHARE * distance[:, lately])
+    ended = sudden.any(axis=1) | odd[:, -1 - short] | ~odd[:, -short:].any(axis=1)
+    if not len(rows := np.flatnonzero(ended & passed.any(axis=1))):
         return
-    odd, seen = odd[rows], np.isfinite(rest[rows])
-    n_odd, n_seen = (
-        np.tile(x.reshape(len(rows), count, -1).sum(axis=1), count) for x in (odd, seen)
-    )
+    odd, distance = passed[rows], distance[rows]
+    cycles = np.sort(np.nan_to_num(distance).reshape(len(rows), -1, long), axis=1)
+    seen = np.isfinite(votes[rows]).reshape(cycles.shape).sum(axis=1)
+    odd &= distance > np.tile(np.where(seen >= 3, ALONE * cycles[:, -2], np.inf), cycles.shape[1])
     # Some hours, such as a peak, vary far more than the others.
-    odd &= distance[rows] > ODD_FOR_ITS_HOUR * _at_each_phase(
-        distance[rows], short, TYPICAL_QUANTILE
-    )
-    whole = _sums_from(odd & (n_odd == 1) & (n_seen >= 3), span) == span
-    inside = _sums_from(whole, span)[:, span - 1 : 1 - span] > 0
-    window[rows, own] -= np.where(inside, off[rows], 0)
+    odd &= distance > ODD_FOR_ITS_HOUR * _at_each_phase(distance, short, TYPICAL_QUANTILE)
+    window[rows, own] -= np.where(odd, off[rows], 0)
 
 
 def level_leap(window: Floats, effect: Floats | None, layout: WindowLayout) -> Floats:
@@ -172,6 +173,22 @@ def _sums_from(values: Floats, span: int) -> Floats:
     np.cumsum(values, axis=-1, out=totals[..., span : span + length])
     totals[..., span + length :] = totals[..., span + length - 1, None]
     return totals[..., span:] - totals[..., :-span]
+
+
+def _largest_mean(values: Floats, spans: Ints) -> Floats:
+    """The furthest from 0 of each row's means over as many steps as its span."""
+    totals = np.pad(values.cumsum(axis=1), [(0, 0), (1, 0)])
+    starts = (np.arange(totals.shape[1]) - spans[:, None]).clip(0)
+    return abs(totals - np.take_along_axis(totals, starts, axis=1)).max(axis=1) / spans
+
+
+def _with_third_season(values: Floats, short: int, long: int) -> Floats:
+    """With no third week to say which of two is the odd one, the median day stands in for it."""
+    values, third = values.copy(), slice(-3 * long, -2 * long)
+    if len(rows := np.flatnonzero(np.isnan(values[:, third]).any(axis=1))):
+        stand_in = _at_each_phase(values[rows], short, 0.5)
+        values[rows, third] = np.where(np.isnan(values[rows]), stand_in, values[rows])[:, third]
+    return values
 
 
 def _at_each_phase(values: Floats, season: int, level: float) -> Floats:

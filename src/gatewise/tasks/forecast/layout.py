@@ -16,8 +16,8 @@ LONGEST_STEPWISE_LOOKBACK = 168
 LONGEST_SEASON = 2000
 SMOOTHED_STEPS, LONGEST_SMOOTHED_SEASON, LONGEST_SMOOTHED_REACH = 96, 53, 400
 LONGEST_REGRESSED = 672
-# A window of this many seasons tells a shift of level from one good season.
-MANY_SEASONS = 10
+# A shift of level or an outage is judged by this many of the longest season.
+JUDGED_SEASONS = 4
 FEWEST_ANALOGUES, MOST_ANALOGUES = 10, 32
 # A lag is a season when values that far apart differ by less than this share of the worst lag's.
 SEASONAL_DIP = 0.7
@@ -39,7 +39,6 @@ class WindowLayout:
         analogues: How many of the window's earlier seasons give it a third, or 0.
         longest_glitch: Up to this many odd readings at the origin are taken to be bad ones.
         recent_forecasts: How many earlier forecasts, a horizon apart, adjust the intervals.
-        follows_shifts: Whether the steps before a clear shift of level are moved to the new one.
     """
 
     lookback: int
@@ -53,7 +52,6 @@ class WindowLayout:
     analogues: int = 0
     longest_glitch: int = 0
     recent_forecasts: int = 0
-    follows_shifts: bool = False
 
     @property
     def reach(self) -> int:
@@ -76,13 +74,13 @@ class WindowLayout:
 
     @property
     def shift_history(self) -> int:
-        """The steps that a shift of level is judged by, or 0.
+        """The steps that a shift of level or an outage is judged by, or 0.
 
-        A smoother follows one by itself, but may have little say beside known numbers.
+        A smoother follows a shift by itself, but may have little say beside known numbers.
         """
-        season = max(self.visible_seasons, default=0)
-        stale = self.regression and self.lookback >= MANY_SEASONS * season
-        return 2 * season if self.longest_glitch and (stale or not self.smoother) else 0
+        if not self.longest_glitch or (self.smoother and not self.regression):
+            return 0
+        return JUDGED_SEASONS * max(self.visible_seasons, default=0)
 
 
 def default_lookback(

@@ -3,7 +3,7 @@
 Each window is centred on its own mean, so a level never seen in training is no surprise.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,10 +35,14 @@ COUNT_PRIOR = 0.5
 
 @dataclass(frozen=True)
 class Scaling:
-    """The mean and scale of each window, both (windows, 1). A constant series has scale 0."""
+    """The mean and scale of each window, both (windows, 1). A constant series has scale 0.
+
+    `last_cycle` holds the levels that forecast differences are added to.
+    """
 
     mean: Floats
     scale: Floats
+    last_cycle: Floats | None = None
 
     @classmethod
     def of(cls, mean: Floats, variance: Floats, count: Ints, window_std: Floats) -> "Scaling":
@@ -128,14 +132,16 @@ class Windows:
 
     def scaled(self, origins: Origins, kept: Ints | None = None) -> tuple[Floats, Scaling]:
         """(origins, lookback) of the signal, with NaN in its gaps; and how it was scaled."""
+        last_cycle = None
         if kept is None:
             window = self._mended_levels(origins)
             if lag := self.columns.preparation.difference:
+                last_cycle = self._last_cycle(window, origins, lag)
                 window = window[:, lag:] - window[:, :-lag]
         else:
             window = self.panel.look_back(self.panel.signal, origins, self.layout.lookback)
             window[np.arange(self.layout.lookback, 0, -1) > kept[:, None]] = np.nan
-        scaling = self._scaling(window, origins, kept)
+        scaling = replace(self._scaling(window, origins, kept), last_cycle=last_cycle)
         return scaling.apply(window), scaling
 
     def shocks(self, origins: Origins) -> tuple[Flags, Floats]:
@@ -188,9 +194,10 @@ class Windows:
         """The horizon's levels and spreads, before any log is undone."""
         outputs = outputs.astype(np.float64) * scaling.scale[..., None]
         outputs[..., 0] += scaling.mean
-        if lag := self.columns.preparation.difference:
+        if scaling.last_cycle is not None:
+            lag = self.columns.preparation.difference
             outputs[..., 1:] **= 2
-            outputs[:, :lag, 0] += self._last_cycle(origins, lag)[:, : outputs.shape[1]]
+            outputs[:, :lag, 0] += scaling.last_cycle[:, : outputs.shape[1]]
             for step in range(lag, outputs.shape[1]):
                 outputs[:, step] += outputs[:, step - lag]
             outputs[..., 1:] **= 0.5
@@ -385,11 +392,11 @@ class Windows:
         totals = self._known_numbers(rows).cumsum(axis=1)
         return [(totals[:, -reach:] - totals[:, -reach - span : -span]) / span for span in spans]
 
-    def _last_cycle(self, origins: Origins, lag: int) -> Floats:
+    def _last_cycle(self, levels: Floats, origins: Origins, lag: int) -> Floats:
         """The latest level at each phase of `lag`, which the forecast changes are added to."""
         panel = self.panel
         cycles = max(1, self.layout.lookback // lag)
-        window = self._mended_levels(origins)[:, -cycles * lag :]
+        window = levels[:, -cycles * lag :]
         centre = panel.centre[panel.series_of(origins.rows), origins.targets]
         latest = _last_present(window, centre)
         return _last_present(window.reshape(len(origins), cycles, lag), latest[:, None])

@@ -141,8 +141,6 @@ def choose_layout(data: Split, settings: ForecastSettings) -> WindowLayout:
         analogues=default_analogues(lookback, seasons, reach),
         longest_glitch=0 if model.loss == "poisson" else longest_glitch,
         recent_forecasts=recent + asked.gap // horizon if adjusts else 0,
-        # With much data, the network tells a shift from a holiday or a trend better than a rule.
-        follows_shifts=bool(data.train.sum() < MANY_HORIZONS * reach),
     )
 
 
