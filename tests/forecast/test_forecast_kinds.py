@@ -477,9 +477,9 @@ def test_four_weeks_with_a_known_temperature_show_the_weekend(weeks):
 
 
 @pytest.mark.parametrize(("factor", "amount"), [(1, 15), (1, -60), (1.3, 0)])
-def test_a_shift_of_level_is_followed_after_a_day(weeks, factor, amount):
+def test_a_shift_of_level_is_followed_once_it_outlasts_a_day(weeks, factor, amount):
     data, model = weeks[0].copy(), weeks[1]
-    data.loc[24 * 29 :, "load"] = factor * data["load"] + amount
+    data.loc[24 * 29 - 6 :, "load"] = factor * data["load"] + amount
     assert (daily_errors(model, data) < 1.5 * daily_errors(*weeks[::-1]))[2:].all()
     stream, end, future = model.stream(), 24 * 39, data[["time", "temp"]]
     stream.step(data[: end - 1], future)
@@ -505,9 +505,10 @@ def test_a_trend_is_no_shift_of_level(weeks, weeks_given):
     assert_array_equal(moved, windows)
 
 
-def test_a_holiday_like_one_that_passed_is_no_shift_of_level(weeks):
+@pytest.mark.parametrize("days", [[37], [21, 22, 36, 37]])
+def test_a_closure_of_a_day_or_like_one_that_passed_is_no_shift_of_level(weeks, days):
     load, layout = weeks[0]["load"] - 2 * weeks[0]["temp"], weeks[1].pipeline.layout
-    load[(load.index // 24).isin([21, 37])] -= 30
+    load[(load.index // 24).isin(days)] -= 30
     windows = sliding_window_view(load[: 24 * 38], layout.shift_history)[-24:]
     follow_shift(moved := windows.copy(), None, layout)
     assert_array_equal(moved, windows)

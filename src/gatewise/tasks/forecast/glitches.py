@@ -68,7 +68,7 @@ def follow_shift(window: Floats, effect: Floats | None, layout: WindowLayout) ->
 
     A shift is one change from the longest season before, by an amount or in proportion, that
     dwarfs every other. A trend, a spell of weather or an earlier holiday shows in the other
-    changes, and so raises the bar. It is followed in full once it has lasted the shortest season.
+    changes, and so raises the bar. It is followed by degrees as it lasts.
     """
     if not layout.shift_history:
         return
@@ -102,8 +102,9 @@ def follow_shift(window: Floats, effect: Floats | None, layout: WindowLayout) ->
     back = (fitted - changes)[rows, -run:] * np.sign(fitted[rows].sum(axis=1, keepdims=True))
     lasts = np.maximum(3 * back.mean(axis=1), 1.5 * back[:, -1]) < height[rows]
     lasts &= _off_season(rest[rows] + move, min(seasons)) < _off_season(rest[rows], min(seasons))
-    share = np.minimum((len(steps) - start[rows]) / min(seasons), 1)
-    window[rows] += move * share * lasts[:, None]
+    # A storm or a closure fills a day and then ends, so within a week a shift must outlast the day.
+    ages = (min(seasons), min(seasons) + span) if len(seasons) > 1 else (0, season)
+    window[rows] += move * np.interp(len(steps) - start[rows], ages, (0, 1)) * lasts[:, None]
 
 
 def forget_episodes(window: Floats, effect: Floats | None, layout: WindowLayout) -> None:
