@@ -137,7 +137,11 @@ def forget_episodes(window: Floats, effect: Floats | None, layout: WindowLayout)
     odd &= distance > np.tile(np.where(seen >= 3, ALONE * cycles[:, -2], np.inf), cycles.shape[1])
     # Some hours, such as a peak, vary far more than the others.
     odd &= distance > ODD_FOR_ITS_HOUR * _at_each_phase(distance, short, TYPICAL_QUANTILE)
-    window[rows, own] -= np.where(odd, off[rows], 0)
+    # A change of the clocks moves a sharp peak by an hour, so an episode lasts two, on one side.
+    span = max(short // 12, 2)
+    whole = abs(_sums_from(np.where(odd, np.sign(off[rows]), 0), span)) == span
+    inside = _sums_from(whole, span)[:, span - 1 : 1 - span] > 0
+    window[rows, own] -= np.where(inside, off[rows], 0)
 
 
 def level_leap(window: Floats, effect: Floats | None, layout: WindowLayout) -> Floats:
