@@ -64,6 +64,8 @@ DENSE_GAPS = 0.15
 LEAST_UPSET, FRESH_UPSET = 0.2, 0.9
 # Gaps raise alarms in a few clumps, so a trial shows the allowance only roughly.
 GAP_ROOM = 1.5
+# Noise is a mean of capped surprises. With a larger allowance, no fault could raise it enough.
+MOST_NOISE_ALLOWED = 3.0
 
 
 class Normal:
@@ -224,7 +226,9 @@ class Normal:
             excess = statistics / threshold - 1
             fragility = np.maximum(fragility, _allowance(excess, own * (own > others), allowed))
             reliance = np.maximum(reliance, _allowance(excess - own * fragility, others, allowed))
-        _set(self.network, fragility=GAP_ROOM * fragility, reliance=GAP_ROOM * reliance)
+        most = np.where(np.repeat(STATISTICS, channels) == "noise", MOST_NOISE_ALLOWED, np.inf)
+        fragility, reliance = np.minimum(GAP_ROOM * np.stack([fragility, reliance]), most)
+        _set(self.network, fragility=fragility, reliance=reliance)
 
     def widen_levels(self, unlearned: Flags, drift_steps: int) -> None:
         """Raise the levels' variances to those of rows that the network has not learned.
