@@ -95,6 +95,7 @@ def test_intervals_follow_a_noisier_series_with_no_other_adjustment():
         (changed("load", 599, lambda x: x + 1)[:800], "with other values"),
         (changed("load", 0, lambda x: x + 1)[:800], "with other values"),
         (changed("load", [40, 41], lambda x: x.to_numpy()[::-1])[:800], "with other values"),
+        (changed("load", [32, 37], lambda x: x.to_numpy()[::-1])[:800], "with other values"),
         (changed("load", slice(9, 99), lambda x: x + 2)[:800].round({"load": 1}), "other values"),
         (changed("temp", 100, lambda x: x + 1)[:800], '"temp" has changed between'),
         (changed("sky", 500, lambda x: "fog")[:800], '"sky" has changed'),
@@ -163,7 +164,7 @@ def with_gaps(rows, column="load"):
     return changed(column, rows, lambda values: np.nan)
 
 
-@pytest.mark.parametrize(("first", "checked"), [(3, 64), (270, 288), (543, 544), (597, 597)])
+@pytest.mark.parametrize(("first", "checked"), [(3, 16), (270, 272), (543, 544), (597, 597)])
 def test_no_revision_in_a_file_of_recent_rows_reaches_the_model(trained, first, checked):
     honest = deepcopy(trained).update(DATA[first:700], max_steps=1)
     assert not honest.warnings
@@ -220,7 +221,66 @@ def test_an_accepted_revision_is_what_later_files_must_hold(model):
     model.update(revised[500:800], accept_changes=True)
     with pytest.raises(GatewiseError, match="with other values"):
         model.update(DATA[:900])
-    assert model.update(revised[:900]).update_report
+    assert deepcopy(model).update(revised[520:900], max_steps=1).update_report
+    # Revisions before the accepted file have not been accepted.
+    with pytest.raises(GatewiseError, match="with other values"):
+        model.update(revised[:900])
+    model.update(revised[:900], accept_changes=True, max_steps=1)
+    assert model.update(revised[:1000], max_steps=1).update_report
+
+
+def revisions(model, data):
+    ends = SeriesEnds.from_arrays(model.for_updates, model.pipeline)
+    grid = model.pipeline.source.read(data)
+    return len(ends.compare(grid, model.pipeline, None, trusted=False).revised.series)
+
+
+def test_no_swap_passes_even_of_large_readings_that_differ_little():
+    data = DATA.assign(load=(1e5 + DATA["load"]).round(1))
+    model = fit(data[:600], **LOAD)
+    for row in range(1, 32):
+        swapped = data.copy()
+        swapped.loc[[0, row], "load"] = data["load"][[row, 0]].to_numpy()
+        assert revisions(model, swapped) or swapped.equals(data)
+
+
+def test_a_rounded_file_hides_little_and_only_once():
+    data = hourly(5000)
+    model, rounded = fit(data[:4900], **LOAD), data.round({"load": 0})
+    assert not revisions(model, rounded)
+    assert revisions(model, rounded.assign(load=rounded["load"] + 45 * (data.index == 9)))
+    model.update(rounded[4000:], max_steps=1)
+    assert revisions(model, rounded.assign(load=rounded["load"] + (data.index == 4200)))
+
+
+def test_decimals_that_a_column_gains_later_are_checked():
+    data = DATA.assign(wind=np.where(DATA.index < 600, 0, DATA["wind"].round() / 100))
+    data.loc[::50, "wind"] = 1.0
+    model = fit(data[:600], past="wind", **LOAD).update(data[540:700], max_steps=1)
+    assert not revisions(model, data)
+    assert revisions(model, data.assign(wind=data["wind"] + 0.3 * (data.index == 620)))
+
+
+def test_a_column_with_too_few_values_for_a_sum_is_checked():
+    data = shops({"a": 200, "b": 200}).assign(price=np.arange(400) % 7 + 0.25)
+    data.loc[(data["shop"] == "b") & ~data.index.isin([205, 230]), "price"] = np.nan
+    model = fit(data[data["time"] < "2023-12-01"], past="price", **SHOPS)
+    model.update(data[data["time"].between("2023-11-01", "2023-12-15")], max_steps=1)
+    assert not revisions(model, data)
+    assert revisions(model, data.assign(price=data["price"] + (data.index == 205)))
+    rounded = data.assign(price=data["price"].round() + 9 * (data.index == 205))
+    assert revisions(model, rounded)
+    assert not revisions(model.update(rounded, accept_changes=True, max_steps=1), rounded)
+
+
+def test_times_that_were_learned_with_no_checksums_must_be_accepted(model):
+    model.for_updates = {k: v for k, v in model.for_updates.items() if not k.startswith("ends/")}
+    model.update(DATA[600:700], max_steps=1)
+    for first, stop in [(500, 800), (0, 1000)]:
+        with pytest.raises(GatewiseError, match="kept no checksums"):
+            model.update(DATA[first:stop])
+        model.update(DATA[first:stop], accept_changes=True, max_steps=1)
+        assert model.update(DATA[first : stop + 100], max_steps=1).update_report
 
 
 def test_the_same_readings_in_another_precision_are_no_revision():
@@ -230,6 +290,10 @@ def test_the_same_readings_in_another_precision_are_no_revision():
     for data in (DATA.round({"load": 2}), DATA.round({"load": 0}), six_digits, single):
         for first in (0, 598):
             assert deepcopy(model).update(data[first:700], max_steps=1).update_report
+    four_digits = DATA.assign(temp=DATA["temp"].map("{:.4g}".format).astype(float))
+    assert not revisions(model, four_digits)
+    assert not revisions(model, pd.concat([DATA[:600].round({"temp": 1}), DATA[600:]]))
+    assert not revisions(fit(four_digits[:600], known="temp", **LOAD), single)
 
 
 @pytest.mark.parametrize("options", [{}, {"min_coverage": 0.5}])

@@ -136,10 +136,11 @@ class Outlook:
                 f"{totals.parts.shape[1]:,}. Give fewer series, or backtest with a larger --stride."
             )
         sums: dict[int, Any] = {}
-        size = max(1, VALUES_AT_ONCE // (count * horizon))
+        size, fewest = max(1, VALUES_AT_ONCE // (count * horizon)), np.inf
         for members in _split_by(totals.occasions):
             past = self._replayer.before(self.forecasts[members])
-            _warn_if_short(past)
+            times = np.isfinite(past.actual).any(axis=2).sum(axis=0)
+            fewest = min(fewest, past.independent(times).sum())
             spread, coherence = self._spread(members, past), self.coherence
             at, scores = spread.at, spread.scores_of(past)
             if without_bias:
@@ -155,6 +156,11 @@ class Outlook:
                 if unfinished:
                     summaries = summary(np.array([*unfinished.values()]))
                     sums.update(zip(unfinished, summaries, strict=True))
+        if fewest < FEWEST_HORIZONS:
+            warn(
+                "The history is too short to show how errors move together, so that is mostly "
+                "assumed. Give more of it."
+            )
         return np.array([sums[total] for total in range(len(totals))])
 
     def _spread(self, which: Ints, past: PastErrors) -> Spread:
@@ -174,14 +180,6 @@ class Outlook:
     @cached_property
     def _replayer(self) -> Replayer:
         return Replayer(self.forecast_at, self.log)
-
-
-def _warn_if_short(past: PastErrors) -> None:
-    if past.independent(np.isfinite(past.actual).any(axis=2).sum(axis=0)).sum() < FEWEST_HORIZONS:
-        warn(
-            "The history is too short to show how errors move together, so that is mostly assumed. "
-            "Give more of it."
-        )
 
 
 def _note_if_outside(forecast: Floats, low: Floats, high: Floats) -> None:

@@ -254,12 +254,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         self.seen = learned.remembering(self.seen, split.grid)
         ends = SeriesEnds.from_arrays(self.parent.for_updates if self.parent else {}, self.pipeline)
         before = self.parent.pipeline if self.parent else None
-        old = (
-            ends.compare(split.grid, before, None, trusted=True).replaced
-            if before
-            else np.zeros(0, bool)
-        )
-        self.for_updates = ends.including(split.grid, before, self.pipeline, old).arrays()
+        self.for_updates = ends.trained_on(split.grid, before, self.pipeline).arrays()
         everything = examples(start, split.seen)
         if len(valid):
             everything = self._learn(train, valid, everything, split.new_share)

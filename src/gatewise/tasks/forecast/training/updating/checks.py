@@ -182,6 +182,11 @@ def verified(overlap: Overlap, pipeline: ForecastPipeline, begins: Ints) -> tupl
             f"{_located(grid, names, overlap.revised, 'has changed')} "
             f"Check the file's times and values. {OVERRIDE}"
         )
+    if overlap.unrecorded:
+        raise GatewiseError(
+            f"{grid.name} overlaps times that release 0.1.0 learned. It kept no checksums, so a "
+            f"revised value there cannot be found. {OVERRIDE}"
+        )
     if len(overlap.lacking.series):
         warn(
             f"{_located(grid, names, overlap.lacking, 'lacks a value that the model has learned')} "

@@ -10,7 +10,7 @@ from gatewise.data import Grid, Table
 from gatewise.errors import GatewiseError
 from gatewise.estimator.report import Report
 from gatewise.interface.pipeline import Network
-from gatewise.notes import collect, warn
+from gatewise.notes import collect
 from gatewise.settings.fields import split_keywords
 from gatewise.tasks.forecast.cautions import have_history, note_short
 from gatewise.tasks.forecast.extent import observed_lengths, resized, without_last
@@ -43,8 +43,6 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
     if not settings.accept_changes:
         check_units(grid, pipeline, ends, begins)
         grid, begins = verified(overlap, pipeline, begins)
-        if not len(ends.checksums.runs) and (begins > 0).any():
-            warn("This model has no checksums yet, so rows at learned times are taken as they are.")
     if not grid.n_series or (observed_lengths(grid) <= begins).all():
         if grid.clock.dated:
             reason = f"The model has learned up to {pipeline.seen.until}."

@@ -158,7 +158,7 @@ def _with_room_for(
     given, pipeline = overlap.grid, twin.pipeline
     pipeline.seen = pipeline.seen.including(given, pipeline.columns.numbers_of(given))
     ends = SeriesEnds.from_arrays(model.for_updates, pipeline)
-    ends = ends.including(given, model.pipeline, pipeline, overlap.replaced)
+    ends = ends.including(given, model.pipeline, pipeline, overlap.replaced, overlap.placed)
     trained = {f"trained/{name}": each.copy() for name, each in model.weights.items()}
     trained[expected.STORED_AS] = expected.validation_errors(model)
     twin.for_updates = trained | model.for_updates | ends.arrays()
