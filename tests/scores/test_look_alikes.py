@@ -1,12 +1,16 @@
 """Copies that no search recognises still stay on one side, and separate runs are left alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import gatewise
 from gatewise.estimator import look_alikes
+from gatewise.estimator.doubts import reason_to_doubt
+from gatewise.estimator.report import Report
 from gatewise.estimator.ridge import fit_ridge
-from gatewise.notes import collect
+from gatewise.estimator.seen import SeenData
 from gatewise.tasks.shared.sensors.training import splitting
 from gatewise.tasks.shared.sensors.training.filters import described
 
@@ -57,6 +61,7 @@ def test_separate_runs_stay_apart_and_may_validate(label):
     features = features_of(0 * runs if label == "constant runs" else runs)
     assert grouped(features, classes).max() == 239
     assert not look_alikes.is_flattered(features, classes, np.arange(240) >= 160)
+    assert not look_alikes.has_few_kinds(features, classes, np.arange(240))
 
 
 def test_groups_that_were_given_stay_whole():
@@ -70,7 +75,59 @@ def test_a_classifier_finds_no_skill_in_shifted_periodic_runs():
     x = augmented("periodic", np.random.default_rng(0))[..., None]
     report = gatewise.Classifier(**QUICK, filters=64).fit(x, ORIGINS % 2).report
     assert report["accuracy"] < 0.8
-    assert report.verdict.startswith("No ")
+    assert report.verdict.startswith("Skill is in doubt: on new kinds of run")
+    assert "held out together" in report.notes[1]
+
+
+@pytest.mark.parametrize("estimator", [gatewise.Classifier, gatewise.Regressor])
+def test_look_alikes_change_the_report_and_never_the_model(estimator, monkeypatch):
+    x = augmented("periodic", np.random.default_rng(0))[..., None]
+    settings = {"filters": 64} if estimator is gatewise.Classifier else {}
+    model = estimator(**QUICK, **settings).fit(x, ORIGINS % 2)
+    monkeypatch.setattr(splitting, "_described", lambda *_: None)
+    plain = estimator(**QUICK, **settings).fit(x, ORIGINS % 2)
+    assert model.report.metrics != plain.report.metrics
+    assert model.predict_table(x).equals(plain.predict_table(x))
+
+
+def test_copies_that_are_not_recognised_earn_no_skill_later(tmp_path):
+    x, y = augmented("periodic", np.random.default_rng(0))[..., None], ORIGINS % 2
+    copies = np.random.default_rng(1).normal(x, 0.1)
+    gatewise.Classifier(**QUICK, filters=256).fit(x, y, output=tmp_path / "model.gw")
+    model = gatewise.load(tmp_path / "model.gw")
+    model.seen = replace(model.seen, signatures=(), excerpts=())
+    report = model.evaluate(copies, y)
+    assert report["accuracy"] > 0.8
+    assert (report.in_doubt, report.doubted, report.unseen) == (True, 240, None)
+    assert (
+        "--init-from" in gatewise.Classifier(**QUICK, init_from=model).fit(copies, y).report.verdict
+    )
+
+
+@pytest.mark.parametrize(
+    ("metric", "validated", "new", "doubted"),
+    [
+        ("accuracy", 0.5, 0.9, True),
+        ("accuracy", 0.5, 0.65, False),
+        ("accuracy", 0.9, 0.5, False),
+        ("rmse", 1.0, 0.5, True),
+        ("rmse", 1.0, 0.8, False),
+    ],
+)
+def test_a_score_far_better_than_in_validation_is_doubted(metric, validated, new, doubted):
+    validated, new = (
+        Report("", {metric: value}, higher_is_better=metric == "accuracy", margin=0.1)
+        for value in (validated, new)
+    )
+    validated = Report.from_dict(validated.to_dict())
+    assert bool(reason_to_doubt(new, validated, "the model")) == doubted
+
+
+def test_classes_too_small_to_group_earn_no_skill():
+    x = augmented("periodic", np.random.default_rng(0))[..., None]
+    report = gatewise.Classifier(**QUICK, filters=64).fit(x, ORIGINS // 2).report
+    assert report["accuracy"] > 0.6
+    assert report.in_doubt
 
 
 def test_a_regressor_keeps_nearly_every_run_with_its_copies():
@@ -78,17 +135,16 @@ def test_a_regressor_keeps_nearly_every_run_with_its_copies():
     x, y = augmented("periodic", rng)[..., None], rng.normal(size=40)[ORIGINS]
     model = gatewise.Regressor(**QUICK).fit(x, y)
     runs = model.pipeline.read(x, y, answers=True)
-    trained = splitting.learned(model.seen, runs, per_step=False)[0].reshape(40, 6)
+    train = splitting.split(runs, None, None, model.settings, SeenData(), False).apart.train
+    trained = np.isin(runs.rows[runs.starts], train.rows).reshape(40, 6)
     assert 0 < trained.mean() < 1
     assert (trained == trained[:, :1]).all(axis=1).sum() >= 35
 
 
 @pytest.mark.parametrize("split_first", [False, True])
-def test_a_valid_file_is_refused_if_it_was_split_off_after_augmenting(split_first):
+def test_a_valid_file_is_scored_but_doubted_if_it_was_split_off_after_augmenting(split_first):
     x, y = augmented("warped", np.random.default_rng(0))[..., None], ORIGINS % 2
     valid = ORIGINS >= 30 if split_first else np.arange(240) % 3 == 0
-    with collect() as said:
-        model = gatewise.Classifier(**QUICK, filters=0, valid=(x[valid], y[valid]))
-        model.fit(x[~valid], y[~valid])
-    assert (model.report is not None) == split_first
-    assert any("before you augment" in line for line in said.lines) != split_first
+    model = gatewise.Classifier(**QUICK, filters=0, valid=(x[valid], y[valid]))
+    report = model.fit(x[~valid], y[~valid]).report
+    assert ("before you augment" in report.verdict) != split_first

@@ -76,10 +76,10 @@ def test_a_rare_class_keeps_its_share_when_its_texts_are_learned_by_heart(cues):
 def test_the_margin_of_an_accuracy_counts_copies_once():
     hits, each = np.arange(20) < 11, np.arange(20)
     low = binomtest(11, 20).proportion_ci(0.99, "wilson").low
-    (line,) = accuracy_margin(np.tile(hits, 100), np.tile(each, 100))
+    _, (line,) = accuracy_margin(np.tile(hits, 100), np.tile(each, 100))
     assert line.endswith(f"by up to {0.55 - low:.2f}.")
-    assert accuracy_margin(np.ones(8, bool), each[:8])[0].endswith("0.45.")
-    assert accuracy_margin(np.tile(hits, 100), np.arange(2000)) == []
+    assert accuracy_margin(np.ones(8, bool), each[:8])[1][0].endswith("0.45.")
+    assert accuracy_margin(np.tile(hits, 100), np.arange(2000))[1] == []
 
 
 @pytest.mark.parametrize("sharpness", [0.4, 3])

@@ -60,7 +60,7 @@ def task_facts(settings: TaskSettings, report: Report | None, metric: str | None
 
 
 def _score(report: Report | None, metric: str | None, where: str) -> Score | None:
-    if report is None or report.baselines.keys() <= set(FITTED_BASELINES):
+    if report is None or report.in_doubt or report.baselines.keys() <= set(FITTED_BASELINES):
         return None
 
     def error(metrics: dict[str, float]) -> float:

@@ -19,11 +19,14 @@ PENALTY = 0.002
 FEWEST_GROUPS, MOST_NEIGHBOURS, SMALLEST_CLASS = 5, 24, 15
 # Separate examples gain a little from their neighbours too: this share of what the rest gives.
 USUAL_GAIN, LARGEST_USUAL_GAIN = 0.1, 0.5
-# In standard errors. Grouping by mistake costs little, and refusing to validate costs a score.
+# In standard errors. Grouping by mistake costs some time, and a doubt costs the verdict.
 CLEAR, VERY_CLEAR = 2.0, 3.0
 # Each step leaves this share of a class's groups.
 STEP = 0.8
 BLOCK, TRIED = 2048, 256
+# Without half a class of neighbours, separate examples keep over this share of their prediction.
+# It takes some dozens to tell, and a higher penalty finds more of a run's many copies.
+LEAST_KEPT, FEWEST_JUDGED, MOST_LEFT_OUT, COARSE_PENALTY = 0.4, 40, 64, 0.02
 
 
 def look_alikes(features: Floats, classes: Ints, groups: Ints) -> Ints:
@@ -59,6 +62,34 @@ def is_flattered(features: Floats, classes: Ints, valid: Flags) -> bool:
                 fit = _StandIn(points[~given], codes[~given] == code)
                 gains.append(asked @ fit.weights - fit.expected(asked, LARGEST_USUAL_GAIN))
     return _standard_errors(np.concatenate(gains)) > VERY_CLEAR
+
+
+def has_few_kinds(
+    features: Floats, classes: Ints, groups: Ints, valid: Flags | None = None
+) -> bool:
+    """Whether answers are told only by the nearest examples, in classes of too few kinds to group.
+
+    So it is with a few runs and many copies of each, or with many classes of a dozen copies. The
+    answers are those of the `valid` examples or else of each in turn, without its group.
+    """
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(next(blocks(features, rng.permutation(len(features)), rng, BLOCK)))
+    learned, asked = (rows, rows) if valid is None else (rows[~valid[rows]], rows[valid[rows]])
+    if len(learned) < FEWEST_JUDGED:
+        return False
+    asked = asked[np.isin(classes[asked], classes[learned])][:TRIED]
+    both, count = features[np.append(learned, asked)], len(learned)
+    # The features are centred, so without a bias the other kinds would give away the one left out.
+    points = np.column_stack([_whitened(both, both[:count]), np.full(len(both), count**-0.5)])
+    coarse = _directions(_whitened(both, both[:count], COARSE_PENALTY))
+    whole, kept = np.empty((2, len(asked)))
+    for place, (row, point) in enumerate(zip(asked, points[count:], strict=True)):
+        in_class, own = classes[learned] == classes[row], groups[learned] == groups[row]
+        nearest = np.lexsort([-(coarse[:count] @ coarse[count + place]), ~own])
+        sizes = own.sum(), max(own.sum(), min(in_class.sum() // 2 + 1, MOST_LEFT_OUT))
+        fit = _StandIn(points[:count], in_class)
+        whole[place], kept[place] = (point @ fit.weights_without(nearest[:n]) for n in sizes)
+    return _standard_errors(whole) > VERY_CLEAR and bool(kept.mean() < LEAST_KEPT * whole.mean())
 
 
 class _StandIn:
@@ -109,7 +140,7 @@ def _large_classes(classes: Ints) -> Ints:
     return np.flatnonzero(np.bincount(classes) >= SMALLEST_CLASS)
 
 
-def _whitened(features: Floats, learned: Floats) -> Floats:
+def _whitened(features: Floats, learned: Floats, penalty: float = PENALTY) -> Floats:
     """Points whose products are how far a `learned` example's answer moves a ridge prediction.
 
     A crop or a shift moves a run in a few common directions, and this shrinks those.
@@ -118,7 +149,7 @@ def _whitened(features: Floats, learned: Floats) -> Floats:
     scale = (learned.std(axis=0) + 1e-3) * np.sqrt(learned.size)
     standard = (learned - mean) / scale
     variances, axes = np.linalg.eigh(standard.T @ standard)
-    return (features - mean) / scale @ (axes / np.sqrt(variances + PENALTY))
+    return (features - mean) / scale @ (axes / np.sqrt(variances + penalty))
 
 
 def _directions(points: Floats) -> Floats:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from gatewise.arrays import Flags, Ints
 from gatewise.doctor.report import page
-from gatewise.estimator.verdict import is_verdict
+from gatewise.estimator.verdict import HAS_SKILL, IN_DOUBT, is_verdict
 from gatewise.keywords import phrased
 from gatewise.notes import collect
 
@@ -23,6 +23,7 @@ LINEAR_MODEL, KNOWN_COLUMNS = FITTED_BASELINES = "linear model", "fit on known"
 HIGHER_IS_BETTER = ("accuracy", "precision", "recall", "f1", "auc", "r2")
 # These are best at a set value, not at an extreme.
 UNRANKED = ("bias", "coverage")
+OTHERS_APART = " The others are scored apart."
 UNKNOWN_PAST = (
     "This model, or one that it started from, was saved with no record of what it learned. If it "
     "learned any of these examples, the scores flatter it."
@@ -44,6 +45,7 @@ class Report:
         doubted: How many more may be near-copies of those.
         unseen: The report on the others, when only some are learned or doubted.
         halves: The metrics on each half of the validation data, which `tune` needs.
+        margin: How far chance may have moved the headline metric, where that is known.
     """
 
     title: str
@@ -57,6 +59,7 @@ class Report:
     doubted: int = 0
     unseen: "Report | None" = None
     halves: list[dict[str, float]] = field(default_factory=list, compare=False)
+    margin: float = math.inf
 
     def __getitem__(self, metric: str) -> float:
         return self.metrics[metric]
@@ -80,6 +83,19 @@ class Report:
     def verdict(self) -> str | None:
         """The note on whether the model beats its baselines. Learned examples earn none."""
         return next(filter(is_verdict, self.notes), None)
+
+    @property
+    def has_skill(self) -> bool:
+        return (self.verdict or "").startswith(HAS_SKILL)
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the score has two readings, of which only one may show skill."""
+        return (self.verdict or "").startswith(IN_DOUBT)
+
+    def with_doubt(self, reason: str) -> "Report":
+        notes = [f"{IN_DOUBT}: {reason}", *(each for each in self.notes if not is_verdict(each))]
+        return replace(self, notes=notes)
 
     def summary(self) -> str:
         """The title, the scores and the notes, without the tables."""
@@ -109,6 +125,7 @@ class Report:
             "metrics": _defined(self.metrics),
             "baselines": {name: _defined(values) for name, values in self.baselines.items()},
             "higher_is_better": self.higher_is_better,
+            **_defined({"margin": self.margin}),
             "notes": self.notes,
             "learned": self.learned,
             "doubted": self.doubted,
@@ -130,6 +147,7 @@ class Report:
             stored["notes"],
             stored["higher_is_better"],
             learned=stored.get("learned"),
+            margin=stored.get("margin") or math.inf,
         )
 
 
@@ -173,7 +191,7 @@ def evaluation_report(
     if suspects.all():
         notes[-1] += " None is surely new to it." if doubted else " None is new to it."
     elif suspects.any():
-        notes[-1] += " The others are scored apart."
+        notes[-1] += OTHERS_APART
         unseen = score("Not learned", ~suspects)
         unseen = replace(unseen, notes=list(filter(is_verdict, unseen.notes)))
         report = replace(report, unseen=unseen)

@@ -1,5 +1,8 @@
 """Which examples to validate on."""
 
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
 import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
@@ -10,6 +13,25 @@ from gatewise.estimator.fingerprints import Fingerprints
 
 # Where few examples are new to an `init_from` model, up to half of them validate, to reach this.
 ENOUGH_IN_A_CLASS = 50
+
+Part = TypeVar("Part")
+
+
+@dataclass(frozen=True)
+class Partition(Generic[Part]):
+    """The examples to train on, and those to validate on.
+
+    Attributes:
+        everything: Both parts, for a refit. None when validation data came on its own.
+        apart: Where `valid` has look-alikes in `train`, another split that keeps those together.
+        flattered: Whether the score leans on look-alikes that no split here keeps together.
+    """
+
+    train: Part
+    valid: Part | None
+    everything: Part | None = None
+    apart: "Partition[Part] | None" = None
+    flattered: bool = False
 
 
 def copy_groups(examples: Fingerprints, units: Ints | None = None) -> Ints:

@@ -1,20 +1,27 @@
-"""What the classifier and the regressor share: a place in scikit-learn, and the final fit."""
+"""What the classifier and the regressor share: a place in scikit-learn, reports, the final fit."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags, column_or_1d
 
-from gatewise.arrays import Flags
+from gatewise.arrays import Flags, Ints
 from gatewise.errors import GatewiseError
+from gatewise.estimator import doubts
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.model import P, S
-from gatewise.notes import note, warn
+from gatewise.estimator.report import OTHERS_APART, Report, Scorer
+from gatewise.estimator.splitting import Part, Partition
+from gatewise.notes import collect, note, warn
+from gatewise.scan.random_state import seeded
 from gatewise.settings import TrainSettings
 from gatewise.train import Batch
+from gatewise.train.objective import device_of
 
 # Fewer validation examples than this may pick an early step by luck, before the rate has settled.
 FEW_EXAMPLES, SETTLING_STEPS = 400, 200
@@ -68,6 +75,56 @@ class Supervised(Estimator[S, P], BaseEstimator):  # type: ignore[misc]
                 f"{suspects.sum():,} of these {len(suspects):,} examples were learned, or may be "
                 "near-copies of such, which flatters the score. `evaluate` scores the others apart."
             )
+
+    def _learn_and_score(
+        self, split: Partition[Part], learn: Callable[[Self, Partition[Part]], None]
+    ) -> None:
+        """Look-alikes may be honest runs, so they change the report and never the model."""
+        twin = copy(self)
+        learn(self, split)
+        if self.report is None:
+            return
+        stopped = self.history[-1].interrupted
+        if split.apart and not stopped:
+            note("Some runs look alike. A second training, for the score, keeps them together.")
+            twin.history, twin._callbacks, twin._resume = [], (), None
+            with (
+                collect(pass_on=False),
+                seeded(self.settings.training.seed, device_of(self.network)),
+            ):
+                learn(twin, split.apart)
+            assert twin.report is not None
+            self.report = doubts.on_new_kinds(twin.report, self.report)
+            self.history += [stage for stage in twin.history if stage.interrupted]
+        if (split.flattered or (split.apart and stopped)) and not self.report.in_doubt:
+            self.report = self.report.with_doubt(doubts.LOOK_ALIKES_IN_TRAINING)
+
+    def _validate(self, scorer: Callable[[Self], Scorer], groups: Ints) -> Report:
+        """Under `init_from`, copies give themselves away by how well the parent does on them."""
+        report = self._validation_report(scorer(self), groups)
+        if self.parent:
+            inherited = scorer(self.parent)("", np.ones(len(groups), bool))
+            if reason := self.parent._reason_to_doubt(inherited, "the --init-from model"):
+                return report.with_doubt(reason)
+        return report
+
+    def _evaluation_report(
+        self, score: Scorer, title: str, learned: Flags, suspects: Flags | None = None
+    ) -> Report:
+        report = super()._evaluation_report(score, title, learned, suspects)
+        new = report.unseen or report
+        if new.verdict and (reason := self._reason_to_doubt(new, "the model")):
+            doubted = int(np.count_nonzero(~learned))
+            notes = [each.removesuffix(OTHERS_APART) for each in report.notes]
+            return replace(report, notes=notes, doubted=doubted, unseen=None).with_doubt(reason)
+        return report
+
+    def _reason_to_doubt(self, new: Report, model: str) -> str | None:
+        validation = self.report
+        if validation and self.settings.keywords().get("per_step"):
+            # Steps are far easier in some stretches than in others.
+            validation = replace(validation, margin=np.inf)
+        return doubts.reason_to_doubt(new, validation, model)
 
     def _refit(
         self, batches: Callable[[int], Batch], training: TrainSettings, validated: int = 0

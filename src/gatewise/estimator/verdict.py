@@ -19,6 +19,8 @@ NEGLIGIBLE = 1e-9
 MARGIN_CERTAINTY = 0.99
 # It is stated when it is more than this share of the loss, or this much accuracy.
 WIDE_MARGIN = 0.05
+# A score is in doubt where it may rest on copies, and nothing tells those from honest examples.
+HAS_SKILL, IN_DOUBT = "The model has skill", "Skill is in doubt"
 
 
 def verdict(
@@ -52,29 +54,34 @@ def verdict(
         return f"No skill{' beyond a simple fit' if learned else ''}: {compared}."
     gains = pd.Series((baselines[name] - ours) / units).groupby(groups).mean().dropna()
     if not is_clearly_positive(gains):
-        return f"No clear skill: {compared}, which could be chance on so little data."
-    return f"The model has skill: {compared}."
+        related = f" Related examples count once, which leaves {len(gains):,}."
+        unclear = f"No clear skill: {compared}, which could be chance on so little data."
+        return unclear + related if len(gains) < len(ours) else unclear
+    return f"{HAS_SKILL}: {compared}."
 
 
-def accuracy_margin(hits: Flags, groups: Ints) -> list[str]:
-    """A line on how far chance may have moved an accuracy, if that is far. It is Wilson's bound."""
+def accuracy_margin(hits: Flags, groups: Ints) -> tuple[float, list[str]]:
+    """How far chance may have moved an accuracy, by Wilson's bound, and a line if that is far."""
     accuracy, (error, count) = hits.mean(), _standard_error(hits.astype(np.float64), groups)
     # How many independent examples would vary as much.
     size = np.clip(accuracy * (1 - accuracy) / error**2, count, len(hits)) if error else count
     pull = ndtri((1 + MARGIN_CERTAINTY) / 2) ** 2 / size
     spread = np.sqrt(pull * accuracy * (1 - accuracy) + pull**2 / 4)
     margin = (spread + pull * abs(accuracy - 0.5)) / (1 + pull)
-    return [_margin_line("accuracy", f"{margin:.2f}")] if margin > WIDE_MARGIN else []
+    return margin, [_margin_line("accuracy", f"{margin:.2f}")] if margin > WIDE_MARGIN else []
 
 
-def loss_margin(measure: str, losses: Floats, groups: Ints, *, squared: bool) -> list[str]:
+def loss_margin(
+    measure: str, losses: Floats, groups: Ints, *, squared: bool
+) -> tuple[float, list[str]]:
     """As `accuracy_margin`, for a mean loss or, if it is `squared`, its root."""
     mean, (error, count) = losses.mean(), _standard_error(losses, groups)
     if count < FEWEST_GROUPS or not error:
-        return []
+        return np.inf, []
     share = stdtrit(count - 1, (1 + MARGIN_CERTAINTY) / 2) * error / mean
     share = np.sqrt(1 + share) - 1 if squared else share
-    return [_margin_line(measure, f"{share:.0%}")] if share > WIDE_MARGIN else []
+    lines = [_margin_line(measure, f"{share:.0%}")] if share > WIDE_MARGIN else []
+    return share * (np.sqrt(mean) if squared else mean), lines
 
 
 def is_clearly_positive(values: pd.Series) -> bool:
@@ -84,7 +91,7 @@ def is_clearly_positive(values: pd.Series) -> bool:
 
 
 def is_verdict(note: str) -> bool:
-    return note.startswith(("No skill", "No clear skill", "The model has skill"))
+    return note.startswith(("No skill", "No clear skill", HAS_SKILL, IN_DOUBT))
 
 
 def _standard_error(values: Floats, groups: Ints) -> tuple[float, int]:

@@ -20,7 +20,7 @@ def without_selection(
         report, own: The report of the trial that won on all of it, and its `halves`.
         trials: Every finished trial's `halves`.
     """
-    notes = [each for each in report.notes if each != report.verdict]
+    notes = [each for each in report.notes if each != report.verdict or report.in_doubt]
     if not own:
         notes.append("The search chose the settings on these few examples, which flatters them.")
         return replace(report, notes=notes)

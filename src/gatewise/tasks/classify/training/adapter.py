@@ -13,6 +13,7 @@ from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import Space
+from gatewise.estimator.splitting import Partition
 from gatewise.interface.pipeline import Network
 from gatewise.settings import TrainSettings
 from gatewise.tasks.classify.pipeline import ClassifyPipeline
@@ -28,17 +29,14 @@ class Prepared:
     Attributes:
         settings: With the defaults that were chosen from the data.
         training: What the trainer gets.
-        pipeline: Fitted on `train`, or the parent's.
-        everything: Both parts, for a refit. None when validation data came on its own.
+        pipeline: Fitted on the training part, or the parent's.
         weights: Those of the network that do not start at random, such as pretrained vectors.
     """
 
     settings: ClassifySettings
     training: TrainSettings
     pipeline: ClassifyPipeline
-    train: Any
-    valid: Any | None
-    everything: Any | None
+    split: Partition[Any]
     weights: dict[str, Any] = field(default_factory=dict)
 
 

@@ -19,6 +19,7 @@ from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.report import Report, Scorer, with_warnings
 from gatewise.estimator.runner import TorchRunner
 from gatewise.estimator.space import Space
+from gatewise.estimator.splitting import Partition
 from gatewise.estimator.supervised import Supervised
 from gatewise.notes import note
 from gatewise.settings import TrainSettings
@@ -74,7 +75,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
     def evaluate(self, data: Any, y: Any = None, **reading: Any) -> Report:
         """Accuracy, precision, recall, F1, AUC, calibration and the confusion matrix."""
         examples = self._examples(self.pipeline.read(data, y, answers=True, **reading))
-        score = self._scorer(examples, examples.logits(self.runner))
+        score = self._scorer(examples)
         return self._evaluation_report(score, examples.read.name, *examples.learned(self.seen))
 
     def score(self, data: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> float:
@@ -142,23 +143,28 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         adapter = self.parent._adapter if self.parent else adapter
         prepared = adapter.prepare(self.settings, data, y, self._sample_weight, parent, self.seen)
         self.settings, self.pipeline = prepared.settings, prepared.pipeline
-        if self.settings.labels.false_alarm_rate and prepared.valid is None:
+        if self.settings.labels.false_alarm_rate and prepared.split.valid is None:
             raise GatewiseError(
                 "--false-alarm-rate needs unlearned examples to validate on. Pass --valid FILE."
             )
-        self._prepare_classes(prepared)
+        self._prepare_classes(prepared.split)
+        self._learn_and_score(
+            prepared.split, lambda model, split: model._learn(replace(prepared, split=split))
+        )
+
+    def _learn(self, prepared: Prepared) -> None:
         self.network = self._new_network()
         given = {name: torch.as_tensor(weight) for name, weight in prepared.weights.items()}
         self.network.load_state_dict(given, strict=False)
-        train, training = self._examples(prepared.train), prepared.training
+        train, training = self._examples(prepared.split.train), prepared.training
         self._sample = self._batches(train, training.batch_size, noise=0.0)(0)
         batches = self._start_learning(train, training.batch_size)
         by_heart = self._fit_linear_part(train)
-        if prepared.valid is None:
+        if prepared.split.valid is None:
             self._train_unvalidated(batches, train, training, by_heart)
             learned = train
         else:
-            valid = self._examples(prepared.valid)
+            valid = self._examples(prepared.split.valid)
             weights = self._class_weights[valid.codes] * valid.weights
             self._train(
                 batches,
@@ -188,11 +194,11 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         )
         self._set_classes(calibration.keeping_shares(classes, logits, train.codes, train.weights))
 
-    def _prepare_classes(self, prepared: Prepared) -> None:
+    def _prepare_classes(self, split: Partition[Any]) -> None:
         """The shares follow any sample weights. Under `init_from`, they are the new data's."""
         classes = self.pipeline.classes.with_alarms(self.settings.labels.positive)
         if self.parent or self._sample_weight is not None:
-            examples = self._examples(prepared.everything or prepared.train)
+            examples = self._examples(split.everything or split.train)
             counts = np.bincount(examples.codes, examples.weights, len(classes))
             classes = replace(classes, counts=tuple(counts.tolist()))
         weights = scores.class_weights(classes, self.settings.labels.class_weight)
@@ -227,21 +233,20 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         unweighted = replace(self.pipeline.classes, weights=())
         for_baseline = calibration.calibrated(unweighted, linear, valid.codes, valid.weights)
         share = self._choose_blend(valid, linear)
-        logits = valid.logits(self.runner)
-        self._calibrate(valid, logits, rate)
+        self._calibrate(valid, rate)
         self.baseline = calibration.folded_into(self.baseline, for_baseline)
-        self.report = self._validation_report(self._scorer(valid, logits), valid.groups)
+        self.report = self._validate(lambda model: model._scorer(valid), valid.groups)
         fitted = "The calibration and the threshold were" if rate else "The calibration was"
         self.report.notes.append(f"{fitted} set on these examples.")
 
         # A refit would move the scores that the threshold was set on.
         refit = self.settings.model.refit and not rate and not self.history[-1].interrupted
-        if not refit or prepared.everything is None:
+        if not refit or prepared.split.everything is None:
             return train
         size = prepared.training.batch_size
         compared = list(map(self._batches(train, size, noise=0.0), range(BATCHES_COMPARED)))
         before = self._logits_of(compared)
-        everything = self._examples(prepared.everything)
+        everything = self._examples(prepared.split.everything)
         batches = self._start_learning(everything, size)
         validated = len(np.unique(valid.groups))
         self._refit(batches, prepared.training, validated)
@@ -268,9 +273,8 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         self._blend_in(share)
         return share
 
-    def _calibrate(
-        self, valid: LabelledExamples, logits: Floats, false_alarm_rate: float | None
-    ) -> None:
+    def _calibrate(self, valid: LabelledExamples, false_alarm_rate: float | None) -> None:
+        logits = valid.logits(self.runner)
         classes = calibration.calibrated(self.pipeline.classes, logits, valid.codes, valid.weights)
         if false_alarm_rate:
             probabilities = classes.probabilities(logits)
@@ -287,9 +291,9 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
     def _set_classes(self, classes: Classes) -> None:
         self.pipeline = replace(self.pipeline, classes=classes)
 
-    def _scorer(self, examples: LabelledExamples, logits: Floats) -> Scorer:
+    def _scorer(self, examples: LabelledExamples) -> Scorer:
         classes, codes, groups = self.pipeline.classes, examples.codes, examples.groups
-        ours = classes.probabilities(logits)
+        ours = classes.probabilities(examples.logits(self.runner))
         linear = None if self.baseline is None else softmax(examples.baseline_logits(self.baseline))
 
         def score(title: str, rows: Flags) -> Report:

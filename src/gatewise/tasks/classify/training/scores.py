@@ -94,8 +94,8 @@ def score(
         tables["confusion_matrix"] = _confusion(classes, actual, predicted)
     alarms = " or ".join(f'"{classes.names[i]}"' for i in classes.positive[:10])
     subject = f"those of {alarms}" if len(classes) == 2 else "means over the classes"
-    notes = [skill, *accuracy_margin(actual == predicted, groups)]
-    notes.append(f"Precision, recall, F1 and AUC are {subject}.")
+    margin, on_chance = accuracy_margin(actual == predicted, groups)
+    notes = [skill, *on_chance, f"Precision, recall, F1 and AUC are {subject}."]
     if classes.threshold is not None:
         notes.append(f"An alarm is raised when P({alarms}) is above {classes.threshold:.4g}.")
     return Report(
@@ -105,6 +105,7 @@ def score(
         tables,
         notes,
         higher_is_better=True,
+        margin=margin,
     )
 
 

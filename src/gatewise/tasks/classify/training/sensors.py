@@ -67,7 +67,8 @@ def prepare(
     if settings.run.valid is not None:
         valid = columns.read(*settings.run.valid_data_and_y, answers=True, **reading)
     codes = classes.codes(labels, recordings.name)
-    train, valid = splitting.split(recordings, valid, codes, settings, seen, per_step)
+    split = splitting.split(recordings, valid, codes, settings, seen, per_step)
+    train = split.train
     settings, signals = sensor_examples.fit_signals(
         settings, train, per_step, parent.signals if parent else None
     )
@@ -84,8 +85,7 @@ def prepare(
         rate=fit_rate(recordings, parent.rate if parent else None),
         span=parent.span if parent else span,
     )
-    everything = recordings if settings.run.valid is None else None
-    return Prepared(settings, plan.in_recurrent_steps(settings), pipeline, train, valid, everything)
+    return Prepared(settings, plan.in_recurrent_steps(settings), pipeline, split)
 
 
 def sample_weights(pipeline: SensorClassifyPipeline, examples: Recordings) -> Floats:

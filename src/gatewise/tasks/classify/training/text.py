@@ -20,7 +20,13 @@ from gatewise.estimator.sample_weights import checked_weights, with_mean_one
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.sketches import Sketches
 from gatewise.estimator.space import DROPOUT, POOLINGS, Space
-from gatewise.estimator.splitting import copy_groups, held_out, linked, linked_to_training
+from gatewise.estimator.splitting import (
+    Partition,
+    copy_groups,
+    held_out,
+    linked,
+    linked_to_training,
+)
 from gatewise.interface.pipeline import Network
 from gatewise.notes import note, warn
 from gatewise.tasks.classify.classes import Classes
@@ -125,9 +131,11 @@ def prepare(
         settings,
         settings.training,
         replace(pipeline, like_scikit_learn=y is not None),
-        train,
-        valid if len(valid.corpus) else None,
-        everything.select(codes >= 0) if settings.run.valid is None else None,
+        Partition(
+            train,
+            valid if len(valid.corpus) else None,
+            everything.select(codes >= 0) if settings.run.valid is None else None,
+        ),
         weights,
     )
 

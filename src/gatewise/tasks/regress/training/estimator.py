@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gatewise.arrays import Flags, Floats
+from gatewise.arrays import Flags
 from gatewise.doctor.case import Context, Predictions
 from gatewise.errors import GatewiseError
 from gatewise.estimator.device import DeviceModel
@@ -18,6 +18,7 @@ from gatewise.estimator.diagnosing import ROWS, Results
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.report import Report, Scorer, with_warnings
 from gatewise.estimator.space import Space
+from gatewise.estimator.splitting import Partition
 from gatewise.estimator.supervised import Supervised
 from gatewise.settings.reading import ReadSettings
 from gatewise.tasks.regress.pipeline import RegressPipeline
@@ -90,7 +91,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         """
         scored = ValuedExamples(self.pipeline, self._with_truth(data, y, truth, reading))
         learned = splitting.learned(self.seen, scored.recordings, self._per_step)[:, scored.known]
-        score = self._scorer(self.pipeline, scored, scored.outputs(self.runner))
+        score = self._scorer(scored, interval=True)
         return self._evaluation_report(score, scored.recordings.name, *learned)
 
     def score(
@@ -159,10 +160,20 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         if asked.run.valid is not None:
             source, answers = asked.run.valid_data_and_y
             valid = preparing.read(asked, columns, source, answers, **asdict(asked.reading))
-        train, valid = splitting.split(recordings, valid, None, asked, self.seen, per_step)
-        self.settings, pipeline = preparing.fit_pipeline(asked, columns, train, per_step, parent)
+        split = splitting.split(recordings, valid, None, asked, self.seen, per_step)
         rate = fit_rate(recordings, parent.rate if parent else None)
-        self.pipeline = replace(pipeline, rate=rate, like_scikit_learn=y is not None)
+
+        def learn(model: Regressor, parts: Partition[Recordings]) -> None:
+            model.settings, fitted = preparing.fit_pipeline(
+                asked, columns, parts.train, per_step, parent
+            )
+            model.pipeline = replace(fitted, rate=rate, like_scikit_learn=y is not None)
+            model._learn(parts)
+
+        self._learn_and_score(split, learn)
+
+    def _learn(self, split: Partition[Recordings]) -> None:
+        train, valid = split.train, split.valid
         if valid is None:
             self._warn_unscored("there is no score, and the interval will be too narrow")
         learning = ValuedExamples(self.pipeline, train)
@@ -185,12 +196,12 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
             outputs, measured.capped, measured.weights, quantiles
         )
         if valid is not None:
-            # The interval was set on these rows, so its coverage here would say nothing.
-            without_interval = replace(self.pipeline, quantiles=(), multiples=())
-            score = self._scorer(without_interval, measured, outputs)
-            self.report = self._validation_report(score, measured.groups[measured.known])
-            if self.settings.model.refit and self.settings.run.valid is None:
-                learning = ValuedExamples(self.pipeline, recordings)
+            groups = measured.groups[measured.known]
+            self.report = self._validate(
+                lambda model: model._scorer(measured, interval=False), groups
+            )
+            if self.settings.model.refit and split.everything:
+                learning = ValuedExamples(self.pipeline, split.everything)
                 self._refit(self._start_learning(learning), training)
         self.seen = splitting.with_signatures(self.seen, learning.recordings)
 
@@ -223,8 +234,13 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
             raise GatewiseError(f"{recordings.name}: there is no true value to score against.")
         return recordings
 
-    def _scorer(self, pipeline: RegressPipeline, scored: ValuedExamples, outputs: Floats) -> Scorer:
-        """Scores any of those steps or sequences whose actual value is known."""
+    def _scorer(self, scored: ValuedExamples, interval: bool) -> Scorer:
+        """Scores any of those steps or sequences whose actual value is known.
+
+        On the rows that set the `interval`, its coverage would say nothing.
+        """
+        pipeline = self.pipeline if interval else replace(self.pipeline, quantiles=(), multiples=())
+        outputs = scored.outputs(self.runner)
         values, known = pd.DataFrame(pipeline.answers(outputs)), np.flatnonzero(scored.known)
         linear = None if self.baseline is None else scored.baseline_predictions(self.baseline)
 

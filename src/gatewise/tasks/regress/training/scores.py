@@ -45,7 +45,8 @@ def score(
     measure = "RMSE" if squared else "MAE"
     judged = f"weighted {measure}" if np.ptp(sample_weight) else measure
     notes = [verdict(judged, sample_weight * ours, theirs, groups, LINEAR_MODEL, squared=squared)]
-    notes += loss_margin(measure, ours, groups, squared=squared)
+    margin, on_chance = loss_margin(measure, ours, groups, squared=squared)
+    notes += on_chance
     if pipeline.cap:
         notes.append(f"The truth is capped at {pipeline.cap:g}, except in rmse_uncapped.")
     if len(pipeline.quantiles) > 1:
@@ -54,7 +55,7 @@ def score(
         share = pipeline.quantiles[-1] - pipeline.quantiles[0]
         notes.append(f"The interval is meant to cover {share:.0%}.")
     errors = {name: _errors(x, actual, pipeline.cap) for name, x in baselines.items()}
-    return Report(f"{title}: {len(actual):,} values", metrics, errors, notes=notes)
+    return Report(f"{title}: {len(actual):,} values", metrics, errors, notes=notes, margin=margin)
 
 
 def r_squared(predicted: Floats, actual: Floats, weights: Floats | None = None) -> float:

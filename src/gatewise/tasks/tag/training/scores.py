@@ -39,7 +39,7 @@ def score(
 
     notes = [f"{unknown.mean():.1%} of the tokens are unknown words."]
     sentences = run_containing(examples.corpus.starts, at)
-    notes += accuracy_margin(predicted[at] == examples.codes[at], sentences)
+    notes += accuracy_margin(predicted[at] == examples.codes[at], sentences)[1]
     if new := examples.tags[len(pipeline.tags) :]:
         notes.append(f"The model has no tag {listed(new, 10)}, so those tokens count as errors.")
     by_kind = _by_kind(actual, _items(examples, predicted, by_span))

@@ -12,12 +12,18 @@ from numpy.typing import NDArray
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.estimator.excerpts import Excerpts, excerpt_width
 from gatewise.estimator.fingerprints import Fingerprints
-from gatewise.estimator.look_alikes import SMALLEST_CLASS, is_flattered, look_alikes
+from gatewise.estimator.look_alikes import SMALLEST_CLASS, has_few_kinds, is_flattered, look_alikes
 from gatewise.estimator.near_copies import FEWEST_EXAMPLES, near_runs
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.shifted_copies import NO_COPIES, repeated, shifted_copies
 from gatewise.estimator.sketches import Sketches
-from gatewise.estimator.splitting import copy_groups, held_out, linked, linked_to_training
+from gatewise.estimator.splitting import (
+    Partition,
+    copy_groups,
+    held_out,
+    linked,
+    linked_to_training,
+)
 from gatewise.notes import note, warn
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.settings import SensorSettings
@@ -38,10 +44,9 @@ def fingerprints(recordings: Recordings) -> Fingerprints:
 
 
 def copies_and_units(recordings: Recordings) -> Ints:
-    """For each sequence, a number that it shares with its copies, look-alikes and unit."""
+    """For each sequence, a number that it shares with its copies and the rest of its unit."""
     pairs = np.hstack([_near_copies(recordings), _shifted_copies(recordings)[:2]])
-    groups = copy_groups(fingerprints(recordings), linked(pairs, recordings.units))
-    return _with_look_alikes(groups, recordings)
+    return copy_groups(fingerprints(recordings), linked(pairs, recordings.units))
 
 
 def learned(seen: SeenData, recordings: Recordings, per_step: bool) -> Flags:
@@ -71,6 +76,7 @@ def evidence_groups(recordings: Recordings, per_step: bool) -> Ints:
     if not per_step:
         # Overlapping windows may all be linked, and are then judged in stretches.
         groups = copies_and_units(recordings)
+        groups = look_alikes(*alike, groups) if (alike := _described(recordings)) else groups
         chained = groups.max() + 1 < FEWEST_PIECES <= units.max() + 1
         return np.arange(len(units)) * FEWEST_PIECES // len(units) if chained else groups
     steps = len(recordings.inputs)
@@ -85,34 +91,47 @@ def split(
     settings: SensorSettings,
     seen: SeenData,
     per_step: bool,
-) -> tuple[Recordings, Recordings | None]:
+) -> Partition[Recordings]:
     """The training and validation parts, by class where `codes` has each step's.
 
     Args:
         seen: What the model has learned already, none of which validates.
     """
-    train, valid = recordings, given_valid
-    if valid is None and seen.complete:
-        train, valid = _split(recordings, codes, settings, seen, per_step)
-    if valid is not None:
-        with_train = seen.including(fingerprints(train))
-        known, whole = _known(with_train, valid, fingerprints(valid), per_step)
-        if given_valid is not None:
-            copies = linked_to_training(_near_copies(train, valid), len(train), len(valid))
-            is_valid = np.arange(len(train) + len(valid)) >= len(train)
-            copies |= _across(_shifted_copies(train, valid), is_valid)[is_valid]
-            copies |= _with_near_copies(seen, valid, known, whole, per_step)[1]
-            known |= copies[valid.owners] if per_step else copies
-        valid = _without(valid, known, per_step)
-    if valid is not None and given_valid is not None:
-        valid = _unless_flattered(train, valid)
+    parts = Partition(recordings, given_valid)
+    if given_valid is None and seen.complete:
+        parts = _split(recordings, codes, settings, seen, per_step)
+    train, valid = parts.train, _unlearned(parts, seen, per_step, given=given_valid is not None)
     if valid is None:
-        return recordings, None
+        return Partition(recordings, None)
     if len(recordings) > 1 or given_valid is not None:
         note(f"Training on {counted(len(train), 'sequence')}, validating on {len(valid):,}.")
     else:
         note(f"There is one sequence, so its last {settings.data.valid_share:.0%} validates.")
-    return train, valid
+    if given_valid is not None:
+        return Partition(train, valid, flattered=_is_flattered(train, valid, per_step))
+    others = parts.apart and _unlearned(parts.apart, seen, per_step, given=False)
+    if parts.apart and others:
+        return Partition(
+            train, valid, recordings, Partition(parts.apart.train, others), parts.flattered
+        )
+    return Partition(train, valid, recordings, flattered=parts.flattered or bool(parts.apart))
+
+
+def _unlearned(
+    parts: Partition[Recordings], seen: SeenData, per_step: bool, given: bool
+) -> Recordings | None:
+    """The validation part, without what the model learns. A `given` one may hold near-copies."""
+    train, valid = parts.train, parts.valid
+    if valid is None:
+        return None
+    known, whole = _known(seen.including(fingerprints(train)), valid, fingerprints(valid), per_step)
+    if given:
+        copies = linked_to_training(_near_copies(train, valid), len(train), len(valid))
+        is_valid = np.arange(len(train) + len(valid)) >= len(train)
+        copies |= _across(_shifted_copies(train, valid), is_valid)[is_valid]
+        copies |= _with_near_copies(seen, valid, known, whole, per_step)[1]
+        known |= copies[valid.owners] if per_step else copies
+    return _without(valid, known, per_step)
 
 
 def _split(
@@ -121,10 +140,10 @@ def _split(
     settings: SensorSettings,
     seen: SeenData,
     per_step: bool,
-) -> tuple[Recordings, Recordings | None]:
+) -> Partition[Recordings]:
     share, everything = settings.data.valid_share, np.arange(len(recordings))
     if len(recordings) == 1 and (cut := int(recordings.lengths[0] * (1 - share))) > 0 and share:
-        return recordings.select(everything, end=cut), recordings.select(everything, begin=cut)
+        return Partition(recordings.select(everything, end=cut), recordings.select(everything, cut))
 
     assert recordings.answers is not None
     answered = np.unique(recordings.owners[recordings.answers.notna()])
@@ -141,20 +160,33 @@ def _split(
     groups = copy_groups(prints, near)
     # Noise may break a few windows off their recording, and those would be a poor sample.
     chained = shifted.size and 2 * np.bincount(groups).max() > len(groups)
-    units = _with_look_alikes(groups, recordings)
-    chosen = held_out(units[owners], codes, share, settings.training.seed, known[owners])
-    valid = chosen[recordings.starts]
+
+    def parts(units: Ints, valid: Flags, train_by_unit: bool = False) -> Partition[Recordings]:
+        new = valid & ~known & ~_across(pairs, valid)
+        if not new.any():
+            return Partition(recordings, None)
+        # Copies are one piece of evidence, and a part may be too small to show them.
+        by_unit = replace(recordings, ids=pd.DataFrame({"unit": units}))
+        train = (by_unit if train_by_unit else recordings).select(everything[~valid])
+        return Partition(train, by_unit.select(everything[new]))
+
+    def drawn(units: Ints) -> Flags:
+        chosen = held_out(units[owners], codes, share, settings.training.seed, known[owners])
+        return chosen[recordings.starts]
+
+    valid = drawn(groups)
     if (chained or not valid.any()) and recordings.units.max() + 1 == len(recordings):
         valid = _last_windows(recordings, groups, pairs, codes, share)
         # As one unit, the windows would be a single piece of evidence.
         stretches = (valid.cumsum() - 1) * FEWEST_PIECES // max(valid.sum(), 1)
-        units = stretches if shifted.size else near
-    apart = valid & ~known & ~_across(pairs, valid)
-    if not apart.any():
-        return recordings, None
-    # Near-copies are one piece of evidence, and the validation part may be too small to show them.
-    by_unit = replace(recordings, ids=pd.DataFrame({"unit": units}))
-    return recordings.select(everything[~valid]), by_unit.select(everything[apart])
+        return parts(stretches if shifted.size else near, valid)
+    if not (alike := _described(recordings)):
+        return parts(groups, valid)
+    kinds = look_alikes(*alike, groups)
+    parted = np.isin(kinds[valid], kinds[~valid]).any()
+    apart = parts(kinds, drawn(kinds), train_by_unit=True) if parted else None
+    few_kinds = not per_step and has_few_kinds(*alike, groups)
+    return replace(parts(groups, valid), apart=apart, flattered=few_kinds)
 
 
 def _known(
@@ -216,23 +248,21 @@ def _shifted_copies(*parts: Recordings) -> Ints:
     return shifted_copies(_columns(parts), *_lengths_and_classes(parts))
 
 
-def _with_look_alikes(groups: Ints, recordings: Recordings) -> Ints:
-    if groups.max() + 1 < SMALLEST_CLASS or not (columns := _columns((recordings,))):
-        return groups
-    return look_alikes(described(columns, recordings.lengths), _kinds(recordings), groups)
+def _described(*parts: Recordings) -> tuple[Floats, Ints] | None:
+    """The features and the classes by which look-alikes are found, if there can be any."""
+    if len(parts[0]) < SMALLEST_CLASS or not (columns := _columns(parts)):
+        return None
+    return described(columns, np.concatenate([each.lengths for each in parts])), _kinds(*parts)
 
 
-def _unless_flattered(train: Recordings, valid: Recordings) -> Recordings | None:
-    if len(train) < SMALLEST_CLASS or not (columns := _columns((train, valid))):
-        return valid
-    features = described(columns, np.append(train.lengths, valid.lengths))
-    if not is_flattered(features, _kinds(train, valid), np.arange(len(features)) >= len(train)):
-        return valid
-    note(
-        f"{valid.name}: not used for validation, as its score would rest on look-alikes in the "
-        "training data. Leave out --valid, or split the runs before you augment them."
-    )
-    return None
+def _is_flattered(train: Recordings, valid: Recordings, per_step: bool) -> bool:
+    if not (alike := _described(train, valid)):
+        return False
+    runs = np.arange(len(train) + len(valid))
+    given = runs >= len(train)
+    # A small file alone would often seem to lean on a few kinds by chance.
+    few_kinds = (has_few_kinds(*alike, runs, asked) for asked in (None, given))
+    return is_flattered(*alike, given) or (not per_step and all(few_kinds))
 
 
 def _kinds(*parts: Recordings) -> Ints:

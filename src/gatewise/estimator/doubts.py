@@ -1,0 +1,55 @@
+"""What a report says where its score has two readings.
+
+New runs of a learned kind and augmented copies of a learned run can be the very same input. A good
+score is skill on the first and memory on the second, so the report names both, and claims neither.
+"""
+
+from dataclasses import replace
+
+from gatewise.estimator.report import Report
+from gatewise.estimator.verdict import CLEAR_GAIN
+
+LOOK_ALIKES_IN_TRAINING = (
+    "the scores lean on look-alikes in the training data. If those are separate runs, the scores "
+    "hold for runs of these kinds. If they are augmented copies, the scores flatter the model: "
+    "split the runs before you augment them."
+)
+
+
+def on_new_kinds(apart: Report, mixed: Report) -> Report:
+    """The report with look-alikes held out together, which also tells of the one without that."""
+    both = (
+        "Runs that look alike were held out together, in a second training, so these scores are "
+        "for kinds of run that the model has not seen. On more runs of the kinds that it has seen, "
+        f"the {_headline(mixed)}, unless the look-alikes are augmented copies. To score on runs of "
+        "your choice, pass --valid FILE."
+    )
+    verdict, *others = apart.notes
+    apart = replace(apart, notes=[verdict, both, *others])
+    differ = mixed.has_skill or apart.error - mixed.error > CLEAR_GAIN * abs(apart.error)
+    if apart.has_skill or apart.in_doubt or not differ:
+        return apart
+    return apart.with_doubt(f"on new kinds of run, {verdict.partition(': ')[2]}")
+
+
+def reason_to_doubt(new: Report, validation: Report | None, model: str) -> str | None:
+    """Why a model's score on examples that it does not recognise may still rest on copies."""
+    if validation is None or validation.headline != new.headline:
+        return None
+    least = validation.error + validation.higher_is_better - validation.margin
+    if new.error + new.higher_is_better + new.margin < (1 - CLEAR_GAIN) * least:
+        why = f"far better than the {validation[new.headline]:.3g} of its validation"
+    elif validation.in_doubt and new.has_skill:
+        why = "but look-alikes left its validation in doubt"
+    else:
+        return None
+    return (
+        f"{model}'s {_headline(new)} on examples that it does not recognise, {why}. If they are "
+        "augmented copies of learned ones, the scores flatter it. If they are just easier, as new "
+        "examples of learned kinds are, the scores hold for such data."
+    )
+
+
+def _headline(report: Report) -> str:
+    name = report.headline if report.higher_is_better else report.headline.upper()
+    return f"{name} is {report[report.headline]:.3g}"
