@@ -1,5 +1,6 @@
 """An ONNX file as a pipeline sees it: NumPy in, NumPy out."""
 
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -67,7 +68,9 @@ class Session:
         session = self._session
         if self._for_one_row and self.batch_of(feed) == 1:
             is_one_step = all(feed[n].shape[axis] == 1 for n, axis in self._step_axes.items())
-            session = self._for_one_row(("batch", "steps") if is_one_step else ("batch",))
+            # Version 1.20 fails as it folds a guard that refuses. The general session names it.
+            with suppress(GatewiseError):
+                session = self._for_one_row(("batch", "steps") if is_one_step else ("batch",))
         try:
             return dict(zip(self._outputs, session.run(self._outputs, feed), strict=True))
         except Exception as error:
