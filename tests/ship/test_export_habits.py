@@ -2,6 +2,7 @@
 
 import logging
 import math
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 import numpy as np
@@ -183,3 +184,43 @@ def test_a_variable_that_is_logged_and_used_keeps_its_guard(tmp_path):
 
     with pytest.raises(GatewiseError, match="fixed number"):
         exported(Formula(formula), tmp_path)
+
+
+def test_exports_from_several_threads_leave_no_patch_behind_though_one_fails(tmp_path):
+    def patched():
+        return isinstance, torch.Tensor.__hash__, torch._C._is_tracing
+
+    def export(number):
+        (tmp_path / str(number)).mkdir()
+        formula = ramped if number else lambda y, n: y * range(n)[8 if type(n) is not int else 0]
+        exported(Formula(formula), tmp_path / str(number))(100)
+
+    before = patched()
+    with ThreadPoolExecutor(3) as pool:
+        failing, *others = [pool.submit(export, number) for number in range(3)]
+    assert isinstance(failing.exception(), IndexError)
+    assert [each.exception() for each in others] == [None, None]
+    assert patched() == before
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_other_threads_trace_and_compile_as_usual(tmp_path):
+    answers = set()
+
+    def asking(x):
+        n = x.shape[0]
+        answers.add((is_tracing(), isinstance(n, int), n in {1}))
+        return x + 1
+
+    @torch.compile(backend="eager", fullgraph=True)
+    def compiled(x):
+        return x + isinstance(x, torch.Tensor)
+
+    def formula(y, n):
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(lambda: compiled(torch.ones(1)).item()).result() == 2
+            pool.submit(lambda: torch.jit.trace(asking, torch.ones(1), check_trace=False)).result()
+        return y.tanh()
+
+    exported(Formula(formula), tmp_path)
+    assert answers == {(True, False, False)}

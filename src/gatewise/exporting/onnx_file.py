@@ -1,5 +1,6 @@
 """The steps of an export to ONNX."""
 
+import threading
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,9 @@ from gatewise.exporting.tensorrt import build_engine, engine_path
 from gatewise.runtime.model import with_checksum
 from gatewise.runtime.session import Session
 from gatewise.settings.export import ExportSettings
+
+# Torch's exporter, and the patches around it, hold for the whole process.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 @dataclass
@@ -97,7 +101,8 @@ def export_onnx(
     """The pipeline of `estimator`, if there is one, goes into the file."""
     if options.tensorrt:
         check_output(engine_path(file))
-    captured, graph, error = _faithful_capture(subject)
+    with _ONE_AT_A_TIME:
+        captured, graph, error = _faithful_capture(subject)
     if estimator is None:  # the user's own code
         checks.check_far(subject, Session(graph.SerializeToString()).run)
     quantised = None

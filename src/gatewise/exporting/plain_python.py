@@ -4,6 +4,7 @@ import builtins
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 from unittest import mock
@@ -19,6 +20,8 @@ from gatewise.scan.python_state import is_users
 
 # These ask on behalf of their caller.
 QUESTIONS = ("is_tensor", "isscalar", "is_tracing", "is_in_onnx_export")
+# Other threads meet the patches too, and a module may keep one. They get the plain answers.
+_IS_RECORDING = ContextVar("is_recording", default=False)
 
 
 @contextmanager
@@ -27,13 +30,15 @@ def sizes_as_numbers() -> Iterator[None]:
     is_instance = isinstance
 
     def is_of_kind(value: Any, kind: Any) -> bool:
-        if type(value) is Tensor and _asker(sys._getframe(1)) and is_size(value):
+        # Another thread may be in `torch.compile`, which cannot follow a look at the frames.
+        may_be_size = type(value) is Tensor and not torch.compiler.is_dynamo_compiling()
+        if may_be_size and _asker(sys._getframe(1)) and is_size(value):
             value = {torch.int64: 0, torch.bool: False}.get(value.dtype, 0.0)
         return is_instance(value, kind)
 
     def hash_of(tensor: Tensor) -> int:
         is_whole = torch.jit.is_tracing() and tensor.dtype is torch.int64 and not tensor.dim()
-        caller = users_caller(sys._getframe()) if is_whole else None
+        caller = users_caller(sys._getframe()) if is_whole and _IS_RECORDING.get() else None
         # A cache, such as that of einops, had better miss: its function then follows the size.
         return hash(int(tensor)) if caller and not calls_cached_function(caller) else id(tensor)
 
@@ -41,7 +46,11 @@ def sizes_as_numbers() -> Iterator[None]:
         mock.patch.object(Tensor, "__hash__", hash_of),
         mock.patch.object(builtins, "isinstance", is_of_kind),
     ):
-        yield
+        token = _IS_RECORDING.set(True)
+        try:
+            yield
+        finally:
+            _IS_RECORDING.reset(token)
 
 
 @contextmanager
@@ -73,4 +82,4 @@ def recording_denied() -> Iterator[set[str]]:
 def _asker(frame: FrameType) -> FrameType | None:
     if frame.f_code.co_name in QUESTIONS and frame.f_back:
         frame = frame.f_back
-    return frame if is_users(frame.f_globals.get("__name__")) else None
+    return frame if _IS_RECORDING.get() and is_users(frame.f_globals.get("__name__")) else None
