@@ -1,10 +1,12 @@
 """A trace is never stale or wrong in silence: it follows the cell, or refuses with the reason."""
 
 import array
+import builtins
 import ctypes
 import itertools
 import random
 import sys
+import threading
 import warnings
 from functools import partial
 from types import SimpleNamespace
@@ -23,6 +25,7 @@ from gatewise.cells import LSTM25Cell, LSTMCell
 from gatewise.errors import CompileError, GatewiseError
 from gatewise.nn import FallbackWarning, Recurrent, Stack
 from gatewise.scan import dispatch, trace
+from gatewise.scan.python_state import PythonState
 
 
 class Halved(torch.autograd.Function):
@@ -350,6 +353,36 @@ def test_compiled_code_that_a_step_imports_gets_no_trial_step(line, tmp_path, mo
     finally:
         for name in ("late", "late.counter"):
             sys.modules.pop(name, None)
+
+
+def test_an_import_in_another_thread_may_outlast_a_trace(tmp_path, monkeypatch):
+    signals = SimpleNamespace(begun=threading.Event(), may_end=threading.Event())
+    monkeypatch.setitem(sys.modules, "signals", signals)
+    monkeypatch.setattr(builtins, "__import__", plain := builtins.__import__)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "slow.py").write_text("import signals\nsignals.begun.set()\nsignals.may_end.wait()")
+
+    def formula(cell, z, h):
+        import twins
+
+        return z if twins else h
+
+    other = threading.Thread(target=lambda: __import__("slow"), daemon=True)
+    with PythonState(Formula(formula)).watching_imports():
+        other.start()
+        assert signals.begun.wait(30)
+    signals.may_end.set()
+    other.join()
+    del sys.modules["slow"]
+    assert builtins.__import__ is plain
+
+
+def test_a_cell_compiles_though_pytest_has_rewritten_its_assert():
+    def formula(cell, z, h):
+        assert z.shape == h.shape
+        return z.tanh()
+
+    assert_compiles(Formula(formula), sequence(4, 2, 3))
 
 
 def test_a_custom_op_is_not_traced():

@@ -15,10 +15,11 @@ import math
 import queue
 import random
 import sys
+import threading
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from importlib.util import resolve_name
 from operator import is_
@@ -54,7 +55,8 @@ from gatewise.scan.modes import PLAIN_TENSORS, is_observed
 from gatewise.scan.random_state import PrivateDraws
 
 # Their code is taken to keep no state, beyond the objects and generators that it is given.
-LIBRARIES = sys.stdlib_module_names | {"gatewise", "numpy", "pandas", "scipy", "torch"}
+# Pytest rewrites an `assert` to call its own code.
+LIBRARIES = sys.stdlib_module_names | {"gatewise", "numpy", "pandas", "scipy", "torch", "_pytest"}
 # Attributes that Python and torch use, though the cell's code does not name them.
 IMPLIED = frozenset(
     {"forward", "_modules", "_buffers", "_parameters", "__wrapped__", *HOOKS}
@@ -93,6 +95,8 @@ TORCHSCRIPT = (
 )
 CTYPES = (ctypes.CDLL, ctypes.Array, ctypes.Structure, _ctypes._SimpleCData, _ctypes.CFuncPtr)
 _ABSENT = object()
+# Patches from two threads could be undone in the wrong order, which would leave one in place.
+_PATCHING_IMPORTS = threading.RLock()
 
 
 def same(a: object, b: object) -> bool:
@@ -224,20 +228,28 @@ class PythonState:
     @contextmanager
     def watching_imports(self) -> Iterator[None]:
         """A module that a step is the first to import is looked at before the step can use it."""
-        plain_import = builtins.__import__
+        if not self._imports_more:
+            yield
+            return
+        step = threading.local()  # other threads, and imports within an import, are let through
 
         def watched(*args: Any, **kwargs: Any) -> ModuleType:
-            known = len(sys.modules)
-            with mock.patch.object(builtins, "__import__", plain_import):
-                module = plain_import(*args, **kwargs)
+            if not vars(step).pop("is_running", False):
+                return plain_import(*args, **kwargs)
+            try:
+                known, module = len(sys.modules), plain_import(*args, **kwargs)
                 is_new = len(sys.modules) > known and is_users(module.__name__)
                 if is_new and (harm := PythonState(self._cell, math.inf, False).trial_harm):
                     raise CompileError(f"a trial step of the cell would {harm}")
-            return module
+                return module
+            finally:
+                step.is_running = True
 
-        patch = mock.patch.object(builtins, "__import__", watched)
-        with patch if self._imports_more else nullcontext():
-            yield
+        with _PATCHING_IMPORTS:
+            plain_import = builtins.__import__
+            with mock.patch.object(builtins, "__import__", watched):
+                step.is_running = True
+                yield
 
     def _save(self, name: str, holder: Any, access: _Access) -> None:
         self._saved.append((name, holder, access, access.read(holder)))
