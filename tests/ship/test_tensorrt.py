@@ -192,6 +192,34 @@ def test_a_guard_that_no_size_in_the_profile_meets_is_no_obstacle(fake):
         export(39)
 
 
+@pytest.mark.parametrize("heads", [1, 2])
+def test_guards_are_tried_without_the_network_where_shapes_are_known(heads, fake, monkeypatch):
+    class Cell(torch.nn.Module):
+        state_sizes = ((2, 2),)
+
+        def forward(self, x, h):
+            assert x.shape[0] != 40
+            return x + h.flatten(1), h.tanh() + x.view(-1, 2, 2)
+
+    class Heads(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = Recurrent(Cell(), backend="eager")
+
+        def forward(self, x):
+            return self.layer(torch.cat([x] * heads, 1) if heads > 1 else x)[0]
+
+    def probe(rows, steps):
+        shapes.append((rows, steps))
+        return {"x": torch.randn(steps, rows, 4)}
+
+    shapes, limits = [], {"probe": probe, "tensorrt": True, "max_length": 50}
+    gatewise.export(Heads(), "m.onnx", max_batch=40 // heads - 1, **limits)
+    assert ((1, 50) in shapes) == (heads > 1)
+    with pytest.raises(GatewiseError, match=r"no engine.*test_tensorrt.py"):
+        gatewise.export(Heads(), "m.onnx", max_batch=40 // heads, **limits)
+
+
 def test_without_tensorrt_it_says_what_to_install_and_what_to_run(fake, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "tensorrt", None)
     trained("runs")[0].save("m.gw")

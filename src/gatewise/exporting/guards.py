@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from gatewise.backends.onnx.builder import bodies, walk_nodes
+from gatewise.backends.onnx.builder import walk_nodes
 from gatewise.backends.onnx.recurrence import PLACEHOLDERS
 from gatewise.exporting.sizes import RESHAPES, is_from_batch, is_scaled_size, is_size, recorded
 from gatewise.exporting.statements import only_reports
@@ -163,15 +163,3 @@ def write_guards(graph: onnx.GraphProto) -> None:
     for node in walk_nodes(graph.node):
         if (node.domain, node.op_type) == (PLACEHOLDERS, "Guard"):
             node.domain, node.op_type, node.name = "", "Gather", node.attribute.pop().s.decode()
-
-
-def guards_in(graph: onnx.GraphProto) -> dict[str, bool]:
-    """The name of each, and whether it reads nothing but sizes and weights."""
-    guards, settled = {}, {"", *(each.name for each in graph.initializer)}
-    for node in walk_nodes(graph.node):
-        if BRANCH in node.name or NUMBER in node.name:
-            guards[node.name] = node.input[1] in settled
-        is_settled = settled.issuperset(node.input) and not [*bodies(node)]
-        if is_settled or node.op_type in ("Shape", "Size"):
-            settled.update(node.output)
-    return guards

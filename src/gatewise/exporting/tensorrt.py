@@ -14,7 +14,7 @@ from gatewise import runtime
 from gatewise.data import FilePath, replacing
 from gatewise.errors import GatewiseError
 from gatewise.exporting.check import SHAPES, TOLERANCE, check
-from gatewise.exporting.guards import guards_in
+from gatewise.exporting.guard_reach import guard_within_reach
 from gatewise.exporting.subject import Subject
 from gatewise.interface.pipeline import Arrays
 from gatewise.runtime.session import Session
@@ -37,7 +37,8 @@ def build_engine(
     model: onnx.ModelProto, path: Path, subject: Subject, settings: ExportSettings
 ) -> float:
     """Write the engine for the ONNX file at `path`, if it matches the original. Gives its error."""
-    if guard := _guard_within_reach(model, subject, settings):
+    # TensorRT's `Gather` need not raise out of bounds.
+    if guard := guard_within_reach(model, subject, settings.max_batch, settings.max_length):
         raise GatewiseError(
             f"{path} is written, but no engine: ONNX Runtime stops where "
             f"{guard.partition(': ')[2]}, and TensorRT would go on to a wrong answer. Keep within "
@@ -55,33 +56,6 @@ def build_engine(
     with replacing(engine_path(path)) as temporary:
         temporary.write_bytes(plan)
     return error
-
-
-def _guard_within_reach(
-    model: onnx.ModelProto, subject: Subject, settings: ExportSettings
-) -> str | None:
-    """One that an engine's input could meet. TensorRT's `Gather` need not raise out of bounds."""
-    if not (guards := guards_in(model.graph)):
-        return None
-    axes = {axis.dim_param for x in model.graph.input for axis in x.type.tensor_type.shape.dim}
-    for guard, reads_only_sizes in guards.items():
-        if not (reads_only_sizes and axes <= {"", "batch", "steps"}):
-            return guard
-    session, rows, steps = (
-        Session(model.SerializeToString()),
-        settings.max_batch,
-        settings.max_length,
-    )
-    shapes = [*((n, 1) for n in range(1, rows + 1)), *((1, n) for n in range(2, steps + 1))]
-    try:
-        for shape in (*shapes, (rows, steps)):
-            session.run(subject.probe(*shape))
-    except GatewiseError as error:
-        for guard in guards:
-            if guard in str(error):
-                return guard
-        raise
-    return None
 
 
 def load_engine(path: FilePath) -> runtime.Model:
