@@ -232,3 +232,16 @@ def test_without_tensorrt_it_says_what_to_install_and_what_to_run(fake, monkeypa
     assert gatewise.runtime.load("my model.onnx").task == "classify"
     assert main(["export", "m.gw", "-o", "m.onnx", "--tensorrt", "--precision", "int8"]) == 1
     assert "Use --precision fp16" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("pick", [lambda x: x[x > 100], lambda x: x[:, : (x > 100).sum()]])
+def test_a_guard_on_a_size_that_values_decide_gets_no_engine(pick, fake):
+    class Picking(torch.nn.Module):
+        def forward(self, x):
+            return -x if pick(x).shape[-1] > 0 else x.tanh()
+
+    def probe(rows, steps):
+        return {"x": torch.randn(rows, steps)}
+
+    with pytest.raises(GatewiseError, match="no engine"):
+        gatewise.export(Picking(), "m.onnx", probe=probe, tensorrt=True, max_batch=4, max_length=9)

@@ -14,6 +14,10 @@ from gatewise.exporting.subject import Subject
 from gatewise.runtime.session import Session
 
 READ_SIZES = ("Shape", "Size")
+# For each op, the first of the inputs whose values decide the shape of its result.
+SHAPED_FROM = dict.fromkeys(("NonZero", "Unique", "Range", "ConstantOfShape"), 0) | dict.fromkeys(
+    ("Compress", "Slice", "Reshape", "Expand", "Tile", "TopK"), 1
+)
 Axes = list[int | str]
 
 
@@ -42,13 +46,17 @@ def guard_within_reach(
 
 
 def _guards_in(graph: onnx.GraphProto) -> dict[str, bool]:
-    """The name of each, and whether it reads nothing but sizes and weights."""
+    """The name of each, and whether it depends on nothing but the inputs' sizes and weights."""
     guards, settled = {}, {"", *(each.name for each in graph.initializer)}
+    shaped_by_values = set[str]()
     for node in walk_nodes(graph.node):
         if _is_guard(node):
             guards[node.name] = node.input[1] in settled
-        is_settled = settled.issuperset(node.input) and not bodies(node)
-        if is_settled or node.op_type in READ_SIZES:
+        shaping = node.input[SHAPED_FROM.get(node.op_type, len(node.input)) :]
+        if shaped_by_values.intersection(node.input) or not settled.issuperset(shaping):
+            inner = (each.name for body in bodies(node) for each in body.input)
+            shaped_by_values.update(node.output, inner)
+        elif node.op_type in READ_SIZES or (settled.issuperset(node.input) and not bodies(node)):
             settled.update(node.output)
     return guards
 
