@@ -19,18 +19,15 @@ def only_reports(frame: FrameType, may_raise: bool) -> bool:
 
 def calls_cached_function(frame: FrameType) -> bool:
     """Whether the frame is waiting for a function under `functools.lru_cache`."""
-    _, line, _, column = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    # Where the call ends, as a line and a column.
+    end = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))[1::2]
     for statement in _statements_at(frame.f_code, frame.f_lineno):
         for call in ast.walk(statement):
-            if isinstance(call, ast.Call) and (call.end_lineno, call.end_col_offset) == (
-                line,
-                column,
-            ):
+            if isinstance(call, ast.Call) and (call.end_lineno, call.end_col_offset) == end:
                 first, *rest = ast.unparse(call.func).split(".")
                 owner = ChainMap(frame.f_locals, frame.f_globals).get(first)
-                return hasattr(
-                    reduce(lambda x, name: getattr(x, name, None), rest, owner), "cache_info"
-                )
+                function = reduce(lambda x, name: getattr(x, name, None), rest, owner)
+                return hasattr(function, "cache_info")
     return False
 
 
