@@ -1,6 +1,6 @@
 """The arithmetic of totals, on a column that is still text or holds a DataFrame's numbers."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -60,8 +60,9 @@ class Amounts:
         for point, distinct in by_mark.items():
             values = distinct[places]
             parts = (blocks >= 0) & (blocks < len(totals)) & ~np.isnan(values)
-            counts = np.bincount(blocks[parts], minlength=len(totals))
-            sums = np.bincount(blocks[parts], values[parts], len(totals))
+            terms, owners = values[parts], blocks[parts]
+            per_total = partial(np.bincount, owners, minlength=len(totals))
+            counts, sums = per_total(), per_total(terms)
             digits = pc.replace_substring_regex(texts, rf"^[^{point}]+|\D", "")
             decimals, stated = np.array(pc.utf8_length(digits)), values[totals]
             decimals = np.maximum(decimals, pa.types.is_floating(self._cells.type))  # 7 is 7.0
@@ -69,7 +70,7 @@ class Amounts:
             # The parts may have been rounded too, each by as much as the total.
             misses = np.abs(sums - stated)
             is_sum = misses <= slack * np.where(decimals, 1 + np.sqrt(counts), 1)
-            groups = pd.Series(values[parts]).groupby(blocks[parts])
+            groups = pd.Series(terms).groupby(owners)
             is_other = np.abs(groups.agg(other).reindex(range(len(totals))) - stated) <= slack
             spread = groups.std().reindex(range(len(totals))).to_numpy()
             # A round figure fits by chance: "Average" is also a review, and 3 its rating.
@@ -77,18 +78,16 @@ class Amounts:
             given |= ~np.isnan(stated)
             right |= (counts > 0) & (is_sum | is_other)
             # A fit shows more the finer the figures are, and a sum the more it exceeds every part.
-            step = np.maximum(2 * slack, _common_step(np.r_[values[parts], np.nan_to_num(stated)]))
+            step = np.maximum(2 * slack, _common_step(np.r_[terms, np.nan_to_num(stated)]))
             largest = np.fmax.reduce(np.abs(values[blocks >= 0]), initial=0)
-            is_sum &= (np.bincount(blocks[parts], values[parts] != 0, len(totals)) > 1) & (
-                stated != 0
-            )
+            is_sum &= (per_total(terms != 0) > 1) & (stated != 0)
             is_other &= (spread > 0) & ~is_sum
             of_sums = step * largest**2 / np.abs(stated) ** 3
             # A spike seldom falls on the last of many rows.
             if counts.max(initial=0) >= max(len(blocks) - 3, 5):
                 of_sums *= 5 / counts.max()
             # Parts of both signs cancel, so their sum is judged by how far it could have strayed.
-            reach = np.sqrt(np.bincount(blocks[parts], values[parts] ** 2, len(totals)))
+            reach = np.sqrt(per_total(terms**2))
             of_sums = np.fmin(of_sums, 4 * np.maximum(step, 2 * misses) / reach)[is_sum]
             of_others = 20 * step[is_other] / spread[is_other]
             chance = min(chance, np.minimum(np.r_[of_sums, of_others], 1).prod())
@@ -131,7 +130,7 @@ def run_with_total(values: Floats) -> slice:
 def running_totals(values: Floats, fewest: int) -> list[int]:
     """Where a value is the largest of `fewest` or more since the last such, and about their sum."""
     found, total, largest, count = [], 0.0, 0.0, 0
-    for place, value in enumerate(np.nan_to_num(values).tolist()):
+    for place, value in enumerate(values.tolist()):
         if count >= fewest and abs(value) >= largest and abs(value - total) < 0.002 * abs(value):
             found.append(place)
             total, largest, count = 0.0, 0.0, 0

@@ -209,15 +209,12 @@ def _only(keep: Flags, sheet: Sheet) -> Sheet:
 
 
 def _may_be_caption(cell: Any) -> bool:
-    return kind_of(cell) in ("word", "blank") if isinstance(cell, str) else _is_blank(cell)
+    return kind_of(cell) in ("word", "blank") if isinstance(cell, str) else not _head_text(cell)
 
 
 def _head_text(cell: Any) -> str:
-    return "" if _is_blank(cell) else cell_text(cell).encode(errors="replace").decode().strip()
-
-
-def _is_blank(cell: Any) -> bool:
-    return pd.api.types.is_scalar(cell) and bool(pd.isna(cell))
+    is_blank = pd.api.types.is_scalar(cell) and pd.isna(cell)
+    return "" if is_blank else cell_text(cell).encode(errors="replace").decode().strip()
 
 
 def _cell_texts(rows: list[list[Any]]) -> list[Row]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import product, takewhile
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -76,7 +76,7 @@ class Summaries:
 
     def subtotals(self, filled: Flags) -> Subtotals | None:
         """The rows that add up a group, and are labelled as totals or lack a name."""
-        labels = self._labels = _total_labels(self._columns, filled, self._kinds, self._dates)
+        labels = self._labels = self._total_labels(filled)
         below = self._labelled(labels, filled) or self._unlabelled(labels, filled)
         return below or self._labelled(labels, filled, on_top=True)
 
@@ -94,10 +94,12 @@ class Summaries:
 
     def footer(self, filled: Flags, keep_totals: bool) -> dict[int, tuple[str, str]]:
         """The position of each last row that is no data, with what it is and its label."""
-        last = np.flatnonzero(filled)[:0:-1][:20].tolist()
-        rows = dict(
-            takewhile(lambda pair: self._may_end(pair[1]), ((p, self._row(p)) for p in last))
-        )
+        rows: dict[int, Row] = {}
+        for position in np.flatnonzero(filled)[:0:-1][:20].tolist():
+            row = self._row(position)
+            if _label_column(row, self._kinds) is None and not self._is_footnote(row, True):
+                break
+            rows[position] = row
         while rows:
             body = filled.copy()
             body[list(rows)] = False
@@ -119,9 +121,30 @@ class Summaries:
         first = int(filled.argmax())
         body, label = filled.copy(), _label(self._row(first))
         body[first] = False
-        return (
-            {first: ("total", label)} if is_total(label) and self._is_summary(first, body) else {}
-        )
+        adds_up = is_total(label) and self._is_summary(first, body)
+        return {first: ("total", label)} if adds_up else {}
+
+    def _total_labels(self, filled: Flags) -> pd.Series:
+        """The labels that may mark a total and name no series, by the position of their rows."""
+        columns, kinds, dates = self._columns[:20], self._kinds, self._dates
+        labels = pd.Series([], np.empty(0, np.int64), dtype=TEXT)
+        for i, cells in enumerate(columns):
+            # The ends show which columns are worth searching.
+            ends = map(as_text, (cells[: 2000 if dates or i in kinds else 200_000], cells[-20:]))
+            if not any(pc.any(pc.match_substring_regex(end, TOTAL_LABEL)).as_py() for end in ends):
+                continue
+            found = filled & as_flags(pc.match_substring_regex(cells, TOTAL_LABEL))
+            if dates and kinds.get(i) != "date":  # beside a date, "Total" names a series
+                found &= ~is_filled(dates[0])
+            own = text_series(cells.filter(found)).set_axis(np.flatnonzero(found))
+            rest = filled & ~found
+            if not (dates or i in kinds) and len(pc.unique(cells.filter(rest))) < 0.75 * rest.sum():
+                # So does a label that recurs as the others do, in rows that leave no cell empty.
+                full = [is_filled(other) for other in columns]
+                whole = np.all([cell[found] for cell in full if cell[rest].all()], axis=0)
+                own = own[~(own.duplicated(keep=False) & ~own.str.contains(_SUB) & whole)]
+            labels = labels.combine_first(own)
+        return labels.sort_index()
 
     def _labelled(self, labels: pd.Series, filled: Flags, on_top: bool = False) -> Subtotals | None:
         if labels.empty:
@@ -169,7 +192,7 @@ class Summaries:
         """Rows labelled as totals that do not add up, but might have before the table changed."""
         if labels.empty:
             return None
-        # A total of more rows or fewer is still above each of them, unless some are negative.
+        # A total that is out of date still exceeds every row, unless some are negative.
         # Many texts hold a word for a total, so a longer label must stand out by more.
         margin = np.where(labels.map(is_total), 1, 2)
         given, above = np.zeros((2, len(labels)))
@@ -186,12 +209,12 @@ class Summaries:
                 stands_out |= (own == labels.to_numpy()) & ~labels.duplicated(keep=False).to_numpy()
             if i not in self._numeric and is_filled(cells)[parts].all():
                 stands_out |= own == ""
-        # Subtotals go together: they end the table, or the largest gives the others away.
+        # If one subtotal stands out, or the last of several ends the table, all are in doubt.
         plain = ~labels.str.contains(_PHRASE.pattern).to_numpy(bool) & (given > 0)
         ends_table = plain.sum() > 1 and plain[-1] and not parts[labels.index[-1] :].any()
         if ends_table or (stands_out & plain).any():
             stands_out |= plain
-        if not (found := labels[stands_out & (given > 0)]).size:
+        if (found := labels[stands_out & (given > 0)]).empty:
             return None
         doubt = f"is called {quoted(found.iloc[0])}, though it does not add up"
         return Subtotals(np.array(found.index), doubt)
@@ -209,13 +232,15 @@ class Summaries:
             ends = self._take(np.r_[rows[:_END_ROWS], rows[-_END_ROWS:]])
             if not ends._by_figures(np.arange(2 * _END_ROWS)):
                 return best
+        columns = np.nan_to_num([self._amounts(i).values[rows] for i in self._numeric[:8]])
         # A grand total at the far end would count as a part of the first group.
-        for on_top, skipped in product((False, True), (0, 1)):
-            order = rows[:: -1 if on_top else 1][skipped:]
+        for on_top, start in ((False, 0), (False, 1), (True, -1), (True, -2)):
+            span = slice(start, None, -1 if on_top else 1)
+            order = rows[span]
             filled = np.bincount(order, minlength=len(self._columns[0])) > 0
-            for totals in self._candidates(order):
+            for totals in self._candidates(order, columns[:, span]):
                 sizes, digits, chance = self._groups(totals, filled, on_top)
-                # Rows that add up the whole table have had one try at a fit, and others many.
+                # There is one way to add up the whole table and many to add up a part of it.
                 chance /= 0.02 if sizes.sum() + len(totals) >= len(rows) else 0.001
                 right = np.count_nonzero(sizes)
                 is_series = any(re.match(TOTAL_LABEL, cell) for cell in self._row(totals[0])[:20])
@@ -234,9 +259,8 @@ class Summaries:
             return Subtotals(group[last], f"adds up the rows {side} it")
         return None
 
-    def _candidates(self, rows: Ints) -> Iterator[Ints]:
-        """Sets of `rows` that may each follow their groups, as the first comes near to doing."""
-        columns = np.nan_to_num([self._amounts(i).values[rows] for i in self._numeric[:8]])
+    def _candidates(self, rows: Ints, columns: Floats) -> Iterator[Ints]:
+        """Sets of `rows` that may be totals, as the first of each is about the sum before it."""
         found = [[len(rows) - 1]]
         found += [running_totals(values, fewest) for values in columns for fewest in (1, 2)]
         # The last subtotal ends the table, or a grand total follows. The others share a word.
@@ -326,9 +350,6 @@ class Summaries:
                 break
         return _Groups(sizes, digits, chance)
 
-    def _may_end(self, row: Row) -> bool:
-        return self._is_footnote(row, is_apart=True) or _label_column(row, self._kinds) is not None
-
     def _is_footnote(self, row: Row, is_apart: bool) -> bool:
         """Whether a row has no value, and its words stand where values do or below a blank line."""
         values, words = agreement(row, self._kinds)
@@ -378,36 +399,9 @@ def _other_than_dates(distinct: pa.Array) -> Flags:
     return longer_periods(texts) | np.array([kind_of(text) != "date" for text in texts], bool)
 
 
-def _total_labels(
-    columns: list[pa.Array], filled: Flags, kinds: Kinds, dates: list[pa.Array]
-) -> pd.Series:
-    """The labels that may mark a total and name no series, by the position of their rows."""
-    labels = pd.Series([], np.empty(0, np.int64), dtype=TEXT)
-    for i, cells in enumerate(columns[:20]):
-        # The ends show which columns are worth searching.
-        ends = map(as_text, (cells[: 2000 if dates or i in kinds else 200_000], cells[-20:]))
-        if not any(pc.any(pc.match_substring_regex(end, TOTAL_LABEL)).as_py() for end in ends):
-            continue
-        found = filled & as_flags(pc.match_substring_regex(cells, TOTAL_LABEL))
-        if dates and kinds.get(i) != "date":  # beside a date, "Total" names a series
-            found &= ~is_filled(dates[0])
-        own = text_series(cells.filter(found)).set_axis(np.flatnonzero(found))
-        if not dates and i not in kinds and _repeats(cells.filter(filled & ~found)):
-            # So does a label that recurs as the others do, in rows that leave no cell empty.
-            full = [is_filled(other) for other in columns[:20]]
-            whole = np.all([cell[found] for cell in full if cell[filled & ~found].all()], axis=0)
-            own = own[~(own.duplicated(keep=False) & ~own.str.contains(_SUB) & whole)]
-        labels = labels.combine_first(own)
-    return labels.sort_index()
-
-
 def _has_unit(cells: pa.Array) -> bool:
     head = as_text(cells[:20]).to_pylist()
     return 2 * sum(bool(_QUANTITY.fullmatch(cell[:48])) for cell in head) > len(head)
-
-
-def _repeats(cells: pa.Array) -> bool:
-    return bool(len(pc.unique(cells)) < 0.75 * len(cells))
 
 
 def _count_digits(cells: pa.Array) -> int:
