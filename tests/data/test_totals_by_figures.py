@@ -242,3 +242,15 @@ def test_among_many_classes_a_caption_shows_by_its_form(read, lone):
     assert len(read(f"text,label\nit is gone,topic_99\n{rows}")) == len(labels) + 1
     with pytest.raises(GatewiseError, match="--captions"):
         read(f"text,label\nYour comment,Assigned topic\n{rows}")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        10 + np.sin(np.linspace(0, 8 * np.pi, 100)),
+        10 + np.sin(np.arange(1993) * np.pi / 12),
+        np.tile([10, 20, 30], 40),
+    ],
+)
+def test_a_cycle_holds_no_totals(values):
+    assert len(read_table({"y": values}, names=["y"])) == len(values)

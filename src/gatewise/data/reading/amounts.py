@@ -90,7 +90,8 @@ class Amounts:
             reach = np.sqrt(per_total(terms**2))
             of_sums = np.fmin(of_sums, 4 * np.maximum(step, 2 * misses) / reach)[is_sum]
             of_others = 20 * step[is_other] / spread[is_other]
-            chance = min(chance, np.minimum(np.r_[of_sums, of_others], 1).prod())
+            # A group that repeats, as 10, 20, 30 may, counts once.
+            chance = min(chance, np.unique(np.minimum(np.r_[of_sums, of_others], 1)).prod())
         return given, right, chance
 
 

@@ -269,10 +269,14 @@ class Summaries:
             for word in {*words[:1], *words[-1:]}:
                 shares = as_flags(pc.match_substring(cells, word))
                 found.append(np.flatnonzero(shares[rows]).tolist())
+        # A smooth cycle may end on its own mean, as a sine does.
+        steps = np.abs(np.diff(columns, prepend=columns[:, :1]))
+        longest = steps[:, :-1].max(axis=1, initial=0)
+        is_smooth = (longest < columns.std(axis=1)) & (steps[:, -1] <= 1.1 * longest)
         for places in sorted({tuple(f) for f in found if 0 < 2 * len(f) < len(rows) and f[0]}):
             stated, sums = columns[:, places[0]], columns[:, : places[0]].sum(axis=1)
-            figures = [sums, sums / places[0]] if places[0] == len(rows) - 1 else [sums]
-            if (np.abs(np.array(figures) - stated) < 0.01 * np.abs(stated)).any():
+            means = np.where(is_smooth | (places[0] < len(rows) - 1), np.nan, sums / places[0])
+            if (np.abs(np.array([sums, means]) - stated) < 0.01 * np.abs(stated)).any():
                 yield np.sort(rows[list(places)])
 
     def _longer_periods(self, filled: Flags) -> Subtotals | None:
