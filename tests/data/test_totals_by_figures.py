@@ -254,3 +254,13 @@ def test_among_many_classes_a_caption_shows_by_its_form(read, lone):
 )
 def test_a_cycle_holds_no_totals(values):
     assert len(read_table({"y": values}, names=["y"])) == len(values)
+
+
+def test_an_array_is_not_searched():
+    assert len(read_table(with_total(amounts(60), 0, 60)[0], keys=())) == 61
+
+
+def test_a_later_dataframe_loses_its_total_as_the_first_did():
+    frame = pd.DataFrame({"name": [*"abc", "Total"], "y": [120, 345, 97, 562]})
+    trained = read_table(frame, names=["y"])
+    assert len(trained) == len(read_table(frame, formats=trained.formats)) == 3

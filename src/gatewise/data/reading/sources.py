@@ -67,6 +67,8 @@ def read_table(
         given["subtotals"] = "yes" if reading.subtotals else "no"
     is_training = formats is None and (bool(names) or keys is not None)
     formats = {**(formats or {}), **given}
+    had_totals = "totals" in formats or formats.get("subtotals") == "yes"
+    may_have_totals = had_totals or (is_training and not isinstance(source, np.ndarray))
     hints = Hints(reading, formats, names, keep_totals, keys)
     with collect() as notes:
         if isinstance(source, str | os.PathLike):
@@ -75,8 +77,9 @@ def read_table(
             name = "The data"
             sheet = without_captions(_from_frame(_as_frame(source), name, first_row=0), name, hints)
         is_typed = sheet.format.get("type") not in ("text", "workbook")
-        if is_typed and not keep_totals and (is_training or formats.get("subtotals") == "yes"):
-            sheet = without_totals(sheet, name, hints)
+        if is_typed and may_have_totals and not keep_totals and reading.subtotals is not False:
+            count, sheet = len(sheet.rows), without_totals(sheet, name, hints)
+            formats |= {"totals": "dropped"} if len(sheet.rows) < count else {}
     check_limit("rows", len(sheet.rows), name)
     found = sheet.format
     formats |= {key: str(found[key]) for key in ("separator", "sheet") if key in found}
