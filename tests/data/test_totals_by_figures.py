@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gatewise import Detector, Forecaster, Regressor
 from gatewise.data import make_grid, read_table, read_times
 from gatewise.errors import GatewiseError
 from gatewise.settings.reading import ReadSettings
@@ -264,3 +265,23 @@ def test_a_later_dataframe_loses_its_total_as_the_first_did():
     frame = pd.DataFrame({"name": [*"abc", "Total"], "y": [120, 345, 97, 562]})
     trained = read_table(frame, names=["y"])
     assert len(trained) == len(read_table(frame, formats=trained.formats)) == 3
+
+
+def test_a_stream_drops_no_step():
+    frame = pd.DataFrame({"y": with_total(amounts(60), 0, 60)[0]})
+    small = {"max_steps": 1, "hidden": 4, "subtotals": True}
+    forecaster = Forecaster(target="y", horizon=2, **small).fit(frame)
+    expected = forecaster.predict(frame, subtotals=False)
+    answer = forecaster.stream().step(frame)
+    pd.testing.assert_frame_equal(answer[expected.columns], expected, rtol=1e-3)
+    detector = Detector(**small).fit(pd.DataFrame({"y": amounts(600)}))
+    assert len(detector.stream().step(frame)) == len(detector.predict(frame)) == 61
+
+
+def test_true_lives_that_add_up_can_be_kept(saved):
+    frame = pd.DataFrame({"unit": np.repeat(range(4), 20), "x": amounts(80)})
+    model = Regressor(remaining_life=125, id="unit", max_steps=1, hidden=4).fit(frame)
+    truth = saved("life\n121\n345\n97\n563\n")
+    with pytest.raises(GatewiseError, match="subtotals"):
+        model.evaluate(frame, truth=truth)
+    assert model.evaluate(frame, truth=truth, subtotals=False)["rmse"] > 0

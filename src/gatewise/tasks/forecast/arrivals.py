@@ -161,17 +161,20 @@ class ArrivalReader:
         parts = [{n: part[n] for n in self.source.time} for part in (before, new, ahead) if part]
         kept, spare = len(before.get(INSTANT, ())), [] if future is None else future.rows.tolist()
         names = name_rows(kept, table.rows.tolist(), spare)
-        together = replace(self.source.table(joined(*parts)), name=table.name, rows=names)
+        together = self._table(joined(*parts), table.name, names)
         times = read_times(together, self.source.time, self.source.gridding.timezone)
         new[INSTANT], later = np.split(times.values[kept:], [len(table)])
         ahead |= {INSTANT: later} if ahead else {}
         return times
 
+    def _table(self, steps: Any, name: str, row_names: NDArray[Any]) -> Table:
+        return replace(self.source.table(steps, subtotals=False), name=name, rows=row_names)
+
     def _grid(
         self, name: str, ids: dict[str, Any], rows: Rows, row_names: NDArray[Any]
     ) -> Grid | None:
         """None while a model that resamples waits for its first whole bin."""
-        table = replace(self.source.table(pd.DataFrame(rows | ids)), name=name, rows=row_names)
+        table = self._table(pd.DataFrame(rows | ids), name, row_names)
         try:
             return self.source.read_all(table) if self.static else self.source.read(table)
         except GatewiseError:

@@ -4,6 +4,7 @@ The raw rows of one look-back are kept and put on a grid again as `predict` does
 that resampling, gaps, holidays and clock changes mean the same in both.
 """
 
+import os
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
@@ -59,7 +60,8 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
         return bool(self.schema.known or self.reader.static)
 
     def table(self, data: Any) -> Table:
-        return self.pipeline.source.table(data)
+        is_file = isinstance(data, str | os.PathLike)
+        return self.pipeline.source.table(data, subtotals=None if is_file else False)
 
     def advance(
         self, sequences: States, table: Table, future: Table | None

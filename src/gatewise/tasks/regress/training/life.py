@@ -52,7 +52,8 @@ def read_truth(
     """One value for each sequence: matched by id if the file has ids, and otherwise by order."""
     source = truth if isinstance(truth, str | os.PathLike) else pd.DataFrame(truth)
     # The other options describe the layout of the data, which this file does not share.
-    table = read_table(source, ReadSettings(encoding=reading.encoding, decimal=reading.decimal))
+    shared = {name: getattr(reading, name) for name in ("encoding", "decimal", "subtotals")}
+    table = read_table(source, ReadSettings(**shared))
     ids = [name for name in recordings.ids if table.has(name)] if len(table.columns) > 1 else []
     others = [name for name in table.columns if name not in map(table.find, ids)]
     if len(others) != 1:

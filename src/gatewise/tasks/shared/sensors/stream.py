@@ -63,7 +63,8 @@ class SensorStreamer(Streamer[SensorPipeline]):
     """
 
     def table(self, data: Any) -> Table:
-        return read_table(data, self.pipeline.columns.reading, self.pipeline.columns.formats)
+        columns = self.pipeline.columns
+        return read_table(data, columns.reading, columns.formats, keep_totals=True)
 
     def advance(
         self, sequences: States, table: Table, future: Table | None
