@@ -35,29 +35,23 @@ def find_captions(
         row = {
             i: text for i, cells in enumerate(columns[:200]) if (text := cells[position].as_py())
         }
-        if any(_is_value(text, i, header, hints) for i, text in row.items()):
-            break
         cells = list(row.values())
-        if (said and not found) or set(cells).intersection(trained or ()):
-            found[position] = cells
-        elif not _is_unlike_the_rest(row, columns, header, hints):
+        has_value = any(kind_of(text) == header.kinds.get(i) for i, text in row.items())
+        if has_value or set(cells).intersection(hints.reading.missing):
             break
-        elif said:
-            found[position] = cells
-        elif trained is None:
+        is_known = (said and not found) or set(cells).intersection(trained or ())
+        is_open = said or trained is None
+        if not (is_known or (is_open and _is_unlike_the_rest(row, columns, header, hints))):
+            break
+        if not (is_known or said):
             raise GatewiseError(
                 f"{name}, row {position + header.start + 1}: {listed(cells, 3)} is unlike the rows "
                 "below: none of its cells comes again. It may be a second row of the header, as "
                 "survey tools write. Pass --captions to skip it, or --no-captions if it is data, "
                 "such as the one example of a class. If it is the header itself, name its columns."
             )
-        else:
-            break
+        found[position] = cells
     return found
-
-
-def _is_value(text: str, column: int, header: Header, hints: Hints) -> bool:
-    return text in hints.reading.missing or kind_of(text) == header.kinds.get(column)
 
 
 def _is_unlike_the_rest(

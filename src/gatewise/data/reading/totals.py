@@ -296,9 +296,7 @@ class Summaries:
             order = np.argsort(series, kind="stable")
             table, totals = self._take(rows[order]), np.flatnonzero(is_other[order])
             for on_top in (False, True):
-                sizes, digits, _ = table._groups(
-                    totals, np.ones(len(rows), bool), on_top, series[order]
-                )
+                sizes, digits, _ = table._groups(totals, filled[rows], on_top, series[order])
                 if sizes.all() and sizes.max() > 1:
                     doubt = "" if digits >= 3 else "adds up the dates beside it"
                     return Subtotals(np.sort(rows[order[totals]]), doubt)
