@@ -245,3 +245,15 @@ def test_a_guard_on_a_size_that_values_decide_gets_no_engine(pick, fake):
 
     with pytest.raises(GatewiseError, match="no engine"):
         gatewise.export(Picking(), "m.onnx", probe=probe, tensorrt=True, max_batch=4, max_length=9)
+
+
+def test_a_guard_that_only_a_batch_size_and_a_length_together_meet_gets_no_engine(fake):
+    class Joint(torch.nn.Module):
+        def forward(self, x):
+            return -x if x.shape[0] * x.shape[1] == 7 * 47 else 2 * x
+
+    def probe(rows, steps):
+        return {"x": torch.randn(rows, steps, 3)}
+
+    with pytest.raises(GatewiseError, match="no engine"):
+        gatewise.export(Joint(), "m.onnx", probe=probe, tensorrt=True, max_batch=8, max_length=50)

@@ -1,7 +1,8 @@
 """Find a guard that some input within given sizes would meet."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
+from itertools import product
 
 import numpy as np
 import onnx
@@ -13,6 +14,7 @@ from gatewise.exporting.guards import BRANCH, NUMBER
 from gatewise.exporting.subject import Subject
 from gatewise.runtime.session import Session
 
+MOST_PAIRS = 2**20
 READ_SIZES = ("Shape", "Size")
 # For each op, the first of the inputs whose values decide the shape of its result.
 SHAPED_FROM = dict.fromkeys(("NonZero", "Unique", "Range", "ConstantOfShape"), 0) | dict.fromkeys(
@@ -24,18 +26,21 @@ Axes = list[int | str]
 def guard_within_reach(
     model: onnx.ModelProto, subject: Subject, max_batch: int, max_length: int
 ) -> str | None:
-    """Its name. Every batch size is tried, every length, and the largest of both."""
+    """Its name, if there is one."""
     if not (guards := _guards_in(model.graph)):
         return None
     has_two_axes = all(_is_known(_axes(each)) for each in model.graph.input)
     for guard, reads_only_sizes in guards.items():
         if not (reads_only_sizes and has_two_axes):
             return guard
-    shapes = [(n, 1) for n in range(1, max_batch + 1)] + [(1, n) for n in range(2, max_length + 1)]
     session, may_stop = Session(model.SerializeToString()), _quick_test(model)
+    batches, lengths = range(1, max_batch + 1), range(1, max_length + 1)
+    shapes: Iterable[tuple[int, int]] = product(batches, lengths)
+    if may_stop is None or max_batch * max_length > MOST_PAIRS:
+        shapes = [*product(batches, [1]), *product([1], lengths), (max_batch, max_length)]
     try:
-        for shape in (*shapes, (max_batch, max_length)):
-            if may_stop(*shape):
+        for shape in shapes:
+            if may_stop is None or may_stop(*shape):
                 session.run(subject.probe(*shape))
     except GatewiseError as error:
         for guard in guards:
@@ -61,8 +66,11 @@ def _guards_in(graph: onnx.GraphProto) -> dict[str, bool]:
     return guards
 
 
-def _quick_test(model: onnx.ModelProto) -> Callable[[int, int], bool]:
-    """Whether a guard may stop a batch size and length. It runs the guards without the network."""
+def _quick_test(model: onnx.ModelProto) -> Callable[[int, int], bool] | None:
+    """Whether a guard may stop a batch size and length. It runs the guards without the network.
+
+    There is no such test if ONNX cannot infer a shape that a guard reads.
+    """
     known, blanks = _known_axes(model), dict[str, Axes | None]()
     nodes = [deepcopy(node) for node in walk_nodes(model.graph.node) if not bodies(node)]
     for node in nodes:
@@ -74,7 +82,7 @@ def _quick_test(model: onnx.ModelProto) -> Callable[[int, int], bool]:
     prune(graph)
     needed = {n.input[0]: blanks[n.input[0]] for n in graph.node if n.op_type in READ_SIZES}
     if None in needed.values():
-        return lambda batch, steps: True
+        return None
     for name, axes in needed.items():
         graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.BOOL, axes))
     alone = helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
