@@ -11,6 +11,7 @@ from forecast_samples import LOAD, SHOPS, cut_at, fit, hourly, numbers, shops
 import gatewise
 from gatewise.cli import main
 from gatewise.errors import GatewiseError
+from gatewise.notes import collect
 from gatewise.tasks.forecast.training.skip import decoders_of
 from gatewise.tasks.forecast.training.updating import update
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
@@ -273,14 +274,16 @@ def test_a_column_with_too_few_values_for_a_sum_is_checked():
     assert not revisions(model.update(rounded, accept_changes=True, max_steps=1), rounded)
 
 
-def test_times_that_were_learned_with_no_checksums_must_be_accepted(model):
+def test_a_model_with_no_checksums_says_so_once_and_then_keeps_them(model):
     model.for_updates = {k: v for k, v in model.for_updates.items() if not k.startswith("ends/")}
-    model.update(DATA[600:700], max_steps=1)
+    with pytest.raises(GatewiseError, match="Check its unit"):
+        model.update(DATA[:800].assign(load=DATA["load"] * 1000))
     for first, stop in [(500, 800), (0, 1000)]:
-        with pytest.raises(GatewiseError, match="kept no checksums"):
-            model.update(DATA[first:stop])
-        model.update(DATA[first:stop], accept_changes=True, max_steps=1)
-        assert model.update(DATA[first : stop + 100], max_steps=1).update_report
+        with collect() as told:
+            model.update(DATA[first:stop], max_steps=1)
+        assert str(told).count("has no record") == (first == 500)
+        with pytest.raises(GatewiseError, match="with other values"):
+            model.update(changed("load", first + 50, lambda load: load + 1))
 
 
 def test_the_same_readings_in_another_precision_are_no_revision():

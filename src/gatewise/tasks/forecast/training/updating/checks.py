@@ -183,9 +183,9 @@ def verified(overlap: Overlap, pipeline: ForecastPipeline, begins: Ints) -> tupl
             f"Check the file's times and values. {OVERRIDE}"
         )
     if overlap.unrecorded:
-        raise GatewiseError(
-            f"{grid.name} overlaps times that release 0.1.0 learned. It kept no checksums, so a "
-            f"revised value there cannot be found. {OVERRIDE}"
+        note(
+            "The model has no record of the rows that it learned, as release 0.1.0 kept none, so "
+            "this file's earlier rows are taken as they are. Later files are compared with them."
         )
     if len(overlap.lacking.series):
         warn(

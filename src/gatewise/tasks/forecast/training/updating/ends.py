@@ -41,7 +41,7 @@ class Overlap(NamedTuple):
         lacking: Those of them that it has all the times for, but only some of the values.
         replaced: For each block, whether its values are now to be taken from `grid`.
         placed: For each series, whether its rows can be set against the learned ones.
-        unrecorded: Whether it holds times that were learned before checksums were kept.
+        unrecorded: Whether it holds learned times, and the model has no checksums at all.
     """
 
     grid: Grid
@@ -60,28 +60,25 @@ class SeriesEnds:
     Attributes:
         lags: How many steps it ends before the model's cutoff date.
         stops: The place of the step after its last.
-        recorded_from: The place before which it was learned without checksums, or 0.
     """
 
     lags: Ints
     stops: Ints
-    recorded_from: Ints
     columns: int
     checksums: Checksums
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], pipeline: ForecastPipeline) -> Self:
         """Series that `arrays` has no record of get an empty one."""
-        series = np.repeat([[0], [FIRST_PLACE], [FIRST_PLACE]], len(pipeline.columns.series), 1)
+        series = np.repeat([[0], [FIRST_PLACE]], len(pipeline.columns.series), axis=1)
         checksums = Checksums.empty()
-        if (stored := arrays.get("ends/series")) is not None:
+        if (stored := arrays.get("ends/places")) is not None:
             series[:, : stored.shape[1]], checksums = stored, Checksums.from_arrays(arrays)
-        lags, stops, recorded_from = series
-        return cls(lags, stops, recorded_from, len(column_names(pipeline)), checksums)
+        lags, stops = series
+        return cls(lags, stops, len(column_names(pipeline)), checksums)
 
     def arrays(self) -> Arrays:
-        series = np.stack([self.lags, self.stops, self.recorded_from])
-        return {"ends/series": series} | self.checksums.arrays()
+        return {"ends/places": np.stack([self.lags, self.stops])} | self.checksums.arrays()
 
     def steps_in(self, grid: Grid, pipeline: ForecastPipeline) -> Ints:
         """Where each series' own learned steps stop. That is 0 for a new series."""
@@ -148,7 +145,7 @@ class SeriesEnds:
             Stretches(*steps[:, unchecked & within]),
             replaced,
             placed,
-            bool((self._unrecorded(numbers, stops) & placed).any()),
+            not len(blocks.starts) and bool((stops * placed > 0).any()),
         )
 
     def trained_on(
@@ -176,21 +173,18 @@ class SeriesEnds:
         numbers, lengths = after.columns.numbers_of(grid), observed_lengths(grid)
         stops = self.steps_in(grid, before) if before else np.zeros_like(lengths)
         further = (numbers >= 0) & (lengths > stops)
-        lags, moved, recorded_from = self.lags.copy(), self.stops.copy(), self.recorded_from.copy()
+        lags, moved = self.lags.copy(), self.stops.copy()
         if grid.clock.dated:
             cutoff = grid.clock.step_at(after.seen.until)
             lags += cutoff - grid.clock.step_at((before or after).seen.until)
             lags[numbers[further]] = (cutoff + 1 - grid.starts - lengths)[further]
         moved[numbers[further]] += (lengths - stops)[further]
         taken = further | ((numbers >= 0) & placed)
-        unrecorded = self._unrecorded(numbers, stops) & taken
-        recorded_from[numbers[unrecorded]] = (self.stops[numbers] - stops)[unrecorded]
-        recorded_from[len(before.columns.series) if before else 0 :] = 0
 
         rows = self._rows(grid, after, stops, lengths * taken)
         ends = moved[:, None].repeat(self.columns, axis=1)
         checksums = self.checksums.without(replaced).including(rows, ends)
-        return type(self)(lags, moved, recorded_from, self.columns, checksums)
+        return type(self)(lags, moved, self.columns, checksums)
 
     def _rows(self, grid: Grid, pipeline: ForecastPipeline, stops: Ints, until: Ints) -> KeyedRows:
         """Each series of `grid` up to a step, given the step at which its record `stops`."""
@@ -199,9 +193,6 @@ class SeriesEnds:
         firsts = tracks * TRACK + (self.stops[numbers] - stops)[:, None]
         spans = _whole_steps(grid, pipeline).clip(max=until).clip(0)
         return KeyedRows(grid, column_names(pipeline), firsts, spans)
-
-    def _unrecorded(self, numbers: Ints, stops: Ints) -> Flags:
-        return (numbers >= 0) & (self.stops[numbers] - stops < self.recorded_from[numbers])
 
     def _blocks_of(self, numbers: Ints) -> Flags:
         return np.isin(self.checksums.blocks.starts // (TRACK * self.columns), numbers)
