@@ -2,6 +2,7 @@ import json
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from gatewise.errors import GatewiseError
 from gatewise.notes import collect
 from gatewise.tasks.forecast.training.skip import decoders_of
 from gatewise.tasks.forecast.training.updating import update
+from gatewise.tasks.forecast.training.updating.blocks import COARSE, FINE, Checksums, KeyedRows
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
 
 FORMAT_1 = Path(__file__).parents[1] / "model_file" / "format_1"
@@ -91,8 +93,7 @@ def test_intervals_follow_a_noisier_series_with_no_other_adjustment():
         (changed("load", slice(600, None), lambda x: 0 * x)[:800], "rather than 0"),
         (changed("load", slice(590, 599), lambda x: 1.1 * x)[560:800], "with other values"),
         (changed("load", slice(200, 300), lambda x: 1.1 * x)[:800], "with other values"),
-        (changed("load", 599, lambda x: x + 1)[599:800], '"load" has changed at 2023-01-26 23'),
-        (changed("load", 597, lambda x: x + 1)[597:800], "with other values"),
+        (changed("load", 599, lambda x: x + 1)[592:800], '"load" has changed .* 2023-01-26 23'),
         (changed("load", 599, lambda x: x + 1)[:800], "with other values"),
         (changed("load", 0, lambda x: x + 1)[:800], "with other values"),
         (changed("load", [40, 41], lambda x: x.to_numpy()[::-1])[:800], "with other values"),
@@ -156,16 +157,18 @@ def test_checksums_find_just_the_changed_cell_among_many_series(dated):
 
 
 def same_models(a, b):
-    return a.deployed().identity == b.deployed().identity and same_weights(
-        a.for_updates | a.seen.arrays(), b.for_updates | b.seen.arrays()
-    )
+    ours, theirs = (each.for_updates | each.seen.arrays() for each in (a, b))
+    same_records = all(ours[name].tobytes() == theirs[name].tobytes() for name in ours)
+    return a.deployed().identity == b.deployed().identity and same_records
 
 
 def with_gaps(rows, column="load"):
     return changed(column, rows, lambda values: np.nan)
 
 
-@pytest.mark.parametrize(("first", "checked"), [(3, 16), (270, 272), (543, 544), (597, 597)])
+@pytest.mark.parametrize(
+    ("first", "checked"), [(3, 16), (270, 272), (543, 544), (597, 600), (599, 600)]
+)
 def test_no_revision_in_a_file_of_recent_rows_reaches_the_model(trained, first, checked):
     honest = deepcopy(trained).update(DATA[first:700], max_steps=1)
     assert not honest.warnings
@@ -173,7 +176,7 @@ def test_no_revision_in_a_file_of_recent_rows_reaches_the_model(trained, first, 
         revised = changed(column, row, lambda x: 3 * x)[first:700]
         if row < checked:
             assert same_models(deepcopy(trained).update(revised, max_steps=1), honest)
-        else:
+        elif row < 600:
             with pytest.raises(GatewiseError, match="with other values"):
                 deepcopy(trained).update(revised)
 
@@ -206,6 +209,11 @@ def test_recent_rows_with_fewer_decimals_leave_the_older_checksums(model):
     with pytest.raises(GatewiseError, match="with other values"):
         model.update(changed("load", 100, lambda load: load + 1))
     assert model.update(DATA, max_steps=1).update_report
+
+
+def test_a_few_rounded_rows_do_not_make_the_exact_ones_a_revision(model):
+    model.update(DATA[600:603].round({"load": 1}), max_steps=1)
+    assert not revisions(model, DATA)
 
 
 def test_a_series_with_no_times_is_found_by_rows_that_are_left_out():
@@ -262,16 +270,66 @@ def test_decimals_that_a_column_gains_later_are_checked():
     assert revisions(model, data.assign(wind=data["wind"] + 0.3 * (data.index == 620)))
 
 
-def test_a_column_with_too_few_values_for_a_sum_is_checked():
+def test_a_column_with_too_few_values_for_a_sum_is_left_out_unless_it_is_an_attribute():
     data = shops({"a": 200, "b": 200}).assign(price=np.arange(400) % 7 + 0.25)
     data.loc[(data["shop"] == "b") & ~data.index.isin([205, 230]), "price"] = np.nan
-    model = fit(data[data["time"] < "2023-12-01"], past="price", **SHOPS)
-    model.update(data[data["time"].between("2023-11-01", "2023-12-15")], max_steps=1)
-    assert not revisions(model, data)
-    assert revisions(model, data.assign(price=data["price"] + (data.index == 205)))
-    rounded = data.assign(price=data["price"].round() + 9 * (data.index == 205))
-    assert revisions(model, rounded)
-    assert not revisions(model.update(rounded, accept_changes=True, max_steps=1), rounded)
+    data.loc[[0, 200], "size"] = 30.0, 50.0
+    model = fit(data[data["time"] < "2023-12-01"], past="price", static="size", **SHOPS)
+    blocks = SeriesEnds.from_arrays(model.for_updates, model.pipeline).checksums.blocks
+    assert np.isnan([blocks.coarse[blocks.counts < 7], blocks.fine[blocks.counts < 7]]).all()
+    with collect() as told:
+        honest = deepcopy(model).update(data, max_steps=1)
+    (said,) = (line for line in told.lines if "too few learned values" in line)
+    assert '"price" of shop=b' in said
+    assert "In all" not in said
+    revised = data.assign(price=data["price"] + (data.index == 205))
+    assert same_models(model.update(revised, max_steps=1), honest)
+
+
+def checksums_of(values, first=0):
+    """Of one series, and the rows to compare them with."""
+    grid = SimpleNamespace(offsets=np.array([0, len(values)]), columns={"y": values})
+    rows = KeyedRows(grid, ("y",), np.array([[first]]), np.array([[0], [len(values)]]))
+    return Checksums.empty().including(rows, np.array([[first + len(values)]])), rows
+
+
+@pytest.mark.parametrize("rate", [0.03, 0.15, 0.5])
+def test_flags_and_rare_events_cannot_be_placed_but_a_change_or_a_delay_shows(rate):
+    values = (np.random.default_rng(0).random(103) < rate).astype(float)
+    checksums, _ = checksums_of(values)
+
+    def moved(step, to):
+        other = values.copy()
+        other[[step, to]] = values[[to, step]]
+        return checksums.compare(checksums_of(other)[1])[1].any()
+
+    for step in np.flatnonzero(values[:-1]):
+        assert not all(moved(step, to) for to in np.flatnonzero(values == 0) if abs(to - step) < 24)
+        assert moved(step, step + 1) or values[step + 1]
+    for step in range(len(values)):
+        assert checksums.compare(checksums_of(values + (np.arange(103) == step))[1])[1].any()
+
+
+def test_no_sum_of_whole_numbers_has_only_one_answer():
+    values = np.random.default_rng(0).integers(101, size=103).astype(float)
+    blocks = checksums_of(values)[0].blocks
+    changes = np.stack(np.meshgrid(*[np.arange(-15, 16)] * 3), axis=-1).reshape(-1, 3)
+    for stop in blocks.stops:
+        # Some change to three values makes up for a change to the next three, in both sums.
+        weights = (8 * COARSE + 20_000 * FINE)[stop - 6 : stop]
+        assert len(np.intersect1d(changes @ weights[:3], changes @ weights[3:])) > 1
+
+
+def test_weekly_files_of_rare_events_do_not_grow_one_block_for_ever():
+    values = (np.random.default_rng(0).random(400) < 0.05).astype(float)
+    checksums, _ = checksums_of(values[:100])
+    for stop in range(107, 400, 7):
+        rows = checksums_of(values[stop - 21 : stop], first=stop - 21)[1]
+        counts, differs = checksums.compare(rows)
+        whole = counts == checksums.blocks.counts
+        assert not (whole & differs).any()
+        checksums = checksums.without(whole).including(rows, np.array([[stop]]))
+    assert checksums.blocks.counts.max() < 64
 
 
 def test_a_model_with_no_checksums_says_so_once_and_then_keeps_them(model):

@@ -16,24 +16,29 @@ from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints, ranges, run_containing, run_starts
 from gatewise.data import Grid
-from gatewise.estimator.fingerprints import Fingerprints, scrambled, text_hashes
+from gatewise.estimator.fingerprints import scrambled, text_hashes
 from gatewise.tasks.forecast.training.updating.rounding import Precision
 
 Arrays = dict[str, NDArray[Any]]
 
 TRACK = 2**32
-# A sum of fewer values would give rows away, and one of more would hide too much in its rounding.
-FEWEST_VALUES, LONGEST = 4, 128
-# No two steps of a block count alike, and the order has no pattern. Four outweigh any three.
-WEIGHTS = (769 + scrambled(np.arange(256, dtype=np.uint64)).argsort()).astype(np.int32)
-LEAST_WEIGHT = FEWEST_VALUES * WEIGHTS.min()
-# A file may overlap only a part of a track's last block, so this many values have a hash each.
-LAST_VALUES = 2 * FEWEST_VALUES - 1
+# Lengths of blocks. A longer one would hide too much in its rounding.
+SHORTEST, LONGEST = 8, 128
+# Recent rows that overlap by this many steps hold a series' last block.
+OVERLAP_NEEDED = 4 * SHORTEST
+# A sum of fewer values would give rows away. A week of days is enough.
+FEWEST_VALUES = 7
+# The coarse sum shows any one change, and tells only odd steps from even ones. The fine sum has a
+# weight for each step, in no pattern, so it shows any swap.
+COARSE = np.tile([7 / 8, 9 / 8], 128)
+FINE = scrambled(np.arange(256, dtype=np.uint64)).argsort() - 127.5
+# Values that hold fewer bits, as rare events do, could be found from their fine sum by trial.
+FEWEST_BITS, MOST_BITS_OF_A_VALUE = 28, 4
 # A block's age is about this many of its lengths: more where there are few tracks to keep.
 DENSITIES, DENSITY_OF_ALL = (4, 16), 20_000
 # Fewer different values than this may all be round by chance.
 VARIED, VALUES_SAMPLED = 20, 1000
-CODES_FOR_CATEGORIES = 999_983
+CODES_FOR_CATEGORIES = 997
 ROWS_AT_ONCE = 200_000
 
 
@@ -41,32 +46,41 @@ class Blocks(NamedTuple):
     """Each holds the values from its key in `starts` to the one before that in `stops`.
 
     Attributes:
-        sums: Of each value times its weight.
+        counts: Of its values.
         decimals: With `digits`, the `Precision` of its values.
+        coarse, fine: Sums of each value times its weight, or NaN where they are withheld.
+        bits: About how much its values hold. That says too much to be saved.
     """
 
     starts: Ints
     stops: Ints
-    weights: Ints
+    counts: Ints
     decimals: Ints
     digits: Ints
-    sums: NDArray[Any]
+    coarse: Floats
+    fine: Floats
+    bits: Floats
 
     @classmethod
-    def of(cls, keys: Ints, precision: Precision, sums: NDArray[Any]) -> Self:
-        """A block for each key."""
+    def of(cls, keys: Ints, values: Floats, precision: Precision) -> Self:
+        """A block for each value."""
         decimals, digits = (np.full(len(keys), each, np.int8) for each in precision)
-        return cls(keys, keys + 1, _weights(keys), decimals, digits, sums)
+        coarse, fine = (each * values for each in _weights(keys))
+        return cls(
+            keys, keys + 1, np.ones_like(keys), decimals, digits, coarse, fine, _bits(values)
+        )
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], prefix: str) -> Self:
-        *counts, sums = (arrays[f"{prefix}/{name}"] for name in cls._fields)
-        types: list[Any] = [np.int64, np.int64, np.int32, np.int8, np.int8]
-        return cls._make([*map(_unpacked, counts, types), sums])
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        *packed, coarse, fine = (arrays[f"ends/{name}"] for name in cls._fields[:-1])
+        types: list[Any] = [np.int64, np.int64, np.int64, np.int8, np.int8]
+        bits = np.where(np.isnan(fine), 0.0, FEWEST_BITS)
+        return cls._make([*map(_unpacked, packed, types), coarse, fine, bits])
 
-    def arrays(self, prefix: str) -> Arrays:
-        parts = *map(_packed, self[:-1]), self.sums
-        return {f"{prefix}/{name}": each for name, each in zip(self._fields, parts, strict=True)}
+    def arrays(self) -> Arrays:
+        *whole_numbers, coarse, fine, _ = self
+        parts = *map(_packed, whole_numbers), coarse, fine
+        return {f"ends/{name}": each for name, each in zip(self._fields[:-1], parts, strict=True)}
 
     def take(self, which: Flags | Ints) -> Self:
         return type(self)._make(each[which] for each in self)
@@ -75,11 +89,9 @@ class Blocks(NamedTuple):
         return Precision(self.decimals[which], self.digits[which])
 
     def beside(self, others: list[Self]) -> Self:
-        """These and the `others`, in order. Of two that start alike, the later one stays."""
+        """These and the `others`, in order."""
         fields = list(zip(self, *others, strict=True))
-        starts = np.concatenate(fields[0])
-        order = starts.argsort(kind="stable")
-        order = order[np.diff(starts[order], append=-1) != 0]
+        order = np.concatenate(fields[0]).argsort(kind="stable")
         return type(self)._make(np.concatenate(each)[order] for each in fields)
 
     def holding(self, keys: Ints) -> Ints:
@@ -89,7 +101,7 @@ class Blocks(NamedTuple):
 
     def joined(self, firsts: Ints) -> Self:
         """One block from each of `firsts` up to the next."""
-        ways = np.minimum, np.maximum, np.add, np.maximum, np.maximum, np.add
+        ways = np.minimum, np.maximum, np.add, np.maximum, np.maximum, np.add, np.add, np.add
         return type(self)._make(
             way.reduceat(each, firsts, dtype=each.dtype.type)
             for way, each in zip(ways, self, strict=True)
@@ -101,14 +113,28 @@ class Blocks(NamedTuple):
         density = np.clip(DENSITY_OF_ALL // ends.size, *DENSITIES)
         # Rounding errors add up as the root of their count. A block should hide no more than that.
         sizes = np.minimum(ages / density, np.sqrt(len(ends) * ages) / 2)
-        sizes = 1 << np.ceil(np.log2(sizes.clip(FEWEST_VALUES, LONGEST))).astype(np.int64)
+        sizes = 1 << np.ceil(np.log2(sizes.clip(SHORTEST, LONGEST))).astype(np.int64)
         return self.joined(run_starts(self.starts // sizes * sizes, self.decimals, self.digits))
 
     def private(self) -> Self:
-        """A block of too few values joins a neighbour in its track, or is forgotten."""
-        few, first = self.weights < LEAST_WEIGHT, np.diff(self.starts // TRACK, prepend=-1) > 0
-        blocks = self.joined(np.flatnonzero(first | ~(few | np.roll(few & first, 1))))
-        return blocks.take(blocks.weights >= LEAST_WEIGHT)
+        """Blocks that hold too little are joined, and if that is not enough they lose a sum."""
+        blocks = self._joined_to_neighbours(self.counts < FEWEST_VALUES)
+        poor = (blocks.bits < FEWEST_BITS) & (blocks.counts < 2 * SHORTEST)
+        # They join in twos or threes, and never to a long one, as recent rows must hold a block.
+        runs = run_starts(blocks.starts // TRACK, poor.astype(int))
+        places = ranges(0, np.diff(runs, append=len(poor)))
+        joins = poor & ((places % 2 == 1) | (np.roll(places, -1) == 0))
+        blocks = blocks._joined_to_neighbours(joins & (np.roll(blocks.counts, 1) < OVERLAP_NEEDED))
+        return blocks._replace(
+            coarse=np.where(blocks.counts < FEWEST_VALUES, np.nan, blocks.coarse),
+            fine=np.where(blocks.bits < FEWEST_BITS, np.nan, blocks.fine),
+        )
+
+    def _joined_to_neighbours(self, which: Flags) -> Self:
+        """Each joins the block before it or else the one after, if that was rounded alike."""
+        first = np.zeros_like(which)
+        first[run_starts(self.starts // TRACK, self.decimals, self.digits)] = True
+        return self.joined(np.flatnonzero(first | ~(which | np.roll(which & first, 1))))
 
 
 @dataclass(frozen=True)
@@ -147,88 +173,72 @@ class Checksums:
     Attributes:
         runs: The keys at which values begin and break off, in turn. They tell a block's own
             values from those of gaps that were filled later.
-        singles: The last values of each track, and any that lie in no block. Their `sums` are
-            one-byte hashes.
     """
 
     blocks: Blocks
     runs: Ints
-    singles: Blocks
 
     @classmethod
     def empty(cls) -> Self:
         none = np.zeros(0, np.int64)
-        blocks, singles = (Blocks.of(none, Precision(0, 0), none.astype(t)) for t in ("f8", "u1"))
-        return cls(blocks, none, singles)
+        return cls(Blocks.of(none, np.zeros(0), Precision(0, 0)), none)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        blocks, singles = (Blocks.from_arrays(arrays, f"ends/{of}") for of in ("blocks", "singles"))
-        return cls(blocks, _unpacked(arrays["ends/runs"], np.int64), singles)
+        return cls(Blocks.from_arrays(arrays), _unpacked(arrays["ends/runs"], np.int64))
 
     def arrays(self) -> Arrays:
-        both = self.blocks.arrays("ends/blocks") | self.singles.arrays("ends/singles")
-        return both | {"ends/runs": _packed(self.runs)}
+        return self.blocks.arrays() | {"ends/runs": _packed(self.runs)}
 
-    def compare(self, rows: KeyedRows) -> tuple[Ints, Flags, Flags]:
-        """The weight that `rows` hold of each block, and which sums and which singles differ."""
-        blocks, singles = self.blocks, self.singles
-        totals: Any = np.zeros((3, len(blocks.starts)))
-        changed = np.zeros(len(singles.starts), bool)
+    def compare(self, rows: KeyedRows) -> tuple[Ints, Flags]:
+        """How many of each block's values `rows` hold, and whether a sum of those differs."""
+        blocks = self.blocks
+        counts, differences = np.zeros_like(blocks.counts), np.stack([blocks.coarse, blocks.fine])
+        allowed = np.zeros_like(differences)
         for keys, values, precision in rows.values():
             held = (owners := self._owners(keys)) >= 0
-            learned = blocks.precision(owners[held])
+            owners = owners[held]
+            learned = blocks.precision(owners)
             alike, doubts = precision.like(learned, values[held])
-            weights = _weights(keys[held]).astype(float)
-            parts = 1, alike, doubts + learned.noise(alike)
-            for total, part in zip(totals, parts, strict=True):
-                np.add.at(total, owners[held], weights * part)
-
-            held = (which := singles.holding(keys)) >= 0
-            alike, doubts = precision.like(singles.precision(which[held]), values[held])
-            # A hash cannot tell rounding from a revision. That is left to a sum, if there is one.
-            decides = (doubts == 0) | (owners[held] < 0)
-            changed[which[held]] = decides & (_hashes(alike) != singles.sums[which[held]])
-        return totals[0], abs(totals[1] - blocks.sums) > totals[2], changed
+            doubts += learned.noise(alike)
+            np.add.at(counts, owners, 1)
+            for kind, weights in enumerate(_weights(keys[held])):
+                np.subtract.at(differences[kind], owners, weights * alike)
+                np.add.at(allowed[kind], owners, abs(weights) * doubts)
+        return counts, np.logical_or(*(abs(differences) > allowed))
 
     def without(self, blocks: Flags) -> Self:
-        gone = np.append(blocks, False)[self.blocks.holding(self.singles.starts)]
-        return type(self)(self.blocks.take(~blocks), self.runs, self.singles.take(~gone))
+        return type(self)(self.blocks.take(~blocks), self.runs)
 
     def including(self, rows: KeyedRows, ends: Ints) -> Self:
         """With the values of `rows` that lie in no block. `ends` has a place for each track."""
-        old, fresh, hashed = self.blocks, [], []
+        old, fresh = self.blocks, []
         marks = np.union1d(self.runs, np.append(old.starts, old.stops))
         runs = [marks[np.diff(self._owners(marks) >= 0, prepend=False)]]
         for keys, values, precision in rows.values():
-            last = _are_last(keys)
-            hashed.append(Blocks.of(keys[last], precision, _hashes(values[last])))
-            new = Blocks.of(keys, precision, _weights(keys) * values).take(old.holding(keys) < 0)
+            new = Blocks.of(keys, values, precision).take(old.holding(keys) < 0)
             runs.append(np.setxor1d(new.starts, new.stops, assume_unique=True))
             stretches = run_starts(new.starts // TRACK, run_containing(old.starts, new.starts))
-            counts = ranges(0, np.diff(stretches, append=len(new.starts)))
-            fresh.append(new.joined(np.flatnonzero(counts % FEWEST_VALUES == 0)).thinned(ends))
-        blocks, singles = old.beside(fresh).thinned(ends).private(), self.singles.beside(hashed)
-        singles = singles.take(_are_last(singles.starts) | (blocks.holding(singles.starts) < 0))
-        return type(self)(blocks, np.sort(np.concatenate(runs)), singles)
+            places = ranges(0, np.diff(stretches, append=len(new.starts)))
+            fresh.append(new.joined(np.flatnonzero(places % SHORTEST == 0)).thinned(ends))
+        return type(self)(old.beside(fresh).thinned(ends).private(), np.sort(np.concatenate(runs)))
 
     def _owners(self, keys: Ints) -> Ints:
         """The block that summed each key's value, or -1."""
         return np.where(run_containing(self.runs, keys) % 2 == 0, self.blocks.holding(keys), -1)
 
 
-def _weights(keys: Ints) -> Ints:
-    return WEIGHTS[keys % len(WEIGHTS)]
+def _weights(keys: Ints) -> tuple[Floats, Floats]:
+    places = keys % len(FINE)
+    return COARSE[places], FINE[places]
 
 
-def _hashes(values: Floats) -> NDArray[np.uint8]:
-    return Fingerprints.of_columns([values], np.array([0, len(values)])).steps.astype(np.uint8)
-
-
-def _are_last(keys: Ints) -> Flags:
-    """Whether each is among the `LAST_VALUES` of its track."""
-    tracks = np.append(keys // TRACK, [-1] * LAST_VALUES)
-    return tracks[:-LAST_VALUES] != tracks[LAST_VALUES:]
+def _bits(values: Floats) -> Floats:
+    """A value that came n steps earlier takes about log2(n) bits to guess."""
+    bits = np.full(len(values), float(MOST_BITS_OF_A_VALUE))
+    for lag in reversed(range(1, 2**MOST_BITS_OF_A_VALUE)):
+        bits[lag:][values[lag:] == values[:-lag]] = np.log2(lag)
+    return bits
 
 
 def _precision(column: Floats, held: Flags) -> Precision:

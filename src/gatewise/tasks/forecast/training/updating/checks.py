@@ -192,6 +192,11 @@ def verified(overlap: Overlap, pipeline: ForecastPipeline, begins: Ints) -> tupl
             f"{_located(grid, names, overlap.lacking, 'lacks a value that the model has learned')} "
             f"The other values there cannot be checked, so they are left out. {OVERRIDE}"
         )
+    if len(overlap.scant.series):
+        note(
+            f"{_located(grid, names, overlap.scant, 'has too few learned values to check')} "
+            f"They are left out. {OVERRIDE}"
+        )
     if not len(unchecked.series):
         return grid, begins
     starts, columns = grid.offsets[:-1], dict(grid.columns)
@@ -206,7 +211,7 @@ def verified(overlap: Overlap, pipeline: ForecastPipeline, begins: Ints) -> tupl
     if cuts.any():
         note(
             f"Left out up to {counted(cuts.max(), 'step')} at the start, which the model has "
-            "learned and cannot check without those before them."
+            "learned and cannot check by themselves."
         )
     lengths = grid.lengths - cuts
     return resized(replace(grid, columns=columns), lengths, -cuts), (begins - cuts)[lengths > 0]
@@ -217,5 +222,5 @@ def _located(grid: Grid, names: tuple[str, ...], stretches: Stretches, verb: str
     since, until = (grid.clock.show(grid.starts[series] + step) for step in steps)
     when = f"at {since}" if since == until else f"between {since} and {until}"
     count = len(np.unique(stretches.series))
-    others = f" In all, {count:,} series differ." if count > 1 else ""
+    others = f" In all, that holds for {count:,} series." if count > 1 else ""
     return f"{_column_of(grid, names[column], series)} {verb} {when}.{others}"

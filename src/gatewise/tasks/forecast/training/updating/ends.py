@@ -37,8 +37,9 @@ class Overlap(NamedTuple):
 
     Attributes:
         revised: Each holds another value somewhere.
-        unchecked: The parts of blocks that it does not hold whole.
+        unchecked: The parts of blocks that it does not hold whole, or that have no sum.
         lacking: Those of them that it has all the times for, but only some of the values.
+        scant: Those of them that it holds whole, but that had too few values for a sum.
         replaced: For each block, whether its values are now to be taken from `grid`.
         placed: For each series, whether its rows can be set against the learned ones.
         unrecorded: Whether it holds learned times, and the model has no checksums at all.
@@ -48,6 +49,7 @@ class Overlap(NamedTuple):
     revised: Stretches
     unchecked: Stretches
     lacking: Stretches
+    scant: Stretches
     replaced: Flags
     placed: Flags
     unrecorded: bool
@@ -98,9 +100,10 @@ class SeriesEnds:
         blocks = self.checksums.blocks
         series, columns, places = self._places(blocks)
         ages = np.log2((self.stops[series] - places) * 2 - 1).astype(int)
+        counted = (columns == target) & np.isfinite(blocks.coarse)
         totals = np.zeros((2, len(self.stops), ages.max(initial=0) + 1))
-        for total, terms in zip(totals, (blocks.sums, blocks.weights), strict=True):
-            np.add.at(total, (series, ages), terms * (columns == target))
+        for total, terms in zip(totals, (blocks.coarse, blocks.counts), strict=True):
+            np.add.at(total, (series, ages), np.where(counted, terms, 0))
         return totals[0] / np.where(totals[1] > 0, totals[1], np.nan)
 
     def compare(
@@ -115,34 +118,32 @@ class SeriesEnds:
         known, in_grid = np.flatnonzero(numbers >= 0), np.full(len(self.stops), -1)
         in_grid[numbers[known]] = known
 
-        def located(blocks: Blocks) -> Stretches:
-            """In `grid`, which they may reach beyond. The series is -1 where it has none."""
-            owners, columns, places = self._places(blocks)
-            first = places - self.stops[owners] + stops[in_grid[owners]]
-            last = first + blocks.stops - blocks.starts - 1
-            return Stretches(in_grid[owners], columns, first, last)
-
-        blocks, singles = self.checksums.blocks, self.checksums.singles
-        weights, differs, changed = self.checksums.compare(rows)
-        whole = weights == blocks.weights
-        changed &= ~np.append(whole, False)[blocks.holding(singles.starts)]
-        revised = located(blocks.take(whole & differs).beside([singles.take(changed)]))
-
-        series, columns, first, last = located(blocks.take(~whole))
-        within = (rows.spans[0, series] <= first) & (last < rows.spans[1, series])
-        within &= weights[~whole] > 0
+        # Each block's steps in `grid`, which it may reach beyond. An absent series is -1.
+        blocks = self.checksums.blocks
+        owners, columns, places = self._places(blocks)
+        series = in_grid[owners]
+        first = places - self.stops[owners] + stops[series]
+        last = first + blocks.stops - blocks.starts - 1
         reach = np.minimum(stops * placed, grid.lengths)[series]
         steps = np.stack([series, columns, first.clip(0), np.minimum(last, reach - 1)])
-        unchecked = (series >= 0) & (steps[2] <= steps[3])
+
+        counts, differs = self.checksums.compare(rows)
+        whole = counts == blocks.counts
+        within = (counts > 0) & (rows.spans[0, series] <= first) & (last < rows.spans[1, series])
+        # An attribute may stand in one row alone, and forecasts cannot do without it.
+        is_static = np.isin(column_names(pipeline), pipeline.columns.static)[columns]
+        scant = whole & np.isnan(blocks.coarse) & ~is_static
+        unchecked = (series >= 0) & (steps[2] <= steps[3]) & (~whole | scant)
 
         # Such rows take the places of those that were learned.
         replaced = whole | self._blocks_of(numbers[~placed & (observed_lengths(grid) > stops)])
-        replaced[~whole] |= within & trusted
+        replaced |= within & trusted
         return Overlap(
             grid,
-            revised,
+            Stretches(*steps[:, whole & differs]),
             Stretches(*steps[:, unchecked]),
-            Stretches(*steps[:, unchecked & within]),
+            Stretches(*steps[:, within & ~whole]),
+            Stretches(*steps[:, scant]),
             replaced,
             placed,
             not len(blocks.starts) and bool((stops * placed > 0).any()),

@@ -20,6 +20,7 @@ from gatewise.tasks.forecast.schedule import Period, choose_origins
 from gatewise.tasks.forecast.settings import BacktestSettings, UpdateSettings
 from gatewise.tasks.forecast.training.backtest import Backtest, known_input_caveat
 from gatewise.tasks.forecast.training.scores import Scores
+from gatewise.tasks.forecast.training.updating.blocks import OVERLAP_NEEDED
 from gatewise.tasks.forecast.training.updating.checks import check_units, verified
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
 from gatewise.tasks.forecast.training.updating.trial import history_needed
@@ -91,7 +92,8 @@ def _backtest(model: Updatable, grid: Grid, begins: Ints) -> Backtest:
     if not (lengths > starts.clip(min=1 + layout.gap)).any():
         raise GatewiseError(
             f"{grid.name}: too few rows to forecast the new ones from. Include the "
-            f"{counted(layout.lookback + layout.gap, 'step')} before them, or give the whole file."
+            f"{max(layout.lookback + layout.gap, OVERLAP_NEEDED)} steps before them, or give the "
+            "whole file."
         )
     scored = np.flatnonzero(lengths > starts)
     note_short(panel, scored, starts[scored], layout)
