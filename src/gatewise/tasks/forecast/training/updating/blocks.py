@@ -19,7 +19,7 @@ from gatewise.data import Grid
 from gatewise.estimator.fingerprints import scrambled, text_hashes
 from gatewise.tasks.forecast.training.updating.rounding import Precision
 
-Arrays = dict[str, NDArray[Any]]
+SavedArrays = dict[str, NDArray[Any]]
 
 TRACK = 2**32
 # Lengths of blocks. A longer one would hide too much in its rounding.
@@ -77,7 +77,7 @@ class Blocks(NamedTuple):
         bits = np.where(np.isnan(fine), 0.0, FEWEST_BITS)
         return cls._make([*map(_unpacked, packed, types), coarse, fine, bits])
 
-    def arrays(self) -> Arrays:
+    def arrays(self) -> SavedArrays:
         *whole_numbers, coarse, fine, _ = self
         parts = *map(_packed, whole_numbers), coarse, fine
         return {f"ends/{name}": each for name, each in zip(self._fields[:-1], parts, strict=True)}
@@ -187,7 +187,7 @@ class Checksums:
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
         return cls(Blocks.from_arrays(arrays), _unpacked(arrays["ends/runs"], np.int64))
 
-    def arrays(self) -> Arrays:
+    def arrays(self) -> SavedArrays:
         return self.blocks.arrays() | {"ends/runs": _packed(self.runs)}
 
     def compare(self, rows: KeyedRows) -> tuple[Ints, Flags]:

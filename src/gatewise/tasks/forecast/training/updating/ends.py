@@ -13,10 +13,10 @@ from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.training.updating.blocks import (
     TRACK,
-    Arrays,
     Blocks,
     Checksums,
     KeyedRows,
+    SavedArrays,
 )
 
 # A series' record begins here, so that a later file can reach further back.
@@ -79,7 +79,7 @@ class SeriesEnds:
         lags, stops = series
         return cls(lags, stops, len(column_names(pipeline)), checksums)
 
-    def arrays(self) -> Arrays:
+    def arrays(self) -> SavedArrays:
         return {"ends/places": np.stack([self.lags, self.stops])} | self.checksums.arrays()
 
     def steps_in(self, grid: Grid, pipeline: ForecastPipeline) -> Ints:
