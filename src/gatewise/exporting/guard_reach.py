@@ -20,7 +20,7 @@ READ_SIZES = ("Shape", "Size")
 SHAPED_FROM = dict.fromkeys(("NonZero", "Unique", "Range", "ConstantOfShape"), 0) | dict.fromkeys(
     ("Compress", "Slice", "Reshape", "Expand", "Tile", "TopK"), 1
 )
-Axes = list[int | str]
+Dimensions = list[int | str]
 
 
 def guard_within_reach(
@@ -71,7 +71,7 @@ def _quick_test(model: onnx.ModelProto) -> Callable[[int, int], bool] | None:
 
     There is no such test if ONNX cannot infer a shape that a guard reads.
     """
-    known, blanks = _known_axes(model), dict[str, Axes | None]()
+    known, blanks = _known_axes(model), dict[str, Dimensions | None]()
     nodes = [deepcopy(node) for node in walk_nodes(model.graph.node) if not bodies(node)]
     for node in nodes:
         if node.op_type in READ_SIZES:  # a blank input stands for the tensor
@@ -100,7 +100,7 @@ def _quick_test(model: onnx.ModelProto) -> Callable[[int, int], bool] | None:
     return may_stop
 
 
-def _known_axes(model: onnx.ModelProto) -> dict[str, Axes]:
+def _known_axes(model: onnx.ModelProto) -> dict[str, Dimensions]:
     """Of each tensor whose shape follows from the batch size and the length."""
     model = deepcopy(model)
     # Only the inputs' labels are trusted: a step's "batch" may be the file's batch times heads.
@@ -118,12 +118,12 @@ def _graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
     return [model.graph, *(body for node in walk_nodes(model.graph.node) for body in bodies(node))]
 
 
-def _axes(value: onnx.ValueInfoProto) -> Axes:
+def _axes(value: onnx.ValueInfoProto) -> Dimensions:
     axes = value.type.tensor_type.shape.dim
     return [axis.dim_value if axis.HasField("dim_value") else axis.dim_param for axis in axes]
 
 
-def _is_known(axes: Axes) -> bool:
+def _is_known(axes: Dimensions) -> bool:
     return all(isinstance(axis, int) or axis in ("batch", "steps") for axis in axes)
 
 
