@@ -1,5 +1,7 @@
 """Inputs past their range, targets with bounds, and too few rows. All are synthetic."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from numpy.testing import assert_allclose
 import gatewise
 from gatewise.errors import GatewiseError
 from gatewise.tasks.forecast.bounds import Bounds
+from gatewise.tasks.forecast.training import calibration
 
 HEAT = {"time": "time", "target": "load", "known": "temp", "horizon": 24}
 DAY = 24
@@ -77,6 +80,26 @@ def test_a_known_number_in_another_unit_is_refused(options):
             call()
 
 
+def test_a_big_promotion_a_counter_and_a_new_price_are_no_other_unit():
+    rng, days = np.random.default_rng(0), np.arange(560)
+    promotion = np.where(days >= 553, 80, 10 * (days % 11 == 0))
+    price = np.where(days >= 540, 12.99, 9.99 + days % 2 / 2)
+    known = {"promotion": promotion, "day": days, "price": price}
+    data = pd.DataFrame({"y": 100 + days + promotion + rng.normal(0, 2, 560), **known})
+    model = fit(data[:70], target="y", known=list(known), horizon=7)
+    last = model.backtest(data)[-7:]
+    assert last["actual"].between(last["q0.1"], last["q0.9"]).all()
+    with pytest.raises(GatewiseError, match='"price" is 1049 '):
+        model.backtest(data.assign(price=100 * price))
+
+
+def test_one_short_episode_leaves_doubt_about_its_range(mild):
+    model = gatewise.load(mild).update(DATA[: 32 * DAY], accept_changes=True)
+    assert model.evaluate(DATA, last=DAY)["coverage"] >= 0.75
+    model.pipeline.columns = replace(model.pipeline.columns, doubts=None)
+    assert model.evaluate(DATA, last=DAY)["coverage"] < 0.5
+
+
 def test_a_price_that_keeps_rising_leaves_the_intervals_narrow():
     rng, months = np.random.default_rng(0), np.arange(72)
     time = pd.date_range("2015", periods=72, freq="MS")
@@ -113,9 +136,34 @@ def test_a_share_is_known_by_its_values_and_a_wave_or_a_change_is_none():
     assert list(bounds.ceilings) == [100, 100, 0, 0, 0, 0]
 
 
-def test_too_few_rows_give_a_forecast_but_no_interval():
-    sales = 100 + np.arange(8.0)
-    with pytest.raises(GatewiseError, match="8 steps are too few to set an interval"):
-        fit(sales, horizon=2)
-    forecast = fit(sales, horizon=2, quantiles=0.5).predict(sales)["forecast"]
-    assert_allclose(forecast, [108, 109], atol=1)
+@pytest.mark.parametrize(
+    ("name", "start", "stop"),
+    [
+        ("churn_pct", 0.2, 0.98),
+        ("earnings_per_share", 0.2, 0.98),
+        ("Budget used (%)", 40, 98),
+        ("GDP (annual %)", 5, 0.2),
+    ],
+)
+def test_what_is_no_part_of_a_whole_goes_on(name, start, stop):
+    line = start + (stop - start) * np.arange(68) / 59
+    data = pd.DataFrame({name: line[:60] + np.random.default_rng(0).normal(0, 0.003, 60)})
+    forecast = fit(data, target=name, horizon=8).predict(data)["forecast"]
+    assert_allclose(forecast, line[60:], atol=abs(stop - start) / 25)
+
+
+def test_percent_signs_in_the_cells_show_a_percentage(tmp_path):
+    path, values = tmp_path / "full.csv", np.linspace(40, 98, 60)
+    pd.DataFrame({"full": [f"{value:.1f}%" for value in values]}).to_csv(path, index=False)
+    model = fit(path, target="full", horizon=8)
+    assert (numbers(model.predict(path))[-1] == 100).all()
+    assert model.predict(path, allow_negative=True)["forecast"].max() > 103
+
+
+def test_a_few_rows_give_a_forecast_with_wider_intervals(monkeypatch):
+    sales = 100 + np.arange(6.0) + np.random.default_rng(0).normal(0, 0.3, 6)
+    table = fit(sales, horizon=2).predict(sales)
+    assert_allclose(table["forecast"], [106, 107], atol=1.5)
+    monkeypatch.setattr(calibration, "ENOUGH_ALONE", 6)
+    plain = fit(sales, horizon=2).predict(sales)
+    assert_allclose(table["q0.9"] - table["q0.1"], 2**0.5 * (plain["q0.9"] - plain["q0.1"]), 0.01)

@@ -242,12 +242,13 @@ class Table:
             self._keep_unit(names, unit)
         if mark:
             self.formats["decimal"] = mark
+        if pc.any(pc.match_substring(text, "%")).as_py():
+            self.formats[f"sign of {_format_key(names)}"] = "%"
         return np.where(np.isnan(stored), values, stored) if mixed else values
 
     def _keep_unit(self, names: Sequence[object], unit: str) -> None:
         """Report a unit, which must be the one that the model was trained on."""
-        column = name_key(names[0]) if len(names) == 1 else "the steps"
-        trained = self.formats.setdefault(f"unit of {column}", unit)
+        trained = self.formats.setdefault(f"unit of {_format_key(names)}", unit)
         if unit != trained:
             problem = f"the values are in {quoted(unit)}, and the model's in {quoted(trained)}."
             raise self.error(names[0], None, f"{problem} Convert them.")
@@ -348,6 +349,15 @@ class Table:
         if encoding := self.format.get("encoding"):
             text += f". The file was read as {encoding}; if the names look garbled, pass --encoding"
         return self.error(None, None, f"{text}.")
+
+
+def has_percent_signs(formats: dict[str, str], name: str | None) -> bool:
+    """Whether a table's column was written as "12%". With no name, the steps of a wide table."""
+    return f"sign of {_format_key([name] if name else [])}" in formats
+
+
+def _format_key(names: Sequence[object]) -> str:
+    return name_key(names[0]) if len(names) == 1 else "the steps"
 
 
 def _is_numeric(cells: pd.Series) -> bool:

@@ -22,7 +22,12 @@ LEAST_POWER = 0.4
 PERCENT_NAME = re.compile(r"%|\b(pct|perc|percent|percentage|per cent)\b")
 SHARE_NAME = re.compile(r"\b(fraction|proportion|probability|utili[sz]ation|humidity|share$)\b")
 RATIO_NAME = re.compile(r"\b(rate|ratio)\b")
-CHANGE_NAME = re.compile(r"\b(change|growth|return|margin|inflation|interest|diff|delta|yoy)s?\b")
+# A change, or a comparison with something that is not its whole, may be negative or pass 100.
+UNBOUNDED_NAME = re.compile(
+    r"\b(change|growth|increase|return|margin|inflation|interest|policy|real|net|diff|delta"
+    r"|deviation|variance|annual|yoy|qoq|mom|wow|vs|index|budget|plan|target|quota|goal|attainment"
+    r"|baseline|normal|gdp|roi|markup|uplift|load factor|per share)s?\b"
+)
 # A share shows its ceiling in its values once they come this near, by this many standard errors.
 NEAR_THE_TOP, STANDARD_ERRORS = 0.9, 2.0
 
@@ -74,7 +79,8 @@ class Bounds:
             limit = sign * limits[side]
             limit[reached > limit + BAND * (limits[1] - limits[0])] = np.inf
             values[held] = sign * np.minimum(sign * values[held], limit[:, None, None])
-        if len(held := np.flatnonzero(self.ceilings[origins.targets])):
+        # What may be negative is no part of a whole.
+        if low and len(held := np.flatnonzero(self.ceilings[origins.targets])):
             ceiling = self.ceilings[origins.targets[held]]
             window = panel.look_back(panel.actual, origins[held], lookback)
             ceiling[np.fmax.reduce(window, axis=1) > (1 + BAND) * ceiling] = np.inf
@@ -92,35 +98,36 @@ def _piled(distance: Floats, band: Floats, starts: Ints) -> Flags:
 
 
 def _in_words(name: str) -> str:
-    """`cpuPct` as "cpu pct". A change may take either sign, so its name tells nothing."""
-    words = re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    return "" if CHANGE_NAME.search(words) else words
+    """`cpuPct` as "cpu pct"."""
+    return re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", name).lower()
 
 
 def _ceiling(values: Floats, series: Ints, name: str) -> float:
     """100 or 1 if it has that name, stops there more than once, or grows calm on the way there."""
     values, series = values[np.isfinite(values)], series[np.isfinite(values)]
-    if not len(values) or values.min() < 0 or values.max() > 100:
+    if UNBOUNDED_NAME.search(name) or not len(values) or values.min() < 0 or values.max() > 100:
         return 0.0
     top = 1.0 if values.max() <= 1 else 100.0
-    if PERCENT_NAME.search(name) or SHARE_NAME.search(name):
-        return top
-    if values.max() < NEAR_THE_TOP * top:
-        return 0.0
-    if (values == top).sum() > 1:
+    # A percentage that has stayed under 1 may be a small one, so only its values can show that top.
+    named = 100.0 if PERCENT_NAME.search(name) else top if SHARE_NAME.search(name) else 0.0
+    if named == top or values.max() < NEAR_THE_TOP * top:
+        return named
+    # One stay at 100 may be the base period of an index.
+    if (np.diff(values == top, prepend=False) & (values == top)).sum() > 1:
         return top
     # Bends and not changes, as any wave is slow at its crest.
     bends, room = abs(np.diff(values, 2)), top - (values[2:] + values[1:-1] + values[:-2]) / 3
     kept = (series[2:] == series[:-2]) & (bends > 0) & (room < top / 2)
     if len(np.unique(room[kept])) < FEWEST_VISITS:
-        return 0.0
+        return named
     (power, _), errors = np.polyfit(np.log(room[kept]), np.log(bends[kept]), 1, cov=True)
-    return top if power >= max(LEAST_POWER, STANDARD_ERRORS * errors[0, 0] ** 0.5) else 0.0
+    return top if power >= max(LEAST_POWER, STANDARD_ERRORS * errors[0, 0] ** 0.5) else named
 
 
 def _is_amount(values: Floats, series: Ints, name: str) -> bool:
     """Whether it is a ratio or whole numbers, often turns back at zero, or slows as it falls."""
-    if any(each.search(name) for each in (PERCENT_NAME, SHARE_NAME, RATIO_NAME)):
+    is_ratio = any(each.search(name) for each in (PERCENT_NAME, SHARE_NAME, RATIO_NAME))
+    if is_ratio and not UNBOUNDED_NAME.search(name):
         return True
     kept = np.isfinite(values) & ~np.isin(series, series[values < 0])
     values, series = values[kept], series[kept]

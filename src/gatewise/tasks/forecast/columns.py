@@ -1,5 +1,6 @@
 """What was learned about each column from the training rows, and the panel that this gives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -54,6 +55,8 @@ class ForecastColumns:
         added_categories: For a column, how many of its categories came with updates.
         known_ranges: (numbers, 2) the lowest and highest of each prepared known number, over the
             rows that were learned. The network reads nothing outside them.
+        first_ranges, doubts: The same shape, once those have been widened: what they were at first,
+            and the share of an unknown effect that is left in the stretch added to each end.
     """
 
     preparation: PreparationSettings
@@ -79,6 +82,8 @@ class ForecastColumns:
     added_categories: dict[str, int] = field(default_factory=dict)
     leads: tuple[Lead, ...] = ()
     known_ranges: NDArray[np.float64] | None = None
+    first_ranges: NDArray[np.float64] | None = None
+    doubts: NDArray[np.float64] | None = None
 
     @classmethod
     def fit(
@@ -89,6 +94,7 @@ class ForecastColumns:
         preparation: PreparationSettings,
         lookback: int,
         counts: bool,
+        headings: Sequence[str] = (),
     ) -> Self:
         """Fit on the first `lengths` steps of each series of `grid`."""
         actual, level, signal, _ = signals(grid, preparation)
@@ -128,7 +134,7 @@ class ForecastColumns:
             level_power=np.where(has_level, _level_power(by_block.mean(), variances), 0.0),
             typical_count=np.maximum(np.median(centre, axis=0), smallest / 20) if counts else None,
             smallest_count=smallest if counts else None,
-            bounds=Bounds.fit(actual, grid.lengths, grid.targets),
+            bounds=Bounds.fit(actual, grid.lengths, headings or grid.targets),
             attributes=attributes,
             known_ranges=_ranges_in(grid, rows, given, prepared) if prepared.numeric else None,
         )
@@ -251,6 +257,7 @@ class ForecastColumns:
             effect=effect,
             occasional_effect=occasional_effect,
             outside=outside,
+            outside_first=_outside(known_numbers, self.first_ranges),
             beyond=beyond,
         )
 

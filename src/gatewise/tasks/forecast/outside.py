@@ -1,6 +1,7 @@
 """Known numbers outside the range that was learned, where their effect can only be guessed."""
 
 import numpy as np
+import pandas as pd
 
 from gatewise.arrays import Floats, Ints
 from gatewise.errors import GatewiseError
@@ -11,24 +12,38 @@ from gatewise.tasks.forecast.present import mean_present
 from gatewise.wording import quoted
 
 # Distances are in widths of the learned range. Over the first, the outer slope mostly holds.
-# A forecast whose steps average more than the second is refused.
-NEAR, FURTHEST = 0.15, 4.0
+# Another unit lies further out than the second.
+NEAR, FURTHEST = 0.15, 3.0
+# It is also this many times the size: more for a number that mostly lies low, such as rain.
+OTHER_SIZE, OTHER_SIZE_OF_BURSTS = 6.0, 20.0
 # One width further out may move the target by this many of its deviations, either way.
 DEVIATIONS_FOR_A_WIDTH = 8.0
 
 
-def unknown_effect(panel: Panel, origins: Origins, layout: WindowLayout) -> Floats:
+def unknown_effect(
+    panel: Panel, origins: Origins, layout: WindowLayout, doubts: Floats | None
+) -> Floats:
     """(origins, horizon): how far the level may be moved by numbers outside their range.
 
     The window's level holds whatever they have lately added, so only their changes count.
     """
-    assert panel.outside is not None
     recent = min(max((layout.reach, *layout.visible_seasons)), layout.lookback)
     rows = np.maximum(origins.ahead(-recent, layout.reach), panel.first[origins.rows, None])
-    distances = panel.outside[rows]
-    behind, ahead = distances[:, :recent], distances[:, recent + layout.gap :]
-    squares = (ahead - behind.mean(axis=1, keepdims=True)) ** 2 + behind.var(axis=1, keepdims=True)
-    widths = (np.sqrt(squares.sum(axis=2)) - NEAR).clip(0)
+
+    def changes(distances: Floats) -> Floats:
+        behind, ahead = distances[:, :recent], distances[:, recent + layout.gap :]
+        usual = behind.mean(axis=1, keepdims=True)
+        squares = (ahead - usual) ** 2 + behind.var(axis=1, keepdims=True)
+        # An index that has grown to many widths moves in proportion, as does the deviation.
+        return np.sqrt(squares / np.maximum(usual**2, 1))
+
+    widths = np.zeros((len(origins), layout.horizon))
+    if panel.outside is not None:
+        widths += (np.linalg.norm(changes(panel.outside[rows]), axis=2) - NEAR).clip(0)
+    if panel.outside_first is not None and doubts is not None:
+        for side, sign in enumerate((-1, 1)):
+            added = changes((sign * panel.outside_first[rows]).clip(0))
+            widths += (added - NEAR).clip(0) @ doubts[:, side]
     return DEVIATIONS_FOR_A_WIDTH * widths * _deviation(panel, origins, layout.lookback)[:, None]
 
 
@@ -46,26 +61,39 @@ def _deviation(panel: Panel, origins: Origins, lookback: int) -> Floats:
     return np.sqrt(np.maximum(variance, usual**2) * (1 - trend).clip(0))
 
 
-def refuse_far_numbers(panel: Panel, origins: Ints, columns: ForecastColumns, reach: int) -> None:
-    """A storm is forecast with a wide interval. A whole horizon that far out has another unit."""
+def refuse_other_units(panel: Panel, origins: Ints, columns: ForecastColumns, reach: int) -> None:
+    """A number has another unit if it leaps to another size, and stays there for a whole forecast.
+
+    A storm, a rise in price or a counter that has grown is forecast, with a wide interval.
+    """
     if panel.outside is None:
         return
-    totals = abs(panel.outside).cumsum(axis=0)
-    far = origins[(totals[origins + reach] - totals[origins] > FURTHEST * reach).any(axis=1)]
-    if not len(far):
-        return
-    grid, known, rows = panel.grid, columns.known, far[0] + 1 + np.arange(reach)
-    # Whitening mixes the columns, so the one to name is found in their own units.
-    values = panel.covariates[rows, : len(known.numeric)]
-    values = values if known.whitening is None else values @ np.linalg.inv(known.whitening)
-    values, low, high = known.scaler.invert(values), known.scaler.low, known.scaler.high
-    sizes = abs(values - values.clip(low, high)) / np.where(high > low, high - low, np.inf)
-    step, column = np.unravel_index(sizes.argmax(), sizes.shape)
-    label = grid.label(panel.series_of(rows)[0])
-    name = " of ".join(filter(None, [quoted(known.numeric[column]), label]))
-    raise GatewiseError(
-        f"{grid.name}: {name} is {values[step, column]:.4g} at "
-        f"{grid.clock.show(int(panel.steps_of(rows)[step]))}, and the model learned it from "
-        f"{low[column]:.4g} to {high[column]:.4g}. That is too far to "
-        "forecast. Check its unit. If it is right, train on rows with such values."
-    )
+    grid, learned = panel.grid, columns.known.scaler
+    for name, low, high, mean in zip(
+        columns.known.numeric, learned.low, learned.high, learned.mean, strict=True
+    ):
+        if name not in columns.given_known or low == high:
+            continue
+        values = pd.Series(grid.columns[name], dtype=np.float64).ffill().to_numpy()
+        sizes, width = abs(values), high - low
+        times = OTHER_SIZE_OF_BURSTS if mean - low < width / 4 else OTHER_SIZE
+        far = (sizes > times * max(-low, high)) | ((sizes > 0) & (times * sizes < low))
+        far &= abs(values - values.clip(low, high)) > FURTHEST * width
+        before = np.roll(sizes, 1)
+        leapt = np.maximum(sizes, before) > 2 * np.minimum(sizes, before)
+        leapt[grid.offsets[:-1]] = True
+        rows = np.arange(len(far))
+        last_near, last_leap = (
+            np.maximum.accumulate(np.where(flags, rows, -1))[origins + reach]
+            for flags in (~far, leapt)
+        )
+        if len(found := origins[(last_near <= origins) & (last_near < last_leap)]):
+            ahead = found[0] + 1 + np.arange(reach)
+            worst = ahead[[abs(values[ahead] - mean).argmax()]]
+            whose = " of ".join(filter(None, [quoted(name), grid.label(panel.series_of(worst)[0])]))
+            raise GatewiseError(
+                f"{grid.name}: {whose} is {values[worst[0]]:.4g} at "
+                f"{grid.clock.show(int(panel.steps_of(worst)[0]))}, and the model learned it from "
+                f"{low:.4g} to {high:.4g}. That is too far to forecast. Check its unit. If it is "
+                "right, train on rows with such values."
+            )

@@ -32,8 +32,9 @@ class Panel:
         occasional_effect: The part of that which comes from `ForecastColumns.occasional`.
         outside: (rows, known numbers) how far each lies above the range that was learned, or below
             it, in widths of that range. None if all are within it.
-        beyond: (rows, targets) what that adds to the level, by the direct path. It is taken out of
-            each window, and added to the forecast.
+        outside_first: The same for the range of the first training, if it has been widened since.
+        beyond: (rows, targets) what `outside` adds to the level, by the direct path. It is taken
+            out of each window, and added to the forecast.
     """
 
     grid: Grid
@@ -53,6 +54,7 @@ class Panel:
     effect: Floats | None = None
     occasional_effect: Floats | None = None
     outside: Floats | None = None
+    outside_first: Floats | None = None
     beyond: Floats | None = None
 
     def series_of(self, rows: Ints) -> Ints:

@@ -29,7 +29,7 @@ from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
 from gatewise.tasks.forecast.forecasts import Forecasts, id_name
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.next_steps import up_to_reach
-from gatewise.tasks.forecast.outside import refuse_far_numbers, unknown_effect
+from gatewise.tasks.forecast.outside import refuse_other_units, unknown_effect
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.recent import RecentForecasts
 from gatewise.tasks.forecast.references import count_references
@@ -247,7 +247,7 @@ class ForecastPipeline(Pipeline):
         )
         last = grid.offsets[1:] - 1 - self.layout.reach
         panel, origins = self.columns.panel(grid), Origins.at(last, len(grid.targets))
-        refuse_far_numbers(panel, last, self.columns, self.layout.reach)
+        refuse_other_units(panel, last, self.columns, self.layout.reach)
         warn_about_windows(panel, last, self.columns, self.layout)
         kept = have_history(panel, origins, self.layout)
         if not self.stateful:
@@ -322,8 +322,9 @@ class ForecastPipeline(Pipeline):
         if (least := self.young_spreads) is not None:
             young = self.young_series(panel, origins, 2 ** len(least) - 1)
             levels = young.widened(levels, least / np.maximum(self.stretch, 1e-9))
-        if panel.outside is not None:
-            leaps = [unknown_effect(panel, some, self.layout) for some in self._in_parts(origins)]
+        if panel.outside is not None or panel.outside_first is not None:
+            parts = self._in_parts(origins)
+            leaps = [unknown_effect(panel, some, self.layout, columns.doubts) for some in parts]
             levels = intervals.allowing_for_leaps(
                 levels, np.concatenate(leaps), self.stretch, self.quantiles
             )

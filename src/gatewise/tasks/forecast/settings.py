@@ -13,7 +13,7 @@ from gatewise.tasks.shared.settings import PreparationSettings
 MOST_QUANTILES = 99
 MOST_MEMBERS = 32
 MEAN_LOSSES = ("mse", "poisson")
-ALLOW_NEGATIVE = "Let a forecast go below 0 where the data never did."
+ALLOW_NEGATIVE = "Let a forecast go below 0 where the data never did, and a percentage past 100."
 
 
 @dataclass(frozen=True, kw_only=True)

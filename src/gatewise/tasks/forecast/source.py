@@ -8,6 +8,7 @@ import pandas as pd
 
 from gatewise.arrays import Ints, ranges, run_containing, run_numbers
 from gatewise.data import Grid, Table, make_grid, read_table, time_columns
+from gatewise.data.reading.table import has_percent_signs
 from gatewise.errors import GatewiseError
 from gatewise.notes import warn
 from gatewise.settings.reading import GridSettings, ReadSettings
@@ -62,6 +63,14 @@ class SeriesSource:
             **place,
         )
         return source, with_values(grid)
+
+    @property
+    def target_headings(self) -> list[str]:
+        """Each target's name, with the percent sign of its cells."""
+        return [
+            f"{name} %" if has_percent_signs(self.formats, None if self.wide else name) else name
+            for name in self.targets
+        ]
 
     def table(self, data: Any, **reading: Any) -> Table:
         names = (*self.time, *self.id, *self.others, *(() if self.wide else self.targets))

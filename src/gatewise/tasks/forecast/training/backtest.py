@@ -18,7 +18,7 @@ from gatewise.settings.fields import check_keywords, split_keywords
 from gatewise.settings.reading import ReadSettings
 from gatewise.tasks.forecast.cautions import have_history, warn_about_windows
 from gatewise.tasks.forecast.forecasts import Forecasts, value_columns
-from gatewise.tasks.forecast.outside import refuse_far_numbers
+from gatewise.tasks.forecast.outside import refuse_other_units
 from gatewise.tasks.forecast.panel import Origins
 from gatewise.tasks.forecast.paths.totals import TotalForecasts, Totals
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
@@ -106,7 +106,7 @@ def replay(
     origins = origins[have_history(panel, origins, pipeline.layout)]
     check_limit("rows", len(origins) * pipeline.layout.horizon, "the backtest (raise --stride)")
     if not any_unit:
-        refuse_far_numbers(panel, rows, pipeline.columns, pipeline.layout.reach)
+        refuse_other_units(panel, rows, pipeline.columns, pipeline.layout.reach)
     warn_about_windows(panel, rows, pipeline.columns, pipeline.layout)
     notes = name_unscored(panel.grid, panel.series_of(rows)) + known_input_caveat(pipeline)
     forecasts = pipeline.forecast(panel, origins, network, settings.allow_negative)

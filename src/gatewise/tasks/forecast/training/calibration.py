@@ -30,6 +30,8 @@ NEAR_ENOUGH, NEAR_ON_ONE_HORIZON = 0.003, 0.3
 STATEFUL_SHARE = 8
 # The smoother's own intervals count as much as this many validation steps.
 STEPS_FOR_EQUAL_SAY = 30
+# Fewer steps than this in one series, and than the second in all, understate how far it moves.
+ENOUGH_ALONE, ENOUGH_TOGETHER = 12, 30
 # A series is young up to this many steps or a season. Each age is tried on so many forecast steps.
 YOUNG_STEPS, STEPS_FOR_AN_AGE = 8, 1500
 
@@ -98,6 +100,8 @@ def calibrate(examples: WindowExamples, network: Network, loss: str) -> Scores:
     if pipeline.layout.smoother and not (pipeline.columns.direct or pipeline.columns.leads):
         steps = (examples.stops - examples.starts).sum() * examples.targets
         stretch = stretch ** (steps / (steps + STEPS_FOR_EQUAL_SAY))
+    shown = max(examples.stops.max() / ENOUGH_ALONE, examples.stops.sum() / ENOUGH_TOGETHER)
+    stretch /= min(shown, 1) ** 0.5
     pipeline.stretch, pipeline.gives_means = stretch, loss == "mse"
     forecasts = pipeline.finish(panel, origins, levels)
     pipeline.coherence = pipeline.outlook(forecasts, network, False).measured_coherence()

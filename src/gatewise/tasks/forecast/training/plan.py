@@ -34,8 +34,6 @@ ENOUGH_HORIZONS, MANY_HORIZONS = 100, 2000
 SPARSE_AMOUNTS, SPARSE_COUNTS = 0.6, 0.3
 # The intervals follow about this many recent errors, from a number of forecasts in this range.
 RECENT_ERRORS, RECENT_FORECASTS = 160, (4, 32)
-# Intervals need this many steps in one series, or the second number in all.
-FEWEST_STEPS_ALONE, FEWEST_STEPS_TOGETHER = 12, 30
 
 
 @dataclass(frozen=True)
@@ -96,18 +94,6 @@ def split(grid: Grid, settings: ForecastSettings) -> Split:
             "--lookback, --valid-size or --holdout."
         )
     return Split(grid, without_last(grid, valid_size), grid.lengths, valid_size)
-
-
-def check_rows_for_intervals(data: Split, settings: ForecastSettings) -> None:
-    """Eight months show too little of a year's swing, and an 80% interval then covers 55%."""
-    if data.seen.max() >= FEWEST_STEPS_ALONE or data.seen.sum() >= FEWEST_STEPS_TOGETHER:
-        return
-    if coverages(settings.data.quantiles):
-        raise GatewiseError(
-            f"{data.grid.name}: {counted(data.seen.sum(), 'step')} are too few to set an interval "
-            f"by. That takes {FEWEST_STEPS_ALONE} in one series, or {FEWEST_STEPS_TOGETHER} over "
-            "several. Give more rows, or pass --quantiles 0.5 for the forecast alone."
-        )
 
 
 def choose_layout(data: Split, settings: ForecastSettings) -> WindowLayout:

@@ -35,6 +35,8 @@ HORIZONS_TO_LEARN_OCCASIONS = 400
 LEADS_NAMED = 5
 # Fewer values than this past a known number's range may be bad readings, and do not widen it.
 FEWEST_OUTSIDE = 5
+# The doubt about an effect out there falls with the root of its rows, from this many on.
+ROWS_OF_NO_SAY = 2
 
 
 def new_pipeline(
@@ -43,7 +45,6 @@ def new_pipeline(
     """Also gives the settings, with the defaults that the data chose."""
     source, grid = SeriesSource.fit(data, settings)
     asked, split = settings.data, plan.split(grid, settings)
-    plan.check_rows_for_intervals(split, settings)
     settings = settings.with_defaults(loss=plan.default_loss(split.grid, settings))
     if counts := settings.model.loss == "poisson":
         plan.check_counts(split.grid, settings)
@@ -57,7 +58,13 @@ def new_pipeline(
     pipeline = ForecastPipeline(
         source,
         ForecastColumns.fit(
-            split.grid, split.train, asked, settings.preparation, layout.lookback, counts
+            split.grid,
+            split.train,
+            asked,
+            settings.preparation,
+            layout.lookback,
+            counts,
+            source.target_headings,
         ),
         layout,
         Seen.of(split.grid),
@@ -114,7 +121,7 @@ def with_wider_ranges(
     Inside it the direct path stays, as the network relies on it and the rows may be only recent.
     """
     columns = pipeline.columns
-    if (old := columns.known_ranges) is None or panel.outside is None:
+    if (old := columns.known_ranges) is None:
         return columns
     rows = ranges(panel.grid.offsets[:-1], lengths)
     rows = rows[np.isfinite(panel.signal[rows]).any(axis=1)]
@@ -123,6 +130,16 @@ def with_wider_ranges(
         return columns
     low, high = values[FEWEST_OUTSIDE - 1], values[-FEWEST_OUTSIDE]
     wider = np.column_stack([np.minimum(old[:, 0], low), np.maximum(old[:, 1], high)])
+    first = old if columns.first_ranges is None else columns.first_ranges
+    if (wider == first).all():
+        return columns
+    # Only rows in the outer half of an added stretch vouch for it.
+    below, above = (first + wider).T / 2
+    counts = np.column_stack([(values <= below).sum(axis=0), (values >= above).sum(axis=0)])
+    doubts = np.where(wider == first, 0.0, (ROWS_OF_NO_SAY / counts.clip(ROWS_OF_NO_SAY)) ** 0.5)
+    if columns.doubts is not None:
+        doubts = np.where(wider == old, np.minimum(doubts, columns.doubts), doubts)
+    columns = replace(columns, first_ranges=first, doubts=doubts)
     if (wider == old).all():
         return columns
     if direct := columns.direct:
