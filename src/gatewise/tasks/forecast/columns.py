@@ -55,8 +55,8 @@ class ForecastColumns:
         added_categories: For a column, how many of its categories came with updates.
         known_ranges: (numbers, 2) the lowest and highest of each prepared known number, over the
             rows that were learned. The network reads nothing outside them.
-        first_ranges, doubts: The same shape, once those have been widened: what they were at first,
-            and the share of an unknown effect that is left in the stretch added to each end.
+        first_ranges, doubts: The same shape: those ranges before any was widened, and the share of
+            an unknown effect that is left in the stretch added to each end.
     """
 
     preparation: PreparationSettings
@@ -116,6 +116,7 @@ class ForecastColumns:
         known = pd.DataFrame({name: given[name][rows] for name in names}, pd.RangeIndex(len(rows)))
         sizes = {name: np.nan_to_num(abs(grid.columns[name][rows])).max() for name in data.events}
         prepared = Preparation.fit(known, preparation)
+        known_ranges = _ranges_in(grid, rows, given, prepared) if prepared.numeric else None
         enough = grid.n_series > 1 and np.median(lengths) >= FEWEST_STEPS_FOR_IDENTITY
         return cls(
             preparation=preparation,
@@ -136,7 +137,9 @@ class ForecastColumns:
             smallest_count=smallest if counts else None,
             bounds=Bounds.fit(actual, grid.lengths, headings or grid.targets),
             attributes=attributes,
-            known_ranges=_ranges_in(grid, rows, given, prepared) if prepared.numeric else None,
+            known_ranges=known_ranges,
+            first_ranges=known_ranges,
+            doubts=None if known_ranges is None else np.zeros_like(known_ranges),
         )
 
     def including(self, grid: Grid) -> Self:

@@ -32,7 +32,7 @@ class Panel:
         occasional_effect: The part of that which comes from `ForecastColumns.occasional`.
         outside: (rows, known numbers) how far each lies above the range that was learned, or below
             it, in widths of that range. None if all are within it.
-        outside_first: The same for the range of the first training, if it has been widened since.
+        outside_first: The same for the range of the first training, before it was widened.
         beyond: (rows, targets) what `outside` adds to the level, by the direct path. It is taken
             out of each window, and added to the forecast.
     """
