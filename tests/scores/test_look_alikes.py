@@ -64,6 +64,15 @@ def test_separate_runs_stay_apart_and_may_validate(label):
     assert not look_alikes.has_few_kinds(features, classes, np.arange(240))
 
 
+def test_a_few_dozen_separate_runs_are_not_taken_for_a_few_kinds():
+    rng = np.random.default_rng(0)
+    runs = rng.normal(size=(1000, 64)).cumsum(axis=1) / 5
+    features, classes = features_of(runs), (abs(runs.mean(axis=1)) > 0.6) * 1
+    samples = np.arange(1000).reshape(20, 50)
+    doubted = [look_alikes.has_few_kinds(features[i], classes[i], np.arange(50)) for i in samples]
+    assert sum(doubted) <= 3
+
+
 def test_groups_that_were_given_stay_whole():
     features, given = features_of(augmented("periodic", np.random.default_rng(0))), np.arange(120)
     groups = look_alikes.look_alikes(features, ORIGINS % 2, given.repeat(2))

@@ -27,6 +27,8 @@ BLOCK, TRIED = 2048, 256
 # Without half a class of neighbours, separate examples keep over this share of their prediction.
 # It takes some dozens to tell, and a higher penalty finds more of a run's many copies.
 LEAST_KEPT, FEWEST_JUDGED, MOST_LEFT_OUT, COARSE_PENALTY = 0.4, 40, 64, 0.02
+# A few dozen may keep less by chance, so they must also be far below what is usual.
+USUALLY_KEPT, BEYOND_DOUBT = 0.6, 4.0
 
 
 def look_alikes(features: Floats, classes: Ints, groups: Ints) -> Ints:
@@ -89,7 +91,9 @@ def has_few_kinds(
         sizes = own.sum(), max(own.sum(), min(in_class.sum() // 2 + 1, MOST_LEFT_OUT))
         fit = _StandIn(points[:count], in_class)
         whole[place], kept[place] = (point @ fit.weights_without(nearest[:n]) for n in sizes)
-    return _standard_errors(whole) > VERY_CLEAR and bool(kept.mean() < LEAST_KEPT * whole.mean())
+    if _standard_errors(whole) <= VERY_CLEAR or kept.mean() >= LEAST_KEPT * whole.mean():
+        return False
+    return _standard_errors(USUALLY_KEPT * whole - kept) > BEYOND_DOUBT
 
 
 class _StandIn:
