@@ -266,10 +266,13 @@ def _is_flattered(train: Recordings, valid: Recordings, per_step: bool) -> bool:
 
 
 def _kinds(*parts: Recordings) -> Ints:
-    """Each sequence's class, or the range that its target lies in."""
-    firsts = [each.answers_for(per_step=True).groupby(each.owners).first() for each in parts]
-    kinds = pd.concat(firsts)
-    if firsts[0].dtype.kind == "f":
+    """Each sequence's class, or the range that its target lies in.
+
+    Only the last answer is given with all of a run in view. Its length would tell a remaining life.
+    """
+    lasts = [each.answers_for(per_step=True).groupby(each.owners).last() for each in parts]
+    kinds = pd.concat(lasts)
+    if lasts[0].dtype.kind == "f":
         kinds = np.ceil(kinds.rank(pct=True) * TARGET_RANGES)
     return pd.factorize(kinds.to_numpy(str))[0]
 
