@@ -21,6 +21,7 @@ from gatewise.doctor.case import Context
 from gatewise.doctor.recorder import case_of
 from gatewise.errors import GatewiseError
 from gatewise.estimator import diagnosing, saving
+from gatewise.estimator.candidate import Candidate
 from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.diagnosing import Results
 from gatewise.estimator.evaluation import Evaluation
@@ -236,7 +237,7 @@ class Estimator(TaskModel[S, P]):
         trial = self._unfitted(
             {**keywords, **unwanted, **self.settings.for_trial_run(), "hidden": hidden}
         )
-        trial._fit_watched(given, None, callbacks)
+        trial._fit_watched(given, None, [*callbacks, Candidate()])
         if trial.history[0].interrupted:
             raise Interrupted(trial.history[0])
         return trial.settings.model.hidden, trial.history[0].best_loss

@@ -16,17 +16,17 @@ LOOK_ALIKES_IN_TRAINING = (
 )
 
 
-def on_new_kinds(apart: Report, mixed: Report) -> Report:
-    """The report with look-alikes held out together, which also tells of the one without that."""
+def on_new_kinds(apart: Report, own: Report) -> Report:
+    """The report with look-alikes held out together, which also tells of the model's `own`."""
     both = (
         "Runs that look alike were held out together, in a second training, so these scores are "
         "for kinds of run that the model has not seen. On more runs of the kinds that it has seen, "
-        f"the {_headline(mixed)}, unless the look-alikes are augmented copies. To score on runs of "
+        f"the {_headline(own)}, unless the look-alikes are augmented copies. To score on runs of "
         "your choice, pass --valid FILE."
     )
     verdict, *others = apart.notes
-    apart = replace(apart, notes=[verdict, both, *others])
-    differ = mixed.has_skill or apart.error - mixed.error > CLEAR_GAIN * abs(apart.error)
+    apart = replace(apart, notes=[verdict, both, *others], own=own)
+    differ = own.has_skill or apart.error - own.error > CLEAR_GAIN * abs(apart.error)
     if apart.has_skill or apart.in_doubt or not differ:
         return apart
     return apart.with_doubt(f"on new kinds of run, {verdict.partition(': ')[2]}")

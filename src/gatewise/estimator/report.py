@@ -45,6 +45,7 @@ class Report:
         doubted: How many more may be near-copies of those.
         unseen: The report on the others, when only some are learned or doubted.
         halves: The metrics on each half of the validation data, which `tune` needs.
+        own: Where a second training gave these scores, the model's own. `tune` ranks by those.
         margin: How far chance may have moved the headline metric, where that is known.
     """
 
@@ -59,6 +60,7 @@ class Report:
     doubted: int = 0
     unseen: "Report | None" = None
     halves: list[dict[str, float]] = field(default_factory=list, compare=False)
+    own: "Report | None" = field(default=None, compare=False)
     margin: float = math.inf
 
     def __getitem__(self, metric: str) -> float:

@@ -14,13 +14,14 @@ from gatewise.arrays import Flags, Ints
 from gatewise.errors import GatewiseError
 from gatewise.estimator import doubts
 from gatewise.estimator.base import Estimator
+from gatewise.estimator.candidate import Candidate
 from gatewise.estimator.model import P, S
 from gatewise.estimator.report import OTHERS_APART, Report, Scorer
 from gatewise.estimator.splitting import Part, Partition
 from gatewise.notes import collect, note, warn
 from gatewise.scan.random_state import seeded
 from gatewise.settings import TrainSettings
-from gatewise.train import Batch
+from gatewise.train import Batch, ProgressBar
 from gatewise.train.objective import device_of
 
 # Fewer validation examples than this may pick an early step by luck, before the rate has settled.
@@ -84,20 +85,30 @@ class Supervised(Estimator[S, P], BaseEstimator):  # type: ignore[misc]
         learn(self, split)
         if self.report is None:
             return
-        stopped = self.history[-1].interrupted
-        if split.apart and not stopped:
+        if split.apart and self._needs_second_training(self.report):
             note("Some runs look alike. A second training, for the score, keeps them together.")
-            twin.history, twin._callbacks, twin._resume = [], (), None
+            # As a further stage, it has a snapshot. No callback may take its network for the model.
+            twin.history = list(self.history)
+            twin._callbacks = [each for each in self._callbacks if isinstance(each, ProgressBar)]
             with (
                 collect(pass_on=False),
                 seeded(self.settings.training.seed, device_of(self.network)),
             ):
                 learn(twin, split.apart)
-            assert twin.report is not None
-            self.report = doubts.on_new_kinds(twin.report, self.report)
-            self.history += [stage for stage in twin.history if stage.interrupted]
-        if (split.flattered or (split.apart and stopped)) and not self.report.in_doubt:
+            if twin.history[-1].interrupted:
+                self.history = twin.history
+            elif twin.report:
+                self.report = doubts.on_new_kinds(twin.report, self.report)
+        if (split.flattered or (split.apart and not self.report.own)) and not self.report.in_doubt:
             self.report = self.report.with_doubt(doubts.LOOK_ALIKES_IN_TRAINING)
+
+    def _needs_second_training(self, report: Report) -> bool:
+        """Not after Ctrl-C or a callback's `stop`, nor for a model that a search will drop."""
+        first = self.history[0]
+        finished = first.stopped_early or first.steps >= self.settings.training.max_steps
+        candidates = (each for each in self._callbacks if isinstance(each, Candidate))
+        kept = all(each.may_be_kept(report, first) for each in candidates)
+        return finished and kept and not self.history[-1].interrupted
 
     def _validate(self, scorer: Callable[[Self], Scorer], groups: Ints) -> Report:
         """Under `init_from`, copies give themselves away by how well the parent does on them."""

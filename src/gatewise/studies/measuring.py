@@ -10,6 +10,7 @@ from typing import Any
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.report import Report
+from gatewise.notes import warn
 from gatewise.stored import Stored
 from gatewise.studies.baselines import build_estimator
 from gatewise.train import Callback, Run
@@ -43,7 +44,9 @@ class Measurement(Stored):
 def measure(task: str, data: Any, y: Any, settings: dict[str, Any]) -> Measurement:
     meter = _Meter()
     estimator = build_estimator(task, settings).fit(data, y, callbacks=[meter])
-    report = report_of(estimator).to_dict(tables=False)
+    if (validation := report_of(estimator)).in_doubt:
+        warn(str(validation.verdict))
+    report = validation.to_dict(tables=False)
     return Measurement(
         report["title"],
         report["metrics"] | {"valid_loss": estimator.history[0].best_loss},

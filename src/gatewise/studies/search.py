@@ -18,6 +18,7 @@ from gatewise.data.outputs import claimed
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
+from gatewise.estimator.candidate import Candidate
 from gatewise.estimator.report import Report
 from gatewise.estimator.space import Space
 from gatewise.notes import note
@@ -25,7 +26,7 @@ from gatewise.studies.isolation import attempt
 from gatewise.studies.selection import without_selection
 from gatewise.studies.space import draw, spelling_of
 from gatewise.studies.variants import name_of
-from gatewise.train import Callback, Run
+from gatewise.train import Callback, History, Run
 
 RANDOM_TRIALS = 4
 # No trial is pruned before this much of its run, in percent, as a high rate starts badly.
@@ -72,9 +73,8 @@ class Search:
                 break
 
     def best(self) -> FrozenTrial | None:
-        """Equal scores, as accuracies often are, go by the validation loss."""
         finished = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
-        return min(finished, key=lambda t: (t.value, t.user_attrs["valid_loss"]), default=None)
+        return min(finished, key=_rank, default=None)
 
     def score(self, trial: FrozenTrial) -> float:
         return float(trial.user_attrs[self.metric])
@@ -105,7 +105,7 @@ class Search:
             seed=(self.seed + trial.number) % 2**32, n_startup_trials=RANDOM_TRIALS
         )
         values = self.drawn(trial)
-        pruner = _Pruner(trial, deadline if self.best() else math.inf)
+        pruner = _Pruner(self, trial, deadline if self.best() else math.inf)
         try:
             result = attempt(lambda: self._scored(trial, self.train(values, [pruner])))
         except KeyboardInterrupt:
@@ -124,12 +124,13 @@ class Search:
 
     def _scored(self, trial: optuna.Trial, model: AnyEstimator) -> AnyEstimator:
         assert model.report is not None
-        scores = model.report.metrics | {"valid_loss": model.history[0].best_loss}
+        report = model.report.own or model.report
+        scores = _scores(report, model.history[0])
         if not math.isfinite(scores[self.metric] or 0):
             raise GatewiseError(f"{self.metric} is not defined here. Choose another --metric.")
         for name in (self.metric, "valid_loss"):
             trial.set_user_attr(name, scores[name])
-        trial.set_user_attr("halves", model.report.halves)
+        trial.set_user_attr("halves", report.halves)
         return model
 
     def _complete(self, trial: optuna.Trial, model: AnyEstimator) -> str:
@@ -143,12 +144,26 @@ class Search:
         return f"{self.metric} {number(score)}, the best so far"
 
 
-class _Pruner(Callback):
+def _rank(trial: FrozenTrial) -> tuple[Any, Any]:
+    """Equal scores, as accuracies often are, go by the validation loss."""
+    return trial.value, trial.user_attrs["valid_loss"]
+
+
+def _scores(report: Report, history: History) -> dict[str, Any]:
+    return report.metrics | {"valid_loss": history.best_loss}
+
+
+class _Pruner(Candidate):
     """Stops a trial that runs out of time, or that trails the median of the finished ones."""
 
-    def __init__(self, trial: optuna.Trial, deadline: float) -> None:
-        self.trial, self.deadline, self.stopped = trial, deadline, ""
+    def __init__(self, search: Search, trial: optuna.Trial, deadline: float) -> None:
+        self.search, self.trial, self.deadline, self.stopped = search, trial, deadline, ""
         self.reported: set[int] = set()
+
+    def may_be_kept(self, report: Report, history: History) -> bool:
+        search, scores = self.search, _scores(report, history)
+        best, ours = search.best(), (search.sign * scores[search.metric], scores["valid_loss"])
+        return best is None or ours <= _rank(best)
 
     def on_step(self, run: Run) -> None:
         if time.monotonic() > self.deadline:

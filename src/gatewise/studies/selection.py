@@ -21,6 +21,9 @@ def without_selection(
         trials: Every finished trial's `halves`.
     """
     notes = [each for each in report.notes if each != report.verdict or report.in_doubt]
+    if report.own:
+        notes.append("The search chose the settings by the score on seen kinds, which flatters it.")
+        return replace(report, notes=notes)
     if not own:
         notes.append("The search chose the settings on these few examples, which flatters them.")
         return replace(report, notes=notes)
