@@ -133,6 +133,17 @@ def test_gaps_that_hide_the_jumps_of_a_valve_do_not_alarm(valves, share):
         assert model.predict(jammed)["alarm"][-800:].mean() > 0.9
 
 
+def test_the_allowance_for_gaps_does_not_hide_a_valve_that_changes_its_rhythm():
+    step, noise = np.arange(3000), np.random.default_rng(0).normal(0, 0.01, 3000)
+    usual, faster = (
+        pd.DataFrame({"valve": (step % period < 0.4 * period) + noise, "step": step})
+        for period in (12, 9)
+    )
+    model = Detector(time="step", false_alarm_rate=RATE, max_steps=120).fit(usual)
+    kept = np.random.default_rng(1).random(3000) > 0.15
+    assert model.predict(faster[kept])["alarm"].mean() > 0.9
+
+
 def test_the_allowance_for_gaps_is_exported_and_leaves_whole_rows_alone(valves, tmp_path):
     model, rows = valves
     gappy = rows[:300].query("step % 17 > 0")
@@ -349,6 +360,14 @@ def test_a_wider_wander_in_the_held_out_rows_widens_what_is_normal():
     usual, wide = (Detector(**TINY, valid=gain * load[1000:]).fit(load[:1000]) for gain in (1, 1.5))
     variances = [each.network.monitor.cell.mean_variance[0] for each in (usual, wide)]
     assert variances[1] > 2 * variances[0]
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_noisier_units_are_normal_whichever_are_held_out(seed):
+    fleet = np.random.default_rng(0).normal(size=(60, 300, 2))
+    fleet[::5, :, 0] *= 1.6
+    model = Detector(false_alarm_rate=RATE, seed=seed, **TINY).fit(fleet[:10])
+    assert model.predict(fleet[10:])["alarm"].mean() < 2 * RATE
 
 
 def test_a_small_shift_in_the_held_out_rows_does_not_hide_the_next():

@@ -211,7 +211,11 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         baseline = replace(
             baseline, threshold=threshold_for(distances, baseline.scores(values), rate)
         )
-        self.network.threshold.fill_(threshold_for(valid_scores[checked], scores[learned], rate))
+        threshold = threshold_for(valid_scores[checked], scores[learned], rate)
+        if len(train.lengths) >= MANY_UNITS:
+            # The few held-out units may be calm ones. New units are no calmer than the learned.
+            threshold = max(threshold, threshold_for(scores[learned], scores[learned], rate))
+        self.network.threshold.fill_(threshold)
         self.pipeline = replace(self.pipeline, baseline=baseline)
 
     def _describe_alarms(self, name: str, train: Normal) -> None:

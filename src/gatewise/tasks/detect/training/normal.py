@@ -295,14 +295,17 @@ class Normal:
         self, inputs: list[Tensor], rows: Flags, drift_steps: int, capped: bool
     ) -> None:
         surprise, weight, *_ = inputs
-        sizes = np.abs(_trusted(weight, surprise))[rows].clip(max=LARGEST_SURPRISE)
+        sizes = pd.DataFrame(np.abs(_trusted(weight, surprise))[rows].clip(max=LARGEST_SURPRISE))
+        # Units differ, and few are held out. So each may be as noisy as the noisiest fifth of all.
+        by_unit = sizes.groupby(self.owners[rows]).transform("mean").where(sizes.notna())
+        noisiest = by_unit.where(by_unit >= by_unit.quantile(USUAL_SHARE))
         levels = _levels(inputs, rows)
         variances, centre = self._variances(levels, drift_steps, capped), _mean(levels)
         spread = _mean((self._centred_mean(levels) - centre)[rows] ** 2)
         _set(self.network, centre=centre)
         _set(
             self.network.monitor.cell,
-            usual_surprise=_mean(sizes),
+            usual_surprise=_mean(noisiest.to_numpy()),
             # A level that has wandered may have gone much further by the time a new run starts.
             start_variance=16 * spread + variances["noise_variance"] / drift_steps,
             **variances,
