@@ -72,6 +72,7 @@ class ChangeCell(nn.Module):
         sums = [torch.where(is_behind, new, old) for new, old in pairs]
         bridged = torch.where(is_behind, bridged + 1, bridged)
         travelled = torch.where(is_behind, travelled + guess, travelled)
+        if_missing = (last, waited, bridged, travelled, trust, upset, stuck, *sums)
         # Forecasts stay behind only after absent rows that were too many to restore.
         kept = torch.where(bridged < missed, 0.0, 1 - (missed / LONGEST_GAP).clamp(max=1) ** 3)
         # The sums of a silent channel fade, or they would mislead the forecasts of the others.
@@ -92,8 +93,7 @@ class ChangeCell(nn.Module):
         zero, trust = torch.zeros_like(x), trust + TRUST_GAINED * (1 - trust)
         read = self._advanced(faded, kept * (change - travelled))
         if_read = (x, zero, zero, zero, trust, upset, stuck, *read)
-        if_not = (last, waited, bridged, travelled, *state[4:7], *sums)
-        pairs = zip(if_read, if_not, strict=True)
+        pairs = zip(if_read, if_missing, strict=True)
         return output, tuple(torch.where(present > 0, new, old) for new, old in pairs)
 
     def _forecast(self, sums: list[Tensor]) -> Tensor:

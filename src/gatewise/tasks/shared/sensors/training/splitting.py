@@ -74,9 +74,10 @@ def evidence_groups(recordings: Recordings, per_step: bool) -> Ints:
     """For each answer, a number that it shares with those whose errors go with its own."""
     units = recordings.units
     if not per_step:
-        # Overlapping windows may all be linked, and are then judged in stretches.
         groups = copies_and_units(recordings)
-        groups = look_alikes(*alike, groups) if (alike := _described(recordings)) else groups
+        if alike := _described(recordings):
+            groups = look_alikes(*alike, groups)
+        # Overlapping windows may all be linked, and are then judged in stretches.
         chained = groups.max() + 1 < FEWEST_PIECES <= units.max() + 1
         return np.arange(len(units)) * FEWEST_PIECES // len(units) if chained else groups
     steps = len(recordings.inputs)
