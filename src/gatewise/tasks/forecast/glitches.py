@@ -15,7 +15,7 @@ READINGS_BEFORE = 5
 CLEAR_SHIFT = 3.0
 # An episode is so many times a typical distance from the median season: overall, and at its hour.
 CLEAR_EPISODE, ODD_FOR_ITS_HOUR, TYPICAL_QUANTILE = 10.0, 5.0, 0.6
-# It is this many times as far as any other season, and has ended once this share of it is left.
+# An episode is this many times as far as any other season. It has ended when this share is left.
 ALONE, ENDED_SHARE = 1.5, 0.25
 
 

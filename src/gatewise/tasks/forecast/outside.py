@@ -11,10 +11,11 @@ from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.present import mean_present
 from gatewise.wording import quoted
 
-# Distances are in widths of the learned range. Over the first, the outer slope mostly holds.
-# Another unit lies further out than the second.
-NEAR, FURTHEST = 0.15, 3.0
-# It is also this many times the size: more for a number that mostly lies low, such as rain.
+# In widths of the learned range. This far out, the outer slope mostly holds.
+NEAR = 0.15
+# A number in another unit lies more widths out than this.
+FURTHEST = 3.0
+# Its size also differs by this factor, or by the second if it mostly lies low, as rain does.
 OTHER_SIZE, OTHER_SIZE_OF_BURSTS = 6.0, 20.0
 # One width further out may move the target by this many of its deviations, either way.
 DEVIATIONS_FOR_A_WIDTH = 8.0

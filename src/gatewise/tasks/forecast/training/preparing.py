@@ -55,16 +55,11 @@ def new_pipeline(
     settings = settings.with_defaults(
         lookback=layout.lookback, segment=layout.segment, season=layout.seasons or (1,)
     )
+    preparation, headings = settings.preparation, source.target_headings
     pipeline = ForecastPipeline(
         source,
         ForecastColumns.fit(
-            split.grid,
-            split.train,
-            asked,
-            settings.preparation,
-            layout.lookback,
-            counts,
-            source.target_headings,
+            split.grid, split.train, asked, preparation, layout.lookback, counts, headings
         ),
         layout,
         Seen.of(split.grid),
@@ -75,7 +70,7 @@ def new_pipeline(
         doubt=DOUBT,
     )
     has_known = bool(pipeline.columns.known.columns)
-    if has_known and pipeline.head == "decoder" and not settings.preparation.difference:
+    if has_known and pipeline.head == "decoder" and not preparation.difference:
         pipeline.columns = _with_direct_path(pipeline, split, settings)
     if pipeline.columns.past.numeric and pipeline.head == "decoder":
         pipeline.columns = replace(pipeline.columns, leads=_leads(pipeline, split, settings))
@@ -121,7 +116,8 @@ def with_wider_ranges(
     Inside it the direct path stays, as the network relies on it and the rows may be only recent.
     """
     columns = pipeline.columns
-    if (old := columns.known_ranges) is None:
+    old, first, old_doubts = columns.known_ranges, columns.first_ranges, columns.doubts
+    if old is None or first is None or old_doubts is None:
         return columns
     rows = ranges(panel.grid.offsets[:-1], lengths)
     rows = rows[np.isfinite(panel.signal[rows]).any(axis=1)]
@@ -130,16 +126,14 @@ def with_wider_ranges(
         return columns
     low, high = values[FEWEST_OUTSIDE - 1], values[-FEWEST_OUTSIDE]
     wider = np.column_stack([np.minimum(old[:, 0], low), np.maximum(old[:, 1], high)])
-    first = old if columns.first_ranges is None else columns.first_ranges
     if (wider == first).all():
         return columns
     # Only rows in the outer half of an added stretch vouch for it.
     below, above = (first + wider).T / 2
     counts = np.column_stack([(values <= below).sum(axis=0), (values >= above).sum(axis=0)])
     doubts = np.where(wider == first, 0.0, (ROWS_OF_NO_SAY / counts.clip(ROWS_OF_NO_SAY)) ** 0.5)
-    if columns.doubts is not None:
-        doubts = np.where(wider == old, np.minimum(doubts, columns.doubts), doubts)
-    columns = replace(columns, first_ranges=first, doubts=doubts)
+    doubts = np.where(wider == old, np.minimum(doubts, old_doubts), doubts)
+    columns = replace(columns, doubts=doubts)
     if (wider == old).all():
         return columns
     if direct := columns.direct:

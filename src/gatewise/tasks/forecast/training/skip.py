@@ -29,7 +29,7 @@ PRIOR_SERIES = 200
 # and by more over the first few.
 CHANCE_IN_ONE_HORIZON = 0.2
 REWEIGHTINGS, TYPICAL_RESIDUAL, SMALLEST_RESIDUAL = 5, 0.3, 0.05
-# A steady trend widens a range by a quarter over the validation steps, which is less than this.
+# A range is much wider from this factor on. The validation steps of a steady trend give 1.25.
 MUCH_WIDER = 1.3
 
 
