@@ -93,6 +93,15 @@ def test_a_big_promotion_a_counter_and_a_new_price_are_no_other_unit():
         model.backtest(data.assign(price=100 * price))
 
 
+def test_a_storm_goes_on_from_the_effect_of_heavy_rain_and_not_of_light():
+    rng = np.random.default_rng(0)
+    rain = np.where(rng.random(380) < 0.25, rng.exponential(3, 380), 0)
+    rain[-1] = 6 * rain.max()
+    data = pd.DataFrame({"y": 200 - 25 * np.log1p(rain) + rng.normal(0, 5, 380), "rain": rain})
+    last = fit(data[:-7], target="y", known="rain", horizon=7).backtest(data).iloc[-1]
+    assert abs(last["forecast"] - last["actual"]) < 50
+
+
 def test_one_short_episode_leaves_doubt_about_its_range(mild):
     model = gatewise.load(mild).update(DATA[: 32 * DAY], accept_changes=True)
     assert model.evaluate(DATA, last=DAY)["coverage"] >= 0.75

@@ -101,7 +101,7 @@ def _knots(column: Floats, is_category: bool) -> NDArray[np.float64]:
         return np.arange(codes if codes <= MOST_CATEGORIES else 1, dtype=np.float64)
     count = int(np.clip(len(column) // ROWS_FOR_A_KNOT, 2, MOST_KNOTS))
     knots = np.unique(np.quantile(column.astype(np.float64), np.linspace(0, 1, count)))
-    if len(knots) < 3:
+    if len(knots) == 1:
         return knots
     # Rare values matter too, such as the gale that stops a turbine, so wide gaps are divided.
     even = np.linspace(knots[0], knots[-1], min(count, len(np.unique(column))))
