@@ -6,13 +6,14 @@ import pytest
 from forecast_samples import LOAD, SHOPS, cut_at, fit, hourly, numbers, shops
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
 
 import gatewise
 from gatewise.errors import GatewiseError
 from gatewise.tasks.forecast.glitches import follow_shift
 from gatewise.tasks.forecast.panel import Origins
 from gatewise.tasks.forecast.regression import WindowRegression
-from gatewise.tasks.forecast.smoother import NOISE_HALF_LIFE, ROOT, TRUST, Smoother
+from gatewise.tasks.forecast.smoother import CANDIDATES, NOISE_HALF_LIFE, ROOT, TRUST, Smoother
 from gatewise.tasks.forecast.training.examples import WindowExamples
 
 
@@ -45,8 +46,8 @@ def test_the_smoother_equals_its_plain_twin(length):
     latest, steps = values[-1], np.append(np.arange(1 - length, 0), [1, 2, 3])
     roots = ROOT * latest * ((values[:-1] / latest) ** (1 / ROOT) - 1)
     stretching = (1 / ROOT - 1) * np.log(values / latest).sum()
-    fits, changes = np.empty((2, 96)), np.empty((2, 96, 3))
-    variances, recency = np.empty((2, 96, 3)), 0.5 ** (np.arange(length - 1) / NOISE_HALF_LIFE)
+    fits, changes = np.empty((2, CANDIDATES)), np.empty((2, CANDIDATES, 3))
+    variances, recency = np.empty_like(changes), 0.5 ** (np.arange(length - 1) / NOISE_HALF_LIFE)
     for candidate, v in enumerate(smoother._change_variances()):
         both = (v[abs(steps), None] + v[abs(steps)] - v[abs(steps[:, None] - steps)]) / 2
         for form, x in enumerate([values[:-1] - latest, roots]):
@@ -427,6 +428,27 @@ def test_equal_weights_change_nothing():
 def test_weights_that_leave_nothing_to_learn_are_refused(value, message):
     with pytest.raises(GatewiseError, match=message):
         fit(hourly(300).assign(trust=value), **LOAD, weight="trust")
+
+
+def test_a_smooth_series_goes_on_from_where_it_ends():
+    """Inflation climbs for 16 years, and then falls by two thirds."""
+    rates = np.interp(np.arange(112), [0, 24, 88, 96], [0.003, 0.004, 0.03, 0.01])
+    prices = 30 * np.exp((rates + np.random.default_rng(0).normal(0, 0.002, 112)).cumsum())
+    model = fit(prices, horizon=8, season=4, holdout=16, max_steps=40)
+    past = model.backtest(prices, stride=1)
+    errors = abs(past["forecast"] - past["actual"])
+    change = np.diff(prices[-16:]).mean()
+    assert errors[::8].mean() < change
+    assert errors.mean() < 3 * change
+    assert coverage(past) > 0.7
+
+
+def test_the_smoothers_deviation_grows_with_a_lasting_slope():
+    shocks = np.random.default_rng(0).normal(size=(300, 140))
+    series = lfilter([1], [1, -0.8], shocks).cumsum(axis=1)[:, -68:]
+    series /= series[:, :60].std(axis=1, keepdims=True)
+    forecast, deviation = Smoother.draw(60, 1, 8).forecast(series[:, :60], np.full((300, 1), 1e3))
+    assert 0.7 < (abs(forecast - series[:, 60:]) < 1.28 * deviation)[:, -1].mean() < 0.9
 
 
 def with_heat(data, degrees):

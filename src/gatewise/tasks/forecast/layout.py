@@ -39,6 +39,8 @@ class WindowLayout:
         analogues: How many of the window's earlier seasons give it a third, or 0.
         longest_glitch: Up to this many odd readings at the origin are taken to be bad ones.
         recent_forecasts: How many earlier forecasts, a horizon apart, adjust the intervals.
+        anchored: Whether the decoder departs from the smoother in units of the smoother's
+            deviation, where that is less than the window's.
     """
 
     lookback: int
@@ -52,6 +54,7 @@ class WindowLayout:
     analogues: int = 0
     longest_glitch: int = 0
     recent_forecasts: int = 0
+    anchored: bool = False
 
     @property
     def reach(self) -> int:

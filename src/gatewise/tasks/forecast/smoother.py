@@ -18,7 +18,9 @@ from numpy.typing import NDArray
 from gatewise.arrays import Floats, Ints, softmax
 from gatewise.tasks.forecast.present import fill_along_season
 
-CANDIDATES = 96
+# How many candidates are drawn from `RANGES`, and from `SMOOTH_RANGES`.
+ROUGH, SMOOTH = 96, 8
+CANDIDATES = ROUGH + SMOOTH
 # Each is drawn evenly on a log scale. Deviations are in units of the noise's.
 RANGES = {
     "level": (0.07, 12),
@@ -32,6 +34,8 @@ RANGES = {
     "season_roughness": (0.015, 1),
     "season_width": (0.3, 1.5),
 }
+# In a smooth series, such as a price index, the slope outweighs the noise and lasts for years.
+SMOOTH_RANGES = RANGES | {"level": (1, 12), "slope": (0.3, 4), "slope_decay": (0.02, 0.12)}
 SHARE_WITH_NO_SEASON, SHARE_WITH_NO_TREND = 0.2, 0.2
 # On this root of the values, seasons and growth are nearly in proportion to the level.
 ROOT = 4
@@ -83,17 +87,25 @@ class Smoother:
 
     @classmethod
     def draw(cls, length: int, season: int, reach: int) -> Self:
-        rng, evenly = np.random.default_rng(0), (np.arange(CANDIDATES) + 0.5) / CANDIDATES
-        drawn = {
-            name: low * (high / low) ** rng.permutation(evenly)
-            for name, (low, high) in RANGES.items()
-        }
-        drawn["season"] *= (rng.permutation(evenly) > SHARE_WITH_NO_SEASON) & (season > 1)
-        flat = rng.permutation(evenly) < SHARE_WITH_NO_TREND
-        drawn["slope"][flat] = drawn["drift"][flat] = 0
+        rng = np.random.default_rng(0)
+
+        def evenly(count: int) -> Floats:
+            return (rng.permutation(count) + 0.5) / count
+
+        rough = {name: low * (high / low) ** evenly(ROUGH) for name, (low, high) in RANGES.items()}
+        rough["season"] *= evenly(ROUGH) > SHARE_WITH_NO_SEASON
+        flat = evenly(ROUGH) < SHARE_WITH_NO_TREND
+        rough["slope"][flat] = rough["drift"][flat] = 0
         # Some of those should be close to plain noise.
         for name in ("level", "swing"):
-            drawn[name][flat] = drawn[name][flat] ** 2 / RANGES[name][1]
+            rough[name][flat] = rough[name][flat] ** 2 / RANGES[name][1]
+        drawn = {
+            name: np.append(rough[name], low * (high / low) ** evenly(SMOOTH))
+            for name, (low, high) in SMOOTH_RANGES.items()
+        }
+        # Smooth series are often seasonally adjusted.
+        drawn["season"][ROUGH::2] = 0
+        drawn["season"] *= season > 1
         return cls(length, season, reach, {k: x.round(5).tolist() for k, x in drawn.items()})
 
     def fitted(self, window: Floats, zero: Floats, series: int) -> Self:

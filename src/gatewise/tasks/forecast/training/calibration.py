@@ -30,6 +30,8 @@ NEAR_ENOUGH, NEAR_ON_ONE_HORIZON = 0.003, 0.3
 STATEFUL_SHARE = 8
 # The smoother's own intervals count as much as this many validation steps.
 STEPS_FOR_EQUAL_SAY = 30
+# Beside other inputs they count only from this pull on, as the forecast is then the smoother's.
+LEANING_PULL = 10
 # Fewer steps than this in one series, and than the second in all, understate how far it moves.
 ENOUGH_ALONE, ENOUGH_TOGETHER = 12, 30
 # A series is young up to this many steps or a season. Each age is tried on so many forecast steps.
@@ -89,7 +91,7 @@ class ValidationLoss:
         return float(errors @ self.weights / max(self.weights.sum(), 1e-30))
 
 
-def calibrate(examples: WindowExamples, network: Network, loss: str) -> Scores:
+def calibrate(examples: WindowExamples, network: Network, loss: str, pull: float = 0.0) -> Scores:
     """Set the pipeline's intervals from the validation errors, and score those forecasts."""
     pipeline, panel = examples.pipeline, examples.panel
     origins = _origins(examples, CALIBRATION_STEPS)
@@ -97,8 +99,12 @@ def calibrate(examples: WindowExamples, network: Network, loss: str) -> Scores:
     truth = examples.truth(panel.level, origins, pipeline.layout.gap)
     truth[examples.weights_at(origins, pipeline.layout.gap) == 0] = np.nan
     stretch = intervals.calibrate(levels, truth, pipeline.quantiles, pipeline.columns.counts)
-    if pipeline.layout.smoother and not (pipeline.columns.direct or pipeline.columns.leads):
+    has_inputs = pipeline.columns.direct or pipeline.columns.leads
+    if pipeline.layout.smoother and (pull >= LEANING_PULL or not has_inputs):
         steps = (examples.stops - examples.starts).sum() * examples.targets
+        if pipeline.layout.anchored:
+            # A calm stretch is no promise, and the errors of one forecast mostly go together.
+            steps = np.where(stretch < 1, steps / pipeline.layout.horizon**0.5, steps)
         stretch = stretch ** (steps / (steps + STEPS_FOR_EQUAL_SAY))
     shown = max(examples.stops.max() / ENOUGH_ALONE, examples.stops.sum() / ENOUGH_TOGETHER)
     stretch /= min(shown, 1) ** 0.5

@@ -286,7 +286,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         first = replace(settings, max_steps=steps, valid_every=every)
         batches = train.batches(first.batch_size, first.seed, final=False)
         widths = self._interval_widths(valid) if new_share < 1 else None
-        skip, median = None, model.loss not in MEAN_LOSSES
+        skip, pull, median = None, 0.0, model.loss not in MEAN_LOSSES
         if not self.parent and decoders_of(self.network):
             linear = SkipFit(train, median)
             skip = linear.weights(pull := linear.best_pull(valid))
@@ -307,7 +307,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         title += " before the holdout" if self.settings.data.holdout else ""
         notes = name_unscored(valid.panel.grid, valid.panel.series_of(valid.rows))
         notes += known_input_caveat(self.pipeline) + ([BEFORE_REFIT] if final_steps else [])
-        scores = calibration.calibrate(valid, self.runner, model.loss)
+        scores = calibration.calibrate(valid, self.runner, model.loss, pull)
         self.report = scores.validation_report(title, notes)
         series = len(self.pipeline.columns.series)
         self.for_updates[expected.STORED_AS] = expected.measured_errors(scores, series)

@@ -53,7 +53,7 @@ class Decoder(Head):
         super().__init__(pipeline, model, stack)
         self.stride = math.ceil(self.reach / pipeline.layout.most_decoder_steps)
         self.steps = math.ceil(self.reach / self.stride)
-        references = pipeline.references
+        references, self.anchored = pipeline.references, pipeline.layout.anchored
         ahead_size = references + self.features.ahead_size + bool(pipeline.layout.smoother)
         self.project = nn.Linear(self.stride * ahead_size, self.width)
         self.position = nn.Parameter(torch.zeros(self.steps, self.width))
@@ -86,6 +86,10 @@ class Decoder(Head):
         skip = self.fading @ self.skip.view(len(HALF_LIVES), -1)
         weights = skip + raw[..., self.outputs :] / skip.shape[1] ** 0.5
         forecast = raw[..., :1] + (weights * inputs.references).sum(dim=-1, keepdim=True)
+        if self.anchored and inputs.deviation is not None:
+            # On a smooth trend, a small slip in the window's units is many times a step's change.
+            smoothed = inputs.references[..., -1:]
+            forecast = smoothed + inputs.deviation.clamp(max=1) * (forecast - smoothed)
         return torch.cat([forecast, raw[..., 1 : self.outputs]], dim=-1)
 
     def _grouped(self, values: Tensor) -> Tensor:

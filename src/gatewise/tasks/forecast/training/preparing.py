@@ -170,7 +170,9 @@ def _with_window_models(
         outcome = scaling.apply(examples.truth(panel.signal, origins)) - after - led - further
         weights = examples.weights_at(origins)
         regression = regression.fitted(window - before, known, outcome, weights)
-    return replace(layout, smoother=smoother, regression=regression)
+    is_small = len(examples) < plan.ENOUGH_HORIZONS * layout.reach
+    anchored = bool(smoother) and is_small and not columns.counts
+    return replace(layout, smoother=smoother, regression=regression, anchored=anchored)
 
 
 def _leads(

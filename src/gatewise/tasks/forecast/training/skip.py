@@ -14,10 +14,12 @@ from gatewise.arrays import Floats
 from gatewise.estimator.runner import TorchRunner
 from gatewise.tasks.forecast.intervals import coverages
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
+from gatewise.tasks.forecast.references import count_references
 from gatewise.tasks.forecast.training.examples import LARGEST_TARGET, WindowExamples
-from gatewise.tasks.forecast.training.heads import Decoder, fading_over
+from gatewise.tasks.forecast.training.heads import HALF_LIVES, Decoder, fading_over
 from gatewise.tasks.forecast.training.network import DEVIATIONS
 from gatewise.tasks.forecast.training.plan import ENOUGH_HORIZONS
+from gatewise.train import Batch
 
 FITTED_STEPS, FINAL_STEPS, CORRECTED_STEPS = 50_000, 200_000, 8_000
 # Every weight is pulled towards 0 by this ridge, and towards the last reference by one of these.
@@ -25,6 +27,9 @@ RIDGE, PULLS = 0.003, (0.0, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 # A panel needs little prior, whatever one stretch of validation says. The pull is at most this
 # number over the number of series.
 PRIOR_SERIES = 200
+# One stretch of a small data set may favour weights that only replay its own bend. So an anchored
+# decoder's pull is at least this number over the number of horizons.
+PRIOR_HORIZONS = 300
 # By chance, two forecasts' errors differ by this share over the root of the number of horizons,
 # and by more over the first few.
 CHANCE_IN_ONE_HORIZON = 0.2
@@ -60,7 +65,8 @@ def correct_skip_path(network: nn.Module, examples: WindowExamples) -> None:
     batch = examples.batches(examples.count_for(CORRECTED_STEPS), seed=0, final=True)(0)
     errors = batch.target - TorchRunner(network)(batch.inputs)[..., 0].mean(axis=1)
     weights = batch.weight * TYPICAL_RESIDUAL / np.maximum(abs(errors), TYPICAL_RESIDUAL)
-    terms = _terms(batch.inputs["references"]).reshape(errors.size, -1).astype(np.float64)
+    terms = _terms(batch.inputs["references"]) * _freedom(batch, examples)[..., None]
+    terms = terms.reshape(errors.size, -1).astype(np.float64)
     weighted = terms.T * (weights / max(weights.sum(), 1e-30)).ravel()
     gram = weighted @ terms + RIDGE * np.eye(len(weighted))
     change = torch.from_numpy(np.linalg.solve(gram, weighted @ errors.ravel()))
@@ -85,14 +91,19 @@ class SkipFit:
 
     def __init__(self, examples: WindowExamples, median: bool, final: bool = False) -> None:
         """A `final` fit favours the latest steps. It is not trained further, so it reads more."""
-        self.median, layout = median, examples.pipeline.layout
+        self.median, pipeline, layout = median, examples.pipeline, examples.pipeline.layout
         # The regression is a prior only for data too small to settle the blend.
-        is_small = len(examples) / layout.reach < ENOUGH_HORIZONS
+        is_small = (horizons := len(examples) / layout.reach) < ENOUGH_HORIZONS
         self.has_prior = bool(layout.smoother or (layout.regression and is_small))
         inputs, target, weights = _rows(examples, final)
         self.prior = np.zeros(inputs.shape[1])
         # The last set of weights does not fade.
         self.prior[-1] = bool(layout.smoother or layout.regression)
+        least = np.full(pipeline.references, PRIOR_HORIZONS / horizons if layout.anchored else 0.0)
+        if pipeline.columns.direct or pipeline.columns.leads:
+            # The references that read other inputs must be free to take the smoother's place.
+            least[count_references(layout) :] = 0
+        self.least_pulls = np.tile(least, len(HALF_LIVES))
         trust = weights = weights / weights.sum()
         # Weighting each row by the inverse of its residual turns squared errors into absolute ones.
         for _ in range(REWEIGHTINGS if median else 1):
@@ -102,8 +113,9 @@ class SkipFit:
             trust = weights * TYPICAL_RESIDUAL / np.maximum(abs(residuals), SMALLEST_RESIDUAL)
 
     def weights(self, pull: float) -> Floats:
-        penalty = (RIDGE + pull) * np.eye(len(self.prior))
-        return np.linalg.solve(self.gram + penalty, self.moments + pull * self.prior)
+        pulls = np.maximum(pull, self.least_pulls)
+        gram = self.gram + np.diag(RIDGE + pulls)
+        return np.linalg.solve(gram, self.moments + pulls * self.prior)
 
     def best_pull(self, valid: WindowExamples) -> float:
         """The strongest pull that `valid` does not clearly speak against."""
@@ -129,9 +141,18 @@ def _rows(examples: WindowExamples, final: bool) -> tuple[Floats, Floats, Floats
     if (uncut := scored & (abs(batch.target) != LARGEST_TARGET)).any():
         scored = uncut
     weight = batch.weight * examples.final_weights(origins)[:, None] if final else batch.weight
-    parts = (_terms(batch.inputs["references"]), batch.target, weight)
+    references, freedom = batch.inputs["references"], _freedom(batch, examples)
+    needed = batch.target + (1 / freedom - 1) * (batch.target - references[..., -1])
+    parts = (_terms(references), needed, weight * freedom)
     inputs, target, weights = (part[scored].astype(np.float64) for part in parts)
     return inputs, target, weights
+
+
+def _freedom(batch: Batch, examples: WindowExamples) -> Floats:
+    """For each step, the share of a departure from the smoother that the decoder lets through."""
+    if not examples.pipeline.layout.anchored:
+        return np.ones_like(batch.target)
+    return batch.inputs["deviation"][..., 0].clip(max=1)
 
 
 def _terms(values: Floats) -> Floats:
