@@ -95,7 +95,7 @@ class SkipFit:
         # The regression is a prior only for data too small to settle the blend.
         is_small = (horizons := len(examples) / layout.reach) < ENOUGH_HORIZONS
         self.has_prior = bool(layout.smoother or (layout.regression and is_small))
-        inputs, target, weights = _rows(examples, final)
+        inputs, target, weights = _rows(examples, median, final)
         self.prior = np.zeros(inputs.shape[1])
         # The last set of weights does not fade.
         self.prior[-1] = bool(layout.smoother or layout.regression)
@@ -121,7 +121,7 @@ class SkipFit:
         """The strongest pull that `valid` does not clearly speak against."""
         if not self.has_prior:
             return 0.0
-        inputs, target, weights = _rows(valid, final=False)
+        inputs, target, weights = _rows(valid, self.median, final=False)
         pulls = [pull for pull in PULLS if pull * valid.panel.grid.n_series <= PRIOR_SERIES]
         power = 1 if self.median else 2
         errors = np.array(
@@ -132,7 +132,7 @@ class SkipFit:
         return pulls[np.flatnonzero(errors <= errors.min() * (1 + chance))[-1]]
 
 
-def _rows(examples: WindowExamples, final: bool) -> tuple[Floats, Floats, Floats]:
+def _rows(examples: WindowExamples, median: bool, final: bool) -> tuple[Floats, Floats, Floats]:
     """The terms of the linear forecast, the target and the weight, for each step that counts."""
     origins = examples.spread_out(examples.count_for(FINAL_STEPS if final else FITTED_STEPS))
     batch = examples.batch(origins)
@@ -143,7 +143,7 @@ def _rows(examples: WindowExamples, final: bool) -> tuple[Floats, Floats, Floats
     weight = batch.weight * examples.final_weights(origins)[:, None] if final else batch.weight
     references, freedom = batch.inputs["references"], _freedom(batch, examples)
     needed = batch.target + (1 / freedom - 1) * (batch.target - references[..., -1])
-    parts = (_terms(references), needed, weight * freedom)
+    parts = (_terms(references), needed, weight * freedom ** (1 if median else 2))
     inputs, target, weights = (part[scored].astype(np.float64) for part in parts)
     return inputs, target, weights
 
