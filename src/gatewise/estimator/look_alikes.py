@@ -79,6 +79,9 @@ def has_few_kinds(
     learned, asked = (rows, rows) if valid is None else (rows[~valid[rows]], rows[valid[rows]])
     if len(learned) < FEWEST_JUDGED:
         return False
+    # Such groups are left out whole either way, which is slow and shows nothing.
+    if valid is None and np.median(np.bincount(groups[rows])[groups[rows]]) >= MOST_LEFT_OUT:
+        return False
     asked = asked[np.isin(classes[asked], classes[learned])][:TRIED]
     both, count = features[np.append(learned, asked)], len(learned)
     # The features are centred, so without a bias the other kinds would give away the one left out.

@@ -181,7 +181,7 @@ def _split(
         # As one unit, the windows would be a single piece of evidence.
         stretches = (valid.cumsum() - 1) * FEWEST_PIECES // max(valid.sum(), 1)
         return parts(stretches if shifted.size else near, valid)
-    if not (alike := _described(recordings)):
+    if not valid.any() or not (alike := _described(recordings)):
         return parts(groups, valid)
     kinds = look_alikes(*alike, groups)
     parted = np.isin(kinds[valid], kinds[~valid]).any()
