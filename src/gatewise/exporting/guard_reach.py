@@ -18,7 +18,8 @@ MOST_PAIRS = 2**20
 READ_SIZES = ("Shape", "Size")
 # For each op, the first of the inputs whose values decide the shape of its result.
 SHAPED_FROM = dict.fromkeys(("NonZero", "Unique", "Range", "ConstantOfShape"), 0) | dict.fromkeys(
-    ("Compress", "Slice", "Reshape", "Expand", "Tile", "TopK"), 1
+    ("Compress", "Slice", "Reshape", "Expand", "Tile", "TopK", "Pad", "Split", "Resize", "OneHot"),
+    1,
 )
 Dimensions = list[int | str]
 

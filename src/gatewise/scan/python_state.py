@@ -249,7 +249,10 @@ class PythonState:
             plain_import = builtins.__import__
             with mock.patch.object(builtins, "__import__", watched):
                 step.is_running = True
-                yield
+                try:
+                    yield
+                finally:
+                    step.is_running = False  # a module may have kept the patch
 
     def _save(self, name: str, holder: Any, access: _Access) -> None:
         self._saved.append((name, holder, access, access.read(holder)))
