@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import gatewise
 from gatewise import Detector, Forecaster, Regressor
 from gatewise.data import make_grid, read_table, read_times
 from gatewise.errors import GatewiseError
@@ -285,3 +286,20 @@ def test_true_lives_that_add_up_can_be_kept(saved):
     with pytest.raises(GatewiseError, match="subtotals"):
         model.evaluate(frame, truth=truth)
     assert model.evaluate(frame, truth=truth, subtotals=False)["rmse"] > 0
+
+
+def test_different_groups_with_one_sum_each_count():
+    groups = [(70, 20, 10), (50, 45, 5), (40, 35, 25), (60, 15, 25), (30, 55, 15)]
+    shares = [share for group in groups for share in (*group, 100)]
+    with pytest.raises(GatewiseError, match="subtotals"):
+        read_table({"part": [f"p{n}" for n in range(20)], "y": shares}, names=["y"])
+
+
+def test_a_forecasters_weights_do_not_hide_a_total():
+    y = np.random.default_rng(0).integers(100, 200, 40)
+    frame = pd.DataFrame({"y": [*y, y.sum()]})
+    model = gatewise.Forecaster(target="y", horizon=2, hidden=4, max_steps=2, members=1)
+    with pytest.raises(GatewiseError, match="subtotals"):
+        model.fit(frame, sample_weight=np.ones(41))
+    model.fit(frame, sample_weight=np.ones(41), subtotals=True)
+    assert model.predict(frame[:-1])["forecast"].max() < 250

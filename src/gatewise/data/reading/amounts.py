@@ -88,10 +88,10 @@ class Amounts:
                 of_sums *= 5 / counts.max()
             # Parts of both signs cancel, so their sum is judged by how far it could have strayed.
             reach = np.sqrt(per_total(terms**2))
-            of_sums = np.fmin(of_sums, 4 * np.maximum(step, 2 * misses) / reach)[is_sum]
-            of_others = 20 * step[is_other] / spread[is_other]
+            of_sums = np.fmin(of_sums, 4 * np.maximum(step, 2 * misses) / reach)
+            fits = np.c_[np.where(is_sum, of_sums, 20 * step / spread), reach][is_sum | is_other]
             # A group that repeats, as 10, 20, 30 may, counts once.
-            chance = min(chance, np.unique(np.minimum(np.r_[of_sums, of_others], 1)).prod())
+            chance = min(chance, np.minimum(np.unique(fits, axis=0)[:, 0], 1).prod())
         return given, right, chance
 
 

@@ -67,8 +67,8 @@ def read_table(
         given["subtotals"] = "yes" if reading.subtotals else "no"
     is_training = formats is None and (bool(names) or keys is not None)
     formats = {**(formats or {}), **given}
-    had_totals = "totals" in formats or formats.get("subtotals") == "yes"
-    may_have_totals = had_totals or (is_training and not isinstance(source, np.ndarray))
+    is_searched = (is_training or "totals" in formats) and not isinstance(source, np.ndarray)
+    may_have_totals = is_searched or formats.get("subtotals") == "yes"
     hints = Hints(reading, formats, names, keep_totals, keys)
     with collect() as notes:
         if isinstance(source, str | os.PathLike):

@@ -288,7 +288,7 @@ class Summaries:
         if len(distinct) > 20_000:  # a log with bad cells, which is refused sooner than searched
             return None
         rows = np.flatnonzero(filled)
-        is_other = _other_than_dates(distinct)[places[rows]]
+        is_other, every = _other_than_dates(distinct)[places[rows]], np.ones(len(rows), bool)
         names = [i for i in range(len(self._columns[:20])) if i not in self._kinds]
         for ids in (names, [], *([i] for i in self._numeric[:2])):
             keys = pd.DataFrame({i: text_series(as_text(self._columns[i].take(rows))) for i in ids})
@@ -296,7 +296,7 @@ class Summaries:
             order = np.argsort(series, kind="stable")
             table, totals = self._take(rows[order]), np.flatnonzero(is_other[order])
             for on_top in (False, True):
-                sizes, digits, _ = table._groups(totals, filled[rows], on_top, series[order])
+                sizes, digits, _ = table._groups(totals, every, on_top, series[order])
                 if sizes.all() and sizes.max() > 1:
                     doubt = "" if digits >= 3 else "adds up the dates beside it"
                     return Subtotals(np.sort(rows[order[totals]]), doubt)

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gatewise.data import Table, read_table
@@ -23,8 +24,11 @@ def with_column(data: Any, sample_weight: Any, settings: ForecastSettings) -> Ta
         raise GatewiseError(
             "sample_weight is for the rows of a frame. Name a file's column with --weight."
         )
-    table = read_table(data, settings.reading)
-    weights = pd.Series(checked_weights(sample_weight, len(table), "row"))
+    table = whole = read_table(data, settings.reading, keys=())
+    if "totals" in table.formats:  # the rows that were dropped have weights too
+        whole = read_table(data, replace(settings.reading, subtotals=False), keys=())
+    given = checked_weights(sample_weight, len(whole), "row")
+    weights = pd.Series(given[np.isin(whole.rows, table.rows)])
     return replace(table, cells={**table.cells, COLUMN: weights})
 
 
