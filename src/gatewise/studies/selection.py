@@ -12,19 +12,19 @@ Halves = list[dict[str, float]]
 
 
 def without_selection(
-    report: Report, own: Halves | None, trials: list[Halves], metric: str
+    report: Report, winning: Halves | None, trials: list[Halves], metric: str
 ) -> Report:
     """Score each half of the validation data with the trial that did best on the other half.
 
     Args:
-        report, own: The report of the trial that won on all of it, and its `halves`.
+        report, winning: The report of the trial that won on all of it, and its `halves`.
         trials: Every finished trial's `halves`.
     """
     notes = [each for each in report.notes if each != report.verdict or report.in_doubt]
     if report.own:
         notes.append("The search chose the settings by the score on seen kinds, which flatters it.")
         return replace(report, notes=notes)
-    if not own:
+    if not winning:
         notes.append("The search chose the settings on these few examples, which flatters them.")
         return replace(report, notes=notes)
 
@@ -38,7 +38,7 @@ def without_selection(
     fair = winner(1)[0], winner(0)[1]
 
     def corrected(name: str) -> float:
-        ours, theirs = ([half.get(name, math.nan) for half in halves] for halves in (own, fair))
+        ours, theirs = ([half.get(name, math.nan) for half in halves] for halves in (winning, fair))
         # The halves give only the correction: the mean of their RMSEs, say, is below the whole one.
         value = report[name] - fmean(ours) + fmean(theirs)
         # Held between scores that were measured, it stays within the metric's range.
