@@ -24,9 +24,10 @@ def with_column(data: Any, sample_weight: Any, settings: ForecastSettings) -> Ta
         raise GatewiseError(
             "sample_weight is for the rows of a frame. Name a file's column with --weight."
         )
-    table = whole = read_table(data, settings.reading, keys=())
+    keys = (*settings.data.time, *settings.data.id)
+    table = whole = read_table(data, settings.reading, keys=keys)
     if "totals" in table.formats:  # the rows that were dropped have weights too
-        whole = read_table(data, replace(settings.reading, subtotals=False), keys=())
+        whole = read_table(data, replace(settings.reading, subtotals=False), keys=keys)
     given = checked_weights(sample_weight, len(whole), "row")
     weights = pd.Series(given[np.isin(whole.rows, table.rows)])
     return replace(table, cells={**table.cells, COLUMN: weights})
