@@ -1,4 +1,5 @@
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -33,3 +34,9 @@ def page():
     path = shutil.which("chromium") or pytest.skip("Chromium is not installed")
     with playwright.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS.split()).new_page()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def heeded_ctrl_c():
+    """A shell starts a background job with Ctrl-C ignored, and some tests press it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -54,20 +54,20 @@ def test_empty_texts_and_unknown_words_get_a_prediction(classifier, texts):
 def test_the_vocabulary_comes_from_training_rows_alone(reviews):
     marked = reviews.assign(review=reviews["review"] + [f" x{row}" for row in reviews.index])
     parts = prepared(marked)
-    assert set(parts.pipeline.lexicon.words) == set(parts.train.corpus.counts())
-    assert set(parts.valid.corpus.counts()) - set(parts.pipeline.lexicon.words)
+    assert set(parts.pipeline.lexicon.words) == set(parts.split.train.corpus.counts())
+    assert set(parts.split.valid.corpus.counts()) - set(parts.pipeline.lexicon.words)
 
 
 def test_a_repeated_text_is_never_on_both_sides(reviews):
     shouted = reviews.assign(review=reviews["review"].str.upper() + " ")
     parts = prepared(pd.concat([reviews, shouted, reviews]), valid_share=0.3)
-    assert joined(parts.valid)
-    assert not joined(parts.train) & joined(parts.valid)
+    assert joined(parts.split.valid)
+    assert not joined(parts.split.train) & joined(parts.split.valid)
 
     parts = prepared(reviews[:100], valid=reviews[50:])
     new = set(reviews["review"][100:]) - set(reviews["review"][:100])
-    assert joined(parts.valid) <= new
-    for near_copy in new - joined(parts.valid):
+    assert joined(parts.split.valid) <= new
+    for near_copy in new - joined(parts.split.valid):
         words = set(near_copy.split())
         assert min(len(words ^ set(each.split())) for each in reviews["review"][:100]) <= 2
 
@@ -76,7 +76,7 @@ def test_an_id_is_never_on_both_sides(reviews):
     users = [f"user{row // 6}" for row in reviews.index]
     data = reviews.assign(user=users, review=reviews["review"] + " " + users)
     parts = prepared(data, id="user")
-    shared = set(parts.train.corpus.counts()) & set(parts.valid.corpus.counts())
+    shared = set(parts.split.train.corpus.counts()) & set(parts.split.valid.corpus.counts())
     assert not shared & set(users)
 
 
@@ -86,7 +86,7 @@ def test_max_length_says_how_much_it_cut(caplog):
         parts = prepared(data, max_length=2, valid_share=0)
     assert "cut 2 of 4 texts, and with that 4 tokens (40.0% of all)" in caplog.text
     assert "Left out 1 row with no label" in caplog.text
-    assert parts.train.corpus.lengths.tolist() == [2, 2, 1]
+    assert parts.split.train.corpus.lengths.tolist() == [2, 2, 1]
 
 
 def test_lines_of_a_label_and_a_text(reviews, run, tmp_path):
@@ -116,7 +116,7 @@ def test_lines_of_a_label_and_a_text(reviews, run, tmp_path):
 def test_lines_as_users_save_them(content, tmp_path):
     (tmp_path / "a.txt").write_bytes(content.encode())
     settings = ClassifySettings.from_keywords(format="label-text")
-    train = text.prepare(settings, tmp_path / "a.txt", None, None, None, SeenData()).train
+    train = text.prepare(settings, tmp_path / "a.txt", None, None, None, SeenData()).split.train
     assert train.labels.tolist() == ["good", "bad"]
     assert joined(train) == {"so tasty", "cold soup"}
 
