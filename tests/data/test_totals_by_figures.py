@@ -303,3 +303,10 @@ def test_a_forecasters_weights_do_not_hide_a_total():
         model.fit(frame, sample_weight=np.ones(41))
     model.fit(frame, sample_weight=np.ones(41), subtotals=True)
     assert model.predict(frame[:-1])["forecast"].max() < 250
+
+
+def test_a_later_frame_is_searched_though_training_had_no_total():
+    y = np.random.default_rng(0).integers(100, 200, 40)
+    formats = read_table({"y": y}, names=["y"]).formats
+    with pytest.raises(GatewiseError, match="subtotals"):
+        read_table({"y": [*y, y.sum()]}, formats=formats, names=["y"])

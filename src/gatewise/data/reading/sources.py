@@ -65,9 +65,8 @@ def read_table(
     given = {name: getattr(reading, name) for name in _REMEMBERED if getattr(reading, name)}
     if reading.subtotals is not None:
         given["subtotals"] = "yes" if reading.subtotals else "no"
-    is_training = formats is None and (bool(names) or keys is not None)
     formats = {**(formats or {}), **given}
-    is_searched = (is_training or "totals" in formats) and not isinstance(source, np.ndarray)
+    is_searched = (bool(names) or keys is not None) and not isinstance(source, np.ndarray)
     may_have_totals = is_searched or formats.get("subtotals") == "yes"
     hints = Hints(reading, formats, names, keep_totals, keys)
     with collect() as notes:
