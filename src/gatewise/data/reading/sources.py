@@ -66,7 +66,8 @@ def read_table(
     if reading.subtotals is not None:
         given["subtotals"] = "yes" if reading.subtotals else "no"
     formats = {**(formats or {}), **given}
-    is_searched = (bool(names) or keys is not None) and not isinstance(source, np.ndarray)
+    is_models_data = bool(names) or keys is not None or "totals" in formats
+    is_searched = is_models_data and not isinstance(source, np.ndarray)
     may_have_totals = is_searched or formats.get("subtotals") == "yes"
     hints = Hints(reading, formats, names, keep_totals, keys)
     with collect() as notes:
