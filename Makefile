@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Python compiles the few files that are used, which is much quicker than pip compiling them all.
+# It must be allowed to keep them, or every process that a test starts compiles torch again.
+unexport PYTHONDONTWRITEBYTECODE
 PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 PYTEST := pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
