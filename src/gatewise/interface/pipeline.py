@@ -86,6 +86,10 @@ class Pipeline(Stored, ABC):
         times = self.schema().time
         return {"time": times[0]} if len(times) == 1 else {}
 
+    def for_export(self) -> Self:
+        """The pipeline without what only training and scoring need to know of the learned rows."""
+        return self
+
     def long_form(self) -> Self:
         """The pipeline for data with one step a row, however the training data was laid out."""
         return self

@@ -82,7 +82,7 @@ class Model:
             "task": self.task,
             "identity": self.identity,
             "precision": precision,
-            "pipeline": store_pipeline(self.pipeline),
+            "pipeline": store_pipeline(self.pipeline.for_export()),
             "file_sha256": NO_CHECKSUM.decode(),
         }
         return {METADATA_KEY: json.dumps(header)}

@@ -11,8 +11,7 @@ from gatewise.data import TEXT, Grid
 from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.stored import Stored
 
-# The end of an undated series is found again in another file by a hash of its last values. The
-# hash is too short to give those values back.
+# The end of an undated series is found again in another file by a hash of its last values.
 ENDING_STEPS, ENDING_BITS, NO_ENDING = 8, 24, -1
 
 

@@ -208,6 +208,9 @@ class ForecastPipeline(Pipeline):
         targets = self.source.targets
         return super().own_names | ({"forecast": targets[0]} if len(targets) == 1 else {})
 
+    def for_export(self) -> Self:
+        return replace(self, seen=replace(self.seen, endings=[]))
+
     def long_form(self) -> Self:
         source = self.source
         if not source.wide:
