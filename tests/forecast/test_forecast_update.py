@@ -1,6 +1,7 @@
 import json
 from copy import deepcopy
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,10 +13,11 @@ from forecast_samples import LOAD, SHOPS, cut_at, fit, hourly, numbers, shops
 import gatewise
 from gatewise.cli import main
 from gatewise.errors import GatewiseError
+from gatewise.interface.pipeline import restore_pipeline
 from gatewise.notes import collect
 from gatewise.tasks.forecast.training.skip import decoders_of
 from gatewise.tasks.forecast.training.updating import update
-from gatewise.tasks.forecast.training.updating.blocks import COARSE, FINE, Checksums, KeyedRows
+from gatewise.tasks.forecast.training.updating.blocks import Checksums, keyed_values
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
 
 FORMAT_1 = Path(__file__).parents[1] / "model_file" / "format_1"
@@ -98,7 +100,8 @@ def test_intervals_follow_a_noisier_series_with_no_other_adjustment():
         (changed("load", 0, lambda x: x + 1)[:800], "with other values"),
         (changed("load", [40, 41], lambda x: x.to_numpy()[::-1])[:800], "with other values"),
         (changed("load", [32, 37], lambda x: x.to_numpy()[::-1])[:800], "with other values"),
-        (changed("load", slice(9, 99), lambda x: x + 2)[:800].round({"load": 1}), "other values"),
+        (changed("load", slice(9, 99), lambda x: x + 2)[:800].round({"load": 2}), "other values"),
+        (DATA[:800].round({"load": 0}), "fewer decimals.*--accept-changes"),
         (changed("temp", 100, lambda x: x + 1)[:800], '"temp" has changed between'),
         (changed("sky", 500, lambda x: "fog")[:800], '"sky" has changed'),
         (pd.concat([DATA[:800], DATA[790:800].assign(load=1.0)]), "--duplicates"),
@@ -115,7 +118,7 @@ def test_wrong_rows_are_refused_and_change_nothing(model, trained, data, message
 def test_rows_that_only_look_odd_are_taken(trained):
     grown = changed("load", slice(600, None), lambda load: 1.6 * load)
     spike = changed("load", 790, lambda load: 1000 * load)
-    for data in (grown, spike, with_gaps(slice(570, 580)), DATA.round({"load": 1})):
+    for data in (grown, spike, with_gaps(slice(570, 580)), DATA.round({"load": 2})):
         assert deepcopy(trained).update(data[:800]).update_report
     revised = changed("load", slice(500, None), lambda load: 1.1 * load)
     deepcopy(trained).update(revised[:800], accept_changes=True).update(revised[:900])
@@ -167,7 +170,7 @@ def with_gaps(rows, column="load"):
 
 
 @pytest.mark.parametrize(
-    ("first", "checked"), [(3, 16), (270, 272), (543, 544), (597, 600), (599, 600)]
+    ("first", "checked"), [(3, 64), (270, 288), (543, 544), (597, 600), (599, 600)]
 )
 def test_no_revision_in_a_file_of_recent_rows_reaches_the_model(trained, first, checked):
     honest = deepcopy(trained).update(DATA[first:700], max_steps=1)
@@ -205,15 +208,10 @@ def test_a_learned_value_that_is_now_blank_hides_no_revision(model, trained):
 
 
 def test_recent_rows_with_fewer_decimals_leave_the_older_checksums(model):
-    model.update(DATA[500:700].round({"load": 1}), max_steps=1)
+    model.update(DATA[500:700].round({"load": 2}), max_steps=1)
     with pytest.raises(GatewiseError, match="with other values"):
         model.update(changed("load", 100, lambda load: load + 1))
     assert model.update(DATA, max_steps=1).update_report
-
-
-def test_a_few_rounded_rows_do_not_make_the_exact_ones_a_revision(model):
-    model.update(DATA[600:603].round({"load": 1}), max_steps=1)
-    assert not revisions(model, DATA)
 
 
 def test_a_series_with_no_times_is_found_by_rows_that_are_left_out():
@@ -253,13 +251,25 @@ def test_no_swap_passes_even_of_large_readings_that_differ_little():
         assert revisions(model, swapped) or swapped.equals(data)
 
 
-def test_a_rounded_file_hides_little_and_only_once():
-    data = hourly(5000)
-    model, rounded = fit(data[:4900], **LOAD), data.round({"load": 0})
-    assert not revisions(model, rounded)
-    assert revisions(model, rounded.assign(load=rounded["load"] + 45 * (data.index == 9)))
-    model.update(rounded[4000:], max_steps=1)
-    assert revisions(model, rounded.assign(load=rounded["load"] + (data.index == 4200)))
+def test_rounding_that_could_hide_a_revision_is_asked_about_once():
+    model = fit(DATA[:600].round({"load": 0}), **LOAD)
+    with pytest.raises(GatewiseError, match=r"more or fewer decimals.*--accept-changes"):
+        model.update(DATA[:700])
+    model.update(DATA[:700], max_steps=1, accept_changes=True)
+    assert not revisions(model, DATA)
+
+
+@pytest.mark.parametrize("size", [1e-9, 0.37, 1, 40])
+def test_a_trifle_never_shows_and_a_little_more_always_does(size):
+    rng = np.random.default_rng(0)
+    values = size * rng.normal(5, 1, 200)
+    values[50] = 1e12 * size
+    checksums = checksums_of(values)[0]
+    for same in (values + size * rng.uniform(-1e-4, 1e-4, 200), values.astype(np.float32)):
+        assert not checksums.compare(checksums_of(same)[1])[1].any()
+    for step in np.delete(np.arange(200), 50):
+        other = values + size * rng.choice([-2e-3, 2e-3]) * (np.arange(200) == step)
+        assert checksums.compare(checksums_of(other)[1])[1].sum() == 1
 
 
 def test_decimals_that_a_column_gains_later_are_checked():
@@ -270,54 +280,72 @@ def test_decimals_that_a_column_gains_later_are_checked():
     assert revisions(model, data.assign(wind=data["wind"] + 0.3 * (data.index == 620)))
 
 
-def test_a_column_with_too_few_values_for_a_sum_is_left_out_unless_it_is_an_attribute():
-    data = shops({"a": 200, "b": 200}).assign(price=np.arange(400) % 7 + 0.25)
-    data.loc[(data["shop"] == "b") & ~data.index.isin([205, 230]), "price"] = np.nan
-    data.loc[[0, 200], "size"] = 30.0, 50.0
-    model = fit(data[data["time"] < "2023-12-01"], past="price", static="size", **SHOPS)
-    blocks = SeriesEnds.from_arrays(model.for_updates, model.pipeline).checksums.blocks
-    assert np.isnan([blocks.coarse[blocks.counts < 7], blocks.fine[blocks.counts < 7]]).all()
-    with collect() as told:
-        honest = deepcopy(model).update(data, max_steps=1)
-    (said,) = (line for line in told.lines if "too few learned values" in line)
-    assert '"price" of shop=b' in said
-    assert "In all" not in said
-    revised = data.assign(price=data["price"] + (data.index == 205))
-    assert same_models(model.update(revised, max_steps=1), honest)
+def mixed_shops():
+    """Long and short series of readings, rare events, categories and columns with few values."""
+    rng, data = np.random.default_rng(0), shops({"a": 150, "b": 60, "c": 25})
+    return data.assign(
+        sales=data["sales"].round(1).mask(rng.random(len(data)) < 0.03),
+        promo=1.0 * (rng.random(len(data)) < 0.05),
+        sky=rng.choice(["clear", "cloud", "rain"], len(data)),
+        price=np.where(rng.random(len(data)) < 0.06, rng.integers(100, 999, len(data)) / 100, None),
+    ).astype({"price": float})
+
+
+@pytest.mark.parametrize(
+    ("overlap", "time"), [(999, "time"), (45, "time"), (19, "time"), (2, "time"), (999, "none")]
+)
+def test_any_changed_or_swapped_cell_is_refused_or_unused(overlap, time):
+    rng, data = np.random.default_rng(overlap), mixed_shops()
+    age = data.groupby("shop").cumcount(ascending=False)
+    columns = {"known": "promo,sky", "past": "price", "time": time, "lookback": 14}
+    model = fit(data[age >= 20], **SHOPS | columns)
+    clean = data[age < 20 + overlap]
+    honest = deepcopy(model).update(clean, max_steps=1)
+    for name in ["sales", "promo", "sky", "price"] * 3:
+        learned = clean.loc[age >= 20, name].dropna()
+        if learned.empty:
+            continue
+        revised, row = clean.copy(), rng.choice(learned.index)
+        others = learned.index[learned != learned[row]]
+        if len(others) and rng.random() < 0.5:
+            pair = [row, others[abs(others - row).argsort()[rng.integers(min(len(others), 4))]]]
+            revised.loc[pair, name] = learned[pair[::-1]].to_numpy()
+        else:
+            revised.loc[row, name] = "fog" if name == "sky" else learned[row] + 0.1
+        if revisions(model, revised):
+            with pytest.raises(GatewiseError, match="with other values"):
+                model.update(revised)
+        else:
+            assert same_models(deepcopy(model).update(revised, max_steps=1), honest)
 
 
 def checksums_of(values, first=0):
     """Of one series, and the rows to compare them with."""
     grid = SimpleNamespace(offsets=np.array([0, len(values)]), columns={"y": values})
-    rows = KeyedRows(grid, ("y",), np.array([[first]]), np.array([[0], [len(values)]]))
+    rows = [*keyed_values(grid, ("y",), np.array([[first]]), np.array([len(values)]))]
     return Checksums.empty().including(rows, np.array([[first + len(values)]])), rows
 
 
-@pytest.mark.parametrize("rate", [0.03, 0.15, 0.5])
-def test_flags_and_rare_events_cannot_be_placed_but_a_change_or_a_delay_shows(rate):
-    values = (np.random.default_rng(0).random(103) < rate).astype(float)
+@pytest.mark.parametrize("rate", [0.03, 0.5])
+def test_any_move_of_an_event_shows_and_whole_numbers_leave_only_checksums(rate):
+    values = 7.0 * (np.random.default_rng(0).random(43) < rate)
     checksums, _ = checksums_of(values)
-
-    def moved(step, to):
+    assert checksums.blocks.counts.min() >= 7
+    assert not checksums.second_grid.masks.any()
+    for step, to in product(np.flatnonzero(values), np.flatnonzero(values == 0)):
         other = values.copy()
         other[[step, to]] = values[[to, step]]
-        return checksums.compare(checksums_of(other)[1])[1].any()
-
-    for step in np.flatnonzero(values[:-1]):
-        assert not all(moved(step, to) for to in np.flatnonzero(values == 0) if abs(to - step) < 24)
-        assert moved(step, step + 1) or values[step + 1]
-    for step in range(len(values)):
-        assert checksums.compare(checksums_of(values + (np.arange(103) == step))[1])[1].any()
+        assert checksums.compare(checksums_of(other)[1])[1].any()
 
 
-def test_no_sum_of_whole_numbers_has_only_one_answer():
-    values = np.random.default_rng(0).integers(101, size=103).astype(float)
-    blocks = checksums_of(values)[0].blocks
-    changes = np.stack(np.meshgrid(*[np.arange(-15, 16)] * 3), axis=-1).reshape(-1, 3)
-    for stop in blocks.stops:
-        # Some change to three values makes up for a change to the next three, in both sums.
-        weights = (8 * COARSE + 20_000 * FINE)[stop - 6 : stop]
-        assert len(np.intersect1d(changes @ weights[:3], changes @ weights[3:])) > 1
+def test_gaps_filled_on_both_sides_of_a_block_get_blocks_of_their_own():
+    values = np.random.default_rng(0).normal(size=4000)
+    checksums, _ = checksums_of(np.where(abs(np.arange(4000) - 40) < 5, values, np.nan))
+    rows = checksums_of(values * np.where(abs(np.arange(4000) - 40) < 5, 1, 100))[1]
+    checksums = checksums.including(rows, np.array([[4000]]))
+    counts, differs = checksums.compare(rows)
+    assert (counts == checksums.blocks.counts).all()
+    assert not differs.any()
 
 
 def test_weekly_files_of_rare_events_do_not_grow_one_block_for_ever():
@@ -344,17 +372,15 @@ def test_a_model_with_no_checksums_says_so_once_and_then_keeps_them(model):
             model.update(changed("load", first + 50, lambda load: load + 1))
 
 
-def test_the_same_readings_in_another_precision_are_no_revision():
-    model = fit(DATA[:600].round({"load": 1}), known="temp", **LOAD)
-    six_digits = DATA.assign(temp=DATA["temp"].map("{:.6g}".format).astype(float))
+def test_the_same_readings_in_another_precision_are_no_revision(trained):
+    def with_digits(count):
+        return DATA.assign(temp=DATA["temp"].map(f"{{:.{count}g}}".format).astype(float))
+
     single = DATA.astype({"load": "float32", "temp": "float32"})
-    for data in (DATA.round({"load": 2}), DATA.round({"load": 0}), six_digits, single):
+    for data in (DATA.round({"load": 2}), with_digits(15), with_digits(6), single):
         for first in (0, 598):
-            assert deepcopy(model).update(data[first:700], max_steps=1).update_report
-    four_digits = DATA.assign(temp=DATA["temp"].map("{:.4g}".format).astype(float))
-    assert not revisions(model, four_digits)
-    assert not revisions(model, pd.concat([DATA[:600].round({"temp": 1}), DATA[600:]]))
-    assert not revisions(fit(four_digits[:600], known="temp", **LOAD), single)
+            assert deepcopy(trained).update(data[first:700], max_steps=1).update_report
+    assert not revisions(fit(with_digits(5)[:600], known="temp", **LOAD), single)
 
 
 @pytest.mark.parametrize("options", [{}, {"min_coverage": 0.5}])
@@ -363,6 +389,30 @@ def test_a_step_that_had_only_some_of_its_rows_is_no_revision(options):
     assert deepcopy(model).update(DATA[301:800]).update_report
     with pytest.raises(GatewiseError, match="with other values"):
         model.update(changed("load", 599, lambda load: load + 1))
+
+
+def test_a_repeated_row_or_a_partial_first_step_hides_no_revision():
+    copied = pd.concat([DATA[:1], DATA[:600]])
+    with pytest.raises(GatewiseError, match="with other values"):
+        fit(copied, **LOAD).update(changed("load", 599, lambda load: load + 1))
+    model = fit(DATA[:600], **LOAD, freq="2h", min_coverage=0.5)
+    first, second = (changed("load", 0, lambda load, by=by: load + by)[:800] for by in (1, 2))
+    assert same_models(deepcopy(model).update(first), model.update(second))
+
+
+@pytest.mark.parametrize("change", [18, -18])
+def test_a_heat_wave_or_a_cold_snap_is_no_change_of_unit(model, change):
+    course = change * np.interp(DATA.index, [640, 660], [0, 1])
+    data = DATA.assign(temp=DATA["temp"] + course, load=DATA["load"] + 2 * course)
+    assert model.update(data[500:760], max_steps=1).update_report
+
+
+def test_an_input_in_a_larger_unit_is_refused_though_its_range_reaches_zero():
+    data = changed("wind", 9, lambda wind: 0.0)
+    model = fit(data[:600], past="wind", **LOAD)
+    data.loc[600:, "wind"] /= 1000
+    with pytest.raises(GatewiseError, match=r'"wind".*Check its unit'):
+        model.update(data[:700])
 
 
 def test_a_night_is_no_change_of_unit():
@@ -395,6 +445,16 @@ def test_a_series_that_is_reported_late_has_its_unit_checked():
     data.loc[(data["shop"] == "b") & (age < 14), "sales"] *= 1000
     with pytest.raises(GatewiseError, match=r"shop=b.*Check its unit"):
         model.update(data[age >= 0])
+
+
+def test_one_series_of_many_that_may_be_in_another_unit_is_not_learned():
+    data = shops({f"s{number}": 60 for number in range(22)})
+    is_new, is_odd = data["time"] > "2023-12-17", data["shop"] == "s3"
+    model = fit(data[~is_new], **SHOPS)
+    data.loc[is_new & is_odd, "sales"] *= 10
+    without = deepcopy(model).update(data[~is_odd], max_steps=1)
+    assert same_models(model.update(data, max_steps=1), without)
+    assert "shop=s3" in model.warnings[0]
 
 
 def test_errors_for_want_of_a_look_back_do_not_widen_the_intervals(model, trained):
@@ -474,6 +534,16 @@ def test_a_backtest_is_the_routine_and_the_file_does_not_grow(model, tmp_path):
         np.testing.assert_allclose(numbers(forecast), numbers(table.loc[origin]), rtol=1e-4)
         sizes.append((tmp_path / "m.gw").stat().st_size)
     assert sizes[-1] < 1.02 * sizes[0]
+
+
+def test_an_export_holds_nothing_to_test_a_guess_with():
+    model = fit(DATA[["load"]][:200], target="load", horizon=6)
+    deployed = model.deployed()
+    stored = json.loads(*deployed.metadata("fp32").values())["pipeline"]
+    assert model.pipeline.seen.endings
+    assert stored["state"]["seen"]["endings"] == []
+    exported = replace(deployed, pipeline=restore_pipeline(stored))
+    pd.testing.assert_frame_equal(exported.predict(DATA[["load"]]), model.predict(DATA[["load"]]))
 
 
 @pytest.mark.parametrize("name", ["forecast", "forecast-pooled", "forecast-stateful"])

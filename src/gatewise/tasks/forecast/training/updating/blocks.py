@@ -1,13 +1,14 @@
-"""Checksums of learned rows: sums over blocks that grow longer with their age.
+"""Checksums of learned rows, over blocks that grow longer with their age.
 
-Sums, unlike hashes, still agree after rounding, and those of two blocks add up to that of both.
 A track is one column of one series. Each value has a key: its track's number times `TRACK`, plus
-a place that holds for every file. Model files hold the results, so the weights never change.
+a place that holds for every file. A block's checksum adds up a hash of each value and its key, so
+those of two blocks add up to that of both. Model files hold the results, so this never changes.
 """
 
 import zlib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,29 +18,25 @@ from numpy.typing import NDArray
 from gatewise.arrays import Flags, Floats, Ints, ranges, run_containing, run_starts
 from gatewise.data import Grid
 from gatewise.estimator.fingerprints import scrambled, text_hashes
-from gatewise.tasks.forecast.training.updating.rounding import Precision
+from gatewise.tasks.forecast.training.updating.rounding import grains_for, in_bins
 
 SavedArrays = dict[str, NDArray[Any]]
+# Keys and their values, some of one column at a time.
+KeyedValues = Iterable[tuple[Ints, Floats]]
 
 TRACK = 2**32
-# Lengths of blocks. A longer one would hide too much in its rounding.
 SHORTEST, LONGEST = 8, 128
 # Recent rows that overlap by this many steps hold a series' last block.
 OVERLAP_NEEDED = 4 * SHORTEST
-# A sum of fewer values would give rows away. A week of days is enough.
+# Fewer values would be too easily guessed. A week of days is enough.
 FEWEST_VALUES = 7
-# The coarse sum shows any one change, and tells only odd steps from even ones. The fine sum has a
-# weight for each step, in no pattern, so it shows any swap.
-COARSE = np.tile([7 / 8, 9 / 8], 128)
-FINE = scrambled(np.arange(256, dtype=np.uint64)).argsort() - 127.5
-# Values that hold fewer bits, as rare events do, could be found from their fine sum by trial.
-FEWEST_BITS, MOST_BITS_OF_A_VALUE = 28, 4
+# One changed block in 16 million passes by chance. More bits would only confirm more guesses.
+CHECKSUM_MASK = 2**24 - 1
 # A block's age is about this many of its lengths: more where there are few tracks to keep.
 DENSITIES, DENSITY_OF_ALL = (4, 16), 20_000
-# Fewer different values than this may all be round by chance.
-VARIED, VALUES_SAMPLED = 20, 1000
-CODES_FOR_CATEGORIES = 997
+CODES_FOR_CATEGORIES = 2**20
 ROWS_AT_ONCE = 200_000
+PACKED = ("starts", "stops", "counts", "grains", "runs", "pages")
 
 
 class Blocks(NamedTuple):
@@ -47,46 +44,17 @@ class Blocks(NamedTuple):
 
     Attributes:
         counts: Of its values.
-        decimals: With `digits`, the `Precision` of its values.
-        coarse, fine: Sums of each value times its weight, or NaN where they are withheld.
-        bits: About how much its values hold. That says too much to be saved.
+        grains: Which of `rounding.WIDTHS` its values' bins have.
     """
 
     starts: Ints
     stops: Ints
     counts: Ints
-    decimals: Ints
-    digits: Ints
-    coarse: Floats
-    fine: Floats
-    bits: Floats
-
-    @classmethod
-    def of(cls, keys: Ints, values: Floats, precision: Precision) -> Self:
-        """A block for each value."""
-        decimals, digits = (np.full(len(keys), each, np.int8) for each in precision)
-        coarse, fine = (each * values for each in _weights(keys))
-        return cls(
-            keys, keys + 1, np.ones_like(keys), decimals, digits, coarse, fine, _bits(values)
-        )
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        *packed, coarse, fine = (arrays[f"ends/{name}"] for name in cls._fields[:-1])
-        types: list[Any] = [np.int64, np.int64, np.int64, np.int8, np.int8]
-        bits = np.where(np.isnan(fine), 0.0, FEWEST_BITS)
-        return cls._make([*map(_unpacked, packed, types), coarse, fine, bits])
-
-    def arrays(self) -> SavedArrays:
-        *whole_numbers, coarse, fine, _ = self
-        parts = *map(_packed, whole_numbers), coarse, fine
-        return {f"ends/{name}": each for name, each in zip(self._fields[:-1], parts, strict=True)}
+    grains: Ints
+    sums: Ints
 
     def take(self, which: Flags | Ints) -> Self:
         return type(self)._make(each[which] for each in self)
-
-    def precision(self, which: Ints) -> Precision:
-        return Precision(self.decimals[which], self.digits[which])
 
     def beside(self, others: list[Self]) -> Self:
         """These and the `others`, in order."""
@@ -101,69 +69,41 @@ class Blocks(NamedTuple):
 
     def joined(self, firsts: Ints) -> Self:
         """One block from each of `firsts` up to the next."""
-        ways = np.minimum, np.maximum, np.add, np.maximum, np.maximum, np.add, np.add, np.add
+        ways = np.minimum, np.maximum, np.add, np.maximum, np.add
         return type(self)._make(
-            way.reduceat(each, firsts, dtype=each.dtype.type)
-            for way, each in zip(ways, self, strict=True)
+            way.reduceat(each, firsts) for way, each in zip(ways, self, strict=True)
         )
 
     def thinned(self, ends: Ints) -> Self:
         """Joined as far as their age allows. `ends` is (series, columns), and holds places."""
         ages = ends.ravel()[self.starts // TRACK] - self.starts % TRACK
         density = np.clip(DENSITY_OF_ALL // ends.size, *DENSITIES)
-        # Rounding errors add up as the root of their count. A block should hide no more than that.
-        sizes = np.minimum(ages / density, np.sqrt(len(ends) * ages) / 2)
-        sizes = 1 << np.ceil(np.log2(sizes.clip(SHORTEST, LONGEST))).astype(np.int64)
-        return self.joined(run_starts(self.starts // sizes * sizes, self.decimals, self.digits))
+        sizes = 1 << np.ceil(np.log2((ages / density).clip(SHORTEST, LONGEST))).astype(np.int64)
+        return self.joined(run_starts(self.starts // sizes * sizes, self.grains))
 
-    def private(self) -> Self:
-        """Blocks that hold too little are joined, and if that is not enough they lose a sum."""
-        blocks = self._joined_to_neighbours(self.counts < FEWEST_VALUES)
-        poor = (blocks.bits < FEWEST_BITS) & (blocks.counts < 2 * SHORTEST)
-        # They join in twos or threes, and never to a long one, as recent rows must hold a block.
-        runs = run_starts(blocks.starts // TRACK, poor.astype(int))
-        places = ranges(0, np.diff(runs, append=len(poor)))
-        joins = poor & ((places % 2 == 1) | (np.roll(places, -1) == 0))
-        blocks = blocks._joined_to_neighbours(joins & (np.roll(blocks.counts, 1) < OVERLAP_NEEDED))
-        return blocks._replace(
-            coarse=np.where(blocks.counts < FEWEST_VALUES, np.nan, blocks.coarse),
-            fine=np.where(blocks.bits < FEWEST_BITS, np.nan, blocks.fine),
-        )
-
-    def _joined_to_neighbours(self, which: Flags) -> Self:
-        """Each joins the block before it or else the one after, if that was rounded alike."""
-        first = np.zeros_like(which)
-        first[run_starts(self.starts // TRACK, self.decimals, self.digits)] = True
-        return self.joined(np.flatnonzero(first | ~(which | np.roll(which & first, 1))))
+    def with_short_ones_joined(self) -> Self:
+        """Each joins the block before it or else the one after, if that has the same bins."""
+        short, first = self.counts < FEWEST_VALUES, np.zeros(len(self.counts), bool)
+        first[run_starts(self.starts // TRACK, self.grains)] = True
+        return self.joined(np.flatnonzero(first | ~(short | np.roll(short & first, 1))))
 
 
-@dataclass(frozen=True)
-class KeyedRows:
-    """The columns `names` of a grid.
+class KeySet(NamedTuple):
+    """Bit `key % 64` of the mask of page `key // 64` is set for each key that it holds."""
 
-    Attributes:
-        firsts: (series, columns) the key of each one's first step.
-        spans: (2, series) the steps from which, and up to which, values count.
-    """
+    pages: Ints
+    masks: Ints
 
-    grid: Grid
-    names: tuple[str, ...]
-    firsts: Ints
-    spans: Ints
+    def holds(self, keys: Ints) -> Flags:
+        places = np.searchsorted(self.pages, keys // 64)
+        masks = np.append(self.masks, 0)[places] * (np.append(self.pages, -1)[places] == keys // 64)
+        return (masks >> keys % 64) & 1 == 1
 
-    def values(self) -> Iterator[tuple[Ints, Floats, Precision]]:
-        """The keys and the values that are there, some of one column at a time."""
-        starts, (begins, stops) = self.grid.offsets[:-1], self.spans
-        edges = np.column_stack([starts + np.minimum(begins, stops), starts + stops]).ravel()
-        lengths = np.diff(edges, prepend=0, append=self.grid.offsets[-1])
-        counted = (np.arange(len(lengths)) % 2 == 1).repeat(lengths)
-        for firsts, name in zip(self.firsts.T - starts, self.names, strict=True):
-            column = _numbers(self.grid.columns[name])
-            held = counted & np.isfinite(column)
-            precision = _precision(column, held)
-            for first in range(0, len(held), ROWS_AT_ONCE):
-                rows = first + np.flatnonzero(held[first : first + ROWS_AT_ONCE])
-                yield firsts[run_containing(starts, rows)] + rows, column[rows], precision
+    def toggled(self, keys: Ints) -> Self:
+        pages, masks = np.append(self.pages, keys // 64), np.append(self.masks, 1 << keys % 64)
+        order = pages.argsort(kind="stable")
+        firsts = run_starts(pages[order])
+        return type(self)(pages[order[firsts]], np.bitwise_xor.reduceat(masks[order], firsts))
 
 
 @dataclass(frozen=True)
@@ -173,79 +113,88 @@ class Checksums:
     Attributes:
         runs: The keys at which values begin and break off, in turn. They tell a block's own
             values from those of gaps that were filled later.
+        second_grid: The keys of the values that took the second grid of bins.
     """
 
     blocks: Blocks
     runs: Ints
+    second_grid: KeySet
 
     @classmethod
     def empty(cls) -> Self:
         none = np.zeros(0, np.int64)
-        return cls(Blocks.of(none, np.zeros(0), Precision(0, 0)), none)
+        return cls(Blocks(none, none, none, none, none), none, KeySet(none, none))
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        return cls(Blocks.from_arrays(arrays), _unpacked(arrays["ends/runs"], np.int64))
+    def from_arrays(cls, arrays: SavedArrays) -> Self:
+        *places, runs, pages = (_unpacked(arrays[f"ends/{name}"]) for name in PACKED)
+        blocks = Blocks._make([*places, arrays["ends/sums"]])
+        return cls(blocks, runs, KeySet(pages, arrays["ends/masks"]))
 
     def arrays(self) -> SavedArrays:
-        return self.blocks.arrays() | {"ends/runs": _packed(self.runs)}
+        (*places, sums), (pages, masks) = self.blocks, self.second_grid
+        packed = zip(PACKED, map(_packed, (*places, self.runs, pages)), strict=True)
+        plain = {"ends/sums": (sums & CHECKSUM_MASK).astype(np.int32), "ends/masks": masks}
+        return {f"ends/{name}": each for name, each in packed} | plain
 
-    def compare(self, rows: KeyedRows) -> tuple[Ints, Flags]:
-        """How many of each block's values `rows` hold, and whether a sum of those differs."""
-        blocks = self.blocks
-        counts, differences = np.zeros_like(blocks.counts), np.stack([blocks.coarse, blocks.fine])
-        allowed = np.zeros_like(differences)
-        for keys, values, precision in rows.values():
+    def compare(self, rows: KeyedValues) -> tuple[Ints, Flags]:
+        """How many of each block's values `rows` hold, and whether their checksum differs."""
+        counts, sums = np.zeros((2, len(self.blocks.sums)), np.int64)
+        for keys, values in rows:
             held = (owners := self._owners(keys)) >= 0
-            owners = owners[held]
-            learned = blocks.precision(owners)
-            alike, doubts = precision.like(learned, values[held])
-            doubts += learned.noise(alike)
+            keys, owners = keys[held], owners[held]
+            positions = in_bins(values[held], self.blocks.grains[owners])
             np.add.at(counts, owners, 1)
-            for kind, weights in enumerate(_weights(keys[held])):
-                np.subtract.at(differences[kind], owners, weights * alike)
-                np.add.at(allowed[kind], owners, abs(weights) * doubts)
-        return counts, np.logical_or(*(abs(differences) > allowed))
+            np.add.at(sums, owners, _hashes(keys, positions, self.second_grid.holds(keys)))
+        return counts, (sums - self.blocks.sums) & CHECKSUM_MASK != 0
 
     def without(self, blocks: Flags) -> Self:
-        return type(self)(self.blocks.take(~blocks), self.runs)
+        return replace(self, blocks=self.blocks.take(~blocks))
 
-    def including(self, rows: KeyedRows, ends: Ints) -> Self:
+    def including(self, rows: KeyedValues, ends: Ints) -> Self:
         """With the values of `rows` that lie in no block. `ends` has a place for each track."""
-        old, fresh = self.blocks, []
+        old, fresh, second_grid = self.blocks, [], self.second_grid
         marks = np.union1d(self.runs, np.append(old.starts, old.stops))
         runs = [marks[np.diff(self._owners(marks) >= 0, prepend=False)]]
-        for keys, values, precision in rows.values():
-            new = Blocks.of(keys, values, precision).take(old.holding(keys) < 0)
-            runs.append(np.setxor1d(new.starts, new.stops, assume_unique=True))
-            stretches = run_starts(new.starts // TRACK, run_containing(old.starts, new.starts))
-            places = ranges(0, np.diff(stretches, append=len(new.starts)))
-            fresh.append(new.joined(np.flatnonzero(places % SHORTEST == 0)).thinned(ends))
-        return type(self)(old.beside(fresh).thinned(ends).private(), np.sort(np.concatenate(runs)))
+        for keys, values in rows:
+            is_new = old.holding(keys) < 0
+            keys, values = keys[is_new], values[is_new]
+            grains = grains_for(values, keys // TRACK)
+            positions = in_bins(values, grains)
+            second = abs(positions - positions.round()) > 1 / 4
+            second_grid = second_grid.toggled(keys[second != second_grid.holds(keys)])
+            runs.append(np.setxor1d(keys, keys + 1, assume_unique=True))
+            stretches = run_starts(keys // TRACK, run_containing(old.starts, keys))
+            places = ranges(0, np.diff(stretches, append=len(keys)))
+            hashes = _hashes(keys, positions, second)
+            new = Blocks(keys, keys + 1, np.ones_like(keys), grains, hashes)
+            fresh.append(new.joined(np.flatnonzero(places % SHORTEST == 0)))
+        blocks = old.beside(fresh).thinned(ends).with_short_ones_joined()
+        return type(self)(blocks, np.sort(np.concatenate(runs)), second_grid)
 
     def _owners(self, keys: Ints) -> Ints:
         """The block that summed each key's value, or -1."""
         return np.where(run_containing(self.runs, keys) % 2 == 0, self.blocks.holding(keys), -1)
 
 
-def _weights(keys: Ints) -> tuple[Floats, Floats]:
-    places = keys % len(FINE)
-    return COARSE[places], FINE[places]
+def keyed_values(grid: Grid, names: tuple[str, ...], firsts: Ints, stops: Ints) -> KeyedValues:
+    """Each series up to its step in `stops`. `firsts` has the (series, columns) keys of step 0."""
+    starts, size = grid.offsets[:-1], grid.offsets[-1]
+    # A series that is not long stays in one piece, so that its values have like bins.
+    cuts = np.arange(0, size, ROWS_AT_ONCE)
+    cuts = np.maximum(starts[run_containing(starts, cuts)], cuts - ROWS_AT_ONCE // 2)
+    for (column, name), (first, stop) in product(enumerate(names), pairwise([*cuts, size])):
+        values, rows = _numbers(grid.columns[name][first:stop]), np.arange(first, stop)
+        series = run_containing(starts, rows)
+        steps = rows - starts[series]
+        held = np.isfinite(values) & (steps < stops[series])
+        yield (firsts[series, column] + steps)[held], values[held]
 
 
-def _bits(values: Floats) -> Floats:
-    """A value that came n steps earlier takes about log2(n) bits to guess."""
-    bits = np.full(len(values), float(MOST_BITS_OF_A_VALUE))
-    for lag in reversed(range(1, 2**MOST_BITS_OF_A_VALUE)):
-        bits[lag:][values[lag:] == values[:-lag]] = np.log2(lag)
-    return bits
-
-
-def _precision(column: Floats, held: Flags) -> Precision:
-    """Of the `held` rows, as a file may have been rounded before others were added to it."""
-    values = column if held.all() else column[held]
-    is_varied = len(np.unique(values[:: 1 + len(values) // VALUES_SAMPLED])) >= VARIED
-    return Precision.of(values if is_varied else column)
+def _hashes(keys: Ints, positions: Floats, second_grid: Flags) -> Ints:
+    bins = (positions - second_grid / 2).round().astype(np.int64)
+    hashes = scrambled(scrambled(keys.astype(np.uint64)) + bins.astype(np.uint64))
+    return (hashes & CHECKSUM_MASK).astype(np.int64)
 
 
 def _numbers(column: Floats | pd.Categorical) -> Floats:
@@ -257,9 +206,9 @@ def _numbers(column: Floats | pd.Categorical) -> Floats:
 
 def _packed(numbers: Ints) -> NDArray[np.uint8]:
     """Numbers that change in regular steps take a byte or less each this way."""
-    changes = np.diff(numbers, prepend=numbers.dtype.type(0))
+    changes = np.diff(numbers, prepend=0).astype(np.int64)
     return np.frombuffer(zlib.compress(changes.tobytes(), level=1), np.uint8).copy()
 
 
-def _unpacked(packed: NDArray[np.uint8], dtype: type[np.integer[Any]]) -> Ints:
-    return np.frombuffer(zlib.decompress(packed.tobytes()), dtype).cumsum(dtype=dtype)
+def _unpacked(packed: NDArray[np.uint8]) -> Ints:
+    return np.frombuffer(zlib.decompress(packed.tobytes()), np.int64).cumsum()

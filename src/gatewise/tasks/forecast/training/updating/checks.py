@@ -38,26 +38,42 @@ TROUGH = 0.02
 # An input has another unit when this share of it is outside its range, and its median is this many
 # deviations from the mean, and one from the range.
 OUTSIDE, DEVIATIONS_AWAY = 0.9, 3.0
+# So has a steady input that lasts at a fraction of its level and this share of its deviation.
+SHRUNK = 0.1
 # A trend may speed up by this factor.
 TREND_SLACK = 2
+# Weather reaches an extreme in steps of up to this many times its largest. A unit jumps there.
+STEP_SLACK = 1.5
+ROUNDED = (
+    "Much of that column differs, as it would with more or fewer decimals than were learned. "
+    "Such rounding could hide a revision."
+)
 OVERRIDE = "If the rows are right, pass --accept-changes."
 
 
-def check_units(grid: Grid, pipeline: ForecastPipeline, ends: SeriesEnds, learned: Ints) -> None:
-    """`learned` is where each series' new steps begin."""
+def in_learned_units(
+    grid: Grid, pipeline: ForecastPipeline, ends: SeriesEnds, learned: Ints
+) -> tuple[Grid, Ints]:
+    """The file less any few series that are out of line, and where the new steps begin in that.
+
+    `learned` is where they begin in `grid`.
+    """
     numbers = pipeline.columns.numbers_of(grid)
     stops = ends.steps_in(grid, pipeline)
     # A series that is reported late has new steps before those that others have learned.
     begins = np.minimum(learned, stops).clip(0, observed_lengths(grid))
+    kept = np.ones(grid.n_series, bool)
     for target in range(len(grid.targets)):
-        _check_target_unit(grid, target, pipeline, ends.levels(target)[numbers], begins)
+        kept[_odd_series(grid, target, pipeline, ends.levels[numbers, target], begins)] = False
     for steps in _last_and_all((observed_lengths(grid) - begins) * (numbers >= 0)):
         _check_input_units(grid, pipeline.columns, begins, steps)
+    return grid if kept.all() else resized(grid, grid.lengths * kept), learned[kept]
 
 
-def _check_target_unit(
+def _odd_series(
     grid: Grid, target: int, pipeline: ForecastPipeline, means: Floats, begins: Ints
-) -> None:
+) -> Ints:
+    """Those whose level has jumped. Many of them, or one far off, are refused."""
     columns, season = pipeline.columns, max(pipeline.layout.visible_seasons, default=1)
     numbers, name, log = columns.numbers_of(grid), grid.targets[target], columns.preparation.log
     centre, deviation = columns.centre[numbers, target], columns.window_std[numbers, target]
@@ -72,13 +88,16 @@ def _check_target_unit(
     values = np.where(steady.repeat(grid.lengths), values, abs(values))
     sizes = _sizes_out_of_line(grid, values, new_steps, levels, variation, season)
     if not len(odd := np.flatnonzero(np.isfinite(sizes))):
-        return
+        return odd
     # Zeros are no unit, and a few of many series may have closed.
     distances = abs(np.log(np.where(sizes > 0, sizes / usual, 1)))[odd]
     is_plain = steady[odd] & (distances > np.log(PLAIN_FACTOR))
     if not is_plain.any() and len(odd) < SHARE_OF_SERIES * np.count_nonzero(new_steps):
-        warn(f"{quoted(name)} is far from its usual level in: {series_names(grid, odd)}.")
-        return
+        warn(
+            f"Left out, as {quoted(name)} is far from its usual level: {series_names(grid, odd)}. "
+            f"{OVERRIDE}"
+        )
+        return odd
     worst = odd[distances.argmax()]
     others = f" In all, {len(odd):,} series changed so." if len(odd) > 1 else ""
     now, before = sizes[worst] * side[worst], usual[worst] * side[worst]
@@ -161,11 +180,18 @@ def _check_input_units(grid: Grid, columns: ForecastColumns, begins: Ints, last:
                 continue
             values = pd.Series(grid.columns[name][rows]).dropna()
             median, outside = values.median(), 1 - values.between(low, high).mean()
-            far = abs(median - mean) > DEVIATIONS_AWAY * scale
-            if not (far and outside >= OUTSIDE):
-                continue
-            fall, rise = trend_allowance(grid, name, begins, rows)
-            if not low + fall - scale <= median <= high + rise + scale:
+            # A range that reaches towards 0 holds any values that are given in a larger unit.
+            is_wrong = (
+                scale < STEADY * abs(mean)
+                and len(values) >= STEPS_IN_A_LASTING_FALL
+                and 0 < abs(median) <= abs(values).max() < abs(mean) / STEADY_FACTOR
+                and values.std() < SHRUNK * scale
+            )
+            if not is_wrong and outside >= OUTSIDE and abs(median - mean) > DEVIATIONS_AWAY * scale:
+                fall, rise = trend_allowance(grid, name, begins, rows)
+                slack = high - low if _moves_as_before(grid, name, begins, low, high) else scale
+                is_wrong = not low + fall - slack <= median <= high + rise + slack
+            if is_wrong:
                 raise GatewiseError(
                     f"{grid.name}: {quoted(name)} is about {number(median)} in new rows, and "
                     f"the model learned it from {number(low)} to {number(high)}. Check its unit. "
@@ -173,14 +199,26 @@ def _check_input_units(grid: Grid, columns: ForecastColumns, begins: Ints, last:
                 )
 
 
+def _moves_as_before(grid: Grid, name: str, begins: Ints, low: float, high: float) -> bool:
+    """Whether a column goes on from earlier rows in its learned range, with steps like theirs."""
+    values, is_new = pd.Series(grid.columns[name]), ranges(-begins, grid.lengths) >= 0
+    series = run_numbers(grid.lengths)
+    steps = values.groupby(series).ffill().groupby(series).diff().abs()
+    new, old = steps[is_new], steps[~is_new]
+    is_alike = new.max() <= STEP_SLACK * old.max() and STEADY_FACTOR * new.median() >= old.median()
+    return bool(is_alike and low <= values[~is_new].median() <= high)
+
+
 def verified(overlap: Overlap, pipeline: ForecastPipeline, begins: Ints) -> tuple[Grid, Ints]:
     """The file less the learned times that cannot be checked, and `begins` in that."""
     grid, names, unchecked = overlap.grid, column_names(pipeline), overlap.unchecked
-    if len(overlap.revised.series):
+    series, column, first, last = overlap.revised
+    if len(series):
+        steps = (last + 1 - first)[(series == series[0]) & (column == column[0])].sum()
+        hint = ROUNDED if 2 * steps >= begins[series[0]] else "Check the file's times and values."
         raise GatewiseError(
             f"{grid.name} overlaps times that the model has learned, with other values: "
-            f"{_located(grid, names, overlap.revised, 'has changed')} "
-            f"Check the file's times and values. {OVERRIDE}"
+            f"{_located(grid, names, overlap.revised, 'has changed')} {hint} {OVERRIDE}"
         )
     if overlap.unrecorded:
         note(
@@ -191,11 +229,6 @@ def verified(overlap: Overlap, pipeline: ForecastPipeline, begins: Ints) -> tupl
         warn(
             f"{_located(grid, names, overlap.lacking, 'lacks a value that the model has learned')} "
             f"The other values there cannot be checked, so they are left out. {OVERRIDE}"
-        )
-    if len(overlap.scant.series):
-        note(
-            f"{_located(grid, names, overlap.scant, 'has too few learned values to check')} "
-            f"They are left out. {OVERRIDE}"
         )
     if not len(unchecked.series):
         return grid, begins

@@ -1,26 +1,27 @@
 """Where each learned series ended and what it held, so that a later file can be held against it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data import Grid
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.training.updating.blocks import (
+    FEWEST_VALUES,
     TRACK,
-    Blocks,
     Checksums,
-    KeyedRows,
+    KeyedValues,
     SavedArrays,
+    keyed_values,
 )
 
 # A series' record begins here, so that a later file can reach further back.
 FIRST_PLACE = TRACK // 2
+# A series' levels are its means between these numbers of steps before its end.
+AGES = np.array([TRACK, 2048, 512, 128, 32, 8, 0])
 
 
 class Stretches(NamedTuple):
@@ -37,9 +38,8 @@ class Overlap(NamedTuple):
 
     Attributes:
         revised: Each holds another value somewhere.
-        unchecked: The parts of blocks that it does not hold whole, or that have no sum.
+        unchecked: The parts of blocks that it does not hold whole.
         lacking: Those of them that it has all the times for, but only some of the values.
-        scant: Those of them that it holds whole, but that had too few values for a sum.
         replaced: For each block, whether its values are now to be taken from `grid`.
         placed: For each series, whether its rows can be set against the learned ones.
         unrecorded: Whether it holds learned times, and the model has no checksums at all.
@@ -49,7 +49,6 @@ class Overlap(NamedTuple):
     revised: Stretches
     unchecked: Stretches
     lacking: Stretches
-    scant: Stretches
     replaced: Flags
     placed: Flags
     unrecorded: bool
@@ -57,30 +56,35 @@ class Overlap(NamedTuple):
 
 @dataclass(frozen=True)
 class SeriesEnds:
-    """Each array has a row for each series of the model.
+    """What a model keeps of each of its series.
 
     Attributes:
-        lags: How many steps it ends before the model's cutoff date.
-        stops: The place of the step after its last.
+        lags: How many steps each ends before the model's cutoff date.
+        stops: The place of the step after each one's last.
+        levels: (series, targets, ages), or NaN.
     """
 
     lags: Ints
     stops: Ints
+    levels: Floats
     columns: int
     checksums: Checksums
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], pipeline: ForecastPipeline) -> Self:
+    def from_arrays(cls, arrays: SavedArrays, pipeline: ForecastPipeline) -> Self:
         """Series that `arrays` has no record of get an empty one."""
-        series = np.repeat([[0], [FIRST_PLACE]], len(pipeline.columns.series), axis=1)
+        count, targets = len(pipeline.columns.series), len(pipeline.source.targets)
+        lags, stops = places = np.repeat([[0], [FIRST_PLACE]], count, axis=1)
+        levels = np.full((count, targets, len(AGES) - 1), np.nan)
         checksums = Checksums.empty()
-        if (stored := arrays.get("ends/places")) is not None:
-            series[:, : stored.shape[1]], checksums = stored, Checksums.from_arrays(arrays)
-        lags, stops = series
-        return cls(lags, stops, len(column_names(pipeline)), checksums)
+        if (stored := arrays.get("ends/levels")) is not None:
+            places[:, : len(stored)], levels[: len(stored)] = arrays["ends/places"], stored
+            checksums = Checksums.from_arrays(arrays)
+        return cls(lags, stops, levels, len(column_names(pipeline)), checksums)
 
     def arrays(self) -> SavedArrays:
-        return {"ends/places": np.stack([self.lags, self.stops])} | self.checksums.arrays()
+        own = {"ends/places": np.stack([self.lags, self.stops]), "ends/levels": self.levels}
+        return own | self.checksums.arrays()
 
     def steps_in(self, grid: Grid, pipeline: ForecastPipeline) -> Ints:
         """Where each series' own learned steps stop. That is 0 for a new series."""
@@ -95,17 +99,6 @@ class SeriesEnds:
         earliest = starts[np.searchsorted(starts, tracks)] - tracks
         return np.where(numbers >= 0, (self.stops[numbers] - earliest).clip(1), 0)
 
-    def levels(self, target: int) -> Floats:
-        """(series, ages): the means of ever longer and older stretches, or NaN."""
-        blocks = self.checksums.blocks
-        series, columns, places = self._places(blocks)
-        ages = np.log2((self.stops[series] - places) * 2 - 1).astype(int)
-        counted = (columns == target) & np.isfinite(blocks.coarse)
-        totals = np.zeros((2, len(self.stops), ages.max(initial=0) + 1))
-        for total, terms in zip(totals, (blocks.coarse, blocks.counts), strict=True):
-            np.add.at(total, (series, ages), np.where(counted, terms, 0))
-        return totals[0] / np.where(totals[1] > 0, totals[1], np.nan)
-
     def compare(
         self, grid: Grid, pipeline: ForecastPipeline, begins: Ints | None, trusted: bool
     ) -> Overlap:
@@ -114,26 +107,26 @@ class SeriesEnds:
         # With no time column, a file of new rows counts from 0 again, and overlaps nothing.
         has_times = bool(pipeline.source.time) or grid.clock.dated
         placed = has_times | (stops == (stops if begins is None else begins))
-        rows = self._rows(grid, pipeline, stops, stops * placed)
         known, in_grid = np.flatnonzero(numbers >= 0), np.full(len(self.stops), -1)
         in_grid[numbers[known]] = known
 
         # Each block's steps in `grid`, which it may reach beyond. An absent series is -1.
         blocks = self.checksums.blocks
-        owners, columns, places = self._places(blocks)
+        tracks, places = np.divmod(blocks.starts, TRACK)
+        owners, columns = np.divmod(tracks, self.columns)
         series = in_grid[owners]
         first = places - self.stops[owners] + stops[series]
         last = first + blocks.stops - blocks.starts - 1
         reach = np.minimum(stops * placed, grid.lengths)[series]
         steps = np.stack([series, columns, first.clip(0), np.minimum(last, reach - 1)])
 
-        counts, differs = self.checksums.compare(rows)
-        whole = counts == blocks.counts
-        within = (counts > 0) & (rows.spans[0, series] <= first) & (last < rows.spans[1, series])
-        # An attribute may stand in one row alone, and forecasts cannot do without it.
-        is_static = np.isin(column_names(pipeline), pipeline.columns.static)[columns]
-        scant = whole & np.isnan(blocks.coarse) & ~is_static
-        unchecked = (series >= 0) & (steps[2] <= steps[3]) & (~whole | scant)
+        counts, differs = self.checksums.compare(self._rows(grid, pipeline, stops, stops * placed))
+        # Where a file may begin inside a step, another value there is no revision.
+        is_open = _has_open_ends(grid, pipeline)
+        whole = (counts == blocks.counts) & ~(differs & (first == 0) & is_open)
+        finished = np.minimum(reach, observed_lengths(grid)[series] - is_open)
+        within = (counts > 0) & (first >= is_open) & (last < finished)
+        unchecked = (series >= 0) & (steps[2] <= steps[3]) & ~whole
 
         # Such rows take the places of those that were learned.
         replaced = whole | self._blocks_of(numbers[~placed & (observed_lengths(grid) > stops)])
@@ -143,7 +136,6 @@ class SeriesEnds:
             Stretches(*steps[:, whole & differs]),
             Stretches(*steps[:, unchecked]),
             Stretches(*steps[:, within & ~whole]),
-            Stretches(*steps[:, scant]),
             replaced,
             placed,
             not len(blocks.starts) and bool((stops * placed > 0).any()),
@@ -153,11 +145,29 @@ class SeriesEnds:
         self, grid: Grid, before: ForecastPipeline | None, after: ForecastPipeline
     ) -> Self:
         """As `including`. A series with other values than `before` learned is another series."""
+        ends = self.with_levels_of(grid, after)
         if not before:
-            return self.including(grid, None, after, np.zeros(0, bool), placed=True)
+            return ends.including(grid, None, after, np.zeros(0, bool), placed=True)
         overlap = self.compare(grid, before, None, trusted=True)
         others = self._blocks_of(before.columns.numbers_of(grid)[overlap.revised.series])
-        return self.including(grid, before, after, overlap.replaced | others, overlap.placed)
+        return ends.including(grid, before, after, overlap.replaced | others, overlap.placed)
+
+    def with_levels_of(self, grid: Grid, pipeline: ForecastPipeline) -> Self:
+        """Levels from further back than `grid` reaches stay as they are."""
+        numbers, levels = pipeline.columns.numbers_of(grid), self.levels.copy()
+        known = numbers[numbers >= 0]
+        steps = (observed_lengths(grid)[:, None] - AGES).clip(0)
+        edges = (grid.offsets[:-1, None] + steps)[numbers >= 0]
+        for target, name in enumerate(grid.targets):
+            held = np.isfinite(values := np.append(grid.columns[name], np.nan))
+            values[~held] = 0
+            totals, counts = (
+                np.add.reduceat(each, edges.ravel()).reshape(edges.shape)[:, :-1]
+                for each in (values, held.astype(np.float32))
+            )
+            old, enough = levels[known, target], counts >= FEWEST_VALUES
+            levels[known, target] = np.divide(totals, counts, old, where=enough)
+        return replace(self, levels=levels)
 
     def including(
         self,
@@ -185,30 +195,28 @@ class SeriesEnds:
         rows = self._rows(grid, after, stops, lengths * taken)
         ends = moved[:, None].repeat(self.columns, axis=1)
         checksums = self.checksums.without(replaced).including(rows, ends)
-        return type(self)(lags, moved, self.columns, checksums)
+        return replace(self, lags=lags, stops=moved, checksums=checksums)
 
-    def _rows(self, grid: Grid, pipeline: ForecastPipeline, stops: Ints, until: Ints) -> KeyedRows:
+    def _rows(
+        self, grid: Grid, pipeline: ForecastPipeline, stops: Ints, until: Ints
+    ) -> KeyedValues:
         """Each series of `grid` up to a step, given the step at which its record `stops`."""
         numbers = pipeline.columns.numbers_of(grid)
         tracks = numbers[:, None] * self.columns + np.arange(self.columns)
         firsts = tracks * TRACK + (self.stops[numbers] - stops)[:, None]
-        spans = _whole_steps(grid, pipeline).clip(max=until).clip(0)
-        return KeyedRows(grid, column_names(pipeline), firsts, spans)
+        finished = observed_lengths(grid) - _has_open_ends(grid, pipeline)
+        return keyed_values(grid, column_names(pipeline), firsts, np.minimum(finished, until))
 
     def _blocks_of(self, numbers: Ints) -> Flags:
         return np.isin(self.checksums.blocks.starts // (TRACK * self.columns), numbers)
-
-    def _places(self, blocks: Blocks) -> tuple[Ints, Ints, Ints]:
-        """Each block's series, column and first place."""
-        tracks, places = np.divmod(blocks.starts, TRACK)
-        return *np.divmod(tracks, self.columns), places
 
 
 def column_names(pipeline: ForecastPipeline) -> tuple[str, ...]:
     return (*pipeline.source.targets, *pipeline.source.others)
 
 
-def _whole_steps(grid: Grid, pipeline: ForecastPipeline) -> Ints:
-    """(2, series). A first or last step that may have had only some of its rows is left out."""
-    margin = int(grid.repeats > 0 or not grid.native or pipeline.source.gridding.min_coverage < 1)
-    return np.stack([np.full(grid.n_series, margin), observed_lengths(grid) - margin])
+def _has_open_ends(grid: Grid, pipeline: ForecastPipeline) -> bool:
+    """Whether a series' first and last steps may have had only some of their rows."""
+    asked = pipeline.source.gridding
+    merges = grid.repeats > 0 and bool(asked.duplicates or asked.absent == "zero")
+    return merges or not grid.native or asked.min_coverage < 1

@@ -21,7 +21,7 @@ from gatewise.tasks.forecast.settings import BacktestSettings, UpdateSettings
 from gatewise.tasks.forecast.training.backtest import Backtest, known_input_caveat
 from gatewise.tasks.forecast.training.scores import Scores
 from gatewise.tasks.forecast.training.updating.blocks import OVERLAP_NEEDED
-from gatewise.tasks.forecast.training.updating.checks import check_units, verified
+from gatewise.tasks.forecast.training.updating.checks import in_learned_units, verified
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
 from gatewise.tasks.forecast.training.updating.trial import history_needed
 from gatewise.tasks.forecast.training.updating.update import (
@@ -40,9 +40,10 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
     settings, pipeline = UpdateSettings(**asked), model.pipeline
     grid = _read(model, pipeline.source.table(data, **reading))
     begins, ends = first_new_steps(model, grid), SeriesEnds.from_arrays(model.for_updates, pipeline)
+    if not settings.accept_changes:
+        grid, begins = in_learned_units(grid, pipeline, ends, begins)
     overlap = ends.compare(grid, pipeline, begins, settings.accept_changes)
     if not settings.accept_changes:
-        check_units(grid, pipeline, ends, begins)
         grid, begins = verified(overlap, pipeline, begins)
     if not grid.n_series or (observed_lengths(grid) <= begins).all():
         if grid.clock.dated:

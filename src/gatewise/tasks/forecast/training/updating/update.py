@@ -157,7 +157,7 @@ def _with_room_for(
     # An undated series is placed by its last learned values, which `grid` may have lost.
     given, pipeline = overlap.grid, twin.pipeline
     pipeline.seen = pipeline.seen.including(given, pipeline.columns.numbers_of(given))
-    ends = SeriesEnds.from_arrays(model.for_updates, pipeline)
+    ends = SeriesEnds.from_arrays(model.for_updates, pipeline).with_levels_of(grid, pipeline)
     ends = ends.including(given, model.pipeline, pipeline, overlap.replaced, overlap.placed)
     trained = {f"trained/{name}": each.copy() for name, each in model.weights.items()}
     trained[expected.STORED_AS] = expected.validation_errors(model)
