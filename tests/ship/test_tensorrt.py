@@ -192,8 +192,7 @@ def test_a_guard_that_no_size_in_the_profile_meets_is_no_obstacle(fake):
         export(39)
 
 
-@pytest.mark.parametrize("heads", [1, 2])
-def test_guards_are_tried_without_the_network_where_shapes_are_known(heads, fake, monkeypatch):
+def test_an_engine_needs_every_shape_that_a_guard_reads_to_be_known(fake):
     class Cell(torch.nn.Module):
         state_sizes = ((2, 2),)
 
@@ -202,22 +201,21 @@ def test_guards_are_tried_without_the_network_where_shapes_are_known(heads, fake
             return x + h.flatten(1), h.tanh() + x.view(-1, 2, 2)
 
     class Heads(torch.nn.Module):
-        def __init__(self):
+        def __init__(self, heads):
             super().__init__()
-            self.layer = Recurrent(Cell(), backend="eager")
+            self.heads, self.layer = heads, Recurrent(Cell(), backend="eager")
 
         def forward(self, x):
-            return self.layer(torch.cat([x] * heads, 1) if heads > 1 else x)[0]
+            return self.layer(torch.cat([x] * self.heads, 1) if self.heads > 1 else x)[0]
 
     def probe(rows, steps):
-        shapes.append((rows, steps))
         return {"x": torch.randn(steps, rows, 4)}
 
-    shapes, limits = [], {"probe": probe, "tensorrt": True, "max_length": 50}
-    gatewise.export(Heads(), "m.onnx", max_batch=40 // heads - 1, **limits)
-    assert ((1, 50) in shapes) == (heads > 1)
-    with pytest.raises(GatewiseError, match=r"no engine.*test_tensorrt.py"):
-        gatewise.export(Heads(), "m.onnx", max_batch=40 // heads, **limits)
+    limits = {"probe": probe, "tensorrt": True, "max_length": 50}
+    assert gatewise.export(Heads(1), "m.onnx", max_batch=39, **limits).engine_error < 1e-4
+    for heads, max_batch in ((1, 40), (2, 19)):
+        with pytest.raises(GatewiseError, match=r"no engine.*test_tensorrt.py"):
+            gatewise.export(Heads(heads), "m.onnx", max_batch=max_batch, **limits)
 
 
 def test_without_tensorrt_it_says_what_to_install_and_what_to_run(fake, monkeypatch, capsys):
@@ -247,10 +245,12 @@ def test_a_guard_on_a_size_that_values_decide_gets_no_engine(pick, fake):
         gatewise.export(Picking(), "m.onnx", probe=probe, tensorrt=True, max_batch=4, max_length=9)
 
 
-def test_a_guard_that_only_a_batch_size_and_a_length_together_meet_gets_no_engine(fake):
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_guard_that_only_a_batch_size_and_a_length_together_meet_gets_no_engine(copies, fake):
     class Joint(torch.nn.Module):
         def forward(self, x):
-            return -x if x.shape[0] * x.shape[1] == 7 * 47 else 2 * x
+            y = torch.cat([x] * copies) if copies > 1 else x
+            return -x if y.shape[0] * y.shape[1] == copies * 7 * 47 else 2 * x
 
     def probe(rows, steps):
         return {"x": torch.randn(rows, steps, 3)}

@@ -38,12 +38,12 @@ def build_engine(
 ) -> float:
     """Write the engine for the ONNX file at `path`, if it matches the original. Gives its error."""
     # TensorRT's `Gather` need not raise out of bounds.
-    if guard := guard_within_reach(model, subject, settings.max_batch, settings.max_length):
+    if guard := guard_within_reach(model, settings.max_batch, settings.max_length):
         raise GatewiseError(
-            f"{path} is written, but no engine: ONNX Runtime stops where "
-            f"{guard.partition(': ')[2]}, and TensorRT would go on to a wrong answer. Keep within "
-            "that with --max-batch and --max-length, leave the choice to torch or, if the line is "
-            "only a check, put it under `if not torch.jit.is_tracing():`."
+            f"{path} is written, but no engine: export cannot rule out an input for which "
+            f"{guard.partition(': ')[2]}. ONNX Runtime stops there, and TensorRT would go on to a "
+            "wrong answer. Lower --max-batch or --max-length, leave the choice to torch or, if the "
+            "line is only a check, put it under `if not torch.jit.is_tracing():`."
         )
     profile = _profile(model, settings)
     command = trtexec_line(path, profile, settings)
