@@ -2,8 +2,9 @@
 
 import logging
 import math
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, singledispatch
 
 import numpy as np
 import onnxruntime
@@ -126,6 +127,8 @@ def reporting(y, n):
         lambda y, n: y if torch.is_tensor(n) else y * (n // 64),
         lambda y, n: y if is_in_onnx_export() else y * (n // 64),
         lambda y, n: y / (n**0.5 if is_tracing() else math.sqrt(n)),
+        lambda y, n: y / (n.sqrt() if is_tracing() else math.sqrt(n)),
+        lambda y, n: y / (n**0.5 if torch._C._get_tracing_state() else math.sqrt(n)),
         counting_down,
         reporting,
     ],
@@ -146,17 +149,113 @@ def test_a_cell_takes_any_batch_size(formula, tmp_path):
     exported(Recurrent(Formula(formula), backend="eager"), tmp_path)(100)
 
 
+def test_a_path_kept_for_recordings_is_checked_at_far_lengths(tmp_path):
+    with pytest.raises(GatewiseError, match=r"length 130.*differs from the original"):
+        exported(Formula(lambda y, n: y if is_tracing() else y * math.ceil(n / 64)), tmp_path)
+
+
+def gain(n):
+    return 2 if type(n) is int and n > 1000 else 1
+
+
+def matching(y, n):
+    match n:
+        case int():
+            return y * (1 + n // 1000)
+    return y
+
+
+def trying(y, n):
+    try:
+        return y * n.clamp(max=1)
+    except AttributeError:
+        return y * (1 + n // 1000)
+
+
+cached_gain, dispatched_gain = lru_cache(gain), singledispatch(lambda n: 1)
+dispatched_gain.register(int, lambda n: 1 + n // 1000)
+
+
+def cached(y, n):
+    return y * cached_gain(n)
+
+
+@pytest.mark.parametrize("in_cell", [False, True])
 @pytest.mark.parametrize(
     "formula",
     [
-        lambda y, n: y if is_tracing() else y * math.ceil(n / 64),
-        lambda y, n: 2 * y if type(n) is int and n > 63 else y,
-        lambda y, n: y if hasattr(n, "shape") else y * (1 + n // 64),
+        lambda y, n: 2 * y if type(n) is int and n > 1000 else y,
+        lambda y, n: y if hasattr(n, "shape") else y * (1 + n // 1000),
+        lambda y, n: y * math.prod([gain(each) for each in (3, n, torch.ones(()))]),
+        lambda y, n: y * dispatched_gain(n),
+        lambda y, n: y if is_tracing() else y * gain(n),
+        matching,
+        trying,
+        cached,
     ],
 )
-def test_a_path_kept_for_recordings_is_checked_at_far_lengths(formula, tmp_path):
-    with pytest.raises(GatewiseError, match=r"length 130.*differs from the original"):
-        exported(Formula(formula), tmp_path)
+def test_code_that_goes_another_way_while_recorded_is_refused(formula, in_cell, tmp_path):
+    module = Recurrent(Formula(formula), backend="eager") if in_cell else Formula(formula)
+    with pytest.raises(GatewiseError, match=r"another way.*test_export_habits.py, line \d+"):
+        exported(module, tmp_path)
+
+
+class Keeping(nn.Module):
+    input_size = state_sizes = 4
+
+    def __init__(self, use):
+        super().__init__()
+        self.use, self.calls, self.total, self.history = use, 0, 0.0, []
+
+    def forward(self, x, h=0):
+        y = self.use(self, (x + h).tanh())
+        self.norm = y.norm().item()
+        self.middle = y.median().item()  # which torch cannot write as ONNX
+        self.total = 0.9 * self.total + y.mean().item() / 10
+        self.history.append({"peak": y.max().item(), "rows": y.detach().numpy()})
+        log.debug(f"{self.norm:.2f}")
+        self.calls += 1
+        return y
+
+
+def taking_turns(module, y):
+    if module.calls % 2:
+        module.odd = True
+    return y
+
+
+@pytest.mark.parametrize("in_cell", [False, True])
+def test_a_value_that_is_only_kept_needs_no_guard(in_cell, tmp_path):
+    module = Keeping(taking_turns)
+    exported(Recurrent(module, backend="eager") if in_cell else module, tmp_path)(100)
+    assert b"guard" not in (tmp_path / "m.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda m, y: -y if m.total > 1e6 else y,
+        lambda m, y: -y if math.sqrt(abs(m.total)) > 1e6 else y,
+        lambda m, y: -y if type(m.total) is float and m.total > 1e6 else y,
+        lambda m, y: -y if f"{m.total}" == "nan" else y,
+        lambda m, y: y * (1 + abs(m.total) // 1e6),
+        lambda m, y: F.dropout(y, m.total * 0, training=False),
+        lambda m, y: -y if m.history and m.history[-1]["rows"].max() > 1e6 else y,
+    ],
+)
+def test_a_kept_value_that_reaches_a_tensor_or_a_branch_is_refused(use, tmp_path):
+    with pytest.raises(GatewiseError, match=r"fixed number.*test_export_habits.py"):
+        exported(Keeping(use), tmp_path)
+
+
+def test_a_debuggers_tracer_is_put_back(tmp_path):
+    before = sys.gettrace()
+    sys.settrace(tracer := lambda *event: None)
+    try:
+        exported(Formula(ramped), tmp_path)
+        assert sys.gettrace() is tracer
+    finally:
+        sys.settrace(before)
 
 
 @pytest.mark.parametrize("shape", [(), (4,)])

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import onnx
@@ -13,11 +14,19 @@ from torch import Tensor
 from gatewise import __version__
 from gatewise.backends.onnx.builder import OPSET, replace_all
 from gatewise.backends.onnx.recurrence import PLACEHOLDERS, Recurrence, assemble
-from gatewise.exporting.cells import ExportedScan, exported, flattened, guard_step, sequences_of
+from gatewise.exporting.cells import (
+    Attempt,
+    ExportedScan,
+    exported,
+    flattened,
+    guard_step,
+    sequences_of,
+)
 from gatewise.exporting.guards import Guarding
 from gatewise.exporting.subject import Subject
 from gatewise.exporting.torch_graph import DynamicAxes, OpsetTooLow, torch_graph
 from gatewise.exporting.traced_len import LenCalls
+from gatewise.exporting.unused_values import unused_values
 from gatewise.interface.pipeline import Arrays
 from gatewise.scan import Outcome, Scan, intercept, run_loop
 from gatewise.scan.forms import restored
@@ -47,32 +56,39 @@ class Capture:
         return Capture(outline, self.recurrences), names
 
 
-def capture(subject: Subject, opset: int = OPSET, freezes_batch: bool = False) -> Capture:
-    try:
-        return _capture(subject, opset, freezes_batch)
-    except OpsetTooLow as refusal:
-        return capture(subject, refusal.needed, freezes_batch)
-
-
-def _capture(subject: Subject, opset: int, freezes_batch: bool) -> Capture:
+def capture(subject: Subject, one_row: bool) -> Capture:
     inputs, other = subject.probe(*RECORDED), subject.probe(*OTHER)
-    scans: list[ExportedScan] = []
-
-    def describe(scan: Scan) -> Outcome:
-        name = subject.name_of(scan.layer) + scan.suffix
-        with intercept(run_loop):  # a layer within the cell is part of its step
-            scans.append(exported(scan, name, opset, freezes_batch))
-        return restored(scans[-1].forms, scans[-1].outcome)
-
     with intercept(run_loop):
         with LenCalls() as recorded:
             subject.run(inputs)
         with LenCalls() as len_calls:
             other |= subject.run(other)
-    len_calls.check_splits(recorded)
-    with intercept(describe), len_calls.traced():
+        len_calls.check_splits(recorded)
+        unused = unused_values(subject.network, lambda: subject.run(inputs), recorded.takers)
+    attempt = Attempt(OPSET, one_row, unused)
+    while True:
+        try:
+            with len_calls.traced():
+                return _record(subject, inputs, other, attempt)
+        except OpsetTooLow as refusal:
+            attempt = attempt._replace(opset=refusal.needed)
+
+
+def _record(subject: Subject, inputs: Arrays, other: Arrays, attempt: Attempt) -> Capture:
+    """`other` has the inputs and the outputs at the other size."""
+    scans: list[ExportedScan] = []
+
+    def describe(scan: Scan) -> Outcome:
+        name = subject.name_of(scan.layer) + scan.suffix
+        with intercept(run_loop):  # a layer within the cell is part of its step
+            scans.append(exported(scan, name, attempt))
+        return restored(scans[-1].forms, scans[-1].outcome)
+
+    with intercept(describe):
         values = {**inputs, **subject.run(inputs)}
-    axes, calls, guarding = _dynamic_axes(values, other), iter(enumerate(scans)), Guarding()
+    # The network runs twice: recorded, and then plainly.
+    calls, guarding = cycle(enumerate(scans)), Guarding(attempt.unused)
+    axes = _dynamic_axes(values, other)
 
     def stand_in(scan: Scan) -> Outcome:
         number, (recurrence, outcome, forms) = next(calls)
@@ -83,9 +99,9 @@ def _capture(subject: Subject, opset: int, freezes_batch: bool) -> Capture:
         )
         return restored(forms, (outputs, tuple(state)))
 
-    with torch.no_grad(), intercept(stand_in), len_calls.traced():
+    with torch.no_grad(), intercept(stand_in):
         outline = torch_graph(
-            subject.network, subject.tensors(inputs), subject.outputs, axes, opset, guarding
+            subject.network, subject.tensors(inputs), subject.outputs, axes, attempt.opset, guarding
         )
     graph = outline.graph
     replace_all(graph.input, [_declared(name, values, axes) for name in inputs])

@@ -1,6 +1,7 @@
 """From a layer's scan to the recurrence that the ONNX backend writes."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from gatewise.backends.onnx.cells import Equations, StepGraph, StockWeights, Weights
 from gatewise.backends.onnx.recurrence import Recurrence
 from gatewise.errors import CompileError, GatewiseError
-from gatewise.exporting.guards import Guarding
+from gatewise.exporting.guards import GIVE_VALUES, Guarding, place_of, users_caller
 from gatewise.exporting.torch_graph import torch_graph
 from gatewise.scan import Outcome, Scan, intercept, run_loop, trace
 from gatewise.scan.attributes import sealed_contents
@@ -22,6 +23,14 @@ from gatewise.scan.stock import StockCell
 from gatewise.scan.tracer import READS_VALUES
 
 
+class Attempt(NamedTuple):
+    """How to record. `one_row` is for a step in which torch's exporter freezes the batch size."""
+
+    opset: int
+    one_row: bool
+    unused: Collection[str]
+
+
 class ExportedScan(NamedTuple):
     """A scan's recurrence, and a sample of its outcome. With `forms`, both have flat tensors."""
 
@@ -30,20 +39,20 @@ class ExportedScan(NamedTuple):
     forms: tuple[Form, ...] = ()
 
 
-def exported(scan: Scan, layer: str, opset: int, freezes_batch: bool) -> ExportedScan:
+def exported(scan: Scan, layer: str, attempt: Attempt) -> ExportedScan:
     """Torch writes a step on matrices best. Complex numbers, and ops that it lacks, are traced."""
     outcome = outputs, state = run_loop(scan)
     forms = tuple(map(Form.of, (outputs[0], *state)))
-    is_traced = freezes_batch and not _equations(scan) and _equations(flattened(scan, forms))
+    is_traced = attempt.one_row and not _equations(scan) and _equations(flattened(scan, forms))
     if not (is_traced or any(form.is_complex for form in forms)):
         try:
-            return ExportedScan(_recurrence(scan, outcome, layer, opset, freezes_batch), outcome)
+            return ExportedScan(_recurrence(scan, outcome, layer, attempt), outcome)
         except GatewiseError:
             if not _equations(flattened(scan, forms)):
                 raise
     flat = flattened(scan, forms)
     outcome = run_loop(flat)
-    return ExportedScan(_recurrence(flat, outcome, layer, opset, freezes_batch), outcome, forms)
+    return ExportedScan(_recurrence(flat, outcome, layer, attempt), outcome, forms)
 
 
 def flattened(scan: Scan, forms: tuple[Form, ...]) -> Scan:
@@ -63,11 +72,11 @@ def flattened(scan: Scan, forms: tuple[Form, ...]) -> Scan:
     return replace(scan, cell=cell, inputs=inputs, state=state, nesting=(None,) * len(state))
 
 
-def _recurrence(scan: Scan, outcome: Outcome, layer: str, opset: int, one_row: bool) -> Recurrence:
+def _recurrence(scan: Scan, outcome: Outcome, layer: str, attempt: Attempt) -> Recurrence:
     (outputs, state), equations = outcome, _equations(scan)
     return Recurrence(
         layer,
-        equations or _step_graph(scan, opset, one_row),
+        equations or _step_graph(scan, attempt),
         _stock_weights(scan) if equations else None,
         (tuple(outputs.shape[2:]), *(tuple(each.shape[1:]) for each in state)),
         has_lengths=scan.lengths is not None,
@@ -131,19 +140,19 @@ def _step_inputs(scan: Scan) -> dict[str, Tensor]:
     return inputs | {f"context{n}": each for n, each in enumerate(scan.context)}
 
 
-def _step_graph(scan: Scan, opset: int, one_row: bool) -> StepGraph:
+def _step_graph(scan: Scan, attempt: Attempt) -> StepGraph:
     """Torch's exporter knows ops that the compiler does not, and states of any shape."""
     step, inputs = _OneStep(scan), _step_inputs(scan)
-    if one_row:
+    if attempt.one_row:
         inputs = {name: each[:1] for name, each in inputs.items()}
-    with _RefusingValues(type(scan.cell).__name__):
+    with _RefusingValues(type(scan.cell).__name__, attempt.unused):
         step(**inputs)
     outputs = [f"result{n}" for n in range(1 + len(scan.state))]
     axes = {name: {0: "batch"} for name in inputs}
     for n, each in enumerate(scan.context):  # such as the steps of an encoder's outputs
         axes[f"context{n}"] |= {axis: f"context{n}_{axis}" for axis in range(1, each.dim())}
-    graph = torch_graph(step, inputs, outputs, axes, opset, Guarding()).graph
-    return StepGraph(graph, len(scan.context), one_row)
+    graph = torch_graph(step, inputs, outputs, axes, attempt.opset, Guarding(attempt.unused)).graph
+    return StepGraph(graph, len(scan.context), attempt.one_row)
 
 
 class _OneStep(nn.Module):
@@ -167,14 +176,16 @@ class _OneStep(nn.Module):
 class _RefusingValues(TorchFunctionMode):
     """A recording would keep the branch that the probe took, and be wrong on other data."""
 
-    def __init__(self, cell: str) -> None:
+    def __init__(self, cell: str, unused: Collection[str]) -> None:
         super().__init__()
-        self.cell = cell
+        self.cell, self.unused = cell, unused
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        if func.__name__ in READS_VALUES and not isinstance(args[0], nn.Parameter):
+        caller = users_caller(sys._getframe(1)) if func.__name__ in GIVE_VALUES else None
+        is_unused = caller and place_of(caller) in self.unused
+        if func.__name__ in READS_VALUES and not (is_unused or isinstance(args[0], nn.Parameter)):
             raise GatewiseError(
                 f"{self.cell} cannot be exported: Python reads or branches on a tensor's value "
                 f"(`{func.__name__.strip('_')}`), and a file holds no Python. Use torch.where."

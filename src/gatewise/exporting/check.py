@@ -49,14 +49,16 @@ def check(
 
 
 def check_far(subject: Subject, run: Callable[[Arrays], Arrays]) -> None:
-    """No guard sees code that goes another way because it is recorded, as on `type(n) is int`."""
+    """No guard watches a path that was written for export, or a cell's count of its rows."""
     for batch, steps in FAR_SHAPES:
         try:
             inputs = subject.probe(batch, steps)
             expected, found = subject.run(inputs), run(inputs)
-            nudged = subject.run({name: _nudged(each) for name, each in inputs.items()})
         except Exception:  # a limit of the original's own, or a guard: nothing is silently wrong
             continue
+        if all(relative_error(found[n], expected[n]) <= ROUNDINGS * NUDGE for n in expected):
+            continue
+        nudged = subject.run({name: _nudged(each) for name, each in inputs.items()})
         for name in subject.outputs:
             # Rounding errors add up over many steps, and in a chaotic cell they grow.
             sensitivity = relative_error(nudged[name], expected[name])

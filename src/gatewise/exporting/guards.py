@@ -6,10 +6,10 @@ The runtime's error then quotes the node's name, which says why.
 """
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import onnx
@@ -28,6 +28,7 @@ from gatewise.scan.tracer import READS_VALUES, identify
 
 BRANCH = "this input takes another branch than the file holds"
 NUMBER = "the file holds a fixed number for a size or value that Python took"
+GIVE_VALUES = ("item", "tolist", "numpy")
 TAKE_NUMBERS = READS_VALUES | {"format", "repr", "complex", "contains", "equal", "allclose"}
 # Torch records what these make of a list as a constant.
 COPY_LISTS = ("tensor", "as_tensor", "asarray", "new_tensor")
@@ -47,12 +48,14 @@ class Guarding(TorchFunctionMode):
     """While torch records, a size is a tensor, so this sees where Python reads one.
 
     Attributes:
+        unused: The places whose values are only kept, and need no guard.
         in_fixed_step: The file takes this code from elsewhere, where the batch size was a constant.
             An `assert` then gets no guard, which would keep the ops that lead to its value.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, unused: Collection[str]) -> None:
         super().__init__()
+        self.unused = unused
         self.factors: list[Tensor] = []
         self.in_fixed_step = False
 
@@ -66,7 +69,7 @@ class Guarding(TorchFunctionMode):
         uses = [(each, len(recorded(each).uses())) for each in tensors if is_size(each)]
         result = func(*args, **kwargs or {})
         if name in ("__bool__", "is_nonzero"):
-            self._guard(BRANCH, lambda: args[0].bool().long() != int(result))
+            self._guard(name, BRANCH, lambda: args[0].bool().long() != int(result))
             return result
         fixed = [] if func is torch.complex else [*_taken_by_python(name, args)]
         if not fixed and (name == "setitem" or any(each.dim() for each in _tensors_in(result))):
@@ -76,12 +79,14 @@ class Guarding(TorchFunctionMode):
                 fixed += [each for each in tensors if _holds_batch_size(name, each)]
         for each in fixed:
             if isinstance(each, Tensor) and not isinstance(each, nn.Parameter):
-                self._guard(NUMBER, partial(_differs, each))
+                self._guard(name, NUMBER, partial(_differs, each))
         return result
 
-    def _guard(self, reason: str, differs: Callable[[], Tensor]) -> None:
+    def _guard(self, op: str, reason: str, differs: Callable[[], Tensor]) -> None:
         caller = users_caller(sys._getframe())
         if caller is None or not torch.jit.is_tracing():
+            return
+        if op in GIVE_VALUES and place_of(caller) in self.unused:
             return
         if only_reports(caller, may_raise=reason == NUMBER or self.in_fixed_step):
             return
@@ -109,7 +114,11 @@ def users_caller(frame: FrameType | None) -> FrameType | None:
 
 
 def place_of(frame: FrameType) -> str:
-    return f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno}"
+    return place(frame.f_code, frame.f_lineno)
+
+
+def place(code: CodeType, line: int) -> str:
+    return f"{Path(code.co_filename).name}, line {line}"
 
 
 def _taken_by_python(name: str, args: tuple[Any, ...]) -> Iterable[object]:

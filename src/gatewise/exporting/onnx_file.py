@@ -15,12 +15,14 @@ from gatewise.estimator.base import Estimator
 from gatewise.exporting import check as checks
 from gatewise.exporting.capture import Capture, capture
 from gatewise.exporting.metric_check import MetricCheck
-from gatewise.exporting.plain_python import recording_denied
+from gatewise.exporting.plain_python import telling_of_recording
 from gatewise.exporting.quantising import Quantised, quantise
 from gatewise.exporting.subject import Subject
 from gatewise.exporting.tensorrt import build_engine, engine_path
+from gatewise.exporting.torch_graph import AnotherPath
 from gatewise.runtime.model import with_checksum
 from gatewise.runtime.session import Session
+from gatewise.scan.python_state import is_users
 from gatewise.settings.export import ExportSettings
 
 # Torch's exporter, and the patches around it, hold for the whole process.
@@ -61,34 +63,31 @@ class Exported:
         return "\n".join(lines)
 
 
-def _faithful_capture(subject: Subject) -> tuple[Capture, onnx.ModelProto, float]:
+def _faithful_capture(subject: Subject) -> tuple[Capture, Session, float]:
     """Code may keep a second path for recordings, which is taken only if the first is refused."""
-    with recording_denied() as denied:
+    with telling_of_recording(admits=False) as askers:
         try:
             return _checked_capture(subject)
-        except Exception:  # the first path may not expect its sizes to be tensors
-            if not denied:
+        except Exception as error:  # the first path may not expect its sizes to be tensors
+            if not askers or isinstance(error, AnotherPath):
                 raise
-    return _checked_capture(subject)
+    with telling_of_recording(admits=True):
+        return _checked_capture(subject)
 
 
-def _checked_capture(
-    subject: Subject, freezes_batch: bool = False
-) -> tuple[Capture, onnx.ModelProto, float]:
+def _checked_capture(subject: Subject, one_row: bool = False) -> tuple[Capture, Session, float]:
     """Torch's exporter may freeze a cell's batch size, as at `len(x)`.
 
     The second try therefore takes the compiler's graph, or else records the step on one row.
     """
-    captured = capture(subject, freezes_batch=freezes_batch)
-    graph = captured.model()
+    captured = capture(subject, one_row)
     try:
-        error = checks.check(subject, Session(graph.SerializeToString()).run, "ONNX Runtime")
+        session = Session(captured.model().SerializeToString())
+        return captured, session, checks.check(subject, session.run, "ONNX Runtime")
     except GatewiseError:
-        has_steps = any(isinstance(each.cell, StepGraph) for each in captured.recurrences)
-        if freezes_batch or not has_steps:
+        if one_row or not any(isinstance(each.cell, StepGraph) for each in captured.recurrences):
             raise
-        return _checked_capture(subject, freezes_batch=True)
-    return captured, graph, error
+        return _checked_capture(subject, one_row=True)
 
 
 def export_onnx(
@@ -102,10 +101,10 @@ def export_onnx(
     if options.tensorrt:
         check_output(engine_path(file))
     with _ONE_AT_A_TIME:
-        captured, graph, error = _faithful_capture(subject)
-    if estimator is None:  # the user's own code
-        checks.check_far(subject, Session(graph.SerializeToString()).run)
-    quantised = None
+        captured, session, error = _faithful_capture(subject)
+    if estimator is None or any(is_users(each.__module__) for each in subject.network.modules()):
+        checks.check_far(subject, session.run)
+    graph, quantised = captured.model(), None
     if options.precision != "fp32":
         quantised = quantise(captured, subject, options, metric_check)
         graph = quantised.model

@@ -15,7 +15,7 @@ from torch.onnx._internal.torchscript_exporter._globals import GLOBALS
 
 from gatewise.exporting.guards import users_caller
 from gatewise.exporting.sizes import is_size
-from gatewise.exporting.statements import calls_cached_function, only_reports
+from gatewise.exporting.statements import cached_function, only_reports
 from gatewise.scan.python_state import is_users
 
 # These ask on behalf of their caller.
@@ -40,7 +40,7 @@ def sizes_as_numbers() -> Iterator[None]:
         is_whole = torch.jit.is_tracing() and tensor.dtype is torch.int64 and not tensor.dim()
         caller = users_caller(sys._getframe()) if is_whole and _IS_RECORDING.get() else None
         # A cache, such as that of einops, had better miss: its function then follows the size.
-        return hash(int(tensor)) if caller and not calls_cached_function(caller) else id(tensor)
+        return hash(int(tensor)) if caller and not cached_function(caller) else id(tensor)
 
     with (
         mock.patch.object(Tensor, "__hash__", hash_of),
@@ -54,27 +54,29 @@ def sizes_as_numbers() -> Iterator[None]:
 
 
 @contextmanager
-def recording_denied() -> Iterator[set[str]]:
-    """Tell the user's code that nothing records it. Gives the files that were told so.
+def telling_of_recording(admits: bool) -> Iterator[set[str]]:
+    """Settle what the user's code hears when it asks if it is recorded. Gives the files that asked.
 
-    Code that asks only in order to skip a check gets the truth.
+    Code that asks only in order to skip a check always hears that it is.
     """
     files: set[str] = set()
 
-    def denying(ask: Callable[..., Any]) -> Callable[..., Any]:
+    def answering(ask: Callable[..., Any], no: object = False) -> Callable[..., Any]:
         def answer(*args: Any) -> Any:
-            truth, caller = ask(*args), _asker(sys._getframe(1))
-            if not (truth and caller) or only_reports(caller, may_raise=True):
-                return truth
+            if not (caller := _asker(sys._getframe(1))):
+                return ask(*args)
+            if admits or only_reports(caller, may_raise=True):
+                return ask(*args) or True
             files.add(caller.f_code.co_filename)
-            return False
+            return no
 
         return answer
 
-    flag = vars(type(GLOBALS))["in_onnx_export"]
+    flag, core = vars(type(GLOBALS))["in_onnx_export"], torch._C
     with (
-        mock.patch.object(torch._C, "_is_tracing", denying(torch._C._is_tracing)),
-        mock.patch.object(type(GLOBALS), "in_onnx_export", flag.getter(denying(flag.fget))),
+        mock.patch.object(core, "_is_tracing", answering(core._is_tracing)),
+        mock.patch.object(core, "_get_tracing_state", answering(core._get_tracing_state, None)),
+        mock.patch.object(type(GLOBALS), "in_onnx_export", flag.getter(answering(flag.fget))),
     ):
         yield files
 

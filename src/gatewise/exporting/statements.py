@@ -8,17 +8,18 @@ from contextlib import suppress
 from functools import lru_cache, reduce
 from itertools import islice
 from types import CodeType, FrameType
+from typing import Any
 
 REPORTERS = ("print", "warn", "warning", "info", "debug", "error", "critical", "log")
 
 
 def only_reports(frame: FrameType, may_raise: bool) -> bool:
     """Whether the frame's line has no effect on what the code computes."""
-    return _line_reports(frame.f_code, frame.f_lineno, may_raise, ())
+    return line_reports(frame.f_code, frame.f_lineno, may_raise)
 
 
-def calls_cached_function(frame: FrameType) -> bool:
-    """Whether the frame is waiting for a function under `functools.lru_cache`."""
+def cached_function(frame: FrameType) -> Any:
+    """The function under `functools.lru_cache` that the frame is waiting for, if it is."""
     # Where the call ends, as a line and a column.
     end = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))[1::2]
     for statement in _statements_at(frame.f_code, frame.f_lineno):
@@ -27,12 +28,12 @@ def calls_cached_function(frame: FrameType) -> bool:
                 first, *rest = ast.unparse(call.func).split(".")
                 owner = ChainMap(frame.f_locals, frame.f_globals).get(first)
                 function = reduce(lambda x, name: getattr(x, name, None), rest, owner)
-                return hasattr(function, "cache_info")
-    return False
+                return function if hasattr(function, "cache_info") else None
+    return None
 
 
-def _line_reports(
-    code: CodeType, line: int | None, may_raise: bool, followed: tuple[str, ...]
+def line_reports(
+    code: CodeType, line: int | None, may_raise: bool, followed: tuple[str, ...] = ()
 ) -> bool:
     """`followed` are the variables whose readers are already being looked at."""
 
@@ -47,7 +48,7 @@ def _line_reports(
             case ast.Assign(targets=[ast.Name(id=name)]) if name not in followed:
                 readers = _lines_reading(code, name)
                 return bool(readers) and all(
-                    _line_reports(code, each, may_raise, (*followed, name)) for each in readers
+                    line_reports(code, each, may_raise, (*followed, name)) for each in readers
                 )
         return False
 

@@ -1,9 +1,11 @@
 """The one call to torch's own exporter."""
 
 import io
+import math
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import onnx
@@ -13,10 +15,12 @@ from torch import Tensor, nn
 from gatewise.backends.onnx.builder import walk_nodes
 from gatewise.errors import GatewiseError
 from gatewise.exporting.exact_ops import WithExactOps
-from gatewise.exporting.guards import Guarding, write_guards
+from gatewise.exporting.guards import Guarding, place, write_guards
+from gatewise.exporting.paths import follow, partings
 from gatewise.exporting.plain_python import sizes_as_numbers
 from gatewise.exporting.real_numbers import InRealNumbers
 from gatewise.exporting.subject import plain_name
+from gatewise.scan.python_state import PythonState
 from gatewise.scan.state import flatten
 
 DynamicAxes = dict[str, dict[int, str]]
@@ -27,6 +31,10 @@ class OpsetTooLow(Exception):
 
     def __init__(self, needed: int) -> None:
         self.needed = needed
+
+
+class AnotherPath(GatewiseError):
+    """The user's code could tell that it was recorded."""
 
 
 def torch_graph(
@@ -44,13 +52,14 @@ def torch_graph(
     size or a branch in silence, so the file has guards, and is checked when it is finished.
     """
     file, wrapper = io.BytesIO(), _ByPosition(module, list(inputs), guarding).eval()
+    before = PythonState(module, math.inf, copies_tensors=False)
     with warnings.catch_warnings():
         # It warns of every check of a shape, and that it is no longer the default.
         warnings.simplefilter("ignore")
         try:
             torch.onnx.export(
                 wrapper,
-                tuple(inputs.values()),
+                tuple(each.clone() for each in inputs.values()),
                 file,  # type: ignore[arg-type]
                 input_names=list(inputs),
                 output_names=list(outputs),
@@ -66,6 +75,8 @@ def torch_graph(
             if later and int(later[1]) > opset:
                 raise OpsetTooLow(int(later[1])) from error
             raise GatewiseError(f"torch cannot write this as ONNX: {reason}") from error
+        before.restore()
+        wrapper.check_path(*inputs.values())
     model = onnx.load_from_string(file.getvalue())
     names = {each.name: _weight_name(each.name) for each in model.graph.initializer}
     for weight in model.graph.initializer:
@@ -89,6 +100,22 @@ class _ByPosition(nn.Module):
     def forward(self, *inputs: Tensor) -> Any:
         # Torch has just turned this on, and would print its whole graph at an op that it lacks.
         torch._C._jit_set_onnx_log_enabled(False)
+        named = dict(zip(self.names, inputs, strict=True))
         with WithExactOps(), InRealNumbers(), self.guarding, sizes_as_numbers():
-            results = self.module(**dict(zip(self.names, inputs, strict=True)))
+            results, self.path = follow(lambda: self.module(**named))
         return self.guarding.guarded(flatten(results))
+
+    def check_path(self, *inputs: Tensor) -> None:
+        """Guards watch the path that was recorded. It must be the one that plain sizes take."""
+        recorded = self.path
+        if not recorded.calls:
+            return
+        with suppress(Exception):  # a path that was written for export may need tensors
+            self(*inputs)
+        with sizes_as_numbers():
+            for code, line in partings(self.path, recorded):
+                raise AnotherPath(
+                    f"The code goes another way while it is recorded ({place(code, line)}), so the "
+                    "file could be wrong at other sizes, and was not written. In a recording a "
+                    "size is a tensor. To ask what one is, use `isinstance(n, int)`."
+                )

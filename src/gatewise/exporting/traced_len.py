@@ -15,14 +15,15 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from gatewise.errors import GatewiseError
-from gatewise.exporting.guards import NUMBER, place_of, users_caller
+from gatewise.exporting.guards import GIVE_VALUES, NUMBER, place_of, users_caller
 
 
 class LenCalls(TorchFunctionMode):
-    """Notes the lines that call `len` on a tensor, and what each got; and those that split one."""
+    """Notes the lines that call `len` on a tensor, that split one, and that take its values."""
 
     def __init__(self) -> None:
         super().__init__()
+        self.takers: set[str] = set()
         self.scopes: dict[int, dict[str, Any]] = {}
         self.results: defaultdict[tuple[CodeType, int], set[int]] = defaultdict(set)
         # The lengths of the axis, by the place in the code and the size of a piece.
@@ -32,11 +33,13 @@ class LenCalls(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         result, name = func(*args, **kwargs or {}), func.__name__
-        if name not in ("__len__", "unbind", "split"):
+        if name not in ("__len__", "unbind", "split", *GIVE_VALUES):
             return result
         if (caller := users_caller(sys._getframe(1))) is None:
             return result
-        if name != "__len__":
+        if name in GIVE_VALUES:
+            self.takers.add(place_of(caller))
+        elif name != "__len__":
             self._note_split(place_of(caller), name, *args, **kwargs or {})
         elif "len" not in caller.f_globals:
             self.scopes[id(caller.f_globals)] = caller.f_globals
