@@ -64,7 +64,6 @@ FIXED_BY_TORCH = [
         lambda y, n: y * torch.linspace(0, n // 64 + 1, 4),
         lambda y, n: y * torch.arange(n // 64, n // 64 + 4),
         lambda y, n: y * y[:, : n // 64 + 1].sum(1, keepdim=True),
-        lambda y, n: y * (torch.ones(n).sum() // 64),
         lambda y, n: y.roll(n // 64, 1),
     ],
 )
@@ -258,11 +257,17 @@ def test_a_debuggers_tracer_is_put_back(tmp_path):
         sys.settrace(before)
 
 
-@pytest.mark.parametrize("shape", [(), (4,)])
-def test_a_cell_that_counts_its_rows_through_tensors_is_refused(shape, tmp_path):
-    cell = Formula(lambda y, n: y * (1 + torch.ones(n, *shape).exp().sum(0) // 64))
-    with pytest.raises(GatewiseError, match="differs from the original"):
-        exported(Recurrent(cell, backend="eager"), tmp_path)
+@pytest.mark.parametrize(
+    "count",
+    [
+        lambda y, n: torch.ones(n).sum(),
+        lambda y, n: torch.ones(n, 4).exp().sum(0),
+        lambda y, n: torch.ones_like(y).sum() / 4,
+    ],
+)
+def test_a_cell_may_count_its_rows_through_tensors(count, tmp_path):
+    cell = Formula(lambda y, n: y * (1 + count(y, n) // 1000))
+    exported(Recurrent(cell, backend="eager"), tmp_path)(1001)
 
 
 def test_a_chaotic_cell_is_not_refused_for_its_rounding_errors(tmp_path):

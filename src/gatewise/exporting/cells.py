@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -16,9 +18,11 @@ from gatewise.exporting.guards import GIVE_VALUES, Guarding, place_of, users_cal
 from gatewise.exporting.torch_graph import torch_graph
 from gatewise.scan import Outcome, Scan, intercept, run_loop, trace
 from gatewise.scan.attributes import sealed_contents
+from gatewise.scan.buffers import same_numbers
 from gatewise.scan.cudnn import stock_twin
 from gatewise.scan.forms import Form, flat_state
 from gatewise.scan.loop import step_with_resets
+from gatewise.scan.own_start import CallLog
 from gatewise.scan.stock import StockCell
 from gatewise.scan.tracer import READS_VALUES
 
@@ -99,7 +103,29 @@ def _equations(scan: Scan) -> Equations | None:
     is_shaped = traced.forms or any(each.dim() != 3 for each in scan.inputs)
     if is_shaped or traced.draws or any(each.op == "row" for each in traced.step.operands):
         return None
+    if _counts_rows(scan):
+        return None
     return Equations(traced.step, tuple(map(_array, traced.operands)))
+
+
+def _counts_rows(scan: Scan) -> bool:
+    """Whether a tensor with no batch axis depends on the batch size, as `ones(n).sum()` does."""
+
+    def tensors(copies: int) -> list[Tensor]:
+        inputs = {name: torch.cat([each] * copies) for name, each in _step_inputs(scan).items()}
+        with CallLog() as log:
+            _OneStep(scan)(**inputs)
+        return [each for *_, made in log.calls for each in made]
+
+    if not _is_library_cell(scan):
+        with suppress(Exception):  # the cell takes one batch size only
+            pairs = zip(tensors(1), tensors(2), strict=False)
+            return any(a.shape == b.shape and not same_numbers(a, b) for a, b in pairs)
+    return False
+
+
+def _is_library_cell(scan: Scan) -> bool:
+    return isinstance(scan.cell, StockCell) or bool(sealed_contents(scan.cell))
 
 
 def _stock_weights(scan: Scan) -> StockWeights | None:
@@ -126,7 +152,7 @@ def guard_step(scan: Scan, cell: Equations | StepGraph, guarding: Guarding) -> N
     This takes a step in the recording of the network, of which only the guards reach the file.
     """
     has_guards = isinstance(cell, StepGraph) and not cell.one_row
-    if has_guards or isinstance(scan.cell, StockCell) or sealed_contents(scan.cell):
+    if has_guards or _is_library_cell(scan):
         return
     guarding.in_fixed_step = True
     with intercept(run_loop):
@@ -143,7 +169,7 @@ def _step_inputs(scan: Scan) -> dict[str, Tensor]:
 def _step_graph(scan: Scan, attempt: Attempt) -> StepGraph:
     """Torch's exporter knows ops that the compiler does not, and states of any shape."""
     step, inputs = _OneStep(scan), _step_inputs(scan)
-    if attempt.one_row:
+    if one_row := attempt.one_row and not _counts_rows(scan):
         inputs = {name: each[:1] for name, each in inputs.items()}
     with _RefusingValues(type(scan.cell).__name__, attempt.unused):
         step(**inputs)
@@ -152,7 +178,7 @@ def _step_graph(scan: Scan, attempt: Attempt) -> StepGraph:
     for n, each in enumerate(scan.context):  # such as the steps of an encoder's outputs
         axes[f"context{n}"] |= {axis: f"context{n}_{axis}" for axis in range(1, each.dim())}
     graph = torch_graph(step, inputs, outputs, axes, attempt.opset, Guarding(attempt.unused)).graph
-    return StepGraph(graph, len(scan.context), attempt.one_row)
+    return StepGraph(graph, len(scan.context), one_row)
 
 
 class _OneStep(nn.Module):

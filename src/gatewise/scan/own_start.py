@@ -36,22 +36,23 @@ def initial_state(cell: nn.Module, zeros: State, x: Tensor, *others: Tensor) -> 
 
 
 def _calls_of(cell: nn.Module, x: Tensor, state: State, others: Sequence[Tensor]) -> list[Any]:
-    with undisturbed(cell), _CallLog() as log:
+    with undisturbed(cell), CallLog() as log:
         result = cell(x, state, *others)
-    return [*log.calls, (None, flatten(result))]
+    calls = [(function, given) for function, given, made in log.calls if any(map(Tensor.dim, made))]
+    return [*calls, (None, flatten(result))]
 
 
-class _CallLog(TorchFunctionMode):
-    """The torch calls that compute a tensor, each with its arguments."""
+class CallLog(TorchFunctionMode):
+    """The torch calls that compute a tensor, each with its arguments and its results."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.calls: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
+        self.calls: list[tuple[Callable[..., Any], tuple[Any, ...], list[Tensor]]] = []
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if any(isinstance(each, Tensor) and each.dim() for each in flatten(result)):
-            self.calls.append((func, flatten((args, list((kwargs or {}).values())))))
+        if made := [each for each in flatten(result) if isinstance(each, Tensor)]:
+            self.calls.append((func, flatten((args, list((kwargs or {}).values()))), made))
         return result
