@@ -212,9 +212,9 @@ def _moves_as_before(grid: Grid, name: str, begins: Ints, low: float, high: floa
 def verified(overlap: Overlap, pipeline: ForecastPipeline, begins: Ints) -> tuple[Grid, Ints]:
     """The file less the learned times that cannot be checked, and `begins` in that."""
     grid, names, unchecked = overlap.grid, column_names(pipeline), overlap.unchecked
-    series, column, first, last = overlap.revised
+    series, which, first, last = overlap.revised
     if len(series):
-        steps = (last + 1 - first)[(series == series[0]) & (column == column[0])].sum()
+        steps = (last + 1 - first)[(series == series[0]) & (which == which[0])].sum()
         hint = ROUNDED if 2 * steps >= begins[series[0]] else "Check the file's times and values."
         raise GatewiseError(
             f"{grid.name} overlaps times that the model has learned, with other values: "
