@@ -44,9 +44,8 @@ class Amounts:
     @np.errstate(all="ignore")  # a figure that overflows fits nothing
     def add_up(
         self, totals: Ints, blocks: Ints, likely: bool, other: str = "mean"
-    ) -> tuple[Flags, Flags, float]:
-        """Whether each total is a number; whether it is its block's sum, within rounding; and the
-        chance of such a fit.
+    ) -> tuple[Flags, Flags]:
+        """Whether each total is a number, and whether it is its block's sum, within rounding.
 
         Args:
             blocks: For each cell, the index in `totals` of the total that counts it, or -1.
@@ -56,7 +55,6 @@ class Amounts:
         texts, places, by_mark = self._parsed
         texts = texts.take(places[totals])
         given, right = np.zeros((2, len(totals)), dtype=bool)
-        chance = 1.0
         for point, distinct in by_mark.items():
             values = distinct[places]
             parts = (blocks >= 0) & (blocks < len(totals)) & ~np.isnan(values)
@@ -77,64 +75,4 @@ class Amounts:
             is_other = np.array(is_other) & (likely | (spread > 50 * slack))
             given |= ~np.isnan(stated)
             right |= (counts > 0) & (is_sum | is_other)
-            # A fit shows more the finer the figures are, and a sum the more it exceeds every part.
-            step = np.maximum(2 * slack, _common_step(np.r_[terms, np.nan_to_num(stated)]))
-            largest = np.fmax.reduce(np.abs(values[blocks >= 0]), initial=0)
-            is_sum &= (per_total(terms != 0) > 1) & (stated != 0)
-            is_other &= (spread > 0) & ~is_sum
-            of_sums = step * largest**2 / np.abs(stated) ** 3
-            # A spike seldom falls on the last of many rows.
-            if counts.max(initial=0) >= max(len(blocks) - 3, 5):
-                of_sums *= 5 / counts.max()
-            # Parts of both signs cancel, so their sum is judged by how far it could have strayed.
-            reach = np.sqrt(per_total(terms**2))
-            of_sums = np.fmin(of_sums, 4 * np.maximum(step, 2 * misses) / reach)
-            fits = np.c_[np.where(is_sum, of_sums, 20 * step / spread), reach][is_sum | is_other]
-            # A group that repeats, as 10, 20, 30 may, counts once.
-            chance = min(chance, np.minimum(np.unique(fits, axis=0)[:, 0], 1).prod())
-        return given, right, chance
-
-
-def _common_step(values: Floats) -> float:
-    """The largest number of which the values are multiples, as 50 is of 100, 250 and 400."""
-    return float(np.gcd.reduce(np.rint(values.clip(-1e12, 1e12) * 1e6).astype(np.int64)) / 1e6)
-
-
-def has_long_total(values: Floats) -> bool:
-    """Whether a value is about the sum of hundreds before it, or the last is the mean of all."""
-    fine = values[-1000:].std() / 1000
-    if 2 * abs(values[-1] - values[:-1].mean()) < fine and _common_step(values[-1000:]) < fine:
-        return True
-    sizes = np.abs(values)
-    # The first value may be a grand total, so it sets no record and need not be a part.
-    records = np.flatnonzero(sizes[2:] > np.maximum.accumulate(sizes[1:-1])) + 2
-    places = np.r_[records, len(values) - 1]
-    places = places[places > 250]
-    misses = np.cumsum(values)[places] - 2 * values[places]
-    fits = np.minimum(np.abs(misses), np.abs(misses - values[0])) < 0.002 * sizes[places]
-    return bool(fits.any() and np.count_nonzero(values[: places[fits][-1]]) > 5)
-
-
-def run_with_total(values: Floats) -> slice:
-    """The largest value and the run before it that it adds up to the last digit, or nothing."""
-    end = int(values.argmax())
-    total, before = values[end], values[:end]
-    if total > 2 * max(before.max(initial=0), values[end + 1 :].max(initial=0)):
-        fits = np.abs(np.cumsum(before[::-1]) - total) < 1e-11 * total
-        size = int(fits.argmax()) + 1 if fits.any() else 0
-        # Any spike is the sum of some run of rough values.
-        if size and 1000 * _common_step(before[-size:]) < total / size:
-            return slice(end - size, end + 1)
-    return slice(0)
-
-
-def running_totals(values: Floats, fewest: int) -> list[int]:
-    """Where a value is the largest of `fewest` or more since the last such, and about their sum."""
-    found, total, largest, count = [], 0.0, 0.0, 0
-    for place, value in enumerate(values.tolist()):
-        if count >= fewest and abs(value) >= largest and abs(value - total) < 0.002 * abs(value):
-            found.append(place)
-            total, largest, count = 0.0, 0.0, 0
-        else:
-            total, largest, count = total + value, max(largest, abs(value)), count + 1
-    return found
+        return given, right

@@ -1,8 +1,6 @@
 """Find the subtotals in a table, and the totals and footnotes below it. Each needs evidence."""
 
 import re
-from collections.abc import Iterator
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gatewise.arrays import Flags, Floats, Ints
-from gatewise.data.reading.amounts import Amounts, has_long_total, run_with_total, running_totals
+from gatewise.arrays import Flags, Ints
+from gatewise.data.reading.amounts import Amounts
 from gatewise.data.reading.cells import (
     TEXT,
     Row,
@@ -24,6 +22,7 @@ from gatewise.data.reading.cells import (
 from gatewise.data.reading.dates import distinct_texts, longer_periods
 from gatewise.data.reading.header import Kinds, agreement
 from gatewise.data.reading.numbers import UNITS
+from gatewise.data.reading.sums import find_sums
 from gatewise.wording import quoted
 
 _TOTAL = (
@@ -35,8 +34,7 @@ _TOTAL = (
 TOTAL_LABEL = rf"(?i)^(?:.{{1,30}} {_TOTAL}\W*|{_TOTAL}(?:[ :.(].{{0,30}})?)$"
 _SUB = r"(?i)(?:sub|sous|zwischen)[ -]?(?:total|summe)|小[计計]"
 # Labels that say little for a sum: a phrase such as "Total junk", or one that names an average.
-_AVERAGE = re.compile(r"(?i:\b(?:average|mean|avg)\b|平均)")
-_PHRASE = re.compile(rf"^(?i:{_TOTAL}) (?!for )[a-z]|{_AVERAGE.pattern}")
+_PHRASE = re.compile(rf"^(?i:{_TOTAL}) (?!for )[a-z]|(?i:\b(?:average|mean|avg)\b|平均)")
 # Other labels of a summary, under pandas' name for the figure. Any of them may be a sum too.
 _STATISTIC = re.compile(
     r"(?:(?P<min>min(?:imum)?)|(?P<max>max(?:imum)?)|(?P<median>median)|(?P<count>count|anzahl)"
@@ -45,7 +43,6 @@ _STATISTIC = re.compile(
 )
 _QUANTITY = re.compile(rf"-?\d[\d.,\s]*(?:\s\D{{1,5}}|{UNITS})", re.IGNORECASE)
 _MOST_LEVELS = 4
-_END_ROWS = 500  # of a long table, these rows at each end show whether short groups have totals
 
 
 def is_total(label: str) -> bool:
@@ -60,7 +57,6 @@ class Subtotals(NamedTuple):
 class _Groups(NamedTuple):
     sizes: Ints  # how many rows each total adds up, or 0
     digits: int  # of all the figures that are right
-    chance: float  # roughly, of ordinary rows fitting so well
 
 
 class Summaries:
@@ -80,7 +76,7 @@ class Summaries:
         below = self._labelled(labels, filled) or self._unlabelled(labels, filled)
         return below or self._labelled(labels, filled, on_top=True)
 
-    @np.errstate(all="ignore")  # a figure that overflows fits nothing
+    @np.errstate(all="ignore")  # a figure may overflow
     def others(self, filled: Flags) -> Subtotals | None:
         """After `subtotals`: the rows that only their figures, or their labels, mark as totals."""
         labels = self._labels[filled[self._labels.index]]
@@ -89,7 +85,7 @@ class Summaries:
         rows = np.flatnonzero(parts)
         if len(rows) < 2 or not self._numeric:
             return None
-        found = self._longer_periods(parts) if self._dates else self._by_figures(rows)
+        found = self._longer_periods(parts) if self._dates else self._by_figures(rows, parts)
         return found or self._misfits(labels, parts)
 
     def footer(self, filled: Flags, keep_totals: bool) -> dict[int, tuple[str, str]]:
@@ -150,7 +146,7 @@ class Summaries:
         if labels.empty:
             return None
         totals = np.array(labels.index, dtype=np.int64)
-        sizes, digits, _ = self._groups(totals, filled, on_top)
+        sizes, digits = self._groups(totals, filled, on_top)
         is_footer = (sizes == filled.sum() - len(totals)) & labels.map(is_total).to_numpy(bool)
         found = totals[(sizes > 0) & ~is_footer]
         if not len(found) or sizes.max() < 2 or 2 * np.count_nonzero(sizes) < len(totals):
@@ -182,7 +178,7 @@ class Summaries:
             end = totals[0] + 1
             head = Summaries([column[:end] for column in self._columns], self._kinds)
             if head._groups(totals[:1], filled[:end]).sizes.all():
-                sizes, digits, _ = self._groups(totals, filled)
+                sizes, digits = self._groups(totals, filled)
                 if digits and sizes.all() and sizes.max() > 1:
                     doubt = "adds up the rows above it and leaves a cell empty that they fill"
                     return Subtotals(totals, "" if self._dates and digits >= 3 else doubt)
@@ -202,7 +198,8 @@ class Summaries:
             least = margin * np.fmax.reduce(np.abs(values))
             given += ~np.isnan(stated)
             above += np.abs(stated) > np.where((margin == 1) & (values < 0).any(), 0, least)
-        stands_out = (2 * above >= given) & ~labels.str.contains(_AVERAGE).to_numpy(bool)
+        plain = ~labels.str.contains(_PHRASE.pattern).to_numpy(bool) & (given > 0)
+        stands_out = (2 * above >= given) & plain
         for i, cells in enumerate(self._columns[:20]):
             own = np.array(as_text(cells.take(np.array(labels.index))))
             if i in self._kinds:
@@ -210,7 +207,6 @@ class Summaries:
             if i not in self._numeric and is_filled(cells)[parts].all():
                 stands_out |= own == ""
         # If one subtotal stands out, or the last of several ends the table, all are in doubt.
-        plain = ~labels.str.contains(_PHRASE.pattern).to_numpy(bool) & (given > 0)
         ends_table = plain.sum() > 1 and plain[-1] and not parts[labels.index[-1] :].any()
         if ends_table or (stands_out & plain).any():
             stands_out |= plain
@@ -219,65 +215,22 @@ class Summaries:
         doubt = f"is called {quoted(found.iloc[0])}, though it does not add up"
         return Subtotals(np.array(found.index), doubt)
 
-    def _by_figures(self, rows: Ints) -> Subtotals | None:
-        """The rows that add up others beyond chance, whatever they are called."""
-        best, least, is_likely = None, 1.0, len(rows) <= 2 * _END_ROWS
-        for i in self._numeric[:8]:
-            # Not kept, so that a long table holds one column of numbers at a time.
-            values = np.nan_to_num(Amounts(self._columns[i]).values[rows], copy=False)
-            is_likely = is_likely or has_long_total(values) or has_long_total(values[::-1])
-            best = best or self._lone_total(rows, values, "above")
-            best = best or self._lone_total(rows[::-1], values[::-1], "below")
-        if not is_likely:  # short groups show at the ends of a long table
-            ends = self._take(np.r_[rows[:_END_ROWS], rows[-_END_ROWS:]])
-            if not ends._by_figures(np.arange(2 * _END_ROWS)):
-                return best
-        columns = np.nan_to_num([self._amounts(i).values[rows] for i in self._numeric[:8]])
-        # A grand total at the far end would count as a part of the first group.
-        for on_top, start in ((False, 0), (False, 1), (True, -1), (True, -2)):
-            span = slice(start, None, -1 if on_top else 1)
-            order = rows[span]
-            filled = np.bincount(order, minlength=len(self._columns[0])) > 0
-            for totals in self._candidates(order, columns[:, span]):
-                sizes, digits, chance = self._groups(totals, filled, on_top)
-                # There is one way to add up the whole table and many to add up a part of it.
-                chance /= 0.02 if sizes.sum() + len(totals) >= len(rows) else 0.001
-                right = np.count_nonzero(sizes)
-                is_series = any(re.match(TOTAL_LABEL, cell) for cell in self._row(totals[0])[:20])
-                # Among small counts, a search finds many rows such as the last of 1, 1, 2.
-                is_shown = 2 * right > len(totals) and (len(totals) == 1 or digits >= 2 * right)
-                if chance < least and is_shown and not is_series:
-                    side = "below" if on_top else "above"
-                    best, least = Subtotals(totals, f"adds up the rows {side} it"), chance
-        return best
-
-    def _lone_total(self, rows: Ints, values: Floats, side: str) -> Subtotals | None:
-        """The total of one group, among groups that have none."""
-        group = rows[run_with_total(values)]
-        last, filled = np.array([len(group) - 1]), np.ones(len(group), bool)
-        if len(group) and self._take(group)._groups(last, filled).sizes.all():
-            return Subtotals(group[last], f"adds up the rows {side} it")
-        return None
-
-    def _candidates(self, rows: Ints, columns: Floats) -> Iterator[Ints]:
-        """Sets of `rows` that may be totals, as the first of each is about the sum before it."""
-        found = [[len(rows) - 1]]
-        found += [running_totals(values, fewest) for values in columns for fewest in (1, 2)]
-        # The last subtotal ends the table, or a grand total follows. The others share a word.
-        for cells, end in product(self._columns[:3], rows[-2:].tolist()):
-            words = cell.split() if isinstance(cell := cells[end].as_py(), str) else []
-            for word in {*words[:1], *words[-1:]}:
-                shares = as_flags(pc.match_substring(cells, word))
-                found.append(np.flatnonzero(shares[rows]).tolist())
-        # A smooth cycle may end on its own mean, as a sine does.
-        steps = np.abs(np.diff(columns, prepend=columns[:, :1]))
-        longest = steps[:, :-1].max(axis=1, initial=0)
-        is_smooth = (longest < columns.std(axis=1)) & (steps[:, -1] <= 1.1 * longest)
-        for places in sorted({tuple(f) for f in found if 0 < 2 * len(f) < len(rows) and f[0]}):
-            stated, sums = columns[:, places[0]], columns[:, : places[0]].sum(axis=1)
-            means = np.where(is_smooth | (places[0] < len(rows) - 1), np.nan, sums / places[0])
-            if (np.abs(np.array([sums, means]) - stated) < 0.01 * np.abs(stated)).any():
-                yield np.sort(rows[list(places)])
+    def _by_figures(self, rows: Ints, parts: Flags) -> Subtotals | None:
+        """The rows that add up others beyond chance, unless they are a series called "Total"."""
+        numeric = [self._columns[i] for i in self._numeric[:8]]
+        places, on_top = find_sums(
+            lambda i: Amounts(numeric[i]).values[rows], len(numeric), len(rows)
+        )
+        found = rows[places]
+        if not len(found) or any(re.match(TOTAL_LABEL, cell) for cell in self._row(found[0])):
+            return None
+        # Under the same label, a total needs no figures that are beyond chance by themselves.
+        for i, cell in enumerate(self._row(found[0])[:3]):
+            for word in cell.split()[:3] if i not in self._kinds else ():
+                alike = np.flatnonzero(parts & as_flags(pc.match_substring(self._columns[i], word)))
+                if 2 * len(alike) < len(rows) and self._groups(alike, parts, on_top).sizes.all():
+                    found = np.union1d(found, alike)
+        return Subtotals(found, f"adds up the rows {'below' if on_top else 'above'} it")
 
     def _longer_periods(self, filled: Flags) -> Subtotals | None:
         """Rows with a quarter, a year or a word among the dates, if each adds up its own dates."""
@@ -296,7 +249,7 @@ class Summaries:
             order = np.argsort(series, kind="stable")
             table, totals = self._take(rows[order]), np.flatnonzero(is_other[order])
             for on_top in (False, True):
-                sizes, digits, _ = table._groups(totals, every, on_top, series[order])
+                sizes, digits = table._groups(totals, every, on_top, series[order])
                 if sizes.all() and sizes.max() > 1:
                     doubt = "" if digits >= 3 else "adds up the dates beside it"
                     return Subtotals(np.sort(rows[order[totals]]), doubt)
@@ -322,7 +275,7 @@ class Summaries:
         is_short = sum(map(bool, row)) < sum(map(bool, above))
         if agreement(row, self._kinds)[1] and (is_short or 0 in self._kinds):
             return Subtotals(rows[-1:], "")
-        others = Amounts(self._columns[counts[0]].take(rows[-_END_ROWS:-1])).values
+        others = Amounts(self._columns[counts[0]].take(rows[-500:-1])).values
         is_odd = is_code or is_short or not (2 * others >= len(rows)).any()
         return Subtotals(rows[-1:], "gives the number of rows") if is_odd else None
 
@@ -332,7 +285,7 @@ class Summaries:
         """What the `totals` add up. With `series`, each counts only rows of its own."""
         parts = filled.copy()
         parts[totals] = False
-        sizes, digits, chance = np.zeros(len(totals), dtype=np.int64), 0, 1.0
+        sizes, digits = np.zeros(len(totals), dtype=np.int64), 0
         is_dated = bool(self._dates)
         # What is no total of the rows since the last total may be one of the next level up.
         for _ in range(_MOST_LEVELS):
@@ -343,14 +296,14 @@ class Summaries:
                 blocks[np.append(series[totals[level]], -1)[blocks] != series] = len(level)
             given, right = np.zeros((2, len(level)), dtype=np.int64)
             for i in self._numeric[:8]:
-                is_given, is_right, luck = self._amounts(i).add_up(totals[level], blocks, is_dated)
-                given, right, chance = given + is_given, right + is_right, chance * luck
+                is_given, is_right = self._amounts(i).add_up(totals[level], blocks, is_dated)
+                given, right = given + is_given, right + is_right
                 digits += _count_digits(self._columns[i].take(totals[level[is_right]]))
             adds_up = (right > 0) & (2 * right >= given)
             sizes[level] = np.bincount(blocks[parts], minlength=len(level) + 1)[:-1] * adds_up
             if adds_up.all() or not adds_up.any():
                 break
-        return _Groups(sizes, digits, chance)
+        return _Groups(sizes, digits)
 
     def _is_footnote(self, row: Row, is_apart: bool) -> bool:
         """Whether a row has no value, and its words stand where values do or below a blank line."""

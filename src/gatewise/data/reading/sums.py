@@ -1,0 +1,200 @@
+"""Find the rows that add up a run of rows beside them beyond chance, whatever they are called.
+
+Each column's prefix sums give the runs that fit. One test judges them all: the chance that ordinary
+cells would fit so well, times the number of places where such a run could have been.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Flags, Floats, Ints
+
+_LEVEL = 0.0015  # a smaller chance is beyond chance
+_MOST_TRIED = 20_000  # of a column's largest values. If two are totals, all the others are tried
+_FLOAT32 = 3e-7  # the relative error of a figure that was stored so
+_POWERS = 10.0 ** np.arange(10)
+
+
+class _Column:
+    """A column in units of its last digit. Runs are three arrays: the total's row, start, stop."""
+
+    def __init__(self, values: Floats) -> None:
+        self.gaps = np.flatnonzero(~np.isfinite(values))
+        values[self.gaps] = 0
+        filled = np.flatnonzero(values)
+        self.sampled = np.r_[filled[:: len(filled) // 500 + 1], filled[-1:]]
+        unit = _last_digit(values[self.sampled]) if len(filled) else 1.0
+        self.values = np.rint(np.divide(values, unit, out=values), out=values)
+        self.sums = np.r_[0, values].cumsum()
+
+    def runs(self, most: int) -> Ints:
+        """The runs that the first, the last and the `most` largest values add up."""
+        n = len(self.values)
+        largest = np.argpartition(np.abs(self.values), max(n - most, 0))[-most:]
+        rows = np.union1d(largest, np.r_[:500, n - 500 : n].clip(0, n - 1))
+        rows = rows[self.values[rows] != 0]
+        # Each prefix sum with its place, as complex numbers sort by both.
+        ordered = self.sums.astype(complex)
+        ordered.imag = np.arange(n + 1)
+        ordered.sort(kind="stable")
+        found = []
+        for way, near, edge in ((1, rows, 0), (-1, rows + 1, n)):
+            wanted = self.sums[near] - way * self.values[rows]
+            # The run may begin at the nearest or the farthest equal sum, or at the next best.
+            places = np.searchsorted(ordered, [wanted + 1j * near, wanted + 1j * (edge - way / 2)])
+            fars = ordered.take(np.r_[places - 1, places], mode="clip").imag.astype(np.int64)
+            for far in (*fars, edge, edge + way):
+                runs = np.array([rows, np.minimum(near, far), np.maximum(near, far)])
+                is_near = self._misses(runs) <= 0.01 * np.abs(self.values[rows])
+                found.append(runs[:, is_near & (way * (near - far) > 0)])
+        runs = np.hstack(found)
+        return runs[:, self._adds_up(runs)]
+
+    def _misses(self, runs: Ints) -> Floats:
+        return np.abs(self.sums[runs[2]] - self.sums[runs[1]] - self.values[runs[0]])
+
+    def _adds_up(self, runs: Ints) -> Flags:
+        """Whether each total is its run's sum, but for the rounding of the parts."""
+        size = np.abs(self.values[runs[0]])
+        slack = _POWERS[_zeros(size)] * np.sqrt(runs[2] - runs[1]) + _FLOAT32 * size
+        return self._misses(runs) <= np.minimum(slack, 0.01 * size)
+
+    def chances(self, runs: Ints) -> tuple[Floats, Floats]:
+        """For each run, the chance that an ordinary cell comes as near to its sum or mean.
+
+        It is inf for a cell that is neither, and NaN for an empty one. The second result is each
+        run's shape, which the same column in other units would share.
+        """
+        rows, starts, stops = runs
+        values, stated, n = self.values, self.values[rows], len(self.values)
+        counts = stops - starts - np.diff(np.searchsorted(self.gaps, runs[1:]), axis=0)[0]
+        means, centre = (self.sums[stops] - self.sums[starts]) / counts, self.sums[-1] / n
+        squares = np.diff(np.r_[0, (values - centre) ** 2].cumsum()[runs[1:]], axis=0)[0]
+        squares -= (stops - starts - counts) * centre**2
+        spread = np.sqrt(np.fmax(squares / counts - (means - centre) ** 2, 0))
+        reach = np.hypot(spread, means) * np.sqrt(counts)  # how far a sum of both signs may stray
+        # A round figure is as much likelier as the column's other figures are round.
+        others, zeros = _zeros(values[np.setdiff1d(self.sampled, rows)]), _zeros(stated)
+        shares = (others[:, None] >= np.arange(10)).sum(axis=0) / (len(others) + 1)
+        step = np.maximum.accumulate(shares * _POWERS)[zeros]
+        step = np.fmax(step, _common_step(values[self.sampled]))
+        size, sizes = np.abs(stated), np.sort(np.abs(values))
+        first, last = np.searchsorted(sizes, [size, size + 0.5])
+        # The rank of a figure tells how rare its size is. One column in ten has a spike.
+        rank = n - 1 - first + np.clip((sizes[first - 1] / size) ** 2, 0.1, 1)
+        misses, is_sum = self._misses(runs), self._adds_up(runs)
+        of_sum = np.where(is_sum, (step + 2 * misses) * np.fmin(rank / n / size, 1 / reach), np.inf)
+        misses = 2 * (np.abs(means - stated) - _FLOAT32 * size)
+        # A mean may have fewer decimals, and a round one may be where a wave begins.
+        digit = np.fmax(step, _POWERS[zeros] / np.where(misses <= 1, 10, 1))
+        is_mean = misses <= np.minimum(_POWERS[zeros], 0.02 * spread)
+        chances = np.fmin(of_sum, np.where(is_mean, 2 * digit / spread, np.inf))
+        # A figure is at least as likely as the rows of data show it to be.
+        totals = np.sort(np.abs(values[np.unique(rows)]))
+        alike = last - first - np.diff(np.searchsorted(totals, [size, size + 0.5]), axis=0)[0]
+        chances = np.where(is_sum | is_mean, np.clip(chances, alike / n, 1), np.inf)
+        # Some fit by design: a copy of one part, a cycle such as 10, 20, 30, and 1, 2, 4, 8.
+        ends = np.array([values[starts], values[stops - 1]])
+        repeats = pd.DataFrame(np.c_[stated, ends.T, rows - starts]).duplicated(keep=False)
+        nearest = values.take(rows + np.sign(starts - rows) * [[1], [2]], mode="clip")
+        by_design = np.isclose(nearest * [[2], [4]], stated, rtol=0.01).all(axis=0)
+        by_design |= repeats.to_numpy() | np.isclose(reach, np.abs(means) * counts) | (size == 0)
+        chances[(is_sum | is_mean) & by_design] = 1
+        chances[np.isin(rows, self.gaps)] = np.nan
+        return chances, np.vstack([ends, means]) / np.hypot(spread, means)
+
+
+@np.errstate(all="ignore")  # a figure that overflows fits nothing
+def find_sums(read: Callable[[int], Floats], width: int, n: int) -> tuple[Ints, bool]:
+    """The places of the totals among `n` rows, and whether they stand on top of their parts."""
+    column = lru_cache(4_000_000 // n)(lambda i: _Column(read(i)))  # to bound the memory
+    on_top = False
+    for most in (_MOST_TRIED, n):
+        whole = np.array([[n - 1, 0], [0, 1], [n - 1, n]])  # a row at either end may be a mean
+        runs = np.hstack([whole, *(column(i).runs(most) for i in range(width))])
+        runs, before = pd.DataFrame(runs.T).drop_duplicates().to_numpy().T, None
+        # The rows of the runs that are given up count as data, which may weaken the others.
+        while runs.size and runs.shape != before:
+            before, (rows, starts, stops) = runs.shape, runs
+            evidence = _evidence([column(i).chances(runs) for i in range(width)])
+            below = _best(starts, rows, np.where(rows == stops, evidence, -np.inf), n)
+            above = _best(n - stops, n - 1 - rows, np.where(rows < starts, evidence, -np.inf), n)
+            runs, on_top = runs[:, max(below, above)[1]], above > below
+        if len(places := np.sort(runs[0])) < 2 or most >= n:
+            break
+    return places, on_top
+
+
+def _evidence(columns: list[tuple[Floats, Floats]]) -> Floats:
+    """Minus the logarithm of each run's chance over all columns, of which half must fit."""
+    chances, shapes = map(np.array, zip(*columns, strict=True))
+    fits, misfits = np.isfinite(chances), np.isinf(chances)
+    for i in range(len(chances)):
+        same = np.isclose(shapes[:i], shapes[i], atol=0.03).all(axis=1) & fits[:i]
+        chances[i, same.any(axis=0)] = 1
+    evidence = -np.log(np.where(fits, chances, np.where(misfits, 3, 1))).sum(axis=0)
+    return np.where(fits.sum(axis=0) >= misfits.sum(axis=0), evidence, -np.inf)
+
+
+def _best(starts: Ints, totals: Ints, evidence: Floats, n: int) -> tuple[float, list[int]]:
+    """The runs, none within another, that exceed chance by most, and by how much.
+
+    A run could have had any length, unless it ends the table. It could have begun anywhere, unless
+    it begins the table or follows a total, perhaps after one total of a higher level.
+    """
+    lengths = totals - starts
+    gains, opening = evidence - np.log(np.fmax(2 * lengths * np.log2(lengths), 4)), np.log(_LEVEL)
+    linked = np.where(totals == n - 1, evidence + np.log(2), gains)
+    # By the row that follows: a score, and its runs as nested pairs.
+    ending: dict[int, tuple[float, Any]] = {0: (opening, None)}
+    nothing, records, stops = (-np.inf, None), [(0.0, None)], [0]
+    order = np.flatnonzero(linked > -5)
+    for run in order[np.argsort(totals[order], kind="stable")].tolist():
+        start, stop = int(starts[run]), int(totals[run]) + 1
+        options = (
+            (ending.get(start, nothing), linked[run]),
+            (ending.get(start - 1, nothing), linked[run] - np.log(10)),
+            (records[bisect_right(stops, start) - 1], gains[run] + opening - np.log(2 * n)),
+        )
+        (score, chain), gain = max(options, key=lambda option: option[0][0] + option[1])
+        if (score := score + gain) > ending.get(stop, nothing)[0]:
+            ending[stop] = score, (run, chain)
+        if score > records[-1][0]:
+            records.append(ending[stop])
+            stops.append(stop)
+    score, chain = records[-1]
+    chosen: list[int] = []
+    while chain:
+        run, chain = chain
+        chosen.append(run)
+    return score, chosen
+
+
+def _last_digit(values: Floats) -> float:
+    """The largest power of ten of which all are multiples, as far as float32 would show."""
+    sizes = np.abs(values)
+    units = 10 ** np.floor(np.log10(np.median(sizes))) / _POWERS[:, None]
+    is_whole = np.abs(sizes - np.rint(sizes / units) * units) <= 1e-7 * sizes + units[-1]
+    return float(units[is_whole.all(axis=1).argmax(), 0])
+
+
+def _zeros(values: Floats) -> Ints:
+    """How many zeros each whole number ends in."""
+    return np.sum([values % power == 0 for power in _POWERS[1:]], axis=0)
+
+
+def _common_step(values: Floats) -> float:
+    """The step that the values keep to, as 100, 250 and 400 do to 50, or sevenths to 0.143."""
+    gaps = np.sort(np.diff(np.unique(np.r_[0, values])))[:12]
+    if len(gaps) < 2:
+        return float(gaps.max(initial=1))
+    steps = gaps[0] / np.arange(1, 50)
+    multiples = gaps / steps[:, None]
+    # The fewer the gaps, the closer they must come.
+    fits = np.abs(multiples - np.rint(multiples)) < 1e-5 ** (1 / (len(gaps) - 1)) / 2
+    return float(steps[fits.all(axis=1)].max(initial=1))
