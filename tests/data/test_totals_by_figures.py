@@ -8,6 +8,10 @@ import gatewise
 from gatewise import Detector, Forecaster, Regressor
 from gatewise.data import make_grid, read_table, read_times
 from gatewise.errors import GatewiseError
+from gatewise.runtime import load
+from gatewise.runtime.server.protocol import Request
+from gatewise.runtime.server.service import Service
+from gatewise.settings.export import ServeSettings
 from gatewise.settings.reading import ReadSettings
 
 MONTHS = pd.date_range("2020", periods=14, freq="MS", unit="us")
@@ -42,7 +46,7 @@ def check_the_question(saved, lines, data):
         [*A, "Jumlah Utara,562", *B, "Jumlah Selatan,703", "Semua,1265"],
         ["Utara,562", *A, "Selatan,703", *B, "Semua,1265"],
         [*A, *B, "Total,1270"],
-        [*A, *B, "Total sales,9100"],
+        [*A, *B, "Total Sales,9100"],
         ["Grand Total,900", *A, *B],
         [*A, "North Total,1562", *B, "South Total,1703"],
         [*A, "North Total,562", *B, "South Total,950"],
@@ -94,6 +98,10 @@ def test_ordinary_columns_add_up_by_chance_only(read):
 def test_a_last_review_is_no_total(read, review):
     rows = "".join(f"{n},text {n},{n % 4 + 1}\n" for n in range(1, 30))
     assert len(read(f"id,review,stars\n{rows}30,{review},5\n")) == 30
+
+
+def test_a_phrase_that_does_not_add_up_is_data(read):
+    assert len(read("\n".join(["review,votes", *named([1, 3, 2, 1, 5]), "Total junk,412"]))) == 6
 
 
 def with_quarters(quarter, month="%b %Y"):
@@ -184,6 +192,8 @@ def with_total(values, start, end, figure=np.sum):
         with_total(amounts(3000), 1400, 1500),
         with_total(amounts(60), 20, 30),
         with_total(amounts(3000), 0, 3000, np.mean),
+        with_total(np.append(amounts(30) * 100 + amounts(30, 1), 30_000).round(2), 20, 22),
+        with_total(np.random.default_rng(0).normal(0, 50_000, 60).round(2), 20, 30),
         with_total(np.array([1, 0, 2, 1, 0, 1, 3, 0]), 0, 8),
         with_total(np.array([310, -480, 225, -190, 402, -260]), 0, 6),
     ],
@@ -195,6 +205,41 @@ def test_a_total_shows_wherever_it_stands_in_a_file_or_a_frame(saved, values, pl
             read_table(source, names=["x"])
         table = read_table(source, ReadSettings(subtotals=True), names=["x"])
         assert list(table.numbers("x")) == list(np.delete(values, place)[::way])
+
+
+def kept_of(columns):
+    return list(read_table(columns, ReadSettings(subtotals=True)).rows)
+
+
+def test_rough_columns_show_a_total_together():
+    rough = np.random.default_rng(0).integers(10, 99, (3, 60))
+    columns = [with_total(values, 20, 23)[0] for values in rough]
+    assert len(kept_of({"a": columns[0], "in other units": (columns[0] * 1.19).round(2)})) == 61
+    assert kept_of(dict(enumerate(columns))) == [*range(23), *range(24, 61)]
+
+
+@pytest.mark.parametrize("way", [1, -1])
+def test_every_subtotal_of_signed_or_sparse_values_goes(way):
+    rng = np.random.default_rng(0)
+    signed, sparse = rng.integers(-500, 500, (30, 6)), amounts((30, 6)) * (amounts((30, 6), 1) < 30)
+    for groups, label in ((signed, "item"), (sparse, "Jumlah")):
+        names, y = np.tile([*["item"] * 6, label], 30), np.c_[groups, groups.sum(axis=1)].ravel()
+        kept = kept_of({"name": names[::way], "y": y[::way].round(2)})
+        assert kept == list(np.flatnonzero(np.arange(210)[::way] % 7 < 6))
+
+
+def test_a_mean_that_continues_a_smooth_curve_is_asked_about():
+    y = (np.pi + np.sin(np.arange(194) / 30)).round(5)
+    y = np.append(y, np.linspace(y[-1], y.mean(), 9)[1:-1]).round(5)
+    with pytest.raises(GatewiseError, match="subtotals"):
+        read_table({"y": [*y, y.mean().round(5)]})
+
+
+def test_sorted_and_rescaled_counts_are_data():
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        for y in (np.sort(rng.lognormal(4, 2, 200).astype(int)), rng.integers(300, size=200) / 7):
+            assert len(read_table({"y": y})) == 200
 
 
 def test_a_spike_among_counts_is_no_total():
@@ -252,14 +297,17 @@ def test_among_many_classes_a_caption_shows_by_its_form(read, lone):
         10 + np.sin(np.linspace(0, 8 * np.pi, 100)),
         10 + np.sin(np.arange(1993) * np.pi / 12),
         np.tile([10, 20, 30], 40),
+        2 ** np.arange(12),
+        (1000 / 2 ** np.arange(20)).round(2),
     ],
 )
 def test_a_cycle_holds_no_totals(values):
     assert len(read_table({"y": values}, names=["y"])) == len(values)
 
 
-def test_an_array_is_not_searched():
-    assert len(read_table(with_total(amounts(60), 0, 60)[0], keys=())) == 61
+def test_an_array_is_searched():
+    with pytest.raises(GatewiseError, match="subtotals"):
+        read_table(with_total(amounts(60), 0, 60)[0])
 
 
 def test_a_later_dataframe_loses_its_total_as_the_first_did():
@@ -277,6 +325,21 @@ def test_a_stream_drops_no_step():
     pd.testing.assert_frame_equal(answer[expected.columns], expected, rtol=1e-3)
     detector = Detector(**small).fit(pd.DataFrame({"y": amounts(600)}))
     assert len(detector.stream().step(frame)) == len(detector.predict(frame)) == 61
+
+
+@pytest.mark.parametrize("task", [Forecaster, Detector])
+def test_a_stream_and_a_server_ask_nothing(saved, task):
+    own = {"target": "y", "horizon": 2, "members": 1} if task is Forecaster else {}
+    model = task(max_steps=1, hidden=4, **own).fit(pd.DataFrame({"y": amounts(600)}))
+    frame = pd.DataFrame({"y": with_total(amounts(200), 0, 200)[0]})
+    expected = model.predict(frame, subtotals=False)
+    last = expected.select_dtypes("floating").columns
+    answers = [model.stream().step(data) for data in (frame, saved(frame.to_csv(index=False)))]
+    gatewise.export(model, path := saved("", "model.onnx"))
+    request = Request({"y": frame["y"].to_numpy()}, None, None, False, False, None, False)
+    answers.append(Service(load(path), ServeSettings(), 0).answer(request, 0)[0])
+    for answer in answers:
+        pd.testing.assert_frame_equal(answer[last], expected[last], rtol=1e-3, check_dtype=False)
 
 
 def test_true_lives_that_add_up_can_be_kept(saved):

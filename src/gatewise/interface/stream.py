@@ -123,7 +123,7 @@ class Streamer(ABC, Generic[P]):
 
     def table(self, data: Any) -> Table:
         """Read data in the formats that the model was trained on."""
-        return read_table(data)
+        return read_table(data, keep_totals=True)
 
     def read(self, observation: Any) -> Table:
         """One observation or several, in any form that `ModelStream.step` takes."""

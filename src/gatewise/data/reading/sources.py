@@ -55,7 +55,8 @@ def read_table(
         formats: `Table.formats` of a model's training file. They settle only what this file
             leaves ambiguous.
         names: Columns that the table should have. They show its sheet, separator and header.
-        keep_totals: Each row is an example to predict, so none is dropped as a total.
+        keep_totals: Each row is an example to predict, or the caller built the table, so none is
+            dropped as a total or asked about.
         keys: The id and time columns. In a file with none of them, a row is known only by its
             place, so a row of empty cells stays. None drops such rows from any file.
     """
@@ -66,20 +67,16 @@ def read_table(
     if reading.subtotals is not None:
         given["subtotals"] = "yes" if reading.subtotals else "no"
     formats = {**(formats or {}), **given}
-    is_models_data = bool(names) or keys is not None or "totals" in formats
-    is_searched = is_models_data and not isinstance(source, np.ndarray)
-    may_have_totals = is_searched or formats.get("subtotals") == "yes"
     hints = Hints(reading, formats, names, keep_totals, keys)
     with collect() as notes:
         if isinstance(source, str | os.PathLike):
             name, sheet = str(source), _read_file(source, hints)
         else:
             name = "The data"
-            sheet = without_captions(_from_frame(_as_frame(source), name, first_row=0), name, hints)
+            sheet = without_captions(_from_frame(as_frame(source), name, first_row=0), name, hints)
         is_typed = sheet.format.get("type") not in ("text", "workbook")
-        if is_typed and may_have_totals and not keep_totals and reading.subtotals is not False:
-            count, sheet = len(sheet.rows), without_totals(sheet, name, hints)
-            formats |= {"totals": "dropped"} if len(sheet.rows) < count else {}
+        if is_typed and not keep_totals and formats.get("subtotals") != "no":
+            sheet = without_totals(sheet, name, hints)
     check_limit("rows", len(sheet.rows), name)
     found = sheet.format
     formats |= {key: str(found[key]) for key in ("separator", "sheet") if key in found}
@@ -181,7 +178,7 @@ def _json_records(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
             yield place, record
 
 
-def _as_frame(source: Any) -> pd.DataFrame:
+def as_frame(source: Any) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame):
         return source
     if isinstance(source, pd.Series):
@@ -196,7 +193,7 @@ def _as_frame(source: Any) -> pd.DataFrame:
             f"{type(source).__name__}{reason}.{advice}"
         ) from None
     if isinstance(frame, pd.Series):
-        return _as_frame(frame)
+        return as_frame(frame)
     if isinstance(frame.columns, pd.RangeIndex):
         frame.columns = frame.columns + 1
     return frame

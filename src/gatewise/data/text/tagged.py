@@ -106,7 +106,7 @@ def _table(
     if not file.rows:
         raise GatewiseError(f"{data} holds no tokens.")
     frame = pd.DataFrame(file.fields, columns=list(file.names), dtype=TEXT)
-    table = read_table(frame, replace(reading, captions=False))
+    table = read_table(frame, replace(reading, captions=False), keep_totals=True)
     return replace(table, name=str(data), rows=np.array(file.rows) + 1), file
 
 

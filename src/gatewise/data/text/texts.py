@@ -92,7 +92,7 @@ def label_text_table(
     frame = pd.DataFrame({"label": labels[first:], "text": texts[first:]}, dtype=TEXT)
     if frame.empty:
         raise GatewiseError(f"{name} has no rows of data.")
-    table = read_table(frame, replace(reading, captions=False))
+    table = read_table(frame, replace(reading, captions=False), keep_totals=True)
     return replace(table, name=name, rows=np.arange(first, len(lines)) + 1)
 
 

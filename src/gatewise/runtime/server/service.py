@@ -76,7 +76,8 @@ class Service:
             else:
                 # A model of wide tables also takes those, with a tensor for each of their columns.
                 by_step = all(name in request.columns for name in self.schema.numbers)
-                result = (self._by_step if by_step else self.model).predict(self._frame(request))
+                model = self._by_step if by_step else self.model
+                result = model.predict(self._frame(request), subtotals=False)
         if warnings := said.warnings:
             parameters["warnings"] = warnings
         return result, parameters

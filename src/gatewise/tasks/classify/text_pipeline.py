@@ -82,7 +82,7 @@ class TextReader(Stored):
         """
         reading = self.reading.changed(**options)
         if (texts := texts_in_memory(data)) is not None:
-            return read_table(pd.DataFrame({self.text: texts}, dtype=TEXT))
+            return read_table(pd.DataFrame({self.text: texts}, dtype=TEXT), keep_totals=True)
         if is_path(data) and (not is_table_file(data) or extension(data) == ".tsv"):
             lines = read_lines(data, reading)
             plain = self.lines or (classes is not None and extension(data) == ".txt")

@@ -223,7 +223,7 @@ class ForecastPipeline(Pipeline):
         most = MOST_SERIES_IN_A_STEP
         if not streamed or len(rows) <= most:
             return None
-        if len(read_table(rows).groups(self.schema().id)[1]) > most:
+        if len(read_table(rows, keep_totals=True).groups(self.schema().id)[1]) > most:
             return f"A step may have {most} series. Use more sequences."
         return None
 

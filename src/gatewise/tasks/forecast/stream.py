@@ -4,7 +4,6 @@ The raw rows of one look-back are kept and put on a grid again as `predict` does
 that resampling, gaps, holidays and clock changes mean the same in both.
 """
 
-import os
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
@@ -60,8 +59,7 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
         return bool(self.schema.known or self.reader.static)
 
     def table(self, data: Any) -> Table:
-        is_file = isinstance(data, str | os.PathLike)
-        return self.pipeline.source.table(data, subtotals=None if is_file else False)
+        return self.pipeline.source.table(data, subtotals=False)
 
     def advance(
         self, sequences: States, table: Table, future: Table | None

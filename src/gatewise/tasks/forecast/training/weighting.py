@@ -4,10 +4,10 @@ import os
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gatewise.data import Table, read_table
+from gatewise.data.reading.sources import as_frame
 from gatewise.errors import GatewiseError
 from gatewise.estimator.sample_weights import checked_weights
 from gatewise.tasks.forecast.settings import ForecastSettings
@@ -25,11 +25,8 @@ def with_column(data: Any, sample_weight: Any, settings: ForecastSettings) -> Ta
             "sample_weight is for the rows of a frame. Name a file's column with --weight."
         )
     keys = (*settings.data.time, *settings.data.id)
-    table = whole = read_table(data, settings.reading, keys=keys)
-    if "totals" in table.formats:  # the rows that were dropped have weights too
-        whole = read_table(data, replace(settings.reading, subtotals=False), keys=keys)
-    given = checked_weights(sample_weight, len(whole), "row")
-    weights = pd.Series(given[np.isin(whole.rows, table.rows)])
+    table = read_table(data, settings.reading, keys=keys)
+    weights = pd.Series(checked_weights(sample_weight, len(as_frame(data)), "row")[table.rows])
     return replace(table, cells={**table.cells, COLUMN: weights})
 
 
