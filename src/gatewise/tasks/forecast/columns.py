@@ -178,6 +178,11 @@ class ForecastColumns:
         return max((max(lead.lags) for lead in self.leads), default=0)
 
     @property
+    def has_input_references(self) -> bool:
+        """Whether some of the decoder's references read other columns than the target."""
+        return bool(self.direct or self.leads)
+
+    @property
     def counts(self) -> bool:
         return self.typical_count is not None
 

@@ -158,7 +158,7 @@ class Smoother:
         say = softmax(fits.likelihood + self.prior).reshape(fits.noise.shape)
         share = say.sum(axis=2, keepdims=True)
         say /= np.maximum(share, 1e-300)
-        by_candidate = fits.innovations.reshape(-1, CANDIDATES, self.length - 1).swapaxes(0, 1)
+        by_candidate = fits.innovations.reshape(-1, *fits.innovations.shape[2:]).swapaxes(0, 1)
         each = (by_candidate @ filters.forecasts).swapaxes(0, 1).astype(np.float64)
         each = each.reshape(*say.shape, self.reach)
         changes = (say[:, :, None] @ each)[:, :, 0]

@@ -60,8 +60,7 @@ class ValidationLoss:
 
     def best_share(self, network: nn.Module) -> float:
         errors = self._by_share(network)
-        horizons = len(self.examples) / self.examples.pipeline.layout.reach
-        margin = 1 + NEAR_ENOUGH + NEAR_ON_ONE_HORIZON / horizons
+        margin = 1 + NEAR_ENOUGH + NEAR_ON_ONE_HORIZON / self.examples.horizons
         enough = margin**self.power * min(errors.values())
         return min((share for share, error in errors.items() if error <= enough), default=1.0)
 
@@ -99,8 +98,7 @@ def calibrate(examples: WindowExamples, network: Network, loss: str, pull: float
     truth = examples.truth(panel.level, origins, pipeline.layout.gap)
     truth[examples.weights_at(origins, pipeline.layout.gap) == 0] = np.nan
     stretch = intervals.calibrate(levels, truth, pipeline.quantiles, pipeline.columns.counts)
-    has_inputs = pipeline.columns.direct or pipeline.columns.leads
-    if pipeline.layout.smoother and (pull >= LEANING_PULL or not has_inputs):
+    if pipeline.layout.smoother and (pull >= LEANING_PULL or not pipeline.columns.has_input_references):
         steps = (examples.stops - examples.starts).sum() * examples.targets
         if pipeline.layout.anchored:
             # A calm stretch is no promise, and the errors of one forecast mostly go together.

@@ -61,6 +61,11 @@ class WindowExamples:
     def __len__(self) -> int:
         return len(self.rows) * self.targets
 
+    @property
+    def horizons(self) -> float:
+        """How many forecasts the steps hold, laid end to end."""
+        return len(self) / self.pipeline.layout.reach
+
     def count_for(self, steps: int) -> int:
         """How many windows hold about this many forecast steps. Long look-backs count too."""
         layout = self.pipeline.layout

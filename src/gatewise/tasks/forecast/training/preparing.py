@@ -170,8 +170,7 @@ def _with_window_models(
         outcome = scaling.apply(examples.truth(panel.signal, origins)) - after - led - further
         weights = examples.weights_at(origins)
         regression = regression.fitted(window - before, known, outcome, weights)
-    is_small = len(examples) < plan.ENOUGH_HORIZONS * layout.reach
-    anchored = bool(smoother) and is_small and not columns.counts
+    anchored = bool(smoother) and examples.horizons < plan.ENOUGH_HORIZONS and not columns.counts
     return replace(layout, smoother=smoother, regression=regression, anchored=anchored)
 
 

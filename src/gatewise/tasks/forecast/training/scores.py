@@ -24,7 +24,8 @@ from gatewise.wording import counted
 LARGEST_BIAS = 0.1
 # A day's peak is scored when the forecasts cover this much of it.
 MOST_OF_A_DAY = 0.75
-MANY_HORIZONS = 40
+# Blocks of one horizon still overlap their neighbours, so from this many on they are doubled.
+HORIZONS_TO_DOUBLE = 40
 
 
 @dataclass(frozen=True)
@@ -104,8 +105,7 @@ class Scores:
         forecasts, layout = self.forecasts, self.forecasts.layout
         offsets = forecasts.panel.grid.offsets[forecasts.series]
         rows = forecasts.origins.rows
-        # Blocks of one horizon still overlap their neighbours, so they are doubled if many remain.
-        span = layout.reach * (2 if len(rows) >= MANY_HORIZONS * layout.reach else 1)
+        span = layout.reach * (2 if len(rows) >= HORIZONS_TO_DOUBLE * layout.reach else 1)
         firsts = rows - (rows - offsets) % span
         return np.repeat(firsts, layout.horizon)
 

@@ -93,14 +93,14 @@ class SkipFit:
         """A `final` fit favours the latest steps. It is not trained further, so it reads more."""
         self.median, pipeline, layout = median, examples.pipeline, examples.pipeline.layout
         # The regression is a prior only for data too small to settle the blend.
-        is_small = (horizons := len(examples) / layout.reach) < ENOUGH_HORIZONS
+        is_small = (horizons := examples.horizons) < ENOUGH_HORIZONS
         self.has_prior = bool(layout.smoother or (layout.regression and is_small))
         inputs, target, weights = _rows(examples, median, final)
         self.prior = np.zeros(inputs.shape[1])
         # The last set of weights does not fade.
         self.prior[-1] = bool(layout.smoother or layout.regression)
         least = np.full(pipeline.references, PRIOR_HORIZONS / horizons if layout.anchored else 0.0)
-        if pipeline.columns.direct or pipeline.columns.leads:
+        if pipeline.columns.has_input_references:
             # The references that read other inputs must be free to take the smoother's place.
             least[count_references(layout) :] = 0
         self.least_pulls = np.tile(least, len(HALF_LIVES))
@@ -127,8 +127,7 @@ class SkipFit:
         errors = np.array(
             [weights @ abs(inputs @ self.weights(pull) - target) ** power for pull in pulls]
         )
-        horizons = len(valid) / valid.pipeline.layout.reach
-        chance = CHANCE_IN_ONE_HORIZON * (horizons**-0.5 + 2 / horizons)
+        chance = CHANCE_IN_ONE_HORIZON * (valid.horizons**-0.5 + 2 / valid.horizons)
         return pulls[np.flatnonzero(errors <= errors.min() * (1 + chance))[-1]]
 
 
