@@ -43,6 +43,8 @@ def test_an_effect_that_turns_past_the_range_is_within_the_interval(mild):
     stream.step(DATA[: end - 1], future)
     expected = numbers(model.backtest(DATA[: end + DAY], last=DAY))
     assert_allclose(numbers(model.predict(DATA[:end], future=future)), expected, rtol=1e-5)
+    # The forecast that a stream made from another future must not be taken for this one.
+    stream.step(DATA[end - 1 : end], future.assign(temp=15.0))
     assert_allclose(numbers(stream.step(DATA[end - 1 : end], future)), expected, rtol=1e-5)
 
 
@@ -91,6 +93,28 @@ def test_a_big_promotion_a_counter_and_a_new_price_are_no_other_unit():
     assert last["actual"].between(last["q0.1"], last["q0.9"]).all()
     with pytest.raises(GatewiseError, match='"price" is 1049 '):
         model.backtest(data.assign(price=100 * price))
+
+
+def test_a_stream_takes_a_counter_whose_growth_it_no_longer_holds():
+    days = np.arange(1020)
+    data = pd.DataFrame(
+        {"y": 100 + days + np.random.default_rng(0).normal(0, 2, 1020), "day": days}
+    )
+    model = fit(data[:70], target="y", known="day", horizon=7)
+    stream, ahead = model.stream(), data[["day"]]
+    for start, end in ((0, 900), (900, 995), (995, 1001)):
+        streamed = stream.step(data[start:end], ahead[end : end + 7])
+    expected = numbers(model.backtest(data[:1008], last=7))
+    assert_allclose(numbers(streamed), expected, rtol=1e-5)
+    assert_allclose(numbers(model.predict(data[:1001], future=ahead[1001:])), expected, rtol=1e-5)
+    with pytest.raises(GatewiseError, match="Check its unit"):
+        stream.step(data[1001:1002], 24 * ahead[1002:])
+
+
+def test_a_gap_in_the_first_row_hides_no_other_unit(mild):
+    data = DATA[: 31 * DAY].assign(temp=DATA["temp"][1:] + 273)
+    with pytest.raises(GatewiseError, match="Check its unit"):
+        gatewise.load(mild).backtest(data)
 
 
 def test_a_storm_goes_on_from_the_effect_of_heavy_rain_and_not_of_light():

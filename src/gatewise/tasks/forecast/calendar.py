@@ -36,10 +36,9 @@ def _count(times: NDArray[np.datetime64], unit: str) -> Ints:
 
 def _turn_of_year(times: NDArray[np.datetime64]) -> Ints:
     """0 for most of the year, then 1 to 3 through the weeks around New Year."""
-    month = _count(times, "M") % 12
-    day = _count(times, "D") - _count(times.astype("M8[M]"), "D") + 1
-    days = np.where(month == 11, day, np.where(month == 0, day + 31, 0))
-    return np.digitize(days, [22, 24, 33, 38]) % 4
+    later = times.astype("M8[D]") + 31
+    day_from_december = _count(later, "D") - _count(later.astype("M8[Y]"), "D") + 1
+    return np.digitize(day_from_december, [22, 24, 33, 38]) % 4
 
 
 FIELDS = {

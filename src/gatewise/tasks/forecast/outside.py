@@ -62,10 +62,13 @@ def _deviation(panel: Panel, origins: Origins, lookback: int) -> Floats:
     return np.sqrt(np.maximum(variance, usual**2) * (1 - trend).clip(0))
 
 
-def refuse_other_units(panel: Panel, origins: Ints, columns: ForecastColumns, reach: int) -> None:
+def refuse_other_units(
+    panel: Panel, origins: Ints, columns: ForecastColumns, reach: int, continued: bool = False
+) -> None:
     """A number has another unit if it leaps to another size, and stays there for a whole forecast.
 
-    A storm, a rise in price or a counter that has grown is forecast, with a wide interval.
+    A storm, a rise in price or a counter that has grown is forecast, with a wide interval. A series
+    that starts at another size has leapt there, unless it is `continued` from rows that passed.
     """
     if panel.outside is None:
         return
@@ -75,14 +78,14 @@ def refuse_other_units(panel: Panel, origins: Ints, columns: ForecastColumns, re
     ):
         if name not in columns.given_known or low == high:
             continue
-        values = pd.Series(grid.columns[name], dtype=np.float64).ffill().to_numpy()
+        values = pd.Series(grid.columns[name], dtype=np.float64).ffill().bfill().to_numpy()
         sizes, width = abs(values), high - low
         times = OTHER_SIZE_OF_BURSTS if mean - low < width / 4 else OTHER_SIZE
         far = (sizes > times * max(-low, high)) | ((sizes > 0) & (times * sizes < low))
         far &= abs(values - values.clip(low, high)) > FURTHEST * width
         before = np.roll(sizes, 1)
         leapt = np.maximum(sizes, before) > 2 * np.minimum(sizes, before)
-        leapt[grid.offsets[:-1]] = True
+        leapt[grid.offsets[:-1]] = not continued
         rows = np.arange(len(far))
         last_near, last_leap = (
             np.maximum.accumulate(np.where(flags, rows, -1))[origins + reach]

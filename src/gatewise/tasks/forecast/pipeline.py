@@ -237,12 +237,14 @@ class ForecastPipeline(Pipeline):
         allow_negative: bool = False,
         others_origin: str | float | None = None,
         horizon: int | None = None,
+        continued: bool = False,
         **reading: Any,
     ) -> tuple[Forecasts, Floats | None]:
         """The forecasts, and a stateful model's memory, (series * targets, memory_size).
 
         Given back with the same series, the memory stands for all but the last `fresh` steps,
-        and `data` need hold only those and the `history_steps` before them.
+        and `data` need hold only those and the `history_steps` before them. It is `continued` if
+        earlier calls have had the rows before it.
         """
         grid = data if isinstance(data, Grid) else self.source.read_all(data, **reading)
         grid = up_to_reach(
@@ -250,7 +252,7 @@ class ForecastPipeline(Pipeline):
         )
         last = grid.offsets[1:] - 1 - self.layout.reach
         panel, origins = self.columns.panel(grid), Origins.at(last, len(grid.targets))
-        refuse_other_units(panel, last, self.columns, self.layout.reach)
+        refuse_other_units(panel, last, self.columns, self.layout.reach, continued)
         warn_about_windows(panel, last, self.columns, self.layout)
         kept = have_history(panel, origins, self.layout)
         if not self.stateful:

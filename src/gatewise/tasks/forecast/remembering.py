@@ -1,40 +1,59 @@
 """Spare a stream the forecasts that it has made before."""
 
 from collections import OrderedDict
+from dataclasses import fields
 from hashlib import sha256
 from threading import Lock
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gatewise.interface.pipeline import Arrays, Network
+from gatewise.arrays import Floats
+from gatewise.interface.pipeline import Network
+from gatewise.tasks.forecast.panel import Origins, Panel
+from gatewise.tasks.forecast.pipeline import ForecastPipeline
 
 MOST_BYTES = 2**24
 
 
-class RememberingNetwork:
-    """A network that runs only on the windows that it has not seen lately.
+class RememberingPipeline(ForecastPipeline):
+    """For one network. It forecasts only from the windows that it has not seen lately.
 
-    Intervals follow the errors of recent forecasts, which are made again at every step.
+    Intervals follow the errors of recent forecasts, which are asked for again at every step.
     """
 
-    def __init__(self, network: Network) -> None:
-        self._network, self._lock = network, Lock()
-        self._outputs: OrderedDict[bytes, NDArray[Any]] = OrderedDict()
+    def __init__(self, pipeline: ForecastPipeline) -> None:
+        super().__init__(*(getattr(pipeline, each.name) for each in fields(pipeline)))
+        self._lock, self._levels = Lock(), OrderedDict[bytes, Floats]()
 
-    def __call__(self, inputs: Arrays) -> NDArray[Any]:
-        rows = zip(*inputs.values(), strict=True)
-        keys = [sha256(b"".join([each.tobytes() for each in row])).digest() for row in rows]
-        outputs: list[Any] = [self._outputs.get(key) for key in keys]
-        if new := [n for n, output in enumerate(outputs) if output is None]:
-            computed = self._network({name: values[new] for name, values in inputs.items()})
-            for n, output in zip(new, computed, strict=True):
-                outputs[n] = output.copy()
+    def levels(self, panel: Panel, origins: Origins, network: Network) -> Floats:
+        places = zip(panel.series_of(origins.rows), origins.rows, origins.targets, strict=True)
+        keys = [self._key(panel, *place) for place in places]
+        levels: list[Any] = [self._levels.get(key) for key in keys]
+        if new := [n for n, each in enumerate(levels) if each is None]:
+            computed = super().levels(panel, origins[np.array(new)], network)
+            for n, each in zip(new, computed, strict=True):
+                levels[n] = each.copy()
         with self._lock:
-            for key, output in zip(keys, outputs, strict=True):
-                self._outputs[key] = output
-                self._outputs.move_to_end(key)
-            while len(self._outputs) * outputs[0].nbytes > MOST_BYTES:
-                self._outputs.popitem(last=False)
-        return np.array(outputs)
+            for key, each in zip(keys, levels, strict=True):
+                self._levels[key] = each
+                self._levels.move_to_end(key)
+            while len(self._levels) * levels[0].nbytes > MOST_BYTES:
+                self._levels.popitem(last=False)
+        return np.array(levels)
+
+    def _key(self, panel: Panel, series: int, origin: int, target: int) -> bytes:
+        """A hash of all that the forecast from one origin may read."""
+        start = min(max(origin + 1 - self.window_steps, panel.first[origin]), origin)
+        behind, ahead = slice(start, origin + 1), slice(origin + 1, origin + 1 + self.layout.reach)
+        whole, columns = slice(start, ahead.stop), self.columns
+        parts = (
+            np.array([panel.codes[series], target, panel.first[origin] > origin]),
+            *(each[behind] for each in (panel.level, panel.covariates, panel.events)),
+            panel.covariates[ahead, columns.is_known],
+            panel.events[ahead, columns.planned_events],
+            panel.calendar[whole],
+            *(() if panel.shifts is None else (panel.shifts[whole] - panel.shifts[origin],)),
+            *(() if panel.static is None else (panel.static[series],)),
+        )
+        return sha256(b"".join(each.tobytes() for each in parts)).digest()

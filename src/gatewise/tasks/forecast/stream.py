@@ -35,7 +35,7 @@ from gatewise.tasks.forecast.columns import signals
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.panel import Origins
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
-from gatewise.tasks.forecast.remembering import RememberingNetwork
+from gatewise.tasks.forecast.remembering import RememberingPipeline
 
 # Steps kept before the look-back: an oldest bin may be incomplete, or a time a little early.
 MARGIN = 3
@@ -51,7 +51,7 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
     def __init__(self, pipeline: ForecastPipeline, network: Network, carry: Carry) -> None:
         super().__init__(pipeline, network, carry)
         if self.pipeline.layout.recent_forecasts and not self.pipeline.stateful:
-            self.network = RememberingNetwork(network)
+            self.pipeline = RememberingPipeline(self.pipeline)
         self.reader = ArrivalReader(self.pipeline, self.schema)
 
     @property
@@ -130,7 +130,7 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
         if self.pipeline.stateful and origin > 0:
             memory, marks["read"] = self._catch_up(grid, origin - 1, memory, marks.get("read"))
         forecasts, _ = self.pipeline.advance(
-            grid, self.network, memory, fresh=1, others_origin=others_origin
+            grid, self.network, memory, 1, others_origin=others_origin, continued="before" in marks
         )
         if self.reader.static and origin >= 0:
             marks["origin"] = grid.clock.stamp(grid.starts[0] + origin)

@@ -98,7 +98,9 @@ def calibrate(examples: WindowExamples, network: Network, loss: str, pull: float
     truth = examples.truth(panel.level, origins, pipeline.layout.gap)
     truth[examples.weights_at(origins, pipeline.layout.gap) == 0] = np.nan
     stretch = intervals.calibrate(levels, truth, pipeline.quantiles, pipeline.columns.counts)
-    if pipeline.layout.smoother and (pull >= LEANING_PULL or not pipeline.columns.has_input_references):
+    if pipeline.layout.smoother and (
+        pull >= LEANING_PULL or not pipeline.columns.has_input_references
+    ):
         steps = (examples.stops - examples.starts).sum() * examples.targets
         if pipeline.layout.anchored:
             # A calm stretch is no promise, and the errors of one forecast mostly go together.
