@@ -1,7 +1,5 @@
 """Inputs past their range, targets with bounds, and too few rows. All are synthetic."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -122,14 +120,20 @@ def test_a_storm_goes_on_from_the_effect_of_heavy_rain_and_not_of_light():
     rain = np.where(rng.random(380) < 0.25, rng.exponential(3, 380), 0)
     rain[-1] = 6 * rain.max()
     data = pd.DataFrame({"y": 200 - 25 * np.log1p(rain) + rng.normal(0, 5, 380), "rain": rain})
-    last = fit(data[:-7], target="y", known="rain", horizon=7).backtest(data).iloc[-1]
+    model = fit(data[:-7], target="y", known="rain", horizon=7)
+    last = model.backtest(data).iloc[-1]
     assert abs(last["forecast"] - last["actual"]) < 50
+    assert 0 <= last["q0.1"] < last["actual"] < last["q0.9"] < 600
+    assert model.backtest(data, allow_negative=True)["q0.1"].iloc[-1] < 0
+    # The intervals are as before once it has passed.
+    after = model.backtest(pd.concat([data[:-7], data[-7:][::-1], data[:7]]), last=7)
+    assert (after["q0.9"] - after["q0.1"]).max() < 40
 
 
 def test_one_short_episode_leaves_doubt_about_its_range(mild):
     model = gatewise.load(mild).update(DATA[: 32 * DAY], accept_changes=True)
     assert model.evaluate(DATA, last=DAY)["coverage"] >= 0.75
-    model.pipeline.columns = replace(model.pipeline.columns, doubts=None)
+    model.pipeline.columns.doubts[:] = 0
     assert model.evaluate(DATA, last=DAY)["coverage"] < 0.5
 
 

@@ -54,11 +54,11 @@ class Curves:
             more = np.concatenate([beyond.knots[column], rest.knots[column], [low, high]])
             more = more.clip(low, high)
             knots[column] = x = np.union1d(own, more[(more < own[0]) | (more > own[-1])])
-            rise = rest._at(column, x) - rest._at(column, x.clip(own[0], own[-1]))
-            heights[column] = self._at(column, x) + beyond._at(column, x) + rise
+            rise = rest.at(column, x) - rest.at(column, x.clip(own[0], own[-1]))
+            heights[column] = self.at(column, x) + beyond.at(column, x) + rise
         return Curves(knots, heights, self.intercept)
 
-    def _at(self, column: int, x: Floats) -> NDArray[np.float64]:
+    def at(self, column: int, x: Floats) -> NDArray[np.float64]:
         return np.interp(x, self.knots[column], self.heights[column])
 
     @classmethod

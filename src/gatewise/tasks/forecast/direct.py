@@ -76,6 +76,11 @@ class DirectPath:
     def beyond(self, ranges: Floats) -> Self:
         return replace(self, curves=[[each.beyond(ranges) for each in own] for own in self.curves])
 
+    def outer_slopes(self, ranges: Floats) -> Floats:
+        """(targets, numbers, 2): the size of the effect for a width, in each half of `ranges`."""
+        marks = list(enumerate(np.linspace(*ranges.T, 3, axis=1)))
+        return 2 * abs(np.diff([[own[0].at(*each) for each in marks] for own in self.curves]))
+
     def extended(self, beyond: Self, rest: Self, codes: Ints, ranges: Floats) -> Self:
         """As `Curves.extended`. `rest` was fitted on the series that have these `codes`."""
         curves = []

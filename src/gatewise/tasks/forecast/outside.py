@@ -17,35 +17,44 @@ NEAR = 0.15
 FURTHEST = 3.0
 # Its size also differs by this factor, or by the second if it mostly lies low, as rain does.
 OTHER_SIZE, OTHER_SIZE_OF_BURSTS = 6.0, 20.0
-# One width further out may move the target by this many of its deviations, either way.
-DEVIATIONS_FOR_A_WIDTH = 8.0
+# A new effect may set in out there: at first this many deviations of the target for each width.
+# From the second number of widths on, it grows only with their log.
+DEVIATIONS_FOR_A_WIDTH, BEND = 8.0, 0.25
+# The old effect may also go on, this many times as steeply as over the outer half of the range.
+STEEPER = 1.5
+# A forecast starts from the level of its last season, or of the last of this many parts of that.
+PARTS = 7
 
 
 def unknown_effect(
-    panel: Panel, origins: Origins, layout: WindowLayout, doubts: Floats | None
+    panel: Panel, origins: Origins, layout: WindowLayout, columns: ForecastColumns
 ) -> Floats:
     """(origins, horizon): how far the level may be moved by numbers outside their range.
 
     The window's level holds whatever they have lately added, so only their changes count.
     """
+    assert columns.known_ranges is not None
+    assert columns.doubts is not None
     recent = min(max((layout.reach, *layout.visible_seasons)), layout.lookback)
     rows = np.maximum(origins.ahead(-recent, layout.reach), panel.first[origins.rows, None])
 
-    def changes(distances: Floats) -> Floats:
-        behind, ahead = distances[:, :recent], distances[:, recent + layout.gap :]
-        usual = behind.mean(axis=1, keepdims=True)
-        squares = (ahead - usual) ** 2 + behind.var(axis=1, keepdims=True)
+    def changes(outside: Floats | None) -> Floats | float:
+        if outside is None:
+            return 0.0
+        distances = (outside[rows, :, None] * (-1, 1)).clip(0)
+        ahead, spans = distances[:, recent + layout.gap :], (recent, -(-recent // PARTS))
+        usual = np.stack([np.median(distances[:, recent - n : recent], axis=1) for n in spans])
         # An index that has grown to many widths moves in proportion, as does the deviation.
-        return np.sqrt(squares / np.maximum(usual**2, 1))
+        moved = abs(ahead - usual[:, :, None]) / np.maximum(usual[:, :, None], 1)
+        return (moved.max(axis=0) - NEAR).clip(0)
 
-    widths = np.zeros((len(origins), layout.horizon))
-    if panel.outside is not None:
-        widths += (np.linalg.norm(changes(panel.outside[rows]), axis=2) - NEAR).clip(0)
-    if panel.outside_first is not None and doubts is not None:
-        for side, sign in enumerate((-1, 1)):
-            added = changes((sign * panel.outside_first[rows]).clip(0))
-            widths += (added - NEAR).clip(0) @ doubts[:, side]
-    return DEVIATIONS_FOR_A_WIDTH * widths * _deviation(panel, origins, layout.lookback)[:, None]
+    # (origins, horizon, numbers, ends of the range)
+    widths = changes(panel.outside) + columns.doubts * changes(panel.outside_first)
+    moves = DEVIATIONS_FOR_A_WIDTH * BEND * np.log1p(widths.sum(axis=(2, 3)) / BEND)
+    if columns.direct:
+        slopes = columns.direct.outer_slopes(columns.known_ranges)[origins.targets, None]
+        moves += STEEPER * (widths * slopes).sum(axis=(2, 3))
+    return moves * _deviation(panel, origins, layout.lookback)[:, None]
 
 
 def _deviation(panel: Panel, origins: Origins, lookback: int) -> Floats:

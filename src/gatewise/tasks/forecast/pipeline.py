@@ -327,13 +327,15 @@ class ForecastPipeline(Pipeline):
         if (least := self.young_spreads) is not None:
             young = self.young_series(panel, origins, 2 ** len(least) - 1)
             levels = young.widened(levels, least / np.maximum(self.stretch, 1e-9))
-        if panel.outside is not None or panel.outside_first is not None:
-            parts = self._in_parts(origins)
-            leaps = [unknown_effect(panel, some, self.layout, columns.doubts) for some in parts]
-            levels = intervals.allowing_for_leaps(
-                levels, np.concatenate(leaps), self.stretch, self.quantiles
-            )
         values = intervals.with_quantiles(levels, self.stretch, self.quantiles)
+        if panel.outside is not None or panel.outside_first is not None:
+            parts, calibrated = self._in_parts(origins), (self.stretch, self.quantiles)
+            leaps = np.concatenate([unknown_effect(panel, x, self.layout, columns) for x in parts])
+            wider = intervals.allowing_for_leaps(levels, leaps, *calibrated)
+            # Doubt alone is no reason to expect a first negative value.
+            signed = self._has_been_negative(panel, origins) | allow_negative | self.allow_negative
+            floor = np.where(signed[:, None, None], -np.inf, values.clip(max=0))
+            values = intervals.with_quantiles(wider, *calibrated).clip(floor)
         values = self.windows(panel).in_units(values)
         if columns.smallest_count is not None:
             unit = columns.smallest_count[origins.targets, None, None]
@@ -362,10 +364,13 @@ class ForecastPipeline(Pipeline):
         values[below] = 0.0
         return below
 
-    def _stops_at_zero(self, panel: Panel, origins: Origins) -> Flags:
+    def _has_been_negative(self, panel: Panel, origins: Origins) -> Flags:
         which = (panel.series_of(origins.rows), origins.targets)
         signed = self.columns.signed[panel.codes - 1] & (panel.codes > 0)[:, None]
-        never_negative = ~signed[which] & (panel.first_negative[which] > origins.rows)
+        return signed[which] | (panel.first_negative[which] <= origins.rows)
+
+    def _stops_at_zero(self, panel: Panel, origins: Origins) -> Flags:
+        never_negative = ~self._has_been_negative(panel, origins)
         if self.columns.bounds is None:
             return never_negative
         resting = (panel.look_back(panel.actual, origins, 2) == 0).all(axis=1)
