@@ -180,7 +180,7 @@ class ForecastColumns:
     @property
     def has_input_references(self) -> bool:
         """Whether some of the decoder's references read other columns than the target."""
-        return bool(self.direct or self.leads)
+        return bool(self.known.columns or self.leads)
 
     @property
     def counts(self) -> bool:

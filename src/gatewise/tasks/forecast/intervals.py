@@ -5,6 +5,8 @@ outcomes. The network gives the distance from its forecast to both ends of each 
 validation rows decide how far to stretch them.
 """
 
+from statistics import NormalDist
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,11 +20,19 @@ CHANCE_IN_ONE_FORECAST = 0.4
 LARGEST_ADJUSTMENT = 10.0
 # An interval of 80% then reaches a whole leap each way.
 LEAPS_EACH_WAY = 1.25
+# One history holds few changes of slope, so the smoother understates the error that builds up
+# after its first step. These factors are for that step's deviation, and for the rise from there.
+FIRST_STEP, RISE = 0.8, 1.3
 
 
 def coverages(quantiles: tuple[float, ...]) -> list[float]:
     """The central intervals that `quantiles` bound, narrowest first."""
     return sorted({_coverage(quantile) for quantile in quantiles} - {0.0})
+
+
+def normal_ends(quantiles: tuple[float, ...]) -> list[float]:
+    """How many deviations each interval reaches each way, for a normal error."""
+    return [NormalDist().inv_cdf((1 + each) / 2) for each in coverages(quantiles)]
 
 
 def calibrate(
@@ -92,6 +102,20 @@ def allowing_for_leaps(
     """
     least = leaps[..., None] * np.array(coverages(quantiles)) / np.maximum(stretch, 1e-9)
     spreads = np.maximum(outputs[..., 1:], LEAPS_EACH_WAY * np.tile(least, 2))
+    return np.concatenate([outputs[..., :1], spreads], axis=-1)
+
+
+def holding_the_smoother(
+    outputs: Floats, smoothed: Floats, deviation: Floats, quantiles: tuple[float, ...]
+) -> Floats:
+    """No interval ends inside the smoother's. Its arrays are (windows, reach, 1).
+
+    On a small data set, a network has learned its spreads and its departure from the smoother from
+    the same few bends, and one stretch of validation is about one more.
+    """
+    first, departure = deviation[:, :1], outputs[..., :1] - smoothed
+    least = (FIRST_STEP * first + RISE * (deviation - first).clip(0)) * normal_ends(quantiles)
+    spreads = np.maximum(outputs[..., 1:], np.dstack([least + departure, least - departure]))
     return np.concatenate([outputs[..., :1], spreads], axis=-1)
 
 

@@ -69,6 +69,7 @@ class ForecastPipeline(Pipeline):
         gives_means: Whether it was trained on squared errors, and so for the mean.
         memory_size: The width of the state that is carried, or 0 for a model trained on windows.
         young_spreads: (ages, horizon, intervals), the least spreads of `YoungSeries`.
+        leans_on_smoother: Whether the intervals hold the smoother's own.
     """
 
     name: ClassVar[str] = "forecast"
@@ -88,6 +89,7 @@ class ForecastPipeline(Pipeline):
     coherence: tuple[float, ...] = (0.0, 0.0)
     gives_means: bool = False
     young_spreads: NDArray[np.float64] | None = None
+    leans_on_smoother: bool = False
 
     @property
     def stateful(self) -> bool:
@@ -316,6 +318,9 @@ class ForecastPipeline(Pipeline):
             members = network(inputs)
             outputs = members.mean(axis=1)
             outputs[..., 1:] += self.doubt * members[..., :1].std(axis=1)
+            if self.leans_on_smoother:
+                smoothed = (inputs["references"][..., -1:], inputs["deviation"])
+                outputs = intervals.holding_the_smoother(outputs, *smoothed, self.quantiles)
             levels.append(windows.restore(outputs, origins, scaling))
         return np.concatenate(levels)
 

@@ -93,14 +93,14 @@ class ValidationLoss:
 def calibrate(examples: WindowExamples, network: Network, loss: str, pull: float = 0.0) -> Scores:
     """Set the pipeline's intervals from the validation errors, and score those forecasts."""
     pipeline, panel = examples.pipeline, examples.panel
+    leans = pull >= LEANING_PULL or not pipeline.columns.has_input_references
+    pipeline.leans_on_smoother = leans and pipeline.layout.anchored
     origins = _origins(examples, CALIBRATION_STEPS)
     levels = pipeline.levels(panel, origins, network)
     truth = examples.truth(panel.level, origins, pipeline.layout.gap)
     truth[examples.weights_at(origins, pipeline.layout.gap) == 0] = np.nan
     stretch = intervals.calibrate(levels, truth, pipeline.quantiles, pipeline.columns.counts)
-    if pipeline.layout.smoother and (
-        pull >= LEANING_PULL or not pipeline.columns.has_input_references
-    ):
+    if pipeline.layout.smoother and leans:
         steps = (examples.stops - examples.starts).sum() * examples.targets
         if pipeline.layout.anchored:
             # A calm stretch is no promise, and the errors of one forecast mostly go together.

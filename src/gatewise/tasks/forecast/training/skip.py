@@ -4,15 +4,13 @@ A small data set cannot settle even that blend, so it leans on the last referenc
 smoother or the regression.
 """
 
-from statistics import NormalDist
-
 import numpy as np
 import torch
 from torch import nn
 
 from gatewise.arrays import Floats
 from gatewise.estimator.runner import TorchRunner
-from gatewise.tasks.forecast.intervals import coverages
+from gatewise.tasks.forecast.intervals import normal_ends
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.references import count_references
 from gatewise.tasks.forecast.training.examples import LARGEST_TARGET, WindowExamples
@@ -161,7 +159,6 @@ def _terms(values: Floats) -> Floats:
 
 def _start_at_normal_spreads(decoder: Decoder, quantiles: tuple[float, ...]) -> None:
     """Undo `network.finished`, so that each interval starts as a normal error would have it."""
-    ends = [NormalDist().inv_cdf((1 + each) / 2) for each in coverages(quantiles)]
-    raw = 1 + np.log(np.expm1(np.diff([0, *ends]) / DEVIATIONS))
+    raw = 1 + np.log(np.expm1(np.diff([0, *normal_ends(quantiles)]) / DEVIATIONS))
     bias = decoder.output.bias.data.view(decoder.stride, -1)
     bias[:, 1 : decoder.outputs] = torch.from_numpy(np.tile(raw, 2))
