@@ -10,15 +10,11 @@ from typing import Self
 
 import numpy as np
 
-from gatewise.arrays import Flags, Floats, Ints, ranges
+from gatewise.arrays import Floats, Ints
 from gatewise.tasks.forecast.curves import Curves
 from gatewise.tasks.forecast.layout import WindowLayout
-from gatewise.tasks.forecast.panel import Panel
 from gatewise.tasks.forecast.present import mean_present, quantile_present
 
-# A few long series each get curves of their own, beside the shared ones.
-MOST_SEPARATE_FITS, FEWEST_ROWS_ALONE = 20, 500
-SHORTEST_BLOCK = 12
 # A window's own slope counts as much as the usual one when the effect varies by this much.
 SLOPE_PRIOR = 0.1
 
@@ -28,43 +24,6 @@ class DirectPath:
     """For each target, the shared curves and then any of each series' own."""
 
     curves: list[list[Curves]]
-
-    @classmethod
-    def fit(
-        cls,
-        panel: Panel,
-        lengths: Ints,
-        is_known: Flags,
-        is_category: Flags,
-        layout: WindowLayout,
-        weights: Floats,
-        median: bool,
-    ) -> Self:
-        """Fit on the first `lengths` steps of each series.
-
-        The calendar is fitted too, and so is a level for each season's worth of steps. Otherwise
-        a column would take the credit for any cycle or trend that it shares with the target.
-        """
-        rows = ranges(panel.grid.offsets[:-1], lengths)
-        series, count = panel.series_of(rows), int(is_known.sum())
-        x = np.hstack([panel.covariates[rows][:, is_known], panel.calendar[rows]])
-        flags = np.append(is_category[is_known], np.ones(panel.calendar.shape[1], bool))
-        blocks = rows - ranges(0, lengths) % max((SHORTEST_BLOCK, *layout.visible_seasons))
-
-        def fitted(target: int, chosen: Flags) -> Curves:
-            unit = panel.window_std[series, target]
-            y = panel.signal[rows, target] / np.where(unit > 0, unit, np.nan)
-            chosen = chosen & np.isfinite(y) & (weights[rows] > 0)
-            if not chosen.any():
-                return Curves([np.zeros(1)] * count, [np.zeros(1)] * count)
-            y = y[chosen] - (panel.centre[series, target][chosen] / unit[chosen])
-            found = Curves.fit(x[chosen], y, flags, blocks[chosen], weights[rows][chosen], median)
-            return replace(found, knots=found.knots[:count], heights=found.heights[:count])
-
-        few = 1 < len(lengths) <= MOST_SEPARATE_FITS and lengths.min() >= FEWEST_ROWS_ALONE
-        groups = [series >= 0, *(series == each for each in range(len(lengths)) if few)]
-        targets = range(panel.signal.shape[1])
-        return cls([[fitted(target, group) for group in groups] for target in targets])
 
     def of_columns(self, positions: Sequence[int]) -> Self:
         def part(whole: Curves) -> Curves:

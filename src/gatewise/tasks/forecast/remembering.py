@@ -1,10 +1,7 @@
 """Spare a stream the forecasts that it has made before."""
 
-from collections import OrderedDict
 from dataclasses import fields
 from hashlib import sha256
-from threading import Lock
-from typing import Any
 
 import numpy as np
 
@@ -24,23 +21,17 @@ class RememberingPipeline(ForecastPipeline):
 
     def __init__(self, pipeline: ForecastPipeline) -> None:
         super().__init__(*(getattr(pipeline, each.name) for each in fields(pipeline)))
-        self._lock, self._levels = Lock(), OrderedDict[bytes, Floats]()
+        self._levels: dict[bytes, Floats] = {}
 
     def levels(self, panel: Panel, origins: Origins, network: Network) -> Floats:
         places = zip(panel.series_of(origins.rows), origins.rows, origins.targets, strict=True)
-        keys = [self._key(panel, *place) for place in places]
-        levels: list[Any] = [self._levels.get(key) for key in keys]
-        if new := [n for n, each in enumerate(levels) if each is None]:
+        keys, known = [self._key(panel, *place) for place in places], self._levels
+        if new := [n for n, key in enumerate(keys) if key not in known]:
             computed = super().levels(panel, origins[np.array(new)], network)
-            for n, each in zip(new, computed, strict=True):
-                levels[n] = each.copy()
-        with self._lock:
-            for key, each in zip(keys, levels, strict=True):
-                self._levels[key] = each
-                self._levels.move_to_end(key)
-            while len(self._levels) * levels[0].nbytes > MOST_BYTES:
-                self._levels.popitem(last=False)
-        return np.array(levels)
+            known.update({keys[n]: each.copy() for n, each in zip(new, computed, strict=True)})
+            if len(known) * computed[0].nbytes > MOST_BYTES:
+                self._levels = {}  # not cleared, as another thread may be reading it
+        return np.array([known[key] for key in keys])
 
     def _key(self, panel: Panel, series: int, origin: int, target: int) -> bytes:
         """A hash of all that the forecast from one origin may read."""

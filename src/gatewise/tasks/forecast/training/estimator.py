@@ -317,9 +317,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         if not final_steps:
             return everything
         old_ranges = self.pipeline.columns.known_ranges
-        columns = with_wider_ranges(
-            self.pipeline, everything.panel, everything.stops, everything.weights, self.settings
-        )
+        columns = with_wider_ranges(everything, self.settings)
         if columns is not self.pipeline.columns:
             self.pipeline.columns, panel = columns, columns.panel(everything.panel.grid)
             valid, everything = replace(valid, panel=panel), replace(everything, panel=panel)

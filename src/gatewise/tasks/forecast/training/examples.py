@@ -177,8 +177,8 @@ class WindowExamples:
 
     def _next_chunk(self, step: int, size: int, seed: int) -> Batch:
         """Each row of the batch walks through the series in turn, from a place of its own."""
-        places = step_rng(seed, 0).integers(len(self._walk), size=size) + step * CHUNK
-        rows = self._walk[(places[:, None] + np.arange(CHUNK)) % len(self._walk)]
+        places = step_rng(seed, 0).integers(len(self.steps), size=size) + step * CHUNK
+        rows = self.steps[(places[:, None] + np.arange(CHUNK)) % len(self.steps)]
         targets = np.arange(size) % self.targets
         inputs, scaling = self._stateful_runner.cut(rows, np.full(size, CHUNK), targets)
         inputs["resets"][:, 0] |= step == 0
@@ -193,7 +193,8 @@ class WindowExamples:
         return self.panel.grid.offsets[:-1] + self.stops
 
     @cached_property
-    def _walk(self) -> Ints:
+    def steps(self) -> Ints:
+        """The panel's rows from each series' start up to its stop."""
         return ranges(self.panel.grid.offsets[:-1], self.stops)
 
     @property

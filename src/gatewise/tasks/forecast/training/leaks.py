@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gatewise.arrays import Floats, Ints, commonest, ranges, run_numbers
+from gatewise.arrays import Floats, Ints, commonest, run_numbers
 from gatewise.doctor.case import COMPUTED, SuspectColumn
 from gatewise.doctor.matches import FEWEST_PAIRS, ROUNDING, SHARE_OF_HONEST
 from gatewise.interface.pipeline import Network
@@ -37,7 +37,7 @@ def suspect_columns(examples: WindowExamples, network: Network) -> list[SuspectC
     # A known column is read at the end of the horizon, so even a lagged copy can leak.
     fair = dict.fromkeys(pipeline.columns.given_known, -pipeline.layout.reach)
     fair |= dict.fromkeys(pipeline.columns.past.columns, 0)
-    rows = ranges(grid.offsets[:-1], examples.stops)[-MOST_ROWS:]
+    rows = examples.steps[-MOST_ROWS:]
     series = run_numbers(examples.stops)[-MOST_ROWS:]
     names = [name for name in fair if isinstance(grid.columns[name], np.ndarray)]
     columns = pd.DataFrame({name: grid.columns[name][rows] for name in names}, dtype=float)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gatewise.arrays import Floats, Ints, ranges
+from gatewise.arrays import Flags, ranges
 from gatewise.data.time.clocks import TradingClock
 from gatewise.errors import GatewiseError
 from gatewise.estimator.seen import SeenData
@@ -13,12 +13,13 @@ from gatewise.notes import note
 from gatewise.tasks.forecast import intervals
 from gatewise.tasks.forecast.calendar import closed_days
 from gatewise.tasks.forecast.columns import ForecastColumns
+from gatewise.tasks.forecast.curves import Curves
 from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.extent import Seen
 from gatewise.tasks.forecast.layout import WindowLayout, default_regression, default_smoother
 from gatewise.tasks.forecast.lead_search import find_leads
 from gatewise.tasks.forecast.leads import Lead
-from gatewise.tasks.forecast.panel import Origins, Panel
+from gatewise.tasks.forecast.panel import Origins
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
 from gatewise.tasks.forecast.source import SeriesSource
@@ -33,6 +34,9 @@ SMOOTHED_WINDOWS, REGRESSED_WINDOWS, FEWEST_REGRESSED = 1024, 128, 12
 # With this many horizons to train on, laid end to end, the skip path learns a rare occasion itself.
 HORIZONS_TO_LEARN_OCCASIONS = 400
 LEADS_NAMED = 5
+# A few long series each get curves of their own, beside the shared ones.
+MOST_SEPARATE_FITS, FEWEST_ROWS_ALONE = 20, 500
+SHORTEST_BLOCK = 12
 # Fewer values than this past a known number's range may be bad readings, and do not widen it.
 FEWEST_OUTSIDE = 5
 # The doubt about an effect out there falls with the root of its rows, from this many on.
@@ -69,13 +73,14 @@ def new_pipeline(
         stretch=np.ones((layout.horizon, len(intervals.coverages(asked.quantiles)))),
         doubt=DOUBT,
     )
-    has_known = bool(pipeline.columns.known.columns)
-    if has_known and pipeline.head == "decoder" and not preparation.difference:
-        pipeline.columns = _with_direct_path(pipeline, split, settings)
-    if pipeline.columns.past.numeric and pipeline.head == "decoder":
-        pipeline.columns = replace(pipeline.columns, leads=_leads(pipeline, split, settings))
-    if pipeline.head == "decoder":
-        pipeline.layout = _with_window_models(pipeline, split, settings)
+    if pipeline.head != "decoder":
+        return pipeline, split, settings
+    examples = _training_part(pipeline, split, settings)
+    if pipeline.columns.known.columns and not preparation.difference:
+        pipeline.columns = _with_direct_path(examples, settings)
+        examples = _training_part(pipeline, split, settings)
+    pipeline.columns = replace(pipeline.columns, leads=_leads(examples))
+    pipeline.layout = _with_window_models(examples)
     return pipeline, split, settings
 
 
@@ -98,29 +103,28 @@ def inherited_pipeline(
     until = parent.seen.including(split.grid, columns.numbers_of(split.grid))
     pipeline = replace(parent, columns=columns, seen=until)
     if columns.known.numeric:
-        panel = pipeline.panel(split.grid)
-        weights = plan.row_weights(panel.grid, split, settings)
-        pipeline.columns = with_wider_ranges(pipeline, panel, split.train, weights, settings)
+        pipeline.columns = with_wider_ranges(_training_part(pipeline, split, settings), settings)
     return pipeline, split
 
 
-def with_wider_ranges(
-    pipeline: ForecastPipeline,
-    panel: Panel,
-    lengths: Ints,
-    weights: Floats | None,
-    settings: ForecastSettings,
-) -> ForecastColumns:
-    """Learn what known numbers do past their range, from each series' first `lengths` steps.
+def _training_part(
+    pipeline: ForecastPipeline, split: plan.Split, settings: ForecastSettings
+) -> WindowExamples:
+    panel = pipeline.panel(split.grid)
+    weights = plan.row_weights(panel.grid, split, settings)
+    return WindowExamples(pipeline, panel, 0 * split.train, split.train, weights)
+
+
+def with_wider_ranges(examples: WindowExamples, settings: ForecastSettings) -> ForecastColumns:
+    """Learn what known numbers do past their range.
 
     Inside it the direct path stays, as the network relies on it and the rows may be only recent.
     """
-    columns = pipeline.columns
+    columns, panel, weights = examples.pipeline.columns, examples.panel, examples.weights
     old, first, old_doubts = columns.known_ranges, columns.first_ranges, columns.doubts
     if old is None or first is None or old_doubts is None:
         return columns
-    rows = ranges(panel.grid.offsets[:-1], lengths)
-    rows = rows[np.isfinite(panel.signal[rows]).any(axis=1)]
+    rows = examples.steps[np.isfinite(panel.signal[examples.steps]).any(axis=1)]
     values = panel.covariates[rows if weights is None else rows[weights[rows] > 0], : len(old)]
     if len(values := np.sort(values, axis=0)) < FEWEST_OUTSIDE:
         return columns
@@ -137,27 +141,23 @@ def with_wider_ranges(
     if (wider == old).all():
         return columns
     if direct := columns.direct:
-        rest = fit_direct_path(pipeline, panel, lengths, weights, settings)
         # The panel's signal is less the effect that was guessed beyond the range, except in counts.
         guessed = direct.beyond(wider if columns.counts else old)
-        direct = direct.extended(guessed, rest, panel.codes, wider)
+        direct = direct.extended(guessed, fit_direct_path(examples, settings), panel.codes, wider)
     return replace(columns, direct=direct, known_ranges=wider)
 
 
-def _with_window_models(
-    pipeline: ForecastPipeline, split: plan.Split, settings: ForecastSettings
-) -> WindowLayout:
+def _with_window_models(examples: WindowExamples) -> WindowLayout:
     """The layout with its smoother and its regression, fitted on the training rows."""
-    layout, columns, panel = pipeline.layout, pipeline.columns, pipeline.panel(split.grid)
-    weights = plan.row_weights(panel.grid, split, settings)
-    examples = WindowExamples(pipeline, panel, np.zeros_like(split.train), split.train, weights)
+    pipeline, panel = examples.pipeline, examples.panel
+    layout, columns = pipeline.layout, pipeline.columns
     if not len(examples):
         return layout
     windows, regression = pipeline.windows(panel), None
     if smoother := default_smoother(layout.lookback, layout.seasons, layout.reach):
         window, scaling = windows.scaled(origins := examples.spread_out(SMOOTHED_WINDOWS))
         window, _ = windows.without_leads(window, origins, scaling)
-        series = split.grid.n_series * examples.targets
+        series = panel.grid.n_series * examples.targets
         before, _ = windows.occasions(origins, scaling)
         smoother = smoother.fitted(window - before, scaling.apply(np.zeros(1)), series)
     if not columns.counts and (columns.known.numeric or not smoother):
@@ -174,13 +174,10 @@ def _with_window_models(
     return replace(layout, smoother=smoother, regression=regression, anchored=anchored)
 
 
-def _leads(
-    pipeline: ForecastPipeline, split: plan.Split, settings: ForecastSettings
-) -> tuple[Lead, ...]:
-    columns, panel = pipeline.columns, pipeline.panel(split.grid)
-    weights = plan.row_weights(panel.grid, split, settings)
+def _leads(examples: WindowExamples) -> tuple[Lead, ...]:
+    columns, layout = examples.pipeline.columns, examples.pipeline.layout
     past = range(len(columns.known.numeric), columns.numbers)
-    leads = find_leads(panel, split.train, past, pipeline.layout, weights)
+    leads = find_leads(examples.panel, examples.stops, past, layout, examples.weights)
     for lead in leads[:LEADS_NAMED]:
         name, target = columns.covariates[lead.column], columns.targets[lead.target]
         note(f"{quoted(name)} leads {quoted(target)} by {counted(lead.lags[0], 'step')}.")
@@ -194,34 +191,40 @@ def _after_a_season(examples: WindowExamples, season: int) -> Origins:
     return origins[whole] if whole.sum() >= FEWEST_REGRESSED else origins
 
 
-def fit_direct_path(
-    pipeline: ForecastPipeline,
-    panel: Panel,
-    lengths: Ints,
-    weights: Floats | None,
-    settings: ForecastSettings,
-) -> DirectPath:
-    """On the first `lengths` steps of each series."""
-    return DirectPath.fit(
-        panel,
-        lengths,
-        pipeline.columns.is_known,
-        is_category=pipeline.columns.is_category,
-        layout=pipeline.layout,
-        weights=np.ones(len(panel.signal)) if weights is None else weights,
-        median=settings.model.loss not in MEAN_LOSSES,
-    )
+def fit_direct_path(examples: WindowExamples, settings: ForecastSettings) -> DirectPath:
+    """The calendar is fitted too, and so is a level for each season's worth of steps.
+
+    Otherwise a column would take the credit for any cycle or trend that it shares with the target.
+    """
+    panel, columns, lengths = examples.panel, examples.pipeline.columns, examples.stops
+    rows, median = examples.steps, settings.model.loss not in MEAN_LOSSES
+    series, count = panel.series_of(rows), len(columns.known.columns)
+    x = np.hstack([panel.covariates[rows][:, columns.is_known], panel.calendar[rows]])
+    flags = np.append(columns.is_category[columns.is_known], np.ones(len(columns.calendar), bool))
+    block = max((SHORTEST_BLOCK, *examples.pipeline.layout.visible_seasons))
+    blocks = rows - ranges(0, lengths) % block
+    weights = np.ones(len(rows)) if examples.weights is None else examples.weights[rows]
+
+    def fitted(target: int, chosen: Flags) -> Curves:
+        unit = panel.window_std[series, target]
+        y = panel.signal[rows, target] / np.where(unit > 0, unit, np.nan)
+        chosen = chosen & np.isfinite(y) & (weights > 0)
+        if not chosen.any():
+            return Curves([np.zeros(1)] * count, [np.zeros(1)] * count)
+        y = y[chosen] - (panel.centre[series, target][chosen] / unit[chosen])
+        found = Curves.fit(x[chosen], y, flags, blocks[chosen], weights[chosen], median)
+        return replace(found, knots=found.knots[:count], heights=found.heights[:count])
+
+    few = 1 < len(lengths) <= MOST_SEPARATE_FITS and lengths.min() >= FEWEST_ROWS_ALONE
+    groups = [series >= 0, *(series == each for each in range(len(lengths)) if few)]
+    return DirectPath([[fitted(n, group) for group in groups] for n in range(examples.targets)])
 
 
-def _with_direct_path(
-    pipeline: ForecastPipeline, split: plan.Split, settings: ForecastSettings
-) -> ForecastColumns:
-    columns, panel = pipeline.columns, pipeline.panel(split.grid)
-    weights = plan.row_weights(panel.grid, split, settings)
-    direct = fit_direct_path(pipeline, panel, split.train, weights, settings)
-    if split.train.sum() >= HORIZONS_TO_LEARN_OCCASIONS * pipeline.layout.reach:
-        return replace(columns, direct=direct)
-    values = panel.covariates[ranges(panel.grid.offsets[:-1], split.train)]
+def _with_direct_path(examples: WindowExamples, settings: ForecastSettings) -> ForecastColumns:
+    columns = replace(examples.pipeline.columns, direct=fit_direct_path(examples, settings))
+    if examples.stops.sum() >= HORIZONS_TO_LEARN_OCCASIONS * examples.pipeline.layout.reach:
+        return columns
+    values = examples.panel.covariates[examples.steps]
     mostly_one_value = (values == np.median(values, axis=0)).mean(axis=0) > 0.5
     occasional = np.flatnonzero((mostly_one_value | columns.is_category)[columns.is_known])
-    return replace(columns, direct=direct, occasional=tuple(occasional.tolist()))
+    return replace(columns, occasional=tuple(occasional.tolist()))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.arrays import Floats, ranges
+from gatewise.arrays import Floats
 from gatewise.data import Grid
 from gatewise.notes import note
 from gatewise.tasks.forecast.attributes import static_frame
@@ -18,6 +18,7 @@ from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import ForecastSettings
 from gatewise.tasks.forecast.source import series_names
+from gatewise.tasks.forecast.training.examples import WindowExamples
 from gatewise.tasks.forecast.training.preparing import fit_direct_path, with_wider_ranges
 from gatewise.tasks.shared.preparation import MAX_CATEGORIES, Preparation
 from gatewise.wording import listed, quoted
@@ -36,8 +37,8 @@ def welcoming(
     grid = resized(grid, observed_lengths(grid))
     grown = _with_categories(_with_series(pipeline, grid, settings), grid, weights, settings)
     if grown.columns.known.numeric:
-        wider = with_wider_ranges(grown, grown.panel(grid), grid.lengths, weights, settings)
-        grown = replace(grown, columns=wider)
+        examples = WindowExamples(grown, grown.panel(grid), 0 * grid.lengths, grid.lengths, weights)
+        grown = replace(grown, columns=with_wider_ranges(examples, settings))
     return replace(grown, columns=grown.columns.including(grid))
 
 
@@ -116,9 +117,9 @@ def _with_categories(
     if not old.direct or known.categories == old.known.categories:
         return grown
     # A few steps of training cannot learn an effect from nothing, but the direct path can.
-    panel = grown.panel(grid)
-    fresh = fit_direct_path(grown, panel, grid.lengths, weights, settings)
-    codes = panel.covariates[ranges(panel.grid.offsets[:-1], grid.lengths)][:, columns.is_known]
+    examples = WindowExamples(grown, grown.panel(grid), 0 * grid.lengths, grid.lengths, weights)
+    fresh = fit_direct_path(examples, settings)
+    codes = examples.panel.covariates[examples.steps][:, columns.is_known]
     direct = [
         [_with_codes(each, old.known, known, (fitted[0], codes)) for each in curves]
         for curves, fitted in zip(old.direct.curves, fresh.curves, strict=True)
