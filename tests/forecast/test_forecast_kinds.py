@@ -443,6 +443,21 @@ def test_a_smooth_series_goes_on_from_where_it_ends():
     assert coverage(past) > 0.7
 
 
+def test_a_small_data_sets_intervals_hold_the_smoothers_wherever_the_forecast_lies():
+    prices = 500 + lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=90)).cumsum()
+    model = fit(prices, horizon=8, season=1, max_steps=40)
+    pipeline, origin = model.pipeline, Origins.at(np.array([89]), 1)
+    inputs, _, scaling = pipeline.windows(pipeline.panel(pipeline.source.read(prices))).ahead(
+        origin
+    )
+    smoothed = (scaling.mean + scaling.scale * inputs["references"][..., -1])[0, -1]
+    reach = 1.28 * scaling.scale.item() * inputs["deviation"][0, -1, 0]
+    model.network.members[0].output.bias.data[0] += 0.3
+    last = model.predict(prices).iloc[-1]
+    assert last["forecast"] > smoothed + reach / 10
+    assert last["q0.1"] < smoothed - reach < smoothed + reach < last["q0.9"]
+
+
 def test_the_smoothers_deviation_grows_with_a_lasting_slope():
     shocks = np.random.default_rng(0).normal(size=(300, 140))
     series = lfilter([1], [1, -0.8], shocks).cumsum(axis=1)[:, -68:]

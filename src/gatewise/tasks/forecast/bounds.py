@@ -69,22 +69,18 @@ class Bounds:
         """Hold `values` within the limits, unless the window before them has gone beyond one."""
         codes = panel.codes[panel.series_of(origins.rows)]
         piled = self.piled[:, codes - 1, origins.targets] & (codes > 0)
-        piled[0] &= low
-        for side, sign in enumerate((-1, 1)):
-            if not len(held := np.flatnonzero(piled[side])):
-                continue
-            limits = self.limits[:, codes[held] - 1, origins.targets[held]]
-            window = panel.look_back(panel.actual, origins[held], lookback)
-            reached = np.fmax.reduce(sign * window, axis=1)
-            limit = sign * limits[side]
-            limit[reached > limit + BAND * (limits[1] - limits[0])] = np.inf
-            values[held] = sign * np.minimum(sign * values[held], limit[:, None, None])
-        # What may be negative is no part of a whole.
-        if low and len(held := np.flatnonzero(self.ceilings[origins.targets])):
-            ceiling = self.ceilings[origins.targets[held]]
-            window = panel.look_back(panel.actual, origins[held], lookback)
-            ceiling[np.fmax.reduce(window, axis=1) > (1 + BAND) * ceiling] = np.inf
-            values[held] = np.minimum(values[held], ceiling[:, None, None])
+        limits = self.limits[:, codes - 1, origins.targets]
+        ceilings, margin = self.ceilings[origins.targets], BAND * (limits[1] - limits[0])
+        for sign, applies, limit, slack in (
+            (-1, piled[0] & low, -limits[0], margin),
+            (1, piled[1], limits[1], margin),
+            # What may be negative is no part of a whole.
+            (1, (ceilings > 0) & low, ceilings, BAND * ceilings),
+        ):
+            if len(held := np.flatnonzero(applies)):
+                window = sign * panel.look_back(panel.actual, origins[held], lookback)
+                held = held[~(np.fmax.reduce(window, axis=1) > (limit + slack)[held])]
+                values[held] = sign * np.minimum(sign * values[held], limit[held, None, None])
 
 
 def _piled(distance: Floats, band: Floats, starts: Ints) -> Flags:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.arrays import Floats, Ints, ranges, run_numbers
+from gatewise.arrays import Floats, Ints, ranges, run_numbers, run_starts
 from gatewise.data import Grid
 from gatewise.tasks.forecast import calendar
 from gatewise.tasks.forecast.attributes import Attributes
@@ -116,7 +116,8 @@ class ForecastColumns:
         known = pd.DataFrame({name: given[name][rows] for name in names}, pd.RangeIndex(len(rows)))
         sizes = {name: np.nan_to_num(abs(grid.columns[name][rows])).max() for name in data.events}
         prepared = Preparation.fit(known, preparation)
-        known_ranges = _ranges_in(grid, rows, given, prepared) if prepared.numeric else None
+        numbers = prepared.transform(known, run_starts(series))[:, : len(prepared.numeric)]
+        known_ranges = np.array([numbers.min(0), numbers.max(0)], float).T if numbers.size else None
         enough = grid.n_series > 1 and np.median(lengths) >= FEWEST_STEPS_FOR_IDENTITY
         return cls(
             preparation=preparation,
@@ -305,14 +306,6 @@ def _widened(scaler: Scaler, names: tuple[str, ...], grid: Grid) -> Scaler:
     )
     low, high = frame.reindex(columns=list(names)).quantile([STRAY, 1 - STRAY]).to_numpy(np.float64)
     return replace(scaler, low=np.fmin(scaler.low, low), high=np.fmax(scaler.high, high))
-
-
-def _ranges_in(
-    grid: Grid, rows: Ints, given: dict[str, Any], known: Preparation
-) -> NDArray[np.float64]:
-    parts = known.split(given, int(grid.offsets[-1]))
-    values = known.apply(*parts, grid.offsets[:-1])[rows, : len(known.numeric)]
-    return np.column_stack([values.min(axis=0), values.max(axis=0)]).astype(np.float64)
 
 
 def _outside(values: Floats, limits: Floats | None) -> Floats | None:

@@ -45,12 +45,8 @@ class DirectPath:
         curves = []
         for own, further, fits in zip(self.curves, beyond.curves, rest.curves, strict=True):
             by_code = dict(zip(codes.tolist(), fits[1:], strict=False)) | {0: fits[0]}
-            curves.append(
-                [
-                    each.extended(further[code], by_code.get(code, fits[0]), ranges)
-                    for code, each in enumerate(own)
-                ]
-            )
+            rests = (by_code.get(code, fits[0]) for code in range(len(own)))
+            curves.append(list(map(Curves.extended, own, further, rests, [ranges] * len(own))))
         return replace(self, curves=curves)
 
     def effects(self, known: Floats, codes: Ints, lengths: Ints | int) -> Floats:

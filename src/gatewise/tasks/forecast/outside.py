@@ -33,7 +33,6 @@ def unknown_effect(
 
     The window's level holds whatever they have lately added, so only their changes count.
     """
-    assert columns.known_ranges is not None
     assert columns.doubts is not None
     recent = min(max((layout.reach, *layout.visible_seasons)), layout.lookback)
     rows = np.maximum(origins.ahead(-recent, layout.reach), panel.first[origins.rows, None])
@@ -51,7 +50,7 @@ def unknown_effect(
     # (origins, horizon, numbers, ends of the range)
     widths = changes(panel.outside) + columns.doubts * changes(panel.outside_first)
     moves = DEVIATIONS_FOR_A_WIDTH * BEND * np.log1p(widths.sum(axis=(2, 3)) / BEND)
-    if columns.direct:
+    if columns.direct and columns.known_ranges is not None:
         slopes = columns.direct.outer_slopes(columns.known_ranges)[origins.targets, None]
         moves += STEEPER * (widths * slopes).sum(axis=(2, 3))
     return moves * _deviation(panel, origins, layout.lookback)[:, None]

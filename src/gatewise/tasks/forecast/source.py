@@ -84,7 +84,10 @@ class SeriesSource:
 
     def read_all(self, data: Any, **reading: Any) -> Grid:
         table = self.table(data, **reading)
-        return self._grid(table, self.targets, self.others, self.id, self.wide)
+        place: dict[str, Any] = {"time": self.time, "id": self.id, "wide": self.wide}
+        return make_grid(
+            table, self.targets, self.others, settings=self.gridding, state=self.grid_state, **place
+        )
 
     def including(self, name: str | None) -> Self:
         """A source that also reads this column, if there is one."""
@@ -102,7 +105,10 @@ class SeriesSource:
                 f"{table.name}: --future holds a model's --known columns; {wanted}."
             )
         ids = self.id if any(table.has(name) for name in self.id) else ()
-        return self._grid(table, (), tuple(n for n in names if n not in ids), ids, wide=False)
+        others, state = [name for name in names if name not in ids], self.grid_state
+        return make_grid(
+            table, (), others, time=self.time, id=ids, settings=self.gridding, state=state
+        )
 
     def with_future(self, grid: Grid, given: Grid, reach: int) -> Grid:
         """`grid` with the columns of `given` in each series' last `reach` steps.
@@ -131,25 +137,6 @@ class SeriesSource:
         lengths = grid.lengths
         when = grid.clock.times(grid.steps()) if self.time else ranges(0, lengths)
         return pd.MultiIndex.from_arrays([run_numbers(lengths), when])
-
-    def _grid(
-        self,
-        table: Table,
-        targets: tuple[str, ...],
-        others: tuple[str, ...],
-        ids: tuple[str, ...],
-        wide: bool,
-    ) -> Grid:
-        return make_grid(
-            table,
-            targets,
-            others,
-            time=self.time,
-            id=ids,
-            wide=wide,
-            settings=self.gridding,
-            state=self.grid_state,
-        )
 
 
 def check_known(grid: Grid, known: tuple[str, ...], rows: Ints) -> None:
