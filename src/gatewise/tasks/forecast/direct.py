@@ -37,7 +37,7 @@ class DirectPath:
 
     def outer_slopes(self, ranges: Floats) -> Floats:
         """(targets, numbers, 2): the size of the effect for a width, in each half of `ranges`."""
-        marks = list(enumerate(np.linspace(*ranges.T, 3, axis=1)))
+        marks = list(enumerate(np.linspace(ranges[:, 0], ranges[:, 1], 3, axis=1)))
         return 2 * abs(np.diff([[own[0].at(*each) for each in marks] for own in self.curves]))
 
     def extended(self, beyond: Self, rest: Self, codes: Ints, ranges: Floats) -> Self:
