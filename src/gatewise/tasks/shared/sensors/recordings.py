@@ -26,6 +26,7 @@ class Recordings:
         answers: For each step, the label or target. A sequence's one answer is repeated.
         weights: For each step, the sample weight of its answer, if weights were given.
         step_of_row: For each row of a long table, its step. Repeated rows share one.
+        shifted: What `shifted_copies` finds among the sequences, once they have been searched.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Recordings:
     answers: pd.Series | None = None
     weights: Floats | None = None
     step_of_row: Ints | None = None
+    shifted: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -118,6 +120,11 @@ class Recordings:
         steps = ranges(self.starts[sequences] + begin, lengths)
         taken = {name: _take(getattr(self, name), steps) for name in _OF_STEPS}
         ids = _take(self.ids, sequences)
+        if self.shifted is not None:
+            places = np.full(len(self), -1)
+            places[sequences] = np.arange(len(sequences))
+            renumbered = np.vstack([places[self.shifted[:2]], self.shifted[2]])
+            taken["shifted"] = renumbered[:, renumbered[:2].min(axis=0) >= 0]
         return replace(self, offsets=offsets_of(lengths), ids=ids, step_of_row=None, **taken)
 
 

@@ -98,6 +98,7 @@ def split(
     Args:
         seen: What the model has learned already, none of which validates.
     """
+    recordings = replace(recordings, shifted=_shifted_copies(recordings))
     parts = Partition(recordings, given_valid)
     if given_valid is None and seen.complete:
         parts = _split(recordings, codes, settings, seen, per_step)
@@ -244,6 +245,8 @@ def _near_copies(*parts: Recordings) -> Ints:
 
 def _shifted_copies(*parts: Recordings) -> Ints:
     """As `_near_copies`, with each pair's shift in a third row."""
+    if len(parts) == 1 and parts[0].shifted is not None:
+        return parts[0].shifted
     if sum(map(len, parts)) < FEWEST_EXAMPLES:
         return NO_COPIES
     return shifted_copies(_columns(parts), *_lengths_and_classes(parts))
