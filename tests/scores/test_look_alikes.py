@@ -129,7 +129,7 @@ def test_a_score_far_better_than_in_validation_is_doubted(metric, validated, new
         for value in (validated, new)
     )
     validated = Report.from_dict(validated.to_dict())
-    assert bool(reason_to_doubt(new, validated, "the model")) == doubted
+    assert bool(reason_to_doubt(new, validated, "the model", lambda: True)) == doubted
 
 
 def test_classes_too_small_to_group_earn_no_skill():
@@ -157,3 +157,57 @@ def test_a_valid_file_is_scored_but_doubted_if_it_was_split_off_after_augmenting
     model = gatewise.Classifier(**QUICK, filters=0, valid=(x[valid], y[valid]))
     report = model.fit(x[~valid], y[~valid]).report
     assert ("before you augment" in report.verdict) != split_first
+
+
+def few_originals(copies, rng):
+    """Six periodic runs with unrelated labels, each read at many speeds."""
+    origins = np.arange(6 * copies) // copies
+    rates, phases = rng.uniform(0.25, 0.7, (6, 1, 1)), rng.uniform(0, 7, (6, 3, 1))
+    steps = STEPS + rng.normal(0, 2, (len(origins), 1)) * np.sin(STEPS * np.pi / 32)
+    waves = np.sin(rates[origins] * np.arange(1, 4)[:, None] * steps[:, None] + phases[origins])
+    return rng.normal(waves.sum(axis=1), 0.1), origins % 2
+
+
+@pytest.mark.parametrize("copies", [15, 30, 150])
+def test_skill_does_not_survive_without_a_runs_own_kind(copies):
+    runs, classes = few_originals(copies, np.random.default_rng(0))
+    assert look_alikes.rests_on_tight_kinds(features_of(runs), classes, np.arange(len(runs)))
+
+
+def test_skill_survives_in_classes_that_vary_smoothly():
+    rng = np.random.default_rng(0)
+    rates, phases = rng.uniform(0.1, 0.6, (200, 1)), rng.uniform(0, 7, (200, 1))
+    features = features_of(rng.normal(np.sin(rates * STEPS + phases), 0.05))
+    assert not look_alikes.rests_on_tight_kinds(features, (rates[:, 0] > 0.35) * 1, np.arange(200))
+
+
+@pytest.mark.parametrize("many", [120, 1000])
+def test_a_few_tight_kinds_earn_no_skill_where_every_search_misses_them(many, monkeypatch):
+    monkeypatch.setattr(splitting, "MANY_RUNS", many)
+    # Among few runs, only a claim is doubted.
+    monkeypatch.setattr(Report, "has_skill", many > 180)
+    monkeypatch.setattr(look_alikes, "has_few_kinds", lambda *_: False)
+    monkeypatch.setattr(look_alikes, "look_alikes", lambda features, classes, groups: groups)
+    monkeypatch.setattr(splitting, "copy_groups", lambda _, units: np.arange(len(units)))
+    runs, classes = few_originals(30, np.random.default_rng(0))
+    assert gatewise.Classifier(**QUICK, filters=256).fit(runs[..., None], classes).report.in_doubt
+
+
+@pytest.mark.parametrize("labels", ["random", "real"])
+def test_with_no_validation_a_claim_of_skill_needs_the_file_to_bear_it_out(labels, monkeypatch):
+    monkeypatch.setattr(Report, "has_skill", True)
+    rng = np.random.default_rng(0)
+    rates = rng.uniform(0.3, 1, (80, 3, 1))
+    y = rng.permutation(80) % 2 if labels == "random" else (rates.max(axis=(1, 2)) > 0.86) * 1
+    x = np.sin(rates * STEPS + rng.uniform(0, 7, rates.shape)).sum(axis=1)[..., None]
+    model = gatewise.Classifier(**QUICK, filters=256, valid_share=0).fit(x, y)
+    model.seen = replace(model.seen, signatures=(), excerpts=())
+    assert model.evaluate(rng.normal(x, 0.2), y).in_doubt == (labels == "random")
+
+
+@pytest.mark.parametrize(("accuracy", "doubted"), [(0.7, True), (0.9, False)])
+def test_a_validation_bears_out_a_claim_if_it_is_clear_of_chance(accuracy, doubted):
+    scores = {"baselines": {"commonest class": {"accuracy": 0.5}}, "higher_is_better": True}
+    validation = Report("", {"accuracy": accuracy}, margin=0.3, **scores)
+    new = Report("", {"accuracy": 0.8}, notes=["The model has skill"], margin=0.1, **scores)
+    assert bool(reason_to_doubt(new, validation, "the model", lambda: False)) == doubted

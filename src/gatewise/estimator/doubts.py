@@ -4,9 +4,10 @@ New runs of a learned kind and augmented copies of a learned run can be the very
 score is skill on the first and memory on the second, so the report names both, and claims neither.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from gatewise.estimator.report import Report
+from gatewise.estimator.report import FITTED_BASELINES, Report
 from gatewise.estimator.verdict import CLEAR_GAIN
 
 LOOK_ALIKES_IN_TRAINING = (
@@ -32,22 +33,40 @@ def on_new_kinds(apart: Report, own: Report) -> Report:
     return apart.with_doubt(f"on new kinds of run, {verdict.partition(': ')[2]}")
 
 
-def reason_to_doubt(new: Report, validation: Report | None, model: str) -> str | None:
-    """Why a model's score on examples that it does not recognise may still rest on copies."""
-    if validation is None or validation.headline != new.headline:
-        return None
-    least = validation.error + validation.higher_is_better - validation.margin
-    if new.error + new.higher_is_better + new.margin < (1 - CLEAR_GAIN) * least:
+def reason_to_doubt(
+    new: Report, validation: Report | None, model: str, is_learnable: Callable[[], bool]
+) -> str | None:
+    """Why a model's score on examples that it does not recognise may still rest on copies.
+
+    A claim of skill needs a second witness: the validation, or a fit on those examples alone.
+    """
+    if validation and validation.headline == new.headline and _is_far_better(new, validation):
         why = f"far better than the {validation[new.headline]:.3g} of its validation"
-    elif validation.in_doubt and new.has_skill:
-        why = "but look-alikes left its validation in doubt"
-    else:
+    elif not new.has_skill:
         return None
+    elif validation and validation.in_doubt:
+        why = "but look-alikes left its validation in doubt"
+    elif (validation and _has_learned(validation)) or is_learnable():
+        return None
+    else:
+        why = "but neither a validation nor a simple fit on them shows what there is to learn"
     return (
         f"{model}'s {_headline(new)} on examples that it does not recognise, {why}. If they are "
         "augmented copies of learned ones, the scores flatter it. If they are just easier, as new "
         "examples of learned kinds are, the scores hold for such data."
     )
+
+
+def _is_far_better(new: Report, validation: Report) -> bool:
+    least = validation.error + validation.higher_is_better - validation.margin
+    return new.error + new.higher_is_better + new.margin < (1 - CLEAR_GAIN) * least
+
+
+def _has_learned(report: Report) -> bool:
+    """Whether the model has skill, or at least beats the trivial baselines beyond its margin."""
+    name, sign = report.headline, report.signs[report.headline]
+    trivial = (each for kind, each in report.baselines.items() if kind not in FITTED_BASELINES)
+    return report.has_skill or all(report.error + report.margin < sign * x[name] for x in trivial)
 
 
 def _headline(report: Report) -> str:

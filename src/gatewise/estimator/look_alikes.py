@@ -12,6 +12,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.estimator.near_copies import DIVISIONS, blocks
+from gatewise.estimator.ridge import fit_ridge
 
 # Against features whose variances add up to 1.
 PENALTY = 0.002
@@ -29,6 +30,10 @@ BLOCK, TRIED = 2048, 256
 LEAST_KEPT, FEWEST_JUDGED, MOST_LEFT_OUT, COARSE_PENALTY = 0.4, 40, 64, 0.02
 # A few dozen may keep less by chance, so they must also be far below what is usual.
 USUALLY_KEPT, BEYOND_DOUBT = 0.6, 4.0
+# Each example is linked to a few nearest. Under this share of a tight kind's links leave it.
+LINKS, TIGHT = 4, 0.08
+# A walk along the links goes on with this chance. Skill survives if this share of it is kept.
+GOING_ON, SURVIVING = 0.97, 0.5
 
 
 def look_alikes(features: Floats, classes: Ints, groups: Ints) -> Ints:
@@ -76,27 +81,92 @@ def has_few_kinds(
     """
     rng = np.random.default_rng(0)
     rows = rng.permutation(next(blocks(features, rng.permutation(len(features)), rng, BLOCK)))
-    learned, asked = (rows, rows) if valid is None else (rows[~valid[rows]], rows[valid[rows]])
-    if len(learned) < FEWEST_JUDGED:
-        return False
     # Such groups are left out whole either way, which is slow and shows nothing.
     if valid is None and np.median(np.bincount(groups[rows])[groups[rows]]) >= MOST_LEFT_OUT:
         return False
-    asked = asked[np.isin(classes[asked], classes[learned])][:TRIED]
-    both, count = features[np.append(learned, asked)], len(learned)
-    # The features are centred, so without a bias the other kinds would give away the one left out.
-    points = np.column_stack([_whitened(both, both[:count]), np.full(len(both), count**-0.5)])
-    coarse = _directions(_whitened(both, both[:count], COARSE_PENALTY))
-    whole, kept = np.empty((2, len(asked)))
-    for place, (row, point) in enumerate(zip(asked, points[count:], strict=True)):
-        in_class, own = classes[learned] == classes[row], groups[learned] == groups[row]
-        nearest = np.lexsort([-(coarse[:count] @ coarse[count + place]), ~own])
-        sizes = own.sum(), max(own.sum(), min(in_class.sum() // 2 + 1, MOST_LEFT_OUT))
-        fit = _StandIn(points[:count], in_class)
-        whole[place], kept[place] = (point @ fit.weights_without(nearest[:n]) for n in sizes)
+    learned, asked = _sides(rows, classes, valid)
+    if len(learned) < FEWEST_JUDGED:
+        return False
+    quiz = _Quiz(features, classes, groups, learned, asked)
+    whole, kept = quiz.answers(quiz.likeness, quiz.halves.clip(max=MOST_LEFT_OUT))
     if _standard_errors(whole) <= VERY_CLEAR or kept.mean() >= LEAST_KEPT * whole.mean():
         return False
     return _standard_errors(USUALLY_KEPT * whole - kept) > BEYOND_DOUBT
+
+
+def rests_on_tight_kinds(
+    features: Floats, classes: Ints, groups: Ints, valid: Flags | None = None
+) -> bool:
+    """Whether the classes fall into tight kinds, and the answers do not survive without their own.
+
+    A run's far-shifted copies are less like it than other runs are, but a chain of near ones leads
+    to them. So here its look-alikes are those that a random walk from it visits most.
+    """
+    rows = np.random.default_rng(0).permutation(len(features))
+    rows = rows[pd.Series(rows).groupby(classes[rows]).cumcount() < TRIED][: BLOCK // 2]
+    learned, asked = _sides(rows, classes, valid)
+    if len(learned) < SMALLEST_CLASS or not len(asked):
+        return False
+    quiz = _Quiz(features, classes, groups, learned, asked)
+    links = _nearest(quiz.directions @ quiz.directions.T - 2 * np.eye(len(learned)))
+    # A link that goes both ways counts most.
+    links = (links + links.T) ** 2
+    totals = links.sum(axis=1)
+    visits = np.linalg.solve(np.diag(totals) - GOING_ON * links, _nearest(quiz.likeness).T).T
+    visits += 1e-9 * quiz.likeness
+
+    def leaving(kind: Ints) -> float:
+        inside = 2 * np.tril(links[np.ix_(kind, kind)]).sum(axis=1)
+        return float(1 - (inside.cumsum() / totals[kind].cumsum()).max())
+
+    kinds = (np.argsort(-each)[:half] for each, half in zip(visits, quiz.halves, strict=True))
+    if np.median(list(map(leaving, kinds))) >= TIGHT:
+        return False
+    whole, kept = quiz.answers(visits, quiz.halves)
+    return _standard_errors(whole) > VERY_CLEAR and kept.mean() < SURVIVING * whole.mean()
+
+
+def is_predictable(features: Floats, classes: Ints, groups: Ints) -> bool:
+    """Whether the other groups tell something of each group's classes."""
+    rows = np.random.default_rng(0).permutation(len(features))[: BLOCK // 2]
+    targets = pd.get_dummies(classes[rows]).to_numpy(float)
+    targets = targets - targets.mean(axis=0)
+    errors = fit_ridge(features[rows], targets, np.ones(len(rows)), groups[rows])[1]
+    agreement = pd.Series(np.vecdot(targets - errors, targets)).groupby(groups[rows]).sum()
+    return _standard_errors(agreement.to_numpy()) > VERY_CLEAR
+
+
+def _sides(rows: Ints, classes: Ints, valid: Flags | None) -> tuple[Ints, Ints]:
+    """The rows to learn, and some to predict: the `valid` ones, or else learned ones."""
+    learned, asked = (rows, rows) if valid is None else (rows[~valid[rows]], rows[valid[rows]])
+    return learned, asked[np.isin(classes[asked], classes[learned])][:TRIED]
+
+
+class _Quiz:
+    """Predicts examples from `learned` ones. `likeness` has a row for each one `asked`."""
+
+    def __init__(
+        self, features: Floats, classes: Ints, groups: Ints, learned: Ints, asked: Ints
+    ) -> None:
+        self.in_class, self.own = (each[asked, None] == each[learned] for each in (classes, groups))
+        self.halves = self.in_class.sum(axis=1) // 2 + 1
+        self.features, self.count = features[np.append(learned, asked)], len(learned)
+        coarse = _directions(_whitened(self.features, features[learned], COARSE_PENALTY))
+        self.directions = coarse[: self.count]
+        self.likeness = coarse[self.count :] @ self.directions.T
+
+    def answers(self, likeness: Floats, left_out: Ints) -> Floats:
+        """Two rows: the prediction of each one's class without its group, and without its like."""
+        points = _whitened(self.features, self.features[: self.count])
+        # With centred features and no bias, the other kinds would give away the one left out.
+        points = np.column_stack([points, np.full(len(points), self.count**-0.5)])
+        answers = np.empty((2, len(likeness)))
+        for row, own in enumerate(self.own):
+            fit = _StandIn(points[: self.count], self.in_class[row])
+            nearest, sizes = np.lexsort([-likeness[row], ~own]), (own.sum(), left_out[row])
+            weights = [fit.weights_without(nearest[:n]) for n in np.maximum.accumulate(sizes)]
+            answers[:, row] = weights @ points[self.count + row]
+        return answers
 
 
 class _StandIn:
@@ -141,6 +211,13 @@ def _clusters(points: Floats, in_class: Flags) -> Ints:
             count = max(int(count * STEP), FEWEST_GROUPS)
             clusters = fcluster(tree, count, "maxclust")
     return clusters
+
+
+def _nearest(likeness: Floats) -> Floats:
+    """1 at each row's few largest, and otherwise 0."""
+    links = np.zeros_like(likeness)
+    np.put_along_axis(links, np.argpartition(-likeness, LINKS)[:, :LINKS], 1, axis=1)
+    return links
 
 
 def _large_classes(classes: Ints) -> Ints:

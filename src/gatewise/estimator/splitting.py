@@ -25,6 +25,7 @@ class Partition(Generic[Part]):
         everything: Both parts, for a refit. None when validation data came on its own.
         apart: Where `valid` has look-alikes in `train`, another split that keeps those together.
         flattered: Whether the score leans on look-alikes that no split here keeps together.
+        unproven: Whether a claim of skill would rest on a few tight kinds of example.
     """
 
     train: Part
@@ -32,6 +33,7 @@ class Partition(Generic[Part]):
     everything: Part | None = None
     apart: "Partition[Part] | None" = None
     flattered: bool = False
+    unproven: bool = False
 
 
 def copy_groups(examples: Fingerprints, units: Ints | None = None) -> Ints:

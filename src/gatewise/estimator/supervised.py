@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -17,6 +17,7 @@ from gatewise.estimator.base import Estimator
 from gatewise.estimator.candidate import Candidate
 from gatewise.estimator.model import P, S
 from gatewise.estimator.report import OTHERS_APART, Report, Scorer
+from gatewise.estimator.seen import SeenData
 from gatewise.estimator.splitting import Part, Partition
 from gatewise.notes import collect, note, warn
 from gatewise.scan.random_state import seeded
@@ -27,6 +28,14 @@ from gatewise.train.objective import device_of
 # Fewer validation examples than this may pick an early step by luck, before the rate has settled.
 FEW_EXAMPLES, SETTLING_STEPS = 400, 200
 REFIT_NOTE = "These scores are from before the final fit, which adds the validation data."
+
+
+class Examples(Protocol):
+    def learned(self, seen: SeenData) -> Flags:
+        """Two rows: for each answer, whether `seen` holds its example, and whether it may."""
+
+    def is_learnable(self) -> bool:
+        """False if a fit on some of these examples tells nothing of the others' answers."""
 
 
 class NotTrainedError(GatewiseError, NotFittedError):  # type: ignore[misc]
@@ -99,7 +108,8 @@ class Supervised(Estimator[S, P], BaseEstimator):  # type: ignore[misc]
                 self.history = twin.history
             elif twin.report:
                 self.report = doubts.on_new_kinds(twin.report, self.report)
-        if (split.flattered or (split.apart and not self.report.own)) and not self.report.in_doubt:
+        flattered = split.flattered or (split.apart and not self.report.own)
+        if (flattered and not self.report.in_doubt) or (split.unproven and self.report.has_skill):
             self.report = self.report.with_doubt(doubts.LOOK_ALIKES_IN_TRAINING)
 
     def _needs_second_training(self, report: Report) -> bool:
@@ -110,32 +120,31 @@ class Supervised(Estimator[S, P], BaseEstimator):  # type: ignore[misc]
         kept = all(each.may_be_kept(report, first) for each in candidates)
         return finished and kept and not self.history[-1].interrupted
 
-    def _validate(self, scorer: Callable[[Self], Scorer], groups: Ints) -> Report:
+    def _validate(self, scorer: Callable[[Self], Scorer], groups: Ints, train: Examples) -> Report:
         """Under `init_from`, copies give themselves away by how well the parent does on them."""
         report = self._validation_report(scorer(self), groups)
         if self.parent:
             inherited = scorer(self.parent)("", np.ones(len(groups), bool))
-            if reason := self.parent._reason_to_doubt(inherited, "the --init-from model"):
+            if reason := self.parent._reason_to_doubt(inherited, "the --init-from model", train):
                 return report.with_doubt(reason)
         return report
 
-    def _evaluation_report(
-        self, score: Scorer, title: str, learned: Flags, suspects: Flags | None = None
-    ) -> Report:
-        report = super()._evaluation_report(score, title, learned, suspects)
+    def _evaluate(self, score: Scorer, title: str, examples: Examples) -> Report:
+        learned, suspects = examples.learned(self.seen)
+        report = self._evaluation_report(score, title, learned, suspects)
         new = report.unseen or report
-        if new.verdict and (reason := self._reason_to_doubt(new, "the model")):
+        if new.verdict and (reason := self._reason_to_doubt(new, "the model", examples)):
             doubted = int(np.count_nonzero(~learned))
             notes = [each.removesuffix(OTHERS_APART) for each in report.notes]
             return replace(report, notes=notes, doubted=doubted, unseen=None).with_doubt(reason)
         return report
 
-    def _reason_to_doubt(self, new: Report, model: str) -> str | None:
+    def _reason_to_doubt(self, new: Report, model: str, examples: Examples) -> str | None:
         validation = self.report
         if validation and self.settings.keywords().get("per_step"):
             # Steps are far easier in some stretches than in others.
             validation = replace(validation, margin=np.inf)
-        return doubts.reason_to_doubt(new, validation, model)
+        return doubts.reason_to_doubt(new, validation, model, examples.is_learnable)
 
     def _refit(
         self, batches: Callable[[int], Batch], training: TrainSettings, validated: int = 0

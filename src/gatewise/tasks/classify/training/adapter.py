@@ -69,6 +69,9 @@ class InputAdapter(Protocol):
     def learned(self, pipeline: Any, examples: Any, seen: SeenData) -> Flags:
         """Two rows: for each label, whether `seen` holds its example, and whether it may."""
 
+    def is_learnable(self, pipeline: Any, examples: Any) -> bool:
+        """As `Examples.is_learnable`."""
+
     def evidence_groups(self, pipeline: Any, examples: Any) -> Ints:
         """For each label, its group as `verdict` takes them."""
 

@@ -75,8 +75,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
     def evaluate(self, data: Any, y: Any = None, **reading: Any) -> Report:
         """Accuracy, precision, recall, F1, AUC, calibration and the confusion matrix."""
         examples = self._examples(self.pipeline.read(data, y, answers=True, **reading))
-        score = self._scorer(examples)
-        return self._evaluation_report(score, examples.read.name, *examples.learned(self.seen))
+        return self._evaluate(self._scorer(examples), examples.read.name, examples)
 
     def score(self, data: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> float:
         """The accuracy."""
@@ -235,7 +234,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         share = self._choose_blend(valid, linear)
         self._calibrate(valid, rate)
         self.baseline = calibration.folded_into(self.baseline, for_baseline)
-        self.report = self._validate(lambda model: model._scorer(valid), valid.groups)
+        self.report = self._validate(lambda model: model._scorer(valid), valid.groups, train)
         fitted = "The calibration and the threshold were" if rate else "The calibration was"
         self.report.notes.append(f"{fitted} set on these examples.")
 

@@ -41,6 +41,9 @@ class LabelledExamples:
     def learned(self, seen: SeenData) -> Flags:
         return self.adapter.learned(self.pipeline, self.read, seen)[:, self._labelled]
 
+    def is_learnable(self) -> bool:
+        return self.adapter.is_learnable(self.pipeline, self.read)
+
     def logits(self, network: Network) -> Floats:
         return self.pipeline.logits(self._encoded, network)[self._labelled]
 

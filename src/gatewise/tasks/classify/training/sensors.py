@@ -10,7 +10,6 @@ from torch import nn
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.doctor.case import Context
 from gatewise.estimator.device import DeviceModel
-from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import Space
@@ -35,6 +34,8 @@ from gatewise.tasks.shared.sensors.training.network import SensorNetwork
 from gatewise.tasks.shared.sensors.training.survey import describe, survey, with_channels
 from gatewise.tasks.shared.sensors.training.weighting import weighted, weights_for
 from gatewise.train import Batch
+
+fingerprints = splitting.fingerprints
 
 
 def prepare(
@@ -92,10 +93,6 @@ def sample_weights(pipeline: SensorClassifyPipeline, examples: Recordings) -> Fl
     return weights_for(examples, pipeline.signals.framing.per_step)
 
 
-def fingerprints(examples: Recordings) -> Fingerprints:
-    return splitting.fingerprints(examples)
-
-
 def with_signatures(
     pipeline: SensorClassifyPipeline, examples: Recordings, seen: SeenData
 ) -> SeenData:
@@ -104,6 +101,10 @@ def with_signatures(
 
 def learned(pipeline: SensorClassifyPipeline, examples: Recordings, seen: SeenData) -> Flags:
     return splitting.learned(seen, examples, pipeline.signals.framing.per_step)
+
+
+def is_learnable(pipeline: SensorClassifyPipeline, examples: Recordings) -> bool:
+    return splitting.is_learnable(examples, pipeline.signals.framing.per_step)
 
 
 def evidence_groups(pipeline: SensorClassifyPipeline, examples: Recordings) -> Ints:

@@ -170,6 +170,10 @@ def learned(pipeline: TextClassifyPipeline, examples: Texts, seen: SeenData) -> 
     return seen.with_near_copies(known, partial(_sketches, pipeline.classes, examples))
 
 
+def is_learnable(pipeline: TextClassifyPipeline, examples: Texts) -> bool:
+    return True
+
+
 def evidence_groups(pipeline: TextClassifyPipeline, examples: Texts) -> Ints:
     return linked(_near_copies(pipeline.classes, examples), fingerprints(examples).steps)
 

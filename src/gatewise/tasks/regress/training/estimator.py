@@ -90,9 +90,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
                 a prediction, the last one is scored.
         """
         scored = ValuedExamples(self.pipeline, self._with_truth(data, y, truth, reading))
-        learned = splitting.learned(self.seen, scored.recordings, self._per_step)[:, scored.known]
-        score = self._scorer(scored, interval=True)
-        return self._evaluation_report(score, scored.recordings.name, *learned)
+        return self._evaluate(self._scorer(scored, interval=True), scored.recordings.name, scored)
 
     def score(
         self, data: Any, y: Any = None, sample_weight: Any = None, truth: Any = None, **reading: Any
@@ -101,7 +99,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         recordings = weighted(self._with_truth(data, y, truth, reading), y, sample_weight)
         scored = ValuedExamples(self.pipeline, recordings)
         predicted, known = scored.predictions(self.runner), scored.known
-        self._warn_if_flattered(splitting.learned(self.seen, recordings, self._per_step)[1, known])
+        self._warn_if_flattered(scored.learned(self.seen)[1])
         return scores.r_squared(predicted[known], scored.capped[known], scored.weights[known])
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
@@ -198,7 +196,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         if valid is not None:
             groups = measured.groups[measured.known]
             self.report = self._validate(
-                lambda model: model._scorer(measured, interval=False), groups
+                lambda model: model._scorer(measured, interval=False), groups, learning
             )
             if self.settings.model.refit and split.everything:
                 learning = ValuedExamples(self.pipeline, split.everything)

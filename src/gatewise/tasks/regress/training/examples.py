@@ -8,6 +8,7 @@ import numpy as np
 
 from gatewise.arrays import Flags, Floats, Ints, at_most
 from gatewise.errors import GatewiseError
+from gatewise.estimator.seen import SeenData
 from gatewise.interface.pipeline import Network
 from gatewise.tasks.regress.pipeline import RegressPipeline
 from gatewise.tasks.shared.sensors.recordings import Recordings
@@ -53,6 +54,12 @@ class ValuedExamples:
     def groups(self) -> Ints:
         """As `verdict` takes them."""
         return splitting.evidence_groups(self.recordings, self._per_step)
+
+    def learned(self, seen: SeenData) -> Flags:
+        return splitting.learned(seen, self.recordings, self._per_step)[:, self.known]
+
+    def is_learnable(self) -> bool:
+        return splitting.is_learnable(self.recordings, self._per_step)
 
     def outputs(self, network: Network) -> Floats:
         return self.pipeline.signals.outputs(self._encoded, network)

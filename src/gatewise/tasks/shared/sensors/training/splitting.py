@@ -10,9 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints
+from gatewise.estimator import look_alikes
 from gatewise.estimator.excerpts import Excerpts, excerpt_width
 from gatewise.estimator.fingerprints import Fingerprints
-from gatewise.estimator.look_alikes import SMALLEST_CLASS, has_few_kinds, is_flattered, look_alikes
 from gatewise.estimator.near_copies import FEWEST_EXAMPLES, near_runs
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.shifted_copies import NO_COPIES, repeated, shifted_copies
@@ -34,6 +34,8 @@ from gatewise.wording import counted
 FEWEST_PIECES = 10
 # Look-alikes have one class, or targets in one of this many ranges.
 TARGET_RANGES = 3
+# A few dozen separate runs often form tight kinds. From this many, those put any score in doubt.
+MANY_RUNS = 120
 
 
 def fingerprints(recordings: Recordings) -> Fingerprints:
@@ -76,13 +78,22 @@ def evidence_groups(recordings: Recordings, per_step: bool) -> Ints:
     if not per_step:
         groups = copies_and_units(recordings)
         if alike := _described(recordings):
-            groups = look_alikes(*alike, groups)
+            groups = look_alikes.look_alikes(*alike, groups)
         # Overlapping windows may all be linked, and are then judged in stretches.
         chained = groups.max() + 1 < FEWEST_PIECES <= units.max() + 1
         return np.arange(len(units)) * FEWEST_PIECES // len(units) if chained else groups
     steps = len(recordings.inputs)
     few = units.max() + 1 < FEWEST_PIECES
     return np.arange(steps) * FEWEST_PIECES // steps if few else units[recordings.owners]
+
+
+def is_learnable(recordings: Recordings, per_step: bool) -> bool:
+    """False if, among these runs alone, answers follow from nothing but a run's look-alikes."""
+    if per_step or not (alike := _described(recordings)):
+        return True
+    groups = evidence_groups(recordings, per_step)
+    few_kinds = look_alikes.has_few_kinds(*alike, groups)
+    return not few_kinds and look_alikes.is_predictable(*alike, groups)
 
 
 def split(
@@ -110,13 +121,14 @@ def split(
     else:
         note(f"There is one sequence, so its last {settings.data.valid_share:.0%} validates.")
     if given_valid is not None:
-        return Partition(train, valid, flattered=_is_flattered(train, valid, per_step))
-    others = parts.apart and _unlearned(parts.apart, seen, per_step, given=False)
-    if parts.apart and others:
-        return Partition(
-            train, valid, recordings, Partition(parts.apart.train, others), parts.flattered
+        return _with_given_valid(train, valid, per_step)
+    apart = parts.apart
+    if apart and (others := _unlearned(apart, seen, per_step, given=False)):
+        return replace(
+            parts, valid=valid, everything=recordings, apart=replace(apart, valid=others)
         )
-    return Partition(train, valid, recordings, flattered=parts.flattered or bool(parts.apart))
+    flattered = parts.flattered or bool(apart)
+    return replace(parts, valid=valid, everything=recordings, apart=None, flattered=flattered)
 
 
 def _unlearned(
@@ -184,11 +196,37 @@ def _split(
         return parts(stretches if shifted.size else near, valid)
     if not valid.any() or not (alike := _described(recordings)):
         return parts(groups, valid)
-    kinds = look_alikes(*alike, groups)
+    kinds = look_alikes.look_alikes(*alike, groups)
     parted = np.isin(kinds[valid], kinds[~valid]).any()
     apart = parts(kinds, drawn(kinds), train_by_unit=True) if parted else None
-    few_kinds = not per_step and has_few_kinds(*alike, groups)
-    return replace(parts(groups, valid), apart=apart, flattered=few_kinds)
+    found = replace(parts(groups, valid), apart=apart)
+    return found if per_step else _with_doubts(found, alike, groups)
+
+
+def _with_given_valid(
+    train: Recordings, valid: Recordings, per_step: bool
+) -> Partition[Recordings]:
+    parts = Partition(train, valid)
+    if not (alike := _described(train, valid)):
+        return parts
+    runs = np.arange(len(train) + len(valid))
+    given = runs >= len(train)
+    parts = replace(parts, flattered=look_alikes.is_flattered(*alike, given))
+    return parts if per_step or parts.flattered else _with_doubts(parts, alike, runs, given)
+
+
+def _with_doubts(
+    parts: Partition[Recordings],
+    alike: tuple[Floats, Ints],
+    groups: Ints,
+    given: Flags | None = None,
+) -> Partition[Recordings]:
+    # A small file alone would often seem to lean on a few kinds by chance.
+    asked = [None] if given is None else [None, given]
+    if all(look_alikes.has_few_kinds(*alike, groups, each) for each in asked):
+        return replace(parts, flattered=True)
+    unproven = look_alikes.rests_on_tight_kinds(*alike, groups, given)
+    return replace(parts, flattered=unproven and len(groups) >= MANY_RUNS, unproven=unproven)
 
 
 def _known(
@@ -254,19 +292,9 @@ def _shifted_copies(*parts: Recordings) -> Ints:
 
 def _described(*parts: Recordings) -> tuple[Floats, Ints] | None:
     """The features and the classes by which look-alikes are found, if there can be any."""
-    if len(parts[0]) < SMALLEST_CLASS or not (columns := _columns(parts)):
+    if len(parts[0]) < look_alikes.SMALLEST_CLASS or not (columns := _columns(parts)):
         return None
     return described(columns, np.concatenate([each.lengths for each in parts])), _kinds(*parts)
-
-
-def _is_flattered(train: Recordings, valid: Recordings, per_step: bool) -> bool:
-    if not (alike := _described(train, valid)):
-        return False
-    runs = np.arange(len(train) + len(valid))
-    given = runs >= len(train)
-    # A small file alone would often seem to lean on a few kinds by chance.
-    few_kinds = (has_few_kinds(*alike, runs, asked) for asked in (None, given))
-    return is_flattered(*alike, given) or (not per_step and all(few_kinds))
 
 
 def _kinds(*parts: Recordings) -> Ints:
