@@ -1,24 +1,22 @@
 """What the classifier needs for each kind of input: sensor runs and texts."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from torch import nn
 
-from gatewise.arrays import Flags, Floats, Ints
+from gatewise.arrays import Floats
 from gatewise.doctor.case import Context
 from gatewise.estimator.device import DeviceModel
-from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import Space
 from gatewise.estimator.splitting import Partition
-from gatewise.interface.pipeline import Network
 from gatewise.settings import TrainSettings
 from gatewise.tasks.classify.pipeline import ClassifyPipeline
 from gatewise.tasks.classify.settings import ClassifySettings
 from gatewise.tasks.classify.training.calibration import Blending
+from gatewise.tasks.classify.training.examples import LabelledExamples
 from gatewise.train import Batch
 
 
@@ -57,36 +55,8 @@ class InputAdapter(Protocol):
     def weighted(self, examples: Any, y: Any, sample_weight: Any) -> Any:
         """The examples with their weights, if any are given, and without those of weight 0."""
 
-    def sample_weights(self, pipeline: Any, examples: Any) -> Floats:
-        """For each of `pipeline.labels_of`. They are 1 on average, and 0 with no label."""
-
-    def fingerprints(self, examples: Any) -> Fingerprints:
-        """What the examples are recognised by."""
-
-    def with_signatures(self, pipeline: Any, examples: Any, seen: SeenData) -> SeenData:
-        """The record, now able to recognise near-copies of the examples too."""
-
-    def learned(self, pipeline: Any, examples: Any, seen: SeenData) -> Flags:
-        """Two rows: for each label, whether `seen` holds its example, and whether it may."""
-
-    def is_learnable(self, pipeline: Any, examples: Any) -> bool:
-        """As `Examples.is_learnable`."""
-
-    def evidence_groups(self, pipeline: Any, examples: Any) -> Ints:
-        """For each label, its group as `verdict` takes them."""
-
-    def fit_baseline(
-        self, pipeline: Any, encoded: Any, codes: Ints, weights: Floats, start: Floats | None
-    ) -> Floats:
-        """A linear model's coefficients, with the biases first. `start` is the parent's."""
-
-    def baseline_logits(self, pipeline: Any, encoded: Any, weights: Floats) -> Floats:
-        """(labels, classes)."""
-
-    def logits_as_if_new(
-        self, pipeline: Any, encoded: Any, codes: Ints, network: Network
-    ) -> Floats:
-        """For training examples, as near as can be to those of a network that never saw them."""
+    def labelled(self, pipeline: Any, read: Any) -> LabelledExamples[Any]:
+        """The examples, as training and scoring need them."""
 
     def build_network(
         self, pipeline: Any, settings: ClassifySettings, stack: MakeStack
@@ -121,16 +91,3 @@ class InputAdapter(Protocol):
 
     def with_input_names(self, context: Context, pipeline: Any, batch: Batch) -> Context:
         """Tell a diagnosis what a batch's inputs are."""
-
-    def batches(
-        self,
-        pipeline: Any,
-        encoded: Any,
-        codes: Ints,
-        weights: Floats,
-        *,
-        size: int,
-        seed: int,
-        noise: float,
-    ) -> Callable[[int], Batch]:
-        """`codes` and `weights` follow `pipeline.labels_of`. No label has a weight of 0."""

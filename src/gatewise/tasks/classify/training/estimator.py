@@ -1,6 +1,5 @@
 """The classifier: labels, their loss and their scores, for sensor runs and for texts."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -29,13 +28,14 @@ from gatewise.tasks.classify.settings import ClassifySettings
 from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline
 from gatewise.tasks.classify.training import calibration, scores, sensors, text
 from gatewise.tasks.classify.training.adapter import InputAdapter, Prepared
-from gatewise.tasks.classify.training.examples import LabelledExamples
+from gatewise.tasks.classify.training.examples import Batches, LabelledExamples
 from gatewise.tasks.shared.sensors.arrays import is_array
 from gatewise.train import Batch
 
 # The batches on which a final fit's gain in confidence is measured.
 BATCHES_COMPARED = 10
 MOST_CLASSES_DRAWN = 24
+Labelled = LabelledExamples[Any]
 
 
 class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
@@ -173,24 +173,18 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
                 training,
             )
             learned = self._finish(prepared, train, valid)
-        self.seen = self._adapter.with_signatures(self.pipeline, learned.read, self.seen)
+        self.seen = learned.with_signatures(self.seen)
 
     def _train_unvalidated(
-        self,
-        batches: Callable[[int], Batch],
-        train: LabelledExamples,
-        training: TrainSettings,
-        by_heart: Floats | float,
+        self, batches: Batches, train: Labelled, training: TrainSettings, by_heart: Floats | float
     ) -> None:
         self._warn_unscored("there is no score, and the probabilities may be too sure")
         self._train(batches, None, training)
         blending = self._adapter.blending(self.network, self.settings)
         share = blending.usual_share if blending else 0.0
         self._blend_in(share)
-        classes, logits = (
-            self.pipeline.classes,
-            train.logits_as_if_new(self.runner, share * by_heart),
-        )
+        classes = self.pipeline.classes
+        logits = train.logits_as_if_new(self.runner, share * by_heart)
         self._set_classes(calibration.keeping_shares(classes, logits, train.codes, train.weights))
 
     def _prepare_classes(self, split: Partition[Any]) -> None:
@@ -210,22 +204,20 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         by = "" if self._sample_weight is None else ", by weight"
         note(f"Classes{by}: {', '.join(shown[:20])}{more}.")
 
-    def _start_learning(self, examples: LabelledExamples, size: int) -> Callable[[int], Batch]:
+    def _start_learning(self, examples: Labelled, size: int) -> Batches:
         """Record the examples as seen, fit the linear model to them, and give their batches."""
-        self.seen = self.seen.including(self._adapter.fingerprints(examples.read))
+        self.seen = self.seen.including(examples.fingerprints())
         self.baseline = examples.fit_baseline(self.parent.baseline if self.parent else None)
         self._blend_in(0.0)
         return self._batches(examples, size, self.settings.signals.noise)
 
-    def _fit_linear_part(self, examples: LabelledExamples) -> Floats | float:
+    def _fit_linear_part(self, examples: Labelled) -> Floats | float:
         parent, seed = self.parent.network if self.parent else None, self.settings.training.seed
         return self._adapter.fit_linear_part(
             self.network, self.pipeline, examples.read, parent, seed
         )
 
-    def _finish(
-        self, prepared: Prepared, train: LabelledExamples, valid: LabelledExamples
-    ) -> LabelledExamples:
+    def _finish(self, prepared: Prepared, train: Labelled, valid: Labelled) -> Labelled:
         """Calibrate and score on the validation data, learn from that too, and give all learned."""
         assert self.baseline is not None
         rate, linear = self.settings.labels.false_alarm_rate, valid.baseline_logits(self.baseline)
@@ -257,7 +249,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         self._set_classes(calibration.following(classes, before, after, len(valid.codes)))
         return everything
 
-    def _choose_blend(self, valid: LabelledExamples, baseline_logits: Floats) -> float:
+    def _choose_blend(self, valid: Labelled, baseline_logits: Floats) -> float:
         if (blending := self._adapter.blending(self.network, self.settings)) is None:
             return 0.0
         own = valid.logits(TorchRunner(self.trained_part))
@@ -272,7 +264,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         self._blend_in(share)
         return share
 
-    def _calibrate(self, valid: LabelledExamples, false_alarm_rate: float | None) -> None:
+    def _calibrate(self, valid: Labelled, false_alarm_rate: float | None) -> None:
         logits = valid.logits(self.runner)
         classes = calibration.calibrated(self.pipeline.classes, logits, valid.codes, valid.weights)
         if false_alarm_rate:
@@ -290,7 +282,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
     def _set_classes(self, classes: Classes) -> None:
         self.pipeline = replace(self.pipeline, classes=classes)
 
-    def _scorer(self, examples: LabelledExamples) -> Scorer:
+    def _scorer(self, examples: Labelled) -> Scorer:
         classes, codes, groups = self.pipeline.classes, examples.codes, examples.groups
         ours = classes.probabilities(examples.logits(self.runner))
         linear = None if self.baseline is None else softmax(examples.baseline_logits(self.baseline))
@@ -308,14 +300,12 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         outputs = (self.runner(each.inputs)[np.asarray(each.weight) > 0] for each in batches)
         return np.concatenate(list(outputs))
 
-    def _examples(self, read: Any) -> LabelledExamples:
-        return LabelledExamples(self._adapter, self.pipeline, read)
+    def _examples(self, read: Any) -> Labelled:
+        return self._adapter.labelled(self.pipeline, read)
 
     @property
     def _class_weights(self) -> Floats:
         return scores.class_weights(self.pipeline.classes, self.settings.labels.class_weight)
 
-    def _batches(
-        self, examples: LabelledExamples, size: int, noise: float
-    ) -> Callable[[int], Batch]:
+    def _batches(self, examples: Labelled, size: int, noise: float) -> Batches:
         return examples.batches(self._class_weights, size, self.settings.training.seed, noise)

@@ -1,28 +1,63 @@
 """Labelled examples of either kind, as training and scoring need them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.errors import GatewiseError
+from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.seen import SeenData
 from gatewise.interface.pipeline import Network
 from gatewise.tasks.classify.pipeline import ClassifyPipeline
-from gatewise.tasks.classify.training.adapter import InputAdapter
 from gatewise.train import Batch
+
+P = TypeVar("P", bound=ClassifyPipeline)
+Batches = Callable[[int], Batch]
 
 
 @dataclass(frozen=True)
-class LabelledExamples:
+class LabelledExamples(ABC, Generic[P]):
     """`read` is what `pipeline.read` gave. Rows with no label are batched, and never scored."""
 
-    adapter: InputAdapter
-    pipeline: ClassifyPipeline
+    pipeline: P
     read: Any
+
+    @abstractmethod
+    def fingerprints(self) -> Fingerprints:
+        """What the examples are recognised by."""
+
+    @abstractmethod
+    def with_signatures(self, seen: SeenData) -> SeenData:
+        """The record, now able to recognise near-copies of the examples too."""
+
+    @abstractmethod
+    def learned(self, seen: SeenData) -> Flags:
+        """Two rows: for each label, whether `seen` holds its example, and whether it may."""
+
+    @abstractmethod
+    def fit_baseline(self, start: Floats | None) -> Floats:
+        """A linear model's coefficients, with the biases first. `start` is the parent's."""
+
+    @abstractmethod
+    def baseline_logits(self, weights: Floats) -> Floats:
+        """(labels, classes)."""
+
+    @abstractmethod
+    def _sample_weights(self) -> Floats:
+        """For each row. They are 1 on average, and 0 with no label."""
+
+    @abstractmethod
+    def _evidence_groups(self) -> Ints:
+        """For each row."""
+
+    @abstractmethod
+    def _batches(self, codes: Ints, weights: Floats, size: int, seed: int, noise: float) -> Batches:
+        """`codes` and `weights` are for each row. No label has a weight of 0."""
 
     @property
     def codes(self) -> Ints:
@@ -36,40 +71,24 @@ class LabelledExamples:
     @cached_property
     def groups(self) -> Ints:
         """As `verdict` takes them."""
-        return self.adapter.evidence_groups(self.pipeline, self.read)[self._labelled]
-
-    def learned(self, seen: SeenData) -> Flags:
-        return self.adapter.learned(self.pipeline, self.read, seen)[:, self._labelled]
+        return self._evidence_groups()[self._labelled]
 
     def is_learnable(self) -> bool:
-        return self.adapter.is_learnable(self.pipeline, self.read)
+        return True
 
     def logits(self, network: Network) -> Floats:
         return self.pipeline.logits(self._encoded, network)[self._labelled]
 
     def logits_as_if_new(self, network: Network, by_heart: Floats | float) -> Floats:
-        """`by_heart` is what each example added to its own logits, where that is known."""
-        logits = self.adapter.logits_as_if_new(
-            self.pipeline, self._encoded, self._every_code, network
-        )
-        return (logits - by_heart)[self._labelled]
+        """As near as can be to those of a network that never saw them.
 
-    def baseline_logits(self, weights: Floats) -> Floats:
-        return self.adapter.baseline_logits(self.pipeline, self._encoded, weights)[self._labelled]
+        `by_heart` is what each example added to its own logits, where that is known.
+        """
+        return (self.pipeline.logits(self._encoded, network) - by_heart)[self._labelled]
 
-    def fit_baseline(self, start: Floats | None) -> Floats:
-        return self.adapter.fit_baseline(
-            self.pipeline, self._encoded, self._every_code, self._every_weight, start
-        )
-
-    def batches(
-        self, class_weights: Floats, size: int, seed: int, noise: float
-    ) -> Callable[[int], Batch]:
+    def batches(self, class_weights: Floats, size: int, seed: int, noise: float) -> Batches:
         codes = np.maximum(self._every_code, 0)
-        weights = class_weights[codes] * self._every_weight
-        return self.adapter.batches(
-            self.pipeline, self._encoded, codes, weights, size=size, seed=seed, noise=noise
-        )
+        return self._batches(codes, class_weights[codes] * self._every_weight, size, seed, noise)
 
     @cached_property
     def _encoded(self) -> Any:
@@ -84,7 +103,7 @@ class LabelledExamples:
 
     @cached_property
     def _every_weight(self) -> Floats:
-        return self.adapter.sample_weights(self.pipeline, self.read)
+        return self._sample_weights()
 
     @cached_property
     def _labelled(self) -> Flags:

@@ -1,6 +1,5 @@
 """The classifier's input adapter for sensor runs."""
 
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -10,21 +9,21 @@ from torch import nn
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.doctor.case import Context
 from gatewise.estimator.device import DeviceModel
+from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.space import Space
-from gatewise.interface.pipeline import Network
 from gatewise.tasks.classify.classes import Classes
 from gatewise.tasks.classify.pipeline import SensorClassifyPipeline
 from gatewise.tasks.classify.settings import ClassifySettings
 from gatewise.tasks.classify.training.adapter import Prepared
 from gatewise.tasks.classify.training.calibration import Blending
 from gatewise.tasks.classify.training.device import answering
+from gatewise.tasks.classify.training.examples import Batches, LabelledExamples
 from gatewise.tasks.classify.training.filtered import FilteredNetwork
 from gatewise.tasks.shared.sensors.columns import SensorColumns
 from gatewise.tasks.shared.sensors.rates import fit_rate
 from gatewise.tasks.shared.sensors.recordings import Recordings
-from gatewise.tasks.shared.sensors.signals import EncodedSignals
 from gatewise.tasks.shared.sensors.training import baseline, plan, splitting
 from gatewise.tasks.shared.sensors.training import examples as sensor_examples
 from gatewise.tasks.shared.sensors.training.device import sensors_on_device
@@ -35,7 +34,45 @@ from gatewise.tasks.shared.sensors.training.survey import describe, survey, with
 from gatewise.tasks.shared.sensors.training.weighting import weighted, weights_for
 from gatewise.train import Batch
 
-fingerprints = splitting.fingerprints
+
+class LabelledRuns(LabelledExamples[SensorClassifyPipeline]):
+    def fingerprints(self) -> Fingerprints:
+        return splitting.fingerprints(self.read)
+
+    def with_signatures(self, seen: SeenData) -> SeenData:
+        return splitting.with_signatures(seen, self.read)
+
+    def learned(self, seen: SeenData) -> Flags:
+        return splitting.learned(seen, self.read, self._per_step)[:, self._labelled]
+
+    def is_learnable(self) -> bool:
+        return splitting.is_learnable(self.read, self._per_step)
+
+    def fit_baseline(self, start: Floats | None) -> Floats:
+        signals, count = self.pipeline.signals, len(self.pipeline.classes)
+        codes, weights = self._every_code, self._every_weight
+        return baseline.fit_classes(signals, self._encoded, codes, weights, count)
+
+    def baseline_logits(self, weights: Floats) -> Floats:
+        return baseline.outputs(self.pipeline.signals, self._encoded, weights)[self._labelled]
+
+    def _sample_weights(self) -> Floats:
+        return weights_for(self.read, self._per_step)
+
+    def _evidence_groups(self) -> Ints:
+        return splitting.evidence_groups(self.read, self._per_step)
+
+    def _batches(self, codes: Ints, weights: Floats, size: int, seed: int, noise: float) -> Batches:
+        return sensor_examples.batches(
+            self.pipeline.signals, self._encoded, codes, weights, size=size, seed=seed, noise=noise
+        )
+
+    @property
+    def _per_step(self) -> bool:
+        return self.pipeline.signals.framing.per_step
+
+
+labelled = LabelledRuns
 
 
 def prepare(
@@ -89,50 +126,6 @@ def prepare(
     return Prepared(settings, plan.in_recurrent_steps(settings), pipeline, split)
 
 
-def sample_weights(pipeline: SensorClassifyPipeline, examples: Recordings) -> Floats:
-    return weights_for(examples, pipeline.signals.framing.per_step)
-
-
-def with_signatures(
-    pipeline: SensorClassifyPipeline, examples: Recordings, seen: SeenData
-) -> SeenData:
-    return splitting.with_signatures(seen, examples)
-
-
-def learned(pipeline: SensorClassifyPipeline, examples: Recordings, seen: SeenData) -> Flags:
-    return splitting.learned(seen, examples, pipeline.signals.framing.per_step)
-
-
-def is_learnable(pipeline: SensorClassifyPipeline, examples: Recordings) -> bool:
-    return splitting.is_learnable(examples, pipeline.signals.framing.per_step)
-
-
-def evidence_groups(pipeline: SensorClassifyPipeline, examples: Recordings) -> Ints:
-    return splitting.evidence_groups(examples, pipeline.signals.framing.per_step)
-
-
-def fit_baseline(
-    pipeline: SensorClassifyPipeline,
-    encoded: EncodedSignals,
-    codes: Ints,
-    weights: Floats,
-    start: Floats | None,
-) -> Floats:
-    return baseline.fit_classes(pipeline.signals, encoded, codes, weights, len(pipeline.classes))
-
-
-def baseline_logits(
-    pipeline: SensorClassifyPipeline, encoded: EncodedSignals, weights: Floats
-) -> Floats:
-    return baseline.outputs(pipeline.signals, encoded, weights)
-
-
-def logits_as_if_new(
-    pipeline: SensorClassifyPipeline, encoded: EncodedSignals, codes: Ints, network: Network
-) -> Floats:
-    return pipeline.logits(encoded, network)
-
-
 def build_network(
     pipeline: SensorClassifyPipeline, settings: ClassifySettings, stack: MakeStack
 ) -> nn.Module:
@@ -182,18 +175,3 @@ def search_space(pipeline: SensorClassifyPipeline) -> Space:
 
 def with_input_names(context: Context, pipeline: SensorClassifyPipeline, batch: Batch) -> Context:
     return sensor_examples.with_input_names(context, pipeline.signals, batch)
-
-
-def batches(
-    pipeline: SensorClassifyPipeline,
-    encoded: EncodedSignals,
-    codes: Ints,
-    weights: Floats,
-    *,
-    size: int,
-    seed: int,
-    noise: float,
-) -> Callable[[int], Batch]:
-    return sensor_examples.batches(
-        pipeline.signals, encoded, codes, weights, size=size, seed=seed, noise=noise
-    )

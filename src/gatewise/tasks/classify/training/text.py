@@ -1,6 +1,5 @@
 """The classifier's input adapter for texts."""
 
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -35,7 +34,8 @@ from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline, TextRead
 from gatewise.tasks.classify.training import bag_of_words, pretrained, text_plan, unlearning
 from gatewise.tasks.classify.training.adapter import Prepared
 from gatewise.tasks.classify.training.calibration import Blending
-from gatewise.tasks.shared.text.lexicon import EncodedText, Lexicon
+from gatewise.tasks.classify.training.examples import Batches, LabelledExamples
+from gatewise.tasks.shared.text.lexicon import Lexicon
 from gatewise.tasks.shared.text.vocabulary import Corpus
 from gatewise.tasks.shared.training.pooling import pooling
 from gatewise.tasks.shared.training.words import WordEmbedding, text_fingerprints, with_validation
@@ -73,6 +73,49 @@ class TextNetwork(nn.Module):
         return logits if self.blend is None else self.blend(logits, tokens, lengths)
 
 
+class LabelledTexts(LabelledExamples[TextClassifyPipeline]):
+    def fingerprints(self) -> Fingerprints:
+        return text_fingerprints(self.read.corpus)
+
+    def with_signatures(self, seen: SeenData) -> SeenData:
+        sketches = _sketches(self.pipeline.classes, self.read)
+        return seen.with_signatures(sketches, self.fingerprints())
+
+    def learned(self, seen: SeenData) -> Flags:
+        return _learned(seen, self.pipeline.classes, self.read)[:, self._labelled]
+
+    def fit_baseline(self, start: Floats | None) -> Floats:
+        codes, weights = self._every_code, self._every_weight
+        return bag_of_words.fit(self.pipeline, self._encoded, codes, weights, start)
+
+    def baseline_logits(self, weights: Floats) -> Floats:
+        return bag_of_words.logits(self.pipeline, self._encoded, weights)[self._labelled]
+
+    def logits_as_if_new(self, network: Network, by_heart: Floats | float) -> Floats:
+        logits = unlearning.logits(self.pipeline, self._encoded, self._every_code, network)
+        return logits[self._labelled]
+
+    def _sample_weights(self) -> Floats:
+        weights = 1.0 if self.read.weights is None else self.read.weights
+        return with_mean_one(np.where(self.read.labels.notna(), weights, 0.0))
+
+    def _evidence_groups(self) -> Ints:
+        return linked(_near_copies(self.pipeline.classes, self.read), self.fingerprints().steps)
+
+    def _batches(self, codes: Ints, weights: Floats, size: int, seed: int, noise: float) -> Batches:
+        lexicon, encoded = self.pipeline.lexicon, self._encoded
+        sampler = Sampler(len(codes), size, seed, encoded.corpus.lengths)
+
+        def batch(step: int) -> Batch:
+            rows = sampler.rows(step)
+            return Batch(lexicon.inputs(encoded, rows), codes[rows], weights[rows])
+
+        return batch
+
+
+labelled = LabelledTexts
+
+
 def applies(settings: ClassifySettings, data: Any) -> bool:
     """Whether the data is texts. If not, the settings for texts are refused."""
     named = settings.texts.text or settings.texts.format == "label-text"
@@ -94,7 +137,7 @@ def prepare(
     reader = parent.reader if parent else _reader(settings)
     table = _table(reader, data, y, settings)
     everything = weighted(reader.texts(table, y, labels=True), y, sample_weight)
-    prints = fingerprints(everything)
+    prints = text_fingerprints(everything.corpus)
     classes = parent.classes if parent else Classes.fit(everything.labels.dropna(), table.name)
     codes = classes.codes(everything.labels, table.name)
     _describe(everything, codes, prints)
@@ -152,54 +195,6 @@ def weighted(examples: Texts, y: Any, sample_weight: Any) -> Texts:
     return replace(kept, corpus=Corpus.of(kept.corpus[row] for row in range(len(kept.corpus))))
 
 
-def sample_weights(pipeline: TextClassifyPipeline, examples: Texts) -> Floats:
-    weights = 1.0 if examples.weights is None else examples.weights
-    return with_mean_one(np.where(examples.labels.notna(), weights, 0.0))
-
-
-def fingerprints(examples: Texts) -> Fingerprints:
-    return text_fingerprints(examples.corpus)
-
-
-def with_signatures(pipeline: TextClassifyPipeline, examples: Texts, seen: SeenData) -> SeenData:
-    return seen.with_signatures(_sketches(pipeline.classes, examples), fingerprints(examples))
-
-
-def learned(pipeline: TextClassifyPipeline, examples: Texts, seen: SeenData) -> Flags:
-    known = seen.sequences_in(fingerprints(examples))
-    return seen.with_near_copies(known, partial(_sketches, pipeline.classes, examples))
-
-
-def is_learnable(pipeline: TextClassifyPipeline, examples: Texts) -> bool:
-    return True
-
-
-def evidence_groups(pipeline: TextClassifyPipeline, examples: Texts) -> Ints:
-    return linked(_near_copies(pipeline.classes, examples), fingerprints(examples).steps)
-
-
-def fit_baseline(
-    pipeline: TextClassifyPipeline,
-    encoded: EncodedText,
-    codes: Ints,
-    weights: Floats,
-    start: Floats | None,
-) -> Floats:
-    return bag_of_words.fit(pipeline, encoded, codes, weights, start)
-
-
-def baseline_logits(
-    pipeline: TextClassifyPipeline, encoded: EncodedText, weights: Floats
-) -> Floats:
-    return bag_of_words.logits(pipeline, encoded, weights)
-
-
-def logits_as_if_new(
-    pipeline: TextClassifyPipeline, encoded: EncodedText, codes: Ints, network: Network
-) -> Floats:
-    return unlearning.logits(pipeline, encoded, codes, network)
-
-
 def build_network(
     pipeline: TextClassifyPipeline, settings: ClassifySettings, stack: MakeStack
 ) -> nn.Module:
@@ -242,25 +237,6 @@ def with_input_names(context: Context, pipeline: TextClassifyPipeline, batch: Ba
     return replace(context, argument="tokens", tokens=pipeline.lexicon.shown(batch.inputs))
 
 
-def batches(
-    pipeline: TextClassifyPipeline,
-    encoded: EncodedText,
-    codes: Ints,
-    weights: Floats,
-    *,
-    size: int,
-    seed: int,
-    noise: float,
-) -> Callable[[int], Batch]:
-    sampler = Sampler(len(codes), size, seed, encoded.corpus.lengths)
-
-    def batch(step: int) -> Batch:
-        rows = sampler.rows(step)
-        return Batch(pipeline.lexicon.inputs(encoded, rows), codes[rows], weights[rows])
-
-    return batch
-
-
 def _reader(settings: ClassifySettings) -> TextReader:
     return TextReader(
         text=settings.texts.text or "text",
@@ -287,8 +263,7 @@ def _given_valid(
     data, y = settings.run.valid_data_and_y
     table = _table(reader, data, y, settings)
     texts = reader.texts(table, y, labels=True)
-    repeated = seen.sequences_in(fingerprints(texts))
-    _, repeated = seen.with_near_copies(repeated, partial(_sketches, classes, texts))
+    _, repeated = _learned(seen, classes, texts)
     pairs = _near_copies(classes, train, texts)
     repeated |= linked_to_training(pairs, len(train.corpus), len(repeated))
     if repeated.any():
@@ -297,6 +272,11 @@ def _given_valid(
             "model learns a copy of each."
         )
     return texts.select(~repeated)
+
+
+def _learned(seen: SeenData, classes: Classes, texts: Texts) -> Flags:
+    known = seen.sequences_in(text_fingerprints(texts.corpus))
+    return seen.with_near_copies(known, partial(_sketches, classes, texts))
 
 
 def _sketches(classes: Classes, texts: Texts) -> Sketches:
