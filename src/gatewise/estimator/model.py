@@ -20,13 +20,7 @@ from gatewise.estimator.report import Report
 from gatewise.estimator.runner import TorchRunner
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.stepwise.compiled import CompiledCarry
-from gatewise.interface.pipeline import (
-    Network,
-    Pipeline,
-    as_given,
-    store_pipeline,
-    with_notes,
-)
+from gatewise.interface.pipeline import Network, Pipeline, as_given, store_pipeline, with_notes
 from gatewise.registry import settings_of
 from gatewise.runtime import Model, ModelStream
 from gatewise.scan import intercept, run_loop

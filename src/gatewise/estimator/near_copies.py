@@ -37,6 +37,8 @@ PARTS = 16
 def near_runs(columns: Iterable[pd.Series], lengths: Ints, classes: Ints) -> Ints:
     """Two rows: pairs of runs, of which one is the other with noise, or at another scale.
 
+    `Sketches.of_runs` would link separate runs here, as its smooth view has only 16 numbers.
+
     Args:
         classes: Each run's class, or -1.
     """

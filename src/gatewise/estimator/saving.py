@@ -15,10 +15,7 @@ from gatewise.estimator.placing import placed
 from gatewise.estimator.report import Report
 from gatewise.estimator.runner import TorchRunner
 from gatewise.estimator.seen import SeenData
-from gatewise.interface.pipeline import (
-    restore_pipeline,
-    store_pipeline,
-)
+from gatewise.interface.pipeline import restore_pipeline, store_pipeline
 from gatewise.registry import estimator_of
 from gatewise.train import History
 from gatewise.train.objective import device_of

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -16,8 +16,7 @@ from gatewise.estimator import doubts
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.candidate import Candidate
 from gatewise.estimator.model import P, S
-from gatewise.estimator.report import OTHERS_APART, Report, Scorer
-from gatewise.estimator.seen import SeenData
+from gatewise.estimator.report import OTHERS_APART, Report, Scorer, evaluation_report
 from gatewise.estimator.splitting import Part, Partition
 from gatewise.notes import collect, note, warn
 from gatewise.scan.random_state import seeded
@@ -28,14 +27,7 @@ from gatewise.train.objective import device_of
 # Fewer validation examples than this may pick an early step by luck, before the rate has settled.
 FEW_EXAMPLES, SETTLING_STEPS = 400, 200
 REFIT_NOTE = "These scores are from before the final fit, which adds the validation data."
-
-
-class Examples(Protocol):
-    def learned(self, seen: SeenData) -> Flags:
-        """Two rows: for each answer, whether `seen` holds its example, and whether it may."""
-
-    def is_learnable(self) -> bool:
-        """False if a fit on some of these examples tells nothing of the others' answers."""
+Check = Callable[[], bool]
 
 
 class NotTrainedError(GatewiseError, NotFittedError):  # type: ignore[misc]
@@ -120,31 +112,36 @@ class Supervised(Estimator[S, P], BaseEstimator):  # type: ignore[misc]
         kept = all(each.may_be_kept(report, first) for each in candidates)
         return finished and kept and not self.history[-1].interrupted
 
-    def _validate(self, scorer: Callable[[Self], Scorer], groups: Ints, train: Examples) -> Report:
+    def _validate(
+        self, scorer: Callable[[Self], Scorer], groups: Ints, is_learnable: Check
+    ) -> Report:
         """Under `init_from`, copies give themselves away by how well the parent does on them."""
         report = self._validation_report(scorer(self), groups)
         if self.parent:
             inherited = scorer(self.parent)("", np.ones(len(groups), bool))
-            if reason := self.parent._reason_to_doubt(inherited, "the --init-from model", train):
+            if reason := self.parent._reason_to_doubt(
+                inherited, "the --init-from model", is_learnable
+            ):
                 return report.with_doubt(reason)
         return report
 
-    def _evaluate(self, score: Scorer, title: str, examples: Examples) -> Report:
-        learned, suspects = examples.learned(self.seen)
-        report = self._evaluation_report(score, title, learned, suspects)
+    def _evaluate(self, score: Scorer, title: str, known: Flags, is_learnable: Check) -> Report:
+        """`known` has two rows: the examples that were learned, and those that may be."""
+        learned, suspects = known
+        report = evaluation_report(score, title, learned, suspects, self.seen.complete)
         new = report.unseen or report
-        if new.verdict and (reason := self._reason_to_doubt(new, "the model", examples)):
+        if new.verdict and (reason := self._reason_to_doubt(new, "the model", is_learnable)):
             doubted = int(np.count_nonzero(~learned))
             notes = [each.removesuffix(OTHERS_APART) for each in report.notes]
             return replace(report, notes=notes, doubted=doubted, unseen=None).with_doubt(reason)
         return report
 
-    def _reason_to_doubt(self, new: Report, model: str, examples: Examples) -> str | None:
+    def _reason_to_doubt(self, new: Report, model: str, is_learnable: Check) -> str | None:
         validation = self.report
         if validation and self.settings.keywords().get("per_step"):
             # Steps are far easier in some stretches than in others.
             validation = replace(validation, margin=np.inf)
-        return doubts.reason_to_doubt(new, validation, model, examples.is_learnable)
+        return doubts.reason_to_doubt(new, validation, model, is_learnable)
 
     def _refit(
         self, batches: Callable[[int], Batch], training: TrainSettings, validated: int = 0

@@ -66,19 +66,8 @@ class InputAdapter(Protocol):
     def linear_network(self, pipeline: Any) -> nn.Module | None:
         """For `compare`. None stands for the usual network, with linear layers."""
 
-    def trained_part(self, network: Any) -> nn.Module:
-        """As `Estimator.trained_part`."""
-
     def blending(self, network: Any, settings: ClassifySettings) -> Blending | None:
         """The linear model that is blended into the network's logits, if one is."""
-
-    def fit_linear_part(
-        self, network: Any, pipeline: Any, examples: Any, parent: Any, seed: int
-    ) -> Floats | float:
-        """Fit that model, unless it is the baseline. `parent` is the `init_from` network.
-
-        Gives what each example adds to its own logits in that model.
-        """
 
     def blend_in(self, network: Any, share: float, baseline: Floats, shift: Floats) -> None:
         """Give that model its share. `shift` adds the class weights to the baseline's logits."""

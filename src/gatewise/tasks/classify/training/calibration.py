@@ -53,19 +53,16 @@ def keeping_shares(classes: Classes, logits: Floats, codes: Ints, sample_weight:
     be cannot be told from these examples.
     """
     rows = sample_of(np.arange(len(codes)), len(classes))
-    given, targets = (
-        classes.scale * logits[rows] + classes.offsets,
-        np.eye(len(classes))[codes[rows]] * sample_weight[rows, None],
-    )
+    given = classes.scale * logits[rows] + classes.offsets
+    targets = np.eye(len(classes))[codes[rows]] * sample_weight[rows, None]
 
     def loss(moves: Floats) -> tuple[float, Floats]:
         value, slopes = cross_entropy_and_slopes(given + moves, targets)
         pull = moves / OFFSET_SPREAD**2
         return value + float(pull @ moves) / 2, slopes.sum(axis=0) + pull
 
-    return replace(
-        classes, offsets=tuple(minimised(loss, np.zeros(len(classes))) + classes.offsets)
-    )
+    moves = minimised(loss, np.zeros(len(classes)))
+    return replace(classes, offsets=tuple(moves + classes.offsets))
 
 
 def factors(

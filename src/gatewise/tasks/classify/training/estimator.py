@@ -29,6 +29,7 @@ from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline
 from gatewise.tasks.classify.training import calibration, scores, sensors, text
 from gatewise.tasks.classify.training.adapter import InputAdapter, Prepared
 from gatewise.tasks.classify.training.examples import Batches, LabelledExamples
+from gatewise.tasks.classify.training.filtered import FilteredNetwork
 from gatewise.tasks.shared.sensors.arrays import is_array
 from gatewise.train import Batch
 
@@ -75,7 +76,8 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
     def evaluate(self, data: Any, y: Any = None, **reading: Any) -> Report:
         """Accuracy, precision, recall, F1, AUC, calibration and the confusion matrix."""
         examples = self._examples(self.pipeline.read(data, y, answers=True, **reading))
-        return self._evaluate(self._scorer(examples), examples.read.name, examples)
+        score, known = self._scorer(examples), examples.learned(self.seen)
+        return self._evaluate(score, examples.read.name, known, examples.is_learnable)
 
     def score(self, data: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> float:
         """The accuracy."""
@@ -105,7 +107,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
 
     @property
     def trained_part(self) -> nn.Module:
-        return self._adapter.trained_part(self.network)
+        return self.network.network if isinstance(self.network, FilteredNetwork) else self.network
 
     def build_linear_network(self) -> nn.Module:
         if (network := self._adapter.linear_network(self.pipeline)) is not None:
@@ -158,7 +160,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         train, training = self._examples(prepared.split.train), prepared.training
         self._sample = self._batches(train, training.batch_size, noise=0.0)(0)
         batches = self._start_learning(train, training.batch_size)
-        by_heart = self._fit_linear_part(train)
+        by_heart = self._fit_filters(train)
         if prepared.split.valid is None:
             self._train_unvalidated(batches, train, training, by_heart)
             learned = train
@@ -211,11 +213,12 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         self._blend_in(0.0)
         return self._batches(examples, size, self.settings.signals.noise)
 
-    def _fit_linear_part(self, examples: Labelled) -> Floats | float:
-        parent, seed = self.parent.network if self.parent else None, self.settings.training.seed
-        return self._adapter.fit_linear_part(
-            self.network, self.pipeline, examples.read, parent, seed
-        )
+    def _fit_filters(self, examples: Labelled) -> Floats | float:
+        """Gives what each example adds to its own logits through them."""
+        if not isinstance(self.network, FilteredNetwork):
+            return 0.0
+        parent = self.parent.network if self.parent else None
+        return self.network.fit_linear(examples, parent, self.settings.training.seed)
 
     def _finish(self, prepared: Prepared, train: Labelled, valid: Labelled) -> Labelled:
         """Calibrate and score on the validation data, learn from that too, and give all learned."""
@@ -226,7 +229,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         share = self._choose_blend(valid, linear)
         self._calibrate(valid, rate)
         self.baseline = calibration.folded_into(self.baseline, for_baseline)
-        self.report = self._validate(lambda model: model._scorer(valid), valid.groups, train)
+        self.report = self._validate(lambda m: m._scorer(valid), valid.groups, train.is_learnable)
         fitted = "The calibration and the threshold were" if rate else "The calibration was"
         self.report.notes.append(f"{fitted} set on these examples.")
 
@@ -242,7 +245,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         validated = len(np.unique(valid.groups))
         self._refit(batches, prepared.training, validated)
         if not self.history[-1].interrupted:
-            self._fit_linear_part(everything)
+            self._fit_filters(everything)
         self._blend_in(share)
         self.baseline = calibration.folded_into(self.baseline, for_baseline)
         classes, after = self.pipeline.classes, self._logits_of(compared)

@@ -74,6 +74,7 @@ class LabelledExamples(ABC, Generic[P]):
         return self._evidence_groups()[self._labelled]
 
     def is_learnable(self) -> bool:
+        """False if a fit on some of these examples tells nothing of the others."""
         return True
 
     def logits(self, network: Network) -> Floats:

@@ -10,7 +10,7 @@ from gatewise.arrays import Floats, Ints
 from gatewise.estimator.ridge import fit_ridge
 from gatewise.tasks.classify.pipeline import SensorClassifyPipeline
 from gatewise.tasks.classify.training import calibration
-from gatewise.tasks.shared.sensors.recordings import Recordings
+from gatewise.tasks.classify.training.examples import LabelledExamples
 from gatewise.tasks.shared.sensors.signals import EncodedSignals
 from gatewise.tasks.shared.sensors.spans import SAMPLES_IN_A_CALL, Spans
 from gatewise.tasks.shared.sensors.training.filters import FilterBank
@@ -60,17 +60,13 @@ class FilteredNetwork(nn.Module):
         return self._linear(*self._given(inputs)).cpu().numpy()
 
     @torch.no_grad()
-    def fit_linear(
-        self,
-        pipeline: SensorClassifyPipeline,
-        recordings: Recordings,
-        parent: "FilteredNetwork | None",
-        seed: int,
-    ) -> Floats:
+    def fit_linear(self, examples: LabelledExamples[Any], parent: Any, seed: int) -> Floats:
         """Fit the linear model, and calibrate it on each sequence as if that were left out.
 
-        Gives what each sequence adds to its own logits, by being in the fit.
+        Gives what each sequence adds to its own logits, by being in the fit. `parent` is the
+        `init_from` network, or None.
         """
+        pipeline, recordings = examples.pipeline, examples.read
         classes, signals, rng = pipeline.classes, pipeline.signals, np.random.default_rng(seed)
         codes = classes.codes(pipeline.labels_of(recordings), recordings.name)
         chosen = _affordable(codes, signals.framing.whole(recordings.offsets).lengths, rng)

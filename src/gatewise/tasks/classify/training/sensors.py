@@ -23,7 +23,6 @@ from gatewise.tasks.classify.training.examples import Batches, LabelledExamples
 from gatewise.tasks.classify.training.filtered import FilteredNetwork
 from gatewise.tasks.shared.sensors.columns import SensorColumns
 from gatewise.tasks.shared.sensors.rates import fit_rate
-from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.training import baseline, plan, splitting
 from gatewise.tasks.shared.sensors.training import examples as sensor_examples
 from gatewise.tasks.shared.sensors.training.device import sensors_on_device
@@ -95,16 +94,15 @@ def prepare(
     recordings = weighted(recordings, y, sample_weight)
     describe(columns, recordings)
     per_step = plan.has_answer_for_each_step(recordings, settings)
-    classes = (
-        parent.classes if parent else Classes.fit(recordings.answers_for(per_step), recordings.name)
-    )
+    name = recordings.name
+    classes = parent.classes if parent else Classes.fit(recordings.answers_for(per_step), name)
     labels = recordings.answers_for(per_step=True)
     refuse_leaks(columns, recordings, labels, settings.data.trust)
 
     valid = None
     if settings.run.valid is not None:
         valid = columns.read(*settings.run.valid_data_and_y, answers=True, **reading)
-    codes = classes.codes(labels, recordings.name)
+    codes = classes.codes(labels, name)
     split = splitting.split(recordings, valid, codes, settings, seen, per_step)
     train = split.train
     settings, signals = sensor_examples.fit_signals(
@@ -138,26 +136,10 @@ def linear_network(pipeline: SensorClassifyPipeline) -> nn.Module:
     return LinearSensors(pipeline.signals, len(pipeline.classes), with_spread=False)
 
 
-def trained_part(network: nn.Module) -> nn.Module:
-    return network.network if isinstance(network, FilteredNetwork) else network
-
-
 def blending(network: nn.Module, settings: ClassifySettings) -> Blending | None:
     if not isinstance(network, FilteredNetwork):
         return None
     return Blending("fixed filters", usual_share=0.85, spread=0.15, alone=network.filters_alone)
-
-
-def fit_linear_part(
-    network: nn.Module,
-    pipeline: SensorClassifyPipeline,
-    examples: Recordings,
-    parent: FilteredNetwork | None,
-    seed: int,
-) -> Floats | float:
-    if isinstance(network, FilteredNetwork):
-        return network.fit_linear(pipeline, examples, parent, seed)
-    return 0.0
 
 
 def blend_in(network: nn.Module, share: float, baseline: Floats, shift: Floats) -> None:

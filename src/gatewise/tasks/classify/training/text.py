@@ -49,10 +49,7 @@ class TextNetwork(nn.Module):
     """Embeds the tokens, reads them in order, pools the outputs, and blends in a linear model."""
 
     def __init__(
-        self,
-        pipeline: TextClassifyPipeline,
-        settings: ClassifySettings,
-        stack: MakeStack,
+        self, pipeline: TextClassifyPipeline, settings: ClassifySettings, stack: MakeStack
     ) -> None:
         super().__init__()
         model, words = settings.model, settings.texts
@@ -82,7 +79,8 @@ class LabelledTexts(LabelledExamples[TextClassifyPipeline]):
         return seen.with_signatures(sketches, self.fingerprints())
 
     def learned(self, seen: SeenData) -> Flags:
-        return _learned(seen, self.pipeline.classes, self.read)[:, self._labelled]
+        known = _learned(seen, self.pipeline.classes, self.read, self.fingerprints())
+        return known[:, self._labelled]
 
     def fit_baseline(self, start: Floats | None) -> Floats:
         codes, weights = self._every_code, self._every_weight
@@ -113,7 +111,7 @@ class LabelledTexts(LabelledExamples[TextClassifyPipeline]):
         return batch
 
 
-labelled = LabelledTexts
+labelled, build_network = LabelledTexts, TextNetwork
 
 
 def applies(settings: ClassifySettings, data: Any) -> bool:
@@ -147,8 +145,7 @@ def prepare(
         ids, share = settings.data.id, settings.data.valid_share if seen.complete else 0
         units = table.groups(ids)[0][everything.labels.index] if ids else np.arange(len(codes))
         groups = copy_groups(prints, linked(_near_copies(classes, everything), units))
-        sketches = partial(_sketches, classes, everything)
-        _, known = seen.with_near_copies(seen.sequences_in(prints), sketches)
+        _, known = _learned(seen, classes, everything, prints)
         chosen = held_out(groups, codes, share, settings.training.seed, known)
         valid = everything.select(chosen & (codes >= 0))
     else:
@@ -195,29 +192,12 @@ def weighted(examples: Texts, y: Any, sample_weight: Any) -> Texts:
     return replace(kept, corpus=Corpus.of(kept.corpus[row] for row in range(len(kept.corpus))))
 
 
-def build_network(
-    pipeline: TextClassifyPipeline, settings: ClassifySettings, stack: MakeStack
-) -> nn.Module:
-    return TextNetwork(pipeline, settings, stack)
-
-
 def linear_network(pipeline: TextClassifyPipeline) -> None:
     return None
 
 
-def trained_part(network: TextNetwork) -> nn.Module:
-    return network
-
-
 def blending(network: TextNetwork, settings: ClassifySettings) -> Blending | None:
     return BLENDING if network.blend is not None and settings.texts.blend else None
-
-
-def fit_linear_part(
-    network: TextNetwork, pipeline: TextClassifyPipeline, examples: Texts, parent: Any, seed: int
-) -> float:
-    """There is nothing to fit: the linear part is the baseline."""
-    return 0.0
 
 
 def blend_in(network: TextNetwork, share: float, baseline: Floats, shift: Floats) -> None:
@@ -263,7 +243,7 @@ def _given_valid(
     data, y = settings.run.valid_data_and_y
     table = _table(reader, data, y, settings)
     texts = reader.texts(table, y, labels=True)
-    _, repeated = _learned(seen, classes, texts)
+    _, repeated = _learned(seen, classes, texts, text_fingerprints(texts.corpus))
     pairs = _near_copies(classes, train, texts)
     repeated |= linked_to_training(pairs, len(train.corpus), len(repeated))
     if repeated.any():
@@ -274,9 +254,8 @@ def _given_valid(
     return texts.select(~repeated)
 
 
-def _learned(seen: SeenData, classes: Classes, texts: Texts) -> Flags:
-    known = seen.sequences_in(text_fingerprints(texts.corpus))
-    return seen.with_near_copies(known, partial(_sketches, classes, texts))
+def _learned(seen: SeenData, classes: Classes, texts: Texts, prints: Fingerprints) -> Flags:
+    return seen.with_near_copies(seen.sequences_in(prints), partial(_sketches, classes, texts))
 
 
 def _sketches(classes: Classes, texts: Texts) -> Sketches:

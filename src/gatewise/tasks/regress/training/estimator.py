@@ -90,7 +90,8 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
                 a prediction, the last one is scored.
         """
         scored = ValuedExamples(self.pipeline, self._with_truth(data, y, truth, reading))
-        return self._evaluate(self._scorer(scored, interval=True), scored.recordings.name, scored)
+        score, known = self._scorer(scored, interval=True), scored.learned(self.seen)
+        return self._evaluate(score, scored.recordings.name, known, scored.is_learnable)
 
     def score(
         self, data: Any, y: Any = None, sample_weight: Any = None, truth: Any = None, **reading: Any
@@ -196,7 +197,7 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         if valid is not None:
             groups = measured.groups[measured.known]
             self.report = self._validate(
-                lambda model: model._scorer(measured, interval=False), groups, learning
+                lambda model: model._scorer(measured, interval=False), groups, learning.is_learnable
             )
             if self.settings.model.refit and split.everything:
                 learning = ValuedExamples(self.pipeline, split.everything)

@@ -37,6 +37,8 @@ TARGET_RANGES = 3
 # A few dozen separate runs often form tight kinds. From this many, those put any score in doubt.
 MANY_RUNS = 120
 
+Parts = Partition[Recordings]
+
 
 def fingerprints(recordings: Recordings) -> Fingerprints:
     """Ids, times and answers are left out, since a copy may differ in those."""
@@ -103,7 +105,7 @@ def split(
     settings: SensorSettings,
     seen: SeenData,
     per_step: bool,
-) -> Partition[Recordings]:
+) -> Parts:
     """The training and validation parts, by class where `codes` has each step's.
 
     Args:
@@ -121,19 +123,14 @@ def split(
     else:
         note(f"There is one sequence, so its last {settings.data.valid_share:.0%} validates.")
     if given_valid is not None:
-        return _with_given_valid(train, valid, per_step)
-    apart = parts.apart
-    if apart and (others := _unlearned(apart, seen, per_step, given=False)):
-        return replace(
-            parts, valid=valid, everything=recordings, apart=replace(apart, valid=others)
-        )
-    flattered = parts.flattered or bool(apart)
-    return replace(parts, valid=valid, everything=recordings, apart=None, flattered=flattered)
+        return _with_given_valid(Partition(train, valid), per_step)
+    others = parts.apart and _unlearned(parts.apart, seen, per_step, given=False)
+    apart = Partition(parts.apart.train, others) if parts.apart and others else None
+    flattered = parts.flattered or bool(parts.apart and not apart)
+    return Partition(train, valid, recordings, apart, flattered, parts.unproven)
 
 
-def _unlearned(
-    parts: Partition[Recordings], seen: SeenData, per_step: bool, given: bool
-) -> Recordings | None:
+def _unlearned(parts: Parts, seen: SeenData, per_step: bool, given: bool) -> Recordings | None:
     """The validation part, without what the model learns. A `given` one may hold near-copies."""
     train, valid = parts.train, parts.valid
     if valid is None:
@@ -154,7 +151,7 @@ def _split(
     settings: SensorSettings,
     seen: SeenData,
     per_step: bool,
-) -> Partition[Recordings]:
+) -> Parts:
     share, everything = settings.data.valid_share, np.arange(len(recordings))
     if len(recordings) == 1 and (cut := int(recordings.lengths[0] * (1 - share))) > 0 and share:
         return Partition(recordings.select(everything, end=cut), recordings.select(everything, cut))
@@ -175,7 +172,7 @@ def _split(
     # Noise may break a few windows off their recording, and those would be a poor sample.
     chained = shifted.size and 2 * np.bincount(groups).max() > len(groups)
 
-    def parts(units: Ints, valid: Flags, train_by_unit: bool = False) -> Partition[Recordings]:
+    def parts(units: Ints, valid: Flags, train_by_unit: bool = False) -> Parts:
         new = valid & ~known & ~_across(pairs, valid)
         if not new.any():
             return Partition(recordings, None)
@@ -203,24 +200,19 @@ def _split(
     return found if per_step else _with_doubts(found, alike, groups)
 
 
-def _with_given_valid(
-    train: Recordings, valid: Recordings, per_step: bool
-) -> Partition[Recordings]:
-    parts = Partition(train, valid)
-    if not (alike := _described(train, valid)):
+def _with_given_valid(parts: Parts, per_step: bool) -> Parts:
+    assert parts.valid is not None
+    if not (alike := _described(parts.train, parts.valid)):
         return parts
-    runs = np.arange(len(train) + len(valid))
-    given = runs >= len(train)
+    runs = np.arange(len(parts.train) + len(parts.valid))
+    given = runs >= len(parts.train)
     parts = replace(parts, flattered=look_alikes.is_flattered(*alike, given))
     return parts if per_step or parts.flattered else _with_doubts(parts, alike, runs, given)
 
 
 def _with_doubts(
-    parts: Partition[Recordings],
-    alike: tuple[Floats, Ints],
-    groups: Ints,
-    given: Flags | None = None,
-) -> Partition[Recordings]:
+    parts: Parts, alike: tuple[Floats, Ints], groups: Ints, given: Flags | None = None
+) -> Parts:
     # A small file alone would often seem to lean on a few kinds by chance.
     asked = [None] if given is None else [None, given]
     if all(look_alikes.has_few_kinds(*alike, groups, each) for each in asked):
