@@ -11,6 +11,7 @@ from gatewise.estimator.doubts import reason_to_doubt
 from gatewise.estimator.report import Report
 from gatewise.estimator.ridge import fit_ridge
 from gatewise.estimator.seen import SeenData
+from gatewise.estimator.verdict import verdict
 from gatewise.tasks.shared.sensors.training import splitting
 from gatewise.tasks.shared.sensors.training.filters import described
 
@@ -211,3 +212,10 @@ def test_a_validation_bears_out_a_claim_if_it_is_clear_of_chance(accuracy, doubt
     validation = Report("", {"accuracy": accuracy}, margin=0.3, **scores)
     new = Report("", {"accuracy": 0.8}, notes=["The model has skill"], margin=0.1, **scores)
     assert bool(reason_to_doubt(new, validation, "the model", lambda: False)) == doubted
+
+
+@pytest.mark.parametrize("count", [4, 7])
+def test_a_handful_of_examples_shows_no_skill_however_alike_their_gains(count):
+    ours, each = np.linspace(0.1, 0.11, count), np.arange(count)
+    line = verdict("loss", ours, {"mean": np.ones(count), "fit": np.ones(count)}, each, "fit")
+    assert line.startswith("The model has skill") == (count == 7)
