@@ -30,9 +30,7 @@ class TorchRunner:
 
     def reproduces(self, inputs: Arrays, expected: NDArray[Any]) -> bool:
         output = self(inputs)
-        tolerance = PROBE_TOLERANCE * np.abs(expected).max(
-            initial=1e-3, where=np.isfinite(expected)
-        )
+        largest = np.abs(expected).max(initial=1e-3, where=np.isfinite(expected))
         return output.shape == expected.shape and np.allclose(
-            output, expected, rtol=0, atol=tolerance, equal_nan=True
+            output, expected, rtol=0, atol=PROBE_TOLERANCE * largest, equal_nan=True
         )

@@ -41,8 +41,6 @@ NO_COPIES = np.empty((3, 0), np.int64)
 
 def shifted_copies(columns: Sequence[Floats], lengths: Ints, classes: Ints) -> Ints:
     """Three rows: a run, its copy, and the step of the run at which the copy would begin."""
-    if len(lengths) < FEWEST_EXAMPLES:
-        return NO_COPIES
     excerpts = Excerpts.of_runs(columns, lengths, excerpt_width(lengths))
     if len(excerpts.points) < FEWEST_EXAMPLES:
         return NO_COPIES

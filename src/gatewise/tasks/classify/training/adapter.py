@@ -63,9 +63,6 @@ class InputAdapter(Protocol):
     ) -> nn.Module:
         """As `Estimator.build_network`."""
 
-    def linear_network(self, pipeline: Any) -> nn.Module | None:
-        """For `compare`. None stands for the usual network, with linear layers."""
-
     def blending(self, network: Any, settings: ClassifySettings) -> Blending | None:
         """The linear model that is blended into the network's logits, if one is."""
 

@@ -23,7 +23,7 @@ from gatewise.estimator.supervised import Supervised
 from gatewise.notes import note
 from gatewise.settings import TrainSettings
 from gatewise.tasks.classify.classes import Classes
-from gatewise.tasks.classify.pipeline import ClassifyPipeline
+from gatewise.tasks.classify.pipeline import ClassifyPipeline, SensorClassifyPipeline
 from gatewise.tasks.classify.settings import ClassifySettings
 from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline
 from gatewise.tasks.classify.training import calibration, scores, sensors, text
@@ -31,6 +31,7 @@ from gatewise.tasks.classify.training.adapter import InputAdapter, Prepared
 from gatewise.tasks.classify.training.examples import Batches, LabelledExamples
 from gatewise.tasks.classify.training.filtered import FilteredNetwork
 from gatewise.tasks.shared.sensors.arrays import is_array
+from gatewise.tasks.shared.sensors.training.linear import LinearSensors
 from gatewise.train import Batch
 
 # The batches on which a final fit's gain in confidence is measured.
@@ -110,8 +111,9 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         return self.network.network if isinstance(self.network, FilteredNetwork) else self.network
 
     def build_linear_network(self) -> nn.Module:
-        if (network := self._adapter.linear_network(self.pipeline)) is not None:
-            return network
+        if isinstance(self.pipeline, SensorClassifyPipeline):
+            signals, classes = self.pipeline.signals, len(self.pipeline.classes)
+            return LinearSensors(signals, classes, with_spread=False)
         # The mean is the only pooling that is linear.
         self.settings = self.settings.with_defaults(pool="mean")
         return super().build_linear_network()

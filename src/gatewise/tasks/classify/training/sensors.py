@@ -27,7 +27,6 @@ from gatewise.tasks.shared.sensors.training import baseline, plan, splitting
 from gatewise.tasks.shared.sensors.training import examples as sensor_examples
 from gatewise.tasks.shared.sensors.training.device import sensors_on_device
 from gatewise.tasks.shared.sensors.training.leaks import refuse_leaks
-from gatewise.tasks.shared.sensors.training.linear import LinearSensors
 from gatewise.tasks.shared.sensors.training.network import SensorNetwork
 from gatewise.tasks.shared.sensors.training.survey import describe, survey, with_channels
 from gatewise.tasks.shared.sensors.training.weighting import weighted, weights_for
@@ -130,10 +129,6 @@ def build_network(
     network = SensorNetwork(pipeline.signals, settings, stack, len(pipeline.classes))
     filters = settings.signals.filters
     return FilteredNetwork(network, pipeline, filters) if filters else network
-
-
-def linear_network(pipeline: SensorClassifyPipeline) -> nn.Module:
-    return LinearSensors(pipeline.signals, len(pipeline.classes), with_spread=False)
 
 
 def blending(network: nn.Module, settings: ClassifySettings) -> Blending | None:

@@ -192,10 +192,6 @@ def weighted(examples: Texts, y: Any, sample_weight: Any) -> Texts:
     return replace(kept, corpus=Corpus.of(kept.corpus[row] for row in range(len(kept.corpus))))
 
 
-def linear_network(pipeline: TextClassifyPipeline) -> None:
-    return None
-
-
 def blending(network: TextNetwork, settings: ClassifySettings) -> Blending | None:
     return BLENDING if network.blend is not None and settings.texts.blend else None
 
