@@ -116,12 +116,59 @@ def test_wrong_rows_are_refused_and_change_nothing(model, trained, data, message
 
 
 def test_rows_that_only_look_odd_are_taken(trained):
-    grown = changed("load", slice(600, None), lambda load: 1.6 * load)
+    grown = DATA.assign(load=DATA["load"] * np.interp(DATA.index, [600, 700], [1, 1.6]))
+    promoted = changed("load", slice(700, 790), lambda load: 2 * load)
     spike = changed("load", 790, lambda load: 1000 * load)
-    for data in (grown, spike, with_gaps(slice(570, 580)), DATA.round({"load": 2})):
+    for data in (grown, promoted, spike, with_gaps(slice(570, 580)), DATA.round({"load": 2})):
         assert deepcopy(trained).update(data[:800]).update_report
     revised = changed("load", slice(500, None), lambda load: 1.1 * load)
     deepcopy(trained).update(revised[:800], accept_changes=True).update(revised[:900])
+
+
+@pytest.mark.parametrize("first", [0, 600])
+@pytest.mark.parametrize(
+    ("column", "factor", "since"),
+    [
+        ("load", 1.6, 600),
+        ("load", 0.5, 600),
+        ("load", 2.2, 640),
+        ("temp", 2.2, 600),
+        ("temp", 0.45, 624),
+    ],
+)
+def test_a_near_unit_is_asked_about_once(model, column, factor, since, first):
+    data = changed(column, slice(since, None), lambda x: factor * x)
+    with pytest.raises(GatewiseError, match=f'"{column}" jumps.*Check its unit.*--accept-changes'):
+        model.update(data[first:672])
+    model.update(data[first:672], accept_changes=True, max_steps=1)
+    assert model.update(data[672:744], max_steps=1).update_report
+
+
+def test_a_near_unit_shows_after_updates_of_a_day_each_and_in_a_model_with_no_record():
+    data = shops({"a": 200})
+    model, pounds = fit(data[:190], **SHOPS), data["sales"] * np.where(data.index < 194, 1, 2.2)
+    bare = deepcopy(model)
+    bare.for_updates = {k: v for k, v in model.for_updates.items() if not k.startswith("ends/")}
+    for stop in range(191, 195):
+        model.update(data[:stop], max_steps=1)
+    for each, rows in [(model, slice(194, 195)), (bare, slice(None))]:
+        with pytest.raises(GatewiseError, match="Check its unit"):
+            each.update(data.assign(sales=pounds)[rows])
+
+
+def test_fahrenheit_in_winter_is_asked_about_and_a_season_across_a_gap_is_not():
+    winter = DATA["temp"] + np.interp(DATA.index, [0, 500], [20, -22])
+    data = DATA.assign(temp=winter)
+    model = fit(data[:600], known="temp", **LOAD)
+    with pytest.raises(GatewiseError, match=r'"temp" jumps.*unit'):
+        model.update(data.assign(temp=1.8 * winter + 32)[600:624])
+    assert model.update(DATA[1300:], max_steps=1).update_report
+
+
+def test_a_promotion_like_earlier_ones_is_no_jump():
+    data = shops({"a": 210}).assign(promo=lambda data: 1.0 * (data.index % 70 >= 63))
+    data["sales"] *= 1 + data["promo"]
+    assert fit(data[:203], known="promo", **SHOPS).update(data, max_steps=1).update_report
 
 
 @pytest.mark.parametrize("overlap", [0, 3, 60])
@@ -383,12 +430,42 @@ def test_the_same_readings_in_another_precision_are_no_revision(trained):
     assert not revisions(fit(with_digits(5)[:600], known="temp", **LOAD), single)
 
 
+def test_a_spreadsheets_digits_and_new_decimals_are_no_revision(trained, tmp_path):
+    for style in (None, "%.15g", "%.10g", "%.4f"):
+        DATA[:700].to_csv(tmp_path / "load.csv", index=False, float_format=style)
+        assert not revisions(trained, tmp_path / "load.csv")
+    data = changed("load", slice(599), np.round)
+    model = fit(data[:600], **LOAD).update(data[:700], max_steps=1)
+    assert model.update(data[500:800], max_steps=1).update(data[:900], max_steps=1).update_report
+
+
 @pytest.mark.parametrize("options", [{}, {"min_coverage": 0.5}])
 def test_a_step_that_had_only_some_of_its_rows_is_no_revision(options):
     model = fit(DATA[:601], **LOAD, freq="2h", **options)
     assert deepcopy(model).update(DATA[301:800]).update_report
     with pytest.raises(GatewiseError, match="with other values"):
         model.update(changed("load", 599, lambda load: load + 1))
+
+
+@pytest.mark.parametrize(
+    "options", [{"freq": "2h", "min_coverage": 0.5}, {"duplicates": "sum"}, {"freq": "4h"}]
+)
+def test_an_open_last_step_with_no_more_rows_must_keep_its_value(options):
+    data = DATA.copy()
+    if "duplicates" in options:
+        data["time"] = data["time"].dt.floor("2h")
+    elif options["freq"] == "4h":
+        data["time"] += pd.to_timedelta(np.random.default_rng(0).integers(3600, size=1400), "s")
+    model = fit(data[:601], **LOAD, **options)
+    for stop in (700, 800):
+        model.update(data[:stop], max_steps=1)
+        last = stop - (5 if options.get("freq") == "4h" else 1)
+        revised = data.assign(load=data["load"] + (data.index == last))
+        for first in (0, stop - 100):
+            with pytest.raises(GatewiseError, match="with other values"):
+                model.update(revised[first:900])
+    short = [deepcopy(model).update(each[792:900], max_steps=1) for each in (data, revised)]
+    assert same_weights(short[0].weights, short[1].weights)
 
 
 def test_a_repeated_row_or_a_partial_first_step_hides_no_revision():
@@ -407,8 +484,10 @@ def test_a_heat_wave_or_a_cold_snap_is_no_change_of_unit(model, change):
     assert model.update(data[500:760], max_steps=1).update_report
 
 
-def test_an_input_in_a_larger_unit_is_refused_though_its_range_reaches_zero():
+@pytest.mark.parametrize("shift", [0, -4.5])
+def test_an_input_in_a_larger_unit_is_refused_though_its_range_reaches_zero(shift):
     data = changed("wind", 9, lambda wind: 0.0)
+    data["wind"] += shift
     model = fit(data[:600], past="wind", **LOAD)
     data.loc[600:, "wind"] /= 1000
     with pytest.raises(GatewiseError, match=r'"wind".*Check its unit'):

@@ -37,6 +37,7 @@ class Grid:
         columns: Numbers with NaN for a gap, or categories with code -1.
         native: The frequency of the file before resampling; None if its times are irregular.
         repeats: How many rows were dropped or merged because they shared a time.
+        cells: How many values the rows of each step held, where rows may be merged.
         ending: The file's times mark the end of each reading's interval.
         notes: What was dropped, filled or merged, from the file to the grid.
     """
@@ -50,6 +51,7 @@ class Grid:
     clock: Clock
     native: Frequency | None
     repeats: int
+    cells: Ints | None = field(repr=False)
     ending: bool = False
     notes: Notes = field(default_factory=Notes)
 
@@ -137,7 +139,13 @@ def grid_of(
     rules = _rules(readings, targets, settings, bool(state))
     placed = place(readings, settings, rules, _merge_rules(targets, rules, settings), state)
     _check_size(placed, strict=not state and not settings.absent)
-    return _lay_out(placed, ids, targets, settings.absent == "zero"), len(placed.steps)
+    cells = None
+    if targets and (settings.freq or settings.duplicates or settings.absent):
+        held = np.sum([~np.isnan(values) for values in readings.columns.values()], 0, np.int32)
+        # A merged reading has the position of its first row.
+        firsts = np.isin(readings.positions, placed.readings.positions, kind="table")
+        cells = np.add.reduceat(held, np.flatnonzero(firsts))
+    return _lay_out(placed, ids, cells, settings.absent == "zero"), len(placed.steps)
 
 
 def _kinds(
@@ -230,9 +238,9 @@ def _merge_rules(
     return {name: duplicates if name in targets else rule for name, rule in rules.items()}
 
 
-def _lay_out(placed: Placed, ids: pd.DataFrame, targets: list[str], zeros: bool) -> Grid:
+def _lay_out(placed: Placed, ids: pd.DataFrame, cells: Ints | None, zeros: bool) -> Grid:
     """Put the readings at their steps. With `zeros`, a step with no row has targets of 0."""
-    readings, steps = placed.readings, placed.steps
+    readings, steps, targets = placed.readings, placed.steps, list(placed.readings.targets)
     firsts = run_starts(readings.series)
     starts, ends = steps[firsts], np.roll(steps[firsts - 1], -1)
     observed = [steps[~np.isnan(readings.columns[name])] for name in targets if zeros]
@@ -267,6 +275,7 @@ def _lay_out(placed: Placed, ids: pd.DataFrame, targets: list[str], zeros: bool)
         placed.clock,
         placed.native,
         readings.repeats,
+        None if cells is None else np.bincount(positions, cells, offsets[-1]).astype(np.int32),
         bool(readings.times.ending),
     )
 

@@ -52,6 +52,7 @@ def resized(grid: Grid, lengths: Ints, earlier: Ints | int = 0) -> Grid:
         ids=grid.ids if kept.all() else grid.ids[kept].reset_index(drop=True),
         starts=(grid.starts - earlier)[kept],
         offsets=offsets_of(lengths),
+        cells=None if grid.cells is None else grid.cells[rows] * (rows >= 0),
         columns={
             name: pd.api.extensions.take(column, rows, allow_fill=True)
             for name, column in grid.columns.items()

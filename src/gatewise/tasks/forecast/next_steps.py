@@ -122,5 +122,6 @@ def _with_new_items(grid: Grid, given: Grid) -> Grid:
         ids=pd.concat([grid.ids, added.ids], ignore_index=True),
         starts=np.append(grid.starts, starts),
         offsets=offsets_of(np.append(grid.lengths, added.lengths)),
+        cells=None,
         columns=columns,
     )

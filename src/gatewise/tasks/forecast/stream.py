@@ -252,4 +252,4 @@ def _after_summary(grid: Grid, before: dict[str, Any] | None) -> Grid:
     for name, value in before["values"].items():
         columns[name][0] = value
     offsets = np.array([0, len(positions)])
-    return replace(grid, starts=grid.starts - added, offsets=offsets, columns=columns)
+    return replace(grid, starts=grid.starts - added, offsets=offsets, columns=columns, cells=None)

@@ -75,6 +75,7 @@ class WhatIf:
             ids=grid.ids.iloc[series].reset_index(drop=True),
             starts=self.panel.steps_of(starts),
             offsets=offsets_of(stops - starts),
+            cells=None,
             columns={name: column[rows] for name, column in self.given.items()},
         )
         changed = dict(grid.columns)

@@ -33,7 +33,7 @@ FEWEST_VALUES = 7
 # One changed block in 16 million passes by chance. More bits would only confirm more guesses.
 CHECKSUM_MASK = 2**24 - 1
 # A block's age is about this many of its lengths: more where there are few tracks to keep.
-DENSITIES, DENSITY_OF_ALL = (4, 16), 20_000
+DENSITIES, DENSITY_OF_ALL = (4, 16), 40_000
 CODES_FOR_CATEGORIES = 2**20
 ROWS_AT_ONCE = 200_000
 PACKED = ("starts", "stops", "counts", "grains", "runs", "pages")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Floats, Ints, ranges, run_numbers
+from gatewise.arrays import Flags, Floats, Ints, ranges, run_numbers
 from gatewise.data import Grid
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError
@@ -21,6 +21,7 @@ from gatewise.tasks.forecast.training.updating.ends import (
     Stretches,
     column_names,
 )
+from gatewise.tasks.forecast.training.updating.jumps import last_levels
 from gatewise.tasks.shared.preparation import undo_log
 from gatewise.wording import counted, quoted
 
@@ -38,12 +39,8 @@ TROUGH = 0.02
 # An input has another unit when this share of it is outside its range, and its median is this many
 # deviations from the mean, and one from the range.
 OUTSIDE, DEVIATIONS_AWAY = 0.9, 3.0
-# So has a steady input that lasts at a fraction of its level and this share of its deviation.
-SHRUNK = 0.1
 # A trend may speed up by this factor.
 TREND_SLACK = 2
-# Weather reaches an extreme in steps of up to this many times its largest. A unit jumps there.
-STEP_SLACK = 1.5
 ROUNDED = (
     "Much of that column differs, as it would with more or fewer decimals than were learned. "
     "Such rounding could hide a revision."
@@ -58,22 +55,51 @@ def in_learned_units(
 
     `learned` is where they begin in `grid`.
     """
-    numbers = pipeline.columns.numbers_of(grid)
-    stops = ends.steps_in(grid, pipeline)
+    numbers, kept = pipeline.columns.numbers_of(grid), np.ones(grid.n_series, bool)
     # A series that is reported late has new steps before those that others have learned.
-    begins = np.minimum(learned, stops).clip(0, observed_lengths(grid))
-    kept = np.ones(grid.n_series, bool)
-    for target in range(len(grid.targets)):
-        kept[_odd_series(grid, target, pipeline, ends.levels[numbers, target], begins)] = False
-    for steps in _last_and_all((observed_lengths(grid) - begins) * (numbers >= 0)):
-        _check_input_units(grid, pipeline.columns, begins, steps)
+    follows = np.minimum(learned, ends.steps_in(grid, pipeline))
+    begins = follows.clip(0, observed_lengths(grid))
+    new_steps = (observed_lengths(grid) - begins) * (numbers >= 0)
+    courses = ends.courses[numbers]
+    if begins.any() and not ends.courses.any():  # as in a model of release 0.1.0
+        ends = ends.following(resized(grid, begins), pipeline, 0 * begins[begins > 0])[0]
+    for name, jumps in ends.following(grid, pipeline, follows)[1].items():
+        is_plain = np.zeros(grid.n_series, bool)
+        if name in grid.targets:
+            target = grid.targets.index(name)
+            levels = last_levels(courses[:, target])
+            far, is_plain = _far_levels(grid, target, pipeline, levels, new_steps)
+            jumps = np.where(np.isfinite(far[:, 1:]), far, jumps)
+        kept[_few_or_refused(grid, name, jumps, is_plain, new_steps)] = False
+    is_followed = bool(ends.courses.any() and (follows >= 0).any())
+    for steps in _last_and_all(new_steps):
+        _check_input_ranges(grid, pipeline.columns, begins, steps, is_followed)
     return grid if kept.all() else resized(grid, grid.lengths * kept), learned[kept]
 
 
-def _odd_series(
-    grid: Grid, target: int, pipeline: ForecastPipeline, means: Floats, begins: Ints
-) -> Ints:
-    """Those whose level has jumped. Many of them, or one far off, are refused."""
+def _few_or_refused(grid: Grid, name: str, jumps: Floats, is_plain: Flags, steps: Ints) -> Ints:
+    """The series that jump between two levels. Many of them, or a plain case, are refused."""
+    if not len(odd := np.flatnonzero(np.isfinite(jumps[:, 1]))):
+        return odd
+    if not is_plain.any() and len(odd) < SHARE_OF_SERIES * np.count_nonzero(steps):
+        warn(
+            f"Left out, as {quoted(name)} is far from its usual level: {series_names(grid, odd)}. "
+            f"{OVERRIDE}"
+        )
+        return odd
+    before, now = jumps[shown := odd[is_plain[odd].argmax()]]
+    others = f" In all, {len(odd):,} series changed so." if len(odd) > 1 else ""
+    cause = "its unit" if now * before > 0 else "its sign, and that gaps are blank rather than 0"
+    raise GatewiseError(
+        f"{grid.name}: {_column_of(grid, name, shown)} jumps from about {number(before)} to "
+        f"{number(now)} in new rows.{others} Check {cause}. {OVERRIDE}"
+    )
+
+
+def _far_levels(
+    grid: Grid, target: int, pipeline: ForecastPipeline, means: Floats, new_steps: Ints
+) -> tuple[Floats, Flags]:
+    """Each series' usual level, and its new one if that is far off by any route, or else NaN."""
     columns, season = pipeline.columns, max(pipeline.layout.visible_seasons, default=1)
     numbers, name, log = columns.numbers_of(grid), grid.targets[target], columns.preparation.log
     centre, deviation = columns.centre[numbers, target], columns.window_std[numbers, target]
@@ -81,32 +107,15 @@ def _odd_series(
     usual = np.where((numbers >= 0) & (usual > 0), usual, np.nan)
     variation = deviation if log else deviation / usual
     levels = np.column_stack([usual, np.where(means != 0, abs(means), np.nan)])
-    new_steps = (observed_lengths(grid) - begins) * np.isfinite(usual)
+    new_steps = new_steps * np.isfinite(usual)
     # A steady series stays on one side of zero, so there a change of sign is a fall.
     steady, side = variation < STEADY, np.where(centre < 0, -1, 1)
     values = grid.columns[name] * side.repeat(grid.lengths)
     values = np.where(steady.repeat(grid.lengths), values, abs(values))
     sizes = _sizes_out_of_line(grid, values, new_steps, levels, variation, season)
-    if not len(odd := np.flatnonzero(np.isfinite(sizes))):
-        return odd
     # Zeros are no unit, and a few of many series may have closed.
-    distances = abs(np.log(np.where(sizes > 0, sizes / usual, 1)))[odd]
-    is_plain = steady[odd] & (distances > np.log(PLAIN_FACTOR))
-    if not is_plain.any() and len(odd) < SHARE_OF_SERIES * np.count_nonzero(new_steps):
-        warn(
-            f"Left out, as {quoted(name)} is far from its usual level: {series_names(grid, odd)}. "
-            f"{OVERRIDE}"
-        )
-        return odd
-    worst = odd[distances.argmax()]
-    others = f" In all, {len(odd):,} series changed so." if len(odd) > 1 else ""
-    now, before = sizes[worst] * side[worst], usual[worst] * side[worst]
-    cause = "its unit" if sizes[worst] > 0 else "its sign, and that gaps are blank rather than 0"
-    raise GatewiseError(
-        f"{grid.name}: {_column_of(grid, name, worst)} is about {number(now)} in new rows, "
-        f"{number(now / before)} times the {number(before)} that the model learned.{others} "
-        f"Check {cause}. {OVERRIDE}"
-    )
+    distances = abs(np.log(np.where(sizes > 0, sizes / usual, 1)))
+    return (side * np.stack([usual, sizes])).T, steady & (distances > np.log(PLAIN_FACTOR))
 
 
 def _sizes_out_of_line(
@@ -169,7 +178,10 @@ def trend_allowance(grid: Grid, name: str, begins: Ints, rows: Ints) -> Floats:
     return TREND_SLACK * np.nan_to_num(moved)
 
 
-def _check_input_units(grid: Grid, columns: ForecastColumns, begins: Ints, last: Ints) -> None:
+def _check_input_ranges(
+    grid: Grid, columns: ForecastColumns, begins: Ints, last: Ints, is_followed: bool
+) -> None:
+    """An input that `is_followed` from its learned values, with no jump, may go further."""
     rows = ranges(grid.offsets[:-1] + observed_lengths(grid) - last, last)
     for part in (columns.known, columns.past):
         scaler = part.scaler
@@ -180,33 +192,17 @@ def _check_input_units(grid: Grid, columns: ForecastColumns, begins: Ints, last:
                 continue
             values = pd.Series(grid.columns[name][rows]).dropna()
             median, outside = values.median(), 1 - values.between(low, high).mean()
-            # A range that reaches towards 0 holds any values that are given in a larger unit.
-            is_wrong = (
-                scale < STEADY * abs(mean)
-                and len(values) >= STEPS_IN_A_LASTING_FALL
-                and 0 < abs(median) <= abs(values).max() < abs(mean) / STEADY_FACTOR
-                and values.std() < SHRUNK * scale
-            )
-            if not is_wrong and outside >= OUTSIDE and abs(median - mean) > DEVIATIONS_AWAY * scale:
-                fall, rise = trend_allowance(grid, name, begins, rows)
-                slack = high - low if _moves_as_before(grid, name, begins, low, high) else scale
-                is_wrong = not low + fall - slack <= median <= high + rise + slack
-            if is_wrong:
+            if not (outside >= OUTSIDE and abs(median - mean) > DEVIATIONS_AWAY * scale):
+                continue
+            fall, rise = trend_allowance(grid, name, begins, rows)
+            earlier = pd.Series(grid.columns[name][ranges(grid.offsets[:-1], begins)]).median()
+            slack = high - low if is_followed and not (earlier < low or earlier > high) else scale
+            if not low + fall - slack <= median <= high + rise + slack:
                 raise GatewiseError(
                     f"{grid.name}: {quoted(name)} is about {number(median)} in new rows, and "
                     f"the model learned it from {number(low)} to {number(high)}. Check its unit. "
                     f"{OVERRIDE}"
                 )
-
-
-def _moves_as_before(grid: Grid, name: str, begins: Ints, low: float, high: float) -> bool:
-    """Whether a column goes on from earlier rows in its learned range, with steps like theirs."""
-    values, is_new = pd.Series(grid.columns[name]), ranges(-begins, grid.lengths) >= 0
-    series = run_numbers(grid.lengths)
-    steps = values.groupby(series).ffill().groupby(series).diff().abs()
-    new, old = steps[is_new], steps[~is_new]
-    is_alike = new.max() <= STEP_SLACK * old.max() and STEADY_FACTOR * new.median() >= old.median()
-    return bool(is_alike and low <= values[~is_new].median() <= high)
 
 
 def verified(overlap: Overlap, pipeline: ForecastPipeline, begins: Ints) -> tuple[Grid, Ints]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data import Grid
-from gatewise.tasks.forecast.extent import observed_lengths
+from gatewise.tasks.forecast.extent import observed_lengths, resized
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.training.updating.blocks import (
     FEWEST_VALUES,
@@ -17,11 +17,10 @@ from gatewise.tasks.forecast.training.updating.blocks import (
     SavedArrays,
     keyed_values,
 )
+from gatewise.tasks.forecast.training.updating.jumps import RECORD_SIZE, followed
 
 # A series' record begins here, so that a later file can reach further back.
 FIRST_PLACE = TRACK // 2
-# A series' levels are its means between these numbers of steps before its end.
-AGES = np.array([TRACK, 2048, 512, 128, 32, 8, 0])
 
 
 class Stretches(NamedTuple):
@@ -61,29 +60,33 @@ class SeriesEnds:
     Attributes:
         lags: How many steps each ends before the model's cutoff date.
         stops: The place of the step after each one's last.
-        levels: (series, targets, ages), or NaN.
+        cells: How many values the rows of each one's last step held, if more may yet come.
+        courses: (series, columns, figures): the records that jumps are found by.
+        tracks: Two for each column. The second holds just the last few steps of an open end, so
+            that the first can be checked whatever rows that step gains.
     """
 
     lags: Ints
     stops: Ints
-    levels: Floats
-    columns: int
+    cells: Ints
+    courses: Floats
+    tracks: int
     checksums: Checksums
 
     @classmethod
     def from_arrays(cls, arrays: SavedArrays, pipeline: ForecastPipeline) -> Self:
         """Series that `arrays` has no record of get an empty one."""
-        count, targets = len(pipeline.columns.series), len(pipeline.source.targets)
-        lags, stops = places = np.repeat([[0], [FIRST_PLACE]], count, axis=1)
-        levels = np.full((count, targets, len(AGES) - 1), np.nan)
-        checksums = Checksums.empty()
-        if (stored := arrays.get("ends/levels")) is not None:
-            places[:, : len(stored)], levels[: len(stored)] = arrays["ends/places"], stored
+        count, columns = len(pipeline.columns.series), len(column_names(pipeline))
+        lags, stops, cells = places = np.repeat([[0], [FIRST_PLACE], [0]], count, axis=1)
+        courses, checksums = np.zeros((count, columns, RECORD_SIZE), np.float32), Checksums.empty()
+        if (stored := arrays.get("ends/courses")) is not None:
+            places[:, : len(stored)], courses[: len(stored)] = arrays["ends/places"], stored
             checksums = Checksums.from_arrays(arrays)
-        return cls(lags, stops, levels, len(column_names(pipeline)), checksums)
+        return cls(lags, stops, cells, courses, 2 * columns, checksums)
 
     def arrays(self) -> SavedArrays:
-        own = {"ends/places": np.stack([self.lags, self.stops]), "ends/levels": self.levels}
+        places = np.stack([self.lags, self.stops, self.cells])
+        own = {"ends/places": places, "ends/courses": self.courses}
         return own | self.checksums.arrays()
 
     def steps_in(self, grid: Grid, pipeline: ForecastPipeline) -> Ints:
@@ -94,8 +97,8 @@ class SeriesEnds:
     def lengths_of(self, grid: Grid, pipeline: ForecastPipeline) -> Ints:
         """How many steps each series is known to have had: one at least, unless it is new."""
         numbers = pipeline.columns.numbers_of(grid)
-        tracks = numbers * self.columns * TRACK
-        starts = np.append(self.checksums.blocks.starts, len(self.stops) * self.columns * TRACK)
+        tracks = numbers * self.tracks * TRACK
+        starts = np.append(self.checksums.blocks.starts, len(self.stops) * self.tracks * TRACK)
         earliest = starts[np.searchsorted(starts, tracks)] - tracks
         return np.where(numbers >= 0, (self.stops[numbers] - earliest).clip(1), 0)
 
@@ -113,20 +116,24 @@ class SeriesEnds:
         # Each block's steps in `grid`, which it may reach beyond. An absent series is -1.
         blocks = self.checksums.blocks
         tracks, places = np.divmod(blocks.starts, TRACK)
-        owners, columns = np.divmod(tracks, self.columns)
+        owners, columns = np.divmod(tracks, self.tracks)
         series = in_grid[owners]
         first = places - self.stops[owners] + stops[series]
         last = first + blocks.stops - blocks.starts - 1
         reach = np.minimum(stops * placed, grid.lengths)[series]
-        steps = np.stack([series, columns, first.clip(0), np.minimum(last, reach - 1)])
+        steps = np.stack([series, columns // 2, first.clip(0), np.minimum(last, reach - 1)])
 
-        counts, differs = self.checksums.compare(self._rows(grid, pipeline, stops, stops * placed))
+        # A last step that has gained no rows must still have its value.
+        settled = placed & (_cells_before(grid, stops) <= self.cells[numbers])
+        rows = self._rows(grid, pipeline, stops, stops * placed, stops * settled)
+        counts, differs = self.checksums.compare(rows)
         # Where a file may begin inside a step, another value there is no revision.
         is_open = _has_open_ends(grid, pipeline)
         whole = (counts == blocks.counts) & ~(differs & (first == 0) & is_open)
         finished = np.minimum(reach, observed_lengths(grid)[series] - is_open)
         within = (counts > 0) & (first >= is_open) & (last < finished)
         unchecked = (series >= 0) & (steps[2] <= steps[3]) & ~whole
+        unchecked &= (columns % 2 == 0) | settled[series]
 
         # Such rows take the places of those that were learned.
         replaced = whole | self._blocks_of(numbers[~placed & (observed_lengths(grid) > stops)])
@@ -145,29 +152,26 @@ class SeriesEnds:
         self, grid: Grid, before: ForecastPipeline | None, after: ForecastPipeline
     ) -> Self:
         """As `including`. A series with other values than `before` learned is another series."""
-        ends = self.with_levels_of(grid, after)
+        begins = self.steps_in(grid, before) if before else np.zeros(grid.n_series, np.int64)
+        ends = self.following(grid, after, begins)[0]
         if not before:
             return ends.including(grid, None, after, np.zeros(0, bool), placed=True)
         overlap = self.compare(grid, before, None, trusted=True)
         others = self._blocks_of(before.columns.numbers_of(grid)[overlap.revised.series])
         return ends.including(grid, before, after, overlap.replaced | others, overlap.placed)
 
-    def with_levels_of(self, grid: Grid, pipeline: ForecastPipeline) -> Self:
-        """Levels from further back than `grid` reaches stay as they are."""
-        numbers, levels = pipeline.columns.numbers_of(grid), self.levels.copy()
-        known = numbers[numbers >= 0]
-        steps = (observed_lengths(grid)[:, None] - AGES).clip(0)
-        edges = (grid.offsets[:-1, None] + steps)[numbers >= 0]
-        for target, name in enumerate(grid.targets):
-            held = np.isfinite(values := np.append(grid.columns[name], np.nan))
-            values[~held] = 0
-            totals, counts = (
-                np.add.reduceat(each, edges.ravel()).reshape(edges.shape)[:, :-1]
-                for each in (values, held.astype(np.float32))
-            )
-            old, enough = levels[known, target], counts >= FEWEST_VALUES
-            levels[known, target] = np.divide(totals, counts, old, where=enough)
-        return replace(self, levels=levels)
+    def following(
+        self, grid: Grid, pipeline: ForecastPipeline, begins: Ints
+    ) -> tuple[Self, dict[str, Floats]]:
+        """With the courses of the steps from `begins` on. Also gives each number's jumps there."""
+        numbers, is_open = pipeline.columns.numbers_of(grid), _has_open_ends(grid, pipeline)
+        begins, stops = begins - is_open, (observed_lengths(grid) - is_open) * (numbers >= 0)
+        courses, jumps = self.courses.copy(), {}
+        for column, name in enumerate(column_names(pipeline)):
+            if isinstance(grid.columns[name], np.ndarray):
+                records, jumps[name] = followed(grid, name, begins, stops, courses[numbers, column])
+                courses[numbers[numbers >= 0], column] = records[numbers >= 0]
+        return replace(self, courses=courses), jumps
 
     def including(
         self,
@@ -192,23 +196,38 @@ class SeriesEnds:
         moved[numbers[further]] += (lengths - stops)[further]
         taken = further | ((numbers >= 0) & placed)
 
-        rows = self._rows(grid, after, stops, lengths * taken)
-        ends = moved[:, None].repeat(self.columns, axis=1)
-        checksums = self.checksums.without(replaced).including(rows, ends)
-        return replace(self, lags=lags, stops=moved, checksums=checksums)
+        is_open, held = _has_open_ends(grid, after), _cells_before(grid, lengths)
+        tails, cells = lengths * (taken & (lengths >= stops) & is_open), self.cells.copy()
+        grown = further | ((tails > 0) & (held > cells[numbers]))
+        cells[numbers[grown]] = held[grown]
+        stale = self._blocks_of(numbers[grown]) & (self.checksums.blocks.starts // TRACK % 2 == 1)
+
+        rows = self._rows(grid, after, stops, lengths * taken, tails)
+        ends = moved[:, None].repeat(self.tracks, axis=1)
+        checksums = self.checksums.without(replaced | stale).including(rows, ends)
+        return replace(self, lags=lags, stops=moved, cells=cells, checksums=checksums)
 
     def _rows(
-        self, grid: Grid, pipeline: ForecastPipeline, stops: Ints, until: Ints
+        self, grid: Grid, pipeline: ForecastPipeline, stops: Ints, until: Ints, tails: Ints
     ) -> KeyedValues:
-        """Each series of `grid` up to a step, given the step at which its record `stops`."""
-        numbers = pipeline.columns.numbers_of(grid)
-        tracks = numbers[:, None] * self.columns + np.arange(self.columns)
+        """Each series `until` a step, and its last few before `tails`. Its record `stops` so."""
+        numbers, names = pipeline.columns.numbers_of(grid), column_names(pipeline)
+        tracks = numbers[:, None] * self.tracks + np.arange(0, self.tracks, 2)
         firsts = tracks * TRACK + (self.stops[numbers] - stops)[:, None]
         finished = observed_lengths(grid) - _has_open_ends(grid, pipeline)
-        return keyed_values(grid, column_names(pipeline), firsts, np.minimum(finished, until))
+        yield from keyed_values(grid, names, firsts, np.minimum(finished, until))
+        last = resized(grid, FEWEST_VALUES * (tails > 0), FEWEST_VALUES - tails)
+        firsts = firsts + (TRACK + tails - FEWEST_VALUES)[:, None]
+        yield from keyed_values(last, names, firsts[tails > 0], last.lengths)
 
     def _blocks_of(self, numbers: Ints) -> Flags:
-        return np.isin(self.checksums.blocks.starts // (TRACK * self.columns), numbers)
+        return np.isin(self.checksums.blocks.starts // (TRACK * self.tracks), numbers)
+
+
+def _cells_before(grid: Grid, stops: Ints) -> Ints:
+    if grid.cells is None:
+        return np.zeros_like(stops)
+    return grid.cells[grid.offsets[:-1] + stops.clip(1, grid.lengths) - 1]
 
 
 def column_names(pipeline: ForecastPipeline) -> tuple[str, ...]:

@@ -105,7 +105,7 @@ def updated(
         steps = counted(layout.lookback + layout.gap, "step")
         warn(f"To set the intervals by the new rows, include the {steps} before them.")
     widening = trial.widening(model.runner)
-    kept = _with_room_for(model, grid, overlap, weights)
+    kept = _with_room_for(model, grid, own_begins, overlap, weights)
     pipeline, panel = kept.pipeline, kept.pipeline.panel(grid)
     pipeline.stretch = before.stretch * widening
 
@@ -148,7 +148,7 @@ def first_new_steps(model: Updatable, grid: Grid) -> Ints:
 
 
 def _with_room_for(
-    model: Updatable, grid: Grid, overlap: Overlap, row_weights: Floats | None
+    model: Updatable, grid: Grid, begins: Ints, overlap: Overlap, row_weights: Floats | None
 ) -> Updatable:
     """A copy that has met `grid`, with the same weights."""
     twin = copy(model)
@@ -157,7 +157,7 @@ def _with_room_for(
     # An undated series is placed by its last learned values, which `grid` may have lost.
     given, pipeline = overlap.grid, twin.pipeline
     pipeline.seen = pipeline.seen.including(given, pipeline.columns.numbers_of(given))
-    ends = SeriesEnds.from_arrays(model.for_updates, pipeline).with_levels_of(grid, pipeline)
+    ends = SeriesEnds.from_arrays(model.for_updates, pipeline).following(grid, pipeline, begins)[0]
     ends = ends.including(given, model.pipeline, pipeline, overlap.replaced, overlap.placed)
     trained = {f"trained/{name}": each.copy() for name, each in model.weights.items()}
     trained[expected.STORED_AS] = expected.validation_errors(model)
