@@ -3,6 +3,7 @@
 import datetime
 import json
 import re
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -204,6 +205,32 @@ def test_merged_cells_hold_for_each_of_their_rows(workbook):
     assert "Filled 46 merged cells from the row above." in read_table(path).notes.lines
     with pytest.raises(GatewiseError, match="cells were merged"):
         read_times(read_table(workbook([[None, "date", "hour", "y"], *rows])), ["date", "hour"])
+
+
+def test_merged_cells_of_an_ods_file_hold_as_well(tmp_path):
+    def cell(text, rows=1):
+        kind = f'office:value-type="string" table:number-rows-spanned="{rows}"'
+        return f"<table:table-cell {kind}><text:p>{text}</text:p></table:table-cell>"
+
+    def sheet(title, rows):
+        margin = '<table:table-cell table:number-columns-repeated="2"/>'
+        top = f'<table:table-row table:number-rows-repeated="3">{margin}</table:table-row>'
+        body = "".join(f"<table:table-row>{margin}{row}</table:table-row>" for row in rows)
+        return f'<table:table table:name="{title}">{top}{body}</table:table>'
+
+    covered = "<table:covered-table-cell/>"
+    shops = [cell("shop"), cell("A", 2), covered, cell("B"), "<table:table-cell/>"]
+    rows = [shop + cell(y) for shop, y in zip(shops, ["y", 5, 7, 3, 4], strict=True)]
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "text")
+    )
+    sheets = sheet("notes", [cell("note", 9)]) + sheet("sales", rows)
+    with zipfile.ZipFile(path := tmp_path / "sales.ods", "w") as file:
+        file.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        file.writestr("META-INF/manifest.xml", "<manifest/>")
+        file.writestr("content.xml", f"<office:body {spaces}>{sheets}</office:body>")
+    assert read_table(path).texts("shop") == ["A", "A", "B", ""]
 
 
 def test_a_merged_target_may_be_a_sum(workbook):

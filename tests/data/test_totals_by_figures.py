@@ -41,7 +41,6 @@ def check_the_question(saved, lines, data):
     [
         [*A, *B, "Jumlah,1265"],
         ["Jumlah,1265", *A, *B],
-        [*A, "Jumlah,562", *B],
         [*A, *B, "Jumlah,1265", "Rata-rata,180.71"],
         [*A, "Jumlah Utara,562", *B, "Jumlah Selatan,703", "Semua,1265"],
         ["Utara,562", *A, "Selatan,703", *B, "Semua,1265"],
@@ -188,17 +187,12 @@ def with_total(values, start, end, figure=np.sum):
 @pytest.mark.parametrize(
     ("values", "place"),
     [
-        with_total(amounts(3000).round(), 0, 1500),
-        with_total(amounts(3000), 1400, 1500),
-        with_total(amounts(60), 20, 30),
         with_total(amounts(3000), 0, 3000, np.mean),
-        with_total(np.append(amounts(30) * 100 + amounts(30, 1), 30_000).round(2), 20, 22),
-        with_total(np.random.default_rng(0).normal(0, 50_000, 60).round(2), 20, 30),
         with_total(np.array([1, 0, 2, 1, 0, 1, 3, 0]), 0, 8),
         with_total(np.array([310, -480, 225, -190, 402, -260]), 0, 6),
     ],
 )
-def test_a_total_shows_wherever_it_stands_in_a_file_or_a_frame(saved, values, place, way):
+def test_a_total_of_all_rows_shows_in_a_file_or_a_frame(saved, values, place, way):
     frame = pd.DataFrame({"x": values[::way]})
     for source in (frame, saved(frame.to_csv(index=False))):
         with pytest.raises(GatewiseError, match="--subtotals"):
@@ -211,11 +205,72 @@ def kept_of(columns):
     return list(read_table(columns, ReadSettings(subtotals=True)).rows)
 
 
+def check_the_refusal(source, row):
+    for answer in (None, True):
+        with pytest.raises(GatewiseError, match=f"row {row}: .*Delete every total.*--no-subtotals"):
+            read_table(source, ReadSettings(subtotals=answer))
+    assert len(read_table(source, ReadSettings(subtotals=False)))
+
+
+@pytest.mark.parametrize("way", [1, -1])
+@pytest.mark.parametrize(
+    ("values", "place"),
+    [
+        with_total(np.array([120, 345, 97, 210, 33, 58, 402]), 0, 3),
+        with_total(amounts(3000).round(), 0, 1500),
+        with_total(amounts(3000), 1400, 1500),
+        with_total(amounts(60), 20, 30),
+        with_total(np.append(amounts(30) * 100 + amounts(30, 1), 30_000).round(2), 20, 22),
+        with_total(np.random.default_rng(0).normal(0, 50_000, 60).round(2), 20, 30),
+    ],
+)
+def test_a_total_of_some_rows_is_refused_in_a_file_or_a_frame(saved, values, place, way):
+    frame = pd.DataFrame({"x": values[::way]})
+    place = range(len(values))[::way].index(place)
+    check_the_refusal(frame, place)
+    check_the_refusal(saved(frame.to_csv(index=False)), place + 2)
+
+
+def test_a_total_goes_once_it_is_labelled_as_the_refusal_says():
+    y = with_total(np.append(amounts(60), 900), 20, 23)[0]
+    names = np.where(np.arange(62) == 23, "Subtotal", [f"item {n}" for n in range(62)])
+    assert kept_of({"name": names, "y": y}) == [*range(23), *range(24, 62)]
+
+
+def test_a_zero_that_may_be_a_subtotal_is_refused():
+    check_the_refusal({"y": [120, 345, 97, 562, 0, 0, 0, 210, 33, 58, 301]}, 3)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_unlabelled_subtotals_all_go_or_none_does(seed):
+    rng = np.random.default_rng(seed)
+    groups = [rng.integers(1, 99, n) * (rng.random(n) < 0.7) for n in rng.integers(2, 9, 8)]
+    y = np.concatenate([[*group, group.sum()] for group in groups])
+    try:
+        kept = y[kept_of({"y": y})]
+    except GatewiseError as refusal:
+        assert "Delete every total" in str(refusal)  # noqa: PT017
+    else:
+        assert list(kept) == list(np.concatenate(groups))
+
+
+def test_the_columns_that_can_show_a_total_are_searched():
+    y = with_total(amounts(60), 0, 60)[0]
+    flags = {f"flag {n}": np.append(np.arange(60) % (n + 2) == 0, np.nan) for n in range(25)}
+    assert kept_of({**flags, "y": y}) == list(range(60))
+
+
+def test_a_small_total_shows_in_a_long_table():
+    values = np.random.default_rng(0).uniform(10, 999, (3, 50_000)).round(2)
+    values[:, 30_000:30_003] = (values[:, 30_000:30_003] / 9).round(2)
+    check_the_refusal(dict(enumerate(with_total(v, 30_000, 30_003)[0] for v in values)), 30_003)
+
+
 def test_rough_columns_show_a_total_together():
     rough = np.random.default_rng(0).integers(10, 99, (3, 60))
     columns = [with_total(values, 20, 23)[0] for values in rough]
     assert len(kept_of({"a": columns[0], "in other units": (columns[0] * 1.19).round(2)})) == 61
-    assert kept_of(dict(enumerate(columns))) == [*range(23), *range(24, 61)]
+    check_the_refusal(dict(enumerate(columns)), 23)
 
 
 @pytest.mark.parametrize("way", [1, -1])
@@ -298,6 +353,7 @@ def test_among_many_classes_a_caption_shows_by_its_form(read, lone):
         10 + np.sin(np.arange(1993) * np.pi / 12),
         np.tile([10, 20, 30], 40),
         2 ** np.arange(12),
+        (1.618034 ** np.arange(2, 25) / 5**0.5).round(),
         (1000 / 2 ** np.arange(20)).round(2),
     ],
 )

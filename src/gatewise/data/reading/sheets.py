@@ -3,11 +3,12 @@
 import io
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import islice
 from typing import Any
+from xml.etree.ElementTree import ParseError, iterparse
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,7 @@ _PAGE_NUMBER = re.compile(r"\b(page|seite|p[aá]gina)\W*\d+", re.IGNORECASE)
 # R's write.table: quoted names, then a quoted row number before bare numbers. A row with a clock
 # time does not match, as the space before the clock may be what gives it one cell more.
 _FROM_R = re.compile(r'".*"\n(?!.*\d:\d)"\d+"(?=[ \t]).*[ \t]-?\d')
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
 @dataclass
@@ -109,19 +111,19 @@ def from_workbook(raw: bytes, name: str, hints: Hints) -> Sheet:
     try:
         members = zipfile.ZipFile(io.BytesIO(raw)).infolist() if raw.startswith(b"PK") else []
         check_limit("bytes", sum(member.file_size for member in members), name)
-        # The library cannot tell which cells of an .ods file are merged.
-        merges = all(member.filename != "content.xml" for member in members)
+        is_ods = any(member.filename == "content.xml" for member in members)
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
         titles = [t for t in book.sheet_names if not asked or t.casefold() == asked.casefold()]
         if not titles:
             raise GatewiseError(
                 f"{name} has no sheet {quoted(asked)}, only {listed(book.sheet_names)}."
             )
-        load = partial(book.get_sheet_by_name, load_merged_cells=merges)
+        load = partial(book.get_sheet_by_name, load_merged_cells=not is_ods)
         chosen = max(map(load, titles), key=merit)
         check_limit("cells", chosen.height * chosen.width, name)
         values = chosen.to_python(False)
-    except (CalamineError, zipfile.BadZipFile) as why:
+        merges = list(_ods_merges(raw, chosen.name)) if is_ods else chosen.merged_cell_ranges
+    except (CalamineError, zipfile.BadZipFile, ParseError, ValueError) as why:
         raise GatewiseError(f"{name} is not a readable workbook: {why}. Save it again.") from None
     if len(titles) > 1:
         note(f"Read {quoted(chosen.name)}, one of {len(titles)} sheets (see --sheet).")
@@ -129,7 +131,7 @@ def from_workbook(raw: bytes, name: str, hints: Hints) -> Sheet:
     values = [row[left:] for row in values]
     header = find_header(_head(_cell_texts(values[:HEAD_ROWS]), name), hints)
     filled = 0
-    for (top, column), (bottom, _) in chosen.merged_cell_ranges if merges else ():
+    for (top, column), (bottom, _) in merges:
         place = column - left
         if not (top < len(values) and 0 <= place < len(values[top])):
             continue
@@ -156,6 +158,24 @@ def from_workbook(raw: bytes, name: str, hints: Hints) -> Sheet:
     return sheet
 
 
+def _ods_merges(raw: bytes, title: str) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+    """The ends of the cells that are merged down a column, which the library does not give."""
+    xml, top, is_chosen = zipfile.ZipFile(io.BytesIO(raw)).read("content.xml"), 0, False
+    if not re.search(rb"rows-spanned=.(?!1\D)", xml):
+        return
+    for event, node in iterparse(io.BytesIO(xml), ("start", "end")):
+        if (event, node.tag) == ("start", f"{_ODS}table"):
+            top, is_chosen = 0, node.get(f"{_ODS}name") == title
+        elif (event, node.tag) == ("end", f"{_ODS}table-row"):
+            left = 0
+            for cell in node if is_chosen else ():
+                if (span := int(cell.get(f"{_ODS}number-rows-spanned", 1))) > 1:
+                    yield (top, left), (top + span - 1, left)
+                left += int(cell.get(f"{_ODS}number-columns-repeated", 1))
+            top += int(node.get(f"{_ODS}number-rows-repeated", 1))
+            node.clear()
+
+
 def without_captions(sheet: Sheet, name: str, hints: Hints) -> Sheet:
     """A DataFrame without the captions that pandas read as its first rows."""
     columns = list(sheet.columns.values())[:200]
@@ -177,7 +197,8 @@ def without_captions(sheet: Sheet, name: str, hints: Hints) -> Sheet:
 
 def without_totals(sheet: Sheet, name: str, hints: Hints) -> Sheet:
     """A DataFrame without its totals."""
-    every = map(_as_arrow, islice(sheet.columns.values(), 20))
+    first = enumerate(islice(sheet.columns.values(), 200))
+    every = (_as_arrow(cells) for i, cells in first if i < 20 or cells.dtype.kind in "iuf")
     if not (columns := [cells for cells in every if cells is not None]):
         return sheet
     tails = (as_text(cells[-20:]).to_pylist() for cells in columns)
@@ -335,6 +356,14 @@ def _drop_totals(
         if not found:
             return False
         first = found.positions[0] + first_row
+        if not found.is_certain:
+            rest = found.positions[1:] + first_row
+            also = f" (see also row {listed(rest.tolist())})" if len(rest) else ""
+            raise GatewiseError(
+                f"{name}, row {first}: this row {found.doubt}{also}, but the figures do not show "
+                'just which rows are totals. Delete every total or label it "Subtotal", or pass '
+                "--no-subtotals if all rows are data."
+            )
         if found.doubt and not said:
             raise GatewiseError(
                 f"{name}, row {first}: this row {found.doubt}, so it may be a subtotal or a total. "

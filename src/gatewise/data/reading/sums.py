@@ -15,7 +15,7 @@ import pandas as pd
 from gatewise.arrays import Flags, Floats, Ints
 
 _LEVEL = 0.0015  # a smaller chance is beyond chance
-_MOST_TRIED = 20_000  # of a column's largest values. If two are totals, all the others are tried
+_MOST_TRIED = 20_000  # of a column's largest values, and of the rows that fit a short run
 _FLOAT32 = 3e-7  # the relative error of a figure that was stored so
 _POWERS = 10.0 ** np.arange(10)
 
@@ -32,11 +32,21 @@ class _Column:
         self.values = np.rint(np.divide(values, unit, out=values), out=values)
         self.sums = np.r_[0, values].cumsum()
 
-    def runs(self, most: int) -> Ints:
-        """The runs that the first, the last and the `most` largest values add up."""
-        n = len(self.values)
-        largest = np.argpartition(np.abs(self.values), max(n - most, 0))[-most:]
-        rows = np.union1d(largest, np.r_[:500, n - 500 : n].clip(0, n - 1))
+    def promise(self) -> Floats:
+        """The logarithm of each figure that adds up 2 to 16 rows beside it, and 0 for others."""
+        fits = np.zeros(len(self.values), dtype=bool)
+        for start in range(0, len(fits) - 16, 16_000):  # in blocks that a processor's cache holds
+            values, own = self.values[start:][:16_016], fits[start:][:16_016]
+            parts = values
+            for length in range(2, 17):
+                parts = parts[:-1] + values[length - 1 :]
+                own[length:] |= np.abs(parts[:-1] - values[length:]) <= 1
+                own[:-length] |= np.abs(parts[1:] - values[:-length]) <= 1
+        return np.log1p(np.abs(self.values)) * fits
+
+    def runs(self, also: Ints) -> Ints:
+        """The runs that the largest values add up, and `also` those of other rows."""
+        n, rows = len(self.values), np.union1d(_largest(np.abs(self.values)), also)
         rows = rows[self.values[rows] != 0]
         # Each prefix sum with its place, as complex numbers sort by both.
         ordered = self.sums.astype(complex)
@@ -55,7 +65,7 @@ class _Column:
         runs = np.hstack(found)
         return runs[:, self._adds_up(runs)]
 
-    def _misses(self, runs: Ints) -> Floats:
+    def _misses(self, runs: Ints | list[Ints]) -> Floats:
         return np.abs(self.sums[runs[2]] - self.sums[runs[1]] - self.values[runs[0]])
 
     def _adds_up(self, runs: Ints) -> Flags:
@@ -63,6 +73,24 @@ class _Column:
         size = np.abs(self.values[runs[0]])
         slack = _POWERS[_zeros(size)] * np.sqrt(runs[2] - runs[1]) + _FLOAT32 * size
         return self._misses(runs) <= np.minimum(slack, 0.01 * size)
+
+    def may_fit(self, runs: Ints) -> Flags:
+        """Whether each total is its run's sum, or is empty, or is near enough to be its mean."""
+        stated, means = self.values[runs[0]], np.diff(self.sums[runs[1:]], axis=0)[0]
+        means /= self._counts(runs)
+        is_near = np.abs(means - stated) <= 1 + 0.02 * np.abs(stated)
+        return is_near | self._adds_up(runs) | np.isin(runs[0], self.gaps)
+
+    def splits(self, runs: Ints, parts: Ints) -> Floats:
+        """1 where a sum fits as well if that part is a total too, as 0 may be, and -inf if not."""
+        rows, starts, stops = runs
+        first, second = np.where(rows < starts, [rows, parts], [parts, rows])
+        misses = map(self._misses, ([first, starts, parts], [second, parts + 1, stops]))
+        votes = np.where(np.maximum(*misses) <= self._misses(runs), 1, -np.inf)
+        return np.where(self._adds_up(runs) & (self.values[rows] != 0), votes, 0)
+
+    def _counts(self, runs: Ints) -> Ints:
+        return np.diff(runs[1:] - np.searchsorted(self.gaps, runs[1:]), axis=0).ravel()
 
     def chances(self, runs: Ints) -> tuple[Floats, Floats]:
         """For each run, the chance that an ordinary cell comes as near to its sum or mean.
@@ -72,7 +100,7 @@ class _Column:
         """
         rows, starts, stops = runs
         values, stated, n = self.values, self.values[rows], len(self.values)
-        counts = stops - starts - np.diff(np.searchsorted(self.gaps, runs[1:]), axis=0)[0]
+        counts = self._counts(runs)
         means, centre = (self.sums[stops] - self.sums[starts]) / counts, self.sums[-1] / n
         squares = np.diff(np.r_[0, (values - centre) ** 2].cumsum()[runs[1:]], axis=0)[0]
         squares -= (stops - starts - counts) * centre**2
@@ -98,11 +126,12 @@ class _Column:
         totals = np.sort(np.abs(values[np.unique(rows)]))
         alike = last - first - np.diff(np.searchsorted(totals, [size, size + 0.5]), axis=0)[0]
         chances = np.where(is_sum | is_mean, np.clip(chances, alike / n, 1), np.inf)
-        # Some fit by design: a copy of one part, a cycle such as 10, 20, 30, and 1, 2, 4, 8.
+        # Some fit by design: a copy of one part, a cycle such as 10, 20, 30, and 8, 13, 21, 34.
         ends = np.array([values[starts], values[stops - 1]])
         repeats = pd.DataFrame(np.c_[stated, ends.T, rows - starts]).duplicated(keep=False)
         nearest = values.take(rows + np.sign(starts - rows) * [[1], [2]], mode="clip")
-        by_design = np.isclose(nearest * [[2], [4]], stated, rtol=0.01).all(axis=0)
+        growth = nearest[0] / nearest[1]
+        by_design = np.isclose(stated / nearest[0], growth, rtol=0.01) & (growth > 1.5)
         by_design |= repeats.to_numpy() | np.isclose(reach, np.abs(means) * counts) | (size == 0)
         chances[(is_sum | is_mean) & by_design] = 1
         chances[np.isin(rows, self.gaps)] = np.nan
@@ -110,24 +139,46 @@ class _Column:
 
 
 @np.errstate(all="ignore")  # a figure that overflows fits nothing
-def find_sums(read: Callable[[int], Floats], width: int, n: int) -> tuple[Ints, bool]:
-    """The places of the totals among `n` rows, and whether they stand on top of their parts."""
+def find_sums(read: Callable[[int], Floats], width: int, n: int) -> tuple[Ints, bool, Flags]:
+    """The totals among `n` rows, whether they stand on top of their parts, and the rows in doubt.
+
+    A row is in doubt if no total counts it, or if it may be a total as well.
+    """
     column = lru_cache(4_000_000 // n)(lambda i: _Column(read(i)))  # to bound the memory
-    on_top = False
-    for most in (_MOST_TRIED, n):
-        whole = np.array([[n - 1, 0], [0, 1], [n - 1, n]])  # a row at either end may be a mean
-        runs = np.hstack([whole, *(column(i).runs(most) for i in range(width))])
-        runs, before = pd.DataFrame(runs.T).drop_duplicates().to_numpy().T, None
-        # The rows of the runs that are given up count as data, which may weaken the others.
-        while runs.size and runs.shape != before:
-            before, (rows, starts, stops) = runs.shape, runs
-            evidence = _evidence([column(i).chances(runs) for i in range(width)])
-            below = _best(starts, rows, np.where(rows == stops, evidence, -np.inf), n)
-            above = _best(n - stops, n - 1 - rows, np.where(rows < starts, evidence, -np.inf), n)
-            runs, on_top = runs[:, max(below, above)[1]], above > below
-        if len(places := np.sort(runs[0])) < 2 or most >= n:
-            break
-    return places, on_top
+    also, on_top = np.r_[:500, n - 500 : n].clip(0, n - 1), False
+    if n > _MOST_TRIED:
+        also = np.r_[also, _largest(sum((column(i).promise() for i in range(width)), np.zeros(n)))]
+    whole = np.array([[n - 1, 0], [0, 1], [n - 1, n]])  # a row at either end may be a mean
+    runs = np.hstack([whole, *(column(i).runs(also) for i in range(width))])
+    runs = runs[:, 2 * sum(column(i).may_fit(runs) for i in range(width)) >= width]
+    runs, before = pd.DataFrame(runs.T).drop_duplicates().to_numpy().T, None
+    # The rows of the runs that are given up count as data, which may weaken the others.
+    while runs.size and runs.shape != before:
+        before, (rows, starts, stops) = runs.shape, runs
+        evidence = _evidence([column(i).chances(runs) for i in range(width)])
+        below = _best(starts, rows, np.where(rows == stops, evidence, -np.inf), n)
+        above = _best(n - stops, n - 1 - rows, np.where(rows < starts, evidence, -np.inf), n)
+        runs, on_top = runs[:, max(below, above)[1]], above > below
+    in_doubt = np.ones(n, dtype=bool)
+    if runs.size:
+        parts = np.concatenate([np.arange(*span) for span in runs[1:].T])
+        own = runs.repeat(runs[2] - runs[1], axis=1)
+        splits = sum(column(i).splits(own, parts) for i in range(width)) > 0
+        in_doubt[parts] = splits & (parts > own[1]) & (parts + 1 < own[2])
+    return np.sort(runs[0]), on_top, in_doubt
+
+
+@np.errstate(all="ignore")
+def merit(values: Floats) -> float:
+    """How well a column can show a total: by up to three digits, and by values that stand out."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    if not len(sizes):
+        return 0.0
+    return float(min(np.ptp(sizes) / _last_digit(sizes), 1000) * sizes.max() / np.median(sizes))
+
+
+def _largest(values: Floats) -> Ints:
+    return np.argpartition(values, max(len(values) - _MOST_TRIED, 0))[-_MOST_TRIED:]
 
 
 def _evidence(columns: list[tuple[Floats, Floats]]) -> Floats:

@@ -1,6 +1,7 @@
 """Find the subtotals in a table, and the totals and footnotes below it. Each needs evidence."""
 
 import re
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from gatewise.data.reading.cells import (
 from gatewise.data.reading.dates import distinct_texts, longer_periods
 from gatewise.data.reading.header import Kinds, agreement
 from gatewise.data.reading.numbers import UNITS
-from gatewise.data.reading.sums import find_sums
+from gatewise.data.reading.sums import find_sums, merit
 from gatewise.wording import quoted
 
 _TOTAL = (
@@ -52,6 +53,7 @@ def is_total(label: str) -> bool:
 class Subtotals(NamedTuple):
     positions: Ints
     doubt: str  # for the question to the user: what the first row does. "" if there is no question
+    is_certain: bool = True  # that these are all the totals, if the first is one
 
 
 class _Groups(NamedTuple):
@@ -70,6 +72,17 @@ class Summaries:
         self._labels: pd.Series  # found by `subtotals`
         self._parsed: dict[int, Amounts] = {}
 
+    @cached_property
+    def _searched(self) -> list[int]:
+        """The eight columns of numbers that can show a total best."""
+        if len(numeric := self._numeric[:200]) <= 8:
+            return numeric
+        n = len(self._columns[0])
+        rows = np.r_[: n : n // 500 + 1, n - 1]
+        return sorted(numeric, key=lambda i: -merit(Amounts(self._columns[i].take(rows)).values))[
+            :8
+        ]
+
     def subtotals(self, filled: Flags) -> Subtotals | None:
         """The rows that add up a group, and are labelled as totals or lack a name."""
         labels = self._labels = self._total_labels(filled)
@@ -82,10 +95,9 @@ class Summaries:
         labels = self._labels[filled[self._labels.index]]
         parts = filled.copy()
         parts[labels.index] = False
-        rows = np.flatnonzero(parts)
-        if len(rows) < 2 or not self._numeric:
+        if parts.sum() < 2 or not self._numeric:
             return None
-        found = self._longer_periods(parts) if self._dates else self._by_figures(rows, parts)
+        found = self._longer_periods(parts) if self._dates else self._by_figures(parts)
         return found or self._misfits(labels, parts)
 
     def footer(self, filled: Flags, keep_totals: bool) -> dict[int, tuple[str, str]]:
@@ -199,7 +211,7 @@ class Summaries:
             given += ~np.isnan(stated)
             above += np.abs(stated) > np.where((margin == 1) & (values < 0).any(), 0, least)
         plain = ~labels.str.contains(_PHRASE.pattern).to_numpy(bool) & (given > 0)
-        stands_out = (2 * above >= given) & plain
+        stands_out = ((2 * above >= given) & plain) | labels.str.fullmatch(_SUB).to_numpy(bool)
         for i, cells in enumerate(self._columns[:20]):
             own = np.array(as_text(cells.take(np.array(labels.index))))
             if i in self._kinds:
@@ -215,22 +227,42 @@ class Summaries:
         doubt = f"is called {quoted(found.iloc[0])}, though it does not add up"
         return Subtotals(np.array(found.index), doubt)
 
-    def _by_figures(self, rows: Ints, parts: Flags) -> Subtotals | None:
-        """The rows that add up others beyond chance, unless they are a series called "Total"."""
-        numeric = [self._columns[i] for i in self._numeric[:8]]
-        places, on_top = find_sums(
-            lambda i: Amounts(numeric[i]).values[rows], len(numeric), len(rows)
-        )
-        found = rows[places]
-        if not len(found) or any(re.match(TOTAL_LABEL, cell) for cell in self._row(found[0])):
+    def _by_figures(self, parts: Flags) -> Subtotals | None:
+        """The rows that add up others beyond chance. They are certain if they tile the table."""
+        left, in_doubt = parts.copy(), np.zeros_like(parts)
+        sides: list[str] = []
+        numeric = [self._columns[i] for i in self._searched]
+        # A subtotal hides the totals that span it.
+        while len(rows := np.flatnonzero(left)) > 1 and len(sides) < _MOST_LEVELS:
+            places, on_top, unsure = find_sums(
+                lambda i: Amounts(numeric[i]).values[rows], len(numeric), len(rows)
+            )
+            found: Ints = rows[places]
+            if not len(found) or any(re.match(TOTAL_LABEL, cell) for cell in self._row(found[0])):
+                break  # a row that is called "Total" and is still here belongs to a series
+            if len(alike := self._named_like(found[0], left, on_top)) > 1:
+                found, unsure = alike, rows < alike[0] if on_top else rows > alike[-1]
+            left[found] = False
+            in_doubt[rows[unsure]] = True
+            sides.append("below" if on_top else "above")
+        if not sides:
             return None
-        # Under the same label, a total needs no figures that are beyond chance by themselves.
-        for i, cell in enumerate(self._row(found[0])[:3]):
+        found, is_certain = np.flatnonzero(parts & ~left), not (in_doubt & left).any()
+        return Subtotals(found, f"adds up the rows {sides[0]} it", is_certain)
+
+    def _named_like(self, total: int, parts: Flags, on_top: bool) -> Ints:
+        """The rows that share a word with a total, if all add up, though within chance."""
+        for i, cell in enumerate(self._row(total)[:3]):
             for word in cell.split()[:3] if i not in self._kinds else ():
-                alike = np.flatnonzero(parts & as_flags(pc.match_substring(self._columns[i], word)))
-                if 2 * len(alike) < len(rows) and self._groups(alike, parts, on_top).sizes.all():
-                    found = np.union1d(found, alike)
-        return Subtotals(found, f"adds up the rows {'below' if on_top else 'above'} it")
+                alike = np.flatnonzero(
+                    parts & as_flags(pc.match_substring(as_text(self._columns[i]), word))
+                )
+                if (
+                    2 < 2 * len(alike) < parts.sum()
+                    and self._groups(alike, parts, on_top).sizes.all()
+                ):
+                    return alike
+        return np.array([total])
 
     def _longer_periods(self, filled: Flags) -> Subtotals | None:
         """Rows with a quarter, a year or a word among the dates, if each adds up its own dates."""
@@ -295,7 +327,7 @@ class Summaries:
             if series is not None:
                 blocks[np.append(series[totals[level]], -1)[blocks] != series] = len(level)
             given, right = np.zeros((2, len(level)), dtype=np.int64)
-            for i in self._numeric[:8]:
+            for i in self._searched:
                 is_given, is_right = self._amounts(i).add_up(totals[level], blocks, is_dated)
                 given, right = given + is_given, right + is_right
                 digits += _count_digits(self._columns[i].take(totals[level[is_right]]))
