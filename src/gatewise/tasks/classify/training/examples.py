@@ -68,10 +68,10 @@ class LabelledExamples(ABC, Generic[P]):
         """Each example's sample weight, which is 1 on average."""
         return self._every_weight[self._labelled]
 
-    @cached_property
+    @property
     def groups(self) -> Ints:
         """As `verdict` takes them."""
-        return self._evidence_groups()[self._labelled]
+        return self._every_group[self._labelled]
 
     def is_learnable(self) -> bool:
         """False if a fit on some of these examples tells nothing of the others."""
@@ -105,6 +105,10 @@ class LabelledExamples(ABC, Generic[P]):
     @cached_property
     def _every_weight(self) -> Floats:
         return self._sample_weights()
+
+    @cached_property
+    def _every_group(self) -> Ints:
+        return self._evidence_groups()
 
     @cached_property
     def _labelled(self) -> Flags:

@@ -44,7 +44,7 @@ class LabelledRuns(LabelledExamples[SensorClassifyPipeline]):
         return splitting.learned(seen, self.read, self._per_step)[:, self._labelled]
 
     def is_learnable(self) -> bool:
-        return splitting.is_learnable(self.read, self._per_step)
+        return splitting.is_learnable(self.read, self._every_group, self._per_step)
 
     def fit_baseline(self, start: Floats | None) -> Floats:
         signals, count = self.pipeline.signals, len(self.pipeline.classes)

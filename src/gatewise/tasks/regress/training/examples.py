@@ -59,7 +59,7 @@ class ValuedExamples:
         return splitting.learned(seen, self.recordings, self._per_step)[:, self.known]
 
     def is_learnable(self) -> bool:
-        return splitting.is_learnable(self.recordings, self._per_step)
+        return splitting.is_learnable(self.recordings, self.groups, self._per_step)
 
     def outputs(self, network: Network) -> Floats:
         return self.pipeline.signals.outputs(self._encoded, network)

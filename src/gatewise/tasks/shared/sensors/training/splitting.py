@@ -89,11 +89,10 @@ def evidence_groups(recordings: Recordings, per_step: bool) -> Ints:
     return np.arange(steps) * FEWEST_PIECES // steps if few else units[recordings.owners]
 
 
-def is_learnable(recordings: Recordings, per_step: bool) -> bool:
+def is_learnable(recordings: Recordings, groups: Ints, per_step: bool) -> bool:
     """False if, among these runs alone, answers follow from nothing but a run's look-alikes."""
     if per_step or not (alike := _described(recordings)):
         return True
-    groups = evidence_groups(recordings, per_step)
     few_kinds = look_alikes.has_few_kinds(*alike, groups)
     return not few_kinds and look_alikes.is_predictable(*alike, groups)
 
