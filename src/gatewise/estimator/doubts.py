@@ -11,9 +11,9 @@ from gatewise.estimator.report import FITTED_BASELINES, Report
 from gatewise.estimator.verdict import CLEAR_GAIN
 
 LOOK_ALIKES_IN_TRAINING = (
-    "the scores lean on look-alikes in the training data. If those are separate runs, the scores "
-    "hold for runs of these kinds. If they are augmented copies, the scores flatter the model: "
-    "split the runs before you augment them."
+    "the scores lean on look-alikes in the training data, and only you can tell what those are. "
+    "If each run was recorded on its own, the scores hold for runs of these kinds. If some are "
+    "augmented copies, the scores flatter the model: split the runs before you augment them."
 )
 
 
