@@ -335,7 +335,9 @@ def test_a_detector_sets_its_threshold_on_no_copy_and_no_learned_row():
     settings = {"id": "run", "hidden": 8, "max_steps": 2}
     model = gatewise.Detector(**settings).fit(pd.concat([data, renamed(data)]))
     assert model.evaluate(data).unseen.title == "Not learned: 80 rows"
-    whole = gatewise.Detector(**settings, valid=renamed(data)).fit(data)
+    with pytest.raises(gatewise.GatewiseError, match="copies of learned ones"):
+        gatewise.Detector(**settings, valid=renamed(data)).fit(data)
+    whole = gatewise.Detector(**settings, valid_share=0).fit(data)
     assert whole.report is None
     assert gatewise.Detector(init_from=whole, max_steps=2).fit(data).report is None
     assert whole.evaluate(more).learned == 0

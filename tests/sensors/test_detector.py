@@ -329,9 +329,11 @@ def test_learned_rows_are_scored_apart_and_never_set_the_threshold():
     normal = machine(500, 0)
     report = Detector(**TINY).fit(normal).evaluate(normal)
     assert (report.learned, report.unseen.title) == (400, "Not learned: 100 rows")
-    copied = Detector(**TINY, valid=normal).fit(normal)
-    assert copied.report is None
-    assert any("No unlearned row" in line for line in copied.warnings)
+    with pytest.raises(GatewiseError, match="copies of learned ones"):
+        Detector(**TINY, valid=normal).fit(normal)
+    unchecked = Detector(**TINY, valid_share=0).fit(normal)
+    assert unchecked.report is None
+    assert any("No unlearned row" in line for line in unchecked.warnings)
 
 
 def test_units_at_their_own_levels_get_a_row_each_in_the_order_given(tmp_path, capsys):

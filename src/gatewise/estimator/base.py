@@ -301,9 +301,10 @@ class Estimator(TaskModel[S, P]):
             return report
         return replace(report, notes=[*report.notes, UNKNOWN_PAST], learned=None)
 
-    def _evaluation_report(self, score: Scorer, title: str, learned: Flags) -> Report:
-        """`learned` flags the examples that `seen` holds."""
-        return evaluation_report(score, title, learned, learned, self.seen.complete)
+    def _evaluation_report(self, score: Scorer, title: str, known: Flags) -> Report:
+        """`known` flags the examples that `seen` holds. A second row adds any that it may."""
+        learned, suspects = known if known.ndim == 2 else (known, known)
+        return evaluation_report(score, title, learned, suspects, self.seen.complete)
 
     def _conclude(self, output: FilePath | None, resume: ResumeFolder | None) -> None:
         interrupted = next((stage for stage in self.history if stage.interrupted), None)

@@ -4,11 +4,12 @@ A landmark is a local peak, so it moves with the signal, and survives a scale an
 Model files hold signatures of excerpts, so the way that they are computed never changes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
@@ -18,6 +19,8 @@ from gatewise.estimator.outlines import standardised
 from gatewise.estimator.sketches import Sketches, fixed_weights
 
 SUMS, NARROWEST, NARROW, WIDEST = 32, 6, 12, 256
+# Of long sequences, so many steps are signed, which bounds the time and the model's size.
+MOST_SIGNED = 30_000
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,12 @@ class Excerpts:
             changes += np.count_nonzero(np.diff(values), axis=1)
         detailed = changes >= FEWEST_DETAILS
         return cls(owners[starts[detailed]], places[starts[detailed]], points[detailed], width)
+
+    @classmethod
+    def of_steps(cls, columns: Iterable[Floats], owners: Ints, steps: Ints) -> Self:
+        """Of some steps of long sequences, which may have gaps. `owners` numbers the sequences."""
+        filled = [pd.Series(each[steps]).ffill().bfill().fillna(0).to_numpy() for each in columns]
+        return cls.of_runs(filled, np.bincount(owners[steps]), NARROW)
 
     @property
     def sketches(self) -> Sketches:

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, Self
@@ -60,10 +60,15 @@ class SeenData:
         added = signatures_of(learned, distinct=~pd.Index(prints.wholes).duplicated())
         return replace(self, signatures=(*self.signatures, *added))
 
-    def with_excerpts(self, learned: Excerpts, distinct: Flags) -> Self:
+    def with_excerpts(self, learned: Excerpts, distinct: Flags | bool = True) -> Self:
         # The signatures of groups would follow, but excerpts form those even without copies.
         added = islice(signatures_of(learned.sketches, distinct), 1)
         return replace(self, excerpts=(*self.excerpts, *added))
+
+    def noisy_copies(self, columns: Iterable[Floats], owners: Ints, asked: Ints) -> Flags:
+        """For each of the `asked` steps, whether its long sequence may be a learned one there."""
+        excerpts = Excerpts.of_steps(columns, owners, asked if self.excerpts else asked[:0])
+        return self.shifted_copies(excerpts, np.ones(owners[-1] + 1, bool))[owners[asked]]
 
     def shifted_copies(self, excerpts: Excerpts, asked: Flags) -> Flags:
         """Which of the `asked` runs may be learned ones that were shifted or cut, and changed."""

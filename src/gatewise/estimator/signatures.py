@@ -109,7 +109,7 @@ class Signatures:
         return fewest
 
 
-def signatures_of(sketches: Sketches, distinct: Flags) -> Iterator[Signatures]:
+def signatures_of(sketches: Sketches, distinct: Flags | bool) -> Iterator[Signatures]:
     """For each view, those of the examples, and those of any groups of near-copies among them."""
     sample = _shuffled(distinct & sketches.detailed)[:MOST_EXAMPLES]
     if len(sample) < FEWEST_EXAMPLES:

@@ -8,16 +8,17 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from gatewise.arrays import Flags, Floats, ranges, run_starts
+from gatewise.arrays import Flags, Floats, Ints, ranges, run_starts
 from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.diagnosing import ROWS, Results
+from gatewise.estimator.excerpts import MOST_SIGNED, Excerpts
 from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.report import LINEAR_MODEL, Report, Scorer, with_warnings
-from gatewise.estimator.splitting import copy_groups, held_out
+from gatewise.estimator.splitting import held_out
 from gatewise.notes import note, warn
 from gatewise.tasks.detect.pipeline import ERROR, DetectPipeline, Mahalanobis
 from gatewise.tasks.detect.settings import DetectSettings
@@ -35,7 +36,11 @@ from gatewise.tasks.detect.training.scores import against_labels, without_labels
 from gatewise.tasks.shared.sensors.rates import fit_rate
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.training.device import sensors_on_device
-from gatewise.tasks.shared.sensors.training.splitting import evidence_groups, fingerprints
+from gatewise.tasks.shared.sensors.training.splitting import (
+    copies_and_units,
+    evidence_groups,
+    fingerprints,
+)
 from gatewise.train import Batch
 from gatewise.wording import counted
 
@@ -76,10 +81,8 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         scorer = (
             self._unlabelled(recordings) if labels is None else self._labelled(recordings, labels)
         )
-        learned = self.seen.steps_in(fingerprints(recordings))
-        if labels is not None:
-            learned = learned[~np.isnan(labels)]
-        return self._evaluation_report(scorer, recordings.name, learned)
+        scored = slice(None) if labels is None else ~np.isnan(labels)
+        return self._evaluation_report(scorer, recordings.name, self._known(recordings)[:, scored])
 
     def on_device(self, network: nn.Module) -> DeviceModel:
         return sensors_on_device(self.pipeline, network, answering(self.pipeline))
@@ -151,12 +154,19 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         gap_check = reading.fit_gap_check(self.pipeline, recordings, paces)
         self.pipeline = replace(self.pipeline, gap_check=gap_check)
         self.seen = self.seen.including(_fingerprints_before(held, recordings))
+        signed = np.flatnonzero(~held)[:MOST_SIGNED]
+        self.seen = self.seen.with_excerpts(Excerpts.of_steps(*_channels(recordings), signed))
         valid, checked = recordings, held & usable
         if self.settings.run.valid is not None:
             source, labels = self.settings.run.valid_data_and_y
             valid = self.pipeline.read(source, **asdict(self.settings.reading))
             checked = reading.not_faulty(valid, labels, None, columns.answer)
-        checked = checked & ~self.seen.steps_in(fingerprints(valid))
+        checked = checked & ~self._known(valid)[1]
+        if valid is not recordings and not checked.any():
+            raise GatewiseError(
+                f"{valid.name}: its normal rows seem to be copies of learned ones, and would set "
+                "the threshold far too low. Leave out --valid, or give rows from another time."
+            )
         checking = normal if valid is recordings else self._normal(valid)
         self._learn(normal, learned, checking, checked)
 
@@ -176,14 +186,20 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
             self.report = self._validation_report(self._unlabelled(valid, checked), groups)
             self.report.notes.append("The threshold was set on these rows.")
 
+    def _known(self, recordings: Recordings) -> Flags:
+        """Two rows: the steps that were learned, and those that may be."""
+        known = np.tile(self.seen.steps_in(fingerprints(recordings)), (2, 1))
+        others = np.flatnonzero(~known[0])
+        known[1, others] = self.seen.noisy_copies(*_channels(recordings), others)
+        return known
+
     def _held_out(self, recordings: Recordings) -> Flags:
         """Whole units, or the end of each."""
         share = 0 if self.settings.run.valid is not None else self.settings.data.valid_share
-        prints, owners = fingerprints(recordings), recordings.owners
-        groups = copy_groups(prints, recordings.units)
+        groups, owners = copies_and_units(recordings), recordings.owners
         if groups.max() + 1 < MANY_UNITS:
             return ranges(0, recordings.lengths) >= (1 - share) * recordings.lengths[owners]
-        known = np.logical_and.reduceat(self.seen.steps_in(prints), recordings.starts)
+        known = np.logical_and.reduceat(self._known(recordings)[1], recordings.starts)
         return held_out(groups, None, share, self.settings.training.seed, known)[owners]
 
     def _learn(self, normal: Normal, learned: Flags, valid: Normal, checked: Flags) -> None:
@@ -260,6 +276,10 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
     def _normal(self, recordings: Recordings) -> Normal:
         signals = self.pipeline.signals
         return Normal(self.network, *signals.restored(signals.encode(recordings)))
+
+
+def _channels(recordings: Recordings) -> tuple[Floats, Ints]:
+    return recordings.inputs.select_dtypes("floating").to_numpy().T, recordings.owners
 
 
 def _fingerprints_before(held: Flags, recordings: Recordings) -> Fingerprints:
