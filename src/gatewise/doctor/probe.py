@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from gatewise.errors import CompileError
 from gatewise.scan import Outcome, Scan, run_loop, trace, watching
+from gatewise.scan.arguments import copied, on_copies
 from gatewise.scan.dispatch import obstacle
 from gatewise.scan.fused import run_fused
 from gatewise.scan.state import State
@@ -137,7 +138,8 @@ def _shapes(scan: Scan, earlier: Sequence[Piece]) -> _Shapes:
         return _Shapes(*({name: x.shape[2:] for name, x in each.items()} for each in groups))
     x, *extra = (each.new_ones(each.shape[1:]) for each in scan.inputs)
     with torch.no_grad():
-        values, state = _step(scan, x, None if scan.has_own_start else scan.state, extra, {})
+        start = None if scan.has_own_start else scan.state
+        values, state = _step(replace(scan, caller=on_copies), x, start, extra, {})
     tapped = {OUTPUT: state[0]} | ({CELL: values[CELL]} if CELL in values else {})
     return _Shapes(*({name: x.shape[1:] for name, x in each.items()} for each in (values, tapped)))
 
@@ -171,7 +173,8 @@ def _run_tapped(scan: Scan, shapes: _Shapes) -> tuple[Piece, tuple[Tensor, ...]]
 
     def widened(x: Tensor, state: State, *extra: Tensor) -> State:
         now = dict(zip(taps, extra[own:], strict=True))
-        values, new_state = _step(scan, x, state, extra[:own], now)
+        shielded = replace(scan, context=copied(scan.context))
+        values, new_state = _step(shielded, x, state, extra[:own], now)
         return torch.cat([values[name].flatten(1) for name in shapes.values], dim=1), new_state
 
     outputs, state = run_quickly(

@@ -17,6 +17,7 @@ from gatewise.errors import CompileError, GatewiseError
 from gatewise.exporting.guards import GIVE_VALUES, Guarding, place_of, users_caller
 from gatewise.exporting.torch_graph import torch_graph
 from gatewise.scan import Outcome, Scan, intercept, run_loop, trace
+from gatewise.scan.arguments import on_copies
 from gatewise.scan.attributes import sealed_contents
 from gatewise.scan.buffers import same_numbers
 from gatewise.scan.cudnn import stock_twin
@@ -156,7 +157,7 @@ def guard_step(scan: Scan, cell: Equations | StepGraph, guarding: Guarding) -> N
         return
     guarding.in_fixed_step = True
     with intercept(run_loop):
-        _OneStep(scan)(**{name: each.clone() for name, each in _step_inputs(scan).items()})
+        _OneStep(scan)(**_step_inputs(scan))
     guarding.in_fixed_step = False
 
 
@@ -191,7 +192,7 @@ class _OneStep(nn.Module):
             tuple(each for name, each in named.items() if name.startswith(kind))
             for kind in ("input", "state", "context")
         )
-        scan = replace(self.scan, context=context)
+        scan = replace(self.scan, context=context, caller=on_copies)
         if scan.resets is None:
             output, state = scan.step(inputs[0], state, *inputs[1:])
         else:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from inspect import signature
 from numbers import Number
@@ -47,7 +48,7 @@ class Subject:
 
     def run(self, inputs: Arrays) -> dict[str, NDArray[Any]]:
         with torch.no_grad():
-            results = flatten(self.network(**self.tensors(inputs)))
+            results = flatten(self.network(**self.tensors(deepcopy(inputs))))
         return {name: each.numpy() for name, each in zip(self.outputs, results, strict=True)}
 
     def name_of(self, layer: nn.Module) -> str:

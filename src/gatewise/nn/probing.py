@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gatewise.errors import GatewiseError
+from gatewise.scan.arguments import copied
 from gatewise.scan.python_state import undisturbed
 from gatewise.scan.state import (
     NESTS,
@@ -86,6 +87,7 @@ def defaults_to_none(cell: nn.Module) -> bool:
 def probe_layout(cell: nn.Module, sizes: StateSizes, x: Tensor, *others: Tensor) -> State:
     """The layout of the state, from a trial step on `x` and the cell's `others` arguments."""
     with torch.no_grad(), undisturbed(cell):
+        others = copied(others)
         if sizes is None:
             return map_state(_shape_of, _state_from_none(cell, x, others))
         layouts, rows = layouts_of(sizes), x.shape[0]
@@ -119,7 +121,11 @@ def _state_from_none(cell: nn.Module, x: Tensor, others: Sequence[Tensor]) -> St
             "state_sizes: its width, or a tuple of widths such as (64, 64)."
         ) from error
     if not all(isinstance(each, Tensor) for each in flatten(result)):
-        raise GatewiseError(f"A cell must return tensors, and this gave {describe(result)}.")
+        raise GatewiseError(
+            f"{type(cell).__name__} returned {describe(result)}. A state is a tensor, or tuples, "
+            "named tuples or lists of tensors, each with the batch first. Use a named tuple for a "
+            "dict or a dataclass, and a (batch, 1) tensor for a number."
+        )
     if isinstance(result, Tensor) or len(result) != 2:
         return result
     # (h, c) and (output, h) look alike, but only a state can be passed back.

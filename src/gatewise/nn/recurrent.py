@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from gatewise.nn.pooling import check_merge, merge_directions
 from gatewise.nn.probing import StateSizes
 from gatewise.nn.sequences import Lengths, Sequences, check_context
 from gatewise.scan import run
+from gatewise.scan.arguments import Caller, caller_for
 from gatewise.scan.attributes import direct_call
 from gatewise.scan.dispatch import is_intercepted, is_short
 from gatewise.scan.loop import Tensors
@@ -51,6 +53,7 @@ class Recurrent(Layer):
 
     # The shapes and modes of the last call that passed the checks and was too short for a kernel.
     _short_call: Any = None
+    _short_caller: Caller | None = None
     # What the last probe was for, and the layout of the state that it found.
     _probed: tuple[Any, State] = (None, None)
 
@@ -116,7 +119,7 @@ class Recurrent(Layer):
         if self.reverse_cell is None:
             outputs, final = self._scan(self.cell, sequences, state, held, reverse=False)
             if call and self._loops_plainly(sequences, state, extra, context):
-                self._short_call = call
+                self._short_call, self._short_caller = call, caller_for(self.cell)
             return sequences.as_given(outputs).contiguous(), final
         if state is not None and not (isinstance(state, NESTS) and len(state) == 2):
             raise GatewiseError("A bidirectional layer's state is a pair: forward, reverse.")
@@ -142,6 +145,7 @@ class Recurrent(Layer):
     ) -> tuple[Tensor, State]:
         """Call the cell and little else: the checks would cost as much as a step."""
         step, axis = direct_call(self._modules["cell"]), 1 if self.batch_first else 0
+        step = partial(self._short_caller, step) if self._short_caller else step
         outputs: list[Tensor] = []
         # `unbind` is slow for one step, and indexing is a little quicker than `select`.
         for now in x.unbind(axis) if x.shape[axis] > 1 else (x.select(1, 0) if axis else x[0],):

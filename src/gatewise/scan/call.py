@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gatewise.errors import GatewiseError
+from gatewise.scan.arguments import Caller
 from gatewise.scan.modes import is_observed
 from gatewise.scan.state import State, describe, flatten, is_shaped, unflatten
 
@@ -44,11 +45,14 @@ class Scan:
     context: tuple[Tensor, ...] = ()
     # `resets` is true in all rows at the scan's first step, and nowhere else.
     resets_only_first: bool = False
+    # Without one, `step` gives the cell the tensors themselves, which it may change in place.
+    caller: Caller | None = None
 
     def step(self, x: Tensor, state: tuple[Tensor, ...] | None, *extra: Tensor) -> Outcome:
         """Call the cell once, whichever way it returns its result."""
         nested = None if state is None else unflatten(state, self.nesting)
-        result = self.cell(x, nested, *extra, *self.context)
+        arguments = x, nested, *extra, *self.context
+        result = self.caller(self.cell, *arguments) if self.caller else self.cell(*arguments)
         if is_shaped(result, self.nesting):
             new_state = flatten(result)
             output = new_state[0]

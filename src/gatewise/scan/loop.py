@@ -14,6 +14,7 @@ from torch.nn.utils import parametrize
 from torch.utils.checkpoint import checkpoint
 
 from gatewise.errors import GatewiseError
+from gatewise.scan.arguments import caller_for
 from gatewise.scan.buffers import restore_buffers, saved_buffers
 from gatewise.scan.call import Outcome, Scan, take_rows
 from gatewise.scan.modes import is_building_graph, is_observed
@@ -28,7 +29,7 @@ Moments = Sequence[tuple[int, Tensors]]
 def run_loop(scan: Scan) -> Outcome:
     """While torch observes the call, nothing here branches on the value of a length or a reset."""
     steps, rows = scan.inputs[0].shape[:2]
-    scan = scan if rows else replace(scan, lengths=None)
+    scan = replace(scan, lengths=scan.lengths if rows else None, caller=caller_for(scan.cell))
     # Batch norm must get the live rows alone, and masks cannot give it that.
     has_no_values = is_observed() or scan.inputs[0].is_meta
     masked = has_no_values and (scan.lengths is None or not _normalises_batches(scan.layer))

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from gatewise.scan.arguments import copied
 from gatewise.scan.python_state import undisturbed
 from gatewise.scan.state import State, flatten, map_state
+from gatewise.scan.tracer import identify, owner_of
 
 
 def initial_state(cell: nn.Module, zeros: State, x: Tensor, *others: Tensor) -> State:
@@ -20,12 +22,13 @@ def initial_state(cell: nn.Module, zeros: State, x: Tensor, *others: Tensor) -> 
     """
     given = map_state(torch.ones_like, zeros)
     later, first = _calls_of(cell, x, given, others), _calls_of(cell, x, None, others)
-    unmatched, found = {id(each) for each in flatten(given)}, dict[int, Any]()
-    for (function, arguments), (same, own) in zip(later[::-1], first[::-1], strict=False):
+    ids, found = {id(each) for each in flatten(given)}, dict[int, Any]()
+    for (function, arguments, _), (same, own, old) in zip(later[::-1], first[::-1], strict=False):
         if function != same or len(arguments) != len(own):
             break
-        found |= {id(a): b for a, b in zip(arguments, own, strict=True) if id(a) in unmatched}
-        unmatched -= found.keys()
+        found = {id(a): b for a, b in zip(arguments, own, strict=True) if id(a) in ids} | found
+        if old is not None and id(owner_of(arguments[0])) in ids:
+            own[0].copy_(old)  # undoes an update in place
 
     def start(one: Tensor) -> Tensor:
         with suppress(TypeError, RuntimeError):  # it is no number, or does not broadcast
@@ -36,23 +39,25 @@ def initial_state(cell: nn.Module, zeros: State, x: Tensor, *others: Tensor) -> 
 
 
 def _calls_of(cell: nn.Module, x: Tensor, state: State, others: Sequence[Tensor]) -> list[Any]:
+    x, *others = copied((x, *others))
     with undisturbed(cell), CallLog() as log:
         result = cell(x, state, *others)
-    calls = [(function, given) for function, given, made in log.calls if any(map(Tensor.dim, made))]
-    return [*calls, (None, flatten(result))]
+    calls = [call for *call, made in log.calls if any(map(Tensor.dim, made))]
+    return [*calls, (None, flatten(result), None)]
 
 
 class CallLog(TorchFunctionMode):
-    """The torch calls that compute a tensor, each with its arguments and its results."""
+    """The torch calls that give tensors, with their arguments, overwritten numbers and results."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.calls: list[tuple[Callable[..., Any], tuple[Any, ...], list[Tensor]]] = []
+        self.calls: list[tuple[Callable[..., Any], tuple[Any, ...], Any, list[Tensor]]] = []
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        old = copied(args[0]) if args and identify(func)[1] else None
         result = func(*args, **(kwargs or {}))
-        if made := [each for each in flatten(result) if isinstance(each, Tensor)]:
-            self.calls.append((func, flatten((args, list((kwargs or {}).values()))), made))
+        if made := [each for each in flatten((result, old)) if isinstance(each, Tensor)]:
+            self.calls.append((func, flatten((args, list((kwargs or {}).values()))), old, made))
         return result

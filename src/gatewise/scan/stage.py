@@ -13,6 +13,7 @@ from gatewise.backends.cpu import target
 from gatewise.backends.cpu.program import CpuLaunch, compile_step
 from gatewise.backends.cpu.workspace import Lease, address
 from gatewise.errors import CompileError
+from gatewise.scan.arguments import on_copies
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.dispatch import obstacle, run
 from gatewise.scan.forms import flat_state, restored
@@ -33,7 +34,7 @@ class Stage:
     def __init__(self, scan: Scan) -> None:
         x, *extra = (each[0] for each in scan.inputs)
         with undisturbed(scan.layer):
-            output, later = scan.step(x, tuple(each.clone() for each in scan.state), *extra)
+            output, later = replace(scan, caller=on_copies).step(x, scan.state, *extra)
         # A state that starts as real zeros may be complex after a step.
         self.state = [
             torch.zeros(new.shape, dtype=new.dtype).copy_(old)

@@ -163,20 +163,20 @@ class Tracer(TorchFunctionMode):
         self.complex.check_writable(target)
         if id(target) in self.values.traced or id(target) in self.complex.pairs:
             return
-        owner = id(_owner(target))
+        owner = id(owner_of(target))
         if owner not in self.scratch or any(owner == used for used, *_ in self.values.sources):
             raise Unsupported("it changes a tensor that outlives the step")
 
     def _update_views(self, target: Tensor, masks_scores: bool) -> None:
         """After an op in place, every tensor that shares its memory has changed too."""
-        if id(_owner(target)) not in self.values.traced:
+        if id(owner_of(target)) not in self.values.traced:
             raise Unsupported("it writes through a view of a constant")
         written, memory = self.values.traced[id(target)], memory_of(target)
         for other in self.values.traced.values():
             if other is written or memory_of(other.tensor) != memory:
                 continue
             # Through `detach` or `no_grad`, the values change and the gradients do not follow.
-            linked = torch.is_grad_enabled() and _owner(other.tensor) is _owner(target)
+            linked = torch.is_grad_enabled() and owner_of(other.tensor) is owner_of(target)
             if linked or not self.records_gradients:
                 other.node = layout.overlaid(self.values, other, written)
             elif masks_scores:  # which get no gradient at -inf, whether autograd sees it or not
@@ -403,5 +403,5 @@ def _signature(op: object, arguments: Any) -> object:
     return (op, repr(arguments)) if is_plain else None
 
 
-def _owner(tensor: Tensor) -> Tensor:
+def owner_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base

@@ -14,6 +14,7 @@ from gatewise.estimator.stepwise.carried import Carried
 from gatewise.estimator.stepwise.running import RUNNING_FORMS
 from gatewise.nn import Recurrent
 from gatewise.scan import Outcome, Scan, intercept
+from gatewise.scan.arguments import caller_for
 from gatewise.scan.loop import fill_rows, select_rows
 
 
@@ -21,6 +22,7 @@ def one_step(scan: Scan) -> Outcome:
     """A scan of one step, with no branch on a value, so that it can be traced."""
     if scan.reverse:
         raise CompileError("a bidirectional layer needs the steps to come")
+    scan = replace(scan, caller=caller_for(scan.cell))
     (x, *extra), state = (each[0] for each in scan.inputs), scan.state
     if scan.resets is not None:
         # As in the loop, the run that a row discards starts from ones.

@@ -1,0 +1,108 @@
+"""A cell that changes its arguments in place acts as the same cell written without that."""
+
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from twins import assert_near, assert_twins, sequence
+
+import gatewise
+from gatewise import GatewiseError
+from gatewise.nn import Recurrent
+
+pytestmark = pytest.mark.filterwarnings("ignore::gatewise.scan.dispatch.FallbackWarning")
+
+
+class InPlace(nn.Module):
+    state_sizes, copies = 4, False
+
+    def __init__(self):
+        super().__init__()
+        self.gain = nn.Parameter(torch.rand(4))
+
+    def own(self, *tensors):
+        return [each * 1 if self.copies else each for each in tensors]
+
+    def forward(self, x, h, *context):
+        x, h, *context = self.own(x, h, *context)
+        x += 1
+        h *= 0.9
+        h += x * self.gain + sum(each.mul_(2) for each in context)
+        return h
+
+
+class Matrix(InPlace):
+    state_sizes = ((2, 2),)
+
+    def forward(self, x, h):
+        x, h = self.own(x, h)
+        h.copy_(0.9 * h + (x * self.gain).view(-1, 2, 2))
+        return h.flatten(1), h
+
+
+class OwnStart(InPlace):
+    state_sizes = None
+
+    def forward(self, x, h=None):
+        x, h = self.own(x, self.gain.repeat(x.shape[0], 1) if h is None else h)
+        h[:, :2] *= 0.5
+        return h.add_(x.add_(1))
+
+
+def layers(kind, **options):
+    """The layer, and one whose cell begins with copies."""
+    cell = kind()
+    twin = deepcopy(cell)
+    twin.copies = True
+    return Recurrent(cell, **options), Recurrent(twin, backend="eager")
+
+
+@pytest.mark.parametrize("kind", [InPlace, Matrix, OwnStart])
+@pytest.mark.parametrize("options", [{}, {"backend": "eager", "checkpoint": True}])
+@pytest.mark.parametrize("steps", [3, 30])
+def test_results_and_gradients_are_those_of_a_cell_on_copies(kind, options, steps):
+    pair, x = layers(kind, **options), sequence(steps, 3, 4)
+    assert_twins(*pair, x)
+    assert_twins(*pair, x, lengths=[steps, 2, 0], resets=torch.rand(steps, 3) < 0.2)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
+def test_the_callers_tensors_are_left_alone(mode):
+    layer, twin = layers(InPlace)
+    with mode():
+        x, h, memory = given = torch.randn(30, 3, 4), torch.randn(3, 4), torch.randn(3, 4)
+        before = deepcopy(given)
+        expected = twin(x, h, context=[memory])[0]
+        for steps in (30, 5, 5, 1, 1, 1):  # a repeated short call takes a quicker way
+            assert_near(layer(x[:steps], h, context=[memory])[0], expected[:steps])
+        stream = layer.stream(3, context=[memory])
+        streamed = np.stack([stream.step(each) for each in x.numpy()])
+        assert_near(torch.tensor(streamed), twin(x, context=[memory])[0].detach())
+    assert all(map(torch.equal, given, before))
+
+
+def test_a_row_of_no_steps_gets_the_start_from_before_the_update():
+    layer = Recurrent(OwnStart())
+    assert_near(layer(torch.randn(2, 2, 4), lengths=[2, 0])[1][1], layer.cell.gain)
+
+
+def test_a_cell_that_only_reads_gets_no_copies_and_may_not_begin_to_write():
+    class Late(InPlace):
+        def forward(self, x, h):
+            seen.append(h)
+            seen.append(h.add_(x) if x.sum() > 0 else h + x)
+            return seen[-1]
+
+    seen, layer = [], Recurrent(Late(), backend="eager")
+    layer(-torch.ones(2, 1, 4))
+    assert seen[1] is seen[2]
+    with pytest.raises(GatewiseError, match=r"h\.clone\(\)"):
+        layer(torch.arange(-4.0, 4).view(2, 1, 4))
+
+
+@pytest.mark.parametrize("kind", [InPlace, Matrix, OwnStart])
+def test_it_exports(kind, tmp_path):
+    pytest.importorskip("onnxruntime")
+    assert gatewise.export(layers(kind)[0], tmp_path / "m.onnx", input_size=4).error < 1e-5
