@@ -4,6 +4,7 @@ import logging
 import math
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import lru_cache, singledispatch
 
 import numpy as np
@@ -328,3 +329,101 @@ def test_other_threads_trace_and_compile_as_usual(tmp_path):
 
     exported(Formula(formula), tmp_path)
     assert answers == {(True, False, False)}
+
+
+class Around(nn.Module):
+    def __init__(self, formula):
+        super().__init__()
+        self.formula, self.layer, self.offset = formula, gatewise.nn.GRU(4, 4), 0
+
+    def forward(self, x):
+        return self.formula(self, x)
+
+
+@dataclass
+class Boxed:
+    value: torch.Tensor
+    loss: None = None
+
+
+def only_stores(module, x):
+    module.kept = module.layer(x)[0]
+    return x * 2
+
+
+def keeps_an_offset(module, x):
+    module.offset += x.shape[0]
+    return x + module.offset
+
+
+def asserts_finite(y, n):
+    assert torch.isfinite(y).all()
+    return y
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        only_stores,
+        lambda module, x: module.layer(x)[1],
+        lambda module, x: x + (torch.arange(len(x)).sin() + torch.ones(len(x)))[:, None],
+    ],
+)
+def test_ordinary_code_around_a_layer_exports(formula, tmp_path):
+    exported(Around(formula).requires_grad_(False), tmp_path)(70)
+
+
+def test_a_layer_that_is_only_stored_is_left_out_when_quantising(tmp_path):
+    def probe(rows, steps):
+        return {"x": torch.randn(steps, rows, 4)}
+
+    module = Around(lambda module, x: module.head(only_stores(module, x)))
+    module.head, options = nn.Linear(4, 4), {"precision": "int8", "tolerance": 0.1}
+    assert not gatewise.export(module, tmp_path / "m.onnx", probe=probe, **options).recurrences
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        (lambda module, x: {"norm": x.norm().item()}, r"result\['norm'\] is of type float"),
+        (lambda module, x: None, "returns no tensor"),
+        (lambda module, x: x.renorm(2, 0, 1.0), r"habits.py, line \d+.*renorm"),
+        (lambda module, x: F.max_pool1d(x.T, x.shape[0]), r"fixed number.*habits.py, line"),
+        (keeps_an_offset, "changes `offset`"),
+    ],
+)
+def test_a_refusal_names_its_cause(formula, message, tmp_path):
+    with pytest.raises(GatewiseError, match=message):
+        exported(Around(formula), tmp_path)
+
+
+def test_a_loop_over_rows_is_named(tmp_path):
+    cell = Formula(lambda y, n: torch.stack([y[row] for row in range(n)]))
+    with pytest.raises(GatewiseError, match=r"fixed number.*habits.py, line"):
+        exported(Recurrent(cell, backend="eager"), tmp_path)
+
+
+def test_a_cell_keeps_its_assert_on_a_value(tmp_path):
+    exported(Recurrent(Formula(asserts_finite), backend="eager"), tmp_path)(70)
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    with pytest.raises(Exception, match=r"guard.*habits.py"):
+        session.run(None, {"x": np.full((2, 3, 4), np.inf, np.float32)})
+
+
+def test_a_dataclass_may_be_returned_and_once_registered_taken(tmp_path):
+    @dataclass
+    class Batch:
+        value: torch.Tensor
+
+    def probe(rows, steps):
+        return {"x": Batch(torch.randn(steps, rows, 4))}
+
+    module, path = Around(lambda module, x: Boxed(x.value * 2)), tmp_path / "m.onnx"
+    with pytest.raises(GatewiseError, match="register_dataclass"):
+        gatewise.export(module, path, probe=probe)
+    torch.export.register_dataclass(Batch)
+    gatewise.export(module, path, probe=probe)
+    ones = np.ones((5, 2, 4), np.float32)
+    np.testing.assert_equal(
+        onnxruntime.InferenceSession(path).run(None, {"x_value": ones}), [ones * 2]
+    )

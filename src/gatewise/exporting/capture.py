@@ -94,10 +94,11 @@ def _record(subject: Subject, inputs: Arrays, other: Arrays, attempt: Attempt) -
         number, (recurrence, outcome, forms) = next(calls)
         guard_step(scan, recurrence.cell, guarding)
         scan, lengths = flattened(scan, forms), [] if scan.lengths is None else [scan.lengths]
-        outputs, *state = _Placeholder.apply(
+        outputs = _Placeholder.apply(
             (number, outcome), *sequences_of(scan), *scan.readable_context(), *scan.state, *lengths
         )
-        return restored(forms, (outputs, tuple(state)))
+        state = tuple(_FinalState.apply((n, each), outputs) for n, each in enumerate(outcome[1]))
+        return restored(forms, (outputs, state))
 
     with torch.no_grad(), intercept(stand_in):
         outline = torch_graph(
@@ -111,12 +112,14 @@ def _record(subject: Subject, inputs: Arrays, other: Arrays, attempt: Attempt) -
 
 
 class _Placeholder(torch.autograd.Function):
-    """To torch's exporter, a whole scan is this one node."""
+    """To torch's exporter, a whole scan is this one node.
+
+    It gives only the outputs, since the exporter fails on a tuple that nothing uses.
+    """
 
     @staticmethod
-    def forward(context: Any, call: tuple[int, Outcome], *arguments: Tensor) -> tuple[Tensor, ...]:
-        outputs, state = call[1]
-        return tuple(each.clone() for each in (outputs, *state))
+    def forward(context: Any, call: tuple[int, Outcome], *arguments: Tensor) -> Tensor:
+        return call[1][0].clone()
 
     @staticmethod
     def symbolic(graph: Any, call: tuple[int, Outcome], *arguments: Any) -> Any:
@@ -127,7 +130,19 @@ class _Placeholder(torch.autograd.Function):
         )
         for result, shape in zip(results, shapes, strict=True):
             result.setType(torch.TensorType.get().with_dtype(torch.float32).with_sizes(shape))
-        return results
+        return results[0]
+
+
+class _FinalState(torch.autograd.Function):
+    """Picks a tensor of the state from the placeholder that gave `outputs`."""
+
+    @staticmethod
+    def forward(context: Any, part: tuple[int, Tensor], outputs: Tensor) -> Tensor:
+        return part[1].clone()
+
+    @staticmethod
+    def symbolic(graph: Any, part: tuple[int, Tensor], outputs: Any) -> Any:
+        return outputs.node().outputsAt(1 + part[0])
 
 
 def _dynamic_axes(values: Arrays, other: Arrays) -> DynamicAxes:

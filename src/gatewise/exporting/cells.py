@@ -15,6 +15,7 @@ from gatewise.backends.onnx.cells import Equations, StepGraph, StockWeights, Wei
 from gatewise.backends.onnx.recurrence import Recurrence
 from gatewise.errors import CompileError, GatewiseError
 from gatewise.exporting.guards import GIVE_VALUES, Guarding, place_of, users_caller
+from gatewise.exporting.statements import only_reports
 from gatewise.exporting.torch_graph import torch_graph
 from gatewise.scan import Outcome, Scan, intercept, run_loop, trace
 from gatewise.scan.arguments import on_copies
@@ -210,11 +211,14 @@ class _RefusingValues(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        caller = users_caller(sys._getframe(1)) if func.__name__ in GIVE_VALUES else None
-        is_unused = caller and place_of(caller) in self.unused
-        if func.__name__ in READS_VALUES and not (is_unused or isinstance(args[0], nn.Parameter)):
-            raise GatewiseError(
-                f"{self.cell} cannot be exported: Python reads or branches on a tensor's value "
-                f"(`{func.__name__.strip('_')}`), and a file holds no Python. Use torch.where."
-            )
+        if func.__name__ in READS_VALUES and not isinstance(args[0], nn.Parameter):
+            caller = users_caller(sys._getframe(1))
+            where = place_of(caller) if caller else func.__name__
+            is_unused = func.__name__ in GIVE_VALUES and where in self.unused
+            if not (is_unused or (caller and only_reports(caller, may_raise=True))):
+                raise GatewiseError(
+                    f"{self.cell} cannot be exported: Python reads or branches on a tensor's value "
+                    f"({where}), and a file holds no Python. Use torch.where. An `assert` may stay "
+                    "if it has a line of its own."
+                )
         return func(*args, **(kwargs or {}))

@@ -12,6 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 from gatewise.scan.tracer import identify
 
+WHOLE = (torch.int64, torch.int32, torch.uint8, torch.bool)
+
 
 def expm1(input: Tensor) -> Tensor:
     return (input * 0.5).tanh() * (input.exp() + 1)
@@ -72,4 +74,8 @@ class WithExactOps(TorchFunctionMode):
         name, in_place = identify(func)
         formula = FORMULAS.get(name.removeprefix("special_"), func)
         result = formula(*args, **kwargs or {})
+        takes_whole = len(args) == 1 and not kwargs and getattr(args[0], "dtype", None) in WHOLE
+        gives_real = takes_whole and isinstance(result, Tensor) and result.is_floating_point()
+        if gives_real and result.dim() == args[0].dim():  # unlike `zeros(n)`
+            return formula(args[0].to(result.dtype))  # ONNX's `Sin` and its like take no integers
         return args[0].copy_(result) if in_place and formula is not func else result

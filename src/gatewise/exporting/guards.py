@@ -35,6 +35,7 @@ COPY_LISTS = ("tensor", "as_tensor", "asarray", "new_tensor")
 ARITHMETIC = {*POINTWISE, "full", "full_like", "new_full", "fill", "masked_fill"}
 PASS_CALLS_ON = (
     "torch.overrides",
+    "torch._jit_internal",
     "torch._tensor",
     "torch.functional",
     "torch.nn.functional",

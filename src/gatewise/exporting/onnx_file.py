@@ -2,27 +2,31 @@
 
 import threading
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import onnx
 
+from gatewise.backends.onnx.builder import walk_nodes
 from gatewise.backends.onnx.cells import GATE_ORDER, StepGraph
 from gatewise.data import check_output, replacing
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.exporting import check as checks
 from gatewise.exporting.capture import Capture, capture
+from gatewise.exporting.guards import NUMBER
 from gatewise.exporting.metric_check import MetricCheck
 from gatewise.exporting.plain_python import telling_of_recording
 from gatewise.exporting.quantising import Quantised, quantise
 from gatewise.exporting.subject import Subject
 from gatewise.exporting.tensorrt import build_engine, engine_path
 from gatewise.exporting.torch_graph import AnotherPath
+from gatewise.nn import Recurrent
 from gatewise.runtime.model import with_checksum
 from gatewise.runtime.session import Session
-from gatewise.scan.python_state import is_users
+from gatewise.scan.python_state import PythonState, is_users
 from gatewise.settings.export import ExportSettings
 
 # Torch's exporter, and the patches around it, hold for the whole process.
@@ -81,13 +85,28 @@ def _checked_capture(subject: Subject, one_row: bool = False) -> tuple[Capture, 
     The second try therefore takes the compiler's graph, or else records the step on one row.
     """
     captured = capture(subject, one_row)
+    model, before = captured.model(), PythonState(subject.network, copies_tensors=False)
     try:
-        session = Session(captured.model().SerializeToString())
+        session = Session(model.SerializeToString())
         return captured, session, checks.check(subject, session.run, "ONNX Runtime")
-    except GatewiseError:
+    except GatewiseError as error:
         if one_row or not any(isinstance(each.cell, StepGraph) for each in captured.recurrences):
-            raise
+            raise GatewiseError(" ".join([str(error), *_suspects(model, before)])) from None
         return _checked_capture(subject, one_row=True)
+
+
+def _suspects(model: onnx.ModelProto, before: PythonState) -> Iterator[str]:
+    """What is known of the code that may explain a failed check."""
+    # A layer's own attributes only save it work.
+    if kept := [f"`{name}`" for name in before.changes() if not hasattr(Recurrent, name)]:
+        yield (
+            f"The code changes {', '.join(dict.fromkeys(kept))} as it runs, and a file keeps "
+            "nothing between calls. Make that an argument or, if it is a cache that only grows, "
+            "fill it first by one call at the greatest length."
+        )
+    names = (node.name.partition(NUMBER)[2] for node in walk_nodes(model.graph.node))
+    if places := "".join(dict.fromkeys(names)):
+        yield f"Python takes a size or a value as a fixed number{places}."
 
 
 def export_onnx(

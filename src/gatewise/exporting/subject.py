@@ -1,9 +1,9 @@
 """What gets exported: a module on named tensors, and a way to make inputs of any size for it."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from inspect import signature
 from numbers import Number
 from typing import Any
@@ -80,7 +80,8 @@ def of_module(module: nn.Module, probe: MakeInputs) -> Subject:
         return _named_tensors(probe(batch, steps))
 
     with torch.no_grad():
-        results = network(**flat_probe(2, 2))
+        if not (results := network(**flat_probe(2, 2))):
+            raise GatewiseError(f"{type(module).__name__} returns no tensor.")
     names = [f"{OUTPUT}{n}" for n in range(len(results))] if len(results) > 1 else [OUTPUT]
     return Subject(network, flat_probe, tuple(names))
 
@@ -93,8 +94,29 @@ def _named_tensors(arguments: Mapping[str, Any]) -> dict[str, Tensor]:
             name = "".join([_key_name(first)[1:], *map(_key_name, keys)])
             if name in named:
                 raise GatewiseError(f'Two of the probe\'s tensors would both be named "{name}".')
+            if not isinstance(value, Tensor) and np.asarray(value).dtype == object:
+                raise GatewiseError(
+                    f'The probe\'s "{name}" is a {type(value).__name__}. Give tensors, alone or in '
+                    "tuples, lists and dicts. For a dataclass, first call "
+                    "torch.export.register_dataclass on its class."
+                )
             named[name] = as_tensor(value, "cpu")
     return named
+
+
+def _returned_tensors(result: Any, name: str = "result") -> Iterator[Tensor]:
+    for keys, value in pytree.tree_leaves_with_path(result):
+        path = name + pytree.keystr(keys)
+        if isinstance(value, Tensor):
+            yield as_real(value)
+        elif is_dataclass(value):
+            parts = {each.name: getattr(value, each.name) for each in fields(value)}
+            yield from _returned_tensors(parts, path)
+        elif not isinstance(value, str | None):
+            raise GatewiseError(
+                f"The module's {path} is of type {type(value).__name__}, and a file gives only "
+                "tensors. Return a tensor there, or None."
+            )
 
 
 def _key_name(key: Any) -> str:
@@ -219,7 +241,7 @@ class _FlatArguments(nn.Module):
         given = (inputs[name] for name in self.names)
         leaves = [each if isinstance(each, CONSTANTS) else next(given) for each in self.leaves]
         results = self.module(**pytree.tree_unflatten(leaves, self.nesting))
-        return tuple(as_real(x) for x in pytree.tree_leaves(results) if isinstance(x, Tensor))
+        return tuple(_returned_tensors(results))
 
 
 class FlatState(nn.Module):

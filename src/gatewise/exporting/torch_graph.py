@@ -6,6 +6,8 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 import onnx
@@ -20,10 +22,11 @@ from gatewise.exporting.paths import follow, partings
 from gatewise.exporting.plain_python import sizes_as_numbers
 from gatewise.exporting.real_numbers import InRealNumbers
 from gatewise.exporting.subject import plain_name
-from gatewise.scan.python_state import PythonState
+from gatewise.scan.python_state import PythonState, is_users
 from gatewise.scan.state import flatten
 
 DynamicAxes = dict[str, dict[int, str]]
+LIBRARY_FOLDERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]))
 
 
 class OpsetTooLow(Exception):
@@ -74,7 +77,8 @@ def torch_graph(
             later = re.search(r"added in version (\d+)", reason)
             if later and int(later[1]) > opset:
                 raise OpsetTooLow(int(later[1])) from error
-            raise GatewiseError(f"torch cannot write this as ONNX: {reason}") from error
+            what = f"an op ({where})" if (where := _users_line(error)) else "this"
+            raise GatewiseError(f"torch cannot write {what} as ONNX: {reason}") from error
         before.restore()
         wrapper.check_path(*inputs.values())
     model = onnx.load_from_string(file.getvalue())
@@ -86,6 +90,18 @@ def torch_graph(
     write_guards(model.graph)
     del model.graph.value_info[:]
     return model
+
+
+def _users_line(error: Exception) -> str | None:
+    """Of the user's code that was running, or else that made the node which torch was writing."""
+    for frame, line in reversed([*walk_tb(error.__traceback__)]):
+        if is_users(frame.f_globals.get("__name__")):
+            return place(frame.f_code, line)
+        if isinstance(node := frame.f_locals.get("node"), torch.Node):
+            for file, number in re.findall(r"(?m)^(.+)\((\d+)\): ", str(node.sourceRange())):
+                if not file.startswith(LIBRARY_FOLDERS):
+                    return f"{Path(file).name}, line {number}"
+    return None
 
 
 def _weight_name(name: str) -> str:

@@ -7,7 +7,7 @@ gives the line an object that is no number at all, and any code that needs one m
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partialmethod
 from typing import Any
@@ -21,7 +21,9 @@ from gatewise.exporting.statements import only_reports
 from gatewise.scan.python_state import PythonState, is_users
 
 
-def unused_values(network: nn.Module, run: Callable[[], object], places: Iterable[str]) -> set[str]:
+def unused_values(
+    network: nn.Module, run: Callable[[], object], places: Collection[str]
+) -> set[str]:
     """Those of `places` whose value reaches neither a tensor nor a branch."""
 
     def trial(place: str) -> CallPath | None:

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from gatewise.scan.arguments import copied
+from gatewise.scan.layout import MOVES
 from gatewise.scan.python_state import undisturbed
 from gatewise.scan.state import State, flatten, map_state
-from gatewise.scan.tracer import identify, owner_of
+from gatewise.scan.tracer import DESCRIBES, identify, owner_of
 
 
 def initial_state(cell: nn.Module, zeros: State, x: Tensor, *others: Tensor) -> State:
@@ -56,7 +57,8 @@ class CallLog(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        old = copied(args[0]) if args and identify(func)[1] else None
+        name, in_place = identify(func)
+        old = copied(args[0]) if args and in_place and name not in DESCRIBES | MOVES else None
         result = func(*args, **(kwargs or {}))
         if made := [each for each in flatten((result, old)) if isinstance(each, Tensor)]:
             self.calls.append((func, flatten((args, list((kwargs or {}).values()))), old, made))

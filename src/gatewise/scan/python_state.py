@@ -215,10 +215,12 @@ class PythonState:
 
     def changed(self) -> str | None:
         """The name of something that has changed."""
+        return next(self.changes(), None)
+
+    def changes(self) -> Iterator[str]:
         for name, holder, access, saved in self._saved:
             if not same(now := access.read(holder), saved):
-                return str(_differing(now, saved)[0]) if name in ("", "_buffers") else name
-        return None
+                yield from map(str, _differing(now, saved)) if name in ("", "_buffers") else [name]
 
     def restore(self) -> None:
         for _, holder, access, saved in self._saved:
