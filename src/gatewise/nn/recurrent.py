@@ -16,7 +16,7 @@ from gatewise.nn.pooling import check_merge, merge_directions
 from gatewise.nn.probing import StateSizes
 from gatewise.nn.sequences import Lengths, Sequences, check_context
 from gatewise.scan import run
-from gatewise.scan.arguments import Caller, caller_for
+from gatewise.scan.arguments import CellCaller, caller_for
 from gatewise.scan.attributes import direct_call
 from gatewise.scan.dispatch import is_intercepted, is_short
 from gatewise.scan.loop import Tensors
@@ -53,7 +53,7 @@ class Recurrent(Layer):
 
     # The shapes and modes of the last call that passed the checks and was too short for a kernel.
     _short_call: Any = None
-    _short_caller: Caller | None = None
+    _short_caller: CellCaller | None = None
     # What the last probe was for, and the layout of the state that it found.
     _probed: tuple[Any, State] = (None, None)
 

@@ -13,7 +13,7 @@ from gatewise.scan.state import State, flatten, map_state
 from gatewise.scan.stock import StockCell
 
 # Takes a cell and its arguments, and gives the cell's result.
-Caller = Callable[..., State]
+CellCaller = Callable[..., State]
 
 
 def copied(arguments: State) -> State:
@@ -24,7 +24,7 @@ def on_copies(cell: Callable[..., State], *arguments: Any) -> State:
     return cell(*copied(arguments))
 
 
-def caller_for(cell: object) -> Caller | None:
+def caller_for(cell: object) -> CellCaller | None:
     """For many steps of the cell. There is none where it is known to change nothing."""
     if isinstance(cell, StockCell) or is_library_class(type(cell)):
         return None

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gatewise.errors import GatewiseError
-from gatewise.scan.arguments import Caller
+from gatewise.scan.arguments import CellCaller
 from gatewise.scan.modes import is_observed
 from gatewise.scan.state import State, describe, flatten, is_shaped, unflatten
 
@@ -46,7 +46,7 @@ class Scan:
     # `resets` is true in all rows at the scan's first step, and nowhere else.
     resets_only_first: bool = False
     # Without one, `step` gives the cell the tensors themselves, which it may change in place.
-    caller: Caller | None = None
+    caller: CellCaller | None = None
 
     def step(self, x: Tensor, state: tuple[Tensor, ...] | None, *extra: Tensor) -> Outcome:
         """Call the cell once, whichever way it returns its result."""
