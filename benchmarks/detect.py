@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from faults import KINDS, MACHINES, add_fault, readings
+from faults import KINDS, MACHINES, add_fault, fleet, readings
 from harness import DATA, Results, parser, spread, table
 
 import gatewise
@@ -90,6 +90,22 @@ def synthetic(machine, seed, absent_in_training=0.0):
     }
 
 
+def new_units(units, steps, seed, unlike=1.0):
+    """False alarms in 200 new units, and a spike and a shift in each channel of 40 of them."""
+    rng = np.random.default_rng(seed)
+    model = gatewise.Detector(seed=seed).fit(fleet(units, steps, rng, unlike))
+    later = fleet(200, steps, rng, unlike)
+    rate = model.predict(later)["alarm"].mean() / model.settings.alarms.false_alarm_rate
+    figures, start = {"false alarms over the rate asked for": rate}, 2 * steps // 3
+    for kind in ("spike", "level"):
+        tables = [pd.DataFrame(unit) for unit in later[:40]]
+        for number, rows in enumerate(tables):
+            stop = add_fault(rows, kind, number % 4, start, steps // 3, rng)
+        alarms = model.predict(np.array(tables))["alarm"].to_numpy().reshape(-1, steps)
+        figures[f"{kind} caught, %"] = 100 * np.mean(alarms[:, start:stop].mean(axis=1) >= 0.1)
+    return figures
+
+
 def outcomes(model, rows, faults):
     """For each fault, 100 or 0: whether it is caught, and whether its cause is right."""
     answers, found = model.predict(rows).set_index(rows.index), []
@@ -122,6 +138,8 @@ CASES = {"skab": skab, "nab": nab} | {name: partial(synthetic, name) for name in
 CASES |= {
     f"{name}-gaps": partial(synthetic, name, absent_in_training=0.1) for name in ("single", "press")
 }
+CASES |= {f"fleet-{n}": partial(new_units, n, steps) for n, steps in ((12, 400), (30, 150))}
+CASES["fleet-alike"] = partial(new_units, 12, 400, unlike=0)
 
 
 def measure(name, seed):

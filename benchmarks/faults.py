@@ -72,6 +72,17 @@ def readings(machine, steps, rng):
     return table, {kind: list(names) for kind, names in struck.items() if names}
 
 
+def fleet(units, steps, rng, unlike=1.0):
+    """(units, steps, 4). Units differ in amplitude, pace, noise and how far a level wanders."""
+    t, made = np.arange(steps), []
+    for _ in range(units):
+        size, pace, roughness, noise = rng.lognormal(0, unlike * np.array([0.15, 0.05, 0.4, 0.12]))
+        shake, heat = size * wave(t, 19 * pace, rng), 0.3 * roughness * wander(t, 30, rng)
+        clean = np.column_stack([shake, 2 * shake, rng.normal() + heat, np.zeros(steps)])
+        made.append(rng.normal(clean, [0.1 * size, 0.1, 0.1, noise]))
+    return np.array(made)
+
+
 def add_fault(table, kind, channel, start, length, rng, spike=6):
     """Change `table` in place, and give the step after the fault."""
     values, rows = table[channel].to_numpy().copy(), np.arange(start, start + length)

@@ -13,7 +13,7 @@ import gatewise
 from gatewise import Detector, GatewiseError
 from gatewise.cli import main
 from gatewise.notes import collect
-from gatewise.tasks.detect.training.normal import threshold_for
+from gatewise.tasks.detect.training.threshold import CALMEST_SPELL, CALMEST_UNIT, threshold_for
 
 RATE = 0.01
 TINY = {"hidden": 4, "max_steps": 3}
@@ -53,6 +53,7 @@ def later():
 def test_false_alarms_keep_their_rate_despite_drift_and_faults_in_training(model):
     assert RATE / 2 < model.predict(machine(8000, 2, start=4000))["alarm"].mean() < 2 * RATE
     assert any("in 3 places, look like faults" in line for line in model.notes)
+    assert any("more rows like these, expect up to 5.1%" in line for line in model.notes)
 
 
 @pytest.mark.parametrize(
@@ -379,6 +380,38 @@ def test_a_small_shift_in_the_held_out_rows_does_not_hide_the_next():
     assert model.predict(noise[1])["alarm"][2600:2700].mean() > 0.8
 
 
+def test_a_faint_fault_in_the_held_out_rows_leaves_the_threshold_and_the_levels_alone():
+    clean, later = np.random.default_rng(0).normal(size=(2, 4000, 2))
+    faulty = clean.copy()
+    faulty[3600:3660, 0] += 1.7
+    usual, spoiled = (Detector(false_alarm_rate=RATE, **TINY).fit(x) for x in (clean, faulty))
+    assert not any("look like faults" in line for line in spoiled.notes)
+    assert spoiled.predict(later)["alarm"].mean() > RATE / 2
+    later[2000:2200, 0] += 1.7
+    caught = [each.predict(later)["alarm"][2000:2200].mean() for each in (usual, spoiled)]
+    assert caught[1] > 0.8 * caught[0] > 0.5
+
+
+def test_the_threshold_allows_for_rougher_units_than_a_small_fleet_holds():
+    rng = np.random.default_rng(0)
+
+    def units(count):
+        levels = lfilter([0.03], [1, -0.98], rng.normal(size=(count, 300, 1)), axis=1)
+        return np.abs(levels * rng.lognormal(0, 0.4, (count, 1, 1)))
+
+    new, fleets = units(1000), [[*units(12)] for _ in range(100)]
+    thresholds = [threshold_for(each[:3], each[3:], 0.002, CALMEST_UNIT) for each in fleets]
+    assert 0.001 < np.mean([new > each for each in thresholds]) < 0.004
+    assert np.mean([new > np.quantile(each, 0.998) for each in fleets]) > 0.004
+
+
+def test_a_level_that_only_wanders_is_left_to_its_linear_forecast(valves):
+    noise = np.random.default_rng(0).normal(size=600)
+    wandering = Detector(**TINY).fit(lfilter([1], [1, -0.95], noise))
+    assert not wandering.network.corrector.head.weight[1].any()
+    assert valves[0].network.corrector.head.weight.any(dim=1).all()
+
+
 def test_detectors_can_be_compared():
     models = ["lstm", "linear"]
     found = gatewise.compare(
@@ -426,8 +459,8 @@ def test_labels_that_the_model_reads_as_a_channel_are_refused():
 @pytest.mark.parametrize("rate", [0.05, 0.005, 0.0002])
 def test_the_threshold_takes_its_height_from_the_held_out_scores(rate):
     rng = np.random.default_rng(0)
-    draws = [(rng.exponential(1, 500), rng.exponential(0.7, 2000)) for _ in range(100)]
-    rates = [np.exp(-threshold_for(held, learned, rate)) for held, learned in draws]
+    draws = [(rng.exponential(1, (8, 62, 1)), rng.exponential(0.7, (32, 62, 1))) for _ in range(50)]
+    rates = [np.exp(-threshold_for([*a], [*b], rate, CALMEST_SPELL)) for a, b in draws]
     assert np.median(rates) == pytest.approx(rate, rel=0.3)
 
 

@@ -25,14 +25,9 @@ from gatewise.tasks.detect.settings import DetectSettings
 from gatewise.tasks.detect.training import reading
 from gatewise.tasks.detect.training.device import answering
 from gatewise.tasks.detect.training.network import DetectNetwork
-from gatewise.tasks.detect.training.normal import (
-    RESOLUTION,
-    Normal,
-    precision_of,
-    threshold_for,
-    without,
-)
+from gatewise.tasks.detect.training.normal import RESOLUTION, Normal, precision_of, without
 from gatewise.tasks.detect.training.scores import against_labels, without_labels
+from gatewise.tasks.detect.training.threshold import CALMEST_SPELL, CALMEST_UNIT, threshold_for
 from gatewise.tasks.shared.sensors.rates import fit_rate
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.training.device import sensors_on_device
@@ -47,6 +42,10 @@ from gatewise.wording import counted
 FEWEST_ROWS = 50
 # With this many units, whole ones are held out. With fewer, the end of each is.
 MANY_UNITS = 10
+# With few units, the threshold is set on so many spells of their rows.
+SPELLS, SHORTEST_SPELL = 40, 32
+# New rows seldom alarm more than this many times the rate plus one row of the training data.
+MOST_EXCESS = 5
 FEWEST_STEPS, MOST_STEPS, ROWS_FOR_EACH_STEP = 500, 3000, 40
 # Errors are taken to follow Student's t with these degrees of freedom, so a fault teaches little.
 DEGREES = 4
@@ -171,6 +170,7 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         self._learn(normal, learned, checking, checked)
 
         alarms = self.settings.alarms
+        checking.forget_levels(checked, alarms.drift_steps)
         normal.measure_monitor(usable, learned, alarms.drift_steps)
         if checked.any():
             checking.widen_levels(checked, alarms.drift_steps)
@@ -212,40 +212,40 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
 
     def _set_thresholds(self, train: Normal, learned: Flags, valid: Normal, checked: Flags) -> None:
         """Set both the model's and the baseline's, on the checked rows that do not seem faulty."""
-        rate = self.settings.alarms.false_alarm_rate
-        scores, suspect = train.judged()
-        valid_scores, valid_suspect = (scores, suspect) if valid is train else valid.judged()
+        of_train, suspect = train.judged()
+        of_valid, valid_suspect = (of_train, suspect) if valid is train else valid.judged()
         learned, checked = without(learned, suspect), without(checked, valid_suspect)
-        if rate * (rows := (checked.sum() + learned.sum())) < 1:
-            warn(
-                f"{counted(rows, 'row')} cannot show a false alarm rate of "
-                f"{rate:g}, so the threshold is extrapolated. More data would make it surer."
-            )
+        rate, is_fleet = self.settings.alarms.false_alarm_rate, len(train.lengths) >= MANY_UNITS
+        width = None if is_fleet else max(len(learned) // SPELLS, SHORTEST_SPELL)
+
+        def threshold(of_valid: Floats, of_train: Floats) -> float:
+            held = valid.stretches(of_valid, checked, width)
+            known = train.stretches(of_train, learned, width)
+            return threshold_for(held, known, rate, CALMEST_UNIT if is_fleet else CALMEST_SPELL)
+
+        self.network.threshold.fill_(threshold(of_valid, of_train))
         values = train.readings[learned]
         baseline = Mahalanobis(values.mean(axis=0), precision_of(values, RESOLUTION))
-        distances = baseline.scores(valid.readings[checked])
-        baseline = replace(
-            baseline, threshold=threshold_for(distances, baseline.scores(values), rate)
-        )
-        threshold = threshold_for(valid_scores[checked], scores[learned], rate)
-        if len(train.lengths) >= MANY_UNITS:
-            # The few held-out units may be calm ones. New units are no calmer than the learned.
-            threshold = max(threshold, threshold_for(scores[learned], scores[learned], rate))
-        self.network.threshold.fill_(threshold)
+        distances = (baseline.scores(each.readings)[:, None] for each in (valid, train))
+        baseline = replace(baseline, threshold=threshold(*distances))
         self.pipeline = replace(self.pipeline, baseline=baseline)
 
     def _describe_alarms(self, name: str, train: Normal) -> None:
         rate, threshold = self.settings.alarms.false_alarm_rate, self.network.threshold.item()
-        scores, suspect = train.judged()
+        statistics, suspect = train.judged()
         owners = train.owners[train.given]
         if stretches := int(suspect[run_starts(suspect.astype(int), owners)].sum()):
             note(
                 f"{counted(suspect.sum(), 'row')}, in {counted(stretches, 'place')}, look like "
                 "faults and do not count as normal. `predict` on the training data shows them."
             )
+        share = (statistics.max(axis=1) > threshold).mean()
+        most = min(100 * MOST_EXCESS * (rate + 1 / len(owners)), 99)
+        is_fleet = len(train.lengths) >= MANY_UNITS
+        later = "new units as long as these" if is_fleet else "more rows like these"
         note(
-            f"It alarms on {(scores > threshold).mean():.2%} of the rows of {name}. "
-            f"The threshold is set for false alarms on {100 * rate:g}%."
+            f"It alarms on {share:.2%} of the rows of {name}. The threshold aims at false alarms "
+            f"on {100 * rate:g}%. On {later}, expect up to {most:.2g}%."
         )
 
     def _labelled(self, recordings: Recordings, labels: Floats) -> Scorer:

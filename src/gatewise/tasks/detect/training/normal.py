@@ -42,6 +42,8 @@ PEAKS = {
 }
 # A row is suspect within this many steps of a statistic that is this many times its usual peak.
 SUSPECT_SCORE, SUSPECT_MARGIN = 2.0, 24
+# A held-out row stands out at this many times the score that most stay under.
+STANDS_OUT = 1.5
 ROUNDS = 3
 WILD = 5.0
 TREND_STEPS = 257
@@ -49,7 +51,8 @@ TREND_STEPS = 257
 STILL = 0.1
 # In deviations of a channel, the least that is told from no difference at all.
 RESOLUTION = 1e-3
-TAIL_ROWS, TAIL_SHARE = 50, 0.05
+# The network's forecast of a level is kept if it leaves less than this share of the linear error.
+LEVEL_ERROR_KEPT = 0.7
 WINDOW = 192
 LARGEST_LOG_GAIN = 0.5
 GAP_RATE, MOST_ROWS_LOST = 0.05, 0.3
@@ -162,6 +165,23 @@ class Normal:
 
         return batch
 
+    @torch.no_grad()
+    def forget_levels(self, unlearned: Flags, drift_steps: int) -> None:
+        """Leave a level to its linear forecast, unless the network does far better on new rows.
+
+        A level that wanders has few ups and downs, and the network learns them by heart. The
+        learned rows would then say nothing of how far it wanders in new ones.
+        """
+        network, rows, errors = self.network, self._by_step(unlearned)[:, None], []
+        tracked, _, level = self._unexplained
+        for each in (level, network.linear_errors(tracked)[1]):
+            levels = np.where(rows, _trusted(tracked.weight, each), np.nan)
+            offsets = pd.DataFrame(levels - self._smoothed(levels, 1 / drift_steps))
+            errors.append(offsets.abs().median().to_numpy())
+        outputs = network.channels + np.flatnonzero(errors[0] > LEVEL_ERROR_KEPT * errors[1])
+        network.corrector.head.weight[outputs] = network.corrector.head.bias[outputs] = 0
+        del self._unexplained
+
     def measure_monitor(self, usable: Flags, learned: Flags, drift_steps: int) -> None:
         """Each round leaves out the rows that the one before it found suspect.
 
@@ -177,7 +197,7 @@ class Normal:
         rows, peaks = usable, least * room
         _set(cell, usual_peak=peaks)
         _set(network, fragility=0, reliance=0)
-        for number in range(ROUNDS):
+        for _ in range(ROUNDS):
             _set(
                 network,
                 surprises=given_others(surprises[without(learned, ~rows)], least=0.1),
@@ -185,7 +205,7 @@ class Normal:
                 centre=0,
             )
             inputs = network.monitor_inputs(*self._unexplained)
-            self._measure_levels(inputs, rows, drift_steps, capped=number == 0)
+            self._measure_levels(inputs, rows, drift_steps)
             statistics = self._statistics() * peaks
             peaks = np.maximum(usual_peak(statistics[rows]), least) * room
             _set(cell, usual_peak=peaks)
@@ -233,18 +253,26 @@ class Normal:
     def widen_levels(self, unlearned: Flags, drift_steps: int) -> None:
         """Raise the levels' variances to those of rows that the network has not learned.
 
-        A level that wanders slowly has few ups and downs, and the network learns them by heart.
+        Those are few, so even a faint fault would decide them. Rows that stand out do not count.
         """
-        cell, (_, suspect) = self.network.monitor.cell, self.judged()
-        rows = self._by_step(unlearned & ~suspect)
+        cell, rows = self.network.monitor.cell, self._by_step(unlearned)
+        scores = self._statistics().max(axis=1)
+        limit = np.clip(STANDS_OUT * np.quantile(scores[rows], USUAL_SHARE), 1, SUSPECT_SCORE)
+        rows &= ~self._suspects(scores, limit)
         levels = _levels(self.network.monitor_inputs(*self._unexplained), rows)
         for name, variance in self._variances(levels, drift_steps).items():
             _set(cell, **{name: np.maximum(variance, _array(cell.get_buffer(name)))})
 
     def judged(self) -> tuple[Floats, Flags]:
-        """Each row's highest statistic, and whether the row is suspect."""
-        scores = self._statistics().max(axis=1)
-        return scores[self.given], self._suspects(scores)[self.given]
+        """Each row's statistics, and whether the row is suspect."""
+        statistics = self._statistics()
+        return statistics[self.given], self._suspects(statistics.max(axis=1))[self.given]
+
+    def stretches(self, values: Floats, rows: Flags, width: int | None) -> list[Floats]:
+        """The `values` of some rows, cut into spells of about a `width`, or else into sequences."""
+        if width:
+            return np.array_split(values[rows], max(rows.sum() // width, 1))
+        return np.split(values[rows], 1 + np.flatnonzero(np.diff(self.owners[self.given][rows])))
 
     def _by_step(self, rows: Flags) -> Flags:
         steps = np.zeros(len(self.owners), bool)
@@ -265,9 +293,9 @@ class Normal:
         before = pd.DataFrame(steps).groupby(self.owners).ffill().groupby(self.owners).shift()
         return (steps - before)[rows].median().fillna(1).to_numpy(copy=True)
 
-    def _suspects(self, scores: Floats) -> Flags:
+    def _suspects(self, scores: Floats, limit: float = SUSPECT_SCORE) -> Flags:
         """The rows that seem to be in a fault, or near one."""
-        groups = pd.Series(scores > SUSPECT_SCORE, dtype=float).groupby(self.owners)
+        groups = pd.Series(scores > limit, dtype=float).groupby(self.owners)
         window = groups.rolling(2 * SUSPECT_MARGIN + 1, center=True, min_periods=1)
         return window.max().to_numpy() > 0
 
@@ -291,16 +319,14 @@ class Normal:
         )
         return _array(watched[:, : -self.network.channels])
 
-    def _measure_levels(
-        self, inputs: list[Tensor], rows: Flags, drift_steps: int, capped: bool
-    ) -> None:
+    def _measure_levels(self, inputs: list[Tensor], rows: Flags, drift_steps: int) -> None:
         surprise, weight, *_ = inputs
         sizes = pd.DataFrame(np.abs(_trusted(weight, surprise))[rows].clip(max=LARGEST_SURPRISE))
         # Units differ, and few are held out. So each may be as noisy as the noisiest fifth of all.
         by_unit = sizes.groupby(self.owners[rows]).transform("mean").where(sizes.notna())
         noisiest = by_unit.where(by_unit >= by_unit.quantile(USUAL_SHARE))
         levels = _levels(inputs, rows)
-        variances, centre = self._variances(levels, drift_steps, capped), _mean(levels)
+        variances, centre = self._variances(levels, drift_steps), _mean(levels)
         spread = _mean((self._centred_mean(levels) - centre)[rows] ** 2)
         _set(self.network, centre=centre)
         _set(
@@ -311,10 +337,8 @@ class Normal:
             **variances,
         )
 
-    def _variances(
-        self, levels: Floats, drift_steps: int, capped: bool = False
-    ) -> dict[str, Floats]:
-        """`capped` at the usual peak, a fault cannot hide in a variance that it has raised."""
+    def _variances(self, levels: Floats, drift_steps: int) -> dict[str, Floats]:
+        """Capped at the usual peak, so a fault cannot hide in a variance that it has raised."""
         offsets = levels - self._smoothed(levels, 1 / drift_steps)
         readings = pd.DataFrame(offsets).notna().groupby(self.owners).cumsum().to_numpy()
 
@@ -322,8 +346,7 @@ class Normal:
             # The monitor's means start from 0, and move on only with a reading.
             smoothed = self._smoothed(offsets, rate) * (1 - (1 - rate) ** readings)
             squares = np.where(np.isnan(offsets), np.nan, smoothed) ** 2
-            cap = usual_peak(squares) if capped else np.inf
-            return _mean(np.minimum(squares, cap)) + RESOLUTION**2
+            return _mean(np.minimum(squares, usual_peak(squares))) + RESOLUTION**2
 
         # Offsets are correlated, so the filter needs their variance in the long run.
         noise = 256 * variance(1 / 128)
@@ -400,22 +423,6 @@ def given_others(values: Floats, least: float) -> Floats:
     """The matrix that gives what remains of each channel given the others, in deviations."""
     precision = precision_of(values, least)
     return precision / np.sqrt(precision.diagonal())
-
-
-def threshold_for(held_out: Floats, learned: Floats, rate: float) -> float:
-    """The score that `rate` of new rows exceed.
-
-    The held-out scores say how high the tail lies. They are too few to show its shape, so the
-    learned rows' scores join them, stretched to that height. Beyond both, it is exponential.
-    """
-    high, low = (x[x >= np.quantile(x, 1 - TAIL_SHARE)].mean() for x in (held_out, learned))
-    scores = np.concatenate([held_out, learned * high / max(low, RESOLUTION)])
-    highest = np.sort(scores)[::-1][: min(TAIL_ROWS, len(scores) // 10 + 1) + 1]
-    expected, count = rate * len(scores), len(highest) - 1
-    if expected >= count:
-        return max(float(np.quantile(scores, 1 - rate)), RESOLUTION)
-    excess = (highest[:-1] - highest[-1]).mean()
-    return max(float(highest[-1] + excess * np.log(count / expected)), RESOLUTION)
 
 
 def _levels(monitor_inputs: list[Tensor], rows: Flags) -> Floats:
