@@ -22,16 +22,14 @@ SCORE, ERROR, BLAME = 0, 1, 2
 
 @dataclass(frozen=True)
 class Mahalanobis:
-    """The baseline: how far each row lies from the middle of the normal ones."""
+    """The baseline: how far each row lies from the normal ones' middle. Above 1 is an alarm."""
 
     centre: Floats
     precision: Floats
-    threshold: float = 1.0
 
     def scores(self, values: Floats) -> Floats:
-        """Above 1 is an alarm, as for the detector."""
         offsets = values - self.centre
-        return np.sqrt((offsets @ self.precision * offsets).sum(axis=1)) / self.threshold
+        return np.sqrt((offsets @ self.precision * offsets).sum(axis=1))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,11 +21,8 @@ def draw(recordings: Recordings, answers: dict[str, NDArray[Any]], path: FilePat
     """The sequence with the most alarms. Each alarm is marked on the channel that caused it."""
     sequence = int(np.add.reduceat(answers["alarm"], recordings.starts).argmax())
     steps = slice(*recordings.offsets[sequence : sequence + 2])
-    score, alarm, cause = (
-        answers["score"][steps],
-        answers["alarm"][steps] > 0,
-        answers["cause"][steps],
-    )
+    score, cause = answers["score"][steps], answers["cause"][steps]
+    alarm = answers["alarm"][steps] > 0
     times, readings = recordings.clock[steps], recordings.inputs.iloc[steps]
     if isinstance(times, pd.DatetimeIndex):
         times = times.tz_localize(None)

@@ -164,7 +164,7 @@ class MonitorCell(nn.Module):
         excess = size.clamp(max=LARGEST_SURPRISE) - weight * self.usual_surprise
         noise = torch.lerp(noise, excess, rate)
         distance, mean_distance, followed = self._follow(
-            level, level_weight, torch.cat([rate, rate], dim=-1), absent, baseline, mean, doubt
+            level, level_weight, rate, absent, (baseline, mean, doubt)
         )
 
         spike_peak, *_, noise_peak, stuck_peak = self.usual_peak.chunk(len(STATISTICS))
@@ -178,16 +178,10 @@ class MonitorCell(nn.Module):
         return torch.cat([statistics, blame], dim=-1), (blame, noise, *followed)
 
     def _follow(
-        self,
-        level: Tensor,
-        weight: Tensor,
-        rate: Tensor,
-        absent: Tensor,
-        baseline: Tensor,
-        mean: Tensor,
-        doubt: Tensor,
+        self, level: Tensor, weight: Tensor, rate: Tensor, absent: Tensor, state: tuple[Tensor, ...]
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
         """Each level's distance from its baseline, over its usual peak: now, and smoothed."""
+        baseline, mean, doubt = state
         # `doubt` is the baseline's variance. It is 0 only in a fresh state.
         doubt = torch.where(doubt > 0, doubt, self.start_variance)
         doubt = doubt + (1 + absent) * self.drift_variance
@@ -196,7 +190,7 @@ class MonitorCell(nn.Module):
         offset = weight * (level - baseline)
         # The limit lets the mean recover soon after a large fault, and ignore a spike.
         limit = torch.maximum(3 * deviation, 16 * mean_deviation)
-        mean = torch.lerp(mean, torch.clamp(offset, -limit, limit), rate)
+        mean = torch.lerp(mean, torch.clamp(offset, -limit, limit), torch.cat([rate, rate], -1))
         peaks = self.usual_peak.chunk(len(STATISTICS))
         distance = offset.abs() / (deviation * torch.cat(peaks[1:3]))
         mean_distance = mean.abs() / (mean_deviation * torch.cat(peaks[3:5]))

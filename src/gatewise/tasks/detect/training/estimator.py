@@ -227,7 +227,7 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         values = train.readings[learned]
         baseline = Mahalanobis(values.mean(axis=0), precision_of(values, RESOLUTION))
         distances = (baseline.scores(each.readings)[:, None] for each in (valid, train))
-        baseline = replace(baseline, threshold=threshold(*distances))
+        baseline = replace(baseline, precision=baseline.precision / threshold(*distances) ** 2)
         self.pipeline = replace(self.pipeline, baseline=baseline)
 
     def _describe_alarms(self, name: str, train: Normal) -> None:
