@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from twins import assert_near, assert_twins, sequence
+from twins import Formula, assert_compiles, assert_near, assert_twins, sequence
 
 import gatewise
 from gatewise import GatewiseError
@@ -106,3 +106,27 @@ def test_a_cell_that_only_reads_gets_no_copies_and_may_not_begin_to_write():
 def test_it_exports(kind, tmp_path):
     pytest.importorskip("onnxruntime")
     assert gatewise.export(layers(kind)[0], tmp_path / "m.onnx", input_size=4).error < 1e-5
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda cell, z, h: torch.zeros_like(h).add_(z).tanh(),
+        lambda cell, z, h: cell.input.bias.repeat(len(h), 1).mul_(z).tanh(),
+        # No trial step passes this threshold, so there the ones always become zeros.
+        lambda cell, z, h: torch.ones_like(h).mul_(z > 9) + z.tanh(),
+    ],
+)
+def test_a_kernel_reads_a_constant_as_it_was_before_an_op_in_place(formula):
+    x = sequence(12, 3, 3) * torch.arange(12).view(-1, 1, 1) * 5
+    assert_compiles(Formula(formula), x)
+
+
+def test_a_constant_that_changes_after_its_view_was_read_is_not_compiled():
+    def formula(cell, z, h):
+        gains = torch.ones(2, 6)
+        first = z - gains[0]
+        return (first + gains.mul_(3)[1]).tanh()
+
+    cell = Formula(formula)
+    assert_twins(Recurrent(cell), Recurrent(cell, backend="eager"), sequence(12, 3, 3))

@@ -164,7 +164,8 @@ class Tracer(TorchFunctionMode):
         if id(target) in self.values.traced or id(target) in self.complex.pairs:
             return
         owner = id(owner_of(target))
-        if owner not in self.scratch or any(owner == used for used, *_ in self.values.sources):
+        read = (id(owner_of(source)) for source, _ in self.values.sources.values())
+        if owner not in self.scratch or owner in read:
             raise Unsupported("it changes a tensor that outlives the step")
 
     def _update_views(self, target: Tensor, masks_scores: bool) -> None:
@@ -253,7 +254,9 @@ class Tracer(TorchFunctionMode):
         if name in POINTWISE:
             if func is Tensor.where:
                 func, args = torch.where, (args[1], args[0], *args[2:])
-            return self._pointwise(func(*args, **kwargs), name, args, options, traced[0])
+            overwrites_constant = identify(func)[1] and not self.values.find(args[0])
+            before = (args[0].clone(), *args[1:]) if overwrites_constant else args
+            return self._pointwise(func(*args, **kwargs), name, before, options, traced[0])
         if name in layout.MOVES:
             return self._move(func, name, args, kwargs)
         if name == "linear":
