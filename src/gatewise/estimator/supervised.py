@@ -16,7 +16,7 @@ from gatewise.estimator import doubts
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.candidate import Candidate
 from gatewise.estimator.model import P, S
-from gatewise.estimator.report import OTHERS_APART, Report, Scorer, evaluation_report
+from gatewise.estimator.report import OTHERS_APART, Report, Scorer
 from gatewise.estimator.splitting import Part, Partition
 from gatewise.notes import collect, note, warn
 from gatewise.scan.random_state import seeded
@@ -127,11 +127,10 @@ class Supervised(Estimator[S, P], BaseEstimator):  # type: ignore[misc]
 
     def _evaluate(self, score: Scorer, title: str, known: Flags, is_learnable: Check) -> Report:
         """`known` has two rows: the examples that were learned, and those that may be."""
-        learned, suspects = known
-        report = evaluation_report(score, title, learned, suspects, self.seen.complete)
+        report = self._evaluation_report(score, title, known)
         new = report.unseen or report
-        if new.verdict and (reason := self._reason_to_doubt(new, "the model", is_learnable)):
-            doubted = int(np.count_nonzero(~learned))
+        if not known[1].all() and (reason := self._reason_to_doubt(new, "the model", is_learnable)):
+            doubted = int(np.count_nonzero(~known[0]))
             notes = [each.removesuffix(OTHERS_APART) for each in report.notes]
             return replace(report, notes=notes, doubted=doubted, unseen=None).with_doubt(reason)
         return report

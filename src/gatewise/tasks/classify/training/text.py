@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from torch import Tensor, nn
 
 from gatewise.arrays import Flags, Floats, Ints
@@ -14,7 +13,6 @@ from gatewise.data.text.texts import texts_in_memory
 from gatewise.doctor.case import Context
 from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.layers import MakeStack
-from gatewise.estimator.near_copies import near_texts
 from gatewise.estimator.sample_weights import checked_weights, with_mean_one
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.sketches import Sketches
@@ -38,7 +36,13 @@ from gatewise.tasks.classify.training.examples import Batches, LabelledExamples
 from gatewise.tasks.shared.text.lexicon import Lexicon
 from gatewise.tasks.shared.text.vocabulary import Corpus
 from gatewise.tasks.shared.training.pooling import pooling
-from gatewise.tasks.shared.training.words import WordEmbedding, text_fingerprints, with_validation
+from gatewise.tasks.shared.training.words import (
+    WordEmbedding,
+    near_copies,
+    text_fingerprints,
+    text_sketches,
+    with_validation,
+)
 from gatewise.train import Batch, Sampler
 from gatewise.wording import counted
 
@@ -255,21 +259,12 @@ def _learned(seen: SeenData, classes: Classes, texts: Texts, prints: Fingerprint
 
 
 def _sketches(classes: Classes, texts: Texts) -> Sketches:
-    corpus, codes = texts.corpus, classes.codes(texts.labels, texts.name)
-    words = corpus.codes[corpus.all_positions()]
-    return Sketches.of_texts(corpus.types, words, corpus.lengths, codes)
+    return text_sketches(texts.corpus, classes.codes(texts.labels, texts.name))
 
 
 def _near_copies(classes: Classes, *parts: Texts) -> Ints:
-    """Pairs of texts, which are numbered on from one part to the next."""
-    words = np.concatenate([_word_hashes(each.corpus) for each in parts])
     codes = np.concatenate([classes.codes(each.labels, each.name) for each in parts])
-    return near_texts(words, np.concatenate([each.corpus.lengths for each in parts]), codes)
-
-
-def _word_hashes(corpus: Corpus) -> Ints:
-    hashes = pd.util.hash_array(np.array(corpus.types, object)).astype(np.uint32)
-    return hashes[corpus.codes[corpus.all_positions()]]
+    return near_copies(*(each.corpus for each in parts), classes=codes)
 
 
 def _describe(texts: Texts, codes: Ints, prints: Fingerprints) -> None:

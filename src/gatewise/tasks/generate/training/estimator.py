@@ -88,13 +88,14 @@ class Generator(Estimator[GenerateSettings, GeneratePipeline]):
         train, valid = passages.split(whole, share)
         if source is not None:
             valid = self._read(source, **asdict(self.settings.reading))[1]
-        self.seen = self.seen.including(*passages.fingerprints(train, asked.unit))
+        inherited, self.seen = self.seen, passages.remembering(train, asked.unit, self.seen)
         new = np.zeros(0, bool)
         if valid is not None:
             new = passages.unlearned(valid, asked.unit, self.seen)
         if not new.any():
+            if len(train) > 1:
+                self.seen = passages.remembering(whole, asked.unit, inherited)
             train, valid = whole, None
-            self.seen = self.seen.including(*passages.fingerprints(whole, asked.unit))
         elif not new.all():
             note(
                 f"Left {counted((~new).sum(), asked.unit)} out of validation, as the model learns "

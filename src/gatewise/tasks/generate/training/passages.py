@@ -9,8 +9,10 @@ from scipy.ndimage import maximum_filter1d
 from gatewise.arrays import Flags, ranges
 from gatewise.estimator.fingerprints import Fingerprints, Hashes
 from gatewise.estimator.seen import SeenData
+from gatewise.estimator.sketches import Sketches
 from gatewise.tasks.generate.pipeline import START
 from gatewise.tasks.shared.text.vocabulary import Corpus
+from gatewise.tasks.shared.training.words import text_sketches
 from gatewise.train import Batch
 
 VALIDATION_PASSAGES = 10
@@ -24,17 +26,27 @@ COPIED_STRETCH = {"character": 64, "word": 16}
 COPIED_LINE = {"character": 32, "word": 8}
 
 
-def fingerprints(corpus: Corpus, unit: str) -> tuple[Fingerprints, Fingerprints]:
-    """Of the text as it runs on, and of each line as one step."""
+def remembering(corpus: Corpus, unit: str, seen: SeenData) -> SeenData:
+    """The record, with the text as it runs on, and with each line as one step."""
     text, lines = _text_and_lines(corpus, unit)
-    return text, _one_step_each(lines.wholes[lines.lengths >= COPIED_LINE[unit]])
+    seen = seen.including(text, _one_step_each(lines.wholes[lines.lengths >= COPIED_LINE[unit]]))
+    return seen.with_signatures(_sketches(corpus, lines, unit), lines)
 
 
 def learned(corpus: Corpus, unit: str, seen: SeenData) -> Flags:
-    """For each token but a sequence's first, which is not predicted, whether `seen` holds it."""
+    """Two rows: for each token that is predicted, whether `seen` holds it, and whether it may."""
     text, lines = _text_and_lines(corpus, unit)
-    in_lines = np.repeat(seen.steps_in(_one_step_each(lines.wholes)), lines.lengths)
-    return (seen.steps_in(text) | in_lines)[ranges(0, corpus.lengths) > 0]
+    held = seen.steps_in(text) | seen.steps_in(_one_step_each(lines.wholes)).repeat(lines.lengths)
+    whole = np.logical_and.reduceat(held, lines.offsets[:-1])
+    doubted = seen.with_near_copies(whole, lambda: _sketches(corpus, lines, unit))[1]
+    return np.stack([held, held | doubted.repeat(lines.lengths)])[:, ranges(0, corpus.lengths) > 0]
+
+
+def _sketches(corpus: Corpus, lines: Fingerprints, unit: str) -> Sketches:
+    tokens = np.array(corpus.types, object)[corpus.codes[corpus.all_positions()]]
+    parts, gap = np.split(tokens, lines.offsets[1:-1]), " " if unit == "word" else ""
+    sketches = text_sketches(Corpus.of(gap.join(line).split() for line in parts))
+    return replace(sketches, detailed=sketches.detailed & (lines.lengths >= COPIED_LINE[unit]))
 
 
 def _text_and_lines(corpus: Corpus, unit: str) -> tuple[Fingerprints, Fingerprints]:
@@ -50,7 +62,7 @@ def _one_step_each(hashes: Hashes) -> Fingerprints:
 
 def unlearned(corpus: Corpus, unit: str, seen: SeenData) -> Flags:
     """The tokens that are neither `learned` nor near those, where a copy may go unrecognised."""
-    return ~maximum_filter1d(learned(corpus, unit, seen), 4 * COPIED_STRETCH[unit])
+    return ~maximum_filter1d(learned(corpus, unit, seen)[1], 4 * COPIED_STRETCH[unit])
 
 
 def split(whole: Corpus, share: float) -> tuple[Corpus, Corpus | None]:

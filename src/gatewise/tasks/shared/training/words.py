@@ -1,11 +1,16 @@
-"""What the text classifier and the tagger share: the embedding of words, and a training budget."""
+"""What the tasks on text share: the search for copies, word embeddings and a training budget."""
 
 from typing import TypeVar
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from gatewise.arrays import Ints
 from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.estimator.near_copies import near_texts
+from gatewise.estimator.sketches import Sketches
 from gatewise.settings import TaskSettings
 from gatewise.tasks.shared.text.lexicon import Lexicon
 from gatewise.tasks.shared.text.settings import WordSettings
@@ -27,6 +32,23 @@ def with_validation(settings: S, examples: int, share: float) -> S:
 
 def text_fingerprints(corpus: Corpus) -> Fingerprints:
     return Fingerprints.of_texts(corpus.types, corpus.codes[corpus.all_positions()], corpus.lengths)
+
+
+def text_sketches(corpus: Corpus, classes: Ints | int = -1) -> Sketches:
+    words, classes = corpus.codes[corpus.all_positions()], np.full(len(corpus), classes)
+    return Sketches.of_texts(corpus.types, words, corpus.lengths, classes)
+
+
+def near_copies(*parts: Corpus, classes: Ints | int = -1) -> Ints:
+    """Pairs of texts, which are numbered on from one part to the next."""
+    lengths = np.concatenate([each.lengths for each in parts])
+    words = np.concatenate([_word_hashes(each) for each in parts])
+    return near_texts(words, lengths, np.full(len(lengths), classes))
+
+
+def _word_hashes(corpus: Corpus) -> Ints:
+    hashes = pd.util.hash_array(np.array(corpus.types, object)).astype(np.uint32)
+    return hashes[corpus.codes[corpus.all_positions()]]
 
 
 def steps_for(examples: int, batch_size: int, epochs: int) -> int:

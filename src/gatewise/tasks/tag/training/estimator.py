@@ -18,12 +18,7 @@ from gatewise.estimator.report import Report, Scorer, with_warnings
 from gatewise.estimator.space import DROPOUT, Space
 from gatewise.estimator.supervised import Supervised
 from gatewise.notes import note
-from gatewise.tasks.shared.training.words import (
-    WordEmbedding,
-    steps_for,
-    text_fingerprints,
-    with_validation,
-)
+from gatewise.tasks.shared.training.words import WordEmbedding, steps_for, with_validation
 from gatewise.tasks.tag.pipeline import TagPipeline
 from gatewise.tasks.tag.settings import TagSettings
 from gatewise.tasks.tag.training import scores
@@ -78,8 +73,8 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
     def evaluate(self, data: Any, y: Any = None, **reading: Any) -> Report:
         """Accuracy, and span F1 for BIO tags, beside those of each word's usual tag."""
         examples = self._read(data, y, **reading)
-        learned = examples.learned(self.seen)
-        return self._evaluation_report(self._scorer(examples), examples.name, learned)
+        known = examples.learned(self.seen)
+        return self._evaluate(self._scorer(examples), examples.name, known, lambda: True)
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
         return nn.functional.cross_entropy(output.transpose(1, 2), target, reduction="none")
@@ -119,13 +114,13 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
             f"{sentences.name}: {counted(len(sentences.tokens), 'sentence')}, "
             f"{counted(len(sentences.tags), 'token')} and {counted(len(train.tags), 'tag')}."
         )
-        self.seen = self.seen.including(text_fingerprints(train.corpus))
+        inherited, self.seen = self.seen, train.added_to(self.seen)
         if source is not None:
             valid = self._read(*asked.run.valid_data_and_y, **asdict(asked.reading))
-            if (learned := valid.learned(self.seen)).any():
+            if (learned := valid.learned(self.seen)[1]).any():
                 note(
                     f"{valid.name}: left {counted(learned.sum(), 'token')} out of validation, as "
-                    "the model learns their sentences too."
+                    "the model learns a copy of their sentences."
                 )
                 valid = valid.with_tags_of(~learned)
 
@@ -140,7 +135,7 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
         owners = run_numbers(valid.corpus.lengths)[tagged]
         self.report = self._validation_report(self._scorer(valid), owners)
         if self.settings.model.refit and source is None:
-            self.seen = self.seen.including(text_fingerprints(everything.corpus))
+            self.seen = everything.added_to(inherited)
             self._refit(self._batches(everything, size), self.settings.training)
 
     def _read(self, data: Any, y: Any, **reading: Any) -> TaggedExamples:

@@ -12,10 +12,11 @@ from gatewise.arrays import Flags, Ints
 from gatewise.data.text.tagged import Sentences
 from gatewise.errors import GatewiseError
 from gatewise.estimator.seen import SeenData
-from gatewise.estimator.splitting import copy_groups, held_out
+from gatewise.estimator.signatures import SHARE_IN_GROUPS
+from gatewise.estimator.splitting import copy_groups, held_out, linked
 from gatewise.tasks.shared.text.lexicon import Lexicon
 from gatewise.tasks.shared.text.vocabulary import UNKNOWN, Corpus
-from gatewise.tasks.shared.training.words import text_fingerprints
+from gatewise.tasks.shared.training.words import near_copies, text_fingerprints, text_sketches
 from gatewise.tasks.tag import spans
 from gatewise.tasks.tag.pipeline import TagPipeline
 from gatewise.tasks.tag.settings import TagSettings
@@ -60,16 +61,26 @@ class TaggedExamples:
         return replace(self, corpus=self.corpus.cut(LONGEST_SENTENCE)[0])
 
     def split(self, share: float, seed: int, seen: SeenData) -> tuple[Self, Self]:
-        """For training and for validation. No repeated or learned sentence validates."""
-        prints, share = text_fingerprints(self.corpus), share if seen.complete else 0
-        chosen = held_out(copy_groups(prints), None, share, seed, seen.sequences_in(prints))
+        """For training and for validation. No copied or learned sentence validates."""
+        units = linked(near_copies(self.corpus), np.arange(len(self.corpus)))
+        matter = units.max() + 1 < (1 - SHARE_IN_GROUPS) * len(units)
+        groups = copy_groups(text_fingerprints(self.corpus), units if matter else None)
+        chosen = held_out(groups, None, share if seen.complete else 0, seed, self._known(seen)[1])
         return self.select(~chosen), self.select(chosen)
 
     def learned(self, seen: SeenData) -> Flags:
-        """For each of `tagged`, whether `seen` holds its sentence."""
-        pieces = self.in_pieces().corpus
-        learned = np.repeat(seen.sequences_in(text_fingerprints(pieces)), pieces.lengths)
-        return learned[self.codes[pieces.all_positions()] != UNTAGGED]
+        """Two rows: for each of `tagged`, whether `seen` holds its sentence, and whether it may."""
+        pieces = self.in_pieces()
+        learned = pieces._known(seen).repeat(pieces.corpus.lengths, axis=1)
+        return learned[:, self.codes[pieces.corpus.all_positions()] != UNTAGGED]
+
+    def added_to(self, seen: SeenData) -> SeenData:
+        prints = text_fingerprints(self.corpus)
+        return seen.including(prints).with_signatures(text_sketches(self.corpus), prints)
+
+    def _known(self, seen: SeenData) -> Flags:
+        held = seen.sequences_in(text_fingerprints(self.corpus))
+        return seen.with_near_copies(held, lambda: text_sketches(self.corpus))
 
     def with_tags_of(self, chosen: Flags) -> Self:
         """With no tag left for the rest of `tagged`."""

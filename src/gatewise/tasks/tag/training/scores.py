@@ -37,9 +37,9 @@ def score(
             "unknown_word_accuracy": float(right[unknown].mean()) if unknown.any() else math.nan,
         }
 
-    notes = [f"{unknown.mean():.1%} of the tokens are unknown words."]
     sentences = run_containing(examples.corpus.starts, at)
-    notes += accuracy_margin(predicted[at] == examples.codes[at], sentences)[1]
+    margin, on_margin = accuracy_margin(predicted[at] == examples.codes[at], sentences)
+    notes = [f"{unknown.mean():.1%} of the tokens are unknown words.", *on_margin]
     if new := examples.tags[len(pipeline.tags) :]:
         notes.append(f"The model has no tag {listed(new, 10)}, so those tokens count as errors.")
     by_kind = _by_kind(actual, _items(examples, predicted, by_span))
@@ -50,6 +50,7 @@ def score(
         {"by_span" if by_span else "by_tag": by_kind},
         notes,
         higher_is_better=True,
+        margin=math.inf if by_span else margin,
     )
 
 
