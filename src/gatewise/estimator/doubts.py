@@ -15,6 +15,10 @@ LOOK_ALIKES_IN_TRAINING = (
     "If each run was recorded on its own, the scores hold for runs of these kinds. If some are "
     "augmented copies, the scores flatter the model: split the runs before you augment them."
 )
+NOISY_COPIES = (
+    "some of these steps follow learned ones closely. If they are copies with noise, the scores "
+    "flatter the model: score it on steps that were recorded apart from those."
+)
 
 
 def on_new_kinds(apart: Report, own: Report) -> Report:

@@ -57,7 +57,7 @@ def near_runs(columns: Iterable[pd.Series], lengths: Ints, classes: Ints) -> Int
         scaleless += weighted_sums(own, places, lengths, weights)
         changed = (np.diff(overall, prepend=0) != 0) & (places > 0)
         changes += np.bincount(owners, changed, len(lengths))
-    pairs = np.hstack([_near_pairs(sketch, classes) for sketch in (smooth, scaleless)])
+    pairs = np.hstack([near_pairs(sketch, classes) for sketch in (smooth, scaleless)])
     return pairs[:, changes[pairs[0]] >= FEWEST_DETAILS]
 
 
@@ -65,7 +65,7 @@ def near_texts(words: Ints, lengths: Ints, classes: Ints) -> Ints:
     """Two rows: pairs of texts that have nearly the same words, which are given as hashes."""
     weights = np.random.default_rng(0).standard_normal((WEIGHTS, 2 * SUMS), np.float32)
     sums, sizes = word_sums(words % WEIGHTS, lengths, weights)
-    pairs = _near_pairs(sums, classes)
+    pairs = near_pairs(sums, classes)
     # Where one word changes the class, the two texts are separate examples.
     pairs = pairs[:, classes[pairs[0]] == classes[pairs[1]]]
     short = (sizes >= FEWEST_WORDS) & (sizes < FEWEST_DETAILS)
@@ -88,7 +88,7 @@ def weighted_sums(values: Floats, places: Ints, lengths: Ints, weights: Floats) 
     return csr_array(entries, shape=(len(lengths), len(weights))) @ weights
 
 
-def _near_pairs(sketches: Floats, classes: Ints) -> Ints:
+def near_pairs(sketches: Floats, classes: Ints) -> Ints:
     if len(sketches) < FEWEST_EXAMPLES:
         return NO_PAIRS
     return pairs_before_gaps(*nearest(sketches), classes)

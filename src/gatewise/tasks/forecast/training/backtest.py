@@ -24,7 +24,7 @@ from gatewise.tasks.forecast.paths.totals import TotalForecasts, Totals
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.schedule import Period, choose_origins, choose_period
 from gatewise.tasks.forecast.settings import BacktestSettings
-from gatewise.tasks.forecast.training.learned import learned_steps
+from gatewise.tasks.forecast.training.learned import learned_steps, with_any_doubt
 from gatewise.tasks.forecast.training.scores import Scores, name_unscored
 from gatewise.wording import counted, listed
 
@@ -37,6 +37,7 @@ class Backtest:
     scores: Scores
     period: Period
     notes: list[str]
+    learned: SeenData
     totals: TotalForecasts | None = None
 
     @property
@@ -75,7 +76,8 @@ class Backtest:
             report = self.scores.report(title, self.notes, tables)
         seen = self.seen[np.isfinite(forecasts.actual)]
         if not seen.any():
-            return report
+            grid, period = forecasts.panel.grid, self.period
+            return with_any_doubt(report, self.learned, grid, period.starts, period.stops)
         notes = [each for each in report.notes if each != report.verdict]
         notes.append(f"The model had seen {seen.mean():.0%} of these steps, which flatters it.")
         return replace(report, notes=notes, learned=int(seen.sum()))
@@ -116,10 +118,11 @@ def replay(
         notes.append(f"The model was {done} every {counted(every, 'step')}.")
     scores = Scores(forecasts, period.starts, pipeline.columns.is_known, loss)
     if not settings.has_totals:
-        return Backtest(scores, period, notes)
+        return Backtest(scores, period, notes, learned)
     outlook = pipeline.outlook(forecasts, network, settings.allow_negative)
     totals = Totals.of(forecasts, settings, outlook.static, replayed=True)
-    return Backtest(scores, period, notes, outlook.forecasts_of(totals, forecasts.quantiles))
+    summed = outlook.forecasts_of(totals, forecasts.quantiles)
+    return Backtest(scores, period, notes, learned, summed)
 
 
 def known_input_caveat(pipeline: ForecastPipeline) -> list[str]:

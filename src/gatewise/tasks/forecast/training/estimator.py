@@ -265,6 +265,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             )
             with self._keeping_interval_widths(everything):
                 self._refit(everything, self.settings.training.max_steps)
+        self.seen = learned.with_excerpts(self.seen, split.grid, split.seen)
         self.pipeline.young_spreads = calibration.young_spreads(everything, self.runner)
         self._learned = everything
 
@@ -308,7 +309,10 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         notes = name_unscored(valid.panel.grid, valid.panel.series_of(valid.rows))
         notes += known_input_caveat(self.pipeline) + ([BEFORE_REFIT] if final_steps else [])
         scores = calibration.calibrate(valid, self.runner, model.loss, pull)
-        self.report = scores.validation_report(title, notes)
+        report, grid = scores.validation_report(title, notes), valid.panel.grid
+        trained_on, firsts = learned.with_excerpts(self.seen, grid, train.stops), grid.offsets[:-1]
+        rows = firsts + valid.starts, firsts + valid.stops
+        self.report = learned.with_any_doubt(report, trained_on, grid, *rows)
         series = len(self.pipeline.columns.series)
         self.for_updates[expected.STORED_AS] = expected.measured_errors(scores, series)
         if widths is not None:

@@ -5,9 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Flags, Ints, offsets_of, ranges, run_containing, run_numbers
+from gatewise.arrays import Flags, Floats, Ints, offsets_of, ranges, run_containing, run_numbers
 from gatewise.data import Grid
+from gatewise.estimator.doubts import NOISY_COPIES
+from gatewise.estimator.excerpts import MOST_SIGNED, Excerpts
 from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.estimator.near_copies import near_pairs
+from gatewise.estimator.report import Report
 from gatewise.estimator.seen import SeenData
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
@@ -47,6 +51,27 @@ def learned_steps(pipeline: ForecastPipeline, seen: SeenData, grid: Grid) -> Int
     copied = np.where(moved, by_values, seen.lengths_in(shapes) + STEPS_COMPARED)
     repeats = _repeats_itself(shapes) | _repeats_itself(values)
     return np.where((moved | rescaled) & ~repeats, copied, steps)
+
+
+def with_excerpts(seen: SeenData, grid: Grid, lengths: Ints) -> SeenData:
+    """The record, now able to recognise noisy copies of so many steps of each series."""
+    rows = ranges(grid.offsets[:-1], lengths)[:MOST_SIGNED]
+    excerpts = Excerpts.of_steps(*_targets(grid), rows)
+    pairs = near_pairs(excerpts.points, excerpts.sketches.classes)
+    ours, theirs = excerpts.owners[pairs]
+    # What several series share is signed once, unless it is a pattern that comes again in one.
+    again = np.setdiff1d(pairs[0, theirs < ours], pairs[0, theirs == ours])
+    return seen.with_excerpts(excerpts, ~np.isin(np.arange(len(excerpts.owners)), again))
+
+
+def with_any_doubt(report: Report, seen: SeenData, grid: Grid, starts: Ints, stops: Ints) -> Report:
+    """The report on the rows between those, in doubt if some may be copies of learned ones."""
+    copies = seen.noisy_copies(*_targets(grid), ranges(starts, stops - starts))
+    return report.with_doubt(NOISY_COPIES) if copies.any() else report
+
+
+def _targets(grid: Grid) -> tuple[list[Floats], Ints]:
+    return [grid.columns[name] for name in grid.targets], run_numbers(grid.lengths)
 
 
 def _learned_after(seen: SeenData, prints: Fingerprints, begins: Ints, fewest: int) -> Flags:

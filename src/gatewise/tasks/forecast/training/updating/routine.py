@@ -104,4 +104,4 @@ def _backtest(model: Updatable, grid: Grid, begins: Ints) -> Backtest:
         panel, origins[have_history(panel, origins, layout)], model.runner
     )
     scores = Scores(forecasts, period.starts, pipeline.columns.is_known, model.settings.model.loss)
-    return Backtest(scores, period, known_input_caveat(pipeline))
+    return Backtest(scores, period, known_input_caveat(pipeline), model.seen)

@@ -1,0 +1,34 @@
+"""A forecaster earns no verdict on noisy copies of what it learned."""
+
+import numpy as np
+import pandas as pd
+
+from gatewise import Forecaster
+
+QUICK = {"target": "y", "id": "id", "horizon": 4, "hidden": 4, "max_steps": 2}
+NOISE = np.random.default_rng(0).normal(size=1200)
+
+
+def series(values, name, noise=0.1):
+    return pd.DataFrame({"id": name, "y": np.random.default_rng(name).normal(values, noise)})
+
+
+def test_a_noisy_copy_under_another_id_is_in_doubt():
+    model, copy = Forecaster(**QUICK).fit(series(NOISE[:400], 0, 0)), series(NOISE[:400], 1)
+    assert not model.report.in_doubt
+    assert model.evaluate(copy).in_doubt
+    assert Forecaster(init_from=model, max_steps=2).fit(copy).report.in_doubt
+    assert not model.evaluate(series(NOISE[400:800], 2)).in_doubt
+    assert not model.evaluate(series(NOISE[:800], 0, 0)).in_doubt
+
+
+def test_validation_on_steps_that_other_series_hold_is_in_doubt():
+    crops = [series(NOISE[60 * number :][:300], number, 0.05) for number in range(12)]
+    assert Forecaster(**QUICK).fit(pd.concat(crops)).report.in_doubt
+
+
+def test_series_with_one_repeating_pattern_are_not_in_doubt():
+    sites = [series(np.tile(NOISE[:24], 20), number, 0.02) for number in range(5)]
+    model = Forecaster(**QUICK).fit(pd.concat(sites[:4]))
+    assert not model.report.in_doubt
+    assert not model.evaluate(sites[4]).in_doubt
