@@ -16,6 +16,7 @@ from functools import partial
 from itertools import islice, product
 from pathlib import Path
 from statistics import geometric_mean
+from unittest.mock import patch
 
 import harness
 import torch
@@ -24,6 +25,7 @@ from torch import nn
 
 from gatewise.cells import CELLS
 from gatewise.nn import Recurrent
+from gatewise.scan import loop as python_loop
 
 sys.path.append(str(harness.ROOT / "tests" / "layers"))
 import modern
@@ -78,10 +80,13 @@ def layer_steps(name, size, batch, steps):
     context = modern.context_for(cell, batch, ENCODER_STEPS)
     leaves = [x, *context[:1], *cell.parameters()]
     layers = {backend: Recurrent(cell, backend=backend) for backend in ("fused", "eager")}
-    return {
-        backend: training_step(lambda layer=layer: layer(x, context=context)[0], leaves)
-        for backend, layer in layers.items()
-    }
+
+    def outputs(layer):
+        # A loop written by hand would not copy the cell's arguments at each step.
+        with patch.object(python_loop, "caller_for", lambda cell: None, create=True):
+            return layer(x, context=context)[0]
+
+    return {name: training_step(partial(outputs, each), leaves) for name, each in layers.items()}
 
 
 def fastest(step, seconds=0.2):

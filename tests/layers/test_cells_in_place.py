@@ -10,6 +10,7 @@ from twins import Formula, assert_compiles, assert_near, assert_twins, sequence
 
 import gatewise
 from gatewise import GatewiseError
+from gatewise.cells import CELLS
 from gatewise.nn import Recurrent
 
 pytestmark = pytest.mark.filterwarnings("ignore::gatewise.scan.dispatch.FallbackWarning")
@@ -88,18 +89,42 @@ def test_a_row_of_no_steps_gets_the_start_from_before_the_update():
     assert_near(layer(torch.randn(2, 2, 4), lengths=[2, 0])[1][1], layer.cell.gain)
 
 
-def test_a_cell_that_only_reads_gets_no_copies_and_may_not_begin_to_write():
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda h: h.clamp_(-1, 1) if h.abs().max() > 1 else h,
+        lambda h: h.data.clamp_(-1, 1),
+        lambda h: h.detach().numpy().clip(-1, 1, out=h.detach().numpy()),
+    ],
+)
+def test_a_write_that_begins_late_leaves_earlier_outputs_alone(write):
     class Late(InPlace):
         def forward(self, x, h):
-            seen.append(h)
-            seen.append(h.add_(x) if x.sum() > 0 else h + x)
-            return seen[-1]
+            write(h)
+            return h + x
 
-    seen, layer = [], Recurrent(Late(), backend="eager")
-    layer(-torch.ones(2, 1, 4))
-    assert seen[1] is seen[2]
-    with pytest.raises(GatewiseError, match=r"h\.clone\(\)"):
-        layer(torch.arange(-4.0, 4).view(2, 1, 4))
+    outputs, _ = Recurrent(Late(), backend="eager")(torch.full((4, 1, 4), 0.75))
+    assert outputs[:, 0, 0].tolist() == [0.75, 1.5, 1.75, 1.75]
+
+
+def test_a_hook_on_a_built_in_cell_may_write_too():
+    cell, x = CELLS["gru"](4, 4), torch.ones(3, 1, 4)
+    cell.register_forward_pre_hook(lambda cell, given: (given[0].mul_(2), *given[1:]))
+    Recurrent(cell, backend="eager")(x)
+    assert (x == 1).all()
+
+
+def test_a_context_that_is_only_read_is_shared_and_may_not_begin_to_change():
+    class Late(InPlace):
+        def forward(self, x, h, memory):
+            seen.append(memory.add_(x) if x.sum() > 0 else memory)
+            return h + memory
+
+    seen, layer, memory = [], Recurrent(Late(), backend="eager"), torch.ones(1, 4)
+    layer(-torch.ones(3, 1, 4), context=[memory])
+    assert seen[1].data_ptr() == seen[2].data_ptr() == memory.data_ptr()
+    with pytest.raises(GatewiseError, match="changed its context"):
+        layer(torch.arange(-4.0, 4).view(2, 1, 4), context=[memory])
 
 
 @pytest.mark.parametrize("kind", [InPlace, Matrix, OwnStart])

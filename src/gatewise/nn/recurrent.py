@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 import torch
@@ -145,15 +144,15 @@ class Recurrent(Layer):
     ) -> tuple[Tensor, State]:
         """Call the cell and little else: the checks would cost as much as a step."""
         step, axis = direct_call(self._modules["cell"]), 1 if self.batch_first else 0
-        step = partial(self._short_caller, step) if self._short_caller else step
+        caller = self._short_caller
         outputs: list[Tensor] = []
         # `unbind` is slow for one step, and indexing is a little quicker than `select`.
         for now in x.unbind(axis) if x.shape[axis] > 1 else (x.select(1, 0) if axis else x[0],):
-            if extra or context:
-                others = [each.select(axis, len(outputs)) for each in extra]
-                result = step(now, state, *others, *context)
+            others = [each.select(axis, len(outputs)) for each in extra] if extra else ()
+            if caller:
+                result = caller(step, (now, state, *others), tuple(context))
             else:
-                result = step(now, state)
+                result = step(now, state, *others, *context)
             if not isinstance(result, NESTS):
                 output = state = result
             elif isinstance(result[-1], NESTS) or not isinstance(state, NESTS):

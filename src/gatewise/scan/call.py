@@ -51,8 +51,10 @@ class Scan:
     def step(self, x: Tensor, state: tuple[Tensor, ...] | None, *extra: Tensor) -> Outcome:
         """Call the cell once, whichever way it returns its result."""
         nested = None if state is None else unflatten(state, self.nesting)
-        arguments = x, nested, *extra, *self.context
-        result = self.caller(self.cell, *arguments) if self.caller else self.cell(*arguments)
+        if self.caller:
+            result = self.caller(self.cell, (x, nested, *extra), self.context)
+        else:
+            result = self.cell(x, nested, *extra, *self.context)
         if is_shaped(result, self.nesting):
             new_state = flatten(result)
             output = new_state[0]
