@@ -62,6 +62,8 @@ def test_the_sheet_is_found_by_its_columns_and_remembered(saved):
     path = saved(buffer.getvalue(), "a.xlsx")
     trained = read_table(path, names=["load"])
     assert trained.columns == read_table(path, formats=trained.formats).columns == ["load"]
+    with pytest.raises(GatewiseError, match=r'^\S+ has no sheet "Other", only "Large"'):
+        read_table(path, ReadSettings(sheet="Other"))
 
 
 def test_a_model_remembers_that_no_row_named_the_columns(read):

@@ -123,6 +123,8 @@ def from_workbook(raw: bytes, name: str, hints: Hints) -> Sheet:
         check_limit("cells", chosen.height * chosen.width, name)
         values = chosen.to_python(False)
         merges = list(_ods_merges(raw, chosen.name)) if is_ods else chosen.merged_cell_ranges
+    except GatewiseError:  # which is a ValueError too
+        raise
     except (CalamineError, zipfile.BadZipFile, ParseError, ValueError) as why:
         raise GatewiseError(f"{name} is not a readable workbook: {why}. Save it again.") from None
     if len(titles) > 1:
