@@ -70,9 +70,11 @@ class _Column:
 
     def _adds_up(self, runs: Ints) -> Flags:
         """Whether each total is its run's sum, but for the rounding of the parts."""
-        size = np.abs(self.values[runs[0]])
-        slack = _POWERS[_zeros(size)] * np.sqrt(runs[2] - runs[1]) + _FLOAT32 * size
-        return self._misses(runs) <= np.minimum(slack, 0.01 * size)
+        size, misses = np.abs(self.values[runs[0]]), self._misses(runs)
+        fits = misses <= 0.01 * size
+        slack = _POWERS[_zeros(size[fits])] * np.sqrt(runs[2, fits] - runs[1, fits])
+        fits[fits] = misses[fits] <= slack + _FLOAT32 * size[fits]
+        return fits
 
     def may_fit(self, runs: Ints) -> Flags:
         """Whether each total is its run's sum, or is empty, or is near enough to be its mean."""

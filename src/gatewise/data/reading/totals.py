@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property
+from heapq import nlargest
 from typing import NamedTuple
 
 import numpy as np
@@ -79,9 +80,7 @@ class Summaries:
             return numeric
         n = len(self._columns[0])
         rows = np.r_[: n : n // 500 + 1, n - 1]
-        return sorted(numeric, key=lambda i: -merit(Amounts(self._columns[i].take(rows)).values))[
-            :8
-        ]
+        return nlargest(8, numeric, lambda i: merit(Amounts(self._columns[i].take(rows)).values))
 
     def subtotals(self, filled: Flags) -> Subtotals | None:
         """The rows that add up a group, and are labelled as totals or lack a name."""
