@@ -108,10 +108,24 @@ def test_a_write_that_begins_late_leaves_earlier_outputs_alone(write):
 
 
 def test_a_hook_on_a_built_in_cell_may_write_too():
-    cell, x = CELLS["gru"](4, 4), torch.ones(3, 1, 4)
-    cell.register_forward_pre_hook(lambda cell, given: (given[0].mul_(2), *given[1:]))
-    Recurrent(cell, backend="eager")(x)
+    layer, x = Recurrent(CELLS["gru"](4, 4), backend="eager"), torch.ones(3, 1, 4)
+    _, h = layer(x)
+    layer(x[:1], h)  # a repeated short call takes a quicker way
+    layer.cell.register_forward_pre_hook(lambda cell, given: (given[0].mul_(2), *given[1:]))
+    layer(x[:1], h)
+    layer(x)
     assert (x == 1).all()
+
+
+def test_an_own_start_is_found_through_an_op_on_a_list():
+    class Listed(OwnStart):
+        def forward(self, x, h=None):
+            h = self.gain.detach().repeat(len(x), 1) if h is None else h
+            torch._foreach_mul_([h], 0.5)
+            return h + x
+
+    layer = Recurrent(Listed())
+    assert_near(layer(torch.randn(2, 2, 4), lengths=[2, 0])[1][1], layer.cell.gain)
 
 
 def test_a_context_that_is_only_read_is_shared_and_may_not_begin_to_change():

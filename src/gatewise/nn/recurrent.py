@@ -144,7 +144,8 @@ class Recurrent(Layer):
     ) -> tuple[Tensor, State]:
         """Call the cell and little else: the checks would cost as much as a step."""
         step, axis = direct_call(self._modules["cell"]), 1 if self.batch_first else 0
-        caller = self._short_caller
+        # The last call's caller knows whether the context can go without a copy.
+        caller = (context and self._short_caller) or caller_for(self._modules["cell"])
         outputs: list[Tensor] = []
         # `unbind` is slow for one step, and indexing is a little quicker than `select`.
         for now in x.unbind(axis) if x.shape[axis] > 1 else (x.select(1, 0) if axis else x[0],):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gatewise.errors import GatewiseError
 from gatewise.scan.attributes import is_library_class
+from gatewise.scan.buffers import same_numbers
 from gatewise.scan.modes import is_observed
 from gatewise.scan.state import State, map_state
 from gatewise.scan.stock import StockCell
@@ -52,8 +53,8 @@ class _SharingContext:
         is_unchanged = versions == [each._version for each in given]
         if not shared:
             # A write through `.data` or NumPy shows only in the numbers.
-            pairs = zip(given, context, strict=True)
-            self.only_reads = is_unchanged and all(a.is_meta or torch.equal(a, b) for a, b in pairs)
+            is_alike = context[0].is_meta or all(map(same_numbers, given, context))
+            self.only_reads = is_unchanged and is_alike
         elif not is_unchanged:
             raise GatewiseError(
                 "The cell changed its context in place, which it did not do at its first step, so "

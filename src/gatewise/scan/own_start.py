@@ -28,8 +28,9 @@ def initial_state(cell: nn.Module, zeros: State, x: Tensor, *others: Tensor) -> 
         if function != same or len(arguments) != len(own):
             break
         found = {id(a): b for a, b in zip(arguments, own, strict=True) if id(a) in ids} | found
-        if old is not None and id(owner_of(arguments[0])) in ids:
-            own[0].copy_(old)  # undoes an update in place
+        for theirs, ours, before in zip(arguments, own, flatten(old), strict=False):
+            if before is not None and id(owner_of(theirs)) in ids:
+                ours.copy_(before)  # undoes an update in place
 
     def start(one: Tensor) -> Tensor:
         with suppress(TypeError, RuntimeError):  # it is no number, or does not broadcast
