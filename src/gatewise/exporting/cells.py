@@ -25,6 +25,7 @@ from gatewise.scan.cudnn import stock_twin
 from gatewise.scan.forms import Form, flat_state
 from gatewise.scan.loop import step_with_resets
 from gatewise.scan.own_start import CallLog
+from gatewise.scan.python_state import undisturbed
 from gatewise.scan.stock import StockCell
 from gatewise.scan.tracer import READS_VALUES
 
@@ -115,7 +116,7 @@ def _counts_rows(scan: Scan) -> bool:
 
     def tensors(copies: int) -> list[Tensor]:
         inputs = {name: torch.cat([each] * copies) for name, each in _step_inputs(scan).items()}
-        with CallLog() as log:
+        with undisturbed(scan.layer), CallLog() as log:
             _OneStep(scan)(**inputs)
         return [each for *_, made in log.calls for each in made]
 

@@ -123,8 +123,9 @@ def export_onnx(
         captured, session, error = _faithful_capture(subject)
     if estimator is None or any(is_users(each.__module__) for each in subject.network.modules()):
         checks.check_far(subject, session.run)
-    graph, quantised = captured.model(), None
-    if options.precision != "fp32":
+    if options.precision == "fp32":
+        graph, quantised = captured.model(), None
+    else:
         quantised = quantise(captured, subject, options, metric_check)
         graph = quantised.model
         # Its error has been judged. At other shapes it need only run, and give sane numbers.

@@ -42,8 +42,9 @@ def build_engine(
         raise GatewiseError(
             f"{path} is written, but no engine: export cannot rule out an input for which "
             f"{guard.partition(': ')[2]}. ONNX Runtime stops there, and TensorRT would go on to a "
-            "wrong answer. Lower --max-batch or --max-length, leave the choice to torch or, if the "
-            "line is only a check, put it under `if not torch.jit.is_tracing():`."
+            "wrong answer. Leave the choice to torch or, if the line is only a check, put it "
+            "under `if not torch.jit.is_tracing():`. If the line reads the input's own sizes, a "
+            "lower --max-batch or --max-length may do."
         )
     profile = _profile(model, settings)
     command = trtexec_line(path, profile, settings)

@@ -32,6 +32,7 @@ def unused_values(
         with suppress(Exception), _Sealing(place) as sealing:
             _, path = follow(lambda: (run(), run()))  # a call may read what the last one kept
         before.restore()
+        sealing.is_over = True
         return None if sealing.is_used else path
 
     if not places or not (plain := trial("")):
@@ -42,7 +43,7 @@ def unused_values(
 class _Sealing(TorchFunctionMode):
     def __init__(self, place: str) -> None:
         super().__init__()
-        self.place, self.is_used = place, False
+        self.place, self.is_used, self.is_over = place, False, False
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -67,7 +68,7 @@ class _Sealed:
 
     def _compute(self, function: Callable[..., Any], order: int, *others: Any) -> Any:
         values = [x.value if isinstance(x, _Sealed) else x for x in (self, *others)][::order]
-        if all(isinstance(each, int | float) for each in values):
+        if not self.sealing.is_over and all(isinstance(each, int | float) for each in values):
             return _Sealed(function(*values), self.sealing)
         self.sealing.is_used = True
         return function(*values)
