@@ -25,11 +25,12 @@ from torch import nn
 
 from gatewise.cells import CELLS
 from gatewise.nn import Recurrent
-from gatewise.scan import loop as python_loop
 
 sys.path.append(str(harness.ROOT / "tests" / "layers"))
 import modern
 
+# A loop written by hand would not copy the cell's arguments at each step.
+WITHOUT_COPIES = patch("gatewise.scan.loop.caller_for", lambda cell: None)
 HEADS, INPUTS, MODES, ENCODER_STEPS = 4, 64, 16, 32
 # (a head's size, batch, steps)
 SIZES = [(16, 8, 2048), (32, 32, 128), (64, 16, 256)]
@@ -80,13 +81,10 @@ def layer_steps(name, size, batch, steps):
     context = modern.context_for(cell, batch, ENCODER_STEPS)
     leaves = [x, *context[:1], *cell.parameters()]
     layers = {backend: Recurrent(cell, backend=backend) for backend in ("fused", "eager")}
-
-    def outputs(layer):
-        # A loop written by hand would not copy the cell's arguments at each step.
-        with patch.object(python_loop, "caller_for", lambda cell: None, create=True):
-            return layer(x, context=context)[0]
-
-    return {name: training_step(partial(outputs, each), leaves) for name, each in layers.items()}
+    return {
+        backend: training_step(lambda layer=layer: layer(x, context=context)[0], leaves)
+        for backend, layer in layers.items()
+    }
 
 
 def fastest(step, seconds=0.2):
@@ -108,6 +106,7 @@ def errors(got, expected):
     return found
 
 
+@WITHOUT_COPIES
 def against_loop(name, *size):
     steps = layer_steps(name, *size)
     steps["fused"]()  # which compiles
@@ -222,6 +221,7 @@ def against_mambapy(size, batch, steps):
     return result | {"output_error": errors(got, expected)[0]}
 
 
+@WITHOUT_COPIES
 def peak_growth(name, backend, size, batch, steps):
     """In MB. It needs a process of its own, in which only a short call has come before."""
     layer_steps(name, size, batch, 30)[backend]()
