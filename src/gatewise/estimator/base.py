@@ -302,7 +302,7 @@ class Estimator(TaskModel[S, P]):
         return replace(report, notes=[*report.notes, UNKNOWN_PAST], learned=None)
 
     def _evaluation_report(self, score: Scorer, title: str, known: Flags) -> Report:
-        """`known` flags the examples that `seen` holds. A second row adds any that it may."""
+        """`known` flags the examples that `seen` holds. It may have a second row, with suspects."""
         learned, suspects = known if known.ndim == 2 else (known, known)
         return evaluation_report(score, title, learned, suspects, self.seen.complete)
 

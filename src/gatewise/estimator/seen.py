@@ -67,7 +67,9 @@ class SeenData:
 
     def noisy_copies(self, columns: Iterable[Floats], owners: Ints, asked: Ints) -> Flags:
         """For each of the `asked` steps, whether its long sequence may be a learned one there."""
-        excerpts = Excerpts.of_steps(columns, owners, asked if self.excerpts else asked[:0])
+        if not self.excerpts:
+            return np.zeros(len(asked), bool)
+        excerpts = Excerpts.of_steps(columns, owners, asked)
         return self.shifted_copies(excerpts, np.ones(owners[-1] + 1, bool))[owners[asked]]
 
     def shifted_copies(self, excerpts: Excerpts, asked: Flags) -> Flags:

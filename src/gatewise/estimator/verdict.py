@@ -11,7 +11,7 @@ from gatewise.arrays import Flags, Floats, Ints
 # Skill is claimed only for a gain this large, and this sure by Student's t-test.
 LEAST_GAIN, LEAST_CERTAINTY = 0.02, 0.99
 # Fewer examples than 7 all fall the right way by chance over once in a hundred.
-FEWEST_GROUPS, FEWEST_EXAMPLES = 3, 7
+FEWEST_GROUPS, FEWEST_FOR_SKILL = 3, 7
 # A model this far ahead of the trivial baselines has plainly learned something.
 CLEAR_GAIN = 0.1
 # A baseline's error is rounding when it is below this share of the worst one's.
@@ -54,7 +54,7 @@ def verdict(
         learned = _mean(ours) ** power < (1 - CLEAR_GAIN) * trivial
         return f"No skill{' beyond a simple fit' if learned else ''}: {compared}."
     gains = pd.Series((baselines[name] - ours) / units).groupby(groups).mean().dropna()
-    if len(ours) < FEWEST_EXAMPLES or not is_clearly_positive(gains):
+    if len(ours) < FEWEST_FOR_SKILL or not is_clearly_positive(gains):
         related = f" Related examples count once, which leaves {len(gains):,}."
         unclear = f"No clear skill: {compared}, which could be chance on so little data."
         return unclear + related if len(gains) < len(ours) else unclear

@@ -70,6 +70,7 @@ class LabelledRuns(LabelledExamples[SensorClassifyPipeline]):
         return self.pipeline.signals.framing.per_step
 
 
+# This module is an `InputAdapter`, and this is one of its functions.
 labelled = LabelledRuns
 
 

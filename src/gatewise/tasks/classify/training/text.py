@@ -115,6 +115,7 @@ class LabelledTexts(LabelledExamples[TextClassifyPipeline]):
         return batch
 
 
+# This module is an `InputAdapter`, and these are two of its functions.
 labelled, build_network = LabelledTexts, TextNetwork
 
 

@@ -188,6 +188,8 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
 
     def _known(self, recordings: Recordings) -> Flags:
         """Two rows: the steps that were learned, and those that may be."""
+        if not len(self.seen.hashes):
+            return np.zeros((2, len(recordings.rows)), bool)
         known = np.tile(self.seen.steps_in(fingerprints(recordings)), (2, 1))
         others = np.flatnonzero(~known[0])
         known[1, others] = self.seen.noisy_copies(*_channels(recordings), others)
