@@ -1,7 +1,9 @@
 """Spare a stream the forecasts that it has made before."""
 
 from dataclasses import fields
+from functools import cached_property
 from hashlib import sha256
+from typing import Self
 
 import numpy as np
 
@@ -19,9 +21,13 @@ class RememberingPipeline(ForecastPipeline):
     Intervals follow the errors of recent forecasts, which are asked for again at every step.
     """
 
-    def __init__(self, pipeline: ForecastPipeline) -> None:
-        super().__init__(*(getattr(pipeline, each.name) for each in fields(pipeline)))
-        self._levels: dict[bytes, Floats] = {}
+    @classmethod
+    def of(cls, pipeline: ForecastPipeline) -> Self:
+        return cls(*(getattr(pipeline, each.name) for each in fields(pipeline)))
+
+    @cached_property
+    def _levels(self) -> dict[bytes, Floats]:
+        return {}
 
     def levels(self, panel: Panel, origins: Origins, network: Network) -> Floats:
         places = zip(panel.series_of(origins.rows), origins.rows, origins.targets, strict=True)

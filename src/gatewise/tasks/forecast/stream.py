@@ -51,7 +51,7 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
     def __init__(self, pipeline: ForecastPipeline, network: Network, carry: Carry) -> None:
         super().__init__(pipeline, network, carry)
         if self.pipeline.layout.recent_forecasts and not self.pipeline.stateful:
-            self.pipeline = RememberingPipeline(self.pipeline)
+            self.pipeline = RememberingPipeline.of(self.pipeline)
         self.reader = ArrivalReader(self.pipeline, self.schema)
 
     @property
