@@ -38,3 +38,16 @@ def test_noisy_copies_of_a_unit_are_held_out_together():
 def test_further_cycles_of_a_repeating_signal_are_new():
     cycles = rows(np.tile(NOISE[:50], (24, 1)), length=1200, noise=0.02)
     assert Detector(**QUICK).fit(cycles[:600]).evaluate(cycles[600:]).doubted == 0
+
+
+@pytest.mark.parametrize(
+    ("valid", "cause"),
+    [
+        (rows(NOISE[400:500]).assign(broken=1), "labelled as faults"),
+        (rows(NOISE[400:401]).assign(broken=0), "longer sequences"),
+        (rows(NOISE[:400]).assign(broken=0), "several cycles.*leave out valid="),
+    ],
+)
+def test_a_valid_file_that_cannot_serve_is_told_why(valid, cause):
+    with pytest.raises(gatewise.GatewiseError, match=cause):
+        Detector(**QUICK, label="broken", valid=valid).fit(rows(NOISE[:400]).assign(broken=0))

@@ -160,12 +160,10 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
             source, labels = self.settings.run.valid_data_and_y
             valid = self.pipeline.read(source, **asdict(self.settings.reading))
             checked = reading.not_faulty(valid, labels, None, columns.answer)
-        checked = checked & ~self._known(valid)[1]
-        if valid is not recordings and not checked.any():
-            raise GatewiseError(
-                f"{valid.name}: its normal rows seem to be copies of learned ones, and would set "
-                "the threshold far too low. Leave out --valid, or give rows from another time."
-            )
+        copies = self._known(valid)[1]
+        if valid is not recordings and (reason := _why_unusable(valid, checked, copies)):
+            raise GatewiseError(f"{valid.name} cannot validate: {reason}, or leave out --valid.")
+        checked = checked & ~copies
         checking = normal if valid is recordings else self._normal(valid)
         self._learn(normal, learned, checking, checked)
 
@@ -278,6 +276,22 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
     def _normal(self, recordings: Recordings) -> Normal:
         signals = self.pipeline.signals
         return Normal(self.network, *signals.restored(signals.encode(recordings)))
+
+
+def _why_unusable(valid: Recordings, normal: Flags, copies: Flags) -> str | None:
+    """What keeps a --valid file from setting the threshold, and a way out."""
+    if not normal.any():
+        return "all its rows are labelled as faults. Give normal rows"
+    scored = normal & (ranges(0, valid.lengths) > 0)
+    if not scored.any():
+        return "no normal row has a row before it to be forecast from. Give longer sequences"
+    if copies[scored].all():
+        return (
+            "its normal rows seem to be copies of learned ones, and would set the threshold far "
+            "too low. Give rows from another time. If the signal just repeats itself, train on "
+            "several cycles with their noise"
+        )
+    return None
 
 
 def _channels(recordings: Recordings) -> tuple[Floats, Ints]:
