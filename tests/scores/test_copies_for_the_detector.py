@@ -51,3 +51,8 @@ def test_further_cycles_of_a_repeating_signal_are_new():
 def test_a_valid_file_that_cannot_serve_is_told_why(valid, cause):
     with pytest.raises(gatewise.GatewiseError, match=cause):
         Detector(**QUICK, label="broken", valid=valid).fit(rows(NOISE[:400]).assign(broken=0))
+
+
+def test_copies_of_a_few_units_promise_nothing_for_new_units():
+    model = Detector(**QUICK).fit(rows(np.tile(NOISE[:360], (2, 1)), length=60))
+    assert any("more rows like these" in note for note in model.notes)

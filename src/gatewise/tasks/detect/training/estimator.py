@@ -124,7 +124,9 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         parent = self.parent.pipeline if self.parent else None
         columns, recordings = reading.read_training(data, self.settings, parent)
         usable = reading.not_faulty(recordings, y, self.settings.alarms.label, columns.answer)
-        held = self._held_out(recordings)
+        units = copies_and_units(recordings)
+        is_fleet = units.max() + 1 >= MANY_UNITS
+        held = self._held_out(recordings, units, is_fleet)
         learned = usable & ~held
         if learned.sum() < FEWEST_ROWS or recordings.lengths.max() < 2:
             raise GatewiseError(
@@ -172,13 +174,13 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         normal.measure_monitor(usable, learned, alarms.drift_steps)
         if checked.any():
             checking.widen_levels(checked, alarms.drift_steps)
-            self._set_thresholds(normal, learned, checking, checked)
+            self._set_thresholds(normal, learned, checking, checked, is_fleet)
         else:
             warn("No unlearned row is held out, so there may be more false alarms than asked for.")
-            self._set_thresholds(normal, learned, normal, learned)
+            self._set_thresholds(normal, learned, normal, learned, is_fleet)
         # The threshold must hold for whole rows, so it is set before any allowance for gaps.
         normal.measure_fragility(usable, alarms.false_alarm_rate, self.settings.training.seed)
-        self._describe_alarms(recordings.name, normal)
+        self._describe_alarms(recordings.name, normal, is_fleet)
         if checked.any():
             groups = evidence_groups(valid, per_step=True)[checked]
             self.report = self._validation_report(self._unlabelled(valid, checked), groups)
@@ -193,14 +195,14 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         known[1, others] = self.seen.noisy_copies(*_channels(recordings), others)
         return known
 
-    def _held_out(self, recordings: Recordings) -> Flags:
+    def _held_out(self, recordings: Recordings, units: Ints, is_fleet: bool) -> Flags:
         """Whole units, or the end of each."""
         share = 0 if self.settings.run.valid is not None else self.settings.data.valid_share
-        groups, owners = copies_and_units(recordings), recordings.owners
-        if groups.max() + 1 < MANY_UNITS:
+        owners = recordings.owners
+        if not is_fleet:
             return ranges(0, recordings.lengths) >= (1 - share) * recordings.lengths[owners]
         known = np.logical_and.reduceat(self._known(recordings)[1], recordings.starts)
-        return held_out(groups, None, share, self.settings.training.seed, known)[owners]
+        return held_out(units, None, share, self.settings.training.seed, known)[owners]
 
     def _learn(self, normal: Normal, learned: Flags, valid: Normal, checked: Flags) -> None:
         training = self.settings.training
@@ -210,12 +212,14 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
             validation = [valid.batches(checked, ROWS, training.seed)(0)]
         self._train(batches, validation)
 
-    def _set_thresholds(self, train: Normal, learned: Flags, valid: Normal, checked: Flags) -> None:
+    def _set_thresholds(
+        self, train: Normal, learned: Flags, valid: Normal, checked: Flags, is_fleet: bool
+    ) -> None:
         """Set both the model's and the baseline's, on the checked rows that do not seem faulty."""
         of_train, suspect = train.judged()
         of_valid, valid_suspect = (of_train, suspect) if valid is train else valid.judged()
         learned, checked = without(learned, suspect), without(checked, valid_suspect)
-        rate, is_fleet = self.settings.alarms.false_alarm_rate, len(train.lengths) >= MANY_UNITS
+        rate = self.settings.alarms.false_alarm_rate
         width = None if is_fleet else max(len(learned) // SPELLS, SHORTEST_SPELL)
 
         def threshold(of_valid: Floats, of_train: Floats) -> float:
@@ -230,7 +234,7 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         baseline = replace(baseline, precision=baseline.precision / threshold(*distances) ** 2)
         self.pipeline = replace(self.pipeline, baseline=baseline)
 
-    def _describe_alarms(self, name: str, train: Normal) -> None:
+    def _describe_alarms(self, name: str, train: Normal, is_fleet: bool) -> None:
         rate, threshold = self.settings.alarms.false_alarm_rate, self.network.threshold.item()
         statistics, suspect = train.judged()
         owners = train.owners[train.given]
@@ -241,7 +245,6 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
             )
         share = (statistics.max(axis=1) > threshold).mean()
         most = min(100 * MOST_EXCESS * (rate + 1 / len(owners)), 99)
-        is_fleet = len(train.lengths) >= MANY_UNITS
         later = "new units as long as these" if is_fleet else "more rows like these"
         note(
             f"It alarms on {share:.2%} of the rows of {name}. The threshold aims at false alarms "
