@@ -39,11 +39,15 @@ def test_a_tagger_doubts_changed_sentences_on_every_route():
     assert Tagger(init_from=model, max_steps=2).fit(changed(1), TAGS).report is None
 
 
-def test_a_tagger_doubts_a_score_far_better_than_in_validation():
+@pytest.mark.parametrize("prefix", ["", "B-"])
+def test_a_tagger_doubts_a_score_far_better_than_in_validation(prefix):
+    tags = np.char.add(prefix, TAGS).tolist()
     eager = {"hidden": 16, "max_steps": 60, "token_dropout": 0, "dropout": 0, "average": 0}
-    model = Tagger(**eager, valid_share=0.4).fit(SENTENCES.tolist(), TAGS)
-    halves = [each[:7] for each in SENTENCES.tolist()], [each[:7] for each in TAGS]
+    model = Tagger(**eager, valid_share=0.4).fit(SENTENCES.tolist(), tags)
+    halves = [each[:7] for each in SENTENCES.tolist()], [each[:7] for each in tags]
     assert "far better" in model.evaluate(*halves).verdict
+    tuned = Tagger(init_from=model, max_steps=2, valid=halves).fit(NEW.tolist(), tags)
+    assert "--init-from" in tuned.report.verdict
 
 
 @pytest.mark.parametrize("unit", ["word", "character"])

@@ -133,7 +133,7 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
         self._train(self._batches(train, size), self._validation(self._known(valid)))
         tagged = valid.codes[valid.corpus.all_positions()] != UNTAGGED
         owners = run_numbers(valid.corpus.lengths)[tagged]
-        self.report = self._validation_report(self._scorer(valid), owners)
+        self.report = self._validate(lambda model: model._scorer(valid), owners, lambda: True)
         if self.settings.model.refit and source is None:
             self.seen = everything.added_to(inherited)
             self._refit(self._batches(everything, size), self.settings.training)

@@ -42,15 +42,15 @@ def score(
     notes = [f"{unknown.mean():.1%} of the tokens are unknown words.", *on_margin]
     if new := examples.tags[len(pipeline.tags) :]:
         notes.append(f"The model has no tag {listed(new, 10)}, so those tokens count as errors.")
-    by_kind = _by_kind(actual, _items(examples, predicted, by_span))
+    found = _items(examples, predicted, by_span)
     return Report(
         f"{title}: {counted(len(at), 'token')}",
         metrics(predicted),
         {BASELINE: metrics(np.array(pipeline.usual_tags)[words])},
-        {"by_span" if by_span else "by_tag": by_kind},
+        {"by_span" if by_span else "by_tag": _by_kind(actual, found)},
         notes,
         higher_is_better=True,
-        margin=math.inf if by_span else margin,
+        margin=_f1_margin(actual, found, examples.corpus.starts) if by_span else margin,
     )
 
 
@@ -73,6 +73,15 @@ def _agreement(actual: Items, predicted: Items) -> dict[str, float]:
         "precision": right / max(len(predicted), 1),
         "recall": right / max(len(actual), 1),
     }
+
+
+def _f1_margin(actual: Items, predicted: Items, sentence_starts: Ints) -> float:
+    """F1 is an accuracy: the share of the actual and the predicted spans that are both."""
+    if not (every := sorted([*actual, *predicted])):
+        return math.inf
+    hits = np.array([each in actual and each in predicted for each in every])
+    starts = np.array([start for _, start, _ in every])
+    return accuracy_margin(hits, run_containing(sentence_starts, starts))[0]
 
 
 def _by_kind(actual: Items, predicted: Items) -> pd.DataFrame:
