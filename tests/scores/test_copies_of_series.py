@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 
 from gatewise import Forecaster
+from gatewise.estimator import excerpts
+from gatewise.estimator.seen import SeenData
 
 QUICK = {"target": "y", "id": "id", "horizon": 4, "hidden": 4, "max_steps": 2}
 NOISE = np.random.default_rng(0).normal(size=1200)
@@ -32,3 +34,23 @@ def test_series_with_one_repeating_pattern_are_not_in_doubt():
     model = Forecaster(**QUICK).fit(pd.concat(sites[:4]))
     assert not model.report.in_doubt
     assert not model.evaluate(sites[4]).in_doubt
+
+
+def test_the_signed_steps_are_shared_among_the_series():
+    starts, lengths = np.arange(4) * 100_000, np.array([40_000, 0, 1000, 90_000])
+    signed = excerpts.steps_to_sign(starts, lengths)
+    assert np.bincount(signed // 100_000).tolist() == [14_500, 0, 1000, 14_500]
+    signed = excerpts.steps_to_sign(np.arange(1000) * 500, np.full(1000, 500))
+    assert len(signed) == excerpts.MOST_SIGNED
+    assert signed[-1] > 450_000
+
+
+def test_a_copy_is_found_though_only_a_tenth_of_its_original_is_signed(monkeypatch):
+    monkeypatch.setattr(excerpts, "MOST_SIGNED", 3000)
+    rng, owners = np.random.default_rng(0), np.arange(30_000) // 3000
+    values = rng.normal(size=30_000)
+    signed = excerpts.steps_to_sign(np.arange(10) * 3000, np.full(10, 3000))
+    seen = SeenData().with_excerpts(excerpts.Excerpts.of_steps([values], owners, signed))
+    later = np.append(rng.normal(values[-3000:], 0.05), rng.normal(size=3000))
+    doubted = seen.noisy_copies([later], owners[:6000], np.arange(6000))
+    assert doubted.tolist() == [True] * 3000 + [False] * 3000

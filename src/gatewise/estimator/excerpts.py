@@ -21,6 +21,8 @@ from gatewise.estimator.sketches import Sketches, fixed_weights
 SUMS, NARROWEST, NARROW, WIDEST = 32, 6, 12, 256
 # Of long sequences, so many steps are signed, which bounds the time and the model's size.
 MOST_SIGNED = 30_000
+# A sequence that is signed gets this many, if it has them. A copy of fewer may pass for chance.
+FEWEST_SIGNED = 300
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,17 @@ class Excerpts:
     def sketches(self) -> Sketches:
         alike = np.zeros(len(self.points), np.int64)
         return Sketches(self.points[None], alike, alike, np.ones(len(alike), bool))
+
+
+def steps_to_sign(starts: Ints, lengths: Ints) -> Ints:
+    """An equal share of each sequence, or of a sample of very many. Backtests ask for the ends."""
+    ordered = np.sort(lengths)
+    # What the shorter sequences leave goes to the longer ones.
+    shares = (MOST_SIGNED - ordered.cumsum() + ordered) // np.arange(len(lengths), 0, -1)
+    taken = lengths.clip(max=max(shares.max(), FEWEST_SIGNED))
+    order = np.random.default_rng(0).permutation(len(lengths))
+    taken[order[taken[order].cumsum() > MOST_SIGNED]] = 0
+    return ranges(starts + lengths - taken, taken)
 
 
 def excerpt_width(lengths: Ints) -> int:

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.ndimage import uniform_filter1d
 from scipy.special import pdtrc
 
 from gatewise.arrays import Flags, Floats, Ints, covered, ranges, run_containing, run_numbers
@@ -27,6 +28,8 @@ SIGNIFICANCE = 0.001
 MOSTLY_COPIES = 0.8
 # A run may be a shifted copy if this share of its excerpts match.
 SHARE_OF_EXCERPTS = 0.2
+# So may one where this share of so many in a row do, as only a part of a long one is signed.
+SHARE_IN_A_ROW, IN_A_ROW = 0.6, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,18 +73,23 @@ class SeenData:
         if not self.excerpts:
             return np.zeros(len(asked), bool)
         excerpts = Excerpts.of_steps(columns, owners, asked)
-        return self.shifted_copies(excerpts, np.ones(owners[-1] + 1, bool))[owners[asked]]
+        matched = self._matched(excerpts, np.ones(len(excerpts.owners), bool))
+        copies = _with_many(matched, excerpts.owners, owners[-1] + 1)
+        in_a_row = uniform_filter1d(1.0 * matched, IN_A_ROW, mode="constant") > SHARE_IN_A_ROW
+        copies[excerpts.owners[in_a_row]] = True
+        return copies[owners[asked]]
 
     def shifted_copies(self, excerpts: Excerpts, asked: Flags) -> Flags:
         """Which of the `asked` runs may be learned ones that were shifted or cut, and changed."""
-        owners, matched = excerpts.owners, np.zeros(len(excerpts.owners), bool)
+        matched = self._matched(excerpts, asked[excerpts.owners])
+        return _with_many(matched, excerpts.owners, len(asked))
+
+    def _matched(self, excerpts: Excerpts, asked: Flags) -> Flags:
+        matched = np.zeros_like(asked)
         for each in self.excerpts:
-            proven, doubted = each.matches(excerpts.sketches, asked[owners])
+            proven, doubted = each.matches(excerpts.sketches, asked)
             matched |= doubted & proven.any()
-        matches, counts = (
-            np.bincount(each, None, len(asked)) for each in (owners[matched], owners)
-        )
-        return matches > SHARE_OF_EXCERPTS * counts
+        return matched
 
     def with_near_copies(
         self, known: Flags, sketches: Callable[[], Sketches], suspects: Flags | bool = False
@@ -192,6 +200,12 @@ class SeenData:
         by_chance = len(asked) * len(self.hashes) / 2**self.bits
         matches = np.count_nonzero(held)
         return held & (matches > 0 and pdtrc(matches - 1, by_chance) < SIGNIFICANCE)
+
+
+def _with_many(matched: Flags, owners: Ints, count: int) -> Flags:
+    """For each of so many runs, whether enough of its excerpts are `matched`."""
+    matches, counts = (np.bincount(each, None, count) for each in (owners[matched], owners))
+    return matches > SHARE_OF_EXCERPTS * counts
 
 
 def _sorted_set(hashes: Hashes) -> Hashes:

@@ -14,8 +14,7 @@ from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.device import DeviceModel
 from gatewise.estimator.diagnosing import ROWS, Results
-from gatewise.estimator.excerpts import MOST_SIGNED, Excerpts
-from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.estimator.excerpts import Excerpts, steps_to_sign
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.report import LINEAR_MODEL, Report, Scorer, with_warnings
 from gatewise.estimator.splitting import held_out
@@ -154,8 +153,9 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         paces = self.network.changes.cell.get_buffer("pace").tolist()
         gap_check = reading.fit_gap_check(self.pipeline, recordings, paces)
         self.pipeline = replace(self.pipeline, gap_check=gap_check)
-        self.seen = self.seen.including(_fingerprints_before(held, recordings))
-        signed = np.flatnonzero(~held)[:MOST_SIGNED]
+        before_held = np.add.reduceat(~held, recordings.starts, dtype=np.int64)
+        self.seen = self.seen.including(fingerprints(recordings).beginnings(before_held))
+        signed = steps_to_sign(recordings.starts, before_held)
         self.seen = self.seen.with_excerpts(Excerpts.of_steps(*_channels(recordings), signed))
         valid, checked = recordings, held & usable
         if self.settings.run.valid is not None:
@@ -299,9 +299,3 @@ def _why_unusable(valid: Recordings, normal: Flags, copies: Flags) -> str | None
 
 def _channels(recordings: Recordings) -> tuple[Floats, Ints]:
     return recordings.inputs.select_dtypes("floating").to_numpy().T, recordings.owners
-
-
-def _fingerprints_before(held: Flags, recordings: Recordings) -> Fingerprints:
-    """Of each sequence's steps up to those that are held out."""
-    lengths = np.add.reduceat(~held, recordings.starts, dtype=np.int64)
-    return fingerprints(recordings).beginnings(lengths)

@@ -8,7 +8,7 @@ import pandas as pd
 from gatewise.arrays import Flags, Floats, Ints, offsets_of, ranges, run_containing, run_numbers
 from gatewise.data import Grid
 from gatewise.estimator.doubts import NOISY_COPIES
-from gatewise.estimator.excerpts import MOST_SIGNED, Excerpts
+from gatewise.estimator.excerpts import Excerpts, steps_to_sign
 from gatewise.estimator.fingerprints import Fingerprints
 from gatewise.estimator.near_copies import near_pairs
 from gatewise.estimator.report import Report
@@ -55,8 +55,7 @@ def learned_steps(pipeline: ForecastPipeline, seen: SeenData, grid: Grid) -> Int
 
 def with_excerpts(seen: SeenData, grid: Grid, lengths: Ints) -> SeenData:
     """The record, now able to recognise noisy copies of so many steps of each series."""
-    rows = ranges(grid.offsets[:-1], lengths)[:MOST_SIGNED]
-    excerpts = Excerpts.of_steps(*_targets(grid), rows)
+    excerpts = Excerpts.of_steps(*_targets(grid), steps_to_sign(grid.offsets[:-1], lengths))
     pairs = near_pairs(excerpts.points, excerpts.sketches.classes)
     ours, theirs = excerpts.owners[pairs]
     # What several series share is signed once, unless it is a pattern that comes again in one.
