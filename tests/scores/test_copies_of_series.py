@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from gatewise import Forecaster
 from gatewise.estimator import excerpts
@@ -54,3 +55,12 @@ def test_a_copy_is_found_though_only_a_tenth_of_its_original_is_signed(monkeypat
     later = np.append(rng.normal(values[-3000:], 0.05), rng.normal(size=3000))
     doubted = seen.noisy_copies([later], owners[:6000], np.arange(6000))
     assert doubted.tolist() == [True] * 3000 + [False] * 3000
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_series_that_goes_on_into_its_second_cycle_is_no_copy(count):
+    sites = [series(np.tile(NOISE[365 * n :][:365], 3)[:765], n) for n in range(count)]
+    model = Forecaster(**QUICK).fit(pd.concat([site[:400] for site in sites]))
+    assert not model.report.in_doubt
+    assert not model.evaluate(pd.concat(sites), last=365).in_doubt
+    assert model.evaluate(series(NOISE[:365], 9), last=300).in_doubt

@@ -77,7 +77,8 @@ class Backtest:
         seen = self.seen[np.isfinite(forecasts.actual)]
         if not seen.any():
             grid, period = forecasts.panel.grid, self.period
-            return with_any_doubt(report, self.learned, grid, period.starts, period.stops)
+            rows = period.unseen, period.starts, period.stops
+            return with_any_doubt(report, self.learned, grid, *rows)
         notes = [each for each in report.notes if each != report.verdict]
         notes.append(f"The model had seen {seen.mean():.0%} of these steps, which flatters it.")
         return replace(report, notes=notes, learned=int(seen.sum()))

@@ -310,9 +310,11 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         notes += known_input_caveat(self.pipeline) + ([BEFORE_REFIT] if final_steps else [])
         scores = calibration.calibrate(valid, self.runner, model.loss, pull)
         report, grid = scores.validation_report(title, notes), valid.panel.grid
-        trained_on, firsts = learned.with_excerpts(self.seen, grid, train.stops), grid.offsets[:-1]
-        rows = firsts + valid.starts, firsts + valid.stops
-        self.report = learned.with_any_doubt(report, trained_on, grid, *rows)
+        firsts = grid.offsets[:-1]
+        # A lone series has no other to be a copy of.
+        seen = learned.with_excerpts(self.seen, grid, train.stops) if len(firsts) > 1 else self.seen
+        rows = firsts + train.stops, firsts + valid.starts, firsts + valid.stops
+        self.report = learned.with_any_doubt(report, seen, grid, *rows)
         series = len(self.pipeline.columns.series)
         self.for_updates[expected.STORED_AS] = expected.measured_errors(scores, series)
         if widths is not None:

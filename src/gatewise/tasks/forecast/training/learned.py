@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from gatewise.arrays import Flags, Floats, Ints, offsets_of, ranges, run_containing, run_numbers
 from gatewise.data import Grid
 from gatewise.estimator.doubts import NOISY_COPIES
 from gatewise.estimator.excerpts import Excerpts, steps_to_sign
 from gatewise.estimator.fingerprints import Fingerprints
-from gatewise.estimator.near_copies import near_pairs
+from gatewise.estimator.near_copies import FEWEST_EXAMPLES, near_pairs
 from gatewise.estimator.report import Report
-from gatewise.estimator.seen import SeenData
+from gatewise.estimator.seen import SHARE_OF_EXCERPTS, SeenData
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 
@@ -23,6 +24,8 @@ STEPS_COMPARED, SHAPES_IN_A_TILE = 5, 48
 SHARED_BY_CHANCE = 0.05
 # In a series that repeats itself, this share of the stretches have a shape that comes again.
 SHARE_REPEATED = 0.2
+# After so many learned cycles, signatures no longer take a further one for a copy.
+CYCLES = 3
 
 
 def remembering(seen: SeenData, grid: Grid) -> SeenData:
@@ -56,6 +59,8 @@ def learned_steps(pipeline: ForecastPipeline, seen: SeenData, grid: Grid) -> Int
 def with_excerpts(seen: SeenData, grid: Grid, lengths: Ints) -> SeenData:
     """The record, now able to recognise noisy copies of so many steps of each series."""
     excerpts = Excerpts.of_steps(*_targets(grid), steps_to_sign(grid.offsets[:-1], lengths))
+    if len(lengths) == 1:
+        return seen.with_excerpts(excerpts)
     pairs = near_pairs(excerpts.points, excerpts.sketches.classes)
     ours, theirs = excerpts.owners[pairs]
     # What several series share is signed once, unless it is a pattern that comes again in one.
@@ -63,10 +68,35 @@ def with_excerpts(seen: SeenData, grid: Grid, lengths: Ints) -> SeenData:
     return seen.with_excerpts(excerpts, ~np.isin(np.arange(len(excerpts.owners)), again))
 
 
-def with_any_doubt(report: Report, seen: SeenData, grid: Grid, starts: Ints, stops: Ints) -> Report:
-    """The report on the rows between those, in doubt if some may be copies of learned ones."""
-    copies = seen.noisy_copies(*_targets(grid), ranges(starts, stops - starts))
-    return report.with_doubt(NOISY_COPIES) if copies.any() else report
+def with_any_doubt(
+    report: Report, seen: SeenData, grid: Grid, unseen: Ints, starts: Ints, stops: Ints
+) -> Report:
+    """The report on the rows from `starts` to `stops`, in doubt if some may be copies.
+
+    A series that repeats its own learned rows, which end at `unseen`, is periodic and no copy.
+    """
+    (columns, owners), firsts = _targets(grid), grid.offsets[:-1]
+    asked = ranges(starts, stops - starts)
+    copies = asked[seen.noisy_copies(columns, owners, asked)]
+    if not len(copies):
+        return report
+    signed = steps_to_sign(firsts, (np.minimum(unseen, starts) - firsts).clip(min=0))
+    old, new = (Excerpts.of_steps(columns, owners, rows) for rows in (signed, copies))
+    periodic = all(
+        _repeats(old.points[old.owners == series], new.points[new.owners == series])
+        for series in np.unique(new.owners)
+    )
+    return report if periodic else report.with_doubt(NOISY_COPIES)
+
+
+def _repeats(old: Floats, new: Floats) -> bool:
+    """Whether many `new` excerpts are far nearer to an `old` one than unrelated old ones are."""
+    if len(old) < FEWEST_EXAMPLES:
+        return False
+    tree = KDTree(old)
+    distances, nearest = tree.query(new)
+    unrelated = tree.query(old[nearest], CYCLES + 1)[0][:, -1]
+    return bool(np.mean(distances < unrelated / 2) > SHARE_OF_EXCERPTS)
 
 
 def _targets(grid: Grid) -> tuple[list[Floats], Ints]:
