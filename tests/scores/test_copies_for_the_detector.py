@@ -45,7 +45,7 @@ def test_further_cycles_of_a_repeating_signal_are_new():
     [
         (rows(NOISE[400:500]).assign(broken=1), "labelled as faults"),
         (rows(NOISE[400:401]).assign(broken=0), "longer sequences"),
-        (rows(NOISE[:400]).assign(broken=0), "several cycles.*leave out valid="),
+        (rows(NOISE[:400]).assign(broken=0), "several cycles.*leave out --valid"),
     ],
 )
 def test_a_valid_file_that_cannot_serve_is_told_why(valid, cause):

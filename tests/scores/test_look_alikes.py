@@ -81,9 +81,10 @@ def test_groups_that_were_given_stay_whole():
     assert groups.max() < 60
 
 
-def test_a_classifier_finds_no_skill_in_shifted_periodic_runs():
+def test_a_classifier_doubts_its_own_claim_of_skill_in_shifted_periodic_runs():
     x = augmented("periodic", np.random.default_rng(0))[..., None]
     report = gatewise.Classifier(**QUICK, filters=64).fit(x, ORIGINS % 2).report
+    assert report.own.has_skill
     assert report["accuracy"] < 0.8
     assert report.verdict.startswith("Skill is in doubt: on new kinds of run")
     assert "held out together" in report.notes[1]
