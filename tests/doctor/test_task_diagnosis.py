@@ -93,6 +93,15 @@ def test_columns_that_follow_the_target_fairly_are_not_accused():
     assert "target-leak" not in [each.code for each in model.diagnose(data).findings]
 
 
+@pytest.mark.parametrize("name", ["driver", "copy"])
+def test_a_seasonal_targets_driver_is_told_from_its_noisy_copy(name):
+    driver = 320 + 230 * np.cos(np.arange(96) * np.pi / 6) + 40 * RANDOM[:96, 0]
+    y = driver * (1 + 0.06 * RANDOM[:96, 1])
+    data = pd.DataFrame({"y": y, "driver": driver, "copy": y * (1 + 0.06 * RANDOM[:96, 2])})
+    model = gatewise.Forecaster(**FORECAST, known=name, season=1).fit(data)
+    assert any(each.startswith("target-leak") for each in model.warnings) == (name == "copy")
+
+
 def test_a_close_column_leaks_only_if_the_forecast_leans_on_it():
     honest, leaking = (load().assign(other=x) for x in (RANDOM[:, 2], load().y + RANDOM[:, 2] / 4))
     for trained_on, leaks in ((honest.assign(other=20 + 5 * honest.other), False), (leaking, True)):

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from gatewise.arrays import Floats, Ints, commonest, run_numbers
 from gatewise.doctor.case import COMPUTED, SuspectColumn
-from gatewise.doctor.matches import FEWEST_PAIRS, ROUNDING, SHARE_OF_HONEST
+from gatewise.doctor.matches import CLOSE, FEWEST_PAIRS, ROUNDING, SHARE_OF_HONEST
 from gatewise.interface.pipeline import Network
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.training.examples import WindowExamples
@@ -24,6 +24,8 @@ MOST_ROWS, MOST_TARGETS, MOST_TRIED, WINDOWS_TRIED = 2500, 8, 4, 128
 # that leaves enough rows with no gap in it.
 SPANS, ROWS_FOR_EACH_TERM = (200, 30, 4), 5
 LEAST_CORRELATION = 0.95
+# A target's past tells a driver from a noisy copy only if it has this correlation with the target.
+REGULAR = 0.9
 # A formula that reads the future leaves at most this share of what one that does not would leave.
 SHARE_OF_HONEST_FORMULA = 0.01
 
@@ -70,7 +72,8 @@ def _copies(
 ) -> Iterator[SuspectColumn]:
     """Columns that follow the target far more closely than its own past does.
 
-    Ranks show a copy on any scale, such as its logarithm.
+    Ranks show a copy on any scale, such as its logarithm. A noisy copy is less like the target's
+    past than the target is. A driver is more like it, as the noise is then the target's own.
     """
     span, by_series = SPANS[0], pd.concat([columns, target], axis=1).groupby(series)
     scaled = (by_series.obj - by_series.transform("mean")) / by_series.transform("std")
@@ -80,7 +83,9 @@ def _copies(
         for name, fits in zip(columns, others, strict=True):
             closeness, lead = float(fits.max()), int(fits.argmax()) - span
             is_close = max(1 - closeness, ROUNDING) <= SHARE_OF_HONEST * left_by_own_past
-            if lead > fair[name] and closeness > LEAST_CORRELATION and is_close:
+            can_tell = not lead and closeness < CLOSE and own[:span].max() > REGULAR
+            drives = can_tell and (fits - own)[:span] @ own[:span] > 0
+            if lead > fair[name] and closeness > LEAST_CORRELATION and is_close and not drives:
                 yield SuspectColumn(name, closeness, lead)
 
 
