@@ -626,3 +626,33 @@ def test_intervals_hold_for_a_series_of_a_few_rows(freq, season, log):
     for rows in (1, 3, 6):
         young = data[(data["id"] >= 10) & (data["time"] >= time[-6 - rows])]
         assert 0.72 < coverage(model.backtest(young, last=6, include_seen=True)) < 0.92
+
+
+def heating(effect, freq="MS", season=12, length=96, series=1):
+    """Degree days follow the season, and so does whatever part of the use they do not drive."""
+    rng, steps = np.random.default_rng(0), np.tile(np.arange(length), series)
+    winter = 250 + 230 * np.cos(2 * np.pi * steps / season)
+    days = winter + rng.normal(0, 40, len(steps))
+    oil = (40_000 + effect * days + (300 - effect) * winter) * rng.normal(1, 0.05, len(steps))
+    time = pd.date_range("2015", periods=length, freq=freq)[steps]
+    site = np.repeat(np.arange(series), length)
+    other = winter + rng.normal(0, 40, len(steps))
+    return pd.DataFrame({"time": time, "site": site, "oil": oil, "days": days, "other": other})
+
+
+HEATING = {"time": "time", "id": "site", "target": "oil", "horizon": 4, "members": 1}
+
+
+@pytest.mark.parametrize(
+    ("effect", "shape"),
+    [(300, ()), (-200, ()), (300, ("QS", 4, 48)), (200, ("W", 52, 156)), (200, ("MS", 12, 48, 4))],
+)
+def test_a_short_series_follows_a_known_number_that_shares_its_season(effect, shape):
+    data = heating(effect, *shape)
+    model = gatewise.Forecaster(**HEATING, known="days,other").fit(data, max_steps=2)
+    ahead = data["time"] > data["time"].iloc[-5]
+    data.loc[ahead, "oil"] = np.nan
+    milder = data.assign(days=data["days"] - 20 * ahead)
+    change = model.predict(milder)["forecast"] - model.predict(data)["forecast"]
+    assert change.mean() == pytest.approx(-20 * effect, rel=0.25)
+    assert model.pipeline.columns.occasional == (0,)

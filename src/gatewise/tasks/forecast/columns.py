@@ -52,6 +52,7 @@ class ForecastColumns:
             of a typical series, and the smallest value above zero.
         occasional: The places of known columns, such as a promotion, whose effect the forecasts
             from one window take from the direct path, as the window may hold no such occasion.
+            An anchored forecast's clear drivers are among them.
         added_categories: For a column, how many of its categories came with updates.
         known_ranges: (numbers, 2) the lowest and highest of each prepared known number, over the
             rows that were learned. The network reads nothing outside them.

@@ -32,6 +32,14 @@ class DirectPath:
 
         return replace(self, curves=[list(map(part, curves)) for curves in self.curves])
 
+    def times(self, factors: Floats) -> Self:
+        """With each line multiplied. `factors` is (targets, columns)."""
+        curves = [
+            [replace(each, heights=list(map(np.multiply, each.heights, row))) for each in own]
+            for own, row in zip(self.curves, factors, strict=True)
+        ]
+        return replace(self, curves=curves)
+
     def beyond(self, ranges: Floats) -> Self:
         return replace(self, curves=[[each.beyond(ranges) for each in own] for own in self.curves])
 

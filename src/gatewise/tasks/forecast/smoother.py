@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gatewise.arrays import Floats, Ints, softmax
-from gatewise.tasks.forecast.present import fill_along_season
+from gatewise.tasks.forecast.present import fill_along_season, quantile_present
 
 # How many candidates are drawn from `RANGES`, and from `SMOOTH_RANGES`.
 ROUGH, SMOOTH = 96, 8
@@ -47,6 +47,12 @@ SERIES_FOR_EACH, PRIOR_ROUNDS = 0.1, 5
 NOISE_HALF_LIFE = 24
 # The innovations are two hundred times the size of the windows.
 WINDOWS_AT_ONCE = 64
+# A slope is clear at this many standard errors, and with this many steps to spare.
+CLEAR_SLOPE, FEWEST_SPARE = 3.0, 8
+# A spike is this many times as far from its window's median as nine values in ten are.
+SPIKE = 3.0
+# Keeps a constant or repeated row from making a regression singular.
+RIDGE = 1e-6
 
 
 class _Filters(NamedTuple):
@@ -123,6 +129,38 @@ class Smoother:
         """
         forecasts, deviations = zip(*map(self._forecast, self._in_parts(window, zero)), strict=True)
         return np.concatenate(forecasts), np.concatenate(deviations)
+
+    def clear_slopes(self, windows: Floats) -> Floats:
+        """Of the first row on the others, in (windows, rows, steps). An unclear slope is 0.
+
+        Each candidate regresses what it could not foresee, beside a free level for each phase, so
+        a shared trend or season misleads none. The first row's gaps and spikes are left out.
+        """
+        phases = np.arange(self.length) % self.season == np.arange(1, self.season)[:, None]
+        gram, sizes, count, own = np.zeros(1), np.zeros(1), 0, windows.shape[1]
+        for rows in windows:
+            away = abs(rows[:1] - quantile_present(rows[:1], 0.5))
+            table = np.where(away <= SPIKE * quantile_present(away, 0.9), [*rows, *phases], np.nan)
+            fits = self._fits(table, np.array(np.inf))
+            news = fits.innovations[:, 0].swapaxes(0, 1).astype(np.float64)
+            whole = news @ news.swapaxes(1, 2) + RIDGE * np.eye(news.shape[1])
+            gram = gram + np.linalg.inv(np.linalg.inv(whole)[:, :own, :own])
+            sizes = sizes + np.linalg.slogdet(whole[:, own:, own:])[1] / 2
+            sizes += self._filters.log_sizes[fits.earlier[0]]
+            count += max(fits.earlier[0] - len(phases), 0)
+        found, kept = np.zeros(own), list(range(1, own))
+        while kept and (spare := count - len(kept)) >= FEWEST_SPARE:
+            inverse, moments = np.linalg.inv(gram[:, kept][..., kept]), gram[:, :1, kept]
+            slopes = (moments @ inverse)[:, 0]
+            noise = (gram[:, 0, 0] - (slopes * moments[:, 0]).sum(axis=1)) / spare
+            fit = (np.linalg.slogdet(inverse)[1] - spare * np.log(noise)) / 2 - sizes
+            mean = (say := softmax(TRUST * fit[None])[0]) @ slopes
+            variance = say @ (noise[:, None] * inverse.diagonal(0, 1, 2) + (slopes - mean) ** 2)
+            if (clarity := abs(mean) / variance**0.5).min() >= CLEAR_SLOPE:
+                found[kept] = mean
+                break
+            del kept[clarity.argmin()]
+        return found[1:]
 
     def _in_parts(self, window: Floats, zero: Floats) -> Iterator[_Fits]:
         for start in range(0, len(window), WINDOWS_AT_ONCE):

@@ -78,6 +78,7 @@ def new_pipeline(
     examples = _training_part(pipeline, split, settings)
     if pipeline.columns.known.columns and not preparation.difference:
         pipeline.columns = _with_direct_path(examples, settings)
+        pipeline.columns = _with_clear_drivers(_training_part(pipeline, split, settings))
         examples = _training_part(pipeline, split, settings)
     pipeline.columns = replace(pipeline.columns, leads=_leads(examples))
     pipeline.layout = _with_window_models(examples)
@@ -170,8 +171,12 @@ def _with_window_models(examples: WindowExamples) -> WindowLayout:
         outcome = scaling.apply(examples.truth(panel.signal, origins)) - after - led - further
         weights = examples.weights_at(origins)
         regression = regression.fitted(window - before, known, outcome, weights)
-    anchored = bool(smoother) and examples.horizons < plan.ENOUGH_HORIZONS and not columns.counts
+    anchored = bool(smoother) and _is_small(examples)
     return replace(layout, smoother=smoother, regression=regression, anchored=anchored)
+
+
+def _is_small(examples: WindowExamples) -> bool:
+    return examples.horizons < plan.ENOUGH_HORIZONS and not examples.pipeline.columns.counts
 
 
 def _leads(examples: WindowExamples) -> tuple[Lead, ...]:
@@ -228,3 +233,34 @@ def _with_direct_path(examples: WindowExamples, settings: ForecastSettings) -> F
     mostly_one_value = (values == np.median(values, axis=0)).mean(axis=0) > 0.5
     occasional = np.flatnonzero((mostly_one_value | columns.is_category)[columns.is_known])
     return replace(columns, occasional=tuple(occasional.tolist()))
+
+
+def _with_clear_drivers(examples: WindowExamples) -> ForecastColumns:
+    """A forecast that is anchored to the smoother follows only what the smoother is told of.
+
+    The smoother also sizes those effects, as on few rows the curves share them with the calendar.
+    """
+    panel, columns, layout = examples.panel, examples.pipeline.columns, examples.pipeline.layout
+    places = np.setdiff1d(range(len(columns.known.numeric)), columns.occasional).astype(int)
+    smoother = default_smoother(layout.lookback, layout.seasons, layout.reach)
+    if not (columns.direct and smoother and len(places) and _is_small(examples)):
+        return columns
+    lengths, factors = panel.grid.lengths, np.ones((examples.targets, len(columns.known.columns)))
+    rest = panel.signal / np.where(panel.window_std > 0, panel.window_std, np.nan).repeat(
+        lengths, 0
+    )
+    rest -= 0 if panel.occasional_effect is None else panel.occasional_effect
+    if examples.weights is not None:
+        rest[examples.weights == 0] = np.nan
+    alone = [(columns.direct.of_columns([n]), panel.covariates[:, [n]]) for n in places]
+    parts = [rest, *(path.effects(x, panel.codes, lengths) for path, x in alone)]
+    # Whole windows back from the last training step, so that no step counts twice.
+    ends = examples.steps[ranges(1 - examples.stops, examples.stops) % smoother.length == 0]
+    for target in range(examples.targets):
+        origins = Origins(ends, np.full_like(ends, target))
+        windows = [panel.look_back(part, origins, smoother.length) for part in parts]
+        factors[target, places] = smoother.clear_slopes(np.stack(windows, axis=1))
+    is_clear = np.count_nonzero(factors, axis=0) > 0
+    occasional = tuple(sorted([*columns.occasional, *places[is_clear[places]].tolist()]))
+    direct = columns.direct.times(np.where(is_clear, factors, 1))
+    return replace(columns, direct=direct, occasional=occasional)
