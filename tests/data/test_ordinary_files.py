@@ -70,8 +70,7 @@ def test_many_recurring_quantities_are_numbers(unit):
 @pytest.mark.parametrize(
     "text",
     [
-        "region,y\n" + "North,120\nSouth,35\nTotal,155\n" * 4,
-        "step,region,y\n" + "".join(f"{n},N,12\n{n},S,35\n{n},All total,47\n" for n in range(4)),
+        "test,y\nGlucose,92\nTotal Protein,7.1\nLDL,118\nTotal Cholesterol,201\n",
         "brand,y\nShell,520\nBP,310\nTotal,400\nEsso,440\n",
         "text,stars\ngood,1\nbad,2\nTotal rubbish,3\nfine,2\nok,1\nJust average,3\nnice,5\n",
         "text,label\nhi,0\nyo,0\nTotal junk,0\na,0\nb,0\nabout average,0\nc,1\n",

@@ -1,5 +1,6 @@
 """The arithmetic of totals, on a column that is still text or holds a DataFrame's numbers."""
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -43,18 +44,20 @@ class Amounts:
 
     @np.errstate(all="ignore")  # a figure that overflows fits nothing
     def add_up(
-        self, totals: Ints, blocks: Ints, likely: bool, other: str = "mean"
+        self, totals: Ints, blocks: Ints, likely: bool, others: Sequence[str]
     ) -> tuple[Flags, Flags]:
         """Whether each total is a number, and whether it is its block's sum, within rounding.
 
         Args:
             blocks: For each cell, the index in `totals` of the total that counts it, or -1.
-            likely: Whether there is other evidence of totals, so that a round `other` counts too.
-            other: A statistic that may stand in place of the sum.
+            likely: Whether there is other evidence of totals, so that a round figure counts too.
+            others: The statistics that may stand in place of the sum.
         """
         texts, places, by_mark = self._parsed
-        texts = texts.take(places[totals])
         given, right = np.zeros((2, len(totals)), dtype=bool)
+        if is_filled(texts).sum() < 2:  # a constant is its own mean and maximum, and shows nothing
+            return given, right
+        texts = texts.take(places[totals])
         for point, distinct in by_mark.items():
             values = distinct[places]
             parts = (blocks >= 0) & (blocks < len(totals)) & ~np.isnan(values)
@@ -68,11 +71,11 @@ class Amounts:
             # The parts may have been rounded too, each by as much as the total.
             misses = np.abs(sums - stated)
             is_sum = misses <= slack * np.where(decimals, 1 + np.sqrt(counts), 1)
-            groups = pd.Series(terms).groupby(owners)
-            is_other = np.abs(groups.agg(other).reindex(range(len(totals))) - stated) <= slack
-            spread = groups.std().reindex(range(len(totals))).to_numpy()
+            groups, every = pd.Series(terms).groupby(owners), range(len(totals))
+            spread, *figures = (groups.agg(f).reindex(every).to_numpy() for f in ("std", *others))
+            is_other = (np.abs(np.array(figures) - stated) <= slack).any(axis=0)
             # A round figure fits by chance: "Average" is also a review, and 3 its rating.
-            is_other = np.array(is_other) & (likely | (spread > 50 * slack))
+            is_other &= likely | (spread > 50 * slack)
             given |= ~np.isnan(stated)
             right |= (counts > 0) & (is_sum | is_other)
         return given, right

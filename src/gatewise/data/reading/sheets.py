@@ -33,7 +33,7 @@ from gatewise.data.reading.cells import (
     text_series,
 )
 from gatewise.data.reading.delimited import records, split, to_columns
-from gatewise.data.reading.header import HEAD_ROWS, Header, Hints, column_kinds, find_header
+from gatewise.data.reading.header import HEAD_ROWS, Header, Hints, Kinds, column_kinds, find_header
 from gatewise.data.reading.totals import Subtotals, Summaries
 from gatewise.errors import GatewiseError
 from gatewise.notes import note, warn
@@ -199,14 +199,16 @@ def without_captions(sheet: Sheet, name: str, hints: Hints) -> Sheet:
 
 def without_totals(sheet: Sheet, name: str, hints: Hints) -> Sheet:
     """A DataFrame without its totals."""
-    first = enumerate(islice(sheet.columns.values(), 200))
-    every = (_as_arrow(cells) for i, cells in first if i < 20 or cells.dtype.kind in "iuf")
-    if not (columns := [cells for cells in every if cells is not None]):
+    first = enumerate(islice(sheet.columns.items(), 200))
+    every = ((title, _as_arrow(c)) for i, (title, c) in first if i < 20 or c.dtype.kind in "iuf")
+    named = {title: cells for title, cells in every if cells is not None}
+    if not (columns := list(named.values())):
         return sheet
     tails = (as_text(cells[-20:]).to_pylist() for cells in columns)
     kinds = column_kinds([list(row) for row in zip(*tails, strict=True)])
     keep = np.ones(len(sheet.rows), dtype=bool)
-    _drop_totals(Summaries(columns, kinds), keep, int(sheet.rows[0]), name, hints)
+    summaries = Summaries(columns, kinds, _id_columns(list(named), kinds, hints))
+    _drop_totals(summaries, keep, int(sheet.rows[0]), name, hints)
     return _only(keep, sheet)
 
 
@@ -334,10 +336,22 @@ def _drop_other_rows(
             keep &= ~repeats
             keep[_repeated_titles(columns, repeats, header)] = False
             note(f"Dropped {counted(repeats.sum(), 'repeat')} of the header.")
-    summaries = Summaries(columns, header.kinds)
+    titles = distinct_names(header.names or [""] * len(columns))[: len(columns)]
+    summaries = Summaries(columns, header.kinds, _id_columns(titles, header.kinds, hints))
     # Footnotes go first, as they hide the last total.
     _drop(summaries.footer(keep, keep_totals=True), keep, header.start + 1)
     _drop_totals(summaries, keep, header.start + 1, name, hints)
+
+
+def _id_columns(titles: Row, kinds: Kinds, hints: Hints) -> list[int]:
+    """The columns that name series in time. With dates and no options, any words may."""
+    keys, said = set(map(name_key, hints.keys or ())), hints.formats.get("subtotals")
+    named = [i for i, title in enumerate(titles[:200]) if name_key(title) in keys]
+    if "date" not in kinds.values():
+        return named if not said and any(i in kinds for i in named) else []
+    if keys or said:
+        return [i for i in named if kinds.get(i) not in ("date", "clock")]
+    return [i for i in range(len(titles[:20])) if i not in kinds]
 
 
 def _drop(rows: dict[int, tuple[str, str]], keep: Flags, first_row: int) -> None:
@@ -353,7 +367,7 @@ def _drop_totals(
     if hints.keep_totals or said == "no":
         return
 
-    def settle(found: Subtotals | None, what: str) -> bool:
+    def settle(found: Subtotals | None) -> bool:
         """Drop the rows, or ask. Return whether any was dropped."""
         if not found:
             return False
@@ -372,14 +386,14 @@ def _drop_totals(
                 "Pass --subtotals to leave such rows out, or --no-subtotals if they are data."
             )
         keep[found.positions] = False
-        warn(f"Dropped {counted(len(found.positions), what)}, such as row {first}.")
+        warn(f"Dropped {counted(len(found.positions), found.name)}, such as row {first}.")
         return True
 
-    settle(summaries.trailer(keep), "trailer record")
-    settle(summaries.subtotals(keep), "subtotal")
+    settle(summaries.trailer(keep))
+    settle(summaries.subtotals(keep))
     _drop(summaries.footer(keep, keep_totals=False), keep, first_row)
     _drop(summaries.leading_total(keep), keep, first_row)
-    while settle(summaries.others(keep), "total"):  # one may hide another
+    while settle(summaries.others(keep)):  # one may hide another
         pass
 
 

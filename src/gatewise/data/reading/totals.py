@@ -1,6 +1,7 @@
 """Find the subtotals in a table, and the totals and footnotes below it. Each needs evidence."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from heapq import nlargest
 from typing import NamedTuple
@@ -40,9 +41,12 @@ _PHRASE = re.compile(rf"^(?i:{_TOTAL}) (?!for )[a-z]|(?i:\b(?:average|mean|avg)\
 # Other labels of a summary, under pandas' name for the figure. Any of them may be a sum too.
 _STATISTIC = re.compile(
     r"(?:(?P<min>min(?:imum)?)|(?P<max>max(?:imum)?)|(?P<median>median)|(?P<count>count|anzahl)"
-    r"|(?P<std>sd|std|st(?:d|andard)?\W*dev(?:iation)?)|(?P<mean>all|mittelwert|moyenne))\W*",
+    r"|(?P<std>sd|std|st(?:d|andard)?\W*dev(?:iation)?)|(?P<var>var(?:iance)?)"
+    r"|(?P<mean>all|mittelwert|moyenne))\W*",
     re.IGNORECASE,
 )
+_ANY_LABEL = rf"{TOTAL_LABEL}|(?:^| ){_STATISTIC.pattern}$"
+_ADDS_UP = "adds up the rows {} it or gives their mean"
 _QUANTITY = re.compile(rf"-?\d[\d.,\s]*(?:\s\D{{1,5}}|{UNITS})", re.IGNORECASE)
 _MOST_LEVELS = 4
 
@@ -55,6 +59,7 @@ class Subtotals(NamedTuple):
     positions: Ints
     doubt: str  # for the question to the user: what the first row does. "" if there is no question
     is_certain: bool = True  # that these are all the totals, if the first is one
+    name: str = "total"
 
 
 class _Groups(NamedTuple):
@@ -65,12 +70,12 @@ class _Groups(NamedTuple):
 class Summaries:
     """Finds the rows of a table that are no data, among those that `filled` marks."""
 
-    def __init__(self, columns: list[pa.Array], kinds: Kinds) -> None:
-        self._columns, self._kinds = columns, kinds
+    def __init__(self, columns: list[pa.Array], kinds: Kinds, ids: Sequence[int] = ()) -> None:
+        self._columns, self._kinds, self._ids = columns, kinds, ids  # an id may be "Total"
         self._dates = [columns[i] for i, kind in kinds.items() if kind == "date"][:1]
         self._numeric = [i for i, kind in kinds.items() if kind == "number"]
         self._numeric += [i for i, c in enumerate(columns[:20]) if i not in kinds and _has_unit(c)]
-        self._labels: pd.Series  # found by `subtotals`
+        self._labels = self._weak_labels = pd.Series([], np.empty(0, np.int64), dtype=TEXT)
         self._parsed: dict[int, Amounts] = {}
 
     @cached_property
@@ -84,9 +89,9 @@ class Summaries:
 
     def subtotals(self, filled: Flags) -> Subtotals | None:
         """The rows that add up a group, and are labelled as totals or lack a name."""
-        labels = self._labels = self._total_labels(filled)
-        below = self._labelled(labels, filled) or self._unlabelled(labels, filled)
-        return below or self._labelled(labels, filled, on_top=True)
+        self._find_labels(filled)
+        below = self._weakly_labelled(filled) or self._labelled(filled) or self._unlabelled(filled)
+        return below or self._labelled(filled, on_top=True)
 
     @np.errstate(all="ignore")  # a figure may overflow
     def others(self, filled: Flags) -> Subtotals | None:
@@ -131,30 +136,47 @@ class Summaries:
         adds_up = is_total(label) and self._is_summary(first, body)
         return {first: ("total", label)} if adds_up else {}
 
-    def _total_labels(self, filled: Flags) -> pd.Series:
-        """The labels that may mark a total and name no series, by the position of their rows."""
+    def _find_labels(self, filled: Flags) -> None:
+        """Set the labels that may mark a total, by their rows. Data may have the weak ones too."""
         columns, kinds, dates = self._columns[:20], self._kinds, self._dates
-        labels = pd.Series([], np.empty(0, np.int64), dtype=TEXT)
         for i, cells in enumerate(columns):
+            pattern = r"^\D+$" if kinds.get(i) == "clock" else _ANY_LABEL
             # The ends show which columns are worth searching.
             ends = map(as_text, (cells[: 2000 if dates or i in kinds else 200_000], cells[-20:]))
-            if not any(pc.any(pc.match_substring_regex(end, TOTAL_LABEL)).as_py() for end in ends):
+            if not any(pc.any(pc.match_substring_regex(end, pattern)).as_py() for end in ends):
                 continue
-            found = filled & as_flags(pc.match_substring_regex(cells, TOTAL_LABEL))
-            if dates and kinds.get(i) != "date":  # beside a date, "Total" names a series
-                found &= ~is_filled(dates[0])
+            found = filled & as_flags(pc.match_substring_regex(cells, pattern))
             own = text_series(cells.filter(found)).set_axis(np.flatnonzero(found))
-            rest = filled & ~found
-            if not (dates or i in kinds) and len(pc.unique(cells.filter(rest))) < 0.75 * rest.sum():
-                # So does a label that recurs as the others do, in rows that leave no cell empty.
+            rest, is_weak = filled & ~found, ~own.str.contains(TOTAL_LABEL)
+            if dates:  # beside a date, "Total" may name a series
+                is_weak |= is_filled(dates[0])[found] & (kinds.get(i) != "date")
+            elif i not in kinds and len(pc.unique(cells.filter(rest))) < 0.75 * rest.sum():
+                # So may a label that recurs as the others do, in rows that leave no cell empty.
                 full = [is_filled(other) for other in columns]
                 whole = np.all([cell[found] for cell in full if cell[rest].all()], axis=0)
-                own = own[~(own.duplicated(keep=False) & ~own.str.contains(_SUB) & whole)]
-            labels = labels.combine_first(own)
-        return labels.sort_index()
+                is_weak |= own.duplicated(keep=False) & whole
+            is_weak &= ~own.str.contains(_SUB)
+            self._labels = self._labels.combine_first(own[~is_weak]).sort_index()
+            is_weak &= (i not in self._ids) | (~is_filled(dates[0])[found] if dates else False)
+            self._weak_labels = self._weak_labels.combine_first(own[is_weak]).sort_index()
 
-    def _labelled(self, labels: pd.Series, filled: Flags, on_top: bool = False) -> Subtotals | None:
-        if labels.empty:
+    def _weakly_labelled(self, filled: Flags) -> Subtotals | None:
+        """Rows such as `East,Total` or `East Count`, if each gives that figure for a group."""
+        weak = self._weak_labels
+        if len(weak) < 2 or len(filled) > 100_000:  # a long table's figures show its totals
+            return None
+        totals = np.union1d(weak.index, self._labels.index)
+        figures = weak.str.extract(rf"(?i)\b{_STATISTIC.pattern}$").dropna(axis=1, how="all")
+        likely = [] if filled[totals[-1] + 1 :].any() else list(figures)
+        for on_top in (False,) if filled[: totals[0]].any() else (False, True):
+            sizes, digits = self._groups(totals, filled, on_top, likely=likely)
+            own = sizes[np.isin(totals, weak.index)]
+            if digits >= 3 and own.max() > 1 and 0 < own.min() < filled.sum() - len(totals):
+                return Subtotals(totals[sizes > 0], "is labelled as a summary and fits its group")
+        return None
+
+    def _labelled(self, filled: Flags, on_top: bool = False) -> Subtotals | None:
+        if (labels := self._labels).empty:
             return None
         totals = np.array(labels.index, dtype=np.int64)
         sizes, digits = self._groups(totals, filled, on_top)
@@ -162,8 +184,10 @@ class Summaries:
         found = totals[(sizes > 0) & ~is_footer]
         if not len(found) or sizes.max() < 2 or 2 * np.count_nonzero(sizes) < len(totals):
             return None
+        is_sub = len(found) > 1 and sizes[~is_footer].max() < filled.sum() - len(totals)
+        name = "subtotal" if is_sub else "total"
         if digits >= 3 or self._dates or labels.str.contains(_SUB).all():
-            return Subtotals(found, "")
+            return Subtotals(found, "", name=name)
         if on_top:
             return None
         # A few small numbers add up by chance, as the stars of a review such as "Total junk" may.
@@ -174,16 +198,16 @@ class Summaries:
             or (len(found) > 1 and not filled[found[-1] + 1 :].any())
         )
         doubt = f"adds up the rows above it and is called {quoted(labels[found[0]])}"
-        return Subtotals(found, doubt) if digits and stands_out else None
+        return Subtotals(found, doubt, name=name) if digits and stands_out else None
 
-    def _unlabelled(self, labels: pd.Series, filled: Flags) -> Subtotals | None:
+    def _unlabelled(self, filled: Flags) -> Subtotals | None:
         """Rows with no date, or an empty cell in front, if each group ends in one that adds up."""
         for cells in self._dates or self._columns[:3]:
             blanks = np.flatnonzero(filled & ~is_filled(cells))
             if 2 * len(blanks) >= filled.sum():
                 continue
-            totals = np.union1d(blanks, labels.index)
-            if len(totals) == len(labels) or filled[totals[-1] + 1 :].any():
+            totals = np.union1d(blanks, self._labels.index)
+            if len(totals) == len(self._labels) or filled[totals[-1] + 1 :].any():
                 continue
             # The first group is tried alone, so that a long table with gaps is not parsed.
             end = totals[0] + 1
@@ -191,7 +215,7 @@ class Summaries:
             if head._groups(totals[:1], filled[:end]).sizes.all():
                 sizes, digits = self._groups(totals, filled)
                 if digits and sizes.all() and sizes.max() > 1:
-                    doubt = "adds up the rows above it and leaves a cell empty that they fill"
+                    doubt = f"{_ADDS_UP.format('above')}, and leaves a cell empty that they fill"
                     return Subtotals(totals, "" if self._dates and digits >= 3 else doubt)
         return None
 
@@ -202,13 +226,15 @@ class Summaries:
         # A total that is out of date still exceeds every row, unless some are negative.
         # Many texts hold a word for a total, so a longer label must stand out by more.
         margin = np.where(labels.map(is_total), 1, 2)
-        given, above = np.zeros((2, len(labels)))
+        (given, above), is_small = np.zeros((2, len(labels))), True
         for i in self._numeric[:20]:
             values = self._amounts(i).values
             stated, values = values[labels.index], values[parts]
             least = margin * np.fmax.reduce(np.abs(values))
             given += ~np.isnan(stated)
             above += np.abs(stated) > np.where((margin == 1) & (values < 0).any(), 0, least)
+            earlier = values[: parts[: labels.index[0]].sum()]
+            is_small &= bool((earlier > stated[0]).any() and not (values < 0).any())
         plain = ~labels.str.contains(_PHRASE.pattern).to_numpy(bool) & (given > 0)
         stands_out = ((2 * above >= given) & plain) | labels.str.fullmatch(_SUB).to_numpy(bool)
         for i, cells in enumerate(self._columns[:20]):
@@ -219,7 +245,7 @@ class Summaries:
                 stands_out |= own == ""
         # If one subtotal stands out, or the last of several ends the table, all are in doubt.
         ends_table = plain.sum() > 1 and plain[-1] and not parts[labels.index[-1] :].any()
-        if ends_table or (stands_out & plain).any():
+        if (ends_table and not is_small) or (stands_out & plain).any():
             stands_out |= plain
         if (found := labels[stands_out & (given > 0)]).empty:
             return None
@@ -237,8 +263,9 @@ class Summaries:
                 lambda i: Amounts(numeric[i]).values[rows], len(numeric), len(rows)
             )
             found: Ints = rows[places]
-            if not len(found) or any(re.match(TOTAL_LABEL, cell) for cell in self._row(found[0])):
-                break  # a row that is called "Total" and is still here belongs to a series
+            ids = (self._row(found[0])[i] for i in self._ids)
+            if not len(found) or any(re.match(TOTAL_LABEL, cell) for cell in ids):
+                break
             if len(alike := self._named_like(found[0], left, on_top)) > 1:
                 found, unsure = alike, rows < alike[0] if on_top else rows > alike[-1]
             left[found] = False
@@ -247,7 +274,7 @@ class Summaries:
         if not sides:
             return None
         found, is_certain = np.flatnonzero(parts & ~left), not (in_doubt & left).any()
-        return Subtotals(found, f"adds up the rows {sides[0]} it", is_certain)
+        return Subtotals(found, _ADDS_UP.format(sides[0]), is_certain)
 
     def _named_like(self, total: int, parts: Flags, on_top: bool) -> Ints:
         """The rows that share a word with a total, if all add up, though within chance."""
@@ -302,22 +329,27 @@ class Summaries:
             return None
         if above[counts[0]].lstrip("0") == str(int(row[counts[0]]) - 1):  # it numbers the rows
             return None
+        trailer = Subtotals(rows[-1:], "gives the number of rows", name="trailer record")
         is_code = row[0].isupper() and not above[0].isupper()
         is_short = sum(map(bool, row)) < sum(map(bool, above))
         if agreement(row, self._kinds)[1] and (is_short or 0 in self._kinds):
-            return Subtotals(rows[-1:], "")
+            return trailer._replace(doubt="")
         others = Amounts(self._columns[counts[0]].take(rows[-500:-1])).values
-        is_odd = is_code or is_short or not (2 * others >= len(rows)).any()
-        return Subtotals(rows[-1:], "gives the number of rows") if is_odd else None
+        return trailer if is_code or is_short or not (2 * others >= len(rows)).any() else None
 
     def _groups(
-        self, totals: Ints, filled: Flags, on_top: bool = False, series: Ints | None = None
+        self,
+        totals: Ints,
+        filled: Flags,
+        on_top: bool = False,
+        series: Ints | None = None,
+        likely: list[str] | None = None,
     ) -> _Groups:
-        """What the `totals` add up. With `series`, each counts only rows of its own."""
+        """What the `totals` add up, each within its `series`. `likely` figures may be round."""
         parts = filled.copy()
         parts[totals] = False
         sizes, digits = np.zeros(len(totals), dtype=np.int64), 0
-        is_dated = bool(self._dates)
+        likely = ["mean"] if likely is None and self._dates else likely
         # What is no total of the rows since the last total may be one of the next level up.
         for _ in range(_MOST_LEVELS):
             level = np.flatnonzero(sizes == 0)
@@ -327,7 +359,8 @@ class Summaries:
                 blocks[np.append(series[totals[level]], -1)[blocks] != series] = len(level)
             given, right = np.zeros((2, len(level)), dtype=np.int64)
             for i in self._searched:
-                is_given, is_right = self._amounts(i).add_up(totals[level], blocks, is_dated)
+                add_up = self._amounts(i).add_up
+                is_given, is_right = add_up(totals[level], blocks, bool(likely), likely or ["mean"])
                 given, right = given + is_given, right + is_right
                 digits += _count_digits(self._columns[i].take(totals[level[is_right]]))
             adds_up = (right > 0) & (2 * right >= given)
@@ -363,10 +396,10 @@ class Summaries:
             if kind_of(cell) == "number" or (i in self._numeric and cell[:1].isdecimal())
         ][:20]
         likely = among_others or (not statistic and (label in self._kinds or len(given) > 2))
-        other = str(statistic.lastgroup) if statistic else "mean"
+        other = [str(statistic.lastgroup) if statistic else "mean"]
         total, blocks = np.array([position]), np.where(body, 0, -1)
-        matches = [self._amounts(i).add_up(total, blocks, likely, other)[1].item() for i in given]
-        return 2 * sum(matches) >= len(given) > 0
+        fits = [self._amounts(i).add_up(total, blocks, likely, other) for i in given]
+        return bool(2 * sum(right for _, right in fits) >= sum(stated for stated, _ in fits) > 0)
 
     def _take(self, rows: Ints) -> "Summaries":
         return Summaries([cells.take(rows) for cells in self._columns[:200]], self._kinds)

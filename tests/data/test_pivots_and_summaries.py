@@ -1,0 +1,57 @@
+"""Totals under labels that data may have too give their table or a question."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gatewise.data import read_table
+from gatewise.errors import GatewiseError
+from gatewise.settings.reading import ReadSettings
+
+Y = np.array([[1537.21, 951.47, 955.83], [1244.19, 872.66, 1439.08], [1309.54, 611.92, 2087.35]])
+REGIONS, ITEMS = ["East", "North", "South"], ["Bolts", "Nuts", "Screws"]
+DAYS, CLOCKS = ["2024-02-13", "2024-02-14", "2024-02-15"], ["00:00", "08:00", "16:00"]
+
+
+def pivot(label, groups=REGIONS, items=ITEMS, figure=np.sum, way=1):
+    lines = []
+    for group, values in zip(groups, Y, strict=True):
+        parts = [f"{group},{item},{y}" for item, y in zip(items, values, strict=True)]
+        total = [f"{label.format(group)},{figure(values):.2f}"]
+        lines += parts + total if way > 0 else total + parts
+    return lines
+
+
+def check_the_question(saved, lines, **options):
+    path = saved("\n".join(["group,item,y", *lines]))
+    for source in (path, pd.read_csv(path)):
+        with pytest.raises(GatewiseError, match="Pass --subtotals"):
+            read_table(source, **options)
+        table = read_table(source, ReadSettings(subtotals=True), **options)
+        assert list(table.numbers("y")) == list(Y.ravel())
+
+
+@pytest.mark.parametrize("way", [1, -1])
+@pytest.mark.parametrize("grand", [[], [f"Total,,{Y.sum():.2f}"]])
+def test_a_pivot_with_the_same_items_in_each_group(saved, way, grand):
+    check_the_question(saved, pivot("{},Total", way=way) + grand)
+
+
+@pytest.mark.parametrize(("label", "figure"), [("Count", np.size), ("Max", np.max)])
+def test_subtotals_that_give_another_statistic(saved, label, figure):
+    lines = [*pivot(f"{{}} {label},", figure=figure), f"Grand {label},,{figure(Y)}"]
+    check_the_question(saved, lines)
+
+
+@pytest.mark.parametrize("times", [DAYS, [2022, 2023, 2024]])
+def test_a_total_is_a_series_if_its_column_is_an_id(saved, times):
+    lines = pivot("{},Total", times)
+    path = saved("\n".join(["group,item,y", *lines]))
+    assert len(read_table(path, keys=["group", "item"])) == 12
+    if times is DAYS:
+        assert len(read_table(path)) == 12
+    check_the_question(saved, lines, keys=["group"])
+
+
+def test_a_word_among_clock_times(saved):
+    check_the_question(saved, pivot("{},Daily", DAYS, CLOCKS))
