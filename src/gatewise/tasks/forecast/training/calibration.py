@@ -28,7 +28,7 @@ SHARES = (0.25, 0.5, 0.75, 1.0)
 NEAR_ENOUGH, NEAR_ON_ONE_HORIZON = 0.003, 0.3
 # A stateful network is called once for each origin of a series, so it validates on fewer.
 STATEFUL_SHARE = 8
-# The smoother's own intervals count as much as this many validation steps.
+# The intervals before they are stretched count as much as this many validation steps.
 STEPS_FOR_EQUAL_SAY = 30
 # Beside other inputs they count only from this pull on, as the forecast is then the smoother's.
 LEANING_PULL = 10
@@ -100,14 +100,16 @@ def calibrate(examples: WindowExamples, network: Network, loss: str, pull: float
     truth = examples.truth(panel.level, origins, pipeline.layout.gap)
     truth[examples.weights_at(origins, pipeline.layout.gap) == 0] = np.nan
     stretch = intervals.calibrate(levels, truth, pipeline.quantiles, pipeline.columns.counts)
+    steps = (examples.stops - examples.starts).sum() * examples.targets
+    # A few outcomes, such as a run of zeros, may ask for no width at all.
+    narrowest = STEPS_FOR_EQUAL_SAY / (steps + STEPS_FOR_EQUAL_SAY)
     if pipeline.layout.smoother and leans:
-        steps = (examples.stops - examples.starts).sum() * examples.targets
         if pipeline.layout.anchored:
             # A calm stretch is no promise, and the errors of one forecast mostly go together.
             steps = np.where(stretch < 1, steps / pipeline.layout.horizon**0.5, steps)
         stretch = stretch ** (steps / (steps + STEPS_FOR_EQUAL_SAY))
     shown = max(examples.stops.max() / ENOUGH_ALONE, examples.stops.sum() / ENOUGH_TOGETHER)
-    stretch /= min(shown, 1) ** 0.5
+    stretch = np.maximum(stretch, narrowest) / min(shown, 1) ** 0.5
     pipeline.stretch, pipeline.gives_means = stretch, loss == "mse"
     forecasts = pipeline.finish(panel, origins, levels)
     pipeline.coherence = pipeline.outlook(forecasts, network, False).measured_coherence()

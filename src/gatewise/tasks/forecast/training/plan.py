@@ -32,6 +32,8 @@ MANY_SERIES = 30
 ENOUGH_HORIZONS, MANY_HORIZONS = 100, 2000
 # A target is sparse from this share of zeros, or from the second if it is in whole numbers.
 SPARSE_AMOUNTS, SPARSE_COUNTS = 0.6, 0.3
+# A series' zeros are closures if at most this share of its other values are 0 a season later.
+CLOSURES = 0.1
 # The intervals follow about this many recent errors, from a number of forecasts in this range.
 RECENT_ERRORS, RECENT_FORECASTS = 160, (4, 32)
 
@@ -136,9 +138,15 @@ def default_loss(grid: Grid, settings: ForecastSettings) -> str:
         return "mae"
 
     def is_sparse(values: Floats) -> bool:
-        values = values[~np.isnan(values)]
-        least = SPARSE_COUNTS if (values == values.round()).all() else SPARSE_AMOUNTS
-        return bool(values.any() and values.min() == 0 and (values == 0).mean() >= least)
+        series, zeros, present = run_numbers(grid.lengths), values == 0, values[~np.isnan(values)]
+        for season in {*(settings.data.season or grid.clock.seasons)} - {1}:
+            was_open = (values[:-season] > 0) & (series[:-season] == series[season:])
+            owners = series[season:][was_open]
+            stopped = np.bincount(owners, values[season:][was_open] == 0, grid.n_series)
+            # One more is assumed, so that a sale or two at the same phase show nothing.
+            zeros &= (stopped + 1 > CLOSURES * np.bincount(owners, None, grid.n_series))[series]
+        least = SPARSE_COUNTS if (present == present.round()).all() else SPARSE_AMOUNTS
+        return bool(present.any() and present.min() == 0 and zeros.sum() >= least * len(present))
 
     return "poisson" if all(is_sparse(grid.columns[name]) for name in grid.targets) else "mae"
 
