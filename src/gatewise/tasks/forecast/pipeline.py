@@ -16,6 +16,7 @@ from gatewise.notes import note
 from gatewise.settings.fields import check_keywords, split_keywords
 from gatewise.settings.reading import ReadSettings
 from gatewise.tasks.forecast import intervals
+from gatewise.tasks.forecast.bounds import named_as_signed
 from gatewise.tasks.forecast.calendar import count_codes
 from gatewise.tasks.forecast.carry import StatefulRunner
 from gatewise.tasks.forecast.cautions import (
@@ -167,6 +168,7 @@ class ForecastPipeline(Pipeline):
 
         limits = np.tile([-np.inf, np.inf], (len(forecasts.origins), 1, 1))
         self._hold_within_limits(limits, forecasts.panel, forecasts.origins, allow_negative)
+        limits[forecasts.values.min(axis=(1, 2)) == 0, :, 0] = 0  # paths stop where quantiles did
         columns = self.columns
         return Outlook(
             forecasts,
@@ -337,17 +339,22 @@ class ForecastPipeline(Pipeline):
             parts, calibrated = self._in_parts(origins), (self.stretch, self.quantiles)
             leaps = np.concatenate([unknown_effect(panel, x, self.layout, columns) for x in parts])
             wider = intervals.allowing_for_leaps(levels, leaps, *calibrated)
-            # Doubt alone is no reason to expect a first negative value.
+            if panel.beyond is not None:
+                rows = origins.ahead(self.layout.gap, self.layout.reach)
+                guess = panel.beyond[rows, origins.targets[:, None], None].clip(max=0)
+                values -= guess * ~named_as_signed(columns.targets)[origins.targets, None, None]
+            # Neither doubt nor a guessed effect is a reason to expect a first negative value.
             signed = self._has_been_negative(panel, origins) | allow_negative | self.allow_negative
             floor = np.where(signed[:, None, None], -np.inf, values.clip(max=0))
+            wider[..., 0] = wider[..., 0].clip(floor[..., 0])
             values = intervals.with_quantiles(wider, *calibrated).clip(floor)
         values = self.windows(panel).in_units(values)
         if columns.smallest_count is not None:
             unit = columns.smallest_count[origins.targets, None, None]
             lower = np.array([False, *(quantile < 0.5 for quantile in self.quantiles)])
             values = np.where(lower & (values < unit), 0.0, values)
-        raised = self._hold_within_limits(values, panel, origins, allow_negative)[..., 0]
-        if raised.any():
+        self._hold_within_limits(values, panel, origins, allow_negative)
+        if (raised := (levels[..., 0] < 0) & (values[..., 0] == 0)).any():
             note(
                 f"Raised {counted(raised.sum(), 'forecast')} to 0, as the series was never "
                 "negative. --allow-negative switches that off."
@@ -360,14 +367,11 @@ class ForecastPipeline(Pipeline):
 
     def _hold_within_limits(
         self, values: Floats, panel: Panel, origins: Origins, allow_negative: bool
-    ) -> Flags:
-        """Change `values`, and say which were raised to zero."""
+    ) -> None:
         floored = not (allow_negative or self.allow_negative)
         if self.columns.bounds:
             self.columns.bounds.apply(values, panel, origins, self.layout.lookback, low=floored)
-        below = (values < 0) & floored & self._stops_at_zero(panel, origins)[:, None, None]
-        values[below] = 0.0
-        return below
+        values[(values < 0) & floored & self._stops_at_zero(panel, origins)[:, None, None]] = 0.0
 
     def _has_been_negative(self, panel: Panel, origins: Origins) -> Flags:
         which = (panel.series_of(origins.rows), origins.targets)
