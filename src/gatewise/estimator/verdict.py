@@ -33,6 +33,7 @@ def verdict(
     *,
     squared: bool = False,
     units: Floats | float = 1.0,
+    alike: str = "Related examples",
 ) -> str:
     """One line, from each example's loss.
 
@@ -41,6 +42,7 @@ def verdict(
         groups: Examples of one group share their luck, and count as one piece of evidence.
         fitted: The baseline that is fitted to the inputs. A model that equals it has still learned.
         units: Each example's usual loss, so that no large series decides what is chance.
+        alike: What the line calls the examples of one group.
     """
     power = 0.5 if squared else 1
     errors = {name: _mean(losses) ** power for name, losses in baselines.items()}
@@ -55,7 +57,7 @@ def verdict(
         return f"No skill{' beyond a simple fit' if learned else ''}: {compared}."
     gains = pd.Series((baselines[name] - ours) / units).groupby(groups).mean().dropna()
     if len(ours) < FEWEST_FOR_SKILL or not is_clearly_positive(gains):
-        related = f" Related examples count once, which leaves {len(gains):,}."
+        related = f" {alike} count as one trial, which leaves {len(gains):,}."
         unclear = f"No clear skill: {compared}, which could be chance on so little data."
         return unclear + related if len(gains) < len(ours) else unclear
     return f"{HAS_SKILL}: {compared}."

@@ -24,8 +24,8 @@ PATTERNED = 0.2
 LATE = 0.8
 
 MORE_SIGNAL = (
-    "If inputs that lead the target exist, add them. If none do, no model will do better: use "
-    "the simple rule."
+    "If inputs that lead the target exist, add them. If none do, prefer the simple rule until "
+    "more data shows a gain."
 )
 
 

@@ -21,7 +21,7 @@ from gatewise.tasks.forecast.training.baselines import Baselines
 from gatewise.wording import counted
 
 # A warning comes when the forecasts' total is off by more than this share, and not by chance.
-LARGEST_BIAS = 0.1
+LARGEST_BIAS, MOST_ON_ONE_SIDE = 0.1, 0.6
 # A day's peak is scored when the forecasts cover this much of it.
 MOST_OF_A_DAY = 0.75
 # Blocks of one horizon still overlap their neighbours, so from this many on they are doubled.
@@ -134,6 +134,7 @@ class Scores:
             KNOWN_COLUMNS,
             squared=self._squared,
             units=units**power,
+            alike="The errors of a series over one horizon",
         )
 
     def _bias_in_total(self) -> list[str]:
@@ -149,10 +150,12 @@ class Scores:
                 continue
             certain = is_clearly_positive(errors * np.sign(errors.sum()))
             if certain and abs(errors.sum()) > LARGEST_BIAS * total:
+                # Skew moves the total of medians, but leaves them high as often as low.
+                skewed = (own["bias"] * errors.sum() > 0).mean() <= MOST_ON_ONE_SIDE
                 cure = " They are medians; for totals, train with --loss mse."
                 lines.append(
                     f'Biased: the forecasts of "{name}" add up to {1 + errors.sum() / total:.0%} '
-                    f"of the actual total.{cure if self.loss == 'mae' else ''}"
+                    f"of the actual total.{cure if skewed and self.loss == 'mae' else ''}"
                 )
         return lines
 
