@@ -1,4 +1,4 @@
-"""Series at or near zero. All are synthetic."""
+"""Series at or near zero, and what is said of inputs past their range. All are synthetic."""
 
 import numpy as np
 import pandas as pd
@@ -58,6 +58,18 @@ def test_a_guessed_effect_takes_only_what_may_be_negative_below_zero(gas):
     assert (model.predict(data, allow_negative=True)["forecast"] < 0).all()
     model, data = heated("balance")
     assert (model.predict(data)["forecast"] < 0).all()
+
+
+@pytest.mark.parametrize(
+    ("warmth", "advice"),
+    [(25, "is a guess"), (np.linspace(20, 60, 7), "is a guess"), (60, "Check its unit")],
+)
+def test_only_a_jump_out_of_range_casts_doubt_on_the_unit(gas, warmth, advice):
+    model, data = gas[0], gas[1].copy()
+    data.loc[120:, "warmth"] = warmth
+    (line,) = model.predict(data).attrs["warnings"]
+    assert "outside its training range" in line
+    assert advice in line
 
 
 @pytest.mark.parametrize("skewed", [True, False])

@@ -1,14 +1,19 @@
 """What a user should know about the data behind a forecast."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from gatewise.arrays import Flags, Ints, ranges
+from gatewise.data import Grid
 from gatewise.notes import note, warn
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.next_steps import MERELY_LATE
+from gatewise.tasks.forecast.outside import NEAR
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.source import series_names
+from gatewise.tasks.shared.preparation import FAR_OUTSIDE, Preparation
 from gatewise.wording import counted
 
 WINDOWS_AT_ONCE, MOST_READINGS_NAMED = 4096, 5
@@ -34,17 +39,31 @@ def warn_about_windows(
     note_short(panel, series[~blank], (earliest + 1 - starts)[~blank], layout)
     behind, ahead = (ranges(starts, latest + 1 + more - starts) for more in (0, layout.reach))
     note_filled(panel, behind, columns)
-    # The holidays are not in the grid, and hold nothing odd.
-    known = {name: grid.columns[name][ahead] for name in columns.given_known}
-    known = dict.fromkeys(columns.known.columns, np.full(len(ahead), np.nan)) | known
-    past = {name: grid.columns[name][behind] for name in columns.past.columns}
     for line in (
         *_leaps_in_size(panel, behind, columns),
-        *columns.known.warnings(*columns.known.split(known, len(ahead))),
-        *columns.past.warnings(*columns.past.split(past, len(behind))),
+        *_odd_inputs(columns.known, grid, ahead, NEAR),
+        *_odd_inputs(columns.past, grid, behind, FAR_OUTSIDE),
         *(columns.attributes.warnings(grid) if columns.attributes else ()),
     ):
         warn(line)
+
+
+def _odd_inputs(learned: Preparation, grid: Grid, rows: Ints, margin: float) -> Iterator[str]:
+    """Numbers that lie `margin` widths outside their range at `rows`, and new categories."""
+    scaler = learned.scaler
+    for name, low, high in zip(learned.numeric, scaler.low, scaler.high, strict=True):
+        # The holidays are not in the grid, and hold nothing odd.
+        if (values := grid.columns.get(name)) is None:
+            continue
+        widths = np.fmax(np.maximum(low - values, values - high), 0) / (high - low or 1)
+        if widths[worst := rows[widths[rows].argmax()]] > margin:
+            record = np.maximum.accumulate(np.append(0, widths))
+            leapt = (np.diff(record) > np.maximum(record[:-1], FAR_OUTSIDE)).any()
+            yield (
+                f'"{name}" reaches {values[worst]:g}, outside its training range of {low:g} to '
+                f"{high:g}. {'Check its unit.' if leapt else 'Its effect there is a guess.'}"
+            )
+    yield from learned.new_categories([grid.columns[name][rows] for name in learned.categories])
 
 
 def _leaps_in_size(panel: Panel, rows: Ints, columns: ForecastColumns) -> list[str]:

@@ -141,7 +141,10 @@ class Preparation:
 
     def warnings(self, numbers: Floats, labels: Labels, leeway: float = 0) -> list[str]:
         """A line for each column that holds something unlike the training rows."""
-        lines = self.scaler.warnings(numbers, self.numeric, leeway)
+        return self.scaler.warnings(numbers, self.numeric, leeway) + self.new_categories(labels)
+
+    def new_categories(self, labels: Labels) -> list[str]:
+        lines = []
         for name, column in zip(self.categories, labels, strict=True):
             unknown = (self._codes(name, column) == 0) & ~pd.isna(column)
             if unknown.any():
