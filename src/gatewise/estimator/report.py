@@ -107,7 +107,8 @@ class Report:
             for name, values in columns.items()
         }
         table = pd.DataFrame(scores, index=list(self.metrics)).to_string(col_space=10)
-        lines = [self.title, *map(str.rstrip, table.splitlines()), *map(phrased, self.notes)]
+        rows = table.splitlines() if self.metrics else []
+        lines = [self.title, *map(str.rstrip, rows), *map(phrased, self.notes)]
         return "\n".join([*lines, "", self.unseen.summary()] if self.unseen else lines)
 
     def __repr__(self) -> str:

@@ -199,6 +199,11 @@ class MonthClock(Clock):
         position = self._position(self._moments(instants))
         return np.rint(position).astype(np.int64), np.abs(position - np.rint(position))
 
+    def step_at(self, stamp: str | float) -> int:
+        """A period is the same, whether its first day or its last names it."""
+        position = self._position(np.array([_read_stamp(str(stamp).partition("T")[0])[0]]))[0]
+        return int(np.ceil(position) if self.day == 31 else np.floor(position))
+
     def _position(self, moments: Floats) -> Floats:
         return (month_numbers(moments) - self.origin) / self.frequency.size
 

@@ -62,7 +62,7 @@ def up_to_reach(
             "where it stopped, give it in a file of its own."
         )
         grid = resized(grid, grid.lengths * ~stopped)
-    check_known(grid, known, _ahead(grid, reach))
+    check_known(grid, known, _ahead(grid, reach), layout.gap)
     return grid
 
 

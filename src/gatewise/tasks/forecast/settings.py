@@ -238,7 +238,7 @@ class UpdateSettings(Settings):
         None, "Steps to train for; by default, a small share of those of training.", at_least=1
     )
     accept_changes: bool = setting(
-        False, "Take rows that seem to be in another unit, or that revise learned ones."
+        False, "Take rows that seem wrong or renamed, or that revise learned ones."
     )
 
 

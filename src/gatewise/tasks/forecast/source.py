@@ -139,12 +139,13 @@ class SeriesSource:
         return pd.MultiIndex.from_arrays([run_numbers(lengths), when])
 
 
-def check_known(grid: Grid, known: tuple[str, ...], rows: Ints) -> None:
+def check_known(grid: Grid, known: tuple[str, ...], rows: Ints, gap: int) -> None:
     """Refuse a forecast over `rows`, (series, steps), if a known column has a gap there."""
-    for name in known:
-        missing = np.asarray(pd.isna(grid.columns[name]))[rows]
+    gaps = np.array([np.asarray(pd.isna(grid.columns[name]))[rows] for name in known])
+    for name, missing in zip(known, gaps, strict=True):
         if not missing.any():
             continue
+        covered = gaps.any(axis=(0, 1)).argmax() - gap
         series = int(missing.any(axis=1).argmax())
         times = grid.clock.times(grid.steps()[rows[series, missing[series]]])
         when = f"{times[0]} to {times[-1]}" if len(times) > 1 else f"{times[0]}"
@@ -153,6 +154,8 @@ def check_known(grid: Grid, known: tuple[str, ...], rows: Ints) -> None:
             f'{grid.name}: the known column "{name}"{whose} has no value for {len(times):,} of '
             f"the {counted(rows.shape[1], 'step')} ahead: {when}. Add rows for those times with "
             "the target left empty, or give them in a file of their own with --future."
+            + (f" Or ask for --horizon {covered}." if covered > 0 else "")
+            + (" Or leave that series out of the file." if not missing.any(axis=1).all() else "")
         )
 
 

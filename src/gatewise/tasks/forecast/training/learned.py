@@ -29,7 +29,7 @@ CYCLES = 3
 
 
 def remembering(seen: SeenData, grid: Grid) -> SeenData:
-    return seen.including(_values(grid), _shapes(grid))
+    return seen.including(value_prints(grid), _shapes(grid))
 
 
 def learned_steps(pipeline: ForecastPipeline, seen: SeenData, grid: Grid) -> Ints:
@@ -38,7 +38,7 @@ def learned_steps(pipeline: ForecastPipeline, seen: SeenData, grid: Grid) -> Int
     A series that the model knows goes by time, since its values may have been revised, unless
     it was moved to later dates. Any other goes by its values, since it may be a copy.
     """
-    numbers, values, shapes = pipeline.columns.numbers_of(grid), _values(grid), _shapes(grid)
+    numbers, values, shapes = pipeline.columns.numbers_of(grid), value_prints(grid), _shapes(grid)
     by_time, by_values = pipeline.seen.steps_in(grid, numbers), seen.lengths_in(values)
     # Without a record of values, as in the first release's files, only time is left to go by.
     if not seen.complete:
@@ -131,7 +131,7 @@ def _plainly_unlearned(seen: SeenData, shapes: Fingerprints, before: Ints) -> Fl
     return (tiles >= 2) & (known < SHARED_BY_CHANCE * SHAPES_IN_A_TILE * tiles)
 
 
-def _values(grid: Grid) -> Fingerprints:
+def value_prints(grid: Grid) -> Fingerprints:
     lengths = observed_lengths(grid)
     rows = ranges(grid.offsets[:-1], lengths)
     targets = (grid.columns[name][rows] for name in grid.targets)

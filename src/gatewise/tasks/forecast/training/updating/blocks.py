@@ -26,8 +26,6 @@ KeyedValues = Iterable[tuple[Ints, Floats]]
 
 TRACK = 2**32
 SHORTEST, LONGEST = 8, 128
-# Recent rows that overlap by this many steps hold a series' last block.
-OVERLAP_NEEDED = 4 * SHORTEST
 # Fewer values would be too easily guessed. A week of days is enough.
 FEWEST_VALUES = 7
 # One changed block in 16 million passes by chance. More bits would only confirm more guesses.
@@ -147,6 +145,9 @@ class Checksums:
             np.add.at(counts, owners, 1)
             np.add.at(sums, owners, _hashes(keys, positions, self.second_grid.holds(keys)))
         return counts, (sums - self.blocks.sums) & CHECKSUM_MASK != 0
+
+    def lack_any(self, rows: KeyedValues) -> bool:
+        return any((self._owners(keys) < 0).any() for keys, _ in rows)
 
     def without(self, blocks: Flags) -> Self:
         return replace(self, blocks=self.blocks.take(~blocks))

@@ -1,7 +1,6 @@
 """Rows that an update must not learn: those in another unit, and those that rewrite the past."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.extent import observed_lengths, resized
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.source import series_names
+from gatewise.tasks.forecast.training.learned import value_prints
 from gatewise.tasks.forecast.training.updating.ends import (
     Overlap,
     SeriesEnds,
@@ -22,8 +22,9 @@ from gatewise.tasks.forecast.training.updating.ends import (
     column_names,
 )
 from gatewise.tasks.forecast.training.updating.jumps import last_levels
+from gatewise.tasks.forecast.training.updating.update import Updatable
 from gatewise.tasks.shared.preparation import undo_log
-from gatewise.wording import counted, quoted
+from gatewise.wording import counted, listed, quoted
 
 # A series is steady when its usual deviation is below this share of its level.
 STEADY = 0.5
@@ -33,19 +34,32 @@ STEADY_FACTOR, UNSTEADY_FACTOR = 3.0, 100.0
 SHARE_OF_SERIES, PLAIN_FACTOR = 0.05, 50.0
 # The last of the new steps are also judged alone, and are at least this many.
 FEWEST_STEPS = 6
-STEPS_IN_A_LASTING_FALL, TROUGH_DEVIATIONS = 24, 1.5
-# The quantile of a series' values that stands for its troughs.
-TROUGH = 0.02
+STEPS_IN_A_LASTING_FALL = 24
 # An input has another unit when this share of it is outside its range, and its median is this many
 # deviations from the mean, and one from the range.
 OUTSIDE, DEVIATIONS_AWAY = 0.9, 3.0
 # A trend may speed up by this factor.
 TREND_SLACK = 2
-ROUNDED = (
-    "Much of that column differs, as it would with more or fewer decimals than were learned. "
-    "Such rounding could hide a revision."
-)
+MOVED = "Much of that column differs, as it would if the times had shifted or had another zone."
+ROUNDED = "So it would with more or fewer decimals than were learned, which could hide a revision."
 OVERRIDE = "If the rows are right, pass --accept-changes."
+
+
+def check_ids(grid: Grid, pipeline: ForecastPipeline, ends: SeriesEnds) -> None:
+    """Where running series stop and unknown ones appear, they may be the same, renamed."""
+    numbers, lengths = pipeline.columns.numbers_of(grid), observed_lengths(grid)
+    running, new = np.flatnonzero(ends.lags == 0), np.flatnonzero(numbers < 0)
+    stopped = np.setdiff1d(running, numbers[lengths > ends.steps_in(grid, pipeline)])
+    # Among many series a few stop and begin, but then the old ones keep their earlier rows.
+    has_past = pipeline.seen.steps_in(grid, numbers)[new] > 0
+    is_swap = has_past.any() and not np.isin(stopped, numbers).all()
+    if is_swap or min(len(stopped), len(new)) > SHARE_OF_SERIES * len(running):
+        old = listed([", ".join(pipeline.columns.series[each]) for each in stopped], 5)
+        raise GatewiseError(
+            f"{grid.name} has no new rows for {old}, and has series that the model does not "
+            f"know: {series_names(grid, new)}. If they were renamed, give them their old ids. "
+            f"{OVERRIDE}"
+        )
 
 
 def in_learned_units(
@@ -72,7 +86,8 @@ def in_learned_units(
             jumps = np.where(np.isfinite(far[:, 1:]), far, jumps)
         kept[_few_or_refused(grid, name, jumps, is_plain, new_steps)] = False
     is_followed = bool(ends.courses.any() and (follows >= 0).any())
-    for steps in _last_and_all(new_steps):
+    # A unit may also change part of the way through the new rows.
+    for steps in np.minimum(new_steps, np.maximum(new_steps // 8, FEWEST_STEPS)), new_steps:
         _check_input_ranges(grid, pipeline.columns, begins, steps, is_followed)
     return grid if kept.all() else resized(grid, grid.lengths * kept), learned[kept]
 
@@ -89,10 +104,10 @@ def _few_or_refused(grid: Grid, name: str, jumps: Floats, is_plain: Flags, steps
         return odd
     before, now = jumps[shown := odd[is_plain[odd].argmax()]]
     others = f" In all, {len(odd):,} series changed so." if len(odd) > 1 else ""
-    cause = "its unit" if now * before > 0 else "its sign, and that gaps are blank rather than 0"
+    cause = "unit" if now * before > 0 else "sign and unit, and that gaps are blank rather than 0"
     raise GatewiseError(
         f"{grid.name}: {_column_of(grid, name, shown)} jumps from about {number(before)} to "
-        f"{number(now)} in new rows.{others} Check {cause}. {OVERRIDE}"
+        f"{number(now)} in new rows.{others} Check its {cause}. {OVERRIDE}"
     )
 
 
@@ -112,55 +127,24 @@ def _far_levels(
     steady, side = variation < STEADY, np.where(centre < 0, -1, 1)
     values = grid.columns[name] * side.repeat(grid.lengths)
     values = np.where(steady.repeat(grid.lengths), values, abs(values))
-    sizes = _sizes_out_of_line(grid, values, new_steps, levels, variation, season)
+    stops, span = grid.offsets[:-1] + observed_lengths(grid), max(season, FEWEST_STEPS)
+
+    def of_last(steps: Ints, statistic: str) -> Floats:
+        last = pd.Series(values[ranges(stops - steps, steps)])
+        found = last.where(last != 0).groupby(run_numbers(steps)).agg(statistic)
+        return found.reindex(range(grid.n_series)).to_numpy(np.float64)
+
+    # A few steps may all lie in a trough, and an unsteady series may stay near zero for longer.
+    median, is_whole = of_last(new_steps, "median"), steady & (new_steps >= span)
+    factor = np.where(steady, STEADY_FACTOR, UNSTEADY_FACTOR)
+    floor = np.fmin.reduce(levels, axis=1) / np.where(is_whole, factor, UNSTEADY_FACTOR)
+    is_lasting = steady | (of_last(new_steps, "count") >= STEPS_IN_A_LASTING_FALL)
+    fell = is_lasting & (np.where(is_whole, median, of_last(new_steps, "max")) < floor)
+    sizes = np.where(fell | (median > np.fmax.reduce(levels, axis=1) * factor), median, np.nan)
+    sizes[is_whole & (of_last(span * is_whole, "count") == 0)] = 0
     # Zeros are no unit, and a few of many series may have closed.
     distances = abs(np.log(np.where(sizes > 0, sizes / usual, 1)))
     return (side * np.stack([usual, sizes])).T, steady & (distances > np.log(PLAIN_FACTOR))
-
-
-def _sizes_out_of_line(
-    grid: Grid, values: Floats, new_steps: Ints, levels: Floats, variation: Floats, season: int
-) -> Floats:
-    """Each series' median in its new steps, or NaN if that is near any of its `levels`.
-
-    The first of those is its usual one.
-    """
-    steady, lengths = variation < STEADY, observed_lengths(grid)
-    starts, stops = grid.offsets[:-1], grid.offsets[:-1] + lengths
-
-    def statistic(name: str, firsts: Ints, steps: Ints, *arguments: Any) -> Floats:
-        sizes = pd.Series(values[ranges(firsts, steps)])
-        found = sizes.where(sizes != 0).groupby(run_numbers(steps)).agg(name, *arguments)
-        return found.reindex(range(grid.n_series)).to_numpy(np.float64)
-
-    factor = np.where(steady, STEADY_FACTOR, UNSTEADY_FACTOR)
-    # A few new steps may all lie in a trough, such as a night.
-    trough = np.where(steady, 1 - TROUGH_DEVIATIONS * variation, 1)
-    floor = np.fmin.reduce(levels, axis=1) * trough / factor
-    ceiling = np.fmax.reduce(levels, axis=1) * factor
-    # A factory's Sunday is deeper than that, but the file's earlier rows show it.
-    low, middle = (statistic("quantile", starts, lengths - new_steps, q) for q in (TROUGH, 0.5))
-    usual_low = levels[:, 0] * low / np.where(middle > 0, middle, np.nan)
-    short_floor = np.fmin(floor, usual_low / 2)
-    # A whole season is no trough, so there the median counts, whatever the peaks reach.
-    median_floor = np.fmin(np.fmin.reduce(levels, axis=1) / factor, usual_low)
-    result = np.full(grid.n_series, np.nan)
-    for steps in _last_and_all(new_steps):
-        median, top, count = (
-            statistic(name, stops - steps, steps) for name in ("median", "max", "count")
-        )
-        # An unsteady series may lie near zero for a while, as sunshine does.
-        lasting = (steps == new_steps) & (count >= STEPS_IN_A_LASTING_FALL)
-        fell = (top < np.where(steps < season, short_floor, floor)) & (steady | lasting)
-        fell |= steady & (steps >= max(season, FEWEST_STEPS)) & (median < median_floor)
-        result = np.where(fell | (median > ceiling), median, result)
-    only_zeros = (count == 0) & steady & (new_steps >= max(season, FEWEST_STEPS))
-    return np.where(only_zeros, 0.0, result)
-
-
-def _last_and_all(new_steps: Ints) -> tuple[Ints, Ints]:
-    """A unit may also change part of the way through the new rows."""
-    return np.minimum(new_steps, np.maximum(new_steps // 8, FEWEST_STEPS)), new_steps
 
 
 def _column_of(grid: Grid, name: str, series: int) -> str:
@@ -205,13 +189,18 @@ def _check_input_ranges(
                 )
 
 
-def verified(overlap: Overlap, pipeline: ForecastPipeline, begins: Ints) -> tuple[Grid, Ints]:
+def verified(overlap: Overlap, model: Updatable, begins: Ints) -> tuple[Grid, Ints]:
     """The file less the learned times that cannot be checked, and `begins` in that."""
-    grid, names, unchecked = overlap.grid, column_names(pipeline), overlap.unchecked
+    grid, names, unchecked = overlap.grid, column_names(model.pipeline), overlap.unchecked
     series, which, first, last = overlap.revised
     if len(series):
         steps = (last + 1 - first)[(series == series[0]) & (which == which[0])].sum()
-        hint = ROUNDED if 2 * steps >= begins[series[0]] else "Check the file's times and values."
+        values, hint = grid.columns[names[which[0]]], "Check the file's times and values."
+        if 2 * steps >= begins[series[0]] and isinstance(values, np.ndarray):
+            # Values that are found at other times have not been rounded.
+            found = model.seen.steps_in(value_prints(grid))
+            is_moved = names[which[0]] in grid.targets and 2 * found.sum() > begins.clip(0).sum()
+            hint = MOVED if is_moved else f"{MOVED} {ROUNDED}"
         raise GatewiseError(
             f"{grid.name} overlaps times that the model has learned, with other values: "
             f"{_located(grid, names, overlap.revised, 'has changed')} {hint} {OVERRIDE}"

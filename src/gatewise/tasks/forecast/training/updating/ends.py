@@ -148,6 +148,12 @@ class SeriesEnds:
             not len(blocks.starts) and bool((stops * placed > 0).any()),
         )
 
+    def are_filled_by(self, overlap: Overlap, pipeline: ForecastPipeline) -> bool:
+        """Whether the file has values before the series' ends that the model has not learned."""
+        stops = self.steps_in(overlap.grid, pipeline)
+        rows = self._rows(overlap.grid, pipeline, stops, stops * overlap.placed, 0 * stops)
+        return not overlap.unrecorded and self.checksums.lack_any(rows)
+
     def trained_on(
         self, grid: Grid, before: ForecastPipeline | None, after: ForecastPipeline
     ) -> Self:

@@ -17,7 +17,6 @@ from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import ForecastSettings
-from gatewise.tasks.forecast.source import series_names
 from gatewise.tasks.forecast.training.examples import WindowExamples
 from gatewise.tasks.forecast.training.preparing import fit_direct_path, with_wider_ranges
 from gatewise.tasks.shared.preparation import MAX_CATEGORIES, Preparation
@@ -64,7 +63,6 @@ def _with_series(
     )
     if not is_new.any():
         return pipeline
-    note(f"New series: {series_names(grid, np.flatnonzero(is_new))}.")
     new = resized(grid, grid.lengths * is_new)
     targets_alone = replace(settings.data, known=(), past=(), static=(), events=(), holidays=None)
     own = ForecastColumns.fit(

@@ -18,11 +18,12 @@ from gatewise.tasks.forecast.panel import Origins
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.schedule import Period, choose_origins
 from gatewise.tasks.forecast.settings import BacktestSettings, UpdateSettings
+from gatewise.tasks.forecast.source import series_names
 from gatewise.tasks.forecast.training.backtest import Backtest, known_input_caveat
 from gatewise.tasks.forecast.training.scores import Scores
-from gatewise.tasks.forecast.training.updating.blocks import OVERLAP_NEEDED
-from gatewise.tasks.forecast.training.updating.checks import in_learned_units, verified
+from gatewise.tasks.forecast.training.updating.checks import check_ids, in_learned_units, verified
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
+from gatewise.tasks.forecast.training.updating.surprise import check_errors
 from gatewise.tasks.forecast.training.updating.trial import history_needed
 from gatewise.tasks.forecast.training.updating.update import (
     Updatable,
@@ -41,22 +42,31 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
     grid = _read(model, pipeline.source.table(data, **reading))
     begins, ends = first_new_steps(model, grid), SeriesEnds.from_arrays(model.for_updates, pipeline)
     if not settings.accept_changes:
+        check_ids(grid, pipeline, ends)
         grid, begins = in_learned_units(grid, pipeline, ends, begins)
     overlap = ends.compare(grid, pipeline, begins, settings.accept_changes)
     if not settings.accept_changes:
-        grid, begins = verified(overlap, pipeline, begins)
-    if not grid.n_series or (observed_lengths(grid) <= begins).all():
+        grid, begins = verified(overlap, model, begins)
+    new_steps = (observed_lengths(grid) - begins).max(initial=0) if grid.n_series else 0
+    if not (new_steps or (grid.n_series and ends.are_filled_by(overlap, pipeline))):
         if grid.clock.dated:
             reason = f"The model has learned up to {pipeline.seen.until}."
         else:
             reason = "With no dates, new rows must follow learned ones in the same file."
         raise GatewiseError(f"{grid.name}: no step is new, so there is nothing to learn. {reason}")
-    backtest = _backtest(model, grid, begins)
-    steps = counted((backtest.period.stops - backtest.period.starts).max(), "new step")
-    report = backtest.scores.report(f"Before the update: {steps}", backtest.notes, tables=False)
+    title = f"Before the update: {counted(new_steps, 'new step')}"
+    report, records = Report(title, {}, notes=["There is no score: no step can be forecast."]), {}
+    if backtest := _backtest(model, grid, begins):
+        advice = Advice.of(model, backtest)
+        if not settings.accept_changes:
+            check_errors(model, advice.breakdown)
+        report = backtest.scores.report(title, backtest.notes, tables=False)
+        records = advice.for_next_time(model)
     outcome = updated(model, grid, begins, overlap, settings.max_steps)
-    outcome.model.for_updates |= Advice.of(model, backtest).for_next_time(model)
-    return outcome, replace(report, notes=[*report.notes, *outcome.lines()])
+    outcome.model.for_updates |= records
+    new = np.flatnonzero(pipeline.columns.numbers_of(grid) < 0)
+    named = [f"New series: {series_names(grid, new)}."] if len(new) else []
+    return outcome, replace(report, notes=[*report.notes, *named, *outcome.lines()])
 
 
 @dataclass
@@ -85,17 +95,13 @@ def _read(model: Updatable, table: Table) -> Grid:
     return source.read(table)
 
 
-def _backtest(model: Updatable, grid: Grid, begins: Ints) -> Backtest:
+def _backtest(model: Updatable, grid: Grid, begins: Ints) -> Backtest | None:
     pipeline, layout, lengths = model.pipeline, model.pipeline.layout, observed_lengths(grid)
     panel = pipeline.panel(grid)
     offsets, starts = panel.grid.offsets[:-1], np.maximum(begins, history_needed(lengths, layout))
     period = Period(offsets + starts, offsets + lengths, offsets + begins)
     if not (lengths > starts.clip(min=1 + layout.gap)).any():
-        raise GatewiseError(
-            f"{grid.name}: too few rows to forecast the new ones from. Include the "
-            f"{max(layout.lookback + layout.gap, OVERLAP_NEEDED)} steps before them, or give the "
-            "whole file."
-        )
+        return None
     scored = np.flatnonzero(lengths > starts)
     note_short(panel, scored, starts[scored], layout)
     rows = choose_origins(panel, period, layout, BacktestSettings())

@@ -101,7 +101,8 @@ def updated(
     fair = np.maximum(history, max((layout.lookback // 2, *layout.visible_seasons)) + layout.gap)
     lacks_start = own_begins < ends.lengths_of(grid, before)
     trial = Trial(before, old_panel, begins, np.where(lacks_start, fair, history), weights)
-    if not len(trial.origins):
+    new_steps = (lengths - begins)[lengths > begins]
+    if len(new_steps) and not len(trial.origins):
         steps = counted(layout.lookback + layout.gap, "step")
         warn(f"To set the intervals by the new rows, include the {steps} before them.")
     widening = trial.widening(model.runner)
@@ -109,10 +110,9 @@ def updated(
     pipeline, panel = kept.pipeline, kept.pipeline.panel(grid)
     pipeline.stretch = before.stretch * widening
 
-    new_steps = (lengths - begins)[lengths > begins]
-    unlearned = before.seen.spared + int(new_steps.max() if grid.clock.dated else new_steps.min())
+    unlearned = before.seen.spared + int((max if grid.clock.dated else min)(new_steps, default=0))
     enough = 1 if grid.n_series >= plan.MANY_SERIES else plan.RECENT_ERRORS
-    available = int(np.clip((lengths - history).max(), 1, unlearned))
+    available = int(np.clip((lengths - history).max(), 1, max(unlearned, 1)))
     judged = min(ceil(available / 2), max(enough, layout.reach))
     cut = before_last(grid, judged).clip(0, lengths)
     fresh = own_begins - before.seen.spared
@@ -121,7 +121,7 @@ def updated(
     if len(examples) and len(judge.origins):
         candidate, gain, sureness = _best_candidate(kept, examples, judge, max_steps)
         if gain >= 0:
-            kept, unlearned = candidate, judged
+            kept, unlearned = candidate, min(judged, unlearned)
             # A network grows surer of the rows that it learns, which says nothing of the future.
             pipeline.stretch *= sureness
     # Rows that arrive late lie before steps that other series have learned.

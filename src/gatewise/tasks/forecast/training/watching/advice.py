@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gatewise.doctor.wording import number
 from gatewise.estimator.model import TaskModel
+from gatewise.estimator.report import KNOWN_COLUMNS
 from gatewise.estimator.verdict import is_clearly_positive
 from gatewise.tasks.forecast.intervals import CHANCE_IN_ONE_FORECAST
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
@@ -133,15 +134,13 @@ class Advice:
                 yield from check(steps, span)
 
     def _rule(self, steps: pd.DataFrame, span: str) -> Iterator[Reason]:
-        ours, theirs = steps["mae"] ** self._power, steps["baseline_mae"] ** self._power
+        rules = {self.breakdown.rule: steps["baseline_mae"], KNOWN_COLUMNS: steps["fit_mae"]}
+        rule = min(rules, key=lambda name: self._score(rules[name] ** self._power))
+        ours, theirs = steps["mae"] ** self._power, rules[rule] ** self._power
         error, simple = self._score(ours), self._score(theirs)
         if error > BEHIND_A_RULE * simple and self._is_clear(steps, ours - theirs):
-            yield Reason(
-                "retrain",
-                "A simple rule does better",
-                f"The {self._metric} of {span} is {number(error)}, and "
-                f'"{self.breakdown.rule}" has {number(simple)}.',
-            )
+            text = f'The {self._metric} of {span} is {number(error)}, and "{rule}" has'
+            yield Reason("retrain", "A simple rule does better", f"{text} {number(simple)}.")
 
     def _growth(self, steps: pd.DataFrame, span: str) -> Iterator[Reason]:
         whose = " for the series that were validated" if steps["expected_loss"].hasnans else ""

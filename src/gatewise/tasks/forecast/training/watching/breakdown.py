@@ -11,6 +11,7 @@ import pandas as pd
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data import Grid
 from gatewise.doctor.wording import number
+from gatewise.estimator.report import KNOWN_COLUMNS
 from gatewise.tasks.forecast import calendar
 from gatewise.tasks.forecast.columns import HOLIDAY, ForecastColumns
 from gatewise.tasks.forecast.training.backtest import Backtest
@@ -69,10 +70,13 @@ class Breakdown:
             "bias": error,
             "coverage": np.where(has_interval, (low <= actual) & (actual <= high), np.nan),
             "baseline_mae": abs(self.backtest.scores.baselines[self.rule] - actual),
+            "fit_mae": abs(self.backtest.scores.baselines.get(KNOWN_COLUMNS, np.nan) - actual),
         }
         frame = pd.DataFrame({name: term.ravel() for name, term in terms.items()})
         numbers = forecasts.panel.codes[frame["series"]] - 1
         frame["number"], frame["is_new_series"] = numbers, numbers < 0
+        history = frame["row"] - self.grid.offsets[frame["series"]]
+        frame["has_history"] = 2 * history >= forecasts.layout.lookback
         expected = self.expected[numbers.clip(0, len(self.expected) - 1), frame["target"]]
         expected[(numbers < 0) | (numbers >= len(self.expected))] = np.nan
         frame[list(EXPECTED)] = expected

@@ -50,7 +50,7 @@ def hardness(steps: pd.DataFrame, model: TaskModel[Any, ForecastPipeline], horiz
     """
     before, power = validation_errors(model)[..., -1], power_of(model.settings.model.loss)
     result = model.for_updates.get(HARDNESS, np.ones_like(before)).copy()
-    steps = steps[steps["expected_baseline_loss"] > 0]
+    steps = steps[(steps["expected_baseline_loss"] > 0) & steps["has_history"]]
     keys = [steps["number"], steps["target"], (steps["step"].max() - steps["step"]) // horizon]
     losses = (steps["baseline_mae"] ** power).groupby(keys).mean().groupby(level=[0, 1]).median()
     which = tuple(losses.index.get_level_values(level).to_numpy() for level in (0, 1))
