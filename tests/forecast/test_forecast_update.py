@@ -646,6 +646,14 @@ def test_a_shift_that_explains_the_errors_is_named():
         model.update(data[:624])
 
 
+def test_ids_that_another_program_rewrote_are_the_same_series():
+    data = shops({"0002": 120, "North": 120})
+    model = fit(data[data["time"] < "2023-12-20"], static="shop", **SHOPS)
+    other = data.assign(shop=data["shop"].replace({"0002": "2", "North": "NORTH"}))
+    assert (numbers(model.predict(other)) == numbers(model.predict(data))).all()
+    assert same_models(deepcopy(model).update(other, max_steps=1), model.update(data, max_steps=1))
+
+
 def test_series_with_no_dates():
     data = shops({"a": 300, "b": 260, "c": 100}).drop(columns="time")
     left = data.groupby("shop").cumcount(ascending=False)

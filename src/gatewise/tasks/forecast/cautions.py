@@ -24,7 +24,7 @@ def warn_about_windows(
     panel: Panel, origins: Ints, columns: ForecastColumns, layout: WindowLayout
 ) -> None:
     """Name new and short series, gaps and odd inputs in the windows at `origins`, which ascend."""
-    grid = panel.grid
+    grid, attributes = panel.grid, columns.attributes
     series, first, count = np.unique(
         panel.series_of(origins), return_index=True, return_counts=True
     )
@@ -43,7 +43,7 @@ def warn_about_windows(
         *_leaps_in_size(panel, behind, columns),
         *_odd_inputs(columns.known, grid, ahead, NEAR),
         *_odd_inputs(columns.past, grid, behind, FAR_OUTSIDE),
-        *(columns.attributes.warnings(grid) if columns.attributes else ()),
+        *(attributes.warnings(columns.with_learned_ids(grid)) if attributes else ()),
     ):
         warn(line)
 

@@ -1,5 +1,6 @@
 """What was learned about each column from the training rows, and the panel that this gives."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from gatewise.tasks.forecast import calendar
 from gatewise.tasks.forecast.attributes import Attributes
 from gatewise.tasks.forecast.bounds import Bounds
 from gatewise.tasks.forecast.direct import DirectPath
-from gatewise.tasks.forecast.extent import series_keys
+from gatewise.tasks.forecast.extent import plain_key, series_keys
 from gatewise.tasks.forecast.leads import Lead
 from gatewise.tasks.forecast.panel import Panel, frame_of
 from gatewise.tasks.forecast.settings import ForecastData
@@ -215,9 +216,30 @@ class ForecastColumns:
     def _numbering(self) -> dict[tuple[str, ...], int]:
         return {key: number for number, key in enumerate(self.series)}
 
+    @cached_property
+    def _plain_numbering(self) -> dict[tuple[str, ...], int]:
+        keys = list(map(plain_key, self.series))
+        counts = Counter(keys)
+        return {key: number for number, key in enumerate(keys) if counts[key] == 1}
+
     def numbers_of(self, grid: Grid) -> Ints:
-        """Each series' place in `series`, or -1 if it is new."""
-        return np.array([self._numbering.get(key, -1) for key in series_keys(grid)], np.intp)
+        """Each series' place in `series`, or -1 if it is new.
+
+        An id that is written in another way counts, if no other id could be meant or means it.
+        """
+        keys = series_keys(grid)
+        numbers = np.array([self._numbering.get(key, -1) for key in keys], np.intp)
+        others, guesses = np.flatnonzero(numbers < 0), numbers.copy()
+        guesses[others] = [self._plain_numbering.get(plain_key(keys[i]), -1) for i in others]
+        return np.where(np.bincount(guesses + 1)[guesses + 1] == 1, guesses, numbers)
+
+    def with_learned_ids(self, grid: Grid) -> Grid:
+        """An id may also be an attribute, whose categories are as training wrote them."""
+        pairs = zip(self.numbers_of(grid), given := series_keys(grid), strict=True)
+        keys = [key if number < 0 else self.series[number] for number, key in pairs]
+        if keys == given:
+            return grid
+        return replace(grid, ids=pd.DataFrame(keys, columns=grid.ids.columns))
 
     def panel(self, grid: Grid) -> Panel:
         starts, numbers = grid.offsets[:-1], self.numbers_of(grid)
@@ -233,7 +255,9 @@ class ForecastColumns:
         codes = calendar.calendar_codes(grid.clock, steps, self.calendar)
         shifts = calendar.clock_shifts(grid.clock, steps)
         new = numbers[:, None] < 0
-        static, suggested = self.attributes.of(grid) if self.attributes else (None, None)
+        static, suggested = (
+            self.attributes.of(self.with_learned_ids(grid)) if self.attributes else (None, None)
+        )
         new_centre = self.centre.mean(axis=0) if suggested is None else suggested
         window_std = np.where(new, 0.0, self.window_std[numbers])
         outside = _outside(known_numbers, self.known_ranges)

@@ -1,5 +1,6 @@
 """Where each series of a grid ends, and the same grid cut shorter or made longer."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -63,6 +64,11 @@ def resized(grid: Grid, lengths: Ints, earlier: Ints | int = 0) -> Grid:
 def series_keys(grid: Grid) -> list[tuple[str, ...]]:
     columns = [_as_texts(cells) for _, cells in grid.ids.items()]
     return list(zip(*columns, strict=True)) if columns else [()] * len(grid.ids)
+
+
+def plain_key(key: tuple[str, ...]) -> tuple[str, ...]:
+    """Without what other programs change in an id: its case, spaces and a number's zeros."""
+    return tuple(re.sub(r"^0*(\d+)(\.0)?$", r"\1", each.strip().casefold()) for each in key)
 
 
 def _as_texts(cells: pd.Series) -> list[str]:

@@ -92,7 +92,7 @@ class UpdatesInTurn:
 def _read(model: Updatable, table: Table) -> Grid:
     weight = model.settings.data.weight
     source = model.pipeline.source.including(weight if weight and table.has(weight) else None)
-    return source.read(table)
+    return model.pipeline.columns.with_learned_ids(source.read(table))
 
 
 def _backtest(model: Updatable, grid: Grid, begins: Ints) -> Backtest | None:
