@@ -55,3 +55,34 @@ def test_a_total_is_a_series_if_its_column_is_an_id(saved, times):
 
 def test_a_word_among_clock_times(saved):
     check_the_question(saved, pivot("{},Daily", DAYS, CLOCKS))
+
+
+@pytest.mark.parametrize("way", [1, -1])
+@pytest.mark.parametrize("label", ["{},", "{},00:00"])
+def test_a_row_that_adds_up_its_day(saved, label, way):
+    check_the_question(saved, pivot(label, DAYS, CLOCKS, way=way))
+
+
+def test_classes_that_sound_like_summaries_are_data():
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        names = rng.choice(["Poor", "Average", "Max", "Good"], 80)
+        assert len(read_table({"name": names, "y": rng.normal(size=80).round(1)})) == 80
+
+
+def test_a_filtered_pivot(saved):
+    check_the_question(saved, pivot("{},Total", figure=lambda values: values.sum() + 700))
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        {"Mean": Y.mean(), "SD": Y.std(ddof=1), "%RSD": 35.4},
+        {"Min": Y.min(), "Mean": Y.mean(), "CV": 35.4},
+        {"x": Y.mean(), "s": Y.std(ddof=1), "v": 35.4},
+        {"Subtotal": Y.sum(), "VAT 20%": 0.2 * Y.sum(), "Total": 1.2 * Y.sum()},
+    ],
+)
+def test_rows_below_a_summary_of_all_rows(saved, footer):
+    lines = [f"item {n},a,{y}" for n, y in enumerate(Y.ravel())]
+    check_the_question(saved, lines + [f"{name},a,{y:.2f}" for name, y in footer.items()])

@@ -390,9 +390,11 @@ def _drop_totals(
         return True
 
     settle(summaries.trailer(keep))
+    given = keep.copy()
     settle(summaries.subtotals(keep))
     _drop(summaries.footer(keep, keep_totals=False), keep, first_row)
     _drop(summaries.leading_total(keep), keep, first_row)
+    settle(summaries.below_summary(given, keep))
     while settle(summaries.others(keep)):  # one may hide another
         pass
 

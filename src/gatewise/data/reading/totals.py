@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 from heapq import nlargest
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +47,9 @@ _STATISTIC = re.compile(
     re.IGNORECASE,
 )
 _ANY_LABEL = rf"{TOTAL_LABEL}|(?:^| ){_STATISTIC.pattern}$"
+_KNOWN = re.compile(rf"{_TOTAL}\W*|{_STATISTIC.pattern}", re.IGNORECASE)
 _ADDS_UP = "adds up the rows {} it or gives their mean"
+_MISFIT = "is called {}, though it does not add up"
 _QUANTITY = re.compile(rf"-?\d[\d.,\s]*(?:\s\D{{1,5}}|{UNITS})", re.IGNORECASE)
 _MOST_LEVELS = 4
 
@@ -96,13 +99,46 @@ class Summaries:
     @np.errstate(all="ignore")  # a figure may overflow
     def others(self, filled: Flags) -> Subtotals | None:
         """After `subtotals`: the rows that only their figures, or their labels, mark as totals."""
-        labels = self._labels[filled[self._labels.index]]
+        labels, weak = (each[filled[each.index]] for each in (self._labels, self._weak_labels))
         parts = filled.copy()
         parts[labels.index] = False
         if parts.sum() < 2 or not self._numeric:
             return None
-        found = self._longer_periods(parts) if self._dates else self._by_figures(parts)
-        return found or self._misfits(labels, parts)
+        if self._dates:
+            found = self._longer_periods(parts) or self._day_totals(np.flatnonzero(parts))
+        else:
+            found = self._by_figures(parts)
+        return found or self._misfits(labels, parts) or self._group_ends(weak, parts)
+
+    @np.errstate(all="ignore")
+    def below_summary(self, given: Flags, filled: Flags) -> Subtotals | None:
+        """The last rows, such as `VAT`, from a summary of all above. `given` has the totals too."""
+        last = np.flatnonzero(given)
+        last = last[max(len(last) - 9, len(last) // 2) :]
+        if not self._numeric or (self._dates and is_filled(self._dates[0][last[-1] :]).any()):
+            return None
+        rows = list(map(self._row, last.tolist()))
+        recurring = self._weak_labels[self._weak_labels.duplicated()].unique()
+        # Where the labels are unknown, a standard deviation shows that a summary is near.
+        head = pd.Series(Amounts(self._columns[self._searched[0]][:20_000]).values)
+        is_spread = np.isclose(head, head.expanding().std().shift(2), rtol=0.02)
+        for n, start in enumerate(last[:-1]):
+            is_apart, has_spread = not any(self._row(start - 1)), is_spread[start + 1 :][:1].any()
+            known = set(filter(_KNOWN.fullmatch, chain(*rows[n:]))).difference(recurring)
+            if not (is_apart or has_spread or known.intersection(rows[n])):
+                continue
+            likely = ["mean"] if is_apart + max(has_spread, len(known)) > 1 else []
+            body, below = filled.copy(), filled.copy()
+            body[start:] = below[:start] = False
+            if not below.any() or (self._dates and is_filled(self._dates[0][start:]).any()):
+                continue
+            proofs = (self._groups(np.array([p]), body, likely=likely) for p in last[n:][:4])
+            if any(proof.sizes[0] > 1 and proof.digits > 1 for proof in proofs):
+                if any(self._groups(np.array([p]), below).digits for p in last[n + 1 :]):
+                    return None  # they are a group with its own total
+                doubt = "is in a last block that sums up or averages all the rows above"
+                return Subtotals(np.flatnonzero(below), doubt, name="summary row")
+        return None
 
     def footer(self, filled: Flags, keep_totals: bool) -> dict[int, tuple[str, str]]:
         """The position of each last row that is no data, with what it is and its label."""
@@ -249,8 +285,20 @@ class Summaries:
             stands_out |= plain
         if (found := labels[stands_out & (given > 0)]).empty:
             return None
-        doubt = f"is called {quoted(found.iloc[0])}, though it does not add up"
-        return Subtotals(np.array(found.index), doubt)
+        return Subtotals(np.array(found.index), _MISFIT.format(quoted(found.iloc[0])))
+
+    def _group_ends(self, labels: pd.Series, parts: Flags) -> Subtotals | None:
+        """Recurring totals that do not add up, if they end the table and each tops its group."""
+        labels = labels[labels.str.contains(TOTAL_LABEL) & ~labels.str.contains(_PHRASE.pattern)]
+        if len(labels) < 2 or parts[labels.index[-1] + 1 :].any():
+            return None
+        for i in self._searched:
+            values = np.where(parts, self._amounts(i).values, np.nan)
+            stated, values[labels.index] = self._amounts(i).values[labels.index], np.nan
+            tops = np.fmax.reduceat(values, np.r_[0, labels.index[:-1]])
+            if (stated > tops).any() and (stated >= tops).all():
+                return Subtotals(np.array(labels.index), _MISFIT.format(quoted(labels.iloc[0])))
+        return None
 
     def _by_figures(self, parts: Flags) -> Subtotals | None:
         """The rows that add up others beyond chance. They are certain if they tile the table."""
@@ -302,8 +350,7 @@ class Summaries:
         is_other, every = _other_than_dates(distinct)[places[rows]], np.ones(len(rows), bool)
         names = [i for i in range(len(self._columns[:20])) if i not in self._kinds]
         for ids in (names, [], *([i] for i in self._numeric[:2])):
-            keys = pd.DataFrame({i: text_series(as_text(self._columns[i].take(rows))) for i in ids})
-            series = keys.groupby(ids, dropna=False).ngroup().to_numpy() if ids else 0 * rows
+            series = _numbered([self._columns[i].take(rows) for i in ids]) if ids else 0 * rows
             order = np.argsort(series, kind="stable")
             table, totals = self._take(rows[order]), np.flatnonzero(is_other[order])
             for on_top in (False, True):
@@ -311,6 +358,22 @@ class Summaries:
                 if sizes.all() and sizes.max() > 1:
                     doubt = "" if digits >= 3 else "adds up the dates beside it"
                     return Subtotals(np.sort(rows[order[totals]]), doubt)
+        return None
+
+    def _day_totals(self, rows: Ints) -> Subtotals | None:
+        """The last or the first row of each day in each series, if most are their day's sum."""
+        if len(rows) > 20_000 and not self._day_totals(rows[:20_000]):
+            return None
+        dates = pc.replace_substring_regex(as_text(self._dates[0].take(rows)), r"[ T]\d\d?:.*", "")
+        days = _numbered([dates, *(self._columns[i].take(rows) for i in self._ids)])
+        for i in self._searched if 2 * days.max() < len(rows) else ():
+            values = np.nan_to_num(Amounts(cells := self._columns[i].take(rows)).values)
+            for ends in map(pd.Series(range(len(rows))).groupby(days).agg, ("last", "first")):
+                fits = np.isclose(2 * values[ends], np.bincount(days, values), rtol=0.002)
+                shown = ends.to_numpy()[fits & (np.bincount(days, values != 0) > 2)]
+                if 2 * len(shown) > len(ends) and _count_digits(cells.take(shown)) >= 3:
+                    doubt = "adds up the other rows of its day"
+                    return Subtotals(np.sort(rows[ends[fits]]), doubt, fits.all())
         return None
 
     def trailer(self, filled: Flags) -> Subtotals | None:
@@ -413,6 +476,12 @@ class Summaries:
         return self._parsed[column]
 
 
+def _numbered(columns: list[pa.Array]) -> Ints:
+    """A number for each row, which equal rows share."""
+    keys = pd.DataFrame(dict(enumerate(text_series(as_text(cells)) for cells in columns)))
+    return np.array(keys.groupby(list(keys), dropna=False).ngroup())
+
+
 def _other_than_dates(distinct: pa.Array) -> Flags:
     texts = as_text(distinct).to_pylist()
     return longer_periods(texts) | np.array([kind_of(text) != "date" for text in texts], bool)
@@ -437,5 +506,5 @@ def _label_column(row: Row, kinds: Kinds) -> int | None:
     if len(row) < 2 or any(kind_of(row[i]) == "date" for i in kinds if i < len(row)):
         return None
     words = [i for i, cell in enumerate(row) if kind_of(cell) == "word"]
-    known = (i for i in words if is_total(row[i]) or _STATISTIC.fullmatch(row[i]))
+    known = (i for i in words if _KNOWN.fullmatch(row[i]))
     return next(known, words[0] if words and kinds.get(words[0]) == "date" else None)
