@@ -18,7 +18,6 @@ from gatewise.notes import collect
 from gatewise.tasks.forecast.training.skip import decoders_of
 from gatewise.tasks.forecast.training.updating import update
 from gatewise.tasks.forecast.training.updating.blocks import Checksums, keyed_values
-from gatewise.tasks.forecast.training.updating.checks import in_learned_units
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
 
 FORMAT_1 = Path(__file__).parents[1] / "model_file" / "format_1"
@@ -57,7 +56,7 @@ def test_it_scores_the_new_rows_first_and_then_counts_them_as_seen(model):
 def test_it_mends_weights_that_no_longer_fit_from_the_whole_file_or_recent_rows(model, first):
     decoders_of(model.network)[0].skip.data *= 0.7
     before = model.evaluate(DATA, last=300)["mae"]
-    assert model.update(DATA[first:1100], accept_changes=True).evaluate(DATA)["mae"] < 0.5 * before
+    assert model.update(DATA[first:1100]).evaluate(DATA)["mae"] < 0.5 * before
 
 
 def test_the_judged_rows_do_not_reach_the_new_weights(trained, monkeypatch):
@@ -81,7 +80,7 @@ def test_intervals_follow_a_noisier_series_with_no_other_adjustment():
     model = fit(DATA[:600], known="temp", max_steps=30, **LOAD)
     model.pipeline.layout = replace(model.pipeline.layout, recent_forecasts=0)
     assert model.evaluate(data, last=300)["coverage"] < 0.65
-    assert 0.7 < model.update(data[:1100], accept_changes=True).evaluate(data)["coverage"] < 0.9
+    assert 0.7 < model.update(data[:1100]).evaluate(data)["coverage"] < 0.9
 
 
 @pytest.mark.parametrize(
@@ -108,10 +107,7 @@ def test_intervals_follow_a_noisier_series_with_no_other_adjustment():
         (pd.concat([DATA[:800], DATA[790:800].assign(load=1.0)]), "--duplicates"),
         (changed("load", slice(760, None), lambda x: 0 * x)[740:800], "rather than 0"),
         (changed("load", slice(600, None), lambda x: x / 10)[1000:1100], "Check its unit"),
-        (changed("load", slice(700, 790), lambda x: 2 * x)[:800], "times its usual one"),
-        (DATA.assign(load=DATA["load"] * np.interp(DATA.index, [600, 700], [1, 1.6])), "usual one"),
-        (changed("temp", slice(600, None), lambda x: 30 - x)[:800], "times its usual one"),
-        (changed("time", slice(600, None), lambda x: x + pd.Timedelta("2h"))[:800], "usual one"),
+        (changed("load", slice(768, 795), lambda x: 0 * x)[:800], "usual one.*dead feed"),
         (DATA[:800].assign(time=DATA["time"] + pd.Timedelta("1h")), r"another zone\. If the rows"),
     ],
 )
@@ -123,9 +119,10 @@ def test_wrong_rows_are_refused_and_change_nothing(model, trained, data, message
 
 
 def test_rows_that_only_look_odd_are_taken(trained):
-    grown = DATA.assign(load=DATA["load"] * np.interp(DATA.index, [600, 800], [1, 1.2]))
+    grown = DATA.assign(load=DATA["load"] * np.interp(DATA.index, [600, 700], [1, 1.6]))
+    promoted = changed("load", slice(700, 790), lambda load: 2 * load)
     spike = changed("load", 790, lambda load: 1000 * load)
-    for data in (grown, spike, with_gaps(slice(570, 580)), DATA.round({"load": 2})):
+    for data in (grown, promoted, spike, with_gaps(slice(570, 580)), DATA.round({"load": 2})):
         assert deepcopy(trained).update(data[:800]).update_report
     revised = changed("load", slice(500, None), lambda load: 1.1 * load)
     deepcopy(trained).update(revised[:800], accept_changes=True).update(revised[:900])
@@ -174,9 +171,7 @@ def test_fahrenheit_in_winter_is_asked_about_and_a_season_across_a_gap_is_not():
 def test_a_promotion_like_earlier_ones_is_no_jump():
     data = shops({"a": 210}).assign(promo=lambda data: 1.0 * (data.index % 70 >= 63))
     data["sales"] *= 1 + data["promo"]
-    pipeline = (model := fit(data[:203], known="promo", **SHOPS)).pipeline
-    ends, grid = SeriesEnds.from_arrays(model.for_updates, pipeline), pipeline.source.read(data)
-    assert in_learned_units(grid, pipeline, ends, np.array([203]))[0] is grid
+    assert fit(data[:203], known="promo", **SHOPS).update(data, max_steps=1).update_report
 
 
 @pytest.mark.parametrize("overlap", [0, 3, 60])
@@ -561,7 +556,7 @@ def test_a_new_category_is_learned_and_survives_saving(model, tmp_path):
     data.loc[storm, "sky"] = "a storm"
     data.loc[storm, "load"] -= 25
     before = model.evaluate(data, last=300)["mae"]
-    model.update(data[:1100], output=tmp_path / "new.gw", accept_changes=True)
+    model.update(data[:1100], output=tmp_path / "new.gw")
     report = gatewise.load(tmp_path / "new.gw").evaluate(data)
     assert report["mae"] < 0.7 * before
     assert not any("not seen" in line for line in report.warnings)
@@ -575,7 +570,7 @@ def test_rows_with_no_weight_do_not_teach_a_new_category():
     data.loc[storm, "sky"] = "a storm"
     data.loc[storm, "load"] += np.where(faulty[storm], 25, -25)
     data.loc[faulty, "weight"] = 0.0
-    columns = model.update(data[:1100], accept_changes=True).pipeline.columns
+    columns = model.update(data[:1100]).pipeline.columns
     heights = columns.direct.curves[0][0].heights[1] * columns.window_std[0, 0]
     assert heights[-1] - heights[1] == pytest.approx(-25, abs=3)
 

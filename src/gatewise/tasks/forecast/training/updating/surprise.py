@@ -1,4 +1,7 @@
-"""Rows that the model forecasts far worse than it usually does: a real change, or wrong rows."""
+"""Rows that the model forecasts far worse than usual, in a way that points to a mistake.
+
+A large error alone is no such sign: it is what an update is for.
+"""
 
 import numpy as np
 import pandas as pd
@@ -6,7 +9,7 @@ from scipy.special import ndtri
 
 from gatewise.errors import GatewiseError
 from gatewise.tasks.forecast.calendar import DAY
-from gatewise.tasks.forecast.training.updating.checks import OVERRIDE
+from gatewise.tasks.forecast.training.updating.checks import OVERRIDE, STEADY_FACTOR
 from gatewise.tasks.forecast.training.updating.update import Updatable
 from gatewise.tasks.forecast.training.watching.breakdown import Breakdown
 from gatewise.wording import counted, quoted
@@ -17,7 +20,6 @@ FAR, CHANCE = 1.8, 3.5
 MOST, FEWEST_STEPS = 15, 7
 # An error of over RAISED usual ones is asked about too, if a shift in time leaves this share of it.
 RAISED, LEFT, FEWEST_PAIRS = 1.5, 0.5, 20
-CAUSES = "their times and units, swapped columns or ids, and a dead feed"
 
 
 def check_errors(model: Updatable, breakdown: Breakdown) -> None:
@@ -33,13 +35,15 @@ def check_errors(model: Updatable, breakdown: Breakdown) -> None:
             worst = means.quantile(0.75, axis=1, interpolation="higher").fillna(0)
             first, last = sizes.index[worst.argmax() + np.array([0, width - 1])]
             stretch = own[own["step"].between(first, last)]
-            shift = _shift(breakdown, stretch, target) if worst.max() > RAISED else ""
-            if shift or worst.max() > FAR + CHANCE / np.sqrt(width * worth):
+            cause = _shift(breakdown, stretch, target) if worst.max() > RAISED else ""
+            if not cause and worst.max() > FAR + CHANCE / np.sqrt(width * worth):
+                cause = _other_size(breakdown, stretch, target)
+            if cause:
                 raise GatewiseError(
                     f"{grid.name}: the model's error in {quoted(grid.targets[target])} is "
                     f"{worst.max():.1f} times its usual one over {counted(width, 'step')} from "
                     f"{breakdown.when(first)}. That is a real change, or wrong rows. Check "
-                    f"{shift or CAUSES}. {OVERRIDE}"
+                    f"{cause}. {OVERRIDE}"
                 )
 
 
@@ -53,6 +57,14 @@ def _usual_errors(model: Updatable, breakdown: Breakdown) -> pd.Series:
     values = pipeline.finish(forecasts.panel, forecasts.origins, levels, False).values
     deviations = np.ptp(values[..., 1:], axis=-1).ravel() / np.ptp(ndtri(pipeline.quantiles))
     return pd.Series(np.fmax(steps["expected_mae"], np.sqrt(2 / np.pi) * deviations[steps.index]))
+
+
+def _other_size(breakdown: Breakdown, steps: pd.DataFrame, target: int) -> str:
+    """Names the causes if a quarter of the series are several times larger or smaller than due."""
+    values = breakdown.backtest.forecasts.panel.actual[steps["row"], target]
+    sizes = steps[["forecast"]].assign(actual=values).abs().groupby(steps["series"]).median()
+    share = (sizes.max(axis=1) > STEADY_FACTOR * sizes.min(axis=1)).mean()
+    return "their unit, and for swapped columns or a dead feed" if share >= 0.25 else ""
 
 
 def _shift(breakdown: Breakdown, steps: pd.DataFrame, target: int) -> str:
