@@ -353,6 +353,8 @@ def test_among_many_classes_a_caption_shows_by_its_form(read, lone):
         10 + np.sin(np.arange(1993) * np.pi / 12),
         np.tile([10, 20, 30], 40),
         2 ** np.arange(12),
+        np.arange(1000, -1001, -1) / 10,
+        np.arange(-5000, 5000) ** 3,
         (1.618034 ** np.arange(2, 25) / 5**0.5).round(),
         (1000 / 2 ** np.arange(20)).round(2),
     ],

@@ -131,9 +131,12 @@ class _Column:
         # Some fit by design: a copy of one part, a cycle such as 10, 20, 30, and 8, 13, 21, 34.
         ends = np.array([values[starts], values[stops - 1]])
         repeats = pd.DataFrame(np.c_[stated, ends.T, rows - starts]).duplicated(keep=False)
-        nearest = values.take(rows + np.sign(starts - rows) * [[1], [2]], mode="clip")
+        nearest = values.take(rows + np.sign(starts - rows) * [[1], [2], [3]], mode="clip")
         growth = nearest[0] / nearest[1]
         by_design = np.isclose(stated / nearest[0], growth, rtol=0.01) & (growth > 1.5)
+        # So does a steady rise through zero, whose halves cancel.
+        rises = np.diff([stated, *nearest], axis=0)
+        by_design |= np.isclose(rises[1:], rises[0], rtol=0.05, atol=1).all(axis=0)
         by_design |= repeats.to_numpy() | np.isclose(reach, np.abs(means) * counts) | (size == 0)
         chances[(is_sum | is_mean) & by_design] = 1
         chances[np.isin(rows, self.gaps)] = np.nan
