@@ -93,7 +93,7 @@ class Generator(Estimator[GenerateSettings, GeneratePipeline]):
         if valid is not None:
             new = passages.unlearned(valid, asked.unit, self.seen)
         if not new.any():
-            if len(train) > 1:
+            if train is not whole:
                 self.seen = passages.remembering(whole, asked.unit, inherited)
             train, valid = whole, None
         elif not new.all():

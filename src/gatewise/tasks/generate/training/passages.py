@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
@@ -43,9 +44,10 @@ def learned(corpus: Corpus, unit: str, seen: SeenData) -> Flags:
 
 
 def _sketches(corpus: Corpus, lines: Fingerprints, unit: str) -> Sketches:
-    tokens = np.array(corpus.types, object)[corpus.codes[corpus.all_positions()]]
-    parts, gap = np.split(tokens, lines.offsets[1:-1]), " " if unit == "word" else ""
-    sketches = text_sketches(Corpus.of(gap.join(line).split() for line in parts))
+    types, codes = np.array(corpus.types, object), corpus.codes[corpus.all_positions()]
+    gap = " " if unit == "word" else ""
+    texts = (gap.join(types[codes[start:stop]]) for start, stop in pairwise(lines.offsets))
+    sketches = text_sketches(Corpus.of(map(str.split, texts)))
     return replace(sketches, detailed=sketches.detailed & (lines.lengths >= COPIED_LINE[unit]))
 
 
