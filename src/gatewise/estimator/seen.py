@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.ndimage import uniform_filter1d
+from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
 from scipy.special import pdtrc
 
 from gatewise.arrays import Flags, Floats, Ints, covered, ranges, run_containing, run_numbers
@@ -76,7 +76,11 @@ class SeenData:
         matched = self._matched(excerpts, np.ones(len(excerpts.owners), bool))
         copies = _with_many(matched, excerpts.owners, owners[-1] + 1)
         in_a_row = uniform_filter1d(1.0 * matched, IN_A_ROW, mode="constant") > SHARE_IN_A_ROW
-        copies[excerpts.owners[in_a_row]] = True
+        # A stretch that reaches over a short sequence tells of its neighbours.
+        first, last = (
+            end(excerpts.owners, IN_A_ROW) for end in (minimum_filter1d, maximum_filter1d)
+        )
+        copies[excerpts.owners[in_a_row & (first == last)]] = True
         return copies[owners[asked]]
 
     def shifted_copies(self, excerpts: Excerpts, asked: Flags) -> Flags:
