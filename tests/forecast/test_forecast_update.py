@@ -633,6 +633,19 @@ def test_a_series_that_lacks_future_rows_is_offered_the_ways_out():
     assert len(model.predict(data, horizon=5)) == 10
 
 
+def test_a_file_of_one_new_series_is_taken():
+    model = fit(shops({"a": 120, "b": 120}), **SHOPS).update(shops({"c": 130}), max_steps=1)
+    assert "New series: shop=c." in model.update_report.notes
+
+
+def test_another_level_on_a_trend_is_no_shift_in_time():
+    steps = np.arange(330)
+    load = 1000 + 2 * steps + np.random.default_rng(0).normal(0, 0.7, 330) + 8 * (steps >= 300)
+    data = pd.DataFrame({"time": pd.date_range("2023", periods=330), "load": load})
+    model = fit(data[:300], time="time", target="load", horizon=30)
+    assert "30 new steps" in model.update(data, max_steps=1).update_report.title
+
+
 def test_a_shift_that_explains_the_errors_is_named():
     data = DATA.assign(load=DATA["load"] - 2 * DATA["temp"])
     model = fit(data[:600], **LOAD)
@@ -645,7 +658,9 @@ def test_ids_that_another_program_rewrote_are_the_same_series():
     data = shops({"0002": 120, "North": 120})
     model = fit(data[data["time"] < "2023-12-20"], static="shop", **SHOPS)
     other = data.assign(shop=data["shop"].replace({"0002": "2", "North": "NORTH"}))
-    assert (numbers(model.predict(other)) == numbers(model.predict(data))).all()
+    with collect() as told:
+        assert (numbers(model.predict(other)) == numbers(model.predict(data))).all()
+    assert '"2" for "0002"' in str(told)
     assert same_models(deepcopy(model).update(other, max_steps=1), model.update(data, max_steps=1))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gatewise.arrays import Flags, Ints, ranges
+from gatewise.arrays import Flags, Ints, ranges, run_containing
 from gatewise.data import Grid
 from gatewise.notes import note, warn
 from gatewise.tasks.forecast.columns import ForecastColumns
@@ -24,7 +24,7 @@ def warn_about_windows(
     panel: Panel, origins: Ints, columns: ForecastColumns, layout: WindowLayout
 ) -> None:
     """Name new and short series, gaps and odd inputs in the windows at `origins`, which ascend."""
-    grid, attributes = panel.grid, columns.attributes
+    grid, attributes = columns.with_learned_ids(panel.grid), columns.attributes
     series, first, count = np.unique(
         panel.series_of(origins), return_index=True, return_counts=True
     )
@@ -43,7 +43,7 @@ def warn_about_windows(
         *_leaps_in_size(panel, behind, columns),
         *_odd_inputs(columns.known, grid, ahead, NEAR),
         *_odd_inputs(columns.past, grid, behind, FAR_OUTSIDE),
-        *(attributes.warnings(columns.with_learned_ids(grid)) if attributes else ()),
+        *(attributes.warnings(grid) if attributes else ()),
     ):
         warn(line)
 
@@ -57,8 +57,10 @@ def _odd_inputs(learned: Preparation, grid: Grid, rows: Ints, margin: float) -> 
             continue
         widths = np.fmax(np.maximum(low - values, values - high), 0) / (high - low or 1)
         if widths[worst := rows[widths[rows].argmax()]] > margin:
-            record = np.maximum.accumulate(np.append(0, widths))
-            leapt = (np.diff(record) > np.maximum(record[:-1], FAR_OUTSIDE)).any()
+            first = grid.offsets[run_containing(grid.offsets, worst)]
+            record = np.maximum.accumulate(np.append(0, widths[first : worst + 1]))
+            leaps = np.diff(record) > np.maximum(record[:-1], FAR_OUTSIDE)
+            leapt = leaps.any() and widths[worst] > FAR_OUTSIDE
             yield (
                 f'"{name}" reaches {values[worst]:g}, outside its training range of {low:g} to '
                 f"{high:g}. {'Check its unit.' if leapt else 'Its effect there is a guess.'}"

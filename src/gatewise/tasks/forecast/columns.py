@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gatewise.arrays import Floats, Ints, ranges, run_numbers, run_starts
 from gatewise.data import Grid
+from gatewise.notes import note
 from gatewise.tasks.forecast import calendar
 from gatewise.tasks.forecast.attributes import Attributes
 from gatewise.tasks.forecast.bounds import Bounds
@@ -28,6 +29,7 @@ from gatewise.tasks.shared.preparation import (
     take_log,
 )
 from gatewise.tasks.shared.settings import PreparationSettings
+from gatewise.wording import quoted
 
 HOLIDAY = "public holiday"
 # Shorter series would be learned by heart if each had an embedding.
@@ -239,6 +241,10 @@ class ForecastColumns:
         keys = [key if number < 0 else self.series[number] for number, key in pairs]
         if keys == given:
             return grid
+        old, new = next(pair for pair in zip(given, keys, strict=True) if pair[0] != pair[1])
+        note(
+            f"Took ids for learned ones, as {quoted(', '.join(old))} for {quoted(', '.join(new))}."
+        )
         return replace(grid, ids=pd.DataFrame(keys, columns=grid.ids.columns))
 
     def panel(self, grid: Grid) -> Panel:

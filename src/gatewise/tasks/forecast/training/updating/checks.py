@@ -49,6 +49,8 @@ def check_ids(grid: Grid, pipeline: ForecastPipeline, ends: SeriesEnds) -> None:
     """Where running series stop and unknown ones appear, they may be the same, renamed."""
     numbers, lengths = pipeline.columns.numbers_of(grid), observed_lengths(grid)
     running, new = np.flatnonzero(ends.lags == 0), np.flatnonzero(numbers < 0)
+    if len(new) == len(numbers) != len(running):
+        return  # a file of new series alone
     stopped = np.setdiff1d(running, numbers[lengths > ends.steps_in(grid, pipeline)])
     # Among many series a few stop and begin, but then the old ones keep their earlier rows.
     has_past = pipeline.seen.steps_in(grid, numbers)[new] > 0

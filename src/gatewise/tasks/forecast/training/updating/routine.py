@@ -47,7 +47,7 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
     overlap = ends.compare(grid, pipeline, begins, settings.accept_changes)
     if not settings.accept_changes:
         grid, begins = verified(overlap, model, begins)
-    new_steps = (observed_lengths(grid) - begins).max(initial=0) if grid.n_series else 0
+    new_steps = (observed_lengths(grid) - begins.clip(0)).max(initial=0) if grid.n_series else 0
     if not (new_steps or (grid.n_series and ends.are_filled_by(overlap, pipeline))):
         if grid.clock.dated:
             reason = f"The model has learned up to {pipeline.seen.until}."
@@ -64,7 +64,9 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
         records = advice.for_next_time(model)
     outcome = updated(model, grid, begins, overlap, settings.max_steps)
     outcome.model.for_updates |= records
-    new = np.flatnonzero(pipeline.columns.numbers_of(grid) < 0)
+    new = np.flatnonzero(
+        outcome.model.pipeline.columns.numbers_of(grid) >= len(pipeline.columns.series)
+    )
     named = [f"New series: {series_names(grid, new)}."] if len(new) else []
     return outcome, replace(report, notes=[*report.notes, *named, *outcome.lines()])
 

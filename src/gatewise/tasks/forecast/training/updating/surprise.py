@@ -71,10 +71,14 @@ def _shift(breakdown: Breakdown, steps: pd.DataFrame, target: int) -> str:
     """Names a shift that explains the errors. A forecast is never set against its own past."""
     horizon, left = breakdown.backtest.forecasts.layout.horizon, {0: LEFT}
     values, ahead = breakdown.backtest.forecasts.panel.actual[:, target], steps.index % horizon
+    # On a trend another level looks like a shift, so a shift must explain more than a level does.
+    rest = abs(steps["bias"] - steps.groupby("series")["bias"].transform("median"))
     for shift in range(-(horizon // 2), horizon // 2 + 1):
         errors = abs(steps["forecast"].to_numpy() - values.take(steps["row"] + shift, mode="clip"))
         if shift and (fair := np.isfinite(errors) & (ahead + shift >= 0)).sum() >= FEWEST_PAIRS:
-            left[shift] = errors[fair].sum() / max(steps["mae"][fair].sum(), 1e-300)
+            left[shift] = errors[fair].sum() / max(rest[fair].sum(), 1e-300)
     best = min(left, key=left.__getitem__)
     side = "late" if best > 0 else "early"
-    return f"their time zone: they seem {counted(abs(best), 'step')} {side}" if best else ""
+    return (
+        f"their times and time zone: they seem {counted(abs(best), 'step')} {side}" if best else ""
+    )
