@@ -9,6 +9,7 @@ from gatewise.errors import GatewiseError
 from gatewise.settings.reading import ReadSettings
 
 Y = np.array([[1537.21, 951.47, 955.83], [1244.19, 872.66, 1439.08], [1309.54, 611.92, 2087.35]])
+CV = 100 * Y.std(ddof=1) / Y.mean()
 REGIONS, ITEMS = ["East", "North", "South"], ["Bolts", "Nuts", "Screws"]
 DAYS, CLOCKS = ["2024-02-13", "2024-02-14", "2024-02-15"], ["00:00", "08:00", "16:00"]
 
@@ -77,12 +78,62 @@ def test_a_filtered_pivot(saved):
 @pytest.mark.parametrize(
     "footer",
     [
-        {"Mean": Y.mean(), "SD": Y.std(ddof=1), "%RSD": 35.4},
-        {"Min": Y.min(), "Mean": Y.mean(), "CV": 35.4},
-        {"x": Y.mean(), "s": Y.std(ddof=1), "v": 35.4},
+        {"Mean": Y.mean(), "SD": Y.std(ddof=1), "%RSD": CV},
+        {"Min": Y.min(), "Mean": Y.mean(), "CV": CV},
+        {"x": Y.mean(), "s": Y.std(ddof=1), "v": CV},
         {"Subtotal": Y.sum(), "VAT 20%": 0.2 * Y.sum(), "Total": 1.2 * Y.sum()},
     ],
 )
 def test_rows_below_a_summary_of_all_rows(saved, footer):
     lines = [f"item {n},a,{y}" for n, y in enumerate(Y.ravel())]
     check_the_question(saved, lines + [f"{name},a,{y:.2f}" for name, y in footer.items()])
+
+
+@pytest.mark.parametrize("way", [1, -1])
+@pytest.mark.parametrize("grand", [[], ["Total,Total,20000"]])
+def test_a_filtered_pivot_with_totals_on_either_side(saved, way, grand):
+    lines = pivot("{},Total", figure=lambda values: values.sum() + 700, way=way)
+    check_the_question(saved, lines + grand if way > 0 else grand + lines)
+
+
+@pytest.mark.parametrize(
+    ("count", "footer"),
+    [
+        (9, {"Subtotal": Y.sum(), "Washers": 1537.21, "Rivets": 1200}),
+        (9, {"Subtotal": Y.sum(), "Washers": 1537.21}),
+        (9, {"Mean": Y.mean(), "Washers": 310.55}),
+        (2, {"Subtotal": 2488.68, "VAT": 497.74, "Shipping": 15, "Total": 3001.42}),
+        (9, {"Mean": Y.mean(), **{f"q{n}": n for n in range(9)}, "Sum": Y.sum(), "Count": 9}),
+        (9, {"Media": Y.mean(), "Rango": np.ptp(Y)}),
+        (9, {"Menor": Y.min(), "Mayor": Y.max(), "Media": Y.mean()}),
+    ],
+)
+@pytest.mark.parametrize("said", [None, True])
+def test_rows_by_a_summary_that_may_be_data_are_refused(saved, count, footer, said):
+    lines = [f"item {n},{y}" for n, y in enumerate(Y.ravel()[:count])]
+    path = saved("\n".join(["item,y", *lines, *(f"{k},{y:.2f}" for k, y in footer.items())]))
+    with pytest.raises(GatewiseError, match="Delete the block's rows"):
+        read_table(path, ReadSettings(subtotals=said))
+    assert len(read_table(path, ReadSettings(subtotals=False))) == count + len(footer)
+
+
+def test_an_invoice_with_a_footer_longer_than_its_items(read):
+    footer = "Subtotal,,35.90\nVAT,,7.18\nShipping,,5.00\nTotal,,48.08"
+    with pytest.raises(GatewiseError, match="Delete the block's rows"):
+        read(f"item,units,y\nBolts,2,11.50\nNuts,1,24.40\n{footer}")
+
+
+@pytest.mark.parametrize("way", [1, -1])
+def test_counts_in_a_column_of_text(saved, way):
+    lines = [line.replace(",3.00", "3,") for line in pivot("{} Count,", figure=np.size, way=way)]
+    grand = ["Grand Count,9,"]
+    check_the_question(saved, lines + grand if way > 0 else grand + lines)
+
+
+@pytest.mark.parametrize(("label", "figure"), [("Count", np.size), ("Max", np.max)])
+def test_statistics_of_groups_in_a_long_table(label, figure):
+    groups = np.random.default_rng(0).integers(1, 900, (3, 34_000))
+    names = [name for region in REGIONS for name in [region] * 34_000 + [f"{region} {label}"]]
+    y = np.concatenate([[*values, figure(values)] for values in groups])
+    with pytest.raises(GatewiseError, match="Pass --subtotals"):
+        read_table({"name": names, "y": y})

@@ -375,10 +375,13 @@ def _drop_totals(
         if not found.is_certain:
             rest = found.positions[1:] + first_row
             also = f" (see also row {listed(rest.tolist())})" if len(rest) else ""
+            way_out = 'every total or label it "Subtotal"'
+            if found.name != "total":
+                way_out = "the block's rows that are no data, with its totals"
             raise GatewiseError(
                 f"{name}, row {first}: this row {found.doubt}{also}, but the figures do not show "
-                'just which rows are totals. Delete every total or label it "Subtotal", or pass '
-                "--no-subtotals if all rows are data."
+                f"just which rows are totals. Delete {way_out}, or pass --no-subtotals if all rows "
+                "are data."
             )
         if found.doubt and not said:
             raise GatewiseError(

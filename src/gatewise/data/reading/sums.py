@@ -174,6 +174,35 @@ def find_sums(read: Callable[[int], Floats], width: int, n: int) -> tuple[Ints, 
 
 
 @np.errstate(all="ignore")
+def find_statistics(body: Floats, block: Floats, rates: Floats) -> tuple[Flags, bool]:
+    """Which figures of a block derive from the body, and whether the block opens as a summary.
+
+    It does if it holds the mean, and its first figure and others fit beyond chance. `rates` are
+    the shares of the sum that the rows' labels name, such as 0.2 for `VAT 20%`.
+    """
+    body = body[np.isfinite(body)]
+    if len(body) < 2 or not (spread := body.std(ddof=1)):
+        return np.zeros(len(block), dtype=bool), False
+    mean, n, block = body.mean(), len(body), block[:, None]
+    derived = [mean, body.sum(), spread, body.std(), 100 * spread / mean]
+    figures = np.c_[
+        np.tile([*derived, n, body.min(), body.max()], (len(block), 1)), rates * n * mean
+    ]
+    digits = np.fmin([[_last_digit(value)] for value in block], 1)
+    fits = np.abs(figures - block) <= np.fmin(0.501 * digits, 0.02 * np.abs(figures))
+    chances = np.tile(digits / np.fmin(spread, np.abs(block) + spread / 10), figures.shape[1])
+    # Data repeats its own values, and gaps may have been filled with the mean.
+    chances[np.isin(block.ravel(), body)] = 1
+    chances[:, 6:8] = 1 - (len(np.unique(body[:500])) - 1) / min(n, 500)
+    chances = np.where(fits, chances, 1)
+    is_derived = np.delete(chances, [6, 7], axis=1).min(axis=1) < 0.02
+    # A figure could have stood in any earlier row, and the block have begun in any of eight.
+    rows = np.fmin(chances.min(axis=1) * np.arange(1, len(block) + 1), 1)
+    chance = 8 * rows[np.unique(block.ravel(), return_index=True)[1]].prod()
+    return is_derived, bool(fits[0].any() and (fits[:, 0] & is_derived).any() and chance < _LEVEL)
+
+
+@np.errstate(all="ignore")
 def merit(values: Floats) -> float:
     """How well a column can show a total: by up to three digits, and by values that stand out."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])

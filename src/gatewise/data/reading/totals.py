@@ -26,7 +26,7 @@ from gatewise.data.reading.cells import (
 from gatewise.data.reading.dates import distinct_texts, longer_periods
 from gatewise.data.reading.header import Kinds, agreement
 from gatewise.data.reading.numbers import UNITS
-from gatewise.data.reading.sums import find_sums, merit
+from gatewise.data.reading.sums import find_statistics, find_sums, merit
 from gatewise.wording import quoted
 
 _TOTAL = (
@@ -52,6 +52,7 @@ _ADDS_UP = "adds up the rows {} it or gives their mean"
 _MISFIT = "is called {}, though it does not add up"
 _QUANTITY = re.compile(rf"-?\d[\d.,\s]*(?:\s\D{{1,5}}|{UNITS})", re.IGNORECASE)
 _MOST_LEVELS = 4
+_LONG = 200_000  # rows, beyond which a search needs a label to start from
 
 
 def is_total(label: str) -> bool:
@@ -102,8 +103,8 @@ class Summaries:
         labels, weak = (each[filled[each.index]] for each in (self._labels, self._weak_labels))
         parts = filled.copy()
         parts[labels.index] = False
-        if parts.sum() < 2 or not self._numeric:
-            return None
+        if (counts := self._counts(weak, parts)) or parts.sum() < 2 or not self._numeric:
+            return counts
         if self._dates:
             found = self._longer_periods(parts) or self._day_totals(np.flatnonzero(parts))
         else:
@@ -114,30 +115,43 @@ class Summaries:
     def below_summary(self, given: Flags, filled: Flags) -> Subtotals | None:
         """The last rows, such as `VAT`, from a summary of all above. `given` has the totals too."""
         last = np.flatnonzero(given)
-        last = last[max(len(last) - 9, len(last) // 2) :]
-        if not self._numeric or (self._dates and is_filled(self._dates[0][last[-1] :]).any()):
+        last = last[max(len(last) - 20, 2) :]
+        if self._dates:
+            last = last[last > last[is_filled(self._dates[0].take(last))].max(initial=0)]
+        if not self._numeric or len(last) < 2:
             return None
         rows = list(map(self._row, last.tolist()))
-        recurring = self._weak_labels[self._weak_labels.duplicated()].unique()
-        # Where the labels are unknown, a standard deviation shows that a summary is near.
-        head = pd.Series(Amounts(self._columns[self._searched[0]][:20_000]).values)
-        is_spread = np.isclose(head, head.expanding().std().shift(2), rtol=0.02)
+        cells = pd.Series([*chain(*map(set, rows))])
+        recurring = {*cells[cells.duplicated()], *self._weak_labels[self._weak_labels.duplicated()]}
+        labels = [set(filter(_KNOWN.fullmatch, row)) - recurring for row in rows]
+        may_derive = len(filled) <= _LONG and _label(rows[-1])
+        columns = [self._amounts(i).values for i in self._searched if may_derive]
+        rates = pd.Series(list(map(_label, rows))).str.extract(r"(\d+(?:[.,]\d+)?) ?%")[0]
+        shares = np.array([float(rate.replace(",", ".")) / 100 for rate in rates.fillna("nan")])
         for n, start in enumerate(last[:-1]):
-            is_apart, has_spread = not any(self._row(start - 1)), is_spread[start + 1 :][:1].any()
-            known = set(filter(_KNOWN.fullmatch, chain(*rows[n:]))).difference(recurring)
-            if not (is_apart or has_spread or known.intersection(rows[n])):
+            known = sum(map(len, labels[n:]))
+            if len(last) - n > 9 and not (labels[n] and known > 2):
                 continue
-            likely = ["mean"] if is_apart + max(has_spread, len(known)) > 1 else []
             body, below = filled.copy(), filled.copy()
             body[start:] = below[:start] = False
-            if not below.any() or (self._dates and is_filled(self._dates[0][start:]).any()):
+            found = [find_statistics(c[body], c[last[n:]], shares[n:]) for c in columns]
+            is_apart, opens = not any(self._row(start - 1)), any(opens for _, opens in found)
+            if not below.any() or not (is_apart or opens or labels[n]):
                 continue
+            likely = ["mean"] if opens or is_apart + known > 1 else []
             proofs = (self._groups(np.array([p]), body, likely=likely) for p in last[n:][:4])
             if any(proof.sizes[0] > 1 and proof.digits > 1 for proof in proofs):
-                if any(self._groups(np.array([p]), below).digits for p in last[n + 1 :]):
+                own = ((self._groups(np.array([p]), below), filled[p]) for p in last[n + 1 :])
+                if any(min(sums.sizes[0], sums.digits) > is_kept for sums, is_kept in own):
                     return None  # they are a group with its own total
+                # Any other row may as well be data, in a group that has no total.
+                is_shown = np.array(list(map(bool, labels[n:]))) | ~filled[last[n:]]
+                is_shown |= np.any([derived for derived, _ in found], axis=0)
+                full = sum(is_filled(self._columns[i])[below].all() for i in self._searched)
+                if full > 1 and below.sum() >= body.sum() and not is_shown[below[last[n:]]].any():
+                    return None  # a second group, as long as the first and as full of figures
                 doubt = "is in a last block that sums up or averages all the rows above"
-                return Subtotals(np.flatnonzero(below), doubt, name="summary row")
+                return Subtotals(np.flatnonzero(below), doubt, is_shown.all(), "summary row")
         return None
 
     def footer(self, filled: Flags, keep_totals: bool) -> dict[int, tuple[str, str]]:
@@ -199,11 +213,14 @@ class Summaries:
     def _weakly_labelled(self, filled: Flags) -> Subtotals | None:
         """Rows such as `East,Total` or `East Count`, if each gives that figure for a group."""
         weak = self._weak_labels
-        if len(weak) < 2 or len(filled) > 100_000:  # a long table's figures show its totals
+        if len(weak) < 2:
             return None
         totals = np.union1d(weak.index, self._labels.index)
-        figures = weak.str.extract(rf"(?i)\b{_STATISTIC.pattern}$").dropna(axis=1, how="all")
+        figures = weak[:500].str.extract(rf"(?i)\b{_STATISTIC.pattern}$").dropna(axis=1, how="all")
         likely = [] if filled[totals[-1] + 1 :].any() else list(figures)
+        # A long table's figures show its sums. Its other statistics must fit the first group.
+        if len(filled) > _LONG / 2 and not (likely and self._first_fits(totals, filled, likely)):
+            return None
         for on_top in (False,) if filled[: totals[0]].any() else (False, True):
             sizes, digits = self._groups(totals, filled, on_top, likely=likely)
             own = sizes[np.isin(totals, weak.index)]
@@ -245,14 +262,31 @@ class Summaries:
             totals = np.union1d(blanks, self._labels.index)
             if len(totals) == len(self._labels) or filled[totals[-1] + 1 :].any():
                 continue
-            # The first group is tried alone, so that a long table with gaps is not parsed.
-            end = totals[0] + 1
-            head = Summaries([column[:end] for column in self._columns], self._kinds)
-            if head._groups(totals[:1], filled[:end]).sizes.all():
+            if self._first_fits(totals, filled):
                 sizes, digits = self._groups(totals, filled)
                 if digits and sizes.all() and sizes.max() > 1:
                     doubt = f"{_ADDS_UP.format('above')}, and leaves a cell empty that they fill"
                     return Subtotals(totals, "" if self._dates and digits >= 3 else doubt)
+        return None
+
+    def _first_fits(self, totals: Ints, filled: Flags, likely: list[str] | None = None) -> bool:
+        """The first group is tried alone, so that a long table is not parsed in vain."""
+        end = totals[0] + 1
+        head = Summaries([column[:end] for column in self._columns], self._kinds)
+        return bool(head._groups(totals[:1], filled[:end], likely=likely).sizes.all())
+
+    def _counts(self, labels: pd.Series, parts: Flags) -> Subtotals | None:
+        """Rows such as `East Count`, if each counts its group's cells, or all, in some column."""
+        rows = np.array(labels.index[labels.str.contains(r"(?i)\b(?:count|anzahl)\W*$")])
+        for cells in self._columns[:20] if len(rows) else ():
+            counted = parts & is_filled(cells)
+            counted[rows] = False
+            stated = Amounts(as_text(cells.take(rows))).values
+            sizes = np.diff(np.r_[0, counted.cumsum()[rows], counted.sum()])
+            for own in (sizes[:-1], sizes[1:]):
+                fits = (stated == own) | (stated == sizes.sum())
+                if fits.all() and len(rows) > 1 and own.max() > 1:
+                    return Subtotals(rows, "gives the number of rows in its group")
         return None
 
     def _misfits(self, labels: pd.Series, parts: Flags) -> Subtotals | None:
@@ -288,16 +322,19 @@ class Summaries:
         return Subtotals(np.array(found.index), _MISFIT.format(quoted(found.iloc[0])))
 
     def _group_ends(self, labels: pd.Series, parts: Flags) -> Subtotals | None:
-        """Recurring totals that do not add up, if they end the table and each tops its group."""
+        """Recurring totals that do not add up, if each exceeds its group and no row lacks one."""
         labels = labels[labels.str.contains(TOTAL_LABEL) & ~labels.str.contains(_PHRASE.pattern)]
-        if len(labels) < 2 or parts[labels.index[-1] + 1 :].any():
+        rows = np.array(labels.index)
+        if len(rows) < 2 or ((on_top := parts[rows[-1] + 1 :].any()) and parts[: rows[0]].any()):
             return None
         for i in self._searched:
             values = np.where(parts, self._amounts(i).values, np.nan)
-            stated, values[labels.index] = self._amounts(i).values[labels.index], np.nan
-            tops = np.fmax.reduceat(values, np.r_[0, labels.index[:-1]])
+            stated, values[rows] = self._amounts(i).values[rows], np.nan
+            tops = np.fmax.reduceat(values, rows if on_top else np.r_[0, rows[:-1]])
+            if np.isnan(tops[grand := 0 if on_top else -1]):  # it has no rows of its own
+                tops[grand] = np.fmax.reduce(np.delete(stated, grand))
             if (stated > tops).any() and (stated >= tops).all():
-                return Subtotals(np.array(labels.index), _MISFIT.format(quoted(labels.iloc[0])))
+                return Subtotals(rows, _MISFIT.format(quoted(labels.iloc[0])))
         return None
 
     def _by_figures(self, parts: Flags) -> Subtotals | None:
