@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Flags, Floats, Ints
+from gatewise.arrays import Flags, Floats, Ints, ranges
 
 _LEVEL = 0.0015  # a smaller chance is beyond chance
 _MOST_TRIED = 20_000  # of a column's largest values, and of the rows that fit a short run
@@ -166,7 +166,7 @@ def find_sums(read: Callable[[int], Floats], width: int, n: int) -> tuple[Ints, 
         runs, on_top = runs[:, max(below, above)[1]], above > below
     in_doubt = np.ones(n, dtype=bool)
     if runs.size:
-        parts = np.concatenate([np.arange(*span) for span in runs[1:].T])
+        parts = ranges(runs[1], runs[2] - runs[1])
         own = runs.repeat(runs[2] - runs[1], axis=1)
         splits = sum(column(i).splits(own, parts) for i in range(width)) > 0
         in_doubt[parts] = splits & (parts > own[1]) & (parts + 1 < own[2])

@@ -13,7 +13,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from gatewise.arrays import Flags, Floats, Ints, length_buckets, offsets_of, ranges, run_numbers
+from gatewise.arrays import (
+    Flags,
+    Floats,
+    Ints,
+    length_buckets,
+    offsets_of,
+    ranges,
+    run_numbers,
+    run_starts,
+)
 from gatewise.tasks.detect.training.cells import (
     DECAYS,
     LARGEST_SURPRISE,
@@ -272,7 +281,7 @@ class Normal:
         """The `values` of some rows, cut into spells of about a `width`, or else into sequences."""
         if width:
             return np.array_split(values[rows], max(rows.sum() // width, 1))
-        return np.split(values[rows], 1 + np.flatnonzero(np.diff(self.owners[self.given][rows])))
+        return np.split(values[rows], run_starts(self.owners[self.given][rows])[1:])
 
     def _by_step(self, rows: Flags) -> Flags:
         steps = np.zeros(len(self.owners), bool)
