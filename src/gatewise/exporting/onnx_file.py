@@ -67,7 +67,7 @@ class Exported:
         return "\n".join(lines)
 
 
-def _faithful_capture(subject: Subject) -> tuple[Capture, Session, float]:
+def _faithful_capture(subject: Subject) -> tuple[Capture, onnx.ModelProto, Session, float]:
     """Code may keep a second path for recordings, which is taken only if the first is refused."""
     with telling_of_recording(admits=False) as askers:
         try:
@@ -79,7 +79,9 @@ def _faithful_capture(subject: Subject) -> tuple[Capture, Session, float]:
         return _checked_capture(subject)
 
 
-def _checked_capture(subject: Subject, one_row: bool = False) -> tuple[Capture, Session, float]:
+def _checked_capture(
+    subject: Subject, one_row: bool = False
+) -> tuple[Capture, onnx.ModelProto, Session, float]:
     """Torch's exporter may freeze a cell's batch size, as at `len(x)`.
 
     The second try therefore takes the compiler's graph, or else records the step on one row.
@@ -88,7 +90,7 @@ def _checked_capture(subject: Subject, one_row: bool = False) -> tuple[Capture, 
     model, before = captured.model(), PythonState(subject.network, copies_tensors=False)
     try:
         session = Session(model.SerializeToString())
-        return captured, session, checks.check(subject, session.run, "ONNX Runtime")
+        return captured, model, session, checks.check(subject, session.run, "ONNX Runtime")
     except GatewiseError as error:
         if one_row or not any(isinstance(each.cell, StepGraph) for each in captured.recurrences):
             raise GatewiseError(" ".join([str(error), *_suspects(model, before)])) from None
@@ -120,12 +122,11 @@ def export_onnx(
     if options.tensorrt:
         check_output(engine_path(file))
     with _ONE_AT_A_TIME:
-        captured, session, error = _faithful_capture(subject)
+        captured, graph, session, error = _faithful_capture(subject)
     if estimator is None or any(is_users(each.__module__) for each in subject.network.modules()):
         checks.check_far(subject, session.run)
-    if options.precision == "fp32":
-        graph, quantised = captured.model(), None
-    else:
+    quantised = None
+    if options.precision != "fp32":
         quantised = quantise(captured, subject, options, metric_check)
         graph = quantised.model
         # Its error has been judged. At other shapes it need only run, and give sane numbers.

@@ -328,8 +328,9 @@ class Summaries:
         if len(rows) < 2 or ((on_top := parts[rows[-1] + 1 :].any()) and parts[: rows[0]].any()):
             return None
         for i in self._searched:
-            values = np.where(parts, self._amounts(i).values, np.nan)
-            stated, values[rows] = self._amounts(i).values[rows], np.nan
+            amounts = self._amounts(i).values
+            values = np.where(parts, amounts, np.nan)
+            stated, values[rows] = amounts[rows], np.nan
             tops = np.fmax.reduceat(values, rows if on_top else np.r_[0, rows[:-1]])
             if np.isnan(tops[grand := 0 if on_top else -1]):  # it has no rows of its own
                 tops[grand] = np.fmax.reduce(np.delete(stated, grand))

@@ -55,6 +55,8 @@ def _odd_inputs(learned: Preparation, grid: Grid, rows: Ints, margin: float) -> 
         # The holidays are not in the grid, and hold nothing odd.
         if (values := grid.columns.get(name)) is None:
             continue
+        if not (((read := values[rows]) < low) | (read > high)).any():
+            continue
         widths = np.fmax(np.maximum(low - values, values - high), 0) / (high - low or 1)
         if widths[worst := rows[widths[rows].argmax()]] > margin:
             first = grid.offsets[run_containing(grid.offsets, worst)]

@@ -138,7 +138,10 @@ def default_loss(grid: Grid, settings: ForecastSettings) -> str:
         return "mae"
 
     def is_sparse(values: Floats) -> bool:
-        series, zeros, present = run_numbers(grid.lengths), values == 0, values[~np.isnan(values)]
+        present = values[~np.isnan(values)]
+        if not (present.any() and present.min() == 0):
+            return False
+        series, zeros = run_numbers(grid.lengths), values == 0
         for season in {*(settings.data.season or grid.clock.seasons)} - {1}:
             was_open = (values[:-season] > 0) & (series[:-season] == series[season:])
             owners = series[season:][was_open]
@@ -146,7 +149,7 @@ def default_loss(grid: Grid, settings: ForecastSettings) -> str:
             # One more is assumed, so that a sale or two at the same phase show nothing.
             zeros &= (stopped + 1 > CLOSURES * np.bincount(owners, None, grid.n_series))[series]
         least = SPARSE_COUNTS if (present == present.round()).all() else SPARSE_AMOUNTS
-        return bool(present.any() and present.min() == 0 and zeros.sum() >= least * len(present))
+        return bool(zeros.sum() >= least * len(present))
 
     return "poisson" if all(is_sparse(grid.columns[name]) for name in grid.targets) else "mae"
 

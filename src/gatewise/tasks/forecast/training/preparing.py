@@ -78,8 +78,10 @@ def new_pipeline(
     examples = _training_part(pipeline, split, settings)
     if pipeline.columns.known.columns and not preparation.difference:
         pipeline.columns = _with_direct_path(examples, settings)
-        pipeline.columns = _with_clear_drivers(_training_part(pipeline, split, settings))
         examples = _training_part(pipeline, split, settings)
+        if (driven := _with_clear_drivers(examples)) is not pipeline.columns:
+            pipeline.columns = driven
+            examples = _training_part(pipeline, split, settings)
     pipeline.columns = replace(pipeline.columns, leads=_leads(examples))
     pipeline.layout = _with_window_models(examples)
     return pipeline, split, settings
