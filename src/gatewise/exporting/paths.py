@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gatewise.exporting.statements import cached_function, line_reports
+from gatewise.exporting.statements import answers_about_kinds, cached_function, line_reports
 from gatewise.scan.python_state import is_users
 from gatewise.scan.state import flatten, map_state
 
@@ -19,14 +19,15 @@ class CallPath:
     """The way that one call took through its code.
 
     Attributes:
-        steps: The offset and the line of each instruction.
+        steps: The offset and the line of each instruction. An answer to `type(n)` is a step too.
         calls: What each step called, by the step's index and the callee's code.
         matters: False for an installed package's code that has no tensor, such as a progress bar.
         uncached: Repeats the call of a function under `lru_cache`, with sizes as plain numbers.
     """
 
     def __init__(self, frame: FrameType) -> None:
-        self.code, self.steps = frame.f_code, [(-1, frame.f_lineno)]
+        self.code = frame.f_code
+        self.steps: list[tuple[object, int]] = [(-1, frame.f_lineno)]
         self.calls: defaultdict[int, dict[CodeType, list[CallPath]]] = defaultdict(dict)
         given, caller = dict(frame.f_locals), frame.f_back
         held = [each for each in flatten([*given.values()]) if isinstance(each, Tensor | nn.Module)]
@@ -65,6 +66,8 @@ def follow(run: Callable[[], object]) -> tuple[Any, CallPath]:
     def step(frame: FrameType, event: str, argument: object) -> Any:
         if event == "opcode":
             stack[-1].steps.append((frame.f_lasti, frame.f_lineno))
+        elif event == "line" and (answers := answers_about_kinds(frame)):
+            stack[-1].steps += [(-1, frame.f_lineno), (answers, frame.f_lineno)]
         elif event == "return":
             stack.pop()
         return step

@@ -4,6 +4,7 @@ import ast
 import dis
 import linecache
 from collections import ChainMap
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache, reduce
 from itertools import islice
@@ -11,6 +12,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 REPORTERS = ("print", "warn", "warning", "info", "debug", "error", "critical", "log")
+ASK_KIND = {"type", "hasattr", "__class__"}
 
 
 def only_reports(frame: FrameType, may_raise: bool) -> bool:
@@ -56,6 +58,36 @@ def line_reports(
     return bool(statements) and all(map(reports, statements))
 
 
+def answers_about_kinds(frame: FrameType) -> list[object]:
+    """What `type(n) is int` and the like give on the line that the frame is about to run."""
+    answers = []
+    if ASK_KIND.intersection(frame.f_code.co_names) and not only_reports(frame, may_raise=True):
+        for statement in _statements_at(frame.f_code, frame.f_lineno):
+            for question in _questions_in(statement, frame.f_lineno):
+                with suppress(Exception):  # the line may test first whether it can be asked
+                    answers.append(eval(ast.unparse(question), frame.f_globals, frame.f_locals))
+    return [each for each in answers if isinstance(each, bool | type)]
+
+
+def _questions_in(node: ast.AST, line: int) -> Iterator[ast.AST]:
+    """Those that can be asked again without effect. A comparison counts as a whole."""
+    for child in ast.iter_child_nodes(node):
+        parts = list(ast.walk(child))
+        called = {_name(part.func) for part in parts if isinstance(part, ast.Call)}
+        if isinstance(child, ast.stmt) or not ASK_KIND.intersection(map(_name, parts)):
+            continue
+        is_question = isinstance(child, ast.Compare | ast.Call | ast.Attribute)
+        is_question &= getattr(child, "lineno", None) == line
+        if is_question and called <= {*ASK_KIND, "len", "size"}:
+            yield child
+        else:
+            yield from _questions_in(child, line)
+
+
+def _name(node: ast.AST) -> str:
+    return getattr(node, "id", "") or getattr(node, "attr", "")
+
+
 def _lines_reading(code: CodeType, name: str) -> set[int | None]:
     """There are none for a variable that another function can read."""
     if name not in code.co_varnames or name in code.co_cellvars or "locals" in code.co_names:
@@ -82,6 +114,7 @@ def _statements_by_line(source: str) -> dict[int, list[ast.stmt]]:
             if isinstance(statement, ast.stmt):
                 body = getattr(statement, "body", None)
                 last = body[0].lineno - 1 if body else statement.end_lineno or 0
-                for line in range(statement.lineno, max(statement.lineno, last) + 1):
+                first = [*getattr(statement, "decorator_list", ()), statement][0].lineno
+                for line in range(first, max(statement.lineno, last) + 1):
                     found.setdefault(line, []).append(statement)
     return found
