@@ -3,7 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from forecast_samples import fit
+from forecast_samples import fit, numbers
+from numpy.testing import assert_allclose
+
+import gatewise
 
 SEASON = [900, 1000, 700, 200, 0, 0, 0, 0, 0, 0, 100, 700]
 
@@ -21,7 +24,7 @@ def test_closed_months_are_not_sparse_counts_but_the_same_zeros_at_random_are():
     model, data = monthly(guests, horizon=12)
     table = model.predict(data)
     assert model.settings.model.loss == "mae"
-    assert (table["q0.9"] - table["q0.1"] > 0.1 * np.array(SEASON)).all()
+    assert (table["q0.9"] - table["q0.1"] >= 0.1 * np.array(SEASON)).all()
     assert monthly(rng.permutation(guests), horizon=12)[0].settings.model.loss == "poisson"
 
 
@@ -31,6 +34,84 @@ def test_a_few_zeros_in_validation_leave_the_interval_most_of_its_width():
     model, data = monthly(units, horizon=6)
     table = model.predict(data)
     assert (table["q0.9"] > table["forecast"] + 0.5).all()
+
+
+def is_zero(table):
+    return (numbers(table) == 0).all(axis=1)
+
+
+def test_months_that_were_always_closed_are_forecast_as_zero():
+    guests = (np.tile(SEASON, 2) * np.random.default_rng(0).lognormal(0, 0.12, 24)).round()
+    model, data = monthly(guests, horizon=12)
+    assert list(is_zero(model.predict(data))) == [each == 0 for each in SEASON]
+
+
+def shop(end="2023-03-01"):
+    """Closed on Sundays and in January."""
+    time = pd.date_range("2021", end)
+    is_open = (time.month > 1) & (time.day_of_week < 6)
+    sales = np.random.default_rng(0).normal(200, 20, len(time)).round()
+    return pd.DataFrame({"time": time, "y": sales * is_open, "open": 1 * is_open})
+
+
+SHOP, DECEMBER = {"time": "time", "target": "y", "horizon": 14}, 725
+
+
+@pytest.fixture(scope="module")
+def closing():
+    return fit(shop()[:DECEMBER], **SHOP)
+
+
+def test_closures_are_zero_in_a_backtest_a_stream_an_export_and_every_path(closing, tmp_path):
+    data = shop()
+    past, history = closing.backtest(data), data[:DECEMBER]
+    assert (is_zero(past) == (past["actual"] == 0)).all()
+    gatewise.export(closing, tmp_path / "shop.onnx")
+    stream = closing.stream()
+    stream.step(history[:-1])
+    for table in (
+        closing.predict(history),
+        stream.step(history[-1:]),
+        gatewise.runtime.load(tmp_path / "shop.onnx").predict(history),
+    ):
+        assert_allclose(numbers(table), numbers(past[:14]), rtol=1e-4)
+    paths = closing.predict(history, samples=50)
+    assert list(paths.groupby("time")["forecast"].max() == 0) == list(is_zero(past[:14]))
+
+
+def test_a_closure_ends_with_its_first_sale_and_an_update_forgets_it(closing, tmp_path):
+    data = shop("2023-12-27")
+    data.loc[data["time"].between("2023-01-01", "2023-01-31"), "y"] = 200
+    assert not is_zero(closing.predict(data[:731])).any()
+    assert is_zero(closing.predict(data))[-7:].all()
+    closing.save(tmp_path / "shop.gw")
+    updated = gatewise.load(tmp_path / "shop.gw").update(data, accept_changes=True, max_steps=1)
+    assert is_zero(updated.predict(data)).sum() == 2
+
+
+def test_a_known_column_can_open_what_was_always_closed():
+    data = shop()
+    model = fit(data[:DECEMBER], known="open", **SHOP)
+    future = data[DECEMBER:].drop(columns="y")
+    assert is_zero(model.predict(data[:DECEMBER], future=future)).sum() == 9
+    opened = model.predict(data[:DECEMBER], future=future.assign(open=1))
+    assert not is_zero(opened).any()
+    shares = model.explain(data[:DECEMBER], future=future.assign(open=1)).query("input == 'open'")
+    assert_allclose(shares["contribution"][-9:], opened["forecast"][-9:], rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["late launch", "two sales", "sparse", "two holidays"])
+def test_zeros_that_may_be_chance_close_nothing(kind):
+    rng, hours = np.random.default_rng(0), np.arange(4 * 168)
+    values, freq = {
+        "late launch": (np.append(np.zeros(15), rng.normal(50, 5, 9)), "MS"),
+        "two sales": (np.isin(np.arange(36), (14, 26)), "MS"),
+        "sparse": (rng.poisson(0.3, 200), "D"),
+        "two holidays": (rng.normal(50, 5, len(hours)) * ~np.isin(hours // 24, (14, 21)), "h"),
+    }[kind]
+    data = pd.DataFrame({"time": pd.date_range("2020", periods=len(values), freq=freq)})
+    data["y"] = 1.0 * values
+    assert not is_zero(fit(data, time="time", target="y", horizon=7).predict(data)).any()
 
 
 def heated(name):
@@ -47,17 +128,38 @@ def gas():
     return heated("gas")
 
 
-def test_a_guessed_effect_takes_only_what_may_be_negative_below_zero(gas):
+def test_a_guessed_effect_takes_only_the_interval_below_zero_until_a_value_has_been_there(gas):
     model, data = gas
     table = model.predict(data)
     assert not model.pipeline.columns.bounds.amounts.any()
-    assert (table[["forecast", "q0.1"]] == 0).all(axis=None)
+    assert (table["forecast"] == 0).all()
+    assert (table["q0.1"] < 250 - 12 * 38).all()
     assert (table["q0.9"] > 20).all()
     assert any("Raised 7 forecasts" in line for line in table.attrs["notes"])
-    assert model.predict(data, samples=20).select_dtypes("number").min(axis=None) >= 0
     assert (model.predict(data, allow_negative=True)["forecast"] < 0).all()
-    model, data = heated("balance")
-    assert (model.predict(data)["forecast"] < 0).all()
+    named, same = heated("temperature")
+    assert_allclose(numbers(named.predict(same)), numbers(table))
+    crossed = data.copy()
+    crossed.loc[120, "gas"] = 250 - 12 * 40
+    future = pd.DataFrame({"time": pd.date_range("2023-05-02", periods=7), "warmth": 40})
+    assert (model.predict(crossed[:121], future=future)["forecast"] < -100).all()
+
+
+def test_a_guessed_effect_takes_nothing_of_an_amount_below_zero(gas):
+    data = gas[1].round({"gas": 0})
+    model = fit(data, time="time", target="gas", known="warmth", horizon=7)
+    assert (model.predict(data)[["forecast", "q0.1"]] == 0).all(axis=None)
+    assert model.predict(data, samples=20).select_dtypes("number").min(axis=None) >= 0
+
+
+@pytest.mark.parametrize(("knee", "error"), [(15, 6), (99, 4)])
+def test_a_guessed_effect_goes_on_only_as_far_as_the_window_bears_it_out(gas, knee, error):
+    rng, (model, data) = np.random.default_rng(0), gas
+    warmth = rng.uniform(15, 20, 42)
+    use = 250 - 12 * warmth.clip(max=knee) + rng.normal(0, 2, 42)
+    time = pd.date_range("2023-05-01", periods=42)
+    summer = pd.DataFrame({"time": time, "warmth": warmth, "gas": use})
+    assert model.evaluate(pd.concat([data[:120], summer]), last=14)["mae"] < error
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,6 @@ UNBOUNDED_NAME = re.compile(
     r"|deviation|variance|annual|yoy|qoq|mom|wow|vs|index|budget|plan|target|quota|goal|attainment"
     r"|baseline|normal|gdp|roi|markup|uplift|load factor|per share)s?\b"
 )
-SIGNED_NAME = re.compile(r"\b(temp|temperature|price|balance|profit|net|margin|change|growth)s?\b")
 # A share shows its ceiling in its values once they come this near, by this many standard errors.
 NEAR_THE_TOP, STANDARD_ERRORS = 0.9, 2.0
 
@@ -82,11 +81,6 @@ class Bounds:
                 window = sign * panel.look_back(panel.actual, origins[held], lookback)
                 held = held[~(np.fmax.reduce(window, axis=1) > (limit + slack)[held])]
                 values[held] = sign * np.minimum(sign * values[held], limit[held, None, None])
-
-
-def named_as_signed(names: Sequence[str]) -> Flags:
-    """Until it first crosses zero, only its name tells a temperature from a use of gas."""
-    return np.array([bool(SIGNED_NAME.search(_in_words(name))) for name in names])
 
 
 def _piled(distance: Floats, band: Floats, starts: Ints) -> Flags:

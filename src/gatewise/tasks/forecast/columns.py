@@ -16,6 +16,7 @@ from gatewise.notes import note
 from gatewise.tasks.forecast import calendar
 from gatewise.tasks.forecast.attributes import Attributes
 from gatewise.tasks.forecast.bounds import Bounds
+from gatewise.tasks.forecast.closures import ClosedMonths
 from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.extent import plain_key, series_keys
 from gatewise.tasks.forecast.leads import Lead
@@ -88,6 +89,7 @@ class ForecastColumns:
     known_ranges: NDArray[np.float64] | None = None
     first_ranges: NDArray[np.float64] | None = None
     doubts: NDArray[np.float64] | None = None
+    closed_months: ClosedMonths | None = None
 
     @classmethod
     def fit(
@@ -159,6 +161,10 @@ class ForecastColumns:
         target_range = _widened(self.target_range, self.targets, grid)
         return replace(self, signed=signed, known=known, past=past, target_range=target_range)
 
+    def with_closed_months(self, panel: Panel) -> Self:
+        months = ClosedMonths.fit(panel, len(self.series), self.closed_months)
+        return replace(self, closed_months=months)
+
     @property
     def given_known(self) -> tuple[str, ...]:
         """The known columns that the user's files hold."""
@@ -225,11 +231,11 @@ class ForecastColumns:
         return {key: number for number, key in enumerate(keys) if counts[key] == 1}
 
     def numbers_of(self, grid: Grid) -> Ints:
-        """Each series' place in `series`, or -1 if it is new.
+        """Each series' place in `series`, or -1 if it is new."""
+        return self._numbers(series_keys(grid))
 
-        An id that is written in another way counts, if no other id could be meant or means it.
-        """
-        keys = series_keys(grid)
+    def _numbers(self, keys: list[tuple[str, ...]]) -> Ints:
+        """An id that is written in another way counts, if no other could be meant or means it."""
         numbers = np.array([self._numbering.get(key, -1) for key in keys], np.intp)
         others, guesses = np.flatnonzero(numbers < 0), numbers.copy()
         guesses[others] = [self._plain_numbering.get(plain_key(keys[i]), -1) for i in others]
@@ -237,7 +243,8 @@ class ForecastColumns:
 
     def with_learned_ids(self, grid: Grid) -> Grid:
         """An id may also be an attribute, whose categories are as training wrote them."""
-        pairs = zip(self.numbers_of(grid), given := series_keys(grid), strict=True)
+        given = series_keys(grid)
+        pairs = zip(self._numbers(given), given, strict=True)
         keys = [key if number < 0 else self.series[number] for number, key in pairs]
         if keys == given:
             return grid
@@ -276,14 +283,17 @@ class ForecastColumns:
             # Counts hold at the edge, as taking an effect out of them could leave less than 0.
             if self.known_ranges is not None and outside is not None and not self.counts:
                 further = self.direct.beyond(self.known_ranges)
-                beyond = further.effects(known_numbers, numbers + 1, grid.lengths)
-                beyond *= np.repeat(window_std, grid.lengths, axis=0)
+                guesses = [
+                    further.of_columns([n]).effects(known[:, [n]], numbers + 1, grid.lengths)
+                    for n in np.flatnonzero(outside.any(axis=0)).tolist()
+                ]
+                beyond = np.dstack(guesses) * np.repeat(window_std, grid.lengths, axis=0)[..., None]
         actual, level, signal, first = signals(grid, self.preparation)
         return Panel(
             grid,
             actual,
             level,
-            signal if beyond is None else signal - beyond,
+            signal if beyond is None else signal - beyond.sum(axis=2),
             first,
             covariates=np.hstack([known_numbers, past_numbers, known_codes, past_codes]),
             events=events,

@@ -17,6 +17,10 @@ from gatewise.tasks.forecast.present import mean_present, quantile_present
 
 # A window's own slope counts as much as the usual one when the effect varies by this much.
 SLOPE_PRIOR = 0.1
+# An effect that is guessed past a range is typically off by this share of itself.
+GUESS_ERROR = 0.5
+# These keep the rounding in a steady rise, and a column with no guess, out of a regression.
+ROUNDING, TINY = 1e-6, 1e-100
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,27 @@ class DirectPath:
             for target, curves in enumerate(self.curves):
                 result[rows, target] = curves[owner](known[rows])
         return result
+
+
+def shares_of_guesses(rest: Floats, guesses: Floats, layout: WindowLayout) -> Floats:
+    """How much of each guess shows in `rest`: all of it, until a window tells otherwise.
+
+    `guesses` is (windows, steps, columns), and the result (windows, columns, 1). It goes by the
+    changes over a season, less their means, so that no cycle or trend misleads it.
+    """
+    lag = min((season for season in layout.seasons if 2 * season <= layout.lookback), default=1)
+    errors = rest[..., None] - guesses.sum(axis=2, keepdims=True)
+    y, x = (each[:, lag:] - each[:, :-lag] for each in (errors, guesses))
+    present = np.isfinite(y)
+    least = ROUNDING * (x**2).sum(axis=(1, 2), keepdims=True) + TINY
+    y, x = (np.where(present, each, np.nan) for each in (y, x))
+    y, x = (np.nan_to_num(each - mean_present(each, 1)[:, None]) for each in (y, x))
+    gram, moments, identity = x.swapaxes(1, 2) @ x, x.swapaxes(1, 2) @ y, np.eye(x.shape[2])
+    left = y - x @ np.linalg.solve(gram + least * identity, moments)
+    spare = present.sum(axis=1, keepdims=True) - 1 - x.any(axis=1).sum(axis=1)[:, None, None]
+    # The errors within one season mostly go together.
+    prior = lag * (left**2).sum(axis=1, keepdims=True) / spare.clip(1) / GUESS_ERROR**2 + least
+    return (1 + (spare > 0) * np.linalg.solve(gram + prior * identity, moments)).clip(0, 1)
 
 
 def count_direct_references(layout: WindowLayout) -> int:

@@ -33,8 +33,8 @@ class Panel:
         outside: (rows, known numbers) how far each lies above the range that was learned, or below
             it, in widths of that range. None if all are within it.
         outside_first: The same for the range of the first training, before it was widened.
-        beyond: (rows, targets) what `outside` adds to the level, by the direct path. It is taken
-            out of each window, and added to the forecast.
+        beyond: (rows, targets, numbers that are ever `outside`) what each adds to the level, by the
+            direct path. What a window bears out is taken from it, and added to its forecast.
     """
 
     grid: Grid

@@ -16,7 +16,6 @@ from gatewise.notes import note
 from gatewise.settings.fields import check_keywords, split_keywords
 from gatewise.settings.reading import ReadSettings
 from gatewise.tasks.forecast import intervals
-from gatewise.tasks.forecast.bounds import named_as_signed
 from gatewise.tasks.forecast.calendar import count_codes
 from gatewise.tasks.forecast.carry import StatefulRunner
 from gatewise.tasks.forecast.cautions import (
@@ -24,6 +23,7 @@ from gatewise.tasks.forecast.cautions import (
     warn_about_bad_readings,
     warn_about_windows,
 )
+from gatewise.tasks.forecast.closures import closed_in_season
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import count_direct_references
 from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
@@ -327,39 +327,60 @@ class ForecastPipeline(Pipeline):
         return np.concatenate(levels)
 
     def finish(
-        self, panel: Panel, origins: Origins, levels: Floats, allow_negative: bool = False
+        self,
+        panel: Panel,
+        origins: Origins,
+        levels: Floats,
+        allow_negative: bool = False,
+        closed: Flags | None = None,
     ) -> Forecasts:
-        """Calibrated quantiles in the target's units, within its bounds."""
-        columns = self.columns
+        """Calibrated quantiles in the target's units, within its bounds, and 0 where `closed`."""
+        columns, windows = self.columns, self.windows(panel)
+        closed = self.closed(panel, origins) if closed is None else closed
+        lower = np.array([False, *(quantile < 0.5 for quantile in self.quantiles)])
         if (least := self.young_spreads) is not None:
             young = self.young_series(panel, origins, 2 ** len(least) - 1)
             levels = young.widened(levels, least / np.maximum(self.stretch, 1e-9))
         values = intervals.with_quantiles(levels, self.stretch, self.quantiles)
         if panel.outside is not None or panel.outside_first is not None:
-            parts, calibrated = self._in_parts(origins), (self.stretch, self.quantiles)
+            parts, calibrated = list(self._in_parts(origins)), (self.stretch, self.quantiles)
             leaps = np.concatenate([unknown_effect(panel, x, self.layout, columns) for x in parts])
             wider = intervals.allowing_for_leaps(levels, leaps, *calibrated)
-            if panel.beyond is not None:
-                rows = origins.ahead(self.layout.gap, self.layout.reach)
-                guess = panel.beyond[rows, origins.targets[:, None], None].clip(max=0)
-                values -= guess * ~named_as_signed(columns.targets)[origins.targets, None, None]
+            ahead = self.layout.gap, self.layout.reach
+            guess = np.concatenate([windows.beyond(x, *ahead) for x in parts])
             # Neither doubt nor a guessed effect is a reason to expect a first negative value.
             signed = self._has_been_negative(panel, origins) | allow_negative | self.allow_negative
-            floor = np.where(signed[:, None, None], -np.inf, values.clip(max=0))
+            floor = (values - guess[..., None].clip(max=0)).clip(max=0)
+            floor = np.where(signed[:, None, None], -np.inf, floor)
+            # But a use of gas may look just like a temperature, so the interval holds the guess.
+            lowest = np.where(lower, values, np.inf)
             wider[..., 0] = wider[..., 0].clip(floor[..., 0])
-            values = intervals.with_quantiles(wider, *calibrated).clip(floor)
-        values = self.windows(panel).in_units(values)
+            values = intervals.with_quantiles(wider, *calibrated).clip(floor, lowest)
+        values = windows.in_units(values)
         if columns.smallest_count is not None:
             unit = columns.smallest_count[origins.targets, None, None]
-            lower = np.array([False, *(quantile < 0.5 for quantile in self.quantiles)])
             values = np.where(lower & (values < unit), 0.0, values)
         self._hold_within_limits(values, panel, origins, allow_negative)
-        if (raised := (levels[..., 0] < 0) & (values[..., 0] == 0)).any():
+        values[closed] = 0.0
+        if (raised := (levels[..., 0] < 0) & (values[..., 0] == 0) & ~closed).any():
             note(
                 f"Raised {counted(raised.sum(), 'forecast')} to 0, as the series was never "
                 "negative. --allow-negative switches that off."
             )
         return Forecasts(panel, origins, self.layout, self.quantiles, values)
+
+    def closed(self, panel: Panel, origins: Origins) -> Flags:
+        """(origins, horizon): the steps at times when the target has always been 0."""
+        columns, layout = self.columns, self.layout
+        closed = np.zeros((len(origins), layout.horizon), bool)
+        # Files of format 1 have no bounds. With no direct path, an opening could not be foreseen.
+        if not len(origins) or not columns.bounds or (columns.known.columns and not columns.direct):
+            return closed
+        finders = [closed_in_season] if (panel.actual == 0).any() else []
+        for find in finders + ([columns.closed_months.ahead] if columns.closed_months else []):
+            parts = self._in_parts(origins)
+            closed |= np.concatenate([find(panel, x, layout, self.window_steps) for x in parts])
+        return closed
 
     def young_series(self, panel: Panel, origins: Origins, limit: int) -> YoungSeries:
         log = self.columns.preparation.log

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.analogues import analogue_forecast
 from gatewise.tasks.forecast.columns import ForecastColumns
-from gatewise.tasks.forecast.direct import direct_references
+from gatewise.tasks.forecast.direct import direct_references, shares_of_guesses
 from gatewise.tasks.forecast.glitches import follow_shift, forget_episodes, level_leap, mend
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.leads import lead_effects
@@ -169,7 +169,7 @@ class Windows:
     def _levels_and_effect(self, origins: Origins, length: int) -> tuple[Floats, Floats | None]:
         levels = self.panel.look_back(self.panel.level, origins, length)
         if self.panel.beyond is not None:
-            levels -= self._around(self.panel.beyond, origins, -length, 0)
+            levels -= self.beyond(origins, -length, 0)
         if (effect := self._effect(origins, -length, 0)) is not None:
             effect = effect * self._usual(origins)
         if leads := self.columns.leads:
@@ -201,9 +201,19 @@ class Windows:
             for step in range(lag, outputs.shape[1]):
                 outputs[:, step] += outputs[:, step - lag]
             outputs[..., 1:] **= 0.5
-        if self.panel.beyond is not None:
-            outputs[..., 0] += self._around(self.panel.beyond, origins, 0, self.layout.reach)
+        outputs[..., 0] += self.beyond(origins, 0, self.layout.reach)
         return outputs[:, self.layout.gap :]
+
+    def beyond(self, origins: Origins, start: int, stop: int) -> Floats:
+        """The effect guessed for numbers past their range, as far as each window bears it out."""
+        panel, lookback = self.panel, self.layout.lookback
+        if panel.beyond is None or panel.effect is None:
+            return np.zeros((len(origins), stop - start))
+        rest = panel.look_back(panel.level, origins, lookback)
+        rest -= self._around(panel.effect, origins, -lookback, 0) * self._usual(origins)
+        behind = self._around(panel.beyond, origins, -lookback, 0)
+        shares = shares_of_guesses(rest, behind, self.layout)
+        return (self._around(panel.beyond, origins, start, stop) @ shares)[..., 0]
 
     def in_units(self, levels: Floats) -> Floats:
         return undo_log(levels) if self.columns.preparation.log else levels

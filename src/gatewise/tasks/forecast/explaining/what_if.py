@@ -49,8 +49,10 @@ class WhatIf:
             levels = pipeline.stateful_runner(changed).run(moved, self.network, memory, fresh)[0]
         else:
             levels = pipeline.levels(changed, moved, self.network)
+        closed = pipeline.closed(changed, moved)
         with collect(pass_on=False):
-            return pipeline.finish(self.panel, origins, levels, self.allow_negative).values[..., 0]
+            forecasts = pipeline.finish(self.panel, origins, levels, self.allow_negative, closed)
+        return forecasts.values[..., 0]
 
     @property
     def steps(self) -> int:

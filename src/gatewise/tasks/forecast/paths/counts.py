@@ -175,7 +175,8 @@ class NegativeBinomial(Spread):
         # As one complex number, a pair sorts quickly.
         used, rows = np.unique((tabled + 1j * own).ravel(), return_inverse=True)
         shares = ndtr(np.linspace(-LARGEST_SCORE, LARGEST_SCORE, SCORES_TABLED))
-        self._rows, self._sizes = rows.reshape(means.shape), means / tabled
+        self._rows = rows.reshape(means.shape)
+        self._sizes = np.where(forecasts.values[..., 0] > 0, means / tabled, 0.0)
         shape = self._parameters(used.real[:, None], used.imag[:, None], self._dispersion)
         self._table = nbinom.ppf(shares, *shape)
 

@@ -18,6 +18,7 @@ from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.diagnosing import ROWS, Results
+from gatewise.estimator.excerpts import NARROW
 from gatewise.estimator.layers import MakeStack
 from gatewise.estimator.report import Report, with_warnings
 from gatewise.interface.pipeline import Network, as_given, with_notes
@@ -267,6 +268,8 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
                 self._refit(everything, self.settings.training.max_steps)
         self.seen = learned.with_excerpts(self.seen, split.grid, split.seen)
         self.pipeline.young_spreads = calibration.young_spreads(everything, self.runner)
+        # Only now, so that no validation step vouches for its own forecast.
+        self.pipeline.columns = self.pipeline.columns.with_closed_months(everything.panel)
         self._learned = everything
 
     def _learn(
@@ -311,8 +314,9 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         scores = calibration.calibrate(valid, self.runner, model.loss, pull)
         report, grid = scores.validation_report(title, notes), valid.panel.grid
         firsts = grid.offsets[:-1]
-        # A lone series has no other to be a copy of.
-        seen = learned.with_excerpts(self.seen, grid, train.stops) if len(firsts) > 1 else self.seen
+        # A lone series has no other to be a copy of, and a short stretch holds no excerpt.
+        may_be_copy = len(firsts) > 1 and (valid.stops - valid.starts).max() >= NARROW
+        seen = learned.with_excerpts(self.seen, grid, train.stops) if may_be_copy else self.seen
         rows = firsts + train.stops, firsts + valid.starts, firsts + valid.stops
         self.report = learned.with_any_doubt(report, seen, grid, *rows)
         series = len(self.pipeline.columns.series)

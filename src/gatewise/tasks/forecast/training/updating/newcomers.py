@@ -35,10 +35,11 @@ def welcoming(
     """
     grid = resized(grid, observed_lengths(grid))
     grown = _with_categories(_with_series(pipeline, grid, settings), grid, weights, settings)
+    panel = grown.panel(grid)
     if grown.columns.known.numeric:
-        examples = WindowExamples(grown, grown.panel(grid), 0 * grid.lengths, grid.lengths, weights)
+        examples = WindowExamples(grown, panel, 0 * grid.lengths, grid.lengths, weights)
         grown = replace(grown, columns=with_wider_ranges(examples, settings))
-    return replace(grown, columns=grown.columns.including(grid))
+    return replace(grown, columns=grown.columns.including(grid).with_closed_months(panel))
 
 
 def with_more_rows(

@@ -1,0 +1,125 @@
+"""Times at which a target has always been exactly 0, such as Sundays, nights or each January.
+
+The window shows those of a season. It seldom spans years, so closed months are learned.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gatewise.arrays import Flags, Floats, Ints, run_numbers, run_starts
+from gatewise.data import Clock
+from gatewise.tasks.forecast.calendar import DAY, FIELDS, local_times
+from gatewise.tasks.forecast.layout import WindowLayout
+from gatewise.tasks.forecast.panel import Origins, Panel
+
+MONTH = FIELDS["month"]
+# Christmas and New Year fall on the same weekday, so two weeks show nothing.
+FEWEST_SEASONS, FEWEST_YEARS = 3, 2
+# A few sales may all come at the same phase by chance.
+FEWEST_OPEN = 8
+# A phase that is merely quiet may be 0 this many times as often as the others that sometimes are.
+# It is closed if its zeros are, even so, less likely than the second number.
+QUIETER, CHANCE = 1.5, 0.02
+# So many phases that are never 0 count among those others, so that one stray value decides nothing.
+STEADY_PHASES = 2
+# Known columns open a step if their effect passes that at any closed one by this many deviations.
+OPENING_EFFECT = 0.25
+
+
+@dataclass(frozen=True)
+class ClosedMonths:
+    """The first axis is a series' code. The last of the 13 months stands for steps that span two.
+
+    Attributes:
+        closed: (codes, targets, months).
+        effects: The same shape: the highest effect of the known columns in each closed month.
+    """
+
+    closed: NDArray[np.bool_]
+    effects: NDArray[np.float64]
+
+    @classmethod
+    def fit(cls, panel: Panel, series: int, before: Self | None) -> Self | None:
+        """For a model of so many `series`. What was closed `before` stays so until it opens."""
+        grid, shape = panel.grid, (series + 1, panel.actual.shape[1], MONTH.size + 1)
+        has_months = (grid.clock.seconds or np.inf) <= MONTH.longest_step
+        if not has_months or not (before or (panel.actual == 0).any()):
+            return before
+        codes, months = panel.codes[run_numbers(grid.lengths)], _months(grid.clock, grid.steps())
+        visits = run_starts(codes, months)
+        cells = codes[visits, None], np.arange(shape[1]), months[visits, None]
+        steps = np.add.reduceat(np.isfinite(panel.actual), visits, dtype=np.int64)
+        was_open = np.logical_or.reduceat(abs(panel.actual) > 0, visits)
+        # Rows that end on New Year's Day say little of that January.
+        most = pd.DataFrame(steps).groupby(codes[visits]).transform("max").to_numpy()
+        seen, opened, effects = np.zeros(shape), np.zeros(shape), np.full(shape, -np.inf)
+        np.add.at(seen, cells, was_open | (3 * steps > most))
+        np.add.at(opened, cells, was_open)
+        at_zero = np.where(panel.actual == 0, _effect(panel), -np.inf)
+        np.maximum.at(effects, cells, np.maximum.reduceat(at_zero, visits))
+        closed = np.zeros(shape, bool)
+        closed[1:, :, :-1] = _closed_phases(seen[1:, :, :-1], opened[1:, :, :-1], FEWEST_YEARS)
+        if before:
+            old = slice(len(before.closed))
+            closed[old] |= before.closed & (opened[old] == 0)
+            np.maximum(effects[old], before.effects, out=effects[old], where=before.closed)
+        return cls(closed, np.where(closed, effects, 0.0)) if closed.any() else None
+
+    def ahead(self, panel: Panel, origins: Origins, layout: WindowLayout, length: int) -> Flags:
+        """None is closed while the last `length` steps hold a value in a closed month."""
+        rows, targets = origins.ahead(-length, layout.reach).clip(0), origins.targets[:, None]
+        months = _months(panel.grid.clock, panel.steps_of(rows.ravel())).reshape(rows.shape)
+        cells = panel.codes[panel.series_of(origins.rows), None], targets, months
+        was_open = abs(panel.look_back(panel.actual, origins, length)) > 0
+        closed = self.closed[cells]
+        closed &= ~(closed[:, :length] & was_open).any(axis=1, keepdims=True)
+        closed &= _effect(panel)[rows, targets] <= self.effects[cells] + OPENING_EFFECT
+        return closed[:, length + layout.gap :]
+
+
+def closed_in_season(panel: Panel, origins: Origins, layout: WindowLayout, length: int) -> Flags:
+    """(origins, horizon): the steps whose phase of a season was closed in the last `length`."""
+    window = panel.look_back(panel.actual, origins, length)
+    rows = origins.ahead(-length, layout.reach).clip(0)
+    local = rows if panel.shifts is None else rows + panel.shifts[rows]
+    effect, which = _effect(panel)[rows, origins.targets[:, None]], np.arange(len(origins))[:, None]
+    found = np.zeros(rows.shape, bool)
+    for season in layout.visible_seasons:
+        cells = which * season + local % season
+        seen, opened = (
+            np.bincount(cells[:, :length][flags], None, len(origins) * season).reshape(-1, season)
+            for flags in (np.isfinite(window), abs(window) > 0)
+        )
+        closed = _closed_phases(seen, opened, FEWEST_SEASONS).ravel()[cells]
+        usual = np.where(closed[:, :length] & (window == 0), effect[:, :length], -np.inf)
+        found |= closed & (effect <= usual.max(axis=1, keepdims=True) + OPENING_EFFECT)
+    return found[:, length + layout.gap :]
+
+
+def _closed_phases(seen: Floats | Ints, opened: Floats | Ints, fewest: int) -> Flags:
+    """From how often each phase, along the last axis, was seen and was other than 0."""
+
+    def total(counts: Floats | Ints | Flags, where: Flags | bool = True) -> Floats:
+        return np.sum(counts, axis=-1, keepdims=True, where=where)
+
+    mixed, steady = (opened > 0) & (opened < seen), (opened > 0) & (opened == seen)
+    share = STEADY_PHASES / total(steady).clip(STEADY_PHASES)
+    others = total(seen, mixed) + share * total(seen, steady)
+    chance = (QUIETER * total(seen - opened, mixed) / others.clip(1)).clip(max=1) ** seen
+    return (opened == 0) & (seen >= fewest) & (chance <= CHANCE) & (total(opened) >= FEWEST_OPEN)
+
+
+def _months(clock: Clock, steps: Ints) -> Ints:
+    """From 0 to 11. A week may be dated by either end, so it gets 12 if a neighbour's differs."""
+    where, distinct = pd.factorize(steps)
+    near = int(DAY < (clock.seconds or 0) < 28 * DAY)
+    first, last = (MONTH.read(local_times(clock, distinct + n).to_numpy()) for n in (-near, near))
+    return np.where(first == last, first, MONTH.size)[where]
+
+
+def _effect(panel: Panel) -> Floats:
+    return np.broadcast_to(0.0, panel.actual.shape) if panel.effect is None else panel.effect
