@@ -401,7 +401,7 @@ class ForecastPipeline(Pipeline):
 
     def _stops_at_zero(self, panel: Panel, origins: Origins) -> Flags:
         never_negative = ~self._has_been_negative(panel, origins)
-        if self.columns.bounds is None:
+        if self.columns.bounds is None or self.columns.preparation.log:
             return never_negative
         resting = (panel.look_back(panel.actual, origins, 2) == 0).all(axis=1)
         return never_negative & (self.columns.bounds.amounts[origins.targets] | resting)
