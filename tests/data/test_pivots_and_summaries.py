@@ -137,3 +137,47 @@ def test_statistics_of_groups_in_a_long_table(label, figure):
     y = np.concatenate([[*values, figure(values)] for values in groups])
     with pytest.raises(GatewiseError, match="Pass --subtotals"):
         read_table({"name": names, "y": y})
+
+
+def percentiles(y):
+    return {f"P{p}": np.percentile(y, p) for p in range(4, 100, 4)}
+
+
+FOOTERS = {
+    "long": lambda y: {"Mean": y.mean(), "SD": y.std(ddof=1), **percentiles(y)},
+    "long, unknown": lambda y: {"Media": y.mean(), "DE": y.std(ddof=1), **percentiles(y)},
+    "long, no mean": lambda y: {"Min": y.min(), "Max": y.max(), **percentiles(y)},
+    "long, after a total": lambda y: {"Total": y.sum(), **percentiles(y)},
+    "after a phrase": lambda y: {"Total net": y.sum(), "VAT": y.sum() / 5},
+    "unknown": lambda y: {"Media": y.mean(), "DE": y.std(ddof=1), "Rango": np.ptp(y)},
+    "unknown, no mean": lambda y: {"Menor": y.min(), "Mayor": y.max(), "DE": y.std(ddof=1)},
+    "a mean and others": lambda y: {"Mean": y.mean(), **percentiles(y)},
+    "unknown, one mean": lambda y: {"Media": y.mean(), **percentiles(y)},
+    "unknown, mean last": lambda y: {**percentiles(y), "Media": y.mean(), "DE": y.std(ddof=1)},
+}
+
+
+@pytest.mark.parametrize(
+    ("count", "footer"), [*((n, name) for n in (4, 300) for name in FOOTERS), (201_000, "unknown")]
+)
+def test_a_footer_of_any_length_below_a_table_of_any_length(count, footer):
+    columns = np.random.default_rng(0).uniform(100, 999, (2, count)).round(2)
+    footers = list(map(FOOTERS[footer], columns))
+    frame = {"item": [*(f"item {n}" for n in range(count)), *footers[0]]}
+    for name, y, figures in zip("xy", columns, footers, strict=True):
+        frame[name] = np.r_[y, list(figures.values())].round(2)
+    with pytest.raises(GatewiseError, match=r"in a last block .*--no-subtotals"):
+        read_table(frame)
+
+
+def test_statistics_that_are_out_of_date_are_refused(read):
+    lines = [f"item {n},{y}" for n, y in enumerate(Y.ravel())]
+    with pytest.raises(GatewiseError, match="row 11: this row is labelled as a statistic"):
+        read("\n".join(["item,y", *lines, "Mean,1100.25", "SD,310.77"]))
+
+
+def test_a_rate_that_no_label_names(read):
+    lines = [f"item {n},{x},{y}" for n, (x, y, _) in enumerate(Y)]
+    for name, rate in {"Net Total": 1, "VAT": 0.19, "Due": 1.19}.items():
+        lines.append(f"{name},{rate * Y[:, 0].sum():.2f},{rate * Y[:, 1].sum():.2f}")
+    assert len(read("\n".join(["item,x,y", *lines]), subtotals=True)) == 3

@@ -45,7 +45,12 @@ def check_the_question(saved, lines, data):
         [*A, "Jumlah Utara,562", *B, "Jumlah Selatan,703", "Semua,1265"],
         ["Utara,562", *A, "Selatan,703", *B, "Semua,1265"],
         [*A, *B, "Total,1270"],
-        [*A, *B, "Total Sales,9100"],
+        [*A, *B, "Total sales,9100"],
+        ["Total sales,9100", *A, *B],
+        [*A, *B, "Total y,300"],
+        [*A, *B, "Total,300"],
+        [*A, *B, "Average,190"],
+        [*A, "Total north,1562", *B, "Total south,1703"],
         ["Grand Total,900", *A, *B],
         [*A, "North Total,1562", *B, "South Total,1703"],
         [*A, "North Total,562", *B, "South Total,950"],
@@ -55,6 +60,13 @@ def check_the_question(saved, lines, data):
 )
 def test_a_row_that_may_be_a_total_is_asked_about(saved, lines):
     check_the_question(saved, lines, A + B)
+
+
+def test_round_means_of_every_group_are_asked_about(saved):
+    north, south = named([70, 75, 68, 74]), named([61, 66, 59], 4)
+    check_the_question(
+        saved, [*north, "North Average,72", *south, "South Average,62"], north + south
+    )
 
 
 def test_a_total_among_numbered_rows_is_asked_about(read):
@@ -99,8 +111,11 @@ def test_a_last_review_is_no_total(read, review):
     assert len(read(f"id,review,stars\n{rows}30,{review},5\n")) == 30
 
 
-def test_a_phrase_that_does_not_add_up_is_data(read):
-    assert len(read("\n".join(["review,votes", *named([1, 3, 2, 1, 5]), "Total junk,412"]))) == 6
+def test_a_phrase_is_asked_about_only_if_it_is_last_and_far_larger(read, saved):
+    reviews = named([1, 3, 2, 1, 5])
+    assert len(read("\n".join(["review,votes", *reviews, "Total junk,7"]))) == 6
+    assert len(read("\n".join(["review,votes", *reviews, "Total junk,412", "fine,2"]))) == 7
+    check_the_question(saved, [*reviews, "Total junk,412"], reviews)
 
 
 def with_quarters(quarter, month="%b %Y"):
@@ -264,6 +279,24 @@ def test_a_small_total_shows_in_a_long_table():
     values = np.random.default_rng(0).uniform(10, 999, (3, 50_000)).round(2)
     values[:, 30_000:30_003] = (values[:, 30_000:30_003] / 9).round(2)
     check_the_refusal(dict(enumerate(with_total(v, 30_000, 30_003)[0] for v in values)), 30_003)
+
+
+@pytest.mark.parametrize("low", [0, -999])
+def test_a_small_total_of_many_rows_shows_in_a_long_table(low):
+    values = np.random.default_rng(0).uniform(low, 999, (4, 50_000)).round(2)
+    values[:, 30_000:30_040] = (values[:, 30_000:30_040] / 60).round(2)
+    check_the_refusal(dict(enumerate(with_total(v, 30_000, 30_040)[0] for v in values)), 30_040)
+
+
+@pytest.mark.parametrize("names", [[], ["y"]])
+def test_a_total_shows_in_any_of_many_columns(saved, names):
+    others = np.random.default_rng(0).integers(0, 2, (60, 230)) if not names else amounts((60, 230))
+    frame = pd.DataFrame(others).add_prefix("x").reindex(range(61))
+    frame["y"] = with_total(amounts(60, 1).round() % 9, 0, 60)[0]
+    for source in (frame, saved(frame.to_csv(index=False))):
+        with pytest.raises(GatewiseError, match="--subtotals"):
+            read_table(source, names=names)
+        assert len(read_table(source, ReadSettings(subtotals=True), names=names)) == 60
 
 
 def test_rough_columns_show_a_total_together():

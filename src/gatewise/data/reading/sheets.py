@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from gatewise.arrays import Flags, Ints
 from gatewise.data.formulas import unescape, unwrap
 from gatewise.data.limits import check_limit
+from gatewise.data.reading.amounts import Amounts
 from gatewise.data.reading.captions import find_captions
 from gatewise.data.reading.cells import (
     TEXT,
@@ -34,7 +35,7 @@ from gatewise.data.reading.cells import (
 )
 from gatewise.data.reading.delimited import records, split, to_columns
 from gatewise.data.reading.header import HEAD_ROWS, Header, Hints, Kinds, column_kinds, find_header
-from gatewise.data.reading.totals import Subtotals, Summaries
+from gatewise.data.reading.totals import Subtotals, Summaries, best_columns, sampled_rows
 from gatewise.errors import GatewiseError
 from gatewise.notes import note, warn
 from gatewise.wording import counted, listed, quoted
@@ -199,17 +200,41 @@ def without_captions(sheet: Sheet, name: str, hints: Hints) -> Sheet:
 
 def without_totals(sheet: Sheet, name: str, hints: Hints) -> Sheet:
     """A DataFrame without its totals."""
-    first = enumerate(islice(sheet.columns.items(), 200))
-    every = ((title, _as_arrow(c)) for i, (title, c) in first if i < 20 or c.dtype.kind in "iuf")
-    named = {title: cells for title, cells in every if cells is not None}
-    if not (columns := list(named.values())):
+    every = enumerate(sheet.columns.items())
+    near = ((t, _as_arrow(c)) for i, (t, c) in every if i < (200 if c.dtype.kind in "iuf" else 20))
+    if not (columns := {title: cells for title, cells in near if cells is not None}):
         return sheet
-    tails = (as_text(cells[-20:]).to_pylist() for cells in columns)
+    tails = (as_text(cells[-20:]).to_pylist() for cells in columns.values())
     kinds = column_kinds([list(row) for row in zip(*tails, strict=True)])
+    others = {title: cells for title, cells in sheet.columns.items() if title not in columns}
     keep = np.ones(len(sheet.rows), dtype=bool)
-    summaries = Summaries(columns, kinds, _id_columns(list(named), kinds, hints))
-    _drop_totals(summaries, keep, int(sheet.rows[0]), name, hints)
+    _drop_totals(_summaries(columns, others, kinds, hints), keep, int(sheet.rows[0]), name, hints)
     return _only(keep, sheet)
+
+
+def _summaries(
+    columns: dict[str, pa.Array], others: dict[str, pd.Series], kinds: Kinds, hints: Hints
+) -> Summaries:
+    """A search of the `columns`, and of those `others` whose numbers can show a total best."""
+    named = set(map(name_key, hints.names)) - set(map(name_key, hints.keys or ()))
+    rows = sampled_rows(len(next(iter(columns.values()))), len(others))
+    taken = ((title, _as_arrow(cells.take(rows))) for title, cells in others.items())
+    texts = {title: as_text(cells) for title, cells in taken if cells is not None}
+    if samples := {title: cells for title, cells in texts.items() if _starts_with_number(cells)}:
+        values = Amounts(pa.concat_arrays(samples.values())).values.reshape(len(samples), -1)
+        best = best_columns(dict(zip(samples, values, strict=True)), lambda t: name_key(t) in named)
+        kinds = kinds | {len(columns) + n: "number" for n in range(len(best))}
+        columns = columns | {title: _as_arrow(others[title]) for title in best}
+    titles = list(columns)
+    places = [i for i, title in enumerate(titles) if name_key(title) in named]
+    return Summaries(
+        list(columns.values()), kinds, _id_columns(titles, kinds, hints), titles, places
+    )
+
+
+def _starts_with_number(cells: pa.Array) -> bool:
+    kinds = (kind_of(cell.as_py()) for cell in cells)
+    return next((kind for kind in kinds if kind != "blank"), "") == "number"
 
 
 def _as_arrow(cells: pd.Series) -> pa.Array | None:
@@ -336,8 +361,10 @@ def _drop_other_rows(
             keep &= ~repeats
             keep[_repeated_titles(columns, repeats, header)] = False
             note(f"Dropped {counted(repeats.sum(), 'repeat')} of the header.")
-    titles = distinct_names(header.names or [""] * len(columns))[: len(columns)]
-    summaries = Summaries(columns, header.kinds, _id_columns(titles, header.kinds, hints))
+    titles = distinct_names([*(header.names or ()), *[""] * len(columns)][: len(columns)])
+    near = dict(zip(titles[:200], columns, strict=False))
+    others = dict(zip(titles[200:], map(text_series, columns[200:]), strict=False))
+    summaries = _summaries(near, others, header.kinds, hints)
     # Footnotes go first, as they hide the last total.
     _drop(summaries.footer(keep, keep_totals=True), keep, header.start + 1)
     _drop_totals(summaries, keep, header.start + 1, name, hints)
@@ -346,7 +373,7 @@ def _drop_other_rows(
 def _id_columns(titles: Row, kinds: Kinds, hints: Hints) -> list[int]:
     """The columns that name series in time. With dates and no options, any words may."""
     keys, said = set(map(name_key, hints.keys or ())), hints.formats.get("subtotals")
-    named = [i for i, title in enumerate(titles[:200]) if name_key(title) in keys]
+    named = [i for i, title in enumerate(titles) if name_key(title) in keys]
     if "date" not in kinds.values():
         return named if not said and any(i in kinds for i in named) else []
     if keys or said:

@@ -5,17 +5,21 @@ cells would fit so well, times the number of places where such a run could have 
 """
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 
 from gatewise.arrays import Flags, Floats, Ints, ranges
 
 _LEVEL = 0.0015  # a smaller chance is beyond chance
-_MOST_TRIED = 20_000  # of a column's largest values, and of the rows that fit a short run
+SHORT_BLOCK, LONGEST_BLOCK = 9, 2000  # rows, of a footer that only its figures show
+_MOST_STATISTICS = 120  # rows of a footer that are compared with the table's statistics
+_MOST_TRIED = 20_000  # of a column's largest values, and of the rows that best fit a run
 _FLOAT32 = 3e-7  # the relative error of a figure that was stored so
 _POWERS = 10.0 ** np.arange(10)
 
@@ -33,16 +37,25 @@ class _Column:
         self.sums = np.r_[0, values].cumsum()
 
     def promise(self) -> Floats:
-        """The logarithm of each figure that adds up 2 to 16 rows beside it, and 0 for others."""
-        fits = np.zeros(len(self.values), dtype=bool)
-        for start in range(0, len(fits) - 16, 16_000):  # in blocks that a processor's cache holds
-            values, own = self.values[start:][:16_016], fits[start:][:16_016]
-            parts = values
-            for length in range(2, 17):
+        """How well each figure adds up some rows beside it, as the logarithm of rough odds."""
+        ordered, odds = np.unique(self.sums), np.ones(len(self.values))
+        for start in range(0, len(odds), 16_000):  # in blocks that a processor's cache holds
+            values, own = self.values[start:][:16_016], odds[start:][:16_016]
+            sums, sizes = self.sums[start:][: len(values) + 1], np.abs(values)
+            # A run of any length begins at a prefix sum, which chance would miss by their distance.
+            for wanted in (sums[:-1] - values, sums[1:] + values):
+                places = np.searchsorted(ordered, wanted)
+                low, high = ordered.take([places - 1, places], mode="clip")
+                misses = np.fmin(np.abs(wanted - low), np.abs(high - wanted))
+                np.fmax(own, np.fmin(high - low, sizes) / (1 + 2 * misses), out=own)
+            # Sums of both signs lie too close for that, but few belong to short runs.
+            parts, fits = values, np.zeros(len(values), dtype=bool)
+            for length in range(2, min(17, len(values))):
                 parts = parts[:-1] + values[length - 1 :]
-                own[length:] |= np.abs(parts[:-1] - values[length:]) <= 1
-                own[:-length] |= np.abs(parts[1:] - values[:-length]) <= 1
-        return np.log1p(np.abs(self.values)) * fits
+                fits[length:] |= np.abs(parts[:-1] - values[length:]) <= 1
+                fits[:-length] |= np.abs(parts[1:] - values[:-length]) <= 1
+            np.fmax(own, sizes * fits, out=own)
+        return np.log(odds, out=odds)
 
     def runs(self, also: Ints) -> Ints:
         """The runs that the largest values add up, and `also` those of other rows."""
@@ -174,32 +187,89 @@ def find_sums(read: Callable[[int], Floats], width: int, n: int) -> tuple[Ints, 
 
 
 @np.errstate(all="ignore")
-def find_statistics(body: Floats, block: Floats, rates: Floats) -> tuple[Flags, bool]:
-    """Which figures of a block derive from the body, and whether the block opens as a summary.
+def find_summaries(columns: Iterable[Floats], is_part: Flags) -> dict[int, int]:
+    """Where a last block holds statistics of all above beyond chance: its start, and one's row."""
+    n = len(is_part)
+    shapes: list[Floats] = []
+    chances: dict[int, float] = defaultdict(lambda: 1)
+    rows, exact = {}, set()
+    for values in columns:
+        is_counted = is_part & np.isfinite(values)
+        if len(parts := values[is_counted]) < 3:
+            continue
+        shape = np.abs(np.r_[parts[:3], values[-1]] - parts.mean()) / parts.std()
+        if any(np.allclose(shape, other, atol=0.03) for other in shapes):  # only its unit differs
+            continue
+        shapes.append(shape)
+        sample = np.r_[parts[:250], parts[-250:]]
+        unit = _last_digit(sample[sample != 0]) if sample.any() else 1.0
+        step = unit * _common_step(np.rint(sample / unit))
+        for start, row, body in _candidates(values, parts, is_counted):
+            block = values[start:][:_MOST_STATISTICS]
+            each = _chances(body, block, np.nan, parts, step)[~pd.Index(block).duplicated()]
+            best = each.min(axis=1)
+            if np.isfinite(best).sum() > 1 or np.isfinite(each[0, 0]):  # several, or the mean first
+                # A figure could have stood in any earlier row.
+                chances[start] *= np.fmin(best * np.arange(1, len(best) + 1), 1).prod()
+                rows[start] = row
+                exact |= {start} if np.isfinite(best[0]) else set()
+    # The block could have begun elsewhere, and few are long.
+    found = {s for s in rows if chances[s] * (8 if n - s <= SHORT_BLOCK else (n - s) ** 2) < _LEVEL}
+    return {start: rows[start] for start in (found & exact) or found}
 
-    It does if it holds the mean, and its first figure and others fit beyond chance. `rates` are
-    the shares of the sum that the rows' labels name, such as 0.2 for `VAT 20%`.
+
+def _candidates(values: Floats, parts: Floats, is_part: Flags) -> list[tuple[int, int, Floats]]:
+    """Starts whose running sum, mean or maximum a row gives, with that row and the parts above."""
+    tail, is_part = values[-LONGEST_BLOCK:], is_part[-LONGEST_BLOCK:]
+    first, counts = len(values) - len(tail), len(parts) - is_part[::-1].cumsum()[::-1]
+    later = sliding_window_view(np.r_[tail, [np.inf] * (_MOST_STATISTICS - 1)], _MOST_STATISTICS)
+    sums = parts.cumsum()[counts - 1]
+    rows: dict[int, int] = {}
+    for figures in (np.maximum.accumulate(parts)[counts - 1], sums, sums / counts):
+        misses = np.abs(later[:-1] - figures[:-1, None])
+        starts, lags = np.nonzero((misses <= 0.501) & (counts[:-1, None] > 1))
+        doubts = (misses[starts, lags] + 1e-3) * (lags + 1) * (len(tail) - starts)
+        best = np.argsort(doubts)[:SHORT_BLOCK][::-1]
+        rows |= zip(starts[best].tolist(), (starts + lags)[best].tolist(), strict=True)
+    return [(first + start, first + row, parts[: counts[start]]) for start, row in rows.items()]
+
+
+@np.errstate(all="ignore")
+def are_statistics(body: Floats, block: Floats, rates: Floats) -> Flags:
+    """Which figures of a block derive from the body. Its minimum or maximum may as well be data.
+
+    `rates` are the shares of the sum that the rows' labels name, such as 0.2 for `VAT 20%`.
     """
     body = body[np.isfinite(body)]
+    return _chances(body, block, rates, np.r_[body, np.unique(block)], 0)[:, :-2].min(axis=1) < 0.02
+
+
+def _chances(
+    body: Floats, block: Floats, rates: Floats | float, column: Floats, step: float
+) -> Floats:
+    """For each figure and statistic, the chance that a row of data fits so well, or inf.
+
+    `column` holds the body and the block, and keeps to multiples of `step`.
+    """
     if len(body) < 2 or not (spread := body.std(ddof=1)):
-        return np.zeros(len(block), dtype=bool), False
+        return np.full((len(block), 9), np.inf)
     mean, n, block = body.mean(), len(body), block[:, None]
-    derived = [mean, body.sum(), spread, body.std(), 100 * spread / mean]
-    figures = np.c_[
-        np.tile([*derived, n, body.min(), body.max()], (len(block), 1)), rates * n * mean
-    ]
-    digits = np.fmin([[_last_digit(value)] for value in block], 1)
-    fits = np.abs(figures - block) <= np.fmin(0.501 * digits, 0.02 * np.abs(figures))
-    chances = np.tile(digits / np.fmin(spread, np.abs(block) + spread / 10), figures.shape[1])
+    derived = [mean, n * mean, spread, spread * np.sqrt(1 - 1 / n), 100 * spread / mean, n]
+    figures = np.column_stack(
+        np.broadcast_arrays(*derived, rates * n * mean, body.min(), body.max())
+    )
+    misses, digits = np.abs(figures - block), np.ones_like(block)
+    for row in np.flatnonzero((misses <= 0.501).any(axis=1)):
+        digits[row] = np.fmin(_last_digit(block[row]), 1)
+    fits = misses <= np.fmin(0.501 * digits, 0.02 * np.abs(figures))
+    chances = np.tile(np.fmax(digits, step) / np.fmin(spread, np.abs(block) + spread / 10), 9)
+    chances[:, -2:] = 1 - (len(np.unique(body[:500])) - 1) / min(n, 500)
     # Data repeats its own values, and gaps may have been filled with the mean.
-    chances[np.isin(block.ravel(), body)] = 1
-    chances[:, 6:8] = 1 - (len(np.unique(body[:500])) - 1) / min(n, 500)
-    chances = np.where(fits, chances, 1)
-    is_derived = np.delete(chances, [6, 7], axis=1).min(axis=1) < 0.02
-    # A figure could have stood in any earlier row, and the block have begun in any of eight.
-    rows = np.fmin(chances.min(axis=1) * np.arange(1, len(block) + 1), 1)
-    chance = 8 * rows[np.unique(block.ravel(), return_index=True)[1]].prod()
-    return is_derived, bool(fits[0].any() and (fits[:, 0] & is_derived).any() and chance < _LEVEL)
+    for row in np.flatnonzero(fits.any(axis=1)):
+        alike = np.count_nonzero(np.abs(column - block[row]) <= 1e-9 * spread)
+        others = alike - np.r_[[1] * 7, 2, 2]  # a row of the body holds each extreme
+        chances[row] = np.fmax(chances[row], np.fmin(20 * others / len(column), 1))
+    return np.where(fits, chances, np.inf)
 
 
 @np.errstate(all="ignore")

@@ -1,18 +1,18 @@
 """Find the subtotals in a table, and the totals and footnotes below it. Each needs evidence."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from heapq import nlargest
-from itertools import chain
-from typing import NamedTuple
+from itertools import chain, compress, takewhile
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gatewise.arrays import Flags, Ints
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data.reading.amounts import Amounts
 from gatewise.data.reading.cells import (
     TEXT,
@@ -21,12 +21,20 @@ from gatewise.data.reading.cells import (
     as_text,
     is_filled,
     kind_of,
+    name_key,
     text_series,
 )
 from gatewise.data.reading.dates import distinct_texts, longer_periods
 from gatewise.data.reading.header import Kinds, agreement
 from gatewise.data.reading.numbers import UNITS
-from gatewise.data.reading.sums import find_statistics, find_sums, merit
+from gatewise.data.reading.sums import (
+    LONGEST_BLOCK,
+    SHORT_BLOCK,
+    are_statistics,
+    find_summaries,
+    find_sums,
+    merit,
+)
 from gatewise.wording import quoted
 
 _TOTAL = (
@@ -38,7 +46,8 @@ _TOTAL = (
 TOTAL_LABEL = rf"(?i)^(?:.{{1,30}} {_TOTAL}\W*|{_TOTAL}(?:[ :.(].{{0,30}})?)$"
 _SUB = r"(?i)(?:sub|sous|zwischen)[ -]?(?:total|summe)|小[计計]"
 # Labels that say little for a sum: a phrase such as "Total junk", or one that names an average.
-_PHRASE = re.compile(rf"^(?i:{_TOTAL}) (?!for )[a-z]|(?i:\b(?:average|mean|avg)\b|平均)")
+_AVERAGE = r"(?i:\b(?:average|mean|avg)\b|平均)"
+_PHRASE = re.compile(rf"^(?i:{_TOTAL}) (?!for )[a-z]|{_AVERAGE}")
 # Other labels of a summary, under pandas' name for the figure. Any of them may be a sum too.
 _STATISTIC = re.compile(
     r"(?:(?P<min>min(?:imum)?)|(?P<max>max(?:imum)?)|(?P<median>median)|(?P<count>count|anzahl)"
@@ -52,11 +61,24 @@ _ADDS_UP = "adds up the rows {} it or gives their mean"
 _MISFIT = "is called {}, though it does not add up"
 _QUANTITY = re.compile(rf"-?\d[\d.,\s]*(?:\s\D{{1,5}}|{UNITS})", re.IGNORECASE)
 _MOST_LEVELS = 4
-_LONG = 200_000  # rows, beyond which a search needs a label to start from
+_LONG = 100_000  # rows, beyond which the first group is tried before the rest
+Key = TypeVar("Key", int, str)
 
 
 def is_total(label: str) -> bool:
     return bool(re.fullmatch(rf"{_TOTAL}\W*", label, re.IGNORECASE))
+
+
+def sampled_rows(length: int, width: int) -> Ints:
+    """Rows to rank columns on, fewer for more columns. The last is the likeliest total."""
+    return np.r_[: length : length * max(width, 500) // 250_000 + 1, length - 1]
+
+
+def best_columns(samples: dict[Key, Floats], is_named: Callable[[Key], bool]) -> list[Key]:
+    """The eight columns that can show a total best, of which two may be there for being named."""
+    merits = {key: merit(values) for key, values in samples.items()}
+    first = nlargest(2, filter(is_named, merits), merits.__getitem__)
+    return nlargest(8, merits, lambda key: (key in first, merits[key]))
 
 
 class Subtotals(NamedTuple):
@@ -74,8 +96,16 @@ class _Groups(NamedTuple):
 class Summaries:
     """Finds the rows of a table that are no data, among those that `filled` marks."""
 
-    def __init__(self, columns: list[pa.Array], kinds: Kinds, ids: Sequence[int] = ()) -> None:
+    def __init__(
+        self,
+        columns: list[pa.Array],
+        kinds: Kinds,
+        ids: Sequence[int] = (),
+        titles: Sequence[str] = (),
+        named: Collection[int] = (),
+    ) -> None:
         self._columns, self._kinds, self._ids = columns, kinds, ids  # an id may be "Total"
+        self._titles, self._named = titles, named
         self._dates = [columns[i] for i, kind in kinds.items() if kind == "date"][:1]
         self._numeric = [i for i, kind in kinds.items() if kind == "number"]
         self._numeric += [i for i, c in enumerate(columns[:20]) if i not in kinds and _has_unit(c)]
@@ -85,11 +115,11 @@ class Summaries:
     @cached_property
     def _searched(self) -> list[int]:
         """The eight columns of numbers that can show a total best."""
-        if len(numeric := self._numeric[:200]) <= 8:
-            return numeric
-        n = len(self._columns[0])
-        rows = np.r_[: n : n // 500 + 1, n - 1]
-        return nlargest(8, numeric, lambda i: merit(Amounts(self._columns[i].take(rows)).values))
+        if len(self._numeric) <= 8:
+            return self._numeric
+        rows = sampled_rows(len(self._columns[0]), len(self._numeric))
+        samples = {i: Amounts(self._columns[i].take(rows)).values for i in self._numeric}
+        return best_columns(samples, lambda i: i in self._named)
 
     def subtotals(self, filled: Flags) -> Subtotals | None:
         """The rows that add up a group, and are labelled as totals or lack a name."""
@@ -109,55 +139,91 @@ class Summaries:
             found = self._longer_periods(parts) or self._day_totals(np.flatnonzero(parts))
         else:
             found = self._by_figures(parts)
+        found = found or self._round_means(labels, filled) or self._odd_statistics(labels, weak)
         return found or self._misfits(labels, parts) or self._group_ends(weak, parts)
 
     @np.errstate(all="ignore")
     def below_summary(self, given: Flags, filled: Flags) -> Subtotals | None:
         """The last rows, such as `VAT`, from a summary of all above. `given` has the totals too."""
-        last = np.flatnonzero(given)
-        last = last[max(len(last) - 20, 2) :]
+        last = np.flatnonzero(given)[2:]
         if self._dates:
-            last = last[last > last[is_filled(self._dates[0].take(last))].max(initial=0)]
-        if not self._numeric or len(last) < 2:
+            dates = as_text(self._dates[0].take(last[:-LONGEST_BLOCK:-1])).to_pylist()
+            undated = list(takewhile(lambda cell: kind_of(cell) != "date", dates))
+            last = last[len(last) - len(undated) :]
+        if not self._numeric or len(last) < 2 or not filled[last].any():
             return None
-        rows = list(map(self._row, last.tolist()))
-        cells = pd.Series([*chain(*map(set, rows))])
+        opening = self._opening_rows(given, filled) if _label(self._row(last[-1])) else {}
+        labels = pd.concat([self._labels, self._weak_labels]).drop_duplicates(keep=False)
+        lone = [] if filled[self._labels.index].any() else last[~filled[last]][:1].tolist()
+        ending = {p: self._row(p) for p in last[-20:].tolist()}
+        cells = pd.Series([*chain(*map(set, ending.values()))])
         recurring = {*cells[cells.duplicated()], *self._weak_labels[self._weak_labels.duplicated()]}
-        labels = [set(filter(_KNOWN.fullmatch, row)) - recurring for row in rows]
-        may_derive = len(filled) <= _LONG and _label(rows[-1])
-        columns = [self._amounts(i).values for i in self._searched if may_derive]
-        rates = pd.Series(list(map(_label, rows))).str.extract(r"(\d+(?:[.,]\d+)?) ?%")[0]
-        shares = np.array([float(rate.replace(",", ".")) / 100 for rate in rates.fillna("nan")])
-        for n, start in enumerate(last[:-1]):
-            known = sum(map(len, labels[n:]))
-            if len(last) - n > 9 and not (labels[n] and known > 2):
+        starts = {*ending, *opening, *lone, *(p for p, x in labels.items() if _KNOWN.fullmatch(x))}
+        for start in sorted(p for p in starts if last[0] <= p < last[-1]):
+            block = last[np.searchsorted(last, start) :]
+            rows = [ending.get(p) or self._row(p) for p in block[:20].tolist()]
+            known = [set(filter(_KNOWN.fullmatch, row)) - recurring for row in rows]
+            is_apart, count = not any(self._row(start - 1)), sum(map(len, known))
+            is_short = len(block) <= SHORT_BLOCK
+            is_marked = (is_short and is_apart) or (known[0] and (is_short or count > 1))
+            if not (is_marked or start in opening or start in lone) or not filled[block].any():
                 continue
             body, below = filled.copy(), filled.copy()
             body[start:] = below[:start] = False
-            found = [find_statistics(c[body], c[last[n:]], shares[n:]) for c in columns]
-            is_apart, opens = not any(self._row(start - 1)), any(opens for _, opens in found)
-            if not below.any() or not (is_apart or opens or labels[n]):
+            # With other evidence, a round mean counts too, and so do figures such as the maximum.
+            likely = ["mean"] if start in opening or is_apart + count > 1 else []
+            if start in opening or sum(map(len, compress(known, below[block]))) > 1:
+                likely += ["max"]
+            first = [*block[:4], opening[start]] if start in opening else block[:4]
+            proofs = (self._groups(np.array([p]), body, likely=likely) for p in first)
+            if not any(proof.sizes[0] > 1 and proof.digits > 1 for proof in proofs):
                 continue
-            likely = ["mean"] if opens or is_apart + known > 1 else []
-            proofs = (self._groups(np.array([p]), body, likely=likely) for p in last[n:][:4])
-            if any(proof.sizes[0] > 1 and proof.digits > 1 for proof in proofs):
-                own = ((self._groups(np.array([p]), below), filled[p]) for p in last[n + 1 :])
-                if any(min(sums.sizes[0], sums.digits) > is_kept for sums, is_kept in own):
-                    return None  # they are a group with its own total
-                # Any other row may as well be data, in a group that has no total.
-                is_shown = np.array(list(map(bool, labels[n:]))) | ~filled[last[n:]]
-                is_shown |= np.any([derived for derived, _ in found], axis=0)
-                full = sum(is_filled(self._columns[i])[below].all() for i in self._searched)
-                if full > 1 and below.sum() >= body.sum() and not is_shown[below[last[n:]]].any():
-                    return None  # a second group, as long as the first and as full of figures
-                doubt = "is in a last block that sums up or averages all the rows above"
-                return Subtotals(np.flatnonzero(below), doubt, is_shown.all(), "summary row")
+            ends = np.r_[block[1:][~filled[block[1:]]][:SHORT_BLOCK], block[1:][1 - SHORT_BLOCK :]]
+            own = ((self._groups(np.array([p]), below), filled[p]) for p in pd.unique(ends))
+            if any(min(sums.sizes[0], sums.digits) > is_kept for sums, is_kept in own):
+                return None  # they are a group with its own total
+            # Any other row may as well be data, in a group that has no total.
+            is_shown = ~filled[block]
+            is_shown[:20] |= list(map(bool, known)) | self._derived(rows, block[:20], body)
+            may_be_data = (
+                start in lone and start not in opening and not is_shown[below[block]].any()
+            )
+            if may_be_data and self._is_next_group(" ".join(known[0]), body, below):
+                return None
+            doubt = "is in a last block that sums up or averages all the rows above"
+            return Subtotals(np.flatnonzero(below), doubt, bool(is_shown.all()), "summary row")
         return None
+
+    def _is_next_group(self, label: str, body: Flags, below: Flags) -> bool:
+        """Whether full rows follow a total that names its group, or as many follow "Subtotal"."""
+        if label and not (re.match(_SUB, label) and below.sum() >= body.sum()):
+            return False
+        full = [cells[below].all() for cells in map(is_filled, self._columns) if cells[body].all()]
+        return len(full) > 2 and all(full)
+
+    def _opening_rows(self, given: Flags, filled: Flags) -> dict[int, int]:
+        """The rows from which the figures alone show a summary, each with a row that proves it."""
+        rows = np.flatnonzero(given)
+        columns = (Amounts(self._columns[i]).values[rows] for i in self._searched)
+        found = find_summaries(columns, filled[rows])
+        return {int(rows[start]): int(rows[proof]) for start, proof in found.items()}
+
+    def _derived(self, rows: list[Row], positions: Ints, body: Flags) -> Flags:
+        """Which rows give a statistic of the body, or a percentage of its sum."""
+        rates = pd.Series(list(map(_label, rows))).str.extract(r"(\d+(?:[.,]\d+)?) ?%")[0]
+        shares = np.array([float(rate.replace(",", ".")) / 100 for rate in rates.fillna("nan")])
+        derived, parts = np.zeros(len(rows), dtype=bool), []
+        for values in (self._amounts(i).values for i in self._searched):
+            derived |= are_statistics(values[body], values[positions], shares)
+            parts.append(values[positions] / np.nansum(values[body]))
+        # A rate that no label names is the same in every column.
+        is_rate = np.ptp(parts, axis=0) < 1e-3 * np.abs(parts[0])
+        return derived | (is_rate & (len(parts) > 1))
 
     def footer(self, filled: Flags, keep_totals: bool) -> dict[int, tuple[str, str]]:
         """The position of each last row that is no data, with what it is and its label."""
         rows: dict[int, Row] = {}
-        for position in np.flatnonzero(filled)[:0:-1][:20].tolist():
+        for position in np.flatnonzero(filled)[:0:-1][:100].tolist():
             row = self._row(position)
             if _label_column(row, self._kinds) is None and not self._is_footnote(row, True):
                 break
@@ -219,7 +285,7 @@ class Summaries:
         figures = weak[:500].str.extract(rf"(?i)\b{_STATISTIC.pattern}$").dropna(axis=1, how="all")
         likely = [] if filled[totals[-1] + 1 :].any() else list(figures)
         # A long table's figures show its sums. Its other statistics must fit the first group.
-        if len(filled) > _LONG / 2 and not (likely and self._first_fits(totals, filled, likely)):
+        if len(filled) > _LONG and not (likely and self._first_fits(totals, filled, likely)):
             return None
         for on_top in (False,) if filled[: totals[0]].any() else (False, True):
             sizes, digits = self._groups(totals, filled, on_top, likely=likely)
@@ -289,24 +355,53 @@ class Summaries:
                     return Subtotals(rows, "gives the number of rows in its group")
         return None
 
+    def _round_means(self, labels: pd.Series, filled: Flags) -> Subtotals | None:
+        """Rows such as `North Average,72`, of which one may fit by chance, if all do."""
+        rows = np.array(labels.index[labels.str.contains(_AVERAGE)])
+        for on_top in (False, True) if len(rows) > 1 else ():
+            sizes, digits = self._groups(rows, filled, on_top, likely=["mean"])
+            if sizes.all() and sizes.max() > 1 and digits >= 3:
+                return Subtotals(rows, "is labelled as a summary and fits its group")
+        return None
+
+    def _odd_statistics(self, labels: pd.Series, weak: pd.Series) -> Subtotals | None:
+        """Rows such as `Mean` and `SD` together, which fit no rows that were tried."""
+        for row, label in weak.drop_duplicates(keep=False).items():
+            near = (row - 1, row + 1) if _STATISTIC.fullmatch(label) else ()
+            if beside := [p for p in near if is_total(labels.get(p, ""))]:
+                doubt = "is labelled as a statistic, as the next is, though they do not fit"
+                return Subtotals(np.sort([row, *beside]), doubt, False, "summary row")
+        return None
+
     def _misfits(self, labels: pd.Series, parts: Flags) -> Subtotals | None:
         """Rows labelled as totals that do not add up, but might have before the table changed."""
         if labels.empty:
             return None
         # A total that is out of date still exceeds every row, unless some are negative.
         # Many texts hold a word for a total, so a longer label must stand out by more.
-        margin = np.where(labels.map(is_total), 1, 2)
-        (given, above), is_small = np.zeros((2, len(labels))), True
-        for i in self._numeric[:20]:
+        is_bare = labels.map(is_total).to_numpy(bool)
+        (given, above, within, ratings), is_small = np.zeros((4, len(labels))), True
+        for i in self._searched:
             values = self._amounts(i).values
             stated, values = values[labels.index], values[parts]
-            least = margin * np.fmax.reduce(np.abs(values))
+            low, high = np.fmin.reduce(values), np.fmax.reduce(values)
             given += ~np.isnan(stated)
-            above += np.abs(stated) > np.where((margin == 1) & (values < 0).any(), 0, least)
+            above += np.abs(stated) > np.where(is_bare, 0 if low < 0 else high, 2 * max(high, -low))
+            within += (low < stated) & (stated < high)
+            ratings += (stated % 1 == 0) & (high - low <= 10)
             earlier = values[: parts[: labels.index[0]].sum()]
-            is_small &= bool((earlier > stated[0]).any() and not (values < 0).any())
-        plain = ~labels.str.contains(_PHRASE.pattern).to_numpy(bool) & (given > 0)
-        stands_out = ((2 * above >= given) & plain) | labels.str.fullmatch(_SUB).to_numpy(bool)
+            is_small &= bool((earlier > stated[0]).any() and not low < 0)
+        is_last = labels.index > np.flatnonzero(parts)[-1]
+        is_large, is_mean = 2 * above >= given, labels.str.contains(_AVERAGE).to_numpy(bool)
+        # Size tells of a phrase only at an end of the table, where totals stand.
+        plain = ~is_mean & (given > 0)
+        if not (plain & is_large & (is_last | (labels.index < parts.argmax()))).any():
+            plain &= ~labels.str.contains(_PHRASE.pattern).to_numpy(bool)
+        stands_out = (is_large & plain) | labels.str.fullmatch(_SUB).to_numpy(bool)
+        # A last "Total" may be a rate, and an "Average" out of date. With a rating, it is a review.
+        stands_out |= is_last & is_bare & (ratings == 0) & (plain | (within > 0))
+        titles = {_subject(self._titles[i]) for i in self._numeric} - {""}
+        stands_out |= labels.map(_subject).isin(titles).to_numpy()
         for i, cells in enumerate(self._columns[:20]):
             own = np.array(as_text(cells.take(np.array(labels.index))))
             if i in self._kinds:
@@ -503,10 +598,10 @@ class Summaries:
         return bool(2 * sum(right for _, right in fits) >= sum(stated for stated, _ in fits) > 0)
 
     def _take(self, rows: Ints) -> "Summaries":
-        return Summaries([cells.take(rows) for cells in self._columns[:200]], self._kinds)
+        return Summaries([cells.take(rows) for cells in self._columns], self._kinds)
 
     def _row(self, position: int) -> Row:
-        return [as_text(cells.slice(position, 1))[0].as_py() for cells in self._columns[:200]]
+        return [as_text(cells.slice(position, 1))[0].as_py() for cells in self._columns]
 
     def _amounts(self, column: int) -> Amounts:
         if column not in self._parsed:
@@ -533,6 +628,11 @@ def _has_unit(cells: pa.Array) -> bool:
 def _count_digits(cells: pa.Array) -> int:
     digits = pc.replace_substring_regex(as_text(cells), r"^[^1-9]+|[.,]0+$|\D", "")
     return pc.sum(pc.utf8_length(digits)).as_py() or 0
+
+
+def _subject(label: str) -> str:
+    """What a label or a column's name, such as "Total sales", is the total of."""
+    return name_key(re.sub(rf"(?i)\b{_TOTAL}\b|\W", "", label))
 
 
 def _label(row: Row) -> str:
