@@ -51,6 +51,7 @@ def test_a_total_is_a_series_if_its_column_is_an_id(saved, times):
     assert len(read_table(path, keys=["group", "item"])) == 12
     if times is DAYS:
         assert len(read_table(path)) == 12
+        check_the_question(saved, lines, keys=[])
     check_the_question(saved, lines, keys=["group"])
 
 

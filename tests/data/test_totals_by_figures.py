@@ -48,8 +48,9 @@ def check_the_question(saved, lines, data):
         [*A, *B, "Total sales,9100"],
         ["Total sales,9100", *A, *B],
         [*A, *B, "Total y,300"],
-        [*A, *B, "Total,300"],
+        [*A, *B, "Total,190"],
         [*A, *B, "Average,190"],
+        [*A, *B, "Max,402"],
         [*A, "Total north,1562", *B, "Total south,1703"],
         ["Grand Total,900", *A, *B],
         [*A, "North Total,1562", *B, "South Total,1703"],
@@ -116,6 +117,13 @@ def test_a_phrase_is_asked_about_only_if_it_is_last_and_far_larger(read, saved):
     assert len(read("\n".join(["review,votes", *reviews, "Total junk,7"]))) == 6
     assert len(read("\n".join(["review,votes", *reviews, "Total junk,412", "fine,2"]))) == 7
     check_the_question(saved, [*reviews, "Total junk,412"], reviews)
+
+
+def test_a_last_row_with_an_ordinary_reading_is_data(read):
+    reviews = "".join(f"this is review number {n},{'ab'[n % 2]},{n % 3}\n" for n in range(9))
+    assert len(read(f"text,label,votes\n{reviews}Total junk,a,412")) == 10
+    assert len(read("\n".join(["company,y", *A, *B, "Total,300"]))) == 8
+    assert len(read("\n".join(["pupil,y", *named([31, 22, 51]), "Min,25", "Max,51"]))) == 5
 
 
 def with_quarters(quarter, month="%b %Y"):

@@ -371,12 +371,12 @@ def _drop_other_rows(
 
 
 def _id_columns(titles: Row, kinds: Kinds, hints: Hints) -> list[int]:
-    """The columns that name series in time. With dates and no options, any words may."""
+    """The columns that name series in time. With dates, any words may until a task says which."""
     keys, said = set(map(name_key, hints.keys or ())), hints.formats.get("subtotals")
     named = [i for i, title in enumerate(titles) if name_key(title) in keys]
     if "date" not in kinds.values():
         return named if not said and any(i in kinds for i in named) else []
-    if keys or said:
+    if hints.keys is not None or said:
         return [i for i in named if kinds.get(i) not in ("date", "clock")]
     return [i for i in range(len(titles[:20])) if i not in kinds]
 

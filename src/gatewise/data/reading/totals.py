@@ -140,7 +140,8 @@ class Summaries:
         else:
             found = self._by_figures(parts)
         found = found or self._round_means(labels, filled) or self._odd_statistics(labels, weak)
-        return found or self._misfits(labels, parts) or self._group_ends(weak, parts)
+        found = found or self._misfits(labels, parts) or self._group_ends(weak, parts)
+        return found or self._lone_extreme(parts)
 
     @np.errstate(all="ignore")
     def below_summary(self, given: Flags, filled: Flags) -> Subtotals | None:
@@ -170,13 +171,13 @@ class Summaries:
                 continue
             body, below = filled.copy(), filled.copy()
             body[start:] = below[:start] = False
-            # With other evidence, a round mean counts too, and so do figures such as the maximum.
-            likely = ["mean"] if start in opening or is_apart + count > 1 else []
-            if start in opening or sum(map(len, compress(known, below[block]))) > 1:
-                likely += ["max"]
+            # With other evidence, a round mean counts too.
+            likely = ["mean"] if is_apart + count > 1 else []
+            likely = ["mean", "max"] if start in opening else likely
             first = [*block[:4], opening[start]] if start in opening else block[:4]
             proofs = (self._groups(np.array([p]), body, likely=likely) for p in first)
-            if not any(proof.sizes[0] > 1 and proof.digits > 1 for proof in proofs):
+            fits = (self._is_summary(p, body, True) for p in compress(block, known) if filled[p])
+            if not (any(min(p.sizes[0], p.digits) > 1 for p in proofs) or sum(fits) > 1):
                 continue
             ends = np.r_[block[1:][~filled[block[1:]]][:SHORT_BLOCK], block[1:][1 - SHORT_BLOCK :]]
             own = ((self._groups(np.array([p]), below), filled[p]) for p in pd.unique(ends))
@@ -215,10 +216,10 @@ class Summaries:
         derived, parts = np.zeros(len(rows), dtype=bool), []
         for values in (self._amounts(i).values for i in self._searched):
             derived |= are_statistics(values[body], values[positions], shares)
-            parts.append(values[positions] / np.nansum(values[body]))
-        # A rate that no label names is the same in every column.
-        is_rate = np.ptp(parts, axis=0) < 1e-3 * np.abs(parts[0])
-        return derived | (is_rate & (len(parts) > 1))
+            parts.append(values[np.r_[positions, body.argmax()]] / np.nansum(values[body]))
+        # A rate that no label names is the same in every column. That of a row of data is not.
+        differences = np.ptp(parts, axis=0) / np.abs(parts[0])
+        return derived | ((differences[:-1] < 1e-3) & (differences[-1] > 1e-2))
 
     def footer(self, filled: Flags, keep_totals: bool) -> dict[int, tuple[str, str]]:
         """The position of each last row that is no data, with what it is and its label."""
@@ -239,10 +240,23 @@ class Summaries:
             notes = [p for p, row in rows.items() if self._is_footnote(row, is_apart)]
             totals = [p for p in reversed(rows) if p not in notes]
             several = len({_label(rows[p]) for p in totals}) > 1
-            if all(not keep_totals and self._is_summary(p, body, several) for p in totals):
+            may_drop = not keep_totals and (several or not any(map(self._may_be_name, totals)))
+            if all(may_drop and self._is_summary(p, body, several) for p in totals):
                 return {p: ("footnote" if p in notes else "total", _label(rows[p])) for p in rows}
             rows.popitem()  # the highest may be data, such as a pupil called Max
         return {}
+
+    def _may_be_name(self, position: int) -> bool:
+        return not self._dates and _label(self._row(position)).casefold() in ("max", "min")
+
+    def _lone_extreme(self, parts: Flags) -> Subtotals | None:
+        """A last `Max` that gives the maximum, as a pupil of that name may."""
+        last, body = len(parts) - 1 - int(parts[::-1].argmax()), parts.copy()
+        body[last] = False
+        is_last = not (self._labels.index > last).any()
+        if is_last and self._may_be_name(last) and self._is_summary(last, body):
+            return Subtotals(np.array([last]), "gives the figure that its label names")
+        return None
 
     def leading_total(self, filled: Flags) -> dict[int, tuple[str, str]]:
         """Like `footer`, for a total that stands above the rows that it adds up."""
@@ -380,26 +394,28 @@ class Summaries:
         # A total that is out of date still exceeds every row, unless some are negative.
         # Many texts hold a word for a total, so a longer label must stand out by more.
         is_bare = labels.map(is_total).to_numpy(bool)
-        (given, above, within, ratings), is_small = np.zeros((4, len(labels))), True
+        is_mean = labels.str.contains(_AVERAGE).to_numpy(bool)
+        (given, above, central, ratings), is_small = np.zeros((4, len(labels))), True
         for i in self._searched:
             values = self._amounts(i).values
             stated, values = values[labels.index], values[parts]
-            low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+            low, high, mean, spread = pd.Series(values).agg(["min", "max", "mean", "std"])
             given += ~np.isnan(stated)
             above += np.abs(stated) > np.where(is_bare, 0 if low < 0 else high, 2 * max(high, -low))
-            within += (low < stated) & (stated < high)
+            reach = np.where(is_mean, high - low, spread / 2)
+            central += np.abs(stated - mean) < reach
             ratings += (stated % 1 == 0) & (high - low <= 10)
             earlier = values[: parts[: labels.index[0]].sum()]
             is_small &= bool((earlier > stated[0]).any() and not low < 0)
         is_last = labels.index > np.flatnonzero(parts)[-1]
-        is_large, is_mean = 2 * above >= given, labels.str.contains(_AVERAGE).to_numpy(bool)
+        is_large, at_end = 2 * above >= given, is_last | (labels.index < parts.argmax())
         # Size tells of a phrase only at an end of the table, where totals stand.
         plain = ~is_mean & (given > 0)
-        if not (plain & is_large & (is_last | (labels.index < parts.argmax()))).any():
+        if not (plain & is_large & at_end).any() or self._holds_labelled_texts():
             plain &= ~labels.str.contains(_PHRASE.pattern).to_numpy(bool)
         stands_out = (is_large & plain) | labels.str.fullmatch(_SUB).to_numpy(bool)
         # A last "Total" may be a rate, and an "Average" out of date. With a rating, it is a review.
-        stands_out |= is_last & is_bare & (ratings == 0) & (plain | (within > 0))
+        stands_out |= is_last & is_bare & (central > 0) & (ratings == 0)
         titles = {_subject(self._titles[i]) for i in self._numeric} - {""}
         stands_out |= labels.map(_subject).isin(titles).to_numpy()
         for i, cells in enumerate(self._columns[:20]):
@@ -415,6 +431,12 @@ class Summaries:
         if (found := labels[stands_out & (given > 0)]).empty:
             return None
         return Subtotals(np.array(found.index), _MISFIT.format(quoted(found.iloc[0])))
+
+    def _holds_labelled_texts(self) -> bool:
+        """Whether the rows are sentences with a class, which a total would leave empty."""
+        texts = [as_text(c[:200]) for i, c in enumerate(self._columns[:20]) if i not in self._kinds]
+        has_sentences = any(pc.mean(pc.count_substring(cells, " ")).as_py() >= 3 for cells in texts)
+        return has_sentences and sum(len(pc.unique(cells)) > 1 for cells in texts) > 1
 
     def _group_ends(self, labels: pd.Series, parts: Flags) -> Subtotals | None:
         """Recurring totals that do not add up, if each exceeds its group and no row lacks one."""
