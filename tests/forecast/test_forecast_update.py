@@ -16,7 +16,7 @@ from gatewise.errors import GatewiseError
 from gatewise.interface.pipeline import restore_pipeline
 from gatewise.notes import collect
 from gatewise.tasks.forecast.training.skip import decoders_of
-from gatewise.tasks.forecast.training.updating import update
+from gatewise.tasks.forecast.training.updating import jumps, update
 from gatewise.tasks.forecast.training.updating.blocks import Checksums, keyed_values
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
 
@@ -652,6 +652,63 @@ def test_a_shift_that_explains_the_errors_is_named():
     data.loc[600:, "time"] += pd.Timedelta("2h")
     with pytest.raises(GatewiseError, match="time zone: they seem 2 steps late"):
         model.update(data[:624])
+
+
+def swapped(data, rows, one, other):
+    data = data.copy()
+    data.loc[rows, [one, other]] = data.loc[rows, [other, one]].to_numpy()
+    return data
+
+
+@pytest.fixture(scope="module")
+def plant():
+    rng, data = np.random.default_rng(5), DATA[:768].copy()
+    data["indoors"], data["closed"] = rng.normal(15, 3, 768), 1.0 * (data.index % 97 < 8)
+    data["load"] -= 30 * data["closed"]
+    return data, fit(data[:600], known="temp,indoors,closed", max_steps=30, **LOAD)
+
+
+@pytest.mark.parametrize("since", [600, 665])
+def test_a_mistake_whose_undoing_explains_the_errors_is_named(plant, since, monkeypatch):
+    monkeypatch.setattr(jumps, "SMALLEST", 9)  # as in a series with large swings of its own
+    (data, model), is_new = plant, plant[0].index >= since
+    for rows, cause in [
+        (data.assign(load=data["load"] * (1 + 0.6 * is_new)), '"load" divided by 1.6'),
+        (data.assign(load=data["load"] * (1 - 0.27 * is_new)), '"load" divided by 0.7'),
+        (data.assign(closed=abs(data["closed"] - is_new)), '"closed" inverted'),
+        (swapped(data, is_new, "temp", "indoors"), '"temp" and "indoors" swapped'),
+    ]:
+        with pytest.raises(GatewiseError, match=f"{cause}.*--accept-changes"):
+            model.update(rows[500:])
+
+
+def test_a_long_closure_and_a_promotion_that_ended_are_no_mistakes(plant):
+    data, model = plant
+    closure = data["closed"].mask(data.index >= 600, 1)
+    closed = data.assign(closed=closure, load=data["load"] - 30 * (closure - data["closed"]))
+    promoted = data.assign(
+        load=data["load"] * np.interp(data.index, [599, 600, 680, 720], [1, 1.6, 1.6, 1])
+    )
+    for rows in (closed, promoted):
+        assert deepcopy(model).update(rows[500:], max_steps=1).update_report
+
+
+def test_targets_or_series_of_like_size_that_were_swapped_are_named():
+    data = DATA[:700].assign(other=260 - DATA["load"])
+    rows = swapped(data, data.index >= 600, "load", "other")
+    with pytest.raises(GatewiseError, match='"load" and "other" swapped'):
+        fit(data[:600], **LOAD | {"target": "load,other"}).update(rows)
+    old, new = (each.melt("time", ["load", "other"], "site") for each in (data[:600], rows))
+    with pytest.raises(GatewiseError, match=r"=(load|other) and .*=(load|other) swapped"):
+        fit(old, id="site", **LOAD | {"target": "value"}).update(new)
+
+
+@pytest.mark.parametrize(("factor", "first"), [(10, 0), (0.1, 0), (1000, 300)])
+def test_values_that_fill_a_gap_have_their_unit_checked(factor, first):
+    model = fit(with_gaps(slice(300, 320))[:600], **LOAD)
+    rows = changed("load", slice(300, 320), lambda load: factor * load)
+    with pytest.raises(GatewiseError, match=r'"load" .* where it fills gaps.*Check its unit'):
+        model.update(rows[300:321] if first else rows[:700])
 
 
 def test_ids_that_another_program_rewrote_are_the_same_series():

@@ -51,7 +51,8 @@ def warn_about_windows(
 def _odd_inputs(learned: Preparation, grid: Grid, rows: Ints, margin: float) -> Iterator[str]:
     """Numbers that lie `margin` widths outside their range at `rows`, and new categories."""
     scaler = learned.scaler
-    for name, low, high in zip(learned.numeric, scaler.low, scaler.high, strict=True):
+    for channel, name in enumerate(learned.numeric):
+        low, high = scaler.low[channel], scaler.high[channel]
         # The holidays are not in the grid, and hold nothing odd.
         if (values := grid.columns.get(name)) is None:
             continue
@@ -63,10 +64,7 @@ def _odd_inputs(learned: Preparation, grid: Grid, rows: Ints, margin: float) -> 
             record = np.maximum.accumulate(np.append(0, widths[first : worst + 1]))
             leaps = np.diff(record) > np.maximum(record[:-1], FAR_OUTSIDE)
             leapt = leaps.any() and widths[worst] > FAR_OUTSIDE
-            yield (
-                f'"{name}" reaches {values[worst]:g}, outside its training range of {low:g} to '
-                f"{high:g}. {'Check its unit.' if leapt else 'Its effect there is a guess.'}"
-            )
+            yield scaler.warning(channel, name, values[worst], is_far=leapt)
     yield from learned.new_categories([grid.columns[name][rows] for name in learned.categories])
 
 

@@ -269,22 +269,23 @@ class ForecastPipeline(Pipeline):
         self, panel: Panel, origins: Origins, network: Network, allow_negative: bool = False
     ) -> Forecasts:
         """The forecasts at `origins`, with intervals that follow the recent errors."""
-        bad, leaps = self._shocks(panel, origins)
-        warn_about_bad_readings(panel, origins, bad)
-        levels = self._adjusted(panel, origins, network, leaps)
+        _, levels = self.plain_and_adjusted(panel, origins, network)
         return self.finish(panel, origins, levels, allow_negative)
 
-    def adjusted_levels(self, panel: Panel, origins: Origins, network: Network) -> Floats:
-        """`levels`, with spreads that follow the recent errors and any leap of level."""
-        return self._adjusted(panel, origins, network, self._shocks(panel, origins)[1])
-
-    def _adjusted(self, panel: Panel, origins: Origins, network: Network, leaps: Floats) -> Floats:
+    def plain_and_adjusted(
+        self, panel: Panel, origins: Origins, network: Network
+    ) -> tuple[Floats, Floats]:
+        """`levels`, and the same with spreads that follow recent errors and any leap of level."""
+        bad, leaps = self._shocks(panel, origins)
+        warn_about_bad_readings(panel, origins, bad)
         unseen = self.seen.steps_by_clock(panel.grid, panel.codes - 1) - self.seen.spared
         unseen *= panel.codes > 0
         recent = RecentForecasts.before(origins, panel, self.layout, unseen)
         levels = self.levels(panel, recent.origins, network)
-        levels = recent.adjusted(levels, self.stretch, self.quantiles)
-        return intervals.allowing_for_leaps(levels, leaps[:, None], self.stretch, self.quantiles)
+        calibrated = self.stretch, self.quantiles
+        adjusted = recent.adjusted(levels, *calibrated)
+        adjusted = intervals.allowing_for_leaps(adjusted, leaps[:, None], *calibrated)
+        return levels[recent.asked], adjusted
 
     def _shocks(self, panel: Panel, origins: Origins) -> tuple[Flags, Floats]:
         bad, leaps = zip(*map(self.windows(panel).shocks, self._in_parts(origins)), strict=True)

@@ -64,10 +64,15 @@ class Scaler:
         if not (excess > 0).any():
             return []
         return [
-            f'"{names[i]}" reaches {values[np.nanargmax(excess[:, i]), i]:g}, far outside its '
-            f"training range of {self.low[i]:g} to {self.high[i]:g}. Check its unit."
-            for i in np.flatnonzero((excess > leeway * self.scale).any(axis=0))
+            self.warning(i, names[i], values[np.nanargmax(excess[:, i]), i])
+            for i in np.flatnonzero((excess > leeway * self.scale).any(axis=0)).tolist()
         ]
+
+    def warning(self, channel: int, name: str, value: float, is_far: bool = True) -> str:
+        span = f"its training range of {self.low[channel]:g} to {self.high[channel]:g}"
+        if is_far:
+            return f'"{name}" reaches {value:g}, far outside {span}. Check its unit.'
+        return f'"{name}" reaches {value:g}, outside {span}. Its effect there is a guess.'
 
     def state(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name).tolist() for each in fields(self)}

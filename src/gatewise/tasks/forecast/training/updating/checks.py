@@ -108,7 +108,7 @@ def _few_or_refused(grid: Grid, name: str, jumps: Floats, is_plain: Flags, steps
     others = f" In all, {len(odd):,} series changed so." if len(odd) > 1 else ""
     cause = "unit" if now * before > 0 else "sign and unit, and that gaps are blank rather than 0"
     raise GatewiseError(
-        f"{grid.name}: {_column_of(grid, name, shown)} jumps from about {number(before)} to "
+        f"{grid.name}: {column_of(grid, name, shown)} jumps from about {number(before)} to "
         f"{number(now)} in new rows.{others} Check its {cause}. {OVERRIDE}"
     )
 
@@ -149,7 +149,7 @@ def _far_levels(
     return (side * np.stack([usual, sizes])).T, steady & (distances > np.log(PLAIN_FACTOR))
 
 
-def _column_of(grid: Grid, name: str, series: int) -> str:
+def column_of(grid: Grid, name: str, series: int) -> str:
     return " of ".join(filter(None, [quoted(name), grid.label(series)]))
 
 
@@ -189,6 +189,37 @@ def _check_input_ranges(
                     f"the model learned it from {number(low)} to {number(high)}. Check its unit. "
                     f"{OVERRIDE}"
                 )
+
+
+def check_filled_gaps(overlap: Overlap, pipeline: ForecastPipeline, ends: SeriesEnds) -> None:
+    """No forecast judges those values, so they are held against their series' other sizes."""
+    grid, gaps = overlap.grid, ends.gaps_in(overlap.grid, pipeline)
+    courses = ends.courses[pipeline.columns.numbers_of(grid)]
+    for column in np.unique(gaps.column):
+        name = column_names(pipeline)[column]
+        if not isinstance(values := grid.columns[name], np.ndarray):
+            continue
+        own = (gaps.column == column) & overlap.placed[gaps.series]
+        series, _, first, last = (each[own] for each in gaps)
+        is_filled = np.zeros(len(values), bool)
+        is_filled[ranges(grid.offsets[series] + first, last + 1 - first)] = True
+        sizes, owners = pd.Series(abs(values)).where(values != 0), run_numbers(grid.lengths)
+        filled = sizes.where(is_filled).groupby(owners).agg(["median", "count"])
+        others = sizes.mask(is_filled).groupby(owners).agg(["min", "max", "count"])
+        levels = abs(last_levels(courses[:, column]))
+        low = np.fmin(others["min"], levels.min(axis=1))
+        high = np.fmax(others["max"], levels.max(axis=1))
+        is_sure = np.minimum(filled["count"], others["count"]) >= FEWEST_STEPS
+        factor, median = np.where(is_sure, STEADY_FACTOR, PLAIN_FACTOR), filled["median"]
+        # A few values may lie near zero by chance.
+        is_low = (median * factor < low) & (filled["count"] >= FEWEST_STEPS)
+        if (is_odd := (is_low | (median > factor * high)) & (high > 0)).any():
+            shown = is_odd.argmax()
+            raise GatewiseError(
+                f"{grid.name}: {column_of(grid, name, shown)} is about {number(median[shown])} in "
+                f"size where it fills gaps, and otherwise {number(low[shown])} to "
+                f"{number(high[shown])}. Check its unit. {OVERRIDE}"
+            )
 
 
 def verified(overlap: Overlap, model: Updatable, begins: Ints) -> tuple[Grid, Ints]:
@@ -243,4 +274,4 @@ def _located(grid: Grid, names: tuple[str, ...], stretches: Stretches, verb: str
     when = f"at {since}" if since == until else f"between {since} and {until}"
     count = len(np.unique(stretches.series))
     others = f" In all, that holds for {count:,} series." if count > 1 else ""
-    return f"{_column_of(grid, names[column], series)} {verb} {when}.{others}"
+    return f"{column_of(grid, names[column], series)} {verb} {when}.{others}"

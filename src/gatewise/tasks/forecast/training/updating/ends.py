@@ -110,14 +110,12 @@ class SeriesEnds:
         # With no time column, a file of new rows counts from 0 again, and overlaps nothing.
         has_times = bool(pipeline.source.time) or grid.clock.dated
         placed = has_times | (stops == (stops if begins is None else begins))
-        known, in_grid = np.flatnonzero(numbers >= 0), np.full(len(self.stops), -1)
-        in_grid[numbers[known]] = known
 
         # Each block's steps in `grid`, which it may reach beyond. An absent series is -1.
         blocks = self.checksums.blocks
         tracks, places = np.divmod(blocks.starts, TRACK)
         owners, columns = np.divmod(tracks, self.tracks)
-        series = in_grid[owners]
+        series = self._places_in(numbers)[owners]
         first = places - self.stops[owners] + stops[series]
         last = first + blocks.stops - blocks.starts - 1
         reach = np.minimum(stops * placed, grid.lengths)[series]
@@ -153,6 +151,17 @@ class SeriesEnds:
         stops = self.steps_in(overlap.grid, pipeline)
         rows = self._rows(overlap.grid, pipeline, stops, stops * overlap.placed, 0 * stops)
         return not overlap.unrecorded and self.checksums.lack_any(rows)
+
+    def gaps_in(self, grid: Grid, pipeline: ForecastPipeline) -> Stretches:
+        """The parts of `grid` that had no values, between some that were learned."""
+        numbers, runs = pipeline.columns.numbers_of(grid), self.checksums.runs
+        tracks, (first, stop) = np.divmod(np.stack([runs[1:-1:2], runs[2::2]]), TRACK)
+        owners, columns = np.divmod(tracks[0], self.tracks)
+        series = self._places_in(numbers)[owners]
+        offsets = self.steps_in(grid, pipeline)[series] - self.stops[owners]
+        first, stop = np.clip([first + offsets, stop + offsets], 0, grid.lengths[series])
+        held = (series >= 0) & (tracks[0] == tracks[1]) & (columns % 2 == 0) & (first < stop)
+        return Stretches(*np.stack([series, columns // 2, first, stop - 1])[:, held])
 
     def trained_on(
         self, grid: Grid, before: ForecastPipeline | None, after: ForecastPipeline
@@ -225,6 +234,12 @@ class SeriesEnds:
         last = resized(grid, FEWEST_VALUES * (tails > 0), FEWEST_VALUES - tails)
         firsts = firsts + (TRACK + tails - FEWEST_VALUES)[:, None]
         yield from keyed_values(last, names, firsts[tails > 0], last.lengths)
+
+    def _places_in(self, numbers: Ints) -> Ints:
+        """Each learned series' place among `numbers`, or -1."""
+        known, places = np.flatnonzero(numbers >= 0), np.full(len(self.stops), -1)
+        places[numbers[known]] = known
+        return places
 
     def _blocks_of(self, numbers: Ints) -> Flags:
         return np.isin(self.checksums.blocks.starts // (TRACK * self.tracks), numbers)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gatewise.arrays import Ints
+from gatewise.arrays import Floats, Ints
 from gatewise.data import Grid, Table
 from gatewise.errors import GatewiseError
 from gatewise.estimator.report import Report
@@ -21,7 +21,12 @@ from gatewise.tasks.forecast.settings import BacktestSettings, UpdateSettings
 from gatewise.tasks.forecast.source import series_names
 from gatewise.tasks.forecast.training.backtest import Backtest, known_input_caveat
 from gatewise.tasks.forecast.training.scores import Scores
-from gatewise.tasks.forecast.training.updating.checks import check_ids, in_learned_units, verified
+from gatewise.tasks.forecast.training.updating.checks import (
+    check_filled_gaps,
+    check_ids,
+    in_learned_units,
+    verified,
+)
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
 from gatewise.tasks.forecast.training.updating.surprise import check_errors
 from gatewise.tasks.forecast.training.updating.trial import history_needed
@@ -46,6 +51,7 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
         grid, begins = in_learned_units(grid, pipeline, ends, begins)
     overlap = ends.compare(grid, pipeline, begins, settings.accept_changes)
     if not settings.accept_changes:
+        check_filled_gaps(overlap, pipeline, ends)
         grid, begins = verified(overlap, model, begins)
     new_steps = (observed_lengths(grid) - begins.clip(0)).max(initial=0) if grid.n_series else 0
     if not (new_steps or (grid.n_series and ends.are_filled_by(overlap, pipeline))):
@@ -56,10 +62,11 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
         raise GatewiseError(f"{grid.name}: no step is new, so there is nothing to learn. {reason}")
     title = f"Before the update: {counted(new_steps, 'new step')}"
     report, records = Report(title, {}, notes=["There is no score: no step can be forecast."]), {}
-    if backtest := _backtest(model, grid, begins):
+    if scored := _backtest(model, grid, begins):
+        backtest, levels = scored
         advice = Advice.of(model, backtest)
         if not settings.accept_changes:
-            check_errors(model, advice.breakdown)
+            check_errors(model, advice.breakdown, levels)
         report = backtest.scores.report(title, backtest.notes, tables=False)
         records = advice.for_next_time(model)
     outcome = updated(model, grid, begins, overlap, settings.max_steps)
@@ -97,7 +104,8 @@ def _read(model: Updatable, table: Table) -> Grid:
     return model.pipeline.columns.with_learned_ids(source.read(table))
 
 
-def _backtest(model: Updatable, grid: Grid, begins: Ints) -> Backtest | None:
+def _backtest(model: Updatable, grid: Grid, begins: Ints) -> tuple[Backtest, Floats] | None:
+    """Also gives the levels before the intervals followed the errors, which may be mistakes."""
     pipeline, layout, lengths = model.pipeline, model.pipeline.layout, observed_lengths(grid)
     panel = pipeline.panel(grid)
     offsets, starts = panel.grid.offsets[:-1], np.maximum(begins, history_needed(lengths, layout))
@@ -108,8 +116,8 @@ def _backtest(model: Updatable, grid: Grid, begins: Ints) -> Backtest | None:
     note_short(panel, scored, starts[scored], layout)
     rows = choose_origins(panel, period, layout, BacktestSettings())
     origins = Origins.at(rows, len(grid.targets))
-    forecasts = pipeline.forecast(
-        panel, origins[have_history(panel, origins, layout)], model.runner
-    )
+    origins = origins[have_history(panel, origins, layout)]
+    plain, adjusted = pipeline.plain_and_adjusted(panel, origins, model.runner)
+    forecasts = pipeline.finish(panel, origins, adjusted)
     scores = Scores(forecasts, period.starts, pipeline.columns.is_known, model.settings.model.loss)
-    return Backtest(scores, period, known_input_caveat(pipeline), model.seen)
+    return Backtest(scores, period, known_input_caveat(pipeline), model.seen), plain

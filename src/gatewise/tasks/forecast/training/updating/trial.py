@@ -9,6 +9,7 @@ import numpy as np
 
 from gatewise.arrays import Floats, Ints, ranges
 from gatewise.interface.pipeline import Network
+from gatewise.notes import collect
 from gatewise.tasks.forecast import intervals
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.panel import Origins, Panel
@@ -92,7 +93,8 @@ class Trial:
         pipeline, counts = self.pipeline, self.pipeline.columns.counts
         if not len(self.origins):
             return np.ones(pipeline.stretch.shape[1])
-        levels = pipeline.adjusted_levels(self.panel, self.origins, network)
+        with collect(pass_on=False):
+            _, levels = pipeline.plain_and_adjusted(self.panel, self.origins, network)
         truth = np.maximum(self.truth, levels[..., 0]) if counts else self.truth
         needed = intervals.needed_stretch(levels, truth) / np.maximum(pipeline.stretch, 1e-9)
         normal, factors = NormalDist().inv_cdf, []

@@ -1,0 +1,215 @@
+"""Simple mistakes that new rows may hold, each with the columns as they would be without it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import astuple, dataclass
+from functools import cached_property, partial
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Floats, Ints, ranges
+from gatewise.data import Grid
+from gatewise.tasks.forecast.columns import ForecastColumns
+from gatewise.tasks.forecast.extent import observed_lengths
+from gatewise.tasks.forecast.training.updating.checks import SHARE_OF_SERIES, column_of
+from gatewise.wording import quoted
+
+# A holiday or a hot day often moves a real series by up to this factor.
+SMALLEST_FACTOR = 1.3
+# Some factor, or some other series, would explain any errors in fewer values than this.
+FEWEST_VALUES = 7
+# In a large panel a few series do leap, so a factor is tried for no smaller share of them.
+MANY = 0.25
+# Each try costs a backtest. None is made that takes inputs this many deviations further out.
+MOST_INPUTS_TRIED, FURTHER_OUT = 4, 0.5
+ROWS_COMPARED = 5_000
+# The earlier level is that of so many periods. A step back undoes this share of a factor.
+PERIODS_RECALLED, MOST_OF_IT = 12, 0.75
+
+
+class Undoing(NamedTuple):
+    """`columns` replace those of the file, in `series`.
+
+    Attributes:
+        factor: What the target was divided by.
+        nearer: How many deviations nearer to their learned means it brings the inputs.
+    """
+
+    cause: str
+    columns: dict[str, Floats]
+    series: Ints
+    factor: float = 1.0
+    nearer: float = 0.0
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """What may have spoiled the forecasts of `target`, from each series' row `starts` on.
+
+    Attributes:
+        first: The first steps from there, as in a `Breakdown`. The rows before them gave their
+            forecasts.
+        period: Whole seasons, and no fewer steps than those.
+    """
+
+    grid: Grid
+    columns: ForecastColumns
+    target: int
+    starts: Ints
+    first: pd.DataFrame
+    period: int
+
+    def __iter__(self) -> Iterator[Undoing]:
+        if (other := _likeliest_swap(self.first, "target", self.target)) is not None:
+            yield self._swapped(self._name, self.grid.targets[other])
+        yield from self._swapped_series()
+        yield from self._target_units()
+        ranked = sorted(self._inputs(), key=lambda each: -each[0])[:MOST_INPUTS_TRIED]
+        yield from (undo()._replace(nearer=gain) for gain, undo in ranked if gain > -FURTHER_OUT)
+
+    @property
+    def _name(self) -> str:
+        return self.grid.targets[self.target]
+
+    @cached_property
+    def _own(self) -> pd.DataFrame:
+        return self.first[self.first["target"] == self.target]
+
+    @cached_property
+    def _series(self) -> Ints:
+        return np.unique(self._own["series"])
+
+    @cached_property
+    def _counts(self) -> Ints:
+        """How many steps each series has from its start to its last value."""
+        return self.grid.offsets[:-1] + observed_lengths(self.grid) - self.starts
+
+    def _rows(self, series: Ints) -> Ints:
+        return ranges(self.starts[series], (self.grid.offsets[1:] - self.starts)[series])
+
+    def _with(self, name: str, rows: Ints, values: Floats) -> dict[str, Floats]:
+        column = self.grid.columns[name].copy()
+        column[rows] = values
+        return {name: column}
+
+    def _swapped(self, one: str, other: str) -> Undoing:
+        rows, given = self._rows(self._series), self.grid.columns
+        undone = self._with(one, rows, given[other][rows])
+        undone |= self._with(other, rows, given[one][rows])
+        cause = f"{quoted(one)} and {quoted(other)} swapped back. Check which is which"
+        return Undoing(cause, undone, self._series)
+
+    def _inverted(self, name: str, low: float, high: float) -> Undoing:
+        rows = self._rows(self._series)
+        undone = self._with(name, rows, low + high - self.grid.columns[name][rows])
+        return Undoing(f"{quoted(name)} inverted. Check which value means on", undone, self._series)
+
+    def _divided(self, name: str, factor: float, series: Ints) -> Undoing:
+        rows = self._rows(series)
+        whose = column_of(self.grid, name, series[0]) if len(series) == 1 else quoted(name)
+        return Undoing(
+            f"{whose} divided by {factor:.2g}. Check its unit",
+            self._with(name, rows, self.grid.columns[name][rows] / factor),
+            series,
+            factor if name == self._name else 1.0,
+        )
+
+    def _swapped_series(self) -> Iterator[Undoing]:
+        """In a wide file, those are columns too. Among many, two trade places by chance."""
+        if SHARE_OF_SERIES * len(self._series) > 2:
+            return
+        worst = int(self._own.groupby("series")["size"].mean().idxmax())
+        if (other := _likeliest_swap(self._own, "series", worst)) is None:
+            return
+        pair = np.array([worst, other])
+        if (count := self._counts[pair].min()) >= FEWEST_VALUES:
+            rows = self.starts[pair, None] + np.arange(count)
+            names = " and ".join(map(self.grid.label, pair))
+            undone = self._with(self._name, rows, self.grid.columns[self._name][rows[::-1]])
+            yield Undoing(f"{names} swapped back. Check which is which", undone, pair)
+
+    def _target_units(self) -> Iterator[Undoing]:
+        """One factor for all series, or for those that rose, or for those that fell."""
+        sums = self._own[["actual", "forecast"]].abs().groupby(self._own["series"]).sum()
+        factors = (sums["actual"] / sums["forecast"])[sums["forecast"] > 0]
+        moved = factors[factors > SMALLEST_FACTOR], factors[factors < 1 / SMALLEST_FACTOR]
+        fewest = MANY * len(factors) if SHARE_OF_SERIES * len(factors) > 1 else 1
+        for group in (factors, *(each for each in moved if fewest <= len(each) < len(factors))):
+            series, factor = group.index.to_numpy(), group.median()
+            is_unit = self._counts[series].sum() >= FEWEST_VALUES and _is_a_unit(factor)
+            if is_unit and not self._is_return(series, factor):
+                yield self._divided(self._name, factor, series)
+
+    def _is_return(self, series: Ints, factor: float) -> bool:
+        """Whether that only leads back to the earlier level, as the end of a promotion does."""
+        own = self._own[self._own["series"].isin(series)]
+        rows = own["row"].to_numpy()[:, None] - self.period * np.arange(1, PERIODS_RECALLED + 1)
+        values = abs(self.grid.columns[self._name].take(rows, mode="clip"))
+        held = rows >= self.grid.offsets[own["series"].to_numpy(), None]
+        earlier = pd.DataFrame(values).where(held).median(axis=1).to_numpy()
+        known = np.isfinite(earlier)
+        return goes_back(earlier[known].sum(), own["forecast"].abs()[known].sum(), factor)
+
+    def _inputs(self) -> Iterator[tuple[float, Callable[[], Undoing]]]:
+        """Each with its `nearer`, which is cheap to find for every pair of columns."""
+        given, targets = self.grid.columns, self.grid.targets
+        # Each one's mean, deviation, lowest and highest value. Events are mostly 0.
+        learned = {name: [0.0, size, 0.0, size] for name, size in self.columns.events} | {
+            name: figures
+            for part in (self.columns.known, self.columns.past)
+            for name, *figures in zip(part.numeric, *astuple(part.scaler), strict=True)
+            if name in given and name not in targets
+        }
+        rows = ranges(self.starts[self._series], self._counts[self._series])
+        some = {name: given[name][rows[:: 1 + len(rows) // ROWS_COMPARED]] for name in learned}
+
+        def gain(name: str, values: Floats) -> float:
+            mean, scale, *_ = learned[name]
+            if not (differs := abs(values - some[name]) > 0).any():
+                return -np.inf
+            return float(np.mean((abs(some[name] - mean) - abs(values - mean))[differs]) / scale)
+
+        for a, b in combinations(learned, 2):
+            yield (gain(a, some[b]) + gain(b, some[a])) / 2, partial(self._swapped, a, b)
+        for name, (*_, low, high) in learned.items():
+            if (np.isin(some[name], [low, high]) | np.isnan(some[name])).all():
+                yield gain(name, low + high - some[name]), partial(self._inverted, name, low, high)
+            else:
+                for factor in filter(_is_a_unit, self._factors_of(name)):
+                    yield 0.0, partial(self._divided, name, factor, self._series)
+
+    def _factors_of(self, name: str) -> Iterator[float]:
+        """By which an input changes at `starts`: in one step, and over all the first steps."""
+        starts, values = self.starts[self._series], self.grid.columns[name]
+        room = np.minimum(self.starts - self.grid.offsets[:-1], self._counts)[self._series]
+        for width in {1, self._own["step"].nunique()}:
+            counts = np.minimum(room, width)
+            before, after = (
+                pd.Series(abs(values[ranges(each, counts)])).mean()
+                for each in (starts - counts, starts)
+            )
+            if before > 0:
+                yield after / before
+
+
+def goes_back(then: Floats | float, now: Floats | float, factor: float) -> bool:
+    """Whether any of these changes undoes most of `factor`."""
+    return bool(np.any(np.sign(factor - 1) * (then - now * factor**MOST_OF_IT) > 0))
+
+
+def _is_a_unit(factor: float) -> bool:
+    return 0 < factor < 1 / SMALLEST_FACTOR or factor > SMALLEST_FACTOR
+
+
+def _likeliest_swap(steps: pd.DataFrame, key: str, one: int) -> int | None:
+    """The series or target whose forecasts suit `one` best, if trading them suits the two."""
+    if steps[key].nunique() < 2:
+        return None
+    table = steps.set_index(["step", "series", "target"])[["actual", "forecast"]].unstack(key)
+    actual, forecast = table["actual"], table["forecast"]
+    errors = abs(actual - forecast).mean()
+    theirs, ours = actual.sub(forecast[one], axis=0), forecast.sub(actual[one], axis=0)
+    left = ((abs(theirs).mean() + abs(ours).mean()) / (errors + errors[one])).drop(one)
+    return int(left.idxmin()) if (left < 1).any() else None
