@@ -63,7 +63,7 @@ def _odd_inputs(learned: Preparation, grid: Grid, rows: Ints, margin: float) -> 
             first = grid.offsets[run_containing(grid.offsets, worst)]
             record = np.maximum.accumulate(np.append(0, widths[first : worst + 1]))
             leaps = np.diff(record) > np.maximum(record[:-1], FAR_OUTSIDE)
-            leapt = leaps.any() and widths[worst] > FAR_OUTSIDE
+            leapt = bool(leaps.any() and widths[worst] > FAR_OUTSIDE)
             yield scaler.warning(channel, name, values[worst], is_far=leapt)
     yield from learned.new_categories([grid.columns[name][rows] for name in learned.categories])
 

@@ -135,7 +135,8 @@ def _evidence(steps: pd.DataFrame, undoing: Undoing, worth: float) -> tuple[floa
 def _onsets(breakdown: Breakdown, steps: pd.DataFrame) -> dict[int, Ints]:
     """Where a mistake may begin, as a step and as each series' row.
 
-    That is with the new rows, or where the errors leap, or where the inputs do.
+    That is with the new rows, where the errors leap, where their worst run begins, or where the
+    inputs leap.
     """
     panel, rows = breakdown.backtest.forecasts.panel, steps["row"].to_numpy()
     inputs = panel.covariates[:, : breakdown.columns.numbers]
@@ -144,7 +145,9 @@ def _onsets(breakdown: Breakdown, steps: pd.DataFrame) -> dict[int, Ints]:
     rises = means["size"].rolling(SHORT).min().shift(1 - SHORT) - means["size"].shift()
     begins = np.maximum(breakdown.backtest.period.unseen, panel.grid.offsets[:-1])
     onsets = {means.index[0]: begins}
-    for since in sorted({rises.fillna(0).idxmax(), means["move"].idxmax()} - set(onsets)):
+    excess = (means["size"] - RAISED).cumsum().shift(fill_value=0)
+    run = excess.loc[: (excess - excess.cummin()).idxmax()].idxmin()
+    for since in sorted({rises.fillna(0).idxmax(), run, means["move"].idxmax()} - set(onsets)):
         firsts = steps[steps["step"] >= since].groupby("series")["row"].min()
         onsets[since] = begins.copy()
         onsets[since][firsts.index] = firsts
