@@ -430,3 +430,30 @@ def test_a_dataclass_may_be_returned_and_once_registered_taken(tmp_path):
     np.testing.assert_equal(
         onnxruntime.InferenceSession(path).run(None, {"x_value": ones}), [ones * 2]
     )
+
+
+class Asking(Formula):
+    LONG = 1000
+
+    @property
+    def costly(self):
+        log.warning("Computed.")
+
+    def forward(self, x):
+        return self.formula(self, x.tanh(), x.shape[0])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda m, y, n: 2 * y if n < type(m).LONG else y,
+        lambda m, y, n: 2 * y if y.size(0) != m.__class__.LONG else y,
+        lambda m, y, n: 2 * y if type(n) not in (list, tuple) else y,
+        lambda m, y, n: 2 * y if y.device.type == "cpu" else y.type(m.costly),
+        lambda m, y, n: 2 * y if m.LONG or hasattr(m, "costly") else y,
+        lambda m, y, n: type([y])(2 * each for each in [y])[0].type(y.dtype),
+    ],
+)
+def test_other_questions_about_types_are_not_refused_and_have_no_effect(use, tmp_path, caplog):
+    exported(Asking(use), tmp_path)(100)
+    assert "Computed" not in caplog.text

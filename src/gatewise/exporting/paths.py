@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gatewise.exporting.statements import answers_about_kinds, cached_function, line_reports
+from gatewise.exporting.statements import answers_about_types, cached_function, line_reports
 from gatewise.scan.python_state import is_users
 from gatewise.scan.state import flatten, map_state
 
@@ -66,7 +66,7 @@ def follow(run: Callable[[], object]) -> tuple[Any, CallPath]:
     def step(frame: FrameType, event: str, argument: object) -> Any:
         if event == "opcode":
             stack[-1].steps.append((frame.f_lasti, frame.f_lineno))
-        elif event == "line" and (answers := answers_about_kinds(frame)):
+        elif event == "line" and (answers := answers_about_types(frame)):
             stack[-1].steps += [(-1, frame.f_lineno), (answers, frame.f_lineno)]
         elif event == "return":
             stack.pop()

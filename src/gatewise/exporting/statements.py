@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import lru_cache, reduce
 from itertools import islice
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, SupportsFloat
 
 REPORTERS = ("print", "warn", "warning", "info", "debug", "error", "critical", "log")
-ASK_KIND = {"type", "hasattr", "__class__"}
+ASK_TYPE = {"type", "hasattr", "__class__"}
 
 
 def only_reports(frame: FrameType, may_raise: bool) -> bool:
@@ -58,34 +58,53 @@ def line_reports(
     return bool(statements) and all(map(reports, statements))
 
 
-def answers_about_kinds(frame: FrameType) -> list[object]:
-    """What `type(n) is int` and the like give on the line that the frame is about to run."""
+def answers_about_types(frame: FrameType) -> list[object]:
+    """What `type(n) is int` and the like say of numbers, on the line that is about to run."""
     answers = []
-    if ASK_KIND.intersection(frame.f_code.co_names) and not only_reports(frame, may_raise=True):
-        for statement in _statements_at(frame.f_code, frame.f_lineno):
-            for question in _questions_in(statement, frame.f_lineno):
-                with suppress(Exception):  # the line may test first whether it can be asked
-                    answers.append(eval(ast.unparse(question), frame.f_globals, frame.f_locals))
+    for subject, question in _questions_at(frame.f_code, frame.f_lineno):
+        with suppress(Exception):  # the line may test first whether it can be asked
+            if isinstance(eval(subject, frame.f_globals, frame.f_locals), SupportsFloat):
+                answers.append(eval(question, frame.f_globals, frame.f_locals))
     return [each for each in answers if isinstance(each, bool | type)]
 
 
-def _questions_in(node: ast.AST, line: int) -> Iterator[ast.AST]:
-    """Those that can be asked again without effect. A comparison counts as a whole."""
-    for child in ast.iter_child_nodes(node):
-        parts = list(ast.walk(child))
-        called = {_name(part.func) for part in parts if isinstance(part, ast.Call)}
-        if isinstance(child, ast.stmt) or not ASK_KIND.intersection(map(_name, parts)):
-            continue
-        is_question = isinstance(child, ast.Compare | ast.Call | ast.Attribute)
-        is_question &= getattr(child, "lineno", None) == line
-        if is_question and called <= {*ASK_KIND, "len", "size"}:
-            yield child
-        else:
-            yield from _questions_in(child, line)
+@lru_cache(maxsize=4096)
+def _questions_at(code: CodeType, line: int) -> list[tuple[str, str]]:
+    """The source of each subject and its question. A comparison counts as a whole."""
+
+    def within(node: ast.AST) -> Iterator[tuple[str, str]]:
+        for child in ast.iter_child_nodes(node):
+            subject = _subject_of(child)
+            if subject and getattr(child, "lineno", None) == line and _can_be_repeated(child):
+                yield ast.unparse(subject), ast.unparse(child)
+            elif not isinstance(child, ast.stmt):
+                yield from within(child)
+
+    if not ASK_TYPE.intersection(code.co_names) or line_reports(code, line, may_raise=True):
+        return []
+    return [each for statement in _statements_at(code, line) for each in within(statement)]
 
 
-def _name(node: ast.AST) -> str:
-    return getattr(node, "id", "") or getattr(node, "attr", "")
+def _subject_of(question: ast.AST) -> ast.expr | None:
+    match question:
+        case ast.Call(func=ast.Name(id="type" | "hasattr"), args=[subject, *_]):
+            return subject
+        case ast.Attribute(value=subject, attr="__class__"):
+            return subject
+        case ast.Attribute(value=kind, attr="__name__"):
+            return _subject_of(kind)
+        case ast.Compare(left=left, comparators=[right]):
+            return _subject_of(left) or _subject_of(right)
+    return None
+
+
+def _can_be_repeated(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(func=ast.Name(id="type" | "hasattr" | "len") | ast.Attribute(attr="size")):
+            pass
+        case ast.Call() | ast.NamedExpr():
+            return False
+    return all(map(_can_be_repeated, ast.iter_child_nodes(node)))
 
 
 def _lines_reading(code: CodeType, name: str) -> set[int | None]:
