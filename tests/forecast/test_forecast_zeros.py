@@ -89,6 +89,14 @@ def test_a_closure_ends_with_its_first_sale_and_an_update_forgets_it(closing, tm
     assert is_zero(updated.predict(data)).sum() == 2
 
 
+def test_a_closed_day_puts_no_floor_under_the_paths_of_a_profit():
+    data = shop()[40:300]
+    data["y"] = data["open"] * np.random.default_rng(0).normal(200, 90, len(data))
+    model = fit(data, **SHOP)
+    assert data["y"].min() < 0 == numbers(model.predict(data)).min()
+    assert model.predict(data, samples=200)["forecast"].min() < 0
+
+
 def test_a_known_column_can_open_what_was_always_closed():
     data = shop()
     model = fit(data[:DECEMBER], known="open", **SHOP)

@@ -168,7 +168,9 @@ class ForecastPipeline(Pipeline):
 
         limits = np.tile([-np.inf, np.inf], (len(forecasts.origins), 1, 1))
         self._hold_within_limits(limits, forecasts.panel, forecasts.origins, allow_negative)
-        limits[forecasts.values.min(axis=(1, 2)) == 0, :, 0] = 0  # paths stop where quantiles did
+        closed = self.closed(forecasts.panel, forecasts.origins)[:, : forecasts.layout.horizon]
+        lowest = forecasts.values.min(axis=(1, 2), where=~closed[..., None], initial=np.inf)
+        limits[lowest == 0, :, 0] = 0  # paths stop where the quantiles of open steps did
         columns = self.columns
         return Outlook(
             forecasts,
