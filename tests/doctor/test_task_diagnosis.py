@@ -102,6 +102,18 @@ def test_a_seasonal_targets_driver_is_told_from_its_noisy_copy(name):
     assert any(each.startswith("target-leak") for each in model.warnings) == (name == "copy")
 
 
+@pytest.mark.parametrize("name", ["driver", "logarithm"])
+def test_on_very_short_series_only_an_exact_copy_is_a_leak(name):
+    month, shop = np.tile(np.arange(10), 60), np.arange(60).repeat(10)
+    driver = 320 + 230 * np.cos(month * np.pi / 6) + 40 * RANDOM[month, 0]
+    y = (1 + shop / 20) * driver * (1 + 0.02 * RANDOM[:600, 1])
+    data = pd.DataFrame({"shop": shop, "y": y, "driver": driver, "logarithm": np.log(y)})
+    short = {"target": "y", "id": "shop", "horizon": 1, "hidden": 4, "max_steps": 2, "members": 1}
+    model = gatewise.Forecaster(**short, known=name).fit(data)
+    leaks = [each for each in model.diagnose(data).findings if each.code == "target-leak"]
+    assert bool(leaks) == (name == "logarithm")
+
+
 def test_a_close_column_leaks_only_if_the_forecast_leans_on_it():
     honest, leaking = (load().assign(other=x) for x in (RANDOM[:, 2], load().y + RANDOM[:, 2] / 4))
     for trained_on, leaks in ((honest.assign(other=20 + 5 * honest.other), False), (leaking, True)):

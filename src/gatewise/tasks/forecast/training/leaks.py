@@ -24,6 +24,8 @@ MOST_ROWS, MOST_TARGETS, MOST_TRIED, WINDOWS_TRIED = 2500, 8, 4, 128
 # that leaves enough rows with no gap in it.
 SPANS, ROWS_FOR_EACH_TERM = (200, 30, 4), 5
 LEAST_CORRELATION = 0.95
+# A shorter series may not show its season, and then any driver of that beats the target's past.
+SHORTEST_SERIES = 48
 # A target's past tells a driver from a noisy copy only if it has this correlation with the target.
 REGULAR = 0.9
 # A formula that reads the future leaves at most this share of what one that does not would leave.
@@ -77,7 +79,11 @@ def _copies(
     """
     span, by_series = SPANS[0], pd.concat([columns, target], axis=1).groupby(series)
     scaled = (by_series.obj - by_series.transform("mean")) / by_series.transform("std")
-    for values in (scaled.to_numpy(), by_series.rank(pct=True).to_numpy()):
+    is_short = np.median(np.bincount(series)[series]) < SHORTEST_SERIES
+    least = COMPUTED if is_short else LEAST_CORRELATION
+    # A few steps often fall in the same order as their driver's.
+    ranks = (by_series.obj if is_short else by_series).rank(pct=True)
+    for values in (scaled.to_numpy(), ranks.to_numpy()):
         *others, own = abs(_correlations(values, _around(values[:, -1], series, span)))
         left_by_own_past = 1 - own[:span].max()
         for name, fits in zip(columns, others, strict=True):
@@ -85,7 +91,7 @@ def _copies(
             is_close = max(1 - closeness, ROUNDING) <= SHARE_OF_HONEST * left_by_own_past
             can_tell = not lead and closeness < CLOSE and own[:span].max() > REGULAR
             drives = can_tell and (fits - own)[:span] @ own[:span] > 0
-            if lead > fair[name] and closeness > LEAST_CORRELATION and is_close and not drives:
+            if lead > fair[name] and closeness > least and is_close and not drives:
                 yield SuspectColumn(name, closeness, lead)
 
 
