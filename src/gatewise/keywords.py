@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 SWITCHES = frozenset(
-    """accept-changes allow-negative bidirectional captions checkpoint header include-seen log
-    per-step resume stateful subtotals tensorrt tune-vectors wide""".split()
+    """accept-changes allow-negative bidirectional captions checkpoint header include-seen
+    independent log per-step resume stateful subtotals tensorrt tune-vectors wide""".split()
 )
 # After a flag, these are its value. Any other word of plain letters continues the sentence.
 CHOICES = frozenset(

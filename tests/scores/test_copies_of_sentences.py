@@ -1,9 +1,13 @@
-"""Sentences with a word changed neither validate a tagger or generator nor count as new."""
+"""Sentences with words changed neither validate a model nor count as new."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from gatewise import Generator, Tagger
+from gatewise import Classifier, Generator, Tagger
+from gatewise.tasks.shared.text.vocabulary import Corpus
+from gatewise.tasks.shared.training.words import near_copies
 
 QUICK = {"hidden": 4, "max_steps": 2}
 WORDS = np.array([a + b + c for a in "abcdefghij" for b in "klmnopqrst" for c in "uvwxyz"])
@@ -12,9 +16,10 @@ SENTENCES, NEW = RNG.choice(WORDS, (2, 60, 14))
 TAGS = RNG.choice(["A", "B"], (60, 14)).tolist()
 
 
-def changed(seed):
+def changed(seed, count=1):
     sentences, rng = SENTENCES.copy(), np.random.default_rng(seed)
-    sentences[np.arange(60), rng.integers(14, size=60)] = rng.choice(WORDS, 60)
+    places = rng.random(sentences.shape).argsort()[:, :count]
+    np.put_along_axis(sentences, places, rng.choice(WORDS, places.shape), axis=1)
     return sentences.tolist()
 
 
@@ -22,8 +27,56 @@ def text(sentences):
     return ["\n".join(map(" ".join, sentences))]
 
 
-def test_a_tagger_keeps_changed_sentences_on_one_side_of_the_split():
-    sentences = [each for seed in range(5) for each in changed(seed)]
+@pytest.mark.parametrize("copies", [2, 5, 16])
+@pytest.mark.parametrize("edit", ["replace", "delete", "insert", "swap"])
+def test_each_kind_of_augmentation_is_found(edit, copies):
+    rng, texts = np.random.default_rng(0), SENTENCES.repeat(copies, axis=0).tolist()
+    for each in texts:
+        for _ in range(3):
+            here, there = rng.integers(len(each), size=2)
+            if edit == "swap":
+                each[here], each[there] = each[there], each[here]
+            else:
+                each[here : here + (edit != "insert")] = rng.choice(WORDS, int(edit != "delete"))
+    groups = near_copies(Corpus.of(texts))
+    assert groups.tolist() == np.arange(60).repeat(copies).tolist()
+
+
+def test_copies_are_found_in_many_small_classes_and_in_one_rare_class():
+    texts, origins = [x for seed in range(4) for x in changed(seed, 2)], np.arange(240) % 60
+    assert near_copies(Corpus.of(texts), classes=origins % 20).tolist() == origins.tolist()
+    texts += np.random.default_rng(1).choice(WORDS, (3000, 14)).tolist()
+    groups = near_copies(Corpus.of(texts), classes=(np.arange(3240) < 240) * 1)
+    assert groups.tolist() == [*origins, *range(60, 3060)]
+
+
+@pytest.mark.parametrize("templates", [1, 8, 40])
+def test_texts_of_one_template_stay_apart(templates):
+    rng = np.random.default_rng(0)
+    texts = SENTENCES[np.arange(800) % templates]
+    texts[:, [3, 7, 12]] = rng.choice(WORDS, (800, 3))
+    assert near_copies(Corpus.of(texts.tolist())).max() >= 0.9 * len(texts)
+
+
+@pytest.mark.parametrize("texts", [[["a"]], [[], []], [["a", "b"]] * 30, [[], ["a"]] * 20])
+def test_tiny_and_empty_texts_are_no_near_copies(texts):
+    assert near_copies(Corpus.of(texts)).tolist() == list(range(len(texts)))
+
+
+def test_a_classifier_knows_texts_with_three_words_changed_on_every_route():
+    def texts(*seeds):
+        lines = [" ".join(each) for seed in seeds for each in changed(seed, 3)]
+        return lines, np.arange(len(lines)) % 2
+
+    model = Classifier(**QUICK, valid_share=0.4, refit=True).fit(*texts(*range(5)))
+    assert model.report.baselines["linear model"]["accuracy"] < 0.75
+    assert model.evaluate(*texts(9)).doubted == 60
+    assert Classifier(**QUICK, valid=texts(9)).fit(*texts(0, 1)).report is None
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_tagger_keeps_changed_sentences_on_one_side_of_the_split(count):
+    sentences = [each for seed in range(5) for each in changed(seed, count)]
     report = Tagger(**QUICK, valid_share=0.2, refit=False).fit(sentences, TAGS * 5).report
     assert report.title == f"Validation: {12 * 5 * 14} tokens"
     assert report.baselines["each word's usual tag"]["accuracy"] < 0.6
@@ -44,6 +97,7 @@ def test_a_tagger_doubts_a_score_far_better_than_in_validation(prefix):
     tags = np.char.add(prefix, TAGS).tolist()
     eager = {"hidden": 16, "max_steps": 60, "token_dropout": 0, "dropout": 0, "average": 0}
     model = Tagger(**eager, valid_share=0.4).fit(SENTENCES.tolist(), tags)
+    model.seen = replace(model.seen, signatures=())
     halves = [each[:7] for each in SENTENCES.tolist()], [each[:7] for each in tags]
     assert "far better" in model.evaluate(*halves).verdict
     tuned = Tagger(init_from=model, max_steps=2, valid=halves).fit(NEW.tolist(), tags)
@@ -60,3 +114,14 @@ def test_a_generator_doubts_changed_lines(unit):
     assert report.doubted
     assert report.unseen is None
     assert model.evaluate(text(NEW)).doubted == 0
+
+
+def test_a_generator_doubts_changed_lines_in_a_script_without_spaces():
+    signs = {word: chr(0x4E00 + number) for number, word in enumerate(WORDS)}
+
+    def lines(sentences):
+        return ["\n".join("".join(signs[word] + "\u7684" * 2 for word in x) for x in sentences)]
+
+    model = Generator(**QUICK, unit="character", valid_share=0).fit(lines(SENTENCES))
+    assert model.evaluate(lines(changed(0, 2))).unseen is None
+    assert model.evaluate(lines(NEW)).doubted == 0

@@ -3,15 +3,18 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import gatewise
 from gatewise.estimator import look_alikes
-from gatewise.estimator.doubts import reason_to_doubt
+from gatewise.estimator.doubts import FEW_KINDS, reason_to_doubt
 from gatewise.estimator.report import Report
 from gatewise.estimator.ridge import fit_ridge
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.verdict import verdict
+from gatewise.tasks.classify.classes import Classes
+from gatewise.tasks.classify.training.scores import score
 from gatewise.tasks.shared.sensors.training import splitting
 from gatewise.tasks.shared.sensors.training.filters import described
 
@@ -183,16 +186,38 @@ def test_skill_survives_in_classes_that_vary_smoothly():
     assert not look_alikes.rests_on_tight_kinds(features, (rates[:, 0] > 0.35) * 1, np.arange(200))
 
 
-@pytest.mark.parametrize("many", [120, 1000])
-def test_a_few_tight_kinds_earn_no_skill_where_every_search_misses_them(many, monkeypatch):
-    monkeypatch.setattr(splitting, "MANY_RUNS", many)
-    # Among few runs, only a claim is doubted.
-    monkeypatch.setattr(Report, "has_skill", many > 180)
+@pytest.mark.parametrize("claims", [False, True])
+def test_a_few_tight_kinds_earn_no_skill_where_every_search_misses_them(claims, monkeypatch):
+    monkeypatch.setattr(Report, "has_skill", claims)
     monkeypatch.setattr(look_alikes, "has_few_kinds", lambda *_: False)
     monkeypatch.setattr(look_alikes, "look_alikes", lambda features, classes, groups: groups)
     monkeypatch.setattr(splitting, "copy_groups", lambda _, units: np.arange(len(units)))
     runs, classes = few_originals(30, np.random.default_rng(0))
-    assert gatewise.Classifier(**QUICK, filters=256).fit(runs[..., None], classes).report.in_doubt
+    model = gatewise.Classifier(**QUICK, filters=256).fit(runs[..., None], classes)
+    assert (model.report.in_doubt, FEW_KINDS in model.report.notes) == (claims, not claims)
+    monkeypatch.setattr(Report, "has_skill", True)
+    model.seen = replace(model.seen, signatures=(), excerpts=())
+    assert model.evaluate(np.random.default_rng(1).normal(runs, 0.1)[..., None], classes).in_doubt
+
+
+@pytest.mark.parametrize("estimator", [gatewise.Classifier, gatewise.Regressor])
+@pytest.mark.parametrize("given", [False, True])
+def test_runs_that_are_said_to_be_independent_are_not_doubted(estimator, given, tmp_path):
+    x, y = augmented("warped", np.random.default_rng(0))[..., None], ORIGINS % 2
+    valid = {"valid": (x[::3], y[::3])} if given else {}
+    trained = np.arange(240) % 3 > 0
+    model = estimator(**QUICK, **valid, independent=True).fit(x[trained], y[trained])
+    assert model.report.own is None
+    assert not model.report.in_doubt
+    model.save(tmp_path / "model.gw")
+    model = gatewise.load(tmp_path / "model.gw")
+    model.seen = replace(model.seen, signatures=(), excerpts=())
+    model.report = replace(
+        model.report,
+        metrics={model.report.headline: 9 * model.report.signs[model.report.headline]},
+        margin=0,
+    )
+    assert not model.evaluate(x[::3], y[::3]).in_doubt
 
 
 @pytest.mark.parametrize("labels", ["random", "real"])
@@ -220,3 +245,12 @@ def test_a_handful_of_examples_shows_no_skill_however_alike_their_gains(count):
     ours, each = np.linspace(0.1, 0.11, count), np.arange(count)
     line = verdict("loss", ours, {"mean": np.ones(count), "fit": np.ones(count)}, each, "fit")
     assert line.startswith("The model has skill") == (count == 7)
+
+
+@pytest.mark.parametrize("originals", [6, 8])
+def test_the_copies_of_a_handful_of_runs_show_no_skill(originals):
+    classes = Classes.fit(pd.Series([0, 1]), "").with_alarms(())
+    groups = np.arange(originals).repeat(10)
+    sure = np.eye(2)[groups % 2] * 0.8 + 0.1
+    report = score("", classes, sure, None, groups % 2, groups, np.ones(len(groups)))
+    assert report.has_skill == (originals == 8)

@@ -8,12 +8,16 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gatewise.estimator.report import FITTED_BASELINES, Report
-from gatewise.estimator.verdict import CLEAR_GAIN
+from gatewise.estimator.verdict import CLEAR_GAIN, UNCLEAR
 
 LOOK_ALIKES_IN_TRAINING = (
     "the scores lean on look-alikes in the training data, and only you can tell what those are. "
-    "If each run was recorded on its own, the scores hold for runs of these kinds. If some are "
-    "augmented copies, the scores flatter the model: split the runs before you augment them."
+    "If some are augmented copies, the scores flatter the model: train on the originals, or split "
+    "the runs before you augment them. If each run was recorded on its own, pass --independent."
+)
+FEW_KINDS = (
+    "The runs fall into a few tight kinds, and these scores hold only for runs of those kinds. "
+    "If a kind is one run's augmented copies, they flatter the model. If not, pass --independent."
 )
 NOISY_COPIES = (
     "some of these steps follow learned ones closely. If they are copies with noise, the scores "
@@ -26,8 +30,8 @@ def on_new_kinds(apart: Report, own: Report) -> Report:
     both = (
         "Runs that look alike were held out together, in a second training, so these scores are "
         "for kinds of run that the model has not seen. On more runs of the kinds that it has seen, "
-        f"the {_headline(own)}, unless the look-alikes are augmented copies. To score on runs of "
-        "your choice, pass --valid FILE."
+        f"the {_headline(own)}, unless the look-alikes are augmented copies. If each run was "
+        "recorded on its own, pass --independent for that score."
     )
     verdict, *others = apart.notes
     apart = replace(apart, notes=[verdict, both, *others], own=own)
@@ -46,11 +50,9 @@ def reason_to_doubt(
     """
     if validation and validation.headline == new.headline and _is_far_better(new, validation):
         why = f"far better than the {validation[new.headline]:.3g} of its validation"
-    elif not new.has_skill:
-        return None
-    elif validation and validation.in_doubt:
+    elif validation and validation.in_doubt and (new.has_skill or _may_have_skill(new)):
         why = "but look-alikes left its validation in doubt"
-    elif (validation and _has_learned(validation)) or is_learnable():
+    elif not new.has_skill or (validation and _has_learned(validation)) or is_learnable():
         return None
     else:
         why = "but neither a validation nor a simple fit on them shows what there is to learn"
@@ -61,6 +63,10 @@ def reason_to_doubt(
     )
 
 
+def _may_have_skill(report: Report) -> bool:
+    return (report.verdict or "").startswith(UNCLEAR)
+
+
 def _is_far_better(new: Report, validation: Report) -> bool:
     least = validation.error + validation.higher_is_better - validation.margin
     return new.error + new.higher_is_better + new.margin < (1 - CLEAR_GAIN) * least
@@ -68,6 +74,8 @@ def _is_far_better(new: Report, validation: Report) -> bool:
 
 def _has_learned(report: Report) -> bool:
     """Whether the model has skill, or at least beats the trivial baselines beyond its margin."""
+    if FEW_KINDS in report.notes:
+        return False
     name, sign = report.headline, report.signs[report.headline]
     trivial = (each for kind, each in report.baselines.items() if kind not in FITTED_BASELINES)
     return report.has_skill or all(report.error + report.margin < sign * x[name] for x in trivial)

@@ -32,6 +32,8 @@ LEAST_KEPT, FEWEST_JUDGED, MOST_LEFT_OUT, COARSE_PENALTY = 0.4, 40, 64, 0.02
 USUALLY_KEPT, BEYOND_DOUBT = 0.6, 4.0
 # Each example is linked to a few nearest. Under this share of a tight kind's links leave it.
 LINKS, TIGHT = 4, 0.08
+# Many copies of a run form kinds within their kind. Of two within this share, the wider counts.
+AS_TIGHT = 0.01
 # A walk along the links goes on with this chance. Skill survives if this share of it is kept.
 GOING_ON, SURVIVING = 0.97, 0.5
 
@@ -115,14 +117,17 @@ def rests_on_tight_kinds(
     visits = np.linalg.solve(np.diag(totals) - GOING_ON * links, _nearest(quiz.likeness).T).T
     visits += 1e-9 * quiz.likeness
 
-    def leaving(kind: Ints) -> float:
-        inside = 2 * np.tril(links[np.ix_(kind, kind)]).sum(axis=1)
-        return float(1 - (inside.cumsum() / totals[kind].cumsum()).max())
+    def tightest(nearest: Ints) -> tuple[float, int]:
+        """The least share of links that leave the first so many, and how many those are."""
+        inside = 2 * np.tril(links[np.ix_(nearest, nearest)]).sum(axis=1)
+        leaving = 1 - inside.cumsum() / totals[nearest].cumsum()
+        return leaving.min(), np.flatnonzero(leaving <= leaving.min() + AS_TIGHT).max() + 1
 
-    kinds = (np.argsort(-each)[:half] for each, half in zip(visits, quiz.halves, strict=True))
-    if np.median(list(map(leaving, kinds))) >= TIGHT:
+    nearest = (np.argsort(-each)[:half] for each, half in zip(visits, quiz.halves, strict=True))
+    leaving, sizes = zip(*map(tightest, nearest), strict=True)
+    if np.median(leaving) >= TIGHT:
         return False
-    whole, kept = quiz.answers(visits, quiz.halves)
+    whole, kept = quiz.answers(visits, np.array(sizes))
     return _standard_errors(whole) > VERY_CLEAR and kept.mean() < SURVIVING * whole.mean()
 
 

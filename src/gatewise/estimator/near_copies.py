@@ -24,8 +24,6 @@ SHARE_OF_A_CLASS, SHARE_OF_THE_DATA = 0.5, 0.2
 FEWEST_EXAMPLES, NO_PAIRS = 11, np.empty((2, 0), np.int64)
 # Runs with fewer changes, and texts with fewer words, often resemble each other by chance.
 FEWEST_DETAILS = 8
-# Shorter texts, down to this, count where far more of them are alike than chance explains.
-FEWEST_WORDS = 4
 # Neighbours are sought within blocks, in several different divisions of the examples.
 BLOCK, DIVISIONS = 1024, 3
 # Weights repeat after this many steps, or words. It is a prime, so that it is no signal's period.
@@ -59,28 +57,6 @@ def near_runs(columns: Iterable[pd.Series], lengths: Ints, classes: Ints) -> Int
         changes += np.bincount(owners, changed, len(lengths))
     pairs = np.hstack([near_pairs(sketch, classes) for sketch in (smooth, scaleless)])
     return pairs[:, changes[pairs[0]] >= FEWEST_DETAILS]
-
-
-def near_texts(words: Ints, lengths: Ints, classes: Ints) -> Ints:
-    """Two rows: pairs of texts that have nearly the same words, which are given as hashes."""
-    weights = np.random.default_rng(0).standard_normal((WEIGHTS, 2 * SUMS), np.float32)
-    sums, sizes = word_sums(words % WEIGHTS, lengths, weights)
-    pairs = near_pairs(sums, classes)
-    # Where one word changes the class, the two texts are separate examples.
-    pairs = pairs[:, classes[pairs[0]] == classes[pairs[1]]]
-    short = (sizes >= FEWEST_WORDS) & (sizes < FEWEST_DETAILS)
-    alike = np.count_nonzero(short[np.unique(pairs[0])])
-    augmented = alike >= max(SHARE_AUGMENTED * short.sum(), FEWEST_EXAMPLES)
-    return pairs[:, sizes[pairs[0]] >= (FEWEST_WORDS if augmented else FEWEST_DETAILS)]
-
-
-def word_sums(words: Ints, lengths: Ints, weights: Floats) -> tuple[Floats, Ints]:
-    """Each text's sums, in which a word counts once and length not at all; and its words' count."""
-    entries = np.ones(len(words), bool), words, offsets_of(lengths)
-    present = csr_array(entries, shape=(len(lengths), len(weights)))
-    present.sum_duplicates()
-    sizes = np.diff(present.indptr)
-    return present @ weights / np.sqrt(sizes.clip(min=1))[:, None], sizes
 
 
 def weighted_sums(values: Floats, places: Ints, lengths: Ints, weights: Floats) -> Floats:

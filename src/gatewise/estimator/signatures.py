@@ -27,9 +27,6 @@ from gatewise.estimator.splitting import linked
 BITS, MOST_FLIPS = 256, 80
 # Two pairs at one distance may differ by about so many flips.
 FLIPS_BY_LUCK = 10
-# A stripe's width, in distances to the nearest neighbour and at most in deviations of the data.
-# Wider stripes would allow for more noise, and begin to show the example.
-STRIPE = 1.5
 # Widths are rounded to powers of this, so that a file's bits are computed only a few times.
 WIDTH_STEP = 2**0.5
 # Matches count when they are this many times those by chance. They may be copies if so many are
@@ -119,29 +116,34 @@ def signatures_of(sketches: Sketches, distinct: Flags | bool) -> Iterator[Signat
         rows = sample[every[sample, 0].argsort()]
         points, keys = every[rows].astype(np.float64), sketches.keys[rows]
         neighbours, distances = nearest(points)
-        yield _signed(view, points, keys, neighbours, distances)
+        yield _signed(view, sketches.stripe, points, keys, neighbours, distances)
 
         pairs = pairs_before_gaps(neighbours, distances, sketches.classes[rows])
         groups = linked(pairs, np.arange(len(rows)))
         _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
         if FEWEST_EXAMPLES <= len(firsts) < (1 - SHARE_IN_GROUPS) * len(rows):
-            signed = _signed(view, points[firsts], keys[firsts], *nearest(points[firsts]))
+            points, keys = points[firsts], keys[firsts]
+            signed = _signed(view, sketches.stripe, points, keys, *nearest(points))
             kept = {name: getattr(signed, name)[sizes > 1] for name in ("bits", "widths", "keys")}
             yield replace(signed, of_groups=True, **kept)
 
 
-def _signed(view: int, points: Floats, keys: Ints, neighbours: Ints, gaps: Floats) -> Signatures:
+def _signed(
+    view: int, stripe: float, points: Floats, keys: Ints, neighbours: Ints, gaps: Floats
+) -> Signatures:
     spread = max(np.sqrt(points.var(axis=0).sum()), gaps.min())
-    widths = np.log(STRIPE * gaps[:, :2].clip(max=spread)) / np.log(WIDTH_STEP)
+    widths = np.log(stripe * gaps[:, :2].clip(max=spread)) / np.log(WIDTH_STEP)
     widths = widths.round().astype(np.int16)
-    along, left_out = _directions(points), np.arange(0, len(points), len(points) // TRIED + 1)
-    fewest = np.full(len(left_out), BITS)
+    parts = len(points) // TRIED + 1
+    left_out = np.arange(0, len(points), parts)
+    along, fewest = _directions(points[left_out]), np.full(len(left_out), BITS)
     for other in neighbours[left_out, :NEIGHBOURS_TRIED].T:
         # Had its nearest neighbour not been learned, a signature would reach on to its second.
         width = np.where(neighbours[other, 0] == left_out, widths[other, 1], widths[other, 0])
-        flips = _flips(*(_bits(along[rows], width[:, None]).T for rows in (left_out, other)))
+        flips = _flips(*(_bits(x, width[:, None]).T for x in (along, _directions(points[other]))))
         np.minimum(fewest, flips, out=fewest, where=keys[left_out] == keys[other])
-    bits = _bits(along, widths[:, :1])
+    blocks = np.array_split(np.arange(len(points)), parts)
+    bits = np.vstack([_bits(_directions(points[rows]), widths[rows, :1]) for rows in blocks])
     return Signatures(
         view, False, bits, widths[:, 0], keys.astype(np.int32), _counts_within(fewest)
     )

@@ -4,24 +4,26 @@ Model files hold signatures of these sums, so the way that they are computed nev
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from gatewise.arrays import Flags, Floats, Ints, ranges, run_numbers
+from gatewise.arrays import Flags, Floats, Ints, offsets_of, ranges, run_numbers
 from gatewise.estimator.fingerprints import scrambled, text_hashes
 from gatewise.estimator.near_copies import (
     FEWEST_DETAILS,
-    FEWEST_WORDS,
     PARTS,
     WEIGHTS,
     weighted_sums,
-    word_sums,
 )
 from gatewise.estimator.outlines import standardised
 
-SUMS = 128
+SUMS, FEWEST_WORDS = 128, 4
+# Signatures have stripes this wide, in distances to the nearest neighbour. Wider ones allow for
+# more change, and begin to show the example. A few changed words move a text half of that distance.
+RUN_STRIPE, TEXT_STRIPE = 1.5, 2.0
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Sketches:
     keys: Ints
     classes: Ints
     detailed: Flags
+    stripe: float = RUN_STRIPE
 
     @classmethod
     def of_runs(cls, columns: Iterable[Floats], lengths: Ints, classes: Ints) -> Self:
@@ -64,8 +67,23 @@ class Sketches:
     def of_texts(cls, types: list[str], codes: Ints, lengths: Ints, classes: Ints) -> Self:
         """Where one word changes the class, two texts are separate examples: that is the key."""
         words = (text_hashes(token.casefold() for token in types) % WEIGHTS).astype(np.int32)
-        sums, sizes = word_sums(words[codes], lengths, fixed_weights(WEIGHTS, SUMS, 0))
-        return cls(sums[None].astype(np.float32), classes, classes, sizes >= FEWEST_WORDS)
+        entries = np.ones(len(codes), bool), words[codes], offsets_of(lengths)
+        present = csr_array(entries, shape=(len(lengths), WEIGHTS))
+        # A word counts once, and a text's length not at all.
+        present.sum_duplicates()
+        sizes, sums = np.diff(present.indptr), present @ fixed_weights(WEIGHTS, SUMS, 0)
+        sums /= np.sqrt(sizes.clip(min=1))[:, None]
+        return cls(sums[None], classes, classes, sizes >= FEWEST_WORDS, TEXT_STRIPE)
+
+    def pool(self, groups: Ints) -> Self:
+        """Each group of texts as its first, moved in place to their mean: their original."""
+        firsts, (sums,) = np.unique(groups, return_index=True)[1][groups], self.views
+        copies = firsts != np.arange(len(groups))
+        moved = np.unique(firsts[copies])
+        sizes = np.linalg.norm(sums[moved], axis=1)
+        np.add.at(sums, firsts[copies], sums[copies])
+        sums[moved] *= (sizes / np.linalg.norm(sums[moved], axis=1).clip(min=1e-9))[:, None]
+        return replace(self, detailed=self.detailed & ~copies)
 
 
 def fixed_weights(rows: int, columns: int, salt: int) -> Floats:

@@ -25,7 +25,7 @@ class Partition(Generic[Part]):
         everything: Both parts, for a refit. None when validation data came on its own.
         apart: Where `valid` has look-alikes in `train`, another split that keeps those together.
         flattered: Whether the score leans on look-alikes that no split here keeps together.
-        unproven: Whether a claim of skill would rest on a few tight kinds of example.
+        few_kinds: Whether the score holds only for a few tight kinds of example.
     """
 
     train: Part
@@ -33,7 +33,7 @@ class Partition(Generic[Part]):
     everything: Part | None = None
     apart: "Partition[Part] | None" = None
     flattered: bool = False
-    unproven: bool = False
+    few_kinds: bool = False
 
 
 def copy_groups(examples: Fingerprints, units: Ints | None = None) -> Ints:
@@ -46,6 +46,12 @@ def linked(pairs: Ints, units: Ints) -> Ints:
     numbers, _ = pd.factorize(units)
     links = coo_array((np.ones(pairs.shape[1]), numbers[pairs]), shape=(numbers.max() + 1,) * 2)
     return connected_components(links, directed=False)[1][numbers]
+
+
+def joined(groups: Ints, units: Ints) -> Ints:
+    """Numbers that examples share when groups or units link them. Groups are numbered from 0."""
+    firsts = np.unique(groups, return_index=True)[1]
+    return linked(np.stack([np.arange(len(groups)), firsts[groups]]), units)
 
 
 def linked_to_training(pairs: Ints, training: int, valid: int) -> Flags:

@@ -101,8 +101,12 @@ class Supervised(Estimator[S, P], BaseEstimator):  # type: ignore[misc]
             elif twin.report:
                 self.report = doubts.on_new_kinds(twin.report, self.report)
         flattered = split.flattered or (split.apart and not self.report.own)
-        if (flattered and not self.report.in_doubt) or (split.unproven and self.report.has_skill):
+        if self.report.in_doubt:
+            return
+        if flattered or (split.few_kinds and self.report.has_skill):
             self.report = self.report.with_doubt(doubts.LOOK_ALIKES_IN_TRAINING)
+        elif split.few_kinds:
+            self.report.notes.insert(1, doubts.FEW_KINDS)
 
     def _needs_second_training(self, report: Report) -> bool:
         """Not after Ctrl-C or a callback's `stop`, nor for a model that a search will drop."""
@@ -117,7 +121,7 @@ class Supervised(Estimator[S, P], BaseEstimator):  # type: ignore[misc]
     ) -> Report:
         """Under `init_from`, copies give themselves away by how well the parent does on them."""
         report = self._validation_report(scorer(self), groups)
-        if self.parent:
+        if self.parent and not self._independent:
             inherited = scorer(self.parent)("", np.ones(len(groups), bool))
             if reason := self.parent._reason_to_doubt(
                 inherited, "the --init-from model", is_learnable
@@ -129,11 +133,18 @@ class Supervised(Estimator[S, P], BaseEstimator):  # type: ignore[misc]
         """`known` has two rows: the examples that were learned, and those that may be."""
         report = self._evaluation_report(score, title, known)
         new = report.unseen or report
-        if not known[1].all() and (reason := self._reason_to_doubt(new, "the model", is_learnable)):
+        if self._independent or known[1].all():
+            return report
+        if reason := self._reason_to_doubt(new, "the model", is_learnable):
             doubted = int(np.count_nonzero(~known[0]))
             notes = [each.removesuffix(OTHERS_APART) for each in report.notes]
             return replace(report, notes=notes, doubted=doubted, unseen=None).with_doubt(reason)
         return report
+
+    @property
+    def _independent(self) -> bool:
+        """Whether the user vouches that examples which look alike are not augmented copies."""
+        return bool(self.settings.keywords().get("independent"))
 
     def _reason_to_doubt(self, new: Report, model: str, is_learnable: Check) -> str | None:
         validation = self.report

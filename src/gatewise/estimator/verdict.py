@@ -22,6 +22,7 @@ MARGIN_CERTAINTY = 0.99
 WIDE_MARGIN = 0.05
 # A score is in doubt where it may rest on copies, and nothing tells those from honest examples.
 HAS_SKILL, IN_DOUBT = "The model has skill", "Skill is in doubt"
+UNCLEAR = "No clear skill"
 
 
 def verdict(
@@ -34,6 +35,7 @@ def verdict(
     squared: bool = False,
     units: Floats | float = 1.0,
     alike: str = "Related examples",
+    fewest_groups: int = FEWEST_GROUPS,
 ) -> str:
     """One line, from each example's loss.
 
@@ -43,6 +45,7 @@ def verdict(
         fitted: The baseline that is fitted to the inputs. A model that equals it has still learned.
         units: Each example's usual loss, so that no large series decides what is chance.
         alike: What the line calls the examples of one group.
+        fewest_groups: `FEWEST_FOR_SKILL` where a whole group may be right by luck of its label.
     """
     power = 0.5 if squared else 1
     errors = {name: _mean(losses) ** power for name, losses in baselines.items()}
@@ -56,9 +59,10 @@ def verdict(
         learned = _mean(ours) ** power < (1 - CLEAR_GAIN) * trivial
         return f"No skill{' beyond a simple fit' if learned else ''}: {compared}."
     gains = pd.Series((baselines[name] - ours) / units).groupby(groups).mean().dropna()
-    if len(ours) < FEWEST_FOR_SKILL or not is_clearly_positive(gains):
+    too_few = len(ours) < FEWEST_FOR_SKILL or len(gains) < fewest_groups
+    if too_few or not is_clearly_positive(gains):
         related = f" {alike} count as one trial, which leaves {len(gains):,}."
-        unclear = f"No clear skill: {compared}, which could be chance on so little data."
+        unclear = f"{UNCLEAR}: {compared}, which could be chance on so little data."
         return unclear + related if len(gains) < len(ours) else unclear
     return f"{HAS_SKILL}: {compared}."
 
@@ -94,7 +98,7 @@ def is_clearly_positive(values: pd.Series) -> bool:
 
 
 def is_verdict(note: str) -> bool:
-    return note.startswith(("No skill", "No clear skill", HAS_SKILL, IN_DOUBT))
+    return note.startswith(("No skill", UNCLEAR, HAS_SKILL, IN_DOUBT))
 
 
 def _standard_error(values: Floats, groups: Ints) -> tuple[float, int]:

@@ -55,13 +55,24 @@ class InputAdapter(Protocol):
     def weighted(self, examples: Any, y: Any, sample_weight: Any) -> Any:
         """The examples with their weights, if any are given, and without those of weight 0."""
 
-    def labelled(self, pipeline: Any, read: Any) -> LabelledExamples[Any]:
+    def labelled(self, pipeline: Any, read: Any, independent: bool) -> LabelledExamples[Any]:
         """The examples, as training and scoring need them."""
 
     def build_network(
         self, pipeline: Any, settings: ClassifySettings, stack: MakeStack
     ) -> nn.Module:
         """As `Estimator.build_network`."""
+
+    def build_linear_network(self, pipeline: Any) -> nn.Module | None:
+        """As `Estimator.build_linear_network`, if this input has one of its own."""
+
+    def trained_part(self, network: nn.Module) -> nn.Module:
+        """As `Estimator.trained_part`."""
+
+    def fit_filters(
+        self, network: nn.Module, examples: Any, parent: Any, seed: int
+    ) -> Floats | float:
+        """Fit any fixed filters' linear model. Gives what each example adds to its own logits."""
 
     def blending(self, network: Any, settings: ClassifySettings) -> Blending | None:
         """The linear model that is blended into the network's logits, if one is."""

@@ -23,15 +23,13 @@ from gatewise.estimator.supervised import Supervised
 from gatewise.notes import note
 from gatewise.settings import TrainSettings
 from gatewise.tasks.classify.classes import Classes
-from gatewise.tasks.classify.pipeline import ClassifyPipeline, SensorClassifyPipeline
+from gatewise.tasks.classify.pipeline import ClassifyPipeline
 from gatewise.tasks.classify.settings import ClassifySettings
 from gatewise.tasks.classify.text_pipeline import TextClassifyPipeline
 from gatewise.tasks.classify.training import calibration, scores, sensors, text
 from gatewise.tasks.classify.training.adapter import InputAdapter, Prepared
 from gatewise.tasks.classify.training.examples import Batches, LabelledExamples
-from gatewise.tasks.classify.training.filtered import FilteredNetwork
 from gatewise.tasks.shared.sensors.arrays import is_array
-from gatewise.tasks.shared.sensors.training.linear import LinearSensors
 from gatewise.train import Batch
 
 # The batches on which a final fit's gain in confidence is measured.
@@ -108,12 +106,11 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
 
     @property
     def trained_part(self) -> nn.Module:
-        return self.network.network if isinstance(self.network, FilteredNetwork) else self.network
+        return self._adapter.trained_part(self.network)
 
     def build_linear_network(self) -> nn.Module:
-        if isinstance(self.pipeline, SensorClassifyPipeline):
-            signals, classes = self.pipeline.signals, len(self.pipeline.classes)
-            return LinearSensors(signals, classes, with_spread=False)
+        if (network := self._adapter.build_linear_network(self.pipeline)) is not None:
+            return network
         # The mean is the only pooling that is linear.
         self.settings = self.settings.with_defaults(pool="mean")
         return super().build_linear_network()
@@ -217,10 +214,10 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
 
     def _fit_filters(self, examples: Labelled) -> Floats | float:
         """Gives what each example adds to its own logits through them."""
-        if not isinstance(self.network, FilteredNetwork):
-            return 0.0
         parent = self.parent.network if self.parent else None
-        return self.network.fit_linear(examples, parent, self.settings.training.seed)
+        return self._adapter.fit_filters(
+            self.network, examples, parent, self.settings.training.seed
+        )
 
     def _finish(self, prepared: Prepared, train: Labelled, valid: Labelled) -> Labelled:
         """Calibrate and score on the validation data, learn from that too, and give all learned."""
@@ -306,7 +303,7 @@ class Classifier(Supervised[ClassifySettings, ClassifyPipeline]):
         return np.concatenate(list(outputs))
 
     def _examples(self, read: Any) -> Labelled:
-        return self._adapter.labelled(self.pipeline, read)
+        return self._adapter.labelled(self.pipeline, read, self._independent)
 
     @property
     def _class_weights(self) -> Floats:

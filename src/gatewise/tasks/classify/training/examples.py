@@ -26,6 +26,7 @@ class LabelledExamples(ABC, Generic[P]):
 
     pipeline: P
     read: Any
+    independent: bool = False
 
     @abstractmethod
     def fingerprints(self) -> Fingerprints:

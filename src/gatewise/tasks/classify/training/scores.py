@@ -12,7 +12,7 @@ from gatewise.arrays import Floats, Ints
 from gatewise.errors import GatewiseError
 from gatewise.estimator.report import LINEAR_MODEL, Report
 from gatewise.estimator.sample_weights import with_mean_one
-from gatewise.estimator.verdict import accuracy_margin, verdict
+from gatewise.estimator.verdict import FEWEST_FOR_SKILL, accuracy_margin, verdict
 from gatewise.notes import warn
 from gatewise.tasks.classify.classes import Classes
 from gatewise.tasks.classify.training.calibration import calibration_error
@@ -87,6 +87,7 @@ def score(
         },
         groups,
         LINEAR_MODEL,
+        fewest_groups=FEWEST_FOR_SKILL,
     )
     by_class = _by_class(classes, actual, predicted)
     tables = {"by_class": by_class}

@@ -27,6 +27,7 @@ from gatewise.tasks.shared.sensors.training import baseline, plan, splitting
 from gatewise.tasks.shared.sensors.training import examples as sensor_examples
 from gatewise.tasks.shared.sensors.training.device import sensors_on_device
 from gatewise.tasks.shared.sensors.training.leaks import refuse_leaks
+from gatewise.tasks.shared.sensors.training.linear import LinearSensors
 from gatewise.tasks.shared.sensors.training.network import SensorNetwork
 from gatewise.tasks.shared.sensors.training.survey import describe, survey, with_channels
 from gatewise.tasks.shared.sensors.training.weighting import weighted, weights_for
@@ -58,7 +59,7 @@ class LabelledRuns(LabelledExamples[SensorClassifyPipeline]):
         return weights_for(self.read, self._per_step)
 
     def _evidence_groups(self) -> Ints:
-        return splitting.evidence_groups(self.read, self._per_step)
+        return splitting.evidence_groups(self.read, self._per_step, self.independent)
 
     def _batches(self, codes: Ints, weights: Floats, size: int, seed: int, noise: float) -> Batches:
         return sensor_examples.batches(
@@ -130,6 +131,22 @@ def build_network(
     network = SensorNetwork(pipeline.signals, settings, stack, len(pipeline.classes))
     filters = settings.signals.filters
     return FilteredNetwork(network, pipeline, filters) if filters else network
+
+
+def build_linear_network(pipeline: SensorClassifyPipeline) -> nn.Module:
+    return LinearSensors(pipeline.signals, len(pipeline.classes), with_spread=False)
+
+
+def trained_part(network: nn.Module) -> nn.Module:
+    return network.network if isinstance(network, FilteredNetwork) else network
+
+
+def fit_filters(
+    network: nn.Module, examples: LabelledRuns, parent: Any, seed: int
+) -> Floats | float:
+    return (
+        network.fit_linear(examples, parent, seed) if isinstance(network, FilteredNetwork) else 0.0
+    )
 
 
 def blending(network: nn.Module, settings: ClassifySettings) -> Blending | None:

@@ -17,13 +17,7 @@ from gatewise.estimator.sample_weights import checked_weights, with_mean_one
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.sketches import Sketches
 from gatewise.estimator.space import DROPOUT, POOLINGS, Space
-from gatewise.estimator.splitting import (
-    Partition,
-    copy_groups,
-    held_out,
-    linked,
-    linked_to_training,
-)
+from gatewise.estimator.splitting import Partition, copy_groups, held_out, joined
 from gatewise.interface.pipeline import Network
 from gatewise.notes import note, warn
 from gatewise.tasks.classify.classes import Classes
@@ -38,9 +32,11 @@ from gatewise.tasks.shared.text.vocabulary import Corpus
 from gatewise.tasks.shared.training.pooling import pooling
 from gatewise.tasks.shared.training.words import (
     WordEmbedding,
+    copies_of_training,
     near_copies,
     text_fingerprints,
     text_sketches,
+    with_text_signatures,
     with_validation,
 )
 from gatewise.train import Batch, Sampler
@@ -79,8 +75,7 @@ class LabelledTexts(LabelledExamples[TextClassifyPipeline]):
         return text_fingerprints(self.read.corpus)
 
     def with_signatures(self, seen: SeenData) -> SeenData:
-        sketches = _sketches(self.pipeline.classes, self.read)
-        return seen.with_signatures(sketches, self.fingerprints())
+        return with_text_signatures(seen, self.read.corpus, self._every_code)
 
     def learned(self, seen: SeenData) -> Flags:
         known = _learned(seen, self.pipeline.classes, self.read, self.fingerprints())
@@ -102,7 +97,9 @@ class LabelledTexts(LabelledExamples[TextClassifyPipeline]):
         return with_mean_one(np.where(self.read.labels.notna(), weights, 0.0))
 
     def _evidence_groups(self) -> Ints:
-        return linked(_near_copies(self.pipeline.classes, self.read), self.fingerprints().steps)
+        return joined(
+            near_copies(self.read.corpus, classes=self._every_code), self.fingerprints().steps
+        )
 
     def _batches(self, codes: Ints, weights: Floats, size: int, seed: int, noise: float) -> Batches:
         lexicon, encoded = self.pipeline.lexicon, self._encoded
@@ -149,7 +146,7 @@ def prepare(
     if settings.run.valid is None:
         ids, share = settings.data.id, settings.data.valid_share if seen.complete else 0
         units = table.groups(ids)[0][everything.labels.index] if ids else np.arange(len(codes))
-        groups = copy_groups(prints, linked(_near_copies(classes, everything), units))
+        groups = copy_groups(prints, joined(near_copies(everything.corpus, classes=codes), units))
         _, known = _learned(seen, classes, everything, prints)
         chosen = held_out(groups, codes, share, settings.training.seed, known)
         valid = everything.select(chosen & (codes >= 0))
@@ -195,6 +192,18 @@ def weighted(examples: Texts, y: Any, sample_weight: Any) -> Texts:
     note(f"Left out {counted(np.count_nonzero(weights == 0), 'text')} with a weight of 0.")
     # The order in which tokens first appear breaks ties in the vocabulary.
     return replace(kept, corpus=Corpus.of(kept.corpus[row] for row in range(len(kept.corpus))))
+
+
+def build_linear_network(pipeline: TextClassifyPipeline) -> None:
+    return None
+
+
+def trained_part(network: nn.Module) -> nn.Module:
+    return network
+
+
+def fit_filters(network: nn.Module, examples: LabelledTexts, parent: Any, seed: int) -> float:
+    return 0.0
 
 
 def blending(network: TextNetwork, settings: ClassifySettings) -> Blending | None:
@@ -245,8 +254,8 @@ def _given_valid(
     table = _table(reader, data, y, settings)
     texts = reader.texts(table, y, labels=True)
     _, repeated = _learned(seen, classes, texts, text_fingerprints(texts.corpus))
-    pairs = _near_copies(classes, train, texts)
-    repeated |= linked_to_training(pairs, len(train.corpus), len(repeated))
+    codes = np.concatenate([classes.codes(each.labels, each.name) for each in (train, texts)])
+    repeated |= copies_of_training(train.corpus, texts.corpus, codes)
     if repeated.any():
         note(
             f"{table.name}: left {counted(repeated.sum(), 'text')} out of validation, as the "
@@ -261,11 +270,6 @@ def _learned(seen: SeenData, classes: Classes, texts: Texts, prints: Fingerprint
 
 def _sketches(classes: Classes, texts: Texts) -> Sketches:
     return text_sketches(texts.corpus, classes.codes(texts.labels, texts.name))
-
-
-def _near_copies(classes: Classes, *parts: Texts) -> Ints:
-    codes = np.concatenate([classes.codes(each.labels, each.name) for each in parts])
-    return near_copies(*(each.corpus for each in parts), classes=codes)
 
 
 def _describe(texts: Texts, codes: Ints, prints: Fingerprints) -> None:

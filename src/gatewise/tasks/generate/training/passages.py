@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
-from gatewise.arrays import Flags, ranges
+from gatewise.arrays import Flags, Ints, offsets_of, ranges, run_containing
 from gatewise.estimator.fingerprints import Fingerprints, Hashes
 from gatewise.estimator.seen import SeenData
-from gatewise.estimator.sketches import Sketches
+from gatewise.estimator.signatures import MOST_EXAMPLES
 from gatewise.tasks.generate.pipeline import START
+from gatewise.tasks.shared.text.splitters import words
 from gatewise.tasks.shared.text.vocabulary import Corpus
-from gatewise.tasks.shared.training.words import text_sketches
+from gatewise.tasks.shared.training.words import text_sketches, with_text_signatures
 from gatewise.train import Batch
 
 VALIDATION_PASSAGES = 10
@@ -30,25 +30,30 @@ COPIED_LINE = {"character": 32, "word": 8}
 def remembering(corpus: Corpus, unit: str, seen: SeenData) -> SeenData:
     """The record, with the text as it runs on, and with each line as one step."""
     text, lines = _text_and_lines(corpus, unit)
-    seen = seen.including(text, _one_step_each(lines.wholes[lines.lengths >= COPIED_LINE[unit]]))
-    return seen.with_signatures(_sketches(corpus, lines, unit), lines)
+    long = np.flatnonzero(lines.lengths >= COPIED_LINE[unit])
+    seen = seen.including(text, _one_step_each(lines.wholes[long]))
+    signed = np.random.default_rng(0).permutation(long)[:MOST_EXAMPLES]
+    return with_text_signatures(seen, _as_words(corpus, lines, signed, unit))
 
 
 def learned(corpus: Corpus, unit: str, seen: SeenData) -> Flags:
     """Two rows: for each token that is predicted, whether `seen` holds it, and whether it may."""
     text, lines = _text_and_lines(corpus, unit)
     held = seen.steps_in(text) | seen.steps_in(_one_step_each(lines.wholes)).repeat(lines.lengths)
-    whole = np.logical_and.reduceat(held, lines.offsets[:-1])
-    doubted = seen.with_near_copies(whole, lambda: _sketches(corpus, lines, unit))[1]
+    doubted = np.logical_and.reduceat(held, lines.offsets[:-1])
+    long = np.flatnonzero(lines.lengths >= COPIED_LINE[unit])
+    doubted[long] = seen.with_near_copies(
+        doubted[long], lambda: text_sketches(_as_words(corpus, lines, long, unit))
+    )[1]
     return np.stack([held, held | doubted.repeat(lines.lengths)])[:, ranges(0, corpus.lengths) > 0]
 
 
-def _sketches(corpus: Corpus, lines: Fingerprints, unit: str) -> Sketches:
-    types, codes = np.array(corpus.types, object), corpus.codes[corpus.all_positions()]
+def _as_words(corpus: Corpus, lines: Fingerprints, chosen: Ints, unit: str) -> Corpus:
+    starts, offsets = lines.offsets[chosen], offsets_of(corpus.lengths)
+    starts += (corpus.starts - offsets[:-1])[run_containing(offsets, starts)]
+    each = replace(corpus, starts=starts, lengths=lines.lengths[chosen])
     gap = " " if unit == "word" else ""
-    texts = (gap.join(types[codes[start:stop]]) for start, stop in pairwise(lines.offsets))
-    sketches = text_sketches(Corpus.of(map(str.split, texts)))
-    return replace(sketches, detailed=sketches.detailed & (lines.lengths >= COPIED_LINE[unit]))
+    return Corpus.of(words(gap.join(each[row])) for row in range(len(each)))
 
 
 def _text_and_lines(corpus: Corpus, unit: str) -> tuple[Fingerprints, Fingerprints]:

@@ -89,7 +89,8 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
             truth: A file or an array with one true value for each sequence. Where each step has
                 a prediction, the last one is scored.
         """
-        scored = ValuedExamples(self.pipeline, self._with_truth(data, y, truth, reading))
+        recordings = self._with_truth(data, y, truth, reading)
+        scored = ValuedExamples(self.pipeline, recordings, self._independent)
         score, known = self._scorer(scored, interval=True), scored.learned(self.seen)
         return self._evaluate(score, scored.recordings.name, known, scored.is_learnable)
 
@@ -176,7 +177,9 @@ class Regressor(Supervised[RegressSettings, RegressPipeline]):
         if valid is None:
             self._warn_unscored("there is no score, and the interval will be too narrow")
         learning = ValuedExamples(self.pipeline, train)
-        measured = learning if valid is None else ValuedExamples(self.pipeline, valid)
+        measured = (
+            learning if valid is None else ValuedExamples(self.pipeline, valid, self._independent)
+        )
         batches = self._start_learning(learning)
         self.network = self._new_network()
         training = plan.in_recurrent_steps(self.settings)

@@ -24,6 +24,7 @@ class ValuedExamples:
 
     pipeline: RegressPipeline
     recordings: Recordings
+    independent: bool = False
 
     @cached_property
     def actual(self) -> Floats:
@@ -53,7 +54,7 @@ class ValuedExamples:
     @cached_property
     def groups(self) -> Ints:
         """As `verdict` takes them."""
-        return splitting.evidence_groups(self.recordings, self._per_step)
+        return splitting.evidence_groups(self.recordings, self._per_step, self.independent)
 
     def learned(self, seen: SeenData) -> Flags:
         return splitting.learned(seen, self.recordings, self._per_step)[:, self.known]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gatewise.arrays import Floats, Ints, at_most
 from gatewise.estimator.report import LINEAR_MODEL, Report
-from gatewise.estimator.verdict import loss_margin, verdict
+from gatewise.estimator.verdict import FEWEST_FOR_SKILL, loss_margin, verdict
 from gatewise.tasks.regress.pipeline import RegressPipeline
 
 
@@ -44,7 +44,17 @@ def score(
     ours = abs(predicted - capped) ** power
     measure = "RMSE" if squared else "MAE"
     judged = f"weighted {measure}" if np.ptp(sample_weight) else measure
-    notes = [verdict(judged, sample_weight * ours, theirs, groups, LINEAR_MODEL, squared=squared)]
+    notes = [
+        verdict(
+            judged,
+            sample_weight * ours,
+            theirs,
+            groups,
+            LINEAR_MODEL,
+            squared=squared,
+            fewest_groups=FEWEST_FOR_SKILL,
+        )
+    ]
     margin, on_chance = loss_margin(measure, ours, groups, squared=squared)
     notes += on_chance
     if pipeline.cap:

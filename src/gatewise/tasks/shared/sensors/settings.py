@@ -55,6 +55,12 @@ class SensorData(Settings):
     events: tuple[str, ...] = setting(
         (), "The cell's extra input, as --cell event-lstm takes.", metavar="COLS"
     )
+    independent: bool = setting(
+        False,
+        "Runs that look alike were recorded separately, and are not augmented copies.",
+        Trait.FREE_ON_INIT_FROM,
+        Trait.CHANGES_SCORE,
+    )
     per_step: bool | None = setting(
         None,
         "An answer for each step; by default, when it changes within a sequence.",

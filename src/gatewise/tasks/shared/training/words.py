@@ -7,9 +7,11 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from gatewise.arrays import Ints
+from gatewise.arrays import Flags, Ints
 from gatewise.estimator.fingerprints import Fingerprints
-from gatewise.estimator.near_copies import near_texts
+from gatewise.estimator.near_copies import FEWEST_EXAMPLES
+from gatewise.estimator.near_texts import near_texts
+from gatewise.estimator.seen import SeenData
 from gatewise.estimator.sketches import Sketches
 from gatewise.settings import TaskSettings
 from gatewise.tasks.shared.text.lexicon import Lexicon
@@ -40,15 +42,27 @@ def text_sketches(corpus: Corpus, classes: Ints | int = -1) -> Sketches:
 
 
 def near_copies(*parts: Corpus, classes: Ints | int = -1) -> Ints:
-    """Pairs of texts, which are numbered on from one part to the next."""
+    """For each text of each part, a number that it shares with its near-copies."""
+    types = [token.casefold() for each in parts for token in each.types]
+    numbers = pd.factorize(np.array(types, object))[0]
+    starts = np.cumsum([0, *(len(each.types) for each in parts[:-1])])
+    codes = [x.codes[x.all_positions()] + start for x, start in zip(parts, starts, strict=True)]
     lengths = np.concatenate([each.lengths for each in parts])
-    words = np.concatenate([_word_hashes(each) for each in parts])
-    return near_texts(words, lengths, np.full(len(lengths), classes))
+    return near_texts(numbers[np.concatenate(codes)], lengths, np.full(len(lengths), classes))
 
 
-def _word_hashes(corpus: Corpus) -> Ints:
-    hashes = pd.util.hash_array(np.array(corpus.types, object)).astype(np.uint32)
-    return hashes[corpus.codes[corpus.all_positions()]]
+def copies_of_training(train: Corpus, valid: Corpus, classes: Ints | int = -1) -> Flags:
+    """For each text of `valid`, whether it has a near-copy in `train`."""
+    groups = near_copies(train, valid, classes=classes)
+    return np.isin(groups[len(train) :], groups[: len(train)])
+
+
+def with_text_signatures(seen: SeenData, learned: Corpus, classes: Ints | int = -1) -> SeenData:
+    """The record, now able to recognise near-copies of these texts too."""
+    if len(learned) < FEWEST_EXAMPLES:
+        return seen
+    sketches = text_sketches(learned, classes).pool(near_copies(learned, classes=classes))
+    return seen.with_signatures(sketches, text_fingerprints(learned))
 
 
 def steps_for(examples: int, batch_size: int, epochs: int) -> int:

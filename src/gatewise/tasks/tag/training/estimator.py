@@ -117,7 +117,7 @@ class Tagger(Supervised[TagSettings, TagPipeline]):
         inherited, self.seen = self.seen, train.added_to(self.seen)
         if source is not None:
             valid = self._read(*asked.run.valid_data_and_y, **asdict(asked.reading))
-            if (learned := valid.learned(self.seen)[1]).any():
+            if (learned := valid.learned(self.seen, train.corpus)[1]).any():
                 note(
                     f"{valid.name}: left {counted(learned.sum(), 'token')} out of validation, as "
                     "the model learns a copy of their sentences."

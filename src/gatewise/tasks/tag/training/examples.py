@@ -13,10 +13,16 @@ from gatewise.data.text.tagged import Sentences
 from gatewise.errors import GatewiseError
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.signatures import SHARE_IN_GROUPS
-from gatewise.estimator.splitting import copy_groups, held_out, linked
+from gatewise.estimator.splitting import copy_groups, held_out
 from gatewise.tasks.shared.text.lexicon import Lexicon
 from gatewise.tasks.shared.text.vocabulary import UNKNOWN, Corpus
-from gatewise.tasks.shared.training.words import near_copies, text_fingerprints, text_sketches
+from gatewise.tasks.shared.training.words import (
+    copies_of_training,
+    near_copies,
+    text_fingerprints,
+    text_sketches,
+    with_text_signatures,
+)
 from gatewise.tasks.tag import spans
 from gatewise.tasks.tag.pipeline import TagPipeline
 from gatewise.tasks.tag.settings import TagSettings
@@ -62,21 +68,28 @@ class TaggedExamples:
 
     def split(self, share: float, seed: int, seen: SeenData) -> tuple[Self, Self]:
         """For training and for validation. No copied or learned sentence validates."""
-        units = linked(near_copies(self.corpus), np.arange(len(self.corpus)))
+        if not share or not seen.complete:
+            return self, self.select(np.zeros(len(self.corpus), bool))
+        units = near_copies(self.corpus)
         matter = units.max() + 1 < (1 - SHARE_IN_GROUPS) * len(units)
         groups = copy_groups(text_fingerprints(self.corpus), units if matter else None)
-        chosen = held_out(groups, None, share if seen.complete else 0, seed, self._known(seen)[1])
+        chosen = held_out(groups, None, share, seed, self._known(seen)[1])
         return self.select(~chosen), self.select(chosen)
 
-    def learned(self, seen: SeenData) -> Flags:
-        """Two rows: for each of `tagged`, whether `seen` holds its sentence, and whether it may."""
+    def learned(self, seen: SeenData, train: Corpus | None = None) -> Flags:
+        """Two rows: for each of `tagged`, whether `seen` holds its sentence, and whether it may.
+
+        Where the sentences that it holds are at hand, as `train`, more near-copies are found.
+        """
         pieces = self.in_pieces()
-        learned = pieces._known(seen).repeat(pieces.corpus.lengths, axis=1)
+        known = pieces._known(seen)
+        if train is not None:
+            known[1] |= copies_of_training(train, pieces.corpus)
+        learned = known.repeat(pieces.corpus.lengths, axis=1)
         return learned[:, self.codes[pieces.corpus.all_positions()] != UNTAGGED]
 
     def added_to(self, seen: SeenData) -> SeenData:
-        prints = text_fingerprints(self.corpus)
-        return seen.including(prints).with_signatures(text_sketches(self.corpus), prints)
+        return with_text_signatures(seen.including(text_fingerprints(self.corpus)), self.corpus)
 
     def _known(self, seen: SeenData) -> Flags:
         held = seen.sequences_in(text_fingerprints(self.corpus))

@@ -34,8 +34,6 @@ from gatewise.wording import counted
 FEWEST_PIECES = 10
 # Look-alikes have one class, or targets in one of this many ranges.
 TARGET_RANGES = 3
-# A few dozen separate runs often form tight kinds. From this many, those put any score in doubt.
-MANY_RUNS = 120
 
 Parts = Partition[Recordings]
 
@@ -74,12 +72,12 @@ def with_signatures(seen: SeenData, learned: Recordings) -> SeenData:
     return seen.with_signatures(_sketches(seen, learned), prints).with_excerpts(excerpts, ~again)
 
 
-def evidence_groups(recordings: Recordings, per_step: bool) -> Ints:
+def evidence_groups(recordings: Recordings, per_step: bool, independent: bool = False) -> Ints:
     """For each answer, a number that it shares with those whose errors go with its own."""
     units = recordings.units
     if not per_step:
         groups = copies_and_units(recordings)
-        if alike := _described(recordings):
+        if not independent and (alike := _described(recordings)):
             groups = look_alikes.look_alikes(*alike, groups)
         # Overlapping windows may all be linked, and are then judged in stretches.
         chained = groups.max() + 1 < FEWEST_PIECES <= units.max() + 1
@@ -93,8 +91,11 @@ def is_learnable(recordings: Recordings, groups: Ints, per_step: bool) -> bool:
     """False if, among these runs alone, answers follow from nothing but a run's look-alikes."""
     if per_step or not (alike := _described(recordings)):
         return True
-    few_kinds = look_alikes.has_few_kinds(*alike, groups)
-    return not few_kinds and look_alikes.is_predictable(*alike, groups)
+    return (
+        look_alikes.is_predictable(*alike, groups)
+        and not look_alikes.has_few_kinds(*alike, groups)
+        and not look_alikes.rests_on_tight_kinds(*alike, np.arange(len(groups)))
+    )
 
 
 def split(
@@ -122,11 +123,12 @@ def split(
     else:
         note(f"There is one sequence, so its last {settings.data.valid_share:.0%} validates.")
     if given_valid is not None:
-        return _with_given_valid(Partition(train, valid), per_step)
+        parts = Partition(train, valid)
+        return parts if settings.data.independent else _with_given_valid(parts, per_step)
     others = parts.apart and _unlearned(parts.apart, seen, per_step, given=False)
     apart = Partition(parts.apart.train, others) if parts.apart and others else None
     flattered = parts.flattered or bool(parts.apart and not apart)
-    return Partition(train, valid, recordings, apart, flattered, parts.unproven)
+    return Partition(train, valid, recordings, apart, flattered, parts.few_kinds)
 
 
 def _unlearned(parts: Parts, seen: SeenData, per_step: bool, given: bool) -> Recordings | None:
@@ -190,7 +192,7 @@ def _split(
         # As one unit, the windows would be a single piece of evidence.
         stretches = (valid.cumsum() - 1) * FEWEST_PIECES // max(valid.sum(), 1)
         return parts(stretches if shifted.size else near, valid)
-    if not valid.any() or not (alike := _described(recordings)):
+    if settings.data.independent or not valid.any() or not (alike := _described(recordings)):
         return parts(groups, valid)
     kinds = look_alikes.look_alikes(*alike, groups)
     parted = np.isin(kinds[valid], kinds[~valid]).any()
@@ -216,8 +218,7 @@ def _with_doubts(
     asked = [None] if given is None else [None, given]
     if all(look_alikes.has_few_kinds(*alike, groups, each) for each in asked):
         return replace(parts, flattered=True)
-    unproven = look_alikes.rests_on_tight_kinds(*alike, groups, given)
-    return replace(parts, flattered=unproven and len(groups) >= MANY_RUNS, unproven=unproven)
+    return replace(parts, few_kinds=look_alikes.rests_on_tight_kinds(*alike, groups, given))
 
 
 def _known(
