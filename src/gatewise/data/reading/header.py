@@ -13,7 +13,11 @@ from gatewise.settings.reading import ReadSettings
 HEAD_ROWS = 200
 Kinds = dict[int, str]  # for each column that holds numbers, dates or clock times, which it is
 
-_UNIT = re.compile(rf"[(\[].*[)\]]|-[-+]*|.{{0,5}}[°%/²³].{{0,8}}|{UNITS}|utc|[$€£]", re.IGNORECASE)
+RULE = r"[-=+: ]*(?:---|===)[-=+: ]*"  # a line that a program draws across a table
+_UNIT = re.compile(
+    rf"[(\[{{].*[)\]}}]|-[-+]*|{RULE}|.{{0,5}}[°%/²³].{{0,8}}|{UNITS}|utc|[$€£]|\d{{4}} ?= ?100",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -71,14 +75,19 @@ def find_header(rows: list[Row], hints: Hints) -> Header:
         start = min([first if named is None else named, *gaps, *full])
         return Header(None, start, sum(index < start for index in filled), kinds)
     # Rows between the header and the first clean row are data, unless they describe the columns.
-    start = named + 1
-    for index in (i for i in above if i > named and hints.reading.captions is not False):
+    start = named + 1 + any(map(_is_rule, rows[named + 1 : named + 2]))
+    for index in (i for i in above if i >= start and hints.reading.captions is not False):
         if not _describes_columns(rows[index], kinds, follows_one=start > named + 1):
             break
         start = index + 1
     return Header(
         rows[named], start, sum(index < start for index in filled) - 1, kinds, rows[:start]
     )
+
+
+def _is_rule(row: Row) -> bool:
+    """Whether a row underlines several columns."""
+    return sum(map(bool, row)) > 1 and all(re.fullmatch(RULE, cell) for cell in row if cell)
 
 
 def _used_width(row: Row) -> int:
@@ -142,8 +151,9 @@ def _header_row(rows: list[Row], above: list[int], kinds: Kinds, width: int) -> 
         naming = 0 if is_data else 2 if other > same else int(_counts_up(row))
         names = min(len(set(row) - {""}), width)
         is_dated = agreement(row, kinds, only="date")[0] > 0
+        names_time = row[0] == "TIMESTAMP"  # a logger writes free-form units below this row
         place = index if naming else -index
-        return naming, not is_dated, names > 1, not _is_units(row), names, place
+        return naming, not is_dated, names > 1, not _is_units(row), names, names_time, place
 
     def count_filled(index: int) -> int:
         return sum(kind_of(cell) != "blank" for cell in rows[index][:400])
@@ -181,8 +191,6 @@ def _describes_columns(row: Row, kinds: Kinds, follows_one: bool) -> bool:
     """Whether a row has units or captions where values belong. "A,kg," is data that lacks one."""
     values, words = agreement(row, kinds)
     if "date" in kinds.values() and not values and words >= (1 if follows_one else 2):
-        return True
-    if len(row) == 1 < len(kinds) and row[0].startswith("---"):  # a rule across all columns
         return True
     in_place_of_values = (row[i] for i in kinds if i < len(row) and row[i] != "-")
     return _is_units(row) and any(kind_of(cell) == "word" for cell in in_place_of_values)

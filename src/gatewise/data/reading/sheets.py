@@ -34,7 +34,15 @@ from gatewise.data.reading.cells import (
     text_series,
 )
 from gatewise.data.reading.delimited import records, split, to_columns
-from gatewise.data.reading.header import HEAD_ROWS, Header, Hints, Kinds, column_kinds, find_header
+from gatewise.data.reading.header import (
+    HEAD_ROWS,
+    RULE,
+    Header,
+    Hints,
+    Kinds,
+    column_kinds,
+    find_header,
+)
 from gatewise.data.reading.totals import Subtotals, Summaries, best_columns, sampled_rows
 from gatewise.errors import GatewiseError
 from gatewise.notes import note, warn
@@ -43,7 +51,7 @@ from gatewise.wording import counted, listed, quoted
 _PAGE_NUMBER = re.compile(r"\b(page|seite|p[aá]gina)\W*\d+", re.IGNORECASE)
 # R's write.table: quoted names, then a quoted row number before bare numbers. A row with a clock
 # time does not match, as the space before the clock may be what gives it one cell more.
-_FROM_R = re.compile(r'".*"\n(?!.*\d:\d)"\d+"(?=[ \t]).*[ \t]-?\d')
+_FROM_R = re.compile(r'".*"\n(?!.*\d:\d)"\d+"(?=[ \t,;]).*[ \t,;]-?\d')
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
@@ -287,6 +295,9 @@ def _to_sheet(columns: list[pa.Array], header: Header, name: str, hints: Hints) 
         filled = is_filled(columns[i])
         used.append(filled.any())
         keep |= filled
+    if len(columns) > 1 and columns[1].null_count:  # a line with no separator may be a rule
+        short = np.flatnonzero(keep & as_flags(pc.is_null(columns[1])))
+        keep[short] = ~as_flags(pc.match_substring_regex(columns[0].take(short), f"^{RULE}$"))
     captions = None
     if keep.any():
         empty = ~keep
