@@ -30,7 +30,8 @@ CASES = {
     "classify text": (WORDS, {"text": "word", "label": "fault"}),
     "tag": (WORDS, {"id": "run", "token": "word", "tag": "fault"}),
     "regress": (RUNS, {"id": "run", "target": "fault"}),
-    "detect": (SERIES, {}),
+    # Short runs, since training passes over each some forty times, and here a step is slow.
+    "detect": (RUNS, {"id": "run"}),
     "generate": (["to be or not to be, " * 20], {"truncate": 4}),
 }
 TINY = {"hidden": 4, "max_steps": 2, "batch_size": 4}
