@@ -13,7 +13,11 @@ import gatewise
 from gatewise import Detector, GatewiseError
 from gatewise.cli import main
 from gatewise.notes import collect
-from gatewise.tasks.detect.training.threshold import CALMEST_SPELL, CALMEST_UNIT, threshold_for
+from gatewise.tasks.detect.training.threshold import (
+    CALMEST_SPELL,
+    threshold_for,
+    threshold_for_units,
+)
 
 RATE = 0.01
 TINY = {"hidden": 4, "max_steps": 3}
@@ -285,6 +289,37 @@ def test_short_runs_keep_the_false_alarm_rate():
     assert model.predict(later)["alarm"].mean() < 3 * RATE
 
 
+@pytest.mark.parametrize("steps", [20, 60, 150])
+def test_long_runs_keep_the_rate_that_short_runs_set(steps):
+    rng = np.random.default_rng(0)
+
+    def runs(count, length):
+        wander = lfilter([0.1], [1, -0.97], rng.normal(size=(count, 100 + length, 1)), axis=1)
+        drift = np.broadcast_to(np.arange(length)[:, None] / 3000, (count, length, 1))
+        return rng.normal(np.concatenate([wander[:, 100:], drift], axis=2), 0.1)
+
+    model, later = Detector(**TINY).fit(runs(3000 // steps, steps)), runs(10, 1500)
+    assert model.predict(later)["alarm"].mean() < 2 * 0.002
+    later[:, 1450:, 1] += 1.5
+    assert model.predict(later).query("time > 1450")["alarm"].mean() > 0.9
+
+
+def test_a_few_unlike_units_set_a_threshold_for_new_ones():
+    noise = np.random.default_rng(0).normal(size=(25, 600, 1))
+    gains = np.exp(np.r_[np.linspace(-0.4, 0.4, 5), np.linspace(-0.5, 0.5, 20)])
+    fleet = noise * gains[:, None, None]
+    assert Detector(**TINY).fit(fleet[:5]).predict(fleet[5:])["alarm"].mean() < 2 * 0.002
+
+
+def test_a_faint_fault_in_one_short_unit_leaves_the_threshold_alone():
+    clean = np.random.default_rng(0).normal(size=(12, 150, 3))
+    faulty = clean.copy()
+    faulty[3, 70:, 0] += 2.5
+    usual, spoiled = (Detector(**TINY).fit(x) for x in (clean, faulty))
+    assert not any("look like faults" in line for line in spoiled.notes)
+    assert spoiled.network.threshold < 1.1 * usual.network.threshold
+
+
 def test_a_channel_with_no_reading_is_named(model, later):
     with collect() as notes:
         model.predict(later.assign(heat=np.nan))
@@ -400,7 +435,7 @@ def test_the_threshold_allows_for_rougher_units_than_a_small_fleet_holds():
         return np.abs(levels * rng.lognormal(0, 0.4, (count, 1, 1)))
 
     new, fleets = units(1000), [[*units(12)] for _ in range(100)]
-    thresholds = [threshold_for(each[:3], each[3:], 0.002, CALMEST_UNIT) for each in fleets]
+    thresholds = [threshold_for_units(each[:3], each[3:], 0.002) for each in fleets]
     assert 0.001 < np.mean([new > each for each in thresholds]) < 0.004
     assert np.mean([new > np.quantile(each, 0.998) for each in fleets]) > 0.004
 

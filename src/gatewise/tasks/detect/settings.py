@@ -6,6 +6,8 @@ from typing import ClassVar
 from gatewise.settings.fields import Settings, Trait, setting
 from gatewise.tasks.shared.sensors.settings import SensorSettings
 
+DRIFT_STEPS = 128
+
 
 @dataclass(frozen=True, kw_only=True)
 class FaultLabels(Settings):
@@ -32,9 +34,10 @@ class AlarmSettings(FaultLabels):
         above=0,
         below=1,
     )
-    drift_steps: int = setting(
-        128,
-        "A level that moves slowly over N steps is drifting, which is no fault.",
+    drift_steps: int | None = setting(
+        None,
+        "A level that moves slowly over N steps is drifting, which is no fault. "
+        f"By default {DRIFT_STEPS}, and less for short training runs.",
         Trait.FREE_ON_INIT_FROM,
         at_least=32,
     )

@@ -36,6 +36,7 @@ class ChangeCell(nn.Module):
 
     Attributes:
         pace: The usual number of steps from one reading to the next.
+        most_trust: The trust that the runs of training reached. No threshold was set for more.
         unit: The usual size of a change.
         limit: In units, the largest change that is remembered. So a jump does not disturb the
             forecasts that follow it.
@@ -44,6 +45,7 @@ class ChangeCell(nn.Module):
     """
 
     pace: Tensor
+    most_trust: Tensor
     unit: Tensor
     limit: Tensor
     still: Tensor
@@ -52,7 +54,7 @@ class ChangeCell(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.state_sizes = (channels,) * (7 + len(DECAYS))
-        for name in ("pace", "unit", "limit", "still"):
+        for name in ("pace", "most_trust", "unit", "limit", "still"):
             self.register_buffer(name, torch.ones(channels))
         self.register_buffer("linear", torch.zeros(len(DECAYS) * channels))
 
@@ -90,7 +92,8 @@ class ChangeCell(nn.Module):
         fields = [change / due.sqrt(), forecast / due.sqrt(), plain, present * trust**2]
         output = torch.cat([*fields, lateness, kept, upset, stuck * present, *faded], dim=-1)
 
-        zero, trust = torch.zeros_like(x), trust + TRUST_GAINED * (1 - trust)
+        zero = torch.zeros_like(x)
+        trust = torch.minimum(trust + TRUST_GAINED * (1 - trust), self.most_trust)
         read = self._advanced(faded, kept * (change - travelled))
         if_read = (x, zero, zero, zero, trust, upset, stuck, *read)
         pairs = zip(if_read, if_missing, strict=True)

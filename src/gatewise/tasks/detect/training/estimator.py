@@ -20,13 +20,17 @@ from gatewise.estimator.report import LINEAR_MODEL, Report, Scorer, with_warning
 from gatewise.estimator.splitting import held_out
 from gatewise.notes import note, warn
 from gatewise.tasks.detect.pipeline import ERROR, DetectPipeline, Mahalanobis
-from gatewise.tasks.detect.settings import DetectSettings
+from gatewise.tasks.detect.settings import DRIFT_STEPS, DetectSettings
 from gatewise.tasks.detect.training import reading
 from gatewise.tasks.detect.training.device import answering
 from gatewise.tasks.detect.training.network import DetectNetwork
 from gatewise.tasks.detect.training.normal import RESOLUTION, Normal, precision_of, without
 from gatewise.tasks.detect.training.scores import against_labels, without_labels
-from gatewise.tasks.detect.training.threshold import CALMEST_SPELL, CALMEST_UNIT, threshold_for
+from gatewise.tasks.detect.training.threshold import (
+    CALMEST_SPELL,
+    threshold_for,
+    threshold_for_units,
+)
 from gatewise.tasks.shared.sensors.rates import fit_rate
 from gatewise.tasks.shared.sensors.recordings import Recordings
 from gatewise.tasks.shared.sensors.training.device import sensors_on_device
@@ -41,7 +45,7 @@ from gatewise.wording import counted
 FEWEST_ROWS = 50
 # With this many units, whole ones are held out. With fewer, the end of each is.
 MANY_UNITS = 10
-# With few units, the threshold is set on so many spells of their rows.
+# With few units, the threshold must also hold for so many spells of their rows.
 SPELLS, SHORTEST_SPELL = 40, 32
 # New rows seldom alarm more than this many times the rate plus one row of the training data.
 MOST_EXCESS = 5
@@ -150,6 +154,7 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
             # The second fit sees gaps bridged by the first.
             normal.fit_linear(learned)
             normal.fit_linear(learned)
+        normal.limit_trust(learned)
         paces = self.network.changes.cell.get_buffer("pace").tolist()
         gap_check = reading.fit_gap_check(self.pipeline, recordings, paces)
         self.pipeline = replace(self.pipeline, gap_check=gap_check)
@@ -170,10 +175,11 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         self._learn(normal, learned, checking, checked)
 
         alarms = self.settings.alarms
-        checking.forget_levels(checked, alarms.drift_steps)
-        normal.measure_monitor(usable, learned, alarms.drift_steps)
+        drift_steps = alarms.drift_steps or min(DRIFT_STEPS, normal.longest_memory)
+        checking.forget_levels(checked, drift_steps)
+        normal.measure_monitor(usable, learned, drift_steps)
         if checked.any():
-            checking.widen_levels(checked, alarms.drift_steps)
+            checking.widen_levels(checked, drift_steps)
             self._set_thresholds(normal, learned, checking, checked, is_fleet)
         else:
             warn("No unlearned row is held out, so there may be more false alarms than asked for.")
@@ -220,12 +226,17 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         of_valid, valid_suspect = (of_train, suspect) if valid is train else valid.judged()
         learned, checked = without(learned, suspect), without(checked, valid_suspect)
         rate = self.settings.alarms.false_alarm_rate
-        width = None if is_fleet else max(len(learned) // SPELLS, SHORTEST_SPELL)
+        width = max(len(learned) // SPELLS, SHORTEST_SPELL)
 
         def threshold(of_valid: Floats, of_train: Floats) -> float:
-            held = valid.stretches(of_valid, checked, width)
-            known = train.stretches(of_train, learned, width)
-            return threshold_for(held, known, rate, CALMEST_UNIT if is_fleet else CALMEST_SPELL)
+            found = []
+            if len(train.lengths) > 1:
+                runs = valid.runs(of_valid, checked), train.runs(of_train, learned)
+                found.append(threshold_for_units(*runs, rate))
+            if not is_fleet:
+                spells = _spells(of_valid[checked], width), _spells(of_train[learned], width)
+                found.append(threshold_for(*spells, rate, CALMEST_SPELL))
+            return max(found)
 
         self.network.threshold.fill_(threshold(of_valid, of_train))
         values = train.readings[learned]
@@ -245,7 +256,7 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
             )
         share = (statistics.max(axis=1) > threshold).mean()
         most = min(100 * MOST_EXCESS * (rate + 1 / len(owners)), 99)
-        later = "new units as long as these" if is_fleet else "more rows like these"
+        later = "new units like these" if is_fleet else "more rows like these"
         note(
             f"It alarms on {share:.2%} of the rows of {name}. The threshold aims at false alarms "
             f"on {100 * rate:g}%. On {later}, expect up to {most:.2g}%."
@@ -295,6 +306,10 @@ def _why_unusable(valid: Recordings, normal: Flags, copies: Flags) -> str | None
             "several cycles with their noise"
         )
     return None
+
+
+def _spells(values: Floats, width: int) -> list[Floats]:
+    return np.array_split(values, max(len(values) // width, 1))
 
 
 def _channels(recordings: Recordings) -> tuple[Floats, Ints]:

@@ -23,6 +23,7 @@ from gatewise.arrays import (
     run_numbers,
     run_starts,
 )
+from gatewise.tasks.detect.settings import DRIFT_STEPS
 from gatewise.tasks.detect.training.cells import (
     DECAYS,
     LARGEST_SURPRISE,
@@ -56,6 +57,10 @@ STANDS_OUT = 1.5
 ROUNDS = 3
 WILD = 5.0
 TREND_STEPS = 257
+# A baseline settles in so many times its memory, after the steps in which the forecasts gain trust.
+MEMORIES_TO_SETTLE, STEPS_TO_TRUST = 3, 40
+# Trust stops growing where it is in the last third of the training runs.
+TRUST_QUANTILE = 2 / 3
 # As a share of the usual change, one that counts as none.
 STILL = 0.1
 # In deviations of a channel, the least that is told from no difference at all.
@@ -102,6 +107,20 @@ class Normal:
 
     def track(self) -> Tracked:
         return Tracked(*self._run(self._track, *self.inputs))
+
+    @property
+    def longest_memory(self) -> int:
+        """The longest memory with which a baseline settles within the usual run."""
+        length = int(np.median(self.lengths[self.owners]))
+        return max((length - min(STEPS_TO_TRUST, length // 2)) // MEMORIES_TO_SETTLE, 2)
+
+    def limit_trust(self, learned: Flags) -> None:
+        """Statistics grow with trust, and the threshold holds only for the trust that it saw."""
+        cell = self.network.changes.cell
+        _set(cell, most_trust=1)
+        weight = self.track().weight
+        trust = pd.DataFrame(np.sqrt(_where(weight > 0, weight))[self._by_step(learned)])
+        _set(cell, most_trust=trust.quantile(TRUST_QUANTILE).fillna(1).to_numpy(copy=True))
 
     def measure_changes(self, learned: Flags) -> None:
         cell: Any = self.network.changes.cell
@@ -277,10 +296,8 @@ class Normal:
         statistics = self._statistics()
         return statistics[self.given], self._suspects(statistics.max(axis=1))[self.given]
 
-    def stretches(self, values: Floats, rows: Flags, width: int | None) -> list[Floats]:
-        """The `values` of some rows, cut into spells of about a `width`, or else into sequences."""
-        if width:
-            return np.array_split(values[rows], max(rows.sum() // width, 1))
+    def runs(self, values: Floats, rows: Flags) -> list[Floats]:
+        """The `values` of some rows, cut into their sequences."""
         return np.split(values[rows], run_starts(self.owners[self.given][rows])[1:])
 
     def _by_step(self, rows: Flags) -> Flags:
@@ -358,7 +375,8 @@ class Normal:
             return _mean(np.minimum(squares, usual_peak(squares))) + RESOLUTION**2
 
         # Offsets are correlated, so the filter needs their variance in the long run.
-        noise = 256 * variance(1 / 128)
+        long_run = min(drift_steps, DRIFT_STEPS)
+        noise = 2 * long_run * variance(1 / long_run)
         return {
             "variance": variance(1),
             "mean_variance": variance(SMOOTHING),
