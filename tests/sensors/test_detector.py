@@ -311,13 +311,16 @@ def test_a_few_unlike_units_set_a_threshold_for_new_ones():
     assert Detector(**TINY).fit(fleet[:5]).predict(fleet[5:])["alarm"].mean() < 2 * 0.002
 
 
-def test_a_faint_fault_in_one_short_unit_leaves_the_threshold_alone():
-    clean = np.random.default_rng(0).normal(size=(12, 150, 3))
+@pytest.mark.parametrize(
+    ("units", "steps", "shift", "most"), [(12, 150, 2.5, 1.1), (3, 600, 1.7, 1.2)]
+)
+def test_a_faint_fault_in_one_unit_raises_the_threshold_little(units, steps, shift, most):
+    clean = np.random.default_rng(0).normal(size=(units, steps, 3))
     faulty = clean.copy()
-    faulty[3, 70:, 0] += 2.5
+    faulty[units // 4, 70:150, 0] += shift
     usual, spoiled = (Detector(**TINY).fit(x) for x in (clean, faulty))
     assert not any("look like faults" in line for line in spoiled.notes)
-    assert spoiled.network.threshold < 1.1 * usual.network.threshold
+    assert spoiled.network.threshold < most * usual.network.threshold
 
 
 def test_a_channel_with_no_reading_is_named(model, later):

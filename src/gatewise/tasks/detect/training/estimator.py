@@ -229,14 +229,16 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
         width = max(len(learned) // SPELLS, SHORTEST_SPELL)
 
         def threshold(of_valid: Floats, of_train: Floats) -> float:
-            found = []
-            if len(train.lengths) > 1:
-                runs = valid.runs(of_valid, checked), train.runs(of_train, learned)
-                found.append(threshold_for_units(*runs, rate))
-            if not is_fleet:
-                spells = _spells(of_valid[checked], width), _spells(of_train[learned], width)
-                found.append(threshold_for(*spells, rate, CALMEST_SPELL))
-            return max(found)
+            runs = valid.runs(of_valid, checked), train.runs(of_train, learned)
+            if is_fleet:
+                return threshold_for_units(*runs, rate)
+            spells = _spells(of_valid[checked], width), _spells(of_train[learned], width)
+            least = threshold_for(*spells, rate, CALMEST_SPELL)
+            if len(train.lengths) == 1:
+                return least
+            # Among few units, one with a faint fault would pass for a rough one.
+            held, known = ([_calm_rows(run, least) for run in each] for each in runs)
+            return max(least, threshold_for_units(held, known, rate))
 
         self.network.threshold.fill_(threshold(of_valid, of_train))
         values = train.readings[learned]
@@ -310,6 +312,12 @@ def _why_unusable(valid: Recordings, normal: Flags, copies: Flags) -> str | None
 
 def _spells(values: Floats, width: int) -> list[Floats]:
     return np.array_split(values, max(len(values) // width, 1))
+
+
+def _calm_rows(run: Floats, limit: float) -> Floats:
+    """Without the stretches in which a fifth of the rows or more score above `limit`."""
+    share = pd.Series(run.max(axis=1) > limit).rolling(2 * SHORTEST_SPELL, 1, center=True).mean()
+    return run[without(np.ones(len(run), bool), share.to_numpy() >= 0.2)]
 
 
 def _channels(recordings: Recordings) -> tuple[Floats, Ints]:

@@ -30,6 +30,7 @@ from gatewise.tasks.detect.training.cells import (
     LEAST_PEAK,
     SMOOTHING,
     STATISTICS,
+    TRUST_GAINED,
 )
 from gatewise.tasks.detect.training.network import DetectNetwork, Tracked, upsets
 from gatewise.tasks.shared.sensors.signals import EncodedSignals
@@ -116,11 +117,10 @@ class Normal:
 
     def limit_trust(self, learned: Flags) -> None:
         """Statistics grow with trust, and the threshold holds only for the trust that it saw."""
-        cell = self.network.changes.cell
-        _set(cell, most_trust=1)
-        weight = self.track().weight
-        trust = pd.DataFrame(np.sqrt(_where(weight > 0, weight))[self._by_step(learned)])
-        _set(cell, most_trust=trust.quantile(TRUST_QUANTILE).fillna(1).to_numpy(copy=True))
+        present = pd.DataFrame(_array(self.track().present))
+        earlier = present.groupby(self.owners).cumsum() - present
+        readings = earlier[self._by_step(learned)].quantile(TRUST_QUANTILE).clip(lower=1).to_numpy()
+        _set(self.network.changes.cell, most_trust=1 - (1 - TRUST_GAINED) ** readings)
 
     def measure_changes(self, learned: Flags) -> None:
         cell: Any = self.network.changes.cell

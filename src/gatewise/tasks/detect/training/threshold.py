@@ -41,9 +41,7 @@ def threshold_for(
     for the logs of its known means, whose spread is widened by `room`.
     """
     # The network errs less on the rows that it has learned.
-    high, low = (
-        np.median([np.quantile(x.max(axis=1), HIGH_QUANTILE) for x in xs]) for xs in (held, learned)
-    )
+    high, low = _height(held), _height(learned)
     stretches = held + [each * max(1, high / max(low, LEAST_SCORE)) for each in learned]
     count, lengths = len(stretches), np.array([len(each) for each in stretches])
     sizes = np.log([each.mean(axis=0) + calmest for each in stretches])
@@ -60,6 +58,12 @@ def threshold_for(
     shown = max(rate, min(TAIL_ROWS / min(DRAWS, lengths.sum()), 1 - HIGH_QUANTILE))
     start = np.quantile(scores, 1 - shown)
     return float(start + (scores[scores >= start].mean() - start) * np.log(shown / rate))
+
+
+def _height(stretches: list[Floats]) -> float:
+    """A high score of the usual stretch. Each counts by its rows, so a stub decides nothing."""
+    heights = [np.quantile(each.max(axis=1), HIGH_QUANTILE) for each in stretches]
+    return float(np.median(np.repeat(heights, [len(each) for each in stretches])))
 
 
 def _without_outlier(sizes: Floats) -> Floats:
