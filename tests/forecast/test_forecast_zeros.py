@@ -7,6 +7,7 @@ from forecast_samples import fit, numbers
 from numpy.testing import assert_allclose
 
 import gatewise
+from gatewise.tasks.forecast.glitches import follow_routine
 
 SEASON = [900, 1000, 700, 200, 0, 0, 0, 0, 0, 0, 100, 700]
 
@@ -120,6 +121,62 @@ def test_zeros_that_may_be_chance_close_nothing(kind):
     data = pd.DataFrame({"time": pd.date_range("2020", periods=len(values), freq=freq)})
     data["y"] = 1.0 * values
     assert not is_zero(fit(data, time="time", target="y", horizon=7).predict(data)).any()
+
+
+def restocked(days_out):
+    """An item that sells about 20 a day, and is out of stock after its first 200."""
+    units = np.random.default_rng(0).poisson(20, 400).astype(float)
+    units = np.concatenate([units[:200], np.zeros(days_out), [13, 27, 21, 21, 27], units[200:240]])
+    return pd.DataFrame({"time": pd.date_range("2023", periods=len(units)), "y": units})
+
+
+@pytest.fixture(scope="module")
+def item():
+    return fit(restocked(0)[:200], time="time", target="y", horizon=7)
+
+
+def test_a_restart_after_a_stoppage_is_no_trend_and_no_bad_reading(item):
+    data, stream = restocked(120), item.stream()
+    first = stream.step(data[:321])
+    assert (first["q0.9"] > 12).all()
+    for end in range(322, 328):
+        table = item.predict(data[:end])
+        assert table["forecast"].between(12, 35).all()
+        assert "out of line" not in str(table.attrs)
+        assert_allclose(numbers(stream.step(data[end - 1 : end])), numbers(table), atol=1e-3)
+    assert item.evaluate(data, last=35, stride=1)["coverage"] > 0.7
+
+
+def test_stray_sales_do_not_end_a_stoppage(item):
+    data = restocked(120)[:320].copy()
+    data.loc[[305, 312], "y"] = 15
+    assert (item.predict(data)["forecast"] < 5).all()
+
+
+def office(hours):
+    """Open on weekdays from 9 to 17, and at other `hours` from the seventh Wednesday."""
+    time = pd.date_range("2024-01-01", periods=9 * 168, freq="h")
+    is_open = np.where(time < "2024-02-14", time.hour.isin(range(9, 17)), time.hour.isin(hours))
+    mean = 40 * is_open * (time.day_of_week < 5)
+    return pd.DataFrame({"time": time, "y": 1.0 * np.random.default_rng(0).poisson(mean)}), mean
+
+
+@pytest.fixture(scope="module")
+def visits():
+    return fit(office([])[0][: 6 * 168], time="time", target="y", horizon=24)
+
+
+@pytest.mark.parametrize("hours", [range(9, 20), range(9, 14), range(12, 20)])
+def test_new_opening_hours_are_followed_after_three_days(visits, hours):
+    data, mean = office(hours)
+    past = visits.backtest(data, last=2 * 168)
+    assert abs(past["forecast"] - mean[-2 * 168 :]).max() < 15
+
+
+def test_three_closed_days_are_no_new_routine(visits):
+    window = office([])[0]["y"].to_numpy()[None, 3 * 168 : 7 * 168]
+    follow_routine(moved := window.copy(), None, visits.pipeline.layout)
+    assert_allclose(moved, window)
 
 
 def heated(name):

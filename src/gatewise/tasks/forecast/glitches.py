@@ -17,6 +17,12 @@ CLEAR_SHIFT = 3.0
 CLEAR_EPISODE, ODD_FOR_ITS_HOUR, TYPICAL_QUANTILE = 10.0, 5.0, 0.6
 # An episode is this many times as far as any other season. It has ended when this share is left.
 ALONE, ENDED_SHARE = 1.5, 0.25
+# A routine has held for so many working days, and the busy hours moved by at most this share of it.
+ROUTINE_DAYS, BUSY_SHARE = 3, 0.25
+# It is so many times a typical change from week to week at its hour.
+CLEAR_ROUTINE = 2.0
+# A series that is running is 0 at most this often, as when it is closed at weekends.
+MOST_CLOSED = 1 / 3
 
 
 def mend(window: Floats, effect: Floats | None, layout: WindowLayout) -> Flags:
@@ -107,6 +113,44 @@ def follow_shift(window: Floats, effect: Floats | None, layout: WindowLayout) ->
     window[rows] += move * np.interp(len(steps) - start[rows], ages, (0, 1)) * lasts[:, None]
 
 
+def follow_routine(window: Floats, effect: Floats | None, layout: WindowLayout) -> None:
+    """Give the earlier working days the hours that the latest ones have all changed, in place.
+
+    New opening hours end each night, and would be forgotten as episodes. The seasons are called a
+    day and a week here.
+    """
+    seasons = layout.visible_seasons
+    if not layout.shift_history or len(seasons) < 2 or max(seasons) % min(seasons):
+        return
+    day, week = min(seasons), max(seasons)
+    own = slice(window.shape[1] % week, None)
+    rest = window[:, own] if effect is None else (window - effect)[:, own]
+    weeks = rest.reshape(len(rest), -1, week // day, day)
+    oldest = np.take_along_axis(weeks, np.isfinite(weeks).argmax(axis=1, keepdims=True), 1)[:, 0]
+    change, limit = weeks[:, -1] - oldest, _deviation(rest)[:, None, None]
+    often = (abs(change) > limit).sum(axis=1) >= ROUTINE_DAYS
+    if not len(rows := np.flatnonzero(often.any(axis=1))):
+        return
+    rest, weeks, oldest, change, limit = (x[rows] for x in (rest, weeks, oldest, change, limit))
+    activity = np.nan_to_num(oldest - np.nanmin(oldest, axis=(1, 2), keepdims=True))
+    around = _sums_from(np.tile(activity.reshape(-1, week), 3), day)[:, week + day // 2 :][:, :week]
+    working = (2 * around > around.max(axis=1, keepdims=True)).reshape(change.shape)
+    latest = working & (working[:, ::-1].cumsum(axis=1)[:, ::-1] <= ROUTINE_DAYS)
+    size, level = (mean_present(np.where(latest, x, np.nan), 1) for x in (change, weeks[:, -1]))
+    side = np.sign(size)
+    clear = (latest & (side[:, None] * change > limit)).sum(axis=1) == ROUTINE_DAYS
+    noise = _at_each_phase(abs(rest[:, week:] - rest[:, :-week]), day, TYPICAL_QUANTILE)[:, :day]
+    clear &= abs(size) > CLEAR_ROUTINE * noise
+    # A closure or a spell of weather moves the whole day.
+    usual = activity.mean(axis=1)
+    busy = quantile_present(np.where(usual > usual.mean(axis=1, keepdims=True), size, np.nan), 0.5)
+    clear &= side * busy[:, None] < BUSY_SHARE * abs(size)
+    clear = _two_hours(np.tile(side * clear, 3), day)[:, None, day : 2 * day]
+    move = level[:, None, None] - weeks
+    behind = (working & clear)[:, None] & (abs(weeks - oldest[:, None]) < abs(move))
+    window[rows, own] += np.where(behind, move, 0).reshape(rest.shape)
+
+
 def forget_episodes(window: Floats, effect: Floats | None, layout: WindowLayout) -> None:
     """Replace an outage, a spike or a holiday that has ended by the median season, in place.
 
@@ -137,11 +181,35 @@ def forget_episodes(window: Floats, effect: Floats | None, layout: WindowLayout)
     odd &= distance > np.tile(np.where(seen >= 3, ALONE * cycles[:, -2], np.inf), cycles.shape[1])
     # Some hours, such as a peak, vary far more than the others.
     odd &= distance > ODD_FOR_ITS_HOUR * _at_each_phase(distance, short, TYPICAL_QUANTILE)
-    # A change of the clocks moves a sharp peak by an hour, so an episode lasts two, on one side.
-    span = max(short // 12, 2)
-    whole = abs(_sums_from(np.where(odd, np.sign(off[rows]), 0), span)) == span
-    inside = _sums_from(whole, span)[:, span - 1 : 1 - span] > 0
+    inside = _two_hours(np.where(odd, np.sign(off[rows]), 0), short)
     window[rows, own] -= np.where(inside, off[rows], 0)
+
+
+def forget_stoppage(window: Floats, layout: WindowLayout) -> None:
+    """Make a gap of a long run of zeros that has ended, as when an item is in stock again.
+
+    A smoother would take the restart for a steep trend, and the zeros for a lack of noise.
+    """
+    if not (layout.smoother and layout.longest_glitch):
+        return
+    span, zero = layout.shortest_stoppage, window == 0
+    if not len(rows := np.flatnonzero(zero.sum(axis=1) >= span)):
+        return
+    zero, running = zero[rows], abs(window[rows]) > 0
+    stopped = _in_runs(zero, span)
+    since = ~np.logical_or.accumulate(stopped[:, ::-1], axis=1)[:, ::-1]
+    restarted = (running & since).sum(axis=1) > layout.longest_glitch
+    for steps in (since, ~stopped):
+        zeros, others = ((flags & steps).sum(axis=1) for flags in (zero, running))
+        restarted &= zeros <= MOST_CLOSED * (zeros + others)
+    window[rows] = np.where(stopped & restarted[:, None], np.nan, window[rows])
+
+
+def restart_leap(window: Floats, layout: WindowLayout) -> Floats:
+    """(windows,): the size of the first readings after a stoppage, which may be bad ones, or 0."""
+    run, span = layout.longest_glitch, layout.shortest_stoppage
+    stopped = (window[:, -run - span : -run] == 0).sum(axis=1) == span
+    return np.nan_to_num(abs(window[:, -1])) * stopped
 
 
 def level_leap(window: Floats, effect: Floats | None, layout: WindowLayout) -> Floats:
@@ -169,6 +237,16 @@ def level_leap(window: Floats, effect: Floats | None, layout: WindowLayout) -> F
         leapt = latest[rows] > TIMES_THE_USUAL * quantile_present(earlier, USUAL_QUANTILE)
         leaps[rows] = latest[rows] * (leapt & (np.isfinite(earlier).sum(axis=1) >= FEWEST_VALUES))
     return leaps
+
+
+def _two_hours(sides: Floats, day: int) -> Flags:
+    """A change of the clocks moves a sharp peak by an hour, so a real change lasts two."""
+    return _in_runs(sides, max(day // 12, 2))
+
+
+def _in_runs(sides: Floats | Flags, span: int) -> Flags:
+    """Whether each step is one of `span` in a row that are all 1, or all -1."""
+    return _sums_from(abs(_sums_from(sides, span)) == span, span)[:, span - 1 : 1 - span] > 0
 
 
 def _sums_from(values: Floats, span: int) -> Floats:

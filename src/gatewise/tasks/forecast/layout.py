@@ -76,6 +76,11 @@ class WindowLayout:
         return tuple(season for season in self.seasons if season <= self.lookback)
 
     @property
+    def shortest_stoppage(self) -> int:
+        """So many zeros in a row are more than a season's closure, or a week's."""
+        return max((7, *self.seasons)) + 1
+
+    @property
     def shift_history(self) -> int:
         """The steps that a shift of level or an outage is judged by, or 0.
 

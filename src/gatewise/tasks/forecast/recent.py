@@ -59,11 +59,16 @@ class RecentForecasts:
         actual = panel.level[rows, origins.targets[:, None]]
         actual[rows < self.unseen[panel.series_of(origins.rows), None]] = np.nan
         needed = intervals.needed_stretch(levels, actual) / np.maximum(stretch, 1e-9)
+        span = self.layout.shortest_stoppage
+        zeros = panel.look_back(panel.actual, origins, min(span, self.layout.lookback)) == 0
+        stopped = zeros.sum(axis=1) == span
         size = max(1, ERRORS_AT_ONCE // (self.earlier.shape[1] * self.layout.horizon))
         for start in range(0, len(windows), size):
             some = windows[start : start + size]
             earlier, latest = self.earlier[some], origins.rows[self.asked[some], None, None]
-            past = (earlier >= 0)[..., None] & (rows[earlier] <= latest)
+            # Forecasts from a stoppage say nothing of a series that is running again.
+            alike = (earlier >= 0) & (stopped[earlier] <= stopped[self.asked[some], None])
+            past = alike[..., None] & (rows[earlier] <= latest)
             for interval, coverage in enumerate(coverages):
                 errors = np.where(past, needed[earlier, :, interval], np.nan)
                 factor = intervals.adjustment(errors, coverage)

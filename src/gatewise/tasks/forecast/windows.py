@@ -13,7 +13,15 @@ from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.analogues import analogue_forecast
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import direct_references, shares_of_guesses
-from gatewise.tasks.forecast.glitches import follow_shift, forget_episodes, level_leap, mend
+from gatewise.tasks.forecast.glitches import (
+    follow_routine,
+    follow_shift,
+    forget_episodes,
+    forget_stoppage,
+    level_leap,
+    mend,
+    restart_leap,
+)
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.leads import lead_effects
 from gatewise.tasks.forecast.panel import Origins, Panel
@@ -148,6 +156,7 @@ class Windows:
         """Which of each window's last readings are bad, and how far its level has leapt."""
         levels, effect = self._levels_and_effect(origins, self._length)
         leaps = level_leap(levels, effect, self.layout)
+        leaps = np.maximum(leaps, restart_leap(levels, self.layout))
         return mend(levels, effect, self.layout), leaps
 
     def _mended_levels(self, origins: Origins) -> Floats:
@@ -159,6 +168,7 @@ class Windows:
         levels, effect = self._levels_and_effect(origins, max(self._length, layout.shift_history))
         mend(levels[:, own], None if effect is None else effect[:, own], layout)
         follow_shift(levels, effect, layout)
+        follow_routine(levels, effect, layout)
         forget_episodes(levels, effect, layout)
         return levels[:, own]
 
@@ -175,6 +185,9 @@ class Windows:
         if leads := self.columns.leads:
             led = lead_effects(leads, self.panel, origins, length, self.layout)[:, :length]
             effect = led if effect is None else effect + led
+        # A known column may explain the zeros.
+        if effect is None:
+            forget_stoppage(levels, self.layout)
         return levels, effect
 
     def without_leads(
