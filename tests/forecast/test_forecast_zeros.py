@@ -227,6 +227,15 @@ def test_a_guessed_effect_goes_on_only_as_far_as_the_window_bears_it_out(gas, kn
     assert model.evaluate(pd.concat([data[:120], summer]), last=14)["mae"] < error
 
 
+def test_a_guessed_effect_levels_off_though_the_window_also_holds_its_slope(gas):
+    rng, (model, data) = np.random.default_rng(0), gas
+    warmth = np.append(np.linspace(13, 22, 70), np.full(14, 22)) + rng.normal(0, 1.5, 84)
+    use = 250 - 12 * warmth.clip(max=18) + rng.normal(0, 1, 84)
+    time = pd.date_range("2023-05-01", periods=84)
+    summer = pd.DataFrame({"time": time, "warmth": warmth, "gas": use})
+    assert model.evaluate(pd.concat([data[:120], summer]), last=14)["mae"] < 2.5
+
+
 @pytest.mark.parametrize(
     ("warmth", "advice"),
     [(25, "is a guess"), (np.linspace(20, 60, 7), "is a guess"), (60, "Check its unit")],

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from gatewise.arrays import Floats, Ints
-from gatewise.tasks.forecast.curves import Curves
+from gatewise.tasks.forecast.curves import CONTINUED_WIDTHS, Curves
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.present import mean_present, quantile_present
 
@@ -19,6 +19,8 @@ from gatewise.tasks.forecast.present import mean_present, quantile_present
 SLOPE_PRIOR = 0.1
 # An effect that is guessed past a range is typically off by this share of itself.
 GUESS_ERROR = 0.5
+# It may bend at each of these distances, in widths of that range.
+BENDS = np.array([0, 0.125, 0.25, 0.5, 1])
 # These keep the rounding in a steady rise, and a column with no guess, out of a regression.
 ROUNDING, TINY = 1e-6, 1e-100
 
@@ -72,14 +74,21 @@ class DirectPath:
         return result
 
 
-def shares_of_guesses(rest: Floats, guesses: Floats, layout: WindowLayout) -> Floats:
-    """How much of each guess shows in `rest`: all of it, until a window tells otherwise.
+def past_each_bend(guesses: Floats, widths: Floats) -> Floats:
+    """Adds an axis: the part of each guess, made so many `widths` out, that lies past each bend."""
+    return guesses[..., None] * (1 - BENDS / widths.clip(TINY, CONTINUED_WIDTHS)[..., None]).clip(0)
 
-    `guesses` is (windows, steps, columns), and the result (windows, columns, 1). It goes by the
-    changes over a season, less their means, so that no cycle or trend misleads it.
+
+def shares_of_guesses(rest: Floats, parts: Floats, layout: WindowLayout) -> Floats:
+    """(windows, columns, bends): the weight of each of `parts`, which come from `past_each_bend`.
+
+    From one bend to the next, all of a guess counts until `rest` tells otherwise. Where it tells
+    nothing, the share before goes on. It goes by the changes over a season, less their means, so
+    that no cycle or trend misleads it.
     """
     lag = min((season for season in layout.seasons if 2 * season <= layout.lookback), default=1)
-    errors = rest[..., None] - guesses.sum(axis=2, keepdims=True)
+    errors = rest[..., None] - parts[..., 0].sum(axis=2, keepdims=True)
+    guesses = parts.reshape(*rest.shape, -1)
     y, x = (each[:, lag:] - each[:, :-lag] for each in (errors, guesses))
     present = np.isfinite(y)
     least = ROUNDING * (x**2).sum(axis=(1, 2), keepdims=True) + TINY
@@ -90,7 +99,9 @@ def shares_of_guesses(rest: Floats, guesses: Floats, layout: WindowLayout) -> Fl
     spare = present.sum(axis=1, keepdims=True) - 1 - x.any(axis=1).sum(axis=1)[:, None, None]
     # The errors within one season mostly go together.
     prior = lag * (left**2).sum(axis=1, keepdims=True) / spare.clip(1) / GUESS_ERROR**2 + least
-    return (1 + (spare > 0) * np.linalg.solve(gram + prior * identity, moments)).clip(0, 1)
+    turns = (spare > 0) * np.linalg.solve(gram + prior * identity, moments)
+    shares = (1 + turns.reshape(len(rest), -1, len(BENDS)).cumsum(axis=2)).clip(0, 1)
+    return np.diff(shares, axis=2, prepend=0)
 
 
 def count_direct_references(layout: WindowLayout) -> int:

@@ -249,7 +249,7 @@ def _in_runs(sides: Floats | Flags, span: int) -> Flags:
     return _sums_from(abs(_sums_from(sides, span)) == span, span)[:, span - 1 : 1 - span] > 0
 
 
-def _sums_from(values: Floats, span: int) -> Floats:
+def _sums_from(values: Floats | Flags, span: int) -> Floats:
     """The sum of each run of `span` steps that overlaps `values`, along the last axis."""
     length = values.shape[-1]
     totals = np.zeros((*values.shape[:-1], length + 2 * span - 1))

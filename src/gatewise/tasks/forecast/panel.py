@@ -64,6 +64,14 @@ class Panel:
         series = self.series_of(rows)
         return self.grid.starts[series] + rows - self.grid.offsets[series]
 
+    @cached_property
+    def widths_beyond(self) -> Floats:
+        """In the shape of `beyond`: how far `outside` each of its numbers lies."""
+        assert self.outside is not None
+        assert self.beyond is not None
+        widths = abs(self.outside[:, None, self.outside.any(axis=0)])
+        return np.broadcast_to(widths, self.beyond.shape)
+
     def look_back(self, values: Floats, origins: "Origins", length: int) -> Floats:
         """(origins, length) of `values` up to each origin, with NaN where there is no history."""
         rows = origins.rows[:, None] + np.arange(1 - length, 1)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.analogues import analogue_forecast
 from gatewise.tasks.forecast.columns import ForecastColumns
-from gatewise.tasks.forecast.direct import direct_references, shares_of_guesses
+from gatewise.tasks.forecast.direct import direct_references, past_each_bend, shares_of_guesses
 from gatewise.tasks.forecast.glitches import (
     follow_routine,
     follow_shift,
@@ -222,11 +222,21 @@ class Windows:
         panel, lookback = self.panel, self.layout.lookback
         if panel.beyond is None or panel.effect is None:
             return np.zeros((len(origins), stop - start))
+        guesses, widths = panel.beyond, panel.widths_beyond
+        effect = self._around(guesses, origins, start, stop).sum(axis=2)
+        shown = np.flatnonzero(self._around(guesses, origins, -lookback, 0).any(axis=(1, 2)))
+        if not len(shown):
+            return effect
+        origins = origins[shown]
         rest = panel.look_back(panel.level, origins, lookback)
         rest -= self._around(panel.effect, origins, -lookback, 0) * self._usual(origins)
-        behind = self._around(panel.beyond, origins, -lookback, 0)
+        behind, asked = (
+            past_each_bend(*(self._around(x, origins, *steps) for x in (guesses, widths)))
+            for steps in ((-lookback, 0), (start, stop))
+        )
         shares = shares_of_guesses(rest, behind, self.layout)
-        return (self._around(panel.beyond, origins, start, stop) @ shares)[..., 0]
+        effect[shown] = np.einsum("wscb,wcb->ws", asked, shares)
+        return effect
 
     def in_units(self, levels: Floats) -> Floats:
         return undo_log(levels) if self.columns.preparation.log else levels
