@@ -182,3 +182,24 @@ def test_a_rate_that_no_label_names(read):
     for name, rate in {"Net Total": 1, "VAT": 0.19, "Due": 1.19}.items():
         lines.append(f"{name},{rate * Y[:, 0].sum():.2f},{rate * Y[:, 1].sum():.2f}")
     assert len(read("\n".join(["item,x,y", *lines]), subtotals=True)) == 3
+
+
+@pytest.mark.parametrize(
+    ("width", "length", "place", "gap"),
+    [
+        (2, 3000, 0, []),
+        (2, 500, 250, []),
+        (3, 3000, 2500, []),
+        (1, 3000, 0, [""]),
+        (1, 300, 150, [""]),
+    ],
+)
+def test_statistics_anywhere_in_a_long_footer(read, width, length, place, gap):
+    rng = np.random.default_rng(0)
+    body, footer = rng.uniform(100, 999, (900, width)).round(2), rng.normal(0, 99, (length, width))
+    footer[place : place + 2] = body.mean(axis=0), body.std(axis=0, ddof=1)
+    rows = enumerate(np.vstack([body, footer]).round(2).tolist())
+    lines = [",".join(map(str, [f"item {n}", *row])) for n, row in rows]
+    header = ",".join(["item", *"xyz"[:width]])
+    with pytest.raises(GatewiseError, match=f"row {902 + len(gap)}: this row is in a last block"):
+        read("\n".join([header, *lines[:900], *gap, *lines[900:]]))

@@ -119,3 +119,14 @@ def test_notes_below_a_table_of_words_are_no_classes(read):
 def test_the_rules_of_a_boxed_list_are_no_rows(read):
     rule, rows = "-" * 20 + "\n", "".join(f"|1{n}.03.2024| {n},5 |\n" for n in range(3, 9))
     assert len(read(f"{rule}|t         |y    |\n{rule}{rows}{rule}").numbers("y")) == 6
+
+
+@pytest.mark.parametrize("count", [100, 3000])
+def test_many_footnotes_are_asked_about(read, count):
+    rows, notes = ["name,y", *NAMED * 40, "g,"], [f"note {n}," for n in range(count)]
+    text = "\n".join([*rows, "", *notes])
+    with pytest.raises(GatewiseError, match=r"row 244: .* may be a footnote"):
+        read(text)
+    assert [len(read(text, subtotals=answer)) for answer in (True, False)] == [241, 241 + count]
+    assert len(read("\n".join([*rows, *notes]))) == 241 + count
+    assert len(read("\n".join([*rows, *notes, "", "Provisional"]))) == 241 + count

@@ -296,6 +296,15 @@ def test_a_small_total_of_many_rows_shows_in_a_long_table(low):
     check_the_refusal(dict(enumerate(with_total(v, 30_000, 30_040)[0] for v in values)), 30_040)
 
 
+@pytest.mark.parametrize("total", [30_000, 30_040])
+def test_a_total_that_only_all_columns_together_tell_from_chance(total):
+    values = np.random.default_rng(0).uniform(-9, 9, (8, 40_000)).round(1)
+    parts = np.setdiff1d(range(30_000, 30_041), total)
+    values[:, parts] = (values[:, parts] / 6).round(1)
+    values[:, total] = values[:, parts].sum(axis=1).round(1)
+    check_the_refusal(dict(enumerate(values)), total)
+
+
 @pytest.mark.parametrize("names", [[], ["y"]])
 def test_a_total_shows_in_any_of_many_columns(saved, names):
     others = np.random.default_rng(0).integers(0, 2, (60, 230)) if not names else amounts((60, 230))

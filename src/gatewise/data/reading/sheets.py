@@ -422,14 +422,16 @@ def _drop_totals(
                 "are data."
             )
         if found.doubt and not said:
+            what = "a footnote" if found.name == "footnote" else "a subtotal or a total"
             raise GatewiseError(
-                f"{name}, row {first}: this row {found.doubt}, so it may be a subtotal or a total. "
+                f"{name}, row {first}: this row {found.doubt}, so it may be {what}. "
                 "Pass --subtotals to leave such rows out, or --no-subtotals if they are data."
             )
         keep[found.positions] = False
         warn(f"Dropped {counted(len(found.positions), found.name)}, such as row {first}.")
         return True
 
+    settle(summaries.many_notes(keep))
     settle(summaries.trailer(keep))
     given = keep.copy()
     settle(summaries.subtotals(keep))

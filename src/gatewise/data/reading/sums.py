@@ -6,8 +6,9 @@ cells would fit so well, times the number of places where such a run could have 
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,10 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gatewise.arrays import Flags, Floats, Ints, ranges
+from gatewise.data.reading.row_hashes import Places, add_column, row_blocks
 
 _LEVEL = 0.0015  # a smaller chance is beyond chance
-SHORT_BLOCK, LONGEST_BLOCK = 9, 2000  # rows, of a footer that only its figures show
+SHORT_BLOCK, LONG_BLOCK = 9, 2000  # rows of a footer
 _MOST_STATISTICS = 120  # rows of a footer that are compared with the table's statistics
 _MOST_TRIED = 20_000  # of a column's largest values, and of the rows that best fit a run
 _FLOAT32 = 3e-7  # the relative error of a figure that was stored so
@@ -164,10 +166,12 @@ def find_sums(read: Callable[[int], Floats], width: int, n: int) -> tuple[Ints, 
     """
     column = lru_cache(4_000_000 // n)(lambda i: _Column(read(i)))  # to bound the memory
     also, on_top = np.r_[:500, n - 500 : n].clip(0, n - 1), False
+    runs = np.array([[n - 1, 0], [0, 1], [n - 1, n]])  # a row at either end may be a mean
+    if n > _MOST_TRIED and width > 1:
+        runs = np.hstack([runs, *_exact_runs((column(i).sums for i in range(width)), n)])
     if n > _MOST_TRIED:
         also = np.r_[also, _largest(sum((column(i).promise() for i in range(width)), np.zeros(n)))]
-    whole = np.array([[n - 1, 0], [0, 1], [n - 1, n]])  # a row at either end may be a mean
-    runs = np.hstack([whole, *(column(i).runs(also) for i in range(width))])
+    runs = np.hstack([runs, *(column(i).runs(also) for i in range(width))])
     runs = runs[:, 2 * sum(column(i).may_fit(runs) for i in range(width)) >= width]
     runs, before = pd.DataFrame(runs.T).drop_duplicates().to_numpy().T, None
     # The rows of the runs that are given up count as data, which may weaken the others.
@@ -186,14 +190,35 @@ def find_sums(read: Callable[[int], Floats], width: int, n: int) -> tuple[Ints, 
     return np.sort(runs[0]), on_top, in_doubt
 
 
+def _exact_runs(prefix_sums: Iterable[Floats], n: int) -> Iterator[Ints]:
+    """The runs that add up exactly in all columns, where chance fits would hide them in each."""
+    hashes = np.zeros(n + 1, np.int64)
+    for sums in prefix_sums:
+        add_column(hashes, sums)
+    places = Places(hashes.copy())
+    for rows in row_blocks(n):
+        for side, way in ((0, -1), (1, 1)):
+            wanted = hashes[rows + side] + way * (hashes[rows + 1] - hashes[rows])
+            totals, far = places.nearest(wanted, rows, is_later=way > 0)
+            runs = np.vstack([totals, np.sort([totals + side, far], axis=0)])
+            runs = runs[:, way * (far - totals - side) > 1]
+            yield runs[:, np.argsort(runs[2] - runs[1])[: _MOST_TRIED * len(rows) // n + 1]]
+
+
 @np.errstate(all="ignore")
-def find_summaries(columns: Iterable[Floats], is_part: Flags) -> dict[int, int]:
-    """Where a last block holds statistics of all above beyond chance: its start, and one's row."""
+def find_summaries(
+    read: Callable[[int], Floats], width: int, is_part: Flags, apart: Ints
+) -> dict[int, int]:
+    """Where a last block holds statistics of all above beyond chance: its start, and one's row.
+
+    `apart` are the rows that follow a blank line.
+    """
     n = len(is_part)
     shapes: list[Floats] = []
     chances: dict[int, float] = defaultdict(lambda: 1)
     rows, exact = {}, set()
-    for values in columns:
+    distant = _distant_candidates(read, width, is_part) if width > 1 else {}
+    for values in map(read, range(width)):
         is_counted = is_part & np.isfinite(values)
         if len(parts := values[is_counted]) < 3:
             continue
@@ -204,23 +229,32 @@ def find_summaries(columns: Iterable[Floats], is_part: Flags) -> dict[int, int]:
         sample = np.r_[parts[:250], parts[-250:]]
         unit = _last_digit(sample[sample != 0]) if sample.any() else 1.0
         step = unit * _common_step(np.rint(sample / unit))
-        for start, row, body in _candidates(values, parts, is_counted):
-            block = values[start:][:_MOST_STATISTICS]
+        long = _long_candidates(values, is_counted, step, apart[apart < n - _MOST_STATISTICS][-3:])
+        for start, row in (distant | long | _candidates(values, parts, is_counted)).items():
+            skipped = row - start - 4 if row - start >= _MOST_STATISTICS else 0
+            body = parts[: np.count_nonzero(is_counted[:start])]
+            block = values[start + skipped :][:_MOST_STATISTICS]
             each = _chances(body, block, np.nan, parts, step)[~pd.Index(block).duplicated()]
             best = each.min(axis=1)
             if np.isfinite(best).sum() > 1 or np.isfinite(each[0, 0]):  # several, or the mean first
                 # A figure could have stood in any earlier row.
-                chances[start] *= np.fmin(best * np.arange(1, len(best) + 1), 1).prod()
+                chance = np.fmin(best * np.arange(1, len(best) + 1), 1).prod()
+                # The first column pays for the rows that were skipped to reach this one.
+                chances[start] *= min(
+                    chance * (1 if rows.get(start) == row else 1 + skipped / 5), 1
+                )
                 rows[start] = row
                 exact |= {start} if np.isfinite(best[0]) else set()
     # The block could have begun elsewhere, and few are long.
-    found = {s for s in rows if chances[s] * (8 if n - s <= SHORT_BLOCK else (n - s) ** 2) < _LEVEL}
+    places = {s: 8 if n - s <= SHORT_BLOCK else (n - s) ** 2 for s in rows}
+    places |= {s: min(places[s], 8 * len(apart)) for s in rows if s in apart}
+    found = {s for s in rows if chances[s] * places[s] < _LEVEL}
     return {start: rows[start] for start in (found & exact) or found}
 
 
-def _candidates(values: Floats, parts: Floats, is_part: Flags) -> list[tuple[int, int, Floats]]:
-    """Starts whose running sum, mean or maximum a row gives, with that row and the parts above."""
-    tail, is_part = values[-LONGEST_BLOCK:], is_part[-LONGEST_BLOCK:]
+def _candidates(values: Floats, parts: Floats, is_part: Flags) -> dict[int, int]:
+    """Starts whose running sum, mean or maximum a row gives, each with that row."""
+    tail, is_part = values[-LONG_BLOCK:], is_part[-LONG_BLOCK:]
     first, counts = len(values) - len(tail), len(parts) - is_part[::-1].cumsum()[::-1]
     later = sliding_window_view(np.r_[tail, [np.inf] * (_MOST_STATISTICS - 1)], _MOST_STATISTICS)
     sums = parts.cumsum()[counts - 1]
@@ -231,7 +265,59 @@ def _candidates(values: Floats, parts: Floats, is_part: Flags) -> list[tuple[int
         doubts = (misses[starts, lags] + 1e-3) * (lags + 1) * (len(tail) - starts)
         best = np.argsort(doubts)[:SHORT_BLOCK][::-1]
         rows |= zip(starts[best].tolist(), (starts + lags)[best].tolist(), strict=True)
-    return [(first + start, first + row, parts[: counts[start]]) for start, row in rows.items()]
+    return {first + start: first + row for start, row in rows.items()}
+
+
+def _distant_candidates(
+    read: Callable[[int], Floats], width: int, is_part: Flags
+) -> dict[int, int]:
+    """The same for a row at any distance that gives the sum or the mean in every column."""
+    if (n := len(is_part)) <= _MOST_STATISTICS:
+        return {}
+    stated, sums, means = np.zeros((3, n), np.int64)
+    for values in map(read, range(width)):
+        sample = np.r_[values[:250], values[-250:]]
+        sample = sample[np.isfinite(sample) & (sample != 0)]
+        unit, total, count = _last_digit(sample) if len(sample) else 1.0, 0.0, 0
+        for rows in row_blocks(n):
+            own = slice(rows[0], rows[-1] + 1)
+            cells, is_counted = values[own] / unit, is_part[own] & np.isfinite(values[own])
+            totals = total + np.where(is_counted, cells, 0).cumsum()
+            counts = count + is_counted.cumsum()
+            for hashes, figures in ((stated, cells), (sums, totals), (means, totals / counts)):
+                add_column(hashes[own], np.rint(figures))
+            total, count = totals[-1], counts[-1]
+    near = []  # a doubt, a start and a row
+    matches = (p.nearest(stated[r], r) for p in map(Places, (sums, means)) for r in row_blocks(n))
+    for rows, ends in matches:
+        # With two rows above, or more, and in a block that is not short.
+        proofs, starts = np.array([rows, ends + 1])[:, (ends > 0) & (ends < n - _MOST_STATISTICS)]
+        doubts = (proofs - starts + 1) * (n - starts) / starts
+        near += [(doubts[i], int(starts[i]), int(proofs[i])) for i in np.argsort(doubts)[:4]]
+    return {start: row for _, start, row in sorted(near)[:4][::-1]}
+
+
+def _long_candidates(values: Floats, is_part: Flags, step: float, apart: Ints) -> dict[int, int]:
+    """The same for longer blocks: a sum or mean in the first four rows, or anywhere if `apart`."""
+    n, total, count = len(values), 0.0, 0
+    near: list[tuple[float, int, int]] = []  # a doubt, a start and a row
+    for first in range(0, n - LONG_BLOCK, 16_000):  # in blocks that a processor's cache holds
+        own = slice(first, min(first + 16_000, n - LONG_BLOCK))
+        sums = total + np.where(is_part[own], values[own], 0).cumsum()
+        counts, starts = count + is_part[own].cumsum(), np.arange(own.start, own.stop) + 1
+        for lag, figures in product(range(4), (sums, sums / counts)):
+            misses = np.abs(values[first + 1 + lag :][: len(sums)] - figures)
+            if len(fits := np.flatnonzero((misses <= 0.501) & (counts > 1))):
+                doubts = (misses[fits] + step / 10) * (lag + 1) * (n - starts[fits])
+                start = int(starts[fits[doubts.argmin()]])
+                near.append((doubts.min(), start, start + lag))
+        total, count = sums[-1], counts[-1]
+    rows = {start: row for _, start, row in sorted(near)[:4][::-1]}
+    for start in apart.tolist():
+        total, count = values[:start].sum(where=is_part[:start]), int(is_part[:start].sum())
+        misses = np.fmin(np.abs(values[start:] - total), np.abs(values[start:] - total / count))
+        rows[start] = start + int(np.nan_to_num(misses, copy=False, nan=np.inf).argmin())
+    return rows
 
 
 @np.errstate(all="ignore")

@@ -1,6 +1,7 @@
 """Find the subtotals in a table, and the totals and footnotes below it. Each needs evidence."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from heapq import nlargest
@@ -28,7 +29,7 @@ from gatewise.data.reading.dates import distinct_texts, longer_periods
 from gatewise.data.reading.header import Kinds, agreement
 from gatewise.data.reading.numbers import UNITS
 from gatewise.data.reading.sums import (
-    LONGEST_BLOCK,
+    LONG_BLOCK,
     SHORT_BLOCK,
     are_statistics,
     find_summaries,
@@ -61,6 +62,7 @@ _ADDS_UP = "adds up the rows {} it or gives their mean"
 _MISFIT = "is called {}, though it does not add up"
 _QUANTITY = re.compile(rf"-?\d[\d.,\s]*(?:\s\D{{1,5}}|{UNITS})", re.IGNORECASE)
 _MOST_LEVELS = 4
+_MANY_NOTES = 100  # rows, which are too many to drop without a question
 _LONG = 100_000  # rows, beyond which the first group is tried before the rest
 Key = TypeVar("Key", int, str)
 
@@ -148,9 +150,9 @@ class Summaries:
         """The last rows, such as `VAT`, from a summary of all above. `given` has the totals too."""
         last = np.flatnonzero(given)[2:]
         if self._dates:
-            dates = as_text(self._dates[0].take(last[:-LONGEST_BLOCK:-1])).to_pylist()
+            dates = as_text(self._dates[0].take(last[:-LONG_BLOCK:-1])).to_pylist()
             undated = list(takewhile(lambda cell: kind_of(cell) != "date", dates))
-            last = last[len(last) - len(undated) :]
+            last = last[len(last) - len(undated) :] if len(undated) < len(dates) else last
         if not self._numeric or len(last) < 2 or not filled[last].any():
             return None
         opening = self._opening_rows(given, filled) if _label(self._row(last[-1])) else {}
@@ -205,8 +207,11 @@ class Summaries:
     def _opening_rows(self, given: Flags, filled: Flags) -> dict[int, int]:
         """The rows from which the figures alone show a summary, each with a row that proves it."""
         rows = np.flatnonzero(given)
-        columns = (Amounts(self._columns[i]).values[rows] for i in self._searched)
-        found = find_summaries(columns, filled[rows])
+        numeric = [self._columns[i] for i in self._searched]
+        apart = np.flatnonzero(np.diff(rows) > 1) + 1
+        found = find_summaries(
+            lambda i: Amounts(numeric[i]).values[rows], len(numeric), filled[rows], apart
+        )
         return {int(rows[start]): int(rows[proof]) for start, proof in found.items()}
 
     def _derived(self, rows: list[Row], positions: Ints, body: Flags) -> Flags:
@@ -224,7 +229,7 @@ class Summaries:
     def footer(self, filled: Flags, keep_totals: bool) -> dict[int, tuple[str, str]]:
         """The position of each last row that is no data, with what it is and its label."""
         rows: dict[int, Row] = {}
-        for position in np.flatnonzero(filled)[:0:-1][:100].tolist():
+        for position in np.flatnonzero(filled)[:0:-1][:_MANY_NOTES].tolist():
             row = self._row(position)
             if _label_column(row, self._kinds) is None and not self._is_footnote(row, True):
                 break
@@ -232,11 +237,7 @@ class Summaries:
         while rows:
             body = filled.copy()
             body[list(rows)] = False
-            is_apart = not (keep_totals or filled[min(rows) - 1])
-            if not self._kinds:  # among words alone, notes stand below a block of fuller rows
-                above = np.flatnonzero(body)
-                is_block = int(np.ptp(above)) < len(above)
-                is_apart &= is_block and sum(map(bool, self._row(above[-1]))) > 1
+            is_apart = not keep_totals and self._is_apart(min(rows), filled)
             notes = [p for p, row in rows.items() if self._is_footnote(row, is_apart)]
             totals = [p for p in reversed(rows) if p not in notes]
             several = len({_label(rows[p]) for p in totals}) > 1
@@ -245,6 +246,34 @@ class Summaries:
                 return {p: ("footnote" if p in notes else "total", _label(rows[p])) for p in rows}
             rows.popitem()  # the highest may be data, such as a pupil called Max
         return {}
+
+    def many_notes(self, filled: Flags) -> Subtotals | None:
+        """Last rows that look like footnotes, but are so many that they may be data with gaps."""
+
+        def is_note(position: int, is_apart: bool = True) -> bool:
+            return self._is_footnote(self._row(position), is_apart)
+
+        rows = np.flatnonzero(filled)
+        last = rows[: -_MANY_NOTES - 1 : -1]
+        if len(rows) <= _MANY_NOTES or not all(map(is_note, last)):
+            return None
+        for cells in map(is_filled, self._columns):
+            if not cells[last].any():  # a row that fills this column is above the notes
+                rows = rows[np.flatnonzero(cells[rows]).max(initial=0) :]
+        rows = rows[bisect_left(rows, True, 1, key=is_note) :]
+        if not is_note(rows[0], is_apart=False):
+            rows = rows[np.logical_or.accumulate(~filled[rows - 1])]  # from the first blank line
+            if not (len(rows) and self._is_apart(rows[0], filled)):
+                return None
+        doubt = f"is the first of {len(rows):,} last rows that hold only words"
+        return Subtotals(rows, doubt, name="footnote") if len(rows) >= _MANY_NOTES else None
+
+    def _is_apart(self, position: int, filled: Flags) -> bool:
+        """Whether a blank line is above. Among words alone, a block of fuller rows must be too."""
+        if filled[position - 1] or self._kinds:
+            return not filled[position - 1]
+        above = np.flatnonzero(filled[:position])
+        return int(np.ptp(above)) < len(above) and sum(map(bool, self._row(above[-1]))) > 1
 
     def _may_be_name(self, position: int) -> bool:
         return not self._dates and _label(self._row(position)).casefold() in ("max", "min")
