@@ -16,7 +16,7 @@ from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data.reading import numbers
 from gatewise.data.reading.cells import TEXT, cell_text, is_typed, kind_of, name_key, short_months
 from gatewise.data.reading.numbers import GapMarkers
-from gatewise.data.reading.totals import TOTAL_LABEL
+from gatewise.data.reading.total_labels import TOTAL_LABEL
 from gatewise.errors import GatewiseError
 from gatewise.notes import Notes, note, warn
 from gatewise.settings.reading import ReadSettings

@@ -22,7 +22,6 @@ from gatewise.data.reading.cells import (
     as_text,
     is_filled,
     kind_of,
-    name_key,
     text_series,
 )
 from gatewise.data.reading.dates import distinct_texts, longer_periods
@@ -36,28 +35,21 @@ from gatewise.data.reading.sums import (
     find_sums,
     merit,
 )
+from gatewise.data.reading.total_labels import (
+    ANY_LABEL,
+    AVERAGE,
+    KNOWN,
+    PHRASE,
+    STATISTIC,
+    SUBTOTAL,
+    TOTAL_LABEL,
+    is_total,
+    label_column,
+    label_of,
+    subject,
+)
 from gatewise.wording import quoted
 
-_TOTAL = (
-    r"(?:(?:grand|sub|sous|zwischen|gesamt)[ -]?)?(?:totals?|totale|totaal|sum|summe|gesamt"
-    r"|ergebnis|eindtotaal|totalt|summ?a|somme|razem|celkem|yhteensä|összesen|toplam|итого?|всего"
-    r"|average|mean|avg|合计|总计|小计|合計|総計|小計|平均|합계|총계)"
-)
-# A subtotal may name its group, as "North Total" and "Total for May" do.
-TOTAL_LABEL = rf"(?i)^(?:.{{1,30}} {_TOTAL}\W*|{_TOTAL}(?:[ :.(].{{0,30}})?)$"
-_SUB = r"(?i)(?:sub|sous|zwischen)[ -]?(?:total|summe)|小[计計]"
-# Labels that say little for a sum: a phrase such as "Total junk", or one that names an average.
-_AVERAGE = r"(?i:\b(?:average|mean|avg)\b|平均)"
-_PHRASE = re.compile(rf"^(?i:{_TOTAL}) (?!for )[a-z]|{_AVERAGE}")
-# Other labels of a summary, under pandas' name for the figure. Any of them may be a sum too.
-_STATISTIC = re.compile(
-    r"(?:(?P<min>min(?:imum)?)|(?P<max>max(?:imum)?)|(?P<median>median)|(?P<count>count|anzahl)"
-    r"|(?P<std>sd|std|st(?:d|andard)?\W*dev(?:iation)?)|(?P<var>var(?:iance)?)"
-    r"|(?P<mean>all|mittelwert|moyenne))\W*",
-    re.IGNORECASE,
-)
-_ANY_LABEL = rf"{TOTAL_LABEL}|(?:^| ){_STATISTIC.pattern}$"
-_KNOWN = re.compile(rf"{_TOTAL}\W*|{_STATISTIC.pattern}", re.IGNORECASE)
 _ADDS_UP = "adds up the rows {} it or gives their mean"
 _MISFIT = "is called {}, though it does not add up"
 _QUANTITY = re.compile(rf"-?\d[\d.,\s]*(?:\s\D{{1,5}}|{UNITS})", re.IGNORECASE)
@@ -65,10 +57,6 @@ _MOST_LEVELS = 4
 _MANY_NOTES = 100  # rows, which are too many to drop without a question
 _LONG = 100_000  # rows, beyond which the first group is tried before the rest
 Key = TypeVar("Key", int, str)
-
-
-def is_total(label: str) -> bool:
-    return bool(re.fullmatch(rf"{_TOTAL}\W*", label, re.IGNORECASE))
 
 
 def sampled_rows(length: int, width: int) -> Ints:
@@ -155,17 +143,17 @@ class Summaries:
             last = last[len(last) - len(undated) :] if len(undated) < len(dates) else last
         if not self._numeric or len(last) < 2 or not filled[last].any():
             return None
-        opening = self._opening_rows(given, filled) if _label(self._row(last[-1])) else {}
+        opening = self._opening_rows(given, filled) if label_of(self._row(last[-1])) else {}
         labels = pd.concat([self._labels, self._weak_labels]).drop_duplicates(keep=False)
         lone = [] if filled[self._labels.index].any() else last[~filled[last]][:1].tolist()
         ending = {p: self._row(p) for p in last[-20:].tolist()}
         cells = pd.Series([*chain(*map(set, ending.values()))])
         recurring = {*cells[cells.duplicated()], *self._weak_labels[self._weak_labels.duplicated()]}
-        starts = {*ending, *opening, *lone, *(p for p, x in labels.items() if _KNOWN.fullmatch(x))}
+        starts = {*ending, *opening, *lone, *(p for p, x in labels.items() if KNOWN.fullmatch(x))}
         for start in sorted(p for p in starts if last[0] <= p < last[-1]):
             block = last[np.searchsorted(last, start) :]
             rows = [ending.get(p) or self._row(p) for p in block[:20].tolist()]
-            known = [set(filter(_KNOWN.fullmatch, row)) - recurring for row in rows]
+            known = [set(filter(KNOWN.fullmatch, row)) - recurring for row in rows]
             is_apart, count = not any(self._row(start - 1)), sum(map(len, known))
             is_short = len(block) <= SHORT_BLOCK
             is_marked = (is_short and is_apart) or (known[0] and (is_short or count > 1))
@@ -199,7 +187,7 @@ class Summaries:
 
     def _is_next_group(self, label: str, body: Flags, below: Flags) -> bool:
         """Whether full rows follow a total that names its group, or as many follow "Subtotal"."""
-        if label and not (re.match(_SUB, label) and below.sum() >= body.sum()):
+        if label and not (re.match(SUBTOTAL, label) and below.sum() >= body.sum()):
             return False
         full = [cells[below].all() for cells in map(is_filled, self._columns) if cells[body].all()]
         return len(full) > 2 and all(full)
@@ -216,7 +204,7 @@ class Summaries:
 
     def _derived(self, rows: list[Row], positions: Ints, body: Flags) -> Flags:
         """Which rows give a statistic of the body, or a percentage of its sum."""
-        rates = pd.Series(list(map(_label, rows))).str.extract(r"(\d+(?:[.,]\d+)?) ?%")[0]
+        rates = pd.Series(list(map(label_of, rows))).str.extract(r"(\d+(?:[.,]\d+)?) ?%")[0]
         shares = np.array([float(rate.replace(",", ".")) / 100 for rate in rates.fillna("nan")])
         derived, parts = np.zeros(len(rows), dtype=bool), []
         for values in (self._amounts(i).values for i in self._searched):
@@ -231,7 +219,7 @@ class Summaries:
         rows: dict[int, Row] = {}
         for position in np.flatnonzero(filled)[:0:-1][:_MANY_NOTES].tolist():
             row = self._row(position)
-            if _label_column(row, self._kinds) is None and not self._is_footnote(row, True):
+            if label_column(row, self._kinds) is None and not self._is_footnote(row, True):
                 break
             rows[position] = row
         while rows:
@@ -240,10 +228,10 @@ class Summaries:
             is_apart = not keep_totals and self._is_apart(min(rows), filled)
             notes = [p for p, row in rows.items() if self._is_footnote(row, is_apart)]
             totals = [p for p in reversed(rows) if p not in notes]
-            several = len({_label(rows[p]) for p in totals}) > 1
+            several = len({label_of(rows[p]) for p in totals}) > 1
             may_drop = not keep_totals and (several or not any(map(self._may_be_name, totals)))
             if all(may_drop and self._is_summary(p, body, several) for p in totals):
-                return {p: ("footnote" if p in notes else "total", _label(rows[p])) for p in rows}
+                return {p: ("footnote" if p in notes else "total", label_of(rows[p])) for p in rows}
             rows.popitem()  # the highest may be data, such as a pupil called Max
         return {}
 
@@ -276,7 +264,7 @@ class Summaries:
         return int(np.ptp(above)) < len(above) and sum(map(bool, self._row(above[-1]))) > 1
 
     def _may_be_name(self, position: int) -> bool:
-        return not self._dates and _label(self._row(position)).casefold() in ("max", "min")
+        return not self._dates and label_of(self._row(position)).casefold() in ("max", "min")
 
     def _lone_extreme(self, parts: Flags) -> Subtotals | None:
         """A last `Max` that gives the maximum, as a pupil of that name may."""
@@ -290,7 +278,7 @@ class Summaries:
     def leading_total(self, filled: Flags) -> dict[int, tuple[str, str]]:
         """Like `footer`, for a total that stands above the rows that it adds up."""
         first = int(filled.argmax())
-        body, label = filled.copy(), _label(self._row(first))
+        body, label = filled.copy(), label_of(self._row(first))
         body[first] = False
         adds_up = is_total(label) and self._is_summary(first, body)
         return {first: ("total", label)} if adds_up else {}
@@ -299,7 +287,7 @@ class Summaries:
         """Set the labels that may mark a total, by their rows. Data may have the weak ones too."""
         columns, kinds, dates = self._columns[:20], self._kinds, self._dates
         for i, cells in enumerate(columns):
-            pattern = r"^\D+$" if kinds.get(i) == "clock" else _ANY_LABEL
+            pattern = r"^\D+$" if kinds.get(i) == "clock" else ANY_LABEL
             # The ends show which columns are worth searching.
             ends = map(as_text, (cells[: 2000 if dates or i in kinds else 200_000], cells[-20:]))
             if not any(pc.any(pc.match_substring_regex(end, pattern)).as_py() for end in ends):
@@ -314,7 +302,7 @@ class Summaries:
                 full = [is_filled(other) for other in columns]
                 whole = np.all([cell[found] for cell in full if cell[rest].all()], axis=0)
                 is_weak |= own.duplicated(keep=False) & whole
-            is_weak &= ~own.str.contains(_SUB)
+            is_weak &= ~own.str.contains(SUBTOTAL)
             self._labels = self._labels.combine_first(own[~is_weak]).sort_index()
             is_weak &= (i not in self._ids) | (~is_filled(dates[0])[found] if dates else False)
             self._weak_labels = self._weak_labels.combine_first(own[is_weak]).sort_index()
@@ -325,7 +313,7 @@ class Summaries:
         if len(weak) < 2:
             return None
         totals = np.union1d(weak.index, self._labels.index)
-        figures = weak[:500].str.extract(rf"(?i)\b{_STATISTIC.pattern}$").dropna(axis=1, how="all")
+        figures = weak[:500].str.extract(rf"(?i)\b{STATISTIC.pattern}$").dropna(axis=1, how="all")
         likely = [] if filled[totals[-1] + 1 :].any() else list(figures)
         # A long table's figures show its sums. Its other statistics must fit the first group.
         if len(filled) > _LONG and not (likely and self._first_fits(totals, filled, likely)):
@@ -348,14 +336,14 @@ class Summaries:
             return None
         is_sub = len(found) > 1 and sizes[~is_footer].max() < filled.sum() - len(totals)
         name = "subtotal" if is_sub else "total"
-        if digits >= 3 or self._dates or labels.str.contains(_SUB).all():
+        if digits >= 3 or self._dates or labels.str.contains(SUBTOTAL).all():
             return Subtotals(found, "", name=name)
         if on_top:
             return None
         # A few small numbers add up by chance, as the stars of a review such as "Total junk" may.
         above = self._row(np.flatnonzero(filled[: found[0]])[-1])
         stands_out = (
-            not all(map(_PHRASE.search, labels[found]))
+            not all(map(PHRASE.search, labels[found]))
             or any(cell and not own for cell, own in zip(above, self._row(found[0]), strict=True))
             or (len(found) > 1 and not filled[found[-1] + 1 :].any())
         )
@@ -400,7 +388,7 @@ class Summaries:
 
     def _round_means(self, labels: pd.Series, filled: Flags) -> Subtotals | None:
         """Rows such as `North Average,72`, of which one may fit by chance, if all do."""
-        rows = np.array(labels.index[labels.str.contains(_AVERAGE)])
+        rows = np.array(labels.index[labels.str.contains(AVERAGE)])
         for on_top in (False, True) if len(rows) > 1 else ():
             sizes, digits = self._groups(rows, filled, on_top, likely=["mean"])
             if sizes.all() and sizes.max() > 1 and digits >= 3:
@@ -410,7 +398,7 @@ class Summaries:
     def _odd_statistics(self, labels: pd.Series, weak: pd.Series) -> Subtotals | None:
         """Rows such as `Mean` and `SD` together, which fit no rows that were tried."""
         for row, label in weak.drop_duplicates(keep=False).items():
-            near = (row - 1, row + 1) if _STATISTIC.fullmatch(label) else ()
+            near = (row - 1, row + 1) if STATISTIC.fullmatch(label) else ()
             if beside := [p for p in near if is_total(labels.get(p, ""))]:
                 doubt = "is labelled as a statistic, as the next is, though they do not fit"
                 return Subtotals(np.sort([row, *beside]), doubt, False, "summary row")
@@ -423,7 +411,7 @@ class Summaries:
         # A total that is out of date still exceeds every row, unless some are negative.
         # Many texts hold a word for a total, so a longer label must stand out by more.
         is_bare = labels.map(is_total).to_numpy(bool)
-        is_mean = labels.str.contains(_AVERAGE).to_numpy(bool)
+        is_mean = labels.str.contains(AVERAGE).to_numpy(bool)
         (given, above, central, ratings), is_small = np.zeros((4, len(labels))), True
         for i in self._searched:
             values = self._amounts(i).values
@@ -441,12 +429,12 @@ class Summaries:
         # Size tells of a phrase only at an end of the table, where totals stand.
         plain = ~is_mean & (given > 0)
         if not (plain & is_large & at_end).any() or self._holds_labelled_texts():
-            plain &= ~labels.str.contains(_PHRASE.pattern).to_numpy(bool)
-        stands_out = (is_large & plain) | labels.str.fullmatch(_SUB).to_numpy(bool)
+            plain &= ~labels.str.contains(PHRASE.pattern).to_numpy(bool)
+        stands_out = (is_large & plain) | labels.str.fullmatch(SUBTOTAL).to_numpy(bool)
         # A last "Total" may be a rate, and an "Average" out of date. With a rating, it is a review.
         stands_out |= is_last & is_bare & (central > 0) & (ratings == 0)
-        titles = {_subject(self._titles[i]) for i in self._numeric} - {""}
-        stands_out |= labels.map(_subject).isin(titles).to_numpy()
+        titles = {subject(self._titles[i]) for i in self._numeric} - {""}
+        stands_out |= labels.map(subject).isin(titles).to_numpy()
         for i, cells in enumerate(self._columns[:20]):
             own = np.array(as_text(cells.take(np.array(labels.index))))
             if i in self._kinds:
@@ -469,7 +457,7 @@ class Summaries:
 
     def _group_ends(self, labels: pd.Series, parts: Flags) -> Subtotals | None:
         """Recurring totals that do not add up, if each exceeds its group and no row lacks one."""
-        labels = labels[labels.str.contains(TOTAL_LABEL) & ~labels.str.contains(_PHRASE.pattern)]
+        labels = labels[labels.str.contains(TOTAL_LABEL) & ~labels.str.contains(PHRASE.pattern)]
         rows = np.array(labels.index)
         if len(rows) < 2 or ((on_top := parts[rows[-1] + 1 :].any()) and parts[: rows[0]].any()):
             return None
@@ -619,18 +607,18 @@ class Summaries:
     def _is_footnote(self, row: Row, is_apart: bool) -> bool:
         """Whether a row has no value, and its words stand where values do or below a blank line."""
         values, words = agreement(row, self._kinds)
-        if values or len(row) < 2 or not (self._kinds or is_apart) or not _label(row):
+        if values or len(row) < 2 or not (self._kinds or is_apart) or not label_of(row):
             return False
         if sum(map(bool, row)) == 1:
-            is_rule = not _label(row).strip("-=+_")
-            return is_apart or is_rule or bool(words and (row[0] or is_total(_label(row))))
+            is_rule = not label_of(row).strip("-=+_")
+            return is_apart or is_rule or bool(words and (row[0] or is_total(label_of(row))))
         return bool(self._dates) and (words > 1 or (is_apart and words > 0))
 
     def _is_summary(self, position: int, body: Flags, among_others: bool = False) -> bool:
         row = self._row(position)
-        if (label := _label_column(row, self._kinds)) is None:
+        if (label := label_column(row, self._kinds)) is None:
             return False
-        statistic = _STATISTIC.fullmatch(row[label])
+        statistic = STATISTIC.fullmatch(row[label])
         if self._dates and (statistic or is_total(row[label])):  # every row of data has a date
             return True
         # A label that other rows carry too names a series, such as a region called "Total".
@@ -679,21 +667,3 @@ def _has_unit(cells: pa.Array) -> bool:
 def _count_digits(cells: pa.Array) -> int:
     digits = pc.replace_substring_regex(as_text(cells), r"^[^1-9]+|[.,]0+$|\D", "")
     return pc.sum(pc.utf8_length(digits)).as_py() or 0
-
-
-def _subject(label: str) -> str:
-    """What a label or a column's name, such as "Total sales", is the total of."""
-    return name_key(re.sub(rf"(?i)\b{_TOTAL}\b|\W", "", label))
-
-
-def _label(row: Row) -> str:
-    return next((cell for cell in row if kind_of(cell) == "word"), "")
-
-
-def _label_column(row: Row, kinds: Kinds) -> int | None:
-    """The column of a word that may label a total."""
-    if len(row) < 2 or any(kind_of(row[i]) == "date" for i in kinds if i < len(row)):
-        return None
-    words = [i for i, cell in enumerate(row) if kind_of(cell) == "word"]
-    known = (i for i in words if _KNOWN.fullmatch(row[i]))
-    return next(known, words[0] if words and kinds.get(words[0]) == "date" else None)

@@ -16,7 +16,7 @@ from gatewise.data.reading.dates import longer_periods
 from gatewise.data.reading.months import folded, months_named
 from gatewise.data.reading.numbers import DOTTED_MONTH
 from gatewise.data.reading.table import Table
-from gatewise.data.reading.totals import is_total
+from gatewise.data.reading.total_labels import is_total
 from gatewise.notes import note, warn
 from gatewise.wording import counted, listed, quoted
 
