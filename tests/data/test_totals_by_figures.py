@@ -481,3 +481,12 @@ def test_a_later_frame_is_searched_though_training_had_no_total():
     formats = read_table({"y": y}, names=["y"]).formats
     with pytest.raises(GatewiseError, match="subtotals"):
         read_table({"y": [*y, y.sum()]}, formats=formats, names=["y"])
+
+
+@pytest.mark.parametrize("notes", [20, 150])
+def test_the_spaces_in_many_notes_separate_nothing(saved, notes):
+    rows = "".join(f"item{n},{y}\n" for n, y in enumerate(amounts(4)))
+    path = saved(f"name,y\n{rows}\n" + "".join(f"Note {n}: revised figure\n" for n in range(notes)))
+    table = read_table(path, ReadSettings(subtotals=True))
+    assert (table.columns, len(table)) == (["name", "y"], 4)
+    assert sum("footnote" in str(note) for note in table.notes) == 1

@@ -52,7 +52,12 @@ def _most_regular(sample: str, marks: list[str]) -> str:
     best = max(scores, key=scores.__getitem__, default=",")
     if best == "," and numeric and _has_decimal_commas(sample):
         return " " if spaces else _NO_SEPARATOR
-    if scores.get(best, 0) >= 0.5:
+    # Notes below a short table may outnumber its rows, and they are full of spaces.
+    opening = _first_rows("".join(islice(lines(sample), 5)), best, 5)
+    opens_a_table = bool(opening[1:]) and len({*map(len, opening)}) == 1 and len(opening[0]) > 1
+    last = [*islice(lines(sample), HEAD_ROWS)][-5:]
+    ends_in_words = all(kind_of(cell) == "word" for line in last for cell in line.split()[-2:])
+    if scores.get(best, 0) >= 0.5 or (opens_a_table and ends_in_words):
         return best
     return " " if spaces >= 0.8 or (spaces and numeric) else best
 
