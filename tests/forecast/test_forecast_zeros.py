@@ -123,6 +123,27 @@ def test_zeros_that_may_be_chance_close_nothing(kind):
     assert not is_zero(fit(data, time="time", target="y", horizon=7).predict(data)).any()
 
 
+@pytest.mark.parametrize(("freq", "horizon"), [("D", 14), ("6h", 56)])
+def test_a_season_that_always_opened_is_foreseen_from_a_window_of_zeros(freq, horizon, tmp_path):
+    time = pd.date_range("2020-04-01", "2023-05-30", freq=freq)
+    mean = (60 + 30 * (time.day_of_week >= 5)) * time.month.isin(range(4, 11)) * (time.hour < 18)
+    noise = np.random.default_rng(0).lognormal(0, 0.1, len(time))
+    data = pd.DataFrame({"time": time, "y": mean * noise})
+    fit(data[time < "2022-09"], time="time", target="y", horizon=horizon).save(tmp_path / "m.gw")
+    model, origin = gatewise.load(tmp_path / "m.gw"), (time < "2023-03-25").sum()
+    table = model.predict(data[:origin])
+    assert_allclose(table["forecast"], mean[origin:][:horizon], rtol=0.1)
+    assert (table["q0.1"] >= 0.6 * table["forecast"]).all()
+    assert_allclose(numbers(model.stream().step(data[:origin])), numbers(table))
+    past = model.backtest(data[: origin + horizon], last=horizon)
+    assert_allclose(numbers(past), numbers(table))
+    shut = data.assign(y=data["y"] * (time < "2023"))
+    late = model.predict(shut[time < "2023-04-05"])
+    assert (late["q0.1"] == 0).all()
+    assert late["forecast"].max() > 50
+    assert model.predict(shut)["forecast"].max() < 5
+
+
 def restocked(days_out):
     """An item that sells about 20 a day, and is out of stock after its first 200."""
     units = np.random.default_rng(0).poisson(20, 400).astype(float)

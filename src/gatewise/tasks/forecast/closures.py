@@ -59,7 +59,7 @@ class ClosedMonths:
         seen, opened, effects = np.zeros(shape), np.zeros(shape), np.full(shape, -np.inf)
         np.add.at(seen, cells, was_open | (3 * steps > most))
         np.add.at(opened, cells, was_open)
-        at_zero = np.where(panel.actual == 0, _effect(panel), -np.inf)
+        at_zero = np.where(panel.actual == 0, known_effect(panel), -np.inf)
         np.maximum.at(effects, cells, np.maximum.reduceat(at_zero, visits))
         closed = np.zeros(shape, bool)
         closed[1:, :, :-1] = _closed_phases(seen[1:, :, :-1], opened[1:, :, :-1], FEWEST_YEARS)
@@ -77,7 +77,7 @@ class ClosedMonths:
         was_open = abs(panel.look_back(panel.actual, origins, length)) > 0
         closed = self.closed[cells]
         closed &= ~(closed[:, :length] & was_open).any(axis=1, keepdims=True)
-        closed &= _effect(panel)[rows, targets] <= self.effects[cells] + OPENING_EFFECT
+        closed &= known_effect(panel)[rows, targets] <= self.effects[cells] + OPENING_EFFECT
         return closed[:, length + layout.gap :]
 
 
@@ -86,7 +86,8 @@ def closed_in_season(panel: Panel, origins: Origins, layout: WindowLayout, lengt
     window = panel.look_back(panel.actual, origins, length)
     rows = origins.ahead(-length, layout.reach).clip(0)
     local = rows if panel.shifts is None else rows + panel.shifts[rows]
-    effect, which = _effect(panel)[rows, origins.targets[:, None]], np.arange(len(origins))[:, None]
+    effect = known_effect(panel)[rows, origins.targets[:, None]]
+    which = np.arange(len(origins))[:, None]
     found = np.zeros(rows.shape, bool)
     for season in layout.visible_seasons:
         cells = which * season + local % season
@@ -121,5 +122,5 @@ def _months(clock: Clock, steps: Ints) -> Ints:
     return np.where(first == last, first, MONTH.size)[where]
 
 
-def _effect(panel: Panel) -> Floats:
+def known_effect(panel: Panel) -> Floats:
     return np.broadcast_to(0.0, panel.actual.shape) if panel.effect is None else panel.effect

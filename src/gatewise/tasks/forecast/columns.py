@@ -21,6 +21,7 @@ from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.extent import plain_key, series_keys
 from gatewise.tasks.forecast.leads import Lead
 from gatewise.tasks.forecast.panel import Panel, frame_of
+from gatewise.tasks.forecast.reopening import Reopening
 from gatewise.tasks.forecast.settings import ForecastData
 from gatewise.tasks.shared.preparation import (
     Preparation,
@@ -90,6 +91,7 @@ class ForecastColumns:
     first_ranges: NDArray[np.float64] | None = None
     doubts: NDArray[np.float64] | None = None
     closed_months: ClosedMonths | None = None
+    reopening: Reopening | None = None
 
     @classmethod
     def fit(
@@ -163,7 +165,8 @@ class ForecastColumns:
 
     def with_closed_months(self, panel: Panel) -> Self:
         months = ClosedMonths.fit(panel, len(self.series), self.closed_months)
-        return replace(self, closed_months=months)
+        reopening = Reopening.fit(panel, months, self.reopening)
+        return replace(self, closed_months=months, reopening=reopening)
 
     @property
     def given_known(self) -> tuple[str, ...]:

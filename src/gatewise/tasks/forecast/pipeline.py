@@ -360,6 +360,12 @@ class ForecastPipeline(Pipeline):
             wider[..., 0] = wider[..., 0].clip(floor[..., 0])
             values = intervals.with_quantiles(wider, *calibrated).clip(floor, lowest)
         values = windows.in_units(values)
+        if (reopening := columns.reopening) and (months := columns.closed_months) and len(origins):
+            asked = self.layout, self.window_steps, months, self.quantiles
+            opened = np.concatenate(
+                [reopening.ahead(panel, x, *asked) for x in self._in_parts(origins)]
+            )
+            values = np.where(np.isnan(opened), values, opened)
         if columns.smallest_count is not None:
             unit = columns.smallest_count[origins.targets, None, None]
             values = np.where(lower & (values < unit), 0.0, values)

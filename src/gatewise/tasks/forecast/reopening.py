@@ -1,0 +1,114 @@
+"""The forecast for the months after a seasonal closure, made while it still lasts.
+
+A window of zeros cannot show what is to come, so it is taken from the last year that was learned.
+"""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gatewise.arrays import Floats, Ints, run_numbers, run_starts
+from gatewise.tasks.forecast.calendar import DAY, FIELDS, local_times
+from gatewise.tasks.forecast.closures import MONTH, OPENING_EFFECT, ClosedMonths, known_effect
+from gatewise.tasks.forecast.layout import WindowLayout
+from gatewise.tasks.forecast.panel import Origins, Panel
+
+# A month counts once it has values for so many days.
+FEWEST_DAYS = 20
+# From one year to the next, a month's level typically changes by this share.
+YEARLY_CHANGE = 0.15
+
+
+@dataclass(frozen=True)
+class Reopening:
+    """For steps of at most a day. Each array begins with (codes, targets).
+
+    Attributes:
+        week: Each weekday's mean, or each hour's of the week, as a multiple of the overall mean.
+        months: (months, 3) as each last was: its level, the deviation from that and `week`, and
+            the lowest effect of the known columns at which it was open. All 0 for one never seen.
+    """
+
+    week: NDArray[np.float64]
+    months: NDArray[np.float64]
+
+    @classmethod
+    def fit(cls, panel: Panel, closed: ClosedMonths | None, before: Self | None) -> Self | None:
+        """What was learned `before` stays, but for the months that `panel` shows anew."""
+        if not closed or (seconds := panel.grid.clock.seconds or np.inf) > DAY:
+            return None
+        shape, effect = closed.closed.shape[:2], known_effect(panel)
+        week = np.zeros((*shape, 7 if seconds == DAY else 7 * 24))
+        months = np.zeros((*shape, MONTH.size, 3))
+        if before:
+            week[: len(before.week)], months[: len(before.week)] = before.week, before.months
+        codes = panel.codes[run_numbers(panel.grid.lengths)]
+        month, phase = _month_and_phase(panel, np.arange(len(codes)))
+        visits = run_numbers(np.diff(run_starts(codes, month), append=len(codes)))
+        for target, actual in enumerate(panel.actual.T):
+            rows = pd.DataFrame({"code": codes, "month": month, "phase": phase, "y": actual})
+            rows["effect"] = np.where(abs(actual) > 0, effect[:, target], np.nan)
+            by_visit = rows.groupby(visits)["y"]
+            rows["visit"], rows["level"] = visits, by_visit.transform("mean")
+            whole = by_visit.transform("count") * seconds >= FEWEST_DAYS * DAY
+            rows = rows[whole].dropna(subset="y")
+            sums = rows.groupby(["code", "phase"], as_index=False)[["y", "level"]].sum()
+            sums = sums[sums["level"] != 0]
+            week[sums["code"], target, sums["phase"]] = sums["y"] / sums["level"]
+            shares = week[rows["code"], target, rows["phase"]]
+            rows["error"], rows["share"] = (rows["y"] - rows["level"] * shares) ** 2, shares**2
+            each = rows.groupby("visit").agg(
+                {"code": "first", "month": "first", "level": "first"}
+                | {"error": "sum", "share": "sum", "effect": "min"}
+            )
+            last = each.drop_duplicates(["code", "month"], keep="last")
+            learned = [last["level"], (last["error"] / last["share"]) ** 0.5, last["effect"]]
+            months[last["code"], target, last["month"]] = np.nan_to_num(np.column_stack(learned))
+        return cls(week, months)
+
+    def ahead(
+        self,
+        panel: Panel,
+        origins: Origins,
+        layout: WindowLayout,
+        length: int,
+        closed: ClosedMonths,
+        quantiles: tuple[float, ...],
+    ) -> Floats:
+        """(origins, horizon, 1 + quantiles), or NaN where the network's forecast stands.
+
+        An origin must lie in a closed month or the next, with no more values since that month
+        began than may be bad readings. It is judged by its last `length` steps.
+        """
+        rows, targets = origins.ahead(-length, layout.reach).clip(0), origins.targets[:, None]
+        month, phase = (x.reshape(rows.shape) for x in _month_and_phase(panel, rows.ravel()))
+        whose = panel.codes[panel.series_of(origins.rows), None], targets
+        now, coming = month[:, length - 1, None], slice(length + layout.gap, None)
+        inside, overdue = closed.closed[*whose, now], closed.closed[*whose, (now - 1) % MONTH.size]
+        lately = (month[:, :length] == now) | closed.closed[*whose, month[:, :length]]
+        window = panel.look_back(panel.actual, origins, length)
+        quiet = (lately & (abs(window) > 0)).sum(axis=1, keepdims=True) <= layout.longest_glitch
+        quiet &= (lately & (window == 0)).any(axis=1, keepdims=True)
+        level, deviation, least = np.moveaxis(self.months[*whose, month[:, coming]], -1, 0)
+        opens = (inside | overdue) & quiet & (level > 0)
+        opens &= known_effect(panel)[rows[:, coming], targets] >= least - OPENING_EFFECT
+        ends = np.array([0, *map(NormalDist().inv_cdf, quantiles)])
+        values = level[..., None] + ends * np.hypot(deviation, YEARLY_CHANGE * level)[..., None]
+        values = values.clip(0) * self.week[*whose, phase[:, coming], None].clip(0)
+        # One that is late to open may stay closed.
+        values *= inside[..., None] | (ends >= 0)
+        return np.where(opens[..., None], values, np.nan)
+
+
+def _month_and_phase(panel: Panel, rows: Ints) -> tuple[Ints, Ints]:
+    """The phase is the weekday, or the hour of the week for shorter steps."""
+    where, distinct = pd.factorize(panel.steps_of(rows))
+    times = local_times(panel.grid.clock, distinct).to_numpy()
+    phase = FIELDS["weekday"].read(times)
+    if panel.grid.clock.seconds != DAY:
+        phase = 24 * phase + FIELDS["hour"].read(times)
+    return MONTH.read(times)[where], phase[where]
