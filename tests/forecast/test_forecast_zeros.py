@@ -1,5 +1,7 @@
 """Series at or near zero, and what is said of inputs past their range. All are synthetic."""
 
+from copy import deepcopy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -78,6 +80,19 @@ def test_closures_are_zero_in_a_backtest_a_stream_an_export_and_every_path(closi
         assert_allclose(numbers(table), numbers(past[:14]), rtol=1e-4)
     paths = closing.predict(history, samples=50)
     assert list(paths.groupby("time")["forecast"].max() == 0) == list(is_zero(past[:14]))
+
+
+def test_closed_days_neither_set_the_intervals_nor_count_as_covered():
+    time = pd.date_range("2021", periods=1500)
+    sales = np.random.default_rng(0).normal(200, 20, len(time)) * (time.day_of_week > 4)
+    data = pd.DataFrame({"time": time, "y": sales})
+    model = fit(data[:700], **SHOP)
+    for each in (model, deepcopy(model).update(data[:1000])):
+        past, watch = each.backtest(data).query("actual > 0"), each.watch(data)
+        covered = past["actual"].between(past["q0.1"], past["q0.9"]).mean()
+        assert 0.72 < covered < 0.9
+        assert each.evaluate(data)["coverage"] == pytest.approx(covered)
+        assert watch.advice.breakdown.steps["coverage"].mean() == pytest.approx(covered)
 
 
 def test_a_closure_ends_with_its_first_sale_and_an_update_forgets_it(closing, tmp_path):

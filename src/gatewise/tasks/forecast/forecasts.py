@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Floats, Ints
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.intervals import quantile_name
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.panel import Origins, Panel
@@ -18,13 +18,17 @@ RESULT_COLUMNS = ("origin", "time", "target", "actual", "forecast", "seen")
 
 @dataclass(frozen=True)
 class Forecasts:
-    """`values` is (origins, horizon, 1 + quantiles), in the target's units."""
+    """`values` is (origins, horizon, 1 + quantiles), in the target's units.
+
+    They are all 0 at the steps that are `closed`, which is (origins, horizon).
+    """
 
     panel: Panel
     origins: Origins
     layout: WindowLayout
     quantiles: tuple[float, ...]
     values: Floats
+    closed: Flags
 
     @cached_property
     def rows(self) -> Ints:
@@ -39,12 +43,20 @@ class Forecasts:
     def actual(self) -> Floats:
         return self.panel.actual[self.rows, self.origins.targets[:, None]]
 
+    @property
+    def was_open(self) -> Flags:
+        """Only these steps test an interval. Any would cover a night that was closed, as ever."""
+        return ~self.closed | (self.actual != 0)
+
     def __getitem__(self, which: Ints) -> Self:
-        return replace(self, origins=self.origins[which], values=self.values[which])
+        values, closed = self.values[which], self.closed[which]
+        return replace(self, origins=self.origins[which], values=values, closed=closed)
 
     def first(self, steps: int) -> Self:
         layout = replace(self.layout, horizon=steps)
-        return replace(self, layout=layout, values=self.values[:, :steps])
+        return replace(
+            self, layout=layout, values=self.values[:, :steps], closed=self.closed[:, :steps]
+        )
 
     def table(self) -> pd.DataFrame:
         """A row for each step: the ids, the time, the forecast and its quantiles."""

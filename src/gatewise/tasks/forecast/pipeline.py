@@ -168,8 +168,9 @@ class ForecastPipeline(Pipeline):
 
         limits = np.tile([-np.inf, np.inf], (len(forecasts.origins), 1, 1))
         self._hold_within_limits(limits, forecasts.panel, forecasts.origins, allow_negative)
-        closed = self.closed(forecasts.panel, forecasts.origins)[:, : forecasts.layout.horizon]
-        lowest = forecasts.values.min(axis=(1, 2), where=~closed[..., None], initial=np.inf)
+        lowest = forecasts.values.min(
+            axis=(1, 2), where=~forecasts.closed[..., None], initial=np.inf
+        )
         limits[lowest == 0, :, 0] = 0  # paths stop where the quantiles of open steps did
         columns = self.columns
         return Outlook(
@@ -285,7 +286,7 @@ class ForecastPipeline(Pipeline):
         recent = RecentForecasts.before(origins, panel, self.layout, unseen)
         levels = self.levels(panel, recent.origins, network)
         calibrated = self.stretch, self.quantiles
-        adjusted = recent.adjusted(levels, *calibrated)
+        adjusted = recent.adjusted(levels, self.closed(panel, recent.origins), *calibrated)
         adjusted = intervals.allowing_for_leaps(adjusted, leaps[:, None], *calibrated)
         return levels[recent.asked], adjusted
 
@@ -376,7 +377,7 @@ class ForecastPipeline(Pipeline):
                 f"Raised {counted(raised.sum(), 'forecast')} to 0, as the series was never "
                 "negative. --allow-negative switches that off."
             )
-        return Forecasts(panel, origins, self.layout, self.quantiles, values)
+        return Forecasts(panel, origins, self.layout, self.quantiles, values, closed)
 
     def closed(self, panel: Panel, origins: Origins) -> Flags:
         """(origins, horizon): the steps at times when the target has always been 0."""

@@ -1,7 +1,8 @@
 """The forecasts made shortly before an origin, whose errors adjust its intervals.
 
 They are made again from the history, and never remembered, so that a backtest, `predict` and a
-stream agree. Errors on steps that the model has learned would flatter it, and do not count.
+stream agree. Errors on steps that the model has learned would flatter it, and do not count. Nor do
+those on closed steps, whose intervals are not used.
 """
 
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from gatewise.arrays import Floats, Ints
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast import intervals
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.panel import Origins, Panel
@@ -48,7 +49,9 @@ class RecentForecasts:
         needed = Origins(*np.divmod(distinct, targets))
         return cls(panel, layout, needed, places[:, 0], places[:, 1:], unseen)
 
-    def adjusted(self, levels: Floats, stretch: Floats, quantiles: tuple[float, ...]) -> Floats:
+    def adjusted(
+        self, levels: Floats, closed: Flags, stretch: Floats, quantiles: tuple[float, ...]
+    ) -> Floats:
         """From the outputs at `origins`, those that were asked for, with their spreads adjusted."""
         result, coverages = levels[self.asked], intervals.coverages(quantiles)
         windows = np.flatnonzero((self.earlier >= 0).any(axis=1))
@@ -57,7 +60,7 @@ class RecentForecasts:
         panel, origins = self.panel, self.origins
         rows = origins.ahead(self.layout.gap, self.layout.reach)
         actual = panel.level[rows, origins.targets[:, None]]
-        actual[rows < self.unseen[panel.series_of(origins.rows), None]] = np.nan
+        actual[closed | (rows < self.unseen[panel.series_of(origins.rows), None])] = np.nan
         needed = intervals.needed_stretch(levels, actual) / np.maximum(stretch, 1e-9)
         span = self.layout.shortest_stoppage
         zeros = panel.look_back(panel.actual, origins, min(span, self.layout.lookback)) == 0

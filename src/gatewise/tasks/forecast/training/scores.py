@@ -65,7 +65,8 @@ class Scores:
             )
         baselines = {name: add(values) for name, values in self.baselines.items()}
         terms = _error_terms(forecast, actual)
-        terms |= _interval_terms(totals.values, actual, self.forecasts.quantiles)
+        was_open = add(self.forecasts.was_open) > 0
+        terms |= _interval_terms(totals.values, actual, was_open, self.forecasts.quantiles)
         line = self._verdict(forecast, baselines, actual, self._blocks[first], add(self._units))
         return Report(
             title,
@@ -96,7 +97,9 @@ class Scores:
     @cached_property
     def _model_terms(self) -> pd.DataFrame:
         forecasts = self.forecasts
-        intervals = _interval_terms(forecasts.values, forecasts.actual, forecasts.quantiles)
+        intervals = _interval_terms(
+            forecasts.values, forecasts.actual, forecasts.was_open, forecasts.quantiles
+        )
         return self._terms(forecasts.values[..., 0], intervals)
 
     @cached_property
@@ -232,11 +235,13 @@ def _error_terms(values: Floats, actual: Floats) -> dict[str, Floats]:
     return {"mae": abs(error), "rmse": error**2, "mape": mape, "bias": error}
 
 
-def _interval_terms(values: Floats, actual: Floats, levels: tuple[float, ...]) -> dict[str, Floats]:
+def _interval_terms(
+    values: Floats, actual: Floats, was_open: Flags, levels: tuple[float, ...]
+) -> dict[str, Floats]:
     quantiles, bounds, terms = np.array(levels), values[..., 1:], {}
     if len(quantiles) > 1:
         inside = (bounds[..., 0] <= actual) & (actual <= bounds[..., -1])
-        terms["coverage"] = np.where(np.isnan(actual), np.nan, inside)
+        terms["coverage"] = np.where(was_open & ~np.isnan(actual), inside, np.nan)
     if len(quantiles):
         under = actual[..., None] - bounds
         terms["pinball"] = np.maximum(quantiles * under, (quantiles - 1) * under).mean(axis=-1)

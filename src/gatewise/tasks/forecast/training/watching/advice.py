@@ -181,7 +181,8 @@ class Advice:
             yield Reason("update", f"The forecasts are too {side}", text)
 
     def _coverage(self, steps: pd.DataFrame, span: str) -> Iterator[Reason]:
-        if self.promised is None:
+        steps = steps.dropna(subset="coverage")
+        if self.promised is None or steps.empty:
             return
         excess = steps["coverage"] - self.promised
         # Nothing falls below a count's lower end of zero.

@@ -51,7 +51,7 @@ class Breakdown:
         values, actual, rows = forecasts.values, forecasts.actual, forecasts.rows
         has_interval = len(forecasts.quantiles) > 1
         low, high = (values[..., end] if has_interval else np.nan * actual for end in (1, -1))
-        error = values[..., 0] - actual
+        error, inside = values[..., 0] - actual, (low <= actual) & (actual <= high)
         steps = forecasts.panel.steps_of(rows.ravel())
         if not self.grid.clock.dated and self.grid.n_series > 1:
             # Series with no dates share no clock, so they are lined up at their ends.
@@ -68,7 +68,7 @@ class Breakdown:
             "high": high,
             "mae": abs(error),
             "bias": error,
-            "coverage": np.where(has_interval, (low <= actual) & (actual <= high), np.nan),
+            "coverage": np.where(has_interval & forecasts.was_open, inside, np.nan),
             "baseline_mae": abs(self.backtest.scores.baselines[self.rule] - actual),
             "fit_mae": abs(self.backtest.scores.baselines.get(KNOWN_COLUMNS, np.nan) - actual),
         }
