@@ -1,9 +1,14 @@
 """Tables as SQL clients, loggers and offices write them, and data that only resembles a report."""
 
+import numpy as np
 import pytest
+
+from gatewise.data import read_table
+from gatewise.errors import GatewiseError
 
 VALUES = [12.5, 40.25, 7.0, 19.75, 33.5, 21.0]
 DATED = [f"2024-01-{n + 14},{value}" for n, value in enumerate(VALUES)]
+NAMED = [f"{name},{value}" for name, value in zip("abcdef", VALUES, strict=True)]
 BARS = [f"| {row.replace(',', ' | ')} |" for row in DATED]
 BORDER = "+------------+-------+"
 
@@ -13,6 +18,7 @@ BORDER = "+------------+-------+"
     [
         [BORDER, "| t | y |", BORDER, *BARS, BORDER, "6 rows in set (0.00 sec)"],
         ["-" * 20, "| t | y |", "-" * 20, *BARS, "-" * 20, "| | 134 |", "-" * 20],
+        ["┌───┬───┐", "│ t │ y │", "├───┼───┤", *(b.replace("|", "│") for b in BARS), "└───┴───┘"],
         ["| t | y |", "|:---|---:|", *BARS],
         ["Date range,Last week", "t,y", *DATED],
         ["t,y", ",2020=100", *DATED],
@@ -28,3 +34,52 @@ def test_an_export_gives_its_table(read, lines):
 def test_a_rule_below_the_header_of_texts_is_no_example(read):
     table = read("text,label\n----,-----\ngood,pos\n-----,neg\nbad,neg\n")
     assert list(table.texts("text")) == ["good", "-----", "bad"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["t,y", *DATED, "", "Total usage,134", "Daily average,22.33", "Highest day,40.25"],
+        ["t,y", *DATED, "Sum,134", "Normal,120.5", "Departure,13.5"],
+        ["name|y", "----+---", *(row.replace(",", "|") for row in NAMED), "(6 rows)"],
+        ["name,y", *NAMED, "", "Flags:", "p,provisional"],
+        ["t,y", *DATED[:3], "NULL,59.75", *DATED[3:], "NULL,74.25", "NULL,134"],
+        ["name,y", *NAMED, "Total,134", "", "..,not available", "Notes:", "1,Not yet final."],
+        ["name,kind,y", *(row.replace(",", ",x,") for row in NAMED), "", "End:,1/5/2024 10:14"],
+    ],
+)
+def test_a_footer_is_left_out(read, lines):
+    assert read("\n".join(lines) + "\n").numbers("y").tolist() == VALUES
+
+
+@pytest.mark.parametrize(
+    "footer", [["Mean,22.33", "SD,12.5", "% RSD,56"], ["count,6", "mean,22.33", "25%,14.31"]]
+)
+def test_one_answer_drops_a_block_of_statistics(read, footer):
+    text = "\n".join(["name,y", *NAMED, *footer])
+    assert read(text, subtotals=True).numbers("y").tolist() == VALUES
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "answer,share,y a,26%,41 b,49%,77 c,15%,23 d,7%,12 e,3%,5 ,Answered,158 ,Skipped,4",
+        "pupil,y Possible,100 a,97 b,56 c,84 d,41 e,76 Class_average,70.8",
+        "name,y Total_North,1550 a,410 Total_South,350 b,90 Total_West,80 c,40",
+        "name,y a,120 b,340 c,210 Total_revenue,990 Total_orders,40 Total_customers,31",
+    ],
+)
+def test_a_doubtful_summary_is_not_read_as_data(read, text):
+    with pytest.raises(GatewiseError, match="subtotals"):
+        read(text.replace(" ", "\n").replace("_", " "))
+
+
+def test_totals_that_are_less_than_a_row_beside_them_are_names(read):
+    rows = ["Mint Total,7.62", "Total Care,5.27", "Kids,8.23", "Fresh,7.8", "Total Repair,4.22"]
+    assert len(read("\n".join(["name,y", *rows]))) == len(rows)
+
+
+def test_repeated_rows_of_very_different_sizes_are_data():
+    for seed in range(5):
+        rates = np.random.default_rng(seed).uniform(1, 9, 15).repeat(4)
+        assert len(read_table(rates[:, None] ** np.arange(70, 78))) == len(rates)

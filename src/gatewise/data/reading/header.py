@@ -57,6 +57,9 @@ def find_header(rows: list[Row], hints: Hints) -> Header:
     """Read the layout from a sheet's first rows, of which at least one is not blank."""
     filled = [index for index, row in enumerate(rows) if any(row)]
     kinds = column_kinds([rows[index] for index in filled[len(filled) // 2 :][-20:]])
+    if "date" not in kinds.values() and len(filled) < 40:  # a footer may fill the lower half
+        dated = sum(kind_of(rows[index][0]) == "date" for index in filled)
+        kinds = {**kinds, 0: "date"} if 2 * dated > len(filled) else kinds
     width = Counter(_used_width(rows[index]) for index in reversed(filled)).most_common(1)[0][0]
     first = _first_data_row(rows, filled, kinds, width)
     above = [index for index in filled if index < first]

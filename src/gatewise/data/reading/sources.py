@@ -31,6 +31,7 @@ from gatewise.settings.reading import ReadSettings
 from gatewise.wording import quoted
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_BOX = str.maketrans("│─┌┬┐├┼┤└┴┘", "|-+++++++++")  # as SQLite and DuckDB draw a table
 _CONSTANTS = {"Infinity": "inf", "-Infinity": "-inf"}  # and NaN is a missing value
 _JSON_FIX = 'Write one object a line, such as {"time": "2024-01-31", "load": 5}.'
 _DATE_TEXT = re.compile(r"(19|20)\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.](19|20)\d\d")
@@ -101,6 +102,7 @@ def _read_file(path: FilePath, hints: Hints) -> Sheet:
         if extension(path) in (".jsonl", ".ndjson", ".json") or text.startswith('{"'):
             sheet, found = _from_json(text, name), {"type": "JSON Lines", "encoding": encoding}
         else:
+            text = text.translate(_BOX) if text.startswith("┌") else text
             mark = find_separator(text, hints)
             sheet = from_text(text, mark, name, hints)
             found = {"type": "text", "encoding": encoding}

@@ -149,7 +149,9 @@ class _Column:
         nearest = values.take(rows + np.sign(starts - rows) * [[1], [2], [3]], mode="clip")
         growth = nearest[0] / nearest[1]
         by_design = np.isclose(stated / nearest[0], growth, rtol=0.01) & (growth > 1.5)
-        # So does a steady rise through zero, whose halves cancel.
+        # Beside far larger values, rounding hides from `reach` that a row only repeats another.
+        by_design |= np.where(is_sum, (ends == stated).any(axis=0), (ends == stated).all(axis=0))
+        # A steady rise through zero fits too, as its halves cancel.
         rises = np.diff([stated, *nearest], axis=0)
         by_design |= np.isclose(rises[1:], rises[0], rtol=0.05, atol=1).all(axis=0)
         by_design |= repeats.to_numpy() | np.isclose(reach, np.abs(means) * counts) | (size == 0)

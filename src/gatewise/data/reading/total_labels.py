@@ -1,4 +1,4 @@
-"""The words that may label a total or a statistic, and where a row has them."""
+"""The words that may label a total, a statistic or a note, and where a row has them."""
 
 import re
 
@@ -25,6 +25,15 @@ STATISTIC = re.compile(
 )
 ANY_LABEL = rf"{TOTAL_LABEL}|(?:^| ){STATISTIC.pattern}$"
 KNOWN = re.compile(rf"{_TOTAL}\W*|{STATISTIC.pattern}", re.IGNORECASE)
+# These count only within a block that is known to be a summary.
+FURTHER_STATISTIC = re.compile(r"\W*(?:rsd|cv|sem?|range|25%|50%|75%)\W*", re.IGNORECASE)
+# A row of two cells, joined by a tab.
+MARKED_NOTE = re.compile(
+    r"[^\t]+:\t[^\t]+"  # End time:, 10:14
+    r"|(?:\W+|[a-z])\t[a-z][^\t]+"  # p, provisional
+    r"|\d\d?\W?\t[^\t]*\D [^\t]+"  # 1, Not yet final
+)
+ROW_COUNT = re.compile(r"\(\d+ rows?(?: affected)?\)|\d+ rows? (?:selected\.|in set \(.*\))")
 
 
 def is_total(label: str) -> bool:

@@ -38,8 +38,11 @@ from gatewise.data.reading.sums import (
 from gatewise.data.reading.total_labels import (
     ANY_LABEL,
     AVERAGE,
+    FURTHER_STATISTIC,
     KNOWN,
+    MARKED_NOTE,
     PHRASE,
+    ROW_COUNT,
     STATISTIC,
     SUBTOTAL,
     TOTAL_LABEL,
@@ -156,7 +159,9 @@ class Summaries:
             known = [set(filter(KNOWN.fullmatch, row)) - recurring for row in rows]
             is_apart, count = not any(self._row(start - 1)), sum(map(len, known))
             is_short = len(block) <= SHORT_BLOCK
-            is_marked = (is_short and is_apart) or (known[0] and (is_short or count > 1))
+            is_indented = label_of(rows[0]) and self._row(start - 1)[0] and not rows[0][0]
+            is_marked = is_short and (is_apart or is_indented or known[0])
+            is_marked = is_marked or (known[0] and count > 1)
             if not (is_marked or start in opening or start in lone) or not filled[block].any():
                 continue
             body, below = filled.copy(), filled.copy()
@@ -176,14 +181,23 @@ class Summaries:
             # Any other row may as well be data, in a group that has no total.
             is_shown = ~filled[block]
             is_shown[:20] |= list(map(bool, known)) | self._derived(rows, block[:20], body)
+            is_shown[:20] |= [bool(FURTHER_STATISTIC.fullmatch(row[0])) for row in rows]
             may_be_data = (
                 start in lone and start not in opening and not is_shown[below[block]].any()
             )
+            if len(block) == len(rows) and self._are_labels_for_dates(rows):
+                return Subtotals(np.flatnonzero(below), "", name="summary row")
             if may_be_data and self._is_next_group(" ".join(known[0]), body, below):
                 return None
             doubt = "is in a last block that sums up or averages all the rows above"
             return Subtotals(np.flatnonzero(below), doubt, bool(is_shown.all()), "summary row")
         return None
+
+    def _are_labels_for_dates(self, rows: list[Row]) -> bool:
+        """Whether each row has a label of its own, with no digit, where others have their date."""
+        dated = [i for i, kind in self._kinds.items() if kind == "date"][:1]
+        labels = {row[i] for row in rows for i in dated if row[i] == label_of(row)}
+        return sum(bool(re.fullmatch(r"\D+", label)) for label in labels) == len(rows)
 
     def _is_next_group(self, label: str, body: Flags, below: Flags) -> bool:
         """Whether full rows follow a total that names its group, or as many follow "Subtotal"."""
@@ -353,7 +367,10 @@ class Summaries:
     def _unlabelled(self, filled: Flags) -> Subtotals | None:
         """Rows with no date, or an empty cell in front, if each group ends in one that adds up."""
         for cells in self._dates or self._columns[:3]:
-            blanks = np.flatnonzero(filled & ~is_filled(cells))
+            is_blank = ~is_filled(cells)
+            if pa.types.is_large_string(cells.type):  # as SQL's ROLLUP writes its totals
+                is_blank |= as_flags(pc.is_in(cells, pa.array(["NULL", "null", r"\N"], cells.type)))
+            blanks = np.flatnonzero(filled & is_blank)
             if 2 * len(blanks) >= filled.sum():
                 continue
             totals = np.union1d(blanks, self._labels.index)
@@ -412,7 +429,10 @@ class Summaries:
         # Many texts hold a word for a total, so a longer label must stand out by more.
         is_bare = labels.map(is_total).to_numpy(bool)
         is_mean = labels.str.contains(AVERAGE).to_numpy(bool)
-        (given, above, central, ratings), is_small = np.zeros((4, len(labels))), True
+        (given, above, central, ratings, finer, lower), is_small = np.zeros((6, len(labels))), True
+        places = parts.cumsum()[labels.index]  # how many rows of data stand above each
+        starts = np.union1d(0, places[places < parts.sum()])
+        beside = (np.searchsorted(starts, places) - [[1], [0]]).clip(0, len(starts) - 1)
         for i in self._searched:
             values = self._amounts(i).values
             stated, values = values[labels.index], values[parts]
@@ -422,17 +442,23 @@ class Summaries:
             reach = np.where(is_mean, high - low, spread / 2)
             central += np.abs(stated - mean) < reach
             ratings += (stated % 1 == 0) & (high - low <= 10)
-            earlier = values[: parts[: labels.index[0]].sum()]
-            is_small &= bool((earlier > stated[0]).any() and not low < 0)
+            finer += (stated % 1 > 0) & ~(values % 1 > 0).any()
+            is_small &= bool((values[: places[0]] > stated[0]).any() and not low < 0)
+            lower += (stated < np.fmax.reduceat(values, starts)[beside]).all(axis=0) & (low >= 0)
         is_last = labels.index > np.flatnonzero(parts)[-1]
         is_large, at_end = 2 * above >= given, is_last | (labels.index < parts.argmax())
         # Size tells of a phrase only at an end of the table, where totals stand.
         plain = ~is_mean & (given > 0)
         if not (plain & is_large & at_end).any() or self._holds_labelled_texts():
             plain &= ~labels.str.contains(PHRASE.pattern).to_numpy(bool)
+        # Labels are names, such as "Total Care", if half are less than some row on either side.
+        names = plain & (lower == given)
+        if names.sum() >= max(2, plain.sum() / 2) and not is_last[names].all():
+            plain &= is_bare
         stands_out = (is_large & plain) | labels.str.fullmatch(SUBTOTAL).to_numpy(bool)
         # A last "Total" may be a rate, and an "Average" out of date. With a rating, it is a review.
         stands_out |= is_last & is_bare & (central > 0) & (ratings == 0)
+        stands_out |= is_last & is_mean & (central > 0) & (finer > 0)
         titles = {subject(self._titles[i]) for i in self._numeric} - {""}
         stands_out |= labels.map(subject).isin(titles).to_numpy()
         for i, cells in enumerate(self._columns[:20]):
@@ -607,6 +633,11 @@ class Summaries:
     def _is_footnote(self, row: Row, is_apart: bool) -> bool:
         """Whether a row has no value, and its words stand where values do or below a blank line."""
         values, words = agreement(row, self._kinds)
+        line = "\t".join(row).rstrip()
+        if len(row) > 1 and ROW_COUNT.fullmatch(line):
+            return True
+        if is_apart and self._kinds and (words or not values) and MARKED_NOTE.fullmatch(line):
+            return True
         if values or len(row) < 2 or not (self._kinds or is_apart) or not label_of(row):
             return False
         if sum(map(bool, row)) == 1:
