@@ -218,7 +218,8 @@ def find_summaries(
     n = len(is_part)
     shapes: list[Floats] = []
     chances: dict[int, float] = defaultdict(lambda: 1)
-    rows, exact = {}, set()
+    rows: dict[int, int] = {}
+    exact: set[int] = set()
     distant = _distant_candidates(read, width, is_part) if width > 1 else {}
     for values in map(read, range(width)):
         is_counted = is_part & np.isfinite(values)
