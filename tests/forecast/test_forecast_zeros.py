@@ -209,6 +209,12 @@ def test_new_opening_hours_are_followed_after_three_days(visits, hours):
     assert abs(past["forecast"] - mean[-2 * 168 :]).max() < 15
 
 
+def test_an_hour_that_has_just_opened_is_not_closed_on_the_next_day(visits):
+    data = office(range(9, 18))[0]
+    table = visits.predict(data[data["time"] < "2024-02-15"])
+    assert list(np.flatnonzero(~is_zero(table))) == list(range(9, 18))
+
+
 def test_three_closed_days_are_no_new_routine(visits):
     window = office([])[0]["y"].to_numpy()[None, 3 * 168 : 7 * 168]
     follow_routine(moved := window.copy(), None, visits.pipeline.layout)

@@ -88,16 +88,21 @@ def closed_in_season(panel: Panel, origins: Origins, layout: WindowLayout, lengt
     local = rows if panel.shifts is None else rows + panel.shifts[rows]
     effect = known_effect(panel)[rows, origins.targets[:, None]]
     which = np.arange(len(origins))[:, None]
-    found = np.zeros(rows.shape, bool)
-    for season in layout.visible_seasons:
+    found, was_open, seasons = np.zeros(rows.shape, bool), abs(window) > 0, layout.visible_seasons
+    for season in seasons:
         cells = which * season + local % season
         seen, opened = (
             np.bincount(cells[:, :length][flags], None, len(origins) * season).reshape(-1, season)
-            for flags in (np.isfinite(window), abs(window) > 0)
+            for flags in (np.isfinite(window), was_open)
         )
         closed = _closed_phases(seen, opened, FEWEST_SEASONS).ravel()[cells]
         usual = np.where(closed[:, :length] & (window == 0), effect[:, :length], -np.inf)
         found |= closed & (effect <= usual.max(axis=1, keepdims=True) + OPENING_EFFECT)
+    if len(seasons) > 1:
+        # An hour that first opened within the last week may now open on the other days too.
+        cells = which * min(seasons) + local % min(seasons)
+        opened, early = cells[:, :length][was_open], was_open.nonzero()[1] < length - max(seasons)
+        found &= ~np.isin(cells, np.setdiff1d(opened, opened[early]))
     return found[:, length + layout.gap :]
 
 
