@@ -159,6 +159,15 @@ def test_a_season_that_always_opened_is_foreseen_from_a_window_of_zeros(freq, ho
     assert model.predict(shut)["forecast"].max() < 5
 
 
+def test_the_opening_of_a_season_has_no_floor_if_it_has_made_losses():
+    time = pd.date_range("2021-04-01", "2023-03-31")
+    profit = np.random.default_rng(0).normal(30, 60, len(time)) * time.month.isin(range(4, 11))
+    data = pd.DataFrame({"time": time, "y": profit})
+    table = fit(data, **SHOP).predict(data)
+    assert (table["forecast"] > 0).all()
+    assert (table["q0.1"] < -10).all()
+
+
 def restocked(days_out):
     """An item that sells about 20 a day, and is out of stock after its first 200."""
     units = np.random.default_rng(0).poisson(20, 400).astype(float)

@@ -364,7 +364,10 @@ class ForecastPipeline(Pipeline):
         if (reopening := columns.reopening) and (months := columns.closed_months) and len(origins):
             asked = self.layout, self.window_steps, months, self.quantiles
             opened = np.concatenate(
-                [reopening.ahead(panel, x, *asked) for x in self._in_parts(origins)]
+                [
+                    reopening.ahead(panel, x, *asked, self._has_been_negative(panel, x))
+                    for x in self._in_parts(origins)
+                ]
             )
             values = np.where(np.isnan(opened), values, opened)
         if columns.smallest_count is not None:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.arrays import Floats, Ints, run_numbers, run_starts
+from gatewise.arrays import Flags, Floats, Ints, run_numbers, run_starts
 from gatewise.tasks.forecast.calendar import DAY, FIELDS, local_times
 from gatewise.tasks.forecast.closures import MONTH, OPENING_EFFECT, ClosedMonths, known_effect
 from gatewise.tasks.forecast.layout import WindowLayout
@@ -78,11 +78,13 @@ class Reopening:
         length: int,
         closed: ClosedMonths,
         quantiles: tuple[float, ...],
+        signed: Flags,
     ) -> Floats:
         """(origins, horizon, 1 + quantiles), or NaN where the network's forecast stands.
 
         An origin must lie in a closed month or the next, with no more values since that month
-        began than may be bad readings. It is judged by its last `length` steps.
+        began than may be bad readings. It is judged by its last `length` steps. Only those
+        that are `signed` may be below 0.
         """
         rows, targets = origins.ahead(-length, layout.reach).clip(0), origins.targets[:, None]
         month, phase = (x.reshape(rows.shape) for x in _month_and_phase(panel, rows.ravel()))
@@ -98,9 +100,10 @@ class Reopening:
         opens &= known_effect(panel)[rows[:, coming], targets] >= least - OPENING_EFFECT
         ends = np.array([0, *map(NormalDist().inv_cdf, quantiles)])
         values = level[..., None] + ends * np.hypot(deviation, YEARLY_CHANGE * level)[..., None]
-        values = values.clip(0) * self.week[*whose, phase[:, coming], None].clip(0)
+        values = np.where(signed[:, None, None], values, values.clip(0))
+        values *= self.week[*whose, phase[:, coming], None].clip(0)
         # One that is late to open may stay closed.
-        values *= inside[..., None] | (ends >= 0)
+        values = np.where(inside[..., None] | (ends >= 0), values, values.clip(max=0))
         return np.where(opens[..., None], values, np.nan)
 
 
