@@ -52,14 +52,16 @@ def _most_regular(sample: str, marks: list[str]) -> str:
     best = max(scores, key=scores.__getitem__, default=",")
     if best == "," and numeric and _has_decimal_commas(sample):
         return " " if spaces else _NO_SEPARATOR
-    # Notes below a short table may outnumber its rows, and they are full of spaces.
-    opening = _first_rows("".join(islice(lines(sample), 5)), best, 5)
-    opens_a_table = bool(opening[1:]) and len({*map(len, opening)}) == 1 and len(opening[0]) > 1
-    last = [*islice(lines(sample), HEAD_ROWS)][-5:]
-    ends_in_words = all(kind_of(cell) == "word" for line in last for cell in line.split()[-2:])
-    if scores.get(best, 0) >= 0.5 or (opens_a_table and ends_in_words):
-        return best
-    return " " if spaces >= 0.8 or (spaces and numeric) else best
+    by_spaces = scores.get(best, 0) < 0.5 and (spaces >= 0.8 or (spaces and numeric))
+    return " " if by_spaces and not _is_table_above_notes(sample, best) else best
+
+
+def _is_table_above_notes(sample: str, separator: str) -> bool:
+    """Notes below a short table may outnumber its rows, and they are full of spaces."""
+    head = list(islice(lines(sample), HEAD_ROWS))
+    widths = [len(row) for row in _first_rows("".join(head[:5]), separator, 5)]
+    ends_in_words = all(kind_of(cell) == "word" for line in head[-5:] for cell in line.split()[-2:])
+    return ends_in_words and len(widths) > 1 and min(widths) == max(widths) > 1
 
 
 def _character(separator: str) -> str:

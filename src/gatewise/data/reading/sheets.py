@@ -394,9 +394,9 @@ def _id_columns(titles: Row, kinds: Kinds, hints: Hints) -> list[int]:
 
 def _drop(rows: dict[int, tuple[str, str]], keep: Flags, first_row: int) -> None:
     keep[list(rows)] = False
-    notes = sorted(position for position, (what, _) in rows.items() if what == "footnote")
+    notes = {position for position, (what, _) in rows.items() if what == "footnote"}
     if len(notes) > 5:
-        warn(f"Dropped {counted(len(notes), 'footnote')}, from row {notes[0] + first_row} on.")
+        warn(f"Dropped {counted(len(notes), 'footnote')}, from row {min(notes) + first_row} on.")
         rows = {position: row for position, row in rows.items() if position not in notes}
     for position, (what, label) in rows.items():
         warn(f"Dropped row {position + first_row}, a {what}: {quoted(label)}.")
