@@ -27,16 +27,21 @@ FEWEST_VALUES = 8
 
 
 def welcoming(
-    pipeline: ForecastPipeline, grid: Grid, weights: Floats | None, settings: ForecastSettings
+    pipeline: ForecastPipeline,
+    grid: Grid,
+    weights: Floats | None,
+    settings: ForecastSettings,
+    is_scored: bool,
 ) -> ForecastPipeline:
     """A pipeline that knows all of `grid`. What it knew before is forecast as before.
 
-    `weights` are those of the rows of `pipeline.panel(grid)`.
+    `weights` are those of the rows of `pipeline.panel(grid)`. Only a file that `is_scored` in some
+    step may extend the curves of the known columns.
     """
     grid = resized(grid, observed_lengths(grid))
     grown = _with_categories(_with_series(pipeline, grid, settings), grid, weights, settings)
     panel = grown.panel(grid)
-    if grown.columns.known.numeric:
+    if grown.columns.known.numeric and is_scored:
         examples = WindowExamples(grown, panel, 0 * grid.lengths, grid.lengths, weights)
         grown = replace(grown, columns=with_wider_ranges(examples, settings))
     return replace(grown, columns=grown.columns.including(grid).with_closed_months(panel))

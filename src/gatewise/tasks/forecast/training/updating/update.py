@@ -97,16 +97,19 @@ def updated(
     ends = SeriesEnds.from_arrays(model.for_updates, before)
     own_begins = np.minimum(ends.steps_in(grid, before), begins)
     history = history_needed(lengths, layout)
-    # Errors for want of rows that the file leaves out say nothing of the forecasts in use.
+    # Errors for want of rows that the file leaves out say nothing of the forecasts in use. Nor
+    # could they show a mistake in the rows, so nothing is learned from those steps.
     fair = np.maximum(history, max((layout.lookback // 2, *layout.visible_seasons)) + layout.gap)
-    lacks_start = own_begins < ends.lengths_of(grid, before)
-    trial = Trial(before, old_panel, begins, np.where(lacks_start, fair, history), weights)
+    unscored = fair * (own_begins < ends.lengths_of(grid, before))
+    history = np.maximum(history, unscored)
+    trial = Trial(before, old_panel, begins, history, weights)
     new_steps = (lengths - begins)[lengths > begins]
     if len(new_steps) and not len(trial.origins):
         steps = counted(layout.lookback + layout.gap, "step")
-        warn(f"To set the intervals by the new rows, include the {steps} before them.")
+        warn(f"To set the weights and intervals by the new rows, include the {steps} before them.")
     widening = trial.widening(model.runner)
-    kept = _with_room_for(model, grid, own_begins, overlap, weights)
+    is_scored = bool((lengths > unscored).any())
+    kept = _with_room_for(model, grid, own_begins, overlap, weights, is_scored)
     pipeline, panel = kept.pipeline, kept.pipeline.panel(grid)
     pipeline.stretch = before.stretch * widening
 
@@ -148,11 +151,16 @@ def first_new_steps(model: Updatable, grid: Grid) -> Ints:
 
 
 def _with_room_for(
-    model: Updatable, grid: Grid, begins: Ints, overlap: Overlap, row_weights: Floats | None
+    model: Updatable,
+    grid: Grid,
+    begins: Ints,
+    overlap: Overlap,
+    row_weights: Floats | None,
+    is_scored: bool,
 ) -> Updatable:
     """A copy that has met `grid`, with the same weights."""
     twin = copy(model)
-    twin.pipeline = welcoming(model.pipeline, grid, row_weights, model.settings)
+    twin.pipeline = welcoming(model.pipeline, grid, row_weights, model.settings, is_scored)
     twin.seen = learned.remembering(model.seen, grid)
     # An undated series is placed by its last learned values, which `grid` may have lost.
     given, pipeline = overlap.grid, twin.pipeline
