@@ -546,6 +546,15 @@ def test_errors_for_want_of_a_look_back_do_not_widen_the_intervals(model, traine
     np.testing.assert_allclose(model.pipeline.stretch, trained.pipeline.stretch, rtol=0.05)
 
 
+def test_rows_that_cannot_be_scored_change_no_forecast(model, trained):
+    model.update(DATA.assign(temp=1.6 * DATA["temp"])[600:624], accept_changes=True)
+    assert same_weights(model.weights, trained.weights)
+    assert np.array_equal(model.pipeline.stretch, trained.pipeline.stretch)
+    assert np.array_equal(
+        model.pipeline.columns.known_ranges, trained.pipeline.columns.known_ranges
+    )
+
+
 def test_a_gap_is_no_evidence_for_the_intervals(model, trained):
     model.update(pd.concat([DATA[:606], DATA[1390:1396]]))
     np.testing.assert_allclose(model.pipeline.stretch, trained.pipeline.stretch, rtol=0.1)
@@ -680,6 +689,35 @@ def test_a_mistake_whose_undoing_explains_the_errors_is_named(plant, since, monk
     ]:
         with pytest.raises(GatewiseError, match=f"{cause}.*--accept-changes"):
             model.update(rows[500:])
+
+
+def test_new_rows_alone_show_an_inverted_flag_until_it_is_accepted(plant):
+    data, model = plant[0].assign(closed=1 - plant[0]["closed"]), deepcopy(plant[1])
+    with pytest.raises(GatewiseError, match=r'"closed" is 1 in 100% .* 8 steps in a row'):
+        model.update(data[600:624])
+    assert deepcopy(model).update(plant[0][679:687]).update_report
+    assert model.update(data[600:624], accept_changes=True).update(data[624:648]).update_report
+
+
+def test_new_rows_alone_show_a_factor_that_the_daily_swing_hides(monkeypatch):
+    load = DATA["load"] - 2 * DATA["temp"]
+    data = DATA[:700].assign(load=load * np.where(DATA.index % 24 < 12, 1, 1.8))
+    model = fit(data[:600], max_steps=1, **LOAD)
+    with pytest.raises(GatewiseError, match=r'"load" jumps.*Check its unit'):
+        model.update(data.assign(load=1.5 * data["load"])[600:])
+    assert deepcopy(model).update(data[600:], max_steps=1).update_report
+    monkeypatch.setattr(jumps, "SMALLEST_SEAM", 9)
+    assert model.update(data.assign(load=1.5 * data["load"])[600:], max_steps=1).update_report
+
+
+@pytest.mark.parametrize("factor", [-1, 0, 5])
+def test_an_accepted_level_is_remembered_after_the_series_has_left_it(model, factor):
+    data = DATA.assign(load=DATA["load"] * np.where(DATA.index // 24 % 10 == 5, factor, 1))
+    with pytest.raises(GatewiseError, match='"load" jumps'):
+        model.update(data[600:624])
+    model.update(data[600:624], accept_changes=True)
+    model.update(data[624:840], accept_changes=True, max_steps=1)
+    assert model.update(data[840:864]).update_report
 
 
 def test_a_long_closure_and_a_promotion_that_ended_are_no_mistakes(plant):

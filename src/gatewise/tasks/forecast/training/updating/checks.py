@@ -1,6 +1,6 @@
 """Rows that an update must not learn: those in another unit, and those that rewrite the past."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from gatewise.tasks.forecast.training.updating.ends import (
     Stretches,
     column_names,
 )
-from gatewise.tasks.forecast.training.updating.jumps import last_levels
+from gatewise.tasks.forecast.training.updating.jumps import Record
 from gatewise.tasks.forecast.training.updating.update import Updatable
 from gatewise.tasks.shared.preparation import undo_log
 from gatewise.wording import counted, listed, quoted
@@ -38,6 +38,9 @@ STEPS_IN_A_LASTING_FALL = 24
 # An input has another unit when this share of it is outside its range, and its median is this many
 # deviations from the mean, and one from the range.
 OUTSIDE, DEVIATIONS_AWAY = 0.9, 3.0
+# A flag seems inverted when it has its rare value in over this share of the steps, and in so many
+# times as many as it ever has in a row.
+MOSTLY, LONGER = 2 / 3, 2
 # A trend may speed up by this factor.
 TREND_SLACK = 2
 MOVED = "Much of that column differs, as it would if the times had shifted or had another zone."
@@ -83,10 +86,12 @@ def in_learned_units(
         is_plain = np.zeros(grid.n_series, bool)
         if name in grid.targets:
             target = grid.targets.index(name)
-            levels = last_levels(courses[:, target])
-            far, is_plain = _far_levels(grid, target, pipeline, levels, new_steps)
+            record = Record.of(courses[:, target])
+            far, is_plain = _far_levels(grid, target, pipeline, record, new_steps)
             jumps = np.where(np.isfinite(far[:, 1:]), far, jumps)
         kept[_few_or_refused(grid, name, jumps, is_plain, new_steps)] = False
+    if begins.max(initial=0) < pipeline.layout.lookback // 2:
+        _check_flags(grid, pipeline, ends, begins, new_steps)
     is_followed = bool(ends.courses.any() and (follows >= 0).any())
     # A unit may also change part of the way through the new rows.
     for steps in np.minimum(new_steps, np.maximum(new_steps // 8, FEWEST_STEPS)), new_steps:
@@ -114,7 +119,7 @@ def _few_or_refused(grid: Grid, name: str, jumps: Floats, is_plain: Flags, steps
 
 
 def _far_levels(
-    grid: Grid, target: int, pipeline: ForecastPipeline, means: Floats, new_steps: Ints
+    grid: Grid, target: int, pipeline: ForecastPipeline, record: Record, new_steps: Ints
 ) -> tuple[Floats, Flags]:
     """Each series' usual level, and its new one if that is far off by any route, or else NaN."""
     columns, season = pipeline.columns, max(pipeline.layout.visible_seasons, default=1)
@@ -123,10 +128,12 @@ def _far_levels(
     usual = undo_log(centre) if log else np.maximum(abs(centre), deviation)
     usual = np.where((numbers >= 0) & (usual > 0), usual, np.nan)
     variation = deviation if log else deviation / usual
-    levels = np.column_stack([usual, np.where(means != 0, abs(means), np.nan)])
+    levels = np.column_stack([usual, abs(record.learned_levels)])
+    levels[levels == 0] = np.nan
     new_steps = new_steps * np.isfinite(usual)
     # A steady series stays on one side of zero, so there a change of sign is a fall.
-    steady, side = variation < STEADY, np.where(centre < 0, -1, 1)
+    side = np.where(centre < 0, -1, 1)
+    steady = (variation < STEADY) & (side * record.extremes >= 0).all(axis=0)
     values = grid.columns[name] * side.repeat(grid.lengths)
     values = np.where(steady.repeat(grid.lengths), values, abs(values))
     stops, span = grid.offsets[:-1] + observed_lengths(grid), max(season, FEWEST_STEPS)
@@ -143,7 +150,7 @@ def _far_levels(
     is_lasting = steady | (of_last(new_steps, "count") >= STEPS_IN_A_LASTING_FALL)
     fell = is_lasting & (np.where(is_whole, median, of_last(new_steps, "max")) < floor)
     sizes = np.where(fell | (median > np.fmax.reduce(levels, axis=1) * factor), median, np.nan)
-    sizes[is_whole & (of_last(span * is_whole, "count") == 0)] = 0
+    sizes[is_whole & (of_last(span * is_whole, "count") == 0) & (record.runs[0] < span)] = 0
     # Zeros are no unit, and a few of many series may have closed.
     distances = abs(np.log(np.where(sizes > 0, sizes / usual, 1)))
     return (side * np.stack([usual, sizes])).T, steady & (distances > np.log(PLAIN_FACTOR))
@@ -164,31 +171,56 @@ def trend_allowance(grid: Grid, name: str, begins: Ints, rows: Ints) -> Floats:
     return TREND_SLACK * np.nan_to_num(moved)
 
 
+def learned_inputs(grid: Grid, columns: ForecastColumns) -> dict[str, list[float]]:
+    """The mean, deviation, lowest and highest learned value of each number that `grid` has."""
+    return {
+        name: figures
+        for part in (columns.known, columns.past)
+        for name, *figures in zip(part.numeric, *astuple(part.scaler), strict=True)
+        if name in grid.columns and name not in grid.targets
+    }
+
+
 def _check_input_ranges(
     grid: Grid, columns: ForecastColumns, begins: Ints, last: Ints, is_followed: bool
 ) -> None:
     """An input that `is_followed` from its learned values, with no jump, may go further."""
     rows = ranges(grid.offsets[:-1] + observed_lengths(grid) - last, last)
-    for part in (columns.known, columns.past):
-        scaler = part.scaler
-        for name, mean, scale, low, high in zip(
-            part.numeric, scaler.mean, scaler.scale, scaler.low, scaler.high, strict=True
-        ):
-            if name not in grid.columns or name in grid.targets or low == high:
-                continue
-            values = pd.Series(grid.columns[name][rows]).dropna()
-            median, outside = values.median(), 1 - values.between(low, high).mean()
-            if not (outside >= OUTSIDE and abs(median - mean) > DEVIATIONS_AWAY * scale):
-                continue
-            fall, rise = trend_allowance(grid, name, begins, rows)
-            earlier = pd.Series(grid.columns[name][ranges(grid.offsets[:-1], begins)]).median()
-            slack = high - low if is_followed and not (earlier < low or earlier > high) else scale
-            if not low + fall - slack <= median <= high + rise + slack:
-                raise GatewiseError(
-                    f"{grid.name}: {quoted(name)} is about {number(median)} in new rows, and "
-                    f"the model learned it from {number(low)} to {number(high)}. Check its unit. "
-                    f"{OVERRIDE}"
-                )
+    for name, (mean, scale, low, high) in learned_inputs(grid, columns).items():
+        values = pd.Series(grid.columns[name][rows]).dropna()
+        median, outside = values.median(), 1 - values.between(low, high).mean()
+        if low == high or not (outside >= OUTSIDE and abs(median - mean) > DEVIATIONS_AWAY * scale):
+            continue
+        fall, rise = trend_allowance(grid, name, begins, rows)
+        earlier = pd.Series(grid.columns[name][ranges(grid.offsets[:-1], begins)]).median()
+        slack = high - low if is_followed and not (earlier < low or earlier > high) else scale
+        if not low + fall - slack <= median <= high + rise + slack:
+            raise GatewiseError(
+                f"{grid.name}: {quoted(name)} is about {number(median)} in new rows, and "
+                f"the model learned it from {number(low)} to {number(high)}. Check its unit. "
+                f"{OVERRIDE}"
+            )
+
+
+def _check_flags(
+    grid: Grid, pipeline: ForecastPipeline, ends: SeriesEnds, begins: Ints, steps: Ints
+) -> None:
+    """For a file of new rows alone. With learned rows, the errors tell a closure from a mistake."""
+    rows = ranges(grid.offsets[:-1] + begins, steps)
+    for name, (mean, _, low, high) in learned_inputs(grid, pipeline.columns).items():
+        values, share = grid.columns[name][rows], mean / (high or 1)
+        if low != 0 or not np.isin(values[np.isfinite(values)], [0, high]).all():
+            continue
+        rare = int(share < 0.5)
+        count, share = np.count_nonzero(values == rare * high), min(share, 1 - share)
+        longest = Record.of(ends.courses[:, column_names(pipeline).index(name)]).runs[rare].max()
+        fewest = max(MOSTLY * len(rows), LONGER * longest * np.count_nonzero(steps))
+        if longest and share < 1 - MOSTLY and count > fewest:
+            raise GatewiseError(
+                f"{grid.name}: {quoted(name)} is {number(rare * high)} in {count / len(rows):.0%} "
+                f"of the new rows. It was in {share:.0%} of the learned ones, and for at most "
+                f"{counted(int(longest), 'step')} in a row. Check which value means on. {OVERRIDE}"
+            )
 
 
 def check_filled_gaps(overlap: Overlap, pipeline: ForecastPipeline, ends: SeriesEnds) -> None:
@@ -206,7 +238,7 @@ def check_filled_gaps(overlap: Overlap, pipeline: ForecastPipeline, ends: Series
         sizes, owners = pd.Series(abs(values)).where(values != 0), run_numbers(grid.lengths)
         filled = sizes.where(is_filled).groupby(owners).agg(["median", "count"])
         others = sizes.mask(is_filled).groupby(owners).agg(["min", "max", "count"])
-        levels = abs(last_levels(courses[:, column]))
+        levels = abs(Record.of(courses[:, column]).learned_levels)
         low = np.fmin(others["min"], levels.min(axis=1))
         high = np.fmax(others["max"], levels.max(axis=1))
         is_sure = np.minimum(filled["count"], others["count"]) >= FEWEST_STEPS

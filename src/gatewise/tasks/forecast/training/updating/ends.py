@@ -181,10 +181,11 @@ class SeriesEnds:
         """With the courses of the steps from `begins` on. Also gives each number's jumps there."""
         numbers, is_open = pipeline.columns.numbers_of(grid), _has_open_ends(grid, pipeline)
         begins, stops = begins - is_open, (observed_lengths(grid) - is_open) * (numbers >= 0)
-        courses, jumps = self.courses.copy(), {}
+        courses, jumps, season = self.courses.copy(), {}, min(pipeline.layout.seasons, default=1)
         for column, name in enumerate(column_names(pipeline)):
             if isinstance(grid.columns[name], np.ndarray):
-                records, jumps[name] = followed(grid, name, begins, stops, courses[numbers, column])
+                records = courses[numbers, column]
+                records, jumps[name] = followed(grid, name, begins, stops, records, season)
                 courses[numbers[numbers >= 0], column] = records[numbers >= 0]
         return replace(self, courses=courses), jumps
 

@@ -1,19 +1,28 @@
 """A jump: a sudden and lasting change of level, well beyond any that the series has made before.
 
-Each column of each series has a record: its size, its count of values and, for each of `WIDTHS`,
-its last level, its largest change and its count of changes. So new rows are judged by themselves.
+Each column of each series has a `Record`, so new rows are judged by themselves.
 """
+
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from gatewise.arrays import Floats, Ints, length_buckets, ranges, run_numbers, run_starts
+from gatewise.arrays import (
+    Floats,
+    Ints,
+    length_buckets,
+    ranges,
+    run_containing,
+    run_numbers,
+    run_starts,
+)
 from gatewise.data import Grid
 from gatewise.tasks.forecast.training.updating.blocks import FEWEST_VALUES, ROWS_AT_ONCE
 
 # A change compares the means of so many values before a step, and from it on.
 WIDTHS = np.array([(7, 1), (7, 3), (7, 7), (24, 24), (48, 48), (168, 168)])
-RECORD_SIZE = 2 + 3 * len(WIDTHS)
+RECORD_SIZE = 9 + 3 * len(WIDTHS)
 # A jump is this many times the largest change, and more where few stretches have been seen.
 MARGIN, DOUBT = 1.15, 2.0
 # It is about a factor of 1.45 at least. It shows this share of itself at once, and to the end.
@@ -22,10 +31,46 @@ SMALLEST, SHOWN = 0.33, 0.5
 SHOWN_LATER, SOONER = 0.7, 3
 # In a far larger unit, all values are under this share of the size, even if their level was 0.
 SHRUNK = 0.02
+# A seam is the change at the first new step, less the usual one at that time of the next seasons.
+# That is less noisy, so a jump may be so many of its deviations, and a factor of about 1.3.
+NEXT_SEASONS, SEAM_DEVIATIONS, SMALLEST_SEAM = 3, 4, 0.23
+
+
+class Record(NamedTuple):
+    """Views of a column's figures, with the series last. Levels are arcsinh(value / `size`).
+
+    Attributes:
+        seen: How many values other than 0 it has had.
+        squares: The sum of the squared seams, as if an update had begun at each step.
+        extremes: Its lowest and highest level: the median of an update, or of a part of a long one.
+        runs: The most steps in a row that it has been 0, and that it has not.
+        levels: The last, for each of `WIDTHS`.
+        largest: Its largest change for each of them, and then its largest seam.
+        tried: How many changes it has had for each of them, and then how many `squares`.
+    """
+
+    size: Floats
+    seen: Floats
+    squares: Floats
+    extremes: Floats
+    runs: Floats
+    levels: Floats
+    largest: Floats
+    tried: Floats
+
+    @classmethod
+    def of(cls, records: Floats) -> Self:
+        singles, extremes, runs, levels, changes = np.split(records.T, [3, 5, 7, 7 + len(WIDTHS)])
+        return cls._make([*singles, extremes, runs, levels, *np.split(changes, 2)])
+
+    @property
+    def learned_levels(self) -> Floats:
+        """(series, levels): the last and the extreme ones in the column's unit, or 0 if none."""
+        return (self.size * np.sinh(np.vstack([self.levels, self.extremes]))).T
 
 
 def followed(
-    grid: Grid, name: str, begins: Ints, stops: Ints, records: Floats
+    grid: Grid, name: str, begins: Ints, stops: Ints, records: Floats, season: int
 ) -> tuple[Floats, Floats]:
     """The records after these steps, and each series' levels before and after a jump, or NaN."""
     records, jumps = records.astype(np.float64), np.full((grid.n_series, 2), np.nan)
@@ -33,23 +78,25 @@ def followed(
     for group in length_buckets((stops - firsts).clip(0), ROWS_AT_ONCE):
         counts = (stops - firsts)[group].clip(0)
         values = grid.columns[name][ranges((grid.offsets[:-1] + firsts)[group], counts)]
+        series, times = group.repeat(counts), ranges((firsts - begins)[group], counts)
+        series, times, values = (each[np.isfinite(values)] for each in (series, times, values))
+        starts = run_starts(series, is_on := (values != 0).astype(np.int64))
+        lengths = np.diff(starts, append=len(values))
+        np.maximum.at(Record.of(records).runs, (is_on[starts], series[starts]), lengths)
         # Zero is the same in most units, so a flag or a closure is no jump.
-        if (held := np.isfinite(values) & (values != 0)).any():
-            series, times = group.repeat(counts), ranges((firsts - begins)[group], counts)
-            _follow(values[held], times[held], series[held], records, jumps)
+        if (held := values != 0).any():
+            _follow(values[held], times[held], series[held], season, records, jumps)
     return records, jumps
 
 
-def last_levels(records: Floats) -> Floats:
-    return records[:, :1] * np.sinh(records[:, 2 : 2 + len(WIDTHS)])
-
-
-def _follow(values: Floats, times: Ints, series: Ints, records: Floats, jumps: Floats) -> None:
+def _follow(
+    values: Floats, times: Ints, series: Ints, season: int, records: Floats, jumps: Floats
+) -> None:
     """Fill in `records` and `jumps`. `times` count the steps since each series' record ended."""
     starts, rows = run_starts(series), np.arange(len(values))
     counts, record = np.diff(starts, append=len(values)), records[series[starts]]
     owners, places, stops = run_numbers(counts), ranges(0, counts), starts + counts
-    (size, seen), (levels, largest, tried) = record.T[:2], np.split(record.T[2:], 3)
+    size, seen, squares, extremes, _, levels, largest, tried = Record.of(record)
     # A series that changes its sign has no natural zero, so it is followed more by differences.
     share = np.where(np.add.reduceat(values < 0, starts) % counts > 0, 2.5, 0.5)
     size[:] = np.where(size > 0, size, share * np.add.reduceat(abs(values), starts) / counts)
@@ -78,16 +125,28 @@ def _follow(values: Floats, times: Ints, series: Ints, records: Floats, jumps: F
     widest, lately = np.maximum.reduceat(abs(values), starts), abs(levels[:4]).max(axis=0)
     shrunk = (counts >= WIDTHS[3, 0]) & (widest < SHRUNK) & (lately > SHRUNK)
     jumps[series[starts[shrunk]]] = (size * np.sinh([lately, widest])).T[shrunk]
-    for (back, on), level, most, tries in zip(WIDTHS, levels, largest, tried, strict=True):
+
+    # A nightly fall may hide a rise, but not from the seam.
+    seams = _beyond_next_seasons(values - just_before, owners, times, season)
+    seams[(seen_before < FEWEST_VALUES) | ((places < FEWEST_VALUES) & (times != places))] = np.nan
+    usual = np.maximum(largest[-1], SEAM_DEVIATIONS * np.sqrt(squares / tried[-1].clip(1)))
+    bound = _bound(usual, tried[-1], max(season, FEWEST_VALUES), 1).clip(SMALLEST_SEAM)
+    seam, at_end = seams[starts], mean_before(stops, counts, season, levels[0])
+    is_lasting = (np.sign(seam) * (at_end - levels[3:]) > SHOWN * abs(seam)).any(axis=0)
+    found = (abs(seam) > bound) & is_lasting
+    jumps[series[starts[found]]] = (size * np.sinh([levels[0], levels[0] + seam])).T[found]
+    largest[-1] = np.fmax(largest[-1], abs(seam))
+    squares += np.add.reduceat(np.nan_to_num(seams) ** 2, starts)
+    tried[-1] += np.add.reduceat(np.isfinite(seams), starts)
+
+    for (back, on), level, most, tries in zip(WIDTHS, levels, largest, tried, strict=False):
         before = mean_before(rows, places, back, level[owners])
         measured = (left >= on) & (seen_before >= back)
         change = (mean_from(on) - before) * measured
         peaks = pd.Series(abs(change)).groupby(owners).idxmax().to_numpy()
         elsewhere = abs(change) * (abs(rows - peaks[owners]) >= back + on)
-        bound = np.maximum(most, np.maximum.reduceat(elsewhere, starts))
-        bound *= MARGIN + DOUBT * np.sqrt(back / (tries + back + on))
-        bound = np.where(tries >= back, bound.clip(SMALLEST), np.inf)
-        at = np.flatnonzero(is_sudden & (abs(change) > bound[owners]))
+        bound = _bound(np.maximum(most, np.maximum.reduceat(elsewhere, starts)), tries, back, on)
+        at = np.flatnonzero(is_sudden & (abs(change) > bound.clip(SMALLEST)[owners]))
         # Much can change over a long gap.
         since = np.where(places[at] < back, places[at] - back, times[(at - back).clip(0)])
         at = at[times[at + on - 1] - since < 2 * (back + on)]
@@ -101,5 +160,24 @@ def _follow(values: Floats, times: Ints, series: Ints, records: Floats, jumps: F
         most[:] = np.maximum(most, abs(change[peaks]))
         tries += np.add.reduceat(measured, starts)
         level[:] = mean_before(stops, counts, back, level)
+    parts = run_starts(owners, places * (counts // WIDTHS[-1, 0])[owners] // counts[owners])
+    medians = pd.Series(values).groupby(run_containing(parts, rows)).median().to_numpy()
+    extremes[:, seen == 0] = [[np.inf], [-np.inf]]
+    np.minimum.at(extremes[0], owners[parts], medians)
+    np.maximum.at(extremes[1], owners[parts], medians)
     seen += counts
     records[series[starts]] = record
+
+
+def _bound(largest: Floats, tried: Floats, back: int, on: int) -> Floats:
+    margin = MARGIN + DOUBT * np.sqrt(back / (tried + back + on))
+    return np.where(tried >= back, margin * largest, np.inf)
+
+
+def _beyond_next_seasons(changes: Floats, owners: Ints, times: Ints, season: int) -> Floats:
+    """Each change less the median of those whole seasons later, or NaN where one is missing."""
+    keys = owners * (np.ptp(times) + NEXT_SEASONS * season + 1) + times
+    wanted = keys + season * np.arange(1, NEXT_SEASONS + 1)[:, None]
+    later = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+    is_held = (keys[later] == wanted).all(axis=0) & (season > 1)
+    return np.where(is_held, changes - np.median(changes[later], axis=0), np.nan)

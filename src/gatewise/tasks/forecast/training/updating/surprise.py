@@ -16,6 +16,7 @@ from gatewise.notes import collect
 from gatewise.tasks.forecast.calendar import DAY
 from gatewise.tasks.forecast.forecasts import Forecasts
 from gatewise.tasks.forecast.training.updating.checks import OVERRIDE, STEADY_FACTOR
+from gatewise.tasks.forecast.training.updating.ends import SeriesEnds, column_names
 from gatewise.tasks.forecast.training.updating.undoing import Suspects, Undoing, goes_back
 from gatewise.tasks.forecast.training.updating.update import Updatable
 from gatewise.tasks.forecast.training.watching.breakdown import Breakdown
@@ -80,13 +81,16 @@ def _check_undoings(
     own, width, found = steps[steps["target"] == target], _shortest_stretch(worth), []
     season = min(forecasts.layout.seasons, default=1)
     period = season * ceil(width / season)
+    courses = SeriesEnds.from_arrays(model.for_updates, model.pipeline).courses
+    courses = courses[columns.numbers_of(grid)].swapaxes(0, 1)
+    records = dict(zip(column_names(model.pipeline), courses, strict=True))
     for since, starts in _onsets(breakdown, own).items():
         later = own.assign(stretch=(own["step"] - since) // width)[own["step"] >= since]
         if not later.groupby(["series", "stretch"])["size"].mean().max() > RAISED:
             continue
         first = _first_forecasts(steps[steps["step"] >= since], forecasts.layout.horizon)
         first = first[first["step"] < since + width]
-        for undoing in Suspects(grid, columns, target, starts, first, period):
+        for undoing in Suspects(grid, columns, target, starts, first, period, records):
             given = later[later["series"].isin(undoing.series)]
             if not given.groupby("stretch")["size"].mean().max() > RAISED:
                 continue

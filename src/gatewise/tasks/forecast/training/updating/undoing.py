@@ -1,7 +1,7 @@
 """Simple mistakes that new rows may hold, each with the columns as they would be without it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import combinations
 from typing import NamedTuple
@@ -13,7 +13,12 @@ from gatewise.arrays import Floats, Ints, ranges
 from gatewise.data import Grid
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.extent import observed_lengths
-from gatewise.tasks.forecast.training.updating.checks import SHARE_OF_SERIES, column_of
+from gatewise.tasks.forecast.training.updating.checks import (
+    SHARE_OF_SERIES,
+    column_of,
+    learned_inputs,
+)
+from gatewise.tasks.forecast.training.updating.jumps import WIDTHS, Record
 from gatewise.wording import quoted
 
 # A holiday or a hot day often moves a real series by up to this factor.
@@ -52,6 +57,7 @@ class Suspects:
         first: The first steps from there, as in a `Breakdown`. The rows before them gave their
             forecasts.
         period: Whole seasons, and no fewer steps than those.
+        records: Each column's figures for a `Record` of these series.
     """
 
     grid: Grid
@@ -60,6 +66,7 @@ class Suspects:
     starts: Ints
     first: pd.DataFrame
     period: int
+    records: dict[str, Floats]
 
     def __iter__(self) -> Iterator[Undoing]:
         if (other := _likeliest_swap(self.first, "target", self.target)) is not None:
@@ -132,8 +139,9 @@ class Suspects:
 
     def _target_units(self) -> Iterator[Undoing]:
         """One factor for all series, or for those that rose, or for those that fell."""
-        sums = self._own[["actual", "forecast"]].abs().groupby(self._own["series"]).sum()
-        factors = (sums["actual"] / sums["forecast"])[sums["forecast"] > 0]
+        sums = self._own[["actual", "forecast", "usual"]].abs().groupby(self._own["series"]).sum()
+        # From a forecast of about 0, any error is a huge factor, and dividing by it leaves none.
+        factors = (sums["actual"] / sums["forecast"])[sums["forecast"] > sums["usual"]]
         moved = factors[factors > SMALLEST_FACTOR], factors[factors < 1 / SMALLEST_FACTOR]
         fewest = MANY * len(factors) if SHARE_OF_SERIES * len(factors) > 1 else 1
         for group in (factors, *(each for each in moved if fewest <= len(each) < len(factors))):
@@ -154,16 +162,12 @@ class Suspects:
 
     def _inputs(self) -> Iterator[tuple[float, Callable[[], Undoing]]]:
         """Each with its `nearer`, which is cheap to find for every pair of columns."""
-        given, targets = self.grid.columns, self.grid.targets
-        # Each one's mean, deviation, lowest and highest value. Events are mostly 0.
-        learned = {name: [0.0, size, 0.0, size] for name, size in self.columns.events} | {
-            name: figures
-            for part in (self.columns.known, self.columns.past)
-            for name, *figures in zip(part.numeric, *astuple(part.scaler), strict=True)
-            if name in given and name not in targets
-        }
+        # Events are mostly 0.
+        learned = {name: [0.0, size, 0.0, size] for name, size in self.columns.events}
+        learned |= learned_inputs(self.grid, self.columns)
         rows = ranges(self.starts[self._series], self._counts[self._series])
-        some = {name: given[name][rows[:: 1 + len(rows) // ROWS_COMPARED]] for name in learned}
+        rows = rows[:: 1 + len(rows) // ROWS_COMPARED]
+        some = {name: self.grid.columns[name][rows] for name in learned}
 
         def gain(name: str, values: Floats) -> float:
             mean, scale, *_ = learned[name]
@@ -181,9 +185,17 @@ class Suspects:
                     yield 0.0, partial(self._divided, name, factor, self._series)
 
     def _factors_of(self, name: str) -> Iterator[float]:
-        """By which an input changes at `starts`: in one step, and over all the first steps."""
+        """By which an input changes at `starts`: in one step, and over all the first steps.
+
+        With no earlier rows, those are set against its last learned levels.
+        """
         starts, values = self.starts[self._series], self.grid.columns[name]
         room = np.minimum(self.starts - self.grid.offsets[:-1], self._counts)[self._series]
+        if not room.any() and name in self.records:
+            levels = abs(Record.of(self.records[name][self._series]).learned_levels).mean(axis=0)
+            for width, before in zip(WIDTHS[[3, -1], 0], levels[[3, len(WIDTHS) - 1]], strict=True):
+                rows = ranges(starts, self._counts[self._series].clip(max=width))
+                yield pd.Series(abs(values[rows])).mean() / (before or np.nan)
         for width in {1, self._own["step"].nunique()}:
             counts = np.minimum(room, width)
             before, after = (
