@@ -312,10 +312,11 @@ def test_a_few_unlike_units_set_a_threshold_for_new_ones():
 
 
 @pytest.mark.parametrize(
-    ("units", "steps", "shift", "most"), [(12, 150, 2.5, 1.1), (3, 600, 1.7, 1.2)]
+    ("units", "steps", "shift", "seed", "most"),
+    [(12, 150, 2.5, 0, 1.1), (8, 150, 1.7, 10, 1.1), (3, 600, 1.7, 0, 1.2)],
 )
-def test_a_faint_fault_in_one_unit_raises_the_threshold_little(units, steps, shift, most):
-    clean = np.random.default_rng(0).normal(size=(units, steps, 3))
+def test_a_faint_fault_in_one_unit_raises_the_threshold_little(units, steps, shift, seed, most):
+    clean = np.random.default_rng(seed).normal(size=(units, steps, 3))
     faulty = clean.copy()
     faulty[units // 4, 70:150, 0] += shift
     usual, spoiled = (Detector(**TINY).fit(x) for x in (clean, faulty))

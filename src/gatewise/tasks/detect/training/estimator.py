@@ -238,7 +238,7 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
                 return least
             # Among few units, one with a faint fault would pass for a rough one.
             held, known = ([_calm_rows(run, least) for run in each] for each in runs)
-            return max(least, threshold_for_units(held, known, rate))
+            return max(least, threshold_for_units(held, known, rate, parts=2))
 
         self.network.threshold.fill_(threshold(of_valid, of_train))
         values = train.readings[learned]

@@ -19,20 +19,30 @@ DRAWS, TAIL_ROWS = 40_000, 50
 SETTLING_STEPS, SETTLING_SHARE = 100, 2 / 3
 
 
-def threshold_for_units(held: list[Floats], learned: list[Floats], rate: float) -> float:
-    """It holds for whole runs like these, and for longer ones, which go on as these end."""
+def threshold_for_units(
+    held: list[Floats], learned: list[Floats], rate: float, parts: int = 1
+) -> float:
+    """It holds for whole runs like these, and for longer ones, which go on as these end.
+
+    Each unit comes in so many `parts`, and one fault may make them all rough.
+    """
 
     def ends(runs: list[Floats]) -> list[Floats]:
         return [run[min(SETTLING_STEPS, int(SETTLING_SHARE * len(run))) :] for run in runs]
 
     return max(
-        threshold_for(*runs, rate, CALMEST_UNIT, UNIT_ROOM)
+        threshold_for(*runs, rate, CALMEST_UNIT, UNIT_ROOM, outliers=parts)
         for runs in ((held, learned), (ends(held), ends(learned)))
     )
 
 
 def threshold_for(
-    held: list[Floats], learned: list[Floats], rate: float, calmest: float, room: float = 1.0
+    held: list[Floats],
+    learned: list[Floats],
+    rate: float,
+    calmest: float,
+    room: float = 1.0,
+    outliers: int = 1,
 ) -> float:
     """From stretches of normal rows, held out and learned, with a column for each statistic.
 
@@ -45,7 +55,7 @@ def threshold_for(
     stretches = held + [each * max(1, high / max(low, LEAST_SCORE)) for each in learned]
     count, lengths = len(stretches), np.array([len(each) for each in stretches])
     sizes = np.log([each.mean(axis=0) + calmest for each in stretches])
-    usual = _without_outlier(sizes)
+    usual = _without_outliers(sizes, outliers)
     middle = np.average(usual, axis=0, weights=lengths)
     variance = np.average((usual - middle) ** 2, axis=0, weights=lengths)
     spread = room * np.sqrt(variance * (count + 1) / (count - 1))
@@ -66,11 +76,11 @@ def _height(stretches: list[Floats]) -> float:
     return float(np.median(np.repeat(heights, [len(each) for each in stretches])))
 
 
-def _without_outlier(sizes: Floats) -> Floats:
-    """In each column, a size far above all the others is replaced by their mean."""
+def _without_outliers(sizes: Floats, most: int) -> Floats:
+    """In each column, up to `most` sizes far above all the others are replaced by their mean."""
     if len(sizes) < FEWEST_TO_COMPARE:
         return sizes
-    others = np.sort(sizes, axis=0)[:-1]
+    others = np.sort(sizes, axis=0)[:-most]
     mean = others.mean(axis=0)
     limit = np.maximum(mean + OUTLIER * others.std(axis=0, ddof=1), others[-1])
     return np.where(sizes > limit, mean, sizes)
