@@ -10,6 +10,7 @@ from gatewise.data import Grid
 from gatewise.doctor.wording import number
 from gatewise.errors import GatewiseError
 from gatewise.notes import note, warn
+from gatewise.tasks.forecast.calendar import DAY
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.extent import observed_lengths, resized
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
@@ -22,6 +23,7 @@ from gatewise.tasks.forecast.training.updating.ends import (
     column_names,
 )
 from gatewise.tasks.forecast.training.updating.jumps import Record
+from gatewise.tasks.forecast.training.updating.last_year import came_last_year
 from gatewise.tasks.forecast.training.updating.update import Updatable
 from gatewise.tasks.shared.preparation import undo_log
 from gatewise.wording import counted, listed, quoted
@@ -85,7 +87,8 @@ def in_learned_units(
     for name, jumps in ends.following(grid, pipeline, follows)[1].items():
         is_plain = np.zeros(grid.n_series, bool)
         if name in grid.targets:
-            target = grid.targets.index(name)
+            target, odd = grid.targets.index(name), np.flatnonzero(abs(jumps[:, 0]) > 0)
+            jumps[odd[came_last_year(grid, name, odd, jumps[odd, 1] / jumps[odd, 0])]] = np.nan
             record = Record.of(courses[:, target])
             far, is_plain = _far_levels(grid, target, pipeline, record, new_steps)
             jumps = np.where(np.isfinite(far[:, 1:]), far, jumps)
@@ -151,6 +154,11 @@ def _far_levels(
     fell = is_lasting & (np.where(is_whole, median, of_last(new_steps, "max")) < floor)
     sizes = np.where(fell | (median > np.fmax.reduce(levels, axis=1) * factor), median, np.nan)
     sizes[is_whole & (of_last(span * is_whole, "count") == 0) & (record.runs[0] < span)] = 0
+    if (grid.clock.seconds or 0) >= 28 * DAY:
+        # A first month of 0 is a long closure by itself, which only a few of many series have.
+        closed = steady & (new_steps > 0) & (values[stops - 1] == 0) & (record.runs[0] == 0)
+        if closed.sum() >= SHARE_OF_SERIES * np.count_nonzero(new_steps):
+            sizes[closed] = 0
     # Zeros are no unit, and a few of many series may have closed.
     distances = abs(np.log(np.where(sizes > 0, sizes / usual, 1)))
     return (side * np.stack([usual, sizes])).T, steady & (distances > np.log(PLAIN_FACTOR))

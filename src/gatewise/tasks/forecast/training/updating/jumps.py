@@ -64,6 +64,11 @@ class Record(NamedTuple):
         return cls._make([*singles, extremes, runs, levels, *np.split(changes, 2)])
 
     @property
+    def long_level(self) -> Floats:
+        """That of the widest stretch, in the column's unit."""
+        return self.size * np.sinh(self.levels[-1])
+
+    @property
     def learned_levels(self) -> Floats:
         """(series, levels): the last and the extreme ones in the column's unit, or 0 if none."""
         return (self.size * np.sinh(np.vstack([self.levels, self.extremes]))).T

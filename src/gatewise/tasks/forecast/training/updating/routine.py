@@ -28,6 +28,7 @@ from gatewise.tasks.forecast.training.updating.checks import (
     verified,
 )
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
+from gatewise.tasks.forecast.training.updating.repeats import check_repeats
 from gatewise.tasks.forecast.training.updating.surprise import check_errors
 from gatewise.tasks.forecast.training.updating.trial import history_needed
 from gatewise.tasks.forecast.training.updating.update import (
@@ -52,6 +53,7 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
     overlap = ends.compare(grid, pipeline, begins, settings.accept_changes)
     if not settings.accept_changes:
         check_filled_gaps(overlap, pipeline, ends)
+        check_repeats(grid, pipeline, ends, begins)
         grid, begins = verified(overlap, model, begins)
     new_steps = (observed_lengths(grid) - begins.clip(0)).max(initial=0) if grid.n_series else 0
     if not (new_steps or (grid.n_series and ends.are_filled_by(overlap, pipeline))):

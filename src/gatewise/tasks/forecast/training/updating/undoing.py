@@ -19,6 +19,7 @@ from gatewise.tasks.forecast.training.updating.checks import (
     learned_inputs,
 )
 from gatewise.tasks.forecast.training.updating.jumps import WIDTHS, Record
+from gatewise.tasks.forecast.training.updating.last_year import came_last_year
 from gatewise.wording import quoted
 
 # A holiday or a hot day often moves a real series by up to this factor.
@@ -147,7 +148,9 @@ class Suspects:
         for group in (factors, *(each for each in moved if fewest <= len(each) < len(factors))):
             series, factor = group.index.to_numpy(), group.median()
             is_unit = self._counts[series].sum() >= FEWEST_VALUES and _is_a_unit(factor)
-            if is_unit and not self._is_return(series, factor):
+            if not is_unit or self._is_return(series, factor):
+                continue
+            if came_last_year(self.grid, self._name, series, factor).mean() < 0.5:
                 yield self._divided(self._name, factor, series)
 
     def _is_return(self, series: Ints, factor: float) -> bool:
@@ -156,7 +159,10 @@ class Suspects:
         rows = own["row"].to_numpy()[:, None] - self.period * np.arange(1, PERIODS_RECALLED + 1)
         values = abs(self.grid.columns[self._name].take(rows, mode="clip"))
         held = rows >= self.grid.offsets[own["series"].to_numpy(), None]
-        earlier = pd.DataFrame(values).where(held).median(axis=1).to_numpy()
+        # A few weeks' rows may all lie in the promotion, but the model knows the level before.
+        learned = abs(Record.of(self.records[self._name]).long_level)[own["series"]]
+        learned = np.where(learned > 0, learned, np.nan) * (own["forecast"].to_numpy() != 0)
+        earlier = pd.DataFrame(np.where(held, values, learned[:, None])).median(axis=1).to_numpy()
         known = np.isfinite(earlier)
         return goes_back(earlier[known].sum(), own["forecast"].abs()[known].sum(), factor)
 
