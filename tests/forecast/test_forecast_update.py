@@ -663,6 +663,17 @@ def test_a_shift_that_explains_the_errors_is_named():
         model.update(data[:624])
 
 
+def test_a_shift_that_suits_only_one_of_the_targets_is_no_wrong_clock():
+    wave = DATA["load"][:648] - 2 * DATA["temp"][:648]
+    data = DATA[:648].assign(load=wave, b=2 * wave + 9, c=300 - wave)
+    model = fit(data[:600], max_steps=40, **LOAD | {"target": "load,b,c"})
+    late = data.assign(load=wave.mask(wave.index >= 600, wave.shift(3)))
+    assert deepcopy(model).update(late, max_steps=1).update_report
+    late.loc[600:, ["b", "c"]] = data[["b", "c"]].shift(3)[600:]
+    with pytest.raises(GatewiseError, match="3 steps late"):
+        model.update(late)
+
+
 def swapped(data, rows, one, other):
     data = data.copy()
     data.loc[rows, [one, other]] = data.loc[rows, [other, one]].to_numpy()

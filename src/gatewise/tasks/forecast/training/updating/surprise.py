@@ -47,23 +47,23 @@ def check_errors(model: Updatable, breakdown: Breakdown, levels: Floats) -> None
     worst = steps.groupby(["target", steps["step"] // _shortest_stretch(worth)])["size"].mean()
     for target in worst.groupby("target").max().nlargest(MOST_TARGETS_TRIED).index:
         _check_undoings(model, breakdown, steps, target, worth)
-    for target, own in steps.groupby("target"):
-        _check_stretches(breakdown, own, target, worth)
+    for target in np.unique(steps["target"]):
+        _check_stretches(breakdown, steps, target, worth)
 
 
-def _check_stretches(breakdown: Breakdown, own: pd.DataFrame, target: int, worth: float) -> None:
+def _check_stretches(breakdown: Breakdown, steps: pd.DataFrame, target: int, worth: float) -> None:
     """A model soon follows wrong rows too, so their worst half, quarter and so on count as well."""
-    grid = breakdown.grid
+    grid, own = breakdown.grid, steps[steps["target"] == target]
     sizes = own.groupby(["step", "series"])["size"].mean().unstack()
     widths = len(sizes) >> np.arange(len(sizes).bit_length())
     for width in widths[widths >= min(_shortest_stretch(worth), len(sizes))]:
         means = sizes.rolling(width, min_periods=(width + 1) // 2).mean()[width - 1 :]
         worst = means.quantile(0.75, axis=1, interpolation="higher").fillna(0)
         first, last = sizes.index[worst.argmax() + np.array([0, width - 1])]
-        stretch = own[own["step"].between(first, last)]
+        stretch = steps[steps["step"].between(first, last)]
         cause = _shift(breakdown, stretch, target) if worst.max() > RAISED else ""
         if not cause and worst.max() > FAR + CHANCE / np.sqrt(width * worth):
-            cause = _other_size(breakdown, stretch, target)
+            cause = _other_size(breakdown, stretch[stretch["target"] == target], target)
         if cause:
             raise GatewiseError(
                 f"{grid.name}: the model's error in {quoted(grid.targets[target])} is "
@@ -212,13 +212,17 @@ def _other_size(breakdown: Breakdown, steps: pd.DataFrame, target: int) -> str:
 def _shift(breakdown: Breakdown, steps: pd.DataFrame, target: int) -> str:
     """Names a shift that explains the errors. A forecast is never set against its own past."""
     horizon, left = breakdown.backtest.forecasts.layout.horizon, {0: LEFT}
-    values, ahead = breakdown.backtest.forecasts.panel.actual[:, target], steps.index % horizon
+    values, ahead = breakdown.backtest.forecasts.panel.actual, steps.index % horizon
     # On a trend another level looks like a shift, so a shift must explain more than a level does.
-    rest = abs(steps["bias"] - steps.groupby("series")["bias"].transform("median"))
+    rest = abs(steps["bias"] - steps.groupby(["series", "target"])["bias"].transform("median"))
     for shift in range(-(horizon // 2), horizon // 2 + 1):
-        errors = abs(steps["forecast"].to_numpy() - values.take(steps["row"] + shift, mode="clip"))
-        if shift and (fair := np.isfinite(errors) & (ahead + shift >= 0)).sum() >= FEWEST_PAIRS:
-            left[shift] = errors[fair].sum() / max(rest[fair].sum(), 1e-300)
+        rows = (steps["row"] + shift).clip(0, len(values) - 1)
+        errors = abs(steps["forecast"] - values[rows, steps["target"]])
+        fair = np.isfinite(errors) & (ahead + shift >= 0)
+        # A wrong clock moves every target.
+        helps = ((errors / steps["usual"]).clip(upper=MOST) - steps["size"])[fair].sum() < 0
+        if shift and helps and (own := fair & (steps["target"] == target)).sum() >= FEWEST_PAIRS:
+            left[shift] = errors[own].sum() / max(rest[own].sum(), 1e-300)
     best = min(left, key=left.__getitem__)
     side = "late" if best > 0 else "early"
     return (
