@@ -9,6 +9,7 @@ import pytest
 import gatewise
 from gatewise.estimator import look_alikes
 from gatewise.estimator.doubts import FEW_KINDS, reason_to_doubt
+from gatewise.estimator.lining_up import differ_by_noise
 from gatewise.estimator.report import Report
 from gatewise.estimator.ridge import fit_ridge
 from gatewise.estimator.seen import SeenData
@@ -37,6 +38,13 @@ def augmented(kind, rng):
 
 def features_of(runs):
     return described([runs.ravel()], np.full(len(runs), runs.shape[1]))
+
+
+def rests_on_tight_kinds(runs, classes, valid=None):
+    each = np.arange(len(runs))
+    return look_alikes.rests_on_tight_kinds(
+        features_of(runs), classes, each, runs.__getitem__, valid
+    )
 
 
 def grouped(features, classes):
@@ -176,14 +184,39 @@ def few_originals(copies, rng):
 @pytest.mark.parametrize("copies", [15, 30, 150])
 def test_skill_does_not_survive_without_a_runs_own_kind(copies):
     runs, classes = few_originals(copies, np.random.default_rng(0))
-    assert look_alikes.rests_on_tight_kinds(features_of(runs), classes, np.arange(len(runs)))
+    assert rests_on_tight_kinds(runs, classes)
 
 
 def test_skill_survives_in_classes_that_vary_smoothly():
     rng = np.random.default_rng(0)
     rates, phases = rng.uniform(0.1, 0.6, (200, 1)), rng.uniform(0, 7, (200, 1))
-    features = features_of(rng.normal(np.sin(rates * STEPS + phases), 0.05))
-    assert not look_alikes.rests_on_tight_kinds(features, (rates[:, 0] > 0.35) * 1, np.arange(200))
+    runs = rng.normal(np.sin(rates * STEPS + phases), 0.05)
+    assert not rests_on_tight_kinds(runs, (rates[:, 0] > 0.35) * 1)
+
+
+def plateaus(widths, rng):
+    """One event in each run, with an onset, a scale and noise of its own."""
+    middles = rng.integers(26, 38, size=(len(widths), 1))
+    runs = np.tanh((widths[:, None] - abs(STEPS - middles)) / 3)
+    return rng.normal(runs * rng.uniform(0.8, 1.2, middles.shape), 0.1)
+
+
+@pytest.mark.parametrize("valid", [None, np.arange(60) % 5 == 0])
+def test_shifted_copies_of_one_event_form_kinds_only_once_lined_up(valid, monkeypatch):
+    origins = np.arange(60) // 10
+    runs = plateaus(6 + 2.0 * origins, np.random.default_rng(0))
+    assert rests_on_tight_kinds(runs, origins % 2, valid)
+    monkeypatch.setattr(look_alikes, "TIGHT_IN_LINE", 0)
+    assert not rests_on_tight_kinds(runs, origins % 2, valid)
+
+
+def test_separate_runs_of_one_event_differ_by_more_than_noise():
+    rng = np.random.default_rng(0)
+    widths = rng.uniform(6, 16, 60)
+    runs = plateaus(widths, rng)
+    assert differ_by_noise(runs, plateaus(widths, rng))
+    assert not differ_by_noise(runs, plateaus(widths + 2, rng))
+    assert not rests_on_tight_kinds(runs, (widths > 11) * 1)
 
 
 @pytest.mark.parametrize("claims", [False, True])

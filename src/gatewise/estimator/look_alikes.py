@@ -6,12 +6,15 @@ the example's group, and without all its nearest neighbours, whatever their clas
 cannot lean on copies. Where the first does better, the groups grow until it no longer does.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from gatewise.arrays import Flags, Floats, Ints
-from gatewise.estimator.near_copies import DIVISIONS, blocks
+from gatewise.estimator.lining_up import differ_by_noise, likeness_in_line
+from gatewise.estimator.near_copies import DIVISIONS, FEWEST_DETAILS, blocks
 from gatewise.estimator.ridge import fit_ridge
 
 # Against features whose variances add up to 1.
@@ -31,7 +34,7 @@ LEAST_KEPT, FEWEST_JUDGED, MOST_LEFT_OUT, COARSE_PENALTY = 0.4, 40, 64, 0.02
 # A few dozen may keep less by chance, so they must also be far below what is usual.
 USUALLY_KEPT, BEYOND_DOUBT = 0.6, 4.0
 # Each example is linked to a few nearest. Under this share of a tight kind's links leave it.
-LINKS, TIGHT = 4, 0.08
+LINKS, TIGHT, TIGHT_IN_LINE = 4, 0.08, 0.04
 # Many copies of a run form kinds within their kind. Of two within this share, the wider counts.
 AS_TIGHT = 0.01
 # A walk along the links goes on with this chance. Skill survives if this share of it is kept.
@@ -97,12 +100,15 @@ def has_few_kinds(
 
 
 def rests_on_tight_kinds(
-    features: Floats, classes: Ints, groups: Ints, valid: Flags | None = None
+    features: Floats,
+    classes: Ints,
+    groups: Ints,
+    runs: Callable[[Ints], Floats],
+    valid: Flags | None = None,
 ) -> bool:
     """Whether the classes fall into tight kinds, and the answers do not survive without their own.
 
-    A run's far-shifted copies are less like it than other runs are, but a chain of near ones leads
-    to them. So here its look-alikes are those that a random walk from it visits most.
+    Kinds are sought by the features, and then by the `runs` at some rows, once those are lined up.
     """
     rows = np.random.default_rng(0).permutation(len(features))
     rows = rows[pd.Series(rows).groupby(classes[rows]).cumcount() < TRIED][: BLOCK // 2]
@@ -110,25 +116,24 @@ def rests_on_tight_kinds(
     if len(learned) < SMALLEST_CLASS or not len(asked):
         return False
     quiz = _Quiz(features, classes, groups, learned, asked)
-    links = _nearest(quiz.directions @ quiz.directions.T - 2 * np.eye(len(learned)))
-    # A link that goes both ways counts most.
-    links = (links + links.T) ** 2
-    totals = links.sum(axis=1)
-    visits = np.linalg.solve(np.diag(totals) - GOING_ON * links, _nearest(quiz.likeness).T).T
-    visits += 1e-9 * quiz.likeness
 
-    def tightest(nearest: Ints) -> tuple[float, int]:
-        """The least share of links that leave the first so many, and how many those are."""
-        inside = 2 * np.tril(links[np.ix_(nearest, nearest)]).sum(axis=1)
-        leaving = 1 - inside.cumsum() / totals[nearest].cumsum()
-        return leaving.min(), np.flatnonzero(leaving <= leaving.min() + AS_TIGHT).max() + 1
+    def needs_own_kind(visits: Floats, sizes: Ints) -> bool:
+        whole, kept = quiz.answers(visits, sizes)
+        return _standard_errors(whole) > VERY_CLEAR and kept.mean() < SURVIVING * whole.mean()
 
-    nearest = (np.argsort(-each)[:half] for each, half in zip(visits, quiz.halves, strict=True))
-    leaving, sizes = zip(*map(tightest, nearest), strict=True)
-    if np.median(leaving) >= TIGHT:
+    among = quiz.directions @ quiz.directions.T
+    visits, sizes, leaving = _walk(among, quiz.likeness, quiz.halves)
+    if leaving < TIGHT and needs_own_kind(visits, sizes):
+        return True
+    shapes, count = runs(np.append(learned, asked)), len(learned)
+    if shapes.shape[1] < FEWEST_DETAILS:
         return False
-    whole, kept = quiz.answers(visits, np.array(sizes))
-    return _standard_errors(whole) > VERY_CLEAR and kept.mean() < SURVIVING * whole.mean()
+    among, likeness = np.split(likeness_in_line(shapes)[:, :count], [count])
+    visits, sizes, leaving = _walk(among, likeness, quiz.halves)
+    # A run's nearest may be as near by chance, and its kind may hold the copies of two runs.
+    partners = np.argsort(-visits)[np.arange(len(sizes)), sizes // 4]
+    are_copies = leaving < TIGHT_IN_LINE and differ_by_noise(shapes[count:], shapes[partners])
+    return are_copies and needs_own_kind(visits, sizes)
 
 
 def is_predictable(features: Floats, classes: Ints, groups: Ints) -> bool:
@@ -216,6 +221,33 @@ def _clusters(points: Floats, in_class: Flags) -> Ints:
             count = max(int(count * STEP), FEWEST_GROUPS)
             clusters = fcluster(tree, count, "maxclust")
     return clusters
+
+
+def _walk(among: Floats, likeness: Floats, most: Ints) -> tuple[Floats, Ints, float]:
+    """Each asked example's visits, the size of its kind, and the share of links that leave a kind.
+
+    A run's far-shifted copies are less like it than other runs are, but a chain of near ones leads
+    to them. So its kind is the learned examples that a random walk from it visits most.
+
+    Args:
+        among: The likeness of the learned examples to each other.
+    """
+    links = _nearest(among - 2 * np.eye(len(among)))
+    # A link that goes both ways counts most.
+    links = (links + links.T) ** 2
+    totals = links.sum(axis=1)
+    visits = np.linalg.solve(np.diag(totals) - GOING_ON * links, _nearest(likeness).T).T
+    visits += 1e-9 * likeness
+
+    def tightest(nearest: Ints) -> tuple[float, int]:
+        """The least share of links that leave the first so many, and how many those are."""
+        inside = 2 * np.tril(links[np.ix_(nearest, nearest)]).sum(axis=1)
+        leaving = 1 - inside.cumsum() / totals[nearest].cumsum()
+        return leaving.min(), np.flatnonzero(leaving <= leaving.min() + AS_TIGHT).max() + 1
+
+    nearest = (np.argsort(-each)[:size] for each, size in zip(visits, most, strict=True))
+    leaving, sizes = zip(*map(tightest, nearest), strict=True)
+    return visits, np.array(sizes), float(np.median(leaving))
 
 
 def _nearest(likeness: Floats) -> Floats:

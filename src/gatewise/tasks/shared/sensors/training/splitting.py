@@ -1,6 +1,6 @@
 """Which recordings train and which validate. No unit, and no copy of a run, is on both sides."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from gatewise.arrays import Flags, Floats, Ints
 from gatewise.estimator import look_alikes
 from gatewise.estimator.excerpts import Excerpts, excerpt_width
 from gatewise.estimator.fingerprints import Fingerprints
+from gatewise.estimator.lining_up import beginnings
 from gatewise.estimator.near_copies import FEWEST_EXAMPLES, near_runs
 from gatewise.estimator.seen import SeenData
 from gatewise.estimator.shifted_copies import NO_COPIES, repeated, shifted_copies
@@ -36,6 +37,7 @@ FEWEST_PIECES = 10
 TARGET_RANGES = 3
 
 Parts = Partition[Recordings]
+Runs = Callable[[Ints], Floats]
 
 
 def fingerprints(recordings: Recordings) -> Fingerprints:
@@ -94,7 +96,7 @@ def is_learnable(recordings: Recordings, groups: Ints, per_step: bool) -> bool:
     return (
         look_alikes.is_predictable(*alike, groups)
         and not look_alikes.has_few_kinds(*alike, groups)
-        and not look_alikes.rests_on_tight_kinds(*alike, np.arange(len(groups)))
+        and not look_alikes.rests_on_tight_kinds(*alike, np.arange(len(groups)), _runs(recordings))
     )
 
 
@@ -198,27 +200,27 @@ def _split(
     parted = np.isin(kinds[valid], kinds[~valid]).any()
     apart = parts(kinds, drawn(kinds), train_by_unit=True) if parted else None
     found = replace(parts(groups, valid), apart=apart)
-    return found if per_step else _with_doubts(found, alike, groups)
+    return found if per_step else _with_doubts(found, alike, groups, _runs(recordings))
 
 
 def _with_given_valid(parts: Parts, per_step: bool) -> Parts:
     assert parts.valid is not None
     if not (alike := _described(parts.train, parts.valid)):
         return parts
-    runs = np.arange(len(parts.train) + len(parts.valid))
-    given = runs >= len(parts.train)
+    each, runs = np.arange(len(parts.train) + len(parts.valid)), _runs(parts.train, parts.valid)
+    given = each >= len(parts.train)
     parts = replace(parts, flattered=look_alikes.is_flattered(*alike, given))
-    return parts if per_step or parts.flattered else _with_doubts(parts, alike, runs, given)
+    return parts if per_step or parts.flattered else _with_doubts(parts, alike, each, runs, given)
 
 
 def _with_doubts(
-    parts: Parts, alike: tuple[Floats, Ints], groups: Ints, given: Flags | None = None
+    parts: Parts, alike: tuple[Floats, Ints], groups: Ints, runs: Runs, given: Flags | None = None
 ) -> Parts:
     # A small file alone would often seem to lean on a few kinds by chance.
     asked = [None] if given is None else [None, given]
     if all(look_alikes.has_few_kinds(*alike, groups, each) for each in asked):
         return replace(parts, flattered=True)
-    return replace(parts, few_kinds=look_alikes.rests_on_tight_kinds(*alike, groups, given))
+    return replace(parts, few_kinds=look_alikes.rests_on_tight_kinds(*alike, groups, runs, given))
 
 
 def _known(
@@ -287,6 +289,11 @@ def _described(*parts: Recordings) -> tuple[Floats, Ints] | None:
     if len(parts[0]) < look_alikes.SMALLEST_CLASS or not (columns := _columns(parts)):
         return None
     return described(columns, np.concatenate([each.lengths for each in parts])), _kinds(*parts)
+
+
+def _runs(*parts: Recordings) -> Runs:
+    lengths = np.concatenate([each.lengths for each in parts])
+    return lambda rows: beginnings(_columns(parts), lengths, rows)
 
 
 def _kinds(*parts: Recordings) -> Ints:
