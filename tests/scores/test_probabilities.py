@@ -136,6 +136,24 @@ def test_the_verdict_is_against_the_best_baseline(ours, count, start):
     assert '"fit", the best' in line
 
 
+@pytest.mark.parametrize(
+    ("groups", "cause"),
+    [
+        (np.arange(4), "at least 7 separate trials"),
+        (np.arange(12) // 3, "which leaves 4. A claim of skill takes at least 7"),
+        (np.arange(12), "No clear skill beyond a simple fit"),
+    ],
+)
+def test_a_good_model_on_little_data_is_told_why_its_skill_is_unclear(groups, cause):
+    ours = np.full(len(groups), 0.001)
+    baselines = {"mean": np.ones(len(ours)), "fit": np.append(1, ours[1:])}
+    line = verdict("loss", ours, baselines, groups, "fit", fewest_groups=7)
+    assert line.startswith("No clear skill")
+    assert cause in line
+    assert ("simple fit" in line) == ("simple fit" in cause)
+    assert line.endswith("score the model on more data that it has not learned.")
+
+
 def test_a_regressor_is_judged_by_its_loss_and_prints_no_coverage_from_validation():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(1200, 6, 2)), rng.lognormal(size=1200)

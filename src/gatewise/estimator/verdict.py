@@ -22,7 +22,7 @@ MARGIN_CERTAINTY = 0.99
 WIDE_MARGIN = 0.05
 # A score is in doubt where it may rest on copies, and nothing tells those from honest examples.
 HAS_SKILL, IN_DOUBT = "The model has skill", "Skill is in doubt"
-UNCLEAR = "No clear skill"
+UNCLEAR, BEYOND_A_FIT = "No clear skill", " beyond a simple fit"
 
 
 def verdict(
@@ -54,17 +54,25 @@ def verdict(
         return f'No skill to show: "{name}" makes no error here.'
     gain = 1 - _mean(ours) ** power / errors[name]
     compared = f'the {measure} is {_beside(gain)} that of "{name}", the best baseline'
+    trivial = min((other for other in errors if other != fitted), key=errors.__getitem__)
+    learned = _mean(ours) ** power < (1 - CLEAR_GAIN) * errors[trivial]
     if not gain >= LEAST_GAIN:
-        trivial = min(error for other, error in errors.items() if other != fitted)
-        learned = _mean(ours) ** power < (1 - CLEAR_GAIN) * trivial
-        return f"No skill{' beyond a simple fit' if learned else ''}: {compared}."
-    gains = pd.Series((baselines[name] - ours) / units).groupby(groups).mean().dropna()
-    too_few = len(ours) < FEWEST_FOR_SKILL or len(gains) < fewest_groups
-    if too_few or not is_clearly_positive(gains):
-        related = f" {alike} count as one trial, which leaves {len(gains):,}."
-        unclear = f"{UNCLEAR}: {compared}, which could be chance on so little data."
-        return unclear + related if len(gains) < len(ours) else unclear
-    return f"{HAS_SKILL}: {compared}."
+        return f"No skill{BEYOND_A_FIT if learned else ''}: {compared}."
+    gains, over_trivial = (
+        pd.Series((baselines[each] - ours) / units).groupby(groups).mean().dropna()
+        for each in (name, trivial)
+    )
+    needed = FEWEST_FOR_SKILL if len(ours) < FEWEST_FOR_SKILL else fewest_groups
+    enough = len(gains) >= needed
+    if enough and is_clearly_positive(gains):
+        return f"{HAS_SKILL}: {compared}."
+    beyond = BEYOND_A_FIT if learned and enough and is_clearly_positive(over_trivial) else ""
+    lines = [f"{UNCLEAR}{beyond}: {compared}, which could be chance on so little data."]
+    if len(gains) < len(ours):
+        lines.append(f"{alike} count as one trial, which leaves {len(gains):,}.")
+    if not enough:
+        lines.append(f"A claim of skill takes at least {needed} separate trials.")
+    return " ".join([*lines, "To tell, score the model on more data that it has not learned."])
 
 
 def accuracy_margin(hits: Flags, groups: Ints) -> tuple[float, list[str]]:
