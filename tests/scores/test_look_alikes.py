@@ -253,6 +253,18 @@ def test_runs_that_are_said_to_be_independent_are_not_doubted(estimator, given, 
     assert not model.evaluate(x[::3], y[::3]).in_doubt
 
 
+def test_a_later_training_does_not_inherit_the_word_that_runs_are_independent():
+    x, y = np.random.default_rng(0).normal(size=(2, 20, 12, 1)), np.arange(20) % 2
+    parent = gatewise.Regressor(**QUICK, independent=True).fit(x[0], y)
+    child = gatewise.Regressor(init_from=parent, max_steps=1).fit(x[1], y)
+    assert (parent.settings.data.independent, child.settings.data.independent) == (True, False)
+
+
+def test_a_detector_has_no_use_for_independent_runs():
+    with pytest.raises(gatewise.GatewiseError, match="independent"):
+        gatewise.Detector(independent=True).fit(np.zeros((100, 1)))
+
+
 @pytest.mark.parametrize("labels", ["random", "real"])
 def test_with_no_validation_a_claim_of_skill_needs_the_file_to_bear_it_out(labels, monkeypatch):
     monkeypatch.setattr(Report, "has_skill", True)

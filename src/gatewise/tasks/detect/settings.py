@@ -51,6 +51,6 @@ class DetectSettings(SensorSettings):
 
     unused: ClassVar[tuple[str, ...]] = tuple(
         "wide trust events per_step difference log whiten affine clamp segment change_lag crop "
-        "filters window stride padding noise bidirectional pool refit".split()
+        "filters window stride padding noise bidirectional pool refit independent".split()
     )
     example: ClassVar[str] = "pumps.csv --id pump --time second"

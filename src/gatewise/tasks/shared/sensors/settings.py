@@ -59,6 +59,7 @@ class SensorData(Settings):
         False,
         "Runs that look alike were recorded separately, and are not augmented copies.",
         Trait.FREE_ON_INIT_FROM,
+        Trait.ONE_FILE,
         Trait.CHANGES_SCORE,
     )
     per_step: bool | None = setting(
