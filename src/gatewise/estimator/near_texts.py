@@ -27,7 +27,8 @@ MOST_WORDS = 0.8
 SHARE_AUGMENTED, MANY_WORDS, SOME_TEXTS = 0.1, 0.4, 12
 # Each round sorts the texts by so many of their words, drawn at random, and compares neighbours.
 ROUNDS, WORDS_DRAWN = 32, 3
-# In a template, pairs of words that most texts hold are a fair part of it, and nearly all hold all.
+# A template's fixed part is the pairs of words that most of its texts hold. That is a fair part of
+# each text, and nearly all of them hold the whole of it.
 MOST, FAIR_PART, NEARLY_ALL = 2 / 3, 1 / 3, 0.9
 
 
@@ -62,7 +63,7 @@ def _sharing_rare_words(
         pairs = neighbours[:, classes[neighbours[0]] == classes[neighbours[1]]]
         both = weighted[pairs[0]] * held[pairs[1]]
         shared, size = np.diff(both.indptr), sizes[pairs].mean(axis=0)
-        # Any so many of a text's words would have done, and any other text.
+        # A chance match could be on any choice of that many words, and with any other text.
         choices = -np.log(size + 1) - betaln(shared + 1, size - shared + 1)
         others = totals[pairs[0]]
         by_chance = others * np.exp((choices - both.sum(axis=1)).clip(max=0))
@@ -101,7 +102,7 @@ def _held(words: Ints, lengths: Ints, scopes: Ints, chosen: Flags) -> csr_array:
 
 
 def _drawn(weighted: csr_array, rng: np.random.Generator) -> Floats:
-    """One word of each text, by a race that rare words tend to win, and like texts with like."""
+    """One random word of each text. Rare words are likelier, as in weighted MinHash."""
     speeds = 1 / rng.exponential(size=weighted.shape[1])
     return np.maximum.reduceat(weighted.data * speeds[weighted.indices], weighted.indptr[:-1])
 

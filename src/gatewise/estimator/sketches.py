@@ -76,7 +76,7 @@ class Sketches:
         return cls(sums[None], classes, classes, sizes >= FEWEST_WORDS, TEXT_STRIPE)
 
     def pool(self, groups: Ints) -> Self:
-        """Each group of texts as its first, moved in place to their mean: their original."""
+        """Only each group's first text counts, and its sums become the group's mean, in place."""
         firsts, (sums,) = np.unique(groups, return_index=True)[1][groups], self.views
         copies = firsts != np.arange(len(groups))
         moved = np.unique(firsts[copies])
