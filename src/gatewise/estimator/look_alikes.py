@@ -121,8 +121,7 @@ def rests_on_tight_kinds(
         whole, kept = quiz.answers(visits, sizes)
         return _standard_errors(whole) > VERY_CLEAR and kept.mean() < SURVIVING * whole.mean()
 
-    among = quiz.directions @ quiz.directions.T
-    visits, sizes, leaving = _walk(among, quiz.likeness, quiz.halves)
+    visits, sizes, leaving = _walk(quiz.directions @ quiz.directions.T, quiz.likeness, quiz.halves)
     if leaving < TIGHT and needs_own_kind(visits, sizes):
         return True
     shapes, count = runs(np.append(learned, asked)), len(learned)
