@@ -296,8 +296,8 @@ def _to_sheet(columns: list[pa.Array], header: Header, name: str, hints: Hints) 
         used.append(filled.any())
         keep |= filled
     if len(columns) > 1 and columns[1].null_count:  # a line with no separator may be a rule
-        short = np.flatnonzero(keep & as_flags(pc.is_null(columns[1])))
-        keep[short] = ~as_flags(pc.match_substring_regex(columns[0].take(short), f"^{RULE}$"))
+        short = keep & as_flags(pc.is_null(columns[1]))
+        keep[short] = ~as_flags(pc.match_substring_regex(columns[0].filter(short), f"^{RULE}$"))
     captions = None
     if keep.any():
         empty = ~keep

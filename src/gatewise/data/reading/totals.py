@@ -255,6 +255,8 @@ class Summaries:
         def is_note(position: int, is_apart: bool = True) -> bool:
             return self._is_footnote(self._row(position), is_apart)
 
+        if not is_note(_last_row(filled)):
+            return None
         rows = np.flatnonzero(filled)
         last = rows[: -_MANY_NOTES - 1 : -1]
         if len(rows) <= _MANY_NOTES or not all(map(is_note, last)):
@@ -282,7 +284,7 @@ class Summaries:
 
     def _lone_extreme(self, parts: Flags) -> Subtotals | None:
         """A last `Max` that gives the maximum, as a pupil of that name may."""
-        last, body = len(parts) - 1 - int(parts[::-1].argmax()), parts.copy()
+        last, body = _last_row(parts), parts.copy()
         body[last] = False
         is_last = not (self._labels.index > last).any()
         if is_last and self._may_be_name(last) and self._is_summary(last, body):
@@ -366,15 +368,13 @@ class Summaries:
 
     def _unlabelled(self, filled: Flags) -> Subtotals | None:
         """Rows with no date, or an empty cell in front, if each group ends in one that adds up."""
+        last = _last_row(filled)
         for cells in self._dates or self._columns[:3]:
-            is_blank = ~is_filled(cells)
-            if pa.types.is_large_string(cells.type):  # as SQL's ROLLUP writes its totals
-                is_blank |= as_flags(pc.is_in(cells, pa.array(["NULL", "null", r"\N"], cells.type)))
-            blanks = np.flatnonzero(filled & is_blank)
-            if 2 * len(blanks) >= filled.sum():
+            if last not in self._labels.index and not _is_null(cells.slice(last, 1))[0]:
                 continue
+            blanks = np.flatnonzero(filled & _is_null(cells))
             totals = np.union1d(blanks, self._labels.index)
-            if len(totals) == len(self._labels) or filled[totals[-1] + 1 :].any():
+            if 2 * len(blanks) >= filled.sum() or len(totals) == len(self._labels):
                 continue
             if self._first_fits(totals, filled):
                 sizes, digits = self._groups(totals, filled)
@@ -677,6 +677,17 @@ class Summaries:
         if column not in self._parsed:
             self._parsed[column] = Amounts(self._columns[column])
         return self._parsed[column]
+
+
+def _last_row(filled: Flags) -> int:
+    return len(filled) - 1 - int(filled[::-1].argmax())
+
+
+def _is_null(cells: pa.Array) -> Flags:
+    """Which cells are empty, or say NULL as the totals of SQL's ROLLUP do."""
+    if not pa.types.is_large_string(cells.type):
+        return ~is_filled(cells)
+    return as_flags(pc.is_in(cells, pa.array([None, "", "NULL", "null", r"\N"], cells.type)))
 
 
 def _numbered(columns: list[pa.Array]) -> Ints:
