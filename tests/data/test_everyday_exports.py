@@ -83,3 +83,25 @@ def test_repeated_rows_of_very_different_sizes_are_data():
     for seed in range(5):
         rates = np.random.default_rng(seed).uniform(1, 9, 15).repeat(4)
         assert len(read_table(rates[:, None] ** np.arange(70, 78))) == len(rates)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "grade,comment,y\na,good work,3\nb,fine,7.5\nc,poor,1\na,top,9\n\nb,late entry,",
+        "day,y\n1,3.5\n2,7\n3,1.2\n4,9\n\n5,not measured",
+    ],
+)
+def test_a_row_that_begins_as_the_others_do_is_no_marked_note(read, text):
+    assert len(read(text)) == 5
+
+
+@pytest.mark.parametrize(
+    ("lines", "count"),
+    [
+        (["text,by", "good,x", "-----", "bad,y", "(30 rows),"], 4),
+        (["text|by", "----+--", "good|x", "bad|y", "-------", "(2 rows)"], 2),
+    ],
+)
+def test_a_text_to_predict_is_layout_only_on_evidence(saved, lines, count):
+    assert len(read_table(saved("\n".join(lines)), keep_totals=True)) == count

@@ -295,7 +295,10 @@ def _to_sheet(columns: list[pa.Array], header: Header, name: str, hints: Hints) 
         filled = is_filled(columns[i])
         used.append(filled.any())
         keep |= filled
-    if len(columns) > 1 and columns[1].null_count:  # a line with no separator may be a rule
+    # A line with no separator may be a rule. Among texts to predict, the header must have one too.
+    is_ruled = any(re.fullmatch(RULE, "".join(row)) for row in header.top)
+    may_have_rules = is_ruled or 0 in header.kinds or not hints.keep_totals
+    if may_have_rules and len(columns) > 1 and columns[1].null_count:
         short = keep & as_flags(pc.is_null(columns[1]))
         keep[short] = ~as_flags(pc.match_substring_regex(columns[0].filter(short), f"^{RULE}$"))
     captions = None

@@ -33,7 +33,9 @@ MARKED_NOTE = re.compile(
     r"|(?:\W+|[a-z])\t[a-z][^\t]+"  # p, provisional
     r"|\d\d?\W?\t[^\t]*\D [^\t]+"  # 1, Not yet final
 )
-ROW_COUNT = re.compile(r"\(\d+ rows?(?: affected)?\)|\d+ rows? (?:selected\.|in set \(.*\))")
+ROW_COUNT = re.compile(
+    r"\((\d{1,12}) rows?(?: affected)?\)|(\d{1,12}) rows? (?:selected\.|in set \(.*\))"
+)
 
 
 def is_total(label: str) -> bool:

@@ -633,11 +633,13 @@ class Summaries:
     def _is_footnote(self, row: Row, is_apart: bool) -> bool:
         """Whether a row has no value, and its words stand where values do or below a blank line."""
         values, words = agreement(row, self._kinds)
-        line = "\t".join(row).rstrip()
-        if len(row) > 1 and ROW_COUNT.fullmatch(line):
-            return True
+        line, length = "\t".join(row).rstrip(), len(self._columns[0])
+        if len(row) > 1 and (count := ROW_COUNT.fullmatch(line)):
+            return is_apart or bool(self._kinds) or length - int(count[1] or count[2]) in range(5)
         if is_apart and self._kinds and (words or not values) and MARKED_NOTE.fullmatch(line):
-            return True
+            # A mark is no evidence if the rows of data begin with one too.
+            is_usual = MARKED_NOTE.fullmatch(f"{self._row(0)[0]}\t{row[1]}")
+            return not (is_usual and (values or not words))
         if values or len(row) < 2 or not (self._kinds or is_apart) or not label_of(row):
             return False
         if sum(map(bool, row)) == 1:
