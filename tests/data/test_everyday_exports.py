@@ -1,6 +1,7 @@
 """Tables as SQL clients, loggers and offices write them, and data that only resembles a report."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from gatewise.data import read_table
@@ -105,3 +106,18 @@ def test_a_row_that_begins_as_the_others_do_is_no_marked_note(read, text):
 )
 def test_a_text_to_predict_is_layout_only_on_evidence(saved, lines, count):
     assert len(read_table(saved("\n".join(lines)), keep_totals=True)) == count
+
+
+@pytest.mark.parametrize("freq", ["D", "h"])
+def test_a_printed_data_frame_gives_its_table(read, freq):
+    times = pd.date_range("2024-01-14", periods=6, freq=freq)
+    frame = pd.DataFrame({"t": times, "y": VALUES}, index=[0, 1, 4, 9, 10, 12])
+    texts = [frame.to_string(), frame.to_string(index=False), frame[["y"]].to_string()]
+    for text in [*texts, frame[["y"]].set_axis(times).to_string()]:
+        assert read(text).numbers("y").tolist() == VALUES
+
+
+def test_quoted_ids_are_not_taken_for_row_names(read):
+    assert read('"id","y"\n"1",12.5,\n"2",3.5,\n').numbers("y").tolist() == [12.5, 3.5]
+    with pytest.raises(GatewiseError, match="3 cells under a header of 2"):
+        read('"id","y"\n"1",1,200\n"2",800\n"3",825\n')

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 from xml.etree.ElementTree import ParseError, iterparse
 
@@ -73,8 +73,8 @@ def from_text(text: str, separator: str, name: str, hints: Hints) -> Sheet:
     head = _head(list(islice(records(text, separator, name), HEAD_ROWS)), name)
     if separator == " " and len(head) > 1:
         head = [row[1:] if row[:1] == ["#"] else row for row in head]  # NumPy's way to name columns
-    if _FROM_R.match(text) and len(head[0]) + 1 == len(head[1]):
-        head[0].insert(0, "")  # write.table gives the column of row names no name
+    if _has_row_names(text, separator, head):
+        head[0].insert(0, "")
     if wrapped := '="' in text:
         head = [unwrap(pa.array(row, pa.string())).to_pylist() for row in head]
     header = find_header(head, hints)
@@ -90,6 +90,23 @@ def from_text(text: str, separator: str, name: str, hints: Hints) -> Sheet:
         cells = [text_series(unescape(pa.array(cells))) for cells in sheet.columns.values()]
         sheet.columns = dict(zip(distinct_names(names), cells, strict=True))
     return sheet
+
+
+def _has_row_names(text: str, separator: str, head: list[Row]) -> bool:
+    """Whether each row begins with a cell that has no name, as R and pandas print a table."""
+    rows = [row for row in head[1:] if row[1:]]
+    if not (rows and any(row[-1] for row in rows)):  # a separator may end each line
+        return False
+    width = len(head[0]) + 1
+    if not _FROM_R.match(text):
+        # pandas leaves the header blank above its index, which holds distinct numbers or dates.
+        labels = {row[0] for row in rows if row[0].isdecimal() or kind_of(row[0]) == "date"}
+        if separator != " " or len(labels) < len(rows):
+            return False
+        width += ("date", "clock") in pairwise(map(kind_of, rows[0]))
+        if not text.startswith(" " * (max(map(len, labels)) + 1)):
+            return False
+    return all(len(row) == width for row in rows)
 
 
 def _rejoin_times(columns: list[pa.Array], header: Header) -> Header:
@@ -472,5 +489,5 @@ def _check_widths(columns: list[pa.Array], rows: Ints, width: int, name: str) ->
         raise GatewiseError(
             f"{name}, row {rows[position]}: {len(cells)} cells under a header of {width} "
             f"({listed(cells, 8)}). Quote any cell that holds the separator, or name every "
-            f"column.{texts}"
+            f"column, an index too.{texts}"
         )
