@@ -121,3 +121,24 @@ def test_quoted_ids_are_not_taken_for_row_names(read):
     assert read('"id","y"\n"1",12.5,\n"2",3.5,\n').numbers("y").tolist() == [12.5, 3.5]
     with pytest.raises(GatewiseError, match="3 cells under a header of 2"):
         read('"id","y"\n"1",1,200\n"2",800\n"3",825\n')
+
+
+@pytest.mark.parametrize("title", [[], ["By channel"]])
+@pytest.mark.parametrize(("rows", "name"), [(DATED, "amount"), (NAMED, "y")])
+def test_a_second_table_is_named_as_the_cause(read, rows, name, title):
+    text = "\n".join(["t,y", *rows, "", *title, f"channel,{name}", "web,59.5", "shop,106.25"])
+    with pytest.raises(GatewiseError, match="a second table starts here") as error:
+        read(text).numbers("y")
+    assert "missing" not in str(error.value)
+
+
+def test_a_word_after_a_blank_line_may_still_be_a_gap(read):
+    with pytest.raises(GatewiseError, match=r"missing.* second table may"):
+        read("\n".join(["name,y", *NAMED, "", "Bob,absent", "Ann,17"])).numbers("y")
+
+
+def test_codes_that_spell_statistics_are_read_with_the_flag_that_is_named(read):
+    text = "\n".join(["code,y", "ALL,26.39", "AVG,24.82", *NAMED])
+    with pytest.raises(GatewiseError, match="--no-subtotals if all rows are data"):
+        read(text)
+    assert list(read(text, subtotals=False).texts("code"))[:3] == ["ALL", "AVG", "a"]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -99,7 +100,7 @@ class Table:
             place.append(f"column {quoted(self.find(column) if self.has(column) else column)}")
         if position is not None:
             place.append(f"row {self.rows[position]}")
-            text += self._about_subtotal(position)
+            text = self._with_cause(text, int(position))
         return GatewiseError(f"{', '.join(place)}: {text}")
 
     def kind(self, name: object) -> str:
@@ -254,10 +255,34 @@ class Table:
             raise self.error(names[0], None, f"{problem} Convert them.")
         note(f"Read {quoted(self.find(names[0]))} as numbers in {quoted(unit)}.")
 
-    def _about_subtotal(self, position: int | np.integer) -> str:
-        row = (self.cells[name].iloc[position] for name in self.columns[:20])
-        labels = [cell for cell in row if isinstance(cell, str) and re.match(TOTAL_LABEL, cell)]
-        return f" If this row is a subtotal ({quoted(labels[0])}), delete it." if labels else ""
+    def _with_cause(self, text: str, position: int) -> str:
+        """The text of an error, with what the row may be if it is no data."""
+        cells = self._filled_cells(position)
+        if labels := [cell for cell in cells.values() if re.match(TOTAL_LABEL, cell)]:
+            text += f" If this row is a subtotal ({quoted(labels[0])}), delete it."
+        if not (header := self._second_header(position)):
+            return text
+        fix = "Move it to a file or a sheet of its own."
+        misplaced = {cell for name, cell in header.items() if self.kind(name) in ("number", "time")}
+        if len(misplaced) > 1 or any(map(self.has, misplaced)):
+            return (
+                f"a second table starts here, with the header {listed([*header.values()])}. {fix}"
+            )
+        return f"{text} A second table may also start here. {fix}"
+
+    def _second_header(self, position: int) -> dict[str, str]:
+        """A row of words near this one, between a blank line or a title and a row with values."""
+        for start in range(max(position - 1, 1), position + 1):
+            if self.rows[start] > self.rows[start - 1] + 1:
+                rows = list(map(self._filled_cells, range(start, min(start + 3, len(self)))))
+                for row, below in pairwise(rows):
+                    if len(row) > 1 and _are_words(row.values()) and not _are_words(below.values()):
+                        return row
+        return {}
+
+    def _filled_cells(self, position: int) -> dict[str, str]:
+        row = {name: cell_text(self.cells[name].iloc[position]) for name in self.columns[:20]}
+        return {name: cell for name, cell in row.items() if kind_of(cell) != "blank"}
 
     def _end_to_end(self, names: Sequence[object], rows: int | None = None) -> pa.ChunkedArray:
         chunks = [chunk for name in names for chunk in self.strings(name)[:rows].chunks]
@@ -358,6 +383,10 @@ def has_percent_signs(formats: dict[str, str], name: str | None) -> bool:
 
 def _format_key(names: Sequence[object]) -> str:
     return name_key(names[0]) if len(names) == 1 else "the steps"
+
+
+def _are_words(cells: Iterable[str]) -> bool:
+    return all(kind_of(cell) == "word" for cell in cells)
 
 
 def _is_numeric(cells: pd.Series) -> bool:
