@@ -113,7 +113,8 @@ def test_a_printed_data_frame_gives_its_table(read, freq):
     times = pd.date_range("2024-01-14", periods=6, freq=freq)
     frame = pd.DataFrame({"t": times, "y": VALUES}, index=[0, 1, 4, 9, 10, 12])
     texts = [frame.to_string(), frame.to_string(index=False), frame[["y"]].to_string()]
-    for text in [*texts, frame[["y"]].set_axis(times).to_string()]:
+    dated = frame.assign(t=3).set_axis(times)
+    for text in [*texts, dated.to_string(), dated.rename_axis("date").to_string()]:
         assert read(text).numbers("y").tolist() == VALUES
 
 

@@ -74,7 +74,8 @@ def from_text(text: str, separator: str, name: str, hints: Hints) -> Sheet:
     if separator == " " and len(head) > 1:
         head = [row[1:] if row[:1] == ["#"] else row for row in head]  # NumPy's way to name columns
     if _has_row_names(text, separator, head):
-        head[0].insert(0, "")
+        # pandas prints the name of its index on a line of its own.
+        head[:2] = ([], head[1] + head[0]) if len(head[1]) == 1 else (["", *head[0]], head[1])
     if wrapped := '="' in text:
         head = [unwrap(pa.array(row, pa.string())).to_pylist() for row in head]
     header = find_header(head, hints)
@@ -312,10 +313,7 @@ def _to_sheet(columns: list[pa.Array], header: Header, name: str, hints: Hints) 
         filled = is_filled(columns[i])
         used.append(filled.any())
         keep |= filled
-    # A line with no separator may be a rule. Among texts to predict, the header must have one too.
-    is_ruled = any(re.fullmatch(RULE, "".join(row)) for row in header.top)
-    may_have_rules = is_ruled or 0 in header.kinds or not hints.keep_totals
-    if may_have_rules and len(columns) > 1 and columns[1].null_count:
+    if len(columns) > 1 and columns[1].null_count and _may_have_rules(columns, header, hints):
         short = keep & as_flags(pc.is_null(columns[1]))
         keep[short] = ~as_flags(pc.match_substring_regex(columns[0].filter(short), f"^{RULE}$"))
     captions = None
@@ -347,6 +345,13 @@ def _to_sheet(columns: list[pa.Array], header: Header, name: str, hints: Hints) 
     return Sheet(
         found, rows, {"header": header.names is not None}, places=places, captions=captions
     )
+
+
+def _may_have_rules(columns: list[pa.Array], header: Header, hints: Hints) -> bool:
+    """Whether a line of dashes is a rule. Among texts to predict, the header must have one too."""
+    lines = [*map("".join, header.top), columns[0][0].as_py() or ""]
+    is_ruled = any(re.fullmatch(RULE, line) for line in lines)
+    return is_ruled or 0 in header.kinds or not hints.keep_totals
 
 
 def _holds_a_place(columns: list[pa.Array], filled: Flags, header: Header, hints: Hints) -> Flags:
