@@ -143,3 +143,9 @@ def test_codes_that_spell_statistics_are_read_with_the_flag_that_is_named(read):
     with pytest.raises(GatewiseError, match="--no-subtotals if all rows are data"):
         read(text)
     assert list(read(text, subtotals=False).texts("code"))[:3] == ["ALL", "AVG", "a"]
+
+
+def test_the_residue_of_rounding_is_no_sum():
+    residue = np.random.default_rng(3).integers(-60, 60, 200) * 3.6532519e-20
+    residue[:12] = residue[0] * (1 + 0.1 ** np.arange(1, 13))  # a recursion that settles
+    assert len(read_table({"det": residue})) == len(residue)

@@ -23,6 +23,8 @@ SHORT_BLOCK, LONG_BLOCK = 9, 2000  # rows of a footer
 _MOST_STATISTICS = 120  # rows of a footer that are compared with the table's statistics
 _MOST_TRIED = 20_000  # of a column's largest values, and of the rows that best fit a run
 _FLOAT32 = 3e-7  # the relative error of a figure that was stored so
+# Smaller figures of both signs are what rounding left of 0. They keep to few steps, and so add up.
+_RESIDUE = 1e-12
 _POWERS = 10.0 ** np.arange(10)
 
 
@@ -32,6 +34,9 @@ class _Column:
     def __init__(self, values: Floats) -> None:
         self.gaps = np.flatnonzero(~np.isfinite(values))
         values[self.gaps] = 0
+        is_tiny = (values > -_RESIDUE) & (values < _RESIDUE)
+        if values.min(initial=0, where=is_tiny) < 0 < values.max(initial=0, where=is_tiny):
+            values[is_tiny] = 0
         filled = np.flatnonzero(values)
         self.sampled = np.r_[filled[:: len(filled) // 500 + 1], filled[-1:]]
         unit = _last_digit(values[self.sampled]) if len(filled) else 1.0
