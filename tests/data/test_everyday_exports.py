@@ -110,12 +110,12 @@ def test_a_text_to_predict_is_layout_only_on_evidence(saved, lines, count):
 
 @pytest.mark.parametrize("freq", ["D", "h"])
 def test_a_printed_data_frame_gives_its_table(read, freq):
-    times = pd.date_range("2024-01-14", periods=6, freq=freq)
-    frame = pd.DataFrame({"t": times, "y": VALUES}, index=[0, 1, 4, 9, 10, 12])
+    times = pd.date_range("2024-01-14", periods=12, freq=freq)
+    frame = pd.DataFrame({"t": times, "y": VALUES * 2}, index=range(0, 24, 2))
     texts = [frame.to_string(), frame.to_string(index=False), frame[["y"]].to_string()]
     dated = frame.assign(t=3).set_axis(times)
     for text in [*texts, dated.to_string(), dated.rename_axis("date").to_string()]:
-        assert read(text).numbers("y").tolist() == VALUES
+        assert read(text).numbers("y").tolist() == VALUES * 2
 
 
 def test_quoted_ids_are_not_taken_for_row_names(read):

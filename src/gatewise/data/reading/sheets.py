@@ -99,15 +99,17 @@ def _has_row_names(text: str, separator: str, head: list[Row]) -> bool:
     if not (rows and any(row[-1] for row in rows)):  # a separator may end each line
         return False
     width = len(head[0]) + 1
-    if not _FROM_R.match(text):
-        # pandas leaves the header blank above its index, which holds distinct numbers or dates.
-        labels = {row[0] for row in rows if row[0].isdecimal() or kind_of(row[0]) == "date"}
-        if separator != " " or len(labels) < len(rows):
-            return False
-        width += ("date", "clock") in pairwise(map(kind_of, rows[0]))
-        if not text.startswith(" " * (max(map(len, labels)) + 1)):
-            return False
-    return all(len(row) == width for row in rows)
+    if _FROM_R.match(text):
+        return all(len(row) == width for row in rows)
+    # pandas leaves the header blank above its index, which holds distinct numbers or times.
+    clocks = ("date", "clock") in pairwise(map(kind_of, rows[0][:200]))
+    if separator != " " or any(len(row) != width + clocks for row in rows):
+        return False
+    size = 1 + (kind_of(rows[0][1]) == "clock")
+    labels = {
+        " ".join(row[:size]) for row in rows if row[0].isdecimal() or kind_of(row[0]) == "date"
+    }
+    return len(labels) == len(rows) and text.startswith(" " * (max(map(len, labels)) + 1))
 
 
 def _rejoin_times(columns: list[pa.Array], header: Header) -> Header:
