@@ -68,10 +68,11 @@ def daily(time, level):
     return pd.DataFrame({"time": time, "y": level * noise})
 
 
-def test_a_fall_that_came_last_christmas_too_is_taken_but_not_a_deeper_one():
+@pytest.mark.parametrize("share", [0.5, 0.3])
+def test_a_fall_that_came_last_christmas_too_is_taken_but_not_a_deeper_one(share):
     time = pd.date_range("2023-06-01", "2024-12-30")
     holidays = (time.month == 12) & (time.day >= 24)
-    data = daily(time, 1000 * np.where(holidays, np.where(time.year == 2023, 0.5, 0.41), 1))
+    data = daily(time, 1000 * np.where(holidays, share * np.where(time.year == 2023, 1, 0.82), 1))
     model = fit(data[:-7], time="time", target="y", horizon=7)
     with pytest.raises(GatewiseError, match="Check its unit"):
         model.update(ending_in(data, "y", 7, 0.45 * data["y"].to_numpy()[-7:]))

@@ -87,11 +87,12 @@ def in_learned_units(
     for name, jumps in ends.following(grid, pipeline, follows)[1].items():
         is_plain = np.zeros(grid.n_series, bool)
         if name in grid.targets:
-            target, odd = grid.targets.index(name), np.flatnonzero(abs(jumps[:, 0]) > 0)
-            jumps[odd[came_last_year(grid, name, odd, jumps[odd, 1] / jumps[odd, 0])]] = np.nan
+            target = grid.targets.index(name)
             record = Record.of(courses[:, target])
             far, is_plain = _far_levels(grid, target, pipeline, record, new_steps)
             jumps = np.where(np.isfinite(far[:, 1:]), far, jumps)
+            odd = np.flatnonzero(abs(jumps[:, 0]) > 0)
+            jumps[odd[came_last_year(grid, name, odd, jumps[odd, 1] / jumps[odd, 0])]] = np.nan
         kept[_few_or_refused(grid, name, jumps, is_plain, new_steps)] = False
     if begins.max(initial=0) < pipeline.layout.lookback // 2:
         _check_flags(grid, pipeline, ends, begins, new_steps)

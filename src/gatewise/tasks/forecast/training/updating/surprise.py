@@ -17,6 +17,7 @@ from gatewise.tasks.forecast.calendar import DAY
 from gatewise.tasks.forecast.forecasts import Forecasts
 from gatewise.tasks.forecast.training.updating.checks import OVERRIDE, STEADY_FACTOR
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds, column_names
+from gatewise.tasks.forecast.training.updating.last_year import came_last_year
 from gatewise.tasks.forecast.training.updating.undoing import Suspects, Undoing, goes_back
 from gatewise.tasks.forecast.training.updating.update import Updatable
 from gatewise.tasks.forecast.training.watching.breakdown import Breakdown
@@ -205,7 +206,9 @@ def _other_size(breakdown: Breakdown, steps: pd.DataFrame, target: int) -> str:
     """Names the causes if a quarter of the series are several times larger or smaller than due."""
     values = breakdown.backtest.forecasts.panel.actual[steps["row"], target]
     sizes = steps[["forecast"]].assign(actual=values).abs().groupby(steps["series"]).median()
-    share = (sizes.max(axis=1) > STEADY_FACTOR * sizes.min(axis=1)).mean()
+    grid, factors = breakdown.grid, (sizes["actual"] / sizes["forecast"]).to_numpy()
+    is_yearly = came_last_year(grid, grid.targets[target], sizes.index.to_numpy(), factors)
+    share = ((sizes.max(axis=1) > STEADY_FACTOR * sizes.min(axis=1)) & ~is_yearly).mean()
     return "their unit, and for swapped columns or a dead feed" if share >= 0.25 else ""
 
 
