@@ -22,7 +22,7 @@ from gatewise.tasks.forecast.training.updating.ends import (
     Stretches,
     column_names,
 )
-from gatewise.tasks.forecast.training.updating.jumps import Record
+from gatewise.tasks.forecast.training.updating.jumps import Course
 from gatewise.tasks.forecast.training.updating.last_year import came_last_year
 from gatewise.tasks.forecast.training.updating.update import Updatable
 from gatewise.tasks.shared.preparation import undo_log
@@ -88,7 +88,7 @@ def in_learned_units(
         is_plain = np.zeros(grid.n_series, bool)
         if name in grid.targets:
             target = grid.targets.index(name)
-            record = Record.of(courses[:, target])
+            record = Course.of(courses[:, target])
             far, is_plain = _far_levels(grid, target, pipeline, record, new_steps)
             jumps = np.where(np.isfinite(far[:, 1:]), far, jumps)
             odd = np.flatnonzero(abs(jumps[:, 0]) > 0)
@@ -123,7 +123,7 @@ def _few_or_refused(grid: Grid, name: str, jumps: Floats, is_plain: Flags, steps
 
 
 def _far_levels(
-    grid: Grid, target: int, pipeline: ForecastPipeline, record: Record, new_steps: Ints
+    grid: Grid, target: int, pipeline: ForecastPipeline, record: Course, new_steps: Ints
 ) -> tuple[Floats, Flags]:
     """Each series' usual level, and its new one if that is far off by any route, or else NaN."""
     columns, season = pipeline.columns, max(pipeline.layout.visible_seasons, default=1)
@@ -222,7 +222,7 @@ def _check_flags(
             continue
         rare = int(share < 0.5)
         count, share = np.count_nonzero(values == rare * high), min(share, 1 - share)
-        longest = Record.of(ends.courses[:, column_names(pipeline).index(name)]).runs[rare].max()
+        longest = Course.of(ends.courses[:, column_names(pipeline).index(name)]).runs[rare].max()
         fewest = max(MOSTLY * len(rows), LONGER * longest * np.count_nonzero(steps))
         if longest and share < 1 - MOSTLY and count > fewest:
             raise GatewiseError(
@@ -247,7 +247,7 @@ def check_filled_gaps(overlap: Overlap, pipeline: ForecastPipeline, ends: Series
         sizes, owners = pd.Series(abs(values)).where(values != 0), run_numbers(grid.lengths)
         filled = sizes.where(is_filled).groupby(owners).agg(["median", "count"])
         others = sizes.mask(is_filled).groupby(owners).agg(["min", "max", "count"])
-        levels = abs(Record.of(courses[:, column]).learned_levels)
+        levels = abs(Course.of(courses[:, column]).learned_levels)
         low = np.fmin(others["min"], levels.min(axis=1))
         high = np.fmax(others["max"], levels.max(axis=1))
         is_sure = np.minimum(filled["count"], others["count"]) >= FEWEST_STEPS

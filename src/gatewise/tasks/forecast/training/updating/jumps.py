@@ -1,6 +1,6 @@
 """A jump: a sudden and lasting change of level, well beyond any that the series has made before.
 
-Each column of each series has a `Record`, so new rows are judged by themselves.
+Each column of each series has a `Course`, so new rows are judged by themselves.
 """
 
 from typing import NamedTuple, Self
@@ -36,7 +36,7 @@ SHRUNK = 0.02
 NEXT_SEASONS, SEAM_DEVIATIONS, SMALLEST_SEAM = 3, 4, 0.23
 
 
-class Record(NamedTuple):
+class Course(NamedTuple):
     """Views of a column's figures, with the series last. Levels are arcsinh(value / `size`).
 
     Attributes:
@@ -87,7 +87,7 @@ def followed(
         series, times, values = (each[np.isfinite(values)] for each in (series, times, values))
         starts = run_starts(series, is_on := (values != 0).astype(np.int64))
         lengths = np.diff(starts, append=len(values))
-        np.maximum.at(Record.of(records).runs, (is_on[starts], series[starts]), lengths)
+        np.maximum.at(Course.of(records).runs, (is_on[starts], series[starts]), lengths)
         # Zero is the same in most units, so a flag or a closure is no jump.
         if (held := values != 0).any():
             _follow(values[held], times[held], series[held], season, records, jumps)
@@ -101,7 +101,7 @@ def _follow(
     starts, rows = run_starts(series), np.arange(len(values))
     counts, record = np.diff(starts, append=len(values)), records[series[starts]]
     owners, places, stops = run_numbers(counts), ranges(0, counts), starts + counts
-    size, seen, squares, extremes, _, levels, largest, tried = Record.of(record)
+    size, seen, squares, extremes, _, levels, largest, tried = Course.of(record)
     # A series that changes its sign has no natural zero, so it is followed more by differences.
     share = np.where(np.add.reduceat(values < 0, starts) % counts > 0, 2.5, 0.5)
     size[:] = np.where(size > 0, size, share * np.add.reduceat(abs(values), starts) / counts)

@@ -20,7 +20,7 @@ from gatewise.tasks.forecast.training.updating.checks import (
     learned_inputs,
 )
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
-from gatewise.tasks.forecast.training.updating.jumps import Record
+from gatewise.tasks.forecast.training.updating.jumps import Course
 from gatewise.tasks.forecast.training.updating.undoing import MANY
 from gatewise.wording import counted
 
@@ -46,7 +46,7 @@ def check_repeats(grid: Grid, pipeline: ForecastPipeline, ends: SeriesEnds, begi
             fewest, lags = np.where(np.isin(last, inputs[name][2:]), np.inf, day - 1), set()
         else:
             # A closure of a few days is ordinary, and so is one as long as the model has seen.
-            closure = Record.of(ends.courses[numbers, grid.targets.index(name)]).runs[0]
+            closure = Course.of(ends.courses[numbers, grid.targets.index(name)]).runs[0]
             closure = np.where(closure > constant.run + 1 - new, closure, 0)
             fewest = np.maximum(day - 1, (last == 0) * np.maximum(season - 1, LONGER * closure))
             lags = {*pipeline.layout.seasons, int(new.max())}

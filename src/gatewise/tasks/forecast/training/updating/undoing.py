@@ -18,7 +18,7 @@ from gatewise.tasks.forecast.training.updating.checks import (
     column_of,
     learned_inputs,
 )
-from gatewise.tasks.forecast.training.updating.jumps import WIDTHS, Record
+from gatewise.tasks.forecast.training.updating.jumps import WIDTHS, Course
 from gatewise.tasks.forecast.training.updating.last_year import came_last_year
 from gatewise.wording import quoted
 
@@ -58,7 +58,7 @@ class Suspects:
         first: The first steps from there, as in a `Breakdown`. The rows before them gave their
             forecasts.
         period: Whole seasons, and no fewer steps than those.
-        records: Each column's figures for a `Record` of these series.
+        records: Each column's figures for a `Course` of these series.
     """
 
     grid: Grid
@@ -160,7 +160,7 @@ class Suspects:
         values = abs(self.grid.columns[self._name].take(rows, mode="clip"))
         held = rows >= self.grid.offsets[own["series"].to_numpy(), None]
         # A few weeks' rows may all lie in the promotion, but the model knows the level before.
-        learned = abs(Record.of(self.records[self._name]).long_level)[own["series"]]
+        learned = abs(Course.of(self.records[self._name]).long_level)[own["series"]]
         learned = np.where(learned > 0, learned, np.nan) * (own["forecast"].to_numpy() != 0)
         earlier = pd.DataFrame(np.where(held, values, learned[:, None])).median(axis=1).to_numpy()
         known = np.isfinite(earlier)
@@ -198,7 +198,7 @@ class Suspects:
         starts, values = self.starts[self._series], self.grid.columns[name]
         room = np.minimum(self.starts - self.grid.offsets[:-1], self._counts)[self._series]
         if not room.any() and name in self.records:
-            levels = abs(Record.of(self.records[name][self._series]).learned_levels).mean(axis=0)
+            levels = abs(Course.of(self.records[name][self._series]).learned_levels).mean(axis=0)
             for width, before in zip(WIDTHS[[3, -1], 0], levels[[3, len(WIDTHS) - 1]], strict=True):
                 rows = ranges(starts, self._counts[self._series].clip(max=width))
                 yield pd.Series(abs(values[rows])).mean() / (before or np.nan)
