@@ -133,6 +133,16 @@ def test_a_second_table_is_named_as_the_cause(read, rows, name, title):
     assert "missing" not in str(error.value)
 
 
+@pytest.mark.parametrize("title", [[], ["Summary"]])
+def test_a_second_table_below_columns_of_words_is_refused(read, title):
+    reviews = [f"review {letter},{'pos' if letter < 'g' else 'neg'}" for letter in "abcdefghijkl"]
+    text = "\n".join(["text,label", *reviews, "", *title, "label,count", "pos,6", "neg,6"])
+    with pytest.raises(GatewiseError, match="row 15: a second table starts here"):
+        read(text)
+    assert len(read(text, subtotals=False)) == 15 + len(title)
+    assert len(read("\n".join(["text,label", *reviews, "", *reviews]))) == 24
+
+
 def test_a_word_after_a_blank_line_may_still_be_a_gap(read):
     with pytest.raises(GatewiseError, match=r"missing.* second table may"):
         read("\n".join(["name,y", *NAMED, "", "Bob,absent", "Ann,17"])).numbers("y")

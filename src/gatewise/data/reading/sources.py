@@ -76,7 +76,8 @@ def read_table(
             name = "The data"
             sheet = without_captions(_from_frame(as_frame(source), name, first_row=0), name, hints)
         is_typed = sheet.format.get("type") not in ("text", "workbook")
-        if is_typed and not keep_totals and formats.get("subtotals") != "no":
+        doubts_rows = not keep_totals and formats.get("subtotals") != "no"
+        if is_typed and doubts_rows:
             sheet = without_totals(sheet, name, hints)
     check_limit("rows", len(sheet.rows), name)
     found = sheet.format
@@ -86,7 +87,12 @@ def read_table(
     if sheet.captions is not None:
         formats["captions"] = json.dumps(sheet.captions)
     columns, rows = sheet.columns, sheet.rows
-    return Table(name, columns, rows, found, reading, formats, notes, sheet.date_index, sheet.typed)
+    table = Table(
+        name, columns, rows, found, reading, formats, notes, sheet.date_index, sheet.typed
+    )
+    if doubts_rows and not is_typed:
+        table.check_is_one()
+    return table
 
 
 def _read_file(path: FilePath, hints: Hints) -> Sheet:

@@ -23,6 +23,10 @@ from gatewise.notes import Notes, note, warn
 from gatewise.settings.reading import ReadSettings
 from gatewise.wording import counted, listed, quoted
 
+# A second table is looked for below the last few blank lines, by the rows just above each.
+_BLANKS_CHECKED, _ROWS_COMPARED = 20, 10
+_MOVE_IT = "Move it to a file or a sheet of its own."
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -255,6 +259,22 @@ class Table:
             raise self.error(names[0], None, f"{problem} Convert them.")
         note(f"Read {quoted(self.find(names[0]))} as numbers in {quoted(unit)}.")
 
+    def check_is_one(self) -> None:
+        """Refuse a second table whose figures stand below words, where no parser meets them."""
+        if self.rows[-1] - self.rows[0] < len(self):
+            return
+        for position in (np.flatnonzero(np.diff(self.rows) > 1) + 1)[-_BLANKS_CHECKED:].tolist():
+            if position < _ROWS_COMPARED or not (header := self._second_header(position)):
+                continue
+            for name in header:
+                near = self.cells[name].iloc[position - _ROWS_COMPARED : position + 4]
+                kinds = [kind_of(cell_text(cell)) for cell in near]
+                if {*kinds[:_ROWS_COMPARED]} == {"word"} and kinds[-1] == "number":
+                    raise GatewiseError(
+                        f"{self.name}, row {self.rows[position]}: {_second_table(header)} If these "
+                        "rows are data, pass --no-subtotals."
+                    )
+
     def _with_cause(self, text: str, position: int) -> str:
         """The text of an error, with what the row may be if it is no data."""
         cells = self._filled_cells(position)
@@ -262,13 +282,10 @@ class Table:
             text += f" If this row is a subtotal ({quoted(labels[0])}), delete it."
         if not (header := self._second_header(position)):
             return text
-        fix = "Move it to a file or a sheet of its own."
         misplaced = {cell for name, cell in header.items() if self.kind(name) in ("number", "time")}
         if len(misplaced) > 1 or any(map(self.has, misplaced)):
-            return (
-                f"a second table starts here, with the header {listed([*header.values()])}. {fix}"
-            )
-        return f"{text} A second table may also start here. {fix}"
+            return _second_table(header)
+        return f"{text} A second table may also start here. {_MOVE_IT}"
 
     def _second_header(self, position: int) -> dict[str, str]:
         """A row of words near this one, between a blank line or a title and a row with values."""
@@ -383,6 +400,10 @@ def has_percent_signs(formats: dict[str, str], name: str | None) -> bool:
 
 def _format_key(names: Sequence[object]) -> str:
     return name_key(names[0]) if len(names) == 1 else "the steps"
+
+
+def _second_table(header: dict[str, str]) -> str:
+    return f"a second table starts here, with the header {listed([*header.values()])}. {_MOVE_IT}"
 
 
 def _are_words(cells: Iterable[str]) -> bool:
