@@ -42,6 +42,7 @@ class Exam:
         top_gradient: At the outputs of the last forward track, from whatever reads them.
         skill: How much lower the loss is than with the outputs given to the wrong examples.
         first_width: The number of features that the first linear or convolutional layer took.
+        head_peak: The largest output of the last such layer.
         bad_output: The first module whose output was not finite, with that output and the number
             of tracks begun by then.
         bad_gradients: The modules at whose outputs a gradient arrived that was not finite, in turn.
@@ -61,6 +62,7 @@ class Exam:
     output_gradient: Tensor | None = None
     top_gradient: Tensor | None = None
     first_width: int | None = None
+    head_peak: float | None = None
     bad_output: tuple[str, Tensor, int] | None = None
     bad_gradients: list[str] = field(default_factory=list)
 
@@ -139,6 +141,8 @@ def _note_module(
         return
     if exam.first_width is None and not probe.tracks:
         exam.first_width = getattr(module, "in_features", getattr(module, "in_channels", None))
+    if isinstance(module, nn.Linear | nn.Conv1d) and output.numel():
+        exam.head_peak = output.detach().abs().max().item()
     if exam.bad_output is None and not is_finite(output.detach()):
         exam.bad_output = name, output.detach(), len(probe.tracks)
     if output.requires_grad:

@@ -25,6 +25,8 @@ BAD_DYNAMICS = (
 EXPLAINS: dict[str, tuple[str, ...]] = {
     "rows-mixed": ("target-leak", "padding-leak", "overfit", *SHORT_MEMORY, *POOR_RESULTS),
     "unscaled-input": (*BAD_DYNAMICS, "learning-rate-high"),
+    "unscaled-target": (*BAD_DYNAMICS, "learning-rate-high"),
+    "broadcast-loss": (*SHORT_MEMORY, *POOR_RESULTS),
     "target-leak": (*SHORT_MEMORY, "collinear-inputs"),
     "learning-rate-high": (*BAD_DYNAMICS, "overfit"),
     "exploding-gradient": BAD_DYNAMICS,

@@ -27,6 +27,7 @@ class Trials:
     Attributes:
         name: What the fixes call the inputs: `x` for a lone tensor, and otherwise `inputs`.
         tensors: The dense tensors among the inputs. A packed sequence is padded, time first.
+        frozen: The names of the weights that the user does not train.
         is_random: Whether the model draws random numbers, as seen in its runs so far.
         gives_indices: Whether it returns whole numbers too, such as the order of a sort.
     """
@@ -35,6 +36,8 @@ class Trials:
         self._model, self.inputs = private_copy(model), inputs
         self.name = "x" if isinstance(inputs, Tensor | PackedSequence) else "inputs"
         self.is_random = self.gives_indices = False
+        pairs = zip(self._model.named_parameters(), model.parameters(), strict=False)
+        self.frozen = {name for (name, _), given in pairs if not given.requires_grad}
         found = dict(leaves(inputs, self.name))
         self.packed = {n: x for n, x in found.items() if isinstance(x, PackedSequence)}
         self.tensors = {
@@ -110,7 +113,10 @@ def tolerance(output: Tensor, share: float = LEAST_MOVE) -> float:
 
 
 def _apply(model: nn.Module, inputs: Any) -> Any:
-    """A dict is keywords and a tuple is arguments, unless `forward` can only take it whole."""
+    """A dict is keywords and a tuple is arguments, unless `forward` can only take it whole.
+
+    A list, as a `DataLoader` gives, is arguments only if `forward` cannot take it whole.
+    """
     if isinstance(inputs, Mapping):
         args, kwargs = (), inputs
     else:
@@ -118,6 +124,8 @@ def _apply(model: nn.Module, inputs: Any) -> Any:
     signature = inspect.signature(model.forward)
     if not _fits(signature, args, kwargs) and _fits(signature, (inputs,), {}):
         return model(inputs)
+    if isinstance(inputs, list) and not _fits(signature, args, kwargs):
+        return model(*inputs)
     return model(*args, **kwargs)
 
 

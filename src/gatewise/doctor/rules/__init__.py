@@ -12,6 +12,7 @@ from gatewise.doctor.rules import (
     padding,
     results,
     rows,
+    targets,
     training,
 )
 
@@ -20,12 +21,16 @@ OUTSIDE_THE_PASS = (inputs.scale, training.learning_rate, training.skipped_steps
 RULES = (
     *OUTSIDE_THE_PASS,
     inputs.collinearity,
+    targets.scale,
+    targets.broadcast,
     rows.mixing,
     leaks.in_input,
     leaks.in_forecast_columns,
     padding.padding,
     gates.every_layer,
     gradients.explosion,
+    gradients.no_gradient,
+    gradients.no_state,
     gradients.short_reach,
     gradients.unread_direction,
     training.overfitting,

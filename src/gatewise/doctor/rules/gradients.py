@@ -1,6 +1,7 @@
 """How far back the gradient gets, and whether it grows on the way."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,7 +21,8 @@ EXPLOSION, STEADY_GROWTH = 100, 1.5
 # Sequences this many times the reach are worth a note, or a warning. A gate can learn to keep
 # more, so a gated cell has more leeway.
 LONGER, FAR_LONGER, FAR_LONGER_UNGATED = 3, 10, 6
-FEWEST_STEPS = 20
+# A gradient has room to fade over this many steps. That it is cut off shows in far fewer.
+FEWEST_STEPS, FEWEST_TO_CUT = 20, 4
 
 
 def explosion(case: Case) -> Iterator[Finding]:
@@ -46,11 +48,48 @@ def explosion(case: Case) -> Iterator[Finding]:
         yield Finding("exploding-gradient", "warning", title, evidence, *fix)
 
 
+def no_gradient(case: Case) -> Iterator[Finding]:
+    """The loss has a gradient, and none of it arrives at a recurrent layer that should learn."""
+    exam = case.exam
+    learning = [
+        track
+        for track in exam.tracks
+        if dict(track.scan.layer.named_parameters(track.module)).keys() - exam.trials.frozen
+    ]
+    pulls = exam.output_gradient is not None and exam.output_gradient.any()
+    if case.context.task or not pulls or any(each[OUTPUT].any() for each in exam.gradients):
+        return
+    # A head that starts at zero lets the gradient through after its first update.
+    if learning and all(w.any() for w in exam.model.parameters() if w.dim() > 1):
+        yield Finding(
+            "vanishing-gradient",
+            "warning",
+            "The recurrent layers cannot learn",
+            f"No gradient of the loss reaches {learning[-1].name}, though it is not frozen.",
+            "Between it and the output, look for detach(), .data, no_grad or a dead ReLU.",
+        )
+
+
+def no_state(case: Case) -> Iterator[Finding]:
+    """A loop that does not pass the state on makes a track of each step."""
+    tracks = case.exam.tracks
+    single = [t for t in tracks if t.steps == 1 and not any(x.any() for x in t.scan.state)]
+    for (module, _), calls in Counter((t.module, t.scan.suffix) for t in single).most_common(1):
+        if calls >= FEWEST_TO_CUT:
+            yield Finding(
+                "vanishing-gradient",
+                "warning",
+                "The state is not passed from step to step",
+                f"{module} is called on one step {calls:,} times, each time from a state of zeros.",
+                "Pass the state that each call returns to the next, as in state = cell(x, state).",
+            )
+
+
 def short_reach(case: Case) -> Iterator[Finding]:
     """Of the layers that read the longest sequences, the one that reaches furthest is judged."""
     longest = max(layer.steps for layer in case.layers)
     reading = [layer for layer in case.layers if layer.steps == longest and layer.reach]
-    if not reading or longest < FEWEST_STEPS:
+    if not reading or longest < FEWEST_TO_CUT:
         return
     layer = max(reading, key=lambda layer: layer.reach or 0)
     assert layer.reach is not None
@@ -67,7 +106,11 @@ def short_reach(case: Case) -> Iterator[Finding]:
     is_dense = _has_loss_at_each_step(case, layer)
     # A gradient that fades passes through small values. One that is cut off does not.
     is_cut = not curve[layer.reach :].any() and curve[layer.reach - 1] > 10 * FAINT * curve.max()
-    if case.doing_well and not is_dense:
+    # A model may do well with its state detached at every step, but that is never meant.
+    is_detached = is_cut and layer.reach == 1 < len(curve) and case.track_of(layer) is not None
+    if longest < FEWEST_STEPS and not is_detached:
+        return
+    if case.doing_well and not is_dense and not is_detached:
         yield from _unused(case, layer, evidence)
     elif is_cut and (layer.reach == 1 or not is_dense):
         advice = "No gradient goes further: stop detaching or resetting the state between steps."
