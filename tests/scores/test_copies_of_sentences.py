@@ -58,6 +58,18 @@ def test_texts_of_one_template_stay_apart(templates):
     assert near_copies(Corpus.of(texts.tolist())).max() >= 0.9 * len(texts)
 
 
+@pytest.mark.parametrize("count", [200, 500])
+def test_texts_that_vary_by_stock_phrases_stay_apart(count):
+    """As tickets do: a greeting, one of a few complaints, a product and a closing."""
+    rng, unused = np.random.default_rng(0), iter(WORDS.tolist())
+    parts = [
+        [[next(unused) for _ in range(length)] for _ in range(choices)]
+        for choices, length in [(4, 3), (16, 7), (4, 2), (4, 3)]
+    ]
+    texts = [[x for part in parts for x in part[rng.integers(len(part))]] for _ in range(count)]
+    assert np.bincount(near_copies(Corpus.of(texts))).max() <= 4
+
+
 @pytest.mark.parametrize("texts", [[["a"]], [[], []], [["a", "b"]] * 30, [[], ["a"]] * 20])
 def test_tiny_and_empty_texts_are_no_near_copies(texts):
     assert near_copies(Corpus.of(texts)).tolist() == list(range(len(texts)))

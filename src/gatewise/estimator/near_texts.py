@@ -1,7 +1,8 @@
 """Find texts that are one text with some words changed, as augmentation makes them.
 
 Two such texts share many of their words, and those are too rare to have met by chance.
-So do the texts of one template. But those all vary in the same places, and copies do not.
+So do the texts of one template. But those vary in the same places, or by stock phrases such as
+greetings, and copies do not.
 """
 
 from collections.abc import Iterator
@@ -30,6 +31,8 @@ ROUNDS, WORDS_DRAWN = 32, 3
 # A template's fixed part is the pairs of words that most of its texts hold. That is a fair part of
 # each text, and nearly all of them hold the whole of it.
 MOST, FAIR_PART, NEARLY_ALL = 2 / 3, 1 / 3, 0.9
+# A pair of words is a stock phrase if this share of the texts in other groups hold it, and a few.
+STOCK, FEWEST_HOLDERS = 0.02, 5
 
 
 def near_texts(words: Ints, lengths: Ints, classes: Ints) -> Ints:
@@ -44,7 +47,7 @@ def near_texts(words: Ints, lengths: Ints, classes: Ints) -> Ints:
         found = _sharing_rare_words(words, lengths, classes, scopes, asked)
         sizes = np.bincount(found)[found]
         kinds = (sizes > NEIGHBOURS) | (sizes >= size_of_a_kind(classes))
-        kinds |= _templates(words, lengths, found, ~kinds & (sizes >= FEWEST_EXAMPLES))
+        kinds |= _templates(words, lengths, found, asked & ~kinds)
         groups = np.where(asked & ~kinds, groups.max() + 1 + found, groups)
         scopes, asked = found, asked & kinds
     return pd.factorize(groups)[0]
@@ -108,12 +111,29 @@ def _drawn(weighted: csr_array, rng: np.random.Generator) -> Floats:
 
 
 def _templates(words: Ints, lengths: Ints, groups: Ints, asked: Flags) -> Flags:
-    """For each of the `asked` texts, whether all of its group have the same pairs of words."""
-    chosen = asked.repeat(lengths) & (np.diff(run_numbers(lengths), prepend=-1) == 0)
-    pairs = pd.factorize(words * (words.max(initial=0) + 1) + np.roll(words, 1))[0]
-    held = _held(pairs, (lengths - 1).clip(min=0) * asked, groups, chosen)
-    counts, sizes = np.diff(held.indptr), np.bincount(groups)[groups]
-    usual = np.bincount(held.indices)[held.indices] >= MOST * sizes.repeat(counts)
-    own = pd.Series(np.bincount(run_numbers(counts), usual, len(groups)))
+    """For each of the `asked` texts, whether its group is the texts of a template.
+
+    A large group that is not asked about is already known to be a kind.
+    """
+    large = np.bincount(groups)[groups] >= FEWEST_EXAMPLES
+    if not large.any():
+        return large
+    follows = np.diff(run_numbers(lengths), prepend=-1) == 0
+    pairs = pd.factorize(words * (words.max() + 1) + np.roll(words, 1))[0]
+    held = _held(pairs, (lengths - 1).clip(min=0), np.zeros_like(groups), follows)
+    counts = np.diff(held.indptr)
+    owners = run_numbers(counts)
+    places = pd.factorize(groups[owners] * held.shape[1] + held.indices)[0]
+    inside, sizes = np.bincount(places)[places], np.bincount(groups)[groups[owners]]
+    own = pd.Series(np.bincount(owners, inside >= MOST * sizes, len(groups)))
     whole = (own == own.groupby(groups).transform("max")) & (own >= FAIR_PART * counts)
-    return asked & (whole.groupby(groups).transform("mean") >= NEARLY_ALL).to_numpy()
+    has_one_frame = (whole.groupby(groups).transform("mean") >= NEARLY_ALL).to_numpy()
+    # An edit makes pairs that few other texts hold. Another greeting makes pairs that many do.
+    outside = np.bincount(held.indices)[held.indices] - inside
+    is_stock = outside >= np.maximum(STOCK * (len(groups) - sizes), FEWEST_HOLDERS)
+    is_edit = ~is_stock & (inside <= np.ceil(FAIR_PART * sizes))
+    votes = np.where(is_edit, -1, is_stock & (inside < MOST * sizes))
+    varies_by_stock = np.bincount(groups[owners], votes, groups.max() + 1)[groups] > 0
+    # A few texts may be one text in several wrappings, unless the file is plainly of templates.
+    is_of_templates = (large & (varies_by_stock | ~asked)).mean() >= FAIR_PART
+    return asked & ((large & has_one_frame) | ((large | is_of_templates) & varies_by_stock))
