@@ -36,7 +36,8 @@ def on_new_kinds(apart: Report, own: Report) -> Report:
     verdict, *others = apart.notes
     apart = replace(apart, notes=[verdict, both, *others], own=own)
     differ = own.has_skill or apart.error - own.error > CLEAR_GAIN * abs(apart.error)
-    if apart.has_skill or apart.in_doubt or not differ:
+    # What a model has learned of kinds that it has not seen cannot rest on copies.
+    if apart.in_doubt or not differ or _has_learned(apart):
         return apart
     return apart.with_doubt(f"on new kinds of run, {verdict.partition(': ')[2]}")
 

@@ -112,11 +112,11 @@ class Report:
         return "\n".join([*lines, "", self.unseen.summary()] if self.unseen else lines)
 
     def __repr__(self) -> str:
-        parts = [self.summary()]
+        parts = [replace(self, unseen=None).summary()]
         for name, table in self.tables.items():
             text = table.to_string(index=False, float_format=_number, max_rows=MOST_ROWS_SHOWN)
             parts.append(f"{name.replace('_', ' ').capitalize()}\n{text}")
-        return "\n\n".join(parts)
+        return "\n\n".join([*parts, self.unseen.summary()] if self.unseen else parts)
 
     def _repr_html_(self) -> str:
         return page.render("notebook.html", report=self)
