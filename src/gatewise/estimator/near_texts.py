@@ -132,7 +132,8 @@ def _templates(words: Ints, lengths: Ints, groups: Ints, asked: Flags) -> Flags:
     outside = np.bincount(held.indices)[held.indices] - inside
     is_stock = outside >= np.maximum(STOCK * (len(groups) - sizes), FEWEST_HOLDERS)
     is_edit = ~is_stock & (inside <= np.ceil(FAIR_PART * sizes))
-    votes = np.where(is_edit, -1, is_stock & (inside < MOST * sizes))
+    # An edit counts double, since copies taken for a template would flatter the score.
+    votes = np.where(is_edit, -2, is_stock & (inside < MOST * sizes))
     varies_by_stock = np.bincount(groups[owners], votes, groups.max() + 1)[groups] > 0
     # A few texts may be one text in several wrappings, unless the file is plainly of templates.
     is_of_templates = (large & (varies_by_stock | ~asked)).mean() >= FAIR_PART
