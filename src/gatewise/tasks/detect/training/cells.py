@@ -15,6 +15,9 @@ LONGEST_GAP = 8
 READINGS_UPSET = 80
 # In deviations, the least that the usual peak of a change or a surprise is taken to be.
 LEAST_PEAK = 3.0
+# Where a meter's changes are this small a share of how far it has run, float32 begins to round them
+# more coarsely than they can be forecast.
+METER_ROUNDING = 3e-6
 
 # The monitor's statistics. Each has a value for every channel. The first few judge one step alone.
 STATISTICS = ("spike", "level", "relation", "mean level", "mean relation", "noise", "stuck")
@@ -40,7 +43,10 @@ class ChangeCell(nn.Module):
         unit: The usual size of a change.
         limit: In units, the largest change that is remembered. So a jump does not disturb the
             forecasts that follow it.
-        still: In units, a change so small that the sensor may be stuck.
+        still: In units, a change so small that the sensor may be stuck. It is negative for a
+            channel that usually rests.
+        drift: For a meter, which went one way all through training, the most that it may move for
+            each reading that is missed. Otherwise 0.
         linear: The linear forecast of the next change, from a channel's own sums.
     """
 
@@ -49,23 +55,26 @@ class ChangeCell(nn.Module):
     unit: Tensor
     limit: Tensor
     still: Tensor
+    drift: Tensor
     linear: Tensor
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.state_sizes = (channels,) * (7 + len(DECAYS))
+        self.state_sizes = (channels,) * (9 + len(DECAYS))
         for name in ("pace", "most_trust", "unit", "limit", "still"):
             self.register_buffer(name, torch.ones(channels))
+        self.register_buffer("drift", torch.zeros(channels))
         self.register_buffer("linear", torch.zeros(len(DECAYS) * channels))
 
     def forward(
         self, x: Tensor, state: tuple[Tensor, ...], present: Tensor, absent: Tensor
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """Gives the fields of `Tracked` from `change` on.
+        """Gives `unseen`, then the fields of `Tracked` from `change` on.
 
         Since the last reading, forecasts have `bridged` so many, and `travelled` so far in units.
+        A meter has moved by `unseen` within gaps, and before it `began` with two like readings.
         """
-        last, waited, bridged, travelled, trust, upset, stuck, *sums = state
+        last, began, unseen, waited, bridged, travelled, trust, upset, stuck, *sums = state
         waited = waited + absent + 1
         due = torch.floor(waited / self.pace + 0.5).clamp(min=1)
         missed, guess = due - 1, self._forecast(sums)
@@ -74,7 +83,7 @@ class ChangeCell(nn.Module):
         sums = [torch.where(is_behind, new, old) for new, old in pairs]
         bridged = torch.where(is_behind, bridged + 1, bridged)
         travelled = torch.where(is_behind, travelled + guess, travelled)
-        if_missing = (last, waited, bridged, travelled, trust, upset, stuck, *sums)
+        if_missing = (last, began, unseen, waited, bridged, travelled, trust, upset, stuck, *sums)
         # Forecasts stay behind only after absent rows that were too many to restore.
         kept = torch.where(bridged < missed, 0.0, 1 - (missed / LONGEST_GAP).clamp(max=1) ** 3)
         # The sums of a silent channel fade, or they would mislead the forecasts of the others.
@@ -89,13 +98,19 @@ class ChangeCell(nn.Module):
         stuck = torch.lerp(stuck, torch.where(is_still, stuck + 1, 0.0), compared)
         trust, lateness = kept * trust, missed / due
         upset = torch.maximum(upset - 1 / READINGS_UPSET, 2 * lateness)
-        fields = [change / due.sqrt(), forecast / due.sqrt(), plain, present * trust**2]
+        most = self.drift * missed
+        in_gap = present * torch.clamp(x - last, -most, most)
+        unseen = torch.where(began > 0, unseen + in_gap, torch.where(self.drift > 0, x, 0.0))
+        # A logger's first readings may be wild.
+        began = torch.where(plain <= 2 * LEAST_PEAK, torch.maximum(began, compared), began)
+        weight = present * trust**2 / (1 + (METER_ROUNDING * unseen / self.unit) ** 2)
+        fields = [unseen, change / due.sqrt(), forecast / due.sqrt(), plain, weight]
         output = torch.cat([*fields, lateness, kept, upset, stuck * present, *faded], dim=-1)
 
         zero = torch.zeros_like(x)
         trust = torch.minimum(trust + TRUST_GAINED * (1 - trust), self.most_trust)
         read = self._advanced(faded, kept * (change - travelled))
-        if_read = (x, zero, zero, zero, trust, upset, stuck, *read)
+        if_read = (x, began, unseen, zero, zero, zero, trust, upset, stuck, *read)
         pairs = zip(if_read, if_missing, strict=True)
         return output, tuple(torch.where(present > 0, new, old) for new, old in pairs)
 

@@ -23,6 +23,7 @@ class Tracked(NamedTuple):
     """The readings and what the change cell makes of them.
 
     Attributes:
+        x: The readings. A meter's start from 0, and stand still through gaps.
         change, forecast: The change since the last reading, and its linear forecast. Both are over
             the root of the readings that were due, as the error of a random walk grows.
         plain: The change's surprise with no forecast.
@@ -141,8 +142,9 @@ class DetectNetwork(nn.Module):
         x, gaps, absent = x.flatten(2).split([self.channels, self.channels, 1], dim=-1)
         present = 1 - gaps if resets is None else torch.where(resets[..., None], 0.0, 1 - gaps)
         output, state = self.changes(x, state, lengths, extra=(present, absent))
-        widths = [self.channels] * 8 + [len(DECAYS) * self.channels]
-        return Tracked(x, present, absent, *output.split(widths, dim=-1)), state
+        widths = [self.channels] * 9 + [len(DECAYS) * self.channels]
+        unseen, *fields = output.split(widths, dim=-1)
+        return Tracked(x - unseen, present, absent, *fields), state
 
     def features(self, tracked: Tracked) -> tuple[Tensor, Tensor]:
         """The corrector's inputs, and its resets: it starts afresh after any long outage."""

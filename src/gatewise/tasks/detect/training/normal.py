@@ -57,6 +57,9 @@ SUSPECT_SCORE, SUSPECT_MARGIN = 2.0, 24
 STANDS_OUT = 1.5
 ROUNDS = 3
 WILD = 5.0
+# A counter or a switch surprises by more than this whenever it moves. Through relations that are
+# mere chance, that would raise the usual peak of every other channel.
+JUMP = 50.0
 TREND_STEPS = 257
 # A baseline settles in so many times its memory, after the steps in which the forecasts gain trust.
 MEMORIES_TO_SETTLE, STEPS_TO_TRUST = 3, 40
@@ -64,6 +67,10 @@ MEMORIES_TO_SETTLE, STEPS_TO_TRUST = 3, 40
 TRUST_QUANTILE = 2 / 3
 # As a share of the usual change, one that counts as none.
 STILL = 0.1
+# A meter's ranks follow the rows' order, and the signs of its changes agree, at least so closely.
+ONE_WAY = 0.9
+# Within a gap, a meter may run so many times as fast as on average in training.
+FASTEST_METER = 4.0
 # In deviations of a channel, the least that is told from no difference at all.
 RESOLUTION = 1e-3
 # The network's forecast of a level is kept if it leaves less than this share of the linear error.
@@ -127,11 +134,18 @@ class Normal:
         learned = self._by_step(learned)
         _set(cell, pace=self._paces(learned))
         tracked = self.track()
-        sizes = np.abs(_where(_on_time(tracked), tracked.change * cell.unit))[learned]
+        changes = _where(_on_time(tracked), tracked.change * cell.unit)[learned]
+        sizes = np.abs(changes)
         limit = usual_peak(sizes)
         unit = np.sqrt(_mean(np.minimum(sizes, limit) ** 2)).clip(min=RESOLUTION)
         usual = pd.DataFrame(sizes).median().fillna(0).to_numpy()
-        _set(cell, unit=unit, limit=(limit / unit).clip(min=LEAST_PEAK), still=STILL * usual / unit)
+        # A status or a set point rests for as long as training lasts, so no rest is too long.
+        still = np.where(limit > 0, STILL * usual / unit, -1)
+        _set(cell, unit=unit, limit=(limit / unit).clip(min=LEAST_PEAK), still=still)
+        meters = _meters(
+            _where(tracked.present > 0, tracked.x)[learned], changes, self.owners[learned]
+        )
+        _set(cell, drift=meters * FASTEST_METER * np.abs(_mean(changes)))
 
     def fit_linear(self, learned: Flags) -> None:
         """Least squares for each channel, again without the rows that it fits worst."""
@@ -167,7 +181,8 @@ class Normal:
         """
         rows = self._by_step(rows)
         network, candidates = self.network, np.flatnonzero(rows)
-        device, trend = device_of(network), self._trend(self.track())
+        device, whole = device_of(network), self.track()
+        readings, trend = whole.x, self._trend(whole)
         gain = LARGEST_LOG_GAIN if varied else 0
 
         @torch.no_grad()
@@ -180,7 +195,8 @@ class Normal:
                 gaps = given[1][..., network.channels : -1]
                 gaps[_random_gaps(gaps.shape, rng)] = 1
             tracked = self._track(*(as_tensor(each, device) for each in given))
-            change, level = network.linear_errors(tracked)
+            # A meter counts from the start of its sequence, as its trend does.
+            change, level = network.linear_errors(tracked._replace(x=readings[steps]))
             errors = torch.cat([change, level - as_tensor(trend[steps], device)], dim=-1)
             weight = tracked.weight.sign() * as_tensor(real & rows[steps], device)[..., None]
             gains = as_tensor(np.exp(rng.uniform(-gain, gain, (size, 1, 1))), device)
@@ -198,7 +214,8 @@ class Normal:
         """Leave a level to its linear forecast, unless the network does far better on new rows.
 
         A level that wanders has few ups and downs, and the network learns them by heart. The
-        learned rows would then say nothing of how far it wanders in new ones.
+        learned rows would then say nothing of how far it wanders in new ones. For a channel that
+        usually rests, even the network's forecast of the change is only noise.
         """
         network, rows, errors = self.network, self._by_step(unlearned)[:, None], []
         tracked, _, level = self._unexplained
@@ -206,7 +223,8 @@ class Normal:
             levels = np.where(rows, _trusted(tracked.weight, each), np.nan)
             offsets = pd.DataFrame(levels - self._smoothed(levels, 1 / drift_steps))
             errors.append(offsets.abs().median().to_numpy())
-        outputs = network.channels + np.flatnonzero(errors[0] > LEVEL_ERROR_KEPT * errors[1])
+        rests = _array(network.changes.cell.get_buffer("still")) < 0
+        outputs = np.flatnonzero(np.append(rests, errors[0] > LEVEL_ERROR_KEPT * errors[1]))
         network.corrector.head.weight[outputs] = network.corrector.head.bias[outputs] = 0
         del self._unexplained
 
@@ -220,16 +238,21 @@ class Normal:
         usable, learned = self._by_step(usable), self._by_step(learned)
         tracked, surprise, _ = self._unexplained
         swings = _where(tracked.present > 0, tracked.x) - self._trend(tracked)
-        surprises = _trusted(tracked.weight, surprise).clip(-LARGEST_SURPRISE, LARGEST_SURPRISE)
+        surprises = _trusted(tracked.weight, surprise)
+        jumps = usual_peak(np.abs(surprises[usable])) > JUMP
+        surprises = surprises.clip(-LARGEST_SURPRISE, LARGEST_SURPRISE)
         least, room = np.repeat([PEAKS[name] for name in STATISTICS], network.channels, axis=0).T
         rows, peaks = usable, least * room
+        # Any two meters seem related, and would part for good when one has a gap. And as a meter
+        # grows, float32 rounds its changes too coarsely for a close relation to hold.
+        meters = _array(network.changes.cell.get_buffer("drift")) > 0
         _set(cell, usual_peak=peaks)
         _set(network, fragility=0, reliance=0)
         for _ in range(ROUNDS):
             _set(
                 network,
-                surprises=given_others(surprises[without(learned, ~rows)], least=0.1),
-                relations=given_others(swings[without(learned, ~rows)], least=RESOLUTION),
+                surprises=given_others(surprises[without(learned, ~rows)], 0.1, jumps | meters),
+                relations=given_others(swings[without(learned, ~rows)], RESOLUTION, meters),
                 centre=0,
             )
             inputs = network.monitor_inputs(*self._unexplained)
@@ -436,19 +459,21 @@ def tamed(values: Floats) -> Floats:
     return np.clip(values, middle - limit, middle + limit)
 
 
-def precision_of(values: Floats, least: float) -> Floats:
+def precision_of(values: Floats, least: float, unrelated: Flags | None = None) -> Floats:
     """The inverse covariance. Few readings of a channel pull it towards independence."""
     centred = np.nan_to_num(values - _mean(values))
     known = np.isfinite(values).astype(np.float64)
     covariance = centred.T @ centred / (known.T @ known).clip(min=1)
+    if unrelated is not None:
+        covariance *= np.outer(~unrelated, ~unrelated) + np.diag(unrelated)
     ridge = (values.shape[1] / known.sum(axis=0).clip(min=1)) ** 2 * covariance.diagonal()
     variances, axes = np.linalg.eigh(covariance + np.diag(ridge))
     return (axes / (variances.clip(min=0) + least**2)) @ axes.T
 
 
-def given_others(values: Floats, least: float) -> Floats:
+def given_others(values: Floats, least: float, unrelated: Flags | None = None) -> Floats:
     """The matrix that gives what remains of each channel given the others, in deviations."""
-    precision = precision_of(values, least)
+    precision = precision_of(values, least, unrelated)
     return precision / np.sqrt(precision.diagonal())
 
 
@@ -465,6 +490,19 @@ def _allowance(excess: Floats, upset: Floats, allowed: Floats) -> Floats:
         if (rows := upset[:, n] > LEAST_UPSET).any():
             factors[n] = np.quantile(excess[rows, n] / upset[rows, n], 1 - share, method="lower")
     return factors
+
+
+def _meters(values: Floats, changes: Floats, owners: Ints) -> Flags:
+    """The channels that go one way through each sequence, and hardly ever step back.
+
+    A noisy ramp is none, so it is held to its usual start. Nor is a count that often starts afresh.
+    """
+    ranks = pd.DataFrame(values).groupby(owners).rank(pct=True)
+    order = pd.Series(np.arange(len(values))).groupby(owners).rank(pct=True)
+    with np.errstate(invalid="ignore", divide="ignore"):  # a constant has no correlation
+        in_order = ranks.corrwith(order).abs().to_numpy() > ONE_WAY
+    signs = np.sign(changes)
+    return in_order & (np.abs(_mean(signs)) > ONE_WAY * _mean(np.abs(signs)))
 
 
 def _on_time(tracked: Tracked) -> Tensor:
