@@ -473,6 +473,79 @@ def test_a_channel_that_was_constant_or_a_copy_alarms_when_it_moves():
     assert table["cause"][550] == "3"
 
 
+def logged(steps, seed, start=0):
+    """With an error code, a set point that was changed once, labels and an hour meter."""
+    rows, step = machine(steps, seed, start)[["slow", "sum"]], start + np.arange(steps)
+    hours = (start / 2 + (rows["slow"] > 0).cumsum()) / 60
+    return rows.assign(code=0, goal=4 + (step > 400), bad=0, hours=hours, step=step)
+
+
+@pytest.fixture(scope="module")
+def logger():
+    return Detector(time="step", false_alarm_rate=RATE, **TINY).fit(logged(1000, 0))
+
+
+def test_an_error_code_is_watched_and_never_seems_stuck(logger):
+    assert any('Any other value of "code", "bad" will alarm' in line for line in logger.warnings)
+    later = logged(4000, 1, start=1000)
+    assert logger.predict(later)["alarm"].mean() < 2 * RATE
+    later.loc[3000:3049, "code"] = 17
+    assert logger.predict(later)[3000:3050].eval("alarm == 1 and cause == 'code'").all()
+
+
+def test_labels_that_were_constant_in_training_do_not_give_themselves_away(logger):
+    later = logged(400, 1, start=1000)
+    marked = later.assign(bad=later.index // 50 == 4)
+    expected = roc_auc_score(marked["bad"], logger.predict(later)["score"])
+    assert logger.evaluate(marked, label="bad")["auc"] == pytest.approx(expected)
+    assert logger.evaluate(marked, marked["bad"])["auc"] == pytest.approx(expected)
+
+
+def test_a_meter_may_run_on_before_a_sequence_and_through_an_outage(logger):
+    later = logged(12000, 1, start=50000).drop(range(500, 11500)).reset_index(drop=True)
+    later.loc[0, "hours"] = 0
+    later.loc[900:, "hours"] += 20
+    table = logger.predict(later)
+    assert table["alarm"][:900].mean() < 2 * RATE
+    assert table[900:].eval("alarm == 1 and cause == 'hours'").all()
+    stream = logger.stream()
+    parts = [later[:1], later[1:500], later[500:]]
+    assert_frame_equal(pd.concat(map(stream.step, parts), ignore_index=True), table, atol=1e-3)
+
+
+def test_two_meters_do_not_alarm_for_a_wild_start_or_a_gap_in_one():
+    def meters(steps, seed, start=0):
+        rows = logged(steps, seed, start)
+        return rows[["slow", "hours"]].assign(energy=start + (1 + rows["sum"] ** 2).cumsum())
+
+    later = meters(900, 1, start=20000)
+    later.loc[1, "energy"], later.loc[300:600, "hours"] = 0, np.nan
+    model = Detector(false_alarm_rate=RATE, **TINY).fit(meters(600, 0))
+    assert model.predict(later)["alarm"].mean() < 2 * RATE
+
+
+def test_a_smooth_meter_does_not_alarm_for_its_rounding_years_later():
+    def energy(steps, seed, start=0):
+        power = 1 + np.random.default_rng(seed).normal(0, 0.01, steps)
+        return start + power.cumsum()
+
+    model = Detector(false_alarm_rate=RATE, **TINY).fit(energy(600, 0))
+    assert model.predict(energy(600, 1, start=2e6))["alarm"].mean() < 2 * RATE
+
+
+def test_a_counter_that_seldom_moves_does_not_hide_spikes_in_other_channels():
+    rows = machine(1500, 0).assign(starts=np.arange(1500) // 90 % 3)
+    model = Detector(**TINY).fit(rows[:1000])
+    spikes = np.arange(1100, 1500, 100) + 5
+    rows.loc[spikes, "heat"] += 0.9
+    assert model.predict(rows).loc[spikes].eval("alarm == 1 and cause == 'heat'").all()
+
+
+def test_a_ramp_in_every_batch_is_held_to_its_usual_start():
+    batches = np.random.default_rng(0).normal(np.linspace(7, 5, 80)[:, None], 0.03, (21, 80, 1))
+    assert Detector(**TINY).fit(batches[:20]).predict(batches[20] + 8)["alarm"].mean() > 0.5
+
+
 def test_a_stream_refuses_a_placeholder_in_a_channel_that_varies_widely():
     data = 100 + 30 * machine(200, 0)
     model = Detector(**TINY).fit(data)

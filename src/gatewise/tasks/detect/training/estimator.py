@@ -79,7 +79,7 @@ class Detector(Estimator[DetectSettings, DetectPipeline]):
             y, label: A value for each row, or a column, that is 1 or true during a fault.
         """
         recordings = self.pipeline.read(data, **options)
-        labels = reading.labels_of(recordings, y, label, self.pipeline.columns.answer)
+        recordings, labels = reading.apart_from_labels(self.pipeline, recordings, y, label)
         scorer = (
             self._unlabelled(recordings) if labels is None else self._labelled(recordings, labels)
         )

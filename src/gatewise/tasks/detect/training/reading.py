@@ -43,16 +43,31 @@ def read_training(
         columns, recordings = parent.columns, parent.read(data, **reading)
     else:
         roles = SensorColumns(layout="", answer=settings.alarms.label)
-        columns, source = survey(as_sequences(data), None, settings, roles)
+        columns, source = survey(as_sequences(data), None, settings, roles, keep_constants=True)
         if columns.categories:
-            note(f"Left out {listed(columns.categories)}: a detector watches only numbers.")
+            note(
+                f"Left out {listed(columns.categories)}: a detector watches only numbers. To watch "
+                "a status, give it as a number."
+            )
             if not columns.numbers:
                 raise GatewiseError("No column of numbers is left to watch. Check --inputs.")
         columns = replace(columns, categories=())
         columns, recordings = with_channels(columns, columns.read(source, **reading), settings)
         columns, recordings = _without_scarce(columns, recordings)
     describe(columns, recordings)
+    if not (parent or settings.data.inputs):
+        _warn_of_constants(recordings)
     return columns, recordings
+
+
+def _warn_of_constants(recordings: Recordings) -> None:
+    inputs = recordings.inputs
+    constants = list(inputs.columns[inputs.min() == inputs.max()])
+    if constants:
+        warn(
+            f"Any other value of {listed(constants)} will alarm, since training shows only one. "
+            "Leave out a year, a serial number or the like with --exclude, and labels with --label."
+        )
 
 
 def _without_scarce(
@@ -111,6 +126,27 @@ def fit_gap_check(pipeline: DetectPipeline, recordings: Recordings, paces: list[
 def not_faulty(recordings: Recordings, y: Any, label: str | None, usual: str | None) -> Flags:
     labels = labels_of(recordings, y, label, usual)
     return np.ones(len(recordings.rows), bool) if labels is None else labels != 1
+
+
+def apart_from_labels(
+    pipeline: DetectPipeline, recordings: Recordings, y: Any, label: str | None
+) -> tuple[Recordings, Floats | None]:
+    """The readings to score, and their labels.
+
+    Labels that marked no fault in training look like a constant channel, so they are watched. Such
+    a channel is held at its normal value, or it would give the answers away.
+    """
+    scaler, inputs = pipeline.signals.preparation.scaler, recordings.inputs
+    normal = pd.Series(scaler.low, pipeline.channels)[scaler.low == scaler.high]
+    varying = replace(recordings, inputs=inputs.drop(columns=normal.index))
+    labels = labels_of(varying, y, label, pipeline.columns.answer)
+    if labels is None or not (labels == 1).any():
+        return recordings, labels
+    known = ~np.isnan(labels)
+    copies = [name for name in normal.index if (inputs[name] == labels)[known].all()]
+    if copies:
+        note(f"Scored without {listed(copies)}, which would give the labels away.")
+    return replace(recordings, inputs=inputs.assign(**normal[copies])), labels
 
 
 def labels_of(

@@ -18,17 +18,23 @@ from gatewise.tasks.shared.sensors.settings import SensorSettings
 from gatewise.wording import counted, listed, quoted
 
 MOST_VALUES_OF_AN_UNNAMED_CATEGORY = 50
-ROW_COUNTER = "a row counter"
+ROW_COUNTER, CONSTANT = "a row counter", "constant"
 
 
 def survey(
-    data: Any, y: Any, settings: SensorSettings, roles: SensorColumns, also_used: str | None = None
+    data: Any,
+    y: Any,
+    settings: SensorSettings,
+    roles: SensorColumns,
+    also_used: str | None = None,
+    keep_constants: bool = False,
 ) -> tuple[SensorColumns, Any]:
     """The columns of `data`, and `data` as `SensorColumns.read` should be given it.
 
     Args:
         roles: Holds the answer's column, and whether it is a label.
         also_used: A column with a part of its own, which is no input.
+        keep_constants: Whether a column that never changes is an input too.
     """
     asked = settings.data
     roles = replace(roles, reading=settings.reading.remembered(), with_keys=True)
@@ -86,7 +92,7 @@ def survey(
         )
     if not roles.time and not asked.time:
         _ask_about_order(table, roles.id, [*excluded, *named, *filter(None, taken)])
-    chosen = list(dict.fromkeys(chosen)) if named else _useful(table, chosen)
+    chosen = list(dict.fromkeys(chosen)) if named else _useful(table, chosen, keep_constants)
     if not chosen:
         raise table.error(None, None, "no column is left to be an input. Check --inputs.")
     numbers = tuple(name for name in chosen if table.kind(name) in ("number", "empty"))
@@ -149,8 +155,10 @@ def _ask_about_order(table: Table, id: Sequence[str], used: Sequence[str]) -> No
             )
 
 
-def _useful(table: Table, names: list[str]) -> list[str]:
+def _useful(table: Table, names: list[str], keep_constants: bool) -> list[str]:
     reasons = {name: _why_useless(table, name) for name in names}
+    if keep_constants:
+        reasons = {name: None if why == CONSTANT else why for name, why in reasons.items()}
     for reason in dict.fromkeys(filter(None, reasons.values())):
         left_out = [name for name in names if reasons[name] == reason]
         note(f"Left out {listed(left_out)}: {reason}.")
@@ -167,11 +175,11 @@ def _why_useless(table: Table, name: str) -> str | None:
         labels = table.labels(name)
         if len(labels.categories) > MOST_VALUES_OF_AN_UNNAMED_CATEGORY:
             return "too many different texts for a category, unless --inputs asks for it"
-        return "constant" if len(set(labels.codes)) == 1 else None
+        return CONSTANT if len(set(labels.codes)) == 1 else None
     values = table.numbers(name)
     steps = np.diff(values)
     if (steps == 0).all():
-        return "constant"
+        return CONSTANT
     # In a file sorted by label, a row counter would give the label away.
     steps = np.diff(values[~np.isnan(values)])
     return ROW_COUNTER if len(steps) > 2 and steps[0] > 0 and (steps == steps[0]).all() else None
