@@ -70,6 +70,15 @@ def test_texts_that_vary_by_stock_phrases_stay_apart(count):
     assert np.bincount(near_copies(Corpus.of(texts))).max() <= 4
 
 
+def test_edited_copies_are_found_under_other_greetings():
+    rng, origins = np.random.default_rng(0), np.arange(400) // 20
+    greetings, closings = NEW[:5, :3], NEW[5:10, :4]
+    parts = rng.choice(greetings, 400), SENTENCES[origins, :9], rng.choice(closings, 400)
+    texts = np.hstack(parts)
+    texts[np.arange(400), rng.integers(16, size=400)] = rng.choice(WORDS, 400)
+    assert near_copies(Corpus.of(texts.tolist()), classes=origins % 3).max() < 30
+
+
 @pytest.mark.parametrize("texts", [[["a"]], [[], []], [["a", "b"]] * 30, [[], ["a"]] * 20])
 def test_tiny_and_empty_texts_are_no_near_copies(texts):
     assert near_copies(Corpus.of(texts)).tolist() == list(range(len(texts)))
