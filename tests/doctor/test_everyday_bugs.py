@@ -53,6 +53,44 @@ def test_a_loss_that_broadcasts(batch):
     assert not problems(Looped(), x, lambda o, t: mse_loss(o[:, 0], t), target=y[:, 0])
 
 
+def test_a_loss_that_the_order_hardly_moves_is_no_broadcast(batch):
+    class TwoHeads(Looped):
+        def forward(self, x):
+            return x[:, 0, :1], super().forward(x)
+
+    x, y = batch[0], batch[1][:, 0]
+    counts = (25 + 4 * y).round()
+    assert not problems(Looped(), x, lambda o, t: poisson_nll_loss(o[:, 0], t), target=counts)
+    assert not problems(TwoHeads(), x, lambda o, t: mse_loss(o[1][:, 0], t), target=y)
+
+
+def test_a_large_target_that_is_learned_passes_without_a_loss(batch):
+    model = Looped()
+    nn.init.constant_(model.head.bias, 15)
+    assert not problems(model, batch[0], target=model(batch[0]).detach() + 1e-3)
+
+
+@pytest.mark.parametrize(("steps", "chunk"), [(13, 4), (21, 4), (13, 1)])
+def test_truncation_with_a_last_chunk_of_one_step(batch, steps, chunk):
+    class Truncated(Looped):
+        def forward(self, x):
+            h, outputs = None, []
+            for place, step in enumerate(x.unbind(1)):
+                h = self.cell(step, h.detach() if place and not place % chunk else h)
+                outputs.append(self.head(h))
+            return torch.stack(outputs, dim=1)
+
+    x, y = torch.randn(24, steps, 2), torch.randn(24, steps, 1)
+    assert len(problems(Truncated(), x, mse_loss, target=y)) == (chunk == 1)
+
+
+def test_a_gain_that_starts_at_zero(batch):
+    model = Looped()
+    model.read = nn.LayerNorm(8)
+    nn.init.zeros_(model.read.weight)
+    assert not problems(model, batch[0], mse_loss, target=batch[1])
+
+
 def test_a_detached_state_is_a_problem_in_a_model_that_does_well(batch):
     x, model = batch[0], Looped(carried=torch.Tensor.detach)
     (found,) = problems(model, x, mse_loss, target=model(x).detach() + 1e-3)

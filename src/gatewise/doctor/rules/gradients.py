@@ -10,7 +10,7 @@ from gatewise.doctor.case import Case
 from gatewise.doctor.exam import has_steps
 from gatewise.doctor.findings import Finding
 from gatewise.doctor.layers import FAINT, LayerStats, reach_of
-from gatewise.doctor.probe import OUTPUT
+from gatewise.doctor.probe import OUTPUT, LayerPass
 from gatewise.doctor.rules import fixes
 from gatewise.doctor.weights import spectra
 from gatewise.doctor.wording import continued, number
@@ -59,8 +59,8 @@ def no_gradient(case: Case) -> Iterator[Finding]:
     pulls = exam.output_gradient is not None and exam.output_gradient.any()
     if case.context.task or not pulls or any(each[OUTPUT].any() for each in exam.gradients):
         return
-    # A head that starts at zero lets the gradient through after its first update.
-    if learning and all(w.any() for w in exam.model.parameters() if w.dim() > 1):
+    # A head or a gain that starts at zero lets the gradient through after its first update.
+    if learning and all(w.any() or "bias" in name for name, w in exam.model.named_parameters()):
         yield Finding(
             "vanishing-gradient",
             "warning",
@@ -107,16 +107,16 @@ def short_reach(case: Case) -> Iterator[Finding]:
     # A gradient that fades passes through small values. One that is cut off does not.
     is_cut = not curve[layer.reach :].any() and curve[layer.reach - 1] > 10 * FAINT * curve.max()
     # A model may do well with its state detached at every step, but that is never meant.
-    is_detached = is_cut and layer.reach == 1 < len(curve) and case.track_of(layer) is not None
+    track = case.track_of(layer)
+    is_detached = is_cut and track is not None and _is_detached_at_each_step(track)
     if longest < FEWEST_STEPS and not is_detached:
         return
     if case.doing_well and not is_dense and not is_detached:
         yield from _unused(case, layer, evidence)
-    elif is_cut and (layer.reach == 1 or not is_dense):
+    elif is_cut and (is_detached or not is_dense or (layer.reach == 1 and not track)):
         advice = "No gradient goes further: stop detaching or resetting the state between steps."
         yield Finding("vanishing-gradient", "warning", title, evidence, advice)
     elif not (is_dense and (case.doing_well or case.predicts_next_step or is_cut)):
-        track = case.track_of(layer)
         is_far = longest >= layer.reach * (
             FAR_LONGER_UNGATED if track and not layer.keeper else FAR_LONGER
         )
@@ -144,6 +144,12 @@ def unread_direction(case: Case) -> Iterator[Finding]:
                 "In place of output[:, -1], take each direction's final output.",
                 fixes.final_output(case, "lengths=None", track),
             )
+
+
+def _is_detached_at_each_step(track: LayerPass) -> bool:
+    """A reach of 1 does not show this: truncation leaves it too, if the last chunk is one step."""
+    states = (state for piece in track.pieces[1:] for state in piece.scan.state)
+    return len(track.pieces) == track.steps and not any(x.requires_grad for x in states)
 
 
 def _has_loss_at_each_step(case: Case, layer: LayerStats) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from gatewise.doctor.case import Case
+from gatewise.doctor.case import SOME_SKILL, Case
 from gatewise.doctor.findings import Finding
 from gatewise.doctor.inputs import TOO_LARGE
 from gatewise.doctor.nested import float_tensors, map_tensors
@@ -28,6 +28,9 @@ def scale(case: Case) -> Iterator[Finding]:
     if exam.loss is not None and not abs(_loss_at(case, exact)) < LEFT_WHEN_EXACT * exam.loss:
         return
     deviation, mean = (each.item() for each in torch.std_mean(exact, correction=0))
+    # Without a loss, only the errors show that the model has learned the target as it is.
+    if (exam.output - exact).square().mean() < (1 - SOME_SKILL) * deviation**2:
+        return
     yield Finding(
         "unscaled-target",
         "warning",
@@ -45,10 +48,15 @@ def broadcast(case: Case) -> Iterator[Finding]:
     exact, target = _exact_output(case), case.context.target
     if exact is None or target is None or case.exam.loss is None or exact.shape == target.shape:
         return
-    turned = exact.flatten().roll(1).view_as(exact)
-    if not turned.equal(exact) and math.isclose(
-        _loss_at(case, exact), _loss_at(case, turned), rel_tol=1e-5
-    ):
+
+    def score_alike(one: Tensor, other: Tensor) -> bool:
+        return math.isclose(_loss_at(case, one), _loss_at(case, other), rel_tol=1e-5)
+
+    # At large outputs, one term of a Poisson loss hides the other, so small ones are tried too.
+    tried = exact, exact / (2 * exact.abs().max())
+    if exact.min() == exact.max() or score_alike(*tried):
+        return
+    if all(score_alike(each, each.flatten().roll(1).view_as(each)) for each in tried):
         yield Finding(
             "broadcast-loss",
             "warning",
