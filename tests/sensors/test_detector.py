@@ -474,10 +474,11 @@ def test_a_channel_that_was_constant_or_a_copy_alarms_when_it_moves():
 
 
 def logged(steps, seed, start=0):
-    """With an error code, a set point that was changed once, labels and an hour meter."""
+    """With an error code, a set point that was changed once, labels, an hour meter and a year."""
     rows, step = machine(steps, seed, start)[["slow", "sum"]], start + np.arange(steps)
     hours = (start / 2 + (rows["slow"] > 0).cumsum()) / 60
-    return rows.assign(code=0, goal=4 + (step > 400), bad=0, hours=hours, step=step)
+    year = 2020 + step // 1000
+    return rows.assign(code=0, goal=4 + (step > 400), bad=0, hours=hours, year=year, step=step)
 
 
 @pytest.fixture(scope="module")

@@ -43,7 +43,8 @@ def read_training(
         columns, recordings = parent.columns, parent.read(data, **reading)
     else:
         roles = SensorColumns(layout="", answer=settings.alarms.label)
-        columns, source = survey(as_sequences(data), None, settings, roles, keep_constants=True)
+        # An error code rests at 0. A year or a serial number rests elsewhere, and is no reading.
+        columns, source = survey(as_sequences(data), None, settings, roles, keep_zeros=True)
         if columns.categories:
             note(
                 f"Left out {listed(columns.categories)}: a detector watches only numbers. To watch "
@@ -66,7 +67,7 @@ def _warn_of_constants(recordings: Recordings) -> None:
     if constants:
         warn(
             f"Any other value of {listed(constants)} will alarm, since training shows only one. "
-            "Leave out a year, a serial number or the like with --exclude, and labels with --label."
+            "Leave out what is no reading with --exclude, and labels with --label."
         )
 
 

@@ -18,7 +18,7 @@ from gatewise.tasks.shared.sensors.settings import SensorSettings
 from gatewise.wording import counted, listed, quoted
 
 MOST_VALUES_OF_AN_UNNAMED_CATEGORY = 50
-ROW_COUNTER, CONSTANT = "a row counter", "constant"
+ROW_COUNTER = "a row counter"
 
 
 def survey(
@@ -27,14 +27,14 @@ def survey(
     settings: SensorSettings,
     roles: SensorColumns,
     also_used: str | None = None,
-    keep_constants: bool = False,
+    keep_zeros: bool = False,
 ) -> tuple[SensorColumns, Any]:
     """The columns of `data`, and `data` as `SensorColumns.read` should be given it.
 
     Args:
         roles: Holds the answer's column, and whether it is a label.
         also_used: A column with a part of its own, which is no input.
-        keep_constants: Whether a column that never changes is an input too.
+        keep_zeros: Whether a column that is always 0 is an input too.
     """
     asked = settings.data
     roles = replace(roles, reading=settings.reading.remembered(), with_keys=True)
@@ -92,7 +92,7 @@ def survey(
         )
     if not roles.time and not asked.time:
         _ask_about_order(table, roles.id, [*excluded, *named, *filter(None, taken)])
-    chosen = list(dict.fromkeys(chosen)) if named else _useful(table, chosen, keep_constants)
+    chosen = list(dict.fromkeys(chosen)) if named else _useful(table, chosen, keep_zeros)
     if not chosen:
         raise table.error(None, None, "no column is left to be an input. Check --inputs.")
     numbers = tuple(name for name in chosen if table.kind(name) in ("number", "empty"))
@@ -155,17 +155,15 @@ def _ask_about_order(table: Table, id: Sequence[str], used: Sequence[str]) -> No
             )
 
 
-def _useful(table: Table, names: list[str], keep_constants: bool) -> list[str]:
-    reasons = {name: _why_useless(table, name) for name in names}
-    if keep_constants:
-        reasons = {name: None if why == CONSTANT else why for name, why in reasons.items()}
+def _useful(table: Table, names: list[str], keep_zeros: bool) -> list[str]:
+    reasons = {name: _why_useless(table, name, keep_zeros) for name in names}
     for reason in dict.fromkeys(filter(None, reasons.values())):
         left_out = [name for name in names if reasons[name] == reason]
         note(f"Left out {listed(left_out)}: {reason}.")
     return [name for name in names if not reasons[name]]
 
 
-def _why_useless(table: Table, name: str) -> str | None:
+def _why_useless(table: Table, name: str, keep_zeros: bool) -> str | None:
     kind = table.kind(name)
     if kind == "empty":
         return "empty"
@@ -175,11 +173,11 @@ def _why_useless(table: Table, name: str) -> str | None:
         labels = table.labels(name)
         if len(labels.categories) > MOST_VALUES_OF_AN_UNNAMED_CATEGORY:
             return "too many different texts for a category, unless --inputs asks for it"
-        return CONSTANT if len(set(labels.codes)) == 1 else None
+        return "constant" if len(set(labels.codes)) == 1 else None
     values = table.numbers(name)
     steps = np.diff(values)
     if (steps == 0).all():
-        return CONSTANT
+        return None if keep_zeros and not values.any() else "constant"
     # In a file sorted by label, a row counter would give the label away.
     steps = np.diff(values[~np.isnan(values)])
     return ROW_COUNTER if len(steps) > 2 and steps[0] > 0 and (steps == steps[0]).all() else None
