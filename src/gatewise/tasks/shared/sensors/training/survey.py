@@ -163,7 +163,7 @@ def _useful(table: Table, names: list[str], keep_zeros: bool) -> list[str]:
     return [name for name in names if not reasons[name]]
 
 
-def _why_useless(table: Table, name: str, keep_zeros: bool) -> str | None:
+def _why_useless(table: Table, name: str, keep_zeros: bool = False) -> str | None:
     kind = table.kind(name)
     if kind == "empty":
         return "empty"
