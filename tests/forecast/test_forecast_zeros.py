@@ -9,6 +9,7 @@ from forecast_samples import fit, numbers
 from numpy.testing import assert_allclose
 
 import gatewise
+from gatewise.notes import collect
 from gatewise.tasks.forecast.glitches import follow_routine
 
 SEASON = [900, 1000, 700, 200, 0, 0, 0, 0, 0, 0, 100, 700]
@@ -166,6 +167,18 @@ def test_the_opening_of_a_season_has_no_floor_if_it_has_made_losses():
     table = fit(data, **SHOP).predict(data)
     assert (table["forecast"] > 0).all()
     assert (table["q0.1"] < -10).all()
+
+
+def test_explain_says_why_inputs_get_no_share_of_the_opening_of_a_season():
+    time, rng = pd.date_range("2021-01-01", "2023-04-30"), np.random.default_rng(0)
+    data = pd.DataFrame({"time": time, "promo": 1 * (rng.random(len(time)) < 0.3)})
+    data["y"] = rng.normal(100 + 40 * data["promo"], 5) * time.month.isin(range(4, 11))
+    model = fit(data[time < "2023"], time="time", target="y", known="promo", horizon=7)
+    for day, is_opening in ("2023-03-29", True), ("2023-04-20", False):
+        with collect() as said:
+            table = model.explain(data.assign(y=data["y"].where(time < day)))
+        assert ("no share of 4 steps" in str(said)) == is_opening
+        assert table.query("input == 'promo'")["contribution"].any() != is_opening
 
 
 def restocked(days_out):

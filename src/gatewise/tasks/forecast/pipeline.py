@@ -361,14 +361,7 @@ class ForecastPipeline(Pipeline):
             wider[..., 0] = wider[..., 0].clip(floor[..., 0])
             values = intervals.with_quantiles(wider, *calibrated).clip(floor, lowest)
         values = windows.in_units(values)
-        if (reopening := columns.reopening) and (months := columns.closed_months) and len(origins):
-            asked = self.layout, self.window_steps, months, self.quantiles
-            opened = np.concatenate(
-                [
-                    reopening.ahead(panel, x, *asked, self._has_been_negative(panel, x))
-                    for x in self._in_parts(origins)
-                ]
-            )
+        if (opened := self.reopened(panel, origins)) is not None:
             values = np.where(np.isnan(opened), values, opened)
         if columns.smallest_count is not None:
             unit = columns.smallest_count[origins.targets, None, None]
@@ -381,6 +374,19 @@ class ForecastPipeline(Pipeline):
                 "negative. --allow-negative switches that off."
             )
         return Forecasts(panel, origins, self.layout, self.quantiles, values, closed)
+
+    def reopened(self, panel: Panel, origins: Origins) -> Floats | None:
+        """Last year's values for the steps after a seasonal closure, and NaN for the others."""
+        reopening, months = self.columns.reopening, self.columns.closed_months
+        if not (reopening and months and len(origins)):
+            return None
+        asked = self.layout, self.window_steps, months, self.quantiles
+        return np.concatenate(
+            [
+                reopening.ahead(panel, x, *asked, self._has_been_negative(panel, x))
+                for x in self._in_parts(origins)
+            ]
+        )
 
     def closed(self, panel: Panel, origins: Origins) -> Flags:
         """(origins, horizon): the steps at times when the target has always been 0."""

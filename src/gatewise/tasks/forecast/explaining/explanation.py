@@ -19,7 +19,7 @@ from gatewise.tasks.forecast.forecasts import Forecasts, id_name
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import FutureSettings
 from gatewise.tasks.shared.attribution import BASE, contributions, input_name
-from gatewise.wording import quoted
+from gatewise.wording import counted, quoted
 
 OWN_ROWS = (BASE, "calendar", "history")
 OWN_COLUMNS = ("input", "contribution")
@@ -44,6 +44,7 @@ def explain(
     if against:
         pairs = "; ".join(f"{quoted(name)} against {usual}" for name, usual in against.items())
         note(f"Each input is measured against its usual value: {pairs}.")
+        _note_reopening(pipeline, forecasts)
     names = [*OWN_ROWS, *(input_name(name, OWN_ROWS) for name in against)]
     shares = _shares(forecasts, what_if, len(against))
     if plot:
@@ -51,6 +52,17 @@ def explain(
 
         draw(forecasts, shares, names, plot)
     return _table(forecasts, shares, names)
+
+
+def _note_reopening(pipeline: ForecastPipeline, forecasts: Forecasts) -> None:
+    """Or a share of 0 would be read as a promotion that does nothing."""
+    if (opened := pipeline.reopened(forecasts.panel, forecasts.origins)) is None:
+        return
+    if count := int((opened[:, : forecasts.layout.horizon, 0] > 0).sum()):
+        note(
+            f"The inputs get no share of {counted(count, 'step')} after a seasonal closure. Until "
+            "there are new readings, the forecast is that month's last learned level."
+        )
 
 
 def _shares(forecasts: Forecasts, what_if: WhatIf, parts: int) -> Floats:
