@@ -702,6 +702,16 @@ def test_a_mistake_whose_undoing_explains_the_errors_is_named(plant, since, monk
             model.update(rows[500:])
 
 
+def test_an_inverted_flag_is_named_where_noise_is_over_half_of_the_error():
+    rng, data = np.random.default_rng(0), shops({"a": 328})
+    data["promo"] = 1.0 * (rng.random(328) < 0.15)
+    data["sales"] += rng.normal(0, 10, 328) + 11 * data["promo"]
+    model = fit(data[:300], known="promo", max_steps=10, **SHOPS)
+    with pytest.raises(GatewiseError, match='"promo" inverted'):
+        model.update(data.assign(promo=abs(data["promo"] - (data.index >= 300))))
+    assert model.update(data, max_steps=1).update_report
+
+
 def test_new_rows_alone_show_an_inverted_flag_until_it_is_accepted(plant):
     data, model = plant[0].assign(closed=1 - plant[0]["closed"]), deepcopy(plant[1])
     with pytest.raises(GatewiseError, match=r'"closed" is 1 in 100% .* 8 steps in a row'):

@@ -97,7 +97,10 @@ def _check_undoings(
                 continue
             undone = _undone(model, forecasts, undoing, given)
             evidence, before, after = _evidence(undone.assign(given=given["size"]), undoing, worth)
-            is_explained = evidence > EVIDENCE and after < min(LEFT * before, ABOUT_USUAL)
+            # Nothing removes the usual error. Where the inputs are odd too, half the rest will do.
+            floor = float(undoing.nearer > 0)
+            left = min(floor + LEFT * (before - floor), ABOUT_USUAL)
+            is_explained = evidence > EVIDENCE and after < left
             if is_explained and not _has_ended(undone, undoing.factor, width):
                 found.append((evidence, since, before, after, undoing.cause))
     if found:
