@@ -130,6 +130,14 @@ def test_iso_times_match_the_general_reader():
     )
 
 
+@pytest.mark.parametrize("form", ["%d.%m.%Y %H:%M:%S", "%m/%d/%y %H:%M", "%Y%m%d %H:%M"])
+def test_plain_dates_and_clocks_split_as_the_others_do(form):
+    seconds = np.random.default_rng(0).integers(0, 2e9, 100)
+    texts = [None, *pd.to_datetime(seconds, unit="s").strftime(form)]
+    general = dates.split_clock(pa.array([*texts, "no time"]))
+    assert dates.split_clock(pa.array(texts)) == tuple(half[:-1] for half in general)
+
+
 def test_the_formula_escape_is_reversible():
     rng = random.Random(0)
     texts = pa.array(

@@ -72,6 +72,7 @@ _DATE_AND_CLOCK = (
     r"^(?P<date>.*?[\d日]\.?)(?:,? at |[\st_,]+)"
     r"(?P<clock>\d\d?[:.h]\d\d(?:$|\D.*)|\d\d? ?[ap]\.?m.*|\d{6}.*)$"
 )
+_PLAIN_DATE_AND_CLOCK = r"^[-./\d]*\d \d\d?:\d\d(?::\d\d)?$"
 _CLOCK = (
     r"^(?P<hour>\d\d?)(?:[:.h]?(?P<minute>[0-5]\d)(?:[:.]?(?P<second>[0-5]\d(?:[.,]\d+)?))?)?"
     r" ?(?:(?P<half>[ap])\.?m\.?)?(?: - .*)?"
@@ -117,6 +118,10 @@ def parse_iso(cells: pa.Array) -> tuple[Floats, bool] | None:
 
 def split_clock(cells: pa.Array) -> tuple[pa.Array, pa.Array]:
     """The date in each cell, and the clock time, which is "" where there is none."""
+    # Matching is several times as quick as extracting groups.
+    if pc.all(pc.match_substring_regex(cells, _PLAIN_DATE_AND_CLOCK)).as_py():
+        halves = pc.split_pattern(cells, " ")
+        return pc.list_element(halves, 0), pc.list_element(halves, 1).fill_null("")
     if not pc.all(pc.string_is_ascii(cells)).as_py():
         cells = pc.utf8_normalize(cells, "NFKC")
         for half, words in (("am", "오전|上午|午前"), ("pm", "오후|下午|午後")):
