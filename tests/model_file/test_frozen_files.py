@@ -32,3 +32,11 @@ def test_it_opens_and_predicts_as_it_did(path):
 def test_it_still_knows_what_it_learned(name):
     path = Path(__file__).with_name("format_2") / f"{name}.safetensors"
     assert gatewise.load(path).evaluate(input_of(path)).learned > 0
+
+
+def test_a_forecaster_can_still_be_updated():
+    path = Path(__file__).with_name("format_2") / "forecast-updated.safetensors"
+    rows = pd.read_csv(input_of(path))
+    with pytest.raises(gatewise.GatewiseError, match="load"):
+        gatewise.load(path).update(rows.assign(load=rows["load"] + 50 * (rows.index == 40)))
+    assert gatewise.load(path).update(rows, max_steps=1).update_report
