@@ -66,6 +66,28 @@ def test_train_predict_and_evaluate(capsys):
     assert run("predict m.gw runs.csv -o m.gw") == 1
 
 
+def test_a_command_says_each_thing_once_and_names_what_it_wrote(capsys, caplog):
+    pd.DataFrame({"y": np.sin(np.arange(200.0))}).to_csv("wave.csv", index=False)
+    model = gatewise.Forecaster(
+        target="y", horizon=3, lookback=24, segment=4, holdout=12, members=1, max_steps=2
+    )
+    model.fit("wave.csv", output="m.gw")
+    for command in ("predict", "explain", "backtest"):
+        assert run(f"{command} m.gw wave.csv -o out.csv --plot out.png") == 0
+        said = capsys.readouterr().err.splitlines()
+        assert len(said) == len(set(said))
+        assert said[-1] == "Saved out.csv and out.png"
+    assert run("predict m.gw wave.csv -o -") == 0
+    assert "Saved" not in capsys.readouterr().err
+
+    caplog.clear()
+    with caplog.at_level("INFO", "gatewise"):
+        shown = str(model.diagnose("wave.csv"))
+    assert len(caplog.messages) == len(set(caplog.messages)) > 0
+    assert "of 6 steps" in shown
+    assert "Each step of the first layer reads 4 of the data's." in shown
+
+
 def test_flags_override_the_config_and_repeats_add_up():
     Path("run.toml").write_text("hidden = [9]\nseed = 3\n")
     assert run(f"{TRAIN} --config run.toml --inputs b --inputs a -o m.gw") == 0

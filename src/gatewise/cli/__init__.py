@@ -20,6 +20,7 @@ from gatewise.cli.output import showing_log
 from gatewise.cli.task_commands import add_task_commands
 from gatewise.errors import GatewiseError
 from gatewise.keywords import speaking_in_flags
+from gatewise.notes import collect
 from gatewise.registry import all_tasks
 
 OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|bad_alloc")
@@ -33,7 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        with showing_log():
+        # A command may read its data more than once. The collector says each thing once.
+        with showing_log(), collect():
             application(arguments[:1])(arguments, prog_name="gatewise")
     except SystemExit as exit_:
         return int(exit_.code or 0)

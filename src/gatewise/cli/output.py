@@ -60,5 +60,11 @@ def claim_table_and_plot(
         raise GatewiseError(f"{plot} is named twice. Give the plot a name of its own.")
 
 
+def say_saved(*paths: Path | None) -> None:
+    """Name the files that a command wrote. None and "-" are no file."""
+    if names := [str(path) for path in paths if path and str(path) != "-"]:
+        typer.echo(f"Saved {' and '.join(names)}", err=True)
+
+
 def json_text(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)

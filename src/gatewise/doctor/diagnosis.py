@@ -105,6 +105,8 @@ class Diagnosis:
             for layer in self.layers[: heat.MOST_LAYERS]
             if layer.reach
         ]
+        if reaches and self._samples > 1:
+            reaches.append(f"Each step of the first layer reads {self._samples:,} of the data's.")
         return "\n".join([f"{self.verdict}.", *map(str, self.findings), *reaches])
 
     def _repr_html_(self) -> str:

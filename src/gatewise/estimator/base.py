@@ -187,7 +187,8 @@ class Estimator(TaskModel[S, P]):
         self, data: Any, y: Any = None, title: str | None = None, **reading: Any
     ) -> Diagnosis:
         """Examine the model on data like the training data, with the history of its training."""
-        batch, results = self.examine(data, **(reading if y is None else {"y": y, **reading}))
+        with collect():  # the data is read twice, and a warning is given once
+            batch, results = self.examine(data, **(reading if y is None else {"y": y, **reading}))
         batch = batch.to(device_of(self.network))
         context = self._context(batch, self.history)
         context = results.added_to(replace(context, title=title or context.title), self.judged_by)

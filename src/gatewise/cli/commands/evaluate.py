@@ -4,7 +4,7 @@ import typer
 
 from gatewise.cli.flags import checked_for, task_options, with_flags
 from gatewise.cli.options import Cell, DataFile, Json, ModelFile, PageOutput
-from gatewise.cli.output import claim_output, json_text
+from gatewise.cli.output import claim_output, json_text, say_saved
 from gatewise.settings.model import file_of_cell
 from gatewise.settings.reading import ReadSettings
 
@@ -32,4 +32,4 @@ def command(
     typer.echo(json_text(evaluation.to_dict()) if as_json else evaluation)
     if output:
         evaluation.save(output)
-        typer.echo(f"Saved {output}", err=True)
+        say_saved(output)

@@ -5,6 +5,7 @@ import typer
 from gatewise.cli.flags import task_options, with_flags
 from gatewise.cli.models import open_for_table
 from gatewise.cli.options import Cell, DataFile, ModelFile, Output, Plot
+from gatewise.cli.output import say_saved
 from gatewise.settings.reading import ReadSettings
 
 
@@ -27,3 +28,4 @@ def command(
     else:
         table = opened.predict(data, **options)
     opened.pipeline.write(table, output)
+    say_saved(output, plot)

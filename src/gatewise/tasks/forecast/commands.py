@@ -7,7 +7,7 @@ import typer
 
 from gatewise.cli.flags import with_flags
 from gatewise.cli.options import Cell, DataFile, Json, ModelFile, Output, Plot
-from gatewise.cli.output import claim_output, claim_table_and_plot, json_text
+from gatewise.cli.output import claim_output, claim_table_and_plot, json_text, say_saved
 from gatewise.errors import GatewiseError
 from gatewise.settings.fields import split_keywords
 from gatewise.settings.model import file_of_cell
@@ -43,6 +43,7 @@ def backtest(
     if plot:
         forecaster.plot(source, table, plot)
     typer.echo(replayed.report(tables=False).summary(), err=output is None)
+    say_saved(output, plot)
 
 
 @with_flags(UpdateSettings, ReadSettings)
@@ -73,4 +74,4 @@ def update(
     report = forecaster.update(data, output=output, **options).update_report
     assert report is not None
     typer.echo(json_text(report.to_dict()) if as_json else report)
-    typer.echo(f"Saved {output}", err=True)
+    say_saved(output)
