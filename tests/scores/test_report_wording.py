@@ -26,6 +26,11 @@ def test_an_unclear_gain_over_a_good_fit_says_so():
     assert line.startswith("No clear skill beyond a simple fit:")
 
 
+def test_a_small_error_is_not_rounded_to_none():
+    line = verdict("MAE", np.full(8, 0.001), {"mean": np.ones(8)}, np.arange(8), "fit")
+    assert "is over 99% below" in line
+
+
 def test_the_whole_files_tables_do_not_stand_under_the_unlearned_scores():
     tables, unseen = {"by_class": pd.DataFrame({"n": [1]})}, Report("Not learned", {"mae": 2.0})
     text = repr(Report("All", {"mae": 1.0}, tables=tables, unseen=unseen))

@@ -124,6 +124,8 @@ def _beside(gain: float) -> str:
         return f"within {LEAST_GAIN:.0%} of"
     if gain <= -1:
         return f"{1 - gain:,.1f} times"
+    if 0.995 <= gain < 1:  # rounded to 100%, it would claim that there is no error
+        return "over 99% below"
     return f"{abs(gain):.0%} {'below' if gain > 0 else 'above'}"
 
 
