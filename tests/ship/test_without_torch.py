@@ -21,7 +21,7 @@ REQUIREMENTS = [line for line in LINES if not line.startswith("#")]
 KINDS = ["forecast", "life", "runs", "reviews", "tags", "plays"]
 PROGRAM = """
 import importlib.util, sys
-import gatewise.runtime, gatewise.runtime.server
+import gatewise.runtime, gatewise.runtime.server, pyarrow.csv
 from gatewise.cli import main
 
 assert importlib.util.find_spec("torch") is importlib.util.find_spec("onnx") is None
@@ -32,6 +32,10 @@ for path in sys.argv[1:]:
     assert main(["predict", path, f"{kind}.csv", "-o", f"{kind}-out.csv"]) == 0
     if kind in ("forecast", "life"):
         assert len(model.stream().step(f"{kind}.csv"))
+assert main(["inspect", "months.csv", "--time", "month", "--target", "y"]) == 0
+arrow = pyarrow.csv.read_csv("runs.csv")
+(runs,) = (path for path in sys.argv if path.endswith("runs.onnx"))
+assert isinstance(gatewise.runtime.load(runs).predict(arrow), pyarrow.Table)
 assert main(["export", "model.gw", "-o", "model.onnx"]) == 1
 assert main(["predict", "model.gw", "runs.csv"]) == 1
 """
@@ -61,6 +65,7 @@ def test_every_task_predicts_where_there_is_no_torch(exported, tmp_path):
         (packages / name).symlink_to(links[name])
     for kind in KINDS:
         with_future(*trained(kind)).to_csv(tmp_path / f"{kind}.csv", index=False)
+    (tmp_path / "months.csv").write_text("month,y\nJuin 2024,1\nJuillet 2024,2\n")
 
     command = [home / "bin" / "python", "-I", "-c", PROGRAM, *map(exported, KINDS)]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
