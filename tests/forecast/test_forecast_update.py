@@ -546,6 +546,31 @@ def test_errors_for_want_of_a_look_back_do_not_widen_the_intervals(model, traine
     np.testing.assert_allclose(model.pipeline.stretch, trained.pipeline.stretch, rtol=0.05)
 
 
+def test_a_short_file_gives_no_score_even_with_a_series_that_is_too_short_to_take_in():
+    data = shops({"a": 200, "b": 200, "new": 7})
+    is_new = data["time"] >= data.loc[data["shop"] == "new", "time"].min()
+    model = fit(data[~is_new], **SHOPS)
+    stretch = model.pipeline.stretch.copy()
+    assert "There is no score" in str(model.update(data[is_new]).update_report)
+    assert np.array_equal(model.pipeline.stretch, stretch)
+    assert "steps before them" in " ".join(model.warnings)
+
+
+def test_a_score_of_a_new_series_alone_says_so():
+    data = shops({"a": 200, "new": 10})
+    is_new = data["time"] >= data.loc[data["shop"] == "new", "time"].min()
+    report = fit(data[~is_new], **(SHOPS | {"lookback": 28})).update(data[is_new]).update_report
+    assert "Not scored, for want of earlier rows: shop=a." in report.notes
+
+
+def test_a_jump_is_given_from_the_level_just_before_it():
+    data = shops({"a": 328})
+    data["sales"] = np.linspace(100, 200, 328) + np.random.default_rng(0).normal(0, 1, 328)
+    model = fit(data[:300], **SHOPS)
+    with pytest.raises(GatewiseError, match=r"from about 1[89]\d to 19\d,"):
+        model.update(data.assign(sales=data["sales"] * np.where(data.index < 300, 1, 1000)))
+
+
 def test_rows_that_cannot_be_scored_change_no_forecast(model, trained):
     model.update(DATA.assign(temp=1.6 * DATA["temp"])[600:624], accept_changes=True)
     assert same_weights(model.weights, trained.weights)
@@ -700,6 +725,19 @@ def test_a_mistake_whose_undoing_explains_the_errors_is_named(plant, since, monk
     ]:
         with pytest.raises(GatewiseError, match=f"{cause}.*--accept-changes"):
             model.update(rows[500:])
+
+
+def test_the_wide_intervals_for_an_odd_input_do_not_excuse_its_unit(monkeypatch):
+    monkeypatch.setattr(jumps, "SMALLEST", 9)
+    monkeypatch.setattr(jumps, "SMALLEST_SEAM", 9)
+    data = DATA[:768].assign(wind=np.random.default_rng(0).uniform(0, 6, 768))
+    data["load"] += 4 * data["wind"]
+    model = fit(data[:600], known="temp,wind", max_steps=30, **LOAD)
+    wrong = data.assign(wind=data["wind"] * np.where(data.index < 600, 1, 3.6))
+    with pytest.raises(GatewiseError, match='"wind" divided by'):
+        model.update(wrong)
+    storm = wrong.assign(load=data["load"] + 4 * (wrong["wind"] - data["wind"]))
+    assert model.update(storm, max_steps=1).update_report
 
 
 def test_an_inverted_flag_is_named_where_noise_is_over_half_of_the_error():

@@ -90,7 +90,8 @@ def in_learned_units(
             target = grid.targets.index(name)
             record = Course.of(courses[:, target])
             far, is_plain = _far_levels(grid, target, pipeline, record, new_steps)
-            jumps = np.where(np.isfinite(far[:, 1:]), far, jumps)
+            # A jump knows the level just before it, which may be far from the usual one.
+            jumps = np.where(np.isfinite(jumps[:, 1:]), jumps, far)
             odd = np.flatnonzero(abs(jumps[:, 0]) > 0)
             jumps[odd[came_last_year(grid, name, odd, jumps[odd, 1] / jumps[odd, 0])]] = np.nan
         kept[_few_or_refused(grid, name, jumps, is_plain, new_steps)] = False

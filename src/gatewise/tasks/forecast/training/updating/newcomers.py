@@ -15,6 +15,7 @@ from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.curves import Curves
 from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
+from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import ForecastSettings
 from gatewise.tasks.forecast.training.examples import WindowExamples
@@ -47,6 +48,10 @@ def welcoming(
     return replace(grown, columns=grown.columns.including(grid).with_closed_months(panel))
 
 
+def values_needed(layout: WindowLayout) -> int:
+    return max((FEWEST_VALUES, *layout.visible_seasons))
+
+
 def with_more_rows(
     weights: dict[str, NDArray[Any]], like: dict[str, NDArray[Any]]
 ) -> dict[str, NDArray[Any]]:
@@ -64,9 +69,7 @@ def _with_series(
     values = np.add.reduceat(
         np.isfinite(grid.columns[grid.targets[0]]), grid.offsets[:-1], dtype=int
     )
-    is_new = (columns.numbers_of(grid) < 0) & (
-        values >= max((FEWEST_VALUES, *layout.visible_seasons))
-    )
+    is_new = (columns.numbers_of(grid) < 0) & (values >= values_needed(layout))
     if not is_new.any():
         return pipeline
     new = resized(grid, grid.lengths * is_new)

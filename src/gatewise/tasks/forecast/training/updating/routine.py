@@ -35,6 +35,7 @@ from gatewise.tasks.forecast.training.updating.update import (
     Updatable,
     Update,
     first_new_steps,
+    unscored_steps,
     updated,
 )
 from gatewise.tasks.forecast.training.watching.advice import Advice
@@ -63,14 +64,24 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
             reason = "With no dates, new rows must follow learned ones in the same file."
         raise GatewiseError(f"{grid.name}: no step is new, so there is nothing to learn. {reason}")
     title = f"Before the update: {counted(new_steps, 'new step')}"
-    report, records = Report(title, {}, notes=["There is no score: no step can be forecast."]), {}
-    if scored := _backtest(model, grid, begins):
-        backtest, levels = scored
-        advice = Advice.of(model, backtest)
-        if not settings.accept_changes:
-            check_errors(model, advice.breakdown, levels)
-        report = backtest.scores.report(title, backtest.notes, tables=False)
-        records = advice.for_next_time(model)
+    no_score = "There is no score: no new step has enough rows before it."
+    report, records = Report(title, {}, notes=[no_score]), {}
+    lengths = observed_lengths(grid)
+    starts = np.maximum(begins, history_needed(lengths, pipeline.layout))
+    fair_starts = np.maximum(starts, unscored_steps(model, grid, begins))
+    checked = scored = _backtest(model, grid, begins, fair_starts)
+    if (fair_starts > starts).any():
+        # Forecasts from too few rows are no score of the model, but can show a gross mistake.
+        with collect(pass_on=False):
+            checked = _backtest(model, grid, begins, starts)
+    if checked and not settings.accept_changes:
+        check_errors(model, Advice.of(model, checked[0]).breakdown, checked[1])
+    if scored:
+        backtest, notes = scored[0], list(scored[0].notes)
+        if len(short := np.flatnonzero((starts < lengths) & (lengths <= fair_starts))):
+            notes.append(f"Not scored, for want of earlier rows: {series_names(grid, short)}.")
+        report = backtest.scores.report(title, notes, tables=False)
+        records = Advice.of(model, backtest).for_next_time(model)
     outcome = updated(model, grid, begins, overlap, settings.max_steps)
     outcome.model.for_updates |= records
     new = np.flatnonzero(
@@ -106,11 +117,13 @@ def _read(model: Updatable, table: Table) -> Grid:
     return model.pipeline.columns.with_learned_ids(source.read(table))
 
 
-def _backtest(model: Updatable, grid: Grid, begins: Ints) -> tuple[Backtest, Floats] | None:
+def _backtest(
+    model: Updatable, grid: Grid, begins: Ints, starts: Ints
+) -> tuple[Backtest, Floats] | None:
     """Also gives the levels before the intervals followed the errors, which may be mistakes."""
     pipeline, layout, lengths = model.pipeline, model.pipeline.layout, observed_lengths(grid)
     panel = pipeline.panel(grid)
-    offsets, starts = panel.grid.offsets[:-1], np.maximum(begins, history_needed(lengths, layout))
+    offsets, starts = panel.grid.offsets[:-1], np.minimum(starts, np.maximum(begins, lengths))
     period = Period(offsets + starts, offsets + lengths, offsets + begins)
     if not (lengths > starts.clip(min=1 + layout.gap)).any():
         return None

@@ -43,7 +43,12 @@ MOST_TARGETS_TRIED = 3
 def check_errors(model: Updatable, breakdown: Breakdown, levels: Floats) -> None:
     """`levels` are the backtest's, before its intervals followed the errors in question."""
     grid, steps = breakdown.grid, breakdown.steps
-    steps = _sized(model, breakdown.backtest.forecasts, levels, steps[steps["number"] >= 0])
+    forecasts, known = breakdown.backtest.forecasts, steps[steps["number"] >= 0]
+    steps = _sized(model, forecasts, levels, known)
+    # An input outside its range widens the intervals, and so would excuse its own mistake.
+    inside = replace(forecasts.panel, outside=None, outside_first=None)
+    strict = _sized(model, replace(forecasts, panel=inside), levels, known)
+    steps = steps.assign(strict_size=strict["size"], strict_usual=strict["usual"])
     worth = min(2 * (grid.clock.seconds or DAY) / DAY, 1)
     worst = steps.groupby(["target", steps["step"] // _shortest_stretch(worth)])["size"].mean()
     for target in worst.groupby("target").max().nlargest(MOST_TARGETS_TRIED).index:
@@ -87,12 +92,14 @@ def _check_undoings(
     records = dict(zip(column_names(model.pipeline), courses, strict=True))
     for since, starts in _onsets(breakdown, own).items():
         later = own.assign(stretch=(own["step"] - since) // width)[own["step"] >= since]
-        if not later.groupby(["series", "stretch"])["size"].mean().max() > RAISED:
+        if not later.groupby(["series", "stretch"])["strict_size"].mean().max() > RAISED:
             continue
         first = _first_forecasts(steps[steps["step"] >= since], forecasts.layout.horizon)
         first = first[first["step"] < since + width]
         for undoing in Suspects(grid, columns, target, starts, first, period, records):
             given = later[later["series"].isin(undoing.series)]
+            if undoing.columns.keys().isdisjoint(grid.targets):
+                given = given.assign(size=given["strict_size"], usual=given["strict_usual"])
             if not given.groupby("stretch")["size"].mean().max() > RAISED:
                 continue
             undone = _undone(model, forecasts, undoing, given)

@@ -31,7 +31,11 @@ from gatewise.tasks.forecast.training.calibration import typical_width
 from gatewise.tasks.forecast.training.examples import WindowExamples
 from gatewise.tasks.forecast.training.skip import correct_skip_path
 from gatewise.tasks.forecast.training.updating.ends import Overlap, SeriesEnds
-from gatewise.tasks.forecast.training.updating.newcomers import welcoming, with_more_rows
+from gatewise.tasks.forecast.training.updating.newcomers import (
+    values_needed,
+    welcoming,
+    with_more_rows,
+)
 from gatewise.tasks.forecast.training.updating.trial import Trial, history_needed
 from gatewise.tasks.forecast.training.watching import expected
 from gatewise.train.objective import device_of
@@ -96,12 +100,8 @@ def updated(
         )
     ends = SeriesEnds.from_arrays(model.for_updates, before)
     own_begins = np.minimum(ends.steps_in(grid, before), begins)
-    history = history_needed(lengths, layout)
-    # Errors for want of rows that the file leaves out say nothing of the forecasts in use. Nor
-    # could they show a mistake in the rows, so nothing is learned from those steps.
-    fair = np.maximum(history, max((layout.lookback // 2, *layout.visible_seasons)) + layout.gap)
-    unscored = fair * (own_begins < ends.lengths_of(grid, before))
-    history = np.maximum(history, unscored)
+    unscored = unscored_steps(model, grid, begins)
+    history = np.maximum(history_needed(lengths, layout), unscored)
     trial = Trial(before, old_panel, begins, history, weights)
     new_steps = (lengths - begins)[lengths > begins]
     if len(new_steps) and not len(trial.origins):
@@ -131,6 +131,22 @@ def updated(
     is_late = grid.clock.dated and pipeline.seen.until == before.seen.until
     pipeline.seen = replace(pipeline.seen, spared=0 if is_late else unlearned)
     return Update(kept, gain, judged, float(widening[-1]) if len(widening) else 1.0)
+
+
+def unscored_steps(model: Updatable, grid: Grid, begins: Ints) -> Ints:
+    """How many of each series' first steps in `grid` lack earlier rows that the file leaves out.
+
+    Their errors say nothing of the forecasts in use. Nor could they show a mistake in the rows, so
+    nothing is learned from those steps.
+    """
+    pipeline, layout, lengths = model.pipeline, model.pipeline.layout, observed_lengths(grid)
+    ends = SeriesEnds.from_arrays(model.for_updates, pipeline)
+    had = ends.lengths_of(grid, pipeline)
+    is_cut = np.minimum(ends.steps_in(grid, pipeline), begins) < had
+    # A series that is too short to be taken in leaves no record, so it may have been here before.
+    is_cut |= (had == 0) & (lengths < values_needed(layout))
+    fair = max((layout.lookback // 2, *layout.visible_seasons)) + layout.gap
+    return np.where(is_cut, np.maximum(history_needed(lengths, layout), fair), 0)
 
 
 def first_new_steps(model: Updatable, grid: Grid) -> Ints:
