@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from gatewise import Classifier, Generator, Tagger
+from gatewise.estimator.signatures import signatures_of
+from gatewise.estimator.sketches import Sketches
 from gatewise.tasks.shared.text.vocabulary import Corpus
 from gatewise.tasks.shared.training.words import near_copies
 
@@ -93,6 +95,17 @@ def test_a_classifier_knows_texts_with_three_words_changed_on_every_route():
     assert model.report.baselines["linear model"]["accuracy"] < 0.75
     assert model.evaluate(*texts(9)).doubted == 60
     assert Classifier(**QUICK, valid=texts(9)).fit(*texts(0, 1)).report is None
+
+
+def test_new_texts_match_about_as_often_as_chance_was_measured_to():
+    codes, lengths = (
+        np.random.default_rng(0).integers(len(WORDS), size=4000 * 14),
+        np.full(4000, 14),
+    )
+    made = Sketches.of_texts(WORDS.tolist(), codes, lengths, np.zeros(4000, int))
+    signed = next(signatures_of(made, distinct=np.arange(4000) < 3000))
+    flips = signed.fewest_flips(made.views[0, 3000:], made.keys[3000:])
+    assert 0.4 < signed.by_chance[int(np.median(flips))] / 3000 < 0.7
 
 
 @pytest.mark.parametrize("count", [1, 3])

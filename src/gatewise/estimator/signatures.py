@@ -67,14 +67,15 @@ class Signatures:
         """Which of the `asked` examples are copies, and which may be."""
         tried, others = np.split(_shuffled(asked & sketches.detailed), [TRIED])
         flips = np.full(len(asked), BITS)
-        flips[tried] = self._fewest_flips(sketches, tried)
+        points, keys = sketches.views[self.view], sketches.keys
+        flips[tried] = self.fewest_flips(points[tried], keys[tried])
         counts, usual, learned = _counts_within(flips), self.by_chance, self.by_chance[-1]
         expected = (usual + UNSEEN_CHANCES) * len(tried) / learned
         most = (counts - TIMES_CHANCE * expected)[: MOST_FLIPS + 1].argmax()
         count = counts[most]
         if count <= TIMES_CHANCE * expected[most] or pdtrc(count - 1, expected[most]) > UNLIKELY:
             return np.zeros_like(asked), np.zeros_like(asked)
-        flips[others] = self._fewest_flips(sketches, others)
+        flips[others] = self.fewest_flips(points[others], keys[others])
         # The rate by chance is itself an estimate, so proof takes a test of two samples.
         both = count + usual[most + FLIPS_BY_LUCK]
         chance = bdtrc(count - 1, both, len(tried) / (len(tried) + learned))
@@ -93,15 +94,18 @@ class Signatures:
         view, of_groups, *rest = (arrays[prefix + each.name] for each in fields(cls))
         return cls(view.item(), of_groups.item(), *rest)
 
-    def _fewest_flips(self, sketches: Sketches, asked: Ints) -> Ints:
-        along, keys = _directions(sketches.views[self.view, asked]), sketches.keys[asked]
-        fewest = np.full(len(asked), BITS)
+    def fewest_flips(self, points: Floats, keys: Ints, own: Ints | None = None) -> Ints:
+        """From each point to any signature of its key, but the one that `own` numbers."""
+        along, fewest = _directions(points), np.full(len(points), BITS)
         for key in np.intersect1d(keys, self.keys):
             rows, same = np.flatnonzero(keys == key), self.keys == key
             for width in np.unique(self.widths[same]):
-                known = self.bits[same & (self.widths == width)].T.copy()
+                numbers = np.flatnonzero(same & (self.widths == width))
+                known = self.bits[numbers].T.copy()
                 for block in np.array_split(rows, len(rows) * known.shape[1] // PAIRS_AT_ONCE + 1):
                     flips = _flips(_bits(along[block], width).T[..., None], known[:, None])
+                    if own is not None:
+                        flips[own[block, None] == numbers] = BITS
                     fewest[block] = np.minimum(fewest[block], flips.min(axis=1))
         return fewest
 
@@ -136,17 +140,18 @@ def _signed(
     widths = widths.round().astype(np.int16)
     parts = len(points) // TRIED + 1
     left_out = np.arange(0, len(points), parts)
-    along, fewest = _directions(points[left_out]), np.full(len(left_out), BITS)
+    blocks = np.array_split(np.arange(len(points)), parts)
+    bits = np.vstack([_bits(_directions(points[rows]), widths[rows, :1]) for rows in blocks])
+    signed = Signatures(view, False, bits, widths[:, 0], keys.astype(np.int32), np.empty(0, int))
+    # Among texts, most matches by chance are with one of the many that are not neighbours.
+    fewest = signed.fewest_flips(points[left_out], keys[left_out], own=left_out)
+    along = _directions(points[left_out])
     for other in neighbours[left_out, :NEIGHBOURS_TRIED].T:
         # Had its nearest neighbour not been learned, a signature would reach on to its second.
         width = np.where(neighbours[other, 0] == left_out, widths[other, 1], widths[other, 0])
         flips = _flips(*(_bits(x, width[:, None]).T for x in (along, _directions(points[other]))))
         np.minimum(fewest, flips, out=fewest, where=keys[left_out] == keys[other])
-    blocks = np.array_split(np.arange(len(points)), parts)
-    bits = np.vstack([_bits(_directions(points[rows]), widths[rows, :1]) for rows in blocks])
-    return Signatures(
-        view, False, bits, widths[:, 0], keys.astype(np.int32), _counts_within(fewest)
-    )
+    return replace(signed, by_chance=_counts_within(fewest))
 
 
 def _shuffled(chosen: Flags) -> Ints:
