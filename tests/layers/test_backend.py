@@ -294,3 +294,27 @@ def test_processes_may_fill_one_cache_at_once(tmp_path):
     for run in runs:
         assert_near(torch.tensor(float(run.communicate()[0])), expected)
     assert all(each.is_file() for each in tmp_path.iterdir())
+
+
+SCATTERED = """
+import mmap, torch, gatewise.nn
+from llvmlite.binding import ExecutionEngine
+
+def pages(count):
+    return [mmap.mmap(-1, mmap.PAGESIZE, prot=0) for _ in range(count)]
+
+def add_with_one_free_page_far_from_the_rest(engine, code, add=ExecutionEngine.add_object_file):
+    taken = pages(20_000), mmap.mmap(-1, 2**33, mmap.MAP_PRIVATE, prot=0), pages(2000)
+    taken[0][-2].close()
+    add(engine, code)
+
+ExecutionEngine.add_object_file = add_with_one_free_page_far_from_the_rest
+layer, plain, x = gatewise.nn.LSTM(3, 8, backend="fused"), torch.nn.LSTM(3, 8), torch.ones(20, 2, 3)
+plain.load_state_dict(layer.state_dict())
+torch.testing.assert_close(layer(x)[0], plain(x)[0])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on how Linux places mappings")
+def test_a_kernel_loads_where_free_memory_is_scattered():
+    subprocess.run([sys.executable, "-c", SCATTERED], check=True)

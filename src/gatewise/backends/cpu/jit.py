@@ -47,7 +47,10 @@ class Library:
             if code is None:
                 code = compile_module(build(), target)
                 _remember(key, code)
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
+            # The code reaches its constants by 32-bit offsets. LLVM's own allocator may put them
+            # further apart than that, and then aborts; llvmlite's reserves one block for both.
+            empty = llvm.parse_assembly("")
+            self._engine = llvm.create_mcjit_compiler(empty, _machine(target), use_lmm=True)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
 
