@@ -35,7 +35,8 @@ class Table:
     Attributes:
         name: The file, for messages.
         cells: Each column: text if it came from a text file, else with the type it came in.
-        rows: For each position, its row in the file, counted as a spreadsheet does.
+        rows: For each position, its row in the file, counted as a spreadsheet does. A stream,
+            which joins rows from several calls, names them in words.
         format: What the file turned out to be: its type, encoding, separator and so on.
         formats: The formats and names inferred so far. A model stores them.
         notes: What was skipped or dropped while the file was read.
@@ -289,6 +290,8 @@ class Table:
 
     def _second_header(self, position: int) -> dict[str, str]:
         """A row of words near this one, between a blank line or a title and a row with values."""
+        if not np.issubdtype(self.rows.dtype, np.integer):
+            return {}
         for start in range(max(position - 1, 1), position + 1):
             if self.rows[start] > self.rows[start - 1] + 1:
                 rows = list(map(self._filled_cells, range(start, min(start + 3, len(self)))))
