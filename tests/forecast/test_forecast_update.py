@@ -556,6 +556,17 @@ def test_a_short_file_gives_no_score_even_with_a_series_that_is_too_short_to_tak
     assert "steps before them" in " ".join(model.warnings)
 
 
+def test_a_new_series_with_too_many_gaps_to_take_in_sets_no_intervals():
+    data = shops({"a": 200, "new": 10})
+    new = data[data["shop"] == "new"].reset_index(drop=True)
+    model = fit(data[data["time"] < new["time"].min()], **(SHOPS | {"lookback": 28}))
+    stretch = model.pipeline.stretch.copy()
+    model.update(
+        new.assign(sales=new["sales"].mask(new.index.isin([2, 4, 6]))), accept_changes=True
+    )
+    assert np.array_equal(model.pipeline.stretch, stretch)
+
+
 def test_a_score_of_a_new_series_alone_says_so():
     data = shops({"a": 200, "new": 10})
     is_new = data["time"] >= data.loc[data["shop"] == "new", "time"].min()

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.arrays import Floats
+from gatewise.arrays import Flags, Floats
 from gatewise.data import Grid
 from gatewise.notes import note
 from gatewise.tasks.forecast.attributes import static_frame
@@ -48,8 +48,11 @@ def welcoming(
     return replace(grown, columns=grown.columns.including(grid).with_closed_months(panel))
 
 
-def values_needed(layout: WindowLayout) -> int:
-    return max((FEWEST_VALUES, *layout.visible_seasons))
+def has_enough_values(grid: Grid, layout: WindowLayout) -> Flags:
+    """Whether each series, if it is new, can be taken in."""
+    observed = np.isfinite(grid.columns[grid.targets[0]])
+    values = np.add.reduceat(observed, grid.offsets[:-1], dtype=int)
+    return values >= max((FEWEST_VALUES, *layout.visible_seasons))
 
 
 def with_more_rows(
@@ -66,10 +69,7 @@ def _with_series(
     pipeline: ForecastPipeline, grid: Grid, settings: ForecastSettings
 ) -> ForecastPipeline:
     columns, layout = pipeline.columns, pipeline.layout
-    values = np.add.reduceat(
-        np.isfinite(grid.columns[grid.targets[0]]), grid.offsets[:-1], dtype=int
-    )
-    is_new = (columns.numbers_of(grid) < 0) & (values >= values_needed(layout))
+    is_new = (columns.numbers_of(grid) < 0) & has_enough_values(grid, layout)
     if not is_new.any():
         return pipeline
     new = resized(grid, grid.lengths * is_new)

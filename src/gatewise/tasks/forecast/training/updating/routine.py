@@ -64,24 +64,27 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
             reason = "With no dates, new rows must follow learned ones in the same file."
         raise GatewiseError(f"{grid.name}: no step is new, so there is nothing to learn. {reason}")
     title = f"Before the update: {counted(new_steps, 'new step')}"
-    no_score = "There is no score: no new step has enough rows before it."
-    report, records = Report(title, {}, notes=[no_score]), {}
+    cause = "no new step has enough rows before it" if new_steps else "the rows only fill gaps"
+    report, records = Report(title, {}, notes=[f"There is no score: {cause}."]), {}
     lengths = observed_lengths(grid)
     starts = np.maximum(begins, history_needed(lengths, pipeline.layout))
     fair_starts = np.maximum(starts, unscored_steps(model, grid, begins))
     checked = scored = _backtest(model, grid, begins, fair_starts)
-    if (fair_starts > starts).any():
-        # Forecasts from too few rows are no score of the model, but can show a gross mistake.
-        with collect(pass_on=False):
-            checked = _backtest(model, grid, begins, starts)
-    if checked and not settings.accept_changes:
-        check_errors(model, Advice.of(model, checked[0]).breakdown, checked[1])
+    if not settings.accept_changes:
+        if (fair_starts > starts).any():
+            # Forecasts from too few rows are no score of the model, but can show a gross mistake.
+            with collect(pass_on=False):
+                checked = _backtest(model, grid, begins, starts)
+        if checked:
+            check_errors(model, checked[0].breakdown, checked[1])
     if scored:
-        backtest, notes = scored[0], list(scored[0].notes)
-        if len(short := np.flatnonzero((starts < lengths) & (lengths <= fair_starts))):
+        advice = scored[0]
+        backtest = advice.breakdown.backtest
+        notes = list(backtest.notes)
+        if len(short := np.flatnonzero((begins < lengths) & (lengths <= fair_starts))):
             notes.append(f"Not scored, for want of earlier rows: {series_names(grid, short)}.")
         report = backtest.scores.report(title, notes, tables=False)
-        records = Advice.of(model, backtest).for_next_time(model)
+        records = advice.for_next_time(model)
     outcome = updated(model, grid, begins, overlap, settings.max_steps)
     outcome.model.for_updates |= records
     new = np.flatnonzero(
@@ -119,7 +122,7 @@ def _read(model: Updatable, table: Table) -> Grid:
 
 def _backtest(
     model: Updatable, grid: Grid, begins: Ints, starts: Ints
-) -> tuple[Backtest, Floats] | None:
+) -> tuple[Advice, Floats] | None:
     """Also gives the levels before the intervals followed the errors, which may be mistakes."""
     pipeline, layout, lengths = model.pipeline, model.pipeline.layout, observed_lengths(grid)
     panel = pipeline.panel(grid)
@@ -135,4 +138,5 @@ def _backtest(
     plain, adjusted = pipeline.plain_and_adjusted(panel, origins, model.runner)
     forecasts = pipeline.finish(panel, origins, adjusted)
     scores = Scores(forecasts, period.starts, pipeline.columns.is_known, model.settings.model.loss)
-    return Backtest(scores, period, known_input_caveat(pipeline), model.seen), plain
+    backtest = Backtest(scores, period, known_input_caveat(pipeline), model.seen)
+    return Advice.of(model, backtest), plain

@@ -105,7 +105,7 @@ def _check_undoings(
             undone = _undone(model, forecasts, undoing, given)
             evidence, before, after = _evidence(undone.assign(given=given["size"]), undoing, worth)
             # Nothing removes the usual error. Where the inputs are odd too, half the rest will do.
-            floor = float(undoing.nearer > 0)
+            floor = np.clip(undoing.nearer, 0, 1)
             left = min(floor + LEFT * (before - floor), ABOUT_USUAL)
             is_explained = evidence > EVIDENCE and after < left
             if is_explained and not _has_ended(undone, undoing.factor, width):

@@ -32,7 +32,7 @@ from gatewise.tasks.forecast.training.examples import WindowExamples
 from gatewise.tasks.forecast.training.skip import correct_skip_path
 from gatewise.tasks.forecast.training.updating.ends import Overlap, SeriesEnds
 from gatewise.tasks.forecast.training.updating.newcomers import (
-    values_needed,
+    has_enough_values,
     welcoming,
     with_more_rows,
 )
@@ -144,7 +144,7 @@ def unscored_steps(model: Updatable, grid: Grid, begins: Ints) -> Ints:
     had = ends.lengths_of(grid, pipeline)
     is_cut = np.minimum(ends.steps_in(grid, pipeline), begins) < had
     # A series that is too short to be taken in leaves no record, so it may have been here before.
-    is_cut |= (had == 0) & (lengths < values_needed(layout))
+    is_cut |= (had == 0) & ~has_enough_values(grid, layout)
     fair = max((layout.lookback // 2, *layout.visible_seasons)) + layout.gap
     return np.where(is_cut, np.maximum(history_needed(lengths, layout), fair), 0)
 
