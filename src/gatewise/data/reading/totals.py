@@ -59,7 +59,7 @@ _QUANTITY = re.compile(rf"-?\d[\d.,\s]*(?:\s\D{{1,5}}|{UNITS})", re.IGNORECASE)
 _MOST_LEVELS = 4
 _MANY_NOTES = 100  # rows, which are too many to drop without a question
 _LONG = 100_000  # rows, beyond which the first group is tried before the rest
-Key = TypeVar("Key", int, str)
+K = TypeVar("K", int, str)
 
 
 def sampled_rows(length: int, width: int) -> Ints:
@@ -67,7 +67,7 @@ def sampled_rows(length: int, width: int) -> Ints:
     return np.r_[: length : length * max(width, 500) // 250_000 + 1, length - 1]
 
 
-def best_columns(samples: dict[Key, Floats], is_named: Callable[[Key], bool]) -> list[Key]:
+def best_columns(samples: dict[K, Floats], is_named: Callable[[K], bool]) -> list[K]:
     """The eight columns that can show a total best, of which two may be there for being named."""
     merits = {key: merit(values) for key, values in samples.items()}
     first = nlargest(2, filter(is_named, merits), merits.__getitem__)
