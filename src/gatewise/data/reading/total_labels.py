@@ -1,7 +1,11 @@
 """The words that may label a total, a statistic or a note, and where a row has them."""
 
 import re
+from collections.abc import Iterable
 
+import numpy as np
+
+from gatewise.arrays import Flags
 from gatewise.data.reading.cells import Row, kind_of, name_key
 from gatewise.data.reading.header import Kinds
 
@@ -15,7 +19,7 @@ TOTAL_LABEL = rf"(?i)^(?:.{{1,30}} {_TOTAL}\W*|{_TOTAL}(?:[ :.(].{{0,30}})?)$"
 SUBTOTAL = r"(?i)(?:sub|sous|zwischen)[ -]?(?:total|summe)|小[计計]"
 # Labels that say little for a sum: a phrase such as "Total junk", or one that names an average.
 AVERAGE = r"(?i:\b(?:average|mean|avg)\b|平均)"
-PHRASE = re.compile(rf"^(?i:{_TOTAL}) (?!for )[a-z]|{AVERAGE}")
+_PHRASE = re.compile(rf"^(?i:{_TOTAL}) (?!for )[a-z]|{AVERAGE}")
 # Other labels of a summary, under pandas' name for the figure. Any of them may be a sum too.
 STATISTIC = re.compile(
     r"(?:(?P<min>min(?:imum)?)|(?P<max>max(?:imum)?)|(?P<median>median)|(?P<count>count|anzahl)"
@@ -58,3 +62,8 @@ def label_column(row: Row, kinds: Kinds) -> int | None:
     words = [i for i, cell in enumerate(row) if kind_of(cell) == "word"]
     known = (i for i in words if KNOWN.fullmatch(row[i]))
     return next(known, words[0] if words and kinds.get(words[0]) == "date" else None)
+
+
+def are_phrases(labels: Iterable[str]) -> Flags:
+    """By Python's engine: pandas 2 would use Arrow's, which has no lookahead."""
+    return np.array([bool(_PHRASE.search(label)) for label in labels], bool)

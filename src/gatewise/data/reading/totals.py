@@ -41,11 +41,11 @@ from gatewise.data.reading.total_labels import (
     FURTHER_STATISTIC,
     KNOWN,
     MARKED_NOTE,
-    PHRASE,
     ROW_COUNT,
     STATISTIC,
     SUBTOTAL,
     TOTAL_LABEL,
+    are_phrases,
     is_total,
     label_column,
     label_of,
@@ -359,7 +359,7 @@ class Summaries:
         # A few small numbers add up by chance, as the stars of a review such as "Total junk" may.
         above = self._row(np.flatnonzero(filled[: found[0]])[-1])
         stands_out = (
-            not all(map(PHRASE.search, labels[found]))
+            not are_phrases(labels[found]).all()
             or any(cell and not own for cell, own in zip(above, self._row(found[0]), strict=True))
             or (len(found) > 1 and not filled[found[-1] + 1 :].any())
         )
@@ -450,7 +450,7 @@ class Summaries:
         # Size tells of a phrase only at an end of the table, where totals stand.
         plain = ~is_mean & (given > 0)
         if not (plain & is_large & at_end).any() or self._holds_labelled_texts():
-            plain &= ~labels.str.contains(PHRASE.pattern).to_numpy(bool)
+            plain &= ~are_phrases(labels)
         # Labels are names, such as "Total Care", if half are less than some row on either side.
         names = plain & (lower == given)
         if names.sum() >= max(2, plain.sum() / 2) and not is_last[names].all():
@@ -483,7 +483,7 @@ class Summaries:
 
     def _group_ends(self, labels: pd.Series, parts: Flags) -> Subtotals | None:
         """Recurring totals that do not add up, if each exceeds its group and no row lacks one."""
-        labels = labels[labels.str.contains(TOTAL_LABEL) & ~labels.str.contains(PHRASE.pattern)]
+        labels = labels[labels.str.contains(TOTAL_LABEL) & ~are_phrases(labels)]
         rows = np.array(labels.index)
         if len(rows) < 2 or ((on_top := parts[rows[-1] + 1 :].any()) and parts[: rows[0]].any()):
             return None
