@@ -71,7 +71,7 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
     fair_starts = np.maximum(starts, unscored_steps(model, grid, begins))
     checked = scored = _backtest(model, grid, begins, fair_starts)
     if not settings.accept_changes:
-        if (fair_starts > starts).any():
+        if ((fair_starts > starts) & (lengths > starts)).any():
             # Forecasts from too few rows are no score of the model, but can show a gross mistake.
             with collect(pass_on=False):
                 checked = _backtest(model, grid, begins, starts)

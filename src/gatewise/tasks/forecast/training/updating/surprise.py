@@ -44,10 +44,11 @@ def check_errors(model: Updatable, breakdown: Breakdown, levels: Floats) -> None
     """`levels` are the backtest's, before its intervals followed the errors in question."""
     grid, steps = breakdown.grid, breakdown.steps
     forecasts, known = breakdown.backtest.forecasts, steps[steps["number"] >= 0]
-    steps = _sized(model, forecasts, levels, known)
-    # An input outside its range widens the intervals, and so would excuse its own mistake.
-    inside = replace(forecasts.panel, outside=None, outside_first=None)
-    strict = _sized(model, replace(forecasts, panel=inside), levels, known)
+    strict = steps = _sized(model, forecasts, levels, known)
+    if forecasts.panel.outside is not None or forecasts.panel.outside_first is not None:
+        # An input outside its range widens the intervals, and so would excuse its own mistake.
+        inside = replace(forecasts.panel, outside=None, outside_first=None)
+        strict = _sized(model, replace(forecasts, panel=inside), levels, known)
     steps = steps.assign(strict_size=strict["size"], strict_usual=strict["usual"])
     worth = min(2 * (grid.clock.seconds or DAY) / DAY, 1)
     worst = steps.groupby(["target", steps["step"] // _shortest_stretch(worth)])["size"].mean()
