@@ -126,9 +126,7 @@ def reporting(y, n):
         ramped,
         lambda y, n: y if torch.is_tensor(n) else y * (n // 64),
         lambda y, n: y if is_in_onnx_export() else y * (n // 64),
-        lambda y, n: y / (n**0.5 if is_tracing() else math.sqrt(n)),
-        lambda y, n: y / (n.sqrt() if is_tracing() else math.sqrt(n)),
-        lambda y, n: y / (n**0.5 if torch._C._get_tracing_state() else math.sqrt(n)),
+        lambda y, n: y / n**0.5 * ((n + 63) // 64),
         counting_down,
         reporting,
     ],
@@ -149,9 +147,151 @@ def test_a_cell_takes_any_batch_size(formula, tmp_path):
     exported(Recurrent(Formula(formula), backend="eager"), tmp_path)(100)
 
 
-def test_a_path_kept_for_recordings_is_checked_at_far_lengths(tmp_path):
+def is_exporting():
+    return is_tracing() or is_in_onnx_export()
+
+
+def rescale(y, n):
+    assert n > 0
+    if int(n) > 4096:
+        y.mul_(2)
+
+
+def rescales_in_a_helper(y, n):
+    if not is_tracing():
+        rescale(y, n)
+    return y
+
+
+def rescales_after_a_return(y, n):
+    def finish(y, n):
+        if is_tracing():
+            return
+        rescale(y, n)
+
+    finish(y, n)
+    return y
+
+
+def discards_a_result(y, n):
+    if not is_tracing():
+        _ = y.mul_(math.ceil(n / 4096))
+    return y
+
+
+def reads_in_a_comprehension(y, n):
+    blocks = 1
+    if not is_tracing():
+        blocks = math.ceil(n / 4096)
+        log.debug(blocks)
+    return sum(y * blocks for _ in range(2))
+
+
+def keeps_a_loops_variable(y, n):
+    block = 0
+    if not is_tracing():
+        for block in range(int(n) // 4096 + 1):
+            log.debug(block)
+    return y * (block + 1)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda y, n: y if is_tracing() else y * math.ceil(n / 4096),
+        lambda y, n: y if is_exporting() or int(n) < 4096 else 2 * y,
+        lambda y, n: y if torch._C._get_tracing_state() else y * (n // 4096 + 1).bit_length(),
+        lambda y, n: y / (n.sqrt() if is_in_onnx_export() else math.sqrt(n)),
+        rescales_in_a_helper,
+        rescales_after_a_return,
+        discards_a_result,
+        reads_in_a_comprehension,
+        keeps_a_loops_variable,
+    ],
+)
+def test_a_path_kept_for_recordings_does_not_replace_one_that_is_refused(formula, tmp_path):
+    with pytest.raises(GatewiseError, match=r"asks if it is recorded \(test_export_habits.py, l"):
+        exported(Formula(formula), tmp_path)
+    assert not (tmp_path / "m.onnx").exists()
+
+
+class Checked(nn.Module):
+    """Torch cannot write `median` as ONNX, so each check must be skipped."""
+
+    def __init__(self, check):
+        super().__init__()
+        self.check = check
+
+    def forward(self, x):
+        self.check(self, x)
+        return x.tanh()
+
+    def plainly(self, x):
+        if not torch.jit.is_tracing():
+            assert x.median() < 100
+
+    def in_a_loop(self, x):
+        if not is_tracing():
+            steps, _ = map(int, x.shape)
+            for step in range(steps):
+                if x[step].median() > 100:
+                    raise ValueError(step)
+        return x
+
+    def in_blocks(self, x):
+        if not is_tracing():
+            with torch.no_grad():
+                limit = 100 + float(x.median())
+                try:
+                    if any(each > limit for each in x.flatten().tolist()):
+                        raise ValueError
+                except ValueError:
+                    log.warning("Large.")
+        return x
+
+    def by_torch(self, x):
+        if is_tracing():
+            pass
+        else:
+            torch._check(x.shape[0] > 0)
+            torch.testing.assert_close(x.median(), x.median())
+        return x
+
+    def in_a_helper(self, x):
+        if not is_exporting():
+            self.validate(x)
+        return x
+
+    def after_a_return(self, x):
+        if is_tracing():
+            return
+        self.validate(x)
+
+    def validate(self, x):
+        """Has no effect."""
+        assert x.median() < 100
+
+
+@pytest.mark.parametrize(
+    "check", ["plainly", "in_a_loop", "in_blocks", "by_torch", "in_a_helper", "after_a_return"]
+)
+def test_a_check_that_a_recording_skips_is_left_out(check, tmp_path):
+    exported(Checked(getattr(Checked, check)), tmp_path)(100)
+    assert b"guard" not in (tmp_path / "m.onnx").read_bytes()
+
+
+def test_an_op_that_torch_writes_wrongly_is_found_at_far_lengths(tmp_path):
+    class Miswritten(torch.autograd.Function):
+        @staticmethod
+        def forward(context, y):
+            return y * (1 + len(y) // 128)
+
+        @staticmethod
+        def symbolic(graph, y):
+            return graph.op("Identity", y)
+
     with pytest.raises(GatewiseError, match=r"length 130.*differs from the original"):
-        exported(Formula(lambda y, n: y if is_tracing() else y * math.ceil(n / 64)), tmp_path)
+        exported(Formula(lambda y, n: Miswritten.apply(y)), tmp_path)
 
 
 def gain(n):

@@ -49,7 +49,7 @@ def check(
 
 
 def check_far(subject: Subject, run: Callable[[Arrays], Arrays]) -> None:
-    """No guard watches a path that was written for export, or an op that torch writes wrongly."""
+    """No guard watches an op that torch writes wrongly."""
     for batch, steps in FAR_SHAPES:
         try:
             inputs = subject.probe(batch, steps)

@@ -18,11 +18,10 @@ from gatewise.exporting import check as checks
 from gatewise.exporting.capture import Capture, capture
 from gatewise.exporting.guards import NUMBER
 from gatewise.exporting.metric_check import MetricCheck
-from gatewise.exporting.plain_python import telling_of_recording
+from gatewise.exporting.plain_python import hiding_the_recording
 from gatewise.exporting.quantising import Quantised, quantise
 from gatewise.exporting.subject import Subject
 from gatewise.exporting.tensorrt import build_engine, engine_path
-from gatewise.exporting.torch_graph import AnotherPath
 from gatewise.nn import Recurrent
 from gatewise.runtime.model import with_checksum
 from gatewise.runtime.session import Session
@@ -68,15 +67,23 @@ class Exported:
 
 
 def _faithful_capture(subject: Subject) -> tuple[Capture, onnx.ModelProto, Session, float]:
-    """Code may keep a second path for recordings, which is taken only if the first is refused."""
-    with telling_of_recording(admits=False) as askers:
+    """A path that code keeps for recordings is never taken: nothing proves that the two agree."""
+    with hiding_the_recording() as askers:
         try:
             return _checked_capture(subject)
-        except Exception as error:  # the first path may not expect its sizes to be tensors
-            if not askers or isinstance(error, AnotherPath):
+        except Exception as error:  # the ordinary path may not expect its sizes to be tensors
+            if not askers:
                 raise
-    with telling_of_recording(admits=True):
-        return _checked_capture(subject)
+            places = "; ".join(sorted(askers))
+            reason = error if isinstance(error, GatewiseError) else f"Recording raised {error!r}"
+            raise GatewiseError(
+                f"{str(reason).rstrip('.')}. The code asks if it is recorded ({places}), and "
+                "export takes the ordinary path, since one kept for export could differ at a size "
+                "that is not checked. If the path for export is right, make it the only one, as "
+                "with `n**0.5` for `math.sqrt(n)` or `(n + 63) // 64` for `math.ceil(n / 64)`. A "
+                "check is skipped if `if not torch.jit.is_tracing():` holds only `assert`, "
+                "`raise` or messages, and Python can read its source."
+            ) from error
 
 
 def _checked_capture(

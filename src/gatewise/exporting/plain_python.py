@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.onnx._internal.torchscript_exporter._globals import GLOBALS
 
-from gatewise.exporting.guards import users_caller
+from gatewise.exporting.guards import place_of, users_caller
 from gatewise.exporting.sizes import is_size
-from gatewise.exporting.statements import cached_function, only_reports
+from gatewise.exporting.statements import cached_function, serves_a_check
 from gatewise.scan.python_state import is_users
 
 # These ask on behalf of their caller.
@@ -54,20 +54,20 @@ def sizes_as_numbers() -> Iterator[None]:
 
 
 @contextmanager
-def telling_of_recording(admits: bool) -> Iterator[set[str]]:
-    """Settle what the user's code hears when it asks if it is recorded. Gives the files that asked.
+def hiding_the_recording() -> Iterator[set[str]]:
+    """The user's code hears that it is not recorded. Gives the places that asked.
 
-    Code that asks only in order to skip a check always hears that it is.
+    Code that asks only in order to skip a check hears that it is.
     """
-    files: set[str] = set()
+    places: set[str] = set()
 
     def answering(ask: Callable[..., Any], no: object = False) -> Callable[..., Any]:
         def answer(*args: Any) -> Any:
             if not (caller := _asker(sys._getframe(1))):
                 return ask(*args)
-            if admits or only_reports(caller, may_raise=True):
+            if serves_a_check(caller):
                 return ask(*args) or True
-            files.add(caller.f_code.co_filename)
+            places.add(place_of(caller))
             return no
 
         return answer
@@ -78,7 +78,7 @@ def telling_of_recording(admits: bool) -> Iterator[set[str]]:
         mock.patch.object(core, "_get_tracing_state", answering(core._get_tracing_state, None)),
         mock.patch.object(type(GLOBALS), "in_onnx_export", flag.getter(answering(flag.fget))),
     ):
-        yield files
+        yield places
 
 
 def _asker(frame: FrameType) -> FrameType | None:

@@ -4,20 +4,37 @@ import ast
 import dis
 import linecache
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
 from itertools import islice
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, SupportsFloat
 
+from gatewise.scan.python_state import is_users
+
 REPORTERS = ("print", "warn", "warning", "info", "debug", "error", "critical", "log")
+# How the names of checks in torch and NumPy begin.
+LIBRARY_CHECKS = ("assert_", "_assert", "_check")
+COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
 ASK_TYPE = {"type", "hasattr", "__class__"}
 
 
 def only_reports(frame: FrameType, may_raise: bool) -> bool:
     """Whether the frame's line has no effect on what the code computes."""
     return line_reports(frame.f_code, frame.f_lineno, may_raise)
+
+
+def serves_a_check(frame: FrameType) -> bool:
+    """As `only_reports`, but the check may lie in another function than the frame's line."""
+    reader = _Reader(frame.f_code, True, ChainMap(frame.f_locals, frame.f_globals))
+    if reader.line_reports(frame.f_lineno) or reader.function_reports():
+        return True
+    match _statements_at(frame.f_code, frame.f_lineno), frame.f_back:
+        case [ast.Return()], FrameType() as caller if is_users(caller.f_globals.get("__name__")):
+            return serves_a_check(caller)
+    return False
 
 
 def cached_function(frame: FrameType) -> Any:
@@ -27,35 +44,94 @@ def cached_function(frame: FrameType) -> Any:
     for statement in _statements_at(frame.f_code, frame.f_lineno):
         for call in ast.walk(statement):
             if isinstance(call, ast.Call) and (call.end_lineno, call.end_col_offset) == end:
-                first, *rest = ast.unparse(call.func).split(".")
-                owner = ChainMap(frame.f_locals, frame.f_globals).get(first)
-                function = reduce(lambda x, name: getattr(x, name, None), rest, owner)
+                function = _named(call.func, ChainMap(frame.f_locals, frame.f_globals))
                 return function if hasattr(function, "cache_info") else None
     return None
 
 
-def line_reports(
-    code: CodeType, line: int | None, may_raise: bool, followed: tuple[str, ...] = ()
-) -> bool:
-    """`followed` are the variables whose readers are already being looked at."""
+def _named(expression: ast.expr, names: Mapping[str, Any]) -> Any:
+    first, *rest = ast.unparse(expression).split(".")
+    return reduce(lambda x, name: getattr(x, name, None), rest, names.get(first))
 
-    def reports(statement: ast.stmt) -> bool:
-        match statement:
-            case ast.Assert() | ast.Raise():
-                return may_raise
-            case ast.If(body=body, orelse=otherwise):
-                return all(map(reports, (*body, *otherwise)))
-            case ast.Expr(value=ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name))):
-                return name in REPORTERS
-            case ast.Assign(targets=[ast.Name(id=name)]) if name not in followed:
-                readers = _lines_reading(code, name)
-                return bool(readers) and all(
-                    line_reports(code, each, may_raise, (*followed, name)) for each in readers
-                )
+
+def line_reports(code: CodeType, line: int | None, may_raise: bool) -> bool:
+    return _Reader(code, may_raise).line_reports(line)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Tells the statements of one function that have no effect on what the code computes.
+
+    Attributes:
+        names: Where to find the functions that it calls. One that is not found may do anything.
+        followed: The variables and the callers that are already being looked at.
+        is_whole: All of the function is looked at, so it does not matter where it ends.
+    """
+
+    code: CodeType
+    may_raise: bool
+    names: Mapping[str, Any] = field(default_factory=dict)
+    followed: tuple[str | CodeType, ...] = ()
+    is_whole: bool = False
+
+    def line_reports(self, line: int | None) -> bool:
+        statements = _statements_at(self.code, line)
+        return bool(statements) and all(map(self._reports, statements))
+
+    def function_reports(self) -> bool:
+        match _statements_at(self.code, self.code.co_firstlineno):
+            case [ast.FunctionDef(name=self.code.co_name, body=body)]:
+                return all(map(replace(self, is_whole=True)._reports, body))
         return False
 
-    statements = _statements_at(code, line)
-    return bool(statements) and all(map(reports, statements))
+    def _reports(self, statement: ast.stmt) -> bool:
+        match statement:
+            case ast.Assert() | ast.Raise():
+                return self.may_raise
+            case ast.Expr(value=ast.Constant()):
+                return True
+            case ast.If(body=[ast.Pass()], orelse=[_, *_] as otherwise):
+                return all(map(self._reports, otherwise))
+            case ast.Return(value=None):
+                return self.is_whole
+            case ast.If(body=body, orelse=otherwise):
+                return all(map(self._reports, (*body, *otherwise)))
+            case ast.With(items=items, body=body) if not any(x.optional_vars for x in items):
+                return all(map(self._reports, body))
+            case ast.Try(body=body, handlers=handlers, orelse=[], finalbody=[]):
+                return all(map(self._reports, sum((each.body for each in handlers), body)))
+            case ast.For(target=target, body=body, orelse=[]):
+                return all(map(self._reports, body)) and self._is_only_reported(target)
+            case ast.Expr(value=ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name) as f)):
+                return name in REPORTERS or self._call_reports(_named(f, self.names))
+            case ast.Assign(targets=[target]):
+                return self._is_only_reported(target)
+        return False
+
+    def _is_only_reported(self, target: ast.expr) -> bool:
+        """A value that nothing reads was computed for its side effect."""
+        names = [*map(ast.unparse, target.elts if isinstance(target, ast.Tuple) else [target])]
+        lines: set[int | None] = set()
+        for name in names:
+            if name in self.followed or (readers := _lines_reading(self.code, name)) is None:
+                return False
+            lines |= readers
+        reader = replace(self, followed=(*self.followed, *names))
+        return bool(lines) and all(map(reader.line_reports, lines))
+
+    def _call_reports(self, callee: object) -> bool:
+        function = callee.__func__ if isinstance(callee, MethodType) else callee
+        if not isinstance(function, FunctionType):
+            return False
+        if not is_users(function.__module__):
+            return self.may_raise and function.__name__.startswith(LIBRARY_CHECKS)
+        code = function.__code__
+        own = dict.fromkeys((*code.co_varnames, *code.co_cellvars, *code.co_freevars))
+        if isinstance(callee, MethodType) and code.co_argcount:
+            own[code.co_varnames[0]] = callee.__self__
+        callers = (*(each for each in self.followed if isinstance(each, CodeType)), self.code)
+        reader = _Reader(code, self.may_raise, ChainMap(own, function.__globals__), callers)
+        return code not in callers and reader.function_reports()
 
 
 def answers_about_types(frame: FrameType) -> list[object]:
@@ -107,15 +183,22 @@ def _can_be_repeated(node: ast.AST) -> bool:
     return all(map(_can_be_repeated, ast.iter_child_nodes(node)))
 
 
-def _lines_reading(code: CodeType, name: str) -> set[int | None]:
-    """There are none for a variable that another function can read."""
-    if name not in code.co_varnames or name in code.co_cellvars or "locals" in code.co_names:
-        return set()
+def _lines_reading(code: CodeType, name: str) -> set[int | None] | None:
+    """None for all but a local variable that only the function and its comprehensions can read."""
+    if name not in (*code.co_varnames, *code.co_cellvars) or "locals" in code.co_names:
+        return None
+    readers = [code]
+    for outer in readers:
+        inner = (each for each in outer.co_consts if isinstance(each, CodeType))
+        readers += [each for each in inner if name in each.co_freevars]
+    if any(each.co_name not in COMPREHENSIONS for each in readers[1:]):
+        return None
     # From Python 3.13 on, one instruction may name two variables.
-    loads = (each for each in dis.get_instructions(code) if "LOAD_FAST" in each.opname)
     return {
         each.positions and each.positions.lineno
-        for each in loads
+        for reader in readers
+        for each in dis.get_instructions(reader)
+        if "LOAD_FAST" in each.opname or each.opname == "LOAD_DEREF"
         if name in each.argrepr.split(", ")
     }
 

@@ -36,10 +36,6 @@ class OpsetTooLow(Exception):
         self.needed = needed
 
 
-class AnotherPath(GatewiseError):
-    """The user's code could tell that it was recorded."""
-
-
 def torch_graph(
     module: nn.Module,
     inputs: Mapping[str, Tensor],
@@ -126,11 +122,11 @@ class _ByPosition(nn.Module):
         recorded = self.path
         if not recorded.calls:
             return
-        with suppress(Exception):  # a path that was written for export may need tensors
+        with suppress(Exception):  # a check that was written for export may need tensors
             self(*inputs)
         with sizes_as_numbers():
             for code, line in partings(self.path, recorded):
-                raise AnotherPath(
+                raise GatewiseError(
                     f"The code goes another way while it is recorded ({place(code, line)}), so the "
                     "file could be wrong at other sizes, and was not written. In a recording a "
                     "size is a tensor. To ask what one is, use `isinstance(n, int)`."
