@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
+import torch
 from torch import Tensor
 
 from gatewise.arrays import Floats, Ints
@@ -175,6 +177,12 @@ class Case:
             if series.names[match.columns[0]] is not None
         ]
         return sorted(found, key=lambda match: (not match.is_exact, match.lead, -match.closeness))
+
+    @cached_property
+    def result(self) -> Any:
+        """All that the model returns for the batch. Rules share it, and must not change it."""
+        with torch.no_grad():
+            return self.exam.trials.call(self.exam.trials.twin(), {})
 
     @property
     def pairs(self) -> list[tuple[LayerPass, LayerStats]]:

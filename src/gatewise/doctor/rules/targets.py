@@ -80,11 +80,15 @@ def _exact_output(case: Case) -> Tensor | None:
 @torch.no_grad()
 def _loss_at(case: Case, output: Tensor) -> float:
     """The loss if the model gave this output, or NaN if the loss refuses it."""
-    trials, loss_of = case.exam.trials, case.exam.loss_of
+    result, loss_of = case.result, case.exam.loss_of
     assert loss_of is not None
-    result = trials.call(trials.twin(), {})
     own = next(iter(float_tensors(result)))
+
+    def given(name: str, x: object) -> object:
+        # A copy, since a loss may work in place.
+        return output if x is own else x.clone() if isinstance(x, Tensor) else x
+
     try:
-        return loss_of(map_tensors(lambda _, x: output if x is own else x, result)).mean().item()
+        return loss_of(map_tensors(given, result)).mean().item()
     except (RuntimeError, ValueError):
         return math.nan
