@@ -116,8 +116,8 @@ def _templates(words: Ints, lengths: Ints, groups: Ints, asked: Flags) -> Flags:
     A large group that is not asked about is already known to be a kind.
     """
     large = np.bincount(groups)[groups] >= FEWEST_EXAMPLES
-    if not large.any():
-        return large
+    if not (large.any() and asked.any()):
+        return np.zeros_like(asked)
     follows = np.diff(run_numbers(lengths), prepend=-1) == 0
     pairs = pd.factorize(words * (words.max() + 1) + np.roll(words, 1))[0]
     held = _held(pairs, (lengths - 1).clip(min=0), np.zeros_like(groups), follows)
