@@ -62,7 +62,7 @@ class Exam:
     output_gradient: Tensor | None = None
     top_gradient: Tensor | None = None
     first_width: int | None = None
-    head_peak: float | None = None
+    head_peak: Tensor | None = None
     bad_output: tuple[str, Tensor, int] | None = None
     bad_gradients: list[str] = field(default_factory=list)
 
@@ -142,7 +142,7 @@ def _note_module(
     if exam.first_width is None and not probe.tracks:
         exam.first_width = getattr(module, "in_features", getattr(module, "in_channels", None))
     if isinstance(module, nn.Linear | nn.Conv1d) and output.numel():
-        exam.head_peak = output.detach().abs().max().item()
+        exam.head_peak = output.detach().abs().max()
     if exam.bad_output is None and not is_finite(output.detach()):
         exam.bad_output = name, output.detach(), len(probe.tracks)
     if output.requires_grad:

@@ -23,7 +23,7 @@ def scale(case: Case) -> Iterator[Finding]:
     if exact is None or exam.output is None or exam.head_peak is None or case.has_learned:
         return
     is_large = exact.square().mean().sqrt() > TOO_LARGE
-    if not is_large or exam.output.abs().max() > ENLARGED * exam.head_peak:
+    if not is_large or exam.output.abs().max() > ENLARGED * exam.head_peak.item():
         return
     if exam.loss is not None and not abs(_loss_at(case, exact)) < LEFT_WHEN_EXACT * exam.loss:
         return
