@@ -125,6 +125,26 @@ def test_a_known_column_can_open_what_was_always_closed():
     assert_allclose(shares["contribution"][-9:], opened["forecast"][-9:], rtol=1e-5)
 
 
+@pytest.mark.parametrize("options", [{"difference": 1}, {"head": "last"}])
+def test_closures_and_their_openings_hold_where_no_direct_path_is_followed(options, tmp_path):
+    data = shop()
+    fit(data[:DECEMBER], known="open", **options, **SHOP).save(tmp_path / "shop.gw")
+    model, history = gatewise.load(tmp_path / "shop.gw"), data[:DECEMBER]
+    past, future = model.backtest(data), data[DECEMBER:].drop(columns="y")
+    assert is_zero(past)[past["actual"] == 0].all()
+    assert is_zero(past[:14]).sum() == 9
+    for table in model.predict(history, future=future), model.stream().step(history, future=future):
+        assert_allclose(numbers(table), numbers(past[:14]), rtol=1e-4, atol=1e-3)
+    assert not is_zero(model.predict(history, future=future.assign(open=1))).any()
+
+
+def test_a_new_id_that_shows_closed_months_is_sent_to_an_update():
+    data = pd.concat([shop().assign(id=name) for name in "ab"])
+    model = fit(data[:DECEMBER], id="id", **SHOP)
+    assert "update has learned it: id=b." in str(model.predict(data).attrs["warnings"])
+    assert "update" not in str(model.predict(data[data["time"] > "2022-03"]).attrs["warnings"])
+
+
 @pytest.mark.parametrize("kind", ["late launch", "two sales", "sparse", "two holidays"])
 def test_zeros_that_may_be_chance_close_nothing(kind):
     rng, hours = np.random.default_rng(0), np.arange(4 * 168)
@@ -320,3 +340,45 @@ def test_medians_are_blamed_for_a_bias_only_where_skew_explains_it(skewed):
     report = fit(values, horizon=24, lookback=20, holdout=600).evaluate(values)
     (line,) = [line for line in report.warnings if line.startswith("Biased")]
     assert ("medians" in line) == skewed
+
+
+def output(later=0.0):
+    """It piles up at 0 on three days a week. From step 200 to 213 those days have `later`."""
+    rng, steps = np.random.default_rng(0), np.arange(420)
+    values = (10 + 30 * np.sin(2 * np.pi * steps / 7) + rng.normal(0, 12, 420)).clip(0)
+    values[(values == 0) & (steps >= 200) & (steps < 214)] = later
+    return pd.DataFrame({"time": pd.date_range("2022", periods=420), "y": values})
+
+
+@pytest.fixture(scope="module")
+def idling():
+    return fit(output()[:200], loss="mae", **SHOP)
+
+
+@pytest.mark.parametrize("later", [-0.3, -20])
+def test_a_negative_value_lifts_a_floor_that_values_pile_up_at_for_good(idling, later):
+    data, stream = output(later), idling.stream()
+    assert idling.pipeline.columns.bounds.piled[0].all()
+    assert numbers(idling.predict(output())).min() == 0
+    # A value within the pile only moves the floor.
+    free = numbers(idling.predict(data, allow_negative=True))
+    expected = free.clip(later) if later > -1 else free
+    assert expected.min() < 0
+    stream.step(data[:-1])
+    for table in idling.predict(data), stream.step(data[-1:]):
+        assert_allclose(numbers(table), expected, atol=1e-3)
+        assert "never negative" not in str(table.attrs)
+    past = idling.backtest(data[:228], last=28, stride=14).groupby("origin")["q0.1"].min()
+    assert past.iloc[0] == 0 > past.iloc[1]
+    updated = deepcopy(idling).update(data[:230], accept_changes=True, max_steps=1)
+    assert numbers(updated.predict(data[230:])).min() < 0
+
+
+def test_a_model_of_counts_names_a_negative_value_and_is_updated_despite_it():
+    data = output().assign(y=1.0 * np.random.default_rng(0).poisson(0.7, 420))[:260]
+    model = fit(data[:200], **SHOP)
+    data.loc[205::5, "y"] = -1
+    assert "holds -1, but a model of counts" in str(model.predict(data).attrs["warnings"])
+    model.update(data, accept_changes=True, max_steps=4)
+    assert "holds -1, but a model of counts" in str(model.update_report.warnings)
+    assert np.isfinite(numbers(model.predict(data))).all()

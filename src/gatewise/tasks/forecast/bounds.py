@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -63,6 +63,11 @@ class Bounds:
         amounts = np.array([_is_amount(values, series, name) for values, name in targets])
         return cls(amounts | (ceilings > 0), np.nan_to_num([low, high]), piled, ceilings)
 
+    def including(self, deepest: Floats) -> Self:
+        """For series that have since been so low. `deepest` is (series, targets)."""
+        limits, piled = _after_negatives(self.limits, self.piled, deepest)
+        return replace(self, limits=limits, piled=piled)
+
     def apply(
         self, values: Floats, panel: Panel, origins: Origins, lookback: int, low: bool
     ) -> None:
@@ -70,6 +75,9 @@ class Bounds:
         codes = panel.codes[panel.series_of(origins.rows)]
         piled = self.piled[:, codes - 1, origins.targets] & (codes > 0)
         limits = self.limits[:, codes - 1, origins.targets]
+        limits, piled = _after_negatives(
+            limits, piled, panel.deepest[origins.rows, origins.targets]
+        )
         ceilings, margin = self.ceilings[origins.targets], BAND * (limits[1] - limits[0])
         for sign, applies, limit, slack in (
             (-1, piled[0] & low, -limits[0], margin),
@@ -81,6 +89,19 @@ class Bounds:
                 window = sign * panel.look_back(panel.actual, origins[held], lookback)
                 held = held[~(np.fmax.reduce(window, axis=1) > (limit + slack)[held])]
                 values[held] = sign * np.minimum(sign * values[held], limit[held, None, None])
+
+
+def _after_negatives(
+    limits: Floats, piled: Flags, deepest: Floats
+) -> tuple[NDArray[np.float64], Flags]:
+    """A negative value refutes a floor of 0 or more for good, not only while a window holds it.
+
+    One that lies within the pile, as a turbine's own use in a calm does, is the new floor.
+    """
+    low, high = limits
+    refuted, near = (deepest < 0) & (low >= 0), low - deepest <= BAND * (high - low)
+    floor = np.where(refuted & near, deepest, low)
+    return np.stack([floor, high]), np.stack([piled[0] & (near | ~refuted), piled[1]])
 
 
 def _piled(distance: Floats, band: Floats, starts: Ints) -> Flags:

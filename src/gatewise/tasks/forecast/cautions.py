@@ -1,12 +1,14 @@
 """What a user should know about the data behind a forecast."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from gatewise.arrays import Flags, Ints, ranges, run_containing
+from gatewise.arrays import Flags, Floats, Ints, ranges, run_containing
 from gatewise.data import Grid
 from gatewise.notes import note, warn
+from gatewise.tasks.forecast.closures import ClosedMonths
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.next_steps import MERELY_LATE
@@ -35,10 +37,12 @@ def warn_about_windows(
     if len(new := series[(panel.codes[series] == 0) & ~blank]):
         basis = "history and attributes" if columns.attributes else "history alone"
         warn(f"Not seen in training, so forecast from {basis}: {series_names(grid, new)}.")
+        _warn_about_closed_months(panel, new)
     starts = np.maximum(earliest + 1 - layout.lookback, grid.offsets[series])
     note_short(panel, series[~blank], (earliest + 1 - starts)[~blank], layout)
     behind, ahead = (ranges(starts, latest + 1 + more - starts) for more in (0, layout.reach))
     note_filled(panel, behind, columns)
+    warn_about_negative_counts(panel.actual[behind], columns)
     for line in (
         *_leaps_in_size(panel, behind, columns),
         *_odd_inputs(columns.known, grid, ahead, NEAR),
@@ -46,6 +50,18 @@ def warn_about_windows(
         *(attributes.warnings(grid) if attributes else ()),
     ):
         warn(line)
+
+
+def _warn_about_closed_months(panel: Panel, new: Ints) -> None:
+    """A forecast reads no further back than a stream keeps, so closed months must be learned."""
+    codes = np.zeros_like(panel.codes)
+    codes[new] = np.arange(1, len(new) + 1)
+    if months := ClosedMonths.fit(replace(panel, codes=codes), len(new), None):
+        names = series_names(panel.grid, new[months.closed[1:].any(axis=(1, 2))])
+        warn(
+            "Closed in the same months each year, which is not foreseen until an update has "
+            f"learned it: {names}."
+        )
 
 
 def _odd_inputs(learned: Preparation, grid: Grid, rows: Ints, margin: float) -> Iterator[str]:
@@ -66,6 +82,18 @@ def _odd_inputs(learned: Preparation, grid: Grid, rows: Ints, margin: float) -> 
             leapt = bool(leaps.any() and widths[worst] > FAR_OUTSIDE)
             yield scaler.warning(channel, name, values[worst], is_far=leapt)
     yield from learned.new_categories([grid.columns[name][rows] for name in learned.categories])
+
+
+def warn_about_negative_counts(actual: Floats, columns: ForecastColumns) -> None:
+    """This floor is in the network, so no value can lift it."""
+    if not columns.counts:
+        return
+    for name, values in zip(columns.targets, actual.T, strict=True):
+        if (values < 0).any():
+            warn(
+                f'"{name}" holds {np.nanmin(values):g}, but a model of counts forecasts nothing '
+                "below 0. If such values are real and will recur, train again with --loss mse."
+            )
 
 
 def _leaps_in_size(panel: Panel, rows: Ints, columns: ForecastColumns) -> list[str]:

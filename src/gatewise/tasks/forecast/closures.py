@@ -128,4 +128,5 @@ def _months(clock: Clock, steps: Ints) -> Ints:
 
 
 def known_effect(panel: Panel) -> Floats:
-    return np.broadcast_to(0.0, panel.actual.shape) if panel.effect is None else panel.effect
+    effect = panel.opening_effect
+    return np.broadcast_to(0.0, panel.actual.shape) if effect is None else effect

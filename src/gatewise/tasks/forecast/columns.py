@@ -63,6 +63,8 @@ class ForecastColumns:
             rows that were learned. The network reads nothing outside them.
         first_ranges, doubts: The same shape: those ranges before any was widened, and the share of
             an unknown effect that is left in the stretch added to each end.
+        closures_only: Whether `direct` only tells which closed steps open. It speaks of levels, to
+            the decoder, so a forecast of differences or by another head cannot follow it.
     """
 
     preparation: PreparationSettings
@@ -92,6 +94,7 @@ class ForecastColumns:
     doubts: NDArray[np.float64] | None = None
     closed_months: ClosedMonths | None = None
     reopening: Reopening | None = None
+    closures_only: bool = False
 
     @classmethod
     def fit(
@@ -108,11 +111,10 @@ class ForecastColumns:
         actual, level, signal, _ = signals(grid, preparation)
         rows = ranges(grid.offsets[:-1], lengths)
         series = run_numbers(lengths)
-        blocks = (rows - grid.offsets[series]) // max(lookback, 8)
-        by_block = pd.DataFrame(signal[rows]).groupby([series, blocks])
+        by_block = _by_block(signal, grid, lengths, lookback)
         variances = by_block.var()
         centre = _for_each_series(pd.DataFrame(level[rows]).groupby(series).mean(), grid)
-        signed = _ever_negative(actual, grid)
+        signed = np.logical_or.reduceat(actual < 0, grid.offsets[:-1], axis=0)
         is_raw = not (preparation.log or preparation.difference)
         has_level = is_raw & ~signed.any(axis=0)
         fields = calendar.choose_fields(grid.clock, int(lengths.max())) if data.calendar else ()
@@ -139,7 +141,7 @@ class ForecastColumns:
             series=series_keys(grid),
             identities=grid.n_series if enough else 0,
             centre=centre,
-            window_std=np.sqrt(_for_each_series(variances.groupby(level=0).mean(), grid)),
+            window_std=_pooled_std(variances, grid),
             signed=signed,
             level_power=np.where(has_level, _level_power(by_block.mean(), variances), 0.0),
             typical_count=np.maximum(np.median(centre, axis=0), smallest / 20) if counts else None,
@@ -153,20 +155,32 @@ class ForecastColumns:
 
     def including(self, grid: Grid) -> Self:
         """These columns, also aware of any negative values in `grid`, and of its ranges."""
-        negative = _ever_negative(signals(grid, self.preparation)[0], grid)
-        signed, numbers = self.signed.copy(), self.numbers_of(grid)
-        signed[numbers[numbers >= 0]] |= negative[numbers >= 0]
+        lowest = np.fmin.reduceat(signals(grid, self.preparation)[0], grid.offsets[:-1])
+        deepest, numbers = np.zeros(self.signed.shape), self.numbers_of(grid)
+        deepest[numbers[numbers >= 0]] = lowest[numbers >= 0]
         known, past = (
             replace(part, scaler=_widened(part.scaler, part.numeric, grid))
             for part in (self.known, self.past)
         )
         target_range = _widened(self.target_range, self.targets, grid)
-        return replace(self, signed=signed, known=known, past=past, target_range=target_range)
+        return replace(
+            self,
+            signed=self.signed | (deepest < 0),
+            bounds=self.bounds.including(deepest) if self.bounds else None,
+            known=known,
+            past=past,
+            target_range=target_range,
+        )
 
     def with_closed_months(self, panel: Panel) -> Self:
         months = ClosedMonths.fit(panel, len(self.series), self.closed_months)
         reopening = Reopening.fit(panel, months, self.reopening)
         return replace(self, closed_months=months, reopening=reopening)
+
+    @property
+    def followed_direct(self) -> DirectPath | None:
+        """The direct path, if the forecasts follow it."""
+        return None if self.closures_only else self.direct
 
     @property
     def given_known(self) -> tuple[str, ...]:
@@ -278,8 +292,9 @@ class ForecastColumns:
         window_std = np.where(new, 0.0, self.window_std[numbers])
         outside = _outside(known_numbers, self.known_ranges)
         effect = occasional_effect = beyond = None
-        if self.direct:
-            effect = self.direct.effects(known, numbers + 1, grid.lengths)
+        opening = self.direct.effects(known, numbers + 1, grid.lengths) if self.direct else None
+        if self.direct and not self.closures_only:
+            effect = opening
             if places := list(self.occasional):
                 part = self.direct.of_columns(places)
                 occasional_effect = part.effects(known[:, places], numbers + 1, grid.lengths)
@@ -308,6 +323,7 @@ class ForecastColumns:
             static=static,
             suggested=suggested,
             effect=effect,
+            opening_effect=opening,
             occasional_effect=occasional_effect,
             outside=outside,
             outside_first=_outside(known_numbers, self.first_ranges),
@@ -330,10 +346,6 @@ def signals(grid: Grid, preparation: PreparationSettings) -> tuple[Floats, Float
     if not preparation.difference:
         return actual, level, level, first
     return actual, level, difference(level, preparation.difference, np.union1d(first, [0])), first
-
-
-def _ever_negative(actual: Floats, grid: Grid) -> NDArray[np.bool_]:
-    return np.logical_or.reduceat(actual < 0, grid.offsets[:-1], axis=0)
 
 
 def with_holidays(grid: Grid, place: str | None) -> dict[str, Any]:
@@ -367,6 +379,20 @@ def _level_power(means: pd.DataFrame, variances: pd.DataFrame) -> NDArray[np.flo
     x -= x.groupby(level=0).transform("mean")
     slope = ((x * y).sum() + PROPORTION_PRIOR**2) / ((x * x).sum() + PROPORTION_PRIOR**2)
     return slope.to_numpy(np.float64).clip(0, 1)
+
+
+def window_std_of(values: Floats, grid: Grid, lengths: Ints, lookback: int) -> Floats:
+    """(series, targets): the usual deviation within a window, in the first `lengths` steps."""
+    return _pooled_std(_by_block(values, grid, lengths, lookback).var(), grid)
+
+
+def _by_block(values: Floats, grid: Grid, lengths: Ints, lookback: int) -> Any:
+    rows, blocks = ranges(grid.offsets[:-1], lengths), ranges(0, lengths) // max(lookback, 8)
+    return pd.DataFrame(values[rows]).groupby([run_numbers(lengths), blocks])
+
+
+def _pooled_std(variances: pd.DataFrame, grid: Grid) -> NDArray[np.float64]:
+    return np.sqrt(_for_each_series(variances.groupby(level=0).mean(), grid))
 
 
 def _for_each_series(table: pd.DataFrame, grid: Grid) -> NDArray[np.float64]:

@@ -50,8 +50,8 @@ def unknown_effect(
     # (origins, horizon, numbers, ends of the range)
     widths = changes(panel.outside) + columns.doubts * changes(panel.outside_first)
     moves = DEVIATIONS_FOR_A_WIDTH * BEND * np.log1p(widths.sum(axis=(2, 3)) / BEND)
-    if columns.direct and columns.known_ranges is not None:
-        slopes = columns.direct.outer_slopes(columns.known_ranges)[origins.targets, None]
+    if (direct := columns.followed_direct) and columns.known_ranges is not None:
+        slopes = direct.outer_slopes(columns.known_ranges)[origins.targets, None]
         moves += STEEPER * (widths * slopes).sum(axis=(2, 3))
     return moves * _deviation(panel, origins, layout.lookback)[:, None]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.arrays import Floats, Ints, ranges, run_containing
+from gatewise.arrays import Floats, Ints, ranges, run_containing, run_numbers
 from gatewise.data import Grid
 
 
@@ -30,6 +30,7 @@ class Panel:
         suggested: (series, targets) the level that the attributes suggest.
         effect: (rows, targets) what the known columns add, in units of `window_std`.
         occasional_effect: The part of that which comes from `ForecastColumns.occasional`.
+        opening_effect: `effect` for the closures, which have it also where no forecast follows it.
         outside: (rows, known numbers) how far each lies above the range that was learned, or below
             it, in widths of that range. None if all are within it.
         outside_first: The same for the range of the first training, before it was widened.
@@ -53,6 +54,7 @@ class Panel:
     suggested: Floats | None = None
     effect: Floats | None = None
     occasional_effect: Floats | None = None
+    opening_effect: Floats | None = None
     outside: Floats | None = None
     outside_first: Floats | None = None
     beyond: Floats | None = None
@@ -95,10 +97,12 @@ class Panel:
         return np.maximum.accumulate(np.where(np.isnan(self.actual), -1, rows), axis=0)
 
     @cached_property
-    def first_negative(self) -> Floats:
-        """(series, targets): the first row below zero, or infinity."""
-        rows = np.where(self.actual < 0, np.arange(len(self.actual))[:, None], np.inf)
-        return np.minimum.reduceat(rows, self.grid.offsets[:-1], axis=0)
+    def deepest(self) -> Floats:
+        """(rows, targets): each series' lowest value so far, or 0 until one is negative."""
+        if not (self.actual < 0).any():
+            return np.broadcast_to(0.0, self.actual.shape)
+        negative = pd.DataFrame(np.fmin(self.actual, 0))
+        return negative.groupby(run_numbers(self.grid.lengths)).cummin().to_numpy()
 
 
 @dataclass(frozen=True)

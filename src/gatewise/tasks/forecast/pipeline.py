@@ -112,7 +112,7 @@ class ForecastPipeline(Pipeline):
     def references(self) -> int:
         """How many simple forecasts the decoder weighs."""
         layout, columns = self.layout, self.columns
-        direct = count_direct_references(layout) if columns.direct else 0
+        direct = count_direct_references(layout) if columns.followed_direct else 0
         others = (columns.counts, layout.analogues, layout.regression, layout.smoother)
         return count_references(layout) + direct + bool(columns.leads) + sum(map(bool, others))
 
@@ -368,7 +368,8 @@ class ForecastPipeline(Pipeline):
             values = np.where(lower & (values < unit), 0.0, values)
         self._hold_within_limits(values, panel, origins, allow_negative)
         values[closed] = 0.0
-        if (raised := (levels[..., 0] < 0) & (values[..., 0] == 0) & ~closed).any():
+        raised = (levels[..., 0] < 0) & (values[..., 0] == 0) & ~closed
+        if (raised := raised & ~self._has_been_negative(panel, origins)[:, None]).any():
             note(
                 f"Raised {counted(raised.sum(), 'forecast')} to 0, as the series was never "
                 "negative. --allow-negative switches that off."
@@ -392,7 +393,7 @@ class ForecastPipeline(Pipeline):
         """(origins, horizon): the steps at times when the target has always been 0."""
         columns, layout = self.columns, self.layout
         closed = np.zeros((len(origins), layout.horizon), bool)
-        # Files of format 1 have no bounds. With no direct path, an opening could not be foreseen.
+        # Older files may lack the bounds, or the direct path by which an opening is foreseen.
         if not len(origins) or not columns.bounds or (columns.known.columns and not columns.direct):
             return closed
         finders = [closed_in_season] if (panel.actual == 0).any() else []
@@ -416,7 +417,7 @@ class ForecastPipeline(Pipeline):
     def _has_been_negative(self, panel: Panel, origins: Origins) -> Flags:
         which = (panel.series_of(origins.rows), origins.targets)
         signed = self.columns.signed[panel.codes - 1] & (panel.codes > 0)[:, None]
-        return signed[which] | (panel.first_negative[which] <= origins.rows)
+        return signed[which] | (panel.deepest[origins.rows, origins.targets] < 0)
 
     def _stops_at_zero(self, panel: Panel, origins: Origins) -> Flags:
         never_negative = ~self._has_been_negative(panel, origins)

@@ -362,9 +362,9 @@ class Windows:
         held = ahead.clip(behind.min(axis=2, keepdims=True), behind.max(axis=2, keepdims=True))
         known[..., lookback:] = held
         places = [place for place in range(numbers) if place not in columns.occasional]
-        if not columns.direct or (held[:, places] == ahead[:, places]).all():
+        if not (direct := columns.followed_direct) or (held[:, places] == ahead[:, places]).all():
             return known, 0.0
-        direct = columns.direct.of_columns(places)
+        direct = direct.of_columns(places)
         codes = self.panel.codes[self.panel.series_of(origins.rows)]
         whole, part = (
             direct.effects(x[:, places].swapaxes(1, 2).reshape(-1, len(places)), codes, reach)

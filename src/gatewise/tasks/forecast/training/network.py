@@ -88,6 +88,8 @@ def forecast_loss(output: Tensor, target: Tensor, pipeline: ForecastPipeline, ki
     """(batch, reach): the forecast's loss, plus the pinball loss of the intervals around it."""
     if pipeline.stateful:
         output = output[:, : -pipeline.memory_size].unflatten(1, (1, -1, pipeline.outputs))
+    if kind == "poisson":
+        target = target.clamp(min=0)  # an update may bring a negative one, which has no log
     error = target[:, None] - output[..., 0]
     if kind == "poisson":
         losses = (

@@ -12,14 +12,14 @@ from gatewise.estimator.seen import SeenData
 from gatewise.notes import note
 from gatewise.tasks.forecast import intervals
 from gatewise.tasks.forecast.calendar import closed_days
-from gatewise.tasks.forecast.columns import ForecastColumns
+from gatewise.tasks.forecast.columns import ForecastColumns, window_std_of
 from gatewise.tasks.forecast.curves import Curves
 from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.extent import Seen
 from gatewise.tasks.forecast.layout import WindowLayout, default_regression, default_smoother
 from gatewise.tasks.forecast.lead_search import find_leads
 from gatewise.tasks.forecast.leads import Lead
-from gatewise.tasks.forecast.panel import Origins
+from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import MEAN_LOSSES, ForecastSettings
 from gatewise.tasks.forecast.source import SeriesSource
@@ -73,15 +73,18 @@ def new_pipeline(
         stretch=np.ones((layout.horizon, len(intervals.coverages(asked.quantiles)))),
         doubt=DOUBT,
     )
-    if pipeline.head != "decoder":
-        return pipeline, split, settings
     examples = _training_part(pipeline, split, settings)
-    if pipeline.columns.known.columns and not preparation.difference:
+    if pipeline.columns.known.columns:
         pipeline.columns = _with_direct_path(examples, settings)
         examples = _training_part(pipeline, split, settings)
-        if (driven := _with_clear_drivers(examples)) is not pipeline.columns:
-            pipeline.columns = driven
+        columns = _with_clear_drivers(examples)
+        if preparation.difference or pipeline.head != "decoder":
+            columns = replace(columns, closures_only=True, occasional=())
+        if columns is not pipeline.columns:
+            pipeline.columns = columns
             examples = _training_part(pipeline, split, settings)
+    if pipeline.head != "decoder":
+        return pipeline, split, settings
     pipeline.columns = replace(pipeline.columns, leads=_leads(examples))
     pipeline.layout = _with_window_models(examples)
     return pipeline, split, settings
@@ -144,8 +147,8 @@ def with_wider_ranges(examples: WindowExamples, settings: ForecastSettings) -> F
     if (wider == old).all():
         return columns
     if direct := columns.direct:
-        # The panel's signal is less the effect that was guessed beyond the range, except in counts.
-        guessed = direct.beyond(wider if columns.counts else old)
+        # The panel's signal is less the effect that was guessed beyond the range, if any was.
+        guessed = direct.beyond(wider if columns.counts or columns.closures_only else old)
         direct = direct.extended(guessed, fit_direct_path(examples, settings), panel.codes, wider)
     return replace(columns, direct=direct, known_ranges=wider)
 
@@ -203,7 +206,7 @@ def fit_direct_path(examples: WindowExamples, settings: ForecastSettings) -> Dir
 
     Otherwise a column would take the credit for any cycle or trend that it shares with the target.
     """
-    panel, columns, lengths = examples.panel, examples.pipeline.columns, examples.stops
+    panel, columns, lengths = _undifferenced(examples), examples.pipeline.columns, examples.stops
     rows, median = examples.steps, settings.model.loss not in MEAN_LOSSES
     series, count = panel.series_of(rows), len(columns.known.columns)
     x = np.hstack([panel.covariates[rows][:, columns.is_known], panel.calendar[rows]])
@@ -227,6 +230,15 @@ def fit_direct_path(examples: WindowExamples, settings: ForecastSettings) -> Dir
     return DirectPath([[fitted(n, group) for group in groups] for n in range(examples.targets)])
 
 
+def _undifferenced(examples: WindowExamples) -> Panel:
+    """The known columns add to the level, whatever the network forecasts."""
+    panel, pipeline = examples.panel, examples.pipeline
+    if not pipeline.columns.preparation.difference:
+        return panel
+    window_std = window_std_of(panel.level, panel.grid, examples.stops, pipeline.layout.lookback)
+    return replace(panel, signal=panel.level, window_std=window_std)
+
+
 def _with_direct_path(examples: WindowExamples, settings: ForecastSettings) -> ForecastColumns:
     columns = replace(examples.pipeline.columns, direct=fit_direct_path(examples, settings))
     if examples.stops.sum() >= HORIZONS_TO_LEARN_OCCASIONS * examples.pipeline.layout.reach:
@@ -242,11 +254,12 @@ def _with_clear_drivers(examples: WindowExamples) -> ForecastColumns:
 
     The smoother also sizes those effects, as on few rows the curves share them with the calendar.
     """
-    panel, columns, layout = examples.panel, examples.pipeline.columns, examples.pipeline.layout
+    columns, layout = examples.pipeline.columns, examples.pipeline.layout
     places = np.setdiff1d(range(len(columns.known.numeric)), columns.occasional).astype(int)
     smoother = default_smoother(layout.lookback, layout.seasons, layout.reach)
     if not (columns.direct and smoother and len(places) and _is_small(examples)):
         return columns
+    panel = _undifferenced(examples)
     lengths, factors = panel.grid.lengths, np.ones((examples.targets, len(columns.known.columns)))
     rest = panel.signal / np.where(panel.window_std > 0, panel.window_std, np.nan).repeat(
         lengths, 0

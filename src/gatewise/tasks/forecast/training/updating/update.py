@@ -23,6 +23,7 @@ from gatewise.estimator.runner import TorchRunner
 from gatewise.nn.layer import copy_of
 from gatewise.notes import note, warn
 from gatewise.scan.random_state import seeded
+from gatewise.tasks.forecast.cautions import warn_about_negative_counts
 from gatewise.tasks.forecast.extent import before_last, observed_lengths
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.settings import ForecastSettings
@@ -94,6 +95,7 @@ def updated(
     """
     before, lengths, weights = model.pipeline, observed_lengths(grid), None
     old_panel, layout = before.panel(grid), before.layout
+    warn_about_negative_counts(old_panel.actual, before.columns)
     if model.settings.data.weight in grid.columns:
         weights = plan.row_weights(
             old_panel.grid, plan.Split(grid, lengths, lengths, 0), model.settings
