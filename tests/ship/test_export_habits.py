@@ -4,6 +4,7 @@ import logging
 import math
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, singledispatch
 
@@ -278,6 +279,116 @@ class Checked(nn.Module):
 def test_a_check_that_a_recording_skips_is_left_out(check, tmp_path):
     exported(Checked(getattr(Checked, check)), tmp_path)(100)
     assert b"guard" not in (tmp_path / "m.onnx").read_bytes()
+
+
+def checks_what_it_changed(y, n):
+    z = y.mul_(math.ceil(n / 4096))
+    if z.dim() != 2:  # pytest rewrites an `assert` so that it reads all variables
+        raise ValueError
+    return y
+
+
+def scaled(y, factor):
+    y *= factor
+    return y
+
+
+def checks_what_a_helper_changed(y, n):
+    if not is_tracing():
+        assert scaled(y, math.ceil(n / 4096)).dim() == 2
+    return y
+
+
+def sets_a_variable_in_a_check(y, n):
+    if (blocks := math.ceil(n / 4096)) < 1:
+        raise ValueError
+    return y * blocks
+
+
+def suppresses_a_check(y, n):
+    rows = int(n)
+    with suppress(ValueError):
+        if rows > 4096:
+            raise ValueError
+        y = 2 * y
+    return y
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        checks_what_it_changed,
+        checks_what_a_helper_changed,
+        sets_a_variable_in_a_check,
+        suppresses_a_check,
+    ],
+)
+def test_a_check_with_an_effect_keeps_its_fixed_number(formula, tmp_path):
+    with pytest.raises(GatewiseError, match=r"fixed number.*test_export_habits.py"):
+        exported(Formula(formula), tmp_path)
+
+
+def test_a_comparison_whose_error_is_caught_is_not_left_out(tmp_path):
+    def formula(y, n):
+        with suppress(AssertionError):
+            torch.testing.assert_close(n // 4096, 0 * n)
+            return -y
+        return y
+
+    with pytest.raises(GatewiseError, match=r"test_export_habits.py, line"):
+        exported(Formula(formula), tmp_path)
+
+
+def is_short(n):
+    if not is_tracing():
+        assert n < 64
+
+
+@pytest.mark.parametrize(
+    ("check", "in_cell"),
+    [
+        (is_short, False),
+        (is_short, True),
+        (lambda n: torch._assert(n < 64, "long"), False),
+        (lambda n: torch._check(n < 64), False),
+    ],
+)
+def test_a_check_whose_error_is_caught_is_a_branch(check, in_cell, tmp_path):
+    def formula(y, n):
+        try:
+            check(n)
+        except (AssertionError, RuntimeError):
+            return -y.tanh()
+        return y.tanh()
+
+    module = Recurrent(Formula(formula), backend="eager") if in_cell else Formula(formula)
+    assert_right = exported(module, tmp_path)
+    assert_right(63)
+    with pytest.raises(Exception, match=r"guard.*test_export_habits.py"):
+        assert_right(64)
+
+
+@pytest.mark.parametrize("in_cell", [False, True])
+def test_checks_stay_mere_checks_though_the_exports_own_caller_catches(in_cell, tmp_path):
+    def formula(y, n):
+        torch._check(n > 0)
+        torch.testing.assert_close(y.median(), y.median())
+        try:
+            peak = float(y.max())
+            if peak > 100:
+                raise ValueError
+        except ValueError:
+            log.warning("Large.")
+        try:
+            if (rows := int(n)) > 4096:
+                raise KeyError(rows)
+            return y.tanh()
+        except KeyError as error:
+            raise ValueError from error
+
+    module = Recurrent(Formula(formula), backend="eager") if in_cell else Formula(formula)
+    with suppress(KeyboardInterrupt):
+        exported(module, tmp_path)(100)
 
 
 def test_an_op_that_torch_writes_wrongly_is_found_at_far_lengths(tmp_path):

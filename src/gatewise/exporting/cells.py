@@ -220,6 +220,6 @@ class _RefusingValues(TorchFunctionMode):
                 raise GatewiseError(
                     f"{self.cell} cannot be exported: Python reads or branches on a tensor's value "
                     f"({where}), and a file holds no Python. Use torch.where. An `assert` may stay "
-                    "if it has a line of its own."
+                    "if it has a line of its own, changes nothing in place, and is not caught."
                 )
         return func(*args, **(kwargs or {}))

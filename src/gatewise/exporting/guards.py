@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from pathlib import Path
+from traceback import walk_stack
 from types import CodeType, FrameType
 from typing import Any
 
@@ -39,6 +40,7 @@ PASS_CALLS_ON = (
     "torch._tensor",
     "torch.functional",
     "torch.nn.functional",
+    "torch.testing",
     __name__,
     "gatewise.exporting.plain_python",
 )
@@ -89,7 +91,8 @@ class Guarding(TorchFunctionMode):
             return
         if op in GIVE_VALUES and place_of(caller) in self.unused:
             return
-        if only_reports(caller, may_raise=reason == NUMBER or self.in_fixed_step):
+        may_raise = reason == NUMBER or self.in_fixed_step or _is_comparing(caller)
+        if only_reports(caller, may_raise):
             return
         name = f"guard {len(self.factors)}: {reason} ({place_of(caller)})"
         # A constructor such as `torch.Tensor([n])` has paused the recording.
@@ -108,10 +111,16 @@ class Guarding(TorchFunctionMode):
 def users_caller(frame: FrameType | None) -> FrameType | None:
     """The user's frame that called a tensor's method, or gave the tensor to NumPy or the like."""
     while frame and not is_users(module := str(frame.f_globals.get("__name__"))):
-        if module.startswith(("torch", "gatewise")) and not module.startswith(PASS_CALLS_ON):
+        if module.startswith(("torch.", "gatewise")) and not module.startswith(PASS_CALLS_ON):
             return None
         frame = frame.f_back
     return frame
+
+
+def _is_comparing(caller: FrameType) -> bool:
+    """Whether it waits for `assert_close`, which a runtime's own rounding could fail."""
+    callee = next(each for each, _ in walk_stack(sys._getframe()) if each.f_back is caller)
+    return str(callee.f_globals.get("__name__")).startswith("torch.testing")
 
 
 def place_of(frame: FrameType) -> str:

@@ -82,7 +82,8 @@ def _faithful_capture(subject: Subject) -> tuple[Capture, onnx.ModelProto, Sessi
                 "that is not checked. If the path for export is right, make it the only one, as "
                 "with `n**0.5` for `math.sqrt(n)` or `(n + 63) // 64` for `math.ceil(n / 64)`. A "
                 "check is skipped if `if not torch.jit.is_tracing():` holds only `assert`, "
-                "`raise` or messages, and Python can read its source."
+                "`raise` or messages, changes nothing in place, has no error caught, and Python "
+                "can read its source."
             ) from error
 
 

@@ -26,8 +26,8 @@ _IS_RECORDING = ContextVar("is_recording", default=False)
 
 @contextmanager
 def sizes_as_numbers() -> Iterator[None]:
-    """A size passes for a number in `isinstance`, and is found in a set or a dict."""
-    is_instance = isinstance
+    """A size passes for a number in `isinstance` and `torch._check`, and in a set or a dict."""
+    is_instance, check_with = isinstance, torch._check_with
 
     def is_of_kind(value: Any, kind: Any) -> bool:
         # Another thread may be in `torch.compile`, which cannot follow a look at the frames.
@@ -42,7 +42,12 @@ def sizes_as_numbers() -> Iterator[None]:
         # A cache, such as that of einops, had better miss: its function then follows the size.
         return hash(int(tensor)) if caller and not cached_function(caller) else id(tensor)
 
+    def check(error: type[Exception], holds: Any, message: Any) -> None:
+        is_recorded = type(holds) is Tensor and _IS_RECORDING.get()
+        check_with(error, bool(holds) if is_recorded else holds, message)
+
     with (
+        mock.patch.object(torch, "_check_with", check),
         mock.patch.object(Tensor, "__hash__", hash_of),
         mock.patch.object(builtins, "isinstance", is_of_kind),
     ):

@@ -2,15 +2,19 @@
 
 import ast
 import dis
+import inspect
 import linecache
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
-from itertools import islice
+from itertools import dropwhile, islice
+from traceback import walk_stack
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, SupportsFloat
+
+from torch import nn
 
 from gatewise.scan.python_state import is_users
 
@@ -23,18 +27,31 @@ ASK_TYPE = {"type", "hasattr", "__class__"}
 
 def only_reports(frame: FrameType, may_raise: bool) -> bool:
     """Whether the frame's line has no effect on what the code computes."""
-    return line_reports(frame.f_code, frame.f_lineno, may_raise)
+    return _reader_at(frame, may_raise).line_reports(frame.f_lineno)
 
 
 def serves_a_check(frame: FrameType) -> bool:
     """As `only_reports`, but the check may lie in another function than the frame's line."""
-    reader = _Reader(frame.f_code, True, ChainMap(frame.f_locals, frame.f_globals))
+    reader = _reader_at(frame, may_raise=True)
     if reader.line_reports(frame.f_lineno) or reader.function_reports():
         return True
     match _statements_at(frame.f_code, frame.f_lineno), frame.f_back:
         case [ast.Return()], FrameType() as caller if is_users(caller.f_globals.get("__name__")):
             return serves_a_check(caller)
     return False
+
+
+def _reader_at(frame: FrameType, may_raise: bool) -> "_Reader":
+    """An error that a caller catches is a branch. Whoever called for the export does not count."""
+
+    def reader(at: FrameType, may_raise: bool) -> _Reader:
+        return _Reader(at.f_code, may_raise, ChainMap(at.f_locals, at.f_globals))
+
+    stack = [(each, str(each.f_globals.get("__name__"))) for each, _ in walk_stack(frame)]
+    inside = dropwhile(lambda each: not each[1].startswith(__package__), reversed(stack))
+    callers = (each for each, module in inside if is_users(module))
+    catching = (reader(each, True).catches(each.f_lineno) for each in callers)
+    return reader(frame, may_raise and not any(catching))
 
 
 def cached_function(frame: FrameType) -> Any:
@@ -50,8 +67,12 @@ def cached_function(frame: FrameType) -> Any:
 
 
 def _named(expression: ast.expr, names: Mapping[str, Any]) -> Any:
+    def attribute(owner: Any, name: str) -> Any:
+        is_computed = inspect.isdatadescriptor(getattr(type(owner), name, None))
+        return None if is_computed else getattr(owner, name, None)
+
     first, *rest = ast.unparse(expression).split(".")
-    return reduce(lambda x, name: getattr(x, name, None), rest, names.get(first))
+    return reduce(attribute, rest, names.get(first))
 
 
 def line_reports(code: CodeType, line: int | None, may_raise: bool) -> bool:
@@ -64,34 +85,49 @@ class _Reader:
 
     Attributes:
         names: Where to find the functions that it calls. One that is not found may do anything.
-        followed: The variables and the callers that are already being looked at.
+        followed: The variables, callers and blocks that are already being looked at.
         is_whole: All of the function is looked at, so it does not matter where it ends.
     """
 
     code: CodeType
     may_raise: bool
     names: Mapping[str, Any] = field(default_factory=dict)
-    followed: tuple[str | CodeType, ...] = ()
+    followed: tuple[str | CodeType | ast.stmt, ...] = ()
     is_whole: bool = False
 
     def line_reports(self, line: int | None) -> bool:
-        statements = _statements_at(self.code, line)
-        return bool(statements) and all(map(self._reports, statements))
+        reader = replace(self, may_raise=self.may_raise and not self.catches(line))
+        return reader._all_report(_statements_at(self.code, line))
 
     def function_reports(self) -> bool:
+        return replace(self, is_whole=True)._all_report(self._body())
+
+    def catches(self, line: int | None) -> bool:
+        """Whether the function would go on by another path after an error on the line."""
+        # The block may set a variable that is being followed, so each is judged afresh.
+        outer = [each for each in self.followed if not isinstance(each, str)]
+        return not all(
+            replace(self, followed=(*outer, block))._all_report([block])
+            for block in _catchers_by_line(_source(self.code)).get(line or 0, [])
+            if block.lineno >= self.code.co_firstlineno and block not in outer
+        )
+
+    def _body(self) -> list[ast.stmt]:
         match _statements_at(self.code, self.code.co_firstlineno):
             case [ast.FunctionDef(name=self.code.co_name, body=body)]:
-                return all(map(replace(self, is_whole=True)._reports, body))
-        return False
+                return body
+        return []
+
+    def _all_report(self, statements: list[ast.stmt]) -> bool:
+        has_the_form = bool(statements) and all(map(self._reports, statements))
+        return has_the_form and not any(map(self._changes, statements))
 
     def _reports(self, statement: ast.stmt) -> bool:
         match statement:
             case ast.Assert() | ast.Raise():
                 return self.may_raise
-            case ast.Expr(value=ast.Constant()):
+            case ast.Pass() | ast.Expr(value=ast.Constant()):
                 return True
-            case ast.If(body=[ast.Pass()], orelse=[_, *_] as otherwise):
-                return all(map(self._reports, otherwise))
             case ast.Return(value=None):
                 return self.is_whole
             case ast.If(body=body, orelse=otherwise):
@@ -120,18 +156,42 @@ class _Reader:
         return bool(lines) and all(map(reader.line_reports, lines))
 
     def _call_reports(self, callee: object) -> bool:
+        if isinstance(callee, FunctionType) and not is_users(callee.__module__):
+            return self.may_raise and callee.__name__.startswith(LIBRARY_CHECKS)
+        reader = self._within(callee)
+        return reader is not None and reader.function_reports()
+
+    def _changes(self, node: ast.AST) -> bool:
+        """Whether it writes in place or sets a variable that is used, even in what it calls."""
+        match node:
+            case ast.AugAssign() | ast.Global() | ast.Nonlocal() | ast.keyword("out" | "inplace"):
+                return True
+            case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
+                return True
+            case ast.NamedExpr(target=to) if not self.is_whole and to.id not in self.followed:
+                if not self._is_only_reported(to):
+                    return True
+            case ast.Call(func=ast.Name(name) | ast.Attribute(attr=name)) if name not in REPORTERS:
+                callee = _named(node.func, self.names)
+                if name.endswith("_") or getattr(callee, "inplace", None) is True:
+                    return True
+                if (reader := self._within(callee)) and any(map(reader._changes, reader._body())):
+                    return True
+        return any(map(self._changes, ast.iter_child_nodes(node)))
+
+    def _within(self, callee: object) -> "_Reader | None":
+        """A reader of the user's function, unless that is being read already."""
+        callee = callee.forward if isinstance(callee, nn.Module) else callee
         function = callee.__func__ if isinstance(callee, MethodType) else callee
-        if not isinstance(function, FunctionType):
-            return False
-        if not is_users(function.__module__):
-            return self.may_raise and function.__name__.startswith(LIBRARY_CHECKS)
+        if not (isinstance(function, FunctionType) and is_users(function.__module__)):
+            return None
         code = function.__code__
         own = dict.fromkeys((*code.co_varnames, *code.co_cellvars, *code.co_freevars))
         if isinstance(callee, MethodType) and code.co_argcount:
             own[code.co_varnames[0]] = callee.__self__
         callers = (*(each for each in self.followed if isinstance(each, CodeType)), self.code)
-        reader = _Reader(code, self.may_raise, ChainMap(own, function.__globals__), callers)
-        return code not in callers and reader.function_reports()
+        names = ChainMap(own, function.__globals__)
+        return None if code in callers else _Reader(code, self.may_raise, names, callers, True)
 
 
 def answers_about_types(frame: FrameType) -> list[object]:
@@ -205,7 +265,28 @@ def _lines_reading(code: CodeType, name: str) -> set[int | None] | None:
 
 def _statements_at(code: CodeType, line: int | None) -> list[ast.stmt]:
     """Those whose own expressions are on the line."""
-    return _statements_by_line("".join(linecache.getlines(code.co_filename))).get(line or 0, [])
+    return _statements_by_line(_source(code)).get(line or 0, [])
+
+
+def _source(code: CodeType) -> str:
+    return "".join(linecache.getlines(code.co_filename))
+
+
+@lru_cache(maxsize=16)
+def _catchers_by_line(source: str) -> dict[int, list[ast.stmt]]:
+    """The blocks around each line that can catch an error and raise none in its place."""
+    found: dict[int, list[ast.stmt]] = {}
+    for block in {each for line in _statements_by_line(source).values() for each in line}:
+        match block:
+            case ast.Try(body, handlers) | ast.TryStar(body, handlers):
+                catches = not all(isinstance(each.body[-1], ast.Raise) for each in handlers)
+            case ast.With(items, body):
+                catches = any("suppress(" in ast.unparse(each) for each in items)
+            case _:
+                continue
+        for line in range(body[0].lineno, (body[-1].end_lineno or 0) + 1) if catches else ():
+            found.setdefault(line, []).append(block)
+    return found
 
 
 @lru_cache(maxsize=16)
