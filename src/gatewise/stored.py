@@ -5,6 +5,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any, Self, get_args, get_origin
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gatewise.settings.fields import alternatives, hints
 
@@ -48,7 +49,7 @@ def _from_json(value: Any, hint: Any) -> Any:
         return kind.from_state(value)
     if is_dataclass(kind):
         return _fields_from_json(value, kind)
-    if kind is np.ndarray:
+    if kind in (np.ndarray, NDArray):  # from NumPy 2.5, `NDArray` is an alias that stays unopened
         return np.array(value)
     if kind in (dict, Mapping):
         return {key: _from_json(item, arguments[1]) for key, item in value.items()}

@@ -102,7 +102,9 @@ def count_holidays(clock: Clock, steps: Ints, place: str) -> Floats:
     years = np.array([first.min(), first.max()]).astype("M8[Y]").astype(int) + 1970
     dates = _holidays(place, range(years[0], years[1] + 2))[0]
     spans_days = clock.seconds > 2 * DAY
-    after = local_times(clock, steps + 1).to_numpy().astype("M8[D]") if spans_days else first + 1
+    after = first + np.timedelta64(1, "D")
+    if spans_days:
+        after = local_times(clock, steps + 1).to_numpy().astype("M8[D]")
     return (np.searchsorted(dates, after) - np.searchsorted(dates, first)).astype(np.float64)
 
 
