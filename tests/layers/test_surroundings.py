@@ -160,6 +160,7 @@ def with_flags_in_place(cell, z, h):
     "formula",
     [
         with_flags_in_place,
+        lambda cell, z, h: F.dropout(z, 0.3, inplace=True) + torch.dropout_(h + 1, 0.5, True),
         lambda cell, z, h: F.dropout(z.view(-1, 2, 3).mT).flatten(1),
         lambda cell, z, h: F.dropout(z.view(-1, 2, 3).mT.softmax(2)).view(-1, 6),
     ],

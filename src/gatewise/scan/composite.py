@@ -189,10 +189,13 @@ def batch_norm(
     return affine((x - running_mean) * (running_var + eps).rsqrt(), weight, bias)
 
 
-def dropout(x: Tensor, p: float = 0.5, training: bool = True, train: bool = True) -> Tensor:
+def dropout(
+    x: Tensor, p: float = 0.5, training: bool = True, train: bool = True, inplace: bool = False
+) -> Tensor:
     if not (p and training and train):
         return x
-    return x * functional.dropout(torch.ones_like(x), p)  # masks are drawn in memory order
+    # Masks are drawn in memory order.
+    return x * functional.dropout(torch.ones_like(x), p, inplace=inplace)
 
 
 def glu(x: Tensor, dim: int = -1) -> Tensor:

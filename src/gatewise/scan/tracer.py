@@ -138,6 +138,8 @@ class Tracer(TorchFunctionMode):
         if in_place and name in layout.MOVES:  # such as `squeeze_`, which changes no number
             moved = self.values.traced[id(self._move(getattr(Tensor, name), name, args, kwargs))]
             return self.values.bind(func(*args, **kwargs), moved.node, moved.axis).tensor
+        if name == "dropout":
+            kwargs["inplace"] = in_place
         result = self._translate(func, name, args, kwargs, traced)
         if in_place and name != "setitem" and result is not args[0]:
             # torch.nn.functional's `inplace=True` was left out of the call.
@@ -224,7 +226,7 @@ class Tracer(TorchFunctionMode):
                 result = func(*args, **kwargs)
         elif _drops_some(*args, **kwargs):
             result, has_template = args[0] if in_place else args[0].clone(), False
-            func = torch.dropout if func is torch.dropout_ else func
+            func = _dropout_in_copy if in_place else func
         else:
             return self._constant(func, name, args, kwargs)
         if result.requires_grad or result.shape[:1] != (rows,):
@@ -394,6 +396,11 @@ class Tracer(TorchFunctionMode):
         assert isinstance(value, Tensor)
         before = target if self.values.find(target) else target.clone()
         layout.move(self.values, perform, [before, value], target, _signature("set", index))
+
+
+def _dropout_in_copy(x: Tensor, p: float = 0.5, *_: bool, **__: bool) -> Tensor:
+    """On a GPU, a seed gives one mask in place and another otherwise."""
+    return torch.dropout_(x.clone(), p, True)
 
 
 def _drops_some(x: Tensor, p: float = 0.5, training: bool = True, train: bool = True) -> bool:
