@@ -118,7 +118,7 @@ def trained(kind):
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for weight in model.network.parameters():
-            weight += 0.15 * torch.randn(weight.shape, generator=generator)
+            weight += 0.15 * torch.randn(weight.shape, generator=generator).to(weight)
     return model, make().reset_index(drop=True)
 
 

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from gatewise.estimator.runner import predicting
 from gatewise.interface.pipeline import Arrays
 from gatewise.nn import Recurrent
 from gatewise.scan.state import State, flatten, map_state, unflatten
@@ -79,7 +80,7 @@ class WithMemory(nn.Module):
         self.eval()
         if memory is None:
             memory = np.zeros((len(next(iter(inputs.values()))), 1 + self.layout.width), np.float32)
-        with torch.no_grad():
+        with predicting(device_of(self.module)):
             output, new_memory = self(**self._tensors({**inputs, "memory": memory}))
         return output.cpu().numpy(), new_memory.cpu().numpy()
 

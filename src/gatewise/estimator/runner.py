@@ -1,5 +1,7 @@
 """A torch network as a pipeline sees it: NumPy in, NumPy out."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +18,21 @@ from gatewise.train.objective import device_of
 PROBE_TOLERANCE = 2e-4
 
 
+@contextmanager
+def predicting(device: torch.device) -> Iterator[None]:
+    """No gradients, and no TF32, with which cuDNN's answer would depend on the rest of a batch."""
+    ops: Any = torch.backends.cudnn
+    before = {op: op.fp32_precision for op in (ops.rnn, ops.conv) if device.type == "cuda"}
+    try:
+        for op in before:
+            op.fp32_precision = "ieee"
+        with torch.no_grad():
+            yield
+    finally:
+        for op, precision in before.items():
+            op.fp32_precision = precision
+
+
 @dataclass(frozen=True)
 class TorchRunner:
     network: nn.Module
@@ -24,7 +41,7 @@ class TorchRunner:
         device = device_of(self.network)
         if self.network.training:
             self.network.eval()
-        with torch.no_grad():
+        with predicting(device):
             result = self.network(**{name: as_tensor(x, device) for name, x in inputs.items()})
         return (result[0] if isinstance(result, tuple) else result).cpu().numpy()
 
