@@ -12,8 +12,10 @@ from gatewise.doctor.case import Context
 from gatewise.errors import GatewiseError
 from gatewise.estimator.base import Estimator
 from gatewise.estimator.layers import MakeStack
+from gatewise.estimator.model import CPU
 from gatewise.estimator.report import Report, Scorer, with_warnings
 from gatewise.notes import note
+from gatewise.scan.random_state import seeded
 from gatewise.tasks.generate.pipeline import START, GeneratePipeline
 from gatewise.tasks.generate.settings import GenerateSettings
 from gatewise.tasks.generate.training import passages
@@ -102,9 +104,11 @@ class Generator(Estimator[GenerateSettings, GeneratePipeline]):
                 "the same passages."
             )
 
-        self.network = self._new_network()
-        memory_size = cast(LanguageModel, self.network).state_layout.width
+        # Choosing a device may run the network, which takes a memory of this size.
+        with seeded(0, CPU):
+            memory_size = cast(LanguageModel, self.untrained_network()).state_layout.width
         self.pipeline = replace(self.pipeline, memory_size=memory_size)
+        self.network = self._new_network()
         training = self.settings.training
         batches = passages.batches(train, training.batch_size, training.truncate or 1)
         if valid is None:
