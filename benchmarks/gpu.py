@@ -18,7 +18,7 @@ from gatewise.cells import CELLS
 from gatewise.nn import LSTM, Recurrent, check_cell
 
 FEATURES, STEPS, ROUNDS = 64, 200, 9
-CUSTOM_CELLS = ("peephole-lstm", "layernorm-lstm")
+CUSTOM_CELLS = ("peephole-lstm", "layernorm-lstm", "mlstm")
 TARGETS = {"cuDNN": 1, "loop": 10}
 
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -5,7 +6,9 @@ import torch
 @pytest.fixture
 def interpreter(monkeypatch):
     """Triton's interpreter, on which a read of uninitialised memory gives NaN."""
-    pytest.importorskip("triton")
+    triton = pytest.importorskip("triton")
+    if triton.__version__.startswith("3.6") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        pytest.skip("Triton 3.6's interpreter needs a NumPy before 2.4")
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     empty = torch.empty
 

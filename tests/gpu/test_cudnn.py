@@ -19,9 +19,10 @@ pytestmark = pytest.mark.filterwarnings(
 @pytest.fixture(params=["cpu", "gpu"])
 def device(request, monkeypatch):
     torch.manual_seed(0)
+    monkeypatch.setattr(dispatch, "why_no_triton", lambda device: "There is no Triton.")
     if request.param == "gpu":
         return request.getfixturevalue("gpu")
-    monkeypatch.setattr(dispatch, "_has_cudnn", lambda x: True)
+    monkeypatch.setattr(dispatch, "_is_on_gpu", lambda x: True)
     return "cpu"
 
 
@@ -88,8 +89,8 @@ def hooked_lstm():
     ],
 )
 def test_a_cell_that_differs_is_not_taken_for_stock(cell, device):
-    with pytest.warns(FallbackWarning, match="cuDNN runs only"):
-        Recurrent(cell).to(device)(torch.randn(2, 2, FEATURES, device=device))
+    with pytest.warns(FallbackWarning, match="cuDNN runs only.*no Triton"):
+        Recurrent(cell).to(device)(torch.randn(10, 2, FEATURES, device=device))
 
 
 def test_resets_are_left_to_the_loop(device):

@@ -48,14 +48,16 @@ def device(request, monkeypatch):
     monkeypatch.setattr(distributed, "choose_device", devices.get)
     # Torch's fused Adam checks the device's name.
     monkeypatch.setattr(import_module("torch.optim.adam"), "_device_dtype_check_for_fused", id)
-    monkeypatch.setattr(dispatch, "_has_cudnn", lambda x: not x.is_cpu)
+    monkeypatch.setattr(dispatch, "_is_on_gpu", lambda x: not x.is_cpu)
     monkeypatch.setattr(dispatch, "_recording", lambda x: None)  # it refuses any tensor subclass
+    monkeypatch.setattr(dispatch, "_checked_trace", trace)  # and so does this
+    monkeypatch.setattr(dispatch, "why_no_triton", lambda device: None)
     monkeypatch.setattr(dispatch, "_run_triton", pretend_triton)
     with second_device() as pretend:
         yield pretend
 
 
-def pretend_triton(scan):
+def pretend_triton(scan, traced):
     assert not scan.inputs[0].is_cpu
     return run_loop(scan)
 
@@ -93,20 +95,32 @@ def test_cuda_is_refused_without_a_gpu(case, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("settings", "takes_the_gpu"),
+    ("settings", "has_triton", "takes_the_gpu"),
     [
-        ({"cell": "gru"}, True),
-        ({"cell": "layernorm-lstm"}, False),
-        ({"cell": "layernorm-lstm", "backend": "triton"}, True),
-        ({"cell": "layernorm-lstm", "hidden": 128, "batch_size": 512}, True),
-        ({"cell": "gru", "checkpoint": True}, False),
-        ({"cell": "gru", "backend": "fused"}, False),
+        ({"cell": "gru", "batch_size": 4}, True, False),
+        ({"cell": "gru", "batch_size": 4, "backend": "triton"}, True, True),
+        ({"cell": "gru"}, False, True),
+        ({"cell": "gru", "backend": "fused"}, True, False),
+        ({"cell": "gru", "checkpoint": True}, False, False),
+        ({"cell": "layernorm-lstm"}, True, True),
+        ({"cell": "layernorm-lstm"}, False, False),
+        ({"cell": "layernorm-lstm", "batch_size": 40_000}, False, True),
     ],
 )
-def test_auto_leaves_no_small_cell_in_the_loop(settings, takes_the_gpu, device):
+def test_auto_takes_a_gpu_where_it_pays(settings, has_triton, takes_the_gpu, device, monkeypatch):
+    if not has_triton:
+        monkeypatch.setattr(dispatch, "why_no_triton", lambda device: "There is no Triton.")
     data, columns = CASES["tag"]
-    model = gatewise.Tagger(**TINY | settings, **columns).fit(data)
+    model = gatewise.Tagger(**TINY | {"batch_size": 2000} | settings, **columns).fit(data)
     assert next(model.network.parameters()).is_cpu != takes_the_gpu
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_auto_keeps_a_small_model_of_any_task_on_the_cpu(case, monkeypatch):
+    monkeypatch.setattr(distributed, "choose_device", lambda name: torch.device("meta"))
+    data, settings = CASES[case]
+    model = estimator_of(case.split()[0])(**TINY, **settings).fit(data)
+    assert next(model.network.parameters()).is_cpu
 
 
 def test_no_process_asks_for_a_gpu_that_is_not_there(monkeypatch):

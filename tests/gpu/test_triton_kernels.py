@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -54,7 +55,7 @@ def test_tiled_path_agrees_with_the_loop(cell, device, tiled):
 
 def test_a_wide_cell_takes_the_tiled_path(device, monkeypatch):
     monkeypatch.setattr("gatewise.scan.gpu.weights_name", None)  # only the fused kernel needs it
-    assert_agrees(CELLS["rnn"](FEATURES, 1030), device, steps=2, batch=2)
+    assert_agrees(CELLS["rnn"](FEATURES, 1450), device, steps=2, batch=2)
 
 
 @pytest.mark.parametrize("checkpoint", [False, True])
@@ -168,7 +169,22 @@ def test_refusals_give_the_reason(monkeypatch):
         layer(x)
 
 
-def test_auto_never_chooses_triton(interpreter, monkeypatch):
-    monkeypatch.setattr("gatewise.scan.dispatch._has_cudnn", lambda x: True)
-    with pytest.warns(UserWarning, match='Python loop.*Try backend="triton"'):
-        Recurrent(TwoStage())(torch.randn(2, 2, FEATURES))
+@pytest.mark.filterwarnings("error::gatewise.scan.FallbackWarning")
+@pytest.mark.parametrize(
+    ("cell", "steps", "resets", "launches"),
+    [
+        (TwoStage(), 10, None, True),
+        (TwoStage(), 9, None, False),
+        (CELLS["gru"](FEATURES, 2), 3, None, False),
+        (CELLS["gru"](FEATURES, 2), 3, torch.eye(3, 2), True),
+    ],
+)
+def test_auto_takes_triton_for_what_cudnn_lacks(cell, steps, resets, launches, device, monkeypatch):
+    from gatewise.scan import gpu
+
+    run = Mock(wraps=gpu.run_triton)
+    monkeypatch.setattr(gpu, "run_triton", run)
+    monkeypatch.setattr("gatewise.scan.dispatch._is_on_gpu", lambda x: True)
+    x = padded_with_nan(steps, [steps] * 2, device)
+    assert_matches_loop(Recurrent(cell).to(device), x, resets=resets)
+    assert run.called == launches

@@ -1,51 +1,67 @@
 """Which device a network goes to."""
 
-from contextlib import suppress
-
+import torch
 from torch import nn
 
 from gatewise.errors import CompileError
 from gatewise.estimator.runner import TorchRunner
 from gatewise.interface.pipeline import Pipeline
 from gatewise.notes import note
-from gatewise.scan import Outcome, Scan, intercept, run_loop
-from gatewise.scan.cudnn import cell_for_cudnn
+from gatewise.scan import Outcome, Scan, dispatch, intercept, run_loop, trace
+from gatewise.scan.cudnn import stock_twin, suits_cudnn
 from gatewise.settings import TaskSettings
 from gatewise.train import distributed
 
-# Weights times rows. In the Python loop, a GPU spends some 0.3 ms on a training step's launches,
-# in which eight cores at 50 GFLOP/s get through this much.
-MOST_WORK_FOR_THE_CPU = 20_000_000
+# A layer's weights times the rows of a batch. Below this, a GPU spends a step on launches, and
+# what it saves in a whole run does not repay starting it.
+LEAST_WORK_FOR_A_GPU = 1_000_000
+# The same where the GPU would run the Python loop, whose launches recur at every time step.
+LEAST_WORK_FOR_ITS_LOOP = 20_000_000
 
 
 def placed(network: nn.Module, name: str, settings: TaskSettings, pipeline: Pipeline) -> nn.Module:
     """Move a network from the CPU. "auto" takes a GPU only where that should be faster."""
     device = distributed.choose_device(name)
-    if name == "auto" and device.type != "cpu" and _suits_the_cpu(network, settings, pipeline):
-        note("Using the CPU, as this model's kernel does not run on a GPU. See --device.")
+    may_stay = name == "auto" and device.type != "cpu"
+    if may_stay and _suits_the_cpu(network, settings, pipeline, device):
+        note("Using the CPU, as a GPU would gain little on this model. See --device.")
         return network
     return network.to(device)
 
 
-def _suits_the_cpu(network: nn.Module, settings: TaskSettings, pipeline: Pipeline) -> bool:
+def _suits_the_cpu(
+    network: nn.Module, settings: TaskSettings, pipeline: Pipeline, gpu: torch.device
+) -> bool:
     if settings.model.backend != "auto":
         return settings.model.backend == "fused"
-    in_the_loop: list[nn.Module] = []
+    scans = _scans_of(network, pipeline)
+    if not scans:
+        return False
+    weights = max(sum(each.numel() for each in scan.layer.parameters()) for scan in scans)
+    work = weights * settings.training.batch_size
+    if work < LEAST_WORK_FOR_A_GPU:
+        return True
+    return work < LEAST_WORK_FOR_ITS_LOOP and not all(_has_kernel(scan, gpu) for scan in scans)
 
-    def look(scan: Scan) -> Outcome:
-        if not _runs_on_cudnn(scan):
-            in_the_loop.append(scan.layer)
+
+def _scans_of(network: nn.Module, pipeline: Pipeline) -> list[Scan]:
+    scans: list[Scan] = []
+
+    def record(scan: Scan) -> Outcome:
+        scans.append(scan)
         return run_loop(scan)
 
     was_training = network.training
-    with intercept(look):
+    with intercept(record):
         TorchRunner(network)(pipeline.probe(2, 2))
     network.train(was_training)
-    weights = [sum(each.numel() for each in layer.parameters()) for layer in in_the_loop]
-    return bool(weights) and max(weights) * settings.training.batch_size <= MOST_WORK_FOR_THE_CPU
+    return scans
 
 
-def _runs_on_cudnn(scan: Scan) -> bool:
-    with suppress(CompileError):
-        return cell_for_cudnn(scan) is not None
-    return False
+def _has_kernel(scan: Scan, gpu: torch.device) -> bool:
+    try:
+        traced = trace(scan)
+        is_stock = suits_cudnn(scan) and stock_twin(scan, traced) is not None
+    except CompileError:
+        return False
+    return is_stock or dispatch.why_no_triton(gpu) is None

@@ -109,7 +109,7 @@ class Recurrent(Layer):
                 return forward(self, x, state, lengths, resets, extra, context)
         elif lengths is None and resets is None and type(x) is Tensor and not is_observed():
             others = None if extra == () == context else shapes_of((extra, context))
-            modes = torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")
+            modes = torch.is_grad_enabled(), torch._C._is_any_autocast_enabled()
             call = x.shape, shapes_of(state), others, self.backend, modes
             if call == self._short_call and not is_intercepted():
                 return self._few_steps(x, state, extra, context)
@@ -133,7 +133,7 @@ class Recurrent(Layer):
         x = sequences.inputs[0]
         if self.backend != "auto" or self.checkpoint or not x.numel():
             return False
-        if torch.is_autocast_enabled("cpu"):  # the scan gives its results in float32
+        if torch._C._is_any_autocast_enabled():  # the scan gives its results in float32
             return False
         is_flat = isinstance(state, Tensor) or is_shaped(state, flatten(state))
         are_nests = all(isinstance(each, NESTS) for each in others)

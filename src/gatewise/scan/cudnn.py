@@ -11,26 +11,24 @@ from gatewise.graph import nodes
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.loop import run_loop
 from gatewise.scan.stock import MODES, StockCell
-from gatewise.scan.trace import trace
+from gatewise.scan.trace import Trace, trace
 
 MOST_STEPS = 65535  # in one call to cuDNN
 
 
-def cell_for_cudnn(scan: Scan) -> StockCell | None:
-    """The stock cell to run, if torch's op can do all that the scan asks."""
-    if scan.resets is not None or scan.checkpoint or len(scan.inputs) > 1 or scan.context:
-        return None
-    return stock_twin(scan)
+def suits_cudnn(scan: Scan) -> bool:
+    """Whether torch's op can do all that the scan asks, given a stock cell."""
+    return scan.resets is None and not (scan.checkpoint or len(scan.inputs) > 1 or scan.context)
 
 
-def stock_twin(scan: Scan) -> StockCell | None:
+def stock_twin(scan: Scan, traced: Trace | None = None) -> StockCell | None:
     """The stock cell that has the same graph as the scan's.
 
     A graph shows every option, hook and override that changes the result, as a class would not.
     """
     if isinstance(scan.cell, StockCell):
         return scan.cell
-    traced = trace(scan)
+    traced = traced or trace(scan)
     step, weights = traced.step, dict(zip(traced.step.operands, traced.operands, strict=True))
     matrices = [leaf for leaf in weights if leaf.op == "matrix"]
     inputs, hidden = step.inputs[0].width, step.output.width

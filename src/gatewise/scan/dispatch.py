@@ -18,7 +18,7 @@ from gatewise.errors import CompileError
 from gatewise.scan.attributes import is_library_class
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.compile_budget import CompileBudget
-from gatewise.scan.cudnn import cell_for_cudnn, run_cudnn
+from gatewise.scan.cudnn import run_cudnn, stock_twin, suits_cudnn
 from gatewise.scan.fused import run_fused
 from gatewise.scan.loop import run_loop
 from gatewise.scan.modes import PLAIN_TENSORS, is_observed
@@ -81,7 +81,11 @@ def run(scan: Scan, backend: str) -> Outcome:
         return run_loop(scan)
     if backend == "auto":
         return _run_auto(scan)
-    return _run_triton(scan) if backend == "triton" else _run_cpu(scan, obstacle(scan.inputs[0]))
+    x = scan.inputs[0]
+    if backend == "triton":
+        refusal = _wrong_type(x) or _recording(x) or why_no_triton(x.device)
+        return _compiled(lambda: _run_triton(scan, _checked_trace(scan)), x, refusal)
+    return _run_cpu(scan, obstacle(x))
 
 
 def run_quietly(scan: Scan) -> Outcome:
@@ -106,12 +110,11 @@ def _run_auto(scan: Scan) -> Outcome:
         known.waits[kind] -= x.shape[0]
         return run_loop(scan)
     try:
-        if not short and _has_cudnn(x):
-            return _run_cudnn(scan)
         if not short:
-            return _run_in_budget(scan) if scan.context else _run_cpu(scan, unfit_for_kernel(x))
+            return _run_in_budget(scan) if scan.context else _run_kernel(scan)
         # A first trial on a few steps should still tell the user if the cell does not compile.
-        _compiled(lambda: _checked_trace(scan), x, unfit_for_kernel(x))
+        refusal = _wrong_type(x) if _is_on_gpu(x) else unfit_for_kernel(x)
+        _compiled(lambda: _checked_trace(scan), x, refusal)
         return _loop_in_float32(scan)
     except CompileError as refusal:
         reason = str(refusal)
@@ -129,15 +132,20 @@ def _run_in_budget(scan: Scan) -> Outcome:
     """Each shape of context may need its own kernel, which can cost more than it saves."""
     budget = _BUDGETS.setdefault(scan.layer, CompileBudget())
     if budget.allows_kernel(scan):
-        return _run_cpu(scan, unfit_for_kernel(scan.inputs[0]), budget)
+        return _run_kernel(scan, budget)
     budget.record_loop(scan)
     return _loop_in_float32(scan)
+
+
+def _run_kernel(scan: Scan, budget: CompileBudget | None = None) -> Outcome:
+    x = scan.inputs[0]
+    return _run_gpu(scan, budget) if _is_on_gpu(x) else _run_cpu(scan, unfit_for_kernel(x), budget)
 
 
 def _loop_in_float32(scan: Scan) -> Outcome:
     """The loop, with the float32 results that a longer call's kernel gives under autocast."""
     outputs, state = run_loop(scan)
-    if not (outputs.is_cpu and _is_autocast(outputs)):
+    if not _is_autocast(outputs):
         return outputs, state
     outputs, *final = (each.float() if each.dtype in HALVES else each for each in (outputs, *state))
     return outputs, tuple(final)
@@ -147,8 +155,6 @@ def is_short(cell: object, x: Tensor) -> bool:
     """Whether the loop would finish before a kernel has repaid its cost. `x` has time first."""
     if isinstance(cell, StockCell):
         return False
-    if _has_cudnn(x):
-        return x.shape[0] == 1
     if is_library_class(type(cell)):
         return x.shape[0] < FEWEST_STEPS_TO_LAUNCH
     return x.shape[0] < FEWEST_STEPS_TO_TRACE[torch.is_grad_enabled()]
@@ -191,7 +197,7 @@ def _is_autocast(x: Tensor) -> bool:
     return x.is_cuda and torch.is_autocast_enabled("cuda")
 
 
-def _has_cudnn(x: Tensor) -> bool:
+def _is_on_gpu(x: Tensor) -> bool:
     return x.is_cuda
 
 
@@ -228,30 +234,37 @@ def _checked_trace(scan: Scan) -> Trace:
     return traced
 
 
-def _run_cudnn(scan: Scan) -> Outcome:
-    x = scan.inputs[0]
-    # Only tracing needs float32.
-    refusal = None if isinstance(scan.cell, StockCell) else _wrong_type(x)
-    cell = _compiled(lambda: cell_for_cudnn(scan), x, refusal)
-    if cell is None:
-        other = 'backend="triton"' if _has_triton() else "the CPU"
+def _run_gpu(scan: Scan, budget: CompileBudget | None) -> Outcome:
+    """On cuDNN where that has the cell, as it is the faster at most sizes, or else on Triton."""
+    x, is_plain = scan.inputs[0], suits_cudnn(scan)
+    if is_plain and isinstance(scan.cell, StockCell):
+        return run_cudnn(scan, scan.cell)
+    if len(x) < FEWEST_STEPS_TO_LAUNCH:
+        return _loop_in_float32(scan)
+    traced = _compiled(lambda: _checked_trace(scan), x, _wrong_type(x))
+    if is_plain and (twin := _compiled(lambda: stock_twin(scan, traced), x, None)):
+        return run_cudnn(scan, twin)
+    if refusal := why_no_triton(x.device):
         raise CompileError(
             "cuDNN runs only a plain LSTM, GRU or RNN, without resets, extra inputs or "
-            f"checkpoints. Try {other}."
+            f"checkpoints. {refusal}"
         )
-    return run_cudnn(scan, cell)
+    if budget:
+        budget.record_kernel(scan, traced)
+    return _compiled(lambda: _run_triton(scan, traced), x, None)
 
 
-def _has_triton() -> bool:
-    return importlib.util.find_spec("triton") is not None
-
-
-def _run_triton(scan: Scan) -> Outcome:
-    if not _has_triton():
+def why_no_triton(device: torch.device) -> str | None:
+    if importlib.util.find_spec("triton") is None:
         if sys.platform != "linux":
-            raise CompileError('Triton is released only for Linux. Use backend="auto".')
-        raise CompileError('backend="triton" needs Triton: pip install "gatewise[gpu]"')
+            return "Triton is released only for Linux."
+        return 'Triton is not installed: pip install "gatewise[gpu]"'
+    from gatewise.scan.gpu import why_no_launch
+
+    return why_no_launch(device)
+
+
+def _run_triton(scan: Scan, traced: Trace) -> Outcome:
     from gatewise.scan.gpu import run_triton
 
-    x = scan.inputs[0]
-    return _compiled(lambda: run_triton(scan), x, _wrong_type(x) or _recording(x))
+    return run_triton(scan, traced)

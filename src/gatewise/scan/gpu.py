@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,25 +19,41 @@ from gatewise.backends.triton.program import (
     lower_step,
 )
 from gatewise.backends.triton.source import ROWS, weights_name
-from gatewise.errors import CompileError
 from gatewise.graph import Node
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.forms import restored
 from gatewise.scan.kernel import KernelJob, leaf_tensors
-from gatewise.scan.trace import trace
+from gatewise.scan.trace import Trace
 
 MOST_BLOCK_FLOATS = 1 << 26  # bounds the memory for values that pass between matmuls and the loop
 MOST_BLOCK_STEPS = 65535  # CUDA's limit on a grid's second dimension
 
 
-def run_triton(scan: Scan) -> Outcome:
-    x = scan.inputs[0]
-    if not (x.is_cuda or (x.is_cpu and jit.is_interpreted())):
-        raise CompileError(
-            f'backend="triton" runs on a CUDA device, and the input is on {x.device}. '
-            "To test it on the CPU, set TRITON_INTERPRET=1."
-        )
-    traced = trace(scan)
+def why_no_launch(device: torch.device) -> str | None:
+    """Why Triton, which is installed, cannot run a kernel on this device."""
+    if device.type == "cuda":
+        if torch.cuda.is_current_stream_capturing():
+            return "A CUDA graph cannot hold Triton's kernels, which take numbers from the CPU."
+        return _failure_of_trial(device)
+    if device.type == "cpu" and jit.is_interpreted():
+        return None
+    return (
+        f'backend="triton" runs on a CUDA device, and the input is on {device}. '
+        "To test it on the CPU, set TRITON_INTERPRET=1."
+    )
+
+
+@cache
+def _failure_of_trial(device: torch.device) -> str | None:
+    try:
+        with _on_device(device):
+            jit.launch_nothing()
+    except Exception as error:  # Triton passes on those of the C compiler and of the driver
+        return f"Triton cannot start a kernel here: {error}"
+    return None
+
+
+def run_triton(scan: Scan, traced: Trace) -> Outcome:
     tensors, wanted = leaf_tensors(scan, traced)
     return restored(traced.forms, _TritonJob(scan, lower_step(traced.step, wanted)).run(tensors))
 

@@ -11,7 +11,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from gatewise.backends.triton.source import WARPS, WEIGHTS, KernelSource
+from gatewise.backends.triton.source import NUMBER, WARPS, WEIGHTS, KernelSource
 
 OPTIONS = {
     "num_warps": WARPS,
@@ -32,6 +32,12 @@ def is_interpreted() -> bool:
 
 def launch(source: KernelSource, grid: tuple[int, int], arguments: Mapping[str, Any]) -> None:
     _function(source)[grid](*[arguments[name] for name in source.arguments], **OPTIONS)
+
+
+def launch_nothing() -> None:
+    """Raises whatever any launch would, as for a missing C compiler or a GPU that is too old."""
+    empty = KernelSource("def kernel(first: tl.int64):\n    pass\n", {"first": NUMBER})
+    launch(empty, (1, 1), {"first": 0})
 
 
 def compile_ahead(source: KernelSource, capability: int) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from gatewise.graph import Node, Step
 
 ALIGNMENT = 8  # floats: one sector of the GPU's cache
 # Inside the kernel, every few rows read all the weights at every step, and the cache feeds only
-# so many rows at full speed. Past these, launching a tiled matmul for each step should cost less.
-MOST_WEIGHTS, ROWS_AT_FULL_SPEED = 1 << 20, 256
+# so many rows at full speed. Past these, launching a tiled matmul for each step costs less.
+MOST_WEIGHTS, ROWS_AT_FULL_SPEED = 1 << 21, 256
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from gatewise.backends.triton.elementwise import FORMULAS, OPS, REDUCERS
 from gatewise.graph import Node
 from gatewise.graph.column_map import ColumnMap
 
-# A product of four rows spends about as long on multiply-adds as on reading the weights. More rows
-# would leave most of a GPU idle at the usual batch sizes; fewer would only read the weights again.
-ROWS = 4
+# More rows would leave most of a GPU idle at the usual batch sizes. With one, a batch of 256 has
+# more programs than an H100 has processors, and each reads all the weights.
+ROWS = 2
 WARPS = 8
 SWEEP_COLUMNS = 32 * WARPS  # one for each thread
 PRODUCT_TILE = 4 * SWEEP_COLUMNS  # weights, so that each thread loads four at once
