@@ -68,7 +68,8 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
     report, records = Report(title, {}, notes=[f"There is no score: {cause}."]), {}
     lengths = observed_lengths(grid)
     starts = np.maximum(begins, history_needed(lengths, pipeline.layout))
-    fair_starts = np.maximum(starts, unscored_steps(model, grid, begins))
+    unscored = unscored_steps(model, grid, begins)
+    fair_starts = np.maximum(starts, unscored)
     checked = scored = _backtest(model, grid, begins, fair_starts)
     if not settings.accept_changes:
         if ((fair_starts > starts) & (lengths > starts)).any():
@@ -85,7 +86,7 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
             notes.append(f"Not scored, for want of earlier rows: {series_names(grid, short)}.")
         report = backtest.scores.report(title, notes, tables=False)
         records = advice.for_next_time(model)
-    outcome = updated(model, grid, begins, overlap, settings.max_steps)
+    outcome = updated(model, grid, begins, unscored, overlap, settings.max_steps)
     outcome.model.for_updates |= records
     new = np.flatnonzero(
         outcome.model.pipeline.columns.numbers_of(grid) >= len(pipeline.columns.series)
@@ -110,7 +111,8 @@ class UpdatesInTurn:
             if (so_far.lengths > begins).any():
                 ends = SeriesEnds.from_arrays(self.model.for_updates, self.model.pipeline)
                 overlap = ends.compare(so_far, self.model.pipeline, begins, trusted=True)
-                self.model = updated(self.model, so_far, begins, overlap).model
+                unscored = unscored_steps(self.model, so_far, begins)
+                self.model = updated(self.model, so_far, begins, unscored, overlap).model
         return self.model.pipeline, self.model.runner
 
 

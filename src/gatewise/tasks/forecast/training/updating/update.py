@@ -87,11 +87,16 @@ class Update:
 
 
 def updated(
-    model: Updatable, grid: Grid, begins: Ints, overlap: Overlap, max_steps: int | None = None
+    model: Updatable,
+    grid: Grid,
+    begins: Ints,
+    unscored: Ints,
+    overlap: Overlap,
+    max_steps: int | None = None,
 ) -> Update:
     """`model` stays as it is. `begins` is where each series' new steps begin in `grid`.
 
-    That is the part of `overlap`'s file that may be learned.
+    That is the part of `overlap`'s file that may be learned. `unscored` are its `unscored_steps`.
     """
     before, lengths, weights = model.pipeline, observed_lengths(grid), None
     old_panel, layout = before.panel(grid), before.layout
@@ -102,7 +107,6 @@ def updated(
         )
     ends = SeriesEnds.from_arrays(model.for_updates, before)
     own_begins = np.minimum(ends.steps_in(grid, before), begins)
-    unscored = unscored_steps(model, grid, begins)
     history = np.maximum(history_needed(lengths, layout), unscored)
     trial = Trial(before, old_panel, begins, history, weights)
     new_steps = (lengths - begins)[lengths > begins]
