@@ -751,6 +751,32 @@ def test_the_wide_intervals_for_an_odd_input_do_not_excuse_its_unit(monkeypatch)
     assert model.update(storm, max_steps=1).update_report
 
 
+def test_the_unit_of_an_input_that_swings_fast_is_named(monkeypatch):
+    monkeypatch.setattr(jumps, "SMALLEST", 9)
+    monkeypatch.setattr(jumps, "SMALLEST_SEAM", 9)
+    data = DATA[:768].assign(wind=3 + 3 * np.sin(np.arange(768) / 2))
+    data["load"] += 4 * data["wind"]
+    model = fit(data[:600], known="temp,wind", max_steps=30, **LOAD)
+    for since, factor in (600, 3.6), (600, 0.28), (665, 2.2):
+        wrong = data.assign(wind=data["wind"] * np.where(data.index < since, 1, factor))
+        with pytest.raises(GatewiseError, match='"wind" divided by') as error:
+            model.update(wrong)
+        named = float(str(error.value).split("divided by ")[1].split(". ")[0])
+        assert named == pytest.approx(factor, rel=0.2)
+    weaker = data.assign(load=data["load"] - 2.5 * data["wind"] * (data.index >= 600))
+    assert model.update(weaker, max_steps=1).update_report
+
+
+def test_the_unit_of_an_input_that_lies_around_zero_is_named():
+    data = DATA[:768].assign(air=15 * np.sin(np.arange(768) / 2))
+    data["load"] += data["air"]
+    model, is_new = fit(data[:600], known="temp,air", max_steps=30, **LOAD), data.index >= 600
+    with pytest.raises(GatewiseError, match='"air" turned from Fahrenheit to Celsius'):
+        model.update(data.assign(air=data["air"].mask(is_new, 1.8 * data["air"] + 32)))
+    with pytest.raises(GatewiseError, match='"air" divided by 2'):
+        model.update(data.assign(air=2 * data["air"])[is_new])
+
+
 def test_an_inverted_flag_is_named_where_noise_is_over_half_of_the_error():
     rng, data = np.random.default_rng(0), shops({"a": 328})
     data["promo"] = 1.0 * (rng.random(328) < 0.15)

@@ -104,6 +104,10 @@ def _check_undoings(
             if not given.groupby("stretch")["size"].mean().max() > RAISED:
                 continue
             undone = _undone(model, forecasts, undoing, given)
+            if undoing.scaled and undone["size"].mean() < given["size"].mean():
+                # The input's own change is part of its step, so that gives only a rough factor.
+                undoing = undoing.scaled(_best_share(given, undone))
+                undone = _undone(model, forecasts, undoing, given)
             evidence, before, after = _evidence(undone.assign(given=given["size"]), undoing, worth)
             # Nothing removes the usual error. Where the inputs are odd too, half the rest will do.
             floor = np.clip(undoing.nearer, 0, 1)
@@ -131,6 +135,13 @@ def _undone(
     return _sized(model, replace(forecasts, panel=panel), levels, steps, largest)
 
 
+def _best_share(given: pd.DataFrame, undone: pd.DataFrame) -> float:
+    """The multiple of the change in the forecasts that would leave the least squared error."""
+    moves = (undone["forecast"] - given["forecast"]) / given["usual"]
+    errors = (given["actual"] - given["forecast"]) / given["usual"]
+    return float((moves * errors).sum() / max((moves**2).sum(), 1e-300))
+
+
 def _evidence(steps: pd.DataFrame, undoing: Undoing, worth: float) -> tuple[float, float, float]:
     """The usual errors that it saves, and the size before and after where it saves most."""
     if undoing.factor != 1:
@@ -152,7 +163,7 @@ def _onsets(breakdown: Breakdown, steps: pd.DataFrame) -> dict[int, Ints]:
     """Where a mistake may begin, as a step and as each series' row.
 
     That is with the new rows, where the errors leap, where their worst run begins, or where the
-    inputs leap.
+    inputs leap or change their level.
     """
     panel, rows = breakdown.backtest.forecasts.panel, steps["row"].to_numpy()
     inputs = panel.covariates[:, : breakdown.columns.numbers]
@@ -163,7 +174,11 @@ def _onsets(breakdown: Breakdown, steps: pd.DataFrame) -> dict[int, Ints]:
     onsets = {means.index[0]: begins}
     excess = (means["size"] - RAISED).cumsum().shift(fill_value=0)
     run = excess.loc[: (excess - excess.cummin()).idxmax()].idxmin()
-    for since in sorted({rises.fillna(0).idxmax(), run, means["move"].idxmax()} - set(onsets)):
+    # The leap of a noisy input is lost among its others, and a past one shows late in the errors.
+    levels = pd.DataFrame(inputs[rows]).groupby(steps["step"].to_numpy()).mean()
+    split = (levels - levels.mean()).cumsum().abs().max(axis=1).shift().fillna(0).idxmax()
+    likely = {rises.fillna(0).idxmax(), run, means["move"].idxmax(), split}
+    for since in sorted(likely - set(onsets)):
         firsts = steps[steps["step"] >= since].groupby("series")["row"].min()
         onsets[since] = begins.copy()
         onsets[since][firsts.index] = firsts

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from gatewise.data import Grid
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.training.updating.checks import (
+    DEVIATIONS_AWAY,
     SHARE_OF_SERIES,
     column_of,
     learned_inputs,
@@ -31,6 +32,16 @@ MANY = 0.25
 # Each try costs a backtest. None is made that takes inputs this many deviations further out.
 MOST_INPUTS_TRIED, FURTHER_OUT = 4, 0.5
 ROWS_COMPARED = 5_000
+# A factor is tried for an input that changes this many times as much as it usually does. Otherwise
+# a chance step of a noisy input would explain any change in its effect.
+UNUSUAL, CHANGES_RECALLED = 2.0, 168
+# The errors may correct such a factor by no more than this one.
+MOST_CORRECTED = 1.5
+# The common change of unit that no factor undoes. Kelvin is far outside any learned range.
+TEMPERATURES: dict[str, Callable[[Floats], Floats]] = {
+    "Fahrenheit to Celsius": lambda values: (values - 32) / 1.8,
+    "Celsius to Fahrenheit": lambda values: 1.8 * values + 32,
+}
 # The earlier level is that of so many periods. A step back undoes this share of a factor.
 PERIODS_RECALLED, MOST_OF_IT = 12, 0.75
 
@@ -41,6 +52,7 @@ class Undoing(NamedTuple):
     Attributes:
         factor: What the target was divided by.
         nearer: How many deviations nearer to their learned means it brings the inputs.
+        scaled: For an input's factor, gives the undoing that moves the values so many times as far.
     """
 
     cause: str
@@ -48,6 +60,7 @@ class Undoing(NamedTuple):
     series: Ints
     factor: float = 1.0
     nearer: float = 0.0
+    scaled: "Callable[[float], Undoing] | None" = None
 
 
 @dataclass(frozen=True)
@@ -124,6 +137,19 @@ class Suspects:
             factor if name == self._name else 1.0,
         )
 
+    def _converted(self, name: str, units: str) -> Undoing:
+        rows = self._rows(self._series)
+        undone = self._with(name, rows, TEMPERATURES[units](self.grid.columns[name][rows]))
+        return Undoing(f"{quoted(name)} turned from {units}. Check its unit", undone, self._series)
+
+    def _input_divided(self, name: str, factor: float) -> Undoing:
+        def scaled(times: float) -> Undoing:
+            change = np.clip(factor + times * (1 - factor), 1 / MOST_CORRECTED, MOST_CORRECTED)
+            better = factor / change
+            return self._divided(name, better if _is_a_unit(better) else factor, self._series)
+
+        return self._divided(name, factor, self._series)._replace(scaled=scaled)
+
     def _swapped_series(self) -> Iterator[Undoing]:
         """In a wide file, those are columns too. Among many, two trade places by chance."""
         if SHARE_OF_SERIES * len(self._series) > 2:
@@ -183,33 +209,69 @@ class Suspects:
 
         for a, b in combinations(learned, 2):
             yield (gain(a, some[b]) + gain(b, some[a])) / 2, partial(self._swapped, a, b)
-        for name, (*_, low, high) in learned.items():
+        factors = []
+        for name, (mean, scale, low, high) in learned.items():
             if (np.isin(some[name], [low, high]) | np.isnan(some[name])).all():
                 yield gain(name, low + high - some[name]), partial(self._inverted, name, low, high)
-            else:
-                for factor in filter(_is_a_unit, self._factors_of(name)):
-                    yield 0.0, partial(self._divided, name, factor, self._series)
+                continue
+            for units, convert in TEMPERATURES.items():
+                # A heat wave is far from the mean too, so coming nearer is no evidence.
+                nearer = min(gain(name, convert(some[name])), 0)
+                yield nearer, partial(self._converted, name, units)
+            level = np.nanmean(some[name])
+            furthest = max(DEVIATIONS_AWAY * scale, abs(level - mean))
+            for factor, size in self._factors_of(name, np.hypot(mean, scale)):
+                # The end of a heat wave is a step too, but undoing it leads far from the mean.
+                if size >= UNUSUAL and _is_a_unit(factor) and abs(level / factor - mean) < furthest:
+                    factors.append((size, name, factor))
+        # These tie in `nearer`, so the clearest come first.
+        for _, name, factor in sorted(factors, reverse=True):
+            yield 0.0, partial(self._input_divided, name, factor)
 
-    def _factors_of(self, name: str) -> Iterator[float]:
-        """By which an input changes at `starts`: in one step, and over all the first steps.
+    def _factors_of(self, name: str, learned_size: float) -> Iterator[tuple[float, float]]:
+        """By which an input changes at `starts`, each with how many usual changes that is.
 
-        With no earlier rows, those are set against its last learned levels.
+        One step suits a smooth input, and all the steps one that is noisy or swings fast. With no
+        earlier rows, the steps are set against its last learned levels, and with few, against
+        `learned_size`, its root mean square.
         """
-        starts, values = self.starts[self._series], self.grid.columns[name]
-        room = np.minimum(self.starts - self.grid.offsets[:-1], self._counts)[self._series]
+        starts, counts = self.starts[self._series], self._counts[self._series]
+        room, values = starts - self.grid.offsets[self._series], self.grid.columns[name]
         if not room.any() and name in self.records:
             levels = abs(Course.of(self.records[name][self._series]).learned_levels).mean(axis=0)
             for width, before in zip(WIDTHS[[3, -1], 0], levels[[3, len(WIDTHS) - 1]], strict=True):
-                rows = ranges(starts, self._counts[self._series].clip(max=width))
-                yield pd.Series(abs(values[rows])).mean() / (before or np.nan)
-        for width in {1, self._own["step"].nunique()}:
-            counts = np.minimum(room, width)
+                rows = ranges(starts, counts.clip(max=width))
+                yield pd.Series(abs(values[rows])).mean() / (before or np.nan), UNUSUAL
+        if room.max() < counts.max() and learned_size > 0:
+            yield np.sqrt(np.nanmean(values[ranges(starts, counts)] ** 2)) / learned_size, UNUSUAL
+        surest = np.inf
+        for width in sorted({1, self._own["step"].nunique(), counts.max()}, reverse=True):
+            held = np.minimum(room, counts).clip(max=width)
             before, after = (
-                pd.Series(abs(values[ranges(each, counts)])).mean()
-                for each in (starts - counts, starts)
+                pd.Series(abs(values[ranges(each, held)])).mean()
+                for each in (starts - held, starts)
             )
-            if before > 0:
-                yield after / before
+            if not (before > 0 and after > 0):
+                continue
+            usual = _usual_change(values, starts[held > 0], room[held > 0], held.max())
+            if usual > surest:
+                continue  # more steps have measured it better
+            factor, surest = after / before, np.fmin(surest, usual)
+            yield factor, abs(_change(before, after)) / usual if usual > 0 else UNUSUAL
+
+
+def _change(before: Any, after: Any) -> Any:
+    """Near the logarithm of their ratio, but finite where one is 0."""
+    return 2 * (after - before) / (after + before)
+
+
+def _usual_change(values: Floats, stops: Ints, room: Ints, width: int) -> float:
+    """The median one between stretches of `width` rows before `stops`, or NaN if they are few."""
+    room = room.clip(max=CHANGES_RECALLED + PERIODS_RECALLED * width)
+    sizes = pd.Series(abs(values[ranges(stops - room, room)])).groupby(ranges(-room, room)).mean()
+    means = sizes.rolling(width, min_periods=1).mean().iloc[width - 1 :]
+    changes = abs(_change(means.shift(width), means)).dropna()
+    return changes.median() if len(changes) >= max(width, FEWEST_VALUES) else np.nan
 
 
 def goes_back(then: Floats | float, now: Floats | float, factor: float) -> bool:
