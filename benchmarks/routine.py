@@ -1,22 +1,29 @@
-"""A forecaster in daily use, on public data.
+"""A forecaster in daily use, on public and synthetic data.
 
     python benchmarks/routine.py [CASE ...] [--seeds 0 1 2]
 
 `updates` trains on vic_elec without its last year, and then goes through that year: frozen, with a
-weekly `update` from the whole file, and with one from the last four weeks alone. The other cases
-measure how often the 80% interval of a total holds.
+weekly `update` from the whole file, and with one from the last four weeks alone. `refusals` counts
+the wrong and the honest updates that are refused, on synthetic series. The other cases measure how
+often the 80% interval of a total holds.
 """
 
 import time
 from copy import copy
 from functools import partial
+from itertools import product
 
 import forecast_sets
 import harness
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 
 WEEK, ROWS_IN_AN_HOUR, RECENT_WEEKS = 168, 2, 4
+# The frequency, series, learned steps, new steps, season and horizon.
+SHAPES = {"hourly": ("h", 1, 8 * WEEK, WEEK, 24, 6), "daily panel": ("D", 6, 364, 14, 7, 3)}
+INPUTS = ("swinging", "noisy", "drifting")
+SMALL = {"hidden": 16, "members": 1, "max_steps": 60}
 
 
 def updates(seed):
@@ -62,6 +69,111 @@ def _by_quarter(name, table):
     return {f"{name} mae": error.mean()} | {f"{name} Q{q}": x for q, x in quarters.items()}
 
 
+def refusals(seed):
+    """For each shape and kind of new rows, whether each update was refused."""
+    import gatewise
+    from gatewise.notes import collect
+
+    found = {}
+    for number, (shape, kind, role) in enumerate(product(SHAPES, INPUTS, ("known", "past"))):
+        rng, horizon = np.random.default_rng([seed, number]), SHAPES[shape][-1]
+        data = _synthetic(rng, shape, kind, lead=horizon * (role == "past"))
+        columns = {"known": "other,flag"}
+        columns[role] = ",".join(filter(None, ["x", columns.get(role)]))
+        with collect(pass_on=False):
+            model = gatewise.Forecaster(
+                id="id", time="time", target="y", horizon=horizon, seed=seed, **columns | SMALL
+            ).fit(data[data["since"] < 0])
+            for name, rows in _new_rows(rng, data, SHAPES[shape][-2]):
+                try:
+                    is_refused = not copy(model).update(rows, max_steps=1)
+                except gatewise.GatewiseError:
+                    is_refused = True
+                found.setdefault(name, {}).setdefault(shape, []).append(is_refused)
+    return found
+
+
+def _synthetic(rng, shape, kind, lead):
+    """`y` is a level, a season, noise, a flag's effect and that of `x`, `lead` steps later."""
+    freq, series, learned, new, season, _ = SHAPES[shape]
+    since, frames = np.arange(-learned, new), []
+    cycle = np.sin(2 * np.pi * since / season)
+    for number in range(series):
+        if kind == "swinging":
+            x = 5 + 5 * np.sin(since / rng.uniform(1.3, 3) + rng.uniform(0, 7))
+        elif kind == "noisy":
+            x = rng.gamma(2, 2.5, len(since))
+        else:
+            x = 8 + 2 * cycle + lfilter([1], [1, -0.95], rng.normal(0, 1.2, len(since)))
+        size, flag = rng.uniform(0.5, 2), 1.0 * (rng.random(len(since)) < 0.15)
+        frame = {
+            "id": f"s{number}",
+            "time": pd.date_range("2023-01-02", periods=len(since), freq=freq),
+            "since": since,
+            "x": x,
+            "other": rng.normal(5, 2, len(since)),
+            "flag": flag,
+            "effect": size * 2.5 * np.roll(x, lead),
+            "noise": size * rng.normal(0, 2, len(since)),
+        }
+        y = size * (100 + 15 * cycle + 15 * flag) + frame["effect"] + frame["noise"]
+        frames.append(pd.DataFrame(frame).assign(y=y, lead=lead))
+    return pd.concat(frames, ignore_index=True)
+
+
+def _new_rows(rng, data, season):
+    """Each kind's name, and the whole file with that change."""
+    since, x, y = data["since"], data["x"], data["y"]
+    share = (since + 1).clip(lower=0) / (since.max() + 1)
+
+    def changed(where=since >= 0, **columns):
+        return data.assign(**{name: data[name].mask(where, new) for name, new in columns.items()})
+
+    def followed(new_x):
+        """With the effect that this input really has."""
+        more = (new_x - x).where(since >= 0, 0).shift(data["lead"][0], fill_value=0)
+        slope = (data["effect"] / x.shift(data["lead"][0])).groupby(data["id"]).transform("median")
+        return changed(x=new_x, y=y + slope * more)
+
+    for factor in (1.61, 1.94, 2.24, 0.51):
+        yield "Wrong: an input times 1.61, 1.94, 2.24 or 0.51", changed(x=x * factor)
+    for factor in (3.6, 10, 0.28):
+        yield "Wrong: an input times 3.6, 10 or 0.28", changed(x=x * factor)
+    for factor in (2.24, 0.28):
+        later = since > rng.integers(0, since.max() // 2)
+        yield "Wrong: an input times 2.24 or 0.28, from a later step", changed(later, x=x * factor)
+    for new_x in (1.8 * x + 32, (x - 32) / 1.8):
+        yield "Wrong: an input from Celsius to Fahrenheit, or back", changed(x=new_x)
+    for factor in (1.61, 0.45):
+        yield "Wrong: the target times 1.61 or 0.45", changed(y=y * factor)
+    yield "Wrong: a flag inverted", changed(flag=1 - data["flag"])
+    yield "Wrong: two inputs swapped", changed(x=data["other"], other=x)
+    yield "Wrong: a learned value 5% higher", changed(since == -rng.integers(2, 99), y=1.05 * y)
+    yield "Honest: no change", data
+    yield "Honest: the target grows by 30%", changed(y=y * (1 + 0.3 * share))
+    yield "Honest: three times the noise", changed(y=y + 2 * data["noise"])
+    yield (
+        "Honest: the target dips by 20% for a season",
+        changed(
+            (since - rng.integers(0, since.max() + 2 - season)).between(0, season - 1), y=0.8 * y
+        ),
+    )
+    for factor in (1.5, 0.5):
+        effect = (factor - 1) * data["effect"]
+        yield "Honest: an input's effect times 1.5 or 0.5", changed(y=y + effect)
+    for factor in (2, 0.5):
+        yield "Honest: an input really grows to twice or half", followed(x * factor**share)
+
+
+def _print_refusals(runs):
+    def count(name, shape):
+        each = [is_refused for run in runs for is_refused in run[name][shape]]
+        return f"{sum(each)} of {len(each)}"
+
+    rows = [[name, *(count(name, shape) for shape in SHAPES)] for name in runs[0]]
+    print(harness.table(["New rows", *SHAPES], rows), flush=True)
+
+
 def totals(name, asked, seed, **more):
     import gatewise
 
@@ -85,6 +197,7 @@ def totals(name, asked, seed, **more):
 
 CASES = {
     "updates": updates,
+    "refusals": refusals,
     "days": partial(totals, "vic_elec", {"sum_over": 24}),
     "states": partial(totals, "australia_tourism", {"sum_by": "State"}, id="State,Region,Purpose"),
     "half-years": partial(totals, "carparts", {"sum_over": 6}),
@@ -98,6 +211,9 @@ def main():
         runs = [
             results.get(f"{name}-{seed}", partial(CASES[name], seed)) for seed in arguments.seeds
         ]
+        if name == "refusals":
+            _print_refusals(runs)
+            continue
         figures = (f"{key} {harness.spread([run[key] for run in runs], 3)}" for key in runs[0])
         print(f"{name}: {', '.join(figures)}", flush=True)
 
