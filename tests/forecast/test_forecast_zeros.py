@@ -138,11 +138,68 @@ def test_closures_and_their_openings_hold_where_no_direct_path_is_followed(optio
     assert not is_zero(model.predict(history, future=future.assign(open=1))).any()
 
 
-def test_a_new_id_that_shows_closed_months_is_sent_to_an_update():
-    data = pd.concat([shop().assign(id=name) for name in "ab"])
-    model = fit(data[:DECEMBER], id="id", **SHOP)
-    assert "update has learned it: id=b." in str(model.predict(data).attrs["warnings"])
-    assert "update" not in str(model.predict(data[data["time"] > "2022-03"]).attrs["warnings"])
+def kiosk(name, months):
+    time = pd.date_range("2020-04-01", "2023-12-31")
+    sales = np.random.default_rng(ord(name)).normal(100, 8, len(time)) * time.month.isin(months)
+    return pd.DataFrame({"id": name, "time": time, "y": sales.round()})
+
+
+SUMMER, WINTER = range(4, 11), [10, 11, 12, 1, 2, 3]
+
+
+@pytest.fixture(scope="module")
+def kiosks():
+    data = pd.concat([kiosk(name, SUMMER) for name in "abc"])
+    return fit(data[data["time"] < "2022-09"], id="id", **SHOP)
+
+
+@pytest.mark.parametrize("day", ["2022-10-28", "2023-03-28", "2023-09-27"])
+def test_a_new_id_closes_and_opens_as_its_own_history_shows(kiosks, day):
+    data = pd.concat([kiosk("a", SUMMER), kiosk("m", SUMMER), kiosk("n", WINTER)])
+    table = kiosks.predict(data[data["time"] < day])
+    actual = table.merge(data, on=["id", "time"])["y"]
+    assert (is_zero(table) == (actual == 0)).all()
+    assert table["forecast"][actual > 0].between(80, 120).all()
+    past = kiosks.backtest(data[data["time"] <= table["time"].max()], last=14)
+    assert_allclose(numbers(past), numbers(table), rtol=1e-4)
+
+
+def test_a_backtest_of_a_new_id_learns_no_closure_from_later_rows(kiosks):
+    data = kiosk("n", SUMMER).query("'2021-04' <= time")
+    past = kiosks.backtest(data, stride=28)
+    for origin in past["origin"].unique()[[2, -3]]:
+        table = kiosks.predict(data[data["time"] <= origin])
+        assert_allclose(numbers(past[past["origin"] == origin]), numbers(table), atol=1e-3)
+
+
+def test_a_stream_says_that_it_cannot_keep_the_closed_months_of_a_new_id(kiosks):
+    data, stream = kiosk("n", SUMMER), kiosks.stream()
+    with pytest.raises(gatewise.GatewiseError, match=r"id=n .* run `update`"):
+        stream.step(data)
+    stream.step(data[:560])
+    assert "If it closes each year" in str(stream.step(data[560:561]).attrs["warnings"])
+    updated = deepcopy(kiosks).update(data[:900], accept_changes=True, max_steps=1)
+    assert is_zero(updated.stream().step(data)).all()
+
+
+def test_a_new_id_that_stays_open_does_not_follow_the_others_closure(kiosks):
+    data, stream = kiosk("n", range(1, 13)), kiosks.stream()
+    data = data[data["time"] < "2022-10-28"].copy()
+    data.loc[data["time"].between("2021-11", "2022-04"), "y"] = np.nan  # only old rows show it open
+    table = kiosks.predict(data)
+    assert table["forecast"].between(90, 110).all()
+    stream.step(data[:-1])
+    assert_allclose(numbers(last := stream.step(data[-1:])), numbers(table), rtol=1e-4)
+    assert "update" not in str(last.attrs)
+
+
+def test_the_first_closed_sunday_after_a_closed_month_is_no_bad_reading(closing):
+    data = shop()
+    data["y"] = data["open"] * np.random.default_rng(0).normal(200, 5, len(data))
+    for day in "2023-02-05", "2023-02-06", "2023-02-07":
+        table = closing.predict(data[data["time"] <= day])
+        assert "out of line" not in str(table.attrs)
+        assert table["forecast"].max() < 230
 
 
 @pytest.mark.parametrize("kind", ["late launch", "two sales", "sparse", "two holidays"])
@@ -255,6 +312,19 @@ def test_an_hour_that_has_just_opened_is_not_closed_on_the_next_day(visits):
     data = office(range(9, 18))[0]
     table = visits.predict(data[data["time"] < "2024-02-15"])
     assert list(np.flatnonzero(~is_zero(table))) == list(range(9, 18))
+
+
+@pytest.mark.parametrize("day", ["2024-02-15", "2024-02-16"])
+def test_the_interval_reaches_what_a_new_hour_has_just_had(visits, day):
+    data = office(range(9, 20))[0]
+    history = data[data["time"] < day]
+    assert (visits.predict(history)["q0.9"][17:20] >= history["y"][-7:-4].to_numpy()).all()
+    # Not at the weekend, nor once a working day has gone without.
+    assert (visits.predict(data[data["time"] < "2024-02-17"])["q0.9"] < 25).all()
+    once = data.assign(
+        y=data["y"].mask((data["time"] > "2024-02-15") & (data["time"].dt.hour > 16), 0)
+    )
+    assert (visits.predict(once[once["time"] < "2024-02-16"])["q0.9"][17:20] < 25).all()
 
 
 def test_three_closed_days_are_no_new_routine(visits):

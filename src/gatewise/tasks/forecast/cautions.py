@@ -1,14 +1,12 @@
 """What a user should know about the data behind a forecast."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from gatewise.arrays import Flags, Floats, Ints, ranges, run_containing
 from gatewise.data import Grid
 from gatewise.notes import note, warn
-from gatewise.tasks.forecast.closures import ClosedMonths
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.next_steps import MERELY_LATE
@@ -37,7 +35,6 @@ def warn_about_windows(
     if len(new := series[(panel.codes[series] == 0) & ~blank]):
         basis = "history and attributes" if columns.attributes else "history alone"
         warn(f"Not seen in training, so forecast from {basis}: {series_names(grid, new)}.")
-        _warn_about_closed_months(panel, new)
     starts = np.maximum(earliest + 1 - layout.lookback, grid.offsets[series])
     note_short(panel, series[~blank], (earliest + 1 - starts)[~blank], layout)
     behind, ahead = (ranges(starts, latest + 1 + more - starts) for more in (0, layout.reach))
@@ -50,18 +47,6 @@ def warn_about_windows(
         *(attributes.warnings(grid) if attributes else ()),
     ):
         warn(line)
-
-
-def _warn_about_closed_months(panel: Panel, new: Ints) -> None:
-    """A forecast reads no further back than a stream keeps, so closed months must be learned."""
-    codes = np.zeros_like(panel.codes)
-    codes[new] = np.arange(1, len(new) + 1)
-    if months := ClosedMonths.fit(replace(panel, codes=codes), len(new), None):
-        names = series_names(panel.grid, new[months.closed[1:].any(axis=(1, 2))])
-        warn(
-            "Closed in the same months each year, which is not foreseen until an update has "
-            f"learned it: {names}."
-        )
 
 
 def _odd_inputs(learned: Preparation, grid: Grid, rows: Ints, margin: float) -> Iterator[str]:

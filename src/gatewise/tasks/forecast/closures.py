@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints, run_numbers, run_starts
-from gatewise.data import Clock
+from gatewise.data import Clock, Grid
 from gatewise.tasks.forecast.calendar import DAY, FIELDS, local_times
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.panel import Origins, Panel
@@ -26,6 +26,8 @@ FEWEST_OPEN = 8
 QUIETER, CHANCE = 1.5, 0.02
 # So many phases that are never 0 count among those others, so that one stray value decides nothing.
 STEADY_PHASES = 2
+# A closed month is 0 for at least so many days. A Sunday or a stray row is not one.
+FEWEST_EMPTY_DAYS = 7
 # Known columns open a step if their effect passes that at any closed one by this many deviations.
 OPENING_EFFECT = 0.25
 
@@ -46,8 +48,7 @@ class ClosedMonths:
     def fit(cls, panel: Panel, series: int, before: Self | None) -> Self | None:
         """For a model of so many `series`. What was closed `before` stays so until it opens."""
         grid, shape = panel.grid, (series + 1, panel.actual.shape[1], MONTH.size + 1)
-        has_months = (grid.clock.seconds or np.inf) <= MONTH.longest_step
-        if not has_months or not (before or (panel.actual == 0).any()):
+        if not _has_months(grid.clock) or not (before or (panel.actual == 0).any()):
             return before
         codes, months = panel.codes[run_numbers(grid.lengths)], _months(grid.clock, grid.steps())
         visits = run_starts(codes, months)
@@ -80,6 +81,27 @@ class ClosedMonths:
         closed &= known_effect(panel)[rows, targets] <= self.effects[cells] + OPENING_EFFECT
         return closed[:, length + layout.gap :]
 
+    def defied(self, grid: Grid, actual: Floats, new: Flags) -> Flags | None:
+        """(rows, targets): whether a `new` series has yet been open when most others close."""
+        if not new.any() or not (usual := self.closed[1:].mean(axis=0) >= 0.5).any():
+            return None
+        is_open = usual.T[_months(grid.clock, grid.steps())] & (abs(actual) > 0)
+        series = run_numbers(grid.lengths)
+        return pd.DataFrame(is_open).groupby(series).cummax().to_numpy(bool) & new[series, None]
+
+
+def new_with_empty_month(panel: Panel) -> Flags:
+    """(series,): those that were not learned, and hold a month of nothing but zeros."""
+    grid, new = panel.grid, panel.codes == 0
+    if not (new.any() and _has_months(grid.clock) and (panel.actual == 0).any()):
+        return np.zeros_like(new)
+    series = run_numbers(grid.lengths)
+    visits = run_starts(series, _months(grid.clock, grid.steps()))
+    zeros = np.add.reduceat(panel.actual == 0, visits, dtype=np.int64)
+    empty = zeros * (grid.clock.seconds or 0) >= FEWEST_EMPTY_DAYS * DAY
+    empty &= ~np.logical_or.reduceat(abs(panel.actual) > 0, visits)
+    return new & np.isin(np.arange(len(new)), series[visits][empty.any(axis=1)])
+
 
 def closed_in_season(panel: Panel, origins: Origins, layout: WindowLayout, length: int) -> Flags:
     """(origins, horizon): the steps whose phase of a season was closed in the last `length`."""
@@ -106,6 +128,33 @@ def closed_in_season(panel: Panel, origins: Origins, layout: WindowLayout, lengt
     return found[:, length + layout.gap :]
 
 
+def just_opened(panel: Panel, origins: Origins, layout: WindowLayout, length: int) -> Floats:
+    """(origins, horizon): the latest working day's value at hours closed until a week ago, or 0.
+
+    The seasons are called a day and a week here.
+    """
+    day, week = min(layout.visible_seasons), max(layout.visible_seasons)
+    window = panel.look_back(panel.actual, origins, length)
+    rows = origins.ahead(-length, layout.reach).clip(0)
+    local = rows if panel.shifts is None else rows + panel.shifts[rows]
+    cells, was_open = np.arange(len(origins))[:, None] * day + local % day, abs(window) > 0
+    behind, ahead, steps = cells[:, :length], cells[:, length:], np.arange(length)
+    early = steps < length - week
+    seen, opened = (
+        np.bincount(behind[flags & early], None, len(origins) * day).reshape(-1, day)
+        for flags in (np.isfinite(window), was_open)
+    )
+    totals = np.pad(was_open.cumsum(axis=1), [(0, 0), (1, 0)])
+    before, after = (totals[:, (steps + n).clip(0, length)] for n in (-(day // 2), day // 2))
+    working, latest = after > before, np.zeros(len(origins) * day, np.intp)
+    shown = working & np.isfinite(window)
+    np.maximum.at(latest, behind[shown], shown.nonzero()[1])
+    applies = _closed_phases(seen, opened, FEWEST_SEASONS).ravel()[ahead]
+    applies &= (latest[ahead] > 0) & working[:, length - week + np.arange(layout.reach) % week]
+    values = np.nan_to_num(np.take_along_axis(window, latest[ahead], axis=1))
+    return (values * applies)[:, layout.gap :]
+
+
 def _closed_phases(seen: Floats | Ints, opened: Floats | Ints, fewest: int) -> Flags:
     """From how often each phase, along the last axis, was seen and was other than 0."""
 
@@ -117,6 +166,10 @@ def _closed_phases(seen: Floats | Ints, opened: Floats | Ints, fewest: int) -> F
     others = total(seen, mixed) + share * total(seen, steady)
     chance = (QUIETER * total(seen - opened, mixed) / others.clip(1)).clip(max=1) ** seen
     return (opened == 0) & (seen >= fewest) & (chance <= CHANCE) & (total(opened) >= FEWEST_OPEN)
+
+
+def _has_months(clock: Clock) -> bool:
+    return (clock.seconds or np.inf) <= MONTH.longest_step
 
 
 def _months(clock: Clock, steps: Ints) -> Ints:

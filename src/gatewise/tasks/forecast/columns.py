@@ -307,6 +307,7 @@ class ForecastColumns:
                 ]
                 beyond = np.dstack(guesses) * np.repeat(window_std, grid.lengths, axis=0)[..., None]
         actual, level, signal, first = signals(grid, self.preparation)
+        months = self.closed_months
         return Panel(
             grid,
             actual,
@@ -328,6 +329,7 @@ class ForecastColumns:
             outside=outside,
             outside_first=_outside(known_numbers, self.first_ranges),
             beyond=beyond,
+            own_season=months.defied(grid, actual, numbers < 0) if months else None,
         )
 
 

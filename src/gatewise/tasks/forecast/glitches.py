@@ -23,6 +23,8 @@ ROUTINE_DAYS, BUSY_SHARE = 3, 0.25
 CLEAR_ROUTINE = 2.0
 # A series that is running is 0 at most this often, as when it is closed at weekends.
 MOST_CLOSED = 1 / 3
+# So many zeros at a phase of a season, with no other value, are no bad readings.
+FEWEST_CLOSED = 2
 
 
 def mend(window: Floats, effect: Floats | None, layout: WindowLayout) -> Flags:
@@ -60,6 +62,10 @@ def mend(window: Floats, effect: Floats | None, layout: WindowLayout) -> Flags:
         # Nor is the jump back to an earlier season's level, as when an outage ends.
         for lag in lags:
             bad &= ~(abs(now - values[:, step - lag]) < abs(now - before) / 4)
+        # Nor is a closed day, though a stoppage has made gaps of the latest like it.
+        for season in layout.visible_seasons:
+            alike = values[:, step::-season]
+            bad &= (abs(alike) > 0).any(axis=1) | ((alike == 0).sum(axis=1) < FEWEST_CLOSED)
         now[bad] = (before + np.where(abs(guesses[-1]) < limit, guesses[-1], 0))[bad]
         flags[rows, step] = bad
     if layout.longest_glitch < RECENT_VALUES:

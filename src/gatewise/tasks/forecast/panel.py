@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.arrays import Floats, Ints, ranges, run_containing, run_numbers
+from gatewise.arrays import Flags, Floats, Ints, ranges, run_containing, run_numbers
 from gatewise.data import Grid
 
 
@@ -36,6 +36,8 @@ class Panel:
         outside_first: The same for the range of the first training, before it was widened.
         beyond: (rows, targets, numbers that are ever `outside`) what each adds to the level, by the
             direct path. What a window bears out is taken from it, and added to its forecast.
+        own_season: (rows, targets) whether a new series has yet been open in a month in which most
+            learned ones close. None if no series can have been.
     """
 
     grid: Grid
@@ -58,6 +60,7 @@ class Panel:
     outside: Floats | None = None
     outside_first: Floats | None = None
     beyond: Floats | None = None
+    own_season: Flags | None = None
 
     def series_of(self, rows: Ints) -> Ints:
         return run_containing(self.grid.offsets, rows)

@@ -1,6 +1,6 @@
 """The forecaster's way from raw values to forecasts, around any network."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.arrays import Flags, Floats
+from gatewise.arrays import Flags, Floats, Ints
 from gatewise.data import FilePath, Grid, read_table
 from gatewise.errors import GatewiseError
 from gatewise.interface.pipeline import Network, Pipeline, Schema
@@ -23,7 +23,7 @@ from gatewise.tasks.forecast.cautions import (
     warn_about_bad_readings,
     warn_about_windows,
 )
-from gatewise.tasks.forecast.closures import closed_in_season
+from gatewise.tasks.forecast.closures import ClosedMonths, closed_in_season, just_opened
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import count_direct_references
 from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
@@ -31,9 +31,11 @@ from gatewise.tasks.forecast.forecasts import Forecasts, id_name
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.next_steps import up_to_reach
 from gatewise.tasks.forecast.outside import refuse_other_units, unknown_effect
+from gatewise.tasks.forecast.own_months import own_months
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.recent import RecentForecasts
 from gatewise.tasks.forecast.references import count_references
+from gatewise.tasks.forecast.reopening import Reopening
 from gatewise.tasks.forecast.settings import FutureSettings, PredictSettings
 from gatewise.tasks.forecast.source import SeriesSource
 from gatewise.tasks.forecast.windows import InputArrays, Scaling, Windows
@@ -245,13 +247,15 @@ class ForecastPipeline(Pipeline):
         others_origin: str | float | None = None,
         horizon: int | None = None,
         continued: bool = False,
+        own_season: Sequence[bool] = (),
         **reading: Any,
     ) -> tuple[Forecasts, Floats | None]:
         """The forecasts, and a stateful model's memory, (series * targets, memory_size).
 
         Given back with the same series, the memory stands for all but the last `fresh` steps,
         and `data` need hold only those and the `history_steps` before them. It is `continued` if
-        earlier calls have had the rows before it.
+        earlier calls have had the rows before it, and `own_season` is then what those showed of
+        each target, as in `Panel.own_season`.
         """
         grid = data if isinstance(data, Grid) else self.source.read_all(data, **reading)
         grid = up_to_reach(
@@ -259,6 +263,8 @@ class ForecastPipeline(Pipeline):
         )
         last = grid.offsets[1:] - 1 - self.layout.reach
         panel, origins = self.columns.panel(grid), Origins.at(last, len(grid.targets))
+        if panel.own_season is not None and any(own_season):
+            panel = replace(panel, own_season=panel.own_season | np.array(own_season))
         refuse_other_units(panel, last, self.columns, self.layout.reach, continued)
         warn_about_windows(panel, last, self.columns, self.layout)
         kept = have_history(panel, origins, self.layout)
@@ -286,7 +292,8 @@ class ForecastPipeline(Pipeline):
         recent = RecentForecasts.before(origins, panel, self.layout, unseen)
         levels = self.levels(panel, recent.origins, network)
         calibrated = self.stretch, self.quantiles
-        adjusted = recent.adjusted(levels, self.closed(panel, recent.origins), *calibrated)
+        closed = self._closed_by_window(panel, recent.origins)
+        adjusted = recent.adjusted(levels, closed, *calibrated)
         adjusted = intervals.allowing_for_leaps(adjusted, leaps[:, None], *calibrated)
         return levels[recent.asked], adjusted
 
@@ -366,6 +373,16 @@ class ForecastPipeline(Pipeline):
         if columns.smallest_count is not None:
             unit = columns.smallest_count[origins.targets, None, None]
             values = np.where(lower & (values < unit), 0.0, values)
+        if (
+            self._has_closures
+            and len(self.layout.visible_seasons) > 1
+            and len(origins)
+            and (panel.actual == 0).any()
+        ):
+            # A one-off or new hours: the forecast may wait, but the interval must hold both.
+            seen = self._by_parts(just_opened, panel, origins)[..., None]
+            upper = np.array([False, *(quantile > 0.5 for quantile in self.quantiles)])
+            values = np.where(upper & (seen > 0), np.maximum(values, seen), values)
         self._hold_within_limits(values, panel, origins, allow_negative)
         values[closed] = 0.0
         raised = (levels[..., 0] < 0) & (values[..., 0] == 0) & ~closed
@@ -378,29 +395,60 @@ class ForecastPipeline(Pipeline):
 
     def reopened(self, panel: Panel, origins: Origins) -> Floats | None:
         """Last year's values for the steps after a seasonal closure, and NaN for the others."""
-        reopening, months = self.columns.reopening, self.columns.closed_months
-        if not (reopening and months and len(origins)):
-            return None
-        asked = self.layout, self.window_steps, months, self.quantiles
-        return np.concatenate(
-            [
-                reopening.ahead(panel, x, *asked, self._has_been_negative(panel, x))
-                for x in self._in_parts(origins)
-            ]
-        )
+        columns, opened = self.columns, None
+        fits: list[tuple[Ints, Panel, ClosedMonths | None, Reopening | None]]
+        fits = [(np.arange(len(origins)), panel, columns.closed_months, columns.reopening)]
+        fits += [
+            (own.places, own.panel, own.months, Reopening.fit(own.history, own.months, None))
+            for own in own_months(panel, origins, columns)
+        ]
+        for places, coded, months, reopening in fits:
+            if not (reopening and months and len(places)):
+                continue
+            if opened is None:
+                shape = len(origins), self.layout.horizon, 1 + len(self.quantiles)
+                opened = np.full(shape, np.nan)
+            asked = self.layout, self.window_steps, months, self.quantiles
+            opened[places] = np.concatenate(
+                [
+                    reopening.ahead(coded, x, *asked, self._has_been_negative(panel, x))
+                    for x in self._in_parts(origins[places])
+                ]
+            )
+        return opened
 
     def closed(self, panel: Panel, origins: Origins) -> Flags:
         """(origins, horizon): the steps at times when the target has always been 0."""
-        columns, layout = self.columns, self.layout
-        closed = np.zeros((len(origins), layout.horizon), bool)
-        # Older files may lack the bounds, or the direct path by which an opening is foreseen.
-        if not len(origins) or not columns.bounds or (columns.known.columns and not columns.direct):
-            return closed
-        finders = [closed_in_season] if (panel.actual == 0).any() else []
-        for find in finders + ([columns.closed_months.ahead] if columns.closed_months else []):
-            parts = self._in_parts(origins)
-            closed |= np.concatenate([find(panel, x, layout, self.window_steps) for x in parts])
+        return self._closed_by_window(panel, origins) | self.closed_by_history(panel, origins)
+
+    @property
+    def _has_closures(self) -> bool:
+        """Older files may lack the bounds, or the direct path by which an opening is foreseen."""
+        columns = self.columns
+        return bool(columns.bounds and (columns.direct or not columns.known.columns))
+
+    def _closed_by_window(self, panel: Panel, origins: Origins) -> Flags:
+        """The closures that need no more than the window and what was learned."""
+        closed, months = (
+            np.zeros((len(origins), self.layout.horizon), bool),
+            self.columns.closed_months,
+        )
+        if len(origins) and self._has_closures:
+            finders = [closed_in_season] if (panel.actual == 0).any() else []
+            for find in finders + ([months.ahead] if months else []):
+                closed |= self._by_parts(find, panel, origins)
         return closed
+
+    def closed_by_history(self, panel: Panel, origins: Origins) -> Flags:
+        """The closed months of new series."""
+        closed = np.zeros((len(origins), self.layout.horizon), bool)
+        for own in own_months(panel, origins, self.columns) if self._has_closures else ():
+            closed[own.places] = self._by_parts(own.months.ahead, own.panel, origins[own.places])
+        return closed
+
+    def _by_parts(self, find: Callable[..., Any], panel: Panel, origins: Origins) -> NDArray[Any]:
+        parts = self._in_parts(origins)
+        return np.concatenate([find(panel, x, self.layout, self.window_steps) for x in parts])
 
     def young_series(self, panel: Panel, origins: Origins, limit: int) -> YoungSeries:
         log = self.columns.preparation.log

@@ -44,8 +44,9 @@ class RememberingPipeline(ForecastPipeline):
         start = min(max(origin + 1 - self.window_steps, panel.first[origin]), origin)
         behind, ahead = slice(start, origin + 1), slice(origin + 1, origin + 1 + self.layout.reach)
         whole, columns = slice(start, ahead.stop), self.columns
+        own_season = panel.own_season is not None and panel.own_season[origin, target]
         parts = (
-            np.array([panel.codes[series], target, panel.first[origin] > origin]),
+            np.array([panel.codes[series], target, panel.first[origin] > origin, own_season]),
             *(each[behind] for each in (panel.level, panel.covariates, panel.events)),
             panel.covariates[ahead, columns.is_known],
             panel.events[ahead, columns.planned_events],

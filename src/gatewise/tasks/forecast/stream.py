@@ -31,14 +31,18 @@ from gatewise.interface.stream import (
 )
 from gatewise.notes import warn
 from gatewise.tasks.forecast.arrivals import INSTANT, Arrival, ArrivalReader, name_rows
+from gatewise.tasks.forecast.closures import new_with_empty_month
 from gatewise.tasks.forecast.columns import signals
 from gatewise.tasks.forecast.extent import observed_lengths
+from gatewise.tasks.forecast.forecasts import Forecasts
+from gatewise.tasks.forecast.own_months import own_months
 from gatewise.tasks.forecast.panel import Origins
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.remembering import RememberingPipeline
 
 # Steps kept before the look-back: an oldest bin may be incomplete, or a time a little early.
 MARGIN = 3
+TO_LEARN = "run `update` on its history first, or give that history to `predict`."
 
 
 class ForecastStreamer(Streamer[ForecastPipeline]):
@@ -125,19 +129,30 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
         if grid is None:
             return replace(after, memory=None), pd.DataFrame(columns=list(self.schema.outputs))
         marks, memory = dict(after.marks), state.memory
-        grid = _after_summary(grid, marks.get("before"))
+        grid = _after_summary(grid, before := marks.get("before", {}))
         origin = int(observed_lengths(grid)[0]) - 1
         if self.pipeline.stateful and origin > 0:
             memory, marks["read"] = self._catch_up(grid, origin - 1, memory, marks.get("read"))
         forecasts, _ = self.pipeline.advance(
-            grid, self.network, memory, 1, others_origin=others_origin, continued="before" in marks
+            grid,
+            self.network,
+            memory,
+            1,
+            others_origin=others_origin,
+            continued=bool(before),
+            own_season=before.get("own_season", ()),
         )
+        if before.get("empty_month") and not forecasts.panel.codes[0]:
+            warn(
+                f"{_too_short(grid)}. It has been 0 for a week or more. "
+                f"If it closes each year, {TO_LEARN}"
+            )
         if self.reader.static and origin >= 0:
             marks["origin"] = grid.clock.stamp(grid.starts[0] + origin)
         history = self.pipeline.history_steps
         # A long history drops its old rows a few at a time.
         if (oldest := origin - history - MARGIN) > history // 32:
-            marks["before"] = self._summary(grid, oldest)
+            marks["before"] = self._summary(grid, oldest) | self._season(forecasts, oldest, before)
             cutoff = grid.clock.instants([grid.starts[0] + oldest])[0]
             # Times with no zone and times with one are matched by the local clock.
             if (times.zone.name is None) != (grid.clock.zone.name is None):
@@ -228,6 +243,25 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
                 del values[name]
         return {"at": grid.clock.stamp(grid.starts[0] + stop - 1), "values": values}
 
+    def _season(self, forecasts: Forecasts, stop: int, before: dict[str, Any]) -> dict[str, Any]:
+        """What the old steps of a new series say of its months, as far as a stream can keep it."""
+        panel = forecasts.panel
+        season: dict[str, Any] = {}
+        if any(own_months(panel, forecasts.origins, self.pipeline.columns)):
+            raise GatewiseError(f"{_too_short(panel.grid)}. It closes each year, so {TO_LEARN}")
+        if before.get("empty_month") or new_with_empty_month(panel)[0]:
+            season["empty_month"] = True
+        if panel.own_season is not None:
+            season["own_season"] = panel.own_season[stop].tolist()
+        return season
+
+
+def _too_short(grid: Grid) -> str:
+    return (
+        f"{grid.label(0)} was not seen in training, and a stream keeps too little history to "
+        "foresee its closed months"
+    )
+
 
 def _has_begun(state: SequenceState) -> bool:
     """Whether it has had a target."""
@@ -239,9 +273,9 @@ def _ends_with_first(kept: Rows, new: Rows) -> bool:
     return all(a == b or (a != a and b != b) for a, b in pairs)
 
 
-def _after_summary(grid: Grid, before: dict[str, Any] | None) -> Grid:
+def _after_summary(grid: Grid, before: dict[str, Any]) -> Grid:
     """`grid`, continued backwards to a step that holds the summary of the dropped rows."""
-    if before is None:
+    if not before:
         return grid
     added = max(1, int(grid.starts[0]) - grid.clock.step_at(before["at"]))
     positions = np.arange(-added, grid.offsets[-1]).clip(min=-1)

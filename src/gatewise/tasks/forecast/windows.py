@@ -129,7 +129,7 @@ class Windows:
         if (known := self._known(origins, rows)).shape[-1]:
             inputs["known"] = known
         if panel.calendar.shape[1]:
-            inputs["calendar_ahead"] = panel.calendar[rows].astype(np.int64) + 1
+            inputs["calendar_ahead"] = self._calendar_ahead(origins, rows)
         if panel.events.shape[1] and self.head in ("decoder", "recursive"):
             inputs["events_ahead"] = panel.events[rows] * self.columns.planned_events
         if self.columns.identities:
@@ -137,6 +137,15 @@ class Windows:
         if panel.signal.shape[1] > 1:
             inputs["target"] = origins.targets.astype(np.int64)
         return inputs, window, scaling
+
+    def _calendar_ahead(self, origins: Origins, rows: Ints) -> Ints:
+        """The network expects the others' closures, so the month stands still for one without."""
+        panel, fields = self.panel, self.columns.calendar
+        codes = panel.calendar[rows].astype(np.int64)
+        if panel.own_season is not None and "month" in fields:
+            own, month = panel.own_season[origins.rows, origins.targets], fields.index("month")
+            codes[own, :, month] = panel.calendar[origins.rows[own], month, None]
+        return codes + 1
 
     def scaled(self, origins: Origins, kept: Ints | None = None) -> tuple[Floats, Scaling]:
         """(origins, lookback) of the signal, with NaN in its gaps; and how it was scaled."""

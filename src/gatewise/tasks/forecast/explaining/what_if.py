@@ -49,7 +49,7 @@ class WhatIf:
             levels = pipeline.stateful_runner(changed).run(moved, self.network, memory, fresh)[0]
         else:
             levels = pipeline.levels(changed, moved, self.network)
-        closed = pipeline.closed(changed, moved)
+        closed = pipeline.closed(changed, moved) | self._closed_by_history[examples]
         with collect(pass_on=False):
             forecasts = pipeline.finish(self.panel, origins, levels, self.allow_negative, closed)
         return forecasts.values[..., 0]
@@ -60,6 +60,11 @@ class WhatIf:
         layout = self.pipeline.layout
         carried = layout.lookback if self.pipeline.stateful else 0
         return 1 + carried + self.pipeline.window_steps + layout.reach
+
+    @cached_property
+    def _closed_by_history(self) -> Flags:
+        """The copies are too short to show these."""
+        return self.pipeline.closed_by_history(self.panel, self.origins)
 
     @cached_property
     def _attributes(self) -> pd.DataFrame:
@@ -94,6 +99,8 @@ class WhatIf:
         # One column may be both a target and an input, and only the input is to change.
         actual, level, signal, first = signals(grid, columns.preparation)
         panel = replace(panel, actual=actual, level=level, signal=signal, first=first)
+        if self.panel.own_season is not None:
+            panel = replace(panel, own_season=self.panel.own_season[rows])
         if columns.attributes is None:
             return panel
         frame = self._attributes.iloc[series].where(present[:, len(self.inputs) :])
