@@ -12,6 +12,7 @@ from second_device import DEVICE, second_device
 import gatewise
 from gatewise.cells import CELLS
 from gatewise.errors import GatewiseError
+from gatewise.estimator.runner import predicting
 from gatewise.nn import Recurrent
 from gatewise.registry import TASKS, estimator_of
 from gatewise.scan import dispatch, intercept, run_loop, trace
@@ -121,6 +122,14 @@ def test_auto_keeps_a_small_model_of_any_task_on_the_cpu(case, monkeypatch):
     data, settings = CASES[case]
     model = estimator_of(case.split()[0])(**TINY, **settings).fit(data)
     assert next(model.network.parameters()).is_cpu
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_a_prediction_there_turns_tf32_off_and_leaves_it_as_it_was(allowed, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", allowed)
+    with predicting(torch.device("cuda")):
+        assert not torch.backends.cudnn.allow_tf32
+    assert torch.backends.cudnn.allow_tf32 == allowed
 
 
 def test_no_process_asks_for_a_gpu_that_is_not_there(monkeypatch):

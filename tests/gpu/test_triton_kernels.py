@@ -156,6 +156,15 @@ def test_the_detector_sees_programs_that_overlap(races, monkeypatch):
     assert "a store to what another program uses" in races
 
 
+def test_auto_takes_the_loop_when_a_kernel_does_not_compile(interpreter, monkeypatch):
+    from gatewise.backends.triton import jit
+
+    monkeypatch.setattr("gatewise.scan.dispatch._is_on_gpu", lambda x: True)
+    monkeypatch.setattr(jit, "_function", Mock(side_effect=jit.triton.TritonError("too large")))
+    with pytest.warns(UserWarning, match="Python loop.*too large"):
+        assert_matches_loop(Recurrent(TwoStage()), padded_with_nan(10, [10, 10], "cpu"))
+
+
 def test_refusals_give_the_reason(monkeypatch):
     pytest.importorskip("triton")
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)

@@ -37,7 +37,10 @@ def _suits_the_cpu(
     scans = _scans_of(network, pipeline)
     if not scans:
         return False
-    weights = max(sum(each.numel() for each in scan.layer.parameters()) for scan in scans)
+    # Over a large vocabulary, the head is most of the work.
+    heads = [each for each in network.modules() if isinstance(each, nn.Linear)]
+    layers = [*heads, *(scan.layer for scan in scans)]
+    weights = max(sum(each.numel() for each in layer.parameters()) for layer in layers)
     work = weights * settings.training.batch_size
     if work < LEAST_WORK_FOR_A_GPU:
         return True

@@ -1,8 +1,9 @@
 """A torch network as a pipeline sees it: NumPy in, NumPy out."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -16,21 +17,26 @@ from gatewise.train.objective import device_of
 
 # Loose enough for another processor's rounding, and far below the effect of a changed equation.
 PROBE_TOLERANCE = 2e-4
+_CUDNN_FLAGS = RLock()  # all threads share them
+
+
+def predicting(device: torch.device) -> AbstractContextManager[None]:
+    """No gradients, and no TF32, with which cuDNN's answer would depend on the rest of a batch."""
+    return _without_tf32() if device.type == "cuda" else torch.no_grad()
 
 
 @contextmanager
-def predicting(device: torch.device) -> Iterator[None]:
-    """No gradients, and no TF32, with which cuDNN's answer would depend on the rest of a batch."""
-    ops: Any = torch.backends.cudnn
-    before = {op: op.fp32_precision for op in (ops.rnn, ops.conv) if device.type == "cuda"}
-    try:
-        for op in before:
-            op.fp32_precision = "ieee"
-        with torch.no_grad():
+def _without_tf32() -> Iterator[None]:
+    """Torch has one flag and two newer ones, and refuses to read the first if they disagree."""
+    cudnn: Any = torch.backends.cudnn
+    with _CUDNN_FLAGS, torch.no_grad():
+        before = cudnn.rnn.fp32_precision, cudnn.conv.fp32_precision
+        try:
+            cudnn.allow_tf32 = False
             yield
-    finally:
-        for op, precision in before.items():
-            op.fp32_precision = precision
+        finally:
+            cudnn.allow_tf32 = before == ("tf32", "tf32")
+            cudnn.rnn.fp32_precision, cudnn.conv.fp32_precision = before
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class Recurrent(Layer):
             tensors. Leave it out if the cell accepts `state=None`, or has an attribute
             `state_sizes`.
         backend: "fused" is the CPU kernel and "triton" the GPU's; both raise if they cannot run.
-            "eager" is the Python loop. "auto" takes the CPU kernel or cuDNN, or else warns once
+            "eager" is the Python loop. "auto" takes either kernel or cuDNN, or else warns once
             and loops.
         batch_first: Sequences, `resets` and `extra` are (batch, time, ...).
         bidirectional: A copy of the cell, `reverse_cell`, reads each row from its end. The state

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -143,7 +144,7 @@ def _run_kernel(scan: Scan, budget: CompileBudget | None = None) -> Outcome:
 
 
 def _loop_in_float32(scan: Scan) -> Outcome:
-    """The loop, with the float32 results that a longer call's kernel gives under autocast."""
+    """The loop, with the float32 results that a generated kernel gives under autocast."""
     outputs, state = run_loop(scan)
     if not _is_autocast(outputs):
         return outputs, state
@@ -241,8 +242,9 @@ def _run_gpu(scan: Scan, budget: CompileBudget | None) -> Outcome:
         return run_cudnn(scan, scan.cell)
     if len(x) < FEWEST_STEPS_TO_LAUNCH:
         return _loop_in_float32(scan)
-    traced = _compiled(lambda: _checked_trace(scan), x, _wrong_type(x))
-    if is_plain and (twin := _compiled(lambda: stock_twin(scan, traced), x, None)):
+    # Triton's obstacles come before a needless trace, which could break a CUDA graph's capture.
+    traced = cache(lambda: _compiled(lambda: _checked_trace(scan), x, _wrong_type(x)))
+    if is_plain and (twin := _compiled(partial(stock_twin, scan, traced()), x, None)):
         return run_cudnn(scan, twin)
     if refusal := why_no_triton(x.device):
         raise CompileError(
@@ -250,8 +252,8 @@ def _run_gpu(scan: Scan, budget: CompileBudget | None) -> Outcome:
             f"checkpoints. {refusal}"
         )
     if budget:
-        budget.record_kernel(scan, traced)
-    return _compiled(lambda: _run_triton(scan, traced), x, None)
+        budget.record_kernel(scan, traced())
+    return _compiled(partial(_run_triton, scan, traced()), x, None)
 
 
 def why_no_triton(device: torch.device) -> str | None:
@@ -259,9 +261,12 @@ def why_no_triton(device: torch.device) -> str | None:
         if sys.platform != "linux":
             return "Triton is released only for Linux."
         return 'Triton is not installed: pip install "gatewise[gpu]"'
-    from gatewise.scan.gpu import why_no_launch
+    try:
+        from gatewise.scan.gpu import why_no_launch
 
-    return why_no_launch(device)
+        return why_no_launch(device)
+    except Exception as error:  # Triton passes on those of the C compiler and of the driver
+        return f"Triton cannot start a kernel here: {error}"
 
 
 def _run_triton(scan: Scan, traced: Trace) -> Outcome:

@@ -30,27 +30,24 @@ MOST_BLOCK_STEPS = 65535  # CUDA's limit on a grid's second dimension
 
 
 def why_no_launch(device: torch.device) -> str | None:
-    """Why Triton, which is installed, cannot run a kernel on this device."""
-    if device.type == "cuda":
-        if torch.cuda.is_current_stream_capturing():
-            return "A CUDA graph cannot hold Triton's kernels, which take numbers from the CPU."
-        return _failure_of_trial(device)
+    """Why no kernel can run on this device now. It raises if Triton itself does not work there."""
     if device.type == "cpu" and jit.is_interpreted():
         return None
-    return (
-        f'backend="triton" runs on a CUDA device, and the input is on {device}. '
-        "To test it on the CPU, set TRITON_INTERPRET=1."
-    )
+    if device.type != "cuda":
+        return (
+            f'backend="triton" runs on a CUDA device, and the input is on {device}. '
+            "To test it on the CPU, set TRITON_INTERPRET=1."
+        )
+    if torch.cuda.is_current_stream_capturing():
+        return "A CUDA graph cannot hold Triton's kernels, which take numbers from the CPU."
+    _try_a_launch(device)
+    return None
 
 
 @cache
-def _failure_of_trial(device: torch.device) -> str | None:
-    try:
-        with _on_device(device):
-            jit.launch_nothing()
-    except Exception as error:  # Triton passes on those of the C compiler and of the driver
-        return f"Triton cannot start a kernel here: {error}"
-    return None
+def _try_a_launch(device: torch.device) -> None:
+    with _on_device(device):
+        jit.launch_nothing()
 
 
 def run_triton(scan: Scan, traced: Trace) -> Outcome:

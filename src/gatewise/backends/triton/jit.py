@@ -12,6 +12,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from gatewise.backends.triton.source import NUMBER, WARPS, WEIGHTS, KernelSource
+from gatewise.errors import CompileError
 
 OPTIONS = {
     "num_warps": WARPS,
@@ -31,7 +32,10 @@ def is_interpreted() -> bool:
 
 
 def launch(source: KernelSource, grid: tuple[int, int], arguments: Mapping[str, Any]) -> None:
-    _function(source)[grid](*[arguments[name] for name in source.arguments], **OPTIONS)
+    try:
+        _function(source)[grid](*[arguments[name] for name in source.arguments], **OPTIONS)
+    except triton.TritonError as error:
+        raise CompileError(f"Triton cannot compile the cell's kernel: {error}") from error
 
 
 def launch_nothing() -> None:
