@@ -268,6 +268,7 @@ class Checked(nn.Module):
             return
         self.validate(x)
 
+    @torch.no_grad()
     def validate(self, x):
         """Has no effect."""
         assert x.median() < 100
@@ -288,6 +289,7 @@ def checks_what_it_changed(y, n):
     return y
 
 
+@torch.no_grad()
 def scaled(y, factor):
     y *= factor
     return y

@@ -100,7 +100,10 @@ class _Reader:
         return reader._all_report(_statements_at(self.code, line))
 
     def function_reports(self) -> bool:
-        return replace(self, is_whole=True)._all_report(self._body())
+        match _statements_at(self.code, self.code.co_firstlineno):
+            case [ast.FunctionDef(name=self.code.co_name, body=body)]:
+                return replace(self, is_whole=True)._all_report(body)
+        return False
 
     def catches(self, line: int | None) -> bool:
         """Whether the function would go on by another path after an error on the line."""
@@ -111,12 +114,6 @@ class _Reader:
             for block in _catchers_by_line(_source(self.code)).get(line or 0, [])
             if block.lineno >= self.code.co_firstlineno and block not in outer
         )
-
-    def _body(self) -> list[ast.stmt]:
-        match _statements_at(self.code, self.code.co_firstlineno):
-            case [ast.FunctionDef(name=self.code.co_name, body=body)]:
-                return body
-        return []
 
     def _all_report(self, statements: list[ast.stmt]) -> bool:
         has_the_form = bool(statements) and all(map(self._reports, statements))
@@ -171,18 +168,27 @@ class _Reader:
             case ast.NamedExpr(target=to) if not self.is_whole and to.id not in self.followed:
                 if not self._is_only_reported(to):
                     return True
-            case ast.Call(func=ast.Name(name) | ast.Attribute(attr=name)) if name not in REPORTERS:
-                callee = _named(node.func, self.names)
-                if name.endswith("_") or getattr(callee, "inplace", None) is True:
+            case ast.Call(func=ast.Name(name) | ast.Attribute(attr=name) as f):
+                if name.endswith("_") or (name not in REPORTERS and self._call_changes(f)):
                     return True
-                if (reader := self._within(callee)) and any(map(reader._changes, reader._body())):
-                    return True
+            case ast.Call():  # such as `self.layers[0](y)`, which cannot be looked up
+                return True
         return any(map(self._changes, ast.iter_child_nodes(node)))
+
+    def _call_changes(self, function: ast.expr) -> bool:
+        callee = _named(function, self.names)
+        modules = [*callee.modules()] if isinstance(callee, nn.Module) else []
+        readers = filter(None, map(self._within, [each.forward for each in modules] or [callee]))
+        return any(getattr(each, "inplace", False) for each in modules) or any(
+            any(map(each._changes, _statements_at(each.code, each.code.co_firstlineno)))
+            for each in readers
+        )
 
     def _within(self, callee: object) -> "_Reader | None":
         """A reader of the user's function, unless that is being read already."""
-        callee = callee.forward if isinstance(callee, nn.Module) else callee
         function = callee.__func__ if isinstance(callee, MethodType) else callee
+        if isinstance(function, FunctionType) and not _is_users_code(function):
+            function = inspect.unwrap(function)  # as under `@torch.no_grad()`
         if not (isinstance(function, FunctionType) and is_users(function.__module__)):
             return None
         code = function.__code__
@@ -192,6 +198,11 @@ class _Reader:
         callers = (*(each for each in self.followed if isinstance(each, CodeType)), self.code)
         names = ChainMap(own, function.__globals__)
         return None if code in callers else _Reader(code, self.may_raise, names, callers, True)
+
+
+def _is_users_code(function: FunctionType) -> bool:
+    """A decorator's wrapper has the `__module__` of the function that it wraps."""
+    return is_users(function.__globals__.get("__name__"))
 
 
 def answers_about_types(frame: FrameType) -> list[object]:
@@ -291,13 +302,15 @@ def _catchers_by_line(source: str) -> dict[int, list[ast.stmt]]:
 
 @lru_cache(maxsize=16)
 def _statements_by_line(source: str) -> dict[int, list[ast.stmt]]:
+    def first_line(statement: ast.stmt) -> int:
+        return [*getattr(statement, "decorator_list", ()), statement][0].lineno
+
     found: dict[int, list[ast.stmt]] = {}
     with suppress(SyntaxError):  # the file has been edited since it was imported
         for statement in ast.walk(ast.parse(source)):
             if isinstance(statement, ast.stmt):
                 body = getattr(statement, "body", None)
-                last = body[0].lineno - 1 if body else statement.end_lineno or 0
-                first = [*getattr(statement, "decorator_list", ()), statement][0].lineno
-                for line in range(first, max(statement.lineno, last) + 1):
+                last = first_line(body[0]) - 1 if body else statement.end_lineno or 0
+                for line in range(first_line(statement), max(statement.lineno, last) + 1):
                     found.setdefault(line, []).append(statement)
     return found
