@@ -4,7 +4,7 @@ import logging
 import math
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, singledispatch
 
@@ -316,9 +316,61 @@ def suppresses_a_check(y, n):
     return y
 
 
+def applied(function, *arguments):
+    return function(*arguments)
+
+
+class Noting:
+    def log(self, factor):
+        self.factor = factor
+
+
+@contextmanager
+def forgiving():
+    with suppress(ValueError):
+        yield
+
+
+scaled_without_source = eval("lambda y, factor: y.mul_(factor)")
+
+
+def prints_what_has_no_source(y, n):
+    print(scaled_without_source(y, math.ceil(n / 4096)).dim())
+    return y
+
+
+def prints_what_an_argument_changed(y, n):
+    print(applied(scaled, y, math.ceil(n / 4096)).dim())
+    return y
+
+
+def prints_what_a_flag_changed(y, n):
+    print(torch.nn.functional.leaky_relu(y, 0.1 * math.ceil(n / 4096), True).dim())
+    return y
+
+
+def uses_what_it_logged(y, n):
+    notes = Noting()
+    notes.log(math.ceil(n / 4096))
+    return y * notes.factor
+
+
+def forgives_a_check(y, n):
+    with forgiving():
+        if int(n) > 4096:
+            raise ValueError
+        return 2 * y
+    return y
+
+
 @pytest.mark.parametrize(
     "formula",
     [
+        prints_what_has_no_source,
+        prints_what_an_argument_changed,
+        prints_what_a_flag_changed,
+        uses_what_it_logged,
+        forgives_a_check,
         checks_what_it_changed,
         checks_what_a_helper_changed,
         sets_a_variable_in_a_check,

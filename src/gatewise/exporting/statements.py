@@ -1,9 +1,12 @@
 """What the user's code is doing at a frame, as far as its source can be read."""
 
 import ast
+import builtins
 import dis
 import inspect
 import linecache
+import math
+import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -14,7 +17,8 @@ from traceback import walk_stack
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, SupportsFloat
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from gatewise.scan.python_state import is_users
 
@@ -22,6 +26,12 @@ REPORTERS = ("print", "warn", "warning", "info", "debug", "error", "critical", "
 # How the names of checks in torch and NumPy begin.
 LIBRARY_CHECKS = ("assert_", "_assert", "_check")
 COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
+# A function that cannot be looked up is taken to change nothing if it has a name from these.
+READ_ONLY = (builtins, math, torch, Tensor, str, Mapping)
+# Any other `with` may swallow an error.
+PASS_ERRORS_ON = re.compile(
+    r"^torch\.|_grad|autocast|inference_mode|catch_warnings|record_function"
+)
 ASK_TYPE = {"type", "hasattr", "__class__"}
 
 
@@ -168,21 +178,30 @@ class _Reader:
             case ast.NamedExpr(target=to) if not self.is_whole and to.id not in self.followed:
                 if not self._is_only_reported(to):
                     return True
-            case ast.Call(func=ast.Name(name) | ast.Attribute(attr=name) as f):
-                if name.endswith("_") or (name not in REPORTERS and self._call_changes(f)):
+            case ast.Call(func=ast.Name(name) | ast.Attribute(attr=name) as f, args=given):
+                if name.endswith("_") or self._call_changes(name, _named(f, self.names), given):
                     return True
             case ast.Call():  # such as `self.layers[0](y)`, which cannot be looked up
                 return True
         return any(map(self._changes, ast.iter_child_nodes(node)))
 
-    def _call_changes(self, function: ast.expr) -> bool:
-        callee = _named(function, self.names)
+    def _call_changes(self, name: str, callee: object, given: list[ast.expr]) -> bool:
+        """What cannot be found or read counts as a change. A library's messages are trusted."""
+        if callee is None:
+            return not (name in REPORTERS or any(hasattr(each, name) for each in READ_ONLY))
+        code = getattr(callee, "__code__", None)
+        if code and "inplace" in code.co_varnames[: len(given)]:
+            return True
+        if name in REPORTERS and code and _is_installed(code):
+            return False
         modules = [*callee.modules()] if isinstance(callee, nn.Module) else []
         readers = filter(None, map(self._within, [each.forward for each in modules] or [callee]))
-        return any(getattr(each, "inplace", False) for each in modules) or any(
-            any(map(each._changes, _statements_at(each.code, each.code.co_firstlineno)))
-            for each in readers
-        )
+        is_in_place = any(getattr(each, "inplace", False) for each in modules)
+        return is_in_place or any(each._function_changes() for each in readers)
+
+    def _function_changes(self) -> bool:
+        statements = _statements_at(self.code, self.code.co_firstlineno)
+        return not statements or any(map(self._changes, statements))
 
     def _within(self, callee: object) -> "_Reader | None":
         """A reader of the user's function, unless that is being read already."""
@@ -203,6 +222,10 @@ class _Reader:
 def _is_users_code(function: FunctionType) -> bool:
     """A decorator's wrapper has the `__module__` of the function that it wraps."""
     return is_users(function.__globals__.get("__name__"))
+
+
+def _is_installed(code: CodeType) -> bool:
+    return "site-packages" in code.co_filename or "dist-packages" in code.co_filename
 
 
 def answers_about_types(frame: FrameType) -> list[object]:
@@ -292,7 +315,7 @@ def _catchers_by_line(source: str) -> dict[int, list[ast.stmt]]:
             case ast.Try(body, handlers) | ast.TryStar(body, handlers):
                 catches = not all(isinstance(each.body[-1], ast.Raise) for each in handlers)
             case ast.With(items, body):
-                catches = any("suppress(" in ast.unparse(each) for each in items)
+                catches = not all(PASS_ERRORS_ON.search(ast.unparse(each)) for each in items)
             case _:
                 continue
         for line in range(body[0].lineno, (body[-1].end_lineno or 0) + 1) if catches else ():
