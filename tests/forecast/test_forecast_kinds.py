@@ -656,3 +656,58 @@ def test_a_short_series_follows_a_known_number_that_shares_its_season(effect, sh
     change = model.predict(milder)["forecast"] - model.predict(data)["forecast"]
     assert change.mean() == pytest.approx(-20 * effect, rel=0.25)
     assert model.pipeline.columns.occasional == (0,)
+
+
+def promoted(name, size, offset=0, lift=0.3, days=307):
+    rng = np.random.default_rng(ord(name))
+    data = pd.DataFrame({"shop": name, "time": pd.date_range("2022", periods=days), "kind": "a"})
+    data["sale"] = 1.0 * (rng.random(days) < 0.1)
+    data.loc[days - 7 :, "sale"] = [0, 0, 1, 0, 0, 1, 0]
+    return data.assign(sales=offset + size * (rng.normal(1, 0.03, days) + lift * data["sale"]))
+
+
+@pytest.fixture(scope="module")
+def promotions():
+    data = pd.concat([promoted(name, 80 + 10 * n)[:-7] for n, name in enumerate("abcde")])
+    return fit(data, **SHOPS, known="sale", static="kind")
+
+
+def lift_of(table):
+    return table["forecast"].iloc[[2, 5]].mean() - table["forecast"].median()
+
+
+@pytest.mark.parametrize(
+    ("size", "offset", "lift"),
+    [(100, 0, 0.3), (1e5, 0, 0.3), (100, 5000, 0.3), (100, -110, 0.3), (100, 0, 0)],
+)
+def test_a_known_column_has_its_effect_on_a_new_id_of_any_size(promotions, size, offset, lift):
+    past = promotions.backtest(promoted("n", size, offset, lift), last=7)
+    assert lift_of(past) / size == pytest.approx(lift, abs=0.06)
+
+
+@pytest.mark.parametrize("days", [0, 3])
+def test_a_known_column_has_its_effect_on_a_new_item(promotions, days):
+    data = promoted("n", 100)[-7 - days :]
+    table = promotions.predict(cut_at(data, pd.Timestamp("2022-10-27"), ["sales"]))
+    assert lift_of(table) == pytest.approx(30, abs=8)
+
+
+def test_a_bad_reading_does_not_swell_the_effect_on_a_new_id(promotions):
+    data = promoted("n", 100, -110)
+    data.loc[299, "sales"] = 4321
+    assert 15 < lift_of(promotions.backtest(data, last=7)) < 45
+
+
+def test_every_way_to_forecast_a_new_id_gives_the_same_effect(promotions, tmp_path):
+    data = promoted("n", 1000)
+    past, given = promotions.backtest(data, last=7), cut_at(data, data["time"][299], ["sales"])
+    gatewise.export(promotions, tmp_path / "m.onnx")
+    for model in promotions, gatewise.runtime.load(tmp_path / "m.onnx"):
+        assert_allclose(numbers(model.predict(given)), numbers(past), rtol=1e-4)
+    stream = promotions.stream()
+    stream.step(cut_at(data, data["time"][298], ["sales"]))
+    assert_allclose(numbers(stream.step(given[299:])), numbers(past), rtol=1e-4)
+    parts = promotions.explain(given)
+    assert_allclose(parts.groupby("time")["contribution"].sum(), past["forecast"], rtol=1e-4)
+    sale = parts.query("input == 'sale'")["contribution"].to_numpy()
+    assert sale[2] - sale[1] == pytest.approx(300, abs=60)

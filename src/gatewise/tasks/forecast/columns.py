@@ -18,6 +18,7 @@ from gatewise.tasks.forecast.attributes import Attributes
 from gatewise.tasks.forecast.bounds import Bounds
 from gatewise.tasks.forecast.closures import ClosedMonths
 from gatewise.tasks.forecast.direct import DirectPath
+from gatewise.tasks.forecast.effect_size import EffectSize
 from gatewise.tasks.forecast.extent import plain_key, series_keys
 from gatewise.tasks.forecast.leads import Lead
 from gatewise.tasks.forecast.panel import Panel, frame_of
@@ -291,10 +292,13 @@ class ForecastColumns:
         new_centre = self.centre.mean(axis=0) if suggested is None else suggested
         window_std = np.where(new, 0.0, self.window_std[numbers])
         outside = _outside(known_numbers, self.known_ranges)
-        effect = occasional_effect = beyond = None
+        effect = effect_size = occasional_effect = beyond = None
         opening = self.direct.effects(known, numbers + 1, grid.lengths) if self.direct else None
         if self.direct and not self.closures_only:
             effect = opening
+            if new.any():
+                has_level = np.logical_and(~self.signed.any(axis=0), not self.preparation.log)
+                effect_size = EffectSize.of(self.window_std, self.centre, has_level)
             if places := list(self.occasional):
                 part = self.direct.of_columns(places)
                 occasional_effect = part.effects(known[:, places], numbers + 1, grid.lengths)
@@ -324,6 +328,7 @@ class ForecastColumns:
             static=static,
             suggested=suggested,
             effect=effect,
+            effect_size=effect_size,
             opening_effect=opening,
             occasional_effect=occasional_effect,
             outside=outside,

@@ -111,7 +111,7 @@ def count_direct_references(layout: WindowLayout) -> int:
 def direct_references(window: Floats, effect: Floats, unit: Floats, layout: WindowLayout) -> Floats:
     """(windows, reach, references). `effect` covers the window and the reach.
 
-    `unit` is the series' usual deviation in the window's units, or 0 for a new series. There are
+    `unit` is the series' usual deviation in the window's units, or 0 if it has none. There are
     two forecasts: with the effect at that size, and at the size that fits this window. The rest
     are the first one's past, by which the other references can be corrected.
     """

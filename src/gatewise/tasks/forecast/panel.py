@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints, ranges, run_containing, run_numbers
 from gatewise.data import Grid
+from gatewise.tasks.forecast.effect_size import EffectSize
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Panel:
         static: (series, columns) the prepared attributes, the numbers before the category codes.
         suggested: (series, targets) the level that the attributes suggest.
         effect: (rows, targets) what the known columns add, in units of `window_std`.
+        effect_size: Gives that unit for new series. None if there are none, or no `effect`.
         occasional_effect: The part of that which comes from `ForecastColumns.occasional`.
         opening_effect: `effect` for the closures, which have it also where no forecast follows it.
         outside: (rows, known numbers) how far each lies above the range that was learned, or below
@@ -55,6 +57,7 @@ class Panel:
     static: NDArray[np.float32] | None = None
     suggested: Floats | None = None
     effect: Floats | None = None
+    effect_size: EffectSize | None = None
     occasional_effect: Floats | None = None
     opening_effect: Floats | None = None
     outside: Floats | None = None

@@ -190,7 +190,7 @@ class Windows:
         if self.panel.beyond is not None:
             levels -= self.beyond(origins, -length, 0)
         if (effect := self._effect(origins, -length, 0)) is not None:
-            effect = effect * self._usual(origins)
+            effect = effect * self._effect_size(origins)
         if leads := self.columns.leads:
             led = lead_effects(leads, self.panel, origins, length, self.layout)[:, :length]
             effect = led if effect is None else effect + led
@@ -276,7 +276,7 @@ class Windows:
         if (effect := self._effect(origins, -1, self.layout.reach)) is not None:
             # After a calm, the known columns may foretell changes far larger than the window's.
             change = abs(effect - effect[:, :1]).mean(axis=1, keepdims=True)
-            scale = np.maximum(scale, change * self._usual(origins) / 2)
+            scale = np.maximum(scale, change * self._effect_size(origins) / 2)
         if panel.suggested is not None:
             size = size_of(level, columns.preparation.log)
             scale = np.where(guessed, RELATIVE_STD_OF_A_GUESS * size, scale)
@@ -285,6 +285,17 @@ class Windows:
     def _usual(self, origins: Origins) -> Floats:
         """(origins, 1): the deviation within a window, in training."""
         return self.panel.window_std[self.panel.series_of(origins.rows), origins.targets, None]
+
+    def _effect_size(self, origins: Origins) -> Floats:
+        """(origins, 1): what an effect of 1 adds to the level."""
+        panel, layout, size = self.panel, self.layout, self._usual(origins)
+        if panel.effect_size and panel.effect is not None:
+            new = origins[is_new := panel.codes[panel.series_of(origins.rows)] == 0]
+            levels = panel.look_back(panel.level, new, layout.lookback)
+            effect = self._around(panel.effect, new, -layout.lookback, 0)
+            centre = panel.centre[panel.series_of(new.rows), new.targets]
+            size[is_new, 0] = panel.effect_size.units(levels, effect, centre, new.targets, layout)
+        return size
 
     def _references(self, window: Floats, origins: Origins, scaling: Scaling) -> InputArrays:
         """The simple forecasts that the decoder weighs and, with a smoother, its errors' size."""
@@ -341,7 +352,7 @@ class Windows:
 
     def _effect_unit(self, origins: Origins, scaling: Scaling) -> Floats:
         """(origins, 1): an effect of 1, in each window's units."""
-        return self._usual(origins) / np.where(scaling.scale > 0, scaling.scale, np.inf)
+        return self._effect_size(origins) / np.where(scaling.scale > 0, scaling.scale, np.inf)
 
     def occasions(self, origins: Origins, scaling: Scaling) -> tuple[Floats | float, ...]:
         """What the occasional columns add to each scaled window, and to the steps after it."""
