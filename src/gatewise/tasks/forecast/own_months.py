@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gatewise.arrays import Ints
-from gatewise.tasks.forecast.calendar import DAY
-from gatewise.tasks.forecast.closures import ClosedMonths, new_with_empty_month
+from gatewise.arrays import Ints, run_starts
+from gatewise.tasks.forecast.calendar import local_times
+from gatewise.tasks.forecast.closures import MONTH, ClosedMonths, new_with_empty_month
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.extent import resized
 from gatewise.tasks.forecast.panel import Origins, Panel
+
+# A month's zeros count once a third of it has passed, so the fit is made so many days into it.
+DAYS_BEFORE_A_FIT = 11
 
 
 class OwnMonths(NamedTuple):
@@ -24,14 +27,18 @@ class OwnMonths(NamedTuple):
 
 
 def own_months(panel: Panel, origins: Origins, columns: ForecastColumns) -> Iterator[OwnMonths]:
-    """What an update would learn at each origin, so that a backtest reads no later row.
+    """What an update would learn before each origin, so that a backtest reads no later row.
 
-    Origins of the same day share one fit.
+    A fit is slow, so the origins of a month share one.
     """
     grid, series = panel.grid, panel.series_of(origins.rows)
     asked = np.flatnonzero(new_with_empty_month(panel)[series])
-    steps = panel.steps_of(origins.rows[asked])
-    steps -= steps % max(1, int(DAY // (grid.clock.seconds or DAY)))
+    if not len(asked):
+        return
+    span = np.arange(grid.starts.min(), (grid.starts + grid.lengths).max())
+    times = local_times(grid.clock, span).to_numpy() - np.timedelta64(DAYS_BEFORE_A_FIT, "D")
+    fits = span[run_starts(MONTH.read(times))]
+    steps = fits[np.searchsorted(fits, panel.steps_of(origins.rows[asked]), "right") - 1]
     for step in np.unique(steps):
         places = asked[steps == step]
         chosen = np.isin(np.arange(grid.n_series), series[places])

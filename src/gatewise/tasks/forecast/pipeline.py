@@ -429,10 +429,8 @@ class ForecastPipeline(Pipeline):
 
     def _closed_by_window(self, panel: Panel, origins: Origins) -> Flags:
         """The closures that need no more than the window and what was learned."""
-        closed, months = (
-            np.zeros((len(origins), self.layout.horizon), bool),
-            self.columns.closed_months,
-        )
+        closed = np.zeros((len(origins), self.layout.horizon), bool)
+        months = self.columns.closed_months
         if len(origins) and self._has_closures:
             finders = [closed_in_season] if (panel.actual == 0).any() else []
             for find in finders + ([months.ahead] if months else []):
