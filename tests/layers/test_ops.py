@@ -206,7 +206,7 @@ def test_vector_functions_are_accurate_everywhere():
     results = Recurrent(cell, backend="fused")(x.view(-1, 1, 1).expand(-1, 1, len(names)))[0][:, 0]
     for name, got in zip(names, results.T, strict=True):
         periodic = name in ("sin", "cos")
-        kept = x.abs() < 1000 if periodic else ~((x.abs() - 88).abs() < 1)
+        kept = x.abs() < 1e14 if periodic else ~((x.abs() - 88).abs() < 1)
         torch.testing.assert_close(
             got[kept],
             getattr(torch, name)(x.double()).float()[kept],
@@ -216,6 +216,7 @@ def test_vector_functions_are_accurate_everywhere():
             msg=lambda text, name=name: f"{name}: {text}",
         )
     assert results[:, names.index("tanh")].nan_to_num().abs().max() == 1
+    assert results[:, names.index("sin") :].nan_to_num().abs().max() < 1 + 1e-6
 
 
 def test_a_nan_reaches_the_user():

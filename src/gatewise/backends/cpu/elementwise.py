@@ -12,6 +12,8 @@ from gatewise.backends.cpu.code import Value
 ROUNDER = 1.5 * 2**23
 EXPONENT_BIAS, MANTISSA_BITS = 127, 23
 LN2 = math.log(2)
+# 1 / (2 pi) as a sum of three floats, which keeps an angle exact up to 1e14.
+TURNS_IN_A_RADIAN = (0.15915493667125702, 6.4206382432985265e-09, 7.342738699078887e-17)
 # tanh(x) / x as a quotient of polynomials in x squared, fitted for the least relative error (7e-9)
 # up to this reach. Beyond it, tanh is within float32's rounding of 1.
 TANH_REACH = 8.0
@@ -98,10 +100,14 @@ def erf(x: Value) -> Value:
 
 
 def _turns(x: Value) -> Value:
-    """The angle in turns, from -1/2 to 1/2. 2 pi is split in two to keep large angles exact."""
-    whole = x.fma(1 / math.tau, ROUNDER) - ROUNDER
-    head = float(np.float32(math.tau))
-    return whole.fma(head - math.tau, whole.fma(-head, x)) * (1 / math.tau)
+    """The angle in turns, from -1/2 to 1/2. Whole turns leave each product before it is rounded."""
+
+    def fraction(turns: Value) -> Value:
+        return turns - turns.intrinsic("rint")
+
+    *large, small = TURNS_IN_A_RADIAN
+    first, second = (fraction(x.fma(part, -(x * part).intrinsic("rint"))) for part in large)
+    return fraction(first + x.fma(small, second))
 
 
 def _sine_of_turns(turns: Value) -> Value:
