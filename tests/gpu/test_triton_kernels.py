@@ -129,6 +129,17 @@ def test_small_large_and_missing_values(op, device):
     torch.testing.assert_close(got[0], op(x), rtol=1e-5, atol=0, equal_nan=True)
 
 
+def test_a_whole_quotient_is_exact(device):
+    periods = torch.arange(1.0, 201, device=device)
+
+    class Clock(torch.nn.Module):
+        def forward(self, x, h):
+            return x % periods
+
+    x = periods * torch.arange(1, 4, device=device)[:, None]
+    assert not Recurrent(Clock(), len(periods), "triton")(x[None])[0].any()
+
+
 def test_every_op_has_a_rule():
     assert {*elementwise.OPS, *elementwise.FORMULAS} == ELEMENTWISE - {"detach"}
 

@@ -13,7 +13,7 @@ OPS = {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",
-    "div": "{0} / {1}",
+    "div": "tl.div_rn({0}, {1})",  # with `/`, 33 / 33 is below 1, and `floor` makes that 0
     "lt": "({0} < {1}).to(tl.float32)",
     "le": "({0} <= {1}).to(tl.float32)",
     "eq": "({0} == {1}).to(tl.float32)",
