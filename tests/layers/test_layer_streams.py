@@ -74,3 +74,10 @@ def test_a_bad_observation_is_refused_and_changes_nothing(bad):
 def test_a_bidirectional_layer_refuses():
     with pytest.raises(GatewiseError, match="bidirectional"):
         LSTM(3, 6, bidirectional=True).stream()
+
+
+def test_a_stream_ignores_the_default_device():
+    layer, x = Recurrent(torch.nn.GRUCell(3, 4)), np.ones((2, 3), np.float32)
+    expected = layer.stream(batch=2).step(x)
+    with torch.device("meta"):
+        np.testing.assert_array_equal(layer.stream(batch=2).step(x), expected)

@@ -145,12 +145,12 @@ class Stream:
         if state is not None:
             state = map_state(self._as_tensor, state)
         given = {"extra": extra, "context": self._context}
-        with torch.no_grad(), intercept(handler):
+        with torch.no_grad(), torch.device("cpu"), intercept(handler):
             return self._layer(x, state, **{name: v for name, v in given.items() if v})[1]
 
     def _as_tensor(self, values: NDArray[Any]) -> torch.Tensor:
-        is_complex = np.iscomplexobj(values)
-        return torch.tensor(values, dtype=self._dtype.to_complex() if is_complex else self._dtype)
+        dtype = self._dtype.to_complex() if np.iscomplexobj(values) else self._dtype
+        return torch.tensor(values, dtype=dtype, device="cpu")
 
 
 def _require_finite(values: NDArray[Any], name: str = "state") -> None:
