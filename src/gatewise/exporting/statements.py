@@ -185,7 +185,7 @@ class _Reader:
                 return True
         return any(map(self._changes, ast.iter_child_nodes(node)))
 
-    def _call_changes(self, name: str, callee: object, given: list[ast.expr]) -> bool:
+    def _call_changes(self, name: str, callee: Any, given: list[ast.expr]) -> bool:
         """What cannot be found or read counts as a change. A library's messages are trusted."""
         if callee is None:
             return not (name in REPORTERS or any(hasattr(each, name) for each in READ_ONLY))
