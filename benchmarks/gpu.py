@@ -60,6 +60,8 @@ def main():
         return
     gpu, results, rows = torch.cuda.get_device_name(), harness.Results("gpu", options.fresh), []
     for name, hidden, batch in itertools.product(options.cases, options.hidden, options.batch):
+        if name == "mlstm" and hidden > 256:
+            continue  # its loop would keep more matrices than a GPU holds
         found = results.get(f"{gpu} {name} {hidden} {batch}", partial(measure, name, hidden, batch))
         rival = "cuDNN" if name == "lstm" else "loop"
         target = TARGETS[rival] if 64 <= hidden <= 256 and 32 <= batch <= 256 else ""

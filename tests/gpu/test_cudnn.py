@@ -1,9 +1,13 @@
 """Stock cells through torch's fused op: its CPU version, and cuDNN where there is a GPU."""
 
+from functools import partial
+
 import pytest
 import torch
 from gpu_samples import FEATURES, assert_matches_loop, padded_with_nan
 from torch import nn
+from torch.autograd import grad
+from torch.autograd.functional import jacobian
 
 from gatewise.cells import CELLS
 from gatewise.nn import GRU, LSTM, RNN, Recurrent, Stack
@@ -19,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings(
 @pytest.fixture(params=["cpu", "gpu"])
 def device(request, monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setattr(dispatch, "why_no_triton", lambda device: "There is no Triton.")
+    monkeypatch.setattr(dispatch, "why_no_triton", lambda device: "There is no Triton")
     if request.param == "gpu":
         return request.getfixturevalue("gpu")
     monkeypatch.setattr(dispatch, "_is_on_gpu", lambda x: True)
@@ -65,6 +69,39 @@ def test_drop_in_with_lengths_and_a_state(kind, options, widths, device):
     assert_matches_loop(layer, x, state if kind is LSTM else state[0], lengths=LENGTHS)
 
 
+@pytest.mark.parametrize("lengths", [None, [3, 0, 2]])
+@pytest.mark.parametrize("name", ["lstm", "gru"])
+def test_gradients_that_cudnn_lacks(name, lengths, device):
+    layer = Recurrent(CELLS[name](FEATURES, 2), bidirectional=True).to(device)
+    x, found = torch.randn(3, 3, FEATURES, device=device, requires_grad=True), []
+    for layer.backend in ("auto", "eager"):
+        (slope,) = grad(layer(x, lengths=lengths)[0].relu_().sum(), x, create_graph=True)
+        many = jacobian(lambda x: layer(x, lengths=lengths)[0], x, vectorize=True)
+        found.append([many, *grad(slope.square().sum(), [x, *layer.parameters()])])
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("make", [partial(Stack, "lstm", FEATURES, 5), partial(GRU, FEATURES, 5)])
+def test_small_gradients_outlive_bfloat16(make, device):
+    layer, x = make().to(device), torch.randn(6, 2, FEATURES, device=device)
+    with torch.autocast(device, torch.bfloat16):
+        inside, _ = layer(x)
+    weights = list(layer.parameters())
+    got, expected = (grad(y.sum() * 1e-9, weights) for y in (inside, layer(x)[0]))
+    torch.testing.assert_close(got, expected, rtol=1e-2, atol=1e-10)
+
+
+@pytest.mark.parametrize(("steps", "training"), [(3, False), (70_000, True)])
+def test_a_drop_in_does_what_torchs_layer_cannot(steps, training, gpu):
+    layer = LSTM(FEATURES, 5, device=gpu).train(training)
+    x = torch.randn(steps, 2, FEATURES, device=gpu, requires_grad=True)
+    got, expected = (
+        grad(layer(x)[0][-1].sum(), x),
+        grad(layer(x, lengths=[steps] * 2)[0][-1].sum(), x),
+    )
+    torch.testing.assert_close(got, expected)
+
+
 def test_weights_that_torch_derives(device):
     cell = CELLS["lstm"](FEATURES, 5)
     nn.utils.parametrizations.weight_norm(cell.from_hidden)
@@ -89,7 +126,7 @@ def hooked_lstm():
     ],
 )
 def test_a_cell_that_differs_is_not_taken_for_stock(cell, device):
-    with pytest.warns(FallbackWarning, match="cuDNN runs only.*no Triton"):
+    with pytest.warns(FallbackWarning, match="no Triton. cuDNN runs only"):
         Recurrent(cell).to(device)(torch.randn(10, 2, FEATURES, device=device))
 
 

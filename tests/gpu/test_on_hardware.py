@@ -20,7 +20,7 @@ def test_built_in_cell_at_full_size(name, hidden, batch, gpu):
     torch.manual_seed(0)
     cell, extra_sizes = built_in(name, hidden)
     sizes = {"extra_sizes": extra_sizes, "steps": 20, "batch": batch}
-    report = check_cell(cell.to(gpu), backend="triton", repeats=0, **sizes)
+    report = check_cell(cell.to(gpu), repeats=0, **sizes)
     assert report.agrees, str(report)
 
 

@@ -71,7 +71,7 @@ def check_cell(
     context: Sequence[Tensor] = (),
     steps: int = 50,
     batch: int = 32,
-    backend: str = "fused",
+    backend: str | None = None,
     repeats: int = 5,
 ) -> CellReport:
     """Run a copy of `cell` on the kernel and in the loop, forward and backward, and compare.
@@ -84,7 +84,7 @@ def check_cell(
         context: An example, as for `Recurrent`. Its rows take the place of `batch`.
         steps: The length of the random sequences.
         batch: How many of them. A second run gives them unequal lengths and resets.
-        backend: The backend to hold against the loop.
+        backend: The backend to hold against the loop. By default, the kernel for the cell's device.
         repeats: Timed runs of each side, or 0 for none.
 
     Example:
@@ -98,8 +98,9 @@ def check_cell(
     hidden = getattr(cell, "hidden_size", None)
     if state_sizes is None and isinstance(hidden, int) and not context:
         state_sizes = guess_state_sizes(copy_of(cell).cpu(), width, hidden)
-    plain, fast = (Recurrent(cell, state_sizes, each) for each in ("eager", backend))
     device = next((each.device for each in cell.parameters()), torch.device("cpu"))
+    backend = backend or ("triton" if device.type == "cuda" else "fused")
+    plain, fast = (Recurrent(cell, state_sizes, each) for each in ("eager", backend))
     if backend == "triton" and device.type != "cuda":
         repeats = 0  # the interpreter's speed says nothing
     with seeded(0, device), torch.enable_grad():

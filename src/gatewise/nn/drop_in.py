@@ -17,6 +17,7 @@ from gatewise.nn.layer import Layer, check_backend, may_break_graph
 from gatewise.nn.sequences import Lengths, PackedLayout, Sequences
 from gatewise.nn.stock_scans import run_stock, weights_by_cell
 from gatewise.nn.torch_op import TorchOpMethods
+from gatewise.scan import cudnn
 from gatewise.scan.dispatch import is_intercepted, unfit_for_kernel
 from gatewise.scan.modes import is_observed, is_transformed
 from gatewise.scan.state import State, flatten, map_state, shapes_of
@@ -93,9 +94,19 @@ class _DropIn(Layer, TorchOpMethods):
             if not (packed or torch.is_autocast_enabled("cpu")) and x.is_cpu and self._is_short(x):
                 return self._run_short(x, hx)
             # Where the kernel cannot run, torch's layer (cuDNN, on a GPU) is better than the loop.
-            if not self.checkpoint and unfit_for_kernel(x.data if packed else x):
+            if unfit_for_kernel(x.data if packed else x) and self._torch_can_do(x):
                 return super().forward(x, hx)
         return self._run_scans(x, hx, lengths, None)
+
+    def _torch_can_do(self, x: Any) -> bool:
+        """Torch's layer has no checkpoints, and on a GPU it gives no gradient in eval mode."""
+        packed = isinstance(x, PackedSequence)
+        values = x.data if packed else x
+        if self.checkpoint or not (values.is_cuda and values.dim()):
+            return not self.checkpoint
+        steps = len(x.batch_sizes) if packed else x.shape[int(self.batch_first and x.dim() == 3)]
+        has_gradients = self.training or not torch.is_grad_enabled()
+        return has_gradients and steps <= cudnn.MOST_STEPS and not cudnn.asks_for_bfloat16(values)
 
     def _run_observed(self, x: Any, hx: State, lengths: Lengths) -> tuple[Any, State]:
         """A tracer gets torch's op, which suits any length. `vmap` and `jvp` lack rules for it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from gatewise.graph import nodes
 from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.loop import run_loop
+from gatewise.scan.replay import Rerun, gradients_through, needs_replay
 from gatewise.scan.stock import MODES, StockCell
 from gatewise.scan.trace import Trace, trace
 
@@ -48,7 +50,55 @@ def stock_twin(scan: Scan, traced: Trace | None = None) -> StockCell | None:
     return None
 
 
+def asks_for_bfloat16(x: Tensor) -> bool:
+    """Under that autocast, torch gives cuDNN float16, in which small gradients vanish."""
+    kind = x.device.type
+    return torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) is torch.bfloat16
+
+
 def run_cudnn(scan: Scan, cell: StockCell) -> Outcome:
+    def given(tensors: Sequence[Tensor]) -> tuple[Scan, StockCell]:
+        x, *state = tensors[: 1 + len(scan.state)]
+        rest = iter(tensors[1 + len(state) :])
+        twin = StockCell(cell.mode, tuple(None if w is None else next(rest) for w in cell.weights))
+        nesting = (None, None) if cell.mode == "LSTM" else None
+        return replace(scan, cell=twin, inputs=(x,), state=tuple(state), nesting=nesting), twin
+
+    def rerun(tensors: Sequence[Tensor]) -> Outcome:
+        return run_loop(given([each.to(tensors[-1].dtype) for each in tensors])[0])
+
+    tensors = [scan.inputs[0], *scan.state, *(w for w in cell.weights if w is not None)]
+    if asks_for_bfloat16(tensors[0]):
+        with torch.autocast(tensors[0].device.type, enabled=False):
+            outputs, state = _run(*given([each.float() for each in tensors]))
+    else:
+        outputs, state = _run(scan, cell)
+    if not outputs.requires_grad:
+        return outputs, state
+    outputs, *final = _Replayable.apply(rerun, 1 + len(state), outputs, *state, *tensors)
+    return outputs, tuple(final)
+
+
+class _Replayable(torch.autograd.Function):
+    """Passes on `count` results. For the gradients that cuDNN lacks, it goes round them."""
+
+    @staticmethod
+    def forward(ctx: Any, rerun: Rerun, count: int, *tensors: Tensor) -> tuple[Tensor, ...]:
+        ctx.rerun = rerun
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*tensors[count:])
+        # Copies, as cuDNN reads its output going backward, and the caller may change it in place.
+        return tuple(each.clone() for each in tensors[:count])
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+        tensors = ctx.saved_tensors
+        if not needs_replay(upstream):
+            return None, None, *upstream, *[None] * len(tensors)
+        return None, None, *[None] * len(upstream), *gradients_through(ctx.rerun, tensors, upstream)
+
+
+def _run(scan: Scan, cell: StockCell) -> Outcome:
     x, lengths = scan.inputs[0], scan.lengths
     steps, rows = x.shape[:2]
     if steps > MOST_STEPS:
@@ -83,7 +133,7 @@ def _run_in_stretches(scan: Scan, cell: StockCell) -> Outcome:
     for start in range(0, len(scan.inputs[0]), MOST_STEPS)[::order]:
         x = scan.inputs[0][start : start + MOST_STEPS]
         lengths = None if scan.lengths is None else (scan.lengths - start).clamp(0, len(x))
-        output, state = run_cudnn(replace(scan, inputs=(x,), state=state, lengths=lengths), cell)
+        output, state = _run(replace(scan, inputs=(x,), state=state, lengths=lengths), cell)
         outputs.append(output)
     return torch.cat(outputs[::order]), state
 

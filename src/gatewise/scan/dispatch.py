@@ -248,8 +248,8 @@ def _run_gpu(scan: Scan, budget: CompileBudget | None) -> Outcome:
         return run_cudnn(scan, twin)
     if refusal := why_no_triton(x.device):
         raise CompileError(
-            "cuDNN runs only a plain LSTM, GRU or RNN, without resets, extra inputs or "
-            f"checkpoints. {refusal}"
+            f"{refusal}. cuDNN runs only a plain LSTM, GRU or RNN, without resets, extra inputs "
+            "or checkpoints."
         )
     if budget:
         budget.record_kernel(scan, traced())
@@ -259,7 +259,7 @@ def _run_gpu(scan: Scan, budget: CompileBudget | None) -> Outcome:
 def why_no_triton(device: torch.device) -> str | None:
     if importlib.util.find_spec("triton") is None:
         if sys.platform != "linux":
-            return "Triton is released only for Linux."
+            return "Triton is released only for Linux"
         return 'Triton is not installed: pip install "gatewise[gpu]"'
     try:
         from gatewise.scan.gpu import why_no_launch

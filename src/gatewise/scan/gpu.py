@@ -39,7 +39,7 @@ def why_no_launch(device: torch.device) -> str | None:
             "To test it on the CPU, set TRITON_INTERPRET=1."
         )
     if torch.cuda.is_current_stream_capturing():
-        return "A CUDA graph cannot hold Triton's kernels, which take numbers from the CPU."
+        return "A CUDA graph cannot hold Triton's kernels, which take numbers from the CPU"
     _try_a_launch(device)
     return None
 

@@ -14,6 +14,8 @@ from gatewise.scan.call import Outcome, Scan
 from gatewise.scan.loop import run_loop
 from gatewise.scan.modes import PLAIN_TENSORS, is_observed
 
+Rerun = Callable[[Sequence[Tensor]], Outcome]
+
 SAME_NAME = "add sub mul div maximum abs floor sqrt exp expm1 log log1p sigmoid tanh erf sin cos"
 
 
@@ -59,11 +61,21 @@ def replayed_gradients(
 
     `upstream` has the gradients of the output, with time first, and of the final state.
     """
+
+    def run(leaves: Sequence[Tensor]) -> Outcome:
+        return _run(step, dict(zip(step.leaves, leaves, strict=True)), lengths, reverse)
+
+    return gradients_through(run, tensors, upstream)
+
+
+def gradients_through(
+    run: Rerun, tensors: Sequence[Tensor], upstream: Sequence[Tensor | None]
+) -> list[Tensor | None]:
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad(), torch.autocast(tensors[0].device.type, enabled=False):
         # Aliases, so that a tensor which was computed from another gets only its own share.
         leaves = [each.view_as(each) for each in tensors]
-        output, state = _run(step, dict(zip(step.leaves, leaves, strict=True)), lengths, reverse)
+        output, state = run(leaves)
         pairs = zip((output, *state), upstream, strict=True)
         reached = [
             (y.reshape(dy.shape), dy) for y, dy in pairs if dy is not None and y.requires_grad
