@@ -122,7 +122,7 @@ def _synthetic(rng, shape, kind, lead):
 
 
 def _new_rows(rng, data, season):
-    """Each kind's name, and the whole file with that change."""
+    """Each kind's name, and the file with that change."""
     since, x, y = data["since"], data["x"], data["y"]
     share = (since + 1).clip(lower=0) / (since.max() + 1)
 
@@ -146,10 +146,14 @@ def _new_rows(rng, data, season):
         yield "Wrong: an input from Celsius to Fahrenheit, or back", changed(x=new_x)
     for factor in (1.61, 0.45):
         yield "Wrong: the target times 1.61 or 0.45", changed(y=y * factor)
+    for new_x in (1.94 * x, 3.6 * x, 0.28 * x, 1.8 * x + 32):
+        name = "Wrong: new rows alone, with an input times 1.94, 3.6 or 0.28, or in Fahrenheit"
+        yield name, changed(x=new_x)[since >= 0]
     yield "Wrong: a flag inverted", changed(flag=1 - data["flag"])
     yield "Wrong: two inputs swapped", changed(x=data["other"], other=x)
     yield "Wrong: a learned value 5% higher", changed(since == -rng.integers(2, 99), y=1.05 * y)
     yield "Honest: no change", data
+    yield "Honest: new rows alone, with no change", data[since >= 0]
     yield "Honest: the target grows by 30%", changed(y=y * (1 + 0.3 * share))
     yield "Honest: three times the noise", changed(y=y + 2 * data["noise"])
     yield (

@@ -767,7 +767,8 @@ def test_the_unit_of_an_input_that_swings_fast_is_named(monkeypatch):
     assert model.update(weaker, max_steps=1).update_report
 
 
-def test_the_unit_of_an_input_that_lies_around_zero_is_named():
+def test_the_unit_of_an_input_that_lies_around_zero_is_named(monkeypatch):
+    monkeypatch.setattr(jumps, "SMALLEST", 9)
     data = DATA[:768].assign(air=15 * np.sin(np.arange(768) / 2))
     data["load"] += data["air"]
     model, is_new = fit(data[:600], known="temp,air", max_steps=30, **LOAD), data.index >= 600
@@ -775,6 +776,35 @@ def test_the_unit_of_an_input_that_lies_around_zero_is_named():
         model.update(data.assign(air=data["air"].mask(is_new, 1.8 * data["air"] + 32)))
     with pytest.raises(GatewiseError, match='"air" divided by 2'):
         model.update(data.assign(air=2 * data["air"])[is_new])
+
+
+def test_a_fast_swing_jumps_in_any_phase_and_only_in_another_unit():
+    rng, count = np.random.default_rng(100), 200
+    waves = np.arange(768) / rng.uniform(1.3, 3, (count, 1)) + rng.uniform(0, 7, (count, 1))
+    values = 5 + 5 * np.sin(waves)
+
+    def follow(part, records):
+        found, (series, times) = np.full((count, 2), np.nan), np.indices(part.shape)
+        jumps._follow(part.ravel(), times.ravel(), series.ravel(), 24, records, found)
+        return np.isfinite(found[:, 1]).mean()
+
+    follow(values[:, :600], records := np.zeros((count, jumps.RECORD_SIZE)))
+    same, *others = (follow(each * values[:, 600:], records.copy()) for each in (1, 3.6, 0.28))
+    assert same == 0
+    assert min(others) > 0.97
+    assert follow(10 * values[:, 600:614], records) > 0.6
+    assert follow(10 * values[:, 614:662], records) < 0.25
+
+
+def test_a_wider_swing_of_an_input_with_no_effect_is_asked_about_once():
+    data = DATA[:768].assign(air=15 * np.sin(np.arange(768) / 2))
+    model = fit(data[:600], past="air", max_steps=1, **LOAD)
+    wrong = data.assign(air=data["air"] * np.where(data.index < 600, 1, 1.94))
+    for first in 0, 600:
+        with pytest.raises(GatewiseError, match=r'"air" swings from -29.* Check its unit'):
+            model.update(wrong[first:700])
+    model.update(wrong[600:700], accept_changes=True, max_steps=1)
+    assert model.update(wrong[700:], max_steps=1).update_report
 
 
 def test_an_inverted_flag_is_named_where_noise_is_over_half_of_the_error():

@@ -22,7 +22,7 @@ from gatewise.tasks.forecast.training.updating.ends import (
     Stretches,
     column_names,
 )
-from gatewise.tasks.forecast.training.updating.jumps import Course
+from gatewise.tasks.forecast.training.updating.jumps import Course, swings_wider
 from gatewise.tasks.forecast.training.updating.last_year import came_last_year
 from gatewise.tasks.forecast.training.updating.update import Updatable
 from gatewise.tasks.shared.preparation import undo_log
@@ -101,6 +101,7 @@ def in_learned_units(
     # A unit may also change part of the way through the new rows.
     for steps in np.minimum(new_steps, np.maximum(new_steps // 8, FEWEST_STEPS)), new_steps:
         _check_input_ranges(grid, pipeline.columns, begins, steps, is_followed)
+    _check_swings(grid, pipeline.columns, begins, new_steps * kept)
     return grid if kept.all() else resized(grid, grid.lengths * kept), learned[kept]
 
 
@@ -209,6 +210,18 @@ def _check_input_ranges(
                 f"{grid.name}: {quoted(name)} is about {number(median)} in new rows, and "
                 f"the model learned it from {number(low)} to {number(high)}. Check its unit. "
                 f"{OVERRIDE}"
+            )
+
+
+def _check_swings(grid: Grid, columns: ForecastColumns, begins: Ints, steps: Ints) -> None:
+    starts = grid.offsets[:-1] + begins
+    for name, (*_, low, high) in learned_inputs(grid, columns).items():
+        if swings_wider(grid.columns[name], starts, steps, low, high):
+            values = grid.columns[name][ranges(starts, steps)]
+            raise GatewiseError(
+                f"{grid.name}: {quoted(name)} swings from {number(np.nanmin(values))} to "
+                f"{number(np.nanmax(values))} in new rows, and the model learned it from "
+                f"{number(low)} to {number(high)}. Check its unit. {OVERRIDE}"
             )
 
 

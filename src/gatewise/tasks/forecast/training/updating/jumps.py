@@ -29,11 +29,19 @@ MARGIN, DOUBT = 1.15, 2.0
 SMALLEST, SHOWN = 0.33, 0.5
 # Past the first new step, a heat wave's steepest part may be found, so more must show, and sooner.
 SHOWN_LATER, SOONER = 0.7, 3
+# Where seams deviate by this much, a few values tell no level, so a wider stretch must show it.
+ROUGH = 0.3
+# Other values in a part of a stretch may move its mean by this many of those deviations.
+STAND_IN = 0.4
 # In a far larger unit, all values are under this share of the size, even if their level was 0.
 SHRUNK = 0.02
 # A seam is the change at the first new step, less the usual one at that time of the next seasons.
 # That is less noisy, so a jump may be so many of its deviations, and a factor of about 1.3.
 NEXT_SEASONS, SEAM_DEVIATIONS, SMALLEST_SEAM = 3, 4, 0.23
+# One side of a swing lies no further from its middle than this share of its largest change.
+ONE_SIDE = 0.6
+# A swing has jumped if this share of the first and of the last new values is far beyond the range.
+BEYOND = 0.25
 
 
 class Course(NamedTuple):
@@ -94,6 +102,23 @@ def followed(
     return records, jumps
 
 
+def swings_wider(values: Floats, starts: Ints, counts: Ints, low: float, high: float) -> bool:
+    """Whether these rows swing far past a learned range, both at first and in the end.
+
+    A factor does that to an input around zero, whose level stays. A heat wave or a trend moves the
+    range, but does not span more than all of it in a few steps.
+    """
+    widths = (counts // 2).clip(max=WIDTHS[3, 0]) * (counts >= 2 * FEWEST_VALUES)
+
+    def is_wide(firsts: Ints) -> bool:
+        part = pd.Series(values[ranges(firsts, widths)])
+        each, size = part.groupby(run_numbers(widths)), abs(part).quantile(1 - BEYOND)
+        is_far = size > np.exp(SMALLEST) * max(-low, high)
+        return bool(is_far and (each.max() - each.min()).median() > high - low > 0)
+
+    return is_wide(starts) and is_wide(starts + counts - widths)
+
+
 def _follow(
     values: Floats, times: Ints, series: Ints, season: int, records: Floats, jumps: Floats
 ) -> None:
@@ -118,20 +143,28 @@ def _follow(
         held = np.minimum(left, width)
         return (sums[rows + held] - sums[:-1]) / held
 
-    just_before = mean_before(rows, places, FEWEST_VALUES, levels[0, owners])
-    last = left <= FEWEST_VALUES
-    final = pd.Series(values[last]).groupby(owners[last]).median().to_numpy()[owners]
-    later = (mean_from(SOONER) - mean_before(rows, places, SOONER, just_before)) / SHOWN_LATER
-    at_once = np.where(places > 0, later, (mean_from(FEWEST_VALUES) - just_before) / SHOWN)
-    since_then, learned = mean_from(len(values)), levels[0, owners]
+    since_then, seen_before = mean_from(len(values)), seen[owners] + places
     # A ramp is steep too, but it began earlier or goes on.
     in_all = since_then - mean_before(rows, places, WIDTHS[3, 0], levels[3, owners])
-    is_sudden, seen_before = abs(at_once) > abs(in_all), seen[owners] + places
+
+    def outline(which: int, sooner: int, average: str) -> Floats:
+        """At each row: the change at once, from there to the end, and since the record."""
+        width, learned = WIDTHS[which, 0], levels[which, owners]
+        before, last = mean_before(rows, places, width, learned), left <= width
+        final = pd.Series(values[last]).groupby(owners[last]).agg(average).to_numpy()[owners]
+        later = (mean_from(sooner) - mean_before(rows, places, sooner, before)) / SHOWN_LATER
+        at_once = np.where(places > 0, later, (mean_from(width) - before) / SHOWN)
+        return np.stack([at_once, final - before, final - learned])
+
+    fine, coarse = outline(0, SOONER, "median"), outline(3, WIDTHS[3, 0], "mean")
+    deviation = np.where(tried[-1] > 0, np.sqrt(squares / tried[-1].clip(1)), largest[0] / 2)
+    is_rough = (deviation > ROUGH)[owners]
     widest, lately = np.maximum.reduceat(abs(values), starts), abs(levels[:4]).max(axis=0)
     shrunk = (counts >= WIDTHS[3, 0]) & (widest < SHRUNK) & (lately > SHRUNK)
     jumps[series[starts[shrunk]]] = (size * np.sinh([lately, widest])).T[shrunk]
 
     # A nightly fall may hide a rise, but not from the seam.
+    just_before = mean_before(rows, places, FEWEST_VALUES, levels[0, owners])
     seams = _beyond_next_seasons(values - just_before, owners, times, season)
     seams[(seen_before < FEWEST_VALUES) | ((places < FEWEST_VALUES) & (times != places))] = np.nan
     usual = np.maximum(largest[-1], SEAM_DEVIATIONS * np.sqrt(squares / tried[-1].clip(1)))
@@ -144,6 +177,15 @@ def _follow(
     squares += np.add.reduceat(np.nan_to_num(seams) ** 2, starts)
     tried[-1] += np.add.reduceat(np.isfinite(seams), starts)
 
+    # Half a wider stretch tells a rough series' level too, unless it is one side of a slow swing.
+    wide, step = WIDTHS[3, 0], in_all[starts]
+    bound = np.maximum(_bound(largest[3], tried[3], wide, wide), ONE_SIDE * largest[2])
+    found = is_rough[starts] & (wide <= 2 * counts) & (times[stops - 1] < wide - 1)
+    found &= abs(step) > bound.clip(SMALLEST) * np.sqrt(wide / counts)
+    ends = mean_from(FEWEST_VALUES)[np.maximum(starts, [starts, stops - FEWEST_VALUES])]
+    found &= (np.sign(step) * (ends - levels[3]) > SHOWN * abs(step)).all(axis=0)
+    jumps[series[starts[found]]] = (size * np.sinh([levels[3], levels[3] + step])).T[found]
+
     for (back, on), level, most, tries in zip(WIDTHS, levels, largest, tried, strict=False):
         before = mean_before(rows, places, back, level[owners])
         measured = (left >= on) & (seen_before >= back)
@@ -151,20 +193,27 @@ def _follow(
         peaks = pd.Series(abs(change)).groupby(owners).idxmax().to_numpy()
         elsewhere = abs(change) * (abs(rows - peaks[owners]) >= back + on)
         bound = _bound(np.maximum(most, np.maximum.reduceat(elsewhere, starts)), tries, back, on)
-        at = np.flatnonzero(is_sudden & (abs(change) > bound.clip(SMALLEST)[owners]))
+        # The last level stands in for a part of its values, which a swing may have put elsewhere.
+        slack = STAND_IN * deviation[owners] * ((places > 0) & (places < back))
+        at = np.flatnonzero(abs(change) > bound.clip(SMALLEST)[owners] + slack)
         # Much can change over a long gap.
         since = np.where(places[at] < back, places[at] - back, times[(at - back).clip(0)])
         at = at[times[at + on - 1] - since < 2 * (back + on)]
-        lasting = np.stack([since_then[at] - before[at], final[at] - just_before[at]]) / SHOWN
-        at = at[(at_once[at] / change[at] > 1) & (lasting / change[at] > 1).all(axis=0)]
+        is_coarse = is_rough[at] & (back > FEWEST_VALUES)
+        at_once, to_end, from_learned = np.where(is_coarse, coarse[:, at], fine[:, at])
+        shown = np.stack([at_once * SHOWN, since_then[at] - before[at], to_end]) / change[at]
+        is_jump = (abs(at_once) > abs(in_all[at])) & (shown > SHOWN).all(axis=0)
         # The end of a promotion leads back to the learned level.
-        at = at[abs(final[at] - learned[at]) > SHOWN * abs(change[at])]
+        at = at[is_jump & (abs(from_learned) > SHOWN * abs(change[at]))]
         at = at[abs(change[at]).argsort()]
         around = np.stack([before[at], before[at] + change[at]])
         jumps[series[at]] = (size[owners[at]] * np.sinh(around)).T
         most[:] = np.maximum(most, abs(change[peaks]))
         tries += np.add.reduceat(measured, starts)
         level[:] = mean_before(stops, counts, back, level)
+    # The wider levels lag behind a late jump, which must not be found in them again.
+    jumped = abs(np.diff(np.arcsinh(jumps[series[starts]] / size[:, None]))[:, 0])
+    largest[3:-1] = np.fmax(largest[3:-1], jumped * is_rough[starts])
     parts = run_starts(owners, places * (counts // WIDTHS[-1, 0])[owners] // counts[owners])
     medians = pd.Series(values).groupby(run_containing(parts, rows)).median().to_numpy()
     extremes[:, seen == 0] = [[np.inf], [-np.inf]]
