@@ -57,6 +57,7 @@ nav:
   - Benchmarks:
       - Kernel speed: benchmarks/speed.md
       - Modern cells: benchmarks/modern-cells.md
+      - GPU speed: benchmarks/gpu.md
       - Forecasting: benchmarks/forecast.md
       - Daily use: benchmarks/routine.md
       - Sensors: benchmarks/sensors.md
