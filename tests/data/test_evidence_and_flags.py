@@ -107,7 +107,7 @@ def test_a_model_remembers_the_length_of_a_period(count, first):
     ],
 )
 def test_hours_are_numbered_through_a_clock_change_in_any_way(day, hours):
-    dates = [day] * len(hours) + [str(np.datetime64(day) + 1)] * 24
+    dates = [day] * len(hours) + [str(np.datetime64(day) + np.timedelta64(1, "D"))] * 24
     table = read_table({"date": dates, "hour": [*hours, *range(1, 25)]})
     expected = span(day, len(dates) + 1, tz=NEW_YORK)[1:]
     assert read_times(table, ["date", "hour"], NEW_YORK).written().equals(expected)

@@ -17,6 +17,7 @@ from gatewise.errors import GatewiseError
 HOUR = 3600
 DAY = 24 * HOUR
 YEAR = 365 * DAY
+ONE_DAY = np.timedelta64(1, "D")
 # A cycle seen only once cannot be told from a trend, and would be learned by heart.
 CYCLES_NEEDED = 1.5
 YEARS_OF_CLOSED_DAYS = 30
@@ -36,7 +37,7 @@ def _count(times: NDArray[np.datetime64], unit: str) -> Ints:
 
 def _turn_of_year(times: NDArray[np.datetime64]) -> Ints:
     """0 for most of the year, then 1 to 3 through the weeks around New Year."""
-    later = times.astype("M8[D]") + 31
+    later = times.astype("M8[D]") + 31 * ONE_DAY
     day_from_december = _count(later, "D") - _count(later.astype("M8[Y]"), "D") + 1
     return np.digitize(day_from_december, [22, 24, 33, 38]) % 4
 
@@ -102,7 +103,7 @@ def count_holidays(clock: Clock, steps: Ints, place: str) -> Floats:
     years = np.array([first.min(), first.max()]).astype("M8[Y]").astype(int) + 1970
     dates = _holidays(place, range(years[0], years[1] + 2))[0]
     spans_days = clock.seconds > 2 * DAY
-    after = first + np.timedelta64(1, "D")
+    after = first + ONE_DAY
     if spans_days:
         after = local_times(clock, steps + 1).to_numpy().astype("M8[D]")
     return (np.searchsorted(dates, after) - np.searchsorted(dates, first)).astype(np.float64)
@@ -121,7 +122,7 @@ def closed_days(clock: TradingClock, steps: Ints, place: str) -> list[int]:
     public = set(names)
     # Many markets close around Easter where it is no public holiday.
     easters = np.array([pd.Timestamp(year, 1, 1) + pd.offsets.Easter() for year in years], "M8[D]")
-    dates = np.concatenate([dates, easters - 2, easters + 1])
+    dates = np.concatenate([dates, easters - 2 * ONE_DAY, easters + ONE_DAY])
     names = [*names, *["Easter - 2"] * len(years), *["Easter + 1"] * len(years)]
     days = pd.DataFrame({"day": dates.astype(np.int64), "name": names})
     days = days[np.is_busday(dates, clock.frequency.weekdays) & (dates >= first)]
