@@ -55,6 +55,7 @@ ARITHMETIC = [
     *(torch.abs, torch.neg, torch.sign, torch.floor, torch.ceil, torch.round, torch.square),
     *(torch.sinh, torch.cosh, torch.exp2, halves(torch.maximum), halves(torch.min)),
     halves(torch.logaddexp),
+    halves(lambda a, b: a.clamp(min=b) + 2 * a.clamp(max=b)),
     halves(lambda a, b: torch.lerp(a, b, 0.3) + torch.addcmul(a, a, b, value=3).sub(b, alpha=2)),
     halves(lambda a, b: a.where((a > 0) & ~(b >= 1) | (a == b), b).masked_fill(b < -1, 7)),
     lambda z: z.clamp(-1, 1) + z.clamp_min(0) + torch.clip(z, max=0.5) + z % 1.5,

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import torch
+
 from gatewise.graph import Node
 from gatewise.graph.nodes import Operand, apply, const, where
 from gatewise.scan.values import Unsupported, by_name
@@ -23,6 +25,17 @@ def minimum(a: Operand, b: Operand) -> Node:
 def clamp(x: Node, min: Operand | None = None, max: Operand | None = None) -> Node:
     x = x if min is None else where(x < min, min, x)
     return x if max is None else where(x > max, max, x)
+
+
+def torch_clamp(x: Node, min: Operand | None = None, max: Operand | None = None) -> Node:
+    """From torch 2.14, an `x` that equals a number gets no gradient, and shares a tensor's."""
+    if torch.__version__ < "2.14":
+        return clamp(x, min, max)
+    if min is not None:
+        x = maximum(x, min) if isinstance(min, Node) else where(x <= min, min, x)
+    if max is not None:
+        x = minimum(x, max) if isinstance(max, Node) else where(x >= max, max, x)
+    return x
 
 
 def hardtanh(x: Node, min_val: float = -1, max_val: float = 1) -> Node:
@@ -157,9 +170,9 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
     "remainder mod": lambda a, b: a - b * floor(a / b),
     "maximum": maximum,
     "minimum": minimum,
-    "clamp clip": clamp,
-    "clamp_min": lambda x, min: clamp(x, min=min),
-    "clamp_max": lambda x, max: clamp(x, max=max),
+    "clamp clip": torch_clamp,
+    "clamp_min": lambda x, min: torch_clamp(x, min=min),
+    "clamp_max": lambda x, max: torch_clamp(x, max=max),
     "relu": lambda x: where(x <= 0, 0, x),
     "relu6": lambda x: hardtanh(x, 0, 6),
     "threshold _threshold": lambda x, threshold, value: where(x <= threshold, value, x),
