@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 PYTEST := pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-oldest test-cross lint types docs
+.PHONY: demo test pytest test-oldest test-cross lint types docs
 
 # Trains on a synthetic load, and leaves a forecast and its plot in demo/.
 demo: .venv/product
@@ -17,8 +17,11 @@ demo: .venv/product
 	$(BIN)/gatewise predict demo/load.gw demo/synthetic-load.csv \
 		-o demo/forecast.csv --plot demo/forecast.png
 
-test: .venv/tools
-	$(MAKE) --jobs 2 types lint docs
+# mypy has one thread, so the tests run beside it.
+test: lint
+	$(MAKE) --jobs 2 docs types pytest
+
+pytest: .venv/tools
 	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
 
 # Runs the tests with every dependency at the floor that pyproject.toml declares.

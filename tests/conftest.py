@@ -1,3 +1,4 @@
+import gc
 import shutil
 import signal
 from pathlib import Path
@@ -11,6 +12,11 @@ CHROMIUM_FLAGS = (
     "--no-sandbox --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
 )
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector its passes over all that was imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
