@@ -1,5 +1,7 @@
 """Stock cells through torch's fused op: its CPU version, and cuDNN where there is a GPU."""
 
+import gc
+import weakref
 from functools import partial
 
 import pytest
@@ -93,13 +95,21 @@ def test_small_gradients_outlive_bfloat16(make, device):
 
 @pytest.mark.parametrize(("steps", "training"), [(3, False), (70_000, True)])
 def test_a_drop_in_does_what_torchs_layer_cannot(steps, training, gpu):
-    layer = LSTM(FEATURES, 5, device=gpu).train(training)
-    x = torch.randn(steps, 2, FEATURES, device=gpu, requires_grad=True)
-    got, expected = (
-        grad(layer(x)[0][-1].sum(), x),
-        grad(layer(x, lengths=[steps] * 2)[0][-1].sum(), x),
-    )
-    torch.testing.assert_close(got, expected)
+    layer, found = LSTM(FEATURES, 5).train(training), []
+    x = torch.randn(steps, 2, FEATURES, requires_grad=True)
+    for place in ("cpu", gpu):
+        outputs, _ = layer.to(place)(x.to(place))
+        found.append([outputs.cpu(), *grad(outputs.sum(), x)])
+    torch.testing.assert_close(*found, rtol=0, atol=1e-4)
+
+
+def test_a_loss_does_not_keep_the_input_after_its_backward_pass(device):
+    x = torch.randn(3, 2, FEATURES, device=device)
+    loss, seen = Recurrent(CELLS["gru"](FEATURES, 5)).to(device)(x)[0].sum(), weakref.ref(x)
+    loss.backward()
+    del x
+    gc.collect()
+    assert seen() is None
 
 
 def test_weights_that_torch_derives(device):

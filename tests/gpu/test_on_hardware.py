@@ -49,7 +49,8 @@ def test_a_cuda_graph_holds_the_loop(gpu):
 def test_auto_takes_the_loop_when_triton_cannot_start(gpu, monkeypatch):
     from gatewise.scan import gpu as triton_scan
 
-    triton_scan._try_a_launch.cache_clear()
+    trial = triton_scan._failure_of_a_trial.__wrapped__
+    monkeypatch.setattr(triton_scan, "_failure_of_a_trial", trial)
     monkeypatch.setattr(triton_scan.jit, "launch", Mock(side_effect=OSError("no C compiler")))
     layer = Recurrent(built_in("layernorm-lstm", 5)[0]).to(gpu)
     with pytest.warns(FallbackWarning, match="no C compiler"):

@@ -94,19 +94,22 @@ class _DropIn(Layer, TorchOpMethods):
             if not (packed or torch.is_autocast_enabled("cpu")) and x.is_cpu and self._is_short(x):
                 return self._run_short(x, hx)
             # Where the kernel cannot run, torch's layer (cuDNN, on a GPU) is better than the loop.
-            if unfit_for_kernel(x.data if packed else x) and self._torch_can_do(x):
+            if unfit_for_kernel(x.data if packed else x) and self._torch_can_do(x, hx):
                 return super().forward(x, hx)
         return self._run_scans(x, hx, lengths, None)
 
-    def _torch_can_do(self, x: Any) -> bool:
+    def _torch_can_do(self, x: Any, hx: State) -> bool:
         """Torch's layer has no checkpoints, and on a GPU it gives no gradient in eval mode."""
         packed = isinstance(x, PackedSequence)
         values = x.data if packed else x
         if self.checkpoint or not (values.is_cuda and values.dim()):
             return not self.checkpoint
         steps = len(x.batch_sizes) if packed else x.shape[int(self.batch_first and x.dim() == 3)]
-        has_gradients = self.training or not torch.is_grad_enabled()
-        return has_gradients and steps <= cudnn.MOST_STEPS and not cudnn.asks_for_bfloat16(values)
+        if not self.training and torch.is_grad_enabled():
+            tensors = values, *self.parameters(), *(() if hx is None else flatten(hx))
+            if any(each.requires_grad for each in tensors):
+                return False
+        return steps <= cudnn.MOST_STEPS and not cudnn.asks_for_bfloat16(values)
 
     def _run_observed(self, x: Any, hx: State, lengths: Lengths) -> tuple[Any, State]:
         """A tracer gets torch's op, which suits any length. `vmap` and `jvp` lack rules for it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import torch
@@ -53,24 +54,29 @@ def stock_twin(scan: Scan, traced: Trace | None = None) -> StockCell | None:
 def asks_for_bfloat16(x: Tensor) -> bool:
     """Under that autocast, torch gives cuDNN float16, in which small gradients vanish."""
     kind = x.device.type
-    return torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) is torch.bfloat16
+    is_cast = torch.is_autocast_enabled(kind) and x.dtype is not torch.float64
+    return is_cast and torch.get_autocast_dtype(kind) is torch.bfloat16
 
 
 def run_cudnn(scan: Scan, cell: StockCell) -> Outcome:
-    def given(tensors: Sequence[Tensor]) -> tuple[Scan, StockCell]:
-        x, *state = tensors[: 1 + len(scan.state)]
-        rest = iter(tensors[1 + len(state) :])
-        twin = StockCell(cell.mode, tuple(None if w is None else next(rest) for w in cell.weights))
-        nesting = (None, None) if cell.mode == "LSTM" else None
-        return replace(scan, cell=twin, inputs=(x,), state=tuple(state), nesting=nesting), twin
+    # The backward pass keeps `given`, which must not keep any tensor alive.
+    mode, states, present = cell.mode, len(scan.state), [w is not None for w in cell.weights]
+    nesting = (None, None) if mode == "LSTM" else None
+    bare = replace(scan, cell=StockCell(mode, ()), inputs=(), state=(), nesting=nesting)
+
+    def given(tensors: Sequence[Tensor], dtype: torch.dtype) -> tuple[Scan, StockCell]:
+        rest = (each.to(dtype) for each in tensors)
+        x, *state = islice(rest, 1 + states)
+        twin = StockCell(mode, tuple(next(rest) if is_held else None for is_held in present))
+        return replace(bare, cell=twin, inputs=(x,), state=tuple(state)), twin
 
     def rerun(tensors: Sequence[Tensor]) -> Outcome:
-        return run_loop(given([each.to(tensors[-1].dtype) for each in tensors])[0])
+        return run_loop(given(tensors, tensors[-1].dtype)[0])
 
     tensors = [scan.inputs[0], *scan.state, *(w for w in cell.weights if w is not None)]
     if asks_for_bfloat16(tensors[0]):
         with torch.autocast(tensors[0].device.type, enabled=False):
-            outputs, state = _run(*given([each.float() for each in tensors]))
+            outputs, state = _run(*given(tensors, torch.float32))
     else:
         outputs, state = _run(scan, cell)
     if not outputs.requires_grad:

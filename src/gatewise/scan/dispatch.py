@@ -242,7 +242,7 @@ def _run_gpu(scan: Scan, budget: CompileBudget | None) -> Outcome:
         return run_cudnn(scan, scan.cell)
     if len(x) < FEWEST_STEPS_TO_LAUNCH:
         return _loop_in_float32(scan)
-    # Triton's obstacles come before a needless trace, which could break a CUDA graph's capture.
+    # Only once it is needed, since a trace could break the capture of a CUDA graph.
     traced = cache(lambda: _compiled(lambda: _checked_trace(scan), x, _wrong_type(x)))
     if is_plain and (twin := _compiled(partial(stock_twin, scan, traced()), x, None)):
         return run_cudnn(scan, twin)
@@ -263,10 +263,9 @@ def why_no_triton(device: torch.device) -> str | None:
         return 'Triton is not installed: pip install "gatewise[gpu]"'
     try:
         from gatewise.scan.gpu import why_no_launch
-
-        return why_no_launch(device)
-    except Exception as error:  # Triton passes on those of the C compiler and of the driver
-        return f"Triton cannot start a kernel here: {error}"
+    except ImportError as error:
+        return f"Triton cannot be imported: {error}"
+    return why_no_launch(device)
 
 
 def _run_triton(scan: Scan, traced: Trace) -> Outcome:

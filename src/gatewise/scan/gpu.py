@@ -30,7 +30,7 @@ MOST_BLOCK_STEPS = 65535  # CUDA's limit on a grid's second dimension
 
 
 def why_no_launch(device: torch.device) -> str | None:
-    """Why no kernel can run on this device now. It raises if Triton itself does not work there."""
+    """Why no kernel can run on this device now."""
     if device.type == "cpu" and jit.is_interpreted():
         return None
     if device.type != "cuda":
@@ -40,14 +40,17 @@ def why_no_launch(device: torch.device) -> str | None:
         )
     if torch.cuda.is_current_stream_capturing():
         return "A CUDA graph cannot hold Triton's kernels, which take numbers from the CPU"
-    _try_a_launch(device)
-    return None
+    return _failure_of_a_trial(device)
 
 
 @cache
-def _try_a_launch(device: torch.device) -> None:
-    with _on_device(device):
-        jit.launch_nothing()
+def _failure_of_a_trial(device: torch.device) -> str | None:
+    try:
+        with _on_device(device):
+            jit.launch_nothing()
+    except Exception as error:  # Triton passes on those of the C compiler and of the driver
+        return f"Triton cannot start a kernel here: {error}"
+    return None
 
 
 def run_triton(scan: Scan, traced: Trace) -> Outcome:

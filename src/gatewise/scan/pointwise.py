@@ -14,6 +14,7 @@ exp, expm1, log, log1p, sqrt, sigmoid, tanh, erf, floor, absolute, maximum, equa
     partial(apply, op)
     for op in "exp expm1 log log1p sqrt sigmoid tanh erf floor abs maximum eq".split()
 )
+IS_BEFORE_2_14 = torch.__version__ < "2.14"
 LARGEST = 3.4028234663852886e38  # in float32
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -29,7 +30,7 @@ def clamp(x: Node, min: Operand | None = None, max: Operand | None = None) -> No
 
 def torch_clamp(x: Node, min: Operand | None = None, max: Operand | None = None) -> Node:
     """From torch 2.14, an `x` that equals a number gets no gradient, and shares a tensor's."""
-    if torch.__version__ < "2.14":
+    if IS_BEFORE_2_14:
         return clamp(x, min, max)
     if min is not None:
         x = maximum(x, min) if isinstance(min, Node) else where(x <= min, min, x)
