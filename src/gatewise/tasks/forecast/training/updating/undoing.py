@@ -209,7 +209,7 @@ class Suspects:
 
         for a, b in combinations(learned, 2):
             yield (gain(a, some[b]) + gain(b, some[a])) / 2, partial(self._swapped, a, b)
-        factors = []
+        factors, conversions = [], []
         for name, (mean, scale, low, high) in learned.items():
             if (np.isin(some[name], [low, high]) | np.isnan(some[name])).all():
                 yield gain(name, low + high - some[name]), partial(self._inverted, name, low, high)
@@ -217,7 +217,7 @@ class Suspects:
             for units, convert in TEMPERATURES.items():
                 # A heat wave is far from the mean too, so coming nearer is no evidence.
                 nearer = min(gain(name, convert(some[name])), 0)
-                yield nearer, partial(self._converted, name, units)
+                conversions.append((nearer, partial(self._converted, name, units)))
             level = np.nanmean(some[name])
             furthest = max(DEVIATIONS_AWAY * scale, abs(level - mean))
             for factor, size in self._factors_of(name, np.hypot(mean, scale)):
@@ -227,6 +227,8 @@ class Suspects:
         # These tie in `nearer`, so the clearest come first.
         for _, name, factor in sorted(factors, reverse=True):
             yield 0.0, partial(self._input_divided, name, factor)
+        # So do these for any wide input, which shows no sign of a change by that.
+        yield from conversions
 
     def _factors_of(self, name: str, learned_size: float) -> Iterator[tuple[float, float]]:
         """By which an input changes at `starts`, each with how many usual changes that is.
