@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import gatewise
 from gatewise.notes import collect
 from gatewise.tasks.forecast.glitches import follow_routine
+from gatewise.tasks.forecast.windows import Windows
 
 SEASON = [900, 1000, 700, 200, 0, 0, 0, 0, 0, 0, 100, 700]
 
@@ -191,6 +192,24 @@ def test_a_new_id_that_stays_open_does_not_follow_the_others_closure(kiosks):
     stream.step(data[:-1])
     assert_allclose(numbers(last := stream.step(data[-1:])), numbers(table), rtol=1e-4)
     assert "update" not in str(last.attrs)
+
+
+@pytest.mark.parametrize("kind", ["gaps", "a refund"])
+def test_a_stream_takes_no_summary_of_old_rows_for_a_sale_in_winter(kiosks, kind, monkeypatch):
+    data = kiosk("n", SUMMER).query("'2021-06' <= time < '2022-10-28'").reset_index(drop=True)
+    if kind == "gaps":
+        data["y"] = data["y"].where(data["y"] > 0)
+    else:
+        data.loc[5, "y"] = -1
+    # So short a training hardly reads the month, so the inputs show more than the forecasts.
+    read, calendars = Windows._calendar_ahead, []
+    monkeypatch.setattr(
+        Windows, "_calendar_ahead", lambda *args: calendars.append(read(*args)) or calendars[-1]
+    )
+    stream, table = kiosks.stream(), kiosks.predict(data)
+    stream.step(data[:-1])
+    assert_allclose(numbers(stream.step(data[-1:])), numbers(table), rtol=1e-4, atol=1e-3)
+    assert (calendars[-1][-1] == calendars[0][-1]).all()
 
 
 def test_the_first_closed_sunday_after_a_closed_month_is_no_bad_reading(closing):

@@ -263,8 +263,12 @@ class ForecastPipeline(Pipeline):
         )
         last = grid.offsets[1:] - 1 - self.layout.reach
         panel, origins = self.columns.panel(grid), Origins.at(last, len(grid.targets))
-        if panel.own_season is not None and any(own_season):
-            panel = replace(panel, own_season=panel.own_season | np.array(own_season))
+        if continued and panel.own_season is not None and (months := self.columns.closed_months):
+            # The first row sums up the earlier ones, and is no reading of its own month.
+            actual = np.vstack([panel.actual[:1] * np.nan, panel.actual[1:]])
+            defied = months.defied(grid, actual, panel.codes == 0)
+            assert defied is not None
+            panel = replace(panel, own_season=defied | np.array(own_season or False))
         refuse_other_units(panel, last, self.columns, self.layout.reach, continued)
         warn_about_windows(panel, last, self.columns, self.layout)
         kept = have_history(panel, origins, self.layout)
