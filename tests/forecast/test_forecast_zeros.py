@@ -177,10 +177,20 @@ def test_a_stream_says_that_it_cannot_keep_the_closed_months_of_a_new_id(kiosks)
     data, stream = kiosk("n", SUMMER), kiosks.stream()
     with pytest.raises(gatewise.GatewiseError, match=r"id=n .* run `update`"):
         stream.step(data)
-    stream.step(data[:560])
-    assert "If it closes each year" in str(stream.step(data[560:561]).attrs["warnings"])
+    assert "If it closes each year" in str(stream.step(data[:560]).attrs["warnings"])
+    for rows in data[560:580], data[580:581]:
+        assert "closes" not in str(stream.step(rows).attrs)
     updated = deepcopy(kiosks).update(data[:900], accept_changes=True, max_steps=1)
     assert is_zero(updated.stream().step(data)).all()
+
+
+@pytest.mark.parametrize("loss", ["poisson", "mae"])
+def test_a_stream_takes_no_empty_month_of_a_new_spare_part_for_a_closure(loss):
+    time, rng = pd.date_range("2015", periods=90, freq="MS"), np.random.default_rng(0)
+    old, new = (pd.DataFrame({"id": id, "time": time, "y": rng.poisson(1, 90)}) for id in "an")
+    stream = fit(old, id="id", time="time", target="y", horizon=2, lookback=6, loss=loss).stream()
+    for rows in new[:80], new[80:85], new[85:]:
+        assert "closes" not in str(stream.step(rows).attrs)
 
 
 def test_a_new_id_that_stays_open_does_not_follow_the_others_closure(kiosks):

@@ -31,17 +31,20 @@ from gatewise.interface.stream import (
 )
 from gatewise.notes import warn
 from gatewise.tasks.forecast.arrivals import INSTANT, Arrival, ArrivalReader, name_rows
-from gatewise.tasks.forecast.closures import new_with_empty_month
+from gatewise.tasks.forecast.calendar import DAY as DAY_SECONDS
+from gatewise.tasks.forecast.closures import FEWEST_EMPTY_DAYS, new_with_empty_month
 from gatewise.tasks.forecast.columns import signals
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.forecasts import Forecasts
 from gatewise.tasks.forecast.own_months import own_months
-from gatewise.tasks.forecast.panel import Origins
+from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.remembering import RememberingPipeline
 
 # Steps kept before the look-back: an oldest bin may be incomplete, or a time a little early.
 MARGIN = 3
+# Where a week or a step usually counts fewer than this, one with none is no sign of a closure.
+FEW_COUNTED = 10
 TO_LEARN = "run `update` on its history first, or give that history to `predict`."
 
 
@@ -142,11 +145,6 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
             continued=bool(before),
             own_season=before.get("own_season", ()),
         )
-        if before.get("empty_month") and not forecasts.panel.codes[0]:
-            warn(
-                f"{_too_short(grid)}. It has been 0 for a week or more. "
-                f"If it closes each year, {TO_LEARN}"
-            )
         if self.reader.static and origin >= 0:
             marks["origin"] = grid.clock.stamp(grid.starts[0] + origin)
         history = self.pipeline.history_steps
@@ -249,11 +247,24 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
         season: dict[str, Any] = {}
         if any(own_months(panel, forecasts.origins, self.pipeline.columns)):
             raise GatewiseError(f"{_too_short(panel.grid)}. It closes each year, so {TO_LEARN}")
-        if before.get("empty_month") or new_with_empty_month(panel)[0]:
+        if before.get("empty_month"):
             season["empty_month"] = True
+        elif new_with_empty_month(panel)[0] and not self._is_sparse(panel):
+            season["empty_month"] = True
+            warn(
+                f"{_too_short(panel.grid)}. It has been 0 for a week or more. "
+                f"If it closes each year, {TO_LEARN}"
+            )
         if panel.own_season is not None:
             season["own_season"] = panel.own_season[stop].tolist()
         return season
+
+    def _is_sparse(self, panel: Panel) -> bool:
+        """Whether it holds counts that are 0 for a week, or for a longer step, by chance."""
+        values = panel.actual[np.isfinite(panel.actual)]
+        steps = max(1, FEWEST_EMPTY_DAYS * DAY_SECONDS / (panel.grid.clock.seconds or np.inf))
+        is_few = (values == values.round()).all() and steps * abs(values).mean() < FEW_COUNTED
+        return bool(self.pipeline.columns.counts or is_few)
 
 
 def _too_short(grid: Grid) -> str:
