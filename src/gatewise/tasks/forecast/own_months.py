@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gatewise.arrays import Ints, run_starts
-from gatewise.tasks.forecast.calendar import local_times
+from gatewise.tasks.forecast.calendar import DAY, local_times
 from gatewise.tasks.forecast.closures import MONTH, ClosedMonths, new_with_empty_month
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.extent import resized
@@ -15,6 +15,8 @@ from gatewise.tasks.forecast.panel import Origins, Panel
 
 # A month's zeros count once a third of it has passed, so the fit is made so many days into it.
 DAYS_BEFORE_A_FIT = 11
+# No month comes twice in fewer days, so the short copies in `explain` need no fit.
+FEWEST_DAYS = 11 * 28
 
 
 class OwnMonths(NamedTuple):
@@ -32,7 +34,8 @@ def own_months(panel: Panel, origins: Origins, columns: ForecastColumns) -> Iter
     A fit is slow, so the origins of a month share one.
     """
     grid, series = panel.grid, panel.series_of(origins.rows)
-    asked = np.flatnonzero(new_with_empty_month(panel)[series])
+    is_long = grid.lengths * (grid.clock.seconds or 0) >= FEWEST_DAYS * DAY
+    asked = np.flatnonzero((new_with_empty_month(panel) & is_long)[series])
     if not len(asked):
         return
     span = np.arange(grid.starts.min(), (grid.starts + grid.lengths).max())

@@ -31,7 +31,7 @@ from gatewise.tasks.forecast.forecasts import Forecasts, id_name
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.next_steps import up_to_reach
 from gatewise.tasks.forecast.outside import refuse_other_units, unknown_effect
-from gatewise.tasks.forecast.own_months import own_months
+from gatewise.tasks.forecast.own_months import OwnMonths, own_months
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.recent import RecentForecasts
 from gatewise.tasks.forecast.references import count_references
@@ -59,6 +59,13 @@ class Cut(NamedTuple):
     origins: Origins
     inputs: InputArrays
     scaling: Scaling
+
+
+class Closures(NamedTuple):
+    """What `ForecastPipeline.closed` and `reopened` give."""
+
+    closed: Flags
+    opened: Floats | None
 
 
 @dataclass
@@ -347,11 +354,11 @@ class ForecastPipeline(Pipeline):
         origins: Origins,
         levels: Floats,
         allow_negative: bool = False,
-        closed: Flags | None = None,
+        closures: Closures | None = None,
     ) -> Forecasts:
-        """Calibrated quantiles in the target's units, within its bounds, and 0 where `closed`."""
+        """Calibrated quantiles in the target's units, within its bounds, and 0 where closed."""
         columns, windows = self.columns, self.windows(panel)
-        closed = self.closed(panel, origins) if closed is None else closed
+        closed, opened = closures or self.closures(panel, origins)
         lower = np.array([False, *(quantile < 0.5 for quantile in self.quantiles)])
         if (least := self.young_spreads) is not None:
             young = self.young_series(panel, origins, 2 ** len(least) - 1)
@@ -372,7 +379,7 @@ class ForecastPipeline(Pipeline):
             wider[..., 0] = wider[..., 0].clip(floor[..., 0])
             values = intervals.with_quantiles(wider, *calibrated).clip(floor, lowest)
         values = windows.in_units(values)
-        if (opened := self.reopened(panel, origins)) is not None:
+        if opened is not None:
             values = np.where(np.isnan(opened), values, opened)
         if columns.smallest_count is not None:
             unit = columns.smallest_count[origins.targets, None, None]
@@ -397,14 +404,19 @@ class ForecastPipeline(Pipeline):
             )
         return Forecasts(panel, origins, self.layout, self.quantiles, values, closed)
 
-    def reopened(self, panel: Panel, origins: Origins) -> Floats | None:
+    def closures(self, panel: Panel, origins: Origins) -> Closures:
+        owns = list(own_months(panel, origins, self.columns))
+        closed = self._closed_by_window(panel, origins) | self.closed_by_history(origins, owns)
+        return Closures(closed, self.reopened(panel, origins, owns))
+
+    def reopened(self, panel: Panel, origins: Origins, owns: Iterable[OwnMonths]) -> Floats | None:
         """Last year's values for the steps after a seasonal closure, and NaN for the others."""
         columns, opened = self.columns, None
         fits: list[tuple[Ints, Panel, ClosedMonths | None, Reopening | None]]
         fits = [(np.arange(len(origins)), panel, columns.closed_months, columns.reopening)]
         fits += [
             (own.places, own.panel, own.months, Reopening.fit(own.history, own.months, None))
-            for own in own_months(panel, origins, columns)
+            for own in owns
         ]
         for places, coded, months, reopening in fits:
             if not (reopening and months and len(places)):
@@ -423,7 +435,8 @@ class ForecastPipeline(Pipeline):
 
     def closed(self, panel: Panel, origins: Origins) -> Flags:
         """(origins, horizon): the steps at times when the target has always been 0."""
-        return self._closed_by_window(panel, origins) | self.closed_by_history(panel, origins)
+        owns = own_months(panel, origins, self.columns)
+        return self._closed_by_window(panel, origins) | self.closed_by_history(origins, owns)
 
     @property
     def _has_closures(self) -> bool:
@@ -441,10 +454,10 @@ class ForecastPipeline(Pipeline):
                 closed |= self._by_parts(find, panel, origins)
         return closed
 
-    def closed_by_history(self, panel: Panel, origins: Origins) -> Flags:
+    def closed_by_history(self, origins: Origins, owns: Iterable[OwnMonths]) -> Flags:
         """The closed months of new series."""
         closed = np.zeros((len(origins), self.layout.horizon), bool)
-        for own in own_months(panel, origins, self.columns) if self._has_closures else ():
+        for own in owns if self._has_closures else ():
             closed[own.places] = self._by_parts(own.months.ahead, own.panel, origins[own.places])
         return closed
 

@@ -44,7 +44,7 @@ def explain(
     if against:
         pairs = "; ".join(f"{quoted(name)} against {usual}" for name, usual in against.items())
         note(f"Each input is measured against its usual value: {pairs}.")
-        _note_reopening(pipeline, forecasts)
+        _note_reopening(what_if.opened, forecasts)
     names = [*OWN_ROWS, *(input_name(name, OWN_ROWS) for name in against)]
     shares = _shares(forecasts, what_if, len(against))
     if plot:
@@ -54,9 +54,9 @@ def explain(
     return _table(forecasts, shares, names)
 
 
-def _note_reopening(pipeline: ForecastPipeline, forecasts: Forecasts) -> None:
+def _note_reopening(opened: Floats | None, forecasts: Forecasts) -> None:
     """Or a share of 0 would be read as a promotion that does nothing."""
-    if (opened := pipeline.reopened(forecasts.panel, forecasts.origins)) is None:
+    if opened is None:
         return
     if count := int((opened[:, : forecasts.layout.horizon, 0] > 0).sum()):
         note(

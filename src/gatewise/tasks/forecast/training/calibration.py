@@ -98,8 +98,8 @@ def calibrate(examples: WindowExamples, network: Network, loss: str, pull: float
     origins = _origins(examples, CALIBRATION_STEPS)
     levels = pipeline.levels(panel, origins, network)
     truth = examples.truth(panel.level, origins, pipeline.layout.gap)
-    closed = pipeline.closed(panel, origins)
-    truth[closed | (examples.weights_at(origins, pipeline.layout.gap) == 0)] = np.nan
+    closures = pipeline.closures(panel, origins)
+    truth[closures.closed | (examples.weights_at(origins, pipeline.layout.gap) == 0)] = np.nan
     stretch = intervals.calibrate(levels, truth, pipeline.quantiles, pipeline.columns.counts)
     steps = (examples.stops - examples.starts).sum() * examples.targets
     # A few outcomes, such as a run of zeros, may ask for no width at all.
@@ -112,7 +112,7 @@ def calibrate(examples: WindowExamples, network: Network, loss: str, pull: float
     shown = max(examples.stops.max() / ENOUGH_ALONE, examples.stops.sum() / ENOUGH_TOGETHER)
     stretch = np.maximum(stretch, narrowest) / min(shown, 1) ** 0.5
     pipeline.stretch, pipeline.gives_means = stretch, loss == "mse"
-    forecasts = pipeline.finish(panel, origins, levels, closed=closed)
+    forecasts = pipeline.finish(panel, origins, levels, closures=closures)
     pipeline.coherence = pipeline.outlook(forecasts, network, False).measured_coherence()
     starts = panel.grid.offsets[:-1] + examples.starts
     return Scores(forecasts, starts, pipeline.columns.is_known, loss)
