@@ -107,22 +107,16 @@ def closed_in_season(panel: Panel, origins: Origins, layout: WindowLayout, lengt
     """(origins, horizon): the steps whose phase of a season was closed in the last `length`."""
     window = panel.look_back(panel.actual, origins, length)
     rows = origins.ahead(-length, layout.reach).clip(0)
-    local = rows if panel.shifts is None else rows + panel.shifts[rows]
     effect = known_effect(panel)[rows, origins.targets[:, None]]
-    which = np.arange(len(origins))[:, None]
     found, was_open, seasons = np.zeros(rows.shape, bool), abs(window) > 0, layout.visible_seasons
     for season in seasons:
-        cells = which * season + local % season
-        seen, opened = (
-            np.bincount(cells[:, :length][flags], None, len(origins) * season).reshape(-1, season)
-            for flags in (np.isfinite(window), was_open)
-        )
-        closed = _closed_phases(seen, opened, FEWEST_SEASONS).ravel()[cells]
+        cells = _cells(panel, rows, season)
+        closed = _closed_cells(window, cells, season)[cells]
         usual = np.where(closed[:, :length] & (window == 0), effect[:, :length], -np.inf)
         found |= closed & (effect <= usual.max(axis=1, keepdims=True) + OPENING_EFFECT)
     if len(seasons) > 1:
         # An hour that first opened within the last week may now open on the other days too.
-        cells = which * min(seasons) + local % min(seasons)
+        cells = _cells(panel, rows, min(seasons))
         opened, early = cells[:, :length][was_open], was_open.nonzero()[1] < length - max(seasons)
         found &= ~np.isin(cells, np.setdiff1d(opened, opened[early]))
     return found[:, length + layout.gap :]
@@ -135,24 +129,36 @@ def just_opened(panel: Panel, origins: Origins, layout: WindowLayout, length: in
     """
     day, week = min(layout.visible_seasons), max(layout.visible_seasons)
     window = panel.look_back(panel.actual, origins, length)
-    rows = origins.ahead(-length, layout.reach).clip(0)
-    local = rows if panel.shifts is None else rows + panel.shifts[rows]
-    cells, was_open = np.arange(len(origins))[:, None] * day + local % day, abs(window) > 0
-    behind, ahead, steps = cells[:, :length], cells[:, length:], np.arange(length)
-    early = steps < length - week
-    seen, opened = (
-        np.bincount(behind[flags & early], None, len(origins) * day).reshape(-1, day)
-        for flags in (np.isfinite(window), was_open)
-    )
+    cells = _cells(panel, origins.ahead(-length, layout.reach).clip(0), day)
+    behind, ahead = cells[:, :length], cells[:, length:]
+    applies = _closed_cells(window[:, : length - week], cells, day)[ahead]
+    if not applies.any():
+        return np.zeros((len(origins), layout.horizon))
+    was_open, steps = abs(window) > 0, np.arange(length)
     totals = np.pad(was_open.cumsum(axis=1), [(0, 0), (1, 0)])
     before, after = (totals[:, (steps + n).clip(0, length)] for n in (-(day // 2), day // 2))
     working, latest = after > before, np.zeros(len(origins) * day, np.intp)
     shown = working & np.isfinite(window)
     np.maximum.at(latest, behind[shown], shown.nonzero()[1])
-    applies = _closed_phases(seen, opened, FEWEST_SEASONS).ravel()[ahead]
     applies &= (latest[ahead] > 0) & working[:, length - week + np.arange(layout.reach) % week]
     values = np.nan_to_num(np.take_along_axis(window, latest[ahead], axis=1))
     return (values * applies)[:, layout.gap :]
+
+
+def _cells(panel: Panel, rows: Ints, season: int) -> Ints:
+    """For `rows`, (origins, steps): a number for each origin and phase, by the local clock."""
+    local = rows if panel.shifts is None else rows + panel.shifts[rows]
+    return np.arange(len(rows))[:, None] * season + local % season
+
+
+def _closed_cells(window: Floats, cells: Ints, season: int) -> Flags:
+    """For each number of a cell, whether it is closed in `window`, which begins with `cells`."""
+    behind = cells[:, : window.shape[1]]
+    seen, opened = (
+        np.bincount(behind[flags], None, len(window) * season).reshape(-1, season)
+        for flags in (np.isfinite(window), abs(window) > 0)
+    )
+    return _closed_phases(seen, opened, FEWEST_SEASONS).ravel()
 
 
 def _closed_phases(seen: Floats | Ints, opened: Floats | Ints, fewest: int) -> Flags:
