@@ -13,7 +13,7 @@ import numpy as np
 from gatewise.arrays import Floats, Ints
 from gatewise.tasks.forecast.curves import CONTINUED_WIDTHS, Curves
 from gatewise.tasks.forecast.layout import WindowLayout
-from gatewise.tasks.forecast.present import mean_present, quantile_present
+from gatewise.tasks.forecast.present import centred, mean_present, quantile_present
 
 # A window's own slope counts as much as the usual one when the effect varies by this much.
 SLOPE_PRIOR = 0.1
@@ -86,14 +86,13 @@ def shares_of_guesses(rest: Floats, parts: Floats, layout: WindowLayout) -> Floa
     nothing, the share before goes on. It goes by the changes over a season, less their means, so
     that no cycle or trend misleads it.
     """
-    lag = min((season for season in layout.seasons if 2 * season <= layout.lookback), default=1)
+    lag = layout.change_lag
     errors = rest[..., None] - parts[..., 0].sum(axis=2, keepdims=True)
     guesses = parts.reshape(*rest.shape, -1)
     y, x = (each[:, lag:] - each[:, :-lag] for each in (errors, guesses))
     present = np.isfinite(y)
     least = ROUNDING * (x**2).sum(axis=(1, 2), keepdims=True) + TINY
-    y, x = (np.where(present, each, np.nan) for each in (y, x))
-    y, x = (np.nan_to_num(each - mean_present(each, 1)[:, None]) for each in (y, x))
+    y, x = centred(y, present), centred(x, present)
     gram, moments, identity = x.swapaxes(1, 2) @ x, x.swapaxes(1, 2) @ y, np.eye(x.shape[2])
     left = y - x @ np.linalg.solve(gram + least * identity, moments)
     spare = present.sum(axis=1, keepdims=True) - 1 - x.any(axis=1).sum(axis=1)[:, None, None]

@@ -12,7 +12,7 @@ import numpy as np
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.direct import GUESS_ERROR, TINY
 from gatewise.tasks.forecast.layout import WindowLayout
-from gatewise.tasks.forecast.present import mean_present, quantile_present
+from gatewise.tasks.forecast.present import centred, mean_present, quantile_present
 
 # A window shows its own deviation once it has so many values, and a season.
 FEWEST_VALUES = 8
@@ -61,10 +61,11 @@ class EffectSize:
 
 def _borne_out(guess: Floats, levels: Floats, effect: Floats, layout: WindowLayout) -> Floats:
     """`guess`, moved towards the slope of the changes over a season, as far as that is clear."""
-    lag = min((season for season in layout.seasons if 2 * season <= layout.lookback), default=1)
-    y, x = (each[:, lag:] - each[:, :-lag] for each in (levels, effect))
-    x, spare = np.where(np.isnan(y), np.nan, x), np.isfinite(y).sum(axis=1) - 2
-    y, x = (np.nan_to_num(each - mean_present(each, 1)[:, None]) for each in (y, x))
+    lag = layout.change_lag
+    changes = [each[:, lag:] - each[:, :-lag] for each in (levels, effect)]
+    present = np.isfinite(changes[0])
+    spare = present.sum(axis=1) - 2
+    y, x = (centred(each, present) for each in changes)
     xx, xy, yy = ((a * b).sum(axis=1) for a, b in ((x, x), (x, y), (y, y)))
     # Each value is in two changes.
     noise = 2 * (yy - xy**2 / (xx + TINY)).clip(0) / spare.clip(1)

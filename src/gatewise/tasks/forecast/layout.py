@@ -76,6 +76,11 @@ class WindowLayout:
         return tuple(season for season in self.seasons if season <= self.lookback)
 
     @property
+    def change_lag(self) -> int:
+        """Changes over so many steps are free of a season, if the window holds one twice."""
+        return min((season for season in self.seasons if 2 * season <= self.lookback), default=1)
+
+    @property
     def shortest_stoppage(self) -> int:
         """So many zeros in a row are more than a season's closure, or a week's."""
         return max((7, *self.seasons)) + 1

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gatewise.arrays import Floats
+from gatewise.arrays import Flags, Floats
 from gatewise.tasks.shared.preparation import fill_forward
 
 
@@ -11,6 +11,12 @@ def mean_present(values: Floats, axis: int) -> Floats:
     present = ~np.isnan(values)
     total = np.where(present, values, 0).sum(axis)
     return total / np.maximum(present.sum(axis), 1).astype(values.dtype)
+
+
+def centred(values: Floats, present: Flags) -> Floats:
+    """The values that are `present`, less their mean along the second axis, and 0 elsewhere."""
+    values = np.where(present, values, np.nan)
+    return np.nan_to_num(values - mean_present(values, 1)[:, None])
 
 
 def quantile_present(values: Floats, level: float) -> Floats:
