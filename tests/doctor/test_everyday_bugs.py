@@ -53,6 +53,12 @@ def test_a_loss_that_broadcasts(batch):
     assert not problems(Looped(), x, lambda o, t: mse_loss(o[:, 0], t), target=y[:, 0])
 
 
+def test_a_loss_that_works_in_place_leaves_the_target_as_it_was(batch):
+    x, y = batch[0], batch[1][:, 0].clone()
+    problems(Looped(), x, lambda o, t: o[:, 0].sub_(t).square().mean(), target=y)
+    assert y.equal(batch[1][:, 0])
+
+
 def test_a_loss_that_the_order_hardly_moves_is_no_broadcast(batch):
     class TwoHeads(Looped):
         def forward(self, x):

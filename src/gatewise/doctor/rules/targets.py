@@ -86,7 +86,7 @@ def _loss_at(case: Case, output: Tensor) -> float:
 
     def given(name: str, x: object) -> object:
         # A copy, since a loss may work in place.
-        return output if x is own else x.clone() if isinstance(x, Tensor) else x
+        return (output if x is own else x).clone() if isinstance(x, Tensor) else x
 
     try:
         return loss_of(map_tensors(given, result)).mean().item()
