@@ -2,7 +2,8 @@
 
 They are made again from the history, and never remembered, so that a backtest, `predict` and a
 stream agree. Errors on steps that the model has learned would flatter it, and do not count. Nor do
-those on closed steps, whose intervals are not used.
+those on closed steps, whose intervals are not used. A new series' closed months are the exception:
+only its whole history shows them, and each earlier month would need a fit of its own.
 """
 
 from dataclasses import dataclass
