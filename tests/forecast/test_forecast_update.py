@@ -778,6 +778,18 @@ def test_the_unit_of_an_input_that_lies_around_zero_is_named(monkeypatch):
         model.update(data.assign(air=2 * data["air"])[is_new])
 
 
+def test_other_inputs_around_zero_leave_a_try_for_a_factor(monkeypatch):
+    monkeypatch.setattr(jumps, "SMALLEST", 9)
+    monkeypatch.setattr(jumps, "SMALLEST_SEAM", 9)
+    steps = np.arange(768)
+    flows = {f"flow{n}": 1000 * np.sin(steps / (1.1 + n / 7)) for n in range(4)}
+    data = DATA[:768].assign(wind=3 + 3 * np.sin(steps / 2), **flows)
+    data["load"] += 4 * data["wind"]
+    model = fit(data[:600], known=["temp", "wind", *flows], max_steps=30, **LOAD)
+    with pytest.raises(GatewiseError, match='"wind" divided by'):
+        model.update(data.assign(wind=data["wind"] * np.where(steps < 600, 1, 3.6)))
+
+
 def test_a_fast_swing_jumps_in_any_phase_and_only_in_another_unit():
     rng, count = np.random.default_rng(100), 200
     waves = np.arange(768) / rng.uniform(1.3, 3, (count, 1)) + rng.uniform(0, 7, (count, 1))
