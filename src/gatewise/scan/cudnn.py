@@ -53,7 +53,7 @@ def stock_twin(scan: Scan, traced: Trace | None = None) -> StockCell | None:
 
 def asks_for_bfloat16(x: Tensor) -> bool:
     """Under that autocast, torch gives cuDNN float16, in which small gradients vanish."""
-    kind = x.device.type
+    kind = "cuda" if x.is_cuda else "cpu"
     is_cast = torch.is_autocast_enabled(kind) and x.dtype is not torch.float64
     return is_cast and torch.get_autocast_dtype(kind) is torch.bfloat16
 
