@@ -15,7 +15,7 @@ from gatewise.errors import GatewiseError
 from gatewise.estimator.runner import predicting
 from gatewise.nn import Recurrent
 from gatewise.registry import TASKS, estimator_of
-from gatewise.scan import dispatch, intercept, run_loop, trace
+from gatewise.scan import cudnn, dispatch, intercept, run_loop, trace
 from gatewise.train import distributed
 
 RANDOM = np.random.default_rng(0)
@@ -52,6 +52,7 @@ def device(request, monkeypatch):
     monkeypatch.setattr(dispatch, "_is_on_gpu", lambda x: not x.is_cpu)
     monkeypatch.setattr(dispatch, "_recording", lambda x: None)  # it refuses any tensor subclass
     monkeypatch.setattr(dispatch, "_checked_trace", trace)  # and so does this
+    monkeypatch.setattr(cudnn, "needs_replay", lambda upstream: False)  # and this
     monkeypatch.setattr(dispatch, "why_no_triton", lambda device: None)
     monkeypatch.setattr(dispatch, "_run_triton", pretend_triton)
     with second_device() as pretend:
