@@ -289,8 +289,10 @@ class Windows:
     def _effect_size(self, origins: Origins) -> Floats:
         """(origins, 1): what an effect of 1 adds to the level."""
         panel, layout, size = self.panel, self.layout, self._usual(origins)
-        if panel.effect_size and panel.effect is not None:
-            new = origins[is_new := panel.codes[panel.series_of(origins.rows)] == 0]
+        if not panel.effect_size or panel.effect is None:
+            return size
+        if (is_new := panel.codes[panel.series_of(origins.rows)] == 0).any():
+            new = origins[is_new]
             levels = panel.look_back(panel.level, new, layout.lookback)
             effect = self._around(panel.effect, new, -layout.lookback, 0)
             centre = panel.centre[panel.series_of(new.rows), new.targets]

@@ -156,9 +156,10 @@ def _follow(
         at_once = np.where(places > 0, later, (mean_from(width) - before) / SHOWN)
         return np.stack([at_once, final - before, final - learned])
 
-    fine, coarse = outline(0, SOONER, "median"), outline(3, WIDTHS[3, 0], "mean")
-    deviation = np.where(tried[-1] > 0, np.sqrt(squares / tried[-1].clip(1)), largest[0] / 2)
-    is_rough = (deviation > ROUGH)[owners]
+    of_seams = np.sqrt(squares / tried[-1].clip(1))
+    deviation = np.where(tried[-1] > 0, of_seams, largest[0] / 2)
+    is_rough, fine = (deviation > ROUGH)[owners], outline(0, SOONER, "median")
+    coarse = outline(3, WIDTHS[3, 0], "mean") if is_rough.any() else fine
     widest, lately = np.maximum.reduceat(abs(values), starts), abs(levels[:4]).max(axis=0)
     shrunk = (counts >= WIDTHS[3, 0]) & (widest < SHRUNK) & (lately > SHRUNK)
     jumps[series[starts[shrunk]]] = (size * np.sinh([lately, widest])).T[shrunk]
@@ -167,7 +168,7 @@ def _follow(
     just_before = mean_before(rows, places, FEWEST_VALUES, levels[0, owners])
     seams = _beyond_next_seasons(values - just_before, owners, times, season)
     seams[(seen_before < FEWEST_VALUES) | ((places < FEWEST_VALUES) & (times != places))] = np.nan
-    usual = np.maximum(largest[-1], SEAM_DEVIATIONS * np.sqrt(squares / tried[-1].clip(1)))
+    usual = np.maximum(largest[-1], SEAM_DEVIATIONS * of_seams)
     bound = _bound(usual, tried[-1], max(season, FEWEST_VALUES), 1).clip(SMALLEST_SEAM)
     seam, at_end = seams[starts], mean_before(stops, counts, season, levels[0])
     is_lasting = (np.sign(seam) * (at_end - levels[3:]) > SHOWN * abs(seam)).any(axis=0)
