@@ -165,6 +165,24 @@ def test_a_new_id_closes_and_opens_as_its_own_history_shows(kiosks, day):
     assert_allclose(numbers(past), numbers(table), rtol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["a", "n"])
+def test_a_season_opens_and_closes_with_no_bad_reading(kiosks, name):
+    data = kiosk(name, SUMMER)
+    assert "out of line" not in str(kiosks.backtest(data, last=290, stride=1).attrs)
+    for day, value in ("2023-04-01", 1000), ("2023-10-20", 0), ("2023-03-20", 100):
+        spoilt = data.assign(y=data["y"].mask(data["time"] == day, value))
+        assert f"is {value} at {day}" in str(kiosks.predict(spoilt[data["time"] <= day]).attrs)
+
+
+def test_a_stream_believes_the_first_readings_of_a_season(kiosks):
+    data, stream = kiosk("a", SUMMER), kiosks.stream()
+    stream.step(data[: (opening := (data["time"] < "2023-04").sum())])
+    for end in range(opening + 1, opening + 4):
+        table = stream.step(data[end - 1 : end])
+        assert "out of line" not in str(table.attrs)
+        assert_allclose(numbers(table), numbers(kiosks.predict(data[:end])), rtol=1e-4, atol=1e-3)
+
+
 def test_a_backtest_of_a_new_id_learns_no_closure_from_later_rows(kiosks):
     data = kiosk("n", SUMMER).query("'2021-04' <= time")
     past = kiosks.backtest(data, stride=28)

@@ -50,7 +50,7 @@ class ClosedMonths:
         grid, shape = panel.grid, (series + 1, panel.actual.shape[1], MONTH.size + 1)
         if not _has_months(grid.clock) or not (before or (panel.actual == 0).any()):
             return before
-        codes, months = panel.codes[run_numbers(grid.lengths)], _months(grid.clock, grid.steps())
+        codes, months = panel.codes[run_numbers(grid.lengths)], months_of(grid.clock, grid.steps())
         visits = run_starts(codes, months)
         cells = codes[visits, None], np.arange(shape[1]), months[visits, None]
         steps = np.add.reduceat(np.isfinite(panel.actual), visits, dtype=np.int64)
@@ -63,7 +63,7 @@ class ClosedMonths:
         at_zero = np.where(panel.actual == 0, known_effect(panel), -np.inf)
         np.maximum.at(effects, cells, np.maximum.reduceat(at_zero, visits))
         closed = np.zeros(shape, bool)
-        closed[1:, :, :-1] = _closed_phases(seen[1:, :, :-1], opened[1:, :, :-1], FEWEST_YEARS)
+        closed[1:, :, :-1] = closed_phases(seen[1:, :, :-1], opened[1:, :, :-1], FEWEST_YEARS)
         if before:
             old = slice(len(before.closed))
             closed[old] |= before.closed & (opened[old] == 0)
@@ -73,7 +73,7 @@ class ClosedMonths:
     def ahead(self, panel: Panel, origins: Origins, layout: WindowLayout, length: int) -> Flags:
         """None is closed while the last `length` steps hold a value in a closed month."""
         rows, targets = origins.ahead(-length, layout.reach).clip(0), origins.targets[:, None]
-        months = _months(panel.grid.clock, panel.steps_of(rows.ravel())).reshape(rows.shape)
+        months = months_of(panel.grid.clock, panel.steps_of(rows.ravel())).reshape(rows.shape)
         cells = panel.codes[panel.series_of(origins.rows), None], targets, months
         was_open = abs(panel.look_back(panel.actual, origins, length)) > 0
         closed = self.closed[cells]
@@ -85,7 +85,7 @@ class ClosedMonths:
         """(rows, targets): whether a `new` series has yet been open when most others close."""
         if not new.any() or not (usual := self.closed[1:].mean(axis=0) >= 0.5).any():
             return None
-        is_open = usual.T[_months(grid.clock, grid.steps())] & (abs(actual) > 0)
+        is_open = usual.T[months_of(grid.clock, grid.steps())] & (abs(actual) > 0)
         series = run_numbers(grid.lengths)
         return pd.DataFrame(is_open).groupby(series).cummax().to_numpy(bool) & new[series, None]
 
@@ -96,7 +96,7 @@ def new_with_empty_month(panel: Panel) -> Flags:
     if not (new.any() and _has_months(grid.clock) and (panel.actual == 0).any()):
         return np.zeros_like(new)
     series = run_numbers(grid.lengths)
-    visits = run_starts(series, _months(grid.clock, grid.steps()))
+    visits = run_starts(series, months_of(grid.clock, grid.steps()))
     zeros = np.add.reduceat(panel.actual == 0, visits, dtype=np.int64)
     empty = zeros * (grid.clock.seconds or 0) >= FEWEST_EMPTY_DAYS * DAY
     empty &= ~np.logical_or.reduceat(abs(panel.actual) > 0, visits)
@@ -158,10 +158,10 @@ def _closed_cells(window: Floats, cells: Ints, season: int) -> Flags:
         np.bincount(behind[flags], None, len(window) * season).reshape(-1, season)
         for flags in (np.isfinite(window), abs(window) > 0)
     )
-    return _closed_phases(seen, opened, FEWEST_SEASONS).ravel()
+    return closed_phases(seen, opened, FEWEST_SEASONS).ravel()
 
 
-def _closed_phases(seen: Floats | Ints, opened: Floats | Ints, fewest: int) -> Flags:
+def closed_phases(seen: Floats | Ints, opened: Floats | Ints, fewest: int) -> Flags:
     """From how often each phase, along the last axis, was seen and was other than 0."""
 
     def total(counts: Floats | Ints | Flags, where: Flags | bool = True) -> Floats:
@@ -178,7 +178,7 @@ def _has_months(clock: Clock) -> bool:
     return (clock.seconds or np.inf) <= MONTH.longest_step
 
 
-def _months(clock: Clock, steps: Ints) -> Ints:
+def months_of(clock: Clock, steps: Ints) -> Ints:
     """From 0 to 11. A week may be dated by either end, so it gets 12 if a neighbour's differs."""
     where, distinct = pd.factorize(steps)
     near = int(DAY < (clock.seconds or 0) < 28 * DAY)

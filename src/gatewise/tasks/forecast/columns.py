@@ -24,6 +24,7 @@ from gatewise.tasks.forecast.leads import Lead
 from gatewise.tasks.forecast.panel import Panel, frame_of
 from gatewise.tasks.forecast.reopening import Reopening
 from gatewise.tasks.forecast.settings import ForecastData
+from gatewise.tasks.forecast.turns import season_turns
 from gatewise.tasks.shared.preparation import (
     Preparation,
     Scaler,
@@ -312,7 +313,7 @@ class ForecastColumns:
                 beyond = np.dstack(guesses) * np.repeat(window_std, grid.lengths, axis=0)[..., None]
         actual, level, signal, first = signals(grid, self.preparation)
         months = self.closed_months
-        return Panel(
+        panel = Panel(
             grid,
             actual,
             level,
@@ -336,6 +337,7 @@ class ForecastColumns:
             beyond=beyond,
             own_season=months.defied(grid, actual, numbers < 0) if months else None,
         )
+        return replace(panel, turns=season_turns(panel, months, self.reopening))
 
 
 def signals(grid: Grid, preparation: PreparationSettings) -> tuple[Floats, Floats, Floats, Ints]:

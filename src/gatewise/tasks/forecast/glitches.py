@@ -25,13 +25,17 @@ CLEAR_ROUTINE = 2.0
 MOST_CLOSED = 1 / 3
 # So many zeros at a phase of a season, with no other value, are no bad readings.
 FEWEST_CLOSED = 2
+WEEK = 7
 
 
-def mend(window: Floats, effect: Floats | None, layout: WindowLayout) -> Flags:
+def mend(
+    window: Floats, effect: Floats | None, layout: WindowLayout, turns: Flags | None = None
+) -> Flags:
     """Replace bad readings in `window`, and flag them as (windows, RECENT_VALUES).
 
     A jump is no surprise if it also came a season ago, or if `effect`, that of the known columns,
     jumps too. A run of more than `layout.longest_glitch` readings is a new level, and stays.
+    `turns` is `Panel.turns` at the last RECENT_VALUES steps.
     """
     flags = np.zeros((len(window), RECENT_VALUES), bool)
     if not layout.longest_glitch or window.shape[1] < FEWEST_VALUES + RECENT_VALUES:
@@ -66,6 +70,10 @@ def mend(window: Floats, effect: Floats | None, layout: WindowLayout) -> Flags:
         for season in layout.visible_seasons:
             alike = values[:, step::-season]
             bad &= (abs(alike) > 0).any(axis=1) | ((alike == 0).sum(axis=1) < FEWEST_CLOSED)
+        # Nor is a yearly closing, or an opening until there is a week of values to judge it by.
+        if turns is not None:
+            week_ago = _delayed(values, max(layout.visible_seasons, default=WEEK))[:, step]
+            bad &= ~turns[rows, step] | ((now != 0) & (abs(week_ago) > 0))
         now[bad] = (before + np.where(abs(guesses[-1]) < limit, guesses[-1], 0))[bad]
         flags[rows, step] = bad
     if layout.longest_glitch < RECENT_VALUES:

@@ -40,6 +40,7 @@ class Panel:
             direct path. What a window bears out is taken from it, and added to its forecast.
         own_season: (rows, targets) whether a new series has yet been open in a month in which most
             learned ones close. None if no series can have been.
+        turns: (rows, targets) the readings that fit a season's opening or closing, if any may.
     """
 
     grid: Grid
@@ -64,6 +65,7 @@ class Panel:
     outside_first: Floats | None = None
     beyond: Floats | None = None
     own_season: Flags | None = None
+    turns: Flags | None = None
 
     def series_of(self, rows: Ints) -> Ints:
         return run_containing(self.grid.offsets, rows)

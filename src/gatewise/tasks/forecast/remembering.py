@@ -45,12 +45,14 @@ class RememberingPipeline(ForecastPipeline):
         behind, ahead = slice(start, origin + 1), slice(origin + 1, origin + 1 + self.layout.reach)
         whole, columns = slice(start, ahead.stop), self.columns
         own_season = panel.own_season is not None and panel.own_season[origin, target]
+        turns = () if panel.turns is None else np.flatnonzero(panel.turns[behind, target])
         parts = (
             np.array([panel.codes[series], target, panel.first[origin] > origin, own_season]),
             *(each[behind] for each in (panel.level, panel.covariates, panel.events)),
             panel.covariates[ahead, columns.is_known],
             panel.events[ahead, columns.planned_events],
             panel.calendar[whole],
+            np.array(turns, np.intp),
             *(() if panel.shifts is None else (panel.shifts[whole] - panel.shifts[origin],)),
             *(() if panel.static is None else (panel.static[series],)),
         )

@@ -26,7 +26,7 @@ from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.leads import lead_effects
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.present import mean_present
-from gatewise.tasks.forecast.references import references
+from gatewise.tasks.forecast.references import RECENT_VALUES, references
 from gatewise.tasks.forecast.young import size_of
 from gatewise.tasks.shared.preparation import undo_log
 
@@ -166,7 +166,7 @@ class Windows:
         levels, effect = self._levels_and_effect(origins, self._length)
         leaps = level_leap(levels, effect, self.layout)
         leaps = np.maximum(leaps, restart_leap(levels, self.layout))
-        return mend(levels, effect, self.layout), leaps
+        return mend(levels, effect, self.layout, self._turns(origins)), leaps
 
     def _mended_levels(self, origins: Origins) -> Floats:
         """The levels behind each window, without bad last readings, shifts and past episodes.
@@ -175,11 +175,17 @@ class Windows:
         """
         layout, own = self.layout, slice(-self._length, None)
         levels, effect = self._levels_and_effect(origins, max(self._length, layout.shift_history))
-        mend(levels[:, own], None if effect is None else effect[:, own], layout)
+        turns = self._turns(origins)
+        mend(levels[:, own], None if effect is None else effect[:, own], layout, turns)
         follow_shift(levels, effect, layout)
         follow_routine(levels, effect, layout)
         forget_episodes(levels, effect, layout)
         return levels[:, own]
+
+    def _turns(self, origins: Origins) -> Flags | None:
+        if (turns := self.panel.turns) is None:
+            return None
+        return turns[origins.ahead(-RECENT_VALUES, 0).clip(0), origins.targets[:, None]]
 
     @property
     def _length(self) -> int:

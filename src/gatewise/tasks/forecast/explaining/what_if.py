@@ -111,6 +111,8 @@ class WhatIf:
         panel = replace(panel, actual=actual, level=level, signal=signal, first=first)
         if self.panel.own_season is not None:
             panel = replace(panel, own_season=self.panel.own_season[rows])
+        if self.panel.turns is not None:
+            panel = replace(panel, turns=self.panel.turns[rows])
         if columns.attributes is None:
             return panel
         frame = self._attributes.iloc[series].where(present[:, len(self.inputs) :])

@@ -1,0 +1,70 @@
+"""The readings with which a season opens or closes. They jump, but are no bad ones.
+
+For steps of at most a day. Longer ones have last year's jump in their window.
+"""
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Flags, Floats, Ints, run_numbers, run_starts
+from gatewise.tasks.forecast.calendar import DAY
+from gatewise.tasks.forecast.closures import (
+    FEWEST_YEARS,
+    MONTH,
+    ClosedMonths,
+    closed_phases,
+    months_of,
+    new_with_empty_month,
+)
+from gatewise.tasks.forecast.panel import Panel
+from gatewise.tasks.forecast.reopening import Reopening
+
+# An opening is believed up to this many times its month's peak of last year.
+LARGEST_OPENING = 2.0
+# A learned month's peak is taken to be so many deviations above its level.
+PEAK_DEVIATIONS = 2.0
+
+
+def season_turns(
+    panel: Panel, months: ClosedMonths | None, reopening: Reopening | None
+) -> Flags | None:
+    """(rows, targets): zeros in a closed month, and values of a likely size in the month after."""
+    grid, actual, new = panel.grid, panel.actual, panel.codes == 0
+    is_asked = reopening or new_with_empty_month(panel).any()
+    if not is_asked or (grid.clock.seconds or np.inf) > DAY or not (actual == 0).any():
+        return None
+    series, month = run_numbers(grid.lengths), months_of(grid.clock, grid.steps())
+    starts = run_starts(series, month)
+    visits = run_numbers(np.diff(starts, append=len(series)))
+    series, month = series[starts], month[starts]
+    closed, peaks = _from_history(actual, starts, series, month)
+    closed &= new[series, None, None]
+    if months and reopening:
+        # An update numbers its new series before it has learned their months.
+        codes = np.where(panel.codes < len(reopening.week), panel.codes, 0)[series]
+        level, deviation, _ = np.moveaxis(reopening.months[codes, :, month], -1, 0)
+        learned = (abs(level) + PEAK_DEVIATIONS * deviation) * reopening.week.max(axis=2)[codes]
+        closed |= months.closed[codes, :, : MONTH.size]
+        peaks = np.where(new[series, None], peaks, learned)
+    each = np.arange(len(starts))
+    inside, after = (closed[each, :, x % MONTH.size][visits] for x in (month, month - 1))
+    # A series that has stayed open this year has no closure to explain a 0.
+    closes = inside & (actual == 0) & ~np.roll(inside & (abs(actual) > 0), 1, axis=0)
+    opens = after & ~inside & (actual != 0) & (abs(actual) <= LARGEST_OPENING * peaks[visits])
+    return closes | opens
+
+
+def _from_history(actual: Floats, starts: Ints, series: Ints, month: Ints) -> tuple[Flags, Floats]:
+    """For each visit of a month: (targets, months) closed until then, and its last visit's peak."""
+    peaks = pd.DataFrame(np.fmax.reduceat(abs(actual), starts))
+    steps = np.add.reduceat(np.isfinite(actual), starts, dtype=np.int64)
+    is_open = peaks.to_numpy() > 0
+    is_seen = is_open | (3 * steps > pd.DataFrame(steps).groupby(series).cummax().to_numpy())
+
+    def earlier(flags: Flags) -> Ints:
+        counts = flags[..., None] & (month[:, None, None] == np.arange(MONTH.size))
+        totals = counts.cumsum(axis=0) - counts
+        return totals - totals[np.searchsorted(series, series)]
+
+    closed = closed_phases(earlier(is_seen), earlier(is_open), FEWEST_YEARS)
+    return closed, peaks.groupby([series, month]).shift().to_numpy(np.float64)
