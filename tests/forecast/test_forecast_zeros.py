@@ -437,6 +437,23 @@ def test_a_guessed_effect_levels_off_though_the_window_also_holds_its_slope(gas)
     assert model.evaluate(pd.concat([data[:120], summer]), last=14)["mae"] < 2.5
 
 
+@pytest.mark.parametrize("days_outside", [7, 100])
+def test_a_guessed_effect_goes_on_for_a_new_id_too(days_outside):
+    def stall(name, size, hot=0):
+        rng = np.random.default_rng(ord(name))
+        warmth = np.append(rng.uniform(10, 25, 200 - hot), rng.uniform(28, 35, hot))
+        sales = size * (0.3 + 0.04 * warmth + rng.normal(0, 0.02, 200))
+        time = pd.date_range("2024" if hot else "2023", periods=200)
+        return pd.DataFrame({"id": name, "time": time, "warmth": warmth, "y": sales})
+
+    model = fit(pd.concat([stall("a", 80), stall("b", 120)]), id="id", known="warmth", **SHOP)
+    data = stall("n", 1000, days_outside + 7)
+    past, given = model.backtest(data, last=14), data.assign(y=data["y"][:-14])
+    assert abs(past["forecast"] - past["actual"]).mean() < 40
+    for table in model.predict(given), model.stream().step(given):
+        assert_allclose(numbers(table), numbers(past), rtol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("warmth", "advice"),
     [(25, "is a guess"), (np.linspace(20, 60, 7), "is a guess"), (60, "Check its unit")],

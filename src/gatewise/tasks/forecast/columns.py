@@ -310,14 +310,16 @@ class ForecastColumns:
                     further.of_columns([n]).effects(known[:, [n]], numbers + 1, grid.lengths)
                     for n in np.flatnonzero(outside.any(axis=0)).tolist()
                 ]
-                beyond = np.dstack(guesses) * np.repeat(window_std, grid.lengths, axis=0)[..., None]
+                beyond = np.dstack(guesses)
         actual, level, signal, first = signals(grid, self.preparation)
+        if beyond is not None:
+            signal = signal - beyond.sum(axis=2) * np.repeat(window_std, grid.lengths, axis=0)
         months = self.closed_months
         panel = Panel(
             grid,
             actual,
             level,
-            signal if beyond is None else signal - beyond.sum(axis=2),
+            signal,
             first,
             covariates=np.hstack([known_numbers, past_numbers, known_codes, past_codes]),
             events=events,

@@ -36,8 +36,8 @@ class Panel:
         outside: (rows, known numbers) how far each lies above the range that was learned, or below
             it, in widths of that range. None if all are within it.
         outside_first: The same for the range of the first training, before it was widened.
-        beyond: (rows, targets, numbers that are ever `outside`) what each adds to the level, by the
-            direct path. What a window bears out is taken from it, and added to its forecast.
+        beyond: (rows, targets, numbers that are ever `outside`) what each adds, in the units of
+            `effect`. What a window bears out is taken from it, and added to its forecast.
         own_season: (rows, targets) whether a new series has yet been open in a month in which most
             learned ones close. None if no series can have been.
         turns: (rows, targets) the readings that fit a season's opening or closing, if any may.

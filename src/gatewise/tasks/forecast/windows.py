@@ -237,16 +237,17 @@ class Windows:
         panel, lookback = self.panel, self.layout.lookback
         if panel.beyond is None or panel.effect is None:
             return np.zeros((len(origins), stop - start))
-        guesses, widths = panel.beyond, panel.widths_beyond
-        effect = self._around(guesses, origins, start, stop).sum(axis=2)
+        guesses, widths, size = panel.beyond, panel.widths_beyond, self._effect_size(origins)
+        effect = self._around(guesses, origins, start, stop).sum(axis=2) * size
         shown = np.flatnonzero(self._around(guesses, origins, -lookback, 0).any(axis=(1, 2)))
         if not len(shown):
             return effect
-        origins = origins[shown]
+        origins, size = origins[shown], size[shown]
         rest = panel.look_back(panel.level, origins, lookback)
-        rest -= self._around(panel.effect, origins, -lookback, 0) * self._usual(origins)
+        rest -= self._around(panel.effect, origins, -lookback, 0) * size
         behind, asked = (
             past_each_bend(*(self._around(x, origins, *steps) for x in (guesses, widths)))
+            * size[..., None, None]
             for steps in ((-lookback, 0), (start, stop))
         )
         shares = shares_of_guesses(rest, behind, self.layout)
