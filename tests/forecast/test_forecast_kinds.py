@@ -692,6 +692,16 @@ def test_a_known_column_has_its_effect_on_a_new_item(promotions, days):
     assert lift_of(table) == pytest.approx(30, abs=8)
 
 
+def test_a_young_id_s_interval_is_not_widened_for_an_effect_that_it_is_given():
+    data = pd.concat([promoted(name, 100, lift=0) for name in "abn"], ignore_index=True)
+    data["sale"] = 1.0 * (np.random.default_rng(0).random(len(data)) < 0.3)
+    data["sales"] += 60 * data["sale"]
+    model = fit(data[data["shop"] != "n"], **SHOPS, known="sale")
+    table = model.predict(cut_at(data[-8:], pd.Timestamp("2022-10-27"), ["sales"]))
+    assert data["sales"][-7:].between(*table[["q0.1", "q0.9"]].to_numpy().T).all()
+    assert (table["q0.9"] - table["q0.1"]).mean() < 100
+
+
 def test_a_bad_reading_does_not_swell_the_effect_on_a_new_id(promotions):
     data = promoted("n", 100, -110)
     data.loc[299, "sales"] = 4321

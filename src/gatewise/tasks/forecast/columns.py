@@ -253,6 +253,11 @@ class ForecastColumns:
         """Each series' place in `series`, or -1 if it is new."""
         return self._numbers(series_keys(grid))
 
+    @cached_property
+    def _effect_size(self) -> EffectSize:
+        has_level = np.logical_and(~self.signed.any(axis=0), not self.preparation.log)
+        return EffectSize.of(self.window_std, self.centre, has_level)
+
     def _numbers(self, keys: list[tuple[str, ...]]) -> Ints:
         """An id that is written in another way counts, if no other could be meant or means it."""
         numbers = np.array([self._numbering.get(key, -1) for key in keys], np.intp)
@@ -296,10 +301,7 @@ class ForecastColumns:
         effect = effect_size = occasional_effect = beyond = None
         opening = self.direct.effects(known, numbers + 1, grid.lengths) if self.direct else None
         if self.direct and not self.closures_only:
-            effect = opening
-            if new.any():
-                has_level = np.logical_and(~self.signed.any(axis=0), not self.preparation.log)
-                effect_size = EffectSize.of(self.window_std, self.centre, has_level)
+            effect, effect_size = opening, self._effect_size
             if places := list(self.occasional):
                 part = self.direct.of_columns(places)
                 occasional_effect = part.effects(known[:, places], numbers + 1, grid.lengths)

@@ -30,7 +30,7 @@ class Panel:
         static: (series, columns) the prepared attributes, the numbers before the category codes.
         suggested: (series, targets) the level that the attributes suggest.
         effect: (rows, targets) what the known columns add, in units of `window_std`.
-        effect_size: Gives that unit for new series. None if there are none, or no `effect`.
+        effect_size: Gives that unit for new series. None if there is no `effect`.
         occasional_effect: The part of that which comes from `ForecastColumns.occasional`.
         opening_effect: `effect` for the closures, which have it also where no forecast follows it.
         outside: (rows, known numbers) how far each lies above the range that was learned, or below
