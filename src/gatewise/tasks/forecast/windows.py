@@ -45,12 +45,14 @@ COUNT_PRIOR = 0.5
 class Scaling:
     """The mean and scale of each window, both (windows, 1). A constant series has scale 0.
 
-    `last_cycle` holds the levels that forecast differences are added to.
+    `last_cycle` holds the levels that forecast differences are added to. `effect_size` is what
+    an effect of 1 adds to each window's level.
     """
 
     mean: Floats
     scale: Floats
     last_cycle: Floats | None = None
+    effect_size: Floats | float = 0.0
 
     @classmethod
     def of(cls, mean: Floats, variance: Floats, count: Ints, window_std: Floats) -> "Scaling":
@@ -62,6 +64,11 @@ class Scaling:
         size = 3 * (own + abs(mean))
         usual = np.where((size > 0) & (size < usual), size, usual)
         return cls(mean, np.hypot(own, usual) / np.sqrt(2))
+
+    @property
+    def effect_unit(self) -> Floats:
+        """An effect of 1, in each window's units."""
+        return self.effect_size / np.where(self.scale > 0, self.scale, np.inf)
 
     def apply(self, values: Floats) -> NDArray[np.float32]:
         # The floor keeps the rounding error of a constant from passing for a signal.
@@ -149,32 +156,34 @@ class Windows:
 
     def scaled(self, origins: Origins, kept: Ints | None = None) -> tuple[Floats, Scaling]:
         """(origins, lookback) of the signal, with NaN in its gaps; and how it was scaled."""
-        last_cycle = None
+        last_cycle, size = None, self._effect_size(origins)
         if kept is None:
-            window = self._mended_levels(origins)
+            window = self._mended_levels(origins, size)
             if lag := self.columns.preparation.difference:
                 last_cycle = self._last_cycle(window, origins, lag)
                 window = window[:, lag:] - window[:, :-lag]
         else:
             window = self.panel.look_back(self.panel.signal, origins, self.layout.lookback)
             window[np.arange(self.layout.lookback, 0, -1) > kept[:, None]] = np.nan
-        scaling = replace(self._scaling(window, origins, kept), last_cycle=last_cycle)
+        scaling = self._scaling(window, origins, kept, size)
+        scaling = replace(scaling, last_cycle=last_cycle, effect_size=size)
         return scaling.apply(window), scaling
 
     def shocks(self, origins: Origins) -> tuple[Flags, Floats]:
         """Which of each window's last readings are bad, and how far its level has leapt."""
-        levels, effect = self._levels_and_effect(origins, self._length)
+        levels, effect = self._levels_and_effect(origins, self._length, self._effect_size(origins))
         leaps = level_leap(levels, effect, self.layout)
         leaps = np.maximum(leaps, restart_leap(levels, self.layout))
         return mend(levels, effect, self.layout, self._turns(origins)), leaps
 
-    def _mended_levels(self, origins: Origins) -> Floats:
+    def _mended_levels(self, origins: Origins, size: Floats) -> Floats:
         """The levels behind each window, without bad last readings, shifts and past episodes.
 
         Readings are judged before they are differenced, as one bad reading spoils two changes.
         """
         layout, own = self.layout, slice(-self._length, None)
-        levels, effect = self._levels_and_effect(origins, max(self._length, layout.shift_history))
+        length = max(self._length, layout.shift_history)
+        levels, effect = self._levels_and_effect(origins, length, size)
         turns = self._turns(origins)
         mend(levels[:, own], None if effect is None else effect[:, own], layout, turns)
         follow_shift(levels, effect, layout)
@@ -191,12 +200,14 @@ class Windows:
     def _length(self) -> int:
         return self.layout.lookback + self.columns.preparation.difference
 
-    def _levels_and_effect(self, origins: Origins, length: int) -> tuple[Floats, Floats | None]:
+    def _levels_and_effect(
+        self, origins: Origins, length: int, size: Floats
+    ) -> tuple[Floats, Floats | None]:
         levels = self.panel.look_back(self.panel.level, origins, length)
         if self.panel.beyond is not None:
             levels -= self.beyond(origins, -length, 0)
         if (effect := self._effect(origins, -length, 0)) is not None:
-            effect = effect * self._effect_size(origins)
+            effect = effect * size
         if leads := self.columns.leads:
             led = lead_effects(leads, self.panel, origins, length, self.layout)[:, :length]
             effect = led if effect is None else effect + led
@@ -257,7 +268,9 @@ class Windows:
     def in_units(self, levels: Floats) -> Floats:
         return undo_log(levels) if self.columns.preparation.log else levels
 
-    def _scaling(self, window: Floats, origins: Origins, kept: Ints | None) -> Scaling:
+    def _scaling(
+        self, window: Floats, origins: Origins, kept: Ints | None, size: Floats
+    ) -> Scaling:
         panel, columns = self.panel, self.columns
         series = panel.series_of(origins.rows)
         which = (series, origins.targets, None)
@@ -283,10 +296,10 @@ class Windows:
         if (effect := self._effect(origins, -1, self.layout.reach)) is not None:
             # After a calm, the known columns may foretell changes far larger than the window's.
             change = abs(effect - effect[:, :1]).mean(axis=1, keepdims=True)
-            scale = np.maximum(scale, change * self._effect_size(origins) / 2)
+            scale = np.maximum(scale, change * size / 2)
         if panel.suggested is not None:
-            size = size_of(level, columns.preparation.log)
-            scale = np.where(guessed, RELATIVE_STD_OF_A_GUESS * size, scale)
+            suggested = size_of(level, columns.preparation.log)
+            scale = np.where(guessed, RELATIVE_STD_OF_A_GUESS * suggested, scale)
         return Scaling(mean, scale)
 
     def _usual(self, origins: Origins) -> Floats:
@@ -321,7 +334,7 @@ class Windows:
         if typical is not None:
             parts.append(np.broadcast_to(prior[:, None], (*ahead.shape, 1)))
         if (effect := self._effect(origins, -layout.lookback, layout.reach)) is not None:
-            unit = self._effect_unit(origins, scaling)
+            unit = scaling.effect_unit
             parts.append(direct_references(window, effect, unit, layout).clip(-1e3, 1e3))
         if self.columns.leads:
             # The models below forecast what the leading columns leave, and `add` puts those back.
@@ -359,10 +372,6 @@ class Windows:
         rows = np.maximum(origins.ahead(start, stop), self.panel.first[origins.rows, None])
         return values[rows, origins.targets[:, None]]
 
-    def _effect_unit(self, origins: Origins, scaling: Scaling) -> Floats:
-        """(origins, 1): an effect of 1, in each window's units."""
-        return self._effect_size(origins) / np.where(scaling.scale > 0, scaling.scale, np.inf)
-
     def occasions(self, origins: Origins, scaling: Scaling) -> tuple[Floats | float, ...]:
         """What the occasional columns add to each scaled window, and to the steps after it."""
         if (effect := self.panel.occasional_effect) is None:
@@ -370,7 +379,7 @@ class Windows:
         lookback = self.layout.lookback
         effect = self._around(effect, origins, -lookback, self.layout.reach)
         effect -= np.median(effect[:, :lookback], axis=1, keepdims=True)
-        effect *= self._effect_unit(origins, scaling)
+        effect *= scaling.effect_unit
         return effect[:, :lookback], effect[:, lookback:]
 
     def regressors(self, origins: Origins, scaling: Scaling) -> tuple[Floats, Floats | float]:
@@ -400,8 +409,7 @@ class Windows:
             for x in (ahead, held)
         )
         rest = (whole - part).reshape(len(origins), reach, -1)
-        unit = self._effect_unit(origins, scaling)
-        return known, unit * rest[np.arange(len(origins)), :, origins.targets]
+        return known, scaling.effect_unit * rest[np.arange(len(origins)), :, origins.targets]
 
     def _on_local_clock(self, window: Floats, origins: Origins) -> tuple[Floats, Ints]:
         """The window and the steps ahead, moved so that a day ago is the same local hour."""
