@@ -73,18 +73,19 @@ def new_pipeline(
         stretch=np.ones((layout.horizon, len(intervals.coverages(asked.quantiles)))),
         doubt=DOUBT,
     )
-    examples = _training_part(pipeline, split, settings)
+    examples = None
     if pipeline.columns.known.columns:
-        pipeline.columns = _with_direct_path(examples, settings)
+        pipeline.columns = _with_direct_path(_training_part(pipeline, split, settings), settings)
         examples = _training_part(pipeline, split, settings)
         columns = _with_clear_drivers(examples)
         if preparation.difference or pipeline.head != "decoder":
             columns = replace(columns, closures_only=True, occasional=())
         if columns is not pipeline.columns:
-            pipeline.columns = columns
-            examples = _training_part(pipeline, split, settings)
+            pipeline.columns, examples = columns, None
     if pipeline.head != "decoder":
         return pipeline, split, settings
+    if examples is None:
+        examples = _training_part(pipeline, split, settings)
     pipeline.columns = replace(pipeline.columns, leads=_leads(examples))
     pipeline.layout = _with_window_models(examples)
     return pipeline, split, settings
