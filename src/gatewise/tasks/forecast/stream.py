@@ -245,11 +245,12 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
         """What the old steps of a new series say of its months, as far as a stream can keep it."""
         panel = forecasts.panel
         season: dict[str, Any] = {}
-        if any(own_months(panel, forecasts.origins, self.pipeline.columns)):
+        has_empty_month = new_with_empty_month(panel)[0]
+        if has_empty_month and any(own_months(panel, forecasts.origins, self.pipeline.columns)):
             raise GatewiseError(f"{_too_short(panel.grid)}. It closes each year, so {TO_LEARN}")
         if before.get("empty_month"):
             season["empty_month"] = True
-        elif new_with_empty_month(panel)[0] and not self._is_sparse(panel):
+        elif has_empty_month and not self._is_sparse(panel):
             season["empty_month"] = True
             warn(
                 f"{_too_short(panel.grid)}. It has been 0 for a week or more. "
