@@ -77,6 +77,18 @@ def test_poor_trials_are_pruned_and_failed_ones_passed_over(runs, fixed):
     assert result.score <= result.first_score
 
 
+def test_the_best_model_warns_as_training_does(caplog):
+    x = np.random.default_rng(0).normal(size=(40, 6))
+    y = np.where(x[:, 0] > 0.5, "worn", "ok").astype(object)
+    y[0] = None
+    settings = {"false_alarm_rate": 0.01, "filters": 0, "max_steps": 2, "backend": "eager"}
+    result = gatewise.tune("classify", x, y, trials=2, hidden=8, **settings)
+    said = [each.message for each in caplog.records if each.levelname == "WARNING"]
+    assert said == result.model.warnings
+    assert "nothing to learn from" in said[0]
+    assert "too few for a false-alarm rate" in said[-1]
+
+
 def test_the_holdout_has_no_say():
     load = pd.DataFrame({"load": np.sin(np.arange(200) / 2) + np.arange(200) % 3})
     settings = {"target": "load", "horizon": 2, "holdout": 40, "max_steps": 4, "members": 1}

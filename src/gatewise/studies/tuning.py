@@ -65,6 +65,7 @@ class Tuning:
         return self.model._repr_html_()
 
 
+@collect()  # the pilot and the best model both warn of the data, which is said once
 def tune(
     task: str,
     data: Any,
@@ -143,6 +144,9 @@ def tune(
         else:
             note(f"Trial {best.number} is the best, and ran in another call. Training it here.")
             keep(best, train(search.drawn(best), []))
+    # Trials train in silence, but what is wrong with the model that is kept must be told.
+    for warning in kept.model.warnings:
+        warn(warning)
     first = next(trial for trial in everything if trial.state == best.state)
     return Tuning(
         kept.model,
