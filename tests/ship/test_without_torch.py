@@ -70,6 +70,7 @@ def test_every_task_predicts_where_there_is_no_torch(exported, tmp_path):
     command = [home / "bin" / "python", "-I", "-c", PROGRAM, *map(exported, KINDS)]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
+    assert "model.gw: without torch, only an .onnx file" in done.stderr
     for kind in KINDS:
         model = trained(kind)[0]
         model.write(model.predict_table(tmp_path / f"{kind}.csv"), tmp_path / "expected.csv")

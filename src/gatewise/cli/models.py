@@ -1,5 +1,6 @@
 """Open either kind of model file, loading torch only for the kind that needs it."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,6 +8,7 @@ import typer
 
 from gatewise.cli.flags import checked_for, files_among
 from gatewise.cli.output import claim_table_and_plot
+from gatewise.errors import GatewiseError
 from gatewise.settings.model import file_of_cell
 
 if TYPE_CHECKING:
@@ -18,6 +20,12 @@ def open_model(path: Path, cell: str | None) -> "Model":
 
     if is_exported(path):
         return load(path)
+
+    if find_spec("torch") is None:
+        raise GatewiseError(
+            f"{path}: without torch, only an .onnx file can be opened. `gatewise export` writes "
+            "one where torch is installed."
+        )
 
     from gatewise.estimator import saving
 
