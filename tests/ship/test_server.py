@@ -24,7 +24,7 @@ import gatewise
 from gatewise import GatewiseError
 from gatewise.cli import main
 from gatewise.runtime.server import app, create_app, inference, listening, serve
-from gatewise.runtime.server.protocol import Request
+from gatewise.runtime.server.protocol import Request, decode
 from gatewise.runtime.server.saving import StateFolder
 from gatewise.runtime.server.service import Service
 from gatewise.settings.export import ServeSettings
@@ -135,6 +135,11 @@ def test_every_task_answers_as_predict_does(kind, start):
         assert pd.to_datetime(found["time"]).tolist() == expected["time"].tolist()
     elif kind != "life":
         assert found["prediction"].tolist() == expected["prediction"].tolist()
+
+
+def test_a_missing_field_is_called_missing():
+    with pytest.raises(GatewiseError, match='"inputs" must be an array, and is missing'):
+        decode(b"{}", None, trained("life")[0].pipeline.schema(), 10)
 
 
 def test_json_compression_and_chosen_outputs(start, run):

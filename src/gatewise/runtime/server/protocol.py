@@ -129,7 +129,8 @@ def _field(holder: Any, name: str, kind: type, default: Any = None) -> Any:
         raise GatewiseError(f'Expected an object with "{name}", and found {quoted(holder)}.')
     value = default if holder.get(name) is None else holder[name]
     if not isinstance(value, kind):
-        raise GatewiseError(f'"{name}" must be {_KINDS[kind]}, and is {quoted(value)}.')
+        found = "missing" if value is None else quoted(value)
+        raise GatewiseError(f'"{name}" must be {_KINDS[kind]}, and is {found}.')
     return value
 
 
