@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 
 import gatewise
 from gatewise.notes import collect
-from gatewise.tasks.forecast.glitches import follow_routine
+from gatewise.tasks.forecast.glitches import follow_routine, forget_stoppage
+from gatewise.tasks.forecast.panel import Origins
 from gatewise.tasks.forecast.windows import Windows
 
 SEASON = [900, 1000, 700, 200, 0, 0, 0, 0, 0, 0, 100, 700]
@@ -333,6 +334,29 @@ def test_stray_sales_do_not_end_a_stoppage(item):
     data = restocked(120)[:320].copy()
     data.loc[[305, 312], "y"] = 15
     assert (item.predict(data)["forecast"] < 5).all()
+
+
+def test_a_stoppage_is_a_gap_unless_a_known_column_explains_it(item):
+    sales = restocked(40)["y"].to_numpy()[None, 180:245]
+    weather = np.random.default_rng(0).normal(np.linspace(0, 5, 65), 1)[None]
+    for effect, gaps in (weather, 40), (weather + 20 * (sales > 0), 0):
+        window = sales.copy()
+        forget_stoppage(window, effect, item.pipeline.layout)
+        assert np.isnan(window).sum() == gaps
+
+
+@pytest.mark.parametrize("off_season", [0, 0.25])
+def test_training_reads_the_start_of_a_season_as_a_forecast_does(off_season):
+    time, rng = pd.date_range("2021-01-01", "2022-12-31"), np.random.default_rng(0)
+    data = pd.DataFrame({"time": time, "wind": rng.normal(0, 1, len(time))})
+    share = np.where(time.month.isin(range(5, 10)), 1, off_season)
+    data["y"] = rng.normal(100 + 4 * data["wind"], 2) * share
+    pipeline = fit(data, time="time", target="y", known="wind", horizon=7).pipeline
+    windows = pipeline.windows(pipeline.panel(pipeline.source.read_all(data)))
+    origins = Origins.at(np.flatnonzero(time == "2022-05-10"), 1)
+    trained, asked = (windows.scaled(origins, kept)[1] for kept in (np.array([1000]), None))
+    assert asked.mean > 80
+    assert_allclose(trained.mean, asked.mean, rtol=0.05)
 
 
 def office(hours):

@@ -199,10 +199,11 @@ def forget_episodes(window: Floats, effect: Floats | None, layout: WindowLayout)
     window[rows, own] -= np.where(inside, off[rows], 0)
 
 
-def forget_stoppage(window: Floats, layout: WindowLayout) -> None:
+def forget_stoppage(window: Floats, effect: Floats | None, layout: WindowLayout) -> None:
     """Make a gap of a long run of zeros that has ended, as when an item is in stock again.
 
-    A smoother would take the restart for a steep trend, and the zeros for a lack of noise.
+    A smoother would take the restart for a steep trend, and the zeros for a lack of noise. They
+    stay if `effect` explains most of the restart, as that of a flag `open` does.
     """
     if not (layout.smoother and layout.longest_glitch):
         return
@@ -216,6 +217,10 @@ def forget_stoppage(window: Floats, layout: WindowLayout) -> None:
     for steps in (since, ~stopped):
         zeros, others = ((flags & steps).sum(axis=1) for flags in (zero, running))
         restarted &= zeros <= MOST_CLOSED * (zeros + others)
+    if effect is not None:
+        idle = np.fmax.reduce(np.where(stopped, effect[rows], np.nan), axis=1, keepdims=True)
+        level, rise = (x * (running & since) for x in (window[rows], effect[rows] - idle))
+        restarted &= 2 * np.nansum(rise, axis=1) < abs(np.nansum(level, axis=1))
     window[rows] = np.where(stopped & restarted[:, None], np.nan, window[rows])
 
 

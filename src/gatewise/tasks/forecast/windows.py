@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.analogues import analogue_forecast
+from gatewise.tasks.forecast.calendar import DAY
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import direct_references, past_each_bend, shares_of_guesses
 from gatewise.tasks.forecast.glitches import (
@@ -165,9 +166,25 @@ class Windows:
         else:
             window = self.panel.look_back(self.panel.signal, origins, self.layout.lookback)
             window[np.arange(self.layout.lookback, 0, -1) > kept[:, None]] = np.nan
+            if self._learns_yearly_shifts:
+                effect = self._effect(origins, -self.layout.lookback, 0)
+                effect = None if effect is None else effect * size
+                forget_stoppage(window, effect, self.layout)
+                follow_shift(window, effect, self.layout)
         scaling = self._scaling(window, origins, kept, size)
         scaling = replace(scaling, last_cycle=last_cycle, effect_size=size)
         return scaling.apply(window), scaling
+
+    @property
+    def _learns_yearly_shifts(self) -> bool:
+        """Whether the network would add a season's start to a window that has been moved to it.
+
+        It is then trained on moved windows.
+        """
+        columns, layout, seconds = self.columns, self.layout, self.panel.grid.clock.seconds
+        by_month = "month" in columns.calendar and (seconds or np.inf) <= DAY
+        shifts = 0 < layout.shift_history <= layout.lookback and not columns.preparation.difference
+        return bool(by_month and shifts and layout.smoother)
 
     def shocks(self, origins: Origins) -> tuple[Flags, Floats]:
         """Which of each window's last readings are bad, and how far its level has leapt."""
@@ -211,9 +228,7 @@ class Windows:
         if leads := self.columns.leads:
             led = lead_effects(leads, self.panel, origins, length, self.layout)[:, :length]
             effect = led if effect is None else effect + led
-        # A known column may explain the zeros.
-        if effect is None:
-            forget_stoppage(levels, self.layout)
+        forget_stoppage(levels, effect, self.layout)
         return levels, effect
 
     def without_leads(
