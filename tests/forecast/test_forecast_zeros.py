@@ -372,6 +372,16 @@ def visits():
     return fit(office([])[0][: 6 * 168], time="time", target="y", horizon=24)
 
 
+def test_a_new_shop_that_begins_while_closed_may_yet_open():
+    data = office([])[0][: 4 * 168].assign(shop="old")
+    model = fit(data, time="time", id="shop", target="y", horizon=24)
+    new = data[6 * 24 :].assign(shop="new")
+    # Its rows begin on a Sunday, and the first sales on Monday may be bad readings.
+    for hours, least in (1, 0.9 * data["y"].mean()), (33, 0.9 * data["y"].mean()), (35, 25):
+        assert (model.predict(new[:hours])["q0.9"] > least).all()
+    assert (model.predict(new.assign(y=0.0))["q0.9"] < 1).all()
+
+
 @pytest.mark.parametrize("hours", [range(9, 20), range(9, 14), range(12, 20)])
 def test_new_opening_hours_are_followed_after_three_days(visits, hours):
     data, mean = office(hours)

@@ -21,6 +21,7 @@ from gatewise.tasks.forecast.glitches import (
     forget_stoppage,
     level_leap,
     mend,
+    not_yet_open,
     restart_leap,
 )
 from gatewise.tasks.forecast.layout import WindowLayout
@@ -191,6 +192,11 @@ class Windows:
         levels, effect = self._levels_and_effect(origins, self._length, self._effect_size(origins))
         leaps = level_leap(levels, effect, self.layout)
         leaps = np.maximum(leaps, restart_leap(levels, self.layout))
+        if not self.columns.counts:
+            # A new series that begins while it is closed may open at the others' level.
+            series = self.panel.series_of(origins.rows)
+            waiting = (self.panel.codes[series] == 0) & not_yet_open(levels, self.layout)
+            leaps = np.where(waiting, abs(self.panel.centre[series, origins.targets]), leaps)
         return mend(levels, effect, self.layout, self._turns(origins)), leaps
 
     def _mended_levels(self, origins: Origins, size: Floats) -> Floats:
