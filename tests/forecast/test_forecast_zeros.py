@@ -285,6 +285,20 @@ def test_a_season_that_always_opened_is_foreseen_from_a_window_of_zeros(freq, ho
     assert model.predict(shut)["forecast"].max() < 5
 
 
+def test_a_season_that_opens_within_a_month_is_foreseen_from_that_day():
+    time = pd.date_range("2021-01-01", "2023-05-31")
+    is_open = time.strftime("%m%d").astype(int).isin(range(515, 1000))
+    data = pd.DataFrame({"time": time, "y": np.random.default_rng(0).normal(100, 5, len(time))})
+    data["y"] *= is_open
+    model = fit(data[time < "2023"], time="time", target="y", horizon=7)
+    table = model.predict(data[time < "2023-05-12"])
+    assert_allclose(table["forecast"], [0] * 3 + [100] * 4, rtol=0.1)
+    assert (table["q0.1"] == 0).all()
+    assert (table["q0.9"] > 100).all()
+    data.loc[time == "2023-05-11", "y"] = 100
+    assert_allclose(model.predict(data[time < "2023-05-12"])["forecast"], 100, rtol=0.1)
+
+
 def test_the_opening_of_a_season_has_no_floor_if_it_has_made_losses():
     time = pd.date_range("2021-04-01", "2023-03-31")
     profit = np.random.default_rng(0).normal(30, 60, len(time)) * time.month.isin(range(4, 11))
@@ -328,6 +342,13 @@ def test_a_restart_after_a_stoppage_is_no_trend_and_no_bad_reading(item):
         assert "out of line" not in str(table.attrs)
         assert_allclose(numbers(stream.step(data[end - 1 : end])), numbers(table), atol=1e-3)
     assert item.evaluate(data, last=35, stride=1)["coverage"] > 0.7
+
+
+def test_a_restart_is_as_young_as_a_new_series(item):
+    pipeline = item.pipeline
+    panel = pipeline.panel(pipeline.source.read_all(restocked(120)))
+    young = pipeline.young_series(panel, Origins.at(np.array([319, 322, 350]), 1), 15)
+    assert (young.places.tolist(), young.ages.tolist()) == ([1], [3])
 
 
 def test_stray_sales_do_not_end_a_stoppage(item):

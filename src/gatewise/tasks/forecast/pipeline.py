@@ -467,7 +467,7 @@ class ForecastPipeline(Pipeline):
 
     def young_series(self, panel: Panel, origins: Origins, limit: int) -> YoungSeries:
         log = self.columns.preparation.log
-        return YoungSeries.among(origins, panel, limit, self.layout.lookback, log)
+        return YoungSeries.among(origins, panel, limit, self.layout, log)
 
     def _hold_within_limits(
         self, values: Floats, panel: Panel, origins: Origins, allow_negative: bool

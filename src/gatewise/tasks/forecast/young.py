@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gatewise.arrays import Floats, Ints
+from gatewise.tasks.forecast.glitches import forget_stoppage
+from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.present import mean_present
 
@@ -29,12 +31,19 @@ class YoungSeries:
     sizes: Floats
 
     @classmethod
-    def among(cls, origins: Origins, panel: Panel, limit: int, lookback: int, log: bool) -> Self:
-        oldest = np.maximum(panel.first[origins.rows], origins.rows + 1 - lookback)
+    def among(
+        cls, origins: Origins, panel: Panel, limit: int, layout: WindowLayout, log: bool
+    ) -> Self:
+        """A window that holds only a stoppage and a restart is young too."""
+        oldest = np.maximum(panel.first[origins.rows], origins.rows + 1 - layout.lookback)
         before = origins.rows - limit
         latest = np.minimum(panel.latest_observed[before.clip(0), origins.targets], before)
-        places = np.flatnonzero(latest < oldest)
-        window = panel.look_back(panel.level, origins[places], limit)
+        stopped = (panel.level[latest.clip(0), origins.targets] == 0) & bool(layout.smoother)
+        places = np.flatnonzero((latest < oldest) | stopped)
+        window = panel.look_back(panel.level, origins[places], layout.lookback)
+        forget_stoppage(window, None, layout)
+        young = np.isnan(window[:, :-limit]).all(axis=1)
+        places, window = places[young], window[young, -limit:]
         sizes = size_of(np.sqrt(mean_present(window**2, 1)), log)
         return cls(places, limit - np.isfinite(window).argmax(axis=1), sizes)
 
