@@ -813,10 +813,30 @@ def test_a_wider_swing_of_an_input_with_no_effect_is_asked_about_once():
     model = fit(data[:600], past="air", max_steps=1, **LOAD)
     wrong = data.assign(air=data["air"] * np.where(data.index < 600, 1, 1.94))
     for first in 0, 600:
-        with pytest.raises(GatewiseError, match=r'"air" swings from -29.* Check its unit'):
+        with pytest.raises(GatewiseError, match=r'"air" has (1.9|2) times .* Check its unit'):
             model.update(wrong[first:700])
     model.update(wrong[600:700], accept_changes=True, max_steps=1)
     assert model.update(wrong[700:], max_steps=1).update_report
+
+
+def test_the_moves_of_all_series_show_an_input_s_unit_in_a_few_new_rows(monkeypatch):
+    monkeypatch.setattr(jumps, "SMALLEST", 9)
+    rng, data = np.random.default_rng(0), shops(dict.fromkeys("abcdef", 200))
+    wander = pd.Series(rng.normal(0, 3, len(data))).ewm(alpha=0.05).mean()
+    data = data.assign(cost=8 + 8 * wander, promo=1.0 * (rng.random(len(data)) < 0.15))
+    is_new = data["time"] > "2023-12-17"
+    model, new = fit(data[~is_new], known="cost,promo", max_steps=1, **SHOPS), data[is_new]
+    with pytest.raises(GatewiseError, match=r'"cost" has 0.\d+ times .* Check its unit'):
+        model.update(new.assign(cost=new["cost"] * 0.4))
+    spike = new["cost"].mask(new["time"] == "2023-12-20", 60)
+    assert model.update(new.assign(cost=spike, promo=1.0 * (rng.random(84) < 0.5)), max_steps=1)
+
+
+def test_swapped_inputs_of_one_size_and_no_effect_show_in_their_moves():
+    data = DATA[:768].assign(air=5 + 1.4 * np.sin(np.arange(768) / 3))
+    model, new = fit(data[:600], past="air,wind", max_steps=1, **LOAD), data[600:]
+    with pytest.raises(GatewiseError, match=r'"air" moves far more .* "wind" far less'):
+        model.update(new.assign(air=new["wind"], wind=new["air"]))
 
 
 def test_an_inverted_flag_is_named_where_noise_is_over_half_of_the_error():

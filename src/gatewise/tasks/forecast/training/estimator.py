@@ -48,6 +48,7 @@ from gatewise.tasks.forecast.training.skip import (
 )
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
 from gatewise.tasks.forecast.training.updating.routine import UpdatesInTurn, update_from
+from gatewise.tasks.forecast.training.updating.scales import Scales
 from gatewise.tasks.forecast.training.watching import expected
 from gatewise.tasks.forecast.training.watching.advice import Advice
 from gatewise.tasks.forecast.training.watching.watch import Watch
@@ -253,9 +254,13 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         if self.parent:
             follow_wider_ranges(self.network, train, parent.columns.known_ranges)
         self.seen = learned.remembering(self.seen, split.grid)
-        ends = SeriesEnds.from_arrays(self.parent.for_updates if self.parent else {}, self.pipeline)
+        kept = self.parent.for_updates if self.parent else {}
+        ends = SeriesEnds.from_arrays(kept, self.pipeline)
+        scales = Scales.from_arrays(kept, self.pipeline).including(split.grid, self.pipeline)
         before = self.parent.pipeline if self.parent else None
-        self.for_updates = ends.trained_on(split.grid, before, self.pipeline).arrays()
+        self.for_updates = (
+            ends.trained_on(split.grid, before, self.pipeline).arrays() | scales.arrays()
+        )
         everything = examples(start, split.seen)
         if len(valid):
             everything = self._learn(train, valid, everything, split.new_share)

@@ -22,8 +22,9 @@ from gatewise.tasks.forecast.training.updating.ends import (
     Stretches,
     column_names,
 )
-from gatewise.tasks.forecast.training.updating.jumps import Course, swings_wider
+from gatewise.tasks.forecast.training.updating.jumps import Course
 from gatewise.tasks.forecast.training.updating.last_year import came_last_year
+from gatewise.tasks.forecast.training.updating.scales import Scales
 from gatewise.tasks.forecast.training.updating.update import Updatable
 from gatewise.tasks.shared.preparation import undo_log
 from gatewise.wording import counted, listed, quoted
@@ -101,7 +102,6 @@ def in_learned_units(
     # A unit may also change part of the way through the new rows.
     for steps in np.minimum(new_steps, np.maximum(new_steps // 8, FEWEST_STEPS)), new_steps:
         _check_input_ranges(grid, pipeline.columns, begins, steps, is_followed)
-    _check_swings(grid, pipeline.columns, begins, new_steps * kept)
     return grid if kept.all() else resized(grid, grid.lengths * kept), learned[kept]
 
 
@@ -213,16 +213,24 @@ def _check_input_ranges(
             )
 
 
-def _check_swings(grid: Grid, columns: ForecastColumns, begins: Ints, steps: Ints) -> None:
-    starts = grid.offsets[:-1] + begins
-    for name, (*_, low, high) in learned_inputs(grid, columns).items():
-        if swings_wider(grid.columns[name], starts, steps, low, high):
-            values = grid.columns[name][ranges(starts, steps)]
+def check_scales(grid: Grid, model: Updatable, ends: SeriesEnds, begins: Ints) -> None:
+    scales = Scales.from_arrays(model.for_updates, model.pipeline)
+    changes = dict(scales.changes(grid, model.pipeline, ends, begins))
+    targets = [changes.pop(name) for name in grid.targets if name in changes]
+    for name, change in changes.items():
+        is_followed = any(target.follows(change) for target in targets)
+        if change.sides.any() and change.is_one_factor and not is_followed:
+            size, move = change.latest
             raise GatewiseError(
-                f"{grid.name}: {quoted(name)} swings from {number(np.nanmin(values))} to "
-                f"{number(np.nanmax(values))} in new rows, and the model learned it from "
-                f"{number(low)} to {number(high)}. Check its unit. {OVERRIDE}"
+                f"{grid.name}: in new rows, {quoted(name)} has {size:.2g} times its usual size and "
+                f"moves {move:.2g} times as far in a step. Check its unit. {OVERRIDE}"
             )
+    by_side = {change.sides[1]: quoted(name) for name, change in changes.items()}
+    if 1 in by_side and -1 in by_side:
+        raise GatewiseError(
+            f"{grid.name}: in new rows, {by_side[1]} moves far more from step to step than it did, "
+            f"and {by_side[-1]} far less. Check which is which. {OVERRIDE}"
+        )
 
 
 def _check_flags(

@@ -40,8 +40,6 @@ SHRUNK = 0.02
 NEXT_SEASONS, SEAM_DEVIATIONS, SMALLEST_SEAM = 3, 4, 0.23
 # One side of a swing lies no further from its middle than this share of its largest change.
 ONE_SIDE = 0.6
-# A swing has jumped if this share of the first and of the last new values is far beyond the range.
-BEYOND = 0.25
 
 
 class Course(NamedTuple):
@@ -100,23 +98,6 @@ def followed(
         if (held := values != 0).any():
             _follow(values[held], times[held], series[held], season, records, jumps)
     return records, jumps
-
-
-def swings_wider(values: Floats, starts: Ints, counts: Ints, low: float, high: float) -> bool:
-    """Whether these rows swing far past a learned range, both at first and in the end.
-
-    A factor does that to an input around zero, whose level stays. A heat wave or a trend moves the
-    range, but does not span more than all of it in a few steps.
-    """
-    widths = (counts // 2).clip(max=WIDTHS[3, 0]) * (counts >= 2 * FEWEST_VALUES)
-
-    def is_wide(firsts: Ints) -> bool:
-        part = pd.Series(values[ranges(firsts, widths)])
-        each, size = part.groupby(run_numbers(widths)), abs(part).quantile(1 - BEYOND)
-        is_far = size > np.exp(SMALLEST) * max(-low, high)
-        return bool(is_far and (each.max() - each.min()).median() > high - low > 0)
-
-    return is_wide(starts) and is_wide(starts + counts - widths)
 
 
 def _follow(

@@ -24,6 +24,7 @@ from gatewise.tasks.forecast.training.scores import Scores
 from gatewise.tasks.forecast.training.updating.checks import (
     check_filled_gaps,
     check_ids,
+    check_scales,
     in_learned_units,
     verified,
 )
@@ -78,6 +79,7 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
                 checked = _backtest(model, grid, begins, starts)
         if checked:
             check_errors(model, checked[0].breakdown, checked[1])
+        check_scales(grid, model, ends, begins)
     if scored:
         advice = scored[0]
         backtest = advice.breakdown.backtest

@@ -37,6 +37,7 @@ from gatewise.tasks.forecast.training.updating.newcomers import (
     welcoming,
     with_more_rows,
 )
+from gatewise.tasks.forecast.training.updating.scales import Scales
 from gatewise.tasks.forecast.training.updating.trial import Trial, history_needed
 from gatewise.tasks.forecast.training.watching import expected
 from gatewise.train.objective import device_of
@@ -191,7 +192,8 @@ def _with_room_for(
     ends = ends.including(given, model.pipeline, pipeline, overlap.replaced, overlap.placed)
     trained = {f"trained/{name}": each.copy() for name, each in model.weights.items()}
     trained[expected.STORED_AS] = expected.validation_errors(model)
-    twin.for_updates = trained | model.for_updates | ends.arrays()
+    scales = Scales.from_arrays(model.for_updates, pipeline).including(grid, pipeline)
+    twin.for_updates = trained | model.for_updates | ends.arrays() | scales.arrays()
     old, new = model.pipeline.columns, twin.pipeline.columns
     if (old.identities, old.added_categories) == (new.identities, new.added_categories):
         return twin

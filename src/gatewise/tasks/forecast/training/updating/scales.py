@@ -1,0 +1,140 @@
+"""A column's scale: the size of its values, and of its moves from one step to the next.
+
+Another unit multiplies both. The moves show it where the level wanders or lies around 0, and all
+the series together show it where each has only a few new steps.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from gatewise.arrays import Floats, Ints, ranges, run_numbers
+from gatewise.data import Grid
+from gatewise.tasks.forecast.extent import observed_lengths
+from gatewise.tasks.forecast.pipeline import ForecastPipeline
+from gatewise.tasks.forecast.training.updating.blocks import SavedArrays
+from gatewise.tasks.forecast.training.updating.ends import SeriesEnds, column_names
+
+# A range is kept for stretches of each of these lengths, once a file holds so many of them.
+STRETCHES, FEWEST_STRETCHES = 6 * 2 ** np.arange(7), 4
+# A new scale is this factor beyond the range, or this share of the range's own width if more.
+MARGIN, SHARE_OF_RANGE = 1.3, 0.5
+# The last of so many parts of the new steps shows this share of it, as a past storm does not.
+PARTS, LASTING = 3, 0.7
+# An input makes only a part of a target's moves, so one that follows it passes its range by less.
+FOLLOWED = 1.1
+
+
+@dataclass(frozen=True)
+class ScaleChange:
+    """The size and the move of all the new steps, and of the latest, as shares of the usual ones.
+
+    `limits` are the logarithms of the lowest and the highest that were learned.
+    """
+
+    whole: Floats
+    latest: Floats
+    limits: Floats
+
+    @property
+    def sides(self) -> Ints:
+        """For the size and the move: 1 if it stays well above its range, -1 if below, or else 0."""
+        change, latest = np.log([self.whole, self.latest]) - self.limits.mean(axis=0)
+        width = np.ptp(self.limits, axis=0)
+        is_beyond = abs(change) > width / 2 + np.maximum(np.log(MARGIN), SHARE_OF_RANGE * width)
+        return np.where(change > 0, 1, -1) * (is_beyond & (latest * change > LASTING * change**2))
+
+    @property
+    def is_one_factor(self) -> bool:
+        """A heat wave is none: it raises the size, and leaves the moves as they were."""
+        unlike = np.ptp(np.log(self.whole) - self.limits.mean(axis=0))
+        return bool(unlike <= np.ptp(self.limits, axis=0).mean() + np.log(MARGIN) / 2)
+
+    def follows(self, other: Self) -> bool:
+        """Whether its moves have left their range on the side that the `other`'s have gone to."""
+        low, high = np.exp(self.limits[:, 1])
+        move = self.whole[1]
+        return bool(move > FOLLOWED * high if other.whole[1] > 1 else move < low / FOLLOWED)
+
+
+@dataclass(frozen=True)
+class Scales:
+    """What a model keeps of its columns' scales. NaN is no record.
+
+    Attributes:
+        usual: (columns, series, 2): the mean size and move. One that mostly rests has none,
+            since there they tell how often it acts.
+        limits: (columns, stretches, 2, 2): the lowest and the highest size and move that a stretch
+            has had, as shares of the usual ones.
+    """
+
+    usual: Floats
+    limits: Floats
+
+    @classmethod
+    def from_arrays(cls, arrays: SavedArrays, pipeline: ForecastPipeline) -> Self:
+        columns = len(column_names(pipeline))
+        usual = np.full((columns, len(pipeline.columns.series), 2), np.nan)
+        limits = np.full((columns, len(STRETCHES), 2, 2), np.nan)
+        if (stored := arrays.get("scales/usual")) is not None:
+            usual[:, : stored.shape[1]], limits[:] = stored, arrays["scales/limits"]
+        return cls(usual, limits)
+
+    def arrays(self) -> SavedArrays:
+        return {"scales/usual": self.usual, "scales/limits": self.limits}
+
+    def including(self, grid: Grid, pipeline: ForecastPipeline) -> Self:
+        usual, limits = self.usual.copy(), self.limits.copy()
+        for column, name in _numbers(grid, pipeline):
+            steps = _steps(grid, name, pipeline, np.zeros_like(grid.lengths))
+            own = steps.assign(moves=steps["move"] > 0).groupby("series").mean()
+            own = own[(own["moves"] > 0.5) & np.isnan(usual[column, own.index, 0])]
+            usual[column, own.index] = own[["size", "move"]]
+            shares = _shares(steps, usual[column]).groupby("time").mean()
+            for stretch, (low, high) in zip(STRETCHES, limits[column], strict=True):
+                if np.isfinite(low).all() or len(shares) >= FEWEST_STRETCHES * stretch:
+                    # A short file counts as one stretch, so that no range falls behind.
+                    means = shares.rolling(min(stretch, len(shares))).mean()
+                    low[:], high[:] = np.fmin(low, means.min()), np.fmax(high, means.max())
+        return type(self)(usual, limits)
+
+    def changes(
+        self, grid: Grid, pipeline: ForecastPipeline, ends: SeriesEnds, begins: Ints
+    ) -> Iterator[tuple[str, ScaleChange]]:
+        """For each column that has a record, and enough steps from `begins` on."""
+        for column, name in _numbers(grid, pipeline):
+            usual, limits = self.usual[column], self.limits[column]
+            by_time = _shares(_steps(grid, name, pipeline, begins), usual).groupby("time")
+            # The limits are those of all the series, and a few of them vary more.
+            running = np.isfinite(usual[ends.lags == 0, 0]).sum()
+            shares = by_time.mean()[2 * by_time.size() >= running].to_numpy()
+            known = limits[(len(shares) >= STRETCHES) & (limits > 0).all(axis=(1, 2))]
+            if len(known) and (last := shares[-len(shares) // PARTS :]).any(axis=0).all():
+                yield name, ScaleChange(shares.mean(axis=0), last.mean(axis=0), np.log(known[-1]))
+
+
+def _numbers(grid: Grid, pipeline: ForecastPipeline) -> list[tuple[int, str]]:
+    names = enumerate(column_names(pipeline))
+    return [(n, name) for n, name in names if isinstance(grid.columns[name], np.ndarray)]
+
+
+def _steps(grid: Grid, name: str, pipeline: ForecastPipeline, begins: Ints) -> pd.DataFrame:
+    """The learned series' steps from `begins` on. With no dates, they are aligned by their ends."""
+    numbers, lengths = pipeline.columns.numbers_of(grid), observed_lengths(grid)
+    firsts = begins.clip(0) + 1
+    counts = (lengths - firsts).clip(0) * (numbers >= 0)
+    rows, values = ranges(grid.offsets[:-1] + firsts, counts), grid.columns[name]
+    steps = {
+        "series": numbers[run_numbers(counts)],
+        "time": ranges(firsts + (grid.starts if grid.clock.dated else -lengths), counts),
+        "size": abs(values[rows]),
+        "move": abs(values[rows] - values[rows - 1]),
+    }
+    return pd.DataFrame(steps).dropna()
+
+
+def _shares(steps: pd.DataFrame, usual: Floats) -> pd.DataFrame:
+    return (steps.set_index("time")[["size", "move"]] / usual[steps["series"]]).dropna()
