@@ -224,10 +224,12 @@ def describe(data: Split, layout: WindowLayout, settings: ForecastSettings) -> s
     seasons = " and ".join(f"{season:,}" for season in layout.seasons) or "none"
     aim = " Sparse counts: the forecast is their mean." if settings.model.loss == "poisson" else ""
     gap = f" after a gap of {layout.gap:,}" if layout.gap else ""
+    in_all, each = (" in all", " of each series") if data.grid.n_series > 1 else ("", "")
     return (
         f"Forecasting {counted(layout.horizon, 'step')}{gap} from the last {layout.lookback:,}; "
         f"season {seasons}. Training {counted(settings.model.members, 'network')} on "
-        f"{counted(data.train.sum(), 'step')}, and validating on the next {data.valid_size:,}.{aim}"
+        f"{counted(data.train.sum(), 'step')}{in_all}, and validating on the next "
+        f"{data.valid_size:,}{each}.{aim}"
     )
 
 
