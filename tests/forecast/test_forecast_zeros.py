@@ -403,6 +403,18 @@ def test_a_new_shop_that_begins_while_closed_may_yet_open():
     assert (model.predict(new.assign(y=0.0))["q0.9"] < 1).all()
 
 
+def test_a_flag_opens_a_new_shop_that_has_only_zeros():
+    step, rng = np.arange(300), np.random.default_rng(0)
+    data = pd.DataFrame({"time": pd.date_range("2023", periods=300), "open": 1 * (step % 50 > 19)})
+    data = data.assign(shop="old", y=rng.normal(100, 5, 300) * data["open"])
+    model = fit(data, time="time", id="shop", target="y", known="open", horizon=7)
+    new = data[:127].assign(shop="new", y=np.where(step[:127] < 120, 0, np.nan))
+    table = model.predict(new.assign(open=1 * (step[:127] >= 120)))
+    assert (table["forecast"] > 30).all()
+    assert ((table["q0.1"] < 90) & (table["q0.9"] > 90)).all()
+    assert (model.predict(new.assign(open=0))["q0.9"] < 1).all()
+
+
 @pytest.mark.parametrize("hours", [range(9, 20), range(9, 14), range(12, 20)])
 def test_new_opening_hours_are_followed_after_three_days(visits, hours):
     data, mean = office(hours)

@@ -12,7 +12,7 @@ import numpy as np
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.direct import GUESS_ERROR, TINY
 from gatewise.tasks.forecast.layout import WindowLayout
-from gatewise.tasks.forecast.present import centred, mean_present, quantile_present
+from gatewise.tasks.forecast.present import centred, mean_present, only_zeros, quantile_present
 
 # A window shows its own deviation once it has so many values, and a season.
 FEWEST_VALUES = 8
@@ -20,6 +20,8 @@ FEWEST_VALUES = 8
 LARGEST_FACTOR = 3.0
 # This share of a window at each end may be bad readings, which must not swell the guess.
 STRAY = 0.05
+# Known columns open a series if they add this share of a usual level, which few promotions do.
+OPENING = 0.75
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,11 @@ class EffectSize:
     def units(
         self, levels: Floats, effect: Floats, centre: Floats, targets: Ints, layout: WindowLayout
     ) -> Floats:
-        """(windows,): what an effect of 1 adds. `centre` is the level of a window with no value."""
+        """(windows,): what an effect of 1 adds. `centre` is the level of a window with no value.
+
+        `effect` goes on past the window.
+        """
+        behind = effect[:, : levels.shape[1]]
         count = np.isfinite(levels).sum(axis=1)
         low, high = (quantile_present(levels, end)[:, None] for end in (STRAY, 1 - STRAY))
         reach = np.where(high > low, high - low, np.inf)
@@ -56,7 +62,10 @@ class EffectSize:
             np.where(shown, np.minimum(by_level, LARGEST_FACTOR * own), by_level),
             np.where(shown, own, self.deviation[targets]),
         )
-        return _borne_out(guess, levels, effect, layout).clip(0, LARGEST_FACTOR * guess)
+        size = _borne_out(guess, levels, behind, layout).clip(0, LARGEST_FACTOR * guess)
+        # Zeros before an opening show no size, so it is that of a new item.
+        opens = self.share[targets] * (effect.max(axis=1) - behind.max(axis=1)) > OPENING
+        return np.where(opens & only_zeros(levels), self.share[targets] * centre.clip(0), size)
 
 
 def _borne_out(guess: Floats, levels: Floats, effect: Floats, layout: WindowLayout) -> Floats:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.layout import WindowLayout, smoothable
-from gatewise.tasks.forecast.present import mean_present, quantile_present
+from gatewise.tasks.forecast.present import mean_present, only_zeros, quantile_present
 from gatewise.tasks.forecast.references import RECENT_VALUES
 
 FEWEST_VALUES = 16
@@ -228,13 +228,7 @@ def restart_leap(window: Floats, layout: WindowLayout) -> Floats:
     """(windows,): the size of the first readings after a stoppage, which may be bad ones, or 0."""
     run, span = layout.longest_glitch, layout.shortest_stoppage
     stopped = (window[:, -run - span : -run] == 0).sum(axis=1) == span
-    return np.nan_to_num(abs(window[:, -1])) * (stopped | _only_zeros(window[:, :-run]))
-
-
-def not_yet_open(window: Floats, layout: WindowLayout) -> Flags:
-    """(windows,): those that hold only zeros, and no more than a night or a weekend may bring."""
-    few = (window == 0).sum(axis=1) < min(layout.shortest_stoppage, window.shape[1])
-    return few & _only_zeros(window)
+    return np.nan_to_num(abs(window[:, -1])) * (stopped | only_zeros(window[:, :-run]))
 
 
 def level_leap(window: Floats, effect: Floats | None, layout: WindowLayout) -> Floats:
@@ -262,10 +256,6 @@ def level_leap(window: Floats, effect: Floats | None, layout: WindowLayout) -> F
         leapt = latest[rows] > TIMES_THE_USUAL * quantile_present(earlier, USUAL_QUANTILE)
         leaps[rows] = latest[rows] * (leapt & (np.isfinite(earlier).sum(axis=1) >= FEWEST_VALUES))
     return leaps
-
-
-def _only_zeros(window: Floats) -> Flags:
-    return (window == 0).any(axis=1) & ~(abs(window) > 0).any(axis=1)
 
 
 def _two_hours(sides: Floats, day: int) -> Flags:

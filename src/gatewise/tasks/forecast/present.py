@@ -13,6 +13,11 @@ def mean_present(values: Floats, axis: int) -> Floats:
     return total / np.maximum(present.sum(axis), 1).astype(values.dtype)
 
 
+def only_zeros(window: Floats) -> Flags:
+    """The rows that hold a value, and none but 0."""
+    return (window == 0).any(axis=1) & ~(abs(window) > 0).any(axis=1)
+
+
 def centred(values: Floats, present: Flags) -> Floats:
     """The values that are `present`, less their mean along the second axis, and 0 elsewhere."""
     values = np.where(present, values, np.nan)

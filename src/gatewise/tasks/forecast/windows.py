@@ -21,13 +21,12 @@ from gatewise.tasks.forecast.glitches import (
     forget_stoppage,
     level_leap,
     mend,
-    not_yet_open,
     restart_leap,
 )
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.leads import lead_effects
 from gatewise.tasks.forecast.panel import Origins, Panel
-from gatewise.tasks.forecast.present import mean_present
+from gatewise.tasks.forecast.present import mean_present, only_zeros
 from gatewise.tasks.forecast.references import RECENT_VALUES, references
 from gatewise.tasks.forecast.young import size_of
 from gatewise.tasks.shared.preparation import undo_log
@@ -189,13 +188,18 @@ class Windows:
 
     def shocks(self, origins: Origins) -> tuple[Flags, Floats]:
         """Which of each window's last readings are bad, and how far its level has leapt."""
-        levels, effect = self._levels_and_effect(origins, self._length, self._effect_size(origins))
+        size = self._effect_size(origins)
+        levels, effect = self._levels_and_effect(origins, self._length, size)
         leaps = level_leap(levels, effect, self.layout)
         leaps = np.maximum(leaps, restart_leap(levels, self.layout))
         if not self.columns.counts:
-            # A new series that begins while it is closed may open at the others' level.
+            # A new series that begins while it is closed may open at the others' level: after a
+            # night or a weekend, or when the known columns say so, which gives them a size.
             series = self.panel.series_of(origins.rows)
-            waiting = (self.panel.codes[series] == 0) & not_yet_open(levels, self.layout)
+            few = (levels == 0).sum(axis=1) < min(self.layout.shortest_stoppage, self._length)
+            waiting = (
+                (self.panel.codes[series] == 0) & only_zeros(levels) & (few | (size[:, 0] > 0))
+            )
             leaps = np.where(waiting, abs(self.panel.centre[series, origins.targets]), leaps)
         return mend(levels, effect, self.layout, self._turns(origins)), leaps
 
@@ -335,7 +339,7 @@ class Windows:
         if (is_new := panel.codes[panel.series_of(origins.rows)] == 0).any():
             new = origins[is_new]
             levels = panel.look_back(panel.level, new, layout.lookback)
-            effect = self._around(panel.effect, new, -layout.lookback, 0)
+            effect = self._around(panel.effect, new, -layout.lookback, layout.reach)
             centre = panel.centre[panel.series_of(new.rows), new.targets]
             size[is_new, 0] = panel.effect_size.units(levels, effect, centre, new.targets, layout)
         return size
