@@ -175,6 +175,14 @@ def test_a_season_opens_and_closes_with_no_bad_reading(kiosks, name):
         assert f"is {value} at {day}" in str(kiosks.predict(spoilt[data["time"] <= day]).attrs)
 
 
+@pytest.mark.parametrize("closing", ["2022-10-31", "2022-11-09"])
+def test_a_season_that_closes_on_another_day_is_believed_at_its_second_zero(kiosks, closing):
+    data = kiosk("a", range(4, 12)).query("'2022-04' <= time")
+    data = data[: (data["time"] < closing).sum() + 2]
+    table = kiosks.predict(data.assign(y=data["y"].mask(data["time"] >= closing, 0)))
+    assert "out of line" not in str(table.attrs)
+
+
 def test_a_stream_believes_the_first_readings_of_a_season(kiosks):
     data, stream = kiosk("a", SUMMER), kiosks.stream()
     stream.step(data[: (opening := (data["time"] < "2023-04").sum())])

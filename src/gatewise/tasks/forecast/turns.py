@@ -28,7 +28,7 @@ PEAK_DEVIATIONS = 2.0
 def season_turns(
     panel: Panel, months: ClosedMonths | None, reopening: Reopening | None
 ) -> Flags | None:
-    """(rows, targets): zeros in a closed month, and values of a likely size in the month after."""
+    """(rows, targets): a 0 that begins a closed month, and likely values in the month after."""
     grid, actual, new = panel.grid, panel.actual, panel.codes == 0
     is_asked = reopening or new_with_empty_month(panel).any()
     if not is_asked or (grid.clock.seconds or np.inf) > DAY or not (actual == 0).any():
@@ -48,8 +48,8 @@ def season_turns(
         peaks = np.where(new[series, None], peaks, learned)
     each = np.arange(len(starts))
     inside, after = (closed[each, :, x % MONTH.size][visits] for x in (month, month - 1))
-    # A series that has stayed open this year has no closure to explain a 0.
-    closes = inside & (actual == 0) & ~np.roll(inside & (abs(actual) > 0), 1, axis=0)
+    # Only the first 0 jumps. Excusing a later one would break the run that shows another date.
+    closes = inside & (actual == 0) & np.roll(~inside & (abs(actual) > 0), 1, axis=0)
     opens = after & ~inside & (actual != 0) & (abs(actual) <= LARGEST_OPENING * peaks[visits])
     return closes | opens
 
