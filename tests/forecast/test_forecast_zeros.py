@@ -307,6 +307,17 @@ def test_a_season_that_opens_within_a_month_is_foreseen_from_that_day():
     assert_allclose(model.predict(data[time < "2023-05-12"])["forecast"], 100, rtol=0.1)
 
 
+@pytest.mark.parametrize(("opening", "wait"), [(1, 0), (15, 14)])
+def test_days_with_no_rows_do_not_move_a_season_s_opening(kiosks, opening, wait):
+    data, pipeline = kiosk("a", SUMMER), kiosks.pipeline
+    data.loc[(data["time"].dt.month == 4) & (data["time"].dt.day < opening), "y"] = 0
+    columns, gap = pipeline.columns, data["time"].between("2023-04-01", "2023-04-09")
+    for rows in data[~gap], data[data["time"] >= "2023-04-10"]:
+        columns = columns.with_closed_months(pipeline.panel(pipeline.source.read_all(rows)))
+        assert columns.reopening.waits[1, 0, 3] == wait
+        assert columns.reopening.months[1, 0, 3, 0] == pytest.approx(100, abs=5)
+
+
 def test_the_opening_of_a_season_has_no_floor_if_it_has_made_losses():
     time = pd.date_range("2021-04-01", "2023-03-31")
     profit = np.random.default_rng(0).normal(30, 60, len(time)) * time.month.isin(range(4, 11))

@@ -61,8 +61,12 @@ class Reopening:
             whole = rows.groupby(visits)["y"].transform("count") * seconds >= FEWEST_DAYS * DAY
             wait = pd.Series(day).where(abs(actual) > 0).groupby(visits).transform("min")
             late = closed.closed[codes, target, (month - 1) % MONTH.size] & (wait >= SHORTEST_WAIT)
-            rows["visit"], rows["wait"] = visits, wait.where(late, 0)
-            rows["y"] = rows["y"].where(day >= rows["wait"])
+            waiting = late & (day < wait)
+            zeros = (waiting & (actual == 0)).groupby(visits).transform("sum")
+            # Days with no value show no wait, as when an update's rows begin in mid-month.
+            shown = zeros * seconds >= SHORTEST_WAIT * DAY
+            rows["visit"], rows["wait"] = visits, wait.where(shown).where(late, 0)
+            rows["y"] = rows["y"].mask(waiting)
             rows["level"] = rows.groupby(visits)["y"].transform("mean")
             rows = rows[whole].dropna(subset="y")
             sums = rows.groupby(["code", "phase"], as_index=False)[["y", "level"]].sum()
@@ -77,7 +81,8 @@ class Reopening:
             last = each.drop_duplicates(["code", "month"], keep="last")
             learned = [last["level"], (last["error"] / last["share"]) ** 0.5, last["effect"]]
             months[last["code"], target, last["month"]] = np.nan_to_num(np.column_stack(learned))
-            waits[last["code"], target, last["month"]] = last["wait"]
+            dated = each.dropna(subset="wait").drop_duplicates(["code", "month"], keep="last")
+            waits[dated["code"], target, dated["month"]] = dated["wait"]
         return cls(week, months, waits)
 
     def ahead(
