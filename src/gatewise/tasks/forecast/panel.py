@@ -101,8 +101,12 @@ class Panel:
     @cached_property
     def latest_observed(self) -> Ints:
         """(rows, targets): the last row so far that holds a value, perhaps of an earlier series."""
-        rows = np.arange(len(self.actual))[:, None]
-        return np.maximum.accumulate(np.where(np.isnan(self.actual), -1, rows), axis=0)
+        return _latest(~np.isnan(self.actual))
+
+    @cached_property
+    def latest_nonzero(self) -> Ints:
+        """The same for a value other than 0."""
+        return _latest(abs(self.actual) > 0)
 
     @cached_property
     def deepest(self) -> Floats:
@@ -134,6 +138,10 @@ class Origins:
     def ahead(self, start: int, stop: int) -> Ints:
         """(origins, stop - start) rows, counting from 0 at the step after the origin."""
         return self.rows[:, None] + np.arange(start + 1, stop + 1)
+
+
+def _latest(flags: Flags) -> Ints:
+    return np.maximum.accumulate(np.where(flags, np.arange(len(flags))[:, None], -1), axis=0)
 
 
 def frame_of(grid: Grid, names: tuple[str, ...]) -> pd.DataFrame:

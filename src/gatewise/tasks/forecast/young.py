@@ -38,8 +38,11 @@ class YoungSeries:
         oldest = np.maximum(panel.first[origins.rows], origins.rows + 1 - layout.lookback)
         before = origins.rows - limit
         latest = np.minimum(panel.latest_observed[before.clip(0), origins.targets], before)
-        stopped = (panel.level[latest.clip(0), origins.targets] == 0) & bool(layout.smoother)
-        places = np.flatnonzero((latest < oldest) | stopped)
+        # All origins come at once, so only the few windows that may be young are copied.
+        then, now = (
+            panel.latest_nonzero[x.clip(0), origins.targets] for x in (before, origins.rows)
+        )
+        places = np.flatnonzero((latest < oldest) | ((then < oldest) & (now > before)))
         window = panel.look_back(panel.level, origins[places], layout.lookback)
         forget_stoppage(window, None, layout)
         young = np.isnan(window[:, :-limit]).all(axis=1)
