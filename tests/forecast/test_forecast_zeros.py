@@ -434,6 +434,17 @@ def test_a_flag_opens_a_new_shop_that_has_only_zeros():
     assert (model.predict(new.assign(open=0))["q0.9"] < 1).all()
 
 
+def test_a_new_shop_s_zeros_still_count_when_a_known_number_is_past_its_range():
+    step, rng = np.arange(300), np.random.default_rng(0)
+    data = pd.DataFrame({"time": pd.date_range("2023", periods=300), "open": 1 * (step % 50 > 19)})
+    data = data.assign(shop="old", warmth=rng.uniform(10, 20, 300))
+    data["y"] = rng.normal(70 + 2 * data["warmth"], 3) * data["open"]
+    model = fit(data, time="time", id="shop", target="y", known="open,warmth", horizon=7)
+    new = data[:67].assign(shop="new", y=np.where(step[:67] < 60, 0, np.nan), warmth=23)
+    table = model.predict(new.assign(open=1 * (step[:67] >= 60)))
+    assert (table["q0.9"] - table["q0.1"] > 80).all()
+
+
 @pytest.mark.parametrize("hours", [range(9, 20), range(9, 14), range(12, 20)])
 def test_new_opening_hours_are_followed_after_three_days(visits, hours):
     data, mean = office(hours)

@@ -191,15 +191,15 @@ class Windows:
         size = self._effect_size(origins)
         levels, effect = self._levels_and_effect(origins, self._length, size)
         leaps = level_leap(levels, effect, self.layout)
-        leaps = np.maximum(leaps, restart_leap(levels, self.layout))
+        # Taking out the effect of a number past its range would hide the zeros.
+        given = self.panel.look_back(self.panel.level, origins, self._length)
+        leaps = np.maximum(leaps, restart_leap(given, self.layout))
         if not self.columns.counts:
             # A new series that begins while it is closed may open at the others' level: after a
             # night or a weekend, or when the known columns say so, which gives them a size.
             series = self.panel.series_of(origins.rows)
-            few = (levels == 0).sum(axis=1) < min(self.layout.shortest_stoppage, self._length)
-            waiting = (
-                (self.panel.codes[series] == 0) & only_zeros(levels) & (few | (size[:, 0] > 0))
-            )
+            few = (given == 0).sum(axis=1) < min(self.layout.shortest_stoppage, self._length)
+            waiting = (self.panel.codes[series] == 0) & only_zeros(given) & (few | (size[:, 0] > 0))
             leaps = np.where(waiting, abs(self.panel.centre[series, origins.targets]), leaps)
         return mend(levels, effect, self.layout, self._turns(origins)), leaps
 
