@@ -832,6 +832,43 @@ def test_the_moves_of_all_series_show_an_input_s_unit_in_a_few_new_rows(monkeypa
     assert model.update(new.assign(cost=spike, promo=1.0 * (rng.random(84) < 0.5)), max_steps=1)
 
 
+def test_a_stuck_day_in_training_hides_no_scale_and_an_accepted_one_holds_for_longer_files(
+    monkeypatch,
+):
+    monkeypatch.setattr(jumps, "SMALLEST", 9)
+    data = DATA[:900].assign(air=np.random.default_rng(0).normal(0, 5, 900))
+    data.loc[200:240, "air"] = 3.0
+    model = fit(data[:600], past="air", max_steps=1, **LOAD)
+    data.loc[600:, "air"] *= 0.1
+    with pytest.raises(GatewiseError, match=r'"air" has 0.\d+ times'):
+        model.update(data[:624])
+    model.update(data[:624], accept_changes=True, max_steps=1)
+    assert model.update(data, max_steps=1).update_report
+
+
+def test_a_jump_that_was_accepted_after_two_steps_is_not_found_again():
+    data = shops({"a": 230})
+    model = fit(data[:200], max_steps=1, **SHOPS)
+    data.loc[200:, "sales"] *= 2.5
+    with pytest.raises(GatewiseError, match="jumps"):
+        model.update(data[:202])
+    model.update(data[:202], accept_changes=True, max_steps=1)
+    assert model.update(data[:209], max_steps=1).update_report
+
+
+def test_a_week_of_rain_in_a_smaller_unit_is_named(monkeypatch):
+    monkeypatch.setattr(jumps, "SMALLEST", 9)
+    rng, data = np.random.default_rng(0), shops({"a": 307})
+    data["rain"] = rng.gamma(0.6, 10, 307) * (rng.random(307) < 0.4)
+    data.loc[293:, "rain"] = [0, 9, 0, 20, 0, 0, 1, 0, 0, 12, 1, 0, 5, 0]
+    data["sales"] *= 1 - 0.008 * data["rain"]
+    model = fit(data[:300], known="rain", max_steps=10, **SHOPS)
+    wrong = data.assign(rain=data["rain"] * np.where(data.index < 300, 1, 25.4))
+    with pytest.raises(GatewiseError, match=r'"rain" of shop=a divided by'):
+        model.update(wrong)
+    assert model.update(data, max_steps=1).update_report
+
+
 def test_swapped_inputs_of_one_size_and_no_effect_show_in_their_moves():
     data = DATA[:768].assign(air=5 + 1.4 * np.sin(np.arange(768) / 3))
     model, new = fit(data[:600], past="air,wind", max_steps=1, **LOAD), data[600:]

@@ -193,9 +193,9 @@ def _follow(
         most[:] = np.maximum(most, abs(change[peaks]))
         tries += np.add.reduceat(measured, starts)
         level[:] = mean_before(stops, counts, back, level)
-    # The wider levels lag behind a late jump, which must not be found in them again.
+    # The levels lag behind a late jump, which must not be found in them again.
     jumped = abs(np.diff(np.arcsinh(jumps[series[starts]] / size[:, None]))[:, 0])
-    largest[3:-1] = np.fmax(largest[3:-1], jumped * is_rough[starts])
+    largest[:-1] = np.fmax(largest[:-1], jumped)
     parts = run_starts(owners, places * (counts // WIDTHS[-1, 0])[owners] // counts[owners])
     medians = pd.Series(values).groupby(run_containing(parts, rows)).median().to_numpy()
     extremes[:, seen == 0] = [[np.inf], [-np.inf]]

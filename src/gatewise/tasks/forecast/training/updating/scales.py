@@ -65,8 +65,8 @@ class Scales:
     """What a model keeps of its columns' scales. NaN is no record.
 
     Attributes:
-        usual: (columns, series, 2): the mean size and move. One that mostly rests has none,
-            since there they tell how often it acts.
+        usual: (columns, series, 2): the mean size and move of the steps that move. One that mostly
+            rests has none, since it has shown too little of what it can do.
         limits: (columns, stretches, 2, 2): the lowest and the highest size and move that a stretch
             has had, as shares of the usual ones.
     """
@@ -90,15 +90,22 @@ class Scales:
         usual, limits = self.usual.copy(), self.limits.copy()
         for column, name in _numbers(grid, pipeline):
             steps = _steps(grid, name, pipeline, np.zeros_like(grid.lengths))
-            own = steps.assign(moves=steps["move"] > 0).groupby("series").mean()
+            moves = steps["move"] > 0
+            own = steps.where(moves).assign(moves=moves).groupby(steps["series"]).mean()
             own = own[(own["moves"] > 0.5) & np.isnan(usual[column, own.index, 0])]
             usual[column, own.index] = own[["size", "move"]]
             shares = _shares(steps, usual[column]).groupby("time").mean()
+            new = np.empty((0, 2))
             for stretch, (low, high) in zip(STRETCHES, limits[column], strict=True):
                 if np.isfinite(low).all() or len(shares) >= FEWEST_STRETCHES * stretch:
                     # A short file counts as one stretch, so that no range falls behind.
-                    means = shares.rolling(min(stretch, len(shares))).mean()
-                    low[:], high[:] = np.fmin(low, means.min()), np.fmax(high, means.max())
+                    means = shares.rolling(min(stretch, len(shares))).mean().to_numpy()
+                    # A new scale may go on, and longer stretches hold only a part of it so far.
+                    last = means[-1:]
+                    is_new = ((last * MARGIN < low) | (last > high * MARGIN)).any(axis=1)
+                    new = np.vstack([new, last[is_new]])
+                    held = np.vstack([low, high, new, means])
+                    low[:], high[:] = np.fmin.reduce(held), np.fmax.reduce(held)
         return type(self)(usual, limits)
 
     def changes(
@@ -137,4 +144,6 @@ def _steps(grid: Grid, name: str, pipeline: ForecastPipeline, begins: Ints) -> p
 
 
 def _shares(steps: pd.DataFrame, usual: Floats) -> pd.DataFrame:
+    """Rests are left out: one stuck day would take a range down to 0, and so hide every factor."""
+    steps = steps[steps["move"] > 0]
     return (steps.set_index("time")[["size", "move"]] / usual[steps["series"]]).dropna()

@@ -16,6 +16,7 @@ from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.training.updating.checks import (
     DEVIATIONS_AWAY,
     SHARE_OF_SERIES,
+    STEADY_FACTOR,
     column_of,
     learned_inputs,
 )
@@ -235,7 +236,8 @@ class Suspects:
 
         One step suits a smooth input, and all the steps one that is noisy or swings fast. With no
         earlier rows, the steps are set against its last learned levels, and with few, against
-        `learned_size`, its root mean square.
+        `learned_size`, its root mean square. So are steps far above that, since for an input such
+        as rain no change from one stretch to the next is unusual.
         """
         starts, counts = self.starts[self._series], self._counts[self._series]
         room, values = starts - self.grid.offsets[self._series], self.grid.columns[name]
@@ -244,8 +246,9 @@ class Suspects:
             for width, before in zip(WIDTHS[[3, -1], 0], levels[[3, len(WIDTHS) - 1]], strict=True):
                 rows = ranges(starts, counts.clip(max=width))
                 yield pd.Series(abs(values[rows])).mean() / (before or np.nan), UNUSUAL
-        if room.max() < counts.max() and learned_size > 0:
-            yield np.sqrt(np.nanmean(values[ranges(starts, counts)] ** 2)) / learned_size, UNUSUAL
+        whole = np.sqrt(np.nanmean(values[ranges(starts, counts)] ** 2)) / (learned_size or np.nan)
+        if room.max() < counts.max() or whole > STEADY_FACTOR:
+            yield whole, UNUSUAL
         surest = np.inf
         for width in sorted({1, self._own["step"].nunique(), counts.max()}, reverse=True):
             held = np.minimum(room, counts).clip(max=width)
