@@ -846,6 +846,13 @@ def test_a_stuck_day_in_training_hides_no_scale_and_an_accepted_one_holds_for_lo
     assert model.update(data, max_steps=1).update_report
 
 
+def test_learned_rows_under_later_dates_are_named_as_such(model):
+    with pytest.raises(GatewiseError, match="has learned up to"):
+        model.update(DATA[:600])
+    with pytest.raises(GatewiseError, match="under earlier dates"):
+        model.update(DATA[:600].assign(time=DATA["time"][:600] + pd.Timedelta(days=35)))
+
+
 def test_a_jump_that_was_accepted_after_two_steps_is_not_found_again():
     data = shops({"a": 230})
     model = fit(data[:200], max_steps=1, **SHOPS)

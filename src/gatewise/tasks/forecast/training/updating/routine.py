@@ -59,10 +59,12 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
         grid, begins = verified(overlap, model, begins)
     new_steps = (observed_lengths(grid) - begins.clip(0)).max(initial=0) if grid.n_series else 0
     if not (new_steps or (grid.n_series and ends.are_filled_by(overlap, pipeline))):
-        if grid.clock.dated:
-            reason = f"The model has learned up to {pipeline.seen.until}."
-        else:
+        if not grid.clock.dated:
             reason = "With no dates, new rows must follow learned ones in the same file."
+        elif (begins > pipeline.seen.steps_in(grid, pipeline.columns.numbers_of(grid))).any():
+            reason = "The model has learned these values under earlier dates. Check the times."
+        else:
+            reason = f"The model has learned up to {pipeline.seen.until}."
         raise GatewiseError(f"{grid.name}: no step is new, so there is nothing to learn. {reason}")
     title = f"Before the update: {counted(new_steps, 'new step')}"
     cause = "no new step has enough rows before it" if new_steps else "the rows only fill gaps"
