@@ -31,7 +31,7 @@ def season_turns(
     """(rows, targets): a 0 that begins a closed month, and likely values in the month after."""
     grid, actual, new = panel.grid, panel.actual, panel.codes == 0
     is_asked = reopening or new_with_empty_month(panel).any()
-    if not is_asked or (grid.clock.seconds or np.inf) > DAY or not (actual == 0).any():
+    if not is_asked or (grid.clock.seconds or np.inf) > DAY:
         return None
     series, month = run_numbers(grid.lengths), months_of(grid.clock, grid.steps())
     starts = run_starts(series, month)
