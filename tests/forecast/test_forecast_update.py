@@ -876,6 +876,25 @@ def test_a_week_of_rain_in_a_smaller_unit_is_named(monkeypatch):
     assert model.update(data, max_steps=1).update_report
 
 
+def test_rain_in_another_unit_shows_in_new_rows_alone_and_one_cloudburst_is_taken(monkeypatch):
+    monkeypatch.setattr(jumps, "SMALLEST", 9)
+    rng = np.random.default_rng(0)
+    data = shops({"a": 207}).assign(rain=rng.gamma(0.7, 6, 207) * (rng.random(207) < 0.3))
+    model, new = fit(data[:200], known="rain", max_steps=1, **SHOPS), data[200:]
+    with pytest.raises(GatewiseError, match=r'"rain" reaches a size of 229 .* Check its unit'):
+        model.update(new.assign(rain=25.4 * np.array([0, 0, 6, 0, 9, 0.2, 0])))
+    assert model.update(new.assign(rain=[0, 0, 6, 0, 90, 0.2, 0]), max_steps=1).update_report
+
+
+def test_a_target_around_zero_in_another_unit_shows_in_its_scale(monkeypatch):
+    monkeypatch.setattr(jumps, "SMALLEST", 9)
+    data = DATA[:624].assign(load=np.random.default_rng(0).normal(0, 10, 624))
+    model, new = fit(data[:600], max_steps=1, **LOAD), data[600:]
+    with pytest.raises(GatewiseError, match=r'"load" has 0.\d+ times its usual size'):
+        model.update(new.assign(load=0.1 * new["load"]))
+    assert model.update(new.assign(load=2 * new["load"]), max_steps=1).update_report
+
+
 def test_swapped_inputs_of_one_size_and_no_effect_show_in_their_moves():
     data = DATA[:768].assign(air=5 + 1.4 * np.sin(np.arange(768) / 3))
     model, new = fit(data[:600], past="air,wind", max_steps=1, **LOAD), data[600:]

@@ -24,7 +24,6 @@ from gatewise.tasks.forecast.training.updating.ends import (
 )
 from gatewise.tasks.forecast.training.updating.jumps import Course
 from gatewise.tasks.forecast.training.updating.last_year import came_last_year
-from gatewise.tasks.forecast.training.updating.scales import Scales
 from gatewise.tasks.forecast.training.updating.update import Updatable
 from gatewise.tasks.shared.preparation import undo_log
 from gatewise.wording import counted, listed, quoted
@@ -211,26 +210,6 @@ def _check_input_ranges(
                 f"the model learned it from {number(low)} to {number(high)}. Check its unit. "
                 f"{OVERRIDE}"
             )
-
-
-def check_scales(grid: Grid, model: Updatable, ends: SeriesEnds, begins: Ints) -> None:
-    scales = Scales.from_arrays(model.for_updates, model.pipeline)
-    changes = dict(scales.changes(grid, model.pipeline, ends, begins))
-    targets = [changes.pop(name) for name in grid.targets if name in changes]
-    for name, change in changes.items():
-        is_followed = any(target.follows(change) for target in targets)
-        if change.sides.any() and change.is_one_factor and not is_followed:
-            size, move = change.latest
-            raise GatewiseError(
-                f"{grid.name}: in new rows, {quoted(name)} has {size:.2g} times its usual size and "
-                f"moves {move:.2g} times as far in a step. Check its unit. {OVERRIDE}"
-            )
-    by_side = {change.sides[1]: quoted(name) for name, change in changes.items()}
-    if 1 in by_side and -1 in by_side:
-        raise GatewiseError(
-            f"{grid.name}: in new rows, {by_side[1]} moves far more from step to step than it did, "
-            f"and {by_side[-1]} far less. Check which is which. {OVERRIDE}"
-        )
 
 
 def _check_flags(

@@ -24,12 +24,12 @@ from gatewise.tasks.forecast.training.scores import Scores
 from gatewise.tasks.forecast.training.updating.checks import (
     check_filled_gaps,
     check_ids,
-    check_scales,
     in_learned_units,
     verified,
 )
 from gatewise.tasks.forecast.training.updating.ends import SeriesEnds
 from gatewise.tasks.forecast.training.updating.repeats import check_repeats
+from gatewise.tasks.forecast.training.updating.rescaled import check_scales
 from gatewise.tasks.forecast.training.updating.surprise import check_errors
 from gatewise.tasks.forecast.training.updating.trial import history_needed
 from gatewise.tasks.forecast.training.updating.update import (

@@ -53,11 +53,14 @@ class ScaleChange:
         unlike = np.ptp(np.log(self.whole) - self.limits.mean(axis=0))
         return bool(unlike <= np.ptp(self.limits, axis=0).mean() + np.log(MARGIN) / 2)
 
-    def follows(self, other: Self) -> bool:
-        """Whether its moves have left their range on the side that the `other`'s have gone to."""
+    def is_within(self, factor: float) -> bool:
+        """Whether its size is that near to the middle of its range."""
+        return bool(abs(np.log(self.whole[0]) - self.limits[:, 0].mean()) < np.log(factor))
+
+    def has_moved(self, up: bool) -> bool:
+        """Whether its moves have left their range on that side."""
         low, high = np.exp(self.limits[:, 1])
-        move = self.whole[1]
-        return bool(move > FOLLOWED * high if other.whole[1] > 1 else move < low / FOLLOWED)
+        return bool(self.whole[1] > FOLLOWED * high if up else self.whole[1] < low / FOLLOWED)
 
 
 @dataclass(frozen=True)
