@@ -40,9 +40,14 @@ class ScaleChange:
     limits: Floats
 
     @property
+    def offsets(self) -> Floats:
+        """How far the size and the move lie from the middles of their ranges, in logarithms."""
+        return np.log(self.whole) - self.limits.mean(axis=0)
+
+    @property
     def sides(self) -> Ints:
         """For the size and the move: 1 if it stays well above its range, -1 if below, or else 0."""
-        change, latest = np.log([self.whole, self.latest]) - self.limits.mean(axis=0)
+        change, latest = self.offsets, np.log(self.latest) - self.limits.mean(axis=0)
         width = np.ptp(self.limits, axis=0)
         is_beyond = abs(change) > width / 2 + np.maximum(np.log(MARGIN), SHARE_OF_RANGE * width)
         return np.where(change > 0, 1, -1) * (is_beyond & (latest * change > LASTING * change**2))
@@ -50,12 +55,12 @@ class ScaleChange:
     @property
     def is_one_factor(self) -> bool:
         """A heat wave is none: it raises the size, and leaves the moves as they were."""
-        unlike = np.ptp(np.log(self.whole) - self.limits.mean(axis=0))
+        unlike = np.ptp(self.offsets)
         return bool(unlike <= np.ptp(self.limits, axis=0).mean() + np.log(MARGIN) / 2)
 
     def is_within(self, factor: float) -> bool:
         """Whether its size is that near to the middle of its range."""
-        return bool(abs(np.log(self.whole[0]) - self.limits[:, 0].mean()) < np.log(factor))
+        return bool(abs(self.offsets[0]) < np.log(factor))
 
     def has_moved(self, up: bool) -> bool:
         """Whether its moves have left their range on that side."""
