@@ -813,7 +813,7 @@ def test_a_wider_swing_of_an_input_with_no_effect_is_asked_about_once():
     model = fit(data[:600], past="air", max_steps=1, **LOAD)
     wrong = data.assign(air=data["air"] * np.where(data.index < 600, 1, 1.94))
     for first in 0, 600:
-        with pytest.raises(GatewiseError, match=r'"air" has (1.9|2) times .* Check its unit'):
+        with pytest.raises(GatewiseError, match=r'"air" has 1.9\d times .* Check its unit'):
             model.update(wrong[first:700])
     model.update(wrong[600:700], accept_changes=True, max_steps=1)
     assert model.update(wrong[700:], max_steps=1).update_report
@@ -893,6 +893,14 @@ def test_a_target_around_zero_in_another_unit_shows_in_its_scale(monkeypatch):
     with pytest.raises(GatewiseError, match=r'"load" has 0.\d+ times its usual size'):
         model.update(new.assign(load=0.1 * new["load"]))
     assert model.update(new.assign(load=2 * new["load"]), max_steps=1).update_report
+
+
+def test_a_question_about_a_scale_gives_the_figures_of_all_the_new_rows(monkeypatch):
+    monkeypatch.setattr(jumps, "SMALLEST", 9)
+    data = DATA[:624].assign(air=np.resize([5.0, -5], 624))
+    model, new = fit(data[:600], past="air", max_steps=1, **LOAD), data[600:]
+    with pytest.raises(GatewiseError, match=r"has 0.149 times its usual size and moves 0.15 "):
+        model.update(new.assign(air=new["air"] * np.linspace(0.18, 0.12, 24)))
 
 
 def test_swapped_inputs_of_one_size_and_no_effect_show_in_their_moves():

@@ -28,10 +28,10 @@ def check_scales(grid: Grid, model: Updatable, ends: SeriesEnds, begins: Ints) -
         else:
             is_real = any(target.has_moved(up=change.whole[1] > 1) for target in targets)
         if change.sides.any() and change.is_one_factor and not is_real:
-            size, move = change.latest
+            size, move = map(number, change.whole)
             raise GatewiseError(
-                f"{grid.name}: in new rows, {quoted(name)} has {size:.2g} times its usual size and "
-                f"moves {move:.2g} times as far in a step. Check its unit. {OVERRIDE}"
+                f"{grid.name}: in new rows, {quoted(name)} has {size} times its usual size and "
+                f"moves {move} times as far in a step. Check its unit. {OVERRIDE}"
             )
     by_side = {each.sides[1]: name for name, each in changes.items() if name not in grid.targets}
     if 1 in by_side and -1 in by_side:
