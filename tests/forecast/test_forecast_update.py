@@ -903,6 +903,26 @@ def test_a_question_about_a_scale_gives_the_figures_of_all_the_new_rows(monkeypa
         model.update(new.assign(air=new["air"] * np.linspace(0.18, 0.12, 24)))
 
 
+def test_a_cold_spell_with_the_usual_moves_is_no_unit():
+    weather = pd.Series(np.random.default_rng(6).normal(0, 7, 60))
+    air = np.linspace(17, 5, 60) + weather.ewm(alpha=0.3).mean()
+    data = shops({"a": 60}).assign(air=air)
+    model = fit(data[:50], past="air", max_steps=1, **SHOPS)
+    assert model.update(data, max_steps=1).update_report
+
+
+def test_an_input_that_grows_as_its_noisy_target_does_is_no_unit(monkeypatch):
+    monkeypatch.setattr(jumps, "SMALLEST", 9)
+    rng, data = np.random.default_rng(0), shops({"a": 207})
+    rush = np.interp(range(207), [200, 206], [1, 2.1])
+    data["visits"] = rng.poisson(rush * np.resize([400] * 5 + [480] * 2, 207))
+    data["sales"] = rng.binomial(data["visits"], 0.2)
+    model, new = fit(data[:200], past="visits", max_steps=1, **SHOPS), data[200:]
+    with pytest.raises(GatewiseError, match=r'"visits" has .* times its usual size'):
+        model.update(new.assign(sales=new["sales"] / rush[200:]))
+    assert model.update(new, max_steps=1).update_report
+
+
 def test_swapped_inputs_of_one_size_and_no_effect_show_in_their_moves():
     data = DATA[:768].assign(air=5 + 1.4 * np.sin(np.arange(768) / 3))
     model, new = fit(data[:600], past="air,wind", max_steps=1, **LOAD), data[600:]

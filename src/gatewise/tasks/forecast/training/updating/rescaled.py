@@ -26,7 +26,7 @@ def check_scales(grid: Grid, model: Updatable, ends: SeriesEnds, begins: Ints) -
         if name in grid.targets:
             is_real = change.is_within(STEADY_FACTOR)
         else:
-            is_real = any(target.has_moved(up=change.whole[1] > 1) for target in targets)
+            is_real = any(target.follows(change) for target in targets)
         if change.sides.any() and change.is_one_factor and not is_real:
             size, move = map(number, change.whole)
             raise GatewiseError(

@@ -26,6 +26,9 @@ MARGIN, SHARE_OF_RANGE = 1.3, 0.5
 PARTS, LASTING = 3, 0.7
 # An input makes only a part of a target's moves, so one that follows it passes its range by less.
 FOLLOWED = 1.1
+# As shares of the change in an input's size: the least that its moves show in another unit, and
+# how near to it the change in a target's size is if that follows.
+SHOWN, ALIKE = 0.2, 0.2
 
 
 @dataclass(frozen=True)
@@ -55,12 +58,20 @@ class ScaleChange:
     @property
     def is_one_factor(self) -> bool:
         """A heat wave is none: it raises the size, and leaves the moves as they were."""
-        unlike = np.ptp(self.offsets)
+        (size, move), unlike = self.offsets, np.ptp(self.offsets)
+        # A short history has ranges wide enough to fit a factor to moves that have not changed.
+        if not self.sides[1] and move * size <= SHOWN * size**2:
+            return False
         return bool(unlike <= np.ptp(self.limits, axis=0).mean() + np.log(MARGIN) / 2)
 
     def is_within(self, factor: float) -> bool:
         """Whether its size is that near to the middle of its range."""
         return bool(abs(self.offsets[0]) < np.log(factor))
+
+    def follows(self, cause: Self) -> bool:
+        """As sales follow visits. Noise may hide that in its moves, but not in its size."""
+        size, given = self.offsets[0], cause.offsets[0]
+        return self.has_moved(up=cause.whole[1] > 1) or bool(abs(size - given) < ALIKE * abs(given))
 
     def has_moved(self, up: bool) -> bool:
         """Whether its moves have left their range on that side."""
