@@ -40,3 +40,10 @@ def test_a_forecaster_can_still_be_updated():
     with pytest.raises(gatewise.GatewiseError, match="load"):
         gatewise.load(path).update(rows.assign(load=rows["load"] + 50 * (rows.index == 40)))
     assert gatewise.load(path).update(rows, max_steps=1).update_report
+
+
+def test_a_forecaster_still_knows_its_input_s_scale():
+    path = Path(__file__).with_name("format_2") / "forecast-seasonal.safetensors"
+    new = pd.read_csv(input_of(path)).query("time >= '2023-04-28'")
+    with pytest.raises(gatewise.GatewiseError, match=r'"temperature".* Check its unit'):
+        gatewise.load(path).update(new.assign(temperature=new["temperature"] * 0.5))
