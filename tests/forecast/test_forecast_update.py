@@ -853,6 +853,13 @@ def test_learned_rows_under_later_dates_are_named_as_such(model):
         model.update(DATA[:600].assign(time=DATA["time"][:600] + pd.Timedelta(days=35)))
 
 
+def test_undated_new_rows_alone_are_told_to_follow_the_learned_ones():
+    data = DATA[["load"]]
+    model = fit(data[:200], target="load", horizon=6, max_steps=1)
+    with pytest.raises(GatewiseError, match=r"has changed .* must follow learned ones"):
+        model.update(data[200:240])
+
+
 def test_a_jump_that_was_accepted_after_two_steps_is_not_found_again():
     data = shops({"a": 230})
     model = fit(data[:200], max_steps=1, **SHOPS)

@@ -47,6 +47,7 @@ MOSTLY, LONGER = 2 / 3, 2
 TREND_SLACK = 2
 MOVED = "Much of that column differs, as it would if the times had shifted or had another zone."
 ROUNDED = "So it would with more or fewer decimals than were learned, which could hide a revision."
+FOLLOW_LEARNED = "With no dates, new rows must follow learned ones in the same file."
 OVERRIDE = "If the rows are right, pass --accept-changes."
 
 
@@ -276,6 +277,8 @@ def verified(overlap: Overlap, model: Updatable, begins: Ints) -> tuple[Grid, In
             found = model.seen.steps_in(value_prints(grid))
             is_moved = names[which[0]] in grid.targets and 2 * found.sum() > begins.clip(0).sum()
             hint = MOVED if is_moved else f"{MOVED} {ROUNDED}"
+        if not (model.pipeline.source.time or grid.clock.dated):
+            hint = f"{FOLLOW_LEARNED} {hint}"
         raise GatewiseError(
             f"{grid.name} overlaps times that the model has learned, with other values: "
             f"{_located(grid, names, overlap.revised, 'has changed')} {hint} {OVERRIDE}"

@@ -22,6 +22,7 @@ from gatewise.tasks.forecast.source import series_names
 from gatewise.tasks.forecast.training.backtest import Backtest, known_input_caveat
 from gatewise.tasks.forecast.training.scores import Scores
 from gatewise.tasks.forecast.training.updating.checks import (
+    FOLLOW_LEARNED,
     check_filled_gaps,
     check_ids,
     in_learned_units,
@@ -60,7 +61,7 @@ def update_from(model: Updatable, data: Any, **options: Any) -> tuple[Update, Re
     new_steps = (observed_lengths(grid) - begins.clip(0)).max(initial=0) if grid.n_series else 0
     if not (new_steps or (grid.n_series and ends.are_filled_by(overlap, pipeline))):
         if not grid.clock.dated:
-            reason = "With no dates, new rows must follow learned ones in the same file."
+            reason = FOLLOW_LEARNED
         elif (begins > pipeline.seen.steps_in(grid, pipeline.columns.numbers_of(grid))).any():
             reason = "The model has learned these values under earlier dates. Check the times."
         else:
