@@ -182,11 +182,10 @@ class SeriesEnds:
         numbers, is_open = pipeline.columns.numbers_of(grid), _has_open_ends(grid, pipeline)
         begins, stops = begins - is_open, (observed_lengths(grid) - is_open) * (numbers >= 0)
         courses, jumps, season = self.courses.copy(), {}, min(pipeline.layout.seasons, default=1)
-        for column, name in enumerate(column_names(pipeline)):
-            if isinstance(grid.columns[name], np.ndarray):
-                records = courses[numbers, column]
-                records, jumps[name] = followed(grid, name, begins, stops, records, season)
-                courses[numbers[numbers >= 0], column] = records[numbers >= 0]
+        for column, name in numeric_columns(grid, pipeline):
+            records = courses[numbers, column]
+            records, jumps[name] = followed(grid, name, begins, stops, records, season)
+            courses[numbers[numbers >= 0], column] = records[numbers >= 0]
         return replace(self, courses=courses), jumps
 
     def including(
@@ -254,6 +253,12 @@ def _cells_before(grid: Grid, stops: Ints) -> Ints:
 
 def column_names(pipeline: ForecastPipeline) -> tuple[str, ...]:
     return (*pipeline.source.targets, *pipeline.source.others)
+
+
+def numeric_columns(grid: Grid, pipeline: ForecastPipeline) -> list[tuple[int, str]]:
+    """Each with its place among the `column_names`."""
+    names = enumerate(column_names(pipeline))
+    return [(n, name) for n, name in names if isinstance(grid.columns[name], np.ndarray)]
 
 
 def _has_open_ends(grid: Grid, pipeline: ForecastPipeline) -> bool:

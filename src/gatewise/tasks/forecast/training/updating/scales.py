@@ -16,7 +16,7 @@ from gatewise.data import Grid
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.training.updating.blocks import SavedArrays
-from gatewise.tasks.forecast.training.updating.ends import SeriesEnds, column_names
+from gatewise.tasks.forecast.training.updating.ends import SeriesEnds, column_names, numeric_columns
 
 # A range is kept for stretches of each of these lengths, once a file holds so many of them.
 STRETCHES, FEWEST_STRETCHES = 6 * 2 ** np.arange(7), 4
@@ -107,7 +107,7 @@ class Scales:
 
     def including(self, grid: Grid, pipeline: ForecastPipeline) -> Self:
         usual, limits = self.usual.copy(), self.limits.copy()
-        for column, name in _numbers(grid, pipeline):
+        for column, name in numeric_columns(grid, pipeline):
             steps = _steps(grid, name, pipeline, np.zeros_like(grid.lengths))
             moves = steps["move"] > 0
             own = steps.where(moves).assign(moves=moves).groupby(steps["series"]).mean()
@@ -131,7 +131,7 @@ class Scales:
         self, grid: Grid, pipeline: ForecastPipeline, ends: SeriesEnds, begins: Ints
     ) -> Iterator[tuple[str, ScaleChange]]:
         """For each column that has a record, and enough steps from `begins` on."""
-        for column, name in _numbers(grid, pipeline):
+        for column, name in numeric_columns(grid, pipeline):
             usual, limits = self.usual[column], self.limits[column]
             by_time = _shares(_steps(grid, name, pipeline, begins), usual).groupby("time")
             # The limits are those of all the series, and a few of them vary more.
@@ -140,11 +140,6 @@ class Scales:
             known = limits[(len(shares) >= STRETCHES) & (limits > 0).all(axis=(1, 2))]
             if len(known) and (last := shares[-len(shares) // PARTS :]).any(axis=0).all():
                 yield name, ScaleChange(shares.mean(axis=0), last.mean(axis=0), np.log(known[-1]))
-
-
-def _numbers(grid: Grid, pipeline: ForecastPipeline) -> list[tuple[int, str]]:
-    names = enumerate(column_names(pipeline))
-    return [(n, name) for n, name in names if isinstance(grid.columns[name], np.ndarray)]
 
 
 def _steps(grid: Grid, name: str, pipeline: ForecastPipeline, begins: Ints) -> pd.DataFrame:
