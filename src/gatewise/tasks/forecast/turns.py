@@ -37,8 +37,11 @@ def season_turns(
     starts = run_starts(series, month)
     visits = run_numbers(np.diff(starts, append=len(series)))
     series, month = series[starts], month[starts]
-    closed, peaks = _from_history(actual, starts, series, month)
-    closed &= new[series, None, None]
+    shape = len(starts), actual.shape[1]
+    closed, peaks = np.zeros((*shape, MONTH.size), bool), np.full(shape, np.nan)
+    if new.any():
+        closed, peaks = _from_history(actual, starts, series, month)
+        closed &= new[series, None, None]
     if months and reopening:
         # An update numbers its new series before it has learned their months.
         codes = np.where(panel.codes < len(reopening.week), panel.codes, 0)[series]
