@@ -313,7 +313,8 @@ def test_days_with_no_rows_do_not_move_a_season_s_opening(kiosks, opening, wait)
     data.loc[(data["time"].dt.month == 4) & (data["time"].dt.day < opening), "y"] = 0
     columns, gap = pipeline.columns, data["time"].between("2023-04-01", "2023-04-09")
     for rows in data[~gap], data[data["time"] >= "2023-04-10"]:
-        columns = columns.with_closed_months(pipeline.panel(pipeline.source.read_all(rows)))
+        panel = pipeline.panel(pipeline.source.read_all(rows))
+        columns = columns.with_closures(panel, pipeline.layout)
         assert columns.reopening.waits[1, 0, 3] == wait
         assert columns.reopening.months[1, 0, 3, 0] == pytest.approx(100, abs=5)
 

@@ -15,6 +15,7 @@ from gatewise.data import Clock, Grid
 from gatewise.tasks.forecast.calendar import DAY, FIELDS, local_times
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.panel import Origins, Panel
+from gatewise.tasks.forecast.present import quantile_present
 
 MONTH = FIELDS["month"]
 # Christmas and New Year fall on the same weekday, so two weeks show nothing.
@@ -30,11 +31,16 @@ STEADY_PHASES = 2
 FEWEST_EMPTY_DAYS = 7
 # Known columns open a step if their effect passes that at any closed one by this many deviations.
 OPENING_EFFECT = 0.25
+# A series with too few years to tell is taken to close when this share of the others do.
+SHARED = 0.8
 
 
 @dataclass(frozen=True)
 class ClosedMonths:
     """The first axis is a series' code. The last of the 13 months stands for steps that span two.
+
+    Code 0 holds the months that nearly all series share, for new ones. A series with too few years
+    of its own has them too, unless it has been open in one.
 
     Attributes:
         closed: (codes, targets, months).
@@ -45,7 +51,7 @@ class ClosedMonths:
     effects: NDArray[np.float64]
 
     @classmethod
-    def fit(cls, panel: Panel, series: int, before: Self | None) -> Self | None:
+    def fit(cls, panel: Panel, series: int, before: Self | None, share: bool = True) -> Self | None:
         """For a model of so many `series`. What was closed `before` stays so until it opens."""
         grid, shape = panel.grid, (series + 1, panel.actual.shape[1], MONTH.size + 1)
         if not _has_months(grid.clock) or not (before or (panel.actual == 0).any()):
@@ -68,6 +74,11 @@ class ClosedMonths:
             old = slice(len(before.closed))
             closed[old] |= before.closed & (opened[old] == 0)
             np.maximum(effects[old], before.effects, out=effects[old], where=before.closed)
+        if share:
+            # The rows of an update need not show that an earlier series was open.
+            undecided = ~closed & (opened == 0)
+            undecided[: len(before.closed) if before else 0] = False
+            _share(closed, effects, opened > 0, undecided)
         return cls(closed, np.where(closed, effects, 0.0)) if closed.any() else None
 
     def ahead(self, panel: Panel, origins: Origins, layout: WindowLayout, length: int) -> Flags:
@@ -76,18 +87,42 @@ class ClosedMonths:
         months = months_of(panel.grid.clock, panel.steps_of(rows.ravel())).reshape(rows.shape)
         cells = panel.codes[panel.series_of(origins.rows), None], targets, months
         was_open = abs(panel.look_back(panel.actual, origins, length)) > 0
-        closed = self.closed[cells]
+        closed = self.closed[cells] & apply_to(panel, origins)
         closed &= ~(closed[:, :length] & was_open).any(axis=1, keepdims=True)
         closed &= known_effect(panel)[rows, targets] <= self.effects[cells] + OPENING_EFFECT
         return closed[:, length + layout.gap :]
 
     def defied(self, grid: Grid, actual: Floats, new: Flags) -> Flags | None:
         """(rows, targets): whether a `new` series has yet been open when most others close."""
-        if not new.any() or not (usual := self.closed[1:].mean(axis=0) >= 0.5).any():
+        usual = self.closed[0] | (self.closed[1:].mean(axis=0) >= 0.5)
+        if not (new.any() and usual.any()):
             return None
         is_open = usual.T[months_of(grid.clock, grid.steps())] & (abs(actual) > 0)
         series = run_numbers(grid.lengths)
         return pd.DataFrame(is_open).groupby(series).cummax().to_numpy(bool) & new[series, None]
+
+
+def _share(closed: Flags, effects: Floats, opened: Flags, undecided: Flags) -> None:
+    """Give what nearly all series close to code 0, and to the `undecided` that fit, in place."""
+    closing, decided = closed[1:].sum(axis=0), (~undecided[1:]).sum(axis=0)
+    shared, usual = closing >= SHARED * decided.clip(1), typical(effects[1:], closed[1:])
+    fits = opened.any(axis=2, keepdims=True) & ~(shared & opened).any(axis=2, keepdims=True)
+    closed |= (inherited := undecided & fits & shared)
+    np.maximum(effects, usual, out=effects, where=inherited)
+    closed[0], effects[0] = shared, usual
+
+
+def apply_to(panel: Panel, origins: Origins) -> Flags:
+    """(origins, 1): whether the closed months hold. A new series may have defied them."""
+    coded = panel.codes[panel.series_of(origins.rows), None] > 0
+    own = panel.own_season
+    return coded if own is None else coded | ~own[origins.rows, origins.targets, None]
+
+
+def typical(values: Floats, counted: Flags) -> Floats:
+    """The median over the first axis of the values that are `counted`, or 0."""
+    by_cell = np.where(counted, values, np.nan).reshape(len(values), -1).T
+    return quantile_present(by_cell, 0.5).reshape(values.shape[1:])
 
 
 def new_with_empty_month(panel: Panel) -> Flags:

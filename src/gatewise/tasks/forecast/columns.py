@@ -20,10 +20,12 @@ from gatewise.tasks.forecast.closures import ClosedMonths
 from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.effect_size import EffectSize
 from gatewise.tasks.forecast.extent import plain_key, series_keys
+from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.leads import Lead
-from gatewise.tasks.forecast.panel import Panel, frame_of
+from gatewise.tasks.forecast.panel import Earlier, Panel, frame_of, peaks_so_far
 from gatewise.tasks.forecast.reopening import Reopening
 from gatewise.tasks.forecast.settings import ForecastData
+from gatewise.tasks.forecast.switches import Switches
 from gatewise.tasks.forecast.turns import season_turns
 from gatewise.tasks.shared.preparation import (
     Preparation,
@@ -97,6 +99,7 @@ class ForecastColumns:
     closed_months: ClosedMonths | None = None
     reopening: Reopening | None = None
     closures_only: bool = False
+    switches: Switches | None = None
 
     @classmethod
     def fit(
@@ -174,10 +177,12 @@ class ForecastColumns:
             target_range=target_range,
         )
 
-    def with_closed_months(self, panel: Panel) -> Self:
+    def with_closures(self, panel: Panel, layout: WindowLayout) -> Self:
         months = ClosedMonths.fit(panel, len(self.series), self.closed_months)
         reopening = Reopening.fit(panel, months, self.reopening)
-        return replace(self, closed_months=months, reopening=reopening)
+        kinds, season = (self.is_known, self.is_category), min(layout.seasons, default=1)
+        switches = Switches.fit(panel, *kinds, season, self.switches)
+        return replace(self, closed_months=months, reopening=reopening, switches=switches)
 
     @property
     def followed_direct(self) -> DirectPath | None:
@@ -278,7 +283,7 @@ class ForecastColumns:
         )
         return replace(grid, ids=pd.DataFrame(keys, columns=grid.ids.columns))
 
-    def panel(self, grid: Grid) -> Panel:
+    def panel(self, grid: Grid, earlier: Earlier | None = None) -> Panel:
         starts, numbers = grid.offsets[:-1], self.numbers_of(grid)
         given, rows = with_holidays(grid, self.holidays), int(grid.offsets[-1])
         known = self.known.apply(*self.known.split(given, rows), starts)
@@ -316,7 +321,6 @@ class ForecastColumns:
         actual, level, signal, first = signals(grid, self.preparation)
         if beyond is not None:
             signal = signal - beyond.sum(axis=2) * np.repeat(window_std, grid.lengths, axis=0)
-        months = self.closed_months
         panel = Panel(
             grid,
             actual,
@@ -339,9 +343,24 @@ class ForecastColumns:
             outside=outside,
             outside_first=_outside(known_numbers, self.first_ranges),
             beyond=beyond,
-            own_season=months.defied(grid, actual, numbers < 0) if months else None,
         )
-        return replace(panel, turns=season_turns(panel, months, self.reopening))
+        if self.switches or (new.any() and self.closed_months):
+            panel = self._with_own_past(panel, earlier)
+        return replace(panel, turns=season_turns(panel, self.closed_months, self.reopening))
+
+    def _with_own_past(self, panel: Panel, earlier: Earlier | None) -> Panel:
+        """What the whole history of each series shows of its closures."""
+        grid, actual, months = panel.grid, panel.actual, self.closed_months
+        if earlier:
+            # The first row sums up the earlier ones, and is no reading of its own step.
+            actual = np.vstack([actual[:1] * np.nan, actual[1:]])
+        own_season, peaks = earlier or Earlier()
+        defied = months.defied(grid, actual, panel.codes == 0) if months else None
+        return replace(
+            panel,
+            own_season=None if defied is None else defied | np.array(own_season),
+            peaks=np.maximum(peaks_so_far(grid, actual), peaks),
+        )
 
 
 def signals(grid: Grid, preparation: PreparationSettings) -> tuple[Floats, Floats, Floats, Ints]:

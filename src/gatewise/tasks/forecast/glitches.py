@@ -224,11 +224,21 @@ def forget_stoppage(window: Floats, effect: Floats | None, layout: WindowLayout)
     window[rows] = np.where(stopped & restarted[:, None], np.nan, window[rows])
 
 
-def restart_leap(window: Floats, layout: WindowLayout) -> Floats:
-    """(windows,): the size of the first readings after a stoppage, which may be bad ones, or 0."""
-    run, span = layout.longest_glitch, layout.shortest_stoppage
+def restart_leap(window: Floats, layout: WindowLayout, counts: bool) -> Floats:
+    """(windows,): the size of the first readings after a stoppage, which may be bad ones, or 0.
+
+    Later ones show little of the level and the season, so it then fades, unless they are `counts`.
+    """
+    run, span, leaps = layout.longest_glitch, layout.shortest_stoppage, np.zeros(len(window))
     stopped = (window[:, -run - span : -run] == 0).sum(axis=1) == span
-    return np.nan_to_num(abs(window[:, -1])) * (stopped | only_zeros(window[:, :-run]))
+    first = np.nan_to_num(abs(window[:, -1])) * (stopped | only_zeros(window[:, :-run]))
+    zero = window[:, -2 * span :] == 0
+    if not counts and len(rows := np.flatnonzero(zero.sum(axis=1) >= span)):
+        ended = _in_runs(zero[rows], span)[:, ::-1]
+        since = np.arange(zero.shape[1])[::-1] < (age := ended.argmax(axis=1))[:, None]
+        level = mean_present(np.where(since, abs(window[rows, -2 * span :]), np.nan), 1)
+        leaps[rows] = level * run / age.clip(max(run, 1))
+    return np.maximum(first, leaps)
 
 
 def level_leap(window: Floats, effect: Floats | None, layout: WindowLayout) -> Floats:

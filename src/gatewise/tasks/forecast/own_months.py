@@ -48,5 +48,9 @@ def own_months(panel: Panel, origins: Origins, columns: ForecastColumns) -> Iter
         history = columns.panel(resized(grid, (step + 1 - grid.starts).clip(1) * chosen))
         codes = chosen * chosen.cumsum()
         history = replace(history, codes=codes[chosen])
-        if months := ClosedMonths.fit(history, int(chosen.sum()), None):
+        # No forecast may depend on which other series are in the file.
+        if months := ClosedMonths.fit(history, int(chosen.sum()), None, share=False):
+            places = places[
+                months.closed[codes[series[places]], origins.targets[places]].any(axis=1)
+            ]
             yield OwnMonths(places, replace(panel, codes=codes), history, months)

@@ -1,7 +1,9 @@
 """Every series of a file, prepared once and laid end to end. Windows are read from it by index."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -40,6 +42,8 @@ class Panel:
             `effect`. What a window bears out is taken from it, and added to its forecast.
         own_season: (rows, targets) whether a new series has yet been open in a month in which most
             learned ones close. None if no series can have been.
+        peaks: (rows, targets) `peaks_so_far`, which show the size of a series that is closed.
+            None unless there are switches, or closed months and a new series.
         turns: (rows, targets) the readings that fit a season's opening or closing, if any may.
     """
 
@@ -65,6 +69,7 @@ class Panel:
     outside_first: Floats | None = None
     beyond: Floats | None = None
     own_season: Flags | None = None
+    peaks: Floats | None = None
     turns: Flags | None = None
 
     def series_of(self, rows: Ints) -> Ints:
@@ -117,6 +122,13 @@ class Panel:
         return negative.groupby(run_numbers(self.grid.lengths)).cummin().to_numpy()
 
 
+class Earlier(NamedTuple):
+    """For each target, the `Panel` fields of these names, after the rows that a stream dropped."""
+
+    own_season: Sequence[bool] = (False,)
+    peaks: Sequence[float] = (0.0,)
+
+
 @dataclass(frozen=True)
 class Origins:
     """Where forecasts are made: each from a row of the panel, for one target."""
@@ -142,6 +154,13 @@ class Origins:
 
 def _latest(flags: Flags) -> Ints:
     return np.maximum.accumulate(np.where(flags, np.arange(len(flags))[:, None], -1), axis=0)
+
+
+def peaks_so_far(grid: Grid, actual: Floats) -> Floats:
+    """(rows, targets): the most that two steps in a row have reached, as one may be a glitch."""
+    held = np.nan_to_num(np.minimum(actual, np.roll(actual, 1, axis=0)))
+    held[grid.offsets[:-1]] = 0
+    return pd.DataFrame(held).groupby(run_numbers(grid.lengths)).cummax().to_numpy()
 
 
 def frame_of(grid: Grid, names: tuple[str, ...]) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """The forecaster's way from raw values to forecasts, around any network."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -32,7 +32,7 @@ from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.next_steps import up_to_reach
 from gatewise.tasks.forecast.outside import refuse_other_units, unknown_effect
 from gatewise.tasks.forecast.own_months import OwnMonths, own_months
-from gatewise.tasks.forecast.panel import Origins, Panel
+from gatewise.tasks.forecast.panel import Earlier, Origins, Panel
 from gatewise.tasks.forecast.recent import RecentForecasts
 from gatewise.tasks.forecast.references import count_references
 from gatewise.tasks.forecast.reopening import Reopening
@@ -253,30 +253,22 @@ class ForecastPipeline(Pipeline):
         allow_negative: bool = False,
         others_origin: str | float | None = None,
         horizon: int | None = None,
-        continued: bool = False,
-        own_season: Sequence[bool] = (),
+        earlier: Earlier | None = None,
         **reading: Any,
     ) -> tuple[Forecasts, Floats | None]:
         """The forecasts, and a stateful model's memory, (series * targets, memory_size).
 
         Given back with the same series, the memory stands for all but the last `fresh` steps,
-        and `data` need hold only those and the `history_steps` before them. It is `continued` if
-        earlier calls have had the rows before it, and `own_season` is then what those showed of
-        each target, as in `Panel.own_season`.
+        and `data` need hold only those and the `history_steps` before them. With `earlier`, other
+        calls have had the rows before it, and its first row sums those up.
         """
         grid = data if isinstance(data, Grid) else self.source.read_all(data, **reading)
         grid = up_to_reach(
             grid, self.source, self.columns, self.layout, future, others_origin, horizon, **reading
         )
         last = grid.offsets[1:] - 1 - self.layout.reach
-        panel, origins = self.columns.panel(grid), Origins.at(last, len(grid.targets))
-        if continued and panel.own_season is not None and (months := self.columns.closed_months):
-            # The first row sums up the earlier ones, and is no reading of its own month.
-            actual = np.vstack([panel.actual[:1] * np.nan, panel.actual[1:]])
-            defied = months.defied(grid, actual, panel.codes == 0)
-            assert defied is not None
-            panel = replace(panel, own_season=defied | np.array(own_season or False))
-        refuse_other_units(panel, last, self.columns, self.layout.reach, continued)
+        panel, origins = self.columns.panel(grid, earlier), Origins.at(last, len(grid.targets))
+        refuse_other_units(panel, last, self.columns, self.layout.reach, earlier is not None)
         warn_about_windows(panel, last, self.columns, self.layout)
         kept = have_history(panel, origins, self.layout)
         if not self.stateful:
@@ -410,7 +402,18 @@ class ForecastPipeline(Pipeline):
         return Closures(closed, self.reopened(panel, origins, owns))
 
     def reopened(self, panel: Panel, origins: Origins, owns: Iterable[OwnMonths]) -> Floats | None:
-        """Last year's values for the steps after a seasonal closure, and NaN for the others."""
+        """The values for the first steps after a closure, and NaN where the network's stand."""
+        yearly, switched = (
+            self._as_last_year(panel, origins, owns),
+            self._switched_on(panel, origins),
+        )
+        if yearly is None or switched is None:
+            return switched if yearly is None else yearly
+        return np.where(np.isnan(yearly), switched, yearly)
+
+    def _as_last_year(
+        self, panel: Panel, origins: Origins, owns: Iterable[OwnMonths]
+    ) -> Floats | None:
         columns, opened = self.columns, None
         fits: list[tuple[Ints, Panel, ClosedMonths | None, Reopening | None]]
         fits = [(np.arange(len(origins)), panel, columns.closed_months, columns.reopening)]
@@ -433,6 +436,21 @@ class ForecastPipeline(Pipeline):
             )
         return opened
 
+    def _switched_on(self, panel: Panel, origins: Origins) -> Floats | None:
+        """For the new series that a switch opens."""
+        columns, is_new = self.columns, panel.codes[panel.series_of(origins.rows)] == 0
+        if not (columns.switches and is_new.any()):
+            return None
+        in_units, parts = self.windows(panel).in_units, []
+        usual = in_units(columns.centre.mean(axis=0))
+        scales = in_units(panel.centre) / np.where(usual > 0, usual, np.inf)
+        for x in self._in_parts(origins[is_new]):
+            own = scales[panel.series_of(x.rows), x.targets], self._has_been_negative(panel, x)
+            parts.append(columns.switches.opened(panel, x, self.layout, self.quantiles, *own))
+        opened = np.full((len(origins), *parts[0].shape[1:]), np.nan)
+        opened[is_new] = np.concatenate(parts)
+        return opened
+
     def closed(self, panel: Panel, origins: Origins) -> Flags:
         """(origins, horizon): the steps at times when the target has always been 0."""
         owns = own_months(panel, origins, self.columns)
@@ -447,10 +465,10 @@ class ForecastPipeline(Pipeline):
     def _closed_by_window(self, panel: Panel, origins: Origins) -> Flags:
         """The closures that need no more than the window and what was learned."""
         closed = np.zeros((len(origins), self.layout.horizon), bool)
-        months = self.columns.closed_months
+        learned = self.columns.closed_months, self.columns.switches
         if len(origins) and self._has_closures:
             finders = [closed_in_season] if (panel.actual == 0).any() else []
-            for find in finders + ([months.ahead] if months else []):
+            for find in finders + [each.ahead for each in learned if each]:
                 closed |= self._by_parts(find, panel, origins)
         return closed
 

@@ -45,9 +45,10 @@ class RememberingPipeline(ForecastPipeline):
         behind, ahead = slice(start, origin + 1), slice(origin + 1, origin + 1 + self.layout.reach)
         whole, columns = slice(start, ahead.stop), self.columns
         own_season = panel.own_season is not None and panel.own_season[origin, target]
+        peak = 0.0 if panel.peaks is None else panel.peaks[origin, target]
         turns = () if panel.turns is None else np.flatnonzero(panel.turns[behind, target])
         parts = (
-            np.array([panel.codes[series], target, panel.first[origin] > origin, own_season]),
+            np.array([panel.codes[series], target, panel.first[origin] > origin, own_season, peak]),
             *(each[behind] for each in (panel.level, panel.covariates, panel.events)),
             panel.covariates[ahead, columns.is_known],
             panel.events[ahead, columns.planned_events],

@@ -37,7 +37,7 @@ from gatewise.tasks.forecast.columns import signals
 from gatewise.tasks.forecast.extent import observed_lengths
 from gatewise.tasks.forecast.forecasts import Forecasts
 from gatewise.tasks.forecast.own_months import own_months
-from gatewise.tasks.forecast.panel import Origins, Panel
+from gatewise.tasks.forecast.panel import Earlier, Origins, Panel
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.remembering import RememberingPipeline
 
@@ -136,14 +136,14 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
         origin = int(observed_lengths(grid)[0]) - 1
         if self.pipeline.stateful and origin > 0:
             memory, marks["read"] = self._catch_up(grid, origin - 1, memory, marks.get("read"))
+        earlier = Earlier(**{x: before[x] for x in Earlier._fields if x in before})
         forecasts, _ = self.pipeline.advance(
             grid,
             self.network,
             memory,
             1,
             others_origin=others_origin,
-            continued=bool(before),
-            own_season=before.get("own_season", ()),
+            earlier=earlier if before else None,
         )
         if self.reader.static and origin >= 0:
             marks["origin"] = grid.clock.stamp(grid.starts[0] + origin)
@@ -256,8 +256,9 @@ class ForecastStreamer(Streamer[ForecastPipeline]):
                 f"{_too_short(panel.grid)}. It has been 0 for a week or more. "
                 f"If it closes each year, {TO_LEARN}"
             )
-        if panel.own_season is not None:
-            season["own_season"] = panel.own_season[stop].tolist()
+        for name in Earlier._fields:
+            if (values := getattr(panel, name)) is not None:
+                season[name] = values[stop].tolist()
         return season
 
     def _is_sparse(self, panel: Panel) -> bool:

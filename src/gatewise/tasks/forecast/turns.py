@@ -12,23 +12,22 @@ from gatewise.tasks.forecast.closures import (
     FEWEST_YEARS,
     MONTH,
     ClosedMonths,
+    apply_to,
     closed_phases,
     months_of,
     new_with_empty_month,
 )
-from gatewise.tasks.forecast.panel import Panel
+from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.reopening import Reopening
 
 # An opening is believed up to this many times its month's peak of last year.
 LARGEST_OPENING = 2.0
-# A learned month's peak is taken to be so many deviations above its level.
-PEAK_DEVIATIONS = 2.0
 
 
 def season_turns(
     panel: Panel, months: ClosedMonths | None, reopening: Reopening | None
 ) -> Flags | None:
-    """(rows, targets): a 0 that begins a closed month, and likely values in the month after."""
+    """(rows, targets): a 0 that begins a yearly closure, and likely values in the month after."""
     grid, actual, new = panel.grid, panel.actual, panel.codes == 0
     is_asked = reopening or new_with_empty_month(panel).any()
     if not is_asked or (grid.clock.seconds or np.inf) > DAY:
@@ -39,20 +38,25 @@ def season_turns(
     series, month = series[starts], month[starts]
     shape = len(starts), actual.shape[1]
     closed, peaks = np.zeros((*shape, MONTH.size), bool), np.full(shape, np.nan)
+    stopping = np.zeros(shape, bool)
     if new.any():
         closed, peaks = _from_history(actual, starts, series, month)
         closed &= new[series, None, None]
     if months and reopening:
         # An update numbers its new series before it has learned their months.
-        codes = np.where(panel.codes < len(reopening.week), panel.codes, 0)[series]
-        level, deviation, _ = np.moveaxis(reopening.months[codes, :, month], -1, 0)
-        learned = (abs(level) + PEAK_DEVIATIONS * deviation) * reopening.week.max(axis=2)[codes]
-        closed |= months.closed[codes, :, : MONTH.size]
-        peaks = np.where(new[series, None], peaks, learned)
+        is_known = panel.codes[series] < len(reopening.week)
+        codes, firsts = panel.codes[series] * is_known, Origins.at(starts, shape[1])
+        applies = is_known[:, None] & apply_to(panel, firsts).reshape(shape)
+        closed |= months.closed[codes, :, : MONTH.size] & applies[..., None]
+        learned = reopening.peaks[codes, :, month] * reopening.units(panel, firsts).reshape(shape)
+        if reopening.stops is not None:
+            stopping = applies & (reopening.stops[codes, :, month] > 0)
+        peaks = np.where(new[series, None] & np.isfinite(peaks), peaks, learned)
     each = np.arange(len(starts))
     inside, after = (closed[each, :, x % MONTH.size][visits] for x in (month, month - 1))
     # Only the first 0 jumps. Excusing a later one would break the run that shows another date.
-    closes = inside & (actual == 0) & np.roll(~inside & (abs(actual) > 0), 1, axis=0)
+    closes = (inside | stopping[visits]) & (actual == 0)
+    closes &= np.roll(~inside & (abs(actual) > 0), 1, axis=0)
     opens = after & ~inside & (actual != 0) & (abs(actual) <= LARGEST_OPENING * peaks[visits])
     return closes | opens
 

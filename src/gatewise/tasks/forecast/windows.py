@@ -193,7 +193,7 @@ class Windows:
         leaps = level_leap(levels, effect, self.layout)
         # Taking out the effect of a number past its range would hide the zeros.
         given = self.panel.look_back(self.panel.level, origins, self._length)
-        leaps = np.maximum(leaps, restart_leap(given, self.layout))
+        leaps = np.maximum(leaps, restart_leap(given, self.layout, self.columns.counts))
         if not self.columns.counts:
             # A new series that begins while it is closed may open at the others' level: after a
             # night or a weekend, or when the known columns say so, which gives them a size.
@@ -219,9 +219,12 @@ class Windows:
         return levels[:, own]
 
     def _turns(self, origins: Origins) -> Flags | None:
-        if (turns := self.panel.turns) is None:
-            return None
-        return turns[origins.ahead(-RECENT_VALUES, 0).clip(0), origins.targets[:, None]]
+        panel, turns = self.panel, np.zeros((len(origins), RECENT_VALUES), bool)
+        if panel.turns is not None:
+            turns |= panel.turns[origins.ahead(-RECENT_VALUES, 0).clip(0), origins.targets[:, None]]
+        if switches := self.columns.switches:
+            turns |= switches.turns(panel, origins, self.layout)
+        return turns if turns.any() else None
 
     @property
     def _length(self) -> int:

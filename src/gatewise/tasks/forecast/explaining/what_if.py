@@ -109,10 +109,9 @@ class WhatIf:
         # One column may be both a target and an input, and only the input is to change.
         actual, level, signal, first = signals(grid, columns.preparation)
         panel = replace(panel, actual=actual, level=level, signal=signal, first=first)
-        if self.panel.own_season is not None:
-            panel = replace(panel, own_season=self.panel.own_season[rows])
-        if self.panel.turns is not None:
-            panel = replace(panel, turns=self.panel.turns[rows])
+        for name in ("own_season", "peaks", "turns"):  # the copies are too short to show these
+            if (whole := getattr(self.panel, name)) is not None:
+                panel = replace(panel, **{name: whole[rows]})
         if columns.attributes is None:
             return panel
         frame = self._attributes.iloc[series].where(present[:, len(self.inputs) :])

@@ -274,7 +274,7 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         self.seen = learned.with_excerpts(self.seen, split.grid, split.seen)
         self.pipeline.young_spreads = calibration.young_spreads(everything, self.runner)
         # Only now, so that no validation step vouches for its own forecast.
-        self.pipeline.columns = self.pipeline.columns.with_closed_months(everything.panel)
+        self.pipeline.columns = self.pipeline.columns.with_closures(everything.panel, layout)
         self._learned = everything
 
     def _learn(

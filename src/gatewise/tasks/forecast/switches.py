@@ -1,0 +1,166 @@
+"""Values of known columns at which a target has always been 0, such as the 0 of a flag `open`.
+
+A curve only adds an amount, which must be guessed for a new series. A switch holds at any level.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gatewise.arrays import Flags, Floats, Ints, run_numbers
+from gatewise.tasks.forecast.calendar import DAY
+from gatewise.tasks.forecast.closures import FEWEST_OPEN
+from gatewise.tasks.forecast.layout import WindowLayout
+from gatewise.tasks.forecast.panel import Origins, Panel, peaks_so_far
+from gatewise.tasks.forecast.present import quantile_present
+from gatewise.tasks.forecast.references import RECENT_VALUES
+from gatewise.tasks.forecast.reopening import NEW_DEVIATION, dates, normal_values
+from gatewise.tasks.forecast.turns import LARGEST_OPENING
+
+# At most this share of the closed steps may hold a stray value.
+STRAYS = 0.01
+
+
+@dataclass(frozen=True)
+class Switches:
+    """What closes each target, and how a typical series runs while it is open.
+
+    Attributes:
+        values: (switches, 3): a target, a place among the panel's covariates, and the value there.
+        week: (targets, phases) as in `Reopening`. Steps longer than a day have one phase.
+        sizes: (targets, 3): the level, that as a share of the peak, and the deviation from `week`
+            as a share of the level.
+    """
+
+    values: NDArray[np.float64]
+    week: NDArray[np.float64]
+    sizes: NDArray[np.float64]
+
+    @classmethod
+    def fit(
+        cls, panel: Panel, known: Flags, is_category: Flags, season: int, before: Self | None
+    ) -> Self | None:
+        """Those from `before` stay until `panel` holds values at them.
+
+        A new one must have stopped a series, so snow that falls only in a closed winter is none.
+        """
+        if not (known.any() and (before or (panel.actual == 0).any())):
+            return None
+        found, running = [], panel.actual.copy()
+        for place, target in product(np.flatnonzero(known), range(running.shape[1])):
+            column, actual = panel.covariates[:, place], panel.actual[:, target]
+            values = _stopping_values(column, actual, panel.first, season)
+            if not is_category[place]:
+                # Among many prices, some are bound to meet only zeros.
+                values = np.intersect1d(values, [column.min(), column.max()])
+            if before:
+                own = (before.values[:, :2] == (target, place)).all(axis=1)
+                values = np.union1d(values, before.values[own, 2])
+            for value in values:
+                off = (column == value) & np.isfinite(actual)
+                if np.count_nonzero(actual[off]) <= STRAYS * off.sum():
+                    found.append((target, place, value))
+                    running[off, target] = np.nan
+        if not found:
+            return None
+        return cls(
+            np.array(found), *((before.week, before.sizes) if before else _usual(panel, running))
+        )
+
+    def off(self, panel: Panel, origins: Origins, length: int, reach: int) -> Flags:
+        """(origins, length + reach): the closed steps, unless the window holds a value at one."""
+        rows = origins.ahead(-length, reach).clip(0)
+        found = np.zeros(rows.shape, bool)
+        for target, place, value in self.values:
+            at = panel.covariates[rows, int(place)] == value
+            found |= at & (origins.targets == target)[:, None]
+        was_open = abs(panel.look_back(panel.actual, origins, length)) > 0
+        return found & ~(found[:, :length] & was_open).any(axis=1, keepdims=True)
+
+    def ahead(self, panel: Panel, origins: Origins, layout: WindowLayout, length: int) -> Flags:
+        return self.off(panel, origins, length, layout.reach)[:, length + layout.gap :]
+
+    def turns(self, panel: Panel, origins: Origins, layout: WindowLayout) -> Flags:
+        """As `Panel.turns` at the last RECENT_VALUES steps: closed ones, and the next values."""
+        assert panel.peaks is not None
+        lately = max(min(layout.shortest_stoppage + RECENT_VALUES, layout.lookback), RECENT_VALUES)
+        off = self.off(panel, origins, lately, 0)
+        off &= panel.look_back(panel.actual, origins, lately) == 0
+        sizes = abs(panel.look_back(panel.actual, origins, RECENT_VALUES))
+        peak = panel.peaks[origins.rows, origins.targets, None]
+        is_likely = (sizes > 0) & ((sizes <= LARGEST_OPENING * peak) | (peak == 0))
+        return off[:, -RECENT_VALUES:] | (off.any(axis=1, keepdims=True) & is_likely)
+
+    def opened(
+        self,
+        panel: Panel,
+        origins: Origins,
+        layout: WindowLayout,
+        quantiles: tuple[float, ...],
+        scales: Floats,
+        signed: Flags,
+    ) -> Floats:
+        """As `Reopening.ahead`, for new series whose window holds a closure and little else.
+
+        The network has only learned how series of a known size open. `scales` is what the
+        attributes suggest of each, as a multiple of the usual level.
+        """
+        assert panel.peaks is not None
+        lookback, span, targets = layout.lookback, layout.shortest_stoppage, origins.targets
+        off = self.off(panel, origins, lookback, layout.reach)
+        window = panel.look_back(panel.actual, origins, lookback)
+        shown = np.isfinite(window) & ~off[:, :lookback]
+        total = np.where(shown, window, 0).sum(axis=1)
+        zeros = (off[:, :lookback] & (window == 0)).sum(axis=1)
+        applies = (shown.sum(axis=1) < span) & (zeros >= np.where(total > 0, span, 1))
+        rows = origins.ahead(-lookback, layout.reach).clip(0)
+        shares = self.week[targets[:, None], _phases(panel, rows.ravel()).reshape(rows.shape)]
+        weight = (shares[:, :lookback] * shown).sum(axis=1) * (total > 0)
+        usual, of_peak, deviation = self.sizes[targets].T
+        peak = panel.peaks[origins.rows, targets]
+        level = np.where(peak > 0, of_peak * peak, usual * scales)
+        level = np.divide(total, weight, out=level, where=weight > 0)
+        days = weight * min((panel.grid.clock.seconds or DAY) / DAY, 1)
+        deviation = level * np.hypot(deviation, NEW_DEVIATION / days.clip(1))
+        values = normal_values(level[:, None], deviation[:, None], quantiles, signed)
+        coming = slice(lookback + layout.gap, None)
+        opens = (applies & (level > 0))[:, None] & ~off[:, coming]
+        return np.where(opens[..., None], values * shares[:, coming, None], np.nan)
+
+
+def _stopping_values(column: Floats, actual: Floats, first: Ints, season: int) -> Floats:
+    """Those that came with a 0, a step or a `season` after another came with a value.
+
+    They must have done so more often than one closure can.
+    """
+    rows, stops = np.flatnonzero(actual == 0), []
+    for lag in {1, season}:
+        earlier = (rows - lag).clip(first[rows], rows)
+        stops.append((abs(actual[earlier]) > 0) & (column[earlier] != column[rows]))
+    values, counts = np.unique(column[rows[np.any(stops, axis=0)]], return_counts=True)
+    return values[counts >= max(FEWEST_OPEN, season + 1)]
+
+
+def _usual(panel: Panel, running: Floats) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """`Switches.week` and `sizes`, from `running`: the values, with NaN at the closed steps."""
+    lengths, phases = panel.grid.lengths, _phases(panel, np.arange(len(running)))
+    levels = panel.statistic("mean", running, lengths)
+    peaks = panel.statistic("max", peaks_so_far(panel.grid, panel.actual), lengths)
+    levels, peaks = (np.where(x > 0, x, np.nan) for x in (levels, peaks))
+    shares = running / levels[run_numbers(lengths)]
+    seconds = panel.grid.clock.seconds or np.inf
+    count = 1 if seconds > DAY else 7 if seconds == DAY else 7 * 24
+    # A day on which all were closed may be an ordinary one for a new series.
+    week = pd.DataFrame(shares).groupby(phases).mean().reindex(range(count)).fillna(1).to_numpy()
+    errors = panel.statistic("mean", (shares - week[phases]) ** 2, lengths)
+    deviations = np.sqrt(errors / (week**2).mean(axis=0))
+    sizes = [quantile_present(x.T, 0.5) for x in (levels, levels / peaks, deviations)]
+    return week.T.clip(0), np.array(sizes, np.float64).T
+
+
+def _phases(panel: Panel, rows: Ints) -> Ints:
+    return dates(panel, rows)[1] if (panel.grid.clock.seconds or np.inf) <= DAY else 0 * rows

@@ -1,0 +1,125 @@
+"""How young and new series open and close. All are synthetic."""
+
+from copy import deepcopy
+
+import numpy as np
+import pandas as pd
+import pytest
+from forecast_samples import fit, numbers
+from numpy.testing import assert_allclose
+
+import gatewise
+
+STALLS = {"id": "id", "time": "time", "target": "y", "horizon": 7}
+
+
+def stall(name, size=100, start="2021-01-01", season=(501, 930)):
+    time = pd.date_range(start, "2023-12-31")
+    is_open = (100 * time.month + time.day).isin(range(season[0], season[1] + 1))
+    sales = np.random.default_rng(ord(name)).normal(size, size / 20, len(time)) * is_open
+    return pd.DataFrame({"id": name, "time": time, "open": 1 * is_open, "y": sales})
+
+
+def up_to(data, day):
+    week = data[data["time"] <= pd.Timestamp(day) + pd.Timedelta(days=7)]
+    return week.assign(y=week["y"].where(week["time"] <= day))
+
+
+def trained(*stalls, **options):
+    return fit(pd.concat(stalls).query("time < '2023'"), **STALLS, **options)
+
+
+@pytest.fixture(scope="module")
+def flagged():
+    """Each has a season of its own, so only the flag tells of a new one's."""
+    seasons = {"a": (301, 731), "b": (501, 930), "c": (701, 1130)}
+    return trained(*(stall(name, season=each) for name, each in seasons.items()), known="open")
+
+
+@pytest.mark.parametrize("size", [10, 1000])
+@pytest.mark.parametrize("day", ["2023-04-30", "2023-05-01", "2023-05-02"])
+def test_a_flag_opens_a_new_id_at_its_own_size(flagged, size, day):
+    table = flagged.predict(up_to(stall("n", size, "2022-06-01"), day))
+    assert_allclose(table["forecast"], size, rtol=0.35)
+    assert ((table["q0.1"] < size) & (table["q0.9"] > size)).all()
+    assert "out of line" not in str(table.attrs)
+
+
+def test_a_flag_closes_a_new_id_until_it_sells_while_closed(flagged, tmp_path):
+    flagged.save(tmp_path / "stalls.gw")
+    model, data = gatewise.load(tmp_path / "stalls.gw"), stall("n", 30, "2023-05-01")
+    table = model.predict(up_to(data, "2023-09-28"))
+    assert list((numbers(table) == 0).all(axis=1)) == [False] * 2 + [True] * 5
+    assert "out of line" not in str(model.predict(up_to(data, "2023-10-01")).attrs)
+    data.loc[data["time"] == "2023-09-20", "open"] = 0
+    assert model.predict(up_to(data, "2023-09-28"))["q0.9"].all()
+
+
+def test_an_update_keeps_a_switch_until_values_come_at_it(flagged):
+    data = stall("b").query("'2022-06' <= time < '2023-02'")
+    for extra, is_kept in (0, True), (50, False):
+        rows = data.assign(y=data["y"] + extra * (data["time"] > "2023"))
+        model = deepcopy(flagged).update(rows, accept_changes=True, max_steps=1)
+        assert bool(model.pipeline.columns.switches) == is_kept
+
+
+def test_snow_in_a_closed_winter_is_no_switch():
+    data = stall("a")
+    data["snow"] = 1 * (data["time"].dt.month.isin([1, 2]) & (data["time"].dt.day % 3 == 0))
+    assert trained(data, known="snow").pipeline.columns.switches is None
+
+
+MID_MONTH = (415, 1015)
+
+
+@pytest.fixture(scope="module")
+def unflagged():
+    young = stall("y", 30, "2022-06-01", MID_MONTH)
+    return trained(stall("a", season=MID_MONTH), stall("b", 200, season=MID_MONTH), young)
+
+
+@pytest.mark.parametrize("name", ["y", "n"])
+@pytest.mark.parametrize("day", ["2023-04-11", "2023-04-15", "2023-10-12", "2023-10-16"])
+def test_a_young_series_opens_and_closes_with_the_others(unflagged, name, day):
+    data = stall(name, 30, "2022-06-01", MID_MONTH)
+    table = unflagged.predict(up_to(data, day))
+    expected = 30 * table.merge(data, on="time")["open"]
+    assert_allclose(table["forecast"], expected, rtol=0.2)
+    assert expected.between(table["q0.1"], table["q0.9"]).all()
+    assert "out of line" not in str(table.attrs)
+
+
+def test_a_season_that_runs_late_or_never_began_does_not_follow_the_others(unflagged):
+    late = stall("a", season=(415, 1031))
+    assert (unflagged.predict(up_to(late, "2023-10-17"))["forecast"] > 50).all()
+    for data in stall("n", 0, "2022-06-01"), stall("n", 30, "2022-06-01", (601, 1231)):
+        assert (unflagged.predict(up_to(data, "2023-04-14"))["forecast"] < 3).all()
+
+
+def test_a_new_id_is_forecast_alike_beside_an_older_one(unflagged):
+    young, old = stall("n", 30, "2022-05-01", MID_MONTH), stall("o", season=(601, 831))
+    alone = unflagged.predict(up_to(young, "2023-04-11"))
+    beside = unflagged.predict(up_to(pd.concat([young, old]), "2023-04-11"))
+    assert_allclose(numbers(beside[:7]), numbers(alone), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "day"), [("flagged", "2023-04-28"), ("unflagged", "2023-04-12")])
+def test_a_stream_keeps_the_size_of_a_closed_new_id_but_not_a_glitch(name, day, request):
+    model = request.getfixturevalue(name)
+    data = stall("n", 10, "2022-06-01", (501, 930) if name == "flagged" else MID_MONTH)
+    data.loc[data["time"] == "2022-07-01", "y"] = 500
+    history, stream = up_to(data, day), model.stream()
+    future = {"future": history[-8:].drop(columns="y")} if name == "flagged" else {}
+    stream.step(history[:-8], **future)
+    table = stream.step(history[-8:])
+    assert_allclose(numbers(table), numbers(model.predict(history)), rtol=1e-4, atol=1e-4)
+    assert 6 < table["forecast"].iloc[-1] < 14
+    shares = model.explain(history).groupby("time")["contribution"].sum()
+    assert_allclose(shares, table["forecast"], rtol=1e-4, atol=1e-4)
+
+
+def test_the_interval_after_a_restart_narrows_by_degrees(unflagged):
+    data = stall("a", season=MID_MONTH)
+    tables = [unflagged.predict(up_to(data, f"2023-04-{day}")) for day in (16, 18)]
+    second, fourth = ((each["q0.9"] - each["q0.1"]).min() for each in tables)
+    assert second > 90 > fourth > 45
