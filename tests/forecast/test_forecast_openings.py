@@ -1,6 +1,7 @@
 """How young and new series open and close. All are synthetic."""
 
 from copy import deepcopy
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -123,3 +124,25 @@ def test_the_interval_after_a_restart_narrows_by_degrees(unflagged):
     tables = [unflagged.predict(up_to(data, f"2023-04-{day}")) for day in (16, 18)]
     second, fourth = ((each["q0.9"] - each["q0.1"]).min() for each in tables)
     assert second > 90 > fourth > 45
+
+
+def shop(name, opens_on_holidays=False):
+    """It is shut on some days. Its holidays come in bursts, more than a window apart."""
+    data = stall(name, season=(101, 1231))
+    time = data["time"].dt
+    data["holiday"] = 1 * (time.month.isin([1, 7]) & time.day.isin([3, 8, 13]))
+    data["open"] = 1 * (time.day != 5) * (opens_on_holidays | (data["holiday"] == 0))
+    return data.assign(y=data["y"] * data["open"])
+
+
+def test_a_shop_that_opens_on_holidays_is_closed_only_by_its_flag():
+    learned = shop("a", True).query("time > '2022-07-10'")
+    model = trained(*map(shop, "bcdefghij"), learned, known=["open", "holiday"], max_steps=1)
+    model.update(learned.query("'2022-11' <= time < '2023-01-03'"), max_steps=1)
+    assert len(model.pipeline.columns.switches.values) == 2
+    for name, day in product("an", ["2023-07-02", "2023-07-04"]):
+        history, stream = up_to(shop(name, True), day), model.stream()
+        table = model.predict(history)
+        assert list(table["q0.9"] > 0) == list(history["open"][-7:] == 1)
+        stream.step(history[:-8], future=history[-8:].drop(columns="y"))
+        assert_allclose(numbers(stream.step(history[-8:])), numbers(table), rtol=1e-4, atol=1e-4)

@@ -354,12 +354,13 @@ class ForecastColumns:
         if earlier:
             # The first row sums up the earlier ones, and is no reading of its own step.
             actual = np.vstack([actual[:1] * np.nan, actual[1:]])
-        own_season, peaks = earlier or Earlier()
+        own_season, peaks, ignored = earlier or Earlier()
         defied = months.defied(grid, actual, panel.codes == 0) if months else None
         return replace(
             panel,
             own_season=None if defied is None else defied | np.array(own_season),
             peaks=np.maximum(peaks_so_far(grid, actual), peaks),
+            ignored=self.switches.ignored_so_far(panel, actual, ignored) if self.switches else None,
         )
 
 

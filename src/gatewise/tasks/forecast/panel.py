@@ -44,6 +44,7 @@ class Panel:
             learned ones close. None if no series can have been.
         peaks: (rows, targets) `peaks_so_far`, which show the size of a series that is closed.
             None unless there are switches, or closed months and a new series.
+        ignored: (rows, switches) whether the series is known to run at each, if there are any.
         turns: (rows, targets) the readings that fit a season's opening or closing, if any may.
     """
 
@@ -70,6 +71,7 @@ class Panel:
     beyond: Floats | None = None
     own_season: Flags | None = None
     peaks: Floats | None = None
+    ignored: Flags | None = None
     turns: Flags | None = None
 
     def series_of(self, rows: Ints) -> Ints:
@@ -123,10 +125,11 @@ class Panel:
 
 
 class Earlier(NamedTuple):
-    """For each target, the `Panel` fields of these names, after the rows that a stream dropped."""
+    """The `Panel` fields of these names, after the rows that a stream dropped."""
 
     own_season: Sequence[bool] = (False,)
     peaks: Sequence[float] = (0.0,)
+    ignored: Sequence[bool] = ()
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 A curve only adds an amount, which must be guessed for a new series. A switch holds at any level.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Self
@@ -31,12 +32,14 @@ class Switches:
 
     Attributes:
         values: (switches, 3): a target, a place among the panel's covariates, and the value there.
+        ignored: (codes, switches) the few learned series that run at one all the same.
         week: (targets, phases) as in `Reopening`. Steps longer than a day have one phase.
         sizes: (targets, 3): the level, that as a share of the peak, and the deviation from `week`
             as a share of the level.
     """
 
     values: NDArray[np.float64]
+    ignored: NDArray[np.bool_]
     week: NDArray[np.float64]
     sizes: NDArray[np.float64]
 
@@ -50,7 +53,9 @@ class Switches:
         """
         if not (known.any() and (before or (panel.actual == 0).any())):
             return None
-        found, running = [], panel.actual.copy()
+        found, ignored, running = [], [], panel.actual.copy()
+        codes = panel.codes[run_numbers(panel.grid.lengths)]
+        size = max(codes.max() + 1, len(before.ignored) if before else 0)
         for place, target in product(np.flatnonzero(known), range(running.shape[1])):
             column, actual = panel.covariates[:, place], panel.actual[:, target]
             values = _stopping_values(column, actual, panel.first, season)
@@ -65,21 +70,39 @@ class Switches:
                 if np.count_nonzero(actual[off]) <= STRAYS * off.sum():
                     found.append((target, place, value))
                     running[off, target] = np.nan
+                    runs = np.bincount(codes[off], (actual[off] != 0) - STRAYS, size) > 0
+                    if before:
+                        same = (before.values == found[-1]).all(axis=1)
+                        runs[: len(before.ignored)] |= before.ignored[:, same].any(axis=1)
+                    ignored.append(runs)
         if not found:
             return None
-        return cls(
-            np.array(found), *((before.week, before.sizes) if before else _usual(panel, running))
-        )
+        usual = (before.week, before.sizes) if before else _usual(panel, running)
+        return cls(np.array(found), np.column_stack(ignored), *usual)
+
+    def ignored_so_far(self, panel: Panel, actual: Floats, earlier: Sequence[bool]) -> Flags:
+        """`Panel.ignored`. A new series has only its history to show it, which may be `earlier`."""
+        series = run_numbers(panel.grid.lengths)
+        # An update numbers its new series before it has learned their switches.
+        codes = np.where(panel.codes < len(self.ignored), panel.codes, 0)[series]
+        targets, places = self.values[:, :2].astype(np.intp).T
+        ran = (panel.covariates[:, places] == self.values[:, 2]) & (abs(actual[:, targets]) > 0)
+        if len(earlier) == len(self.values):  # a stream's state may be that of an older model
+            ran |= np.array(earlier)
+        so_far = pd.DataFrame(ran).groupby(series).cummax().to_numpy(bool)
+        return np.where(codes[:, None] > 0, self.ignored[codes], so_far)
 
     def off(self, panel: Panel, origins: Origins, length: int, reach: int) -> Flags:
-        """(origins, length + reach): the closed steps, unless the window holds a value at one."""
+        """(origins, length + reach): the steps that a switch closes, if the series heeds it."""
+        assert panel.ignored is not None
         rows = origins.ahead(-length, reach).clip(0)
         found = np.zeros(rows.shape, bool)
-        for target, place, value in self.values:
-            at = panel.covariates[rows, int(place)] == value
-            found |= at & (origins.targets == target)[:, None]
         was_open = abs(panel.look_back(panel.actual, origins, length)) > 0
-        return found & ~(found[:, :length] & was_open).any(axis=1, keepdims=True)
+        for number, (target, place, value) in enumerate(self.values):
+            at = panel.covariates[rows, int(place)] == value
+            lifted = panel.ignored[origins.rows, number] | (at[:, :length] & was_open).any(axis=1)
+            found |= at & ((origins.targets == target) & ~lifted)[:, None]
+        return found
 
     def ahead(self, panel: Panel, origins: Origins, layout: WindowLayout, length: int) -> Flags:
         return self.off(panel, origins, length, layout.reach)[:, length + layout.gap :]

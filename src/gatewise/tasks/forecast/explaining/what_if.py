@@ -19,7 +19,7 @@ from gatewise.tasks.forecast.attributes import static_frame
 from gatewise.tasks.forecast.columns import signals
 from gatewise.tasks.forecast.explaining.usual import UsualInput
 from gatewise.tasks.forecast.own_months import OwnMonths, own_months
-from gatewise.tasks.forecast.panel import Origins, Panel
+from gatewise.tasks.forecast.panel import Earlier, Origins, Panel
 from gatewise.tasks.forecast.pipeline import Closures, ForecastPipeline
 from gatewise.tasks.shared.preparation import fill_forward
 
@@ -109,7 +109,7 @@ class WhatIf:
         # One column may be both a target and an input, and only the input is to change.
         actual, level, signal, first = signals(grid, columns.preparation)
         panel = replace(panel, actual=actual, level=level, signal=signal, first=first)
-        for name in ("own_season", "peaks", "turns"):  # the copies are too short to show these
+        for name in (*Earlier._fields, "turns"):  # the copies are too short to show these
             if (whole := getattr(self.panel, name)) is not None:
                 panel = replace(panel, **{name: whole[rows]})
         if columns.attributes is None:
