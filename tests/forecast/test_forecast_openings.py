@@ -146,3 +146,11 @@ def test_a_shop_that_opens_on_holidays_is_closed_only_by_its_flag():
         assert list(table["q0.9"] > 0) == list(history["open"][-7:] == 1)
         stream.step(history[:-8], future=history[-8:].drop(columns="y"))
         assert_allclose(numbers(stream.step(history[-8:])), numbers(table), rtol=1e-4, atol=1e-4)
+
+
+def test_a_column_that_is_a_switch_can_be_tried_as_a_leak(caplog):
+    data = stall("a", season=(101, 1231)).query("time >= '2022-07'")
+    data["y"] *= data["time"].dt.day % 5 > 0
+    model = trained(data.assign(takings=2 * data["y"]), known="takings")
+    assert model.pipeline.columns.switches
+    assert 'target-leak: The input "takings"' in caplog.text

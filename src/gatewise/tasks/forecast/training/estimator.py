@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -273,9 +273,10 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
                 self._refit(everything, self.settings.training.max_steps)
         self.seen = learned.with_excerpts(self.seen, split.grid, split.seen)
         self.pipeline.young_spreads = calibration.young_spreads(everything, self.runner)
+        # Its panel was made without the closures, so it keeps a pipeline without them.
+        self._learned = replace(everything, pipeline=copy(self.pipeline))
         # Only now, so that no validation step vouches for its own forecast.
         self.pipeline.columns = self.pipeline.columns.with_closures(everything.panel, layout)
-        self._learned = everything
 
     def _learn(
         self,
