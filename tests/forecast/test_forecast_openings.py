@@ -154,3 +154,12 @@ def test_a_column_that_is_a_switch_can_be_tried_as_a_leak(caplog):
     model = trained(data.assign(takings=2 * data["y"]), known="takings")
     assert model.pipeline.columns.switches
     assert 'target-leak: The input "takings"' in caplog.text
+
+
+def test_a_new_id_that_is_shut_on_most_days_keeps_its_own_pattern(flagged):
+    data = stall("n", start="2023-05-01")
+    weekday = data["time"].dt.day_of_week
+    data["open"] = 1 * (weekday >= 5)
+    data["y"] *= data["open"] * np.where(weekday == 6, 3, 1)
+    saturday, sunday = flagged.predict(up_to(data, "2023-05-21"))["forecast"][-2:]
+    assert sunday > 1.1 * saturday

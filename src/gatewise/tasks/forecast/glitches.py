@@ -211,7 +211,7 @@ def forget_stoppage(window: Floats, effect: Floats | None, layout: WindowLayout)
     if not len(rows := np.flatnonzero(zero.sum(axis=1) >= span)):
         return
     zero, running = zero[rows], abs(window[rows]) > 0
-    stopped = _in_runs(zero, span)
+    stopped = in_runs(zero, span)
     since = ~np.logical_or.accumulate(stopped[:, ::-1], axis=1)[:, ::-1]
     restarted = (running & since).sum(axis=1) > layout.longest_glitch
     for steps in (since, ~stopped):
@@ -234,7 +234,7 @@ def restart_leap(window: Floats, layout: WindowLayout, counts: bool) -> Floats:
     first = np.nan_to_num(abs(window[:, -1])) * (stopped | only_zeros(window[:, :-run]))
     zero = window[:, -2 * span :] == 0
     if not counts and len(rows := np.flatnonzero(zero.sum(axis=1) >= span)):
-        ended = _in_runs(zero[rows], span)[:, ::-1]
+        ended = in_runs(zero[rows], span)[:, ::-1]
         since = np.arange(zero.shape[1])[::-1] < (age := ended.argmax(axis=1))[:, None]
         level = mean_present(np.where(since, abs(window[rows, -2 * span :]), np.nan), 1)
         leaps[rows] = level * run / age.clip(max(run, 1))
@@ -270,10 +270,10 @@ def level_leap(window: Floats, effect: Floats | None, layout: WindowLayout) -> F
 
 def _two_hours(sides: Floats, day: int) -> Flags:
     """A change of the clocks moves a sharp peak by an hour, so a real change lasts two."""
-    return _in_runs(sides, max(day // 12, 2))
+    return in_runs(sides, max(day // 12, 2))
 
 
-def _in_runs(sides: Floats | Flags, span: int) -> Flags:
+def in_runs(sides: Floats | Flags, span: int) -> Flags:
     """Whether each step is one of `span` in a row that are all 1, or all -1."""
     return _sums_from(abs(_sums_from(sides, span)) == span, span)[:, span - 1 : 1 - span] > 0
 

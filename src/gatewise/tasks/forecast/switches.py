@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from gatewise.arrays import Flags, Floats, Ints, run_numbers
 from gatewise.tasks.forecast.calendar import DAY
 from gatewise.tasks.forecast.closures import FEWEST_OPEN
+from gatewise.tasks.forecast.glitches import in_runs
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.panel import Origins, Panel, peaks_so_far
 from gatewise.tasks.forecast.present import quantile_present
@@ -138,8 +139,11 @@ class Switches:
         window = panel.look_back(panel.actual, origins, lookback)
         shown = np.isfinite(window) & ~off[:, :lookback]
         total = np.where(shown, window, 0).sum(axis=1)
-        zeros = (off[:, :lookback] & (window == 0)).sum(axis=1)
-        applies = (shown.sum(axis=1) < span) & (zeros >= np.where(total > 0, span, 1))
+        closed = off[:, :lookback] & (window == 0)
+        # Nights and Sundays are part of how a series runs, so they count as steps that show it.
+        stopped = in_runs(closed, span)
+        applies = np.where(total > 0, stopped.any(axis=1), closed.any(axis=1))
+        applies &= (np.isfinite(window) & ~stopped).sum(axis=1) < span
         rows = origins.ahead(-lookback, layout.reach).clip(0)
         shares = self.week[targets[:, None], _phases(panel, rows.ravel()).reshape(rows.shape)]
         weight = (shares[:, :lookback] * shown).sum(axis=1) * (total > 0)
