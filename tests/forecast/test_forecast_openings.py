@@ -163,3 +163,11 @@ def test_a_new_id_that_is_shut_on_most_days_keeps_its_own_pattern(flagged):
     data["y"] *= data["open"] * np.where(weekday == 6, 3, 1)
     saturday, sunday = flagged.predict(up_to(data, "2023-05-21"))["forecast"][-2:]
     assert sunday > 1.1 * saturday
+
+
+def test_a_new_item_opens_at_the_size_of_its_kind_among_unlike_ones():
+    sizes = {"a": 10, "b": 10, "c": 10, "d": 10, "e": 1000, "f": 1000}
+    stalls = [stall(x, size).assign(kind=f"k{size}") for x, size in sizes.items()]
+    model = trained(*stalls, known="open", static="kind")
+    table = model.predict(up_to(stall("n", start="2023-04-01").assign(kind="k1000"), "2023-04-30"))
+    assert table["forecast"].between(300, 1000).all()  # two of a kind are not fully believed

@@ -439,10 +439,11 @@ class ForecastPipeline(Pipeline):
     def _switched_on(self, panel: Panel, origins: Origins) -> Floats | None:
         """For the new series that a switch opens."""
         columns, is_new = self.columns, panel.codes[panel.series_of(origins.rows)] == 0
-        if not (columns.switches and is_new.any()):
+        # A peak does not show the level of sparse counts, and their quantiles are not normal.
+        if columns.counts or not (columns.switches and is_new.any()):
             return None
         in_units, parts = self.windows(panel).in_units, []
-        usual = in_units(columns.centre.mean(axis=0))
+        usual = in_units(np.median(columns.centre, axis=0))  # as is the level of `Switches.sizes`
         scales = in_units(panel.centre) / np.where(usual > 0, usual, np.inf)
         for x in self._in_parts(origins[is_new]):
             own = scales[panel.series_of(x.rows), x.targets], self._has_been_negative(panel, x)
