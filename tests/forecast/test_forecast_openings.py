@@ -171,3 +171,10 @@ def test_a_new_item_opens_at_the_size_of_its_kind_among_unlike_ones():
     model = trained(*stalls, known="open", static="kind")
     table = model.predict(up_to(stall("n", start="2023-04-01").assign(kind="k1000"), "2023-04-30"))
     assert table["forecast"].between(300, 1000).all()  # two of a kind are not fully believed
+
+
+def test_a_young_winter_series_does_not_take_the_rest_of_the_others_winter():
+    winter = stall("w", start="2022-12-01", season=(101, 1231))
+    table = trained(stall("a"), stall("b"), winter).predict(up_to(winter, "2023-01-01"))
+    assert table["q0.9"].all()
+    assert (table["forecast"] > 50).all()

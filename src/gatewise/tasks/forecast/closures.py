@@ -40,7 +40,7 @@ class ClosedMonths:
     """The first axis is a series' code. The last of the 13 months stands for steps that span two.
 
     Code 0 holds the months that nearly all series share, for new ones. A series with too few years
-    of its own has them too, unless it has been open in one.
+    of its own has them too, unless it has been open when most others close.
 
     Attributes:
         closed: (codes, targets, months).
@@ -106,7 +106,9 @@ def _share(closed: Flags, effects: Floats, opened: Flags, undecided: Flags) -> N
     """Give what nearly all series close to code 0, and to the `undecided` that fit, in place."""
     closing, decided = closed[1:].sum(axis=0), (~undecided[1:]).sum(axis=0)
     shared, usual = closing >= SHARED * decided.clip(1), typical(effects[1:], closed[1:])
-    fits = opened.any(axis=2, keepdims=True) & ~(shared & opened).any(axis=2, keepdims=True)
+    # Those that stay open may be what keeps a month from being shared.
+    defied = opened & (2 * closing >= decided.clip(1))
+    fits = opened.any(axis=2, keepdims=True) & ~defied.any(axis=2, keepdims=True)
     closed |= (inherited := undecided & fits & shared)
     np.maximum(effects, usual, out=effects, where=inherited)
     closed[0], effects[0] = shared, usual
