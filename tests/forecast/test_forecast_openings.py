@@ -175,6 +175,6 @@ def test_a_new_item_opens_at_the_size_of_its_kind_among_unlike_ones():
 
 def test_a_young_winter_series_does_not_take_the_rest_of_the_others_winter():
     winter = stall("w", start="2022-12-01", season=(101, 1231))
-    table = trained(stall("a"), stall("b"), winter).predict(up_to(winter, "2023-01-01"))
+    table = trained(stall("a"), stall("b"), winter).predict(up_to(winter, "2022-12-31"))
     assert table["q0.9"].all()
     assert (table["forecast"] > 50).all()
