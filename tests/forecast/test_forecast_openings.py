@@ -173,6 +173,12 @@ def test_a_new_item_opens_at_the_size_of_its_kind_among_unlike_ones():
     assert table["forecast"].between(300, 1000).all()  # two of a kind are not fully believed
 
 
+def test_a_flag_opens_a_series_that_first_ran_during_validation():
+    winter = stall("w", 30, "2022-11-01", season=(1201, 1231))
+    table = trained(stall("a"), winter, known="open").predict(up_to(winter, "2023-11-30"))
+    assert_allclose(table["forecast"], 30, rtol=0.2)
+
+
 def test_a_young_winter_series_does_not_take_the_rest_of_the_others_winter():
     winter = stall("w", start="2022-12-01", season=(101, 1231))
     table = trained(stall("a"), stall("b"), winter).predict(up_to(winter, "2022-12-31"))

@@ -23,7 +23,7 @@ from gatewise.tasks.forecast.cautions import (
     warn_about_bad_readings,
     warn_about_windows,
 )
-from gatewise.tasks.forecast.closures import ClosedMonths, closed_in_season, just_opened
+from gatewise.tasks.forecast.closures import ClosedMonths, closed_in_season, just_opened, typical
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import count_direct_references
 from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
@@ -437,13 +437,15 @@ class ForecastPipeline(Pipeline):
         return opened
 
     def _switched_on(self, panel: Panel, origins: Origins) -> Floats | None:
-        """For the new series that a switch opens."""
-        columns, is_new = self.columns, panel.codes[panel.series_of(origins.rows)] == 0
+        """For the series that a switch opens, if no training step has shown their size."""
+        columns = self.columns
+        is_new = panel.window_std[panel.series_of(origins.rows), origins.targets] == 0
         # A peak does not show the level of sparse counts, and their quantiles are not normal.
         if columns.counts or not (columns.switches and is_new.any()):
             return None
         in_units, parts = self.windows(panel).in_units, []
-        usual = in_units(np.median(columns.centre, axis=0))  # as is the level of `Switches.sizes`
+        # A median, as is the level of `Switches.sizes`.
+        usual = in_units(typical(columns.centre, columns.window_std > 0))
         scales = in_units(panel.centre) / np.where(usual > 0, usual, np.inf)
         for x in self._in_parts(origins[is_new]):
             own = scales[panel.series_of(x.rows), x.targets], self._has_been_negative(panel, x)
