@@ -148,6 +148,15 @@ def test_a_shop_that_opens_on_holidays_is_closed_only_by_its_flag():
         assert_allclose(numbers(stream.step(history[-8:])), numbers(table), rtol=1e-4, atol=1e-4)
 
 
+def test_a_holiday_does_not_overrule_a_flag_that_says_open():
+    model = trained(shop("a"), shop("b"), known=["open", "holiday"], max_steps=1)
+    model.update(shop("a").query("'2022-11' <= time < '2023-01-03'"), max_steps=1)
+    assert len(model.pipeline.columns.switches.values) == 2
+    history = up_to(shop("a"), "2023-07-02")
+    history.loc[history["time"] == "2023-07-03", "open"] = 1
+    assert list(model.predict(history)["q0.9"] > 0) == list(history["open"][-7:] == 1)
+
+
 def test_a_column_that_is_a_switch_can_be_tried_as_a_leak(caplog):
     data = stall("a", season=(101, 1231)).query("time >= '2022-07'")
     data["y"] *= data["time"].dt.day % 5 > 0

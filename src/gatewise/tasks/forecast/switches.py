@@ -34,6 +34,8 @@ class Switches:
     Attributes:
         values: (switches, 3): a target, a place among the panel's covariates, and the value there.
         ignored: (codes, switches) the few learned series that run at one all the same.
+        needs: (switches, switches) those that each has always come with, itself among them. It
+            closes a step only with them, so a holiday does not overrule a flag that says open.
         week: (targets, phases) as in `Reopening`. Steps longer than a day have one phase.
         sizes: (targets, 3): the level, that as a share of the peak, and the deviation from `week`
             as a share of the level.
@@ -41,6 +43,7 @@ class Switches:
 
     values: NDArray[np.float64]
     ignored: NDArray[np.bool_]
+    needs: NDArray[np.bool_]
     week: NDArray[np.float64]
     sizes: NDArray[np.float64]
 
@@ -54,9 +57,7 @@ class Switches:
         """
         if not (known.any() and (before or (panel.actual == 0).any())):
             return None
-        found, ignored, running = [], [], panel.actual.copy()
-        codes = panel.codes[run_numbers(panel.grid.lengths)]
-        size = max(codes.max() + 1, len(before.ignored) if before else 0)
+        found, running = [], panel.actual.copy()
         for place, target in product(np.flatnonzero(known), range(running.shape[1])):
             column, actual = panel.covariates[:, place], panel.actual[:, target]
             values = _stopping_values(column, actual, panel.first, season)
@@ -71,23 +72,17 @@ class Switches:
                 if np.count_nonzero(actual[off]) <= STRAYS * off.sum():
                     found.append((target, place, value))
                     running[off, target] = np.nan
-                    runs = np.bincount(codes[off], (actual[off] != 0) - STRAYS, size) > 0
-                    if before:
-                        same = (before.values == found[-1]).all(axis=1)
-                        runs[: len(before.ignored)] |= before.ignored[:, same].any(axis=1)
-                    ignored.append(runs)
         if not found:
             return None
         usual = (before.week, before.sizes) if before else _usual(panel, running)
-        return cls(np.array(found), np.column_stack(ignored), *usual)
+        return cls(np.array(found), *_exceptions(panel, np.array(found), before), *usual)
 
     def ignored_so_far(self, panel: Panel, actual: Floats, earlier: Sequence[bool]) -> Flags:
         """`Panel.ignored`. A new series has only its history to show it, which may be `earlier`."""
         series = run_numbers(panel.grid.lengths)
         # An update numbers its new series before it has learned their switches.
         codes = np.where(panel.codes < len(self.ignored), panel.codes, 0)[series]
-        targets, places = self.values[:, :2].astype(np.intp).T
-        ran = (panel.covariates[:, places] == self.values[:, 2]) & (abs(actual[:, targets]) > 0)
+        ran = _at(panel, self.values) & (abs(actual[:, self.values[:, 0].astype(np.intp)]) > 0)
         if len(earlier) == len(self.values):  # a stream's state may be that of an older model
             ran |= np.array(earlier)
         so_far = pd.DataFrame(ran).groupby(series).cummax().to_numpy(bool)
@@ -99,8 +94,8 @@ class Switches:
         rows = origins.ahead(-length, reach).clip(0)
         found = np.zeros(rows.shape, bool)
         was_open = abs(panel.look_back(panel.actual, origins, length)) > 0
-        for number, (target, place, value) in enumerate(self.values):
-            at = panel.covariates[rows, int(place)] == value
+        for number, target in enumerate(self.values[:, 0]):
+            at = _at(panel, self.values[self.needs[number]], rows).all(axis=-1)
             lifted = panel.ignored[origins.rows, number] | (at[:, :length] & was_open).any(axis=1)
             found |= at & ((origins.targets == target) & ~lifted)[:, None]
         return found
@@ -157,6 +152,29 @@ class Switches:
         coming = slice(lookback + layout.gap, None)
         opens = (applies & (level > 0))[:, None] & ~off[:, coming]
         return np.where(opens[..., None], values * shares[:, coming, None], np.nan)
+
+
+def _at(panel: Panel, values: Floats, rows: Ints | None = None) -> Flags:
+    """(*rows, switches): whether each of `Switches.values` holds. By default, at every row."""
+    where = slice(None) if rows is None else rows[..., None]
+    return np.asarray(panel.covariates[where, values[:, 1].astype(np.intp)] == values[:, 2])
+
+
+def _exceptions(panel: Panel, values: Floats, before: Switches | None) -> tuple[Flags, Flags]:
+    """`Switches.ignored` and `needs`, with what was learned `before`."""
+    targets, codes = values[:, 0].astype(np.intp), panel.codes[run_numbers(panel.grid.lengths)]
+    at, actual = _at(panel, values), panel.actual[:, targets]
+    excess = np.zeros((max(codes.max() + 1, len(before.ignored) if before else 0), len(values)))
+    np.add.at(excess, codes, (at & np.isfinite(actual)) * ((actual != 0) - STRAYS))
+    ignored, closed = excess > 0, (at & (actual == 0)).T
+    needs = np.array([(~at[x]).sum(axis=0) <= STRAYS * x.sum() for x in closed])
+    needs &= targets[:, None] == targets
+    if before:
+        # The rows of an update are too few to take back an exception or to add a need.
+        same = (before.values[:, None] == values).all(axis=2)
+        ignored[: len(before.ignored)] |= before.ignored @ same
+        needs &= (same.T @ before.needs @ same) | ~same.any(axis=0)[:, None]
+    return ignored, needs
 
 
 def _stopping_values(column: Floats, actual: Floats, first: Ints, season: int) -> Floats:
