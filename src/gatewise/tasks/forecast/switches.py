@@ -95,7 +95,7 @@ class Switches:
         found = np.zeros(rows.shape, bool)
         was_open = abs(panel.look_back(panel.actual, origins, length)) > 0
         for number, target in enumerate(self.values[:, 0]):
-            at = _at(panel, self.values[self.needs[number]], rows).all(axis=-1)
+            at = np.asarray(_at(panel, self.values[self.needs[number]], rows).all(axis=-1))
             lifted = panel.ignored[origins.rows, number] | (at[:, :length] & was_open).any(axis=1)
             found |= at & ((origins.targets == target) & ~lifted)[:, None]
         return found
