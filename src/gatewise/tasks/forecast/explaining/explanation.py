@@ -60,8 +60,9 @@ def _note_reopening(opened: Floats | None, forecasts: Forecasts) -> None:
         return
     if count := int((opened[:, : forecasts.layout.horizon, 0] > 0).sum()):
         note(
-            f"The inputs get no share of {counted(count, 'step')} after a closure. Until there "
-            "are new readings, the forecast is the level at which the series usually opens."
+            f"The inputs get no share of {counted(count, 'step')} after a closure, except one "
+            "that opens the series. Until there are new readings, the forecast is the level at "
+            "which it usually opens."
         )
 
 
