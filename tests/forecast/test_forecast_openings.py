@@ -193,3 +193,50 @@ def test_a_young_winter_series_does_not_take_the_rest_of_the_others_winter():
     table = trained(stall("a"), stall("b"), winter).predict(up_to(winter, "2022-12-31"))
     assert table["q0.9"].all()
     assert (table["forecast"] > 50).all()
+
+
+@pytest.mark.parametrize("days", [10, 120])
+def test_a_learned_series_opens_again_at_its_own_level(flagged, days):
+    data = stall("b", 300, season=(101, 1231))
+    is_shut = data["time"].between(pd.Timestamp("2023-08-01") - pd.Timedelta(days=days), "2023-08")
+    data.loc[is_shut, ["open", "y"]] = 0
+    table = flagged.predict(up_to(data, "2023-08-01"))
+    assert_allclose(table["forecast"], 300, rtol=0.15)
+    assert ((table["q0.1"] < 270) & (table["q0.9"] > 330)).all()
+
+
+def test_a_new_id_that_opens_with_losses_does_not_get_the_others_level(flagged):
+    assert (flagged.predict(up_to(stall("n").eval("y = -y"), "2023-05-03"))["forecast"] < 0).all()
+
+
+def test_an_empty_cell_is_no_switch_as_any_new_category_has_its_code():
+    data = stall("a").assign(menu=lambda x: np.where(x["open"], "fish", None))
+    assert trained(data, known="menu").pipeline.columns.switches is None
+
+
+def updated(model, rows):
+    return deepcopy(model).update(rows, accept_changes=True, max_steps=1)
+
+
+def test_an_update_that_brings_a_seasonal_series_closes_no_earlier_one():
+    shop = stall("a", season=(101, 1231))
+    rows = pd.concat([shop.query("'2022-12' <= time"), stall("k")]).query("time < '2023-07'")
+    assert updated(trained(shop), rows).predict(up_to(shop, "2023-09-28"))["forecast"].all()
+
+
+def test_a_closure_that_is_only_assumed_keeps_its_upper_end_and_goes_with_the_first_sale():
+    shop = stall("s", 30, "2022-05-01", (101, 1231))
+    model = fit(pd.concat([stall("a", start="2020"), shop]).query("time < '2022-09'"), **STALLS)
+    for data in shop, shop.assign(id="new"):
+        table = model.predict(up_to(data, "2022-09-30"))
+        assert (table["forecast"] == 0).all()
+        assert (table["q0.9"] > 30).all()
+    model = updated(model, shop.query("time < '2022-10-20'"))
+    assert not model.pipeline.columns.closed_months.closed[2].any()
+
+
+def test_a_new_id_may_lack_the_one_target_that_closes():
+    data = stall("a").assign(z=lambda x: 50 + x.index % 7)
+    model = fit(data.query("time < '2023'"), **STALLS | {"target": "y,z"})
+    new = data.assign(id="n", y=data["y"].where(data["time"] < "2023-06"))
+    assert set(model.predict(new.query("time < '2023-08-20'"))["target"]) == {"z"}

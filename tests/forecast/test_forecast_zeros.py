@@ -314,7 +314,7 @@ def test_days_with_no_rows_do_not_move_a_season_s_opening(kiosks, opening, wait)
     columns, gap = pipeline.columns, data["time"].between("2023-04-01", "2023-04-09")
     for rows in data[~gap], data[data["time"] >= "2023-04-10"]:
         panel = pipeline.panel(pipeline.source.read_all(rows))
-        columns = columns.with_closures(panel, pipeline.layout)
+        columns = columns.with_closures(panel, pipeline.layout, 3)
         assert columns.reopening.waits[1, 0, 3] == wait
         assert columns.reopening.months[1, 0, 3, 0] == pytest.approx(100, abs=5)
 

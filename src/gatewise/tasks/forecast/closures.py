@@ -45,14 +45,21 @@ class ClosedMonths:
     Attributes:
         closed: (codes, targets, months).
         effects: The same shape: the highest effect of the known columns in each closed month.
+        assumed: (codes, targets, 1) those that have the shared months, and have yet to meet one.
     """
 
     closed: NDArray[np.bool_]
     effects: NDArray[np.float64]
+    assumed: NDArray[np.bool_] | None = None
 
     @classmethod
-    def fit(cls, panel: Panel, series: int, before: Self | None, share: bool = True) -> Self | None:
-        """For a model of so many `series`. What was closed `before` stays so until it opens."""
+    def fit(
+        cls, panel: Panel, series: int, before: Self | None, earlier: int | None
+    ) -> Self | None:
+        """For a model of so many `series`. What was closed `before` stays so until it opens.
+
+        The first `earlier` series were learned from other rows too. With None, nothing is shared.
+        """
         grid, shape = panel.grid, (series + 1, panel.actual.shape[1], MONTH.size + 1)
         if not _has_months(grid.clock) or not (before or (panel.actual == 0).any()):
             return before
@@ -70,27 +77,62 @@ class ClosedMonths:
         np.maximum.at(effects, cells, np.maximum.reduceat(at_zero, visits))
         closed = np.zeros(shape, bool)
         closed[1:, :, :-1] = closed_phases(seen[1:, :, :-1], opened[1:, :, :-1], FEWEST_YEARS)
+        assumed: Flags = np.zeros((*shape[:2], 1), bool)
         if before:
             old = slice(len(before.closed))
+            assumed[old] = False if before.assumed is None else before.assumed
             closed[old] |= before.closed & (opened[old] == 0)
+            closed[1:] &= ~assumed[1:] | (seen[1:] >= FEWEST_YEARS)
             np.maximum(effects[old], before.effects, out=effects[old], where=before.closed)
-        if share:
-            # The rows of an update need not show that an earlier series was open.
-            undecided = ~closed & (opened == 0)
-            undecided[: len(before.closed) if before else 0] = False
-            _share(closed, effects, opened > 0, undecided)
-        return cls(closed, np.where(closed, effects, 0.0)) if closed.any() else None
+        if earlier is not None:
+            # These rows need not show that an earlier series was open.
+            is_recent = assumed | (np.arange(len(closed)) > earlier)[:, None, None]
+            inherited = _share(
+                closed, effects, opened > 0, is_recent & ~closed & (opened == 0), assumed
+            )
+            has_met_one = (closed & (seen > 0)).any(axis=2, keepdims=True)
+            assumed = np.asarray(inherited.any(axis=2, keepdims=True) & ~has_met_one)
+            assumed[0] = True
+        return cls(closed, np.where(closed, effects, 0.0), assumed) if closed.any() else None
 
     def ahead(self, panel: Panel, origins: Origins, layout: WindowLayout, length: int) -> Flags:
-        """None is closed while the last `length` steps hold a value in a closed month."""
+        closed, is_assumed = self._ahead(panel, origins, layout, length)
+        return closed & ~is_assumed
+
+    def doubted(
+        self,
+        panel: Panel,
+        origins: Origins,
+        layout: WindowLayout,
+        length: int,
+        quantiles: tuple[float, ...],
+    ) -> Floats:
+        """As `Reopening.ahead`, where a closure is only assumed: 0, or up to the recent values."""
+        closed, is_assumed = self._ahead(panel, origins, layout, length)
+        recent = panel.look_back(panel.actual, origins, min(length, layout.shortest_stoppage))
+        highest = np.nan_to_num(recent).max(axis=1, initial=0)[:, None, None]
+        values = highest * (np.array([0.5, *quantiles]) > 0.5)
+        return np.where((closed & is_assumed)[..., None], values, np.nan)
+
+    def _ahead(
+        self, panel: Panel, origins: Origins, layout: WindowLayout, length: int
+    ) -> tuple[Flags, Flags]:
+        """The closed steps, and whether each origin has only the other series to go by.
+
+        None is closed while the last `length` steps hold a value in a closed month.
+        """
         rows, targets = origins.ahead(-length, layout.reach).clip(0), origins.targets[:, None]
         months = months_of(panel.grid.clock, panel.steps_of(rows.ravel())).reshape(rows.shape)
-        cells = panel.codes[panel.series_of(origins.rows), None], targets, months
-        was_open = abs(panel.look_back(panel.actual, origins, length)) > 0
-        closed = self.closed[cells] & apply_to(panel, origins)
-        closed &= ~(closed[:, :length] & was_open).any(axis=1, keepdims=True)
-        closed &= known_effect(panel)[rows, targets] <= self.effects[cells] + OPENING_EFFECT
-        return closed[:, length + layout.gap :]
+        whose = panel.codes[panel.series_of(origins.rows), None], targets
+        window = panel.look_back(panel.actual, origins, length)
+        closed = self.closed[*whose, months] & apply_to(panel, origins)
+        is_assumed = ~(closed[:, :length] & (window == 0)).any(axis=1, keepdims=True)
+        is_assumed &= False if self.assumed is None else self.assumed[*whose, 0]
+        closed &= ~(closed[:, :length] & (abs(window) > 0)).any(axis=1, keepdims=True)
+        closed &= (
+            known_effect(panel)[rows, targets] <= self.effects[*whose, months] + OPENING_EFFECT
+        )
+        return closed[:, length + layout.gap :], is_assumed
 
     def defied(self, grid: Grid, actual: Floats, new: Flags) -> Flags | None:
         """(rows, targets): whether a `new` series has yet been open when most others close."""
@@ -102,16 +144,21 @@ class ClosedMonths:
         return pd.DataFrame(is_open).groupby(series).cummax().to_numpy(bool) & new[series, None]
 
 
-def _share(closed: Flags, effects: Floats, opened: Flags, undecided: Flags) -> None:
-    """Give what nearly all series close to code 0, and to the `undecided` that fit, in place."""
+def _share(closed: Flags, effects: Floats, opened: Flags, undecided: Flags, ran: Flags) -> Flags:
+    """Give what nearly all series close to code 0, and to the `undecided` that fit, in place.
+
+    Those that `ran` need not be open in these rows. Returns what was given.
+    """
     closing, decided = closed[1:].sum(axis=0), (~undecided[1:]).sum(axis=0)
     shared, usual = closing >= SHARED * decided.clip(1), typical(effects[1:], closed[1:])
+    shared |= closed[0] & ~opened[1:].any(axis=0)
     # Those that stay open may be what keeps a month from being shared.
     defied = opened & (2 * closing >= decided.clip(1))
-    fits = opened.any(axis=2, keepdims=True) & ~defied.any(axis=2, keepdims=True)
+    fits = (ran | opened.any(axis=2, keepdims=True)) & ~defied.any(axis=2, keepdims=True)
     closed |= (inherited := undecided & fits & shared)
     np.maximum(effects, usual, out=effects, where=inherited)
     closed[0], effects[0] = shared, usual
+    return inherited
 
 
 def apply_to(panel: Panel, origins: Origins) -> Flags:

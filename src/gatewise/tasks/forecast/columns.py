@@ -177,8 +177,9 @@ class ForecastColumns:
             target_range=target_range,
         )
 
-    def with_closures(self, panel: Panel, layout: WindowLayout) -> Self:
-        months = ClosedMonths.fit(panel, len(self.series), self.closed_months)
+    def with_closures(self, panel: Panel, layout: WindowLayout, earlier: int) -> Self:
+        """The first `earlier` series were learned before, perhaps from rows that `panel` lacks."""
+        months = ClosedMonths.fit(panel, len(self.series), self.closed_months, earlier)
         reopening = Reopening.fit(panel, months, self.reopening)
         kinds, season = (self.is_known, self.is_category), min(layout.seasons, default=1)
         switches = Switches.fit(panel, *kinds, season, self.switches)

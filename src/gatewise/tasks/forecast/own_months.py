@@ -49,8 +49,9 @@ def own_months(panel: Panel, origins: Origins, columns: ForecastColumns) -> Iter
         codes = chosen * chosen.cumsum()
         history = replace(history, codes=codes[chosen])
         # No forecast may depend on which other series are in the file.
-        if months := ClosedMonths.fit(history, int(chosen.sum()), None, share=False):
+        if months := ClosedMonths.fit(history, int(chosen.sum()), None, earlier=None):
             places = places[
                 months.closed[codes[series[places]], origins.targets[places]].any(axis=1)
             ]
-            yield OwnMonths(places, replace(panel, codes=codes), history, months)
+            if len(places):
+                yield OwnMonths(places, replace(panel, codes=codes), history, months)

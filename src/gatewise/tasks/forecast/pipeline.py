@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -402,14 +403,18 @@ class ForecastPipeline(Pipeline):
         return Closures(closed, self.reopened(panel, origins, owns))
 
     def reopened(self, panel: Panel, origins: Origins, owns: Iterable[OwnMonths]) -> Floats | None:
-        """The values for the first steps after a closure, and NaN where the network's stand."""
-        yearly, switched = (
-            self._as_last_year(panel, origins, owns),
-            self._switched_on(panel, origins),
-        )
-        if yearly is None or switched is None:
-            return switched if yearly is None else yearly
-        return np.where(np.isnan(yearly), switched, yearly)
+        """The values for the steps at which a series opens or may close, and NaN for the others."""
+        found = [self._as_last_year(panel, origins, owns)]
+        if len(origins):
+            found += [self._switched_on(panel, origins), self._doubted(panel, origins)]
+        if not (given := [each for each in found if each is not None]):
+            return None
+        return reduce(lambda first, second: np.where(np.isnan(first), second, first), given)
+
+    def _doubted(self, panel: Panel, origins: Origins) -> Floats | None:
+        if not ((months := self.columns.closed_months) and self._has_closures):
+            return None
+        return self._by_parts(partial(months.doubted, quantiles=self.quantiles), panel, origins)
 
     def _as_last_year(
         self, panel: Panel, origins: Origins, owns: Iterable[OwnMonths]
@@ -437,22 +442,18 @@ class ForecastPipeline(Pipeline):
         return opened
 
     def _switched_on(self, panel: Panel, origins: Origins) -> Floats | None:
-        """For the series that a switch opens, if no training step has shown their size."""
         columns = self.columns
-        is_new = panel.window_std[panel.series_of(origins.rows), origins.targets] == 0
         # A peak does not show the level of sparse counts, and their quantiles are not normal.
-        if columns.counts or not (columns.switches and is_new.any()):
+        if columns.counts or not columns.switches:
             return None
         in_units, parts = self.windows(panel).in_units, []
         # A median, as is the level of `Switches.sizes`.
         usual = in_units(typical(columns.centre, columns.window_std > 0))
         scales = in_units(panel.centre) / np.where(usual > 0, usual, np.inf)
-        for x in self._in_parts(origins[is_new]):
+        for x in self._in_parts(origins):
             own = scales[panel.series_of(x.rows), x.targets], self._has_been_negative(panel, x)
             parts.append(columns.switches.opened(panel, x, self.layout, self.quantiles, *own))
-        opened = np.full((len(origins), *parts[0].shape[1:]), np.nan)
-        opened[is_new] = np.concatenate(parts)
-        return opened
+        return np.concatenate(parts)
 
     def closed(self, panel: Panel, origins: Origins) -> Flags:
         """(origins, horizon): the steps at times when the target has always been 0."""

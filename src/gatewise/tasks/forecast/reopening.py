@@ -154,7 +154,10 @@ class Reopening:
         opens = (inside | overdue) & quiet & (effect >= least - OPENING_EFFECT)
         values = normal_values(level, np.hypot(deviation, YEARLY_CHANGE * level), quantiles, signed)
         ends, units = np.array([0.5, *quantiles]), self.units(panel, origins)
-        values *= self.week[*whose, phase[:, coming], None].clip(0) * units[:, None, None]
+        shares = self.week[*whose, phase[:, coming], None].clip(0)
+        # A new series may run on a day on which the others rest.
+        may_run = (shares == 0) & (whose[0][..., None] == 0) & (ends > 0.5)
+        values *= np.where(may_run, 1, shares) * units[:, None, None]
         waits, stops = np.moveaxis(self._days[*whose, month], -1, 0)
         wait, past_stop = waits[:, coming], (stops > 0) & (day >= stops)
         shut, shuts = (

@@ -20,11 +20,13 @@ from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.panel import Origins, Panel, peaks_so_far
 from gatewise.tasks.forecast.present import quantile_present
 from gatewise.tasks.forecast.references import RECENT_VALUES
-from gatewise.tasks.forecast.reopening import NEW_DEVIATION, dates, normal_values
+from gatewise.tasks.forecast.reopening import NEW_DEVIATION, YEARLY_CHANGE, dates, normal_values
 from gatewise.tasks.forecast.turns import LARGEST_OPENING
 
 # At most this share of the closed steps may hold a stray value.
 STRAYS = 0.01
+# That share shrinks where fewer than one step in so many holds a value at all.
+BUSIER = 10
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,9 @@ class Switches:
         for place, target in product(np.flatnonzero(known), range(running.shape[1])):
             column, actual = panel.covariates[:, place], panel.actual[:, target]
             values = _stopping_values(column, actual, panel.first, season)
-            if not is_category[place]:
+            if is_category[place]:
+                values = values[values > 0]  # an empty cell has the code of any new category
+            else:
                 # Among many prices, some are bound to meet only zeros.
                 values = np.intersect1d(values, [column.min(), column.max()])
             if before:
@@ -69,7 +73,9 @@ class Switches:
                 values = np.union1d(values, before.values[own, 2])
             for value in values:
                 off = (column == value) & np.isfinite(actual)
-                if np.count_nonzero(actual[off]) <= STRAYS * off.sum():
+                # Counts may be so sparse that they are nearly always 0 at any value.
+                allowed = STRAYS * off.sum() * min(1, BUSIER * (abs(actual) > 0).mean())
+                if np.count_nonzero(actual[off]) <= allowed:
                     found.append((target, place, value))
                     running[off, target] = np.nan
         if not found:
@@ -123,35 +129,48 @@ class Switches:
         scales: Floats,
         signed: Flags,
     ) -> Floats:
-        """As `Reopening.ahead`, for new series whose window holds a closure and little else.
+        """As `Reopening.ahead`, for windows that end in a closure, or hold one and little else.
 
-        The network has only learned how series of a known size open. `scales` is what the
-        attributes suggest of each, as a multiple of the usual level.
+        Training holds too few such openings, and none of a series whose size is not known. `scales`
+        is each series' learned or suggested level, as a multiple of the usual one.
         """
         assert panel.peaks is not None
         lookback, span, targets = layout.lookback, layout.shortest_stoppage, origins.targets
         off = self.off(panel, origins, lookback, layout.reach)
         window = panel.look_back(panel.actual, origins, lookback)
         shown = np.isfinite(window) & ~off[:, :lookback]
-        total = np.where(shown, window, 0).sum(axis=1)
-        closed = off[:, :lookback] & (window == 0)
+        readings, closed = np.where(shown, window, 0), off[:, :lookback] & (window == 0)
+        total, stopped = readings.sum(axis=1), in_runs(closed, span)
         # Nights and Sundays are part of how a series runs, so they count as steps that show it.
-        stopped = in_runs(closed, span)
-        applies = np.where(total > 0, stopped.any(axis=1), closed.any(axis=1))
-        applies &= (np.isfinite(window) & ~stopped).sum(axis=1) < span
+        is_blind = (np.isfinite(window) & ~stopped).sum(axis=1) < span
+        is_new = panel.window_std[panel.series_of(origins.rows), targets] == 0
+        applies = is_new & is_blind & np.where(total > 0, stopped.any(axis=1), closed.any(axis=1))
+        applies |= stopped[:, -1 - layout.longest_glitch :].any(axis=1)
+        applies &= (total > 0) | (is_blind & (total == 0))
+        if not applies.any():
+            return np.full((len(origins), layout.horizon, 1 + len(quantiles)), np.nan)
         rows = origins.ahead(-lookback, layout.reach).clip(0)
-        shares = self.week[targets[:, None], _phases(panel, rows.ravel()).reshape(rows.shape)]
+        phases = _phases(panel, rows.ravel()).reshape(rows.shape)
+        shares = self.week[targets[:, None], phases]
         weight = (shares[:, :lookback] * shown).sum(axis=1) * (total > 0)
         usual, of_peak, deviation = self.sizes[targets].T
         peak = panel.peaks[origins.rows, targets]
         level = np.where(peak > 0, of_peak * peak, usual * scales)
         level = np.divide(total, weight, out=level, where=weight > 0)
         days = weight * min((panel.grid.clock.seconds or DAY) / DAY, 1)
-        deviation = level * np.hypot(deviation, NEW_DEVIATION / days.clip(1))
-        values = normal_values(level[:, None], deviation[:, None], quantiles, signed)
+        deviation = np.hypot(deviation, (NEW_DEVIATION / days.clip(1)).clip(YEARLY_CHANGE))
+        # Where the window shows a weekday or an hour twice, its own mean stands for the others'.
+        cells = np.arange(len(origins))[:, None] * self.week.shape[1] + phases
+        sums, counts = (
+            np.bincount(cells[:, :lookback].ravel(), x.ravel(), cells.max() + 1)
+            for x in (readings, shown)
+        )
+        means = np.where(counts[cells] > 1, (sums / counts.clip(1))[cells], level[:, None] * shares)
         coming = slice(lookback + layout.gap, None)
+        means = means[:, coming]
+        values = normal_values(means, abs(means) * deviation[:, None], quantiles, signed)
         opens = (applies & (level > 0))[:, None] & ~off[:, coming]
-        return np.where(opens[..., None], values * shares[:, coming, None], np.nan)
+        return np.where(opens[..., None], values, np.nan)
 
 
 def _at(panel: Panel, values: Floats, rows: Ints | None = None) -> Flags:

@@ -276,7 +276,10 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         # Its panel was made without the closures, so it keeps a pipeline without them.
         self._learned = replace(everything, pipeline=copy(self.pipeline))
         # Only now, so that no validation step vouches for its own forecast.
-        self.pipeline.columns = self.pipeline.columns.with_closures(everything.panel, layout)
+        earlier = len(before.columns.series) if before else 0
+        self.pipeline.columns = self.pipeline.columns.with_closures(
+            everything.panel, layout, earlier
+        )
 
     def _learn(
         self,
