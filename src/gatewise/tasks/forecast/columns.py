@@ -182,7 +182,7 @@ class ForecastColumns:
         months = ClosedMonths.fit(panel, len(self.series), self.closed_months, earlier)
         reopening = Reopening.fit(panel, months, self.reopening)
         kinds, season = (self.is_known, self.is_category), min(layout.seasons, default=1)
-        switches = Switches.fit(panel, *kinds, season, self.switches)
+        switches = Switches.fit(panel, *kinds, season, self.switches, earlier)
         return replace(self, closed_months=months, reopening=reopening, switches=switches)
 
     @property

@@ -94,9 +94,11 @@ class Reopening:
         """Code 0, and the `unseen` months of a series that closes with the others, follow those."""
         week, months, days = self.week.copy(), self.months.copy(), self._days
         sharing = (closed.closed & closed.closed[0]).any(axis=2, keepdims=True)
-        peaks = self.peaks.max(axis=2, keepdims=True)
+        # What an earlier fit lent to a series shows nothing of it.
+        is_own = months[..., 1] != NEW_DEVIATION * months[..., 0]
+        peaks = (self.peaks * is_own).max(axis=2, keepdims=True)
         sharing[0], peaks[0] = False, 1.0
-        seen = sharing & (months[..., 0] > 0)
+        seen = sharing & is_own & (months[..., 0] > 0)
         level = typical(months[..., 0] / np.where(peaks > 0, peaks, np.inf), seen) * peaks
         least = np.broadcast_to(typical(months[..., 2], seen), level.shape)
         borrowed = unseen & sharing

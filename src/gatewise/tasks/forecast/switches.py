@@ -41,6 +41,7 @@ class Switches:
         week: (targets, phases) as in `Reopening`. Steps longer than a day have one phase.
         sizes: (targets, 3): the level, that as a share of the peak, and the deviation from `week`
             as a share of the level.
+        own: (codes, targets, 2) each learned series' level and that share, or 0 if it never ran.
     """
 
     values: NDArray[np.float64]
@@ -48,18 +49,28 @@ class Switches:
     needs: NDArray[np.bool_]
     week: NDArray[np.float64]
     sizes: NDArray[np.float64]
+    own: NDArray[np.float64]
 
     @classmethod
     def fit(
-        cls, panel: Panel, known: Flags, is_category: Flags, season: int, before: Self | None
+        cls,
+        panel: Panel,
+        known: Flags,
+        is_category: Flags,
+        season: int,
+        before: Self | None,
+        earlier: int,
     ) -> Self | None:
         """Those from `before` stay until `panel` holds values at them.
 
         A new one must have stopped a series, so snow that falls only in a closed winter is none.
+        It does not hold for the first `earlier` series, which may have run at it in other rows.
         """
         if not (known.any() and (before or (panel.actual == 0).any())):
             return None
         found, running = [], panel.actual.copy()
+        codes = panel.codes[run_numbers(panel.grid.lengths)]
+        is_learned = (codes > 0) & (codes <= earlier)
         for place, target in product(np.flatnonzero(known), range(running.shape[1])):
             column, actual = panel.covariates[:, place], panel.actual[:, target]
             values = _stopping_values(column, actual, panel.first, season)
@@ -73,6 +84,10 @@ class Switches:
                 values = np.union1d(values, before.values[own, 2])
             for value in values:
                 off = (column == value) & np.isfinite(actual)
+                if before and panel.ignored is not None:
+                    # A learned series that is known to run at it says nothing against it.
+                    same = (before.values == (target, place, value)).all(axis=1)
+                    off &= ~(panel.ignored[:, same].any(axis=1) & is_learned)
                 # Counts may be so sparse that they are nearly always 0 at any value.
                 allowed = STRAYS * off.sum() * min(1, BUSIER * (abs(actual) > 0).mean())
                 if np.count_nonzero(actual[off]) <= allowed:
@@ -80,8 +95,12 @@ class Switches:
                     running[off, target] = np.nan
         if not found:
             return None
-        usual = (before.week, before.sizes) if before else _usual(panel, running)
-        return cls(np.array(found), *_exceptions(panel, np.array(found), before), *usual)
+        week, sizes, levels = _usual(panel, running)
+        if before:
+            week, sizes = before.week, before.sizes
+            levels = np.concatenate([before.own, levels[len(before.own) :]])
+        switches = np.array(found)
+        return cls(switches, *_exceptions(panel, switches, before, earlier), week, sizes, levels)
 
     def ignored_so_far(self, panel: Panel, actual: Floats, earlier: Sequence[bool]) -> Flags:
         """`Panel.ignored`. A new series has only its history to show it, which may be `earlier`."""
@@ -101,9 +120,9 @@ class Switches:
         found = np.zeros(rows.shape, bool)
         was_open = abs(panel.look_back(panel.actual, origins, length)) > 0
         for number, target in enumerate(self.values[:, 0]):
-            at = np.asarray(_at(panel, self.values[self.needs[number]], rows).all(axis=-1))
-            lifted = panel.ignored[origins.rows, number] | (at[:, :length] & was_open).any(axis=1)
-            found |= at & ((origins.targets == target) & ~lifted)[:, None]
+            heeds = (origins.targets == target) & ~panel.ignored[origins.rows, number]
+            at = np.asarray(_at(panel, self.values[self.needs[number]], rows[heeds]).all(axis=-1))
+            found[heeds] |= at & ~(at[:, :length] & was_open[heeds]).any(axis=1, keepdims=True)
         return found
 
     def ahead(self, panel: Panel, origins: Origins, layout: WindowLayout, length: int) -> Flags:
@@ -156,6 +175,10 @@ class Switches:
         usual, of_peak, deviation = self.sizes[targets].T
         peak = panel.peaks[origins.rows, targets]
         level = np.where(peak > 0, of_peak * peak, usual * scales)
+        codes = panel.codes[panel.series_of(origins.rows)]
+        own, of_own_peak = self.own[codes * (codes < len(self.own)), targets].T
+        # The rows that are given may lack the peak that was learned.
+        level = np.where(own != 0, np.maximum(own, of_own_peak * peak), level)
         level = np.divide(total, weight, out=level, where=weight > 0)
         days = weight * min((panel.grid.clock.seconds or DAY) / DAY, 1)
         deviation = np.hypot(deviation, (NEW_DEVIATION / days.clip(1)).clip(YEARLY_CHANGE))
@@ -169,6 +192,10 @@ class Switches:
         coming = slice(lookback + layout.gap, None)
         means = means[:, coming]
         values = normal_values(means, abs(means) * deviation[:, None], quantiles, signed)
+        # A series may run on a day on which the others rest.
+        unshown = ((shares == 0) & (counts[cells] < 2))[:, coming, None]
+        upper = np.array([0.5, *quantiles]) > 0.5
+        values = np.where(unshown & upper, level[:, None, None], values)
         opens = (applies & (level > 0))[:, None] & ~off[:, coming]
         return np.where(opens[..., None], values, np.nan)
 
@@ -179,20 +206,25 @@ def _at(panel: Panel, values: Floats, rows: Ints | None = None) -> Flags:
     return np.asarray(panel.covariates[where, values[:, 1].astype(np.intp)] == values[:, 2])
 
 
-def _exceptions(panel: Panel, values: Floats, before: Switches | None) -> tuple[Flags, Flags]:
+def _exceptions(
+    panel: Panel, values: Floats, before: Switches | None, earlier: int
+) -> tuple[Flags, Flags]:
     """`Switches.ignored` and `needs`, with what was learned `before`."""
     targets, codes = values[:, 0].astype(np.intp), panel.codes[run_numbers(panel.grid.lengths)]
     at, actual = _at(panel, values), panel.actual[:, targets]
-    excess = np.zeros((max(codes.max() + 1, len(before.ignored) if before else 0), len(values)))
+    excess = np.zeros((max(codes.max(), earlier) + 1, len(values)))
     np.add.at(excess, codes, (at & np.isfinite(actual)) * ((actual != 0) - STRAYS))
     ignored, closed = excess > 0, (at & (actual == 0)).T
     needs = np.array([(~at[x]).sum(axis=0) <= STRAYS * x.sum() for x in closed])
     needs &= targets[:, None] == targets
+    is_new: Flags = np.ones(len(values), bool)
     if before:
         # The rows of an update are too few to take back an exception or to add a need.
         same = (before.values[:, None] == values).all(axis=2)
         ignored[: len(before.ignored)] |= before.ignored @ same
-        needs &= (same.T @ before.needs @ same) | ~same.any(axis=0)[:, None]
+        is_new &= ~same.any(axis=0)
+        needs &= (same.T @ before.needs @ same) | is_new[:, None]
+    ignored[1 : earlier + 1] |= is_new
     return ignored, needs
 
 
@@ -209,11 +241,12 @@ def _stopping_values(column: Floats, actual: Floats, first: Ints, season: int) -
     return values[counts >= max(FEWEST_OPEN, season + 1)]
 
 
-def _usual(panel: Panel, running: Floats) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """`Switches.week` and `sizes`, from `running`: the values, with NaN at the closed steps."""
+def _usual(panel: Panel, running: Floats) -> tuple[NDArray[np.float64], ...]:
+    """`Switches.week`, `sizes` and `own`, from `running`: the values, NaN at the closed steps."""
     lengths, phases = panel.grid.lengths, _phases(panel, np.arange(len(running)))
     levels = panel.statistic("mean", running, lengths)
     peaks = panel.statistic("max", peaks_so_far(panel.grid, panel.actual), lengths)
+    means = levels
     levels, peaks = (np.where(x > 0, x, np.nan) for x in (levels, peaks))
     shares = running / levels[run_numbers(lengths)]
     seconds = panel.grid.clock.seconds or np.inf
@@ -223,7 +256,10 @@ def _usual(panel: Panel, running: Floats) -> tuple[NDArray[np.float64], NDArray[
     errors = panel.statistic("mean", (shares - week[phases]) ** 2, lengths)
     deviations = np.sqrt(errors / (week**2).mean(axis=0))
     sizes = [quantile_present(x.T, 0.5) for x in (levels, levels / peaks, deviations)]
-    return week.T.clip(0), np.array(sizes, np.float64).T
+    own = np.zeros((panel.codes.max() + 1, running.shape[1], 2))
+    own[panel.codes] = np.nan_to_num(np.stack([means, levels / peaks], axis=-1))
+    own[0] = 0
+    return week.T.clip(0), np.array(sizes, np.float64).T, own
 
 
 def _phases(panel: Panel, rows: Ints) -> Ints:
