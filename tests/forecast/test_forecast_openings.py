@@ -231,6 +231,7 @@ def test_a_closure_that_is_only_assumed_keeps_its_upper_end_and_goes_with_the_fi
         table = model.predict(up_to(data, "2022-09-30"))
         assert (table["forecast"] == 0).all()
         assert (table["q0.9"] > 30).all()
+    assert model.predict(up_to(shop, "2022-09-30"), sum_over=7)["q0.9"].item() > 170
     model = updated(model, shop.query("time < '2022-10-20'"))
     assert not model.pipeline.columns.closed_months.closed[2].any()
 
@@ -240,3 +241,52 @@ def test_a_new_id_may_lack_the_one_target_that_closes():
     model = fit(data.query("time < '2023'"), **STALLS | {"target": "y,z"})
     new = data.assign(id="n", y=data["y"].where(data["time"] < "2023-06"))
     assert set(model.predict(new.query("time < '2023-08-20'"))["target"]) == {"z"}
+
+
+def test_a_series_that_joins_while_closed_takes_the_shared_months_once_it_runs(unflagged):
+    joiner, model = stall("j", 30, "2023-01-01", MID_MONTH), unflagged
+    for end in "2023-04", "2023-08":
+        model = updated(model, joiner[joiner["time"] < end])
+    assert not model.predict(up_to(joiner, "2023-10-15"))["forecast"].any()
+    # What was lent to the young series has not changed how a new one opens.
+    table = model.predict(up_to(stall("n", 30, "2022-06-01", MID_MONTH), "2023-04-14"))
+    assert_allclose(table["forecast"], 30, rtol=0.2)
+
+
+def test_a_learned_series_does_not_reopen_at_the_others_share_of_its_one_sale():
+    data = stall("c", season=(701, 1130))
+    data.loc[data["time"].between("2021-11-25", "2021-11-28"), "y"] *= 8
+    model = trained(stall("a"), stall("b"), data, known="open")
+    early = data.assign(open=data["open"] | data["time"].between("2023-03-01", "2023-03-07"))
+    assert_allclose(model.predict(up_to(early, "2023-02-28"))["forecast"], 100, rtol=0.2)
+
+
+def test_a_switch_that_an_update_finds_closes_only_the_series_that_it_brings():
+    def shop(name, shuts):
+        data = stall(name, season=(101, 1231)).assign(holiday=lambda x: 1 * (x["time"].dt.day == 5))
+        return data.assign(y=data["y"] * (1 - shuts * data["holiday"]))
+
+    old, new = shop("a", False), shop("k", True)
+    model = updated(trained(old, known="holiday"), new.query("time < '2023-02'"))
+    table = model.predict(up_to(pd.concat([old, new]), "2023-02-04"))
+    assert list(np.flatnonzero(table["forecast"] < 50)) == [7]
+
+
+def test_a_relisted_product_keeps_its_promotions():
+    data = stall("a", season=(101, 1231)).assign(promo=lambda x: 1 * (x.index % 17 < 3))
+    data.loc[(data.index % 30 == 0) | data["time"].between("2023-03", "2023-03-21"), "open"] = 0
+    data["y"] *= data["open"] * (1 + data["promo"])
+    history = up_to(data.assign(promo=data["promo"] | (data["time"] == "2023-03-24")), "2023-03-21")
+    model = trained(data, known="open,promo")
+    table = model.predict(history).merge(history, on="time")
+    assert_allclose(table["forecast"], 100 * (1 + table["promo"]) * table["open"], rtol=0.15)
+    shares = model.explain(history).query("input == 'promo'")["contribution"]
+    # A promotion needs the flag, so they share its credit.
+    assert_allclose(shares, 50 * table["promo"] * table["open"], atol=8)
+
+
+def test_a_season_that_begins_low_reopens_low():
+    data = pd.concat([stall(name, start="2022") for name in "ab"])
+    data["y"] *= np.where(data["time"].dt.month.isin([6, 7, 8]), 5, 1)
+    table = trained(data, known="open").predict(up_to(data, "2023-04-30"))
+    assert_allclose(table["forecast"], 100, rtol=0.2)

@@ -45,7 +45,7 @@ class ClosedMonths:
     Attributes:
         closed: (codes, targets, months).
         effects: The same shape: the highest effect of the known columns in each closed month.
-        assumed: (codes, targets, 1) those that have the shared months, and have yet to meet one.
+        assumed: (codes, targets, 1) those that have yet to meet a shared month, or to run at all.
     """
 
     closed: NDArray[np.bool_]
@@ -54,11 +54,11 @@ class ClosedMonths:
 
     @classmethod
     def fit(
-        cls, panel: Panel, series: int, before: Self | None, earlier: int | None
+        cls, panel: Panel, series: int, before: Self | None, learned: int = 0, share: bool = True
     ) -> Self | None:
         """For a model of so many `series`. What was closed `before` stays so until it opens.
 
-        The first `earlier` series were learned from other rows too. With None, nothing is shared.
+        So many series were `learned` from other rows too. Without `share`, each stands alone.
         """
         grid, shape = panel.grid, (series + 1, panel.actual.shape[1], MONTH.size + 1)
         if not _has_months(grid.clock) or not (before or (panel.actual == 0).any()):
@@ -77,21 +77,26 @@ class ClosedMonths:
         np.maximum.at(effects, cells, np.maximum.reduceat(at_zero, visits))
         closed = np.zeros(shape, bool)
         closed[1:, :, :-1] = closed_phases(seen[1:, :, :-1], opened[1:, :, :-1], FEWEST_YEARS)
-        assumed: Flags = np.zeros((*shape[:2], 1), bool)
+        assumed, ran = np.zeros((*shape[:2], 1), bool), opened.sum(axis=2, keepdims=True) > 0
         if before:
             old = slice(len(before.closed))
             assumed[old] = False if before.assumed is None else before.assumed
+            ran[old] |= before.closed.any(axis=2, keepdims=True)
             closed[old] |= before.closed & (opened[old] == 0)
+            # What was only assumed is judged again.
             closed[1:] &= ~assumed[1:] | (seen[1:] >= FEWEST_YEARS)
             np.maximum(effects[old], before.effects, out=effects[old], where=before.closed)
-        if earlier is not None:
-            # These rows need not show that an earlier series was open.
-            is_recent = assumed | (np.arange(len(closed)) > earlier)[:, None, None]
-            inherited = _share(
-                closed, effects, opened > 0, is_recent & ~closed & (opened == 0), assumed
-            )
-            has_met_one = (closed & (seen > 0)).any(axis=2, keepdims=True)
-            assumed = np.asarray(inherited.any(axis=2, keepdims=True) & ~has_met_one)
+        if share:
+            # These rows need not show that a learned series was open.
+            is_young = assumed | (np.arange(len(closed)) > learned)[:, None, None]
+            undecided = is_young & ~closed & (opened == 0)
+            shared, fits = _shared(closed, opened > 0, undecided)
+            usual, lent = typical(effects[1:], closed[1:]), undecided & shared & fits & ran
+            closed |= lent
+            np.maximum(effects, usual, out=effects, where=lent)
+            closed[0], effects[0] = shared, usual
+            assumed[:] = lent.any(axis=2, keepdims=True) | (is_young & ~ran)
+            assumed &= ~(closed & (seen > 0)).any(axis=2, keepdims=True)
             assumed[0] = True
         return cls(closed, np.where(closed, effects, 0.0), assumed) if closed.any() else None
 
@@ -144,21 +149,13 @@ class ClosedMonths:
         return pd.DataFrame(is_open).groupby(series).cummax().to_numpy(bool) & new[series, None]
 
 
-def _share(closed: Flags, effects: Floats, opened: Flags, undecided: Flags, ran: Flags) -> Flags:
-    """Give what nearly all series close to code 0, and to the `undecided` that fit, in place.
-
-    Those that `ran` need not be open in these rows. Returns what was given.
-    """
-    closing, decided = closed[1:].sum(axis=0), (~undecided[1:]).sum(axis=0)
-    shared, usual = closing >= SHARED * decided.clip(1), typical(effects[1:], closed[1:])
-    shared |= closed[0] & ~opened[1:].any(axis=0)
+def _shared(closed: Flags, opened: Flags, undecided: Flags) -> tuple[Flags, Flags]:
+    """The months that nearly all series close, and (codes, targets, 1) the series that fit them."""
+    closing, decided = closed[1:].sum(axis=0), (~undecided[1:]).sum(axis=0).clip(1)
+    shared = (closing >= SHARED * decided) | (closed[0] & ~opened[1:].any(axis=0))
     # Those that stay open may be what keeps a month from being shared.
-    defied = opened & (2 * closing >= decided.clip(1))
-    fits = (ran | opened.any(axis=2, keepdims=True)) & ~defied.any(axis=2, keepdims=True)
-    closed |= (inherited := undecided & fits & shared)
-    np.maximum(effects, usual, out=effects, where=inherited)
-    closed[0], effects[0] = shared, usual
-    return inherited
+    defied = opened & (2 * closing >= decided)
+    return shared, ~np.asarray(defied.any(axis=2, keepdims=True))
 
 
 def apply_to(panel: Panel, origins: Origins) -> Flags:

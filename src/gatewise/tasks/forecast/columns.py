@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.arrays import Floats, Ints, ranges, run_numbers, run_starts
+from gatewise.arrays import Flags, Floats, Ints, ranges, run_numbers, run_starts
 from gatewise.data import Grid
 from gatewise.notes import note
 from gatewise.tasks.forecast import calendar
@@ -22,7 +22,7 @@ from gatewise.tasks.forecast.effect_size import EffectSize
 from gatewise.tasks.forecast.extent import plain_key, series_keys
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.leads import Lead
-from gatewise.tasks.forecast.panel import Earlier, Panel, frame_of, peaks_so_far
+from gatewise.tasks.forecast.panel import Earlier, Origins, Panel, frame_of, peaks_so_far
 from gatewise.tasks.forecast.reopening import Reopening
 from gatewise.tasks.forecast.settings import ForecastData
 from gatewise.tasks.forecast.switches import Switches
@@ -177,12 +177,12 @@ class ForecastColumns:
             target_range=target_range,
         )
 
-    def with_closures(self, panel: Panel, layout: WindowLayout, earlier: int) -> Self:
-        """The first `earlier` series were learned before, perhaps from rows that `panel` lacks."""
-        months = ClosedMonths.fit(panel, len(self.series), self.closed_months, earlier)
+    def with_closures(self, panel: Panel, layout: WindowLayout, learned: int) -> Self:
+        """So many series were `learned` before, perhaps from rows that `panel` lacks."""
+        months = ClosedMonths.fit(panel, len(self.series), self.closed_months, learned)
         reopening = Reopening.fit(panel, months, self.reopening)
-        kinds, season = (self.is_known, self.is_category), min(layout.seasons, default=1)
-        switches = Switches.fit(panel, *kinds, season, self.switches, earlier)
+        kinds = self.is_known, self.is_category
+        switches = Switches.fit(panel, *kinds, layout, self.switches, learned)
         return replace(self, closed_months=months, reopening=reopening, switches=switches)
 
     @property
@@ -348,6 +348,11 @@ class ForecastColumns:
         if self.switches or (new.any() and self.closed_months):
             panel = self._with_own_past(panel, earlier)
         return replace(panel, turns=season_turns(panel, self.closed_months, self.reopening))
+
+    def has_been_negative(self, panel: Panel, origins: Origins) -> Flags:
+        which = (panel.series_of(origins.rows), origins.targets)
+        signed = self.signed[panel.codes - 1] & (panel.codes > 0)[:, None]
+        return signed[which] | (panel.deepest[origins.rows, origins.targets] < 0)
 
     def _with_own_past(self, panel: Panel, earlier: Earlier | None) -> Panel:
         """What the whole history of each series shows of its closures."""

@@ -20,7 +20,8 @@ RESULT_COLUMNS = ("origin", "time", "target", "actual", "forecast", "seen")
 class Forecasts:
     """`values` is (origins, horizon, 1 + quantiles), in the target's units.
 
-    They are all 0 at the steps that are `closed`, which is (origins, horizon).
+    They are all 0 at the steps that are `closed`, which is (origins, horizon). At those that are
+    `turning` a series opens or may close, and they are not the network's.
     """
 
     panel: Panel
@@ -29,6 +30,7 @@ class Forecasts:
     quantiles: tuple[float, ...]
     values: Floats
     closed: Flags
+    turning: Flags
 
     @cached_property
     def rows(self) -> Ints:
@@ -49,14 +51,14 @@ class Forecasts:
         return ~self.closed | (self.actual != 0)
 
     def __getitem__(self, which: Ints) -> Self:
-        values, closed = self.values[which], self.closed[which]
-        return replace(self, origins=self.origins[which], values=values, closed=closed)
+        return self._part(which, origins=self.origins[which])
 
     def first(self, steps: int) -> Self:
-        layout = replace(self.layout, horizon=steps)
-        return replace(
-            self, layout=layout, values=self.values[:, :steps], closed=self.closed[:, :steps]
-        )
+        return self._part(np.s_[:, :steps], layout=replace(self.layout, horizon=steps))
+
+    def _part(self, index: Any, **changes: Any) -> Self:
+        arrays = {name: getattr(self, name)[index] for name in ("values", "closed", "turning")}
+        return replace(self, **arrays, **changes)
 
     def table(self) -> pd.DataFrame:
         """A row for each step: the ids, the time, the forecast and its quantiles."""

@@ -49,7 +49,7 @@ def own_months(panel: Panel, origins: Origins, columns: ForecastColumns) -> Iter
         codes = chosen * chosen.cumsum()
         history = replace(history, codes=codes[chosen])
         # No forecast may depend on which other series are in the file.
-        if months := ClosedMonths.fit(history, int(chosen.sum()), None, earlier=None):
+        if months := ClosedMonths.fit(history, int(chosen.sum()), None, share=False):
             places = places[
                 months.closed[codes[series[places]], origins.targets[places]].any(axis=1)
             ]

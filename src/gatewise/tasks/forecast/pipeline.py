@@ -1,15 +1,14 @@
 """The forecaster's way from raw values to forecasts, around any network."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.arrays import Flags, Floats, Ints
+from gatewise.arrays import Flags, Floats
 from gatewise.data import FilePath, Grid, read_table
 from gatewise.errors import GatewiseError
 from gatewise.interface.pipeline import Network, Pipeline, Schema
@@ -24,7 +23,7 @@ from gatewise.tasks.forecast.cautions import (
     warn_about_bad_readings,
     warn_about_windows,
 )
-from gatewise.tasks.forecast.closures import ClosedMonths, closed_in_season, just_opened, typical
+from gatewise.tasks.forecast.closure_finder import ClosureFinder, Closures
 from gatewise.tasks.forecast.columns import ForecastColumns
 from gatewise.tasks.forecast.direct import count_direct_references
 from gatewise.tasks.forecast.extent import Seen, observed_lengths, resized
@@ -32,11 +31,9 @@ from gatewise.tasks.forecast.forecasts import Forecasts, id_name
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.next_steps import up_to_reach
 from gatewise.tasks.forecast.outside import refuse_other_units, unknown_effect
-from gatewise.tasks.forecast.own_months import OwnMonths, own_months
 from gatewise.tasks.forecast.panel import Earlier, Origins, Panel
 from gatewise.tasks.forecast.recent import RecentForecasts
 from gatewise.tasks.forecast.references import count_references
-from gatewise.tasks.forecast.reopening import Reopening
 from gatewise.tasks.forecast.settings import FutureSettings, PredictSettings
 from gatewise.tasks.forecast.source import SeriesSource
 from gatewise.tasks.forecast.windows import InputArrays, Scaling, Windows
@@ -60,13 +57,6 @@ class Cut(NamedTuple):
     origins: Origins
     inputs: InputArrays
     scaling: Scaling
-
-
-class Closures(NamedTuple):
-    """What `ForecastPipeline.closed` and `reopened` give."""
-
-    closed: Flags
-    opened: Floats | None
 
 
 @dataclass
@@ -296,7 +286,7 @@ class ForecastPipeline(Pipeline):
         recent = RecentForecasts.before(origins, panel, self.layout, unseen)
         levels = self.levels(panel, recent.origins, network)
         calibrated = self.stretch, self.quantiles
-        closed = self._closed_by_window(panel, recent.origins)
+        closed = self.closures(panel).by_window(recent.origins)
         adjusted = recent.adjusted(levels, closed, *calibrated)
         adjusted = intervals.allowing_for_leaps(adjusted, leaps[:, None], *calibrated)
         return levels[recent.asked], adjusted
@@ -350,8 +340,8 @@ class ForecastPipeline(Pipeline):
         closures: Closures | None = None,
     ) -> Forecasts:
         """Calibrated quantiles in the target's units, within its bounds, and 0 where closed."""
-        columns, windows = self.columns, self.windows(panel)
-        closed, opened = closures or self.closures(panel, origins)
+        columns, windows, finder = self.columns, self.windows(panel), self.closures(panel)
+        closed, turning = closures or finder.at(origins)
         lower = np.array([False, *(quantile < 0.5 for quantile in self.quantiles)])
         if (least := self.young_spreads) is not None:
             young = self.young_series(panel, origins, 2 ** len(least) - 1)
@@ -364,7 +354,9 @@ class ForecastPipeline(Pipeline):
             ahead = self.layout.gap, self.layout.reach
             guess = np.concatenate([windows.beyond(x, *ahead) for x in parts])
             # Neither doubt nor a guessed effect is a reason to expect a first negative value.
-            signed = self._has_been_negative(panel, origins) | allow_negative | self.allow_negative
+            signed = (
+                columns.has_been_negative(panel, origins) | allow_negative | self.allow_negative
+            )
             floor = (values - guess[..., None].clip(max=0)).clip(max=0)
             floor = np.where(signed[:, None, None], -np.inf, floor)
             # But a use of gas may look just like a temperature, so the interval holds the guess.
@@ -372,120 +364,30 @@ class ForecastPipeline(Pipeline):
             wider[..., 0] = wider[..., 0].clip(floor[..., 0])
             values = intervals.with_quantiles(wider, *calibrated).clip(floor, lowest)
         values = windows.in_units(values)
-        if opened is not None:
-            values = np.where(np.isnan(opened), values, opened)
+        turns = np.zeros_like(closed) if turning is None else np.isfinite(turning[..., 0]) & ~closed
+        if turning is not None:
+            values[turns] = turning[turns]
         if columns.smallest_count is not None:
             unit = columns.smallest_count[origins.targets, None, None]
             values = np.where(lower & (values < unit), 0.0, values)
-        if (
-            self._has_closures
-            and len(self.layout.visible_seasons) > 1
-            and len(origins)
-            and (panel.actual == 0).any()
-        ):
+        if (lately := finder.just_opened(origins)) is not None:
             # A one-off or new hours: the forecast may wait, but the interval must hold both.
-            seen = self._by_parts(just_opened, panel, origins)[..., None]
+            seen = lately[..., None]
             upper = np.array([False, *(quantile > 0.5 for quantile in self.quantiles)])
             values = np.where(upper & (seen > 0), np.maximum(values, seen), values)
         self._hold_within_limits(values, panel, origins, allow_negative)
         values[closed] = 0.0
-        raised = (levels[..., 0] < 0) & (values[..., 0] == 0) & ~closed
-        if (raised := raised & ~self._has_been_negative(panel, origins)[:, None]).any():
+        raised = (levels[..., 0] < 0) & (values[..., 0] == 0) & ~closed & ~turns
+        if (raised := raised & ~columns.has_been_negative(panel, origins)[:, None]).any():
             note(
                 f"Raised {counted(raised.sum(), 'forecast')} to 0, as the series was never "
                 "negative. --allow-negative switches that off."
             )
-        return Forecasts(panel, origins, self.layout, self.quantiles, values, closed)
+        return Forecasts(panel, origins, self.layout, self.quantiles, values, closed, turns)
 
-    def closures(self, panel: Panel, origins: Origins) -> Closures:
-        owns = list(own_months(panel, origins, self.columns))
-        closed = self._closed_by_window(panel, origins) | self.closed_by_history(origins, owns)
-        return Closures(closed, self.reopened(panel, origins, owns))
-
-    def reopened(self, panel: Panel, origins: Origins, owns: Iterable[OwnMonths]) -> Floats | None:
-        """The values for the steps at which a series opens or may close, and NaN for the others."""
-        found = [self._as_last_year(panel, origins, owns)]
-        if len(origins):
-            found += [self._switched_on(panel, origins), self._doubted(panel, origins)]
-        if not (given := [each for each in found if each is not None]):
-            return None
-        return reduce(lambda first, second: np.where(np.isnan(first), second, first), given)
-
-    def _doubted(self, panel: Panel, origins: Origins) -> Floats | None:
-        if not ((months := self.columns.closed_months) and self._has_closures):
-            return None
-        return self._by_parts(partial(months.doubted, quantiles=self.quantiles), panel, origins)
-
-    def _as_last_year(
-        self, panel: Panel, origins: Origins, owns: Iterable[OwnMonths]
-    ) -> Floats | None:
-        columns, opened = self.columns, None
-        fits: list[tuple[Ints, Panel, ClosedMonths | None, Reopening | None]]
-        fits = [(np.arange(len(origins)), panel, columns.closed_months, columns.reopening)]
-        fits += [
-            (own.places, own.panel, own.months, Reopening.fit(own.history, own.months, None))
-            for own in owns
-        ]
-        for places, coded, months, reopening in fits:
-            if not (reopening and months and len(places)):
-                continue
-            if opened is None:
-                shape = len(origins), self.layout.horizon, 1 + len(self.quantiles)
-                opened = np.full(shape, np.nan)
-            asked = self.layout, self.window_steps, months, self.quantiles
-            opened[places] = np.concatenate(
-                [
-                    reopening.ahead(coded, x, *asked, self._has_been_negative(panel, x))
-                    for x in self._in_parts(origins[places])
-                ]
-            )
-        return opened
-
-    def _switched_on(self, panel: Panel, origins: Origins) -> Floats | None:
-        columns = self.columns
-        # A peak does not show the level of sparse counts, and their quantiles are not normal.
-        if columns.counts or not columns.switches:
-            return None
-        in_units, parts = self.windows(panel).in_units, []
-        # A median, as is the level of `Switches.sizes`.
-        usual = in_units(typical(columns.centre, columns.window_std > 0))
-        scales = in_units(panel.centre) / np.where(usual > 0, usual, np.inf)
-        for x in self._in_parts(origins):
-            own = scales[panel.series_of(x.rows), x.targets], self._has_been_negative(panel, x)
-            parts.append(columns.switches.opened(panel, x, self.layout, self.quantiles, *own))
-        return np.concatenate(parts)
-
-    def closed(self, panel: Panel, origins: Origins) -> Flags:
-        """(origins, horizon): the steps at times when the target has always been 0."""
-        owns = own_months(panel, origins, self.columns)
-        return self._closed_by_window(panel, origins) | self.closed_by_history(origins, owns)
-
-    @property
-    def _has_closures(self) -> bool:
-        """Older files may lack the bounds, or the direct path by which an opening is foreseen."""
-        columns = self.columns
-        return bool(columns.bounds and (columns.direct or not columns.known.columns))
-
-    def _closed_by_window(self, panel: Panel, origins: Origins) -> Flags:
-        """The closures that need no more than the window and what was learned."""
-        closed = np.zeros((len(origins), self.layout.horizon), bool)
-        learned = self.columns.closed_months, self.columns.switches
-        if len(origins) and self._has_closures:
-            finders = [closed_in_season] if (panel.actual == 0).any() else []
-            for find in finders + [each.ahead for each in learned if each]:
-                closed |= self._by_parts(find, panel, origins)
-        return closed
-
-    def closed_by_history(self, origins: Origins, owns: Iterable[OwnMonths]) -> Flags:
-        """The closed months of new series."""
-        closed = np.zeros((len(origins), self.layout.horizon), bool)
-        for own in owns if self._has_closures else ():
-            closed[own.places] = self._by_parts(own.months.ahead, own.panel, origins[own.places])
-        return closed
-
-    def _by_parts(self, find: Callable[..., Any], panel: Panel, origins: Origins) -> NDArray[Any]:
-        parts = self._in_parts(origins)
-        return np.concatenate([find(panel, x, self.layout, self.window_steps) for x in parts])
+    def closures(self, panel: Panel) -> ClosureFinder:
+        asked = self.layout, self.columns, self.quantiles, self.window_steps
+        return ClosureFinder(panel, *asked, self._in_parts)
 
     def young_series(self, panel: Panel, origins: Origins, limit: int) -> YoungSeries:
         log = self.columns.preparation.log
@@ -499,13 +401,8 @@ class ForecastPipeline(Pipeline):
             self.columns.bounds.apply(values, panel, origins, self.layout.lookback, low=floored)
         values[(values < 0) & floored & self._stops_at_zero(panel, origins)[:, None, None]] = 0.0
 
-    def _has_been_negative(self, panel: Panel, origins: Origins) -> Flags:
-        which = (panel.series_of(origins.rows), origins.targets)
-        signed = self.columns.signed[panel.codes - 1] & (panel.codes > 0)[:, None]
-        return signed[which] | (panel.deepest[origins.rows, origins.targets] < 0)
-
     def _stops_at_zero(self, panel: Panel, origins: Origins) -> Flags:
-        never_negative = ~self._has_been_negative(panel, origins)
+        never_negative = ~self.columns.has_been_negative(panel, origins)
         if self.columns.bounds is None or self.columns.preparation.log:
             return never_negative
         resting = (panel.look_back(panel.actual, origins, 2) == 0).all(axis=1)

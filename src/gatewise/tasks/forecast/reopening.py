@@ -50,12 +50,14 @@ class Reopening:
         waits: (months,) for how many days each stayed closed after a closed month. Those are not
             in its level. Older files have none.
         stops: (months,) after how many days each closed before a closed month, or 0. Likewise.
+        unseen: (months,) those that have not come since the series first ran.
     """
 
     week: NDArray[np.float64]
     months: NDArray[np.float64]
     waits: NDArray[np.float64] | None = None
     stops: NDArray[np.float64] | None = None
+    unseen: NDArray[np.bool_] | None = None
 
     @classmethod
     def fit(cls, panel: Panel, closed: ClosedMonths | None, before: Self | None) -> Self | None:
@@ -68,7 +70,7 @@ class Reopening:
         if before:
             old = slice(len(before.week))
             week[old], months[old], days[old] = before.week, before.months, before._days
-            unseen[old] = False
+            unseen[old] = False if before.unseen is None else before.unseen
         for target in range(shape[1]):
             rows = _whole_months(panel, target, closed.closed[:, target, : MONTH.size], seconds)
             sums = rows.groupby(["code", "phase"], as_index=False)[["y", "level"]].sum()
@@ -86,7 +88,8 @@ class Reopening:
             for place, name in enumerate(("wait", "stop")):
                 dated = each.dropna(subset=name).drop_duplicates(["code", "month"], keep="last")
                 days[dated["code"], target, dated["month"], place] = dated[name]
-            launched = each[(each["level"] != 0).groupby(each["code"]).cummax()]
+            had_run = ~unseen[each["code"], target].all(axis=1)
+            launched = each[((each["level"] != 0) | had_run).groupby(each["code"]).cummax()]
             unseen[launched["code"], target, launched["month"]] = False
         return cls(week, months, days[..., 0], days[..., 1])._with_typical(closed, unseen)
 
@@ -94,18 +97,16 @@ class Reopening:
         """Code 0, and the `unseen` months of a series that closes with the others, follow those."""
         week, months, days = self.week.copy(), self.months.copy(), self._days
         sharing = (closed.closed & closed.closed[0]).any(axis=2, keepdims=True)
-        # What an earlier fit lent to a series shows nothing of it.
-        is_own = months[..., 1] != NEW_DEVIATION * months[..., 0]
-        peaks = (self.peaks * is_own).max(axis=2, keepdims=True)
+        peaks = (self.peaks * ~unseen).max(axis=2, keepdims=True)
         sharing[0], peaks[0] = False, 1.0
-        seen = sharing & is_own & (months[..., 0] > 0)
+        seen = sharing & ~unseen & (months[..., 0] > 0)
         level = typical(months[..., 0] / np.where(peaks > 0, peaks, np.inf), seen) * peaks
         least = np.broadcast_to(typical(months[..., 2], seen), level.shape)
         borrowed = unseen & sharing
         borrowed[0], week[0] = True, typical(week, sharing)
         months[borrowed] = np.stack([level, NEW_DEVIATION * level, least], axis=-1)[borrowed]
         days = np.where(borrowed[..., None], typical(days, seen[..., None]), days)
-        return type(self)(week, months, days[..., 0], days[..., 1])
+        return type(self)(week, months, days[..., 0], days[..., 1], unseen)
 
     @property
     def _days(self) -> NDArray[np.float64]:

@@ -60,9 +60,9 @@ def _note_reopening(opened: Floats | None, forecasts: Forecasts) -> None:
         return
     if count := int((opened[:, : forecasts.layout.horizon, 0] > 0).sum()):
         note(
-            f"The inputs get no share of {counted(count, 'step')} after a closure, except one "
-            "that opens the series. Until there are new readings, the forecast is its usual "
-            "level when open."
+            f"The inputs get no share of {counted(count, 'step')} after a seasonal closure, except "
+            "one that opens the series. Until there are new readings, the forecast is that month's "
+            "usual level."
         )
 
 

@@ -16,11 +16,12 @@ from gatewise.arrays import Flags, Floats, Ints, offsets_of, ranges, run_numbers
 from gatewise.interface.pipeline import Network
 from gatewise.notes import collect
 from gatewise.tasks.forecast.attributes import static_frame
+from gatewise.tasks.forecast.closure_finder import Closures
 from gatewise.tasks.forecast.columns import signals
 from gatewise.tasks.forecast.explaining.usual import UsualInput
-from gatewise.tasks.forecast.own_months import OwnMonths, own_months
+from gatewise.tasks.forecast.own_months import OwnMonths
 from gatewise.tasks.forecast.panel import Earlier, Origins, Panel
-from gatewise.tasks.forecast.pipeline import Closures, ForecastPipeline
+from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.shared.preparation import fill_forward
 
 
@@ -50,8 +51,11 @@ class WhatIf:
             levels = pipeline.stateful_runner(changed).run(moved, self.network, memory, fresh)[0]
         else:
             levels = pipeline.levels(changed, moved, self.network)
-        closed = pipeline.closed(changed, moved) | self._closed_by_history[examples]
-        closures = Closures(closed, None if self.opened is None else self.opened[examples])
+        finder = pipeline.closures(changed)
+        closures = Closures(
+            finder.closed(moved) | self._closed_by_history[examples],
+            finder.turning(moved, None if self.opened is None else self.opened[examples]),
+        )
         with collect(pass_on=False):
             forecasts = pipeline.finish(self.panel, origins, levels, self.allow_negative, closures)
         return forecasts.values[..., 0]
@@ -66,15 +70,15 @@ class WhatIf:
     @cached_property
     def _closed_by_history(self) -> Flags:
         """The copies are too short to show these."""
-        return self.pipeline.closed_by_history(self.origins, self._own_months)
+        return self.pipeline.closures(self.panel).by_history(self.origins, self._own_months)
 
     @cached_property
     def opened(self) -> Floats | None:
-        return self.pipeline.reopened(self.panel, self.origins, self._own_months)
+        return self.pipeline.closures(self.panel).as_last_year(self.origins, self._own_months)
 
     @cached_property
     def _own_months(self) -> list[OwnMonths]:
-        return list(own_months(self.panel, self.origins, self.pipeline.columns))
+        return self.pipeline.closures(self.panel).own_months(self.origins)
 
     @cached_property
     def _attributes(self) -> pd.DataFrame:

@@ -150,7 +150,12 @@ class Outlook:
             for batch in _batches(totals.families[members], size):
                 unfinished: dict[int, Any] = defaultdict(float)
                 for some in np.array_split(batch, -(-len(batch) // size)):
-                    paths = at(together.draw(some), some)
+                    paths = at(drawn := together.draw(some), some)
+                    if (turning := self.forecasts.turning[members[some]]).any():
+                        # Whether it opens or closes is one doubt, of which past errors say nothing.
+                        first = drawn[:, np.arange(len(some)), turning.argmax(axis=1), None]
+                        as_one = spread.at(np.broadcast_to(first, drawn.shape), some)
+                        paths = np.where(turning, as_one, paths)
                     for total, part in zip(*totals.add_some(members[some], paths), strict=True):
                         unfinished[total] += part
                 if unfinished:

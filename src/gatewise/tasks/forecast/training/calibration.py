@@ -98,7 +98,7 @@ def calibrate(examples: WindowExamples, network: Network, loss: str, pull: float
     origins = _origins(examples, CALIBRATION_STEPS)
     levels = pipeline.levels(panel, origins, network)
     truth = examples.truth(panel.level, origins, pipeline.layout.gap)
-    closures = pipeline.closures(panel, origins)
+    closures = pipeline.closures(panel).at(origins)
     truth[closures.closed | (examples.weights_at(origins, pipeline.layout.gap) == 0)] = np.nan
     stretch = intervals.calibrate(levels, truth, pipeline.quantiles, pipeline.columns.counts)
     steps = (examples.stops - examples.starts).sum() * examples.targets
@@ -126,7 +126,7 @@ def young_spreads(examples: WindowExamples, network: Network) -> NDArray[np.floa
         return None
     origins = _origins(examples, STEPS_FOR_AN_AGE)
     truth, least = examples.truth(panel.level, origins, layout.gap), []
-    truth[pipeline.closed(panel, origins)] = np.nan
+    truth[pipeline.closures(panel).closed(origins)] = np.nan
     as_new = replace(panel, codes=0 * panel.codes, window_std=0 * panel.window_std)
     for age in (2**power for power in range(oldest.bit_length())):
         first = panel.first.copy()

@@ -276,9 +276,9 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         # Its panel was made without the closures, so it keeps a pipeline without them.
         self._learned = replace(everything, pipeline=copy(self.pipeline))
         # Only now, so that no validation step vouches for its own forecast.
-        earlier = len(before.columns.series) if before else 0
+        inherited = len(before.columns.series) if before else 0
         self.pipeline.columns = self.pipeline.columns.with_closures(
-            everything.panel, layout, earlier
+            everything.panel, layout, inherited
         )
 
     def _learn(

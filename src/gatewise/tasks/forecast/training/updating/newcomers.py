@@ -45,8 +45,8 @@ def welcoming(
     if grown.columns.known.numeric and is_scored:
         examples = WindowExamples(grown, panel, 0 * grid.lengths, grid.lengths, weights)
         grown = replace(grown, columns=with_wider_ranges(examples, settings))
-    columns, earlier = grown.columns.including(grid), len(pipeline.columns.series)
-    return replace(grown, columns=columns.with_closures(panel, grown.layout, earlier))
+    columns, learned = grown.columns.including(grid), len(pipeline.columns.series)
+    return replace(grown, columns=columns.with_closures(panel, grown.layout, learned))
 
 
 def has_enough_values(grid: Grid, layout: WindowLayout) -> Flags:

@@ -96,7 +96,7 @@ class Trial:
         with collect(pass_on=False):
             _, levels = pipeline.plain_and_adjusted(self.panel, self.origins, network)
         truth = np.maximum(self.truth, levels[..., 0]) if counts else self.truth
-        truth = np.where(pipeline.closed(self.panel, self.origins), np.nan, truth)
+        truth = np.where(pipeline.closures(self.panel).closed(self.origins), np.nan, truth)
         needed = intervals.needed_stretch(levels, truth) / np.maximum(pipeline.stretch, 1e-9)
         normal, factors = NormalDist().inv_cdf, []
         sizes = np.array([normal(share) for share in np.arange(1001, 2000, 2) / 2000])
