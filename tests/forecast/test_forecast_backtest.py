@@ -5,6 +5,8 @@ from forecast_samples import LOAD, fit, hourly, numbers, shops
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gatewise.errors import GatewiseError
+from gatewise.tasks.forecast.schedule import choose_period
+from gatewise.tasks.forecast.settings import BacktestSettings
 
 
 @pytest.fixture(scope="module")
@@ -100,3 +102,15 @@ def test_scores_match_the_backtest_table(data, model):
     naive = min(load.diff(season)[504:].abs().mean() for season in (24, 168))
     assert report.baselines["seasonal naive"]["mae"] == pytest.approx(naive)
     assert_allclose(report.tables["by_step"]["mae"], error.abs().to_numpy().reshape(-1, 6).mean(0))
+
+
+def test_a_refused_backtest_advises_only_what_would_pass(data):
+    panel = pd.concat(
+        [data.assign(id="a"), data.assign(id="b", load=data["load"].to_numpy()[::-1])]
+    )
+    model = fit(panel.groupby("id").head(500), id="id", time="time", target="load", horizon=6)
+    for unseen, advice in (20, "--last 20 or less"), (0, "id=b: none .* Leave --last out"):
+        seen = np.array([500, len(data) - unseen])
+        asked = model.pipeline.source.read_all(panel), seen, model.pipeline.layout
+        with pytest.raises(GatewiseError, match=advice):
+            choose_period(*asked, BacktestSettings(last=30))

@@ -42,17 +42,21 @@ def choose_period(
         begins = seen
     overlaps = begins.clip(0) < np.minimum(seen, lengths)
     if not settings.include_seen and (overlaps.any() or (seen >= lengths).all()):
-        spare = lengths - seen
-        count = max(0, int(spare.max() if grid.clock.dated or not overlaps.any() else spare.min()))
-        fix = (
-            f"Pass --last {count} or less"
-            if count
-            else "Give later data, or train with --holdout N"
-        )
-        if not count and not grid.clock.dated:
+        spare, whose = lengths - seen, grid.name
+        if grid.clock.dated and overlaps.any():
+            # One cutoff serves all series, so it must follow the latest step that any has seen.
+            ends = grid.starts + np.minimum(seen, lengths)
+            spare = np.where(overlaps, (grid.starts + lengths).max() - ends, spare.max())
+        count = max(0, int(spare.min() if overlaps.any() else spare.max()))
+        fix = "Give later data, or train with --holdout N"
+        if count:
+            fix = f"Pass --last {count} or less"
+        elif (seen < lengths).any():
+            whose, fix = f"{grid.name}, {grid.label(int(spare.argmin()))}", "Leave --last out"
+        elif not grid.clock.dated:
             fix += ". With no dates, new rows must follow the training rows in the same file"
         raise GatewiseError(
-            f"{grid.name}: {f'only the last {count:,}' if count else 'none'} of its steps come "
+            f"{whose}: {f'only the last {count:,}' if count else 'none'} of its steps come "
             f"after those that the model was trained and validated on. {fix}. To look at the fit "
             "on seen steps, which flatters the model, pass --include-seen."
         )
