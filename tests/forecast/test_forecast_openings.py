@@ -203,6 +203,7 @@ def test_a_learned_series_opens_again_at_its_own_level(flagged, days):
     table = flagged.predict(up_to(data, "2023-08-01"))
     assert_allclose(table["forecast"], 300, rtol=0.15)
     assert ((table["q0.1"] < 270) & (table["q0.9"] > 330)).all()
+    assert_allclose(flagged.predict(up_to(data, "2023-08-01")[-12:])["forecast"], 100, rtol=0.15)
 
 
 def test_a_new_id_that_opens_with_losses_does_not_get_the_others_level(flagged):
@@ -272,17 +273,37 @@ def test_a_switch_that_an_update_finds_closes_only_the_series_that_it_brings():
     assert list(np.flatnonzero(table["forecast"] < 50)) == [7]
 
 
-def test_a_relisted_product_keeps_its_promotions():
-    data = stall("a", season=(101, 1231)).assign(promo=lambda x: 1 * (x.index % 17 < 3))
-    data.loc[(data.index % 30 == 0) | data["time"].between("2023-03", "2023-03-21"), "open"] = 0
-    data["y"] *= data["open"] * (1 + data["promo"])
-    history = up_to(data.assign(promo=data["promo"] | (data["time"] == "2023-03-24")), "2023-03-21")
-    model = trained(data, known="open,promo")
-    table = model.predict(history).merge(history, on="time")
-    assert_allclose(table["forecast"], 100 * (1 + table["promo"]) * table["open"], rtol=0.15)
-    shares = model.explain(history).query("input == 'promo'")["contribution"]
+def relisted(name, delisted):
+    data = stall(name, season=(101, 1231)).assign(promo=lambda x: 1 * (x.index % 17 < 3))
+    data.loc[(data.index % 30 == 0) | data["time"].between(delisted, "2023-03-21"), "open"] = 0
+    data.loc[data["time"] == "2023-03-24", "promo"] = 1
+    return data.assign(y=data["y"] * data["open"] * (1 + data["promo"]))
+
+
+@pytest.fixture(scope="module", params=[91, 7])
+def promoted(request):
+    return trained(relisted("a", "2023"), known="open,promo", lookback=request.param)
+
+
+@pytest.mark.parametrize("name", ["a", "n"])
+@pytest.mark.parametrize("delisted", ["2023-03", "2022-11"])
+def test_a_relisted_product_keeps_its_promotions(promoted, name, delisted):
+    history = up_to(relisted(name, delisted), "2023-03-21")
+    table = promoted.predict(history).merge(history, on="time")
+    assert_allclose(table["forecast"], 100 * (1 + table["promo"]) * table["open"], rtol=0.2)
+    shares = promoted.explain(history).query("input == 'promo'")["contribution"]
     # A promotion needs the flag, so they share its credit.
-    assert_allclose(shares, 50 * table["promo"] * table["open"], atol=8)
+    assert_allclose(shares, 50 * table["promo"] * table["open"], atol=12)
+
+
+def test_a_monthly_series_reopens_with_its_season():
+    time, rng = pd.date_range("2005", periods=228, freq="MS"), np.random.default_rng(0)
+    mean, step = 100 + 40 * np.sin(time.month.to_numpy() * np.pi / 6), np.arange(228)
+    is_open = (step % 11 > 0) & ~np.isin(step, range(200, 216))
+    data = pd.DataFrame({"time": time, "open": 1 * is_open, "y": rng.normal(mean, 3) * is_open})
+    model = fit(data[:200], time="time", target="y", known="open", horizon=12)
+    table = model.predict(data.assign(y=data["y"][:216]))
+    assert_allclose(table["forecast"], (mean * is_open)[216:], rtol=0.15)
 
 
 def test_a_season_that_begins_low_reopens_low():

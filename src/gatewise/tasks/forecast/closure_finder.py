@@ -117,20 +117,18 @@ class ClosureFinder:
         # A peak does not show the level of sparse counts, and their quantiles are not normal.
         if columns.counts or not (switches := columns.switches):
             return None
-        # A median, as is the level of `OpenLevels.sizes`.
+        # A median, as is the typical level of `OpenLevels`.
         usual, levels = typical(columns.centre, columns.window_std > 0), panel.centre
+        effect = panel.effect
         if columns.preparation.log:
-            usual, levels = undo_log(usual), undo_log(levels)
+            usual, levels, effect = undo_log(usual), undo_log(levels), None
         scales = levels / np.where(usual > 0, usual, np.inf)
         for x in self.in_parts(origins):
             off = switches.off(panel, x, self.layout.lookback, self.layout.reach)
-            which = panel.series_of(x.rows), x.targets
-            effects = np.zeros(off.shape)
-            if panel.effect is not None and not columns.preparation.log:
-                rows = x.ahead(-self.layout.lookback, self.layout.reach).clip(0)
-                effects = panel.effect[rows, x.targets[:, None]] * panel.window_std[*which, None]
-            own = scales[which], columns.has_been_negative(panel, x), effects
-            parts.append(switches.levels.ahead(panel, x, self.layout, off, self.quantiles, *own))
+            own = scales[panel.series_of(x.rows), x.targets], columns.has_been_negative(panel, x)
+            parts.append(
+                switches.levels.ahead(panel, x, self.layout, off, self.quantiles, *own, effect)
+            )
         return np.concatenate(parts)
 
     def _doubted(self, origins: Origins) -> Floats | None:

@@ -181,8 +181,8 @@ class ForecastColumns:
         """So many series were `learned` before, perhaps from rows that `panel` lacks."""
         months = ClosedMonths.fit(panel, len(self.series), self.closed_months, learned)
         reopening = Reopening.fit(panel, months, self.reopening)
-        kinds = self.is_known, self.is_category
-        switches = Switches.fit(panel, *kinds, layout, self.switches, learned)
+        known = self.is_known, self.is_category, self.direct
+        switches = Switches.fit(panel, *known, layout, self.switches, learned)
         return replace(self, closed_months=months, reopening=reopening, switches=switches)
 
     @property

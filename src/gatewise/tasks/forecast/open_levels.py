@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints, run_numbers
 from gatewise.tasks.forecast.calendar import DAY
+from gatewise.tasks.forecast.closures import known_effect
 from gatewise.tasks.forecast.direct import TINY
 from gatewise.tasks.forecast.glitches import in_runs
 from gatewise.tasks.forecast.layout import WindowLayout
@@ -26,47 +27,48 @@ class OpenLevels:
 
     Attributes:
         week: (targets, phases) as in `Reopening`. Steps longer than a day have one phase.
-        sizes: (targets, 3): a typical level, that as a share of the peak, and the deviation from
-            `week` as a share of the level.
-        own: (codes, targets, 2) each series' level and that share, or 0 if it never ran. A level is
-            that beside a long closure, if there was one, as a season may begin far below its mean.
+        spread: (targets, 2) as shares of a typical level: the deviation from `week`, and what an
+            effect of 1 adds.
+        levels: (codes, targets, 3): a level, that as a share of the peak, and the known columns'
+            mean effect at it. All 0 for a series that never ran, and typical ones for code 0. They
+            are those beside a long closure, if there was one, as a season may begin low.
     """
 
     week: NDArray[np.float64]
-    sizes: NDArray[np.float64]
-    own: NDArray[np.float64]
+    spread: NDArray[np.float64]
+    levels: NDArray[np.float64]
 
     @classmethod
-    def fit(cls, panel: Panel, running: Floats, span: int, before: Self | None) -> Self:
+    def fit(
+        cls, panel: Panel, running: Floats, shared_effect: Floats, span: int, before: Self | None
+    ) -> Self:
         """`running` is NaN at the closed steps, of which `span` in a row are a long closure.
 
-        What was learned `before` only gains series.
+        `shared_effect` is what a new series would get. What was learned `before` only gains series.
         """
         lengths, phases = panel.grid.lengths, _phases(panel, np.arange(len(running)))
-        stopped = in_runs((np.isnan(running) & (panel.actual == 0)).T, span).T
-        series, rows = run_numbers(lengths), np.arange(len(running))[:, None]
-        ends = pd.DataFrame(np.where(stopped, rows, np.nan)).groupby(series)
-        after, ahead = (abs(x.to_numpy() - rows) <= 2 * span for x in (ends.ffill(), ends.bfill()))
-        whole = panel.statistic("mean", running, lengths)
-        edge = panel.statistic("mean", np.where(after | ahead, running, np.nan), lengths)
-        means = np.where(np.isnan(edge), whole, edge)
+        series, counted = run_numbers(lengths), _beside_closures(panel, running, span)
+        means, effects, shared = (
+            panel.statistic("mean", np.where(counted, x, np.nan), lengths)
+            for x in (running, known_effect(panel), shared_effect)
+        )
         peaks = panel.statistic("max", peaks_so_far(panel.grid, panel.actual), lengths)
-        levels, peaks = (np.where(x > 0, x, np.nan) for x in (means, peaks))
-        own = np.zeros((panel.codes.max() + 1, running.shape[1], 2))
-        own[panel.codes] = np.nan_to_num(np.dstack([means, levels / peaks]))
-        own[0] = 0
+        of_peaks = _positive(means) / _positive(peaks)
+        levels = np.zeros((panel.codes.max() + 1, running.shape[1], 3))
+        levels[panel.codes] = np.nan_to_num(np.dstack([means, of_peaks, effects]))
         if before:
-            return replace(before, own=np.concatenate([before.own, own[len(before.own) :]]))
-        shares = running / np.where(whole > 0, whole, np.nan)[series]
-        seconds = panel.grid.clock.seconds or np.inf
+            added = levels[len(before.levels) :]
+            return replace(before, levels=np.concatenate([before.levels, added]))
+        levels[0] = _medians(_positive(means), of_peaks, shared)
+        whole = _positive(panel.statistic("mean", running, lengths))
+        shares, seconds = running / whole[series], panel.grid.clock.seconds or np.inf
         count = 1 if seconds > DAY else 7 if seconds == DAY else 7 * 24
         # A day on which all were closed may be an ordinary one for a new series.
         by_phase = pd.DataFrame(shares).groupby(phases).mean()
         week = by_phase.reindex(range(count)).fillna(1).to_numpy()
         errors = panel.statistic("mean", (shares - week[phases]) ** 2, lengths)
         deviations = np.sqrt(errors / (week**2).mean(axis=0))
-        sizes = [quantile_present(x.T, 0.5) for x in (levels, levels / peaks, deviations)]
-        return cls(week.T.clip(0), np.array(sizes, np.float64).T, own)
+        return cls(week.T.clip(0), _medians(deviations, panel.window_std / whole), levels)
 
     def ahead(
         self,
@@ -77,71 +79,112 @@ class OpenLevels:
         quantiles: tuple[float, ...],
         scales: Floats,
         signed: Flags,
-        effects: Floats,
+        effect: Floats | None,
     ) -> Floats:
         """As `Reopening.ahead`. `off` is `Switches.off` for the look-back and the reach.
 
-        `scales` is each series' learned or suggested level, as a multiple of the usual one, and
-        `effects` what the known columns add at the steps of `off`.
+        `scales` is each series' learned or suggested level, as a multiple of the usual one.
+        `effect` is the panel's, if it adds to the target as it is given.
         """
-        lookback, targets = layout.lookback, origins.targets
-        window = panel.look_back(panel.actual, origins, lookback)
+        lookback, targets, series = layout.lookback, origins.targets, panel.series_of(origins.rows)
+        window, unit = (
+            panel.look_back(panel.actual, origins, lookback),
+            panel.window_std[series, targets],
+        )
         shown = np.isfinite(window) & ~off[:, :lookback]
         readings = np.where(shown, window, 0)
         total = readings.sum(axis=1)
-        is_new = panel.window_std[panel.series_of(origins.rows), targets] == 0
-        if not (applies := _opens(window, off[:, :lookback], total, is_new, layout)).any():
+        if not (applies := _opens(window, off[:, :lookback], total, unit == 0, layout)).any():
             return np.full((len(origins), layout.horizon, 1 + len(quantiles)), np.nan)
-        rows = origins.ahead(-lookback, layout.reach).clip(0)
+        rows, coming = (
+            origins.ahead(-lookback, layout.reach).clip(0),
+            slice(lookback + layout.gap, None),
+        )
         phases = _phases(panel, rows.ravel()).reshape(rows.shape)
         shares = self.week[targets[:, None], phases]
         weight = (shares[:, :lookback] * shown).sum(axis=1) * (total > 0)
-        level = np.divide(total, weight, out=self._guess(panel, origins, scales), where=weight > 0)
+        guess, usual_effect = self._guess(panel, origins, scales)
+        level = np.divide(total, weight, out=guess, where=weight > 0)
+        added = np.zeros(rows.shape)
+        if effect is not None:
+            effects = effect[rows, targets[:, None]]
+            own = mean_present(np.where(shown, effects[:, :lookback], np.nan), 1)
+            unit = np.where(panel.codes[series] > 0, unit, level * self.spread[targets, 1])
+            added = (effects - np.where(total > 0, own, usual_effect)[:, None]) * unit[:, None]
+        if self.week.shape[1] == 1:
+            phases = rows % min(layout.seasons, default=1)
+        readings -= added[:, :lookback] * (readings != 0)
+        means = _recent_means(np.where(shown, readings, np.nan), phases, layout)[:, coming]
+        # A series may run on a day on which the others rest.
+        may_run = np.isnan(means) & (shares[:, coming] == 0)
+        means = np.where(np.isnan(means), level[:, None] * shares[:, coming], means)
         days = weight * min((panel.grid.clock.seconds or DAY) / DAY, 1)
         doubt = (NEW_DEVIATION / days.clip(1)).clip(YEARLY_CHANGE)
-        # Where the window shows a weekday or an hour twice, its own mean stands for the others'.
-        cells = np.arange(len(origins))[:, None] * self.week.shape[1] + phases
-        coming = slice(lookback + layout.gap, None)
-        usual = mean_present(np.where(shown, effects[:, :lookback], np.nan), 1)
-        effects = (effects - usual[:, None]) * (total > 0)[:, None]
-        readings -= effects[:, :lookback] * (readings != 0)
-        ages = np.arange(lookback)[::-1] / layout.shortest_stoppage
-        recency = shown * (0.5**ages + TINY)
-        sums, weights, counts = (
-            np.bincount(cells[:, :lookback].ravel(), x.ravel(), cells.max() + 1)[cells[:, coming]]
-            for x in (readings * recency, recency, shown)
+        deviation = abs(means) * np.hypot(self.spread[targets, 0], doubt)[:, None]
+        values = normal_values(
+            means + added[:, coming] * (means != 0), deviation, quantiles, signed
         )
-        means = np.divide(sums, weights, out=level[:, None] * shares[:, coming], where=counts > 1)
-        means = means + effects[:, coming] * (means != 0)
-        deviation = abs(means) * np.hypot(self.sizes[targets, 2], doubt)[:, None]
-        values = normal_values(means, deviation, quantiles, signed)
-        # A series may run on a day on which the others rest.
-        may_run = ((shares[:, coming] == 0) & (counts < 2))[..., None]
-        ends = np.array([0.5, *quantiles])
-        values = np.where(may_run & (ends > 0.5), level[:, None, None], values)
+        upper = np.array([0.5, *quantiles]) > 0.5
+        values = np.where(may_run[..., None] & upper, level[:, None, None], values)
         opens = (applies & (level > 0))[:, None] & ~off[:, coming]
         return np.where(opens[..., None], values, np.nan)
 
-    def _guess(self, panel: Panel, origins: Origins, scales: Floats) -> Floats:
-        """(origins,): the level of a series whose window shows none."""
+    def _guess(self, panel: Panel, origins: Origins, scales: Floats) -> tuple[Floats, Floats]:
+        """(origins,): the level of a series whose window shows none, and the effect at that."""
         assert panel.peaks is not None
         targets, codes = origins.targets, panel.codes[panel.series_of(origins.rows)]
-        usual, of_peak, _ = self.sizes[targets].T
         # An update numbers its new series before it has learned their levels.
-        own, of_own_peak = self.own[codes * (codes < len(self.own)), targets].T
-        peak = panel.peaks[origins.rows, targets]
-        new = np.where(peak > 0, of_peak * peak, usual * scales)
+        codes = codes * (codes < len(self.levels))
+        codes = codes * (self.levels[codes, targets, 0] != 0)
+        level, of_peak, effect = self.levels[codes, targets].T
+        by_peak = of_peak * panel.peaks[origins.rows, targets]
+        new = np.where(by_peak > 0, by_peak, level * scales)
         # The rows that are given may lack the peak that was learned.
-        return np.where(own != 0, np.maximum(own, of_own_peak * peak), new)
+        return np.where(codes > 0, np.maximum(level, by_peak), new), effect
+
+
+def _beside_closures(panel: Panel, running: Floats, span: int) -> Flags:
+    """The open steps near a long closure, or all of a series that has no such steps."""
+    series, rows = run_numbers(panel.grid.lengths), np.arange(len(running))[:, None]
+    stopped = in_runs((np.isnan(running) & (panel.actual == 0)).T, span).T
+    ends = pd.DataFrame(np.where(stopped, rows, np.nan)).groupby(series)
+    distances = np.fmin(*(abs(x.to_numpy() - rows) for x in (ends.ffill(), ends.bfill())))
+    near = np.isfinite(running) & (distances <= 2 * span)
+    has_some = np.logical_or.reduceat(near, panel.grid.offsets[:-1])
+    return np.where(has_some[series], near, np.isfinite(running))
+
+
+def _recent_means(window: Floats, phases: Ints, layout: WindowLayout) -> Floats:
+    """For each of `phases`, the window's mean at it, weighted towards the latest values.
+
+    NaN where it has no value there, or only one 0.
+    """
+    cells = np.arange(len(window))[:, None] * (phases.max() + 1) + phases
+    shown, ages = np.isfinite(window), np.arange(window.shape[1])[::-1] / layout.shortest_stoppage
+    recency = shown * (0.5**ages + TINY)
+    sums, weights, counts = (
+        np.bincount(cells[:, : window.shape[1]].ravel(), x.ravel(), cells.max() + 1)[cells]
+        for x in (np.nan_to_num(window) * recency, recency, shown)
+    )
+    return sums / np.where((counts > 1) | (sums != 0), weights, np.nan)
+
+
+def _positive(values: Floats) -> Floats:
+    return np.where(values > 0, values, np.nan)
+
+
+def _medians(*by_series: Floats) -> NDArray[np.float64]:
+    """(targets, arrays), over the series that have a value."""
+    return np.array([quantile_present(each.T, 0.5) for each in by_series], np.float64).T
 
 
 def _opens(window: Floats, off: Flags, total: Floats, is_new: Flags, layout: WindowLayout) -> Flags:
-    """The windows that end in a long closure, and new series' that hold one and little else."""
-    span, closed = layout.shortest_stoppage, off & (window == 0)
+    """The windows that end in a long closure or hold nothing else, and new series' soon after."""
+    span, closed = min(layout.shortest_stoppage, layout.lookback), off & (window == 0)
     stopped = in_runs(closed, span)
     # Nights and Sundays are part of how a series runs, so they count as steps that show it.
     is_blind = (np.isfinite(window) & ~stopped).sum(axis=1) < span
-    opens = is_new & is_blind & np.where(total > 0, stopped.any(axis=1), closed.any(axis=1))
+    opens = is_blind & np.where(total > 0, is_new & stopped.any(axis=1), closed.any(axis=1))
     opens |= stopped[:, -1 - layout.longest_glitch :].any(axis=1)
     return opens & ((total > 0) | (is_blind & (total == 0)))
 

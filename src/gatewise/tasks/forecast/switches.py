@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints, run_numbers
 from gatewise.tasks.forecast.closures import FEWEST_OPEN
+from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.open_levels import OpenLevels
 from gatewise.tasks.forecast.panel import Origins, Panel
@@ -48,6 +49,7 @@ class Switches:
         panel: Panel,
         known: Flags,
         is_category: Flags,
+        direct: DirectPath | None,
         layout: WindowLayout,
         before: Self | None,
         learned: int,
@@ -86,11 +88,12 @@ class Switches:
                     running[off, target] = np.nan
         if not found:
             return None
+        shared: Floats = np.zeros(running.shape)
+        if direct:
+            shared = direct.effects(panel.covariates[:, known], 0 * panel.codes, panel.grid.lengths)
         switches, levels = np.array(found), before.levels if before else None
-        exceptions = _exceptions(panel, switches, before, learned)
-        return cls(
-            switches, *exceptions, OpenLevels.fit(panel, running, layout.shortest_stoppage, levels)
-        )
+        levels = OpenLevels.fit(panel, running, shared, layout.shortest_stoppage, levels)
+        return cls(switches, *_exceptions(panel, switches, before, learned), levels)
 
     def ignored_so_far(self, panel: Panel, actual: Floats, earlier: Sequence[bool]) -> Flags:
         """`Panel.ignored`. A new series has only its history to show it, which may be `earlier`."""
