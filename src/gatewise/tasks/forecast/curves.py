@@ -72,16 +72,16 @@ class Curves:
         every = -(-len(y) * int(ends[-1]) ** 2 // MOST_WORK)
         rows = blocks % every == 0 if blocks[-1] else np.arange(len(y)) % every == 0
         x, y, weights = x[rows], y[rows], weights[rows]
-        basis, penalty = np.zeros((len(y), ends[-1] + 1)), 1e-3 * np.eye(ends[-1])
+        basis, rises = np.zeros((len(y), ends[-1] + 1)), []
         for column, own, end, flag in zip(x.T, knots, ends, is_category, strict=True):
-            span, identity = slice(end - len(own), end), np.eye(len(own))
-            shares, places = np.modf(np.interp(column, own, np.arange(span.start, end)))
+            start = end - len(own)
+            shares, places = np.modf(np.interp(column, own, np.arange(start, end)))
             basis[np.arange(len(y)), places.astype(np.intp)] += 1 - shares
             basis[np.arange(len(y)), places.astype(np.intp) + 1] += shares
-            rises = identity if flag else np.diff(identity, axis=0)
-            penalty[span, span] += STIFFNESS * rises.T @ rises
+            identity = np.eye(len(own), ends[-1], start)
+            rises.append(identity if flag else np.diff(identity, axis=0))
         basis[:, -1] = y
-        heights = _solve(basis, penalty, run_starts(blocks[rows]), weights, median)
+        heights = _solve(basis, np.vstack(rises), run_starts(blocks[rows]), weights, median)
         intercept = float(np.average(y - basis[:, :-1] @ heights, weights=weights))
         return cls(knots, np.split(heights, ends[:-1]), intercept)
 
@@ -108,9 +108,13 @@ def _knots(column: Floats, is_category: bool) -> NDArray[np.float64]:
     return np.union1d(knots, even[abs(even[:, None] - knots).min(axis=1) > (even[1] - even[0]) / 2])
 
 
-def _solve(table: Floats, penalty: Floats, starts: Ints, weights: Floats, median: bool) -> Floats:
-    """Regress the last column on the others, within the blocks that begin at `starts`."""
+def _solve(table: Floats, rises: Floats, starts: Ints, weights: Floats, median: bool) -> Floats:
+    """Regress the last column on the others, within the blocks that begin at `starts`.
+
+    Each row of `rises` is a sum of the heights that is pulled towards 0.
+    """
     trust, lengths = weights, np.diff(starts, append=len(table))
+    pulls = np.full(len(rises), STIFFNESS)
     # Weighting each row by the inverse of its residual turns squared errors into absolute ones.
     for _ in range(REWEIGHTINGS if median else 1):
         trust = trust[:, None] / weights.mean()
@@ -118,7 +122,10 @@ def _solve(table: Floats, penalty: Floats, starts: Ints, weights: Floats, median
         totals = np.add.reduceat(weighted, starts)
         means = totals / np.add.reduceat(trust, starts)
         gram = weighted.T @ table - totals.T @ means
+        penalty = rises.T * pulls @ rises + 1e-3 * np.eye(rises.shape[1])
         heights = np.linalg.solve(gram[:-1, :-1] + penalty, gram[:-1, -1])
+        # A row's pull is bounded, so this must be too, or a large effect would need many rows.
+        pulls = STIFFNESS / abs(rises @ heights).clip(1)
         signed = np.append(-heights, 1)
         residuals = table @ signed - np.repeat(means @ signed, lengths)
         trust = weights * TYPICAL_RESIDUAL / np.maximum(abs(residuals), SMALLEST_RESIDUAL)
