@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats
+from gatewise.notes import warn
 from gatewise.tasks.forecast.closures import (
     ClosedMonths,
     closed_in_season,
@@ -21,6 +22,7 @@ from gatewise.tasks.forecast.own_months import OwnMonths, own_months
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.reopening import Reopening
 from gatewise.tasks.shared.preparation import undo_log
+from gatewise.wording import quoted
 
 
 class Closures(NamedTuple):
@@ -77,6 +79,20 @@ class ClosureFinder:
             return None
         return self._by_parts(just_opened, self.panel, origins)
 
+    def if_not_switched_off(self, origins: Origins) -> Floats | None:
+        """As `Switches.in_doubt`, or None where no step can be."""
+        if not ((switches := self.columns.switches) and switches.twins.any() and len(origins)):
+            return None
+        levels = self._by_parts(switches.in_doubt, self.panel, origins)
+        if np.isfinite(levels).any():
+            places = np.unique(switches.values[switches.twins.any(axis=1), 1]).astype(np.intp)
+            names = " and ".join(quoted(self.columns.covariates[place]) for place in places)
+            warn(
+                f"In training, {names} only marked a closure together. Where one now marks it "
+                "alone, the interval holds both outcomes. Train with only the one that decides."
+            )
+        return levels
+
     def turning(self, origins: Origins, yearly: Floats | None) -> Floats | None:
         """(origins, horizon, 1 + quantiles) where a series opens or may close, and else NaN.
 
@@ -125,9 +141,12 @@ class ClosureFinder:
         scales = levels / np.where(usual > 0, usual, np.inf)
         for x in self.in_parts(origins):
             off = switches.off(panel, x, self.layout.lookback, self.layout.reach)
+            window = switches.look_back(panel, panel.actual, x, self.layout.lookback)
             own = scales[panel.series_of(x.rows), x.targets], columns.has_been_negative(panel, x)
             parts.append(
-                switches.levels.ahead(panel, x, self.layout, off, self.quantiles, *own, effect)
+                switches.levels.ahead(
+                    panel, x, self.layout, window, off, self.quantiles, *own, effect
+                )
             )
         return np.concatenate(parts)
 

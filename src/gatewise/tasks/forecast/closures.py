@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from gatewise.arrays import Flags, Floats, Ints, run_numbers, run_starts
 from gatewise.data import Clock, Grid
 from gatewise.tasks.forecast.calendar import DAY, FIELDS, local_times
+from gatewise.tasks.forecast.intervals import sides
 from gatewise.tasks.forecast.layout import WindowLayout
-from gatewise.tasks.forecast.panel import Origins, Panel
+from gatewise.tasks.forecast.panel import Origins, Panel, highest_so_far
 from gatewise.tasks.forecast.present import quantile_present
 
 MONTH = FIELDS["month"]
@@ -116,7 +117,7 @@ class ClosedMonths:
         closed, is_assumed = self._ahead(panel, origins, layout, length)
         recent = panel.look_back(panel.actual, origins, min(length, layout.shortest_stoppage))
         highest = np.nan_to_num(recent).max(axis=1, initial=0)[:, None, None]
-        values = highest * (np.array([0.5, *quantiles]) > 0.5)
+        values = highest * (sides(quantiles) > 0)
         return np.where((closed & is_assumed)[..., None], values, np.nan)
 
     def _ahead(
@@ -145,8 +146,7 @@ class ClosedMonths:
         if not (new.any() and usual.any()):
             return None
         is_open = usual.T[months_of(grid.clock, grid.steps())] & (abs(actual) > 0)
-        series = run_numbers(grid.lengths)
-        return pd.DataFrame(is_open).groupby(series).cummax().to_numpy(bool) & new[series, None]
+        return highest_so_far(grid, is_open & new[run_numbers(grid.lengths), None])
 
 
 def _shared(closed: Flags, opened: Flags, undecided: Flags) -> tuple[Flags, Flags]:

@@ -261,8 +261,8 @@ class ForecastColumns:
 
     @cached_property
     def _effect_size(self) -> EffectSize:
-        has_level = np.logical_and(~self.signed.any(axis=0), not self.preparation.log)
-        return EffectSize.of(self.window_std, self.centre, has_level)
+        signed = np.asarray(self.signed.any(axis=0))
+        return EffectSize.of(self.window_std, self.centre, signed, self.preparation.log)
 
     def _numbers(self, keys: list[tuple[str, ...]]) -> Ints:
         """An id that is written in another way counts, if no other could be meant or means it."""
@@ -345,7 +345,7 @@ class ForecastColumns:
             outside_first=_outside(known_numbers, self.first_ranges),
             beyond=beyond,
         )
-        if self.switches or (new.any() and self.closed_months):
+        if self.switches or (new.any() and (self.closed_months or effect_size)):
             panel = self._with_own_past(panel, earlier)
         return replace(panel, turns=season_turns(panel, self.closed_months, self.reopening))
 

@@ -1,7 +1,7 @@
 """How large the known columns' effect is for a series that the model has not learned.
 
 The direct path gives effects in units of a series' usual deviation, and a new series has none. It
-is guessed from the window alone, which is all that a stream keeps.
+is guessed from the window and the series' peak, which is all that a stream keeps.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ import numpy as np
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.direct import GUESS_ERROR, TINY
 from gatewise.tasks.forecast.layout import WindowLayout
-from gatewise.tasks.forecast.present import centred, mean_present, only_zeros, quantile_present
+from gatewise.tasks.forecast.present import centred, mean_present, quantile_present
 
 # A window shows its own deviation once it has so many values, and a season.
 FEWEST_VALUES = 8
@@ -20,34 +20,57 @@ FEWEST_VALUES = 8
 LARGEST_FACTOR = 3.0
 # This share of a window at each end may be bad readings, which must not swell the guess.
 STRAY = 0.05
-# Known columns open a series if they add this share of a usual level, which few promotions do.
-OPENING = 0.75
+# A step is idle where the known columns leave less than this share of a usual level.
+IDLE = 0.25
+# Where they leave less than this one, a series' level says nothing of its size.
+SHUT = 0.05
+# An opening is believed up to this many times the series' peak.
+LARGEST_OPENING = 2.0
 
 
 @dataclass(frozen=True)
 class EffectSize:
     """For each target: the learned series' typical deviation, and its share of their level.
 
-    That share is 0 where the level says nothing of the size, as for temperatures or logs.
+    That share is 0 where the level says nothing of the size, as for temperatures. For a `log` it
+    tells only of idle steps, as other effects do not grow with the level.
     """
 
     deviation: Floats
     share: Floats
+    log: bool
 
     @classmethod
-    def of(cls, window_std: Floats, centre: Floats, has_level: Flags) -> Self:
+    def of(cls, window_std: Floats, centre: Floats, signed: Flags, log: bool) -> Self:
         deviations = np.where(window_std > 0, window_std, np.nan)
-        shares = deviations / np.where(has_level & (centre > 0), centre, np.nan)
-        return cls(quantile_present(deviations.T, 0.5), quantile_present(shares.T, 0.5))
+        shares = deviations / np.where(~signed & (centre > 0), centre, np.nan)
+        return cls(quantile_present(deviations.T, 0.5), quantile_present(shares.T, 0.5), log)
 
     def units(
-        self, levels: Floats, effect: Floats, centre: Floats, targets: Ints, layout: WindowLayout
+        self,
+        levels: Floats,
+        effect: Floats,
+        centre: Floats,
+        peak: Floats,
+        targets: Ints,
+        layout: WindowLayout,
     ) -> Floats:
         """(windows,): what an effect of 1 adds. `centre` is the level of a window with no value.
 
         `effect` goes on past the window.
         """
-        behind = effect[:, : levels.shape[1]]
+        size = self._by_deviation(levels, effect[:, : levels.shape[1]], centre, targets, layout)
+        share = self.share[targets]
+        usual = 1 + share[:, None] * effect
+        rows = np.flatnonzero((usual < IDLE).any(axis=1) & ~(levels < 0).any(axis=1))
+        peak = np.log1p(peak) if self.log else peak
+        level = _level_beside_idle_steps(levels[rows], usual[rows], centre[rows], peak[rows])
+        size[rows] = np.where(np.isnan(level), size[rows], share[rows] * level)
+        return size
+
+    def _by_deviation(
+        self, levels: Floats, effect: Floats, centre: Floats, targets: Ints, layout: WindowLayout
+    ) -> Floats:
         count = np.isfinite(levels).sum(axis=1)
         low, high = (quantile_present(levels, end)[:, None] for end in (STRAY, 1 - STRAY))
         reach = np.where(high > low, high - low, np.inf)
@@ -58,14 +81,33 @@ class EffectSize:
         # A window with no promotion varies less than is usual, so the level is the better guide.
         by_level = self.share[targets] * level
         guess = np.where(
-            (by_level > 0) & (low[:, 0] >= 0),
+            (by_level > 0) & (low[:, 0] >= 0) & (not self.log),
             np.where(shown, np.minimum(by_level, LARGEST_FACTOR * own), by_level),
             np.where(shown, own, self.deviation[targets]),
         )
-        size = _borne_out(guess, levels, behind, layout).clip(0, LARGEST_FACTOR * guess)
-        # Zeros before an opening show no size, so it is that of a new item.
-        opens = self.share[targets] * (effect.max(axis=1) - behind.max(axis=1)) > OPENING
-        return np.where(opens & only_zeros(levels), self.share[targets] * centre.clip(0), size)
+        return _borne_out(guess, levels, effect, layout).clip(0, LARGEST_FACTOR * guess)
+
+
+def _level_beside_idle_steps(levels: Floats, usual: Floats, centre: Floats, peak: Floats) -> Floats:
+    """(windows,): what `usual` is a share of, or NaN for a series that runs where others are shut.
+
+    The mean and the deviation of such a window tell mostly how much of it was idle.
+    """
+    behind, shown = usual[:, : levels.shape[1]], np.isfinite(levels)
+    idle, running = shown & (behind < IDLE), shown & (behind >= IDLE)
+    has_run = IDLE * peak > levels.max(axis=1, where=idle, initial=0)
+    levels = np.minimum(levels, np.where(has_run, LARGEST_OPENING * peak, np.inf)[:, None])
+    (low, usual_low), (high, usual_high) = (
+        [mean_present(np.where(steps, x, np.nan), 1) for x in (levels, behind)]
+        for steps in (idle, running)
+    )
+    choices = [
+        (high > 0, (high - low).clip(0) / (usual_high - usual_low).clip(TINY)),
+        (has_run, peak / usual.max(axis=1).clip(1)),
+        (quantile_present(levels, 0.5) == 0, centre.clip(0)),
+        (usual_low >= SHUT, low / usual_low.clip(SHUT)),
+    ]
+    return np.select([when for when, _ in choices], [level for _, level in choices], np.nan)
 
 
 def _borne_out(guess: Floats, levels: Floats, effect: Floats, layout: WindowLayout) -> Floats:

@@ -54,6 +54,10 @@ def mend(
     surprises = np.fmin.reduce(abs(changes - np.stack(expected)))[:, :-RECENT_VALUES]
     limit = TIMES_THE_USUAL * quantile_present(surprises, USUAL_QUANTILE)
     limit = np.maximum(limit, deviation[rows])
+    if effect is not None:
+        # Calm steps, as in a closure, say nothing of the noise where the effect has since gone.
+        moved = abs(effect[rows, -RECENT_VALUES:] - effect[rows, -RECENT_VALUES - 1, None])
+        limit = np.maximum(limit, moved.max(axis=1))
     level = quantile_present(earlier[rows, -READINGS_BEFORE:], 0.5)
     lags = [times * season for season in layout.visible_seasons for times in (1, 2)]
     lags = [lag for lag in lags if lag <= earlier.shape[1]]

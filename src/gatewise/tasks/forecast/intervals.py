@@ -137,6 +137,11 @@ def with_quantiles(outputs: Floats, stretch: Floats, quantiles: tuple[float, ...
     return np.stack(columns, axis=-1)
 
 
+def sides(quantiles: tuple[float, ...]) -> Floats:
+    """For the forecast and each quantile: -1 if it lies below the forecast, 1 above, or else 0."""
+    return np.sign(np.array([0.5, *quantiles]) - 0.5)
+
+
 def quantile_name(quantile: float) -> str:
     return f"q{quantile}"
 

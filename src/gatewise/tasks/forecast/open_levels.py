@@ -12,13 +12,21 @@ from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints, run_numbers
 from gatewise.tasks.forecast.calendar import DAY
-from gatewise.tasks.forecast.closures import known_effect
+from gatewise.tasks.forecast.closures import FEWEST_OPEN, known_effect
 from gatewise.tasks.forecast.direct import TINY
 from gatewise.tasks.forecast.glitches import in_runs
+from gatewise.tasks.forecast.intervals import sides
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.panel import Origins, Panel, peaks_so_far
 from gatewise.tasks.forecast.present import mean_present, quantile_present
-from gatewise.tasks.forecast.reopening import NEW_DEVIATION, YEARLY_CHANGE, dates, normal_values
+from gatewise.tasks.forecast.reopening import (
+    NEW_DEVIATION,
+    YEARLY_CHANGE,
+    count_phases,
+    dates,
+    normal_values,
+    repeats_last_year,
+)
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,7 @@ class OpenLevels:
     """How the learned series run while no switch closes them.
 
     Attributes:
-        week: (targets, phases) as in `Reopening`. Steps longer than a day have one phase.
+        week: (targets, phases) as in `Reopening`.
         spread: (targets, 2) as shares of a typical level: the deviation from `week`, and what an
             effect of 1 adds.
         levels: (codes, targets, 3): a level, that as a share of the peak, and the known columns'
@@ -61,11 +69,10 @@ class OpenLevels:
             return replace(before, levels=np.concatenate([before.levels, added]))
         levels[0] = _medians(_positive(means), of_peaks, shared)
         whole = _positive(panel.statistic("mean", running, lengths))
-        shares, seconds = running / whole[series], panel.grid.clock.seconds or np.inf
-        count = 1 if seconds > DAY else 7 if seconds == DAY else 7 * 24
+        shares = running / whole[series]
         # A day on which all were closed may be an ordinary one for a new series.
         by_phase = pd.DataFrame(shares).groupby(phases).mean()
-        week = by_phase.reindex(range(count)).fillna(1).to_numpy()
+        week = by_phase.reindex(range(count_phases(panel))).fillna(1).to_numpy()
         errors = panel.statistic("mean", (shares - week[phases]) ** 2, lengths)
         deviations = np.sqrt(errors / (week**2).mean(axis=0))
         return cls(week.T.clip(0), _medians(deviations, panel.window_std / whole), levels)
@@ -75,26 +82,30 @@ class OpenLevels:
         panel: Panel,
         origins: Origins,
         layout: WindowLayout,
+        window: Floats,
         off: Flags,
         quantiles: tuple[float, ...],
         scales: Floats,
         signed: Flags,
         effect: Floats | None,
     ) -> Floats:
-        """As `Reopening.ahead`. `off` is `Switches.off` for the look-back and the reach.
+        """As `Reopening.ahead`. `window` and `off` are from `Switches`; `off` has the reach too.
 
         `scales` is each series' learned or suggested level, as a multiple of the usual one.
         `effect` is the panel's, if it adds to the target as it is given.
         """
         lookback, targets, series = layout.lookback, origins.targets, panel.series_of(origins.rows)
-        window, unit = (
-            panel.look_back(panel.actual, origins, lookback),
-            panel.window_std[series, targets],
-        )
+        unit = panel.window_std[series, targets]
         shown = np.isfinite(window) & ~off[:, :lookback]
         readings = np.where(shown, window, 0)
         total = readings.sum(axis=1)
-        if not (applies := _opens(window, off[:, :lookback], total, unit == 0, layout)).any():
+        asked = window, off[:, :lookback], total, unit == 0, layout
+        applies = _opens(*asked, layout.shortest_stoppage)
+        if count_phases(panel) == 1:
+            # A new series' first closure of some weeks is shorter than its season, but no routine.
+            is_first = (unit == 0) & ~repeats_last_year(window, panel)[:, 0]
+            applies |= is_first & _opens(*asked, FEWEST_OPEN)
+        if not applies.any():
             return np.full((len(origins), layout.horizon, 1 + len(quantiles)), np.nan)
         rows, coming = (
             origins.ahead(-lookback, layout.reach).clip(0),
@@ -124,20 +135,18 @@ class OpenLevels:
         values = normal_values(
             means + added[:, coming] * (means != 0), deviation, quantiles, signed
         )
-        upper = np.array([0.5, *quantiles]) > 0.5
+        upper = sides(quantiles) > 0
         values = np.where(may_run[..., None] & upper, level[:, None, None], values)
         opens = (applies & (level > 0))[:, None] & ~off[:, coming]
         return np.where(opens[..., None], values, np.nan)
 
     def _guess(self, panel: Panel, origins: Origins, scales: Floats) -> tuple[Floats, Floats]:
         """(origins,): the level of a series whose window shows none, and the effect at that."""
-        assert panel.peaks is not None
-        targets, codes = origins.targets, panel.codes[panel.series_of(origins.rows)]
-        # An update numbers its new series before it has learned their levels.
-        codes = codes * (codes < len(self.levels))
+        targets = origins.targets
+        codes = panel.codes_below(len(self.levels))[panel.series_of(origins.rows)]
         codes = codes * (self.levels[codes, targets, 0] != 0)
         level, of_peak, effect = self.levels[codes, targets].T
-        by_peak = of_peak * panel.peaks[origins.rows, targets]
+        by_peak = of_peak * panel.peak_at(origins)
         new = np.where(by_peak > 0, by_peak, level * scales)
         # The rows that are given may lack the peak that was learned.
         return np.where(codes > 0, np.maximum(level, by_peak), new), effect
@@ -178,9 +187,11 @@ def _medians(*by_series: Floats) -> NDArray[np.float64]:
     return np.array([quantile_present(each.T, 0.5) for each in by_series], np.float64).T
 
 
-def _opens(window: Floats, off: Flags, total: Floats, is_new: Flags, layout: WindowLayout) -> Flags:
+def _opens(
+    window: Floats, off: Flags, total: Floats, is_new: Flags, layout: WindowLayout, span: int
+) -> Flags:
     """The windows that end in a long closure or hold nothing else, and new series' soon after."""
-    span, closed = min(layout.shortest_stoppage, layout.lookback), off & (window == 0)
+    span, closed = min(span, layout.lookback), off & (window == 0)
     stopped = in_runs(closed, span)
     # Nights and Sundays are part of how a series runs, so they count as steps that show it.
     is_blind = (np.isfinite(window) & ~stopped).sum(axis=1) < span
@@ -190,4 +201,4 @@ def _opens(window: Floats, off: Flags, total: Floats, is_new: Flags, layout: Win
 
 
 def _phases(panel: Panel, rows: Ints) -> Ints:
-    return dates(panel, rows)[1] if (panel.grid.clock.seconds or np.inf) <= DAY else 0 * rows
+    return dates(panel, rows)[1] if count_phases(panel) > 1 else 0 * rows

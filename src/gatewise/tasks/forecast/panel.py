@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -43,7 +43,7 @@ class Panel:
         own_season: (rows, targets) whether a new series has yet been open in a month in which most
             learned ones close. None if no series can have been.
         peaks: (rows, targets) `peaks_so_far`, which show the size of a series that is closed.
-            None unless there are switches, or closed months and a new series.
+            None unless there are switches, or a new series and closed months or an `effect`.
         ignored: (rows, switches) whether the series is known to run at each, if there are any.
         turns: (rows, targets) the readings that fit a season's opening or closing, if any may.
     """
@@ -77,6 +77,10 @@ class Panel:
     def series_of(self, rows: Ints) -> Ints:
         return run_containing(self.grid.offsets, rows)
 
+    def codes_below(self, count: int) -> Ints:
+        """`codes`, with 0 for a series that an update has numbered but not yet learned."""
+        return np.where(self.codes < count, self.codes, 0)
+
     def steps_of(self, rows: Ints) -> Ints:
         series = self.series_of(rows)
         return self.grid.starts[series] + rows - self.grid.offsets[series]
@@ -94,6 +98,12 @@ class Panel:
         rows = origins.rows[:, None] + np.arange(1 - length, 1)
         window = values[np.maximum(rows, 0), origins.targets[:, None]]
         return np.where(rows >= self.first[origins.rows, None], window, np.nan)
+
+    def peak_at(self, origins: "Origins") -> Floats:
+        """(origins,) of `peaks`, or 0 where there are none."""
+        if self.peaks is None:
+            return np.zeros(len(origins))
+        return self.peaks[origins.rows, origins.targets]
 
     def statistic(self, name: str, values: Floats, lengths: Ints) -> Floats:
         """(series, targets): such as the "mean" of each series' first `lengths` rows, or NaN."""
@@ -163,7 +173,12 @@ def peaks_so_far(grid: Grid, actual: Floats) -> Floats:
     """(rows, targets): the most that two steps in a row have reached, as one may be a glitch."""
     held = np.nan_to_num(np.minimum(actual, np.roll(actual, 1, axis=0)))
     held[grid.offsets[:-1]] = 0
-    return pd.DataFrame(held).groupby(run_numbers(grid.lengths)).cummax().to_numpy()
+    return highest_so_far(grid, held)
+
+
+def highest_so_far(grid: Grid, values: NDArray[Any]) -> NDArray[Any]:
+    """The running maximum of each column, within each series."""
+    return pd.DataFrame(values).groupby(run_numbers(grid.lengths)).cummax().to_numpy(values.dtype)
 
 
 def frame_of(grid: Grid, names: tuple[str, ...]) -> pd.DataFrame:

@@ -35,6 +35,7 @@ from gatewise.tasks.forecast.panel import Earlier, Origins, Panel
 from gatewise.tasks.forecast.recent import RecentForecasts
 from gatewise.tasks.forecast.references import count_references
 from gatewise.tasks.forecast.settings import FutureSettings, PredictSettings
+from gatewise.tasks.forecast.shocks import shocks
 from gatewise.tasks.forecast.source import SeriesSource
 from gatewise.tasks.forecast.windows import InputArrays, Scaling, Windows
 from gatewise.tasks.forecast.young import YoungSeries
@@ -292,7 +293,8 @@ class ForecastPipeline(Pipeline):
         return levels[recent.asked], adjusted
 
     def _shocks(self, panel: Panel, origins: Origins) -> tuple[Flags, Floats]:
-        bad, leaps = zip(*map(self.windows(panel).shocks, self._in_parts(origins)), strict=True)
+        windows = self.windows(panel)
+        bad, leaps = zip(*(shocks(windows, x) for x in self._in_parts(origins)), strict=True)
         return np.concatenate(bad), np.concatenate(leaps)
 
     def panel(self, grid: Grid) -> Panel:
@@ -342,7 +344,7 @@ class ForecastPipeline(Pipeline):
         """Calibrated quantiles in the target's units, within its bounds, and 0 where closed."""
         columns, windows, finder = self.columns, self.windows(panel), self.closures(panel)
         closed, turning = closures or finder.at(origins)
-        lower = np.array([False, *(quantile < 0.5 for quantile in self.quantiles)])
+        lower, upper = (intervals.sides(self.quantiles) == side for side in (-1, 1))
         if (least := self.young_spreads) is not None:
             young = self.young_series(panel, origins, 2 ** len(least) - 1)
             levels = young.widened(levels, least / np.maximum(self.stretch, 1e-9))
@@ -373,8 +375,11 @@ class ForecastPipeline(Pipeline):
         if (lately := finder.just_opened(origins)) is not None:
             # A one-off or new hours: the forecast may wait, but the interval must hold both.
             seen = lately[..., None]
-            upper = np.array([False, *(quantile > 0.5 for quantile in self.quantiles)])
             values = np.where(upper & (seen > 0), np.maximum(values, seen), values)
+        if (level := finder.if_not_switched_off(origins)) is not None:
+            level = level[..., None]
+            values = np.where(upper, np.fmax(values, level), values)
+            values = np.where(lower & np.isfinite(level), values.clip(max=0), values)
         self._hold_within_limits(values, panel, origins, allow_negative)
         values[closed] = 0.0
         raised = (levels[..., 0] < 0) & (values[..., 0] == 0) & ~closed & ~turns

@@ -21,6 +21,7 @@ from gatewise.tasks.forecast.closures import (
     known_effect,
     typical,
 )
+from gatewise.tasks.forecast.intervals import sides
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.panel import Origins, Panel
 
@@ -39,12 +40,13 @@ PEAK_DEVIATIONS = 2.0
 
 @dataclass(frozen=True)
 class Reopening:
-    """For steps of at most a day. Each array begins with (codes, targets).
+    """Each array begins with (codes, targets).
 
     Code 0 holds what is typical of the series that share their closed months, in shares of a peak.
 
     Attributes:
         week: Each weekday's mean, or each hour's of the week, as a multiple of the overall mean.
+            Steps longer than a day have one phase.
         months: (months, 3) as each last was: its level, the deviation from that and `week`, and
             the lowest effect of the known columns at which it was open. All 0 for one never seen.
         waits: (months,) for how many days each stayed closed after a closed month. Those are not
@@ -62,10 +64,10 @@ class Reopening:
     @classmethod
     def fit(cls, panel: Panel, closed: ClosedMonths | None, before: Self | None) -> Self | None:
         """What was learned `before` stays, but for the months that `panel` shows anew."""
-        if not closed or (seconds := panel.grid.clock.seconds or np.inf) > DAY:
+        if not closed or not (seconds := panel.grid.clock.seconds):
             return None
         shape = *closed.closed.shape[:2], MONTH.size
-        week = np.zeros((*shape[:2], 7 if seconds == DAY else 7 * 24))
+        week = np.zeros((*shape[:2], count_phases(panel)))
         months, days, unseen = np.zeros((*shape, 3)), np.zeros((*shape, 2)), np.ones(shape, bool)
         if before:
             old = slice(len(before.week))
@@ -123,8 +125,7 @@ class Reopening:
     @staticmethod
     def units(panel: Panel, origins: Origins) -> Floats:
         """(origins,) that of `months`: 1, or a new series' peak so far."""
-        own = 0.0 if panel.peaks is None else panel.peaks[origins.rows, origins.targets]
-        return np.where(panel.codes[panel.series_of(origins.rows)] > 0, 1.0, own)
+        return np.where(panel.codes[panel.series_of(origins.rows)] > 0, 1.0, panel.peak_at(origins))
 
     def ahead(
         self,
@@ -156,10 +157,10 @@ class Reopening:
         effect = known_effect(panel)[rows[:, coming], targets]
         opens = (inside | overdue) & quiet & (effect >= least - OPENING_EFFECT)
         values = normal_values(level, np.hypot(deviation, YEARLY_CHANGE * level), quantiles, signed)
-        ends, units = np.array([0.5, *quantiles]), self.units(panel, origins)
+        ends, units = sides(quantiles), self.units(panel, origins)
         shares = self.week[*whose, phase[:, coming], None].clip(0)
         # A new series may run on a day on which the others rest.
-        may_run = (shares == 0) & (whose[0][..., None] == 0) & (ends > 0.5)
+        may_run = (shares == 0) & (whose[0][..., None] == 0) & (ends > 0)
         values *= np.where(may_run, 1, shares) * units[:, None, None]
         waits, stops = np.moveaxis(self._days[*whose, month], -1, 0)
         wait, past_stop = waits[:, coming], (stops > 0) & (day >= stops)
@@ -174,12 +175,25 @@ class Reopening:
         ended &= ~(late.any(axis=1, keepdims=True) & (month[:, coming] == now))
         # One that is late to open may stay closed, and a date within a month may move.
         sure = inside & (wait == 0) & ~ended
-        values = np.where(sure[..., None] | (ends >= 0.5), values, values.clip(max=0))
-        values[(early | ended)[..., None] & (ends == 0.5)] = 0
+        values = np.where(sure[..., None] | (ends >= 0), values, values.clip(max=0))
+        values[(early | ended)[..., None] & (ends == 0)] = 0
         # Once it has stopped, the window shows that.
         running = (abs(window[:, -layout.shortest_stoppage :]) > 0).any(axis=1, keepdims=True)
         applies = (opens | (ended & running)) & (level * units[:, None] > 0)
-        return np.where((applies & apply_to(panel, origins))[..., None], values, np.nan)
+        applies &= apply_to(panel, origins) & ~repeats_last_year(window, panel)
+        return np.where(applies[..., None], values, np.nan)
+
+
+def repeats_last_year(window: Floats, panel: Panel) -> Flags:
+    """(origins, 1): whether a window of weeks or months is open or closed as it was a year before.
+
+    The network then has a later year to follow than the one that was learned.
+    """
+    year = round(365.25 * DAY / (panel.grid.clock.seconds or DAY))
+    if count_phases(panel) > 1 or year >= window.shape[1]:
+        return np.zeros((len(window), 1), bool)
+    then, now = window[:, [-1 - year]], window[:, -1:]
+    return np.isfinite(then) & ((then == 0) == (now == 0))
 
 
 def normal_values(
@@ -219,12 +233,17 @@ def _whole_months(panel: Panel, target: int, closed: Flags, seconds: float) -> p
     return rows[whole].dropna(subset="y")
 
 
+def count_phases(panel: Panel) -> int:
+    seconds = panel.grid.clock.seconds or np.inf
+    return 1 if seconds > DAY else 7 if seconds == DAY else 7 * 24
+
+
 def dates(panel: Panel, rows: Ints) -> tuple[Ints, Ints, Ints]:
     """The month, the weekday or for shorter steps the hour of the week, and the day from 0."""
     where, distinct = pd.factorize(panel.steps_of(rows))
     times = local_times(panel.grid.clock, distinct).to_numpy()
     phase = FIELDS["weekday"].read(times)
-    if panel.grid.clock.seconds != DAY:
-        phase = 24 * phase + FIELDS["hour"].read(times)
+    if (phases := count_phases(panel)) != 7:
+        phase = (24 * phase + FIELDS["hour"].read(times)) % phases
     day = (times.astype("M8[D]") - times.astype("M8[M]")).astype(np.intp)
     return MONTH.read(times)[where], phase[where], day[where]

@@ -4,27 +4,28 @@ A curve only adds an amount, which must be guessed for a new series. A switch ho
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from gatewise.arrays import Flags, Floats, Ints, run_numbers
+from gatewise.arrays import Flags, Floats, Ints, run_numbers, run_starts
 from gatewise.tasks.forecast.closures import FEWEST_OPEN
 from gatewise.tasks.forecast.direct import DirectPath
+from gatewise.tasks.forecast.effect_size import LARGEST_OPENING
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.open_levels import OpenLevels
-from gatewise.tasks.forecast.panel import Origins, Panel
+from gatewise.tasks.forecast.panel import Origins, Panel, highest_so_far
 from gatewise.tasks.forecast.references import RECENT_VALUES
-from gatewise.tasks.forecast.turns import LARGEST_OPENING
 
 # At most this share of the closed steps may hold a stray value.
 STRAYS = 0.01
 # That share shrinks where fewer than one step in so many holds a value at all.
 BUSIER = 10
+# Zeros that are more likely than this, given how often the other steps are 0, may be chance.
+CHANCE = 0.001
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,12 @@ class Switches:
         if not (known.any() and (before or (panel.actual == 0).any())):
             return None
         found, running = [], panel.actual.copy()
-        codes = panel.codes[run_numbers(panel.grid.lengths)]
+        series = run_numbers(panel.grid.lengths)
+        codes = panel.codes[series]
         is_learned = (codes > 0) & (codes <= learned)
         for place, target in product(np.flatnonzero(known), range(running.shape[1])):
             column, actual = panel.covariates[:, place], panel.actual[:, target]
-            values = _stopping_values(column, actual, panel.first, min(layout.seasons, default=1))
+            values = _stopping_values(column, actual, series, min(layout.seasons, default=1))
             if is_category[place]:
                 values = values[values > 0]  # an empty cell has the code of any new category
             else:
@@ -97,14 +99,11 @@ class Switches:
 
     def ignored_so_far(self, panel: Panel, actual: Floats, earlier: Sequence[bool]) -> Flags:
         """`Panel.ignored`. A new series has only its history to show it, which may be `earlier`."""
-        series = run_numbers(panel.grid.lengths)
-        # An update numbers its new series before it has learned their switches.
-        codes = np.where(panel.codes < len(self.ignored), panel.codes, 0)[series]
+        codes = panel.codes_below(len(self.ignored))[run_numbers(panel.grid.lengths)]
         ran = _at(panel, self.values) & (abs(actual[:, self.values[:, 0].astype(np.intp)]) > 0)
         if len(earlier) == len(self.values):  # a stream's state may be that of an older model
             ran |= np.array(earlier)
-        so_far = pd.DataFrame(ran).groupby(series).cummax().to_numpy(bool)
-        return np.where(codes[:, None] > 0, self.ignored[codes], so_far)
+        return np.where(codes[:, None] > 0, self.ignored[codes], highest_so_far(panel.grid, ran))
 
     def off(self, panel: Panel, origins: Origins, length: int, reach: int) -> Flags:
         """(origins, length + reach): the steps that a switch closes, if the series heeds it."""
@@ -118,17 +117,43 @@ class Switches:
             found[heeds] |= at & ~(at[:, :length] & was_open[heeds]).any(axis=1, keepdims=True)
         return found
 
+    def look_back(self, panel: Panel, values: Floats, origins: Origins, length: int) -> Floats:
+        """As `Panel.look_back`. A closed step is 0, also where a file leaves it blank."""
+        window = panel.look_back(values, origins, length)
+        blank = np.isnan(window) & (origins.ahead(-length, 0) >= panel.first[origins.rows, None])
+        if blank.any():
+            window[blank & self.off(panel, origins, length, 0)] = 0
+        return window
+
     def ahead(self, panel: Panel, origins: Origins, layout: WindowLayout, length: int) -> Flags:
         return self.off(panel, origins, length, layout.reach)[:, length + layout.gap :]
 
+    @property
+    def twins(self) -> Flags:
+        """(switches, switches): the pairs that never came apart, so either may be what closes."""
+        return self.needs & self.needs.T & ~np.eye(len(self.needs), dtype=bool)
+
+    def in_doubt(self, panel: Panel, origins: Origins, layout: WindowLayout, length: int) -> Floats:
+        """(origins, horizon): the window's peak where a twin comes alone, and else NaN."""
+        alone = replace(self, needs=self.needs & ~self.twins)
+        doubted = alone.ahead(panel, origins, layout, length)
+        doubted &= ~self.ahead(panel, origins, layout, length)
+        recent = panel.look_back(panel.actual, origins, min(length, 2 * layout.shortest_stoppage))
+        return np.where(doubted, np.nan_to_num(recent).max(axis=1, keepdims=True), np.nan)
+
+    def interrupted(self, panel: Panel, origins: Origins, season: int) -> Flags:
+        """(origins,): whether one of the last steps is switched off, and ran a `season` before."""
+        ran = abs(panel.look_back(panel.actual, origins, season + RECENT_VALUES)) > 0
+        off = self.off(panel, origins, RECENT_VALUES, 0)
+        return np.asarray((off & ran[:, :RECENT_VALUES]).any(axis=1))
+
     def turns(self, panel: Panel, origins: Origins, layout: WindowLayout) -> Flags:
         """As `Panel.turns` at the last RECENT_VALUES steps: closed ones, and the next values."""
-        assert panel.peaks is not None
         lately = max(min(layout.shortest_stoppage + RECENT_VALUES, layout.lookback), RECENT_VALUES)
         off = self.off(panel, origins, lately, 0)
-        off &= panel.look_back(panel.actual, origins, lately) == 0
+        off &= self.look_back(panel, panel.actual, origins, lately) == 0
         sizes = abs(panel.look_back(panel.actual, origins, RECENT_VALUES))
-        peak = panel.peaks[origins.rows, origins.targets, None]
+        peak = panel.peak_at(origins)[:, None]
         is_likely = (sizes > 0) & ((sizes <= LARGEST_OPENING * peak) | (peak == 0))
         return off[:, -RECENT_VALUES:] | (off.any(axis=1, keepdims=True) & is_likely)
 
@@ -161,14 +186,24 @@ def _exceptions(
     return ignored, needs
 
 
-def _stopping_values(column: Floats, actual: Floats, first: Ints, season: int) -> Floats:
+def _stopping_values(column: Floats, actual: Floats, series: Ints, season: int) -> Floats:
     """Those that came with a 0, a step or a `season` after another came with a value.
 
-    They must have done so more often than one closure can.
+    They must have done so more often than one closure can, or have lasted from such a stop to such
+    a restart for more steps than chance explains.
     """
-    rows, stops = np.flatnonzero(actual == 0), []
-    for lag in {1, season}:
-        earlier = (rows - lag).clip(first[rows], rows)
-        stops.append((abs(actual[earlier]) > 0) & (column[earlier] != column[rows]))
-    values, counts = np.unique(column[rows[np.any(stops, axis=0)]], return_counts=True)
-    return values[counts >= max(FEWEST_OPEN, season + 1)]
+    rows = np.flatnonzero(actual == 0)
+
+    def has_run(lag: int) -> Flags:
+        other = (rows + lag).clip(0, len(actual) - 1)
+        differs = (series[other] == series[rows]) & (column[other] != column[rows])
+        return np.asarray(differs & (abs(actual[other]) > 0) & (other == rows + lag))
+
+    stops, restarts = (has_run(way) | has_run(way * season) for way in (-1, 1))
+    spells = np.searchsorted(run_starts(series, column), rows, "right")
+    whole = np.isin(spells, spells[stops]) & np.isin(spells, spells[restarts])
+    values, which, zeros = np.unique(column[rows], return_inverse=True, return_counts=True)
+    stopped, lasted = (np.bincount(which, x, len(values)) for x in (stops, whole))
+    chance = ((len(rows) - zeros) / (np.isfinite(actual).sum() - zeros).clip(1)) ** lasted
+    is_often = stopped >= max(FEWEST_OPEN, season + 1)
+    return values[is_often | ((lasted >= FEWEST_OPEN) & (chance <= CHANCE))]

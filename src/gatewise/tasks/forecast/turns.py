@@ -1,27 +1,20 @@
-"""The readings with which a season opens or closes. They jump, but are no bad ones.
-
-For steps of at most a day. Longer ones have last year's jump in their window.
-"""
+"""The readings with which a season opens or closes. They jump, but are no bad ones."""
 
 import numpy as np
 import pandas as pd
 
 from gatewise.arrays import Flags, Floats, Ints, run_numbers, run_starts
-from gatewise.tasks.forecast.calendar import DAY
 from gatewise.tasks.forecast.closures import (
     FEWEST_YEARS,
     MONTH,
     ClosedMonths,
     apply_to,
     closed_phases,
-    months_of,
     new_with_empty_month,
 )
+from gatewise.tasks.forecast.effect_size import LARGEST_OPENING
 from gatewise.tasks.forecast.panel import Origins, Panel
-from gatewise.tasks.forecast.reopening import Reopening
-
-# An opening is believed up to this many times its month's peak of last year.
-LARGEST_OPENING = 2.0
+from gatewise.tasks.forecast.reopening import Reopening, dates
 
 
 def season_turns(
@@ -29,10 +22,9 @@ def season_turns(
 ) -> Flags | None:
     """(rows, targets): a 0 that begins a yearly closure, and likely values in the month after."""
     grid, actual, new = panel.grid, panel.actual, panel.codes == 0
-    is_asked = reopening or new_with_empty_month(panel).any()
-    if not is_asked or (grid.clock.seconds or np.inf) > DAY:
+    if not (reopening or new_with_empty_month(panel).any()):
         return None
-    series, month = run_numbers(grid.lengths), months_of(grid.clock, grid.steps())
+    series, month = run_numbers(grid.lengths), dates(panel, np.arange(len(actual)))[0]
     starts = run_starts(series, month)
     visits = run_numbers(np.diff(starts, append=len(series)))
     series, month = series[starts], month[starts]
@@ -43,9 +35,8 @@ def season_turns(
         closed, peaks = _from_history(actual, starts, series, month)
         closed &= new[series, None, None]
     if months and reopening:
-        # An update numbers its new series before it has learned their months.
-        is_known = panel.codes[series] < len(reopening.week)
-        codes, firsts = panel.codes[series] * is_known, Origins.at(starts, shape[1])
+        codes, firsts = panel.codes_below(len(reopening.week))[series], Origins.at(starts, shape[1])
+        is_known = codes == panel.codes[series]
         applies = is_known[:, None] & apply_to(panel, firsts).reshape(shape)
         closed |= months.closed[codes, :, : MONTH.size] & applies[..., None]
         learned = reopening.peaks[codes, :, month] * reopening.units(panel, firsts).reshape(shape)

@@ -19,14 +19,12 @@ from gatewise.tasks.forecast.glitches import (
     follow_shift,
     forget_episodes,
     forget_stoppage,
-    level_leap,
     mend,
-    restart_leap,
 )
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.leads import lead_effects
 from gatewise.tasks.forecast.panel import Origins, Panel
-from gatewise.tasks.forecast.present import mean_present, only_zeros
+from gatewise.tasks.forecast.present import mean_present
 from gatewise.tasks.forecast.references import RECENT_VALUES, references
 from gatewise.tasks.forecast.young import size_of
 from gatewise.tasks.shared.preparation import undo_log
@@ -157,7 +155,7 @@ class Windows:
 
     def scaled(self, origins: Origins, kept: Ints | None = None) -> tuple[Floats, Scaling]:
         """(origins, lookback) of the signal, with NaN in its gaps; and how it was scaled."""
-        last_cycle, size = None, self._effect_size(origins)
+        last_cycle, size = None, self.effect_size(origins)
         if kept is None:
             window = self._mended_levels(origins, size)
             if lag := self.columns.preparation.difference:
@@ -167,7 +165,7 @@ class Windows:
             window = self.panel.look_back(self.panel.signal, origins, self.layout.lookback)
             window[np.arange(self.layout.lookback, 0, -1) > kept[:, None]] = np.nan
             if self._learns_yearly_shifts:
-                effect = self._effect(origins, -self.layout.lookback, 0)
+                effect = self.effect(origins, -self.layout.lookback, 0)
                 effect = None if effect is None else effect * size
                 forget_stoppage(window, effect, self.layout)
                 follow_shift(window, effect, self.layout)
@@ -186,39 +184,22 @@ class Windows:
         shifts = 0 < layout.shift_history <= layout.lookback and not columns.preparation.difference
         return bool(by_month and shifts and layout.smoother)
 
-    def shocks(self, origins: Origins) -> tuple[Flags, Floats]:
-        """Which of each window's last readings are bad, and how far its level has leapt."""
-        size = self._effect_size(origins)
-        levels, effect = self._levels_and_effect(origins, self._length, size)
-        leaps = level_leap(levels, effect, self.layout)
-        # Taking out the effect of a number past its range would hide the zeros.
-        given = self.panel.look_back(self.panel.level, origins, self._length)
-        leaps = np.maximum(leaps, restart_leap(given, self.layout, self.columns.counts))
-        if not self.columns.counts:
-            # A new series that begins while it is closed may open at the others' level: after a
-            # night or a weekend, or when the known columns say so, which gives them a size.
-            series = self.panel.series_of(origins.rows)
-            few = (given == 0).sum(axis=1) < min(self.layout.shortest_stoppage, self._length)
-            waiting = (self.panel.codes[series] == 0) & only_zeros(given) & (few | (size[:, 0] > 0))
-            leaps = np.where(waiting, abs(self.panel.centre[series, origins.targets]), leaps)
-        return mend(levels, effect, self.layout, self._turns(origins)), leaps
-
     def _mended_levels(self, origins: Origins, size: Floats) -> Floats:
         """The levels behind each window, without bad last readings, shifts and past episodes.
 
         Readings are judged before they are differenced, as one bad reading spoils two changes.
         """
-        layout, own = self.layout, slice(-self._length, None)
-        length = max(self._length, layout.shift_history)
-        levels, effect = self._levels_and_effect(origins, length, size)
-        turns = self._turns(origins)
+        layout, own = self.layout, slice(-self.length, None)
+        length = max(self.length, layout.shift_history)
+        levels, effect = self.levels_and_effect(origins, length, size)
+        turns = self.turns(origins)
         mend(levels[:, own], None if effect is None else effect[:, own], layout, turns)
         follow_shift(levels, effect, layout)
         follow_routine(levels, effect, layout)
         forget_episodes(levels, effect, layout)
         return levels[:, own]
 
-    def _turns(self, origins: Origins) -> Flags | None:
+    def turns(self, origins: Origins) -> Flags | None:
         panel, turns = self.panel, np.zeros((len(origins), RECENT_VALUES), bool)
         if panel.turns is not None:
             turns |= panel.turns[origins.ahead(-RECENT_VALUES, 0).clip(0), origins.targets[:, None]]
@@ -227,16 +208,22 @@ class Windows:
         return turns if turns.any() else None
 
     @property
-    def _length(self) -> int:
+    def length(self) -> int:
         return self.layout.lookback + self.columns.preparation.difference
 
-    def _levels_and_effect(
+    def given(self, origins: Origins, length: int) -> Floats:
+        """(origins, length) of the level, before anything is taken out of it."""
+        if switches := self.columns.switches:
+            return switches.look_back(self.panel, self.panel.level, origins, length)
+        return self.panel.look_back(self.panel.level, origins, length)
+
+    def levels_and_effect(
         self, origins: Origins, length: int, size: Floats
     ) -> tuple[Floats, Floats | None]:
-        levels = self.panel.look_back(self.panel.level, origins, length)
+        levels = self.given(origins, length)
         if self.panel.beyond is not None:
             levels -= self.beyond(origins, -length, 0)
-        if (effect := self._effect(origins, -length, 0)) is not None:
+        if (effect := self.effect(origins, -length, 0)) is not None:
             effect = effect * size
         if leads := self.columns.leads:
             led = lead_effects(leads, self.panel, origins, length, self.layout)[:, :length]
@@ -276,7 +263,7 @@ class Windows:
         panel, lookback = self.panel, self.layout.lookback
         if panel.beyond is None or panel.effect is None:
             return np.zeros((len(origins), stop - start))
-        guesses, widths, size = panel.beyond, panel.widths_beyond, self._effect_size(origins)
+        guesses, widths, size = panel.beyond, panel.widths_beyond, self.effect_size(origins)
         effect = self._around(guesses, origins, start, stop).sum(axis=2) * size
         shown = np.flatnonzero(self._around(guesses, origins, -lookback, 0).any(axis=(1, 2)))
         if not len(shown):
@@ -321,7 +308,7 @@ class Windows:
             usual = np.where((usual == 0) & (count < FEWEST_FOR_A_STD), guess, usual)
         scaling = Scaling.of(mean, mean_present((window - mean) ** 2, 1)[:, None], count, usual)
         scale = scaling.scale
-        if (effect := self._effect(origins, -1, self.layout.reach)) is not None:
+        if (effect := self.effect(origins, -1, self.layout.reach)) is not None:
             # After a calm, the known columns may foretell changes far larger than the window's.
             change = abs(effect - effect[:, :1]).mean(axis=1, keepdims=True)
             scale = np.maximum(scale, change * size / 2)
@@ -334,17 +321,18 @@ class Windows:
         """(origins, 1): the deviation within a window, in training."""
         return self.panel.window_std[self.panel.series_of(origins.rows), origins.targets, None]
 
-    def _effect_size(self, origins: Origins) -> Floats:
+    def effect_size(self, origins: Origins) -> Floats:
         """(origins, 1): what an effect of 1 adds to the level."""
         panel, layout, size = self.panel, self.layout, self._usual(origins)
         if not panel.effect_size or panel.effect is None:
             return size
         if (is_new := panel.codes[panel.series_of(origins.rows)] == 0).any():
             new = origins[is_new]
-            levels = panel.look_back(panel.level, new, layout.lookback)
+            levels = self.given(new, layout.lookback)
             effect = self._around(panel.effect, new, -layout.lookback, layout.reach)
             centre = panel.centre[panel.series_of(new.rows), new.targets]
-            size[is_new, 0] = panel.effect_size.units(levels, effect, centre, new.targets, layout)
+            own = centre, panel.peak_at(new), new.targets
+            size[is_new, 0] = panel.effect_size.units(levels, effect, *own, layout)
         return size
 
     def _references(self, window: Floats, origins: Origins, scaling: Scaling) -> InputArrays:
@@ -361,7 +349,7 @@ class Windows:
         parts = [references(local, ahead, zero, layout)]
         if typical is not None:
             parts.append(np.broadcast_to(prior[:, None], (*ahead.shape, 1)))
-        if (effect := self._effect(origins, -layout.lookback, layout.reach)) is not None:
+        if (effect := self.effect(origins, -layout.lookback, layout.reach)) is not None:
             unit = scaling.effect_unit
             parts.append(direct_references(window, effect, unit, layout).clip(-1e3, 1e3))
         if self.columns.leads:
@@ -391,7 +379,7 @@ class Windows:
             inputs["deviation"] = deviation[..., None].astype(np.float32)
         return {"references": np.concatenate(parts, axis=-1, dtype=np.float32), **inputs}
 
-    def _effect(self, origins: Origins, start: int, stop: int) -> Floats | None:
+    def effect(self, origins: Origins, start: int, stop: int) -> Floats | None:
         effect = self.panel.effect
         return None if effect is None else self._around(effect, origins, start, stop)
 

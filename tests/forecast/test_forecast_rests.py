@@ -1,0 +1,124 @@
+"""Openings in weekly steps, and after closures that are rare or not quite 0. All are synthetic."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from forecast_samples import fit, numbers
+from numpy.testing import assert_allclose
+
+from gatewise.tasks.forecast.curves import Curves
+
+SHOPS = {"id": "id", "time": "time", "target": "y", "horizon": 4}
+
+
+def shop(name, size=100, start="2020", step="W", first_month=5, base=0.0):
+    time = pd.date_range(start, "2023-12-31", freq=step)
+    is_open = time.month.isin(range(first_month, first_month + 5))
+    sales = np.random.default_rng(ord(name)).normal(size, size / 20, len(time))
+    sales *= np.where(is_open, 1, base)
+    return pd.DataFrame({"id": name, "time": time, "open": 1 * is_open, "y": sales})
+
+
+def up_to(data, day, horizon=4):
+    rows = data[: (data["time"] <= day).sum() + horizon]
+    return rows.assign(y=rows["y"].where(rows["time"] <= day))
+
+
+def trained(*shops, **options):
+    return fit(pd.concat(shops).query("time < '2023'"), **SHOPS | options)
+
+
+def assert_opens(table, size):
+    assert_allclose(table["forecast"], size, rtol=0.35)
+    assert ((table["q0.1"] < size) & (table["q0.9"] > size)).all()
+    assert "out of line" not in str(table.attrs)
+
+
+@pytest.fixture(scope="module")
+def weekly():
+    return trained(*map(shop, "abc"), known="open")
+
+
+@pytest.mark.parametrize(("size", "start"), [(100, "2022-11"), (10, "2022-06"), (1000, "2022-06")])
+@pytest.mark.parametrize("day", ["2023-04-30", "2023-05-07", "2023-05-14", "2023-05-28"])
+def test_a_flag_opens_a_new_weekly_id(weekly, size, start, day):
+    assert_opens(weekly.predict(up_to(shop("n", size, start), day)), size)
+
+
+def test_with_no_flag_weeks_open_as_the_learned_months_did():
+    model = trained(*(shop(name).drop(columns="open") for name in "abc"))
+    for day in "2023-04-30", "2023-05-07":
+        assert_opens(model.predict(up_to(shop("n", 10, "2022-06"), day)), 10)
+    # A year before, this week was the first of May.
+    assert_opens(model.predict(up_to(shop("a"), "2023-04-30")), 100)
+    never_ran = model.predict(up_to(shop("n", start="2022-11"), "2023-05-07"))
+    assert (never_ran["q0.9"] > 90).all()
+
+
+@pytest.fixture(scope="module")
+def with_base_load():
+    months = {"a": 3, "b": 5, "c": 7}
+    return trained(*(shop(x, first_month=n, base=0.05) for x, n in months.items()), known="open")
+
+
+@pytest.mark.parametrize(("size", "start"), [(10, "2022-11"), (1000, "2022-06")])
+@pytest.mark.parametrize("day", ["2023-04-30", "2023-05-07", "2023-05-14"])
+def test_a_flag_opens_a_new_id_from_its_base_load(with_base_load, size, start, day):
+    assert with_base_load.pipeline.columns.switches is None
+    history, stream = up_to(shop("n", size, start, base=0.05), day), with_base_load.stream()
+    assert_opens(table := with_base_load.predict(history), size)
+    stream.step(history[:-5], future=history[-5:].drop(columns="y"))
+    assert_allclose(numbers(stream.step(history[-5:])), numbers(table), rtol=1e-4)
+
+
+def locked_down(*spans):
+    data = shop("a", start="2022", step="D", base=1).assign(open=1)
+    for span in spans:
+        data.loc[data["time"].between(*span), ["open", "y"]] = 0
+    return data
+
+
+def test_one_lockdown_makes_a_switch_at_which_a_blank_is_a_zero():
+    data = locked_down(("2022-03-15", "2022-05-10"), ("2023-03-01", "2023-03-31"))
+    model = trained(data, known="open")
+    assert not numbers(model.predict(up_to(data, "2023-02-28"))).any()
+    assert_opens(table := model.predict(history := up_to(data, "2023-04-01")), 100)
+    blank = history.assign(y=history["y"].where(history["open"] == 1))
+    assert_allclose(numbers(model.predict(blank)), numbers(table))
+
+
+def test_one_promotion_with_no_sale_is_no_switch_for_a_slow_seller():
+    data = locked_down().assign(promo=lambda x: 1 * x.index.isin(range(100, 110)))
+    data["y"] = (data.index % 11 == 0) * 1.0
+    assert trained(data, known="promo", max_steps=1).pipeline.columns.switches is None
+
+
+def test_a_flag_that_only_came_with_a_holiday_leaves_both_outcomes_open(caplog):
+    data = locked_down().assign(holiday=lambda x: 1 * (x["time"].dt.day == 5))
+    data = data.assign(open=1 - data["holiday"], y=data["y"] * (1 - data["holiday"]))
+    model, history = trained(data, known="open,holiday", max_steps=1), up_to(data, "2023-02-10")
+    history.loc[history.index[-1], "open"] = 0
+    table = model.predict(history)
+    assert list(table["q0.1"] == 0) == [False, False, False, True]
+    assert table["q0.9"].iloc[-1] > 100
+    assert '"open" and "holiday" only marked a closure together' in caplog.text
+
+
+def test_the_interval_widens_after_hours_that_were_closed_out_of_turn():
+    time = pd.date_range("2022-11-01", "2023-01-20", freq="h")
+    load = np.random.default_rng(0).normal(100 + 20 * np.sin(time.hour * np.pi / 12), 2)
+    is_open = np.arange(len(time)) % 500 >= 12
+    data = pd.DataFrame({"id": "a", "time": time, "open": 1 * is_open, "y": load * is_open})
+    model = trained(data, known="open", max_steps=1)
+    after, later = (model.predict(up_to(data, time[step])) for step in (1511, 1600))
+    assert (
+        (after["q0.9"] - after["forecast"]).min() > 25 > (later["q0.9"] - later["forecast"]).max()
+    )
+
+
+def test_a_few_rows_show_the_whole_of_a_large_effect():
+    flag = np.isin(np.arange(300), range(150, 156)) * 1.0
+    y = np.random.default_rng(0).normal(-8 * flag, 0.1)
+    blocks, weights = np.arange(300) // 50, np.ones(300)
+    curves = Curves.fit(flag[:, None], y, np.array([False]), blocks, weights, median=True)
+    assert_allclose(np.diff(curves.heights[0]), -8, rtol=0.1)
