@@ -7,6 +7,8 @@ from forecast_samples import fit, numbers
 from numpy.testing import assert_allclose
 
 from gatewise.tasks.forecast.curves import Curves
+from gatewise.tasks.forecast.layout import WindowLayout
+from gatewise.tasks.forecast.one_off import forget_closures
 
 SHOPS = {"id": "id", "time": "time", "target": "y", "horizon": 4}
 
@@ -90,7 +92,66 @@ def test_one_lockdown_makes_a_switch_at_which_a_blank_is_a_zero():
 def test_one_promotion_with_no_sale_is_no_switch_for_a_slow_seller():
     data = locked_down().assign(promo=lambda x: 1 * x.index.isin(range(100, 110)))
     data["y"] = (data.index % 11 == 0) * 1.0
-    assert trained(data, known="promo", max_steps=1).pipeline.columns.switches is None
+    busy = [locked_down().assign(id=name, promo=0) for name in "bcd"]
+    assert trained(data, *busy, known="promo", max_steps=1).pipeline.columns.switches is None
+
+
+def test_closed_sundays_in_a_long_gap_are_not_its_level():
+    data = locked_down().assign(open=lambda x: 1 * (x["time"].dt.day_of_week < 6))
+    model = trained(data := data.eval("y = y * open"), known="open", max_steps=1)
+    history = up_to(data, "2023-06-06")
+    history.loc[history["time"].between("2023-02", "2023-06-04"), "y"] = np.nan
+    assert_allclose(model.predict(history)["forecast"], 100, rtol=0.3)
+
+
+def test_the_days_before_a_large_promotion_are_no_rest():
+    data = locked_down().assign(promo=lambda x: 1 * (x.index % 17 == 0))
+    model = trained(data := data.eval("y = y + 500 * promo"), known="promo", max_steps=1)
+    table = model.predict(up_to(data, data["time"][17 * 25 - 3]))
+    assert table["forecast"].max() > 400
+    assert (table["q0.9"] - table["q0.1"]).max() < 100
+
+
+def test_a_new_id_rises_from_an_idle_summer_as_far_as_its_own_winter_did():
+    def heated(name, response):
+        data = shop(name, start="2021-06", step="D", base=1).drop(columns="open")
+        cold = np.cos(2 * np.pi * data["time"].dt.day_of_year / 365) > 0.3
+        data["cold"] = cold * np.random.default_rng(0).uniform(0.5, 1, len(data))
+        return data.eval("y = y * (1 + @response * cold)")
+
+    model = trained(heated("a", 20), heated("b", 20), known="cold", max_steps=1)
+    for response in 0, 10:
+        data = heated("n", response)
+        table = model.predict(up_to(data, "2023-10-17")).merge(data, on="time")
+        assert table["cold"].any()
+        assert_allclose(table["forecast"], table["y"], rtol=0.3)
+
+
+@pytest.mark.parametrize(("step", "known"), [("W", None), ("MS", "open")])
+def test_a_lockdown_does_not_come_back_a_year_later(step, known):
+    def resort(name):
+        data = shop(name, start="2019" if step == "W" else "2012", step=step, base=0.5)
+        return data.assign(open=1 - data["time"].between("2022-05", "2022-08-20"))
+
+    never, data = resort("a"), pd.concat(map(resort, "abc")).eval("y = y * open")
+    model = trained(data if known else data.drop(columns="open"), known=known)
+    history = up_to(data[: len(never)], "2023-04-30")
+    expected = model.predict(up_to(never.assign(open=1), "2023-04-30"))["forecast"]
+    assert_allclose((table := model.predict(history))["forecast"], expected, rtol=0.15)
+    assert "training range" not in str(table.attrs)
+
+
+def test_only_rare_zeros_that_have_ended_out_of_turn_are_forgotten():
+    layout = WindowLayout(12, 1, 0, (4,), 1, forgets_closures=True)
+    rare, routine = [9, 9, 9, 9, 9, 0, 0, 9, 9, 9, 9, 9], [9, 0, 9, 9] * 3
+    stray, often = [9] * 9 + [0, 0, 1], [0, 9, 9, 0, 9, 9, 0, 9, 9, 0, 9, 9]
+    forget_closures(window := np.array([rare, routine, stray, often], float), layout)
+    assert np.argwhere(np.isnan(window)).tolist() == [[0, 5], [0, 6]]
+
+
+def test_a_known_column_works_with_a_look_back_of_one():
+    model = trained(data := locked_down(), known="open", lookback=1, max_steps=1)
+    assert_allclose(model.predict(up_to(data, "2023-02-10"))["forecast"], 100, rtol=0.3)
 
 
 def test_a_flag_that_only_came_with_a_holiday_leaves_both_outcomes_open(caplog):

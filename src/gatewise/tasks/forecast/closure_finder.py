@@ -79,11 +79,11 @@ class ClosureFinder:
             return None
         return self._by_parts(just_opened, self.panel, origins)
 
-    def if_not_switched_off(self, origins: Origins) -> Floats | None:
-        """As `Switches.in_doubt`, or None where no step can be."""
+    def if_not_switched_off(self, origins: Origins, closed: Flags) -> Floats | None:
+        """As `Switches.in_doubt` at the steps that are not `closed`, or None if none can be."""
         if not ((switches := self.columns.switches) and switches.twins.any() and len(origins)):
             return None
-        levels = self._by_parts(switches.in_doubt, self.panel, origins)
+        levels = np.where(closed, np.nan, self._by_parts(switches.in_doubt, self.panel, origins))
         if np.isfinite(levels).any():
             places = np.unique(switches.values[switches.twins.any(axis=1), 1]).astype(np.intp)
             names = " and ".join(quoted(self.columns.covariates[place]) for place in places)

@@ -360,7 +360,11 @@ class ForecastColumns:
         if earlier:
             # The first row sums up the earlier ones, and is no reading of its own step.
             actual = np.vstack([actual[:1] * np.nan, actual[1:]])
-        own_season, peaks, ignored = earlier or Earlier()
+        own_season, peaks, ignored, usual_peaks = earlier or Earlier()
+        if panel.effect_size and panel.effect is not None and not panel.codes.all():
+            usual = panel.effect_size.usual(panel.effect.T, np.arange(actual.shape[1])).T
+            so_far = peaks_so_far(grid, np.where(np.isnan(actual), np.nan, usual))
+            panel = replace(panel, usual_peaks=np.maximum(so_far, usual_peaks))
         defied = months.defied(grid, actual, panel.codes == 0) if months else None
         return replace(
             panel,

@@ -12,7 +12,8 @@ MOST_KNOTS, ROWS_FOR_A_KNOT = 21, 60
 MOST_CATEGORIES = 200
 # Rows times the square of the knots. Larger fits use a part of the rows.
 MOST_WORK = 1_000_000_000
-# Pulls a line towards flat, and a category towards no effect, as this many rows would.
+# Pulls a line towards flat, and a category towards no effect, as this many rows would. In a fit of
+# the median that pull stops growing at one deviation.
 STIFFNESS = 1.0
 REWEIGHTINGS, TYPICAL_RESIDUAL, SMALLEST_RESIDUAL = 6, 0.3, 0.02
 # Past the end of a range, a line goes on for this many times that range's width.

@@ -24,6 +24,8 @@ STRAY = 0.05
 IDLE = 0.25
 # Where they leave less than this one, a series' level says nothing of its size.
 SHUT = 0.05
+# A window says little of a level that is so many times its own.
+FAR = 2.0
 # An opening is believed up to this many times the series' peak.
 LARGEST_OPENING = 2.0
 
@@ -51,22 +53,30 @@ class EffectSize:
         levels: Floats,
         effect: Floats,
         centre: Floats,
-        peak: Floats,
+        peaks: Floats,
         targets: Ints,
         layout: WindowLayout,
     ) -> Floats:
         """(windows,): what an effect of 1 adds. `centre` is the level of a window with no value.
 
-        `effect` goes on past the window.
+        `effect` goes on past the window. `peaks` is (2, windows): the series' own, and `usual`'s.
         """
-        size = self._by_deviation(levels, effect[:, : levels.shape[1]], centre, targets, layout)
-        share = self.share[targets]
-        usual = 1 + share[:, None] * effect
-        rows = np.flatnonzero((usual < IDLE).any(axis=1) & ~(levels < 0).any(axis=1))
+        behind, usual = effect[:, : levels.shape[1]], self.usual(effect, targets)
+        size = self._by_deviation(levels, behind, centre, targets, layout)
+        is_far = usual.max(axis=1) > FAR * usual[:, : levels.shape[1]].max(axis=1)
+        rows = np.flatnonzero(((usual < IDLE).any(axis=1) | is_far) & ~(levels < 0).any(axis=1))
+        levels, (peak, usual_peak) = levels[rows], peaks[:, rows]
         peak = np.log1p(peak) if self.log else peak
-        level = _level_beside_idle_steps(levels[rows], usual[rows], centre[rows], peak[rows])
-        size[rows] = np.where(np.isnan(level), size[rows], share[rows] * level)
+        level, is_shown = _usual_level(levels, usual[rows], centre[rows], peak, usual_peak)
+        guess = self.share[targets[rows]] * level
+        # While it rests, a series shows no effect at all.
+        borne_out = _borne_out(guess, levels, behind[rows], layout).clip(0, guess)
+        size[rows] = np.select([np.isnan(guess), is_shown], [size[rows], borne_out], guess)
         return size
+
+    def usual(self, effect: Floats, targets: Ints) -> Floats:
+        """The share of its usual level that each step of `effect` leaves a series."""
+        return 1 + self.share[targets, None] * effect
 
     def _by_deviation(
         self, levels: Floats, effect: Floats, centre: Floats, targets: Ints, layout: WindowLayout
@@ -88,26 +98,34 @@ class EffectSize:
         return _borne_out(guess, levels, effect, layout).clip(0, LARGEST_FACTOR * guess)
 
 
-def _level_beside_idle_steps(levels: Floats, usual: Floats, centre: Floats, peak: Floats) -> Floats:
-    """(windows,): what `usual` is a share of, or NaN for a series that runs where others are shut.
+def _usual_level(
+    levels: Floats, usual: Floats, centre: Floats, peak: Floats, usual_peak: Floats
+) -> tuple[Floats, Flags]:
+    """(windows,): what `usual` is a share of, and whether the window's running steps show that.
 
-    The mean and the deviation of such a window tell mostly how much of it was idle.
+    The mean and the deviation of such a window tell mostly how much of it was idle. It is NaN for
+    a series that runs where the others are shut.
     """
-    behind, shown = usual[:, : levels.shape[1]], np.isfinite(levels)
-    idle, running = shown & (behind < IDLE), shown & (behind >= IDLE)
-    has_run = IDLE * peak > levels.max(axis=1, where=idle, initial=0)
-    levels = np.minimum(levels, np.where(has_run, LARGEST_OPENING * peak, np.inf)[:, None])
-    (low, usual_low), (high, usual_high) = (
-        [mean_present(np.where(steps, x, np.nan), 1) for x in (levels, behind)]
-        for steps in (idle, running)
+    usual, shown = usual[:, : levels.shape[1]], np.isfinite(levels)
+    idle, running = shown & (usual < IDLE), shown & (usual >= IDLE)
+    has_run = (usual_peak >= IDLE) & (peak > 0)
+    likely = peak[:, None] * (usual / usual_peak.clip(IDLE)[:, None]).clip(1)
+    levels = np.minimum(levels, np.where(has_run[:, None], LARGEST_OPENING * likely, np.inf))
+    (low, usual_low), (high, usual_high), (mean, usual_mean) = (
+        [mean_present(np.where(steps, x, np.nan), 1) for x in (levels, usual)]
+        for steps in (idle, running, shown)
     )
+    within, before = usual_high - usual_low, usual_peak - usual_mean
+    # The wider contrast tells more, but a peak is only one reading.
+    by_peak = has_run & (before >= np.maximum(IDLE, FAR * within))
+    is_shown, has_base = (high > 0) & (within >= IDLE) & ~by_peak, quantile_present(levels, 0.5) > 0
     choices = [
-        (high > 0, (high - low).clip(0) / (usual_high - usual_low).clip(TINY)),
-        (has_run, peak / usual.max(axis=1).clip(1)),
-        (quantile_present(levels, 0.5) == 0, centre.clip(0)),
-        (usual_low >= SHUT, low / usual_low.clip(SHUT)),
+        (by_peak, (peak - mean).clip(0) / before.clip(IDLE)),
+        (is_shown, (high - low).clip(0) / within.clip(IDLE)),
+        (has_base & (usual_mean >= SHUT), mean / usual_mean.clip(SHUT)),
+        (~has_base, centre.clip(0)),
     ]
-    return np.select([when for when, _ in choices], [level for _, level in choices], np.nan)
+    return np.select([when for when, _ in choices], [x for _, x in choices], np.nan), is_shown
 
 
 def _borne_out(guess: Floats, levels: Floats, effect: Floats, layout: WindowLayout) -> Floats:

@@ -279,7 +279,8 @@ def _two_hours(sides: Floats, day: int) -> Flags:
 
 def in_runs(sides: Floats | Flags, span: int) -> Flags:
     """Whether each step is one of `span` in a row that are all 1, or all -1."""
-    return _sums_from(abs(_sums_from(sides, span)) == span, span)[:, span - 1 : 1 - span] > 0
+    within = slice(span - 1, span - 1 + sides.shape[1])
+    return _sums_from(abs(_sums_from(sides, span)) == span, span)[:, within] > 0
 
 
 def _sums_from(values: Floats | Flags, span: int) -> Floats:

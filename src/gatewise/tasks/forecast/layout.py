@@ -41,6 +41,7 @@ class WindowLayout:
         recent_forecasts: How many earlier forecasts, a horizon apart, adjust the intervals.
         anchored: Whether the decoder departs from the smoother in units of the smoother's
             deviation, where that is less than the window's.
+        forgets_closures: Whether `one_off` applies.
     """
 
     lookback: int
@@ -55,6 +56,7 @@ class WindowLayout:
     longest_glitch: int = 0
     recent_forecasts: int = 0
     anchored: bool = False
+    forgets_closures: bool = False
 
     @property
     def reach(self) -> int:

@@ -101,7 +101,7 @@ class OpenLevels:
         total = readings.sum(axis=1)
         asked = window, off[:, :lookback], total, unit == 0, layout
         applies = _opens(*asked, layout.shortest_stoppage)
-        if count_phases(panel) == 1:
+        if panel.has_long_steps:
             # A new series' first closure of some weeks is shorter than its season, but no routine.
             is_first = (unit == 0) & ~repeats_last_year(window, panel)[:, 0]
             applies |= is_first & _opens(*asked, FEWEST_OPEN)

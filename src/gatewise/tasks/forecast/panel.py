@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints, ranges, run_containing, run_numbers
 from gatewise.data import Grid
+from gatewise.tasks.forecast.calendar import DAY
 from gatewise.tasks.forecast.effect_size import EffectSize
 
 
@@ -44,6 +45,7 @@ class Panel:
             learned ones close. None if no series can have been.
         peaks: (rows, targets) `peaks_so_far`, which show the size of a series that is closed.
             None unless there are switches, or a new series and closed months or an `effect`.
+        usual_peaks: The same for `EffectSize.usual` at the steps that hold a value, if it applies.
         ignored: (rows, switches) whether the series is known to run at each, if there are any.
         turns: (rows, targets) the readings that fit a season's opening or closing, if any may.
     """
@@ -71,8 +73,14 @@ class Panel:
     beyond: Floats | None = None
     own_season: Flags | None = None
     peaks: Floats | None = None
+    usual_peaks: Floats | None = None
     ignored: Flags | None = None
     turns: Flags | None = None
+
+    @property
+    def has_long_steps(self) -> bool:
+        """Whether they are dated, and longer than a day."""
+        return (self.grid.clock.seconds or 0) > DAY
 
     def series_of(self, rows: Ints) -> Ints:
         return run_containing(self.grid.offsets, rows)
@@ -140,6 +148,7 @@ class Earlier(NamedTuple):
     own_season: Sequence[bool] = (False,)
     peaks: Sequence[float] = (0.0,)
     ignored: Sequence[bool] = ()
+    usual_peaks: Sequence[float] = (0.0,)
 
 
 @dataclass(frozen=True)

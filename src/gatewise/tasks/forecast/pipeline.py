@@ -289,7 +289,7 @@ class ForecastPipeline(Pipeline):
         calibrated = self.stretch, self.quantiles
         closed = self.closures(panel).by_window(recent.origins)
         adjusted = recent.adjusted(levels, closed, *calibrated)
-        adjusted = intervals.allowing_for_leaps(adjusted, leaps[:, None], *calibrated)
+        adjusted = intervals.allowing_for_leaps(adjusted, leaps, *calibrated)
         return levels[recent.asked], adjusted
 
     def _shocks(self, panel: Panel, origins: Origins) -> tuple[Flags, Floats]:
@@ -376,7 +376,7 @@ class ForecastPipeline(Pipeline):
             # A one-off or new hours: the forecast may wait, but the interval must hold both.
             seen = lately[..., None]
             values = np.where(upper & (seen > 0), np.maximum(values, seen), values)
-        if (level := finder.if_not_switched_off(origins)) is not None:
+        if (level := finder.if_not_switched_off(origins, closed)) is not None:
             level = level[..., None]
             values = np.where(upper, np.fmax(values, level), values)
             values = np.where(lower & np.isfinite(level), values.clip(max=0), values)

@@ -55,6 +55,7 @@ class RememberingPipeline(ForecastPipeline):
             panel.calendar[whole],
             np.array(turns, np.intp),
             *(() if panel.shifts is None else (panel.shifts[whole] - panel.shifts[origin],)),
+            *(() if panel.usual_peaks is None else (panel.usual_peaks[origin],)),
             *(() if panel.ignored is None else (panel.ignored[origin],)),
             *(() if panel.static is None else (panel.static[series],)),
         )

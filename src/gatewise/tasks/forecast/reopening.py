@@ -190,7 +190,7 @@ def repeats_last_year(window: Floats, panel: Panel) -> Flags:
     The network then has a later year to follow than the one that was learned.
     """
     year = round(365.25 * DAY / (panel.grid.clock.seconds or DAY))
-    if count_phases(panel) > 1 or year >= window.shape[1]:
+    if not panel.has_long_steps or year >= window.shape[1]:
         return np.zeros((len(window), 1), bool)
     then, now = window[:, [-1 - year]], window[:, -1:]
     return np.isfinite(then) & ((then == 0) == (now == 0))

@@ -7,7 +7,7 @@ from gatewise.tasks.forecast.calendar import DAY
 from gatewise.tasks.forecast.effect_size import IDLE
 from gatewise.tasks.forecast.glitches import in_runs, level_leap, mend, restart_leap
 from gatewise.tasks.forecast.panel import Origins
-from gatewise.tasks.forecast.present import only_zeros, quantile_present
+from gatewise.tasks.forecast.present import mean_present, only_zeros, quantile_present
 from gatewise.tasks.forecast.windows import Windows
 from gatewise.tasks.forecast.young import size_of
 
@@ -15,12 +15,14 @@ from gatewise.tasks.forecast.young import size_of
 FEWEST_IDLE = 4
 # The rise from a rest may be off by this share.
 RISE_ERROR = 0.25
+# A sudden one takes this share of it in one step.
+SUDDEN = 0.75
 # A busy level is this quantile of a window.
 BUSY = 0.9
 
 
 def shocks(windows: Windows, origins: Origins) -> tuple[Flags, Floats]:
-    """Which of each window's last readings are bad, and how far its level may have leapt."""
+    """Which of each window's last readings are bad, and (origins, horizon) how far it may leap."""
     layout, size = windows.layout, windows.effect_size(origins)
     levels, effect = windows.levels_and_effect(origins, windows.length, size)
     # Taking out the effect of a number past its range would hide the zeros.
@@ -29,19 +31,19 @@ def shocks(windows: Windows, origins: Origins) -> tuple[Flags, Floats]:
         level_leap(levels, effect, layout),
         restart_leap(given, layout, windows.columns.counts),
         _first_opening(windows, origins, given),
-        _foretold_opening(windows, origins, given, size),
         _interruption(windows, origins, given),
     ]
     bad = mend(levels, effect, layout, windows.turns(origins))
     # What was taken for a bad reading after so many zeros may be an opening.
     doubted = bad[:, -1] & (levels[:, -_shortest_rest(windows) :] == 0).all(axis=1)
-    return bad, np.max([*leaps, np.where(doubted, abs(given[:, -1]), 0)], axis=0)
+    leap = np.max([*leaps, np.where(doubted, abs(given[:, -1]), 0)], axis=0)
+    return bad, np.maximum(leap[:, None], _foretold_opening(windows, origins, given, size))
 
 
 def _shortest_rest(windows: Windows) -> int:
     """So many idle steps are no weekend or night. Steps longer than a day have neither."""
-    is_long = (windows.panel.grid.clock.seconds or 0) > DAY
-    return min(FEWEST_IDLE if is_long else windows.layout.shortest_stoppage, windows.length)
+    rest = FEWEST_IDLE if windows.panel.has_long_steps else windows.layout.shortest_stoppage
+    return min(rest, windows.length)
 
 
 def _first_opening(windows: Windows, origins: Origins, given: Floats) -> Floats:
@@ -53,24 +55,36 @@ def _first_opening(windows: Windows, origins: Origins, given: Floats) -> Floats:
 
 
 def _foretold_opening(windows: Windows, origins: Origins, given: Floats, size: Floats) -> Floats:
-    """How far off a rise may be that the known columns foretell after a rest.
+    """(origins, horizon): how far off a rise may be that the known columns foretell after a rest.
 
     Training holds few of them, so it counts until the series has run for as long again.
     """
-    panel, columns, rest = windows.panel, windows.columns, _shortest_rest(windows)
-    lately = abs(given[:, -2 * rest :])
-    if (effect := windows.effect(origins, -lately.shape[1], windows.layout.reach)) is None:
-        return np.zeros(len(origins))
-    behind, ahead = np.hsplit(effect * size, [lately.shape[1]])
-    rises = ahead.max(axis=1, keepdims=True) - behind
-    signed = columns.has_been_negative(panel, origins)
-    rises[signed] = np.maximum(rises, behind - ahead.min(axis=1, keepdims=True))[signed]
-    rise = rises.max(axis=1, where=in_runs(lately < IDLE * rises, rest), initial=0)
-    is_new = panel.codes[panel.series_of(origins.rows)] == 0
-    is_guess = is_new & (np.fmax.reduce(given, axis=1) < IDLE * rise)
+    panel, columns, layout = windows.panel, windows.columns, windows.layout
+    lately = abs(given[:, -2 * (rest := _shortest_rest(windows)) :])
+    effect = windows.effect(origins, -lately.shape[1], layout.reach)
+    if effect is None or panel.effect_size is None:
+        return np.zeros((len(origins), layout.horizon))
+    behind, ahead = effect[:, : lately.shape[1]], effect[:, -layout.horizon :]
+    series, signed = panel.series_of(origins.rows), columns.has_been_negative(panel, origins)
+    is_new = panel.codes[series] == 0
+    is_low = np.where(
+        is_new[:, None],
+        panel.effect_size.usual(behind, origins.targets) < IDLE,
+        lately < IDLE * panel.centre[series, origins.targets, None],
+    )
+    resting = in_runs((lately == 0) | (is_low & np.isfinite(lately) & ~signed[:, None]), rest)
+    # A new series' window cannot show the size of a rise that would double its highest value.
+    further = size[:, 0] * (ahead.max(axis=1) - behind.max(axis=1))
+    is_guess = is_new & (further > np.fmax.reduce(abs(given), axis=1))
+    resting |= is_guess[:, None]
+    rise = size * (ahead - mean_present(np.where(resting, behind, np.nan), 1)[:, None])
+    rise = np.where(signed[:, None], abs(rise), rise.clip(0)) * resting.any(axis=1, keepdims=True)
+    # A rise by degrees, as of a heating season, is no opening, and validation has seen its like.
+    jump = size * abs(np.diff(effect)).max(axis=1, keepdims=True)
+    rise *= is_guess[:, None] | (jump >= SUDDEN * rise.max(axis=1, keepdims=True))
     # Counts and signed targets may vary by as much as their level.
     share = np.where(is_guess | signed | columns.counts, 1, RISE_ERROR)
-    return share * size_of(rise, columns.preparation.log)
+    return share[:, None] * size_of(rise, columns.preparation.log)
 
 
 def _interruption(windows: Windows, origins: Origins, given: Floats) -> Floats:

@@ -9,9 +9,11 @@ from itertools import product
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints, run_numbers, run_starts
+from gatewise.data import Grid
 from gatewise.tasks.forecast.closures import FEWEST_OPEN
 from gatewise.tasks.forecast.direct import DirectPath
 from gatewise.tasks.forecast.effect_size import LARGEST_OPENING
@@ -24,8 +26,8 @@ from gatewise.tasks.forecast.references import RECENT_VALUES
 STRAYS = 0.01
 # That share shrinks where fewer than one step in so many holds a value at all.
 BUSIER = 10
-# Zeros that are more likely than this, given how often the other steps are 0, may be chance.
-CHANCE = 0.001
+# Zeros that are more likely than this, given how often their series is 0, may be chance.
+UNLIKELY = 0.001
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,11 @@ class Switches:
         if not (known.any() and (before or (panel.actual == 0).any())):
             return None
         found, running = [], panel.actual.copy()
-        series = run_numbers(panel.grid.lengths)
-        codes = panel.codes[series]
+        codes = panel.codes[run_numbers(panel.grid.lengths)]
         is_learned = (codes > 0) & (codes <= learned)
         for place, target in product(np.flatnonzero(known), range(running.shape[1])):
             column, actual = panel.covariates[:, place], panel.actual[:, target]
-            values = _stopping_values(column, actual, series, min(layout.seasons, default=1))
+            values = _stopping_values(column, actual, panel.grid, min(layout.seasons, default=1))
             if is_category[place]:
                 values = values[values > 0]  # an empty cell has the code of any new category
             else:
@@ -118,11 +119,17 @@ class Switches:
         return found
 
     def look_back(self, panel: Panel, values: Floats, origins: Origins, length: int) -> Floats:
-        """As `Panel.look_back`. A closed step is 0, also where a file leaves it blank."""
+        """As `Panel.look_back`. A gap is 0 if all of it is closed.
+
+        In any other, the closed steps would pass for the level.
+        """
         window = panel.look_back(values, origins, length)
         blank = np.isnan(window) & (origins.ahead(-length, 0) >= panel.first[origins.rows, None])
-        if blank.any():
-            window[blank & self.off(panel, origins, length, 0)] = 0
+        if len(rows := np.flatnonzero(blank.any(axis=1))):
+            gaps = (~blank[rows]).cumsum(axis=1) + (length + 1) * rows[:, None]
+            is_open = blank[rows] & ~self.off(panel, origins[rows], length, 0)
+            blank[rows] &= ~np.isin(gaps, gaps[is_open])
+        window[blank] = 0
         return window
 
     def ahead(self, panel: Panel, origins: Origins, layout: WindowLayout, length: int) -> Flags:
@@ -134,10 +141,9 @@ class Switches:
         return self.needs & self.needs.T & ~np.eye(len(self.needs), dtype=bool)
 
     def in_doubt(self, panel: Panel, origins: Origins, layout: WindowLayout, length: int) -> Floats:
-        """(origins, horizon): the window's peak where a twin comes alone, and else NaN."""
+        """(origins, horizon): the window's peak where a twin would close alone, and else NaN."""
         alone = replace(self, needs=self.needs & ~self.twins)
         doubted = alone.ahead(panel, origins, layout, length)
-        doubted &= ~self.ahead(panel, origins, layout, length)
         recent = panel.look_back(panel.actual, origins, min(length, 2 * layout.shortest_stoppage))
         return np.where(doubted, np.nan_to_num(recent).max(axis=1, keepdims=True), np.nan)
 
@@ -186,24 +192,29 @@ def _exceptions(
     return ignored, needs
 
 
-def _stopping_values(column: Floats, actual: Floats, series: Ints, season: int) -> Floats:
+def _stopping_values(column: Floats, actual: Floats, grid: Grid, season: int) -> Floats:
     """Those that came with a 0, a step or a `season` after another came with a value.
 
     They must have done so more often than one closure can, or have lasted from such a stop to such
     a restart for more steps than chance explains.
     """
-    rows = np.flatnonzero(actual == 0)
+    rows, series = np.flatnonzero(actual == 0), run_numbers(grid.lengths)
 
-    def has_run(lag: int) -> Flags:
+    def runs_at_another(lag: int) -> Flags:
         other = (rows + lag).clip(0, len(actual) - 1)
         differs = (series[other] == series[rows]) & (column[other] != column[rows])
         return np.asarray(differs & (abs(actual[other]) > 0) & (other == rows + lag))
 
-    stops, restarts = (has_run(way) | has_run(way * season) for way in (-1, 1))
+    stops, restarts = (runs_at_another(way) | runs_at_another(way * season) for way in (-1, 1))
     spells = np.searchsorted(run_starts(series, column), rows, "right")
     whole = np.isin(spells, spells[stops]) & np.isin(spells, spells[restarts])
-    values, which, zeros = np.unique(column[rows], return_inverse=True, return_counts=True)
-    stopped, lasted = (np.bincount(which, x, len(values)) for x in (stops, whole))
-    chance = ((len(rows) - zeros) / (np.isfinite(actual).sum() - zeros).clip(1)) ** lasted
-    is_often = stopped >= max(FEWEST_OPEN, season + 1)
-    return values[is_often | ((lasted >= FEWEST_OPEN) & (chance <= CHANCE))]
+    zeros = pd.DataFrame({"value": column[rows], "series": series[rows], "stop": stops})
+    own = zeros.groupby(["series", "value"]).transform("size").to_numpy()
+    others = np.bincount(series[rows])[series[rows]] - own
+    running = np.bincount(series, abs(actual) > 0)[series[rows]]
+    zeros["chance"] = np.where(whole, others / (others + running).clip(1), 1)
+    # Series that stop together, as in an outage, are one witness.
+    zeros["step"] = np.where(whole, grid.steps()[rows], np.nan)
+    each = zeros.groupby("value").agg({"stop": "sum", "chance": "prod", "step": "nunique"})
+    has_lasted = (each["step"] >= FEWEST_OPEN) & (each["chance"] <= UNLIKELY)
+    return each.index.to_numpy()[(each["stop"] >= max(FEWEST_OPEN, season + 1)) | has_lasted]

@@ -23,6 +23,7 @@ from gatewise.tasks.forecast.glitches import (
 )
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.leads import lead_effects
+from gatewise.tasks.forecast.one_off import forget_closures, steps_to_reopening
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.present import mean_present
 from gatewise.tasks.forecast.references import RECENT_VALUES, references
@@ -45,13 +46,15 @@ class Scaling:
     """The mean and scale of each window, both (windows, 1). A constant series has scale 0.
 
     `last_cycle` holds the levels that forecast differences are added to. `effect_size` is what
-    an effect of 1 adds to each window's level.
+    an effect of 1 adds to each window's level. `skips`, (windows, lookback), leads from each step
+    of a forgotten closure to the step whose other columns stand in for its own.
     """
 
     mean: Floats
     scale: Floats
     last_cycle: Floats | None = None
     effect_size: Floats | float = 0.0
+    skips: Ints | None = None
 
     @classmethod
     def of(cls, mean: Floats, variance: Floats, count: Ints, window_std: Floats) -> "Scaling":
@@ -68,6 +71,13 @@ class Scaling:
     def effect_unit(self) -> Floats:
         """An effect of 1, in each window's units."""
         return self.effect_size / np.where(self.scale > 0, self.scale, np.inf)
+
+    def as_if_open(self, rows: Ints, origins: Origins) -> Ints:
+        """`rows`, (windows, steps), moved by `skips`. Else the network would make up for zeros."""
+        if self.skips is None:
+            return rows
+        ages = (origins.rows[:, None] - rows).clip(-1, self.skips.shape[1])
+        return rows + np.take_along_axis(np.pad(self.skips, [(0, 0), (1, 1)]), -2 - ages, axis=1)
 
     def apply(self, values: Floats) -> NDArray[np.float32]:
         # The floor keeps the rounding error of a constant from passing for a signal.
@@ -94,19 +104,23 @@ class Windows:
         first = np.maximum(panel.first[origins.rows], origins.rows + 1 - seen)[:, None]
         padded = np.full(rows.shape, np.nan, window.dtype)
         padded[:, -layout.lookback :] = window
-        inputs |= self.behind(np.maximum(rows, 0), padded, rows >= first)
+        read = np.maximum([rows, scaling.as_if_open(rows, origins)], 0)
+        inputs |= self.behind(read[0], padded, rows >= first, read[1])
         if self.columns.preparation.downtime:
             inputs["resets"] = (rows <= first)[:, :: layout.segment]
         return inputs, scaling
 
-    def behind(self, rows: Ints, target: Floats, valid: NDArray[np.bool_]) -> InputArrays:
+    def behind(
+        self, rows: Ints, target: Floats, valid: Flags, inputs_at: Ints | None = None
+    ) -> InputArrays:
         """What the encoder reads at `rows`, a segment to a step. `target` is already scaled."""
         panel, segment = self.panel, self.layout.segment
         observed = ~np.isnan(target)
         history = np.empty((*rows.shape, 2 + panel.covariates.shape[1]), np.float32)
         history[..., 0] = np.where(observed, target, 0)
         history[..., 1] = observed
-        history[..., 2:] = self._covariates(rows) * valid[..., None]
+        history[..., 2:] = self._covariates(rows if inputs_at is None else inputs_at)
+        history[..., 2:] *= valid[..., None]
         if clamp := self.columns.preparation.clamp:
             history[..., 0] = history[..., 0].clip(-clamp, clamp)
         by_segment = (len(rows), -1, segment)
@@ -132,7 +146,7 @@ class Windows:
             inputs |= self._references(window, origins, scaling)
         if panel.static is not None:
             inputs["static"] = panel.static[panel.series_of(origins.rows)]
-        if (known := self._known(origins, rows)).shape[-1]:
+        if (known := self._known(origins, rows, scaling)).shape[-1]:
             inputs["known"] = known
         if panel.calendar.shape[1]:
             inputs["calendar_ahead"] = self._calendar_ahead(origins, rows)
@@ -164,13 +178,20 @@ class Windows:
         else:
             window = self.panel.look_back(self.panel.signal, origins, self.layout.lookback)
             window[np.arange(self.layout.lookback, 0, -1) > kept[:, None]] = np.nan
+            if not self.columns.preparation.difference:
+                forget_closures(window, self.layout)
             if self._learns_yearly_shifts:
                 effect = self.effect(origins, -self.layout.lookback, 0)
                 effect = None if effect is None else effect * size
                 forget_stoppage(window, effect, self.layout)
                 follow_shift(window, effect, self.layout)
         scaling = self._scaling(window, origins, kept, size)
-        scaling = replace(scaling, last_cycle=last_cycle, effect_size=size)
+        skips = None
+        if self.layout.forgets_closures and self.panel.covariates.size:
+            skips = steps_to_reopening(
+                np.isnan(window) & (self.given(origins, self.layout.lookback) == 0)
+            )
+        scaling = replace(scaling, last_cycle=last_cycle, effect_size=size, skips=skips)
         return scaling.apply(window), scaling
 
     @property
@@ -221,6 +242,7 @@ class Windows:
         self, origins: Origins, length: int, size: Floats
     ) -> tuple[Floats, Floats | None]:
         levels = self.given(origins, length)
+        forget_closures(levels, self.layout)
         if self.panel.beyond is not None:
             levels -= self.beyond(origins, -length, 0)
         if (effect := self.effect(origins, -length, 0)) is not None:
@@ -331,7 +353,10 @@ class Windows:
             levels = self.given(new, layout.lookback)
             effect = self._around(panel.effect, new, -layout.lookback, layout.reach)
             centre = panel.centre[panel.series_of(new.rows), new.targets]
-            own = centre, panel.peak_at(new), new.targets
+            peaks = np.zeros((2, len(new)))
+            if panel.usual_peaks is not None:
+                peaks[:] = panel.peak_at(new), panel.usual_peaks[new.rows, new.targets]
+            own = centre, peaks, new.targets
             size[is_new, 0] = panel.effect_size.units(levels, effect, *own, layout)
         return size
 
@@ -349,8 +374,11 @@ class Windows:
         parts = [references(local, ahead, zero, layout)]
         if typical is not None:
             parts.append(np.broadcast_to(prior[:, None], (*ahead.shape, 1)))
-        if (effect := self.effect(origins, -layout.lookback, layout.reach)) is not None:
-            unit = scaling.effect_unit
+        if self.panel.effect is not None:
+            effect, unit = (
+                self._over_window(self.panel.effect, origins, scaling),
+                scaling.effect_unit,
+            )
             parts.append(direct_references(window, effect, unit, layout).clip(-1e3, 1e3))
         if self.columns.leads:
             # The models below forecast what the leading columns leave, and `add` puts those back.
@@ -388,12 +416,18 @@ class Windows:
         rows = np.maximum(origins.ahead(start, stop), self.panel.first[origins.rows, None])
         return values[rows, origins.targets[:, None]]
 
+    def _over_window(self, values: Floats, origins: Origins, scaling: Scaling) -> Floats:
+        """`_around` for the look-back and the reach, as if no forgotten closure had been."""
+        rows = scaling.as_if_open(origins.ahead(-self.layout.lookback, self.layout.reach), origins)
+        rows = np.maximum(rows, self.panel.first[origins.rows, None])
+        return values[rows, origins.targets[:, None]]
+
     def occasions(self, origins: Origins, scaling: Scaling) -> tuple[Floats | float, ...]:
         """What the occasional columns add to each scaled window, and to the steps after it."""
         if (effect := self.panel.occasional_effect) is None:
             return 0.0, 0.0
         lookback = self.layout.lookback
-        effect = self._around(effect, origins, -lookback, self.layout.reach)
+        effect = self._over_window(effect, origins, scaling)
         effect -= np.median(effect[:, :lookback], axis=1, keepdims=True)
         effect *= scaling.effect_unit
         return effect[:, :lookback], effect[:, lookback:]
@@ -407,7 +441,7 @@ class Windows:
         lookback, reach, columns = self.layout.lookback, self.layout.reach, self.columns
         if not (numbers := len(columns.known.numeric)):
             return np.empty((len(origins), 0, lookback + reach)), 0.0
-        rows = origins.ahead(-lookback, reach)
+        rows = scaling.as_if_open(origins.ahead(-lookback, reach), origins)
         if (moved := self._clock_moves(origins)) is not None:
             rows = np.minimum(rows - moved, rows[:, -1:])
         rows = np.maximum(rows, self.panel.first[origins.rows, None])
@@ -445,7 +479,7 @@ class Windows:
         rows = np.maximum(rows, np.minimum(self.panel.first[origins.rows], origins.rows)[:, None])
         return shifts[rows] - shifts[origins.rows, None]
 
-    def _known(self, origins: Origins, rows: Ints) -> NDArray[np.float32]:
+    def _known(self, origins: Origins, rows: Ints, scaling: Scaling) -> NDArray[np.float32]:
         """The known columns, after their values a season ago, which the references reflect."""
         columns, now = self.columns, self._covariates(rows)
         if self.head == "recursive":
@@ -455,8 +489,9 @@ class Windows:
             for season in self.layout.visible_seasons:
                 earlier = origins.rows[:, None] + 1 - season + np.arange(rows.shape[1]) % season
                 valid = earlier >= self.panel.first[origins.rows, None]
-                parts.append(self._known_numbers(np.maximum(earlier, 0)) * valid[..., None])
-            parts += self._trailing_means(origins)
+                earlier = np.maximum(scaling.as_if_open(earlier, origins), 0)
+                parts.append(self._known_numbers(earlier) * valid[..., None])
+            parts += self._trailing_means(origins, scaling)
         return np.concatenate([*parts, now[..., columns.is_known]], axis=-1)
 
     def _covariates(self, rows: Ints) -> NDArray[np.float32]:
@@ -470,10 +505,10 @@ class Windows:
     def _known_numbers(self, rows: Ints) -> Floats:
         return self._covariates(rows)[..., : len(self.columns.known.numeric)]
 
-    def _trailing_means(self, origins: Origins) -> list[Floats]:
+    def _trailing_means(self, origins: Origins, scaling: Scaling) -> list[Floats]:
         """The known numbers averaged over recent steps: a building follows the weather slowly."""
         spans, reach = self.layout.smoothing, self.layout.reach
-        rows = origins.ahead(-max(spans), reach)
+        rows = scaling.as_if_open(origins.ahead(-max(spans), reach), origins)
         rows = np.maximum(rows, self.panel.first[origins.rows, None])
         totals = self._known_numbers(rows).cumsum(axis=1)
         return [(totals[:, -reach:] - totals[:, -reach - span : -span]) / span for span in spans]

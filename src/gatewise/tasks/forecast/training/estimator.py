@@ -338,6 +338,8 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
         old_ranges = self.pipeline.columns.known_ranges
         columns = with_wider_ranges(everything, self.settings)
         if columns is not self.pipeline.columns:
+            # The warnings go by this range, and must not call what is now learned a guess.
+            columns = replace(columns, known=columns.including(everything.panel.grid).known)
             self.pipeline.columns, panel = columns, columns.panel(everything.panel.grid)
             valid, everything = replace(valid, panel=panel), replace(everything, panel=panel)
         with self._keeping_interval_widths(valid):
