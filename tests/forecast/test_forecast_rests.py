@@ -7,8 +7,7 @@ from forecast_samples import fit, numbers
 from numpy.testing import assert_allclose
 
 from gatewise.tasks.forecast.curves import Curves
-from gatewise.tasks.forecast.layout import WindowLayout
-from gatewise.tasks.forecast.one_off import forget_closures
+from gatewise.tasks.forecast.one_off import one_off_closures
 
 SHOPS = {"id": "id", "time": "time", "target": "y", "horizon": 4}
 
@@ -125,6 +124,9 @@ def test_a_new_id_rises_from_an_idle_summer_as_far_as_its_own_winter_did():
         table = model.predict(up_to(data, "2023-10-17")).merge(data, on="time")
         assert table["cold"].any()
         assert_allclose(table["forecast"], table["y"], rtol=0.3)
+    launched = heated("n", 20).eval("y = y * (time >= '2023-05')")
+    table = model.predict(up_to(launched, "2023-10-17")).merge(launched, on="time")
+    assert_allclose(table["forecast"], table["y"], rtol=0.5)
 
 
 @pytest.mark.parametrize(("step", "known"), [("W", None), ("MS", "open")])
@@ -138,15 +140,18 @@ def test_a_lockdown_does_not_come_back_a_year_later(step, known):
     history = up_to(data[: len(never)], "2023-04-30")
     expected = model.predict(up_to(never.assign(open=1), "2023-04-30"))["forecast"]
     assert_allclose((table := model.predict(history))["forecast"], expected, rtol=0.15)
+    assert (table["q0.9"] - table["q0.1"]).max() < 40
     assert "training range" not in str(table.attrs)
 
 
 def test_only_rare_zeros_that_have_ended_out_of_turn_are_forgotten():
-    layout = WindowLayout(12, 1, 0, (4,), 1, forgets_closures=True)
     rare, routine = [9, 9, 9, 9, 9, 0, 0, 9, 9, 9, 9, 9], [9, 0, 9, 9] * 3
     stray, often = [9] * 9 + [0, 0, 1], [0, 9, 9, 0, 9, 9, 0, 9, 9, 0, 9, 9]
-    forget_closures(window := np.array([rare, routine, stray, often], float), layout)
-    assert np.argwhere(np.isnan(window)).tolist() == [[0, 5], [0, 6]]
+    found = one_off_closures(np.array([rare, routine, stray, often], float), 4)
+    assert np.argwhere(found).tolist() == [[0, 5], [0, 6]]
+    new_habit, launch = [9.0] * 16 + [0, 9, 9, 9] * 2, [np.nan] * 5 + [0, 0] + [9] * 17
+    late_opening = [0, 9, 9, 9] * 4 + [0, 0, 9, 9] + [0, 9, 9, 9]
+    assert not one_off_closures(np.array([new_habit, launch, late_opening]), 4).any()
 
 
 def test_a_known_column_works_with_a_look_back_of_one():

@@ -363,7 +363,7 @@ class ForecastColumns:
         own_season, peaks, ignored, usual_peaks = earlier or Earlier()
         if panel.effect_size and panel.effect is not None and not panel.codes.all():
             usual = panel.effect_size.usual(panel.effect.T, np.arange(actual.shape[1])).T
-            so_far = peaks_so_far(grid, np.where(np.isnan(actual), np.nan, usual))
+            so_far = peaks_so_far(grid, np.where(abs(actual) > 0, usual, np.nan))
             panel = replace(panel, usual_peaks=np.maximum(so_far, usual_peaks))
         defied = months.defied(grid, actual, panel.codes == 0) if months else None
         return replace(

@@ -1,7 +1,7 @@
 """How large the known columns' effect is for a series that the model has not learned.
 
 The direct path gives effects in units of a series' usual deviation, and a new series has none. It
-is guessed from the window and the series' peak, which is all that a stream keeps.
+is guessed from the window and two peaks of its history, which is all that a stream keeps.
 """
 
 from dataclasses import dataclass
@@ -64,7 +64,8 @@ class EffectSize:
         behind, usual = effect[:, : levels.shape[1]], self.usual(effect, targets)
         size = self._by_deviation(levels, behind, centre, targets, layout)
         is_far = usual.max(axis=1) > FAR * usual[:, : levels.shape[1]].max(axis=1)
-        rows = np.flatnonzero(((usual < IDLE).any(axis=1) | is_far) & ~(levels < 0).any(axis=1))
+        is_amount = quantile_present(levels, STRAY) >= 0
+        rows = np.flatnonzero(((usual < IDLE).any(axis=1) | is_far) & is_amount)
         levels, (peak, usual_peak) = levels[rows], peaks[:, rows]
         peak = np.log1p(peak) if self.log else peak
         level, is_shown = _usual_level(levels, usual[rows], centre[rows], peak, usual_peak)

@@ -102,9 +102,12 @@ class OpenLevels:
         asked = window, off[:, :lookback], total, unit == 0, layout
         applies = _opens(*asked, layout.shortest_stoppage)
         if panel.has_long_steps:
-            # A new series' first closure of some weeks is shorter than its season, but no routine.
-            is_first = (unit == 0) & ~repeats_last_year(window, panel)[:, 0]
-            applies |= is_first & _opens(*asked, FEWEST_OPEN)
+            # Some closed weeks are less than a season. To open after them, the network needs last
+            # year's opening, or an effect whose size it has learned.
+            is_lost = ((unit == 0) | (panel.effect is None)) & ~repeats_last_year(window, panel)[
+                :, 0
+            ]
+            applies |= is_lost & _opens(*asked, FEWEST_OPEN)
         if not applies.any():
             return np.full((len(origins), layout.horizon, 1 + len(quantiles)), np.nan)
         rows, coming = (

@@ -45,7 +45,7 @@ class Panel:
             learned ones close. None if no series can have been.
         peaks: (rows, targets) `peaks_so_far`, which show the size of a series that is closed.
             None unless there are switches, or a new series and closed months or an `effect`.
-        usual_peaks: The same for `EffectSize.usual` at the steps that hold a value, if it applies.
+        usual_peaks: The same for `EffectSize.usual` at the steps that ran, if it applies.
         ignored: (rows, switches) whether the series is known to run at each, if there are any.
         turns: (rows, targets) the readings that fit a season's opening or closing, if any may.
     """

@@ -28,6 +28,8 @@ STRAYS = 0.01
 BUSIER = 10
 # Zeros that are more likely than this, given how often their series is 0, may be chance.
 UNLIKELY = 0.001
+# An outage of all series may fall on a value's one or two days by chance.
+FEWEST_TIMES = 3
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,14 @@ class Switches:
         is_learned = (codes > 0) & (codes <= learned)
         for place, target in product(np.flatnonzero(known), range(running.shape[1])):
             column, actual = panel.covariates[:, place], panel.actual[:, target]
-            values = _stopping_values(column, actual, panel.grid, min(layout.seasons, default=1))
-            if is_category[place]:
-                values = values[values > 0]  # an empty cell has the code of any new category
-            else:
-                # Among many prices, some are bound to meet only zeros.
-                values = np.intersect1d(values, [column.min(), column.max()])
+            # An empty cell has the code of any new category. And among many prices, some are bound
+            # to meet only zeros.
+            may_stop = (
+                column > 0 if is_category[place] else np.isin(column, [column.min(), column.max()])
+            )
+            values = _stopping_values(
+                column, actual, may_stop, panel.grid, min(layout.seasons, default=1)
+            )
             if before:
                 own = (before.values[:, :2] == (target, place)).all(axis=1)
                 values = np.union1d(values, before.values[own, 2])
@@ -192,13 +196,15 @@ def _exceptions(
     return ignored, needs
 
 
-def _stopping_values(column: Floats, actual: Floats, grid: Grid, season: int) -> Floats:
+def _stopping_values(
+    column: Floats, actual: Floats, may_stop: Flags, grid: Grid, season: int
+) -> Floats:
     """Those that came with a 0, a step or a `season` after another came with a value.
 
     They must have done so more often than one closure can, or have lasted from such a stop to such
     a restart for more steps than chance explains.
     """
-    rows, series = np.flatnonzero(actual == 0), run_numbers(grid.lengths)
+    rows, series = np.flatnonzero((actual == 0) & may_stop), run_numbers(grid.lengths)
 
     def runs_at_another(lag: int) -> Flags:
         other = (rows + lag).clip(0, len(actual) - 1)
@@ -210,11 +216,16 @@ def _stopping_values(column: Floats, actual: Floats, grid: Grid, season: int) ->
     whole = np.isin(spells, spells[stops]) & np.isin(spells, spells[restarts])
     zeros = pd.DataFrame({"value": column[rows], "series": series[rows], "stop": stops})
     own = zeros.groupby(["series", "value"]).transform("size").to_numpy()
-    others = np.bincount(series[rows])[series[rows]] - own
+    others = np.bincount(series, actual == 0)[series[rows]] - own
     running = np.bincount(series, abs(actual) > 0)[series[rows]]
     zeros["chance"] = np.where(whole, others / (others + running).clip(1), 1)
-    # Series that stop together, as in an outage, are one witness.
     zeros["step"] = np.where(whole, grid.steps()[rows], np.nan)
-    each = zeros.groupby("value").agg({"stop": "sum", "chance": "prod", "step": "nunique"})
-    has_lasted = (each["step"] >= FEWEST_OPEN) & (each["chance"] <= UNLIKELY)
+    each = zeros.groupby("value").agg(
+        stop=("stop", "sum"),
+        chance=("chance", "prod"),
+        rows=("step", "count"),
+        times=("step", "nunique"),
+    )
+    has_lasted = (each["rows"] >= FEWEST_OPEN) & (each["times"] >= FEWEST_TIMES)
+    has_lasted &= each["chance"] <= UNLIKELY
     return each.index.to_numpy()[(each["stop"] >= max(FEWEST_OPEN, season + 1)) | has_lasted]

@@ -23,7 +23,7 @@ from gatewise.tasks.forecast.glitches import (
 )
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.leads import lead_effects
-from gatewise.tasks.forecast.one_off import forget_closures, steps_to_reopening
+from gatewise.tasks.forecast.one_off import one_off_closures, steps_to_reopening
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.present import mean_present
 from gatewise.tasks.forecast.references import RECENT_VALUES, references
@@ -104,8 +104,8 @@ class Windows:
         first = np.maximum(panel.first[origins.rows], origins.rows + 1 - seen)[:, None]
         padded = np.full(rows.shape, np.nan, window.dtype)
         padded[:, -layout.lookback :] = window
-        read = np.maximum([rows, scaling.as_if_open(rows, origins)], 0)
-        inputs |= self.behind(read[0], padded, rows >= first, read[1])
+        inputs_at = np.maximum(scaling.as_if_open(rows, origins), 0)
+        inputs |= self.behind(np.maximum(rows, 0), padded, rows >= first, inputs_at)
         if self.columns.preparation.downtime:
             inputs["resets"] = (rows <= first)[:, :: layout.segment]
         return inputs, scaling
@@ -170,27 +170,24 @@ class Windows:
     def scaled(self, origins: Origins, kept: Ints | None = None) -> tuple[Floats, Scaling]:
         """(origins, lookback) of the signal, with NaN in its gaps; and how it was scaled."""
         last_cycle, size = None, self.effect_size(origins)
+        forgotten, lag = self.forgotten(origins), self.columns.preparation.difference
         if kept is None:
             window = self._mended_levels(origins, size)
-            if lag := self.columns.preparation.difference:
+            if lag:
                 last_cycle = self._last_cycle(window, origins, lag)
                 window = window[:, lag:] - window[:, :-lag]
         else:
             window = self.panel.look_back(self.panel.signal, origins, self.layout.lookback)
             window[np.arange(self.layout.lookback, 0, -1) > kept[:, None]] = np.nan
-            if not self.columns.preparation.difference:
-                forget_closures(window, self.layout)
+            if forgotten is not None:
+                window[forgotten[:, lag:] | forgotten[:, : self.layout.lookback]] = np.nan
             if self._learns_yearly_shifts:
                 effect = self.effect(origins, -self.layout.lookback, 0)
                 effect = None if effect is None else effect * size
                 forget_stoppage(window, effect, self.layout)
                 follow_shift(window, effect, self.layout)
         scaling = self._scaling(window, origins, kept, size)
-        skips = None
-        if self.layout.forgets_closures and self.panel.covariates.size:
-            skips = steps_to_reopening(
-                np.isnan(window) & (self.given(origins, self.layout.lookback) == 0)
-            )
+        skips = None if forgotten is None else steps_to_reopening(forgotten[:, lag:])
         scaling = replace(scaling, last_cycle=last_cycle, effect_size=size, skips=skips)
         return scaling.apply(window), scaling
 
@@ -238,11 +235,20 @@ class Windows:
             return switches.look_back(self.panel, self.panel.level, origins, length)
         return self.panel.look_back(self.panel.level, origins, length)
 
+    def forgotten(self, origins: Origins) -> Flags | None:
+        """(origins, length) as `one_off_closures`, or None if there are none."""
+        if not self.layout.forgets_closures:
+            return None
+        season = max(self.layout.seasons, default=1)
+        found = one_off_closures(self.given(origins, self.length), season)
+        return found if found.any() else None
+
     def levels_and_effect(
         self, origins: Origins, length: int, size: Floats
     ) -> tuple[Floats, Floats | None]:
         levels = self.given(origins, length)
-        forget_closures(levels, self.layout)
+        if (forgotten := self.forgotten(origins)) is not None:
+            levels[:, -self.length :][forgotten] = np.nan
         if self.panel.beyond is not None:
             levels -= self.beyond(origins, -length, 0)
         if (effect := self.effect(origins, -length, 0)) is not None:

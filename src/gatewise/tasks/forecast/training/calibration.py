@@ -100,6 +100,9 @@ def calibrate(examples: WindowExamples, network: Network, loss: str, pull: float
     truth = examples.truth(panel.level, origins, pipeline.layout.gap)
     closures = pipeline.closures(panel).at(origins)
     truth[closures.closed | (examples.weights_at(origins, pipeline.layout.gap) == 0)] = np.nan
+    # No later forecast is like those that were made in a lockdown, or for it.
+    made_in, made_for = examples.in_one_off_closure(origins, pipeline.layout.gap)
+    truth[made_in | made_for] = np.nan
     stretch = intervals.calibrate(levels, truth, pipeline.quantiles, pipeline.columns.counts)
     steps = (examples.stops - examples.starts).sum() * examples.targets
     # A few outcomes, such as a run of zeros, may ask for no width at all.

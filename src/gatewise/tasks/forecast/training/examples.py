@@ -6,9 +6,10 @@ from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
-from gatewise.arrays import Floats, Ints, ranges
+from gatewise.arrays import Flags, Floats, Ints, ranges
 from gatewise.tasks.forecast.calendar import YEAR
 from gatewise.tasks.forecast.carry import StatefulRunner
+from gatewise.tasks.forecast.closures import known_effect
 from gatewise.tasks.forecast.panel import Origins, Panel
 from gatewise.tasks.forecast.pipeline import ForecastPipeline
 from gatewise.tasks.forecast.windows import InputArrays, Scaling
@@ -134,10 +135,37 @@ class WindowExamples:
         return 1 - self._recency + self._recency * latest * len(self.rows) / len(self._latest)
 
     def truth(self, values: Floats, origins: Origins, skip: int = 0) -> Floats:
-        """(origins, reach - skip) of `values` after each origin; NaN past the stretch's end."""
-        rows = origins.ahead(skip, self.pipeline.layout.reach)
-        stops = self._stop_rows[self.panel.series_of(origins.rows), None]
-        return np.where(rows < stops, values[rows, origins.targets[:, None]], np.nan)
+        """(origins, reach - skip) of `values` after each origin; NaN past the stretch's end.
+
+        So is a lockdown that nothing foretold, which would only teach the network to aim low.
+        """
+        panel, rows = self.panel, origins.ahead(skip, self.pipeline.layout.reach)
+        series, cells = panel.series_of(origins.rows), (rows, origins.targets[:, None])
+        counts = rows < self._stop_rows[series, None]
+        if self.pipeline.layout.forgets_closures:
+            made_in, made_for = self.in_one_off_closure(origins, skip)
+            size, centre = (
+                x[series, origins.targets, None] for x in (panel.window_std, panel.centre)
+            )
+            is_foretold = known_effect(panel)[cells] * size < -centre / 2
+            counts &= made_in | ~made_for | is_foretold
+        return np.where(counts, values[cells], np.nan)
+
+    def in_one_off_closure(self, origins: Origins, skip: int) -> tuple[Flags, Flags]:
+        """Whether each origin is in one, as (origins, 1), and each step after it, as in `truth`."""
+        rows = origins.ahead(-1, self.pipeline.layout.reach)
+        closed = self._one_off_closures[rows, origins.targets[:, None]]
+        return closed[:, :1], closed[:, 1 + skip :]
+
+    @cached_property
+    def _one_off_closures(self) -> Flags:
+        """(rows, targets): those that each series' last window forgets."""
+        ends = Origins.at(self._stop_rows[self.stops > 0] - 1, self.targets)
+        closed = np.zeros(self.panel.actual.shape, bool)
+        if (forgotten := self.pipeline.windows(self.panel).forgotten(ends)) is not None:
+            which, steps = forgotten.nonzero()
+            closed[ends.rows[which] + 1 + steps - forgotten.shape[1], ends.targets[which]] = True
+        return closed
 
     def weights_at(self, origins: Origins, skip: int = 0) -> Floats:
         """(origins, reach - skip): how much each step after each origin counts."""
