@@ -63,6 +63,11 @@ def choose_fields(clock: Clock, span: int) -> tuple[str, ...]:
     )
 
 
+def has_long_steps(clock: Clock) -> bool:
+    """Whether they are dated, and longer than a day."""
+    return (clock.seconds or 0) > DAY
+
+
 def local_times(clock: Clock, steps: Ints) -> pd.DatetimeIndex:
     local = clock.local(steps)
     assert local is not None, "only a dated clock has local times"

@@ -41,7 +41,7 @@ class WindowLayout:
         recent_forecasts: How many earlier forecasts, a horizon apart, adjust the intervals.
         anchored: Whether the decoder departs from the smoother in units of the smoother's
             deviation, where that is less than the window's.
-        forgets_closures: Whether `one_off` applies.
+        forgets_closures: Whether a window reads a one-off closure as a gap.
     """
 
     lookback: int

@@ -7,7 +7,7 @@ import numpy as np
 
 from gatewise.arrays import Flags, Floats, Ints
 from gatewise.tasks.forecast.effect_size import IDLE
-from gatewise.tasks.forecast.present import quantile_present
+from gatewise.tasks.forecast.present import quantile_present, runs_holding
 
 # With more closures out of turn than this, a window shows that they are to be expected.
 MOST_CLOSURES = 3
@@ -24,10 +24,9 @@ def one_off_closures(window: Floats, season: int) -> Flags:
     odd &= _count_by_phase(zero & (np.arange(window.shape[1])[::-1] < 2 * season), season) < 2
     # Zeros that adjoin the yearly ones show that its dates move. Those before a launch, or more
     # than a year of them at the window's start, may be no closure at all.
-    spells = (~zero).cumsum(axis=1) + (window.shape[1] + 1) * rows[:, None]
     leading = zero & (running.cumsum(axis=1) == 0)
     is_launch = np.isnan(window[rows, :1]) | (leading.sum(axis=1, keepdims=True) >= season)
-    odd &= ~np.isin(spells, spells[zero & ~odd]) & ~(leading & is_launch)
+    odd &= ~runs_holding(zero, ~odd) & ~(leading & is_launch)
     closures = (np.diff(1 * odd, prepend=0) > 0).sum(axis=1, keepdims=True)
     # A stray sale ends no closure.
     sizes = np.where(running, abs(window[rows]), np.nan)

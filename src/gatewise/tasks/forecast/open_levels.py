@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints, run_numbers
-from gatewise.tasks.forecast.calendar import DAY
+from gatewise.tasks.forecast.calendar import DAY, has_long_steps
 from gatewise.tasks.forecast.closures import FEWEST_OPEN, known_effect
 from gatewise.tasks.forecast.direct import TINY
 from gatewise.tasks.forecast.glitches import in_runs
@@ -101,12 +101,10 @@ class OpenLevels:
         total = readings.sum(axis=1)
         asked = window, off[:, :lookback], total, unit == 0, layout
         applies = _opens(*asked, layout.shortest_stoppage)
-        if panel.has_long_steps:
+        if has_long_steps(panel.grid.clock):
             # Some closed weeks are less than a season. To open after them, the network needs last
             # year's opening, or an effect whose size it has learned.
-            is_lost = ((unit == 0) | (panel.effect is None)) & ~repeats_last_year(window, panel)[
-                :, 0
-            ]
+            is_lost = ((unit == 0) | (panel.effect is None)) & ~repeats_last_year(window, panel)
             applies |= is_lost & _opens(*asked, FEWEST_OPEN)
         if not applies.any():
             return np.full((len(origins), layout.horizon, 1 + len(quantiles)), np.nan)

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints, ranges, run_containing, run_numbers
 from gatewise.data import Grid
-from gatewise.tasks.forecast.calendar import DAY
 from gatewise.tasks.forecast.effect_size import EffectSize
 
 
@@ -76,11 +75,6 @@ class Panel:
     usual_peaks: Floats | None = None
     ignored: Flags | None = None
     turns: Flags | None = None
-
-    @property
-    def has_long_steps(self) -> bool:
-        """Whether they are dated, and longer than a day."""
-        return (self.grid.clock.seconds or 0) > DAY
 
     def series_of(self, rows: Ints) -> Ints:
         return run_containing(self.grid.offsets, rows)

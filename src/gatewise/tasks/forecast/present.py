@@ -18,6 +18,12 @@ def only_zeros(window: Floats) -> Flags:
     return (window == 0).any(axis=1) & ~(abs(window) > 0).any(axis=1)
 
 
+def runs_holding(flags: Flags, marks: Flags) -> Flags:
+    """The `flags` of each row's unbroken runs in which one is among the `marks`."""
+    runs = (~flags).cumsum(axis=1) + (flags.shape[1] + 1) * np.arange(len(flags))[:, None]
+    return flags & np.isin(runs, runs[flags & marks])
+
+
 def centred(values: Floats, present: Flags) -> Floats:
     """The values that are `present`, less their mean along the second axis, and 0 elsewhere."""
     values = np.where(present, values, np.nan)

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints, run_numbers, run_starts
-from gatewise.tasks.forecast.calendar import DAY, FIELDS, local_times
+from gatewise.tasks.forecast.calendar import DAY, FIELDS, has_long_steps, local_times
 from gatewise.tasks.forecast.closures import (
     MONTH,
     OPENING_EFFECT,
@@ -180,19 +180,19 @@ class Reopening:
         # Once it has stopped, the window shows that.
         running = (abs(window[:, -layout.shortest_stoppage :]) > 0).any(axis=1, keepdims=True)
         applies = (opens | (ended & running)) & (level * units[:, None] > 0)
-        applies &= apply_to(panel, origins) & ~repeats_last_year(window, panel)
+        applies &= apply_to(panel, origins) & ~repeats_last_year(window, panel)[:, None]
         return np.where(applies[..., None], values, np.nan)
 
 
 def repeats_last_year(window: Floats, panel: Panel) -> Flags:
-    """(origins, 1): whether a window of weeks or months is open or closed as it was a year before.
+    """(origins,): whether a window of weeks or months is open or closed as it was a year before.
 
     The network then has a later year to follow than the one that was learned.
     """
     year = round(365.25 * DAY / (panel.grid.clock.seconds or DAY))
-    if not panel.has_long_steps or year >= window.shape[1]:
-        return np.zeros((len(window), 1), bool)
-    then, now = window[:, [-1 - year]], window[:, -1:]
+    if not has_long_steps(panel.grid.clock) or year >= window.shape[1]:
+        return np.zeros(len(window), bool)
+    then, now = window[:, -1 - year], window[:, -1]
     return np.isfinite(then) & ((then == 0) == (now == 0))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gatewise.arrays import Flags, Floats
-from gatewise.tasks.forecast.calendar import DAY
+from gatewise.tasks.forecast.calendar import DAY, has_long_steps
 from gatewise.tasks.forecast.effect_size import IDLE
 from gatewise.tasks.forecast.glitches import in_runs, level_leap, mend, restart_leap
 from gatewise.tasks.forecast.panel import Origins
@@ -42,8 +42,8 @@ def shocks(windows: Windows, origins: Origins) -> tuple[Flags, Floats]:
 
 def _shortest_rest(windows: Windows) -> int:
     """So many idle steps are no weekend or night. Steps longer than a day have neither."""
-    rest = FEWEST_IDLE if windows.panel.has_long_steps else windows.layout.shortest_stoppage
-    return min(rest, windows.length)
+    is_long = has_long_steps(windows.panel.grid.clock)
+    return min(FEWEST_IDLE if is_long else windows.layout.shortest_stoppage, windows.length)
 
 
 def _first_opening(windows: Windows, origins: Origins, given: Floats) -> Floats:

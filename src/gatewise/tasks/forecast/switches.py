@@ -20,6 +20,7 @@ from gatewise.tasks.forecast.effect_size import LARGEST_OPENING
 from gatewise.tasks.forecast.layout import WindowLayout
 from gatewise.tasks.forecast.open_levels import OpenLevels
 from gatewise.tasks.forecast.panel import Origins, Panel, highest_so_far
+from gatewise.tasks.forecast.present import runs_holding
 from gatewise.tasks.forecast.references import RECENT_VALUES
 
 # At most this share of the closed steps may hold a stray value.
@@ -66,19 +67,17 @@ class Switches:
         """
         if not (known.any() and (before or (panel.actual == 0).any())):
             return None
-        found, running = [], panel.actual.copy()
+        found, running, season = [], panel.actual.copy(), min(layout.seasons, default=1)
         codes = panel.codes[run_numbers(panel.grid.lengths)]
         is_learned = (codes > 0) & (codes <= learned)
         for place, target in product(np.flatnonzero(known), range(running.shape[1])):
             column, actual = panel.covariates[:, place], panel.actual[:, target]
-            # An empty cell has the code of any new category. And among many prices, some are bound
-            # to meet only zeros.
-            may_stop = (
-                column > 0 if is_category[place] else np.isin(column, [column.min(), column.max()])
-            )
-            values = _stopping_values(
-                column, actual, may_stop, panel.grid, min(layout.seasons, default=1)
-            )
+            if is_category[place]:
+                may_stop = column > 0  # an empty cell has the code of any new category
+            else:
+                # Among many prices, some are bound to meet only zeros.
+                may_stop = np.isin(column, [column.min(), column.max()])
+            values = _stopping_values(column, actual, may_stop, panel.grid, season)
             if before:
                 own = (before.values[:, :2] == (target, place)).all(axis=1)
                 values = np.union1d(values, before.values[own, 2])
@@ -130,9 +129,7 @@ class Switches:
         window = panel.look_back(values, origins, length)
         blank = np.isnan(window) & (origins.ahead(-length, 0) >= panel.first[origins.rows, None])
         if len(rows := np.flatnonzero(blank.any(axis=1))):
-            gaps = (~blank[rows]).cumsum(axis=1) + (length + 1) * rows[:, None]
-            is_open = blank[rows] & ~self.off(panel, origins[rows], length, 0)
-            blank[rows] &= ~np.isin(gaps, gaps[is_open])
+            blank[rows] &= ~runs_holding(blank[rows], ~self.off(panel, origins[rows], length, 0))
         window[blank] = 0
         return window
 

@@ -380,11 +380,8 @@ class Windows:
         parts = [references(local, ahead, zero, layout)]
         if typical is not None:
             parts.append(np.broadcast_to(prior[:, None], (*ahead.shape, 1)))
-        if self.panel.effect is not None:
-            effect, unit = (
-                self._over_window(self.panel.effect, origins, scaling),
-                scaling.effect_unit,
-            )
+        if (effect := self.panel.effect) is not None:
+            effect, unit = self._over_window(effect, origins, scaling), scaling.effect_unit
             parts.append(direct_references(window, effect, unit, layout).clip(-1e3, 1e3))
         if self.columns.leads:
             # The models below forecast what the leading columns leave, and `add` puts those back.

@@ -10,7 +10,7 @@ import pandas as pd
 from gatewise.arrays import Floats, Ints, ranges, run_numbers
 from gatewise.data import Grid, check_limit
 from gatewise.errors import GatewiseError
-from gatewise.tasks.forecast.calendar import DAY, YEAR
+from gatewise.tasks.forecast.calendar import YEAR, has_long_steps
 from gatewise.tasks.forecast.extent import observed_lengths, resized, without_last
 from gatewise.tasks.forecast.intervals import coverages
 from gatewise.tasks.forecast.layout import (
@@ -128,7 +128,7 @@ def choose_layout(data: Split, settings: ForecastSettings) -> WindowLayout:
         MOST_DECODER_STEPS,
         analogues=default_analogues(lookback, seasons, reach),
         longest_glitch=0 if model.loss == "poisson" else longest_glitch,
-        forgets_closures=model.loss != "poisson" and (data.grid.clock.seconds or 0) > DAY,
+        forgets_closures=model.loss != "poisson" and has_long_steps(data.grid.clock),
         recent_forecasts=recent + asked.gap // horizon if adjusts else 0,
     )
 
