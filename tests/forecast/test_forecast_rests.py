@@ -129,13 +129,14 @@ def test_a_new_id_rises_from_an_idle_summer_as_far_as_its_own_winter_did():
     assert_allclose(table["forecast"], table["y"], rtol=0.5)
 
 
-@pytest.mark.parametrize(("step", "known"), [("W", None), ("MS", "open")])
-def test_a_lockdown_does_not_come_back_a_year_later(step, known):
+@pytest.mark.parametrize(("step", "known", "left"), [("W", None, 0), ("MS", "open", 0.07)])
+def test_a_lockdown_does_not_come_back_a_year_later(step, known, left):
     def resort(name):
         data = shop(name, start="2019" if step == "W" else "2012", step=step, base=0.5)
         return data.assign(open=1 - data["time"].between("2022-05", "2022-08-20"))
 
-    never, data = resort("a"), pd.concat(map(resort, "abc")).eval("y = y * open")
+    never, data = resort("a"), pd.concat(map(resort, "abc"))
+    data["y"] *= np.where(data["open"], 1, left)
     model = trained(data if known else data.drop(columns="open"), known=known)
     history = up_to(data[: len(never)], "2023-04-30")
     expected = model.predict(up_to(never.assign(open=1), "2023-04-30"))["forecast"]
@@ -149,6 +150,8 @@ def test_only_rare_zeros_that_have_ended_out_of_turn_are_forgotten():
     stray, often = [9] * 9 + [0, 0, 1], [0, 9, 9, 0, 9, 9, 0, 9, 9, 0, 9, 9]
     found = one_off_closures(np.array([rare, routine, stray, often], float), 4)
     assert np.argwhere(found).tolist() == [[0, 5], [0, 6]]
+    growth, low_season = 1.5 ** np.arange(24), [1, 90, 90, 90] * 6
+    assert not one_off_closures(np.array([growth, low_season]), 4).any()
     new_habit, launch = [9.0] * 16 + [0, 9, 9, 9] * 2, [np.nan] * 5 + [0, 0] + [9] * 17
     late_opening = [0, 9, 9, 9] * 4 + [0, 0, 9, 9] + [0, 9, 9, 9]
     assert not one_off_closures(np.array([new_habit, launch, late_opening]), 4).any()

@@ -3,35 +3,36 @@
 A window of weeks or months holds it for years, and each year's forecast would repeat it.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from gatewise.arrays import Flags, Floats, Ints
-from gatewise.tasks.forecast.effect_size import IDLE
 from gatewise.tasks.forecast.present import quantile_present, runs_holding
 
 # With more closures out of turn than this, a window shows that they are to be expected.
 MOST_CLOSURES = 3
+# A step is shut below this share of that quantile of its phase, which is the higher of two years.
+SHUT_SHARE, USUAL_QUANTILE = 0.2, 0.6
 
 
 def one_off_closures(window: Floats, season: int) -> Flags:
-    """The zeros that have ended, at phases at which the series has mostly run."""
-    found = window == 0
+    """The steps of closures that have ended, at phases at which the series has mostly run."""
+    found = _shut(window, season)
     if not len(rows := np.flatnonzero(found.any(axis=1))):
         return found
-    zero, running = found[rows], abs(window[rows]) > 0
-    odd = zero & (_count_by_phase(running, season) >= _count_by_phase(zero, season))
+    shut, running = found[rows], np.isfinite(window[rows]) & ~found[rows]
+    odd = shut & (_count_by_phase(running, season) >= _count_by_phase(shut, season))
     # What came in both of the last two years may be a new habit.
-    odd &= _count_by_phase(zero & (np.arange(window.shape[1])[::-1] < 2 * season), season) < 2
-    # Zeros that adjoin the yearly ones show that its dates move. Those before a launch, or more
+    odd &= _count_by_phase(shut & (np.arange(window.shape[1])[::-1] < 2 * season), season) < 2
+    # Steps that adjoin a yearly closure show that its dates move. Those before a launch, or more
     # than a year of them at the window's start, may be no closure at all.
-    leading = zero & (running.cumsum(axis=1) == 0)
+    leading = shut & (running.cumsum(axis=1) == 0)
     is_launch = np.isnan(window[rows, :1]) | (leading.sum(axis=1, keepdims=True) >= season)
-    odd &= ~runs_holding(zero, ~odd) & ~(leading & is_launch)
+    odd &= ~runs_holding(shut, ~odd) & ~(leading & is_launch)
     closures = (np.diff(1 * odd, prepend=0) > 0).sum(axis=1, keepdims=True)
-    # A stray sale ends no closure.
-    sizes = np.where(running, abs(window[rows]), np.nan)
-    is_busy = sizes >= IDLE * quantile_present(sizes, 0.5)[:, None]
-    has_ended = is_busy[:, ::-1].cumsum(axis=1)[:, ::-1] > 0
+    has_ended = running[:, ::-1].cumsum(axis=1)[:, ::-1] > 0
     found[rows] = odd & has_ended & (closures <= MOST_CLOSURES)
     return found
 
@@ -43,8 +44,23 @@ def steps_to_reopening(forgotten: Flags) -> Ints:
     return np.minimum.accumulate(kept[:, ::-1], axis=1)[:, ::-1] - steps
 
 
+def _shut(window: Floats, season: int) -> Flags:
+    """The zeros and, where nothing is negative, the slivers of what is usual at their phase."""
+    shut, lowest = window == 0, np.fmin.reduce(window, axis=1)
+    rows = np.flatnonzero((lowest >= 0) & (lowest < SHUT_SHARE * np.fmax.reduce(window, axis=1)))
+    if len(rows):
+        by_phase = _cycles(window[rows], season, np.nan).swapaxes(1, 2)
+        usual = quantile_present(by_phase.reshape(len(rows) * season, -1), USUAL_QUANTILE)
+        usual = usual.reshape(-1, season)[:, np.arange(window.shape[1]) % season]
+        shut[rows] |= window[rows] < SHUT_SHARE * usual
+    return shut
+
+
 def _count_by_phase(flags: Flags, season: int) -> Ints:
     """For each step, how many `flags` of its row lie at the same phase."""
-    count, length = flags.shape
-    cycles = np.pad(flags, [(0, 0), (0, -length % season)]).reshape(count, -1, season)
-    return np.asarray(cycles.sum(axis=1)[:, np.arange(length) % season])
+    return np.asarray(_cycles(flags, season, 0).sum(axis=1)[:, np.arange(flags.shape[1]) % season])
+
+
+def _cycles(values: NDArray[Any], season: int, padding: float) -> NDArray[Any]:
+    padded = np.pad(values, [(0, 0), (0, -values.shape[1] % season)], constant_values=padding)
+    return padded.reshape(len(values), -1, season)

@@ -240,7 +240,7 @@ class Windows:
         if not self.layout.forgets_closures:
             return None
         season = max(self.layout.seasons, default=1)
-        found = one_off_closures(self.given(origins, self.length), season)
+        found = one_off_closures(self.in_units(self.given(origins, self.length)), season)
         return found if found.any() else None
 
     def levels_and_effect(
