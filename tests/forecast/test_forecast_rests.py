@@ -150,6 +150,8 @@ def test_only_rare_zeros_that_have_ended_out_of_turn_are_forgotten():
     stray, often = [9] * 9 + [0, 0, 1], [0, 9, 9, 0, 9, 9, 0, 9, 9, 0, 9, 9]
     found = one_off_closures(np.array([rare, routine, stray, often], float), 4)
     assert np.argwhere(found).tolist() == [[0, 5], [0, 6]]
+    refund, slow_return = [9] * 5 + [0, -0.1] + [9] * 5, [9] * 8 + [0, 0, 3, 3]
+    assert (one_off_closures(np.array([refund, slow_return]), 4) == found[:2]).all()
     growth, low_season = 1.5 ** np.arange(24), [1, 90, 90, 90] * 6
     assert not one_off_closures(np.array([growth, low_season]), 4).any()
     new_habit, launch = [9.0] * 16 + [0, 9, 9, 9] * 2, [np.nan] * 5 + [0, 0] + [9] * 17

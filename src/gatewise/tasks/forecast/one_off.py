@@ -13,26 +13,35 @@ from gatewise.tasks.forecast.present import quantile_present, runs_holding
 
 # With more closures out of turn than this, a window shows that they are to be expected.
 MOST_CLOSURES = 3
-# A step is shut below this share of that quantile of its phase, which is the higher of two years.
-SHUT_SHARE, USUAL_QUANTILE = 0.2, 0.6
+# A step is shut below the first of these shares of its usual size, and back at the second.
+SHUT_SHARE, BACK_SHARE = 0.2, 0.5
+# What is usual is this quantile, which is the higher of two years.
+USUAL_QUANTILE = 0.6
+# Refunds may take sales this share of their peak below 0. Any other series is shut only at 0.
+REFUNDS = 0.05
 
 
 def one_off_closures(window: Floats, season: int) -> Flags:
     """The steps of closures that have ended, at phases at which the series has mostly run."""
-    found = _shut(window, season)
-    if not len(rows := np.flatnonzero(found.any(axis=1))):
+    found, sizes = np.zeros(window.shape, bool), abs(window)
+    lowest, highest = np.fmin.reduce(sizes, axis=1), np.fmax.reduce(sizes, axis=1)
+    if not len(rows := np.flatnonzero(lowest < SHUT_SHARE * highest)):
         return found
-    shut, running = found[rows], np.isfinite(window[rows]) & ~found[rows]
+    window, sizes = window[rows], sizes[rows]
+    usual = _usual_by_phase(sizes, season)
+    is_amount = np.fmin.reduce(window, axis=1) >= -REFUNDS * highest[rows]
+    shut = (sizes == 0) | (is_amount[:, None] & (sizes < SHUT_SHARE * usual))
+    running = np.isfinite(sizes) & ~shut
     odd = shut & (_count_by_phase(running, season) >= _count_by_phase(shut, season))
     # What came in both of the last two years may be a new habit.
     odd &= _count_by_phase(shut & (np.arange(window.shape[1])[::-1] < 2 * season), season) < 2
     # Steps that adjoin a yearly closure show that its dates move. Those before a launch, or more
     # than a year of them at the window's start, may be no closure at all.
     leading = shut & (running.cumsum(axis=1) == 0)
-    is_launch = np.isnan(window[rows, :1]) | (leading.sum(axis=1, keepdims=True) >= season)
+    is_launch = np.isnan(window[:, :1]) | (leading.sum(axis=1, keepdims=True) >= season)
     odd &= ~runs_holding(shut, ~odd) & ~(leading & is_launch)
     closures = (np.diff(1 * odd, prepend=0) > 0).sum(axis=1, keepdims=True)
-    has_ended = running[:, ::-1].cumsum(axis=1)[:, ::-1] > 0
+    has_ended = (running & (sizes >= BACK_SHARE * usual))[:, ::-1].cumsum(axis=1)[:, ::-1] > 0
     found[rows] = odd & has_ended & (closures <= MOST_CLOSURES)
     return found
 
@@ -44,16 +53,10 @@ def steps_to_reopening(forgotten: Flags) -> Ints:
     return np.minimum.accumulate(kept[:, ::-1], axis=1)[:, ::-1] - steps
 
 
-def _shut(window: Floats, season: int) -> Flags:
-    """The zeros and, where nothing is negative, the slivers of what is usual at their phase."""
-    shut, lowest = window == 0, np.fmin.reduce(window, axis=1)
-    rows = np.flatnonzero((lowest >= 0) & (lowest < SHUT_SHARE * np.fmax.reduce(window, axis=1)))
-    if len(rows):
-        by_phase = _cycles(window[rows], season, np.nan).swapaxes(1, 2)
-        usual = quantile_present(by_phase.reshape(len(rows) * season, -1), USUAL_QUANTILE)
-        usual = usual.reshape(-1, season)[:, np.arange(window.shape[1]) % season]
-        shut[rows] |= window[rows] < SHUT_SHARE * usual
-    return shut
+def _usual_by_phase(values: Floats, season: int) -> Floats:
+    by_phase = _cycles(values, season, np.nan).swapaxes(1, 2).reshape(len(values) * season, -1)
+    usual = quantile_present(by_phase, USUAL_QUANTILE).reshape(-1, season)
+    return usual[:, np.arange(values.shape[1]) % season]
 
 
 def _count_by_phase(flags: Flags, season: int) -> Ints:
