@@ -145,6 +145,11 @@ def test_a_lockdown_does_not_come_back_a_year_later(step, known, left):
     assert "training range" not in str(table.attrs)
 
 
+def test_a_strike_that_the_final_fit_learned_is_no_other_unit():
+    data = locked_down(("2022-12-10", "2022-12-20")).drop(columns="open").query("time < '2023'")
+    assert "training range" not in str(trained(data).predict(data).attrs)
+
+
 def test_only_rare_zeros_that_have_ended_out_of_turn_are_forgotten():
     rare, routine = [9, 9, 9, 9, 9, 0, 0, 9, 9, 9, 9, 9], [9, 0, 9, 9] * 3
     stray, often = [9] * 9 + [0, 0, 1], [0, 9, 9, 0, 9, 9, 0, 9, 9, 0, 9, 9]

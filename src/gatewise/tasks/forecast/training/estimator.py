@@ -337,10 +337,13 @@ class Forecaster(Estimator[ForecastSettings, ForecastPipeline]):
             return everything
         old_ranges = self.pipeline.columns.known_ranges
         columns = with_wider_ranges(everything, self.settings)
-        if columns is not self.pipeline.columns:
-            # The warnings go by this range, and must not call what is now learned a guess.
-            columns = replace(columns, known=columns.including(everything.panel.grid).known)
-            self.pipeline.columns, panel = columns, columns.panel(everything.panel.grid)
+        is_wider = columns is not self.pipeline.columns
+        # The warnings go by these ranges, and must not call what is now learned odd or a guess.
+        wider = columns.including(everything.panel.grid)
+        known = wider.known if is_wider else columns.known
+        self.pipeline.columns = replace(columns, known=known, target_range=wider.target_range)
+        if is_wider:
+            panel = self.pipeline.columns.panel(everything.panel.grid)
             valid, everything = replace(valid, panel=panel), replace(everything, panel=panel)
         with self._keeping_interval_widths(valid):
             self.network.load_state_dict(trained)
